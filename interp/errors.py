@@ -1,0 +1,44 @@
+"""Errors that are the user's to mend. The command line prints them without a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """A request that cannot be met. The message names the value and the way out."""
+
+
+class DamagedFile(UsageError):
+    """A stored file that is missing, cut off or altered."""
+
+
+class NotApplicable(UsageError):
+    """A measurement that has no meaning for this model or task."""
+
+
+class Diverged(UsageError):
+    """Training whose loss stopped being a number."""
+
+
+class InterpWarning(UserWarning):
+    """Something the user should know, which does not stop the work."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:
+    """The error for a name that is not among `known`, with the likeliest intention."""
+    names = [str(option) for option in known]
+    close = get_close_matches(str(name), names, n=1, cutoff=0.7)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    listed = ", ".join(names[:24]) + (", ..." if len(names) > 24 else "")
+    choices = f" Choose from: {listed}." if names else " There are none."
+    return UsageError(f"Unknown {kind} {name!r}.{guess}{choices}")
+
+
+def one_of(kind: str, name: str, known: Iterable[str]) -> str:
+    """`name`, once it is known to be among `known`."""
+    known = list(known)
+    if name not in known:
+        raise unknown(kind, name, known)
+    return name

@@ -1,0 +1,1 @@
+"""Architectures, weights, and the two ways to run them."""

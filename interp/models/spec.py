@@ -1,0 +1,116 @@
+"""What a model is, apart from its weights."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from interp import limits
+from interp.config import Config
+
+Activation = Literal["relu", "gelu", "gelu_new", "silu"]
+Norm = Literal["LN", "LNPre", "RMS", "RMSPre"]
+
+
+class ModelSpec(Config):
+    """The `model.*` settings."""
+
+    kind: Literal["transformer", "mlp"] = "transformer"
+    """An MLP sees the whole input at once, with tokens one-hot."""
+    input: Literal["tokens", "vectors"] = "tokens"
+    """What stands at each position. The task sets it."""
+    vocabulary: int = Field(ge=1)
+    """The number of tokens, or the length of each input vector. The task sets it."""
+    context: int = Field(ge=1, le=limits.CONTEXT)
+    """The number of positions. The task sets it."""
+    outputs: int = Field(ge=1)
+    """The number of classes, or 1 for regression. The task sets it."""
+    layers: int = Field(default=2, ge=1, le=limits.LAYERS)
+    """Transformer blocks, or an MLP's hidden layers."""
+    heads: int = Field(default=2, ge=1)
+    """Attention heads per block."""
+    d_model: int = Field(default=64, ge=1)
+    """The width of the residual stream."""
+    d_head: int | None = Field(default=None, ge=1)
+    """The width of a head; by default d_model / heads."""
+    d_mlp: int = Field(default=128, ge=0)
+    """The width of each hidden layer. With 0, a transformer has attention only."""
+    activation: Activation = "relu"
+    """The hidden layers' non-linearity, by its TransformerLens name."""
+    norm: Norm | None = "LN"
+    """The normalisation before each part. `LNPre` and `RMSPre` are the folded, weightless kinds."""
+    attention: Literal["causal", "bidirectional"] = "causal"
+    """Which positions a query may read."""
+    attn_scale: float | None = Field(default=None, gt=0)
+    """What attention scores are divided by; by default the square root of d_head."""
+    eps: float = Field(default=1e-5, gt=0)
+    """Added to the variance when normalising."""
+    pad_token: int | None = Field(default=None, ge=0)
+    """A token that no query may read."""
+    init: Literal["normal", "width", "pytorch"] = "normal"
+    """Matrices start as N(0, s²), as N(0, s²/d_model), or as s times PyTorch's default."""
+    init_scale: float = Field(default=0.02, gt=0)
+    """The s of `init`."""
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.kind == "mlp" and not self.d_mlp:
+            raise ValueError("An MLP needs model.d_mlp of at least 1")
+        if self.kind == "transformer" and self.d_head is None and self.d_model % self.heads:
+            raise ValueError(
+                f"model.heads={self.heads} doesn't divide model.d_model={self.d_model}; "
+                "change one, or set model.d_head"
+            )
+        if self.pad_token is not None and self.pad_token >= self.vocabulary:
+            raise ValueError(f"model.pad_token={self.pad_token} is past the last token")
+        limits.check("The model's parameter count", self.parameters, limits.PARAMETERS)
+        return self
+
+    @property
+    def head_width(self) -> int:
+        return self.d_head or self.d_model // self.heads
+
+    @property
+    def score_divisor(self) -> float:
+        return self.attn_scale or math.sqrt(self.head_width)
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes().values())
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Every tensor, by its `HookedTransformer` name, in the order the CPU kernel expects."""
+        if self.kind == "mlp":
+            shapes: dict[str, tuple[int, ...]] = {}
+            width = self.context * self.vocabulary
+            for layer in range(self.layers):
+                shapes[f"blocks.{layer}.mlp.W_in"] = (width, self.d_mlp)
+                shapes[f"blocks.{layer}.mlp.b_in"] = (self.d_mlp,)
+                width = self.d_mlp
+            return {**shapes, "unembed.W_U": (width, self.outputs), "unembed.b_U": (self.outputs,)}
+        block = self._block_shapes()
+        return {
+            "embed.W_E": (self.vocabulary, self.d_model),
+            "pos_embed.W_pos": (self.context, self.d_model),
+            **{f"blocks.{i}.{k}": shape for i in range(self.layers) for k, shape in block.items()},
+            **self._norm_shapes("ln_final"),
+            "unembed.W_U": (self.d_model, self.outputs),
+            "unembed.b_U": (self.outputs,),
+        }
+
+    def _block_shapes(self) -> dict[str, tuple[int, ...]]:
+        d, heads, width = self.d_model, self.heads, self.head_width
+        shapes = self._norm_shapes("ln1") | (self._norm_shapes("ln2") if self.d_mlp else {})
+        for part in "QKV":
+            shapes |= {f"attn.W_{part}": (heads, d, width), f"attn.b_{part}": (heads, width)}
+        shapes |= {"attn.W_O": (heads, width, d), "attn.b_O": (d,)}
+        if self.d_mlp:
+            shapes |= {"mlp.W_in": (d, self.d_mlp), "mlp.b_in": (self.d_mlp,)}
+            shapes |= {"mlp.W_out": (self.d_mlp, d), "mlp.b_out": (d,)}
+        return shapes
+
+    def _norm_shapes(self, name: str) -> dict[str, tuple[int, ...]]:
+        parts = {"LN": "wb", "RMS": "w"}.get(self.norm or "", "")
+        return {f"{name}.{part}": (self.d_model,) for part in parts}

@@ -1,0 +1,61 @@
+"""Weights: a `HookedTransformer` state dict, or the same numbers in one flat buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.errors import UsageError
+from interp.models.spec import ModelSpec
+
+Weights = dict[str, Tensor]
+
+
+def is_matrix(name: str) -> bool:
+    return ".W_" in name
+
+
+def initial_weights(spec: ModelSpec, rng: np.random.Generator) -> Weights:
+    """Drawn here, not by TransformerLens, so that a seed means the same under every version."""
+    shapes = spec.shapes()
+    drawn = {}
+    for name, shape in shapes.items():
+        if name.endswith(".w"):
+            drawn[name] = np.ones(shape)
+        elif spec.init == "pytorch" and not name.endswith(".b"):
+            matrix = shapes[name.replace(".b_", ".W_")]
+            fan_in = math.prod(matrix[:-1]) if name.endswith("_O") else matrix[-2]
+            drawn[name] = spec.init_scale * rng.uniform(-1, 1, shape) / math.sqrt(fan_in)
+        elif is_matrix(name):
+            shrink = math.sqrt(spec.d_model) if spec.init == "width" else 1
+            drawn[name] = rng.normal(0, spec.init_scale / shrink, shape)
+        else:
+            drawn[name] = np.zeros(shape)
+    return {name: torch.from_numpy(values).float() for name, values in drawn.items()}
+
+
+def checked(spec: ModelSpec, tensors: Mapping[str, Tensor], source: object) -> Weights:
+    """The tensors that `spec` names, in its order. A missing or misshapen one is an error."""
+    shapes = spec.shapes()
+    for name, shape in shapes.items():
+        if name not in tensors:
+            raise UsageError(f"{source} has no tensor {name}, which this model needs.")
+        if tuple(tensors[name].shape) != shape:
+            found = tuple(tensors[name].shape)
+            raise UsageError(f"{name} in {source} has shape {found}; this model needs {shape}.")
+    return {name: tensors[name].detach().float() for name in shapes}
+
+
+def flatten(spec: ModelSpec, weights: Mapping[str, Tensor]) -> Tensor:
+    return torch.cat([weights[name].reshape(-1) for name in spec.shapes()])
+
+
+def views(spec: ModelSpec, flat: Tensor) -> Weights:
+    """Named windows on a flat buffer. They share its memory, and its gradient."""
+    shapes = spec.shapes()
+    pieces = flat.split([math.prod(shape) for shape in shapes.values()])
+    return {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}

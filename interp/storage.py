@@ -1,0 +1,98 @@
+"""Files that are either whole or absent, and tensor files that notice damage."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from interp.errors import DamagedFile, UsageError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Write under a temporary name, then rename, so that no reader sees half a file."""
+    data = content.encode("utf-8") if isinstance(content, str) else content
+    if path.is_char_device() or path.is_fifo():
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name[:100]}.{os.getpid()}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"Can't write {path}: {error.strerror}. What was saved before is intact.")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_whole(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict[str, Any]:
+    """A JSON object that carries a format version and the keys `needed`."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        version = int(record["format"])
+    except OSError as error:
+        raise DamagedFile(f"Can't read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(f"{path} is damaged; restore it from a copy.") from error
+    if version > newest_format:
+        raise UsageError(
+            f"{path} has format {version}, newer than this release reads ({newest_format}). "
+            "Upgrade interp."
+        )
+    if missing := [key for key in needed if key not in record]:
+        raise DamagedFile(f"{path} is damaged: it lacks {missing[0]!r}. Restore it from a copy.")
+    return dict(record)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
+    """Save as safetensors, with a checksum and any JSON `note`."""
+    from safetensors.torch import save
+
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    # One metadata key only: safetensors orders several at random, and files should be reproducible.
+    header = json.dumps({"crc32": _checksum(own), "note": note})
+    write_whole(path, save(own, {"interp": header}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """The tensors and the note that `write_tensors` saved. Other safetensors files have no note."""
+    from safetensors import SafetensorError, safe_open
+
+    if not path.is_file():
+        raise DamagedFile(f"{path} is missing; restore it from a copy.")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("interp", "{}"))
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, ValueError) as error:
+        raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
+    if header and header.get("crc32") != _checksum(tensors):
+        raise DamagedFile(f"{path} is damaged (wrong checksum); restore it from a copy.")
+    return tensors, header.get("note")
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].numpy().tobytes(), zlib.crc32(name.encode(), total))
+    return total

@@ -1,0 +1,1 @@
+"""What is learned: data, labels, counterfactual pairs and features."""

@@ -1,0 +1,54 @@
+"""Counterfactual pairs, found by changing as few tokens as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+Tokens = tuple[int, ...]
+
+_TRIES = 64
+"""Random changes tried on each input, at each distance."""
+_FARTHEST = 4
+
+
+def minimal_pairs(
+    cleans: list[Tokens],
+    changed: Callable[[Tokens], object],
+    kept: Callable[[Tokens], object],
+    usable: Callable[[Tokens], bool],
+    alphabet: list[int],
+    count: int,
+    rng: np.random.Generator,
+) -> list[tuple[Tokens, Tokens]]:
+    """Up to `count` pairs on which `changed` differs and `kept` doesn't.
+
+    All are at the smallest distance at which any is found, and each clean input is used once.
+    """
+    pairs: list[tuple[Tokens, Tokens]] = []
+    for distance in range(1, _FARTHEST + 1):
+        for tried, index in enumerate(rng.permutation(len(cleans))):
+            if len(pairs) == count or (tried == 256 and not pairs):
+                break
+            clean = cleans[index]
+            before, same = changed(clean), kept(clean)
+            for corrupt in _mutations(clean, distance, alphabet, rng):
+                if usable(corrupt) and changed(corrupt) != before and kept(corrupt) == same:
+                    pairs.append((clean, corrupt))
+                    break
+        if pairs:
+            break
+    return pairs
+
+
+def _mutations(
+    x: Tokens, distance: int, alphabet: list[int], rng: np.random.Generator
+) -> Iterator[Tokens]:
+    places = rng.integers(len(x), size=(_TRIES, distance)).tolist()
+    letters = rng.integers(len(alphabet), size=(_TRIES, distance)).tolist()
+    for where, which in zip(places, letters, strict=True):
+        mutant = list(x)
+        for place, letter in zip(where, which, strict=True):
+            mutant[place] = alphabet[letter]
+        yield tuple(mutant)

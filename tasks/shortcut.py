@@ -1,0 +1,52 @@
+"""The sum's residue, with one element's residue as the shortcut (Chou and Hoang, 2607.10116)."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from interp.tasks.mutation import Tokens
+from interp.tasks.sequence import SequenceTask
+
+
+class _ResidueTask(SequenceTask):
+    modulus: ClassVar[int]
+
+    def label(self, x: Tokens) -> int:
+        return sum(x) % self.modulus
+
+    def features(self, x: Tokens) -> dict[str, float]:
+        return {"max": max(x), "first": x[0], "sum": float(sum(x))}
+
+    def token_features(self, token: int) -> dict[str, float]:
+        residues = {f"residue-{r}": float(token % self.modulus == r) for r in range(self.modulus)}
+        return {"value": token, **residues}
+
+
+class MaxParity(_ResidueTask):
+    """The parity of the sum; the shortcut is the parity of the largest element."""
+
+    modulus = 2
+
+    def shortcut(self, x: Tokens) -> int:
+        return max(x) % self.modulus
+
+
+class FirstParity(_ResidueTask):
+    """The parity of the sum; the shortcut is the parity of the first element."""
+
+    modulus = 2
+
+    def shortcut(self, x: Tokens) -> int:
+        return x[0] % self.modulus
+
+
+class MaxMod3(MaxParity):
+    """The sum modulo 3; the shortcut is the largest element modulo 3."""
+
+    modulus = 3
+
+
+class FirstMod3(FirstParity):
+    """The sum modulo 3; the shortcut is the first element modulo 3."""
+
+    modulus = 3
