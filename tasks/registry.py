@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from interp.errors import UsageError, one_of
-from interp.plugins import is_plugin, load_plugin
+from interp.plugins import is_plugin, load_plugin, split_plugin
 from interp.tasks.base import Task
 
+DEFAULT_TASK = "max-parity"
 TASKS = {
     "max-parity": "shortcut:MaxParity",
     "first-parity": "shortcut:FirstParity",
@@ -31,3 +35,35 @@ def task_class(name: str) -> type[Task]:
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise UsageError(f"{name} is not a task; make it a subclass of interp.SequenceTask.")
     return found
+
+
+def make_task(settings: Mapping[str, Any]) -> tuple[str, Task]:
+    """The task's name and the task, from the `task.*` settings, with their paths made absolute."""
+    own = with_files(settings, {key: path.resolve() for key, path in task_files(settings).items()})
+    name = str(own.pop("name", DEFAULT_TASK))
+    return name, task_class(name).parse(own, "task")
+
+
+def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, Path]:
+    """The files that the `task.*` settings name. Relative ones are looked for `beside`, then here."""
+
+    def found(path: Path) -> Path:
+        for candidate in (beside / path.expanduser(), path):
+            if candidate.exists():
+                return candidate
+        raise UsageError(f"There is no file {path}.")
+
+    name, files = str(settings.get("name", DEFAULT_TASK)), {}
+    if is_plugin(name):
+        files["name"] = found(split_plugin(name)[0])
+        name = with_files(settings, files)["name"]
+    named = {key: settings.get(key) for key in task_class(name).files}
+    return files | {key: found(Path(str(file))) for key, file in named.items() if file}
+
+
+def with_files(settings: Mapping[str, Any], files: Mapping[str, Path]) -> dict[str, Any]:
+    """The same settings, with their files at other paths."""
+    moved = {key: str(path) for key, path in files.items()}
+    if "name" in files:
+        moved["name"] += ":" + split_plugin(settings["name"])[1]
+    return {**settings, **moved}

@@ -7,7 +7,7 @@ struct Parameter {
   float *value = nullptr, *gradient = nullptr;
 
   Parameter offset(size_t by) const { return {value + by, gradient + by}; }
-  // Hand out the next `count` numbers of the flat buffers, whose order is that of `weights.shapes`.
+  // Hand out the next `count` numbers of the flat buffers, whose order is that of `ModelSpec.shapes`.
   Parameter take(size_t count) {
     const Parameter taken = *this;
     *this = offset(count);

@@ -1,0 +1,1 @@
+"""The checkpoint store: runs and studies on disk."""

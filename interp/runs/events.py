@@ -1,0 +1,69 @@
+"""Turning points of training, read off a run's metrics. None means that it never came."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+History = Sequence[Mapping[str, float]]
+"""One row per evaluation, each with a `step`."""
+
+Event = Literal["memorisation", "saturation", "onset", "confirmation", "generalisation"]
+EVENTS: tuple[Event, ...] = get_args(Event)
+CONFIRMING = 5
+"""Evaluations in a row, at 95% or more, that confirm the rule."""
+
+
+def occurs(event: Event, history: History, goal: str) -> int | None:
+    """The event's step, if the last row of `history` shows it. Only confirmation lies earlier."""
+    row, accuracy = history[-1], f"{goal}_accuracy"
+    if event == "confirmation":
+        recent = history[-CONFIRMING:]
+        held = len(recent) == CONFIRMING and all(r.get(accuracy, 0) >= 0.95 for r in recent)
+        return int(recent[0]["step"]) if held else None
+    tests: dict[str, Callable[[], bool]] = {
+        "memorisation": lambda: row.get("train_accuracy", 0) >= 0.99,
+        "saturation": lambda: (
+            row.get("consistent_accuracy", 0) >= 0.99 and row.get("adversarial_accuracy", 1) <= 0.2
+        ),
+        "onset": lambda: row.get(accuracy, 0) >= 0.9,
+        "generalisation": lambda: row.get(accuracy, 0) >= 1,
+    }
+    return int(row["step"]) if tests[event]() else None
+
+
+def first(event: Event, history: History, goal: str) -> int | None:
+    windows = (history[max(0, end - CONFIRMING) : end] for end in range(1, len(history) + 1))
+    steps = (occurs(event, window, goal) for window in windows)
+    return next((step for step in steps if step is not None), None)
+
+
+def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which `column` was logged, and its values."""
+    rows = [row for row in history if column in row]
+    return np.array([row["step"] for row in rows]), np.array([row[column] for row in rows])
+
+
+def integral(history: History, goal: str, budget: int | None = None) -> float | None:
+    """The area under held-out accuracy up to step `budget`, as a share of the most possible.
+
+    Undefined for a run that ends before its budget.
+    """
+    steps, accuracy = curve(history, f"{goal}_accuracy")
+    if len(steps) < 2 or not steps[0] < (end := budget or steps[-1]) <= steps[-1]:
+        return None
+    within = np.append(steps[steps < end], end)
+    heights = np.interp(within, steps, accuracy)
+    return float(np.diff(within) @ (heights[1:] + heights[:-1]) / 2 / (end - steps[0]))
+
+
+def drawdown(history: History, goal: str, since: int | None = None) -> float | None:
+    """The largest fall of held-out accuracy from its running peak, from confirmation or `since`."""
+    since = first("confirmation", history, goal) if since is None else since
+    if since is None:
+        return None
+    steps, accuracy = curve(history, f"{goal}_accuracy")
+    after = accuracy[steps >= since]
+    return float((np.maximum.accumulate(after) - after).max())

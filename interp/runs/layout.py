@@ -1,0 +1,46 @@
+"""The names of a run's files. docs/format.md says what they hold."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from interp.errors import UsageError
+
+FORMAT = 1
+RECORD = "run.json"
+METRICS = "metrics.csv"
+DATA = "data.safetensors"
+STATE = "state.safetensors"
+OUTCOMES = "outcomes.json"
+STUDY = "study.json"
+
+Folder = str | os.PathLike[str] | None
+
+
+def run_folder(root: Folder = None) -> Path:
+    return Path(root or os.environ.get("INTERP_ROOT") or "checkpoints").expanduser()
+
+
+def checkpoint(step: int) -> str:
+    return f"step-{step:06d}.safetensors"
+
+
+def optimiser(step: int) -> str:
+    return f"optimiser-{step:06d}.safetensors"
+
+
+def steps_in(path: Path) -> list[int]:
+    matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in path.iterdir())
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def place_for(name: str, root: Folder = None) -> Path:
+    """Where a new run or study called `name` goes."""
+    if not re.fullmatch(r"[^./\\@\x00-\x1f][^/\\@\x00-\x1f]{0,99}", name) or not name.strip():
+        raise UsageError(
+            f"{name!r} can't be a name: use 1 to 100 characters, with no slash, no @ and no "
+            "leading dot. --root chooses the folder."
+        )
+    return run_folder(root) / name

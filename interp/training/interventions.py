@@ -1,0 +1,68 @@
+"""What the interventions that have begun ask of training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from interp.errors import UsageError, one_of
+from interp.models import components
+from interp.models.spec import ModelSpec
+from interp.tasks.data import Dataset
+from interp.training.settings import Intervention, Training
+
+FOUND_BY_ANALYSIS = ("shortcut-heads", "robust-heads")
+
+
+@dataclass
+class Regime:
+    """How training proceeds until the next intervention."""
+
+    lr: float
+    amsgrad: bool
+    importance: Tensor
+    """Each training example's weight in the loss."""
+    frozen: Tensor
+    zeroed: Tensor
+    closed_loop: bool = False
+
+
+def regime(train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]) -> Regime:
+    examples = data.splits["train"]
+    importance = torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
+    now = Regime(train.lr, train.amsgrad, importance, *(components.mask(spec, []) for _ in "fz"))
+    for change in begun:
+        now.frozen |= components.mask(spec, change.freeze)
+        if change.pin is not None:
+            ends = ["E", "U"] if spec.kind == "transformer" else ["U"]
+            now.frozen |= components.mask(spec, [*ends, *(f"L{i}" for i in range(change.pin))])
+        if change.remove_layer is not None:
+            now.zeroed |= components.layer_outputs(spec, change.remove_layer)
+            now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
+        for group, factor in change.reweight.items():
+            members = examples.groups == data.groups.index(one_of("group", group, data.groups))
+            now.importance = now.importance * torch.where(torch.as_tensor(members), factor, 1.0)
+        now.lr = change.lr or now.lr
+        now.amsgrad |= change.amsgrad
+        now.closed_loop |= change.closed_loop
+    return now
+
+
+def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> None:
+    """Refuse now what would fail, or could never begin, in the middle of training."""
+    if change.remove_layer is not None and spec.kind == "mlp":
+        raise UsageError("An MLP has no residual stream, so intervention.remove_layer can't apply.")
+    for key, past in (("remove_layer", spec.layers), ("pin", spec.layers + 1)):
+        if (value := getattr(change, key)) is not None and value >= past:
+            raise UsageError(f"intervention.{key} is {value}, but model.layers is {spec.layers}.")
+    if change.at == "saturation" and "adversarial" not in data.splits:
+        raise UsageError("This task has no shortcut, so intervention.at can't be saturation.")
+    for name in set(change.freeze) & set(FOUND_BY_ANALYSIS):
+        kind = "shortcut" if name == "shortcut-heads" else "rule"
+        if spec.kind == "mlp" or kind not in data.pairs:
+            raise UsageError(f"Finding {name} needs a transformer, and a task with {kind} pairs.")
+    named = tuple(name for name in change.freeze if name not in FOUND_BY_ANALYSIS)
+    regime(Training(), spec, data, [change.model_copy(update={"freeze": named})])

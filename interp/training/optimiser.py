@@ -1,0 +1,59 @@
+"""Adam on one flat buffer, with frozen elements and sharpness-aware steps."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.optim.adam import _fused_adam
+
+from interp.training.engines import Engine
+from interp.training.interventions import Regime
+from interp.training.settings import Training
+
+
+class Optimiser:
+    """PyTorch's fused Adam, called directly: its class would import the compiler, for seconds."""
+
+    def __init__(self, engine: Engine, train: Training, state: dict[str, Tensor] | None) -> None:
+        self.engine, self.train = engine, train
+        device = engine.weights.device
+        fresh = {name: torch.zeros_like(engine.weights) for name in ("mean", "square")}
+        self.state = {k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()}
+
+    def adopt(self, regime: Regime) -> None:
+        weights = self.engine.weights
+        weights[regime.zeroed.to(weights.device)] = 0
+        self.regime = regime
+        self._frozen = regime.frozen.to(weights.device) if regime.frozen.any() else None
+        self._pinned = weights.clone()
+        if regime.amsgrad and "peak" not in self.state:
+            self.state["peak"] = self.state["square"].clone()
+
+    def step(self, chosen: Tensor, lr: float) -> float:
+        """Learn from the `chosen` training examples, and return their loss."""
+        engine, train, state = self.engine, self.train, self.state
+        loss = engine.differentiate(chosen, self.regime.importance)
+        if train.sam:
+            self._differentiate_uphill(chosen)
+        peaks = [state["peak"]] if self.regime.amsgrad else []
+        _fused_adam(
+            [engine.weights], [engine.gradient], [state["mean"]], [state["square"]], peaks,
+            [state["count"]], None, None, amsgrad=self.regime.amsgrad, has_complex=False,
+            beta1=train.betas[0], beta2=train.betas[1], lr=lr, weight_decay=train.weight_decay,
+            eps=1e-8, maximize=False, capturable=False, differentiable=False,
+            decoupled_weight_decay=train.optimiser == "adamw",
+        )  # fmt: skip
+        if self._frozen is not None:
+            # Putting the old values back holds them to the bit, against weight decay too.
+            torch.where(self._frozen, self._pinned, engine.weights, out=engine.weights)
+        return loss
+
+    def _differentiate_uphill(self, chosen: Tensor) -> None:
+        """The gradient at the worst point nearby (Foret et al., arXiv:2010.01412)."""
+        weights, uphill = self.engine.weights, self.engine.gradient
+        if self._frozen is not None:
+            uphill = uphill.masked_fill(self._frozen, 0)
+        here = weights.clone()
+        weights += self.train.sam * uphill / (uphill.norm() + 1e-12)
+        self.engine.differentiate(chosen, self.regime.importance)
+        weights.copy_(here)

@@ -1,0 +1,71 @@
+"""Which examples a step sees, and which steps are saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.training.settings import Training
+
+_MOVEMENT = 0.1
+"""A change in any accuracy, since the last checkpoint, that earns another."""
+
+
+def batches(
+    examples: int, size: int | None, rng: Callable[[int], np.random.Generator]
+) -> Callable[[int], Tensor]:
+    """Each step's examples: the next of an endless chain of shuffled epochs.
+
+    They depend on the step alone, so resuming needs no generator state.
+    """
+    if size is None or size >= examples:
+        everyone = torch.arange(examples)
+        return lambda step: everyone
+
+    @lru_cache(maxsize=2)
+    def epoch(number: int) -> Tensor:
+        return torch.from_numpy(rng(number).permutation(examples))
+
+    def batch(step: int) -> Tensor:
+        number, start = divmod(step * size, examples)
+        chosen = epoch(number)[start : start + size]
+        if len(chosen) < size:
+            return torch.cat([chosen, epoch(number + 1)[: size - len(chosen)]])
+        return chosen
+
+    return batch
+
+
+def is_evaluated(step: int, train: Training) -> bool:
+    return step % train.eval_every == 0 or step == train.steps
+
+
+def is_saved(
+    step: int, train: Training, now: Mapping[str, float], then: Mapping[str, float]
+) -> bool:
+    """Whether to save `step`, given the latest metrics and those at the last checkpoint."""
+    if train.save_every:
+        return step % train.save_every == 0
+    if not is_evaluated(step, train):
+        return step < train.eval_every and step in (4, 16, 64)
+    waited = step - then["step"]
+    if waited >= min(then["step"] / 2, max(train.steps / 12, then["step"] / 8)):
+        return True
+    watched = [key for key in then if key.endswith("_accuracy") and key.count("_") == 1]
+    return waited >= step / 50 and any(abs(now[key] - then[key]) >= _MOVEMENT for key in watched)
+
+
+def thinned(steps: list[int], keep: int, important: Iterable[int]) -> set[int]:
+    """At most `keep` steps: the ends and the `important`, then those that fill the widest gaps.
+
+    Gaps are counted in checkpoints, so the series stays dense where it was dense.
+    """
+    wanted = dict.fromkeys([steps[-1], steps[0], *(step for step in important if step in steps)])
+    kept = [steps.index(step) for step in wanted][:keep]
+    while len(kept) < min(keep, len(steps)):
+        kept.append(max(range(len(steps)), key=lambda i: min(abs(i - j) for j in kept)))
+    return {steps[index] for index in kept}
