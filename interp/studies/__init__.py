@@ -1,0 +1,1 @@
+"""Grids of runs: their design, their execution, and statistics over seeds."""
