@@ -90,6 +90,8 @@ def resolve(settings: Mapping[str, Any], seed: int, data: Dataset | None = None)
         train = Training.parse(given.get("train", {}), "train")
         data = data or task.build(stream("task", pinned.get("task", seed)))
     spec = fitted_spec(given.get("model", {}), data)
+    if spec.readout != -1:
+        raise UsageError("model.readout is for imported models; a task sets its own positions.")
     listed = given.get("intervention", [])
     interventions = tuple(
         Intervention.parse(entry, "intervention")

@@ -1,0 +1,1 @@
+"""Drawing tidy tables. Only `views` is light enough to import eagerly."""

@@ -1,0 +1,181 @@
+"""Any result's table as a figure, following its views."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from interp.charts import style
+from interp.charts.views import View
+from interp.errors import NotApplicable
+
+_MOST_PANELS, _MOST_LINES, _MOST_BARS = 18, 10, 32
+
+
+def draw(
+    table: pd.DataFrame,
+    views: Sequence[View],
+    keys: Sequence[str] = (),
+    moments: Mapping[str, float] | None = None,
+    columns: int = 3,
+) -> Figure:
+    """A panel for each view, each of its `panels`, and each cell of a study."""
+    plans = [plan for view in views for plan in _panels_of(table, view, keys)]
+    if not plans:
+        raise NotApplicable("This result has nothing to draw.")
+    figure, axes = style.panels(min(len(plans), _MOST_PANELS), columns)
+    if len(plans) > _MOST_PANELS:
+        figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=9)
+    for index, (ax, (view, title, rows)) in enumerate(zip(axes, plans, strict=False)):
+        varies = view.x in rows and rows[view.x].nunique() > 1
+        if varies and (view.style == "map" or view.x == "position"):
+            _map(ax, view, rows, rows[view.x], rows["_series"], title)
+        elif varies:
+            _lines(ax, view, rows, title)
+        elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
+            _map(ax, view, rows, rows["head"], rows["layer"], title)
+        else:
+            _bars(ax, view, rows, title)
+        if varies and view.x == "step":
+            style.step_axis(ax, rows["step"].min(), rows["step"].max())
+            style.mark(ax, moments or {})
+        if rows[view.value].isna().all():
+            style.undefined(ax)
+        follower = plans[index + 1] if index + 1 < len(axes) else None
+        if follower is None or _names(follower[2]) != _names(rows):
+            style.legend(ax, _series_title(view, rows))
+    return figure
+
+
+def _panels_of(
+    table: pd.DataFrame, view: View, keys: Sequence[str]
+) -> list[tuple[View, str, pd.DataFrame]]:
+    if view.value not in table:
+        return []
+    for column, wanted in view.where.items():
+        table = table[table[column].isin(wanted if isinstance(wanted, list) else [wanted])]
+    series = [c for c in view.series if c in table and table[c].notna().any()]
+    joint = "." if series[:2] == ["layer", "head"] else " "
+    names = [joint.join(map(_name, row)) for row in table[series].to_numpy(object)]
+    table = table.assign(_series=names, **{view.value: table[view.value].astype(float)})
+    split = [c for c in (*keys, *view.panels) if c in table and c not in (*series, view.x)]
+    if not split or table.empty:
+        return [] if table.empty else [(view, "", table)]
+    planned = []
+    for values, rows in table.groupby(split, sort=False, dropna=False):
+        parts = [
+            _name(v) if isinstance(v, str) else f"{c} {_name(v)}"
+            for c, v in zip(split, values, strict=True)
+            if not pd.isna(v)  # type: ignore[call-overload]
+        ]
+        planned.append((view, ", ".join(parts), rows))
+    return planned
+
+
+def _name(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _names(rows: pd.DataFrame) -> list[str]:
+    return list(rows["_series"].unique())
+
+
+def _series_title(view: View, rows: pd.DataFrame) -> str:
+    named = [c for c in view.series if c in rows and rows[c].notna().any()]
+    return "head" if named == ["layer", "head"] else ", ".join(named)
+
+
+def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
+    size = rows[view.value].abs().groupby(rows["_series"]).max()
+    return set(size.nlargest(count).index) if len(size) > count else set(size.index)
+
+
+def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
+    named = _strongest(view, rows, _MOST_LINES if len(_names(rows)) <= _MOST_LINES else 6)
+    seeds = "seed" in rows and rows["seed"].nunique() > 1
+    index = 0
+    for name, own in rows.groupby("_series", sort=False):
+        shade = style.colour(str(name), index) if name in named else "#cccccc"
+        index += name in named
+        look: dict[str, Any] = {"color": shade, "zorder": 2 + (name in named)}
+        look |= {"linewidth": 0.7, "alpha": 0.6} if seeds else {"linewidth": 1.4}
+        look["label"] = style.literal(name) if name in named and name else None
+        for _, line in own.groupby("seed") if seeds else [(0, own)]:
+            line = line.sort_values(view.x)
+            marker = "." if len(line) < 40 and name in named and not seeds else ""
+            ax.plot(line[view.x], line[view.value], marker=marker, markersize=4, **look)
+            look["label"] = None
+        if view.interval and not seeds and name in named:
+            low, high = (line[column].astype(float) for column in view.interval)
+            ax.fill_between(line[view.x], low, high, color=shade, alpha=0.15, linewidth=0)
+        if view.reference and not seeds and name in named:
+            ax.plot(line[view.x], line[view.reference], "--", color=style.GREY, linewidth=0.8)
+    _finish(ax, view, rows)
+    style.label(ax, view.x.replace("_", " "), view.label, title)
+
+
+def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
+    total = len(_names(rows))
+    rows = rows[rows["_series"].isin(_strongest(view, rows, _MOST_BARS))]
+    names = _names(rows)
+    for place, (name, own) in enumerate(rows.groupby("_series", sort=False)):
+        value = own[view.value].mean()
+        if np.isnan(value):
+            ax.annotate("n/a", (place, 0), ha="center", va="bottom", fontsize=7, color=style.GREY)
+            continue
+        ax.bar(place, value, color=style.colour(str(name), 0))
+        if len(own) > 1:
+            ax.plot([place] * len(own), own[view.value], "k.", markersize=3, alpha=0.5)
+        elif view.interval:
+            ax.plot([place] * 2, own[list(view.interval)].astype(float).iloc[0], "k", linewidth=1)
+        if view.reference:
+            ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
+    upright = sum(map(len, names)) > 36
+    ax.set_xticks(range(len(names)), map(style.literal, names), rotation=90 * upright)
+    ax.set_xlim(-0.7, len(names) - 0.3)
+    _finish(ax, view, rows)
+    shown = f" (the largest {len(names)} of {total})" if total > len(names) else ""
+    style.label(ax, _series_title(view, rows) + shown, view.label, title)
+
+
+def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:
+    if view.null and rows[view.null].notna().any():
+        edge = rows[view.null].max()
+        ax.axhspan(-edge, edge, color="#eeeeee", zorder=0, label="chance")
+    if view.log and (rows[view.value] > 0).any():
+        ax.set_yscale("log")
+    if view.limits:
+        margin = 0.04 * (view.limits[1] - view.limits[0])
+        ax.set_ylim(view.limits[0] - margin, view.limits[1] + margin)
+
+
+def _map(
+    ax: Axes, view: View, rows: pd.DataFrame, across: pd.Series, down: pd.Series, title: str
+) -> None:
+    """Undefined cells are left clear, and show the hatching behind them."""
+    grid = rows[view.value].groupby([down, across], sort=False).mean().unstack()
+    grid = grid.reindex(down.unique()).sort_index(axis=1)
+    x = grid.columns.to_numpy(float)
+    edges = np.concatenate([x[:1] - 0.5, (x[1:] + x[:-1]) / 2, x[-1:] + 0.5])
+    reach = float(np.nan_to_num(grid.abs().max().max())) or 1
+    low, high = view.limits or (-reach, reach)
+    colours = style.DIVERGING if low < 0 else style.SEQUENTIAL
+    ax.patch.set(hatch="////", edgecolor="#bbbbbb", linewidth=0)
+    cells = np.ma.masked_invalid(grid.to_numpy())
+    mesh = ax.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, cells, cmap=colours, vmin=low, vmax=high)
+    mesh.set_rasterized(cells.size > 400)
+    every = len(grid) // 16 + 1
+    ax.set_yticks(range(0, len(grid), every), map(style.literal, grid.index[::every]))
+    ax.invert_yaxis()
+    if across.name != "step":
+        ax.locator_params(axis="x", integer=True)
+    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
+    bar.set_label(style.literal(view.label), fontsize=8)
+    bar.ax.tick_params(labelsize=7)
+    rows_are = _series_title(view, rows) if down.name == "_series" else str(down.name)
+    style.label(ax, str(across.name), rows_are, title)

@@ -1,0 +1,44 @@
+"""Figures as files, and as addresses that a page can hold."""
+
+from __future__ import annotations
+
+import base64
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from interp.errors import UsageError
+from interp.storage import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+def figure_format(path: Path) -> str:
+    if (kind := path.suffix.lower().removeprefix(".")) not in _UNDATED:
+        raise UsageError(f"Can't draw to {path.name}: end its name in .png, .svg or .pdf.")
+    return kind
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    from matplotlib import rc_context
+
+    buffer = io.BytesIO()
+    # Text stays text, so that it can be edited for a paper.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "interp", "pdf.fonttype": 42}):
+        figure.savefig(buffer, format=kind, dpi=130, metadata=_UNDATED[kind])
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    write_whole(path, rendered(figure, figure_format(path)))
+
+
+def address(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def data_address(figure: Figure) -> str:
+    return address(rendered(figure, "svg"), "image/svg+xml")

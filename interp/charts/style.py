@@ -1,0 +1,84 @@
+"""One look for every figure."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+# Okabe and Ito's colours, then four of Paul Tol's: all safe for colour-blind readers.
+PALETTE = (
+    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#332288", "#999933",
+    "#882255", "#44AA99", "#000000", "#AA4499",
+)  # fmt: skip
+GREY = "#8a8a8a"
+DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
+SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
+
+
+def colour(name: str, index: int) -> str:
+    """A head has its own colour in every figure. Anything else takes the next in turn."""
+    if head := re.match(r"(\d+)\.(\d+)\b", name):
+        layer, number = int(head[1]), int(head[2])
+        index = 2 * layer + number % 2 + 6 * (number // 2) + layer // 3
+    return PALETTE[index % len(PALETTE)]
+
+
+def literal(text: object) -> str:
+    """Text that matplotlib won't read as mathematics, or hide from a legend."""
+    return re.sub(r"^_", " _", str(text).replace("$", r"\$"))
+
+
+def panels(count: int, columns: int = 3, height: float = 2.7) -> tuple[Figure, list[Axes]]:
+    """A figure that belongs to no window, so that it needs no display and no closing."""
+    across = 2 if count == 4 and columns == 3 else min(count, columns)
+    down = math.ceil(count / across)
+    figure = Figure(figsize=(max(3.7 * across, 6.6), height * down), layout="constrained")
+    axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=8)
+    return figure, axes
+
+
+def label(ax: Axes, x: str, y: str, title: str = "") -> None:
+    ax.set_xlabel(literal(x), fontsize=9)
+    ax.set_ylabel(literal(y), fontsize=9)
+    ax.set_title(literal(title), fontsize=9, loc="left")
+
+
+def step_axis(ax: Axes, first: float, last: float) -> None:
+    """Logarithmic after the first hundredth of training, since the early changes are quick."""
+    if first >= 0 and last >= 200 and first < last / 20:
+        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(last / 30)), linscale=0.6)
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    if first < last:
+        ax.set_xlim(first, last)
+
+
+def mark(ax: Axes, moments: Mapping[str, float]) -> None:
+    """A named vertical line at each moment."""
+    for name, step in moments.items():
+        ax.axvline(step, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
+        place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+        ax.annotate(
+            literal(name), (step, 0.5), (-1, 0), rotation=90, ha="right", va="center",
+            fontsize=6.5, color="#555555", **place,  # type: ignore[arg-type]
+        )  # fmt: skip
+
+
+def legend(ax: Axes, title: str | None = None) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(
+            title=title, fontsize=7.5, title_fontsize=7.5, frameon=False, loc="upper left",
+            bbox_to_anchor=(1, 1), handlelength=1.4,
+        )  # fmt: skip
+
+
+def undefined(ax: Axes) -> None:
+    ax.text(0.5, 0.5, "undefined", transform=ax.transAxes, ha="center", color=GREY, style="italic")

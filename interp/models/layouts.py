@@ -1,0 +1,63 @@
+"""Other names and shapes under which the same weights are saved, converted to ours."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from einops import rearrange
+from torch import Tensor
+
+from interp.models.weights import Weights
+
+
+def is_native(tensors: Mapping[str, Tensor]) -> bool:
+    """A TransformerLens 4 native state dict."""
+    return "blocks.0.attn.q.weight" in tensors
+
+
+def from_native(tensors: Mapping[str, Tensor], heads: int) -> Weights:
+    """Its matrices are `nn.Linear`'s, with all heads along one axis."""
+    converted = {}
+    for name, tensor in tensors.items():
+        module, _, kind = name.rpartition(".")
+        parent, _, leaf = module.rpartition(".")
+        is_bias = kind == "bias"
+        if kind not in ("weight", "bias"):
+            converted[name] = tensor
+        elif module in ("embed", "pos_embed"):
+            converted["embed.W_E" if module == "embed" else "pos_embed.W_pos"] = tensor
+        elif re.fullmatch(r"ln\d|ln_final", leaf):
+            converted[f"{module}.{kind[0]}"] = tensor
+        elif module == "unembed":
+            converted["unembed.b_U" if is_bias else "unembed.W_U"] = tensor.t()
+        elif parent.endswith(".attn") and leaf in ("q", "k", "v", "o"):
+            split = "(h e) -> h e" if is_bias else "(h e) d -> h d e"
+            if leaf == "o":
+                split = "" if is_bias else "d (h e) -> h e d"
+            reshaped = rearrange(tensor, split, h=heads) if split else tensor
+            converted[f"{parent}.{'b' if is_bias else 'W'}_{leaf.upper()}"] = reshaped
+        else:
+            converted[f"{parent}.{'b' if is_bias else 'W'}_{leaf}"] = tensor.t()
+    return converted
+
+
+def is_early(tensors: Mapping[str, Tensor]) -> bool:
+    """The layout of the early grokking repositories, known by its flat W_O."""
+    return "blocks.0.attn.W_O" in tensors and tensors["blocks.0.attn.W_O"].ndim == 2
+
+
+def from_early(tensors: Mapping[str, Tensor]) -> Weights:
+    """The names are ours, but most matrices are transposed."""
+    heads, _, d_model = tensors["blocks.0.attn.W_Q"].shape
+    converted = {}
+    for name, tensor in tensors.items():
+        leaf = name.rpartition(".")[2]
+        if leaf == "W_O":
+            tensor = rearrange(tensor, "d (h e) -> h e d", h=heads)
+        elif leaf in ("W_E", "W_Q", "W_K", "W_V", "W_in", "W_out"):
+            tensor = tensor.mT
+        elif leaf == "W_U" and tensor.shape[0] != d_model:
+            tensor = tensor.T
+        converted[re.sub(r"\.([wb])_ln$", r".\1", name)] = tensor
+    return converted

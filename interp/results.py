@@ -1,0 +1,90 @@
+"""What every analysis returns: a tidy table, and the method that made it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from interp.charts.views import View
+from interp.storage import write_whole
+from interp.text.tables import to_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Record = dict[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON holds it. A number that isn't finite is undefined, and becomes None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(inner) for inner in value]
+    return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    method: Record
+    """All that is needed to repeat the measurement."""
+    rows: list[Record]
+    views: tuple[View, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    """What a reader should know, such as why a figure is undefined."""
+    keys: tuple[str, ...] = ()
+    """The columns that tell a study's cells apart."""
+
+    @classmethod
+    def of(cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any) -> Result:
+        """Tidy up: plain values, and every column in every row."""
+        listed = list(rows)
+        columns = dict.fromkeys(column for row in listed for column in row)
+        return cls(plain(method), [{c: plain(row.get(c)) for c in columns} for row in listed], **rest)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows as a DataFrame, in which an undefined number is NaN."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self.rows)
+        blank = [column for column in frame if frame[column].isna().all()]
+        return frame.astype(dict.fromkeys(blank, float))
+
+    def where(self, **values: Any) -> list[Record]:
+        """The rows in which each named column has the given value."""
+        return [row for row in self.rows if all(row[k] == v for k, v in values.items())]
+
+    def plot(self) -> Figure:
+        from interp.charts.draw import draw
+
+        return draw(self.table, self.views, self.keys)
+
+    def to_json(self) -> str:
+        method = self.method | ({"notes": self.notes} if self.notes else {})
+        return json.dumps({"method": method, "rows": self.rows}, allow_nan=False)
+
+    def to_csv(self, path: str | Path) -> None:
+        write_whole(Path(path), to_csv(self.rows))
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self.table), *self.notes])
+
+    def _repr_html_(self) -> str:
+        from interp.charts.export import data_address
+
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        picture = f'<img alt="" src="{data_address(self.plot())}">' if self.views else ""
+        table = self.table.to_html(max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False)
+        return picture + table + notes

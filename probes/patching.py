@@ -1,0 +1,106 @@
+"""Activation patching, in both directions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.errors import NotApplicable, UsageError, one_of
+from interp.models.backends import HEAD_SITES, STREAM_SITES, hook_name
+from interp.probes.base import Probe
+from interp.probes.effects import SMALLEST_GAP, effects
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.tasks.data import Pairs
+from interp.tasks.scoring import margin_direction
+
+_SHORT_NAMES = {"resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out"}
+
+Place = tuple[int | None, int | None]
+"""A head and a position; None takes them all."""
+
+
+class Patching(Probe):
+    """Swap one activation between a clean and a corrupt input, each way.
+
+    `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed.
+    `disagree` flags the places where the two effects differ by more than 0.2, beyond their noise.
+    """
+
+    name = "patch"
+    pairs: Any = "rule"
+    """`rule`, `shortcut`, `all`, or your own: a CSV file, a DataFrame or `Pairs`."""
+    site: str = "z"
+    """Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out."""
+    layer: int | None = None
+    head: int | None = None
+    by_position: bool = False
+    smallest_gap: float = Field(default=SMALLEST_GAP, ge=0)
+    """Under this gap, in logits, effects are undefined."""
+    seed: int = Field(default=0, ge=0)
+
+    def measure(self, subject: Subject) -> list[Record]:
+        site = self.site.removeprefix("hook_").replace("-", "_")
+        site = one_of("site", _SHORT_NAMES.get(site, site), HEAD_SITES + STREAM_SITES)
+        heads: list[Any] = subject.heads(self.head)
+        if site in STREAM_SITES:
+            if self.head is not None:
+                raise UsageError(f"The site {site} has no heads; drop --head, or use --site z.")
+            heads = [None]
+        if site == "mlp_out" and not subject.outline.d_mlp:
+            raise NotApplicable("This model has attention only, so there is no mlp_out to patch.")
+        layers, rows = subject.layers(self.layer), []
+        for kind, pairs in subject.pairs(self.pairs).items():
+            positions: Any = range(pairs.clean.shape[1]) if self.by_position else [None]
+            places = list(itertools.product(heads, positions))
+            size = subject.outline.chunk(pairs.clean.shape[1])
+            sites = [hook_name(site, layer) for layer in layers]
+            parts = [_margins(subject, chunk, sites, places) for chunk in pairs.chunks(size)]
+            into_corrupt, into_clean = torch.cat(parts, dim=-1).double().numpy()
+            labels = [
+                {"layer": layer, "head": head, "site": site}
+                | ({"position": position} if self.by_position else {})
+                | {"pairs": kind}
+                for layer in layers
+                for head, position in places
+            ]
+            runs = (into_clean[0], into_corrupt[0], into_corrupt[1:], into_clean[1:])
+            rows += effects(subject, labels, *runs, self.smallest_gap, self.seed)
+        return rows
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        label, panels = "share of the gap", ("pairs", "direction")
+        if self.by_position:
+            return (View("effect", label, panels=(*panels, "step"), x="position"),)
+        return (View("effect", label, panels=panels, interval=("low", "high")),)
+
+
+def _margins(subject: Subject, pairs: Pairs, sites: list[str], places: list[Place]) -> Tensor:
+    """For the corrupt run, then the clean: its own metric, then that with each place swapped in."""
+    backend = subject.backend
+    direction = margin_direction(subject.outline.outputs, pairs.answer, pairs.wrong)
+    clean, corrupt = (backend.run(x, pairs.positions, sites) for x in (pairs.clean, pairs.corrupt))
+    sides = []
+    for into, source in ((corrupt, clean), (clean, corrupt)):
+        found = [(into.logits * direction).sum(-1)]
+        for site in sites:
+            runs = backend.rerun(into, site, _swapped(into.cache[site], source.cache[site], places))
+            found += [(logits * direction).sum(-1) for logits in runs]
+        sides.append(torch.stack(found))
+    return torch.stack(sides)
+
+
+def _swapped(own: Tensor, other: Tensor, places: list[Place]) -> Iterator[Tensor]:
+    for head, position in places:
+        if head is not None and head >= own.shape[2]:
+            raise NotApplicable("This model's heads share keys and values; patch z or q.")
+        where = tuple(slice(None) if index is None else index for index in (None, position, head))
+        mixed = own.clone()
+        mixed[where] = other[where]
+        yield mixed

@@ -1,0 +1,42 @@
+"""Spearman's ρ of many rows against one feature, with what chance and ties allow."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float
+
+
+def _unit_ranks(rows: np.ndarray) -> np.ndarray:
+    """Centred ranks of length 1. A row that is constant up to rounding has none, and gives NaN."""
+    from scipy.stats import rankdata
+
+    ranks = rankdata(rows, axis=-1)
+    ranks = ranks - ranks.mean(-1, keepdims=True)
+    flat = np.ptp(rows, axis=-1, keepdims=True) <= 1e-6 * np.abs(rows).max(-1, keepdims=True) + 1e-12
+    return np.asarray(ranks / np.where(flat, np.nan, np.linalg.norm(ranks, axis=-1, keepdims=True)))
+
+
+def spearman(
+    rows: Float[np.ndarray, "row token"], feature: Float[np.ndarray, " token"]
+) -> Float[np.ndarray, " row"]:
+    return np.clip(_unit_ranks(rows) @ _unit_ranks(feature), -1, 1)
+
+
+def spearman_null(
+    rows: Float[np.ndarray, "row token"], feature: np.ndarray, permutations: int, seed: int
+) -> Float[np.ndarray, " row"]:
+    """The 95th percentile of |ρ| when the tokens are permuted."""
+    shuffled = _unit_ranks(feature)[_permutations(len(feature), permutations, seed)]
+    return np.asarray(np.quantile(np.abs(_unit_ranks(rows) @ shuffled.T), 0.95, axis=-1))
+
+
+def spearman_cap(feature: Float[np.ndarray, " token"]) -> float:
+    """The largest ρ that untied values can reach against a feature with these ties."""
+    return float(spearman(np.arange(len(feature))[None], np.sort(feature))[0])
+
+
+@lru_cache(maxsize=4)
+def _permutations(size: int, count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permuted(np.tile(np.arange(size), (count, 1)), axis=1)
