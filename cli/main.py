@@ -1,0 +1,74 @@
+"""The entry point: every command, and one way of reporting errors."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from interp.cli import circuits, families, heads, runs, studies
+from interp.errors import InterpWarning, UsageError
+
+app = typer.Typer(
+    help="Mechanistic interpretability over training time and over seeds.",
+    epilog="Example: interp demo",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for group in (runs, heads, circuits, families, studies):
+    app.add_typer(group.app)
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        import interp
+
+        print(f"interp {interp.__version__}" if version else context.get_help())
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status: 2 for a mistake that the user can mend."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", InterpWarning)
+        warnings.showwarning = _show_warning
+        try:
+            status = app(list(arguments), prog_name="interp", standalone_mode=False)
+        except UsageError as error:
+            return _fail(str(error))
+        except typer.TyperException as error:
+            return _fail(f"{error.format_message()} See --help.")
+        except (KeyboardInterrupt, typer.Abort):
+            status = 130
+        except MemoryError:
+            return _fail("Out of memory. Use a smaller model, batch or data set.")
+        except OSError as error:
+            return _fail(f"{error.strerror or error}: {error.filename or 'no file named'}.")
+    if status == 130:
+        print("Stopped. What was saved is whole, and can be resumed.", file=sys.stderr)
+    return status or 0
+
+
+def main() -> None:
+    # Thread pools slow small models down, badly so on a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    sys.exit(run(sys.argv[1:]))
+
+
+def _fail(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return 2
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,50 @@
+"""Each option is defined once, so that it means the same in every command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_SOURCE = "A run or study: its name or path, perhaps with @STEP, @first, @last, @all or @A:B:STRIDE."
+
+Ckpt = Annotated[str | None, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
+NeededCkpt = Annotated[str, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
+Model = Annotated[
+    str | None,
+    Option("--model", metavar="NAME", help="A published TransformerLens model, in place of --ckpt."),
+]
+Root = Annotated[
+    Path | None, Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints.")
+]
+Backend = Annotated[str, Option(metavar="auto|fast|lens", help="What runs the model.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PNG, SVG or PDF.")]
+
+Name = Annotated[str, Option("--name", metavar="NAME", help="The name of the new run.")]
+Task = Annotated[
+    str | None, Option(metavar="NAME", help="A built-in task, or your own as file.py:Name.")
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting, such as task.ratio=0.9. Repeat for more."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that name already.")]
+Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]
+
+Layer = Annotated[int | None, Option(help="Only this layer, counted from 0.")]
+Head = Annotated[int | None, Option(help="Only this head of each layer, counted from 0.")]
+Data = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own examples, as CSV with tokens,answer.")
+]
+Split = Annotated[str | None, Option(metavar="NAME", help="Only this split of the data.")]
+Pairs = Annotated[
+    str,
+    Option(
+        metavar="rule|shortcut|all|FILE",
+        help="The run's pairs, or your own as CSV with clean,corrupt,answer,wrong.",
+    ),
+]
+Mode = Annotated[str, Option(metavar="resample|mean|zero", help="What replaces an ablated head.")]
+SmallestGap = Annotated[float, Option(help="Under this gap, in logits, effects are undefined.")]
+Examples = Annotated[int | None, Option(help="Use at most this many examples.")]

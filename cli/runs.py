@@ -1,0 +1,140 @@
+"""Commands that make, list and report on runs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from interp.cli import options as o
+from interp.cli.output import counting, print_table, show, training_progress
+
+app = Typer()
+
+Out = Annotated[Path, Option("--out", metavar="FILE", help="The file to write.")]
+
+
+@app.command(epilog="Example: interp demo")
+def demo(
+    name: o.Name = "demo",
+    out: Annotated[
+        Path | None, Option("--out", metavar="FILE", help="The file to write; by default NAME.html.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    root: o.Root = None,
+) -> None:
+    """Watch a model learn a shortcut and then the rule, and get its report."""
+    import interp
+    from interp.studies.training import train_demo
+
+    print("Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr)
+    with training_progress() as watch:
+        run = train_demo(name, overwrite, root, watch)
+    with counting("checkpoints analysed") as progress:
+        written = interp.report(run, out=out or f"{name}.html", progress=progress)
+    print(*written.summary, f"The report is {written.path}.", sep="\n")
+
+
+@app.command(epilog="Example: interp train --task max-parity --set task.ratio=0.9 --name first")
+def train(
+    name: o.Name,
+    task: o.Task = None,
+    settings: o.Set = None,
+    steps: Annotated[int | None, Option(help="Train up to this step.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of everything drawn at random.")] = None,
+    engine: Annotated[
+        str | None, Option(metavar="auto|cpu|torch|lens", help="What computes the gradients.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="cpu|cuda|mps", help="Where to train.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from where the run stopped.")] = False,
+    overwrite: o.Overwrite = False,
+    root: o.Root = None,
+) -> None:
+    """Train a model, and save a series of checkpoints."""
+    import interp
+    from interp.config import assignments
+
+    named = {"train.engine": engine, "train.device": device}
+    given = assignments(settings or []) | {key: value for key, value in named.items() if value}
+    own = {"steps": steps, "seed": seed, "resume": resume, "overwrite": overwrite, "root": root}
+    with training_progress() as watch:
+        run = interp.train(name, task, given, watch=watch, **own)
+    print(f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine.")
+    last = run.history[-1]
+    splits = [key.removesuffix("_loss") for key in last if key.endswith("_loss")]
+    print_table(
+        [{"split": s, "loss": last[f"{s}_loss"], "accuracy": last[f"{s}_accuracy"]} for s in splits]
+    )
+
+
+@app.command(epilog="Example: interp runs")
+def runs(root: o.Root = None, json: o.Json = False, csv: o.Csv = None) -> None:
+    """List the runs and studies in the run folder."""
+    from interp.runs.catalogue import catalogue
+
+    show(catalogue(root), json, csv, None)
+
+
+@app.command(epilog="Example: interp report --ckpt run42 --out report.html")
+def report(
+    more: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Further runs.")] = None,
+    ckpt: Annotated[
+        list[str] | None,
+        Option("--ckpt", metavar="RUN[@STEP]", help="A run or study. Repeat for several."),
+    ] = None,
+    out: Out = Path("report.html"),
+    data: o.Data = None,
+    pairs: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own pairs, in place of the run's.")
+    ] = None,
+    backend: o.Backend = "auto",
+    root: o.Root = None,
+) -> None:
+    """Write one HTML file, which works offline, on runs or a study."""
+    import interp
+
+    own = {"out": out, "data": data, "pairs": pairs, "backend": backend, "root": root}
+    with counting("checkpoints analysed") as progress:
+        written = interp.report(*(ckpt or []), *(more or []), progress=progress, **own)
+    print(*written.summary, f"The report is {written.path}.", sep="\n")
+
+
+@app.command("import", epilog="Example: interp import model.pt --name mine --data examples.csv")
+def import_(
+    source: Annotated[
+        Path, Argument(metavar="FILE|FOLDER", help="A checkpoint, or a folder with a series.")
+    ],
+    name: o.Name,
+    task: o.Task = None,
+    settings: o.Set = None,
+    data: o.Data = None,
+    pairs: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own pairs, to keep with the run.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    root: o.Root = None,
+) -> None:
+    """Make a run of checkpoints that were saved elsewhere."""
+    import interp
+    from interp.config import assignments
+
+    own = {"data": data, "pairs": pairs, "overwrite": overwrite, "root": root}
+    run = interp.import_run(source, name, task, assignments(settings or []), **own)
+    print(f"Imported {len(run.steps)} checkpoints as {run.path}.")
+    print_table(run.record["assumptions"])
+    print("Change any of these with --set KEY=VALUE and --overwrite.")
+    if fit := run.record.get("fit"):
+        print(f"At step {run.steps[-1]}: accuracy {fit['accuracy']:.2%}, loss {fit['loss']:.4g}.")
+
+
+@app.command(epilog="Example: interp export --ckpt run42@last --out model.safetensors")
+def export(
+    ckpt: o.NeededCkpt,
+    out: Out = Path("model.safetensors"),
+    overwrite: o.Overwrite = False,
+    root: o.Root = None,
+) -> None:
+    """Save one checkpoint as a HookedTransformer state dict."""
+    import interp
+
+    print(f"Saved {interp.export(ckpt, out, overwrite=overwrite, root=root)}.")

@@ -1,0 +1,89 @@
+"""Commands for studies over seeds and settings."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from interp.cli import options as o
+from interp.cli.output import checked_outputs, counting, print_table, show
+
+app = Typer()
+
+_SHOWN = (
+    "seeds", "failed", "ever", "ever_low", "ever_high", "final", "final_low", "final_high",
+    "onset_step", "consistent_accuracy", "adversarial_accuracy", "test_accuracy", "test_loss",
+)  # fmt: skip
+
+
+@app.command(epilog="Example: interp study imbalance --quick")
+def study(
+    file: Annotated[
+        str | None, Argument(metavar="NAME|FILE.toml", help="A built-in study, or your own file.")
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="List the built-in studies.")] = False,
+    printing: Annotated[bool, Option("--print", help="Print the study's file, to copy.")] = False,
+    quick: Annotated[bool, Option("--quick", help="A small trial, saved as NAME-quick.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate time and disk.")] = False,
+    workers: Annotated[int | None, Option(help="Local processes; by default one per core.")] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    name: Annotated[str | None, Option("--name", help="Save it under another name.")] = None,
+    settings: o.Set = None,
+    root: o.Root = None,
+    json: o.Json = False,
+    csv: o.Csv = None,
+    plot: o.Plot = None,
+) -> None:
+    """Train a grid of settings over many seeds, or go on with one."""
+    import interp
+    from interp.config import assignments
+    from interp.studies.design import built_in, read_design, study_file
+    from interp.studies.estimate import estimate
+    from interp.text.decoding import read_text
+
+    if listing or file is None:
+        print_table([{"study": k, "about": read_design(p).description} for k, p in built_in().items()])
+        return
+    if printing:
+        print(read_text(study_file(file)), end="")
+        return
+    outputs = checked_outputs(json, csv, plot)
+    given = assignments(settings or []) | ({"name": name} if name else {})
+    if dry_run:
+        show(estimate(file, given, quick=quick, workers=workers, root=root), *outputs)
+        return
+    own = {"quick": quick, "workers": workers, "cluster": cluster, "root": root}
+    with counting("runs", logged=True) as progress:
+        finished = interp.run_study(file, given, progress=progress, **own)
+    show(interp.summarise(finished), *outputs, columns=(*finished.keys, *_SHOWN))
+
+
+@app.command(epilog="Example: interp summarise imbalance-quick --compare")
+def summarise(
+    source: Annotated[
+        str, Argument(metavar="STUDY|FILE.csv", help="A study, or what --per-seed saved of one.")
+    ],
+    per_seed: Annotated[bool, Option("--per-seed", help="One row per seed.")] = False,
+    compare: Annotated[bool, Option("--compare", help="Test each cell against its baseline.")] = False,
+    measure: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A figure to show. Repeat for more.")
+    ] = None,
+    key: Annotated[str | None, Option(help="Compare along this grid key only.")] = None,
+    root: o.Root = None,
+    json: o.Json = False,
+    csv: o.Csv = None,
+    plot: o.Plot = None,
+) -> None:
+    """Give a study's table, without training anything."""
+    import interp
+    from interp.errors import one_of
+
+    outputs = checked_outputs(json, csv, plot)
+    if per_seed:
+        show(interp.per_seed(source, root=root), *outputs)
+    elif compare:
+        show(interp.compare(source, measures=measure or (), key=key, root=root), *outputs)
+    else:
+        result = interp.summarise(source, root=root)
+        chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]
+        columns = [name + end for name in chosen for end in ("", "_low", "_high")]
+        show(result, *outputs, columns=(*result.method["keys"], *(columns or _SHOWN)))

@@ -1,0 +1,1 @@
+"""Making runs of models that were trained elsewhere."""

@@ -1,0 +1,38 @@
+"""What the run folder holds."""
+
+from __future__ import annotations
+
+from interp.errors import UsageError
+from interp.results import Record, Result
+from interp.runs import layout
+from interp.runs.locate import open_folder, stored
+from interp.runs.run import Run
+from interp.runs.study import Study
+
+
+def catalogue(root: layout.Folder = None) -> Result:
+    """One row per run or study. One that can't be read is listed too, with the reason."""
+    rows, notes = [], []
+    for path in stored(root):
+        try:
+            found = open_folder(path)
+            rows.append(_run(found) if isinstance(found, Run) else _study(found))
+        except UsageError as error:
+            rows.append({"name": path.name, "status": "unreadable"})
+            notes.append(str(error))
+    if not rows:
+        notes.append(f"There are no runs in {layout.run_folder(root)}. Try `interp demo`.")
+    return Result.of({"root": layout.run_folder(root)}, rows, notes=notes)
+
+
+def _run(run: Run) -> Record:
+    last = run.history[-1] if run.history else {}
+    about = {"name": run.name, "kind": "run", "status": run.status, "task": run.task_name}
+    series = {"checkpoints": len(run.steps), "step": max(run.steps, default=None)}
+    return about | series | {"accuracy": last.get(f"{run.goal}_accuracy")}
+
+
+def _study(study: Study) -> Record:
+    ended = len(study.finished) + sum(bool(member.error) for member in study.members)
+    status = "complete" if ended == len(study.members) else "unfinished"
+    return {"name": study.name, "kind": "study", "status": status, "runs": len(study.finished)}

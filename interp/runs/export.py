@@ -1,0 +1,47 @@
+"""A checkpoint as a file that TransformerLens loads with no help from us."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+
+from interp.errors import UsageError
+from interp.models.lens import lens_config
+from interp.runs.layout import Folder
+from interp.runs.locate import Name, find_run
+from interp.runs.run import Run, Steps
+from interp.storage import write_whole
+
+
+def export(
+    source: Name | Run,
+    out: str | Path,
+    *,
+    step: Steps = None,
+    overwrite: bool = False,
+    root: Folder = None,
+) -> Path:
+    """Save a `HookedTransformer` state dict as safetensors.
+
+    The file's metadata holds the `HookedTransformerConfig` arguments under `config`, as JSON.
+    """
+    run, suffix = find_run(source, root)
+    path, spec = Path(out), run.spec
+    if path.suffix != ".safetensors":
+        raise UsageError(f"Export writes safetensors: name the file {path.stem}.safetensors.")
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} already exists. Choose another name, or add --overwrite.")
+    tensors = run.weights(suffix if step is None else step)
+    about = {"spec": spec.model_dump_json()}
+    if spec.kind == "transformer":
+        about["config"] = json.dumps(lens_config(spec))
+        # The buffers let `load_state_dict` be strict.
+        for layer in range(spec.layers):
+            mask = torch.ones(spec.context, spec.context, dtype=torch.bool).tril()
+            tensors[f"blocks.{layer}.attn.mask"] = mask
+            tensors[f"blocks.{layer}.attn.IGNORE"] = torch.tensor(-torch.inf)
+    write_whole(path, save(tensors, about))
+    return path

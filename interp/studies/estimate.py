@@ -1,0 +1,75 @@
+"""What a study would cost, from timing a few steps of each cell on this machine."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import loky
+import torch
+
+from interp.models.weights import flatten, initial_weights
+from interp.results import Result
+from interp.runs.layout import Folder
+from interp.studies.jobs import is_done
+from interp.studies.runner import prepared
+from interp.tasks.base import evaluate
+from interp.training.engines import make_engine
+from interp.training.loop import one_fast_thread
+from interp.training.plan import Plan
+
+_USUAL_CHECKPOINTS = 40
+
+
+def estimate(
+    file: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    quick: bool = False,
+    workers: int | None = None,
+    root: Folder = None,
+) -> Result:
+    """One row per cell: the runs still to do, and their processor time and disk."""
+    design, load, folder = prepared(file, quick, settings, root)
+    left = Counter(j.folder.rpartition("-")[0] for j in load.jobs if not is_done(j, folder))
+    labels = {job.folder.rpartition("-")[0]: own for own, job in load.members}
+    rows = []
+    for key, plan in load.plans.items():
+        cell = {name: labels.get(key, {}).get(name, "donor") for name in design.keys}
+        seconds = left[key] * _seconds(plan) if left[key] else 0.0
+        costs = {"seconds": seconds, "megabytes": left[key] * _bytes(plan) / 1e6}
+        rows.append(cell | {"runs": left[key]} | costs)
+    workers = workers or loky.cpu_count()
+    minutes = sum(row["seconds"] for row in rows) / 60 / max(1, min(workers, left.total()))
+    note = (
+        f"{left.total()} runs to do: about {minutes:,.1f} minutes on {workers} workers, "
+        f"and {sum(row['megabytes'] for row in rows):,.0f} MB of disk."
+    )
+    return Result.of({"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note])
+
+
+def _seconds(plan: Plan) -> float:
+    train, examples = plan.train, len(plan.data.splits["train"])
+    weights = flatten(plan.spec, initial_weights(plan.spec, plan.rng("model")))
+    engine = make_engine(train, plan.spec, weights, plan.data)
+    chosen, times = torch.arange(min(train.batch or examples, examples)), []
+    with one_fast_thread():
+        for _ in range(4):
+            engine.differentiate(chosen, torch.ones(examples))
+            times.append(time.perf_counter())
+        evaluate(plan.task, plan.data, engine.predict, train.eval_examples)
+    step = (times[-1] - times[0]) / 3 * (2 if train.sam else 1)
+    return train.steps * (step + (time.perf_counter() - times[-1]) / train.eval_every)
+
+
+def _bytes(plan: Plan) -> float:
+    train = plan.train
+    saved = train.steps // train.save_every + 1 if train.save_every else _USUAL_CHECKPOINTS
+    # The last state is three copies of the weights, and each of about four events' is two.
+    copies = min(saved, train.keep or saved, train.steps + 1) + 11 * train.keep_optimiser
+    inputs = [batch.inputs for batch in plan.data.splits.values()]
+    data = sum(x.numel() * (4 if x.is_floating_point() else 3) for x in inputs)
+    return 4 * plan.spec.parameters * copies + data

@@ -1,0 +1,63 @@
+"""A run in one row: the figures that a study compares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from interp.errors import NotApplicable, one_of
+from interp.probes import functions as probe
+from interp.results import Record, Result, plain
+from interp.runs import events
+from interp.runs.layout import Folder
+from interp.runs.locate import find
+from interp.runs.run import Run
+from interp.runs.study import Study
+
+
+def outcomes(run: Run, measure: Iterable[str] = (), budget: int | None = None) -> Record:
+    """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
+
+    A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`.
+    """
+    history, accuracy = run.history, f"{run.goal}_accuracy"
+    if not history:
+        raise NotApplicable(f"{run.name} has no metrics.")
+    last = {key: value for key, value in history[-1].items() if key not in ("step", "lr")}
+    row: Record = {"ever": run.events["generalisation"] is not None}
+    row |= {"final": last.get(accuracy, 0) >= 1, "budget": history[-1]["step"]}
+    row |= {f"{event}_step": step for event, step in run.events.items()}
+    row["best_accuracy"] = max(line.get(accuracy, 0) for line in history)
+    row["integral"] = events.integral(history, run.goal, budget)
+    row["drawdown"] = events.drawdown(history, run.goal)
+    row |= last
+    for name in measure:
+        row |= MEASURES[one_of("measure", name, MEASURES)](run)
+    return dict(plain(row))
+
+
+def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -> Result:
+    """Onset, confirmation, integral, drawdown and the last metrics, of a run or a study's runs.
+
+    The integral is taken over `budget` steps; by default over the whole run.
+    """
+    found = source if isinstance(source, Run | Study) else find(source, root)[0]
+    runs = [({}, found)] if isinstance(found, Run) else [(m.labels, Run(m.path)) for m in found.finished]
+    rows = [labels | outcomes(run, (), budget) for labels, run in runs]
+    return Result.of({"probe": "milestones", "source": found.name, "budget": budget}, rows)
+
+
+def _heads(run: Run) -> Record:
+    last = probe.heads(run, step="all").rows[-1]
+    return {key: last[key] for key in ("first_robust_step", "robust_share")}
+
+
+def _conflict(run: Run) -> Record:
+    """At the first checkpoint from saturation on."""
+    if run.events["saturation"] is None:
+        return {}
+    overall = probe.conflict(run, step="saturation").rows[0]
+    return {f"gradient_{key}": overall[key] for key in ("cosine", "ratio", "weighted_ratio")}
+
+
+MEASURES: dict[str, Callable[[Run], Record]] = {"heads": _heads, "conflict": _conflict}

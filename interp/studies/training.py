@@ -1,0 +1,60 @@
+"""Training with interventions that depend on an analysis, which the loop itself knows nothing of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from interp.config import merged
+from interp.errors import UsageError
+from interp.probes.verdicts import find_heads
+from interp.runs import layout
+from interp.runs.run import Run
+from interp.training.loop import Watch
+from interp.training.session import train_new, train_on
+
+_DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
+
+
+def train(
+    name: str,
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    root: layout.Folder = None,
+    watch: Watch | None = None,
+) -> Run:
+    """Train a run called `name`. `settings` has the keys of `--set`, dotted or nested.
+
+    With `resume`, a run of that name goes on from where it stopped, with its own settings.
+    """
+    named = {"task.name": task, "train.steps": steps}
+    given = merged(settings or {}, {k: v for k, v in named.items() if v is not None})
+    path = layout.place_for(name, root)
+    if resume and overwrite:
+        raise UsageError("Give --resume or --overwrite, not both.")
+    if resume and (path / layout.RECORD).exists():
+        return train_on(path, given, seed, find_heads, watch)
+    if resume and not given:
+        raise UsageError(f"There is no run {name} in {path.parent} to resume.")
+    return train_new(path, given, seed, find_heads, watch, overwrite)
+
+
+def train_or_continue(path: Path, settings: Mapping[str, Any], seed: int) -> Run:
+    if not (path / layout.RECORD).exists():
+        return train_new(path, settings, seed, find_heads)
+    run = Run(path)
+    return run if run.status == "complete" else train_on(path, settings, seed, find_heads)
+
+
+def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:
+    """A chosen example that passes through the shortcut. One that is there already is reused."""
+    there = (layout.place_for(name, root) / layout.RECORD).exists() and not overwrite
+    if there and Run(layout.place_for(name, root)).config["train"].get("steps") != _DEMO["train.steps"]:
+        raise UsageError(f"The run {name} already exists, and is no demo. Choose another --name.")
+    return train(name, "max-parity", _DEMO, resume=there, overwrite=overwrite, root=root, watch=watch)

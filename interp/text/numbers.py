@@ -1,0 +1,17 @@
+"""Values as a reader wants to see them in a table."""
+
+from __future__ import annotations
+
+UNDEFINED = "n/a"
+
+
+def readable(value: object) -> str:
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, float):
+        return str(value)
+    if abs(value) >= 1000:
+        return f"{value:,.0f}" if abs(value) < 1e9 else f"{value:.2e}"
+    return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value + 0.0:.3f}"

@@ -1,0 +1,1 @@
+"""Probes of how parts connect: paths, circuits and attributions."""

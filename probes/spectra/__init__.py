@@ -1,0 +1,1 @@
+"""Harmonic analysis of a model: over a finite group, or over parities."""

@@ -1,0 +1,1 @@
+"""Finite groups and their representations, all computed from a Cayley table."""
