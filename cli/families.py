@@ -23,7 +23,9 @@ def spectrum(
     threshold: Annotated[
         float | None, Option(help="What makes an irrep key (0.005), or a term worth listing (0.02).")
     ] = None,
-    queries: Annotated[int, Option(help="Inputs sampled from a function of over 20 bits.")] = 16384,
+    queries: Annotated[
+        int | None, Option(help="Estimate from this many inputs; by default, only past 20 bits.")
+    ] = None,
     seed: o.Seed = 0,
     backend: o.Backend = "auto",
     root: o.Root = None,

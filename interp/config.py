@@ -50,7 +50,7 @@ def _says_none(value: object) -> bool:
     return isinstance(value, str) and value.lower() in ("none", "null")
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     if value is None:
         return ()
     if isinstance(value, str):
@@ -58,10 +58,10 @@ def _listed(value: Any) -> Any:
     return value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 """A list of names, also written as one text with commas."""
 
-NumberPair = Annotated[tuple[float, float], BeforeValidator(_listed)]
+NumberPair = Annotated[tuple[float, float], BeforeValidator(listed)]
 
 
 def assignments(texts: Iterable[str]) -> Settings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -45,6 +45,8 @@ class Result:
     """What a reader should know, such as why a figure is undefined."""
     keys: tuple[str, ...] = ()
     """The columns that tell a study's cells apart."""
+    figure: Callable[[], Figure] | None = None
+    """Draws a result that views can't describe."""
 
     @classmethod
     def of(cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any) -> Result:
@@ -69,7 +71,7 @@ class Result:
     def plot(self) -> Figure:
         from interp.charts.draw import draw
 
-        return draw(self.table, self.views, self.keys)
+        return self.figure() if self.figure else draw(self.table, self.views, self.keys)
 
     def to_json(self) -> str:
         method = self.method | ({"notes": self.notes} if self.notes else {})
@@ -85,6 +87,6 @@ class Result:
         from interp.charts.export import data_address
 
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        picture = f'<img alt="" src="{data_address(self.plot())}">' if self.views else ""
+        picture = f'<img alt="" src="{data_address(self.plot())}">' if self.views or self.figure else ""
         table = self.table.to_html(max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False)
         return picture + table + notes

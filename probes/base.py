@@ -86,7 +86,7 @@ def survey(
     tables: list[list[Record]] = [[] for _ in probes]
     done, total, used = 0, sum(len(one.steps) for one in series), None
     for one in series:
-        shared: dict[Any, Any] = {}
+        shared: dict[Any, Any] = {"steps": one.steps}
         own: list[list[Record]] = [[] for _ in probes]
         for at in one.steps:
             subject = Subject(one.source, at, backend, series=shared)

@@ -29,7 +29,7 @@ class Subject:
     backend_name: str = "auto"
     own_data: Dataset | None = None
     series: dict[Hashable, Any] = field(default_factory=dict)
-    """Shared by all checkpoints of one run, for what is computed once."""
+    """Shared by all checkpoints of one run, for what is computed once. `steps` lists them."""
     notes: dict[str, None] = field(default_factory=dict)
     measured: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ class Subject:
     def backend(self) -> Backend:
         if self.run or isinstance(self.source, Network):
             network = self.run.network(self.step) if self.run else self.source
-            device = choose_device() if self.run else network.weights["unembed.W_U"].device
+            device = choose_device() if self.run else network.device
             if self.backend_name == "lens":
                 return LensBackend(to_lens(network).to(device))
             return FastBackend(network.to(device))

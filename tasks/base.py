@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -26,8 +27,16 @@ class Task(Config):
         """Draw the data. It must have a split called `train`."""
         raise NotImplementedError
 
-    def defaults(self) -> Settings:
-        """The `model.*` and `train.*` settings that suit this task."""
+    def build_for_import(self, rng: np.random.Generator, trained: Tensor | None) -> Dataset:
+        """The data for a model trained elsewhere, perhaps with the indices that it `trained` on.
+
+        By default that split is taken to be unknown, and is left out.
+        """
+        data = self.build(rng)
+        return replace(data, splits={k: batch for k, batch in data.splits.items() if k != "train"})
+
+    def defaults(self, kind: str | None) -> Settings:
+        """The `model.*` and `train.*` settings that suit this task, given any `model.kind` asked for."""
         return {}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:

@@ -129,7 +129,7 @@ class FastBackend:
         sizes = (spec.layers, heads, spec.d_model, spec.d_mlp, spec.context, spec.vocabulary)
         causal, centres = spec.attention == "causal", spec.norm in ("LN", "LNPre")
         self.outline = Outline(*sizes, spec.outputs, causal, centres)
-        self._device = network.weights["unembed.W_U"].device
+        self._device = network.device
         self._recent: dict[tuple[Any, ...], Trace] = {}
 
     def run(self, inputs: Tensor, positions: Tensor, cache: Collection[str] = ()) -> Trace:

@@ -46,15 +46,26 @@ class Network:
     spec: ModelSpec
     weights: Weights
 
+    @property
+    def device(self) -> torch.device:
+        return self.weights["unembed.W_U"].device
+
+    @torch.no_grad()
+    def predict(self, inputs: Tensor, positions: Tensor) -> Float[Tensor, "batch scored output"]:
+        """The logits, on the CPU, for any number of examples."""
+        size = max(1, min(4096, 2**22 // self.spec.outputs) // inputs.shape[1])
+        chunks = zip(inputs.split(size), positions.split(size), strict=True)
+        return torch.cat([self(x.to(self.device), at.to(self.device)).cpu() for x, at in chunks])
+
     def to(self, device: torch.device) -> Network:
         return Network(self.spec, {name: w.to(device) for name, w in self.weights.items()})
 
     def __call__(
-        self, inputs: Tensor, positions: Int[Tensor, "batch scored"]
+        self, inputs: Tensor, positions: Int[Tensor, "batch scored"], tap: Tap = untouched
     ) -> Float[Tensor, "batch scored output"]:
         if self.spec.kind == "mlp":
-            return self.perceptron(inputs)[:, None]
-        return self.from_layer(0, self.embed(inputs), self.blocked(inputs), positions)
+            return self.perceptron(inputs, tap)[:, None]
+        return self.from_layer(0, self.embed(inputs), self.blocked(inputs), positions, tap)
 
     def perceptron(self, inputs: Tensor, tap: Tap = untouched) -> Float[Tensor, "batch output"]:
         w = self.weights
@@ -83,15 +94,20 @@ class Network:
             blocked = blocked | is_padding(self.spec, inputs)[:, None]
         return blocked.expand(count, length, length)
 
-    def from_layer(self, start: int, resid: Tensor, blocked: Tensor, positions: Tensor) -> Tensor:
-        """The logits at `positions`, given the stream that enters block `start`."""
+    def from_layer(
+        self, start: int, resid: Tensor, blocked: Tensor, positions: Tensor, tap: Tap = untouched
+    ) -> Tensor:
+        """The logits at `positions`, given the stream that enters block `start`.
+
+        `tap` sees what the blocks write; in the last block, at `positions` only.
+        """
         last = self.spec.layers - 1
         for layer in range(start, last):
-            resid = self.write(layer, resid, self.attend(layer, resid, blocked))
+            resid = self.write(layer, resid, self.attend(layer, resid, blocked), tap)
         if start > last:
             return self.unembed(pick(resid, positions))
         z = self.attend_from(last, resid, blocked, positions)
-        return self.unembed(self.write(last, pick(resid, positions), z))
+        return self.unembed(self.write(last, pick(resid, positions), z, tap))
 
     def normalise(self, name: str, x: Tensor) -> Tensor:
         kind, gain = self.spec.norm, self.weights.get(f"{name}.w")

@@ -86,7 +86,7 @@ def resolve(settings: Mapping[str, Any], seed: int, data: Dataset | None = None)
 
     name, task = make_task(given.get("task", {}))
     with blaming(name):
-        given = merged(task.defaults(), given)
+        given = merged(task.defaults(given.get("model", {}).get("kind")), given)
         train = Training.parse(given.get("train", {}), "train")
         data = data or task.build(stream("task", pinned.get("task", seed)))
     spec = fitted_spec(given.get("model", {}), data)

@@ -1,0 +1,163 @@
+"""Two PAC-Bayes bounds on the loss of a model under Gaussian weight noise."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import Field
+from scipy.optimize import brentq
+from scipy.special import rel_entr
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.models.network import Network
+from interp.models.weights import flatten, views
+from interp.probes.base import Probe
+from interp.probes.sharpness import mean_loss, noise_like, noisy_losses
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.runs.run import Run
+from interp.tasks.data import Batch
+from interp.tasks.scoring import correct, losses
+
+SIGMAS = np.geomspace(1e-4, 1, 25)
+"""Fixed before any data is seen: the certificate's union bound is over these."""
+_BATCH = 32
+
+
+def complexity(sigma: np.ndarray, squared_norm: float, examples: int, subgaussian: float, delta: float) -> np.ndarray:
+    """The last term of Lintilhac and Shaikh's bound (arXiv:2605.20988)."""
+    information = squared_norm / (2 * sigma**2) + math.log(1 / delta)
+    return np.asarray(2 * np.sqrt(subgaussian**2 / (2 * examples) * information))
+
+
+def paper_bound(
+    sharpness: float, squared_norm: float, examples: int, subgaussian: float = 0.01, delta: float = 0.05
+) -> tuple[float, float]:
+    """The best σ and its bound, for a model that fits exactly and whose loss is quadratic."""
+    sigmas = np.geomspace(1e-6, 10, 200_001)
+    bounds = sigmas**2 * sharpness + complexity(sigmas, squared_norm, examples, subgaussian, delta)
+    return float(sigmas[bounds.argmin()]), float(bounds.min())
+
+
+def kl_inverse(mean: float, budget: float) -> float:
+    """The largest p with kl(mean ‖ p) at most `budget`, for Bernoulli distributions."""
+
+    def excess(p: float) -> float:
+        return float(rel_entr(mean, p) + rel_entr(1 - mean, 1 - p)) - budget
+
+    top = 1 - 1e-12
+    return 1.0 if mean >= top or excess(top) <= 0 else float(brentq(excess, mean, top))
+
+
+def certificate(mean: float, draws: int, divergence: float, examples: int, delta: float) -> float:
+    """PAC-Bayes-kl. Half of `delta` covers the Monte Carlo `mean`, and half the sample, over all σ."""
+    empirical = kl_inverse(mean, math.log(2 / delta) / draws)
+    confidence = math.log(2 * math.sqrt(examples) * len(SIGMAS) / (delta / 2))
+    return kl_inverse(empirical, (divergence + confidence) / examples)
+
+
+def bounded_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """In [0, 1]: the squared error cut off at 1, or whether the class is wrong."""
+    if targets.is_floating_point():
+        return losses(logits, targets).nan_to_num(1).clamp(max=1)
+    return 1 - correct(logits, targets)
+
+
+class Bound(Probe):
+    """The paper's bound, which assumes a sub-Gaussian constant, and a certificate, which assumes none.
+
+    Both are about the model under weight noise, on the training distribution. The `paper_*` columns
+    are on the task's own loss; the certificate and the `bounded_*` columns are on a loss in [0, 1].
+    A bound is `vacuous` unless it beats the best constant prediction.
+    """
+
+    name = "bound"
+    delta: float = Field(default=0.05, gt=0, lt=1)
+    subgaussian: float = Field(default=0.01, gt=0)
+    draws: int = Field(default=2000, ge=1, le=10**6)
+    seed: int = Field(default=0, ge=0)
+
+    def measure(self, subject: Subject) -> list[Record]:
+        run, data = subject.run, subject.dataset
+        if run is None or data is None or "train" not in data.splits:
+            raise NotApplicable("A bound needs a run whose training examples are known.")
+        train, test = data.splits["train"], subject.held_out(typical=True)
+        if train.groups is not None:
+            subject.note("The bounds hold on the training distribution, and the test split has another.")
+        network, rng = subject.network, np.random.default_rng(self.seed)
+        flat = flatten(network.spec, network.weights)
+        fitted = mean_loss(network, train, flat)
+        row: Record = {"train_loss": fitted, "test_loss": mean_loss(network, test, flat)}
+        row |= self._paper(network, train, fitted, rng)
+        own, bounded = _constant_losses(test, network.spec.outputs)
+        row |= {"constant_loss": own, "paper_vacuous": not row["paper_bound"] < own}
+        if row["paper_bound"] < row["test_loss"]:
+            subject.note("The paper's bound is under the test loss: its assumed constant is too small here.")
+        if not _has_prior(run):
+            subject.note("The certificate is undefined: it needs initial weights that never saw the data.")
+            return [row | {"certificate": None, "vacuous": None}]
+        distance = float((flat.cpu() - flatten(run.spec, run.weights(0))).double().norm())
+        row |= self._certificate(network, train, distance, rng)
+        measured = _gibbs_loss(network, test, row["sigma"], min(self.draws, 200), rng)
+        row |= {"bounded_test_loss": measured, "bounded_constant_loss": bounded}
+        return [row | {"vacuous": not row["certificate"] < bounded}]
+
+    def _paper(self, network: Network, train: Batch, fitted: float, rng: np.random.Generator) -> Record:
+        """σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured."""
+        flat, sample = flatten(network.spec, network.weights), train[:256]
+        squared_norm, base = float(flat.double().square().sum()), mean_loss(network, sample, flat)
+        rest = complexity(SIGMAS, squared_norm, len(train), self.subgaussian, self.delta)
+        best = (math.inf, math.nan)
+        for sigma, term in zip(SIGMAS, rest, strict=True):
+            rise = max(noisy_losses(network, sample, sigma, 4, rng).mean() - base, 0)
+            if not rise < best[0]:
+                break
+            best = min(best, (rise + term, sigma))
+        found = {"paper_bound": fitted + best[0], "paper_sigma": best[1]}
+        return {"squared_norm": squared_norm, "subgaussian": self.subgaussian} | found
+
+    def _certificate(self, network: Network, train: Batch, distance: float, rng: np.random.Generator) -> Record:
+        def bound(sigma: float, draws: int) -> float:
+            mean = _gibbs_loss(network, train, sigma, draws, rng)
+            return certificate(mean, self.draws, distance**2 / (2 * sigma**2), len(train), self.delta)
+
+        # A cheap trial picks σ, and fresh draws then certify it. Ties go to the largest σ.
+        sigma = min(SIGMAS[::-1], key=lambda trial: bound(trial, min(self.draws, 16)))
+        return {"sigma": sigma, "kl": distance**2 / (2 * sigma**2), "certificate": bound(sigma, self.draws)}
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        return (
+            View("paper_bound", "the paper's bound (dashed: test loss)", (), reference="test_loss", log=True),
+            View("certificate", "certificate (dashed: best constant)", (), reference="bounded_constant_loss"),
+        )[: 1 + (rows[0]["certificate"] is not None)]
+
+
+def _has_prior(run: Run) -> bool:
+    return run.steps[0] == 0 and run.status != "imported" and not run.record.get("lineage")
+
+
+@torch.no_grad()
+def _gibbs_loss(network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator) -> float:
+    """The mean of independent draws in [0, 1], each of fresh noise on a few random examples."""
+    flat, total = flatten(network.spec, network.weights), 0.0
+    for _ in range(draws):
+        noisy = Network(network.spec, views(network.spec, flat + sigma * noise_like(flat, rng)))
+        few = batch[torch.from_numpy(rng.integers(len(batch), size=_BATCH))]
+        total += float(bounded_losses(noisy.predict(few.inputs, few.positions), few.targets).mean())
+    return total / draws
+
+
+def _constant_losses(batch: Batch, outputs: int) -> tuple[float, float]:
+    """The best constant prediction's loss: the task's own, and the bounded one."""
+    targets: Float[Tensor, " target"] = batch.targets.flatten()
+    if not targets.is_floating_point():
+        shares = torch.bincount(targets, minlength=outputs) / len(targets)
+        return float(torch.special.entr(shares).sum()), 1 - float(shares.max())
+    constants = torch.linspace(float(targets.min()), float(targets.max()), 401)
+    bounded = min(float((targets - constant).square().clamp(max=1).mean()) for constant in constants)
+    return float(targets.var(correction=0)), bounded

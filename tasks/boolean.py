@@ -1,0 +1,194 @@
+"""Functions of T bits, given by their Fourier terms (Lintilhac and Shaikh, arXiv:2605.20988)."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from interp import limits
+from interp.config import Settings
+from interp.errors import UsageError
+from interp.tasks.base import Predict, Task
+from interp.tasks.data import Batch, Dataset, Pairs
+from interp.text.tables import number, whole_number
+
+Terms = dict[tuple[int, ...], float]
+"""Each subset of bits S, with the coefficient of χ_S(x) = Π (1 - 2 x_i)."""
+
+READOUT = 2
+
+
+class BooleanTask(Task):
+    bits: int = Field(default=20, ge=1, le=256)
+    """T, the length of the input."""
+    function: Literal["random", "parity", "majority"] = "random"
+    """`sparsity` random terms of one `degree`; or the parity, or majority, of `degree` random bits."""
+    degree: int = Field(default=2, ge=1)
+    sparsity: int = Field(default=7, ge=1, le=4096)
+    terms: str | None = None
+    """Your own function, as `0.6: 0 1; -0.8: 2 3 4`: each coefficient, then its bits."""
+    chain: bool = False
+    """For parity: the model writes the running parity, one bit at a time, as a chain of thought."""
+    examples: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
+    """Training examples; by default 8,192, or half of all inputs."""
+    held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
+    """Test examples; by default 2,048, or half of all inputs."""
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.chain and (self.function != "parity" or self.terms):
+            raise ValueError("task.chain needs task.function=parity")
+        if self.terms is None and self.degree > self.bits:
+            raise ValueError(f"task.degree={self.degree} is more than task.bits={self.bits}")
+        if self.function == "majority" and (self.degree % 2 == 0 or self.degree > 13):
+            raise ValueError(f"Majority needs an odd task.degree up to 13, not {self.degree}")
+        return self
+
+    def defaults(self, kind: str | None) -> Settings:
+        model = {"heads": 1, "d_model": 32, "norm": None, "init": "width", "init_scale": 1.0}
+        train = {"steps": 4000, "batch": 128, "lr": 4e-3, "weight_decay": 1e-4, "eval_every": 100}
+        direction = "causal" if self.chain else "bidirectional"
+        return {"model": model | {"attention": direction}, "train": train}
+
+    def build(self, rng: np.random.Generator) -> Dataset:
+        terms, half = self._terms(rng), 2 ** (self.bits - 1)
+        examples, held_out = self.examples or min(8192, half), self.held_out or min(2048, half)
+        if examples + held_out > 2 * half:
+            raise UsageError(
+                f"{self.bits} bits give {2 * half:,} inputs, fewer than the {examples + held_out:,} "
+                "examples asked for. Lower task.examples or task.held_out."
+            )
+        limits.check("The number of bits in the data", (examples + held_out) * self.bits, limits.DATA_NUMBERS)
+        train, test = self._distinct_inputs(examples + held_out, rng).split([examples, held_out])
+        return Dataset(
+            splits={"train": self._batch(train, terms), "test": self._batch(test, terms)},
+            pairs=self._pairs(test[:2048], train, terms, rng),
+            vocabulary=3,
+            outputs=2 if self.chain else 1,
+            goal="test",
+            readout_token=None if self.chain else READOUT,
+            token_features={"value": torch.tensor([0, 1, torch.nan])},
+            facts={"bits": self.bits, "chain": self.chain, "terms": [[s, c] for s, c in terms.items()]},
+        )
+
+    def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
+        found = super().metrics(data, batch, predict)
+        if not self.chain:
+            return found
+        logits = own_chain(batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x)))
+        own = float((logits.argmax(-1) == batch.answers).double().mean())
+        return found | {"accuracy": own, "prompted_accuracy": found["accuracy"]}
+
+    def _terms(self, rng: np.random.Generator) -> Terms:
+        def subset() -> tuple[int, ...]:
+            return tuple(sorted(rng.choice(self.bits, self.degree, replace=False).tolist()))
+
+        if self.terms is not None:
+            return _parsed(self.terms, self.bits)
+        if self.function != "random":
+            return {subset(): 1.0} if self.function == "parity" else _majority(subset())
+        if self.sparsity > (most := math.comb(self.bits, self.degree)):
+            raise UsageError(f"There are {most} terms of that degree; lower task.sparsity.")
+        subsets: set[tuple[int, ...]] = set()
+        while len(subsets) < self.sparsity:
+            subsets.add(subset())
+        sizes = np.abs(rng.normal(size=self.sparsity))
+        return dict(zip(sorted(subsets), (sizes / np.linalg.norm(sizes)).tolist(), strict=True))
+
+    def _distinct_inputs(self, count: int, rng: np.random.Generator) -> Int[Tensor, "example bit"]:
+        # Inputs that differ in their first 60 bits are distinct, whatever follows.
+        lead = min(self.bits, 60)
+        first = bits_of(torch.from_numpy(rng.choice(2**lead, count, replace=False)), lead)
+        return torch.cat([first, torch.from_numpy(rng.integers(2, size=(count, self.bits - lead)))], 1)
+
+    def _batch(self, bits: Tensor, terms: Terms) -> Batch:
+        shown = list(terms)[:8]
+        features = {f"parity-{term_name(s)}": bits[:, list(s)].sum(1) % 2 for s in shown if s}
+        if not self.chain:
+            return Batch.of(with_readout(bits), evaluate_terms(terms, bits), features=features)
+        running = bits[:, list(shown[0])].cumsum(1) % 2
+        positions = (self.bits + torch.arange(self.degree)).expand_as(running)
+        inputs = torch.cat([with_readout(bits), running[:, :-1]], dim=1)
+        return Batch(inputs, running, positions, features=features)
+
+    def _pairs(self, clean: Tensor, train: Tensor, terms: Terms, rng: np.random.Generator) -> dict[str, Pairs]:
+        """One bit that the function reads is flipped."""
+        corrupt, read = clean.clone(), sorted({bit for subset in terms for bit in subset}) or [0]
+        corrupt[torch.arange(len(clean)), rng.choice(read, len(clean))] ^= 1
+        seen = {row.tobytes() for row in train.numpy()}
+        fresh = torch.tensor([row.tobytes() not in seen for row in corrupt.numpy()])
+        one, two = self._batch(clean, terms), self._batch(corrupt, terms)
+        pairs = Pairs.of(one.inputs, two.inputs, one.answers, two.answers)
+        usable = pairs[fresh & ((one.answers - two.answers).abs() > 1e-6)][:512]
+        return {"rule": usable} if len(usable) else {}
+
+
+def terms_of(data: Dataset) -> Terms:
+    return {tuple(subset): coefficient for subset, coefficient in data.facts["terms"]}
+
+
+def term_name(subset: tuple[int, ...]) -> str:
+    return "*".join(f"x{bit}" for bit in subset) or "1"
+
+
+def bits_of(numbers: Int[Tensor, " example"], bits: int) -> Int[Tensor, "example bit"]:
+    return (numbers[:, None] >> torch.arange(bits)) & 1
+
+
+def with_readout(bits: Tensor) -> Tensor:
+    return torch.nn.functional.pad(bits, (0, 1), value=READOUT)
+
+
+def character(subset: tuple[int, ...], bits: Tensor) -> Float[Tensor, " example"]:
+    return 1.0 - 2 * (bits[:, list(subset)].sum(1) % 2)
+
+
+def evaluate_terms(terms: Terms, bits: Tensor) -> Float[Tensor, " example"]:
+    total = torch.zeros(len(bits), dtype=torch.float64)
+    for subset, coefficient in terms.items():
+        total += coefficient * character(subset, bits).double()
+    return total.float()
+
+
+def own_chain(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) -> Tensor:
+    """The last step's logits, when every earlier step is the model's own likeliest."""
+    inputs = inputs.clone()
+    for step in range(inputs.shape[1] - bits - 1):
+        inputs[:, bits + 1 + step] = predict(inputs)[:, step].argmax(-1)
+    return predict(inputs)[:, -1]
+
+
+def _majority(voters: tuple[int, ...]) -> Terms:
+    """Its coefficients depend on a term's degree alone, and vanish for even degrees."""
+    count = len(voters)
+    every = bits_of(torch.arange(2**count), count)
+    vote = (count - 2.0 * every.sum(1)).sign()
+    by_degree = {k: float((vote * character(tuple(range(k)), every)).mean()) for k in range(1, count + 1, 2)}
+    return {s: c for k, c in by_degree.items() for s in itertools.combinations(voters, k)}
+
+
+def _parsed(text: str, bits: int) -> Terms:
+    terms: Terms = {}
+    for part in filter(str.strip, text.split(";")):
+        factor, colon, rest = part.partition(":")
+        coefficient = number(factor)
+        named = [whole_number(bit) for bit in rest.replace(",", " ").split()]
+        subset = tuple(sorted({bit for bit in named if bit is not None and 0 <= bit < bits}))
+        if not colon or coefficient is None or len(subset) != len(named) or subset in terms:
+            raise UsageError(
+                f"Can't use the term {part.strip()!r}. Write each once, as `0.6: 0 1`: a "
+                f"coefficient, then distinct bits from 0 to {bits - 1}."
+            )
+        terms[subset] = coefficient
+    if not any(terms.values()):
+        raise UsageError("task.terms needs a term whose coefficient is not 0.")
+    return terms

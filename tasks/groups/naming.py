@@ -1,0 +1,80 @@
+"""The usual names of irreps, recognised from the table alone, in any order of the elements."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from interp.tasks.groups.group import Group
+
+
+def irrep_names(group: Group, characters: np.ndarray) -> list[Any]:
+    """Names for characters that are sorted by dimension. Others get a dimension and a letter: 3a."""
+    dims = characters[:, group.identity].real.round().astype(int)
+    if (group.element_orders == group.order).any():
+        generator = np.argmax(group.element_orders == group.order)
+        return [_frequency(np.angle(value), group.order) for value in characters[:, generator]]
+    known = _symmetric(group, characters, dims) or _dihedral(group, characters, dims)
+    names, counts = [], Counter[int]()
+    for index, dim in enumerate(dims):
+        number = counts[dim]
+        counts[dim] += 1
+        letter = chr(ord("a") + number % 26) + str(number // 26 or "")
+        names.append("trivial" if index == 0 else known.get(index, f"{dim}{letter}"))
+    return names
+
+
+def _frequency(angle: float, order: int) -> int:
+    return round(abs(angle) * order / (2 * math.pi))
+
+
+def _symmetric(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[int, str]:
+    """A partition is known by its dimension and by the sum of the transpositions, its content.
+
+    S6 has two classes that could be the transpositions; the one with the earlier element is taken.
+    """
+    n = next((n for n in range(3, 7) if math.factorial(n) == group.order), 0)
+    sizes = np.bincount(group.classes)[group.classes]
+    swaps = np.flatnonzero((group.element_orders == 2) & (sizes == math.comb(n, 2)))
+    if not len(swaps):
+        return {}
+    contents = (math.comb(n, 2) * characters[:, swaps[0]].real / dims).round().astype(int)
+    found = list(zip(dims.tolist(), contents.tolist(), strict=True))
+    shapes = {_signature(shape): shape for shape in _partitions(n, n)}
+    if sorted(found) != sorted(shapes):
+        return {}
+    usual = {(2, *[1] * (n - 2)): "standard ⊗ sign", (n - 1, 1): "standard", (1,) * n: "sign"}
+    named = (shapes[signature] for signature in found)
+    return {i: usual.get(shape, str(list(shape)).replace(" ", "")) for i, shape in enumerate(named)}
+
+
+def _partitions(total: int, largest: int) -> Iterator[tuple[int, ...]]:
+    if not total:
+        yield ()
+    for part in range(min(total, largest), 0, -1):
+        yield from ((part, *rest) for rest in _partitions(total - part, part))
+
+
+def _signature(shape: tuple[int, ...]) -> tuple[int, int]:
+    boxes = [(row, column) for row, length in enumerate(shape) for column in range(length)]
+    hooks = (shape[r] - c + sum(length > c for length in shape[r + 1 :]) for r, c in boxes)
+    return math.factorial(len(boxes)) // math.prod(hooks), sum(c - r for r, c in boxes)
+
+
+def _dihedral(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[int, str]:
+    turns = np.flatnonzero(2 * group.element_orders == group.order)
+    if not len(turns) or group.order < 6:
+        return {}
+    if (np.delete(group.element_orders, group.generated([turns[0]])) != 2).any():
+        return {}
+    names = {}
+    for index, value in enumerate(characters[:, turns[0]].real):
+        if dims[index] == 2:
+            names[index] = f"rotation {_frequency(math.acos(value / 2), group.order // 2)}"
+        elif value > 0:
+            names[index] = "sign"
+    return names

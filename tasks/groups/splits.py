@@ -1,0 +1,49 @@
+"""The training pairs of a model that was trained elsewhere."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from interp.errors import UsageError
+from interp.text.tables import column_key, read_grid, whole_number
+
+
+def read_split(path: Path, order: int) -> np.ndarray:
+    """Indices a·n + b, from a `.npy` or CSV file of such indices, or of pairs `a,b`."""
+    rows = _from_numpy(path) if path.suffix.lower() == ".npy" else _from_text(path)
+    if rows.ndim != 2 or rows.shape[1] > 2 or rows.dtype.kind not in "iu" or not rows.size:
+        raise UsageError(f"{path} must hold a pair a,b or an index a*{order}+b on each row.")
+    past = order if rows.shape[1] == 2 else order**2
+    if rows.min() < 0 or rows.max() >= past:
+        worst = rows.min() if rows.min() < 0 else rows.max()
+        raise UsageError(f"{path} holds {worst}; its numbers must be from 0 to {past - 1}.")
+    rows = rows.astype(np.int64)
+    return np.unique(rows @ [order, 1] if rows.shape[1] == 2 else rows)
+
+
+def _from_numpy(path: Path) -> np.ndarray:
+    try:
+        rows = np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise UsageError(f"{path} is not a plain NumPy array.") from error
+    return np.asarray(rows[:, None] if rows.ndim == 1 else rows)
+
+
+def _from_text(path: Path) -> np.ndarray:
+    lines, columns = read_grid(path), None
+    while lines and any(cell.strip() and whole_number(cell) is None for cell in lines[0].cells):
+        keys = [column_key(cell) for cell in lines.pop(0).cells]
+        if {"a", "b"} <= set(keys):
+            columns = [keys.index("a"), keys.index("b")]
+        elif len(named := [i for i, key in enumerate(keys) if key]) < len(keys) and keys[-1]:
+            columns = named
+    rows: list[list[int | None]] = []
+    for line in lines:
+        wanted = columns or [i for i, cell in enumerate(line.cells) if cell.strip()]
+        rows.append([whole_number((line.cells + [""] * (i + 1))[i]) for i in wanted])
+        if None in rows[-1] or len(rows[-1]) != len(rows[0]):
+            raise UsageError(f"{path}, row {line.number}: it is not {len(rows[0])} whole numbers.")
+    # One long row is a list of indices.
+    return np.array(rows).T if len(rows) == 1 and len(rows[0]) > 2 else np.array(rows)
