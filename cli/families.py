@@ -109,7 +109,7 @@ def grok(
     delay: Annotated[float, Option(help="The least ratio of alpha1 to alpha0.")] = 2.0,
     hold: Annotated[
         float, Option(help="How long test must stay up, as a share of alpha1 - alpha0.")
-    ] = 0.05,
+    ] = 0.1,
     patience: Annotated[int, Option(help="Evaluations that early stopping would wait.")] = 10,
     root: o.Root = None,
     json: o.Json = False,

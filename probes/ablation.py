@@ -17,9 +17,10 @@ from interp.models.backends import Backend, FastBackend, hook_name
 from interp.models.folding import folded
 from interp.probes.base import Probe
 from interp.probes.intervals import interval, resampled_means
+from interp.probes.resampling import from_next, ring
 from interp.probes.subject import Subject
 from interp.results import Record
-from interp.tasks.data import Batch, last_positions, present
+from interp.tasks.data import Batch, present
 from interp.tasks.scoring import correct, losses, margins
 
 
@@ -52,7 +53,7 @@ class Ablation(Probe):
             subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
         rows = []
         for split, batch in subject.splits(self.data, self.split).items():
-            scores = self._scores(backend, batch, layers, heads)
+            scores = self.scores(backend, batch, layers, heads)
             if len(batch) == 1 and self.mode == "resample":
                 subject.note("One example has no other to resample from; use --mode zero.")
                 scores[1:] = np.nan
@@ -69,26 +70,21 @@ class Ablation(Probe):
                 )
         return rows
 
-    def _scores(
+    def scores(
         self, backend: Backend, batch: Batch, layers: list[int], heads: list[int]
     ) -> Float[np.ndarray, "run example"]:
-        """The metric of each example: untouched, then with each head ablated."""
+        """The metric of each example, in the ring's order: untouched, then with each head ablated."""
         sites = [hook_name("z", layer) for layer in layers]
         size = backend.outline.chunk(batch.inputs.shape[1])
         means = _position_means(backend, batch, sites, size) if self.mode == "mean" else {}
-        # The examples stand in a shuffled ring, and each takes its donor from the next. A chunk
-        # carries one example more than it scores, so no input is run twice over.
-        ring = torch.from_numpy(np.random.default_rng(self.seed).permutation(len(batch)))
-        ring = torch.cat([ring, ring[:1]])
         scores = []
-        for start in range(0, len(batch), size):
-            chunk = batch[ring[start : start + size + 1]]
+        for chunk in ring(batch, size, self.seed):
             trace = backend.run(chunk.inputs, chunk.readout, sites)
             found = [self._score(trace.logits, trace.logits, chunk)]
             for site in sites:
                 z = trace.cache[site]
                 if self.mode == "resample":
-                    other = _from_next(z, chunk.inputs)
+                    other = from_next(z, chunk.inputs)
                 else:
                     other = means.get(site, z.new_zeros(())).expand_as(z)
                 runs = backend.rerun(trace, site, _with_each_head(z, other, heads))
@@ -115,16 +111,6 @@ def _with_each_head(own: Tensor, other: Tensor, heads: list[int]) -> Iterator[Te
         mixed = own.clone()
         mixed[:, :, head] = other[:, :, head]
         yield mixed
-
-
-def _from_next(z: Tensor, inputs: Tensor) -> Tensor:
-    """Each example's donor is the next one, aligned at the end if their lengths differ."""
-    donors, ends = z.roll(-1, 0), last_positions(inputs)
-    if (ends == ends[0]).all():
-        return donors
-    theirs = ends.roll(-1)[:, None]
-    positions = (torch.arange(z.shape[1]) + theirs - ends[:, None]).clamp(min=0).minimum(theirs)
-    return donors[torch.arange(len(z))[:, None], positions]
 
 
 def _position_means(backend: Backend, batch: Batch, sites: list[str], size: int) -> dict[str, Tensor]:

@@ -46,6 +46,10 @@ class Probe(Config):
         numeric = [key for key, value in rows[0].items() if isinstance(value, float)] if rows else []
         return tuple(View(key, key) for key in numeric)
 
+    def figure(self, rows: list[Record]) -> Callable[[], Any] | None:
+        """A function that draws the result, where views can't describe it."""
+        return None
+
     def rows(self, subject: Subject) -> list[Record]:
         """`measure`, remembered, so that a probe built on another doesn't repeat it."""
         key = (type(self), *(v if isinstance(v, str | Real) else id(v) for v in vars(self).values()))
@@ -103,7 +107,7 @@ def survey(
     return [
         Result.of(
             {"probe": probe.name, **probe.options(), **about}, rows,
-            views=probe.views(rows), notes=list(said), keys=keys,
+            views=probe.views(rows), figure=probe.figure(plain(rows)), notes=list(said), keys=keys,
         )
         for probe, rows, said in zip(probes, tables, notes, strict=True)
     ]  # fmt: skip

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from pydantic import Field
-from scipy.optimize import brentq
-from scipy.special import rel_entr
 from torch import Tensor
 
 from interp.charts.views import View
@@ -46,6 +44,8 @@ def paper_bound(
 
 def kl_inverse(mean: float, budget: float) -> float:
     """The largest p with kl(mean ‖ p) at most `budget`, for Bernoulli distributions."""
+    from scipy.optimize import brentq
+    from scipy.special import rel_entr
 
     def excess(p: float) -> float:
         return float(rel_entr(mean, p) + rel_entr(1 - mean, 1 - p)) - budget

@@ -24,13 +24,15 @@ def effects(
     noised: Float[np.ndarray, "label example"],
     smallest_gap: float = SMALLEST_GAP,
     seed: int = 0,
+    either_sign: bool = False,
 ) -> list[Record]:
     """Two rows per label. An effect is a ratio of means, unclipped: 0 is nothing, 1 the whole gap."""
     count = len(clean)
     values = np.concatenate([(clean - corrupt)[None], denoised - corrupt, clean - noised])
     means, draws = values.mean(1, dtype=float), resampled_means(values, seed)
     gap, (gap_low, gap_high) = means[0], interval(draws[0], count)
-    defined = gap >= smallest_gap and gap > 0 and not gap_low <= 0
+    size = abs(gap) if either_sign else gap
+    defined = size >= smallest_gap and size > 0 and not gap_low <= 0 <= gap_high
     if not defined:
         subject.note(
             f"An effect is undefined where its gap is under {smallest_gap:g} or can't be told from "

@@ -2,6 +2,13 @@
 
 from interp.probes.ablation import Ablation
 from interp.probes.base import as_function
+from interp.probes.bounds import Bound
+from interp.probes.circuits.attribution import Attribution, LogitLens
+from interp.probes.circuits.circuit import Circuit
+from interp.probes.circuits.paths import PathPatching
+from interp.probes.linear import Decoding
+from interp.probes.sharpness import Sharpness
+from interp.probes.spectra.spectrum import Spectrum
 from interp.probes.fingerprints import Fingerprints
 from interp.probes.gradients import GradientConflict
 from interp.probes.patching import Patching
@@ -12,3 +19,11 @@ patch = as_function(Patching)
 fingerprint = as_function(Fingerprints)
 heads = as_function(Verdicts)
 conflict = as_function(GradientConflict)
+spectrum = as_function(Spectrum)
+sharpness = as_function(Sharpness)
+bound = as_function(Bound)
+path_patch = as_function(PathPatching)
+circuit = as_function(Circuit)
+attribute = as_function(Attribution)
+logit_lens = as_function(LogitLens)
+decode = as_function(Decoding)

@@ -33,7 +33,7 @@ class Thresholds(Config):
     """The smallest late rise that counts."""
     delay: float = Field(default=2.0, ge=1)
     """The least ratio of α₁ to α₀."""
-    hold: float = Field(default=0.05, ge=0)
+    hold: float = Field(default=0.1, ge=0)
     """How long the run must go on after α₁, as a share of α₁ - α₀."""
     patience: int = Field(default=10, ge=1)
     """Evaluations without a new best, after which early stopping would end the run."""

@@ -102,8 +102,7 @@ class Subject:
             spec, encode = lens.own_spec, lens.encode if has_tokenizer else None
         if spec is None:
             return Format(*sizes, encode=encode)
-        end = data.readout_token if data else None
-        return Format(*sizes, spec.input == "vectors", encode, end, spec.pad_token, spec.readout)
+        return Format.of(spec, data.readout_token if data else None, encode)
 
     def splits(self, data: Any = None, split: str | None = None) -> dict[str, Batch]:
         """The user's `data` if given, else the run's; only `split`, if that is given."""

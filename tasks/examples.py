@@ -33,6 +33,12 @@ class Format:
     pad_token: int | None = None
     readout: int | Literal["before-padding"] = -1
 
+    @classmethod
+    def of(cls, spec: Any, readout_token: int | None, encode: Encode | None = None) -> Format:
+        """The format of a `ModelSpec`."""
+        sizes = (spec.vocabulary, spec.context, spec.outputs, spec.input == "vectors")
+        return cls(*sizes, encode, readout_token, spec.pad_token, spec.readout)
+
     def sequence(self, row: Row, column: str) -> list[Any]:
         text = row.get(column)
         if not text:

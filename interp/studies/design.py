@@ -16,7 +16,7 @@ from interp.config import Config, Names, Settings, flattened, merged
 from interp.errors import UsageError, one_of
 from interp.tasks.registry import task_files, with_files
 from interp.text.decoding import read_toml
-from interp.training.plan import check_seed
+from interp.tasks.seeds import check_seed
 
 BUILT_IN = Path(__file__).parent / "builtin"
 

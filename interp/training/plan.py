@@ -18,13 +18,12 @@ from interp.plugins import blaming
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
 from interp.tasks.registry import make_task, task_files
+from interp.tasks.seeds import STREAMS, check_seed, stream
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
 from interp.training.settings import Intervention, Start, Training
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
-STREAMS = {"task": 0, "model": 1, "train": 2}
-"""The data, the initial weights and the batch order. `task.seed` and so on pin one."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +65,6 @@ class Plan:
             flat[key] = Path(flat[key]).name
         member = {"task.class": self.task_name.rpartition(":")[2]}
         return flat | member | self.checksums()
-
-
-def stream(section: str, seed: int, *more: int) -> np.random.Generator:
-    return np.random.default_rng([seed, STREAMS[section], *more])
 
 
 def resolve(settings: Mapping[str, Any], seed: int, data: Dataset | None = None) -> Plan:
@@ -123,12 +118,6 @@ def fitted_spec(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:
     ):
         raise UsageError("A task scored at several positions needs a causal transformer.")
     return spec
-
-
-def check_seed(seed: object) -> int:
-    if not str(seed).isdecimal() or int(str(seed)) >= 2**63:
-        raise UsageError(f"A seed is a whole number from 0, not {seed}.")
-    return int(str(seed))
 
 
 def _stray(key: str, value: object) -> UsageError:

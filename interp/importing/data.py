@@ -1,0 +1,77 @@
+"""The data that goes with a model trained elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from interp.config import Settings
+from interp.errors import UsageError
+from interp.importing.readings import readout_positions
+from interp.models.network import Network
+from interp.models.spec import ModelSpec
+from interp.plugins import blaming
+from interp.tasks.base import Task, evaluate
+from interp.tasks.data import Batch, Dataset
+from interp.tasks.examples import Format, read_examples, read_pairs
+from interp.tasks.registry import make_task
+
+_SCORED = 2048
+"""Examples of each split behind a checkpoint's row of metrics."""
+
+
+def task_data(settings: Settings, spec: ModelSpec, trained: Tensor | None) -> tuple[Settings, Task, Dataset | None]:
+    """The resolved `task.*` settings, the task, and its data; with no settings, no data."""
+    if not settings:
+        return {"name": "imported"}, Task(), None
+    if "name" not in settings:
+        if not {"group", "table"} & set(settings):
+            raise UsageError(f"task.{min(settings)} needs a task; name one with --task.")
+        settings = settings | {"name": "group"}
+    name, task = make_task(settings)
+    with blaming(name):
+        data = task.build_for_import(np.random.default_rng(0), trained)
+    if spec.readout != -1:
+        splits = {k: replace(b, positions=readout_positions(spec, b.inputs)[:, None]) for k, b in data.splits.items()}
+        pairs = {k: replace(p, positions=readout_positions(spec, p.clean)) for k, p in data.pairs.items()}
+        data = replace(data, splits=splits, pairs=pairs)
+    return {"name": name} | task.model_dump(mode="json"), task, data
+
+
+def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any) -> Dataset | None:
+    """The user's examples, or the task's, with the user's pairs as the `rule` pairs."""
+    form = Format.of(spec, of_task.readout_token if of_task else None)
+    data = of_task
+    if examples is not None:
+        if of_task is not None:
+            raise UsageError("Give --task or --data, not both. Analyses still take --data later.")
+        splits = read_examples(examples, form)
+        goal = next(name for name in ("adversarial", "test", "validation", *reversed(splits)) if name in splits)
+        data = Dataset(splits, spec.vocabulary, spec.outputs, goal)
+    if pairs is None:
+        return data
+    own = read_pairs(pairs, form)
+    if data is None:
+        clean = Batch(own.clean, own.answer[:, None], own.positions[:, None], wrong=own.wrong)
+        data = Dataset({"data": clean}, spec.vocabulary, spec.outputs, "data")
+    return replace(data, pairs=data.pairs | {"rule": own})
+
+
+def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
+    if data.has_vectors != (spec.input == "vectors"):
+        raise UsageError(f"The model is read as taking {spec.input}, unlike the task; set model.input.")
+    tokens = data.vocabulary if data.has_vectors else 1 + max(int(b.inputs.max()) for b in data.splits.values())
+    for size, needed in {"vocabulary": tokens, "outputs": data.outputs, "context": data.context}.items():
+        if getattr(spec, size) < needed:
+            raise UsageError(f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. Check the task's settings.")
+
+
+def history_row(task: Task, data: Dataset | None, network: Network) -> dict[str, float]:
+    if data is None:
+        return {}
+    # A sample from all through each split, since a user's file may be sorted.
+    sampled = {k: b[:: -(-len(b) // _SCORED)] if len(b) > _SCORED else b for k, b in data.splits.items()}
+    return evaluate(task, replace(data, splits=sampled), lambda b: network.predict(b.inputs, b.positions), _SCORED)

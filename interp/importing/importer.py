@@ -1,0 +1,131 @@
+"""`interp import`: checkpoints from elsewhere, as an ordinary run."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from interp.config import Settings, merged
+from interp.errors import InterpWarning, UsageError, unknown
+from interp.importing import architecture
+from interp.importing.data import check_data_fits, history_row, own_data, task_data
+from interp.importing.files import Saved, numbered_files, read_checkpoint
+from interp.importing.readings import compare_readings, fit
+from interp.models.lens import settings_of
+from interp.models.network import Network
+from interp.models.weights import Weights
+from interp.runs import layout
+from interp.runs.run import Run
+from interp.runs.writer import refuse_existing, staged, start_run
+from interp.tasks.data import Dataset
+
+
+def import_run(
+    source: str | Path,
+    name: str,
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    data: Any = None,
+    pairs: Any = None,
+    overwrite: bool = False,
+    root: layout.Folder = None,
+) -> Run:
+    """Import a file, or a folder as a series. `settings` may hold `model.*` and `task.*` keys.
+
+    What shapes don't tell is listed in the run's `record["assumptions"]`. With a `task` or `data`,
+    other readings are tried, and one that does better is warned of.
+    """
+    source, path = Path(source).expanduser(), layout.place_for(name, root)
+    refuse_existing(path, overwrite)
+    given = merged({"model": {}, "task": {}}, settings or {}, {"task.name": task} if task else {})
+    for key, value in given.items():
+        if key not in ("model", "task") or not isinstance(value, dict):
+            raise unknown("setting for an import:", key, ["model.*", "task.*"])
+    files = numbered_files(source) if source.is_dir() else {0: source}
+    saved = read_checkpoint(files[max(files)])
+    heads = str((settings_of(saved.config) | saved.spec | given["model"]).get("heads", ""))
+    heads_count = int(heads) if heads.isdecimal() else None
+    last = architecture.in_our_layout(saved.series[max(saved.series)], heads_count)
+    spec, basis = architecture.infer_spec(saved, last, given["model"])
+    network = Network(spec, architecture.weights_for(spec, last, source))
+
+    assumptions = [{"setting": f"model.{k}", "value": _shown(network, k), "from": v} for k, v in basis.items()]
+    if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
+        given["task"] = {"name": "group", "group": f"Z{order}"}
+        assumptions.append({"setting": "task.group", "value": f"Z{order}", "from": "assumed, from the split's size"})
+    config, built, dataset = task_data(given["task"], spec, saved.trained)
+    dataset = own_data(spec, dataset, data, pairs)
+    record: Settings = {"status": "imported", "source": source.resolve().name, "assumptions": assumptions}
+    record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
+    if dataset is not None:
+        check_data_fits(spec, dataset)
+        record["fit"] = _check_reading(network, dataset, assumptions)
+    elif guessed := [row["setting"] for row in assumptions if row["from"] == architecture.ASSUMED]:
+        _warn(f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to test them.")
+
+    history: dict[int, dict[str, float]] = {}
+    with staged(path, overwrite) as draft:
+        writer = start_run(draft, record, dataset)
+        for step, tensors, file in _checkpoints(files, saved, source.is_dir()):
+            weights = architecture.weights_for(spec, architecture.in_our_layout(tensors, heads_count), file)
+            writer.checkpoint(step, weights)
+            history[step] = history_row(built, dataset, replace(network, weights=weights))
+        for column, values in saved.curves.items():
+            for step, value in enumerate(values):
+                history.setdefault(step, {})[column] = value
+        writer.metrics([{"step": step} | history[step] for step in sorted(history)])
+        writer.update()
+    return Run(path)
+
+
+def _checkpoints(files: dict[int, Path], last: Saved, numbered: bool) -> Iterator[tuple[int, Weights, Path]]:
+    """One file at a time, so that a long series needs no more memory than a short one."""
+    for step, file in files.items():
+        series = (last if step == max(files) else read_checkpoint(file)).series
+        if numbered and len(files) > 1 and len(series) > 1:
+            raise UsageError(f"{file} is a series in itself; import it alone.")
+        for own, tensors in series.items():
+            yield step if numbered and len(series) == 1 else own, tensors, file
+
+
+def _modulus(saved: Saved, vocabulary: int) -> int | None:
+    """The grokking demo's file names no task, but its split and vocabulary give the modulus."""
+    order = math.isqrt(saved.examples)
+    return order if order * order == saved.examples and vocabulary == order + 1 else None
+
+
+def _shown(network: Network, key: str) -> str:
+    value = network.spec.score_divisor if key == "attn_scale" else getattr(network.spec, key)
+    return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def _check_reading(network: Network, data: Dataset, assumptions: list[Settings]) -> Settings:
+    batch = data.splits[data.goal][:20_000]
+    found = fit(network, batch)
+    if network.spec.kind != "transformer":
+        return vars(found)
+    changes, best, present, ties = compare_readings(network, batch)
+    for row in assumptions:
+        key = row["setting"].removeprefix("model.")
+        if row["from"] == architecture.ASSUMED and key in ties:
+            row["from"] += f"; the data can't rule out {ties[key]}"
+    if changes:
+        flags = " ".join(f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items())
+        _warn(
+            f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
+            f"against {present.accuracy:.1%} and {present.loss:.3g}. To use it, import again with "
+            f"--overwrite {flags}"
+        )
+    elif not data.is_regression and found.accuracy < 0.9:
+        order = " A group's elements may be in another order: give task.table=FILE." * ("table" in data.extras)
+        _warn(f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and the data.{order}")
+    return vars(found)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=3)

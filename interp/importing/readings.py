@@ -1,0 +1,90 @@
+"""Trying other readings of the same weights on the user's data, so that a wrong one is noticed."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.config import Settings
+from interp.models.network import Network, is_padding
+from interp.models.spec import ModelSpec
+from interp.tasks.data import Batch, last_positions
+from interp.tasks.scoring import correct, losses
+
+_EXAMPLES = 512
+
+
+@dataclass(frozen=True)
+class Fit:
+    accuracy: float
+    loss: float
+
+    def beats(self, other: Fit) -> bool:
+        """Clearly, and not just by being surer of answers that were already right."""
+        if abs(self.accuracy - other.accuracy) > 0.005:
+            return self.accuracy > other.accuracy and self.loss < 1.5 * other.loss
+        return self.loss < 0.9 * other.loss - 1e-4
+
+
+def fit(network: Network, batch: Batch) -> Fit:
+    logits = network.predict(batch.inputs, batch.readout[:, None])[:, 0]
+    return Fit(*(float(score(logits, batch.answers).mean()) for score in (correct, losses)))
+
+
+def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
+    ends = last_positions(inputs)
+    if spec.readout == "before-padding":
+        return (~is_padding(spec, inputs) * torch.arange(inputs.shape[1])).amax(1)
+    return (torch.zeros_like(ends) + spec.readout if spec.readout >= 0 else ends + 1 + spec.readout).clamp(min=0).minimum(ends)
+
+
+def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit, Settings]:
+    """The changes that fit best, their fit, the present one, and single changes that fit as well."""
+    spec = network.spec
+    batch = batch[torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]]
+    choices = _choices(spec, batch)
+
+    def tried(changes: Settings) -> Fit:
+        other = spec.model_copy(update=changes)
+        moved = replace(batch, positions=readout_positions(other, batch.inputs)[:, None])
+        return fit(Network(other, network.weights), moved if "readout" in choices else batch)
+
+    present = best = tried({})
+    chosen: Settings = {}
+    # These three can each hide another's gain, so they are first tried together.
+    joint = [key for key in ("readout", "attention", "norm") if key in choices]
+    groups = [joint, *([key] for key in [*choices, *choices])]
+    for keys in groups:
+        for values in itertools.product(*([getattr(spec, k), *choices[k]] for k in keys)):
+            changes = chosen | dict(zip(keys, values, strict=True))
+            changes = {key: value for key, value in changes.items() if value != getattr(spec, key)}
+            if changes != chosen and (found := tried(changes)).beats(best):
+                chosen, best = changes, found
+    rivals = ((key, value) for key, values in choices.items() for value in values[::-1])
+    ties = {k: v for k, v in rivals if abs(tried({k: v}).accuracy - present.accuracy) <= 0.005}
+    return chosen, best, present, ties
+
+
+def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
+    choices: dict[str, list[Any]] = {"attention": ["causal", "bidirectional"], "attn_scale": [None, 1.0]}
+    if spec.d_mlp:
+        choices["activation"] = ["relu", "gelu", "silu"]
+    if spec.norm not in ("LN", "RMS"):
+        choices["norm"] = [None, "LNPre", "RMSPre"]
+    if spec.input == "tokens":
+        choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
+    if torch.equal(batch.readout, readout_positions(spec, batch.inputs)):
+        choices["readout"] = [-1, 0, -2, *["before-padding"] * (spec.input == "tokens")]
+    return {key: own for key, values in choices.items() if (own := [v for v in values if v != getattr(spec, key)])}
+
+
+def _likely_padding(tokens: Tensor) -> list[int]:
+    """The tokens that most often follow themselves."""
+    repeats = tokens[:, 1:][(tokens[:, 1:] == tokens[:, :-1]) & (tokens[:, 1:] >= 0)]
+    found, counts = repeats.unique(return_counts=True)
+    likely = counts > 0.1 * len(tokens)
+    return list(found[likely][counts[likely].argsort(descending=True)][:3].tolist())

@@ -1,0 +1,77 @@
+"""Saving a run from your own training loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from interp.config import merged
+from interp.errors import UsageError
+from interp.importing.data import check_data_fits, history_row
+from interp.models.lens import Lens, is_lens_model
+from interp.plugins import blaming
+from interp.runs import layout
+from interp.runs.run import Run
+from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
+from interp.tasks.base import Task
+from interp.tasks.data import Dataset
+from interp.tasks.registry import make_task
+from interp.tasks.seeds import check_seed, stream
+
+
+class Recorder:
+    """Call `save` now and then. With a `task`, train on `dataset`, and its metrics are logged too."""
+
+    def __init__(
+        self,
+        name: str,
+        task: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        overwrite: bool = False,
+        root: layout.Folder = None,
+    ) -> None:
+        self.path, self._overwrite = layout.place_for(name, root), overwrite
+        refuse_existing(self.path, overwrite)
+        given = merged({"task": {}}, settings or {})
+        if stray := set(given) - {"task"}:
+            raise UsageError(f"A Recorder takes only task.* settings, not {min(stray)}.")
+        self.dataset: Dataset | None = None
+        self._task, self._config = Task(), {"name": "recorded"}
+        if task:
+            task_name, self._task = make_task(given["task"] | {"name": task})
+            with blaming(task_name):
+                self.dataset = self._task.build(stream("task", check_seed(seed)))
+            self._config = {"name": task_name} | self._task.model_dump(mode="json")
+        self._seed, self._history = seed, list[dict[str, float]]()
+        self._writer: RunWriter | None = None
+
+    @torch.no_grad()
+    def save(self, step: int, model: Any, **metrics: float) -> None:
+        """Add a checkpoint of a TransformerLens model, and any numbers of your own."""
+        if not is_lens_model(model):
+            raise UsageError(f"save takes a TransformerLens model, not a {type(model).__name__}.")
+        if step < (least := self._history[-1]["step"] + 1 if self._history else 0):
+            raise UsageError(f"Steps must rise: the next is {least} or more, not {step}.")
+        network = Lens(model).unpack()
+        if self._writer is None:
+            if self.dataset is not None:
+                check_data_fits(network.spec, self.dataset)
+            config = {"task": self._config, "model": network.spec.model_dump(mode="json")}
+            record = {"status": "recorded", "seed": self._seed, "config": config}
+            with staged(self.path, self._overwrite) as draft:
+                started = start_run(draft, record, self.dataset)
+            self._writer = RunWriter(self.path, started.record)
+        row = history_row(self._task, self.dataset, network) | {k: float(v) for k, v in metrics.items()}
+        self._history.append({"step": int(step)} | row)
+        with locked(self.path):
+            self._writer.checkpoint(int(step), network.weights)
+            self._writer.metrics(self._history)
+            self._writer.update()
+
+    @property
+    def run(self) -> Run:
+        return Run(self.path)

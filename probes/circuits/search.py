@@ -1,0 +1,144 @@
+"""Looking for a small set of edges that keeps a behaviour."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from interp.models.graph import Graph, Pass
+from interp.tasks.data import Pairs
+from interp.tasks.scoring import margins
+
+Edges = Bool[Tensor, "sender receiver"]
+_INTEGRATION_STEPS = 8
+_HELD_NUMBERS = 2**26
+
+
+class Trial:
+    """Pairs on which circuits are tried. A circuit's edges carry the clean input, the rest the corrupt."""
+
+    def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
+        self.graph, self.chunks = graph, list(pairs.chunks(chunk))
+        numbers = pairs.clean.shape[:2].numel() * len(graph.senders) * graph.network.spec.d_model
+        self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
+        sides = [[margins(p.logits, c.answer, c.wrong) for p in both] for c, *both in self._passes()]
+        self.clean, self.corrupt = (torch.cat(side).double().numpy() for side in zip(*sides, strict=True))
+        self.gap = float((self.clean - self.corrupt).mean())
+
+    def _computed(self) -> Iterator[tuple[Pairs, Pass, Pass]]:
+        for chunk in self.chunks:
+            yield chunk, *(self.graph.run(x, chunk.positions) for x in (chunk.clean, chunk.corrupt))  # type: ignore[misc]
+
+    def _passes(self) -> Iterable[tuple[Pairs, Pass, Pass]]:
+        return self._held or self._computed()
+
+    def _margins(self, swap: Tensor) -> Iterator[Tensor]:
+        for chunk, clean, corrupt in self._passes():
+            yield margins(self.graph.swapped(clean, corrupt.written, swap), chunk.answer, chunk.wrong)
+
+    def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
+        return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
+
+    def faithfulness(self, circuit: Edges) -> float:
+        """1 is the model on clean inputs, 0 the model on corrupt ones."""
+        return float((self.margins(circuit) - self.corrupt).mean() / self.gap)
+
+    @torch.enable_grad()
+    def attributions(self) -> Float[Tensor, "sender receiver"]:
+        """Each edge's share of the gap, by integrating gradients as all edges go from clean to corrupt."""
+        total = torch.zeros(self.graph.edges.shape)
+        for step in range(_INTEGRATION_STEPS):
+            swap = (self.graph.edges * (step + 0.5) / _INTEGRATION_STEPS).requires_grad_()
+            for found in self._margins(swap):
+                total -= torch.autograd.grad(found.sum(), swap)[0]
+        return total * self.graph.edges / (_INTEGRATION_STEPS * len(self.clean) * self.gap)
+
+
+def without(circuit: Edges, edge: Iterable[int]) -> Edges:
+    smaller = circuit.clone()
+    smaller[tuple(edge)] = False
+    return smaller
+
+
+def by_elimination(trial: Trial, keep: float) -> Edges:
+    """Drop the edge that is missed least, by exact patching, while faithfulness stays near 1.
+
+    Costs are refreshed only when an edge comes to the front, and the search ends only when no
+    single edge can go.
+    """
+    circuit = trial.graph.edges.clone()
+
+    def error(edge: list[int]) -> float:
+        return abs(1 - trial.faithfulness(without(circuit, edge)))
+
+    while True:
+        now = abs(1 - trial.faithfulness(circuit))
+        size, queue = circuit.sum(), sorted((error(e) - now, e) for e in circuit.nonzero().tolist())
+        while queue:
+            edge = heapq.heappop(queue)[1]
+            found = error(edge)
+            if queue and found - now > queue[0][0] + 1e-3:
+                heapq.heappush(queue, (found - now, edge))
+            elif found <= max(1 - keep, 1e-5):
+                circuit, now = without(circuit, edge), found
+        if circuit.sum() == size:
+            return circuit
+
+
+def by_attribution(trial: Trial, attributions: Tensor, keep: float) -> Edges:
+    """The shortest run of top-ranked edges that bisection finds faithful, by exact patching."""
+    graph = trial.graph
+    ranked = attributions.abs().masked_fill(~graph.edges, -1).flatten().argsort(descending=True)
+
+    def top(count: int) -> Edges:
+        chosen = torch.zeros(graph.edges.numel(), dtype=torch.bool)
+        chosen[ranked[:count]] = True
+        return connected(graph, chosen.view_as(graph.edges) & graph.edges)
+
+    low, high, every = 0, 1, int(graph.edges.sum())
+    while high < every and trial.faithfulness(top(high)) < keep:
+        low, high = high, min(2 * high, every)
+    while high - low > max(1, high // 20):
+        middle = (low + high) // 2
+        low, high = (low, middle) if trial.faithfulness(top(middle)) >= keep else (middle, high)
+    return top(high)
+
+
+def _owners(graph: Graph) -> Tensor:
+    """For each receiver, the sender that it is part of; for the logits, one past the last."""
+    names = [name[:-2] if name[-2] == "." else name for name in graph.receivers[:-1]]
+    return torch.tensor([*map(graph.senders.index, names), len(graph.senders)])
+
+
+def connected(graph: Graph, circuit: Edges) -> Edges:
+    """Only the edges on a path from the embedding to the logits. The others change nothing."""
+    owners, count = _owners(graph), len(graph.senders)
+    while True:
+        fed = torch.zeros(count + 1, dtype=torch.bool)
+        fed[0], fed[owners[circuit.any(0)]] = True, True
+        heard = torch.cat([circuit.any(1), torch.tensor([True])])
+        trimmed = circuit & fed[:count, None] & heard[owners]
+        if torch.equal(trimmed, circuit):
+            return circuit
+        circuit = trimmed
+
+
+def random_circuit(graph: Graph, size: int, rng: np.random.Generator) -> Edges:
+    """Random paths from the embedding to the logits. Random edges would rarely even connect them."""
+    circuit, owners = torch.zeros_like(graph.edges), _owners(graph).numpy()
+    reach, count, stale = graph.edges.sum(0).tolist(), 0, 0
+    while count < size and stale < 1000:
+        node, stale = len(graph.senders), stale + 1
+        while node and count < size:
+            receiver = rng.choice(np.flatnonzero(owners == node))
+            node = int(rng.integers(reach[receiver]))
+            if not circuit[node, receiver]:
+                circuit[node, receiver], count, stale = True, count + 1, 0
+    spare = (graph.edges & ~circuit).nonzero()
+    circuit[tuple(spare[rng.permutation(len(spare))[: size - count]].T)] = True
+    return circuit
