@@ -55,11 +55,13 @@ def draw(
 def _panels_of(
     table: pd.DataFrame, view: View, keys: Sequence[str]
 ) -> list[tuple[View, str, pd.DataFrame]]:
-    if view.value not in table:
+    if view.value not in table or not set(view.where) <= set(table):
         return []
     for column, wanted in view.where.items():
         table = table[table[column].isin(wanted if isinstance(wanted, list) else [wanted])]
+    # In a table joined from several, rows of another kind lack this view's series.
     series = [c for c in view.series if c in table and table[c].notna().any()]
+    table = table.dropna(subset=series)
     joint = "." if series[:2] == ["layer", "head"] else " "
     names = [joint.join(map(_name, row)) for row in table[series].to_numpy(object)]
     table = table.assign(_series=names, **{view.value: table[view.value].astype(float)})

@@ -78,7 +78,7 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
     if spec.input == "tokens":
         choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
     if torch.equal(batch.readout, readout_positions(spec, batch.inputs)):
-        choices["readout"] = [-1, 0, -2, *["before-padding"] * (spec.input == "tokens")]
+        choices["readout"] = [-1, 0, -2, *["before-padding"] * any(t is not None for t in [spec.pad_token, *choices.get("pad_token", [])])]
     return {key: own for key, values in choices.items() if (own := [v for v in values if v != getattr(spec, key)])}
 
 

@@ -67,3 +67,13 @@ def drawdown(history: History, goal: str, since: int | None = None) -> float | N
     steps, accuracy = curve(history, f"{goal}_accuracy")
     after = accuracy[steps >= since]
     return float((np.maximum.accumulate(after) - after).max())
+
+
+def relapse(history: History, goal: str, depth: float = 0.1) -> int | None:
+    """The bottom of the drawdown, if that is at least `depth`."""
+    if (drawdown(history, goal) or 0) < depth:
+        return None
+    steps, accuracy = curve(history, f"{goal}_accuracy")
+    after = steps >= first("confirmation", history, goal)
+    falls = np.maximum.accumulate(accuracy[after]) - accuracy[after]
+    return int(steps[after][falls.argmax()])

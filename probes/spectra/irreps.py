@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.errors import NotApplicable
+from interp.probes.base import Probe
 from interp.models.network import Network
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -22,7 +23,7 @@ from interp.tasks.groups.group import Group
 from interp.tasks.groups.irreps import Irrep, irreps, shares
 from interp.tasks.scoring import correct, losses
 
-GENERALISED = 0.9
+KEY, GENERALISED = 0.005, 0.9
 _SAMPLE = 4096
 """Examples behind each knockout's figures."""
 
@@ -52,7 +53,7 @@ class Survey:
     seed: int
 
     @classmethod
-    def of(cls, subject: Subject, threshold: float, seed: int) -> Survey:
+    def of(cls, subject: Subject, threshold: float = KEY, seed: int = 0) -> Survey:
         data = subject.dataset
         assert data is not None
         group = subject.once("group", lambda: Group(data.extras["table"].numpy(), data.facts["group"]))
@@ -218,15 +219,16 @@ def knockout(survey: Survey) -> list[Record]:
     return rows
 
 
-def key_planes(survey: Survey) -> dict[Any, Float[np.ndarray, "element 2"]]:
+class KeyPlanes(Probe):
     """For each key irrep, the elements' embeddings along its two strongest directions."""
-    embedding = survey.element_weights().get("embed")
-    if embedding is None:
-        raise NotApplicable("An MLP has no embedding to draw.")
-    planes = {}
-    for irrep, key in zip(survey.irreps, survey.keys or (), strict=False):
-        whole = embedding.double().cpu().numpy()
-        directions = np.linalg.svd(irrep.kernel[survey.group.quotient] @ whole, full_matrices=False)[2]
-        if key and len(directions) > 1:
-            planes[irrep.name] = whole @ directions[:2].T
-    return planes
+
+    name = "key_planes"
+
+    def measure(self, subject: Subject) -> list[Record]:
+        survey = Survey.of(subject)
+        whole, rows = survey.element_weights()["embed"].double().cpu().numpy(), []
+        for irrep in itertools.compress(survey.irreps, survey.keys or ()):
+            projected = irrep.kernel[survey.group.quotient] @ whole
+            plane = whole @ np.linalg.svd(projected, full_matrices=False)[2][:2].T
+            rows += [{"irrep": irrep.name, "element": g, "x": p[0], "y": p[-1]} for g, p in enumerate(plane)]
+        return rows

@@ -53,7 +53,7 @@ class Spectrum(Probe):
         data = subject.dataset
         if data and "table" in data.extras:
             on_group = _ON_GROUPS[one_of("view", self.view or "irreps", _ON_GROUPS)]
-            return on_group(irreps.Survey.of(subject, self.threshold or 0.005, self.seed))
+            return on_group(irreps.Survey.of(subject, self.threshold or irreps.KEY, self.seed))
         if data and "terms" in data.facts:
             on_bits = _ON_BITS[one_of("view", self.view or "terms", _ON_BITS)]
             return on_bits(walsh.Oracle(subject, data, self.threshold or 0.02, self.queries, self.seed))

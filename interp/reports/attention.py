@@ -1,0 +1,100 @@
+"""Attention patterns, drawn by circuitsvis with no network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.models.backends import hook_name
+from interp.models.components import head_name
+from interp.probes.base import Probe, survey
+from interp.probes.subject import Subject
+from interp.reports.page import render
+from interp.results import Record
+from interp.runs.layout import Folder
+from interp.runs.run import Steps
+from interp.storage import write_whole
+from interp.tasks.data import present
+from interp.text.tables import Row
+
+
+class Patterns(Probe):
+    """Every head's attention on one input, as the properties that circuitsvis takes."""
+
+    name = "attention"
+    tokens: Any = None
+    labels: Any = None
+    layer: int | None = None
+    data: Any = None
+
+    def measure(self, subject: Subject) -> list[Record]:
+        heads, layers, inputs = subject.heads(), subject.layers(self.layer), self._input(subject)
+        sites = [hook_name("pattern", layer) for layer in layers]
+        cache = subject.backend.run(inputs[None], torch.tensor([len(inputs) - 1]), sites).cache
+        patterns = torch.cat([cache[site][0] for site in sites]).double().cpu()
+        names = self._names(subject, inputs)
+        names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
+        return [
+            {"attention": patterns.round(decimals=4).tolist(), "tokens": names}
+            | {"attentionHeadNames": [head_name(layer, head) for layer in layers for head in heads]}
+            | {"maskUpperTri": subject.outline.causal}
+        ]
+
+    def _input(self, subject: Subject) -> Tensor:
+        if self.tokens is None:
+            first = subject.held_out(self.data).inputs[:1]
+            return first[present(first)]
+        given = self.tokens.tolist() if hasattr(self.tokens, "tolist") else self.tokens
+        row = Row("The input", 1, {"tokens": str(given)})
+        return subject.format.stacked([subject.format.sequence(row, "tokens")])[0]
+
+    def _names(self, subject: Subject, inputs: Tensor) -> list[str]:
+        if inputs.is_floating_point():
+            return [f"position {index}" for index in range(len(inputs))]
+        if subject.format.encode:
+            return list(subject.source.to_str_tokens(inputs))
+        return ["=" if token == subject.format.readout_token else str(token) for token in inputs.tolist()]
+
+    def views(self, rows: list[Record]) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True, repr=False)
+class AttentionView:
+    """Shows itself in a notebook. `str()` gives HTML that works offline."""
+
+    frames: list[Record]
+
+    def __repr__(self) -> str:
+        return f"<Attention of heads {', '.join(self.frames[0]['attentionHeadNames'])}>"
+
+    def __str__(self) -> str:
+        return render("attention.html", frames=self.frames)
+
+    def _repr_html_(self) -> str:
+        return str(self)
+
+    def save(self, path: str | Path) -> None:
+        write_whole(Path(path), f'<!doctype html><meta charset="utf-8">{self}')
+
+
+def attention(
+    source: Any,
+    tokens: Any = None,
+    *,
+    step: Steps = None,
+    layer: int | None = None,
+    labels: list[str] | None = None,
+    backend: str = "auto",
+    root: Folder = None,
+) -> AttentionView:
+    """Where each head looks, on `tokens` (ids, or text for a model with a tokenizer).
+
+    A task's read-out token is added if it is missing. Several steps get a slider.
+    """
+    probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer}, "")
+    return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)

@@ -1,0 +1,70 @@
+"""A report's sections on circuits, representations and changed weights."""
+
+from __future__ import annotations
+
+import itertools
+
+from interp.charts.circuit import circuit_figure
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.probes.circuits.circuit import Circuit
+from interp.probes.diff import Difference
+from interp.probes.linear import Decoding
+from interp.reports.inquiry import Inquiry
+from interp.results import Record
+
+_READABLE = 0.9
+
+
+def circuits(inquiry: Inquiry) -> None:
+    probe = Circuit(pairs=inquiry.pairs or ("all" if inquiry.run.dataset else "rule"), examples=128, controls=10)
+    (result,) = inquiry.measure(probe, steps=inquiry.turning_points.values())
+    rows = [row for row in result.rows if row["sender"] is not None]
+    if not rows:
+        raise NotApplicable("At no turning point does the model tell the two sides of its pairs apart.")
+    section = inquiry.chapter.section("Circuits")
+    section.figure(
+        "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker edges are missed more.",
+        circuit_figure(rows), rows,
+    )  # fmt: skip
+    found = [list(own) for _, own in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))]
+    table, before = [], None
+    for own in found:
+        edges = [f"{row['sender']}→{row['receiver']}" for row in own]
+        line = {key: own[0][key] for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")}
+        if before is not None:
+            line["came"] = ", ".join([edge for edge in edges if edge not in before][:30])
+            line["went"] = ", ".join([edge for edge in before if edge not in edges][:30])
+        table.append(line)
+        before = edges
+    section.table("Each circuit beside random ones of its size, and the edges that came and went since the row above.", table)
+
+
+def readability(inquiry: Inquiry) -> None:
+    data = inquiry.run.dataset
+    has_shortcut = data is not None and inquiry.data is None and "shortcut" in data.splits[data.goal].features
+    names = {"shortcut": "shortcut"} if has_shortcut else {}
+    names["label"] = "rule's answer"
+    (result,) = inquiry.measure(Decoding(feature=",".join(names), data=inquiry.data, examples=512))
+    section = inquiry.chapter.section("What can be read")
+    for feature, name in names.items():
+        readable = [row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE]
+        where = f"from step {readable[0]['step']:,}, at {readable[0]['site']}" if readable else "at no checkpoint"
+        section.text(f"A linear probe reads the {name} with a score of {_READABLE} {where}.")
+    section.chart(
+        "Cross-validated linear probes at the read-out position, after each layer. Dashed: with shuffled labels.",
+        result.rows, result.views, inquiry.moments,
+    )  # fmt: skip
+
+
+def changed_weights(inquiry: Inquiry) -> None:
+    points = sorted(inquiry.turning_points.values())
+    if points[0] == points[-1]:
+        return
+    probe = Difference(other=inquiry.run, other_step=points[-1], data=inquiry.data)
+    rows: list[Record] = inquiry.measure(probe, steps=points[:1])[0].rows
+    inquiry.chapter.section("Which weights changed").chart(
+        f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the reverse (noise): its share "
+        "of the change in logit difference. attn0 is a whole attention layer, heads included.",
+        rows, [View("effect", "share of the change", ("component",), ("direction",), interval=("low", "high"))],
+    )  # fmt: skip

@@ -1,0 +1,115 @@
+"""A report's sections on single heads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.models.components import head_name
+from interp.probes.ablation import Ablation
+from interp.probes.base import Probe
+from interp.probes.fingerprints import Fingerprints
+from interp.probes.gradients import GradientConflict
+from interp.probes.patching import Patching
+from interp.probes.subject import Subject
+from interp.probes.verdicts import Verdicts, carriers
+from interp.reports.attention import Patterns
+from interp.reports.inquiry import Inquiry, listing
+
+_EXAMPLES = 1024
+_EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
+
+
+def heads(inquiry: Inquiry) -> None:
+    subject = Subject(inquiry.run, inquiry.steps[-1])
+    subject.heads()
+    splits = subject.splits(inquiry.data)
+    held_out = {k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"} or splits
+    probes: dict[str, Probe] = {"ablate": Ablation(metric="accuracy", data=held_out)}
+    with inquiry.attempt("Patching and verdicts"):
+        kinds = list(subject.pairs(inquiry.pairs or "rule"))
+        if not inquiry.pairs and subject.dataset:
+            kinds = list(subject.dataset.pairs)
+        probes |= {kind: Patching(pairs=inquiry.pairs or kind) for kind in kinds}
+        probes["heads"] = Verdicts(data=held_out, pairs=inquiry.pairs or "rule")
+    inquiry.found |= dict(zip(probes, inquiry.measure(*probes.values()), strict=True))
+
+    section = inquiry.chapter.section("Heads")
+    lost = [row | {"lost": -row["change"]} for row in inquiry.found["ablate"].rows if row["change"] is not None]
+    if lost:
+        section.chart(
+            "Ablation: accuracy lost when a head's output comes from another input. Below zero, the head was doing harm.",
+            lost, [View("lost", "accuracy lost", panels=("split",), style="map")], inquiry.moments,
+        )  # fmt: skip
+    if "heads" not in probes:
+        return
+    section.chart(
+        "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched cells are "
+        "undefined: there the model doesn't tell the two sides of a pair apart.",
+        [row for kind in kinds for row in inquiry.found[kind].rows],
+        [View("effect", "effect", panels=("pairs", "direction"), style="map", limits=(-1, 1), interval=("low", "high"))],
+        inquiry.moments,
+    )  # fmt: skip
+    _verdicts(inquiry)
+
+
+def _verdicts(inquiry: Inquiry) -> None:
+    result, points, said = inquiry.found["heads"], inquiry.turning_points, inquiry.chapter.summary
+    rows = [
+        {"moment": moment, "head": head_name(row["layer"], row["head"])} | {k: v for k, v in row.items() if k != "head"}
+        for moment, step in points.items()
+        for row in result.where(step=step)
+    ]
+    inquiry.chapter.sections[-1].table(
+        "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of 0.2 both ways on "
+        "rule pairs; a shortcut head has that effect on shortcut pairs. These definitions are ours.",
+        rows, ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
+    )  # fmt: skip
+    for kind, step in (("shortcut", points.get("shortcut", points["end"])), ("rule", points["end"])):
+        names = carriers(result.where(step=step), kind)
+        if names or kind in inquiry.moments:
+            said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
+    first = result.rows[0]["first_robust_step"]
+    if first is not None and len(inquiry.steps) > 1:
+        said.append(f"The first checkpoint with a robust head is step {first:,}.")
+
+
+def fingerprints(inquiry: Inquiry) -> None:
+    (result,) = inquiry.measure(Fingerprints(data=inquiry.data))
+    section, classes = inquiry.chapter.section("Fingerprints"), (None, 0, 1, 2)
+    rows = [row for row in result.rows if row["class"] in classes]
+    ranked = [row for row in rows if not row["feature"].startswith("position-")]
+    section.chart(
+        "Spearman's ρ between each head's circuits and the token features. Within the grey band, chance does as well. "
+        "Ties cap |ρ| against a feature of two values at about 0.87.",
+        ranked, result.views, inquiry.moments,
+    )  # fmt: skip
+    moved = [row for row in ranked if row["feature"] == ranked[0]["feature"] and row["class"] in (None, 0)]
+    if any(row["displacement"] is not None for row in moved):
+        view = View("displacement", "displacement", panels=("circuit",))
+        section.chart("1 - ρ between each circuit and itself at saturation.", moved, [view], inquiry.moments)
+
+
+def conflict(inquiry: Inquiry) -> None:
+    (result,) = inquiry.measure(GradientConflict(examples=256))
+    inquiry.chapter.section("Gradient conflict").chart(
+        "The mean gradients of the two groups of training examples, up to 256 of each. Where the total gradient is near "
+        "zero, the cosine tends to -1 and the share-weighted ratio to 1 by arithmetic alone.",
+        result.rows, [replace(view, where={"component": "all"}, series=()) for view in result.views], inquiry.moments,
+    )  # fmt: skip
+
+
+def attention(inquiry: Inquiry) -> None:
+    spec = inquiry.run.spec
+    size = spec.layers * spec.heads * spec.context**2
+    has_data = inquiry.data is not None or inquiry.run.dataset is not None
+    tokens = None if has_data else [token % spec.vocabulary for token in range(min(spec.context, 16))]
+    if size > 400_000 and has_data:
+        raise NotApplicable("The patterns are too large for a page; use interp.attention, one layer at a time.")
+    steps = inquiry.steps if size * len(inquiry.steps) < 200_000 else list(inquiry.turning_points.values())
+    (result,) = inquiry.measure(Patterns(data=inquiry.data, tokens=tokens), steps=steps)
+    section, shown = inquiry.chapter.section("Attention"), [row["step"] for row in result.rows]
+    what = "one held-out input" if has_data else "the first few tokens, since the run has no data"
+    section.text(f"Where each head looks on {what}. Rows ask, and columns are read.")
+    section.attention(result.rows, {"start": 0} | {k: shown.index(step) for k, step in inquiry.turning_points.items()})

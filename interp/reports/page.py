@@ -1,0 +1,98 @@
+"""A report's parts, and the one HTML file that holds them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from interp.charts.draw import draw
+from interp.charts.export import address, data_address
+from interp.charts.views import View
+from interp.results import Record, Result
+from interp.text.numbers import readable
+from interp.text.tables import to_csv
+
+_MOST_CSV_ROWS = 6000
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: list[Record] = field(default_factory=list)
+
+    def text(self, words: str) -> None:
+        self.blocks.append({"kind": "text", "words": words})
+
+    def figure(self, caption: str, figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
+        """With links that save it as SVG, and its data as CSV."""
+        stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
+        data = address(to_csv(rows[::stride]).encode(), "text/csv")
+        block = {"kind": "figure", "caption": caption, "picture": data_address(figure), "data": data}
+        self.blocks.append(block | {"stride": stride, "width": figure.get_figwidth() * 96})
+
+    def chart(
+        self,
+        caption: str,
+        rows: Sequence[Mapping[str, Any]],
+        views: Sequence[View],
+        moments: Mapping[str, float] | None = None,
+        keys: Sequence[str] = (),
+        columns: int = 3,
+    ) -> None:
+        tidy = Result.of({}, rows)
+        self.figure(caption, draw(tidy.table, views, keys, moments, columns), tidy.rows)
+
+    def table(self, caption: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+        tidy = Result.of({}, rows).rows
+        if not tidy:
+            return
+        shown = [c for c in columns or tidy[0] if any(row.get(c) is not None for row in tidy)]
+        cells = [[readable(row[column]) for column in shown] for row in tidy]
+        data = address(to_csv(tidy).encode(), "text/csv")
+        self.blocks.append({"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data})
+
+    def attention(self, frames: list[Record], moments: Mapping[str, int]) -> None:
+        self.blocks.append({"kind": "attention", "frames": frames, "moments": moments})
+
+
+@dataclass
+class Chapter:
+    """All about one run or study."""
+
+    name: str
+    about: str
+    summary: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    omitted: list[str] = field(default_factory=list)
+    """Why an analysis isn't here."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def section(self, title: str) -> Section:
+        self.sections.append(Section(title))
+        return self.sections[-1]
+
+
+@cache
+def circuitsvis_script() -> Markup:
+    """Its bundled script, made safe to stand inside a script element. Its own pages use a CDN."""
+    bundle = metadata.distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")
+    code = Path(str(bundle)).read_text(encoding="utf-8")
+    code = re.sub(r"//# sourceMappingURL=.*", "", code)
+    return Markup(re.sub(r"<(?=/?script|!--)", r"\\x3c", code, flags=re.I))
+
+
+def render(template: str, **values: Any) -> str:
+    pages = Environment(
+        loader=PackageLoader("interp.reports", "page"), autoescape=True, undefined=StrictUndefined,
+        trim_blocks=True, lstrip_blocks=True,
+    )  # fmt: skip
+    return pages.get_template(template).render(circuitsvis=circuitsvis_script, **values)

@@ -1,0 +1,112 @@
+"""`interp report`: runs and studies, as one HTML file that works offline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from interp.charts.views import View
+from interp.config import flattened
+from interp.errors import UsageError
+from interp.probes.base import Progress
+from interp.reports import circuits, families, groups, heads, training
+from interp.reports.inquiry import Inquiry
+from interp.reports.page import Chapter, render
+from interp.reports.study import study_chapter
+from interp.runs.layout import Folder
+from interp.runs.locate import find
+from interp.runs.run import Run
+from interp.runs.study import Study
+from interp.storage import write_whole
+from interp.studies.outcomes import outcomes
+
+_CHECKPOINTS = 40
+
+# Each writes its section, returns if the run is of another family, or raises NotApplicable.
+_SECTIONS: dict[str, Callable[[Inquiry], None]] = {
+    "Training": training.training,
+    "Heads": heads.heads,
+    "Irreps": groups.irreps,
+    "The donor": groups.inheritance,
+    "The Fourier spectrum": families.boolean,
+    "Subclasses": families.subclasses,
+    "Fingerprints": heads.fingerprints,
+    "Attention": heads.attention,
+    "Gradient conflict": heads.conflict,
+    "Circuits": circuits.circuits,
+    "Linear probes": circuits.readability,
+    "Changed weights": circuits.changed_weights,
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    summary: list[str]
+    """The sentences that it opens with."""
+
+
+def report(
+    *sources: Any,
+    out: str | Path = "report.html",
+    data: Any = None,
+    pairs: Any = None,
+    backend: str = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Write a report on runs and studies, given as objects or by name. `NAME@STEPS` limits a series."""
+    if not sources:
+        raise UsageError("Name a run or a study to report on, with --ckpt.")
+    if Path(out).is_dir():
+        raise UsageError(f"{out} is a folder; name a file, such as report.html.")
+    found = [(source, None) if isinstance(source, Run | Study) else find(source, root) for source in sources]
+    runs = [source for source, _ in found if isinstance(source, Run)]
+    chapters = [_side_by_side(runs)] if len(runs) > 1 else []
+    for source, step in found:
+        if isinstance(source, Study):
+            chapters.append(study_chapter(source, progress))
+            continue
+        chapter, most = _opening(source), max(12, _CHECKPOINTS // len(runs))
+        inquiry = Inquiry(source, source.select(step or "all"), most, chapter, data, pairs, backend, progress)
+        for what, write in _SECTIONS.items():
+            with inquiry.attempt(what):
+                write(inquiry)
+        chapter.about += f" {len(inquiry.steps)} of {len(source.steps)} checkpoints are analysed."
+        chapters.append(chapter)
+    blocks = (block for chapter in chapters for section in chapter.sections for block in section.blocks)
+    has_attention = any(block["kind"] == "attention" for block in blocks)
+    page = render("report.html", chapters=chapters, has_attention=has_attention, version=metadata.version("interp"))
+    write_whole(Path(out), page)
+    several = len(chapters) > 1
+    return Report(Path(out), [f"{c.name}: " * several + sentence for c in chapters for sentence in c.summary])
+
+
+def _opening(run: Run) -> Chapter:
+    spec = run.spec
+    shape = f"{spec.heads}-head transformer" if spec.kind == "transformer" else "MLP"
+    task = run.task_name.rpartition(":")[2]
+    about = f"A {spec.layers}-layer {shape} of {spec.parameters:,} parameters; task: {task}."
+    facts = {key: run.record[key] for key in ("status", "seed", "engine", "lineage", "versions") if run.record.get(key) is not None}
+    settings = {key: value for key, value in flattened(run.config | facts).items() if value not in (None, [])}
+    return Chapter(run.name, about, settings=settings)
+
+
+def _side_by_side(runs: list[Run]) -> Chapter:
+    chapter = Chapter("Side by side", f"{len(runs)} runs, each with its own chapter below.")
+    section = chapter.section("Held-out accuracy")
+    scored = [run for run in runs if run.history and f"{run.goal}_accuracy" in run.history[-1]]
+    rows = [
+        row
+        for run in scored
+        for row in training.curve_rows(run, {"run": run.name})
+        if (row["split"], row["metric"]) == (run.goal, "accuracy")
+    ]
+    if rows:
+        section.chart("Each run on the split that tests its rule.", rows, [View("value", "accuracy", ("run",), limits=(0, 1))])
+    columns = ("run", "saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
+    section.table("Turning points.", [{"run": run.name} | outcomes(run) for run in scored], columns)
+    return chapter

@@ -1,0 +1,96 @@
+"""A study's report."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+
+from interp.charts.views import View
+from interp.config import flattened
+from interp.probes.base import Progress
+from interp.probes.grokking import grok
+from interp.reports.page import Chapter
+from interp.results import Record
+from interp.runs import events
+from interp.runs.run import Run
+from interp.runs.study import Study
+from interp.studies.evolution import evolution
+from interp.studies.summary import compare, summarise
+
+_POINTS = 25_000
+"""Over all seeds' curves together."""
+_CELLS_PER_FIGURE, _MOST_CELLS = 12, 48
+_FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "drawdown")
+
+
+def study_chapter(study: Study, progress: Progress | None) -> Chapter:
+    design, summary = study.record["design"], summarise(study)
+    about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
+    chapter = Chapter(study.name, about, settings={k: v for k, v in flattened(design).items() if v not in (None, [], "")})
+    chapter.summary += [
+        f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% held-out accuracy, and {row['final']} end there."
+        for row in summary.rows[:16]
+    ]
+    chapter.summary += summary.notes[:5]
+    if not study.finished:
+        return chapter
+
+    section = chapter.section("Rates")
+    section.figure("Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson intervals.", summary.plot(), summary.rows)
+    counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
+    section.table("Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are means.", summary.rows, (*study.keys, "seeds", "failed", *counts, *_FIGURES))
+    section.table("Each cell against the first value of one key, with Holm's correction within each measure.", compare(study).rows)
+    _curves(chapter, study)
+    _evolution(chapter, study, progress)
+    return chapter
+
+
+def _cell(study: Study, labels: Record) -> str:
+    return ", ".join(str(labels[key]) if key == "arm" else f"{key} {labels[key]}" for key in study.keys)
+
+
+def _curves(chapter: Chapter, study: Study) -> None:
+    section, cells = chapter.section("Every seed"), dict[str, list[Record]]()
+    for member in study.finished:
+        run = Run(member.path)
+        steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
+        stride = len(steps) * len(study.finished) // _POINTS + 1
+        cells.setdefault(_cell(study, member.labels), []).extend(
+            member.labels | {"step": step, "accuracy": round(value, 4)}
+            for step, value in zip(steps[::stride], accuracy[::stride], strict=True)
+        )
+    view, groups = View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1)), list(cells.values())[:_MOST_CELLS]
+    for start in range(0, len(groups), _CELLS_PER_FIGURE):
+        rows = list(itertools.chain(*groups[start : start + _CELLS_PER_FIGURE]))
+        section.chart("One line per seed.", rows, [view], keys=study.keys)
+    verdicts: dict[str, Counter[str]] = {}
+    for row in grok(study).rows:
+        verdicts.setdefault(_cell(study, row), Counter(dict.fromkeys(("full", "partial", "none", "too-short"), 0)))[row["verdict"]] += 1
+    section.table("Grokking verdicts, in seeds.", [{"cell": cell, **counts} for cell, counts in verdicts.items()])
+
+
+def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
+    result = evolution(study, progress=progress)
+    chapter.omitted += [f"Circuit evolution: {note}" for note in result.notes]
+    if not result.rows:
+        chapter.omitted.append("Circuit evolution: no transformer reached 90% held-out accuracy, so there is no transition to align on.")
+        return
+    section, cells = chapter.section("Circuit evolution"), dict[str, list[Record]]()
+    section.text(
+        f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on its own onset: its first step "
+        "at 90% held-out accuracy. Heads are grouped by what they were found to carry, not by index."
+    )
+    for row in result.rows:
+        cells.setdefault(_cell(study, row), []).append(row)
+    firsts = {
+        (cell, row["seed"]): {"cell": cell, "seed": row["seed"], "onset": row["step"] - row["since_onset"], "first_robust_step": row["first_robust_step"]}
+        for cell, rows in cells.items()
+        for row in rows
+    }
+    for cell, rows in list(cells.items())[:_CELLS_PER_FIGURE]:
+        views = [
+            View("value", measure, ("of",), where={"measure": measure}, x="since_onset", log="ratio" in measure)
+            for measure in dict.fromkeys(row["measure"] for row in rows)
+        ]
+        section.chart(f"{cell or study.name}: one line per seed.", rows, views, columns=2)
+    section.table("The first saved checkpoint with a robust head, beside the onset.", list(firsts.values()))

@@ -1,0 +1,86 @@
+"""A report's section on the curves of training."""
+
+from __future__ import annotations
+
+from interp.charts.views import View
+from interp.probes.grokking import grok
+from interp.reports.inquiry import Inquiry
+from interp.results import Record
+from interp.runs.run import Run
+
+_MOST_POINTS = 500
+
+
+def curve_rows(run: Run, labels: Record | None = None) -> list[Record]:
+    """One row per split, evaluation and metric."""
+    splits = dict.fromkeys(k.removesuffix("_loss") for row in run.history for k in row if k.endswith("_loss"))
+    rows: list[Record] = []
+    for split in splits:
+        for metric in ("accuracy", "loss"):
+            own = [row for row in run.history if f"{split}_{metric}" in row]
+            rows += [
+                (labels or {}) | {"step": row["step"], "split": split, "metric": metric, "value": row[f"{split}_{metric}"]}
+                for row in own[:: len(own) // _MOST_POINTS + 1]
+            ]
+    return rows
+
+
+CURVES = (
+    View("value", "accuracy", ("split",), where={"metric": "accuracy"}, limits=(0, 1)),
+    View("value", "loss", ("split",), where={"metric": "loss"}, log=True),
+)
+
+
+def training(inquiry: Inquiry) -> None:
+    run, section = inquiry.run, inquiry.chapter.section("Training")
+    inquiry.chapter.summary += _story(run)
+    if rows := curve_rows(run):
+        section.chart("Accuracy and loss on each split.", rows, CURVES, inquiry.moments)
+    if len(run.history) < 2:
+        return
+    with inquiry.attempt("Grokking"):
+        result = grok(run)
+        row = result.rows[0]
+        words = f"Grokking: {row['verdict']}; {row['reason']}."
+        if row["alpha1"] is not None:
+            words += (
+                f" Training converged by step {row['alpha0']:,}, and the held-out curve rose by "
+                f"{row['intensity']:.2f} by step {row['alpha1']:,}."
+            )
+            section.figure("The two curves behind that verdict.", result.plot(), result.rows)
+        if row["early_stop_lost"] > 0.01:
+            words += (
+                f" Early stopping, with a patience of {result.method['patience']} evaluations, would "
+                f"have ended at step {row['early_stop']:,} and lost {row['early_stop_lost']:.2f}."
+            )
+        section.text(words)
+
+
+def _story(run: Run) -> list[str]:
+    last, first, goal = run.history[-1] if run.history else {}, run.events, f"{run.goal}_accuracy"
+    if goal not in last:
+        return []
+    said = []
+    split = "" if run.goal in ("all", "data") else f"{run.goal} "
+    if "adversarial_accuracy" in last and len(run.history) > 1:
+        saturated = first["saturation"]
+        said.append(
+            "The shortcut never saturated."
+            if saturated is None
+            else f"The shortcut saturated at step {saturated:,}: the model was right where the shortcut is, and wrong elsewhere."
+        )
+    elif first["memorisation"]:
+        said.append(f"The training set was fitted by step {first['memorisation']:,}.")
+    if first["onset"]:
+        perfect = f", and reached 100% at step {first['generalisation']:,}" if first["generalisation"] else ""
+        said.append(f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed 90%{perfect}.")
+    elif first["onset"] is None and len(run.history) > 1:
+        said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
+    said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss {last[f'{run.goal}_loss']:.3g}.")
+    said += [
+        f"An intervention began at step {begun['step']:,}" + (f", freezing {', '.join(begun['frozen'])}." if begun["frozen"] else ".")
+        for begun in run.record.get("begun", [])
+    ]
+    if run.status in ("unfinished", "diverged"):
+        said.append(run.record.get("error", "Its training is not finished."))
+    return said

@@ -1,0 +1,73 @@
+"""Circuits over time, across seeds: aligned on each seed's transition, with heads grouped by role."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from interp.errors import NotApplicable
+from interp.probes.base import Probe, Progress, survey
+from interp.probes.fingerprints import Fingerprints
+from interp.probes.gradients import GradientConflict
+from interp.probes.verdicts import CARRIES, Verdicts
+from interp.results import Record, Result
+from interp.runs.run import Run
+from interp.runs.study import Study
+from interp.training.schedule import thinned
+
+_ROLES = ("neither", "shortcut only", "rule only", "shortcut, then rule")
+
+
+def evolution(study: Study, seeds: int = 6, checkpoints: int = 14, progress: Progress | None = None) -> Result:
+    """Long rows of `measure` and `value`, for the first `seeds` of each cell that reach onset.
+
+    `since_onset` is the step minus that seed's onset. A head's role is what it was ever found to carry.
+    """
+    taken: Counter[tuple[object, ...]] = Counter()
+    chosen = []
+    for member in study.finished:
+        cell = tuple(member.labels[key] for key in study.keys)
+        if (member.outcomes or {}).get("onset_step") is not None and taken[cell] < seeds:
+            taken[cell] += 1
+            chosen.append(member)
+    rows, notes = [], {}
+    for done, member in enumerate(chosen, start=1):
+        try:
+            rows += [member.labels | row for row in _of_run(Run(member.path), checkpoints)]
+        except NotApplicable as error:
+            notes[str(error)] = None
+        if progress:
+            progress(done, len(chosen))
+    return Result.of({"study": study.name, "seeds": seeds}, rows, notes=list(notes), keys=tuple(study.keys))
+
+
+def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
+    onset, data = run.events["onset"] or 0, run.dataset
+    assert data is not None
+    probes: list[Probe] = [Verdicts(data=data.splits[data.goal][:512])]
+    has_shortcut = "shortcut" in data.pairs
+    if has_shortcut and run.events["saturation"] is not None:
+        probes += [Fingerprints(permutations=20), GradientConflict(examples=256)]
+    steps = sorted(thinned(run.steps, checkpoints, [run.nearest(onset)]))
+    verdicts, *others = survey(run, *probes, step=steps)
+    roles: dict[tuple[int, int], int] = defaultdict(int)
+    for row in verdicts.rows:
+        roles[row["layer"], row["head"]] |= (row["verdict"] in CARRIES["shortcut"]) + 2 * (row["verdict"] in CARRIES["rule"])
+    for step in steps:
+        at = {"step": step, "since_onset": step - onset, "first_robust_step": verdicts.rows[0]["first_robust_step"]}
+        for kind in list(CARRIES)[: 1 + has_shortcut]:
+            share = np.mean([row["verdict"] in CARRIES[kind] for row in verdicts.where(step=step)])
+            yield at | {"measure": "share of heads", "of": f"carry the {kind}", "value": share}
+        if not others:
+            continue
+        for circuit in ("qk", "ov"):
+            moved = {(r["layer"], r["head"]): r["displacement"] for r in others[0].where(step=step, circuit=circuit) if r["displacement"] is not None}
+            for role in sorted({roles[head] for head in moved}):
+                mean = np.mean([value for head, value in moved.items() if roles[head] == role])
+                yield at | {"measure": f"{circuit.upper()} displacement", "of": _ROLES[role], "value": mean}
+        overall = others[1].where(step=step, component="all")[0]
+        yield at | {"measure": "gradient cosine", "of": "", "value": overall["cosine"]}
+        for key, name in (("ratio", "plain"), ("weighted_ratio", "share-weighted")):
+            yield at | {"measure": "gradient ratio", "of": name, "value": overall[key]}
