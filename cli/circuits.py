@@ -12,7 +12,9 @@ app = Typer()
 
 @app.command(epilog="Example: interp diff run42@saturation run42@last")
 def diff(
-    first: Annotated[str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series.")],
+    first: Annotated[
+        str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series.")
+    ],
     second: Annotated[str, Argument(metavar="RUN[@STEP]", help="The one to compare it with.")],
     data: o.Data = None,
     split: o.Split = None,

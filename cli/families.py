@@ -21,7 +21,8 @@ def spectrum(
         ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(help="What makes an irrep key (0.005), or a term worth listing (0.02).")
+        float | None,
+        Option(help="What makes an irrep key (0.005), or a term worth listing (0.02)."),
     ] = None,
     queries: Annotated[
         int | None, Option(help="Estimate from this many inputs; by default, only past 20 bits.")
@@ -61,7 +62,9 @@ def sharpness(
 def bound(
     ckpt: o.NeededCkpt,
     delta: Annotated[float, Option(help="The chance that a bound fails.")] = 0.05,
-    subgaussian: Annotated[float, Option(help="The constant that the paper's bound assumes.")] = 0.01,
+    subgaussian: Annotated[
+        float, Option(help="The constant that the paper's bound assumes.")
+    ] = 0.01,
     draws: Annotated[int, Option(help="Perturbed models behind the certificate.")] = 2000,
     seed: o.Seed = 0,
     backend: o.Backend = "auto",

@@ -5,16 +5,21 @@ from typing import Annotated
 
 from typer import Option
 
-_SOURCE = "A run or study: its name or path, perhaps with @STEP, @first, @last, @all or @A:B:STRIDE."
+_SOURCE = (
+    "A run or study: its name or path, perhaps with @STEP, @first, @last, @all or @A:B:STRIDE."
+)
 
 Ckpt = Annotated[str | None, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
 NeededCkpt = Annotated[str, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
 Model = Annotated[
     str | None,
-    Option("--model", metavar="NAME", help="A published TransformerLens model, in place of --ckpt."),
+    Option(
+        "--model", metavar="NAME", help="A published TransformerLens model, in place of --ckpt."
+    ),
 ]
 Root = Annotated[
-    Path | None, Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints.")
+    Path | None,
+    Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints."),
 ]
 Backend = Annotated[str, Option(metavar="auto|fast|lens", help="What runs the model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
@@ -27,7 +32,9 @@ Task = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A setting, such as task.ratio=0.9. Repeat for more."),
+    Option(
+        "--set", metavar="KEY=VALUE", help="A setting, such as task.ratio=0.9. Repeat for more."
+    ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that name already.")]
 Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]

@@ -18,7 +18,8 @@ Out = Annotated[Path, Option("--out", metavar="FILE", help="The file to write.")
 def demo(
     name: o.Name = "demo",
     out: Annotated[
-        Path | None, Option("--out", metavar="FILE", help="The file to write; by default NAME.html.")
+        Path | None,
+        Option("--out", metavar="FILE", help="The file to write; by default NAME.html."),
     ] = None,
     overwrite: o.Overwrite = False,
     root: o.Root = None,
@@ -27,7 +28,9 @@ def demo(
     import interp
     from interp.studies.training import train_demo
 
-    print("Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr)
+    print(
+        "Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr
+    )
     with training_progress() as watch:
         run = train_demo(name, overwrite, root, watch)
     with counting("checkpoints analysed") as progress:
@@ -59,7 +62,9 @@ def train(
     own = {"steps": steps, "seed": seed, "resume": resume, "overwrite": overwrite, "root": root}
     with training_progress() as watch:
         run = interp.train(name, task, given, watch=watch, **own)
-    print(f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine.")
+    print(
+        f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine."
+    )
     last = run.history[-1]
     splits = [key.removesuffix("_loss") for key in last if key.endswith("_loss")]
     print_table(

@@ -41,7 +41,9 @@ def study(
     from interp.text.decoding import read_text
 
     if listing or file is None:
-        print_table([{"study": k, "about": read_design(p).description} for k, p in built_in().items()])
+        print_table(
+            [{"study": k, "about": read_design(p).description} for k, p in built_in().items()]
+        )
         return
     if printing:
         print(read_text(study_file(file)), end="")
@@ -63,7 +65,9 @@ def summarise(
         str, Argument(metavar="STUDY|FILE.csv", help="A study, or what --per-seed saved of one.")
     ],
     per_seed: Annotated[bool, Option("--per-seed", help="One row per seed.")] = False,
-    compare: Annotated[bool, Option("--compare", help="Test each cell against its baseline.")] = False,
+    compare: Annotated[
+        bool, Option("--compare", help="Test each cell against its baseline.")
+    ] = False,
     measure: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A figure to show. Repeat for more.")
     ] = None,

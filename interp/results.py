@@ -49,11 +49,15 @@ class Result:
     """Draws a result that views can't describe."""
 
     @classmethod
-    def of(cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any) -> Result:
+    def of(
+        cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any
+    ) -> Result:
         """Tidy up: plain values, and every column in every row."""
         listed = list(rows)
         columns = dict.fromkeys(column for row in listed for column in row)
-        return cls(plain(method), [{c: plain(row.get(c)) for c in columns} for row in listed], **rest)
+        return cls(
+            plain(method), [{c: plain(row.get(c)) for c in columns} for row in listed], **rest
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -87,6 +91,10 @@ class Result:
         from interp.charts.export import data_address
 
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        picture = f'<img alt="" src="{data_address(self.plot())}">' if self.views or self.figure else ""
-        table = self.table.to_html(max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False)
+        picture = (
+            f'<img alt="" src="{data_address(self.plot())}">' if self.views or self.figure else ""
+        )
+        table = self.table.to_html(
+            max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False
+        )
         return picture + table + notes

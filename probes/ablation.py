@@ -113,7 +113,9 @@ def _with_each_head(own: Tensor, other: Tensor, heads: list[int]) -> Iterator[Te
         yield mixed
 
 
-def _position_means(backend: Backend, batch: Batch, sites: list[str], size: int) -> dict[str, Tensor]:
+def _position_means(
+    backend: Backend, batch: Batch, sites: list[str], size: int
+) -> dict[str, Tensor]:
     """Each head's mean output at each position, over the examples that reach it."""
     totals: dict[str, Any] = dict.fromkeys(sites, 0)
     counts = present(batch.inputs).sum(0).clamp(min=1)

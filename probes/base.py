@@ -43,7 +43,9 @@ class Probe(Config):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         """By default, every column of fractions against the step."""
-        numeric = [key for key, value in rows[0].items() if isinstance(value, float)] if rows else []
+        numeric = (
+            [key for key, value in rows[0].items() if isinstance(value, float)] if rows else []
+        )
         return tuple(View(key, key) for key in numeric)
 
     def figure(self, rows: list[Record]) -> Callable[[], Any] | None:
@@ -52,7 +54,10 @@ class Probe(Config):
 
     def rows(self, subject: Subject) -> list[Record]:
         """`measure`, remembered, so that a probe built on another doesn't repeat it."""
-        key = (type(self), *(v if isinstance(v, str | Real) else id(v) for v in vars(self).values()))
+        key = (
+            type(self),
+            *(v if isinstance(v, str | Real) else id(v) for v in vars(self).values()),
+        )
         if key not in subject.measured:
             subject.measured[key] = (self, self.measure(subject))
         return list(subject.measured[key][1])
@@ -133,7 +138,9 @@ def _series(source: Any, step: Steps, notes: list[dict[str, None]]) -> Iterator[
             said[f"{left_out} runs are left out: failed, unfinished, or without that step."] = None
     elif not (is_lens_model(source) or isinstance(source, Network)):
         kind = type(source).__name__
-        raise UsageError(f"Give a run, a study, their name or a TransformerLens model, not a {kind}.")
+        raise UsageError(
+            f"Give a run, a study, their name or a TransformerLens model, not a {kind}."
+        )
     elif step is not None:
         raise UsageError("A model in memory has no steps; leave `step` out, or give a run.")
     else:
@@ -181,7 +188,9 @@ class _Measurement(Probe):
     def measure(self, subject: Subject) -> list[Record]:
         parameters = inspect.signature(self.function).parameters
         offered = {"run": subject.run, "step": subject.step}
-        found = self.function(subject.model, **{k: v for k, v in offered.items() if k in parameters})
+        found = self.function(
+            subject.model, **{k: v for k, v in offered.items() if k in parameters}
+        )
         if "pandas" in sys.modules and isinstance(found, sys.modules["pandas"].DataFrame):
             return list(found.reset_index(drop=found.index.names == [None]).to_dict("records"))
         if isinstance(found, Result):

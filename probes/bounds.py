@@ -27,14 +27,20 @@ SIGMAS = np.geomspace(1e-4, 1, 25)
 _BATCH = 32
 
 
-def complexity(sigma: np.ndarray, squared_norm: float, examples: int, subgaussian: float, delta: float) -> np.ndarray:
+def complexity(
+    sigma: np.ndarray, squared_norm: float, examples: int, subgaussian: float, delta: float
+) -> np.ndarray:
     """The last term of Lintilhac and Shaikh's bound (arXiv:2605.20988)."""
     information = squared_norm / (2 * sigma**2) + math.log(1 / delta)
     return np.asarray(2 * np.sqrt(subgaussian**2 / (2 * examples) * information))
 
 
 def paper_bound(
-    sharpness: float, squared_norm: float, examples: int, subgaussian: float = 0.01, delta: float = 0.05
+    sharpness: float,
+    squared_norm: float,
+    examples: int,
+    subgaussian: float = 0.01,
+    delta: float = 0.05,
 ) -> tuple[float, float]:
     """The best σ and its bound, for a model that fits exactly and whose loss is quadratic."""
     sigmas = np.geomspace(1e-6, 10, 200_001)
@@ -88,7 +94,9 @@ class Bound(Probe):
             raise NotApplicable("A bound needs a run whose training examples are known.")
         train, test = data.splits["train"], subject.held_out(typical=True)
         if train.groups is not None:
-            subject.note("The bounds hold on the training distribution, and the test split has another.")
+            subject.note(
+                "The bounds hold on the training distribution, and the test split has another."
+            )
         network, rng = subject.network, np.random.default_rng(self.seed)
         flat = flatten(network.spec, network.weights)
         fitted = mean_loss(network, train, flat)
@@ -97,9 +105,13 @@ class Bound(Probe):
         own, bounded = _constant_losses(test, network.spec.outputs)
         row |= {"constant_loss": own, "paper_vacuous": not row["paper_bound"] < own}
         if row["paper_bound"] < row["test_loss"]:
-            subject.note("The paper's bound is under the test loss: its assumed constant is too small here.")
+            subject.note(
+                "The paper's bound is under the test loss: its assumed constant is too small here."
+            )
         if not _has_prior(run):
-            subject.note("The certificate is undefined: it needs initial weights that never saw the data.")
+            subject.note(
+                "The certificate is undefined: it needs initial weights that never saw the data."
+            )
             return [row | {"certificate": None, "vacuous": None}]
         distance = float((flat.cpu() - flatten(run.spec, run.weights(0))).double().norm())
         row |= self._certificate(network, train, distance, rng)
@@ -107,7 +119,9 @@ class Bound(Probe):
         row |= {"bounded_test_loss": measured, "bounded_constant_loss": bounded}
         return [row | {"vacuous": not row["certificate"] < bounded}]
 
-    def _paper(self, network: Network, train: Batch, fitted: float, rng: np.random.Generator) -> Record:
+    def _paper(
+        self, network: Network, train: Batch, fitted: float, rng: np.random.Generator
+    ) -> Record:
         """σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured."""
         flat, sample = flatten(network.spec, network.weights), train[:256]
         squared_norm, base = float(flat.double().square().sum()), mean_loss(network, sample, flat)
@@ -121,19 +135,38 @@ class Bound(Probe):
         found = {"paper_bound": fitted + best[0], "paper_sigma": best[1]}
         return {"squared_norm": squared_norm, "subgaussian": self.subgaussian} | found
 
-    def _certificate(self, network: Network, train: Batch, distance: float, rng: np.random.Generator) -> Record:
+    def _certificate(
+        self, network: Network, train: Batch, distance: float, rng: np.random.Generator
+    ) -> Record:
         def bound(sigma: float, draws: int) -> float:
             mean = _gibbs_loss(network, train, sigma, draws, rng)
-            return certificate(mean, self.draws, distance**2 / (2 * sigma**2), len(train), self.delta)
+            return certificate(
+                mean, self.draws, distance**2 / (2 * sigma**2), len(train), self.delta
+            )
 
         # A cheap trial picks σ, and fresh draws then certify it. Ties go to the largest σ.
         sigma = min(SIGMAS[::-1], key=lambda trial: bound(trial, min(self.draws, 16)))
-        return {"sigma": sigma, "kl": distance**2 / (2 * sigma**2), "certificate": bound(sigma, self.draws)}
+        return {
+            "sigma": sigma,
+            "kl": distance**2 / (2 * sigma**2),
+            "certificate": bound(sigma, self.draws),
+        }
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         return (
-            View("paper_bound", "the paper's bound (dashed: test loss)", (), reference="test_loss", log=True),
-            View("certificate", "certificate (dashed: best constant)", (), reference="bounded_constant_loss"),
+            View(
+                "paper_bound",
+                "the paper's bound (dashed: test loss)",
+                (),
+                reference="test_loss",
+                log=True,
+            ),
+            View(
+                "certificate",
+                "certificate (dashed: best constant)",
+                (),
+                reference="bounded_constant_loss",
+            ),
         )[: 1 + (rows[0]["certificate"] is not None)]
 
 
@@ -142,7 +175,9 @@ def _has_prior(run: Run) -> bool:
 
 
 @torch.no_grad()
-def _gibbs_loss(network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator) -> float:
+def _gibbs_loss(
+    network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
+) -> float:
     """The mean of independent draws in [0, 1], each of fresh noise on a few random examples."""
     flat, total = flatten(network.spec, network.weights), 0.0
     for _ in range(draws):
@@ -159,5 +194,7 @@ def _constant_losses(batch: Batch, outputs: int) -> tuple[float, float]:
         shares = torch.bincount(targets, minlength=outputs) / len(targets)
         return float(torch.special.entr(shares).sum()), 1 - float(shares.max())
     constants = torch.linspace(float(targets.min()), float(targets.max()), 401)
-    bounded = min(float((targets - constant).square().clamp(max=1).mean()) for constant in constants)
+    bounded = min(
+        float((targets - constant).square().clamp(max=1).mean()) for constant in constants
+    )
     return float(targets.var(correction=0)), bounded

@@ -45,8 +45,12 @@ def curves_of(run: Run, train: str | None = None, test: str | None = None) -> Cu
     columns = dict.fromkeys(column for row in run.history for column in row)
     metric = "accuracy" if "train_accuracy" in columns and run.spec.outputs > 1 else "loss"
     if not (train or f"train_{metric}" in columns):
-        raise NotApplicable(f"{run.name} has no training curve, since its training split is unknown.")
-    held_out = next((c for c in (f"{run.goal}_{metric}", f"test_{metric}") if c in columns), "test_loss")
+        raise NotApplicable(
+            f"{run.name} has no training curve, since its training split is unknown."
+        )
+    held_out = next(
+        (c for c in (f"{run.goal}_{metric}", f"test_{metric}") if c in columns), "test_loss"
+    )
     names = [one_of("column", c, columns) for c in (train or f"train_{metric}", test or held_out)]
     series = {name: dict(zip(*events.curve(run.history, name), strict=True)) for name in names}
     return _curves(series, *names)
@@ -57,7 +61,16 @@ def read_curves(path: Path, train: str | None, test: str | None) -> list[tuple[R
     series = _series(path)
     if test and Path(test).is_file():
         series, other = _only(series, path), _only(_series(Path(test)), Path(test))
-        return [({}, _curves(series | {f"test {k}": v for k, v in other.items()}, *series, f"test {min(other)}"))]
+        return [
+            (
+                {},
+                _curves(
+                    series | {f"test {k}": v for k, v in other.items()},
+                    *series,
+                    f"test {min(other)}",
+                ),
+            )
+        ]
     groups: dict[str, dict[tuple[int, int], list[str]]] = defaultdict(lambda: defaultdict(list))
     for column in series:
         words = re.findall(r"[^\W_]+", column)
@@ -94,7 +107,9 @@ def _only(series: Series, path: Path) -> Series:
 
 def _series(path: Path) -> Series:
     columns, rows = read_rows(
-        path, lambda keys: len(keys) > 1 and any(key in _STEPS for key in keys), "a step or epoch column"
+        path,
+        lambda keys: len(keys) > 1 and any(key in _STEPS for key in keys),
+        "a step or epoch column",
     )
     clock = next(key for key in _STEPS if key in columns)
     tag = [key for key in ("run", "tag", "metric", "split") if key in columns]
@@ -126,7 +141,9 @@ def _value(row: Row, column: str, needed: bool) -> float | None:
 def _curves(series: Series, *names: str) -> Curves:
     points = [np.array(sorted(series[name].items())) for name in names]
     first, top = points[0][:, 1], max(own[:, 1].max() for own in points)
-    says = ["loss" in name.rpartition("acc")[2] for name in names if "loss" in name or "acc" in name]
+    says = [
+        "loss" in name.rpartition("acc")[2] for name in names if "loss" in name or "acc" in name
+    ]
     if len(set(says)) > 1:
         raise UsageError(f"{names[0]} and {names[1]} must both be accuracies, or both losses.")
     is_loss = says[0] if says else first[-1] < first[0]

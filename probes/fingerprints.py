@@ -87,12 +87,20 @@ class Fingerprints(Probe):
                     ]
         return rows
 
-    def _ranked(self, own: np.ndarray, classes: list[Any], features: dict[str, np.ndarray]) -> list[Record]:
+    def _ranked(
+        self, own: np.ndarray, classes: list[Any], features: dict[str, np.ndarray]
+    ) -> list[Record]:
         rows = []
         for feature, values in features.items():
             nulls = spearman_null(own, values, self.permutations, self.seed)
             rows += [
-                {"feature": feature, "class": name, "rho": rho, "null": null, "cap": spearman_cap(values)}
+                {
+                    "feature": feature,
+                    "class": name,
+                    "rho": rho,
+                    "null": null,
+                    "cap": spearman_cap(values),
+                }
                 for name, rho, null in zip(classes, spearman(own, values), nulls, strict=True)
             ]
         return rows
@@ -151,7 +159,9 @@ def _to_logits(subject: Subject, layer: int, classes: Tensor) -> Float[Tensor, "
     return weights[f"blocks.{layer}.attn.W_O"].float() @ unembed
 
 
-def from_weights(subject: Subject, layer: int, tokens: Tensor, asking: Tensor, classes: Tensor) -> Circuits:
+def from_weights(
+    subject: Subject, layer: int, tokens: Tensor, asking: Tensor, classes: Tensor
+) -> Circuits:
     net = subject.network
     table = net.weights["embed.W_E"]
     keys, queries = (net.normalise(f"blocks.{layer}.ln1", table[t])[None] for t in (tokens, asking))

@@ -6,12 +6,12 @@ from interp.probes.bounds import Bound
 from interp.probes.circuits.attribution import Attribution, LogitLens
 from interp.probes.circuits.circuit import Circuit
 from interp.probes.circuits.paths import PathPatching
-from interp.probes.linear import Decoding
-from interp.probes.sharpness import Sharpness
-from interp.probes.spectra.spectrum import Spectrum
 from interp.probes.fingerprints import Fingerprints
 from interp.probes.gradients import GradientConflict
+from interp.probes.linear import Decoding
 from interp.probes.patching import Patching
+from interp.probes.sharpness import Sharpness
+from interp.probes.spectra.spectrum import Spectrum
 from interp.probes.verdicts import Verdicts
 
 ablate = as_function(Ablation)

@@ -41,7 +41,9 @@ class Thresholds(Config):
 
 def judge(curves: Curves, limits: Thresholds) -> Record:
     """The verdict, with its `reason` in words."""
-    row: Record = dict.fromkeys(("verdict", "alpha0", "alpha1", "delay", "intensity", "held", "relapsed"))
+    row: Record = dict.fromkeys(
+        ("verdict", "alpha0", "alpha1", "delay", "intensity", "held", "relapsed")
+    )
     row |= _early_stopping(curves.test, limits.patience)
 
     def verdict(name: str, reason: str) -> Record:
@@ -81,7 +83,9 @@ def judge(curves: Curves, limits: Thresholds) -> Record:
         return verdict("too-short", "the run ends too soon after the rise")
     if joined and fallen[-max(1, len(later) // 10) :].mean() <= 0.5:
         return verdict("full", "test joined training late, and stayed")
-    return verdict("partial", "test rose late, " + ("then fell back" if joined else "but not all the way"))
+    return verdict(
+        "partial", "test rose late, " + ("then fell back" if joined else "but not all the way")
+    )
 
 
 def _noise(values: np.ndarray) -> float:
@@ -116,14 +120,21 @@ def _early_stopping(test: Curve, patience: int) -> Record:
 
 
 def grok(
-    source: Any, *, train: str | None = None, test: str | None = None, root: Folder = None, **thresholds: Any
+    source: Any,
+    *,
+    train: str | None = None,
+    test: str | None = None,
+    root: Folder = None,
+    **thresholds: Any,
 ) -> Result:
     """Judge a run, each run of a study, or a CSV file of curves. The options are those of `Thresholds`.
 
     `train` and `test` name columns. For files with one curve each, `test` is the second file.
     """
     limits = Thresholds.parse(thresholds, "")
-    if isinstance(source, str | os.PathLike) and not (Path(source).is_file() or Path(source).suffix.lower() == ".csv"):
+    if isinstance(source, str | os.PathLike) and not (
+        Path(source).is_file() or Path(source).suffix.lower() == ".csv"
+    ):
         source = find(source, root)[0]
     keys: tuple[str, ...] = ()
     if isinstance(source, Run):
@@ -145,4 +156,6 @@ def grok(
         return grokking_figure(titles, lines, rows)
 
     columns = {"train": found[0][1].train.name, "test": found[0][1].test.name} if found else {}
-    return Result.of({"probe": "grok", "source": name} | columns | vars(limits), rows, keys=keys, figure=draw)
+    return Result.of(
+        {"probe": "grok", "source": name} | columns | vars(limits), rows, keys=keys, figure=draw
+    )

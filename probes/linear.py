@@ -59,7 +59,9 @@ def readout_streams(subject: Subject, batch: Batch) -> dict[str, Float[Tensor, "
     """The stream at the read-out: `embed`, then after each layer. For an MLP, each hidden layer."""
     is_mlp = not subject.outline.heads
     sites = {} if is_mlp else {"embed": hook_name("resid_pre", 0)}
-    sites |= {f"L{i}": hook_name("mlp_post" if is_mlp else "resid_post", i) for i in subject.layers()}
+    sites |= {
+        f"L{i}": hook_name("mlp_post" if is_mlp else "resid_post", i) for i in subject.layers()
+    }
     parts: dict[str, list[Tensor]] = {name: [] for name in sites}
     for chunk in batch.chunks(subject.outline.chunk(batch.inputs.shape[1])):
         cache = subject.backend.run(chunk.inputs, chunk.readout, sites.values()).cache
@@ -89,7 +91,9 @@ class Decoding(Probe):
             chosen = np.random.default_rng(self.seed).permutation(len(batch))[: self.examples]
             batch = batch[torch.from_numpy(chosen)]
         if len(batch) < 2 * _FOLDS:
-            raise NotApplicable(f"A linear probe needs {2 * _FOLDS} examples or more, not {len(batch)}.")
+            raise NotApplicable(
+                f"A linear probe needs {2 * _FOLDS} examples or more, not {len(batch)}."
+            )
         features = {"label": batch.answers} | batch.features
         names = self.feature.split(",") if self.feature else [k for k in features if k != "unseen"]
         rows = []

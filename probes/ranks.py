@@ -14,7 +14,9 @@ def _unit_ranks(rows: np.ndarray) -> np.ndarray:
 
     ranks = rankdata(rows, axis=-1)
     ranks = ranks - ranks.mean(-1, keepdims=True)
-    flat = np.ptp(rows, axis=-1, keepdims=True) <= 1e-6 * np.abs(rows).max(-1, keepdims=True) + 1e-12
+    flat = (
+        np.ptp(rows, axis=-1, keepdims=True) <= 1e-6 * np.abs(rows).max(-1, keepdims=True) + 1e-12
+    )
     return np.asarray(ranks / np.where(flat, np.nan, np.linalg.norm(ranks, axis=-1, keepdims=True)))
 
 

@@ -27,5 +27,7 @@ def from_next(activation: Tensor, inputs: Tensor) -> Tensor:
     if (ends == ends[0]).all():
         return donors
     theirs = ends.roll(-1)[:, None]
-    positions = (torch.arange(donors.shape[1]) + theirs - ends[:, None]).clamp(min=0).minimum(theirs)
+    positions = (
+        (torch.arange(donors.shape[1]) + theirs - ends[:, None]).clamp(min=0).minimum(theirs)
+    )
     return donors[torch.arange(len(donors))[:, None], positions]

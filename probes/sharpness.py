@@ -51,14 +51,21 @@ class Sharpness(Probe):
         return [
             {"split": split, "loss": mean_loss(network, batch, flat), "trace": traces.mean()}
             | {"trace_error": traces.std(ddof=1) / np.sqrt(self.draws)}
-            | {"top_eigenvalue": _top_eigenvalue(hessian, len(flat), rng) if self.eigenvalue else None}
+            | {
+                "top_eigenvalue": _top_eigenvalue(hessian, len(flat), rng)
+                if self.eigenvalue
+                else None
+            }
             | {"noisy_loss": noisy.mean(), "noisy_error": noisy.std(ddof=1) / np.sqrt(self.draws)}
             | {"norm": float(flat.double().norm())}
         ]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         labels = {"trace": "trace of the Hessian", "top_eigenvalue": "top eigenvalue"}
-        labels |= {"noisy_loss": f"loss under noise of {self.sigma:g}", "norm": "norm of the weights"}
+        labels |= {
+            "noisy_loss": f"loss under noise of {self.sigma:g}",
+            "norm": "norm of the weights",
+        }
         shown = [key for key in labels if rows[0][key] is not None]
         return tuple(View(key, labels[key], ()) for key in shown)
 
@@ -78,7 +85,9 @@ def noisy_losses(
     """Each draw averages a noise with its negative, which cancels the gradient's share of the error."""
     flat = flatten(network.spec, network.weights)
     noises = (sigma * noise_like(flat, rng) for _ in range(draws))
-    return np.array([sum(mean_loss(network, batch, flat + s * e) for s in (1, -1)) / 2 for e in noises])
+    return np.array(
+        [sum(mean_loss(network, batch, flat + s * e) for s in (1, -1)) / 2 for e in noises]
+    )
 
 
 def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np.ndarray]:
@@ -96,7 +105,9 @@ def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np
     return product
 
 
-def _top_eigenvalue(hessian: Callable[[np.ndarray], np.ndarray], size: int, rng: np.random.Generator) -> float:
+def _top_eigenvalue(
+    hessian: Callable[[np.ndarray], np.ndarray], size: int, rng: np.random.Generator
+) -> float:
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
     operator = LinearOperator((size, size), hessian, dtype=float)

@@ -138,7 +138,9 @@ class Subject:
             if own and set(kinds) <= set(own):
                 return {kind: own[kind] for kind in kinds}
             if set(kinds) <= {"rule", "shortcut"}:
-                raise NotApplicable(f"This model has no {wanted} pairs; give some with --pairs FILE.")
+                raise NotApplicable(
+                    f"This model has no {wanted} pairs; give some with --pairs FILE."
+                )
             if not Path(wanted).expanduser().exists() and not Path(wanted).suffix:
                 raise unknown("kind of pairs, or file,", wanted, [*own, "all"])
         name = Path(wanted).name if isinstance(wanted, str | Path) else "pairs"

@@ -59,7 +59,9 @@ class Verdicts(Probe):
         batch = subject.held_out(self.data)
         ablation = Ablation(mode=self.mode, metric="accuracy", data=batch, **where)
         rows = [
-            self._judge(row["layer"], row["head"], -row["change"], evidence[row["layer"], row["head"]])
+            self._judge(
+                row["layer"], row["head"], -row["change"], evidence[row["layer"], row["head"]]
+            )
             for row in ablation.measure(subject)
         ]
         share = sum(row["verdict"] in CARRIES["rule"] for row in rows) / len(rows)
@@ -69,7 +71,8 @@ class Verdicts(Probe):
         keys = [f"{kind}_{part}" for kind in CARRIES for part in (*_DIRECTIONS, "gap")]
         found = {key: found.get(key, float("nan")) for key in keys}
         passes = {
-            kind: [found[f"{kind}_{way}"] >= self.min_effect for way in _DIRECTIONS] for kind in CARRIES
+            kind: [found[f"{kind}_{way}"] >= self.min_effect for way in _DIRECTIONS]
+            for kind in CARRIES
         }
         robust, shortcut = all(passes["rule"]) and drop >= self.min_drop, all(passes["shortcut"])
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]

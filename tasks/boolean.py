@@ -67,7 +67,9 @@ class BooleanTask(Task):
                 f"{self.bits} bits give {2 * half:,} inputs, fewer than the {examples + held_out:,} "
                 "examples asked for. Lower task.examples or task.held_out."
             )
-        limits.check("The number of bits in the data", (examples + held_out) * self.bits, limits.DATA_NUMBERS)
+        limits.check(
+            "The number of bits in the data", (examples + held_out) * self.bits, limits.DATA_NUMBERS
+        )
         train, test = self._distinct_inputs(examples + held_out, rng).split([examples, held_out])
         return Dataset(
             splits={"train": self._batch(train, terms), "test": self._batch(test, terms)},
@@ -77,7 +79,11 @@ class BooleanTask(Task):
             goal="test",
             readout_token=None if self.chain else READOUT,
             token_features={"value": torch.tensor([0, 1, torch.nan])},
-            facts={"bits": self.bits, "chain": self.chain, "terms": [[s, c] for s, c in terms.items()]},
+            facts={
+                "bits": self.bits,
+                "chain": self.chain,
+                "terms": [[s, c] for s, c in terms.items()],
+            },
         )
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
@@ -108,7 +114,9 @@ class BooleanTask(Task):
         # Inputs that differ in their first 60 bits are distinct, whatever follows.
         lead = min(self.bits, 60)
         first = bits_of(torch.from_numpy(rng.choice(2**lead, count, replace=False)), lead)
-        return torch.cat([first, torch.from_numpy(rng.integers(2, size=(count, self.bits - lead)))], 1)
+        return torch.cat(
+            [first, torch.from_numpy(rng.integers(2, size=(count, self.bits - lead)))], 1
+        )
 
     def _batch(self, bits: Tensor, terms: Terms) -> Batch:
         shown = list(terms)[:8]
@@ -120,7 +128,9 @@ class BooleanTask(Task):
         inputs = torch.cat([with_readout(bits), running[:, :-1]], dim=1)
         return Batch(inputs, running, positions, features=features)
 
-    def _pairs(self, clean: Tensor, train: Tensor, terms: Terms, rng: np.random.Generator) -> dict[str, Pairs]:
+    def _pairs(
+        self, clean: Tensor, train: Tensor, terms: Terms, rng: np.random.Generator
+    ) -> dict[str, Pairs]:
         """One bit that the function reads is flipped."""
         corrupt, read = clean.clone(), sorted({bit for subset in terms for bit in subset}) or [0]
         corrupt[torch.arange(len(clean)), rng.choice(read, len(clean))] ^= 1
@@ -172,7 +182,9 @@ def _majority(voters: tuple[int, ...]) -> Terms:
     count = len(voters)
     every = bits_of(torch.arange(2**count), count)
     vote = (count - 2.0 * every.sum(1)).sign()
-    by_degree = {k: float((vote * character(tuple(range(k)), every)).mean()) for k in range(1, count + 1, 2)}
+    by_degree = {
+        k: float((vote * character(tuple(range(k)), every)).mean()) for k in range(1, count + 1, 2)
+    }
     return {s: c for k, c in by_degree.items() for s in itertools.combinations(voters, k)}
 
 

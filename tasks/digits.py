@@ -15,7 +15,13 @@ from interp.errors import UsageError
 from interp.tasks.data import Dataset
 from interp.tasks.subclasses import SubclassTask
 
-_NPZ_KEYS = (("x", "y"), ("x_train", "y_train"), ("images", "labels"), ("data", "target"), ("arr_0", "arr_1"))
+_NPZ_KEYS = (
+    ("x", "y"),
+    ("x_train", "y_train"),
+    ("images", "labels"),
+    ("data", "target"),
+    ("arr_0", "arr_1"),
+)
 
 
 class Digits(SubclassTask):
@@ -40,7 +46,10 @@ class Digits(SubclassTask):
         sizes = np.array([len(cluster) for cluster in members])
         tested = max(1, min(self.held_out // len(members), sizes.min() // 3))
         drawn = {}
-        for name, taken, skipped in (("train", counts, tested), ("test", [tested] * len(members), 0)):
+        for name, taken, skipped in (
+            ("train", counts, tested),
+            ("test", [tested] * len(members), 0),
+        ):
             # A cluster that is too small for its count is used again from its start.
             rows = [np.resize(m[skipped:], n) for m, n in zip(members, taken, strict=True)]
             order = rng.permutation(int(np.sum(taken)))
@@ -50,9 +59,13 @@ class Digits(SubclassTask):
         flat, label = test.reshape(len(test), -1), subclass // self.subclasses
         distances = (flat**2).sum(1) - 2 * flat[:512] @ flat.T
         nearest = np.where(label[:512, None] == label, np.inf, distances).argmin(1)
-        return self.assemble(drawn, self.subclasses, thinned, (test[nearest], subclass[nearest]), rng)
+        return self.assemble(
+            drawn, self.subclasses, thinned, (test[nearest], subclass[nearest]), rng
+        )
 
-    def _clusters(self, images: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    def _clusters(
+        self, images: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+    ) -> list[np.ndarray]:
         from sklearn.cluster import KMeans
 
         clusters = []
@@ -86,7 +99,9 @@ def read_images(path: Path) -> tuple[np.ndarray, np.ndarray]:
     labels = labels.argmax(1) if labels.ndim == 2 else labels
     if images.ndim < 2 or labels.shape != images.shape[:1] or len(np.unique(labels)) < 2:
         shapes = f"{images.shape} and {labels.shape}"
-        raise UsageError(f"{path} needs one label per image, of two or more classes; it has {shapes}.")
+        raise UsageError(
+            f"{path} needs one label per image, of two or more classes; it has {shapes}."
+        )
     if not np.isfinite(images).all() or not images.any():
         raise UsageError(f"The images in {path} are blank, or hold values that are not numbers.")
     rows = next((size for size in images.shape[1:-1] if size > 1), 1)
@@ -108,7 +123,9 @@ def _npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def _idx(folder: Path, kind: str) -> np.ndarray:
     files = [file for file in sorted(folder.glob(f"train[-.]{kind}[-.]idx*")) if file.is_file()]
     if not files:
-        raise UsageError(f"{folder} has no train-{kind}-idx file; name the folder that holds MNIST's.")
+        raise UsageError(
+            f"{folder} has no train-{kind}-idx file; name the folder that holds MNIST's."
+        )
     with (gzip.open if files[0].suffix == ".gz" else open)(files[0], "rb") as file:
         content = file.read(limits.DATA_NUMBERS)
     if content[:3] != b"\0\0\x08" or len(content) < 8:

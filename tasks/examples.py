@@ -62,7 +62,9 @@ class Format:
         if end is not None and end not in tokens and len(tokens) < self.context:
             tokens = [*tokens, end]
         if not 0 < len(tokens) <= self.context:
-            raise row.error(f"{column} has {len(tokens)} tokens; the model takes 1 to {self.context}")
+            raise row.error(
+                f"{column} has {len(tokens)} tokens; the model takes 1 to {self.context}"
+            )
         return tokens
 
     def answer(self, row: Row, column: str, prompt: str) -> float:
@@ -130,13 +132,17 @@ def read_pairs(source: Any, form: Format) -> Pairs:
         answers.append([form.answer(row, key, row.get("clean")) for key in ("answer", "wrong")])
         positions.append(form.position(row, clean))
     right, wrong = torch.tensor(answers).unbind(1)
-    return Pairs(form.stacked(cleans), form.stacked(corrupts), right, wrong, torch.tensor(positions))
+    return Pairs(
+        form.stacked(cleans), form.stacked(corrupts), right, wrong, torch.tensor(positions)
+    )
 
 
 def _rows(source: Any, needed: tuple[str, ...]) -> list[Row]:
     wanted = "the columns " + ", ".join(needed)
     if isinstance(source, str | Path):
-        return read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)[1]
+        return read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)[
+            1
+        ]
     records = source.to_dict("records") if hasattr(source, "to_dict") else source
     if not (isinstance(records, list | tuple) and records and isinstance(records[0], dict)):
         raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")

@@ -66,7 +66,9 @@ class GroupTask(Task):
             return {}
         classes = data.extras["classes"]
         guesses = logits[:, self.offset : self.offset + len(classes)].argmax(-1)
-        return {"in_class": float((classes[guesses] == classes[batch.features["b"]]).double().mean())}
+        return {
+            "in_class": float((classes[guesses] == classes[batch.features["b"]]).double().mean())
+        }
 
     def _group(self) -> Group:
         return read_group(Path(self.table)) if self.table else named_group(self.group)
@@ -78,25 +80,44 @@ class GroupTask(Task):
             return group.table if self.target == "product" else group.conjugation
         a, b = np.indices(group.table.shape)
         if not np.array_equal(group.table, (a + b) % group.order):
-            raise UsageError(f"The target {self.target} needs a group such as Z113, not {group.name}.")
+            raise UsageError(
+                f"The target {self.target} needs a group such as Z113, not {group.name}."
+            )
         usual = (2, 1, 0) if self.target == "affine" else (1, 0, 1)
         x, y, z = (value % group.order for value in self.coefficients or usual)
         value = x * a + y * b + z if self.target == "affine" else x * a * a + y * a * b + z * b * b
         return np.asarray(value % group.order)
 
-    def _dataset(self, group: Group, trained: np.ndarray | None, rng: np.random.Generator) -> Dataset:
+    def _dataset(
+        self, group: Group, trained: np.ndarray | None, rng: np.random.Generator
+    ) -> Dataset:
         n, answers = group.order, torch.from_numpy(self._answers(group))
         if trained is not None and len(trained) and not 0 <= trained.min() <= trained.max() < n * n:
-            raise UsageError(f"The training split has index {trained.max()}; {group.name} has {n * n} pairs.")
+            raise UsageError(
+                f"The training split has index {trained.max()}; {group.name} has {n * n} pairs."
+            )
         held = rng.permutation(np.setdiff1d(np.arange(n * n), [] if trained is None else trained))
         if trained is None:
             parts = {"all": held}
         else:
-            parts = dict(zip(("train", "validation", "test"), [trained, *np.array_split(held, 2)], strict=True))
+            parts = dict(
+                zip(
+                    ("train", "validation", "test"),
+                    [trained, *np.array_split(held, 2)],
+                    strict=True,
+                )
+            )
         if empty := [name for name, part in parts.items() if not len(part)]:
             raise UsageError(f"The {empty[0]} split is empty: change task.fraction, or the group.")
-        splits = {name: self._batch(torch.from_numpy(part), answers) for name, part in parts.items()}
-        facts = {"group": group.name, "form": self.form, "offset": self.offset, "target": self.target}
+        splits = {
+            name: self._batch(torch.from_numpy(part), answers) for name, part in parts.items()
+        }
+        facts = {
+            "group": group.name,
+            "form": self.form,
+            "offset": self.offset,
+            "target": self.target,
+        }
         if self.target == "conjugation":
             facts["in_class_guess"] = (int(group.classes.max()) + 1) / n
         value = torch.full((self.offset + n + 1,), torch.nan)
@@ -119,7 +140,9 @@ class GroupTask(Task):
         inputs = tokens(a, b, len(answers), self.form, self.offset)
         return Batch.of(inputs, answers[a, b] + self.offset, features={"a": a, "b": b})
 
-    def _pairs(self, held: np.ndarray, answers: Tensor, rng: np.random.Generator) -> dict[str, Pairs]:
+    def _pairs(
+        self, held: np.ndarray, answers: Tensor, rng: np.random.Generator
+    ) -> dict[str, Pairs]:
         """Held-out inputs that differ in one of the two elements, and in their answer."""
         n, flat = len(answers), answers.flatten().numpy()
         clean = rng.choice(held, 16 * _PAIRS)

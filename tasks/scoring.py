@@ -18,10 +18,12 @@ def losses(logits: Float[Tensor, "*example output"], targets: Tensor) -> Float[T
     return F.softplus(wrong.logsumexp(-1))
 
 
-def correct(logits: Float[Tensor, "*example output"], targets: Tensor) -> Float[Tensor, " *example"]:
-    """1 where the top class is the target, or where a regressed value has the target's sign."""
+def correct(
+    logits: Float[Tensor, "*example output"], targets: Tensor
+) -> Float[Tensor, " *example"]:
+    """1 where the top class is the target, or where a regressed value is within 0.5 of it."""
     if targets.is_floating_point():
-        return ((logits[..., 0] > 0) == (targets > 0)).double()
+        return ((logits[..., 0] - targets).abs() < 0.5).double()
     return (logits.argmax(-1) == targets).double()
 
 

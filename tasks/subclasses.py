@@ -51,9 +51,18 @@ class SubclassTask(Task):
     def defaults(self, kind: str | None) -> Settings:
         model: Settings = {"kind": "mlp", "layers": 3, "d_mlp": 256}
         if kind == "transformer":
-            model = {"layers": 2, "d_model": 128, "heads": 4, "d_mlp": 256, "attention": "bidirectional"}
+            model = {
+                "layers": 2,
+                "d_model": 128,
+                "heads": 4,
+                "d_mlp": 256,
+                "attention": "bidirectional",
+            }
         train = {"steps": 30_000, "batch": 200, "optimiser": "adam", "weight_decay": 1e-4}
-        return {"model": model | {"init": "pytorch", "init_scale": 8.0}, "train": train | {"eval_every": 100}}
+        return {
+            "model": model | {"init": "pytorch", "init_scale": 8.0},
+            "train": train | {"eval_every": 100},
+        }
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
         if batch is not data.splits["test"]:
@@ -63,10 +72,14 @@ class SubclassTask(Task):
         found |= {f"subclass_{i}": right[subclass == i] for i in subclass.unique().tolist()}
         return {name: float(values.mean()) for name, values in found.items()}
 
-    def plan(self, classes: int, each: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def plan(
+        self, classes: int, each: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Which subclasses are thinned, and how many training examples each one gets."""
         thinned = np.concatenate([rng.permutation(each) < each // 2 for _ in range(classes)])
-        few, many = subclass_sizes(self.examples, self.fraction, int(thinned.sum()), int((~thinned).sum()))
+        few, many = subclass_sizes(
+            self.examples, self.fraction, int(thinned.sum()), int((~thinned).sum())
+        )
         if not many:
             raise UsageError(f"task.examples={self.examples} leaves no example for each subclass.")
         return thinned, np.where(thinned, few, many)
@@ -111,7 +124,11 @@ class _Coded(SubclassTask):
     def build(self, rng: np.random.Generator) -> Dataset:
         from scipy.stats import special_ortho_group
 
-        limits.check("The numbers in the data", (self.examples + self.held_out) * BLOCKS * WIDTH, limits.DATA_NUMBERS)
+        limits.check(
+            "The numbers in the data",
+            (self.examples + self.held_out) * BLOCKS * WIDTH,
+            limits.DATA_NUMBERS,
+        )
         classes, each = self.codes().shape
         bits = (self.codes().reshape(-1, 1) >> np.arange(BLOCKS)) & 1
         first, apart = rng.uniform(-1, 1, (BLOCKS, WIDTH)), rng.normal(size=(BLOCKS, WIDTH))
@@ -121,7 +138,9 @@ class _Coded(SubclassTask):
 
         def draw(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             subclass = rng.permutation(np.repeat(np.arange(len(bits)), counts))
-            noise = np.einsum("nbi,bij->nbj", rng.normal(size=(len(subclass), BLOCKS, WIDTH)), spread)
+            noise = np.einsum(
+                "nbi,bij->nbj", rng.normal(size=(len(subclass), BLOCKS, WIDTH)), spread
+            )
             return first + bits[subclass, :, None] * apart + noise, subclass
 
         thinned, counts = self.plan(classes, each, rng)

@@ -12,7 +12,11 @@ from matplotlib.lines import Line2D
 from interp.charts import style
 
 _MOST_PANELS, _MOST_EDGES = 12, 60
-_INPUTS = {"q": ("query", "#D55E00", "--"), "k": ("key", "#009E73", ":"), "": ("value or stream", "#444444", "-")}
+_INPUTS = {
+    "q": ("query", "#D55E00", "--"),
+    "k": ("key", "#009E73", ":"),
+    "": ("value or stream", "#444444", "-"),
+}
 
 
 def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
@@ -20,7 +24,11 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
     circuits: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
         labels = list(row)[: list(row).index("sender")]
-        title = ", ".join(f"{row[k]} pairs" if k == "pairs" else f"{k} {row[k]}" for k in labels if row[k] is not None)
+        title = ", ".join(
+            f"{row[k]} pairs" if k == "pairs" else f"{k} {row[k]}"
+            for k in labels
+            if row[k] is not None
+        )
         circuits.setdefault(title, []).append(row)
     chosen = list(circuits.items())[:: -(-len(circuits) // _MOST_PANELS)]
     figure, axes = style.panels(len(chosen), height=4.2)
@@ -33,7 +41,9 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
             title += f"; the top {_MOST_EDGES} are drawn" * (len(edges) > _MOST_EDGES)
             _draw(ax, edges[:_MOST_EDGES])
         ax.set_title(style.literal(title), fontsize=9)
-    keys = [Line2D([], [], color=c, linestyle=dash, label=name) for name, c, dash in _INPUTS.values()]
+    keys = [
+        Line2D([], [], color=c, linestyle=dash, label=name) for name, c, dash in _INPUTS.values()
+    ]
     figure.legend(handles=keys, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
     return figure
 
@@ -49,22 +59,33 @@ def _depth(name: str) -> float:
 
 
 def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
-    names = sorted({name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])})
+    names = sorted(
+        {name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])}
+    )
     places = {}
     for level, depth in enumerate(sorted(set(map(_depth, names)))):
         peers = [name for name in names if _depth(name) == depth]
         shift = 0.12 * (-1) ** (level // 2) * peers[0].startswith("mlp")
-        places |= {name: ((i + 1) / (len(peers) + 1) + shift, level) for i, name in enumerate(peers)}
+        places |= {
+            name: ((i + 1) / (len(peers) + 1) + shift, level) for i, name in enumerate(peers)
+        }
     for edge in edges:
         target, part = _node(edge["receiver"])
         start, end = places[edge["sender"]], places[target]
-        bend = {"q": 0.2, "k": -0.2, "": 0.0}[part] + 0.3 * (end[1] - start[1] > 1) * (1 if end[0] >= start[0] else -1)
+        bend = {"q": 0.2, "k": -0.2, "": 0.0}[part] + 0.3 * (end[1] - start[1] > 1) * (
+            1 if end[0] >= start[0] else -1
+        )
         size = abs(edge["attribution"] if edge["effect"] is None else edge["effect"])
         arrow = {"arrowstyle": "-|>", "color": _INPUTS[part][1], "linestyle": _INPUTS[part][2]}
         look = {"linewidth": 0.6 + 2.5 * min(size, 1), "connectionstyle": f"arc3,rad={bend}"}
         ax.annotate("", end, start, arrowprops=arrow | look | {"shrinkA": 10, "shrinkB": 12})
     for name, (x, y) in places.items():
         edge_colour = style.colour(name, 0) if "." in name else style.GREY
-        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": edge_colour, "linewidth": 1.8}
+        box = {
+            "boxstyle": "round",
+            "facecolor": "white",
+            "edgecolor": edge_colour,
+            "linewidth": 1.8,
+        }
         ax.text(x, y, name, ha="center", va="center", fontsize=9, bbox=box)
     ax.set(xlim=(0, 1), ylim=(-0.4, level + 0.4))

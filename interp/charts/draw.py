@@ -130,14 +130,14 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
         if np.isnan(value):
             ax.annotate("n/a", (place, 0), ha="center", va="bottom", fontsize=7, color=style.GREY)
             continue
-        ax.bar(place, value, color=style.colour(str(name), 0))
+        ax.bar(place, value, color=style.colour(str(name), 5))
         if len(own) > 1:
             ax.plot([place] * len(own), own[view.value], "k.", markersize=3, alpha=0.5)
         elif view.interval:
             ax.plot([place] * 2, own[list(view.interval)].astype(float).iloc[0], "k", linewidth=1)
         if view.reference:
             ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
-    upright = sum(map(len, names)) > 36
+    upright = sum(map(len, names)) > 28
     ax.set_xticks(range(len(names)), map(style.literal, names), rotation=90 * upright)
     ax.set_xlim(-0.7, len(names) - 0.3)
     _finish(ax, view, rows)
@@ -169,7 +169,9 @@ def _map(
     colours = style.DIVERGING if low < 0 else style.SEQUENTIAL
     ax.patch.set(hatch="////", edgecolor="#bbbbbb", linewidth=0)
     cells = np.ma.masked_invalid(grid.to_numpy())
-    mesh = ax.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, cells, cmap=colours, vmin=low, vmax=high)
+    mesh = ax.pcolormesh(
+        edges, np.arange(len(grid) + 1) - 0.5, cells, cmap=colours, vmin=low, vmax=high
+    )
     mesh.set_rasterized(cells.size > 400)
     every = len(grid) // 16 + 1
     ax.set_yticks(range(0, len(grid), every), map(style.literal, grid.index[::every]))

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from interp.charts import style
 
 
-def point_clouds(rows: Sequence[Mapping[str, Any]], colour: str, panels: Sequence[str], columns: int = 3) -> Figure:
+def point_clouds(
+    rows: Sequence[Mapping[str, Any]], colour: str, panels: Sequence[str], columns: int = 3
+) -> Figure:
     """`x` against `y`. A `group` column, if there is one, picks the marker."""
     table = pd.DataFrame(list(rows))
     clouds = list(table.groupby(list(panels), sort=False))
@@ -23,7 +25,15 @@ def point_clouds(rows: Sequence[Mapping[str, Any]], colour: str, panels: Sequenc
         for (value, group), own in cloud.groupby([colour, "group"]) if "group" in cloud else ():
             marker = "x" if group == table["group"].max() else "o"
             shade = style.colour("", int(str(value)))
-            ax.scatter(own["x"], own["y"], color=shade, marker=marker, s=12, linewidths=0.8, label=f"{value}, {group}")
+            ax.scatter(
+                own["x"],
+                own["y"],
+                color=shade,
+                marker=marker,
+                s=12,
+                linewidths=0.8,
+                label=f"{value}, {group}",
+            )
         title = ", ".join(f"{key} {value}" for key, value in zip(panels, values, strict=True))
         style.label(ax, "first direction", "second direction", title)
     if "group" in table:

@@ -6,10 +6,11 @@ import math
 import re
 from collections.abc import Mapping
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.patheffects import withStroke
 
 # Okabe and Ito's colours, then four of Paul Tol's: all safe for colour-blind readers.
 PALETTE = (
@@ -23,7 +24,7 @@ SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
 
 def colour(name: str, index: int) -> str:
     """A head has its own colour in every figure. Anything else takes the next in turn."""
-    if head := re.match(r"(\d+)\.(\d+)\b", name):
+    if head := re.fullmatch(r"(\d+)\.(\d+)", name):
         layer, number = int(head[1]), int(head[2])
         index = 2 * layer + number % 2 + 6 * (number // 2) + layer // 3
     return PALETTE[index % len(PALETTE)]
@@ -53,10 +54,11 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def step_axis(ax: Axes, first: float, last: float) -> None:
-    """Logarithmic after the first hundredth of training, since the early changes are quick."""
-    if first >= 0 and last >= 200 and first < last / 20:
-        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(last / 30)), linscale=0.6)
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    """A square-root scale, which gives the quick early changes room without crushing the late."""
+    if 0 <= first < last / 20 and last >= 200:
+        ax.set_xscale("function", functions=(_signed_root, lambda x: x * np.abs(x)))
+        ticks = [float(f"{last * share:.1g}") for share in (0, 0.04, 0.2, 0.5)]
+        ax.set_xticks([*ticks, last], [f"{tick:,.0f}" for tick in (*ticks, last)])
     if first < last:
         ax.set_xlim(first, last)
 
@@ -68,7 +70,7 @@ def mark(ax: Axes, moments: Mapping[str, float]) -> None:
         place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
         ax.annotate(
             literal(name), (step, 0.5), (-1, 0), rotation=90, ha="right", va="center",
-            fontsize=6.5, color="#555555", **place,  # type: ignore[arg-type]
+            fontsize=6.5, color="#333333", path_effects=[withStroke(linewidth=2, foreground="white")], **place,  # type: ignore[arg-type]
         )  # fmt: skip
 
 
@@ -82,3 +84,7 @@ def legend(ax: Axes, title: str | None = None) -> None:
 
 def undefined(ax: Axes) -> None:
     ax.text(0.5, 0.5, "undefined", transform=ax.transAxes, ha="center", color=GREY, style="italic")
+
+
+def _signed_root(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sign(x) * np.sqrt(np.abs(x)))

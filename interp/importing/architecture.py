@@ -44,7 +44,9 @@ def infer_spec(saved: Saved, tensors: Weights, given: Settings) -> tuple[ModelSp
     """The spec, and where each setting that shapes don't tell came from."""
     for key, plain in _SUPPORTED.items():
         if saved.config.get(key, plain) != plain:
-            raise UsageError(f"The model's config has {key}={saved.config[key]}, which a run can't hold. {_ELSEWHERE}")
+            raise UsageError(
+                f"The model's config has {key}={saved.config[key]}, which a run can't hold. {_ELSEWHERE}"
+            )
     stated = saved.spec or settings_of(saved.config)
     if "embed.W_E" not in tensors and stated.get("kind") == "mlp":
         return ModelSpec.parse(stated | given, "model"), {}
@@ -68,9 +70,13 @@ def _sizes(tensors: Weights) -> Settings:
     dimensions = {"embed.W_E": 2, "pos_embed.W_pos": 2, "blocks.0.attn.W_Q": 3, "unembed.W_U": 2}
     for name, count in dimensions.items():
         if name not in tensors or tensors[name].ndim != count:
-            raise UsageError(f"The checkpoint has no {count}-dimensional {name}, which a run needs. {_ELSEWHERE}")
+            raise UsageError(
+                f"The checkpoint has no {count}-dimensional {name}, which a run needs. {_ELSEWHERE}"
+            )
     heads, d_model, d_head = tensors["blocks.0.attn.W_Q"].shape
-    layers = 1 + max(int(found[1]) for name in tensors if (found := re.match(r"blocks\.(\d+)\.", name)))
+    layers = 1 + max(
+        int(found[1]) for name in tensors if (found := re.match(r"blocks\.(\d+)\.", name))
+    )
     hidden = tensors.get("blocks.0.mlp.W_in")
     return {
         "vocabulary": len(tensors["embed.W_E"]), "context": len(tensors["pos_embed.W_pos"]),
@@ -95,7 +101,9 @@ def weights_for(spec: ModelSpec, tensors: Weights, source: Any) -> Weights:
     inside = r"(blocks|embed|pos_embed|ln_final|unembed)\."
     for name in tensors:
         if name not in shapes and re.match(inside, name) and not name.endswith(("mask", "IGNORE")):
-            raise UsageError(f"{source} has the tensor {name}, for which this architecture has no place. {_ELSEWHERE}")
+            raise UsageError(
+                f"{source} has the tensor {name}, for which this architecture has no place. {_ELSEWHERE}"
+            )
     weights = checked(spec, _zero_biases(shapes, tensors) | tensors, source)
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise UsageError(f"{broken[0]} in {source} holds values that are not numbers.")
@@ -104,5 +112,9 @@ def weights_for(spec: ModelSpec, tensors: Weights, source: Any) -> Weights:
 
 def _zero_biases(shapes: Mapping[str, tuple[int, ...]], tensors: Weights) -> Weights:
     """Only the early layout, and ours without a read-out bias, may leave biases out."""
-    optional = ("b_Q", "b_K", "b_V", "b_O", "b_U") if not any(".attn.b_" in n for n in tensors) else ("b_U",)
+    optional = (
+        ("b_Q", "b_K", "b_V", "b_O", "b_U")
+        if not any(".attn.b_" in n for n in tensors)
+        else ("b_U",)
+    )
     return {name: torch.zeros(shape) for name, shape in shapes.items() if name.endswith(optional)}

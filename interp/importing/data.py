@@ -23,7 +23,9 @@ _SCORED = 2048
 """Examples of each split behind a checkpoint's row of metrics."""
 
 
-def task_data(settings: Settings, spec: ModelSpec, trained: Tensor | None) -> tuple[Settings, Task, Dataset | None]:
+def task_data(
+    settings: Settings, spec: ModelSpec, trained: Tensor | None
+) -> tuple[Settings, Task, Dataset | None]:
     """The resolved `task.*` settings, the task, and its data; with no settings, no data."""
     if not settings:
         return {"name": "imported"}, Task(), None
@@ -35,8 +37,13 @@ def task_data(settings: Settings, spec: ModelSpec, trained: Tensor | None) -> tu
     with blaming(name):
         data = task.build_for_import(np.random.default_rng(0), trained)
     if spec.readout != -1:
-        splits = {k: replace(b, positions=readout_positions(spec, b.inputs)[:, None]) for k, b in data.splits.items()}
-        pairs = {k: replace(p, positions=readout_positions(spec, p.clean)) for k, p in data.pairs.items()}
+        splits = {
+            k: replace(b, positions=readout_positions(spec, b.inputs)[:, None])
+            for k, b in data.splits.items()
+        }
+        pairs = {
+            k: replace(p, positions=readout_positions(spec, p.clean)) for k, p in data.pairs.items()
+        }
         data = replace(data, splits=splits, pairs=pairs)
     return {"name": name} | task.model_dump(mode="json"), task, data
 
@@ -49,7 +56,11 @@ def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any
         if of_task is not None:
             raise UsageError("Give --task or --data, not both. Analyses still take --data later.")
         splits = read_examples(examples, form)
-        goal = next(name for name in ("adversarial", "test", "validation", *reversed(splits)) if name in splits)
+        goal = next(
+            name
+            for name in ("adversarial", "test", "validation", *reversed(splits))
+            if name in splits
+        )
         data = Dataset(splits, spec.vocabulary, spec.outputs, goal)
     if pairs is None:
         return data
@@ -62,16 +73,35 @@ def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any
 
 def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
     if data.has_vectors != (spec.input == "vectors"):
-        raise UsageError(f"The model is read as taking {spec.input}, unlike the task; set model.input.")
-    tokens = data.vocabulary if data.has_vectors else 1 + max(int(b.inputs.max()) for b in data.splits.values())
-    for size, needed in {"vocabulary": tokens, "outputs": data.outputs, "context": data.context}.items():
+        raise UsageError(
+            f"The model is read as taking {spec.input}, unlike the task; set model.input."
+        )
+    tokens = (
+        data.vocabulary
+        if data.has_vectors
+        else 1 + max(int(b.inputs.max()) for b in data.splits.values())
+    )
+    for size, needed in {
+        "vocabulary": tokens,
+        "outputs": data.outputs,
+        "context": data.context,
+    }.items():
         if getattr(spec, size) < needed:
-            raise UsageError(f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. Check the task's settings.")
+            raise UsageError(
+                f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. Check the task's settings."
+            )
 
 
 def history_row(task: Task, data: Dataset | None, network: Network) -> dict[str, float]:
     if data is None:
         return {}
     # A sample from all through each split, since a user's file may be sorted.
-    sampled = {k: b[:: -(-len(b) // _SCORED)] if len(b) > _SCORED else b for k, b in data.splits.items()}
-    return evaluate(task, replace(data, splits=sampled), lambda b: network.predict(b.inputs, b.positions), _SCORED)
+    sampled = {
+        k: b[:: -(-len(b) // _SCORED)] if len(b) > _SCORED else b for k, b in data.splits.items()
+    }
+    return evaluate(
+        task,
+        replace(data, splits=sampled),
+        lambda b: network.predict(b.inputs, b.positions),
+        _SCORED,
+    )

@@ -54,25 +54,41 @@ def import_run(
     spec, basis = architecture.infer_spec(saved, last, given["model"])
     network = Network(spec, architecture.weights_for(spec, last, source))
 
-    assumptions = [{"setting": f"model.{k}", "value": _shown(network, k), "from": v} for k, v in basis.items()]
+    assumptions = [
+        {"setting": f"model.{k}", "value": _shown(network, k), "from": v} for k, v in basis.items()
+    ]
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
-        assumptions.append({"setting": "task.group", "value": f"Z{order}", "from": "assumed, from the split's size"})
+        assumptions.append(
+            {
+                "setting": "task.group",
+                "value": f"Z{order}",
+                "from": "assumed, from the split's size",
+            }
+        )
     config, built, dataset = task_data(given["task"], spec, saved.trained)
     dataset = own_data(spec, dataset, data, pairs)
-    record: Settings = {"status": "imported", "source": source.resolve().name, "assumptions": assumptions}
+    record: Settings = {
+        "status": "imported",
+        "source": source.resolve().name,
+        "assumptions": assumptions,
+    }
     record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
     if dataset is not None:
         check_data_fits(spec, dataset)
         record["fit"] = _check_reading(network, dataset, assumptions)
     elif guessed := [row["setting"] for row in assumptions if row["from"] == architecture.ASSUMED]:
-        _warn(f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to test them.")
+        _warn(
+            f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to test them."
+        )
 
     history: dict[int, dict[str, float]] = {}
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
         for step, tensors, file in _checkpoints(files, saved, source.is_dir()):
-            weights = architecture.weights_for(spec, architecture.in_our_layout(tensors, heads_count), file)
+            weights = architecture.weights_for(
+                spec, architecture.in_our_layout(tensors, heads_count), file
+            )
             writer.checkpoint(step, weights)
             history[step] = history_row(built, dataset, replace(network, weights=weights))
         for column, values in saved.curves.items():
@@ -83,7 +99,9 @@ def import_run(
     return Run(path)
 
 
-def _checkpoints(files: dict[int, Path], last: Saved, numbered: bool) -> Iterator[tuple[int, Weights, Path]]:
+def _checkpoints(
+    files: dict[int, Path], last: Saved, numbered: bool
+) -> Iterator[tuple[int, Weights, Path]]:
     """One file at a time, so that a long series needs no more memory than a short one."""
     for step, file in files.items():
         series = (last if step == max(files) else read_checkpoint(file)).series
@@ -115,15 +133,21 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
         if row["from"] == architecture.ASSUMED and key in ties:
             row["from"] += f"; the data can't rule out {ties[key]}"
     if changes:
-        flags = " ".join(f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items())
+        flags = " ".join(
+            f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items()
+        )
         _warn(
             f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
             f"against {present.accuracy:.1%} and {present.loss:.3g}. To use it, import again with "
             f"--overwrite {flags}"
         )
     elif not data.is_regression and found.accuracy < 0.9:
-        order = " A group's elements may be in another order: give task.table=FILE." * ("table" in data.extras)
-        _warn(f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and the data.{order}")
+        order = " A group's elements may be in another order: give task.table=FILE." * (
+            "table" in data.extras
+        )
+        _warn(
+            f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and the data.{order}"
+        )
     return vars(found)
 
 

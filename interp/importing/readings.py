@@ -39,13 +39,19 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
     ends = last_positions(inputs)
     if spec.readout == "before-padding":
         return (~is_padding(spec, inputs) * torch.arange(inputs.shape[1])).amax(1)
-    return (torch.zeros_like(ends) + spec.readout if spec.readout >= 0 else ends + 1 + spec.readout).clamp(min=0).minimum(ends)
+    return (
+        (torch.zeros_like(ends) + spec.readout if spec.readout >= 0 else ends + 1 + spec.readout)
+        .clamp(min=0)
+        .minimum(ends)
+    )
 
 
 def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit, Settings]:
     """The changes that fit best, their fit, the present one, and single changes that fit as well."""
     spec = network.spec
-    batch = batch[torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]]
+    batch = batch[
+        torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]
+    ]
     choices = _choices(spec, batch)
 
     def tried(changes: Settings) -> Fit:
@@ -70,7 +76,10 @@ def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit
 
 
 def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
-    choices: dict[str, list[Any]] = {"attention": ["causal", "bidirectional"], "attn_scale": [None, 1.0]}
+    choices: dict[str, list[Any]] = {
+        "attention": ["causal", "bidirectional"],
+        "attn_scale": [None, 1.0],
+    }
     if spec.d_mlp:
         choices["activation"] = ["relu", "gelu", "silu"]
     if spec.norm not in ("LN", "RMS"):
@@ -78,8 +87,18 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
     if spec.input == "tokens":
         choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
     if torch.equal(batch.readout, readout_positions(spec, batch.inputs)):
-        choices["readout"] = [-1, 0, -2, *["before-padding"] * any(t is not None for t in [spec.pad_token, *choices.get("pad_token", [])])]
-    return {key: own for key, values in choices.items() if (own := [v for v in values if v != getattr(spec, key)])}
+        choices["readout"] = [
+            -1,
+            0,
+            -2,
+            *["before-padding"]
+            * any(t is not None for t in [spec.pad_token, *choices.get("pad_token", [])]),
+        ]
+    return {
+        key: own
+        for key, values in choices.items()
+        if (own := [v for v in values if v != getattr(spec, key)])
+    }
 
 
 def _likely_padding(tokens: Tensor) -> list[int]:

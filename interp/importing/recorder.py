@@ -65,7 +65,9 @@ class Recorder:
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
             self._writer = RunWriter(self.path, started.record)
-        row = history_row(self._task, self.dataset, network) | {k: float(v) for k, v in metrics.items()}
+        row = history_row(self._task, self.dataset, network) | {
+            k: float(v) for k, v in metrics.items()
+        }
         self._history.append({"step": int(step)} | row)
         with locked(self.path):
             self._writer.checkpoint(int(step), network.weights)

@@ -50,7 +50,9 @@ class Outline:
 
     def chunk(self, length: int) -> int:
         """How many examples of this length go through at once, so that memory stays bounded."""
-        per_token = self.outputs + self.layers * (4 * self.d_model + self.heads * length) + self.d_mlp
+        per_token = (
+            self.outputs + self.layers * (4 * self.d_model + self.heads * length) + self.d_mlp
+        )
         return max(1, min(4096, 2**24 // per_token) // length)
 
 
@@ -113,7 +115,9 @@ class LensBackend:
     @torch.no_grad()
     def rerun(self, trace: Trace, site: str, variants: Iterable[Tensor]) -> Iterator[Tensor]:
         for count, values, inputs, positions in _stacks(self.outline, trace, variants):
-            logits = self.lens.logits(inputs, positions, {site: partial(_replacing(site, values), site)})
+            logits = self.lens.logits(
+                inputs, positions, {site: partial(_replacing(site, values), site)}
+            )
             yield from logits[:, 0].float().cpu().chunk(count)
 
 
@@ -171,7 +175,9 @@ class FastBackend:
             logits = self._resume(trace, site, values, blocked, positions.to(self._device))
             yield from logits[:, 0].cpu().chunk(count)
 
-    def _resume(self, trace: Trace, site: str, values: Tensor, blocked: Tensor, at: Tensor) -> Tensor:
+    def _resume(
+        self, trace: Trace, site: str, values: Tensor, blocked: Tensor, at: Tensor
+    ) -> Tensor:
         net, layer = self.network, int(site.split(".")[1])
 
         def cached(kept: str) -> Tensor:
@@ -204,7 +210,12 @@ def _stacks(
     while group := list(itertools.islice(remaining, room)):
         count = len(group)
         values = torch.cat(group) if count > 1 else group[0]
-        yield count, values, _repeated(trace.inputs, count), _repeated(trace.positions, count)[:, None]
+        yield (
+            count,
+            values,
+            _repeated(trace.inputs, count),
+            _repeated(trace.positions, count)[:, None],
+        )
 
 
 def _repeated(tensor: Tensor, count: int) -> Tensor:

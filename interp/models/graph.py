@@ -70,7 +70,9 @@ class Graph:
         start = Pass(inputs, positions, [embedded[None]], [embedded], torch.empty(0))
         return self._from_stage(0, start, start.written, torch.zeros_like(self.edges))
 
-    def swapped(self, base: Pass, other: list[Tensor], swap: Tensor) -> Float[Tensor, "batch output"]:
+    def swapped(
+        self, base: Pass, other: list[Tensor], swap: Tensor
+    ) -> Float[Tensor, "batch output"]:
         """The logits of `base` when edge (s, r) carries the share `swap[s, r]` of `other`'s message.
 
         `other` is what another pass has `written`. The result is differentiable in `swap`.
@@ -94,23 +96,38 @@ class Graph:
                     seen = seen + einsum(shares, differences[index], "s r, s b p d -> r b p d")
             if stage.kind == "logits":
                 break
-            output = net.mlp(stage.layer, seen) if stage.kind == "mlp" else self._heads(stage.layer, seen, blocked)
+            output = (
+                net.mlp(stage.layer, seen)
+                if stage.kind == "mlp"
+                else self._heads(stage.layer, seen, blocked)
+            )
             written = [*written, output]
             streams = [*streams, streams[-1] + output.sum(0) + self.constant(stage)]
-        return Pass(base.inputs, base.positions, written, streams, net.unembed(pick(seen[0], at))[:, 0].cpu())
+        return Pass(
+            base.inputs,
+            base.positions,
+            written,
+            streams,
+            net.unembed(pick(seen[0], at))[:, 0].cpu(),
+        )
 
     def constant(self, stage: Stage) -> Tensor | float:
         """What a stage adds that belongs to none of its senders."""
-        return self.network.weights[f"blocks.{stage.layer}.attn.b_O"] if stage.kind == "attn" else 0.0
+        return (
+            self.network.weights[f"blocks.{stage.layer}.attn.b_O"] if stage.kind == "attn" else 0.0
+        )
 
-    def _heads(self, layer: int, seen: Tensor, blocked: Tensor) -> Float[Tensor, "head batch pos d_model"]:
+    def _heads(
+        self, layer: int, seen: Tensor, blocked: Tensor
+    ) -> Float[Tensor, "head batch pos d_model"]:
         net, at = self.network, f"blocks.{layer}.attn."
         x = net.normalise(f"blocks.{layer}.ln1", seen)
         if len(x) == 1:
             q, k, v = (net.project(layer, part, x[0]) for part in "QKV")
         else:
             q, k, v = (
-                einsum(own, net.weights[f"{at}W_{part}"], "h b p d, h d e -> b p h e") + net.weights[f"{at}b_{part}"]
+                einsum(own, net.weights[f"{at}W_{part}"], "h b p d, h d e -> b p h e")
+                + net.weights[f"{at}b_{part}"]
                 for part, own in zip("QKV", x.chunk(3), strict=True)
             )
         z = net.mix(layer, q, k, v, blocked)

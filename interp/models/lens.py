@@ -38,7 +38,9 @@ def is_lens_model(model: object) -> bool:
 def lens_config(spec: ModelSpec) -> dict[str, Any]:
     """The arguments of the `HookedTransformerConfig` that `spec` describes."""
     if spec.kind != "transformer":
-        raise NotApplicable("TransformerLens has no plain MLP; use the fast backend, or run.network().")
+        raise NotApplicable(
+            "TransformerLens has no plain MLP; use the fast backend, or run.network()."
+        )
     config = {
         "n_layers": spec.layers, "n_heads": spec.heads, "d_model": spec.d_model,
         "d_head": spec.head_width, "d_mlp": spec.d_mlp or None, "attn_only": not spec.d_mlp,

@@ -164,7 +164,9 @@ class Network:
 
     def mlp(self, layer: int, resid: Tensor, tap: Tap = untouched) -> Tensor:
         w, at = self.weights, f"blocks.{layer}.mlp."
-        before = affine(self.normalise(f"blocks.{layer}.ln2", resid), w[at + "W_in"], w[at + "b_in"])
+        before = affine(
+            self.normalise(f"blocks.{layer}.ln2", resid), w[at + "W_in"], w[at + "b_in"]
+        )
         hidden = tap(at + "hook_post", ACTIVATIONS[self.spec.activation](before))
         return affine(hidden, w[at + "W_out"], w[at + "b_out"])
 

@@ -57,7 +57,10 @@ class Patterns(Probe):
             return [f"position {index}" for index in range(len(inputs))]
         if subject.format.encode:
             return list(subject.source.to_str_tokens(inputs))
-        return ["=" if token == subject.format.readout_token else str(token) for token in inputs.tolist()]
+        return [
+            "=" if token == subject.format.readout_token else str(token)
+            for token in inputs.tolist()
+        ]
 
     def views(self, rows: list[Record]) -> tuple[()]:
         return ()

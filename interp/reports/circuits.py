@@ -17,39 +17,59 @@ _READABLE = 0.9
 
 
 def circuits(inquiry: Inquiry) -> None:
-    probe = Circuit(pairs=inquiry.pairs or ("all" if inquiry.run.dataset else "rule"), examples=128, controls=10)
+    probe = Circuit(
+        pairs=inquiry.pairs or ("all" if inquiry.run.dataset else "rule"), examples=128, controls=10
+    )
     (result,) = inquiry.measure(probe, steps=inquiry.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
-        raise NotApplicable("At no turning point does the model tell the two sides of its pairs apart.")
+        raise NotApplicable(
+            "At no turning point does the model tell the two sides of its pairs apart."
+        )
     section = inquiry.chapter.section("Circuits")
     section.figure(
         "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker edges are missed more.",
         circuit_figure(rows), rows,
     )  # fmt: skip
-    found = [list(own) for _, own in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))]
+    found = [
+        list(own) for _, own in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
+    ]
     table, before = [], None
     for own in found:
         edges = [f"{row['sender']}→{row['receiver']}" for row in own]
-        line = {key: own[0][key] for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")}
+        line = {
+            key: own[0][key]
+            for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")
+        }
         if before is not None:
             line["came"] = ", ".join([edge for edge in edges if edge not in before][:30])
             line["went"] = ", ".join([edge for edge in before if edge not in edges][:30])
         table.append(line)
         before = edges
-    section.table("Each circuit beside random ones of its size, and the edges that came and went since the row above.", table)
+    section.table(
+        "Each circuit beside random ones of its size, and the edges that came and went since the row above.",
+        table,
+    )
 
 
 def readability(inquiry: Inquiry) -> None:
     data = inquiry.run.dataset
-    has_shortcut = data is not None and inquiry.data is None and "shortcut" in data.splits[data.goal].features
+    has_shortcut = (
+        data is not None and inquiry.data is None and "shortcut" in data.splits[data.goal].features
+    )
     names = {"shortcut": "shortcut"} if has_shortcut else {}
     names["label"] = "rule's answer"
     (result,) = inquiry.measure(Decoding(feature=",".join(names), data=inquiry.data, examples=512))
     section = inquiry.chapter.section("What can be read")
     for feature, name in names.items():
-        readable = [row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE]
-        where = f"from step {readable[0]['step']:,}, at {readable[0]['site']}" if readable else "at no checkpoint"
+        readable = [
+            row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
+        ]
+        where = (
+            f"from step {readable[0]['step']:,}, at {readable[0]['site']}"
+            if readable
+            else "at no checkpoint"
+        )
         section.text(f"A linear probe reads the {name} with a score of {_READABLE} {where}.")
     section.chart(
         "Cross-validated linear probes at the read-out position, after each layer. Dashed: with shuffled labels.",

@@ -36,7 +36,11 @@ def irreps(inquiry: Inquiry) -> None:
         section.text(note)
 
     measures = [
-        {"step": row["step"], "measure": name.removesuffix("_loss").replace("_", " "), "loss": value}
+        {
+            "step": row["step"],
+            "measure": name.removesuffix("_loss").replace("_", " "),
+            "loss": value,
+        }
         for row in progress.rows
         for name, value in row.items()
         if name.endswith("_loss") and value is not None
@@ -44,20 +48,37 @@ def irreps(inquiry: Inquiry) -> None:
     views = [CURVES[0], View("loss", "loss", ("measure",), log=True)]
     views.append(View("share", "share of the embedding", ("irrep",), where={"site": "embed"}))
     ablated = inquiry.found["ablate"].where(split=data.goal) if "ablate" in inquiry.found else []
-    heads = [{k: row[k] for k in ("step", "layer", "head")} | {"lost": -(row["change"] or 0)} for row in ablated]
-    rows = [*curve_rows(inquiry.run), *measures, *(r for r in shares.rows if r["site"] == "embed"), *heads]
+    heads = [
+        {k: row[k] for k in ("step", "layer", "head")} | {"lost": -(row["change"] or 0)}
+        for row in ablated
+    ]
+    rows = [
+        *curve_rows(inquiry.run),
+        *measures,
+        *(r for r in shares.rows if r["site"] == "embed"),
+        *heads,
+    ]
     phases = _phases(inquiry)
     section.chart(
         "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted loss keeps only the key "
         "irreps' part of the logits; excluded loss removes it, on training pairs.",
         rows, [*views, View("lost", "accuracy lost to ablation")], phases, columns=1 if len(steps) > 1 else 2,
     )  # fmt: skip
-    section.chart("Each irrep's share at every site. Dashed or dotted: chance.", shares.rows, shares.views, phases)
+    section.chart(
+        "Each irrep's share at every site. Dashed or dotted: chance.",
+        shares.rows,
+        shares.views,
+        phases,
+    )
     if keyed and inquiry.run.spec.kind == "transformer":
-        (planes,) = inquiry.measure(KeyPlanes(), steps={min(inquiry.turning_points.values()), keyed[-1]["step"]})
+        (planes,) = inquiry.measure(
+            KeyPlanes(), steps={min(inquiry.turning_points.values()), keyed[-1]["step"]}
+        )
         shown = [row for row in planes.rows if str(row["irrep"]) in keys[:4]]
         figure = point_clouds(shown, "element", ("step", "irrep"), len(keys[:4]))
-        section.figure("The elements' embeddings, in the main plane of each key irrep.", figure, planes.rows)
+        section.figure(
+            "The elements' embeddings, in the main plane of each key irrep.", figure, planes.rows
+        )
     if "in_class_guess" in data.facts:
         _conjugacy(inquiry, data.facts["in_class_guess"])
 
@@ -76,7 +97,12 @@ def _phases(inquiry: Inquiry) -> dict[str, Any]:
 def _conjugacy(inquiry: Inquiry, guess: float) -> None:
     names = {"accuracy": "right", "in_class": "in b's class"}
     rows = [
-        {"step": row["step"], "answer": name, "share": row.get(f"{inquiry.run.goal}_{key}"), "guess": guess}
+        {
+            "step": row["step"],
+            "answer": name,
+            "share": row.get(f"{inquiry.run.goal}_{key}"),
+            "guess": guess,
+        }
         for row in inquiry.run.history
         for key, name in names.items()
     ]
@@ -90,7 +116,11 @@ def inheritance(inquiry: Inquiry) -> None:
     run, lineage = inquiry.run, inquiry.run.record.get("lineage") or {}
     if "donor" not in lineage:
         return
-    places = (run.config["start"]["donor"], run.path.parent.parent / "donors" / lineage["donor"], lineage["donor"])
+    places = (
+        run.config["start"]["donor"],
+        run.path.parent.parent / "donors" / lineage["donor"],
+        lineage["donor"],
+    )
     for place in places:
         try:
             donor = find_run(place, run.path.parent)[0]
@@ -100,14 +130,36 @@ def inheritance(inquiry: Inquiry) -> None:
             continue
     else:
         raise NotApplicable(f"The donor {lineage['donor']} is no longer beside this run.")
-    rows: list[Record] = survey(run, Inheritance(donor=donor, donor_step=lineage["step"]), step=inquiry.steps)[0].rows
-    views = [CURVES[0], View("key_share", "share in the donor's key irreps", ("site",), reference="chance", limits=(0, 1))]
-    views += [View(f"{c}_cosine", f"{c.upper()} cosine with the donor's head", limits=(-1, 1)) for c in ("qk", "ov")]
+    rows: list[Record] = survey(
+        run, Inheritance(donor=donor, donor_step=lineage["step"]), step=inquiry.steps
+    )[0].rows
+    views = [
+        CURVES[0],
+        View(
+            "key_share",
+            "share in the donor's key irreps",
+            ("site",),
+            reference="chance",
+            limits=(0, 1),
+        ),
+    ]
+    views += [
+        View(f"{c}_cosine", f"{c.upper()} cosine with the donor's head", limits=(-1, 1))
+        for c in ("qk", "ov")
+    ]
     section = inquiry.chapter.section("What it keeps of its donor")
     for moment, step in ({"start": inquiry.steps[0]} | inquiry.turning_points).items():
         own = [row for row in rows if row["step"] == step]
-        parts = [f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps" for row in own if row.get("key_share")]
+        parts = [
+            f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps"
+            for row in own
+            if row.get("key_share")
+        ]
         kept = [row for row in own if row.get("ov_cosine") is not None]
-        parts += [f"{sum(row['ov_cosine'] > 0.5 for row in kept)} of {len(kept)} heads have the donor's OV circuit (cosine over 0.5)"] * bool(kept)
+        parts += [
+            f"{sum(row['ov_cosine'] > 0.5 for row in kept)} of {len(kept)} heads have the donor's OV circuit (cosine over 0.5)"
+        ] * bool(kept)
         section.text(f"Step {step:,} ({moment}): {'; '.join(parts) or 'nothing can be compared'}.")
-    section.chart(f"The recipient against {donor.name}.", [*curve_rows(run), *rows], views, inquiry.moments)
+    section.chart(
+        f"The recipient against {donor.name}.", [*curve_rows(run), *rows], views, inquiry.moments
+    )

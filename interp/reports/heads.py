@@ -25,7 +25,9 @@ def heads(inquiry: Inquiry) -> None:
     subject = Subject(inquiry.run, inquiry.steps[-1])
     subject.heads()
     splits = subject.splits(inquiry.data)
-    held_out = {k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"} or splits
+    held_out = {
+        k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"
+    } or splits
     probes: dict[str, Probe] = {"ablate": Ablation(metric="accuracy", data=held_out)}
     with inquiry.attempt("Patching and verdicts"):
         kinds = list(subject.pairs(inquiry.pairs or "rule"))
@@ -36,7 +38,11 @@ def heads(inquiry: Inquiry) -> None:
     inquiry.found |= dict(zip(probes, inquiry.measure(*probes.values()), strict=True))
 
     section = inquiry.chapter.section("Heads")
-    lost = [row | {"lost": -row["change"]} for row in inquiry.found["ablate"].rows if row["change"] is not None]
+    lost = [
+        row | {"lost": -row["change"]}
+        for row in inquiry.found["ablate"].rows
+        if row["change"] is not None
+    ]
     if lost:
         section.chart(
             "Ablation: accuracy lost when a head's output comes from another input. Below zero, the head was doing harm.",
@@ -57,7 +63,8 @@ def heads(inquiry: Inquiry) -> None:
 def _verdicts(inquiry: Inquiry) -> None:
     result, points, said = inquiry.found["heads"], inquiry.turning_points, inquiry.chapter.summary
     rows = [
-        {"moment": moment, "head": head_name(row["layer"], row["head"])} | {k: v for k, v in row.items() if k != "head"}
+        {"moment": moment, "head": head_name(row["layer"], row["head"])}
+        | {k: v for k, v in row.items() if k != "head"}
         for moment, step in points.items()
         for row in result.where(step=step)
     ]
@@ -66,9 +73,12 @@ def _verdicts(inquiry: Inquiry) -> None:
         "rule pairs; a shortcut head has that effect on shortcut pairs. These definitions are ours.",
         rows, ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )  # fmt: skip
-    for kind, step in (("shortcut", points.get("shortcut", points["end"])), ("rule", points["end"])):
+    for kind, step in (
+        ("shortcut", points.get("shortcut", points["end"])),
+        ("rule", points["end"]),
+    ):
         names = carriers(result.where(step=step), kind)
-        if names or kind in inquiry.moments:
+        if kind in inquiry.moments or (names and kind == "rule" and inquiry.run.events["onset"] is not None):
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(inquiry.steps) > 1:
@@ -85,10 +95,16 @@ def fingerprints(inquiry: Inquiry) -> None:
         "Ties cap |ρ| against a feature of two values at about 0.87.",
         ranked, result.views, inquiry.moments,
     )  # fmt: skip
-    moved = [row for row in ranked if row["feature"] == ranked[0]["feature"] and row["class"] in (None, 0)]
+    moved = [
+        row
+        for row in ranked
+        if row["feature"] == ranked[0]["feature"] and row["class"] in (None, 0)
+    ]
     if any(row["displacement"] is not None for row in moved):
         view = View("displacement", "displacement", panels=("circuit",))
-        section.chart("1 - ρ between each circuit and itself at saturation.", moved, [view], inquiry.moments)
+        section.chart(
+            "1 - ρ between each circuit and itself at saturation.", moved, [view], inquiry.moments
+        )
 
 
 def conflict(inquiry: Inquiry) -> None:
@@ -104,12 +120,23 @@ def attention(inquiry: Inquiry) -> None:
     spec = inquiry.run.spec
     size = spec.layers * spec.heads * spec.context**2
     has_data = inquiry.data is not None or inquiry.run.dataset is not None
-    tokens = None if has_data else [token % spec.vocabulary for token in range(min(spec.context, 16))]
+    tokens = (
+        None if has_data else [token % spec.vocabulary for token in range(min(spec.context, 16))]
+    )
     if size > 400_000 and has_data:
-        raise NotApplicable("The patterns are too large for a page; use interp.attention, one layer at a time.")
-    steps = inquiry.steps if size * len(inquiry.steps) < 200_000 else list(inquiry.turning_points.values())
+        raise NotApplicable(
+            "The patterns are too large for a page; use interp.attention, one layer at a time."
+        )
+    steps = (
+        inquiry.steps
+        if size * len(inquiry.steps) < 200_000
+        else list(inquiry.turning_points.values())
+    )
     (result,) = inquiry.measure(Patterns(data=inquiry.data, tokens=tokens), steps=steps)
     section, shown = inquiry.chapter.section("Attention"), [row["step"] for row in result.rows]
     what = "one held-out input" if has_data else "the first few tokens, since the run has no data"
     section.text(f"Where each head looks on {what}. Rows ask, and columns are read.")
-    section.attention(result.rows, {"start": 0} | {k: shown.index(step) for k, step in inquiry.turning_points.items()})
+    section.attention(
+        result.rows,
+        {"start": 0} | {k: shown.index(step) for k, step in inquiry.turning_points.items()},
+    )

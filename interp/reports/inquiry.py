@@ -47,13 +47,21 @@ class Inquiry:
     def turning_points(self) -> dict[str, int]:
         """Checkpoints that show each phase: its first, or for the shortcut one from its middle."""
         points = {name: self._from(step) for name, step in self.moments.items()}
-        bound = [int(row["step"]) for row in self.run.history if events.occurs("saturation", [row], "")]
-        within = [step for step in self.asked if step in bound and step < self.moments.get("rule", step + 1)]
+        bound = [
+            int(row["step"]) for row in self.run.history if events.occurs("saturation", [row], "")
+        ]
+        within = [
+            step
+            for step in self.asked
+            if step in bound and step < self.moments.get("rule", step + 1)
+        ]
         if within:
             points["shortcut"] = within[len(within) // 2]
         if "rule" in points:
             points["rule"] = self._from(self.run.events["generalisation"] or points["rule"])
-        return {name: step for name, step in points.items() if step != self.asked[-1]} | {"end": self.asked[-1]}
+        return {name: step for name, step in points.items() if step != self.asked[-1]} | {
+            "end": self.asked[-1]
+        }
 
     @cached_property
     def steps(self) -> list[int]:

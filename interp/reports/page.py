@@ -36,7 +36,12 @@ class Section:
         """With links that save it as SVG, and its data as CSV."""
         stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
         data = address(to_csv(rows[::stride]).encode(), "text/csv")
-        block = {"kind": "figure", "caption": caption, "picture": data_address(figure), "data": data}
+        block = {
+            "kind": "figure",
+            "caption": caption,
+            "picture": data_address(figure),
+            "data": data,
+        }
         self.blocks.append(block | {"stride": stride, "width": figure.get_figwidth() * 96})
 
     def chart(
@@ -51,14 +56,18 @@ class Section:
         tidy = Result.of({}, rows)
         self.figure(caption, draw(tidy.table, views, keys, moments, columns), tidy.rows)
 
-    def table(self, caption: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    def table(
+        self, caption: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()
+    ) -> None:
         tidy = Result.of({}, rows).rows
         if not tidy:
             return
         shown = [c for c in columns or tidy[0] if any(row.get(c) is not None for row in tidy)]
         cells = [[readable(row[column]) for column in shown] for row in tidy]
         data = address(to_csv(tidy).encode(), "text/csv")
-        self.blocks.append({"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data})
+        self.blocks.append(
+            {"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data}
+        )
 
     def attention(self, frames: list[Record], moments: Mapping[str, int]) -> None:
         self.blocks.append({"kind": "attention", "frames": frames, "moments": moments})

@@ -63,7 +63,10 @@ def report(
         raise UsageError("Name a run or a study to report on, with --ckpt.")
     if Path(out).is_dir():
         raise UsageError(f"{out} is a folder; name a file, such as report.html.")
-    found = [(source, None) if isinstance(source, Run | Study) else find(source, root) for source in sources]
+    found = [
+        (source, None) if isinstance(source, Run | Study) else find(source, root)
+        for source in sources
+    ]
     runs = [source for source, _ in found if isinstance(source, Run)]
     chapters = [_side_by_side(runs)] if len(runs) > 1 else []
     for source, step in found:
@@ -71,18 +74,29 @@ def report(
             chapters.append(study_chapter(source, progress))
             continue
         chapter, most = _opening(source), max(12, _CHECKPOINTS // len(runs))
-        inquiry = Inquiry(source, source.select(step or "all"), most, chapter, data, pairs, backend, progress)
+        inquiry = Inquiry(
+            source, source.select(step or "all"), most, chapter, data, pairs, backend, progress
+        )
         for what, write in _SECTIONS.items():
             with inquiry.attempt(what):
                 write(inquiry)
         chapter.about += f" {len(inquiry.steps)} of {len(source.steps)} checkpoints are analysed."
         chapters.append(chapter)
-    blocks = (block for chapter in chapters for section in chapter.sections for block in section.blocks)
+    blocks = (
+        block for chapter in chapters for section in chapter.sections for block in section.blocks
+    )
     has_attention = any(block["kind"] == "attention" for block in blocks)
-    page = render("report.html", chapters=chapters, has_attention=has_attention, version=metadata.version("interp"))
+    page = render(
+        "report.html",
+        chapters=chapters,
+        has_attention=has_attention,
+        version=metadata.version("interp"),
+    )
     write_whole(Path(out), page)
     several = len(chapters) > 1
-    return Report(Path(out), [f"{c.name}: " * several + sentence for c in chapters for sentence in c.summary])
+    return Report(
+        Path(out), [f"{c.name}: " * several + sentence for c in chapters for sentence in c.summary]
+    )
 
 
 def _opening(run: Run) -> Chapter:
@@ -90,8 +104,16 @@ def _opening(run: Run) -> Chapter:
     shape = f"{spec.heads}-head transformer" if spec.kind == "transformer" else "MLP"
     task = run.task_name.rpartition(":")[2]
     about = f"A {spec.layers}-layer {shape} of {spec.parameters:,} parameters; task: {task}."
-    facts = {key: run.record[key] for key in ("status", "seed", "engine", "lineage", "versions") if run.record.get(key) is not None}
-    settings = {key: value for key, value in flattened(run.config | facts).items() if value not in (None, [])}
+    facts = {
+        key: run.record[key]
+        for key in ("status", "seed", "engine", "lineage", "versions")
+        if run.record.get(key) is not None
+    }
+    settings = {
+        key: value
+        for key, value in flattened(run.config | facts).items()
+        if value not in (None, [])
+    }
     return Chapter(run.name, about, settings=settings)
 
 
@@ -106,7 +128,18 @@ def _side_by_side(runs: list[Run]) -> Chapter:
         if (row["split"], row["metric"]) == (run.goal, "accuracy")
     ]
     if rows:
-        section.chart("Each run on the split that tests its rule.", rows, [View("value", "accuracy", ("run",), limits=(0, 1))])
-    columns = ("run", "saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
+        section.chart(
+            "Each run on the split that tests its rule.",
+            rows,
+            [View("value", "accuracy", ("run",), limits=(0, 1))],
+        )
+    columns = (
+        "run",
+        "saturation_step",
+        "onset_step",
+        "generalisation_step",
+        "best_accuracy",
+        "drawdown",
+    )
     section.table("Turning points.", [{"run": run.name} | outcomes(run) for run in scored], columns)
     return chapter

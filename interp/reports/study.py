@@ -26,7 +26,11 @@ _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "draw
 def study_chapter(study: Study, progress: Progress | None) -> Chapter:
     design, summary = study.record["design"], summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
-    chapter = Chapter(study.name, about, settings={k: v for k, v in flattened(design).items() if v not in (None, [], "")})
+    chapter = Chapter(
+        study.name,
+        about,
+        settings={k: v for k, v in flattened(design).items() if v not in (None, [], "")},
+    )
     chapter.summary += [
         f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% held-out accuracy, and {row['final']} end there."
         for row in summary.rows[:16]
@@ -36,17 +40,30 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
         return chapter
 
     section = chapter.section("Rates")
-    section.figure("Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson intervals.", summary.plot(), summary.rows)
+    section.figure(
+        "Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson intervals.",
+        summary.plot(),
+        summary.rows,
+    )
     counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
-    section.table("Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are means.", summary.rows, (*study.keys, "seeds", "failed", *counts, *_FIGURES))
-    section.table("Each cell against the first value of one key, with Holm's correction within each measure.", compare(study).rows)
+    section.table(
+        "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are means.",
+        summary.rows,
+        (*study.keys, "seeds", "failed", *counts, *_FIGURES),
+    )
+    section.table(
+        "Each cell against the first value of one key, with Holm's correction within each measure.",
+        compare(study).rows,
+    )
     _curves(chapter, study)
     _evolution(chapter, study, progress)
     return chapter
 
 
 def _cell(study: Study, labels: Record) -> str:
-    return ", ".join(str(labels[key]) if key == "arm" else f"{key} {labels[key]}" for key in study.keys)
+    return ", ".join(
+        str(labels[key]) if key == "arm" else f"{key} {labels[key]}" for key in study.keys
+    )
 
 
 def _curves(chapter: Chapter, study: Study) -> None:
@@ -59,21 +76,31 @@ def _curves(chapter: Chapter, study: Study) -> None:
             member.labels | {"step": step, "accuracy": round(value, 4)}
             for step, value in zip(steps[::stride], accuracy[::stride], strict=True)
         )
-    view, groups = View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1)), list(cells.values())[:_MOST_CELLS]
+    view, groups = (
+        View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1)),
+        list(cells.values())[:_MOST_CELLS],
+    )
     for start in range(0, len(groups), _CELLS_PER_FIGURE):
         rows = list(itertools.chain(*groups[start : start + _CELLS_PER_FIGURE]))
         section.chart("One line per seed.", rows, [view], keys=study.keys)
     verdicts: dict[str, Counter[str]] = {}
     for row in grok(study).rows:
-        verdicts.setdefault(_cell(study, row), Counter(dict.fromkeys(("full", "partial", "none", "too-short"), 0)))[row["verdict"]] += 1
-    section.table("Grokking verdicts, in seeds.", [{"cell": cell, **counts} for cell, counts in verdicts.items()])
+        verdicts.setdefault(
+            _cell(study, row), Counter(dict.fromkeys(("full", "partial", "none", "too-short"), 0))
+        )[row["verdict"]] += 1
+    section.table(
+        "Grokking verdicts, in seeds.",
+        [{"cell": cell, **counts} for cell, counts in verdicts.items()],
+    )
 
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
     result = evolution(study, progress=progress)
     chapter.omitted += [f"Circuit evolution: {note}" for note in result.notes]
     if not result.rows:
-        chapter.omitted.append("Circuit evolution: no transformer reached 90% held-out accuracy, so there is no transition to align on.")
+        chapter.omitted.append(
+            "Circuit evolution: no transformer reached 90% held-out accuracy, so there is no transition to align on."
+        )
         return
     section, cells = chapter.section("Circuit evolution"), dict[str, list[Record]]()
     section.text(
@@ -83,14 +110,28 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
     for row in result.rows:
         cells.setdefault(_cell(study, row), []).append(row)
     firsts = {
-        (cell, row["seed"]): {"cell": cell, "seed": row["seed"], "onset": row["step"] - row["since_onset"], "first_robust_step": row["first_robust_step"]}
+        (cell, row["seed"]): {
+            "cell": cell,
+            "seed": row["seed"],
+            "onset": row["step"] - row["since_onset"],
+            "first_robust_step": row["first_robust_step"],
+        }
         for cell, rows in cells.items()
         for row in rows
     }
     for cell, rows in list(cells.items())[:_CELLS_PER_FIGURE]:
         views = [
-            View("value", measure, ("of",), where={"measure": measure}, x="since_onset", log="ratio" in measure)
+            View(
+                "value",
+                measure,
+                ("of",),
+                where={"measure": measure},
+                x="since_onset",
+                log="ratio" in measure,
+            )
             for measure in dict.fromkeys(row["measure"] for row in rows)
         ]
         section.chart(f"{cell or study.name}: one line per seed.", rows, views, columns=2)
-    section.table("The first saved checkpoint with a robust head, beside the onset.", list(firsts.values()))
+    section.table(
+        "The first saved checkpoint with a robust head, beside the onset.", list(firsts.values())
+    )

@@ -13,13 +13,21 @@ _MOST_POINTS = 500
 
 def curve_rows(run: Run, labels: Record | None = None) -> list[Record]:
     """One row per split, evaluation and metric."""
-    splits = dict.fromkeys(k.removesuffix("_loss") for row in run.history for k in row if k.endswith("_loss"))
+    splits = dict.fromkeys(
+        k.removesuffix("_loss") for row in run.history for k in row if k.endswith("_loss")
+    )
     rows: list[Record] = []
     for split in splits:
         for metric in ("accuracy", "loss"):
             own = [row for row in run.history if f"{split}_{metric}" in row]
             rows += [
-                (labels or {}) | {"step": row["step"], "split": split, "metric": metric, "value": row[f"{split}_{metric}"]}
+                (labels or {})
+                | {
+                    "step": row["step"],
+                    "split": split,
+                    "metric": metric,
+                    "value": row[f"{split}_{metric}"],
+                }
                 for row in own[:: len(own) // _MOST_POINTS + 1]
             ]
     return rows
@@ -72,13 +80,22 @@ def _story(run: Run) -> list[str]:
     elif first["memorisation"]:
         said.append(f"The training set was fitted by step {first['memorisation']:,}.")
     if first["onset"]:
-        perfect = f", and reached 100% at step {first['generalisation']:,}" if first["generalisation"] else ""
-        said.append(f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed 90%{perfect}.")
+        perfect = (
+            f", and reached 100% at step {first['generalisation']:,}"
+            if first["generalisation"]
+            else ""
+        )
+        said.append(
+            f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed 90%{perfect}."
+        )
     elif first["onset"] is None and len(run.history) > 1:
         said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
-    said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss {last[f'{run.goal}_loss']:.3g}.")
+    said.append(
+        f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss {last[f'{run.goal}_loss']:.3g}."
+    )
     said += [
-        f"An intervention began at step {begun['step']:,}" + (f", freezing {', '.join(begun['frozen'])}." if begun["frozen"] else ".")
+        f"An intervention began at step {begun['step']:,}"
+        + (f", freezing {', '.join(begun['frozen'])}." if begun["frozen"] else ".")
         for begun in run.record.get("begun", [])
     ]
     if run.status in ("unfinished", "diverged"):

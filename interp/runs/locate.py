@@ -55,7 +55,9 @@ def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
 def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
     found, step = (name, None) if isinstance(name, Run) else find(name, root)
     if isinstance(found, Study):
-        raise UsageError(f"{found.name} is a study. Name one of its runs, in {found.path / 'runs'}.")
+        raise UsageError(
+            f"{found.name} is a study. Name one of its runs, in {found.path / 'runs'}."
+        )
     return found, step
 
 

@@ -33,7 +33,9 @@ def on_cluster(address: str) -> Executor:
     try:
         from distributed import Client, as_completed
     except ImportError as error:
-        raise UsageError("--cluster needs Dask: install interp with its `cluster` extra.") from error
+        raise UsageError(
+            "--cluster needs Dask: install interp with its `cluster` extra."
+        ) from error
 
     def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, str | None]]:
         if not jobs:
@@ -41,7 +43,9 @@ def on_cluster(address: str) -> Executor:
         try:
             client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
-            raise UsageError(f"No Dask scheduler answers at {address}; check the address.") from error
+            raise UsageError(
+                f"No Dask scheduler answers at {address}; check the address."
+            ) from error
         with client:
             sent = {client.submit(_work_on, _packed(job, study), pure=False): job for job in jobs}
             for future in as_completed(list(sent), loop=client.loop):  # type: ignore[no-untyped-call]
@@ -49,7 +53,10 @@ def on_cluster(address: str) -> Executor:
                 try:
                     failure, files = future.result()
                 except Exception as error:
-                    failure, files = f"The cluster lost this run: {type(error).__name__}: {error}", {}
+                    failure, files = (
+                        f"The cluster lost this run: {type(error).__name__}: {error}",
+                        {},
+                    )
                 future.release()
                 if files:
                     with staged(study / job.folder, overwrite=True) as draft:

@@ -15,8 +15,8 @@ from interp import limits
 from interp.config import Config, Names, Settings, flattened, merged
 from interp.errors import UsageError, one_of
 from interp.tasks.registry import task_files, with_files
-from interp.text.decoding import read_toml
 from interp.tasks.seeds import check_seed
+from interp.text.decoding import read_toml
 
 BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -107,7 +107,9 @@ def study_file(name: str | Path) -> Path:
     return built_in()[one_of("study", str(name), built_in())]
 
 
-def read_design(path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None) -> Design:
+def read_design(
+    path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None
+) -> Design:
     """Read a study file. Its `[quick]` table, and then `changes`, override the rest."""
     given = {"name": path.stem} | _lowered(read_toml(path))
     small = given.pop("quick", {"seeds": 2, "train": {"steps": 64}})

@@ -48,7 +48,9 @@ def estimate(
         f"{left.total()} runs to do: about {minutes:,.1f} minutes on {workers} workers, "
         f"and {sum(row['megabytes'] for row in rows):,.0f} MB of disk."
     )
-    return Result.of({"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note])
+    return Result.of(
+        {"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note]
+    )
 
 
 def _seconds(plan: Plan) -> float:

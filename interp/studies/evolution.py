@@ -20,7 +20,9 @@ from interp.training.schedule import thinned
 _ROLES = ("neither", "shortcut only", "rule only", "shortcut, then rule")
 
 
-def evolution(study: Study, seeds: int = 6, checkpoints: int = 14, progress: Progress | None = None) -> Result:
+def evolution(
+    study: Study, seeds: int = 6, checkpoints: int = 14, progress: Progress | None = None
+) -> Result:
     """Long rows of `measure` and `value`, for the first `seeds` of each cell that reach onset.
 
     `since_onset` is the step minus that seed's onset. A head's role is what it was ever found to carry.
@@ -40,7 +42,9 @@ def evolution(study: Study, seeds: int = 6, checkpoints: int = 14, progress: Pro
             notes[str(error)] = None
         if progress:
             progress(done, len(chosen))
-    return Result.of({"study": study.name, "seeds": seeds}, rows, notes=list(notes), keys=tuple(study.keys))
+    return Result.of(
+        {"study": study.name, "seeds": seeds}, rows, notes=list(notes), keys=tuple(study.keys)
+    )
 
 
 def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
@@ -54,19 +58,33 @@ def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
     verdicts, *others = survey(run, *probes, step=steps)
     roles: dict[tuple[int, int], int] = defaultdict(int)
     for row in verdicts.rows:
-        roles[row["layer"], row["head"]] |= (row["verdict"] in CARRIES["shortcut"]) + 2 * (row["verdict"] in CARRIES["rule"])
+        roles[row["layer"], row["head"]] |= (row["verdict"] in CARRIES["shortcut"]) + 2 * (
+            row["verdict"] in CARRIES["rule"]
+        )
     for step in steps:
-        at = {"step": step, "since_onset": step - onset, "first_robust_step": verdicts.rows[0]["first_robust_step"]}
+        at = {
+            "step": step,
+            "since_onset": step - onset,
+            "first_robust_step": verdicts.rows[0]["first_robust_step"],
+        }
         for kind in list(CARRIES)[: 1 + has_shortcut]:
             share = np.mean([row["verdict"] in CARRIES[kind] for row in verdicts.where(step=step)])
             yield at | {"measure": "share of heads", "of": f"carry the {kind}", "value": share}
         if not others:
             continue
         for circuit in ("qk", "ov"):
-            moved = {(r["layer"], r["head"]): r["displacement"] for r in others[0].where(step=step, circuit=circuit) if r["displacement"] is not None}
+            moved = {
+                (r["layer"], r["head"]): r["displacement"]
+                for r in others[0].where(step=step, circuit=circuit)
+                if r["displacement"] is not None
+            }
             for role in sorted({roles[head] for head in moved}):
                 mean = np.mean([value for head, value in moved.items() if roles[head] == role])
-                yield at | {"measure": f"{circuit.upper()} displacement", "of": _ROLES[role], "value": mean}
+                yield at | {
+                    "measure": f"{circuit.upper()} displacement",
+                    "of": _ROLES[role],
+                    "value": mean,
+                }
         overall = others[1].where(step=step, component="all")[0]
         yield at | {"measure": "gradient cosine", "of": "", "value": overall["cosine"]}
         for key, name in (("ratio", "plain"), ("weighted_ratio", "share-weighted")):

@@ -78,7 +78,9 @@ def local(workers: int | None = None) -> Executor:
 
 def _in_processes(jobs: list[Job], study: Path, count: int) -> Iterator[tuple[Job, str | None]]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads)
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_follow, initargs=(os.getpid(),), env=threads
+    )
     try:
         futures = {pool.submit(work, job, study): job for job in jobs}
         for future in as_completed(futures):

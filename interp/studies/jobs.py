@@ -57,7 +57,9 @@ def workload(cells: list[Cell], measure: tuple[str, ...], root: Path) -> Workloa
             else:
                 beginning(plan, root)
         except UsageError as error:
-            raise UsageError(f"In the cell {cell}: {error}" if cell.labels else str(error)) from error
+            raise UsageError(
+                f"In the cell {cell}: {error}" if cell.labels else str(error)
+            ) from error
         own = "runs/" + _key(plan, donor)
         if own in owners:
             raise UsageError(f"The cells ({owners[own]}) and ({cell}) have the same settings.")
@@ -82,7 +84,9 @@ def _with_absolute_start(settings: Settings, root: Path) -> Settings:
     for key in ("fork", "donor"):
         if start.get(key):
             run, step = find_run(str(start[key]), root)
-            settings = merged(settings, {f"start.{key}": f"{run.path.resolve()}@{run.one_step(step)}"})
+            settings = merged(
+                settings, {f"start.{key}": f"{run.path.resolve()}@{run.one_step(step)}"}
+            )
     return settings
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from interp.errors import NotApplicable, one_of
 from interp.models.construction import construction
+from interp.probes import functions as probe
 from interp.probes.bounds import paper_bound
 from interp.probes.grokking import grok
-from interp.tasks.boolean import terms_of
-from interp.probes import functions as probe
 from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import Folder
 from interp.runs.locate import find
 from interp.runs.run import Run
 from interp.runs.study import Study
+from interp.tasks.boolean import terms_of
 
 
 def outcomes(run: Run, measure: Iterable[str] = (), budget: int | None = None) -> Record:
@@ -46,7 +46,11 @@ def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -
     The integral is taken over `budget` steps; by default over the whole run.
     """
     found = source if isinstance(source, Run | Study) else find(source, root)[0]
-    runs = [({}, found)] if isinstance(found, Run) else [(m.labels, Run(m.path)) for m in found.finished]
+    runs = (
+        [({}, found)]
+        if isinstance(found, Run)
+        else [(m.labels, Run(m.path)) for m in found.finished]
+    )
     rows = [labels | outcomes(run, (), budget) for labels, run in runs]
     return Result.of({"probe": "milestones", "source": found.name, "budget": budget}, rows)
 
@@ -66,7 +70,10 @@ def _conflict(run: Run) -> Record:
 
 def _grok(run: Run) -> Record:
     row = grok(run).rows[0]
-    verdicts = {verdict.replace("-", "_"): row["verdict"] == verdict for verdict in ("full", "partial", "too-short")}
+    verdicts = {
+        verdict.replace("-", "_"): row["verdict"] == verdict
+        for verdict in ("full", "partial", "too-short")
+    }
     return verdicts | {"alpha1_step": row["alpha1"], "intensity": row["intensity"]}
 
 
@@ -86,7 +93,9 @@ def _sharpness(run: Run) -> Record:
 def _bound(run: Run) -> Record:
     row = probe.bound(run, draws=500).rows[0]
     kept = ("paper_bound", "certificate", "bounded_constant_loss")
-    return {"generalisation_gap": row["test_loss"] - row["train_loss"]} | {key: row.get(key) for key in kept}
+    return {"generalisation_gap": row["test_loss"] - row["train_loss"]} | {
+        key: row.get(key) for key in kept
+    }
 
 
 def _construction(run: Run) -> Record:
@@ -95,9 +104,15 @@ def _construction(run: Run) -> Record:
     if data is None or "terms" not in data.facts:
         raise NotApplicable("The construction is for the boolean task.")
     built = construction(terms_of(data), data.facts["bits"])
-    row = probe.sharpness(built, data=data.splits["train"], examples=256, draws=16, eigenvalue=False).rows[0]
+    row = probe.sharpness(
+        built, data=data.splits["train"], examples=256, draws=16, eigenvalue=False
+    ).rows[0]
     bound = paper_bound(max(row["trace"], 0), row["norm"] ** 2, len(data.splits["train"]))[1]
-    return {"built_trace": row["trace"], "built_squared_norm": row["norm"] ** 2, "built_paper_bound": bound}
+    return {
+        "built_trace": row["trace"],
+        "built_squared_norm": row["norm"] ** 2,
+        "built_paper_bound": bound,
+    }
 
 
 MEASURES: dict[str, Callable[[Run], Record]] = {

@@ -94,7 +94,9 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
                     line[f"{column}_seeds"] = len(values)
             line |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))
         table.append(line)
-    notes = [f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")]
+    notes = [
+        f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
+    ]
     if pending := sum(row["status"] == "pending" for row in seeds.rows):
         notes.append(f"{pending} runs are not finished, and are left out.")
     views = tuple(
@@ -175,7 +177,9 @@ def _cell(seeds: Seeds, row: Record) -> str:
 
 def _read(path: Path) -> Seeds:
     needed = {"seed", "status", "ever", "final"}
-    columns, lines = read_rows(path, lambda keys: needed <= set(keys), "seed, status, ever and final")
+    columns, lines = read_rows(
+        path, lambda keys: needed <= set(keys), "seed, status, ever and final"
+    )
     keys = tuple(columns[: columns.index("seed")])
     rows = [{column: _typed(line, column, keys) for column in columns} for line in lines]
     seen = set()

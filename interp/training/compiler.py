@@ -79,4 +79,6 @@ def _machine_and_sources() -> list[str]:
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = sorted({x for x in lines if x.startswith(("model name", "flags", "Features"))})
-    return processor + [file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*"))]
+    return processor + [
+        file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*"))
+    ]

@@ -72,7 +72,12 @@ class CpuEngine:
         weakref.finalize(self, kernel.model_destroy, self._model)
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
-        tensors = (self._inputs, self._targets, importance.float().contiguous(), chosen.contiguous())
+        tensors = (
+            self._inputs,
+            self._targets,
+            importance.float().contiguous(),
+            chosen.contiguous(),
+        )
         return self._run(_Call(*(tensor.data_ptr() for tensor in tensors), None, len(chosen)))
 
     def predict(self, batch: Batch) -> Tensor:

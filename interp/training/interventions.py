@@ -30,7 +30,9 @@ class Regime:
     closed_loop: bool = False
 
 
-def regime(train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]) -> Regime:
+def regime(
+    train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]
+) -> Regime:
     examples = data.splits["train"]
     importance = torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
     now = Regime(train.lr, train.amsgrad, importance, *(components.mask(spec, []) for _ in "fz"))

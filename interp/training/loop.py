@@ -111,7 +111,9 @@ class Trainer:
         self._check_finite(row["train_loss"] + row["weight_norm"])
         self.history.append({"step": self.step} | row)
         self.history[-1]["lr"] = self._rate()
-        shown = {e for e in events.EVENTS if events.occurs(e, self.history, plan.data.goal) is not None}
+        shown = {
+            e for e in events.EVENTS if events.occurs(e, self.history, plan.data.goal) is not None
+        }
         new = shown - self.reached
         self.reached |= new
         return bool(new)
@@ -132,7 +134,9 @@ class Trainer:
             index
             for index, change in enumerate(self.plan.interventions)
             if index not in begun
-            and (self.step >= change.at if isinstance(change.at, int) else change.at in self.reached)
+            and (
+                self.step >= change.at if isinstance(change.at, int) else change.at in self.reached
+            )
         ]
 
     def _begin(self, index: int) -> None:
@@ -170,7 +174,12 @@ class Trainer:
     def _finish(self) -> None:
         train, steps = self.plan.train, layout.steps_in(self.writer.path)
         if train.keep:
-            order: tuple[events.Event, ...] = ("saturation", "onset", "generalisation", "memorisation")
+            order: tuple[events.Event, ...] = (
+                "saturation",
+                "onset",
+                "generalisation",
+                "memorisation",
+            )
             turning = [events.first(event, self.history, self.plan.data.goal) for event in order]
             important = [entry["step"] for entry in self.begun] + [s for s in turning if s]
             self.writer.keep_only(schedule.thinned(steps, train.keep, important))

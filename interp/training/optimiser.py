@@ -18,7 +18,9 @@ class Optimiser:
         self.engine, self.train = engine, train
         device = engine.weights.device
         fresh = {name: torch.zeros_like(engine.weights) for name in ("mean", "square")}
-        self.state = {k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()}
+        self.state = {
+            k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()
+        }
 
     def adopt(self, regime: Regime) -> None:
         weights = self.engine.weights

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-
 from torch import Tensor
 
 from interp.errors import UsageError
@@ -56,7 +55,9 @@ def transplant(recipient: Network, donor: Network, start: Start) -> None:
         fresh = recipient.weights[name][where]
         # A fresh bias is zero: it has no direction to scale along.
         if fresh.norm() > 0:
-            recipient.weights[name][where] = fresh * donor.weights[name][where].norm() / fresh.norm()
+            recipient.weights[name][where] = (
+                fresh * donor.weights[name][where].norm() / fresh.norm()
+            )
     for name, where in _masks(recipient.spec, start.components).items():
         recipient.weights[name][where] = donor.weights[name][where]
 

@@ -41,7 +41,11 @@ class Attribution(Probe):
         for chunk in ring(batch, subject.outline.chunk(batch.inputs.shape[1]), self.seed):
             run = graph.run(chunk.inputs, chunk.readout)
             own = margins(run.logits, chunk.answers, chunk.wrong)
-            parts.append(torch.cat([own[None], _direct(graph, run, chunk), own - _resampled(graph, run, chunk)])[:, :-1])
+            parts.append(
+                torch.cat(
+                    [own[None], _direct(graph, run, chunk), own - _resampled(graph, run, chunk)]
+                )[:, :-1]
+            )
         values = torch.cat(parts, dim=1).double().numpy()
         means, draws = values.mean(1), resampled_means(values, self.seed)
         names, rows = [*graph.senders, "bias"], []
@@ -50,14 +54,18 @@ class Attribution(Probe):
             row["low"], row["high"] = interval(draws[index], len(batch))
             if name != "bias" and len(batch) > 1:
                 row["total"] = means[index + len(names)]
-                row["total_low"], row["total_high"] = interval(draws[index + len(names)], len(batch))
+                row["total_low"], row["total_high"] = interval(
+                    draws[index + len(names)], len(batch)
+                )
             rows.append(row | {"logit_diff": means[0]})
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         return (
             View("direct", "direct logit difference", ("component",), interval=("low", "high")),
-            View("total", "lost when resampled", ("component",), interval=("total_low", "total_high")),
+            View(
+                "total", "lost when resampled", ("component",), interval=("total_low", "total_high")
+            ),
         )
 
 
@@ -80,7 +88,9 @@ def _direct(graph: Graph, run: Pass, batch: Batch) -> Float[Tensor, "part exampl
 
 
 def _resampled(graph: Graph, run: Pass, batch: Batch) -> Float[Tensor, "sender example"]:
-    donors = [from_next(written.movedim(0, 2), batch.inputs).movedim(2, 0) for written in run.written]
+    donors = [
+        from_next(written.movedim(0, 2), batch.inputs).movedim(2, 0) for written in run.written
+    ]
     found = []
     for sender in range(len(graph.senders)):
         swap = torch.zeros_like(graph.edges)

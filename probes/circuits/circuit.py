@@ -53,7 +53,9 @@ class Circuit(Probe):
         rng, chunk = np.random.default_rng(self.seed), subject.outline.chunk(pairs.clean.shape[1])
         order = torch.from_numpy(rng.permutation(len(pairs))[: self.examples])
         if len(order) == 1:
-            subject.note("With one pair nothing is held out, so faithfulness is measured on that pair.")
+            subject.note(
+                "With one pair nothing is held out, so faithfulness is measured on that pair."
+            )
         halves = (order[::2], order[len(order) > 1 :: 2])
         seen, held = (search.Trial(graph, pairs[half], chunk) for half in halves)
 
@@ -62,21 +64,34 @@ class Circuit(Probe):
             return effects(subject, [{}], *runs, self.smallest_gap, self.seed)[0]
 
         total = int(graph.edges.sum())
-        blank = dict.fromkeys(("sender", "receiver", "effect", "attribution", "edges", "faithfulness"))
+        blank = dict.fromkeys(
+            ("sender", "receiver", "effect", "attribution", "edges", "faithfulness")
+        )
         if not np.isfinite(scored(held.clean)["effect"]) or seen.gap <= 0:
             return [blank | {"gap": held.gap}]
         attributions = seen.attributions()
         exact = self.search == "exact" or (self.search == "auto" and total <= _EXACT_EDGES)
-        circuit = search.by_elimination(seen, self.keep) if exact else search.by_attribution(seen, attributions, self.keep)
+        circuit = (
+            search.by_elimination(seen, self.keep)
+            if exact
+            else search.by_attribution(seen, attributions, self.keep)
+        )
         edges = sorted(circuit.nonzero().tolist(), key=lambda edge: -abs(attributions[tuple(edge)]))
         whole = scored(held.margins(circuit))
-        randoms = [held.faithfulness(search.random_circuit(graph, len(edges), rng)) for _ in range(self.controls)]
+        randoms = [
+            held.faithfulness(search.random_circuit(graph, len(edges), rng))
+            for _ in range(self.controls)
+        ]
         shared = {"edges": len(edges), "of": total, "faithfulness": whole["effect"]}
         shared |= {key: whole[key] for key in ("low", "high", "gap")}
         shared |= {"random": np.mean(randoms), "random_best": max(randoms)}
         return [
             {"sender": graph.senders[s], "receiver": graph.receivers[r]}
-            | {"effect": whole["effect"] - held.faithfulness(search.without(circuit, (s, r))) if exact or rank < _CONFIRMED else None}
+            | {
+                "effect": whole["effect"] - held.faithfulness(search.without(circuit, (s, r)))
+                if exact or rank < _CONFIRMED
+                else None
+            }
             | {"attribution": float(attributions[s, r])}
             | shared
             for rank, (s, r) in enumerate(edges)

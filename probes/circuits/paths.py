@@ -36,13 +36,18 @@ class PathPatching(Probe):
         receivers = _named("receiver", self.receiver, graph.receivers)
         edges = [(s, r) for r in receivers for s in senders if graph.edges[s, r]]
         if not edges:
-            raise UsageError(f"No path leads from {self.sender} to {self.receiver}; the sender must come first.")
+            raise UsageError(
+                f"No path leads from {self.sender} to {self.receiver}; the sender must come first."
+            )
         rows = []
         for kind, pairs in subject.pairs(self.pairs).items():
             chunks = pairs.chunks(subject.outline.chunk(pairs.clean.shape[1]))
             parts = [_margins(graph, chunk, edges) for chunk in chunks]
             into_corrupt, into_clean = torch.cat(parts, dim=-1).double().numpy()
-            labels = [{"sender": graph.senders[s], "receiver": graph.receivers[r], "pairs": kind} for s, r in edges]
+            labels = [
+                {"sender": graph.senders[s], "receiver": graph.receivers[r], "pairs": kind}
+                for s, r in edges
+            ]
             runs = (into_clean[0], into_corrupt[0], into_corrupt[1:], into_clean[1:])
             rows += effects(subject, labels, *runs, self.smallest_gap, self.seed)
         return rows
@@ -55,7 +60,11 @@ class PathPatching(Probe):
 def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
     chosen: list[int] = []
     for name in map(str.strip, wanted.split(",")):
-        parts = [i for i, own in enumerate(names) if name == "all" or own[:-2] == name and own[-1] in "qkv"]
+        parts = [
+            i
+            for i, own in enumerate(names)
+            if name == "all" or own[:-2] == name and own[-1] in "qkv"
+        ]
         chosen += parts or [names.index(one_of(kind, name, names))]
     return list(dict.fromkeys(chosen))
 
@@ -69,6 +78,8 @@ def _margins(graph: Graph, pairs: Pairs, edges: list[tuple[int, int]]) -> torch.
         for edge in edges:
             swap = torch.zeros(graph.edges.shape)
             swap[edge] = 1
-            found.append(margins(graph.swapped(into, source.written, swap), pairs.answer, pairs.wrong))
+            found.append(
+                margins(graph.swapped(into, source.written, swap), pairs.answer, pairs.wrong)
+            )
         sides.append(torch.stack(found))
     return torch.stack(sides)

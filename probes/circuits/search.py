@@ -26,8 +26,12 @@ class Trial:
         self.graph, self.chunks = graph, list(pairs.chunks(chunk))
         numbers = pairs.clean.shape[:2].numel() * len(graph.senders) * graph.network.spec.d_model
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
-        sides = [[margins(p.logits, c.answer, c.wrong) for p in both] for c, *both in self._passes()]
-        self.clean, self.corrupt = (torch.cat(side).double().numpy() for side in zip(*sides, strict=True))
+        sides = [
+            [margins(p.logits, c.answer, c.wrong) for p in both] for c, *both in self._passes()
+        ]
+        self.clean, self.corrupt = (
+            torch.cat(side).double().numpy() for side in zip(*sides, strict=True)
+        )
         self.gap = float((self.clean - self.corrupt).mean())
 
     def _computed(self) -> Iterator[tuple[Pairs, Pass, Pass]]:
@@ -39,7 +43,9 @@ class Trial:
 
     def _margins(self, swap: Tensor) -> Iterator[Tensor]:
         for chunk, clean, corrupt in self._passes():
-            yield margins(self.graph.swapped(clean, corrupt.written, swap), chunk.answer, chunk.wrong)
+            yield margins(
+                self.graph.swapped(clean, corrupt.written, swap), chunk.answer, chunk.wrong
+            )
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
         return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()

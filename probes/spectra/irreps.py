@@ -13,8 +13,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.probes.base import Probe
 from interp.models.network import Network
+from interp.probes.base import Probe
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch, Dataset
@@ -56,7 +56,9 @@ class Survey:
     def of(cls, subject: Subject, threshold: float = KEY, seed: int = 0) -> Survey:
         data = subject.dataset
         assert data is not None
-        group = subject.once("group", lambda: Group(data.extras["table"].numpy(), data.facts["group"]))
+        group = subject.once(
+            "group", lambda: Group(data.extras["table"].numpy(), data.facts["group"])
+        )
         found = subject.once("irreps", lambda: irreps(group))
         new = cls(subject, data, group, found, threshold, seed)
         known: Survey = subject.measured.setdefault(("group", threshold, seed), new)
@@ -67,9 +69,14 @@ class Survey:
         """The tokens, and the classes, that are group elements."""
         return slice(self.data.facts["offset"], self.data.facts["offset"] + self.group.order)
 
-    def logits(self, batch: Batch, network: Network | None = None) -> Iterator[tuple[Batch, Tensor]]:
+    def logits(
+        self, batch: Batch, network: Network | None = None
+    ) -> Iterator[tuple[Batch, Tensor]]:
         for chunk in batch.chunks(4096):
-            yield chunk, (network or self.subject.network).predict(chunk.inputs, chunk.positions)[:, 0]
+            yield (
+                chunk,
+                (network or self.subject.network).predict(chunk.inputs, chunk.positions)[:, 0],
+            )
 
     def score(self, batch: Batch, network: Network | None = None) -> tuple[float, float]:
         """Loss and accuracy."""
@@ -123,7 +130,9 @@ class Survey:
     def similarities(self) -> Float[np.ndarray, " irrep"]:
         """The cosine between the centred logits and χ(y c⁻¹), over all triples."""
         real = np.stack([irrep.character.real for irrep in self.irreps])
-        norms = self.group.order * np.linalg.norm(real, axis=1) * np.sqrt(self.sweep.logit_gram.trace())
+        norms = (
+            self.group.order * np.linalg.norm(real, axis=1) * np.sqrt(self.sweep.logit_gram.trace())
+        )
         with np.errstate(invalid="ignore"):
             return np.asarray(real @ self.sweep.by_quotient / norms)
 
@@ -162,9 +171,17 @@ def shares_by_site(survey: Survey) -> list[Record]:
     keys = survey.keys if survey.held_out[1] >= GENERALISED or survey.keys is None else None
     if keys and survey.subject.run:
         named = [str(irrep.name) for irrep, key in zip(survey.irreps, keys, strict=True) if key]
-        survey.subject.note(f"Key irreps of {survey.subject.run.name}: {', '.join(named) or 'none'}.")
+        survey.subject.note(
+            f"Key irreps of {survey.subject.run.name}: {', '.join(named) or 'none'}."
+        )
     return [
-        {"site": site, "irrep": irrep.name, "dim": irrep.dim, "share": share, "chance": irrep.chance}
+        {
+            "site": site,
+            "irrep": irrep.name,
+            "dim": irrep.dim,
+            "share": share,
+            "chance": irrep.chance,
+        }
         | {"similarity": survey.similarities[index], "key": keys and keys[index]}
         for site, gram in grams.items()
         for index, (irrep, share) in enumerate(
@@ -180,7 +197,9 @@ def progress(survey: Survey) -> list[Record]:
     row |= dict(zip(("held_out_loss", "held_out_accuracy"), survey.held_out, strict=True))
     row |= {"restricted_loss": None, "excluded_loss": None}
     if not train:
-        survey.subject.note("The training split is unknown, so excluded loss is; give task.split=FILE.")
+        survey.subject.note(
+            "The training split is unknown, so excluded loss is; give task.split=FILE."
+        )
     if survey.keys is None:
         return [row]
     kept = np.zeros(group.order)
@@ -210,7 +229,9 @@ def knockout(survey: Survey) -> list[Record]:
             changed = network.weights[name].clone()
             projection = torch.from_numpy(irrep.kernel[survey.group.quotient]).to(own)
             (changed if site == "embed" else changed.T)[survey.elements] -= projection @ own
-            loss, accuracy = survey.score(batch, Network(network.spec, network.weights | {name: changed}))
+            loss, accuracy = survey.score(
+                batch, Network(network.spec, network.weights | {name: changed})
+            )
             rows.append(
                 {"site": site, "irrep": irrep.name, "dim": irrep.dim, "key": key, "loss": loss}
                 | {"baseline_loss": baseline_loss, "accuracy": accuracy}
@@ -230,5 +251,8 @@ class KeyPlanes(Probe):
         for irrep in itertools.compress(survey.irreps, survey.keys or ()):
             projected = irrep.kernel[survey.group.quotient] @ whole
             plane = whole @ np.linalg.svd(projected, full_matrices=False)[2][:2].T
-            rows += [{"irrep": irrep.name, "element": g, "x": p[0], "y": p[-1]} for g, p in enumerate(plane)]
+            rows += [
+                {"irrep": irrep.name, "element": g, "x": p[0], "y": p[-1]}
+                for g, p in enumerate(plane)
+            ]
         return rows

@@ -70,7 +70,9 @@ def by_coset(survey: Survey) -> list[Record]:
     rows = []
     for name, functions, variance in zip("ab", *_centred(survey), strict=True):
         within = within_cosets(group, functions)
-        shuffled = [within_cosets(group, rng.permutation(functions)).min(1) for _ in range(_SHUFFLES)]
+        shuffled = [
+            within_cosets(group, rng.permutation(functions)).min(1) for _ in range(_SHUFFLES)
+        ]
         for neuron in np.flatnonzero(np.isfinite(variance)):
             own = within[:, :, neuron]
             # Subgroups come largest first, so that a tie goes to the largest.
@@ -78,7 +80,11 @@ def by_coset(survey: Survey) -> list[Record]:
             alike = orders == orders[subgroup]
             rows.append(
                 {"layer": neuron // width, "neuron": neuron % width, "input": name}
-                | {"concentration": own.min(), "order": orders[subgroup], "side": ("left", "right")[side]}
+                | {
+                    "concentration": own.min(),
+                    "order": orders[subgroup],
+                    "side": ("left", "right")[side],
+                }
                 | {"null": np.mean([found[alike, neuron].min() for found in shuffled])}
                 | {"widest": max(orders[own.min(1) < _CONCENTRATED], default=None)}
             )

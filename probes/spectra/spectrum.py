@@ -56,7 +56,9 @@ class Spectrum(Probe):
             return on_group(irreps.Survey.of(subject, self.threshold or irreps.KEY, self.seed))
         if data and "terms" in data.facts:
             on_bits = _ON_BITS[one_of("view", self.view or "terms", _ON_BITS)]
-            return on_bits(walsh.Oracle(subject, data, self.threshold or 0.02, self.queries, self.seed))
+            return on_bits(
+                walsh.Oracle(subject, data, self.threshold or 0.02, self.queries, self.seed)
+            )
         raise NotApplicable(
             "A spectrum needs a run of the group or the boolean task. For a model of your own, "
             "import it with --task group --set task.group=Z113, or task.table=FILE."

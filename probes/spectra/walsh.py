@@ -15,7 +15,15 @@ from interp.models.backends import hook_name
 from interp.probes.linear import cross_validated
 from interp.probes.subject import Subject
 from interp.results import Record
-from interp.tasks.boolean import Terms, bits_of, character, own_chain, term_name, terms_of, with_readout
+from interp.tasks.boolean import (
+    Terms,
+    bits_of,
+    character,
+    own_chain,
+    term_name,
+    terms_of,
+    with_readout,
+)
 from interp.tasks.data import Dataset
 
 EXACT_BITS = 20
@@ -89,7 +97,10 @@ def _exact_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
     spectrum = oracle.spectrum
     largest = np.argsort(-np.abs(spectrum))[: _MOST_LISTED + len(oracle.target)]
     others = [i for i in largest if abs(spectrum[i]) >= oracle.threshold]
-    subsets = [*oracle.target, *(tuple(b for b in range(oracle.bits) if i >> b & 1) for i in others)]
+    subsets = [
+        *oracle.target,
+        *(tuple(b for b in range(oracle.bits) if i >> b & 1) for i in others),
+    ]
     return {subset: (spectrum[sum(1 << bit for bit in subset)], 0.0) for subset in subsets}
 
 
@@ -129,7 +140,11 @@ def degrees(oracle: Oracle) -> list[Record]:
     whole |= {"sensitivity": sensitivity[0], "sensitivity_error": sensitivity[1]}
     return [
         {"degree": degree, "weight": weight, "error": error}
-        | {"target": float(sum(c * c for subset, c in oracle.target.items() if len(subset) == degree))}
+        | {
+            "target": float(
+                sum(c * c for subset, c in oracle.target.items() if len(subset) == degree)
+            )
+        }
         | whole
         for degree, (weight, error) in enumerate(weights)
     ]
@@ -149,7 +164,9 @@ def _estimated_degrees(
     fitted = np.linalg.pinv(np.vander(correlations, top + 1, increasing=True)) @ np.array(products)
     y, z = oracle.sample(len(inputs)), oracle.sample(len(inputs))
     fourth = _mean(values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z))
-    one_bit = torch.eye(oracle.bits, dtype=torch.long)[oracle.rng.integers(oracle.bits, size=len(y))]
+    one_bit = torch.eye(oracle.bits, dtype=torch.long)[
+        oracle.rng.integers(oracle.bits, size=len(y))
+    ]
     sensitivity = _mean(oracle.bits * (values - oracle(inputs ^ one_bit)) ** 2 / 4)
     return [_mean(row) for row in fitted], fourth, sensitivity
 
@@ -162,7 +179,9 @@ def mechanism(oracle: Oracle) -> list[Record]:
     """
     subject = oracle.subject
     if not subject.outline.heads:
-        raise NotApplicable("This model is an MLP: it has no attention to compare with the construction.")
+        raise NotApplicable(
+            "This model is an MLP: it has no attention to compare with the construction."
+        )
     batch = oracle.data.splits[oracle.data.goal][:512]
     sites = [hook_name(site, 0) for site in ("pattern", "attn_out")]
     cache = subject.backend.run(batch.inputs, batch.readout, sites).cache
@@ -171,13 +190,18 @@ def mechanism(oracle: Oracle) -> list[Record]:
     rows = []
     for subset in [subset for subset in oracle.target if subset][:_MOST_LISTED]:
         # The overlap of two distributions: attention, and equal weight on the term's bits.
-        choosing, scoring = (half[..., list(subset)].clamp(max=1 / len(subset)).sum(-1) for half in halves)
+        choosing, scoring = (
+            half[..., list(subset)].clamp(max=1 / len(subset)).sum(-1) for half in halves
+        )
         head, position = divmod(int(choosing.argmax()), choosing.shape[1])
         count = batch.inputs[:, list(subset)].sum(1).double().numpy()
         read = cross_validated(written[:, position].numpy(), count, oracle.seed)
         rows.append(
             {"term": term_name(subset), "degree": len(subset), "head": head, "position": position}
-            | {"overlap": float(scoring[head, position]), "uniform": len(subset) / pattern.shape[-1]}
+            | {
+                "overlap": float(scoring[head, position]),
+                "uniform": len(subset) / pattern.shape[-1],
+            }
             | {"count_r2": read.score, "shuffled_r2": read.shuffled}
         )
     return rows

@@ -37,9 +37,7 @@ def _twisted(n: int, square: int) -> np.ndarray:
 def _permutations(n: int, even: bool) -> np.ndarray:
     """In lexicographic order; in the product a b, b acts first."""
     everything = itertools.permutations(range(n))
-    inversions = (
-        (p, sum(x > y for x, y in itertools.combinations(p, 2))) for p in everything
-    )
+    inversions = ((p, sum(x > y for x, y in itertools.combinations(p, 2))) for p in everything)
     chosen = np.array([p for p, count in inversions if not (even and count % 2)])
     digits = n ** np.arange(n)[::-1]
     return np.searchsorted(chosen @ digits, chosen[:, chosen] @ digits)
@@ -99,9 +97,13 @@ def read_group(path: Path) -> Group:
     header = lines.pop(0).cells[-order:] if len(lines) == order + 1 else None
     for line in lines:
         if len(line.cells) != width:
-            raise UsageError(f"{path}, row {line.number}: it has {len(line.cells)} cells, not {width}.")
+            raise UsageError(
+                f"{path}, row {line.number}: it has {len(line.cells)} cells, not {width}."
+            )
     if len(lines) != order:
-        raise UsageError(f"{path} has {len(lines)} rows of {order} products; a group's table is square.")
+        raise UsageError(
+            f"{path} has {len(lines)} rows of {order} products; a group's table is square."
+        )
     entries = {cell for line in lines for cell in line.cells[labelled:]}
     labels = [line.cells[0] for line in lines] if labelled else header
     names = next((own for own in (labels, header) if own and set(own) == entries), None)

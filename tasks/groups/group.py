@@ -73,7 +73,9 @@ class Group:
                     found |= {row.tobytes(): row.copy() for row in conjugates}
                     frontier.append([*generators, extra])
             if len(found) > _MOST_SUBGROUPS:
-                raise NotApplicable(f"{self.name} has over {_MOST_SUBGROUPS:,} subgroups to search.")
+                raise NotApplicable(
+                    f"{self.name} has over {_MOST_SUBGROUPS:,} subgroups to search."
+                )
         proper = [members for members in found.values() if 1 < len(members) < self.order]
         return sorted(proper, key=len, reverse=True)
 
