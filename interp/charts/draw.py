@@ -36,7 +36,8 @@ def draw(
         if varies and (view.style == "map" or view.x == "position"):
             _map(ax, view, rows, rows[view.x], rows["_series"], title)
         elif varies:
-            _lines(ax, view, rows, title)
+            alike = pd.concat([own for other, _, own in plans if other is view])
+            _lines(ax, view, rows, title, _colours(view, alike))
         elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
             _map(ax, view, rows, rows["head"], rows["layer"], title)
         else:
@@ -97,13 +98,16 @@ def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
     return set(size.nlargest(count).index) if len(size) > count else set(size.index)
 
 
-def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
-    named = _strongest(view, rows, _MOST_LINES if len(_names(rows)) <= _MOST_LINES else 6)
+def _colours(view: View, rows: pd.DataFrame) -> dict[str, str]:
+    """The same in all of a view's panels. Where there are many lines, only the strongest get one."""
+    named = _strongest(view, rows, _MOST_LINES if len(_names(rows)) <= _MOST_LINES else 8)
+    return {n: style.colour(n, i) for i, n in enumerate(n for n in _names(rows) if n in named)}
+
+
+def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str, str]) -> None:
     seeds = "seed" in rows and rows["seed"].nunique() > 1
-    index = 0
     for name, own in rows.groupby("_series", sort=False):
-        shade = style.colour(str(name), index) if name in named else "#cccccc"
-        index += name in named
+        shade = named.get(str(name), "#cccccc")
         look: dict[str, Any] = {"color": shade, "zorder": 2 + (name in named)}
         look |= {"linewidth": 0.7, "alpha": 0.6} if seeds else {"linewidth": 1.4}
         look["label"] = style.literal(name) if name in named and name else None

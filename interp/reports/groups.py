@@ -86,7 +86,7 @@ def irreps(inquiry: Inquiry) -> None:
 def _phases(inquiry: Inquiry) -> dict[str, Any]:
     """Nanda et al.'s phases, each marked at its start. Cleanup begins as held-out accuracy passes a half."""
     run, moments = inquiry.run, inquiry.moments
-    if "memorised" not in moments:
+    if not {"memorised", "onset"} <= set(moments):
         return moments
     rising = (row["step"] for row in run.history if row.get(f"{run.goal}_accuracy", 0) >= 0.5)
     phases = {"circuit forms": moments["memorised"], "cleanup": next(rising, None)}

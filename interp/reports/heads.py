@@ -86,6 +86,8 @@ def _verdicts(inquiry: Inquiry) -> None:
 
 
 def fingerprints(inquiry: Inquiry) -> None:
+    if inquiry.run.spec.vocabulary < 6:
+        raise NotApplicable("With so few tokens, no ranking can beat chance.")
     (result,) = inquiry.measure(Fingerprints(data=inquiry.data))
     section, classes = inquiry.chapter.section("Fingerprints"), (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
