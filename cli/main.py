@@ -46,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
         except UsageError as error:
             return _fail(str(error))
         except typer.TyperException as error:
-            return _fail(f"{error.format_message()} See --help.")
+            return _fail(f"{error.format_message().rstrip('.')}. See --help.")
         except (KeyboardInterrupt, typer.Abort):
             status = 130
         except MemoryError:

@@ -75,7 +75,10 @@ def families(tmp_path_factory):
     bits = {"task.bits": 6, "task.sparsity": 2, "train.batch": 32}
     settings = {
         "shortcut": ("max-parity", TINY),
-        "group": ("group", {"task.group": "S3", "task.fraction": 0.5, "task.target": "conjugation"}),
+        "group": (
+            "group",
+            {"task.group": "S3", "task.fraction": 0.5, "task.target": "conjugation"},
+        ),
         "boolean": ("boolean", bits),
         "chain": ("boolean", bits | {"task.function": "parity", "task.chain": True}),
         "mlp": ("equidistant", vectors),

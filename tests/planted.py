@@ -43,7 +43,9 @@ def random_batch(spec, count=24, seed=0):
 def random_pairs(network, count=24):
     """Each side's answer is the model's own, so that the gap is large."""
     clean, corrupt = (random_batch(network.spec, count, seed) for seed in (1, 2))
-    apart = (network(clean.inputs, clean.positions) - network(corrupt.inputs, clean.positions))[:, 0]
+    apart = (network(clean.inputs, clean.positions) - network(corrupt.inputs, clean.positions))[
+        :, 0
+    ]
     return Pairs.of(clean.inputs, corrupt.inputs, apart.argmax(1), apart.argmin(1))
 
 

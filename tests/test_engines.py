@@ -23,7 +23,13 @@ def cpu_engine(network, batch):
 
 def drawn_architecture(seed):
     rng = np.random.default_rng(seed)
-    sizes = {"heads": (1, 4), "d_model": (3, 70), "d_head": (1, 40), "context": (1, 9), "vocabulary": (2, 30)}
+    sizes = {
+        "heads": (1, 4),
+        "d_model": (3, 70),
+        "d_head": (1, 40),
+        "context": (1, 9),
+        "vocabulary": (2, 30),
+    }
     return {key: int(rng.integers(*span)) for key, span in sizes.items()} | {
         "d_mlp": int(rng.integers(1, 300)) * (seed % 4 != 1),
         "outputs": 1 if seed % 5 == 2 else int(rng.integers(2, 40)),
@@ -33,10 +39,19 @@ def drawn_architecture(seed):
     }
 
 
-@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(s, marks=pytest.mark.slow) for s in range(5, 25))])
+@pytest.mark.parametrize(
+    "seed", [*range(5), *(pytest.param(s, marks=pytest.mark.slow) for s in range(5, 25))]
+)
 def test_every_engine_equals_transformer_lens(seed):
-    for layers, attention, count in [(1, "causal", 210), (2, "causal", 67), (3, "bidirectional", 1), (3, "causal", 40)]:
-        network = random_network(seed, layers=layers, attention=attention, **drawn_architecture(seed))
+    for layers, attention, count in [
+        (1, "causal", 210),
+        (2, "causal", 67),
+        (3, "bidirectional", 1),
+        (3, "causal", 40),
+    ]:
+        network = random_network(
+            seed, layers=layers, attention=attention, **drawn_architecture(seed)
+        )
         batch, flat = random_batch(network.spec, count), flatten(network.spec, network.weights)
         chosen, importance = torch.arange(count).flip(0), torch.linspace(0.5, 2, count)
         reference = LensEngine(network.spec, flat, batch)
@@ -44,13 +59,18 @@ def test_every_engine_equals_transformer_lens(seed):
         for engine in (TorchEngine(network.spec, flat, batch), cpu_engine(network, batch)):
             assert engine.differentiate(chosen, importance) == pytest.approx(expected, rel=1e-4)
             assert (engine.gradient - reference.gradient).norm() < 1e-4 * reference.gradient.norm()
-            assert torch.allclose(engine.predict(batch), reference.predict(batch), atol=1e-3, rtol=1e-3)
+            assert torch.allclose(
+                engine.predict(batch), reference.predict(batch), atol=1e-3, rtol=1e-3
+            )
 
 
 def test_the_mlp_kernel_equals_autograd():
     network = random_network(kind="mlp", layers=3, d_mlp=37)
     batch = random_batch(network.spec, 300)
-    engines = cpu_engine(network, batch), TorchEngine(network.spec, flatten(network.spec, network.weights), batch)
+    engines = (
+        cpu_engine(network, batch),
+        TorchEngine(network.spec, flatten(network.spec, network.weights), batch),
+    )
     found = [engine.differentiate(torch.arange(300), torch.ones(300)) for engine in engines]
     assert found[0] == pytest.approx(found[1], rel=1e-5)
     assert (engines[0].gradient - engines[1].gradient).norm() < 1e-4 * engines[1].gradient.norm()
@@ -68,14 +88,19 @@ def test_a_margin_of_25_leaves_a_loss_and_a_gradient():
     network.weights["unembed.W_U"][:], network.weights["unembed.b_U"][:] = 0, 0
     network.weights["unembed.b_U"][batch.answers] = 25
     engine = cpu_engine(network, batch)
-    assert engine.differentiate(torch.arange(1), torch.ones(1)) == pytest.approx(4 * np.exp(-25), rel=1e-3, abs=0)
+    assert engine.differentiate(torch.arange(1), torch.ones(1)) == pytest.approx(
+        4 * np.exp(-25), rel=1e-3, abs=0
+    )
     assert engine.gradient[-5:][batch.answers] < 0
 
 
 def test_without_a_compiler_training_goes_on_and_says_so(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.warns(interp.InterpWarning, match="torch engine"):
-        assert interp.train("a", None, TINY | {"train.engine": "auto"}, steps=2).record["engine"] == "torch"
+        assert (
+            interp.train("a", None, TINY | {"train.engine": "auto"}, steps=2).record["engine"]
+            == "torch"
+        )
     with pytest.raises(interp.UsageError, match="compiler"):
         interp.train("b", None, TINY | {"train.engine": "cpu"}, steps=2)
 
@@ -104,7 +129,9 @@ def test_mps_is_only_used_on_request_and_after_a_check(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_cuda_follows_the_cpu(monkeypatch, run42):
     runs = [interp.train(d, None, TINY | {"train.device": d}, steps=10) for d in ("cpu", "cuda")]
-    assert runs[1].history[-1]["train_loss"] == pytest.approx(runs[0].history[-1]["train_loss"], rel=1e-3)
+    assert runs[1].history[-1]["train_loss"] == pytest.approx(
+        runs[0].history[-1]["train_loss"], rel=1e-3
+    )
     expected = interp.patch(run42).table.raw.tolist()
     monkeypatch.setenv("INTERP_DEVICE", "cuda")
     assert interp.patch(run42).table.raw.tolist() == pytest.approx(expected, abs=1e-3)

@@ -21,7 +21,10 @@ TRAIN, FULL = rise(300, 40), 0.1 + 0.9 * rise(5000)
 
 def judged(test, train=TRAIN, until=20_000):
     kept = until >= STEPS
-    return judge(Curves(Curve("train", STEPS[kept], train[kept]), Curve("test", STEPS[kept], test[kept])), Thresholds())
+    return judge(
+        Curves(Curve("train", STEPS[kept], train[kept]), Curve("test", STEPS[kept], test[kept])),
+        Thresholds(),
+    )
 
 
 @pytest.mark.parametrize("noise", [0, 0.01, 0.04])
@@ -62,15 +65,33 @@ def test_a_real_grokking_curve(reference, cli):
 
 
 @given(
-    names=st.sampled_from([("step", "train_acc", "test_acc"), ("Epoch", "accuracy", "val_accuracy"), ("_step", "train/accuracy", "eval/accuracy"),
-                           ("Step", "calm-sky-7 - Train Acc", "calm-sky-7 - Test Acc")]),
-    delimiter=st.sampled_from(",;\t"), percent=st.booleans(), gaps=st.booleans(), backwards=st.booleans(),
-)  # fmt: skip
-def test_exports_give_the_clean_verdict(tmp_path_factory, names, delimiter, percent, gaps, backwards):
+    names=st.sampled_from(
+        [
+            ("step", "train_acc", "test_acc"),
+            ("Epoch", "accuracy", "val_accuracy"),
+            ("_step", "train/accuracy", "eval/accuracy"),
+            ("Step", "calm-sky-7 - Train Acc", "calm-sky-7 - Test Acc"),
+        ]
+    ),
+    delimiter=st.sampled_from(",;\t"),
+    percent=st.booleans(),
+    gaps=st.booleans(),
+    backwards=st.booleans(),
+)
+def test_exports_give_the_clean_verdict(
+    tmp_path_factory, names, delimiter, percent, gaps, backwards
+):
     rows = []
     for step, *values in zip(STEPS, TRAIN, FULL, strict=True):
-        train, test = (f"{value * (100 if percent else 1):.6f}".replace(".", "," if delimiter == ";" else ".") for value in values)
-        rows += [[step, train, "", ""], [step, "NaN", test, test]] if gaps else [[step, train, test, test]]
+        train, test = (
+            f"{value * (100 if percent else 1):.6f}".replace(".", "," if delimiter == ";" else ".")
+            for value in values
+        )
+        rows += (
+            [[step, train, "", ""], [step, "NaN", test, test]]
+            if gaps
+            else [[step, train, test, test]]
+        )
     lines = [[*names, names[2] + "__MIN"], *rows[:: -1 if backwards else 1]]
     path = tmp_path_factory.mktemp("export") / "curves.csv"
     path.write_text("\n".join(delimiter.join(f'"{cell}"' for cell in line) for line in lines))
@@ -81,8 +102,15 @@ def test_exports_give_the_clean_verdict(tmp_path_factory, names, delimiter, perc
 def test_tensorboard_files_and_long_tables(cli):
     curves = {"train": TRAIN, "test": FULL}
     for name, values in curves.items():
-        Path(f"{name}.csv").write_text("Wall time,Step,Value\n" + "\n".join(f"1.7e9,{s},{v}" for s, v in zip(STEPS, values, strict=True)))
-    long = (f"{name}/acc,{s},{v}" for name, values in curves.items() for s, v in zip(STEPS, values, strict=True))
+        Path(f"{name}.csv").write_text(
+            "Wall time,Step,Value\n"
+            + "\n".join(f"1.7e9,{s},{v}" for s, v in zip(STEPS, values, strict=True))
+        )
+    long = (
+        f"{name}/acc,{s},{v}"
+        for name, values in curves.items()
+        for s, v in zip(STEPS, values, strict=True)
+    )
     Path("long.csv").write_text("tag,step,value\n" + "\n".join(long))
     for line in ("train.csv --test test.csv", "long.csv"):
         assert cli(f"grok {line} --json").rows[0]["alpha1"] == 5300

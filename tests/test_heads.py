@@ -1,9 +1,19 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from planted import column, gate, gate_pairs, maximum_reader, random_batch, random_network, random_pairs, saved
+from planted import (
+    column,
+    gate,
+    gate_pairs,
+    maximum_reader,
+    random_batch,
+    random_network,
+    random_pairs,
+    saved,
+)
 from scipy.stats import spearmanr
 
 import interp
@@ -45,35 +55,48 @@ def test_patching_finds_the_maximum_head_and_is_undefined_on_the_rule(reader):
     assert column(result, "effect", pairs="rule") == [None] * 4
     assert column(interp.heads(reader), "verdict") == ["shortcut", "none"]
     by_position = interp.patch(reader, pairs="shortcut", head=0, by_position=True)
-    assert column(by_position, "effect", direction="noise") == pytest.approx([0] * 5 + [1], abs=1e-4)
+    assert column(by_position, "effect", direction="noise") == pytest.approx(
+        [0] * 5 + [1], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("basis", ["activations", "weights"])
 def test_fingerprints_of_the_maximum_head_and_the_dead_one(reader, basis):
     result = interp.fingerprint(reader, basis=basis)
-    (value,), (parity,) = (result.where(head=0, circuit="qk", feature=f) for f in ("value", "residue-0"))
+    (value,), (parity,) = (
+        result.where(head=0, circuit="qk", feature=f) for f in ("value", "residue-0")
+    )
     assert value["rho"] == pytest.approx(1) and 0.5 < value["null"] < 0.65
     assert abs(parity["rho"]) < parity["null"] and parity["cap"] == pytest.approx(0.87, abs=0.005)
-    assert column(result, "rho", head=0, circuit="ov", feature="residue-0") == pytest.approx([1, -1])
+    assert column(result, "rho", head=0, circuit="ov", feature="residue-0") == pytest.approx(
+        [1, -1]
+    )
     assert set(column(result, "rho", head=1)) == {None}
 
 
 def test_displacement_is_zero_at_saturation_and_grows(run42):
     result = interp.fingerprint(run42, step="saturation,last", layer=0, head=0)
-    assert column(result, "displacement", circuit="qk", feature="value") == [pytest.approx(0), pytest.approx(0.4, abs=0.35)]
+    assert column(result, "displacement", circuit="qk", feature="value") == [
+        pytest.approx(0),
+        pytest.approx(0.4, abs=0.35),
+    ]
     assert sum(mass for mass in column(result, "mass", step=2000) if mass) == pytest.approx(1)
 
 
 def test_rho_is_scipys_and_its_null_is_passed_one_time_in_twenty():
     rows, feature = np.random.default_rng(0).normal(size=(2000, 12)), np.arange(12.0)
     assert spearman(rows[:1], feature % 3)[0] == pytest.approx(spearmanr(rows[0], feature % 3)[0])
-    assert np.mean(abs(spearman(rows, feature)) > spearman_null(rows, feature, 2000, 0)) == pytest.approx(0.05, abs=0.015)
+    assert np.mean(
+        abs(spearman(rows, feature)) > spearman_null(rows, feature, 2000, 0)
+    ) == pytest.approx(0.05, abs=0.015)
 
 
 def test_two_heads_that_back_each_other_up_are_redundant():
     pairs = gate_pairs()
     data = Batch.of(torch.cat([pairs.clean, pairs.corrupt]), torch.cat([pairs.answer, pairs.wrong]))
-    verdicts = {kind: interp.heads(gate(kind), pairs=pairs, data=data) for kind in ("or", "and", "backup")}
+    verdicts = {
+        kind: interp.heads(gate(kind), pairs=pairs, data=data) for kind in ("or", "and", "backup")
+    }
     assert column(verdicts["or"], "verdict") == ["none", "none"]
     assert column(verdicts["or"], "redundant") == [True, True]
     assert column(verdicts["and"], "redundant") == [False, False]
@@ -84,7 +107,9 @@ def test_patching_identities():
     pairs = random_pairs(network)
     whole = interp.patch(network, pairs=pairs, site="resid_pre", smallest_gap=0)
     assert column(whole, "effect") == pytest.approx([1] * 4, abs=1e-5)
-    itself = interp.patch(network, pairs=Pairs.of(pairs.clean, pairs.clean, pairs.answer, pairs.wrong))
+    itself = interp.patch(
+        network, pairs=Pairs.of(pairs.clean, pairs.clean, pairs.answer, pairs.wrong)
+    )
     assert column(itself, "raw") == pytest.approx([0] * 8, abs=1e-6)
     assert set(column(itself, "effect")) == {None}
 
@@ -94,7 +119,9 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
     batch, pairs = random_batch(network.spec), random_pairs(network)
 
     def figures():
-        ablated = [column(interp.ablate(network, data=batch, mode=m), "high") for m in ("resample", "mean")]
+        ablated = [
+            column(interp.ablate(network, data=batch, mode=m), "high") for m in ("resample", "mean")
+        ]
         return [*ablated[0], *ablated[1], *column(interp.patch(network, pairs=pairs), "raw")]
 
     expected = figures()
@@ -120,7 +147,9 @@ def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 500_000
     sizes, run = [], FastBackend._run
-    monkeypatch.setattr(FastBackend, "_run", lambda self, x, *rest: sizes.append(len(x)) or run(self, x, *rest))
+    monkeypatch.setattr(
+        FastBackend, "_run", lambda self, x, *rest: sizes.append(len(x)) or run(self, x, *rest)
+    )
     interp.ablate(run42, split="train", layer=1)
     assert max(sizes) < 700
 
@@ -150,7 +179,11 @@ def test_intervals_cover_about_95_percent():
 def test_folding_keeps_the_logits():
     network = random_network()
     batch = random_batch(network.spec)
-    assert torch.allclose(folded(network)(batch.inputs, batch.positions), network(batch.inputs, batch.positions), atol=1e-5)
+    assert torch.allclose(
+        folded(network)(batch.inputs, batch.positions),
+        network(batch.inputs, batch.positions),
+        atol=1e-5,
+    )
 
 
 def test_gradient_conflict_matches_autograd(families):
@@ -159,18 +192,29 @@ def test_gradient_conflict_matches_autograd(families):
     for group in (0, 1):
         rows = train[train.groups == group]
         loss = torch.nn.functional.cross_entropy(model(rows.inputs)[:, -1], rows.answers)
-        gradients.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))]))
+        gradients.append(
+            torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
+        )
     row = interp.conflict(run).rows[0]
-    assert row["cosine"] == pytest.approx(torch.cosine_similarity(*gradients, dim=0).item(), abs=1e-4)
-    assert row["ratio"] == pytest.approx((gradients[1].norm() / gradients[0].norm()).item(), rel=1e-4)
+    assert row["cosine"] == pytest.approx(
+        torch.cosine_similarity(*gradients, dim=0).item(), abs=1e-4
+    )
+    assert row["ratio"] == pytest.approx(
+        (gradients[1].norm() / gradients[0].norm()).item(), rel=1e-4
+    )
     assert row["weighted_ratio"] == pytest.approx(row["ratio"] * 13 / 115)
 
 
 def test_an_own_measurement_may_return_a_number_a_dictionary_or_a_table(families):
-    import pandas as pd
-
     run = families["shortcut"]
     norms = interp.over_steps(run, lambda model: model.W_E.norm())
-    assert column(norms, "value") == pytest.approx([run.weights(s)["embed.W_E"].norm().item() for s in run.steps])
-    assert column(interp.over_steps(run, lambda model, step: {"twice": 2 * step}), "twice") == [2 * s for s in run.steps]
-    assert len(interp.over_steps(run, lambda model: pd.DataFrame({"a": [1, 2]}), step="last").rows) == 2
+    assert column(norms, "value") == pytest.approx(
+        [run.weights(s)["embed.W_E"].norm().item() for s in run.steps]
+    )
+    assert column(interp.over_steps(run, lambda model, step: {"twice": 2 * step}), "twice") == [
+        2 * s for s in run.steps
+    ]
+    assert (
+        len(interp.over_steps(run, lambda model: pd.DataFrame({"a": [1, 2]}), step="last").rows)
+        == 2
+    )

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 import interp
 from interp.models.folding import folded
+from interp.models.lens import to_lens
 from interp.tasks.data import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
@@ -18,14 +19,22 @@ pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
 
 def same_logits(run, network, step=None):
     batch = random_batch(network.spec)
-    return torch.allclose(run.network(step)(batch.inputs, batch.positions), network(batch.inputs, batch.positions), atol=1e-5)
+    return torch.allclose(
+        run.network(step)(batch.inputs, batch.positions),
+        network(batch.inputs, batch.positions),
+        atol=1e-5,
+    )
 
 
 @pytest.mark.parametrize(
     "wrap",
     [
         lambda w: w,
-        lambda w: {"model_state_dict": w, "optimizer": {"state": {0: {"exp_avg": torch.ones(2)}}}, "loss": np.float64(1)},
+        lambda w: {
+            "model_state_dict": w,
+            "optimizer": {"state": {0: {"exp_avg": torch.ones(2)}}},
+            "loss": np.float64(1),
+        },
         lambda w: {"state_dict": {f"module.{k}": t.double() for k, t in w.items()}},
         lambda w: w | {"blocks.0.attn.mask": torch.ones(6, 6), "x_embed": torch.ones(3)},
     ],
@@ -53,7 +62,9 @@ def test_the_early_grokking_layout():
         elif name.endswith("W_O"):
             early[name] = tensor.flatten(0, 1).T
         else:
-            early[name] = tensor.mT if name.endswith(("_E", "_Q", "_K", "_V", "W_in", "W_out")) else tensor
+            early[name] = (
+                tensor.mT if name.endswith(("_E", "_Q", "_K", "_V", "W_in", "W_out")) else tensor
+            )
     torch.save({"model": early, "epoch": 400}, "model.pth")
     assert same_logits(interp.import_run("model.pth", "mine"), network, 400)
 
@@ -65,11 +76,19 @@ def test_the_native_layout_needs_its_head_count(cli):
         module = parent if "embed" in parent or "ln" in parent else f"{parent}.{leaf[2:].lower()}"
         if leaf in ("W_Q", "W_K", "W_V"):
             tensor = tensor.transpose(0, 1).flatten(1)
-        tensor = tensor.flatten() if leaf[0] != "W" else tensor if leaf in ("W_E", "W_pos") else tensor.flatten(0, -2).T
+        tensor = (
+            tensor.flatten()
+            if leaf[0] != "W"
+            else tensor
+            if leaf in ("W_E", "W_pos")
+            else tensor.flatten(0, -2).T
+        )
         native[f"{module}.{'bias' if leaf[0] == 'b' else 'weight'}"] = tensor.contiguous()
     save_file(native, "model.safetensors")
     cli("import model.safetensors --name mine").refuses("model.heads")
-    assert same_logits(interp.import_run("model.safetensors", "mine", None, {"model.heads": "2"}), network)
+    assert same_logits(
+        interp.import_run("model.safetensors", "mine", None, {"model.heads": "2"}), network
+    )
 
 
 def test_a_folder_is_a_series_in_numeric_order():
@@ -92,17 +111,43 @@ def test_a_folder_is_a_series_in_numeric_order():
 def test_the_grokking_demos_file(monkeypatch, old_module):
     from transformer_lens import HookedTransformerConfig
 
-    config = HookedTransformerConfig(n_layers=1, d_model=16, n_ctx=3, d_head=8, d_vocab=8, act_fn="gelu", normalization_type=None, device="cpu")
+    config = HookedTransformerConfig(
+        n_layers=1,
+        d_model=16,
+        n_ctx=3,
+        d_head=8,
+        d_vocab=8,
+        act_fn="gelu",
+        normalization_type=None,
+        device="cpu",
+    )
     if old_module:
         module = types.ModuleType("transformer_lens.HookedTransformerConfig")
-        module.HookedTransformerConfig = type("HookedTransformerConfig", (), {"__module__": module.__name__})
+        module.HookedTransformerConfig = type(
+            "HookedTransformerConfig", (), {"__module__": module.__name__}
+        )
         monkeypatch.setitem(sys.modules, module.__name__, module)
         config, attributes = module.HookedTransformerConfig(), vars(config)
         vars(config).update(attributes)
-    models = [random_network(i, vocabulary=8, outputs=7, context=3, layers=1, norm=None, activation="gelu") for i in (0, 1)]
+    models = [
+        random_network(
+            i, vocabulary=8, outputs=7, context=3, layers=1, norm=None, activation="gelu"
+        )
+        for i in (0, 1)
+    ]
     indices = torch.randperm(49)
-    content = {"model": models[1].weights, "config": config, "checkpoints": [m.weights for m in models], "checkpoint_epochs": [9, 19]}
-    content |= {"train_losses": [2.0] * 20, "test_losses": [3.0] * 20, "train_indices": indices[:15], "test_indices": indices[15:]}
+    content = {
+        "model": models[1].weights,
+        "config": config,
+        "checkpoints": [m.weights for m in models],
+        "checkpoint_epochs": [9, 19],
+    }
+    content |= {
+        "train_losses": [2.0] * 20,
+        "test_losses": [3.0] * 20,
+        "train_indices": indices[:15],
+        "test_indices": indices[15:],
+    }
     torch.save(content, "demo.pth")
     run = interp.import_run("demo.pth", "mine")
     assert run.steps == [9, 19] and same_logits(run, models[0], 9)
@@ -123,20 +168,31 @@ def test_pickled_code_is_never_run(cli):
 
 @pytest.mark.parametrize(
     ("change", "word"),
-    [({"blocks.1.attn.W_V": None}, "blocks.1.attn.W_V"), ({"blocks.0.mlp.W_gate": torch.ones(2)}, "W_gate"),
-     ({"blocks.0.attn.b_Q": None}, "b_Q"), ({"unembed.b_U": torch.full((5,), torch.nan)}, "not numbers")],
-)  # fmt: skip
+    [
+        ({"blocks.1.attn.W_V": None}, "blocks.1.attn.W_V"),
+        ({"blocks.0.mlp.W_gate": torch.ones(2)}, "W_gate"),
+        ({"blocks.0.attn.b_Q": None}, "b_Q"),
+        ({"unembed.b_U": torch.full((5,), torch.nan)}, "not numbers"),
+    ],
+)
 def test_missing_and_foreign_tensors_are_errors(cli, change, word):
-    torch.save({k: t for k, t in (random_network().weights | change).items() if t is not None}, "model.pt")
+    torch.save(
+        {k: t for k, t in (random_network().weights | change).items() if t is not None}, "model.pt"
+    )
     cli("import model.pt --name mine").refuses(word)
 
 
 @pytest.mark.parametrize(
     "truth",
-    [{"norm": "LNPre"}, {"attention": "bidirectional", "pad_token": 0}, {"activation": "gelu"}, {"attn_scale": 1.0},
-     {"attention": "bidirectional", "readout": 0}],
+    [
+        {"norm": "LNPre"},
+        {"attention": "bidirectional", "pad_token": 0},
+        {"activation": "gelu"},
+        {"attn_scale": 1.0},
+        {"attention": "bidirectional", "readout": 0},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
     network = random_network(init_scale=0.3, **truth)
     inputs = random_batch(network.spec, 400).inputs
@@ -146,9 +202,13 @@ def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
     answers = network(inputs, positions)[:, 0].argmax(1)
     rows = [{"tokens": x, "answer": y} for x, y in zip(inputs, answers, strict=True)]
     torch.save(network.weights, "model.pt")
-    with pytest.warns(interp.InterpWarning, match="Another reading does better: accuracy 100") as caught:
+    with pytest.warns(
+        interp.InterpWarning, match="Another reading does better: accuracy 100"
+    ) as caught:
         interp.import_run("model.pt", "wrong", data=rows)
-    assert all(f"--set model.{key}={value}" in str(caught[0].message) for key, value in truth.items())
+    assert all(
+        f"--set model.{key}={value}" in str(caught[0].message) for key, value in truth.items()
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("error", interp.InterpWarning)
         run = interp.import_run("model.pt", "right", None, {"model": truth}, data=rows)
@@ -157,7 +217,8 @@ def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
 
 def test_folding_by_transformer_lens_is_recognised(run42):
     model = run42.model()
-    torch.save(model.fold_layer_norm(dict(model.state_dict())), "model.pt")
+    weights = model.fold_layer_norm(dict(model.state_dict()))
+    torch.save({name: w for name, w in weights.items() if "ln" not in name}, "model.pt")
     run = interp.import_run("model.pt", "mine", "max-parity")
     assert run.spec.norm == "LNPre" and run.record["fit"]["accuracy"] == 1
     assert "train" not in run.dataset.splits
@@ -166,15 +227,18 @@ def test_folding_by_transformer_lens_is_recognised(run42):
 @pytest.mark.parametrize("family", ["vectors", "mlp", "boolean"])
 def test_export_then_import_is_the_same_model(families, family):
     run = families[family]
-    assert interp.import_run(interp.export(run, "model.safetensors"), "again").spec.shapes() == run.spec.shapes()
+    assert (
+        interp.import_run(interp.export(run, "model.safetensors"), "again").spec.shapes()
+        == run.spec.shapes()
+    )
     assert same_logits(interp.load("again"), run.network())
 
 
 def test_a_recorder_saves_an_own_loop():
-    recorder = interp.Recorder("mine", "max-parity", {k: v for k, v in TINY.items() if k.startswith("task")})
+    recorder = interp.Recorder(
+        "mine", "max-parity", {k: v for k, v in TINY.items() if k.startswith("task")}
+    )
     network = random_network(vocabulary=13, context=4, outputs=2)
-    from interp.models.lens import to_lens
-
     for step in (0, 5):
         recorder.save(step, to_lens(folded(network)), mine=step / 2)
     assert recorder.run.metrics.mine.tolist() == [0, 2.5] and same_logits(recorder.run, network)
@@ -185,7 +249,9 @@ def test_a_recorder_saves_an_own_loop():
 def test_the_published_palindrome_table(reference):
     with warnings.catch_warnings():
         warnings.simplefilter("error", interp.InterpWarning)
-        run = interp.import_run(reference / "palindromes.pt", "pal", data=reference / "palindromes.csv")
+        run = interp.import_run(
+            reference / "palindromes.pt", "pal", data=reference / "palindromes.csv"
+        )
     for options, expected in [
         ({"mode": "mean"}, [0.614, 6.642, 0.299, 6.815]),
         ({"mode": "zero", "fold": True}, [1.672, 3.477, 2.847, 7.274]),

@@ -1,6 +1,7 @@
 """Our models against TransformerLens. These run on versions 3 and 4."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -31,8 +32,12 @@ def test_logits_gradients_and_unpacking_agree(kind):
     network = random_network(**kind)
     batch, lens = random_batch(network.spec), Lens(to_lens(network))
     expected = network(batch.inputs, batch.positions)
-    torch.testing.assert_close(lens.logits(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(lens.unpack()(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        lens.logits(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4
+    )
+    torch.testing.assert_close(
+        lens.unpack()(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4
+    )
     flat = flatten(network.spec, network.weights)
     ours, theirs = (engine(network.spec, flat, batch) for engine in (TorchEngine, LensEngine))
     found = [engine.differentiate(torch.arange(24), torch.ones(24)) for engine in (ours, theirs)]
@@ -118,7 +123,11 @@ def test_weight_level_probes_take_a_lens_model(run42):
     model, own = run42.model(), {"data": run42.data("adversarial")[:64]}
     for probe, figure, options in [
         (interp.path_patch, "raw", {"pairs": run42.pairs()[:32], "receiver": "1.0"}),
-        (interp.circuit, "faithfulness", {"pairs": run42.pairs()[:16], "controls": 1, "search": "gradients"}),
+        (
+            interp.circuit,
+            "faithfulness",
+            {"pairs": run42.pairs()[:16], "controls": 1, "search": "gradients"},
+        ),
         (interp.attribute, "direct", own),
         (interp.logit_lens, "logit_diff", own),
         (interp.decode, "score", own | {"feature": "label"}),
@@ -134,7 +143,9 @@ def test_weight_level_probes_take_a_lens_model(run42):
 def test_training_on_the_lens_engine_follows_the_torch_engine():
     runs = [interp.train(e, None, TINY | {"train.engine": e}, steps=10) for e in ("torch", "lens")]
     assert [run.record["engine"] for run in runs] == ["torch", "lens"]
-    assert runs[0].history[-1]["train_loss"] == pytest.approx(runs[1].history[-1]["train_loss"], rel=1e-3)
+    assert runs[0].history[-1]["train_loss"] == pytest.approx(
+        runs[1].history[-1]["train_loss"], rel=1e-3
+    )
 
 
 def test_a_models_own_state_dict_imports_to_the_same_logits():
@@ -144,16 +155,22 @@ def test_a_models_own_state_dict_imports_to_the_same_logits():
     torch.save(to_lens(network).state_dict(), "model.pt")
     with pytest.warns(interp.InterpWarning, match="Nothing checks"):
         run = interp.import_run("model.pt", "mine", settings={"model.heads": 2})
-    assert torch.allclose(run.network()(batch.inputs, batch.positions), network(batch.inputs, batch.positions), atol=1e-5)
+    assert torch.allclose(
+        run.network()(batch.inputs, batch.positions),
+        network(batch.inputs, batch.positions),
+        atol=1e-5,
+    )
 
 
 def test_probes_equal_hand_written_hooks_on_the_exported_model(run42):
     library = pytest.importorskip("transformer_lens")
-    if not hasattr(library, "HookedTransformer"):
+    if not version("transformer-lens").startswith("3."):
         pytest.skip("TransformerLens 4 has no HookedTransformer")
     interp.export(run42, "model.safetensors")
     with safe_open("model.safetensors", "pt") as file:
-        config = library.HookedTransformerConfig(**json.loads(file.metadata()["config"]), device="cpu")
+        config = library.HookedTransformerConfig(
+            **json.loads(file.metadata()["config"]), device="cpu"
+        )
     model = library.HookedTransformer(config).requires_grad_(False)
     model.load_state_dict(load_file("model.safetensors"))
     pairs, site = run42.pairs("rule"), "blocks.0.attn.hook_z"
@@ -162,7 +179,9 @@ def test_probes_equal_hand_written_hooks_on_the_exported_model(run42):
         def hook(z, hook):
             z[:, :, 1] = replacement[:, :, 1]
 
-        logits = model.run_with_hooks(inputs, fwd_hooks=[] if replacement is None else [(site, hook)])[:, -1]
+        logits = model.run_with_hooks(
+            inputs, fwd_hooks=[] if replacement is None else [(site, hook)]
+        )[:, -1]
         rows = torch.arange(len(logits))
         return (logits[rows, pairs.answer] - logits[rows, pairs.wrong]).mean().item()
 
@@ -173,8 +192,12 @@ def test_probes_equal_hand_written_hooks_on_the_exported_model(run42):
     assert column(result, "raw") == pytest.approx(raw, abs=1e-4)
     assert column(result, "effect") == pytest.approx([r / (clean - corrupt) for r in raw], abs=1e-4)
     for mode, z in (("zero", 0 * clean_z), ("mean", clean_z.mean(0, keepdim=True))):
-        found = interp.ablate(run42, layer=0, head=1, mode=mode, data=Batch.of(pairs.clean, pairs.answer))
+        found = interp.ablate(
+            run42, layer=0, head=1, mode=mode, data=Batch.of(pairs.clean, pairs.answer)
+        )
         assert found.rows[0]["ablated"] == pytest.approx(metric(pairs.clean, z), abs=1e-4)
     two = pairs = pairs[:2]
     found = interp.ablate(run42, layer=0, head=1, data=Batch.of(two.clean, two.answer))
-    assert found.rows[0]["ablated"] == pytest.approx(metric(two.clean, clean_z[:2].flip(0)), abs=1e-4)
+    assert found.rows[0]["ablated"] == pytest.approx(
+        metric(two.clean, clean_z[:2].flip(0)), abs=1e-4
+    )

@@ -28,10 +28,17 @@ def table(name):
 
 def test_a_seed_is_the_same_alone_or_in_a_study_and_only_what_is_new_is_trained(cli):
     first = study()
-    assert first.runs[3].weights()["embed.W_E"].equal(interp.train("alone", None, TINY, steps=20, seed=1).weights()["embed.W_E"])
+    assert (
+        first.runs[3]
+        .weights()["embed.W_E"]
+        .equal(interp.train("alone", None, TINY, steps=20, seed=1).weights()["embed.W_E"])
+    )
     stamps = {path: path.stat().st_mtime_ns for path in first.path.glob("runs/*/*.safetensors")}
     totals = []
-    larger = study(text=STUDY.replace("seeds = 2", "seeds = 3") + '"model.layers" = [2, 1]', progress=lambda done, total: totals.append(total))
+    larger = study(
+        text=STUDY.replace("seeds = 2", "seeds = 3") + '"model.layers" = [2, 1]',
+        progress=lambda done, total: totals.append(total),
+    )
     assert (len(larger.runs), totals[0]) == (12, 8)
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
     rows = cli("patch --ckpt s --layer 0 --head 0 --json --plot p.png").rows
@@ -39,15 +46,26 @@ def test_a_seed_is_the_same_alone_or_in_a_study_and_only_what_is_new_is_trained(
     assert len(cli("diff s@first s@last --json").rows) > 100
     cli("summarise s --per-seed --csv seeds.csv")
     for flags in ("", "--compare"):
-        assert cli(f"summarise seeds.csv {flags} --json").rows == cli(f"summarise s {flags} --json").rows
+        assert (
+            cli(f"summarise seeds.csv {flags} --json").rows
+            == cli(f"summarise s {flags} --json").rows
+        )
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [(("task.ratio", "task.ration"), "task.ratio?"), (("0.9]", "1.5]"), "task.ratio=1.5"), (("[grid]", "[gird]"), "grid?"),
-     (("0.9]", "0.5]"), "same settings"), (("seeds = 2", "seeds = 99999999"), "limit"), (("seeds = 2", "seeds = [1, 1]"), "twice"),
-     (("[grid]", "intervention.freeze = ['5.0']\n[grid]"), "5.0"), (("[0.5, 0.9]", "0.5"), "list"), (("seeds = 2", "seeds = "), "line 1")],
-)  # fmt: skip
+    [
+        (("task.ratio", "task.ration"), "task.ratio?"),
+        (("0.9]", "1.5]"), "task.ratio=1.5"),
+        (("[grid]", "[gird]"), "grid?"),
+        (("0.9]", "0.5]"), "same settings"),
+        (("seeds = 2", "seeds = 99999999"), "limit"),
+        (("seeds = 2", "seeds = [1, 1]"), "twice"),
+        (("[grid]", "intervention.freeze = ['5.0']\n[grid]"), "5.0"),
+        (("[0.5, 0.9]", "0.5"), "list"),
+        (("seeds = 2", "seeds = "), "line 1"),
+    ],
+)
 def test_a_bad_study_is_refused_before_anything_trains(cli, change, words):
     Path("s.toml").write_text(STUDY.replace(*change))
     cli("study s.toml").refuses(words)
@@ -57,12 +75,16 @@ def test_a_bad_study_is_refused_before_anything_trains(cli, change, words):
 def test_a_dry_run_estimates_and_writes_nothing(cli):
     Path("s.toml").write_text(STUDY)
     rows = cli("study s.toml --dry-run --json").rows
-    assert [row["runs"] for row in rows] == [2, 2] and all(row["seconds"] > 0 < row["megabytes"] for row in rows)
+    assert [row["runs"] for row in rows] == [2, 2] and all(
+        row["seconds"] > 0 < row["megabytes"] for row in rows
+    )
     assert not Path("checkpoints").exists()
 
 
 def test_a_failed_run_is_counted_and_stops_nothing():
-    result = interp.summarise(study(text=STUDY.replace('"task.ratio" = [0.5, 0.9]', '"train.lr" = [1e30, 1e-3]')))
+    result = interp.summarise(
+        study(text=STUDY.replace('"task.ratio" = [0.5, 0.9]', '"train.lr" = [1e30, 1e-3]'))
+    )
     assert [(row["seeds"], row["failed"]) for row in result.rows] == [(2, 2), (2, 0)]
     assert "diverged" in result.notes[0]
 
@@ -78,7 +100,11 @@ def test_donors_are_shared_and_a_real_cluster_gives_the_same_table():
     local = study("local", ARMS)
     assert len(list(local.path.glob("donors/*"))) == 2
     assert local.runs[0].path.joinpath("data.safetensors").stat().st_nlink == 4
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         remote = study("remote", ARMS, cluster=cluster.scheduler_address)
     assert table("remote") == table("local")
@@ -89,13 +115,20 @@ def test_donors_are_shared_and_a_real_cluster_gives_the_same_table():
 def test_killing_a_worker_and_then_the_parent_loses_nothing():
     text = STUDY.replace("steps = 20", "steps = 150\ntrain.save_every = 5")
     Path("cut.toml").write_text(text)
-    parent = subprocess.Popen([sys.executable, "-m", "interp", "study", "cut.toml", "--workers", "2"], stderr=subprocess.DEVNULL)
+    parent = subprocess.Popen(
+        [sys.executable, "-m", "interp", "study", "cut.toml", "--workers", "2"],
+        stderr=subprocess.DEVNULL,
+    )
 
     def workers_once_saved(count):
         while len(list(Path().glob("checkpoints/cut/runs/*/step-*"))) < count:
             assert parent.poll() is None
             time.sleep(0.02)
-        return [child for child in psutil.Process(parent.pid).children() if "LokyProcess" in " ".join(child.cmdline())]
+        return [
+            child
+            for child in psutil.Process(parent.pid).children()
+            if "LokyProcess" in " ".join(child.cmdline())
+        ]
 
     workers_once_saved(4)[0].kill()
     orphans = workers_once_saved(70)
@@ -104,22 +137,30 @@ def test_killing_a_worker_and_then_the_parent_loses_nothing():
     study("cut", text)
     study("whole", text)
     assert table("cut") == table("whole")
-    assert all(not child.is_running() or child.status() == psutil.STATUS_ZOMBIE for child in orphans)
+    assert all(
+        not child.is_running() or child.status() == psutil.STATUS_ZOMBIE for child in orphans
+    )
 
 
 @pytest.mark.parametrize("name", built_in())
 def test_every_built_in_study_runs_at_its_quick_size(name, cli):
     assert name in cli("study --list").out
     Path("copy.toml").write_text(cli(f"study {name} --print").out)
-    small = "--set train.engine=torch --set train.steps=2 --set seeds=1" * (not os.environ.get("INTERP_SLOW"))
+    small = "--set train.engine=torch --set train.steps=2 --set seeds=1" * (
+        not os.environ.get("INTERP_SLOW")
+    )
     rows = cli(f"study copy.toml --quick --workers 1 {small} --json").rows
     assert rows and all(row["seeds"] >= 1 and row["failed"] == 0 for row in rows)
 
 
 def test_textbook_values():
     assert statistics.wilson(20, 30) == pytest.approx((0.4878, 0.8077), abs=1e-4)
-    assert statistics.fisher([True] * 8 + [False] * 2, [True] + [False] * 5) == pytest.approx(0.03497, abs=1e-5)
-    assert statistics.holm([0.01, 0.04, np.nan, 0.03, 0.005]) == pytest.approx([0.03, 0.06, np.nan, 0.06, 0.02], nan_ok=True)
+    assert statistics.fisher([True] * 8 + [False] * 2, [True] + [False] * 5) == pytest.approx(
+        0.03497, abs=1e-5
+    )
+    assert statistics.holm([0.01, 0.04, np.nan, 0.03, 0.005]) == pytest.approx(
+        [0.03, 0.06, np.nan, 0.06, 0.02], nan_ok=True
+    )
     assert statistics.mean_interval([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
 
 
@@ -134,7 +175,9 @@ def test_comparisons_pair_by_seed():
     rng, lines = np.random.default_rng(0), ["arm,seed,status,ever,final,budget,integral,onset_step"]
     for seed, luck in enumerate(rng.normal(0, 1, 8)):
         for arm, gain, onset in (("base", 0, ""), ("better", 0.1, 40 + seed), ("same", 0, "")):
-            lines.append(f"{arm},{seed},complete,{bool(onset)},false,100,{luck + gain + rng.normal(0, 0.01)},{onset}")
+            lines.append(
+                f"{arm},{seed},complete,{bool(onset)},false,100,{luck + gain + rng.normal(0, 0.01)},{onset}"
+            )
     Path("seeds.csv").write_text("\n".join(lines))
     result = interp.compare("seeds.csv")
     for measure, difference in (("integral", 0.1), ("onset_step", -56.5), ("ever", 1)):

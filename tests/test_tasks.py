@@ -23,19 +23,32 @@ def sequences(inputs):
 
 @pytest.mark.parametrize(
     ("name", "modulus", "cue", "ratio"),
-    [("max-parity", 2, max, 0.9), ("first-parity", 2, lambda x: x[0], 0.5), ("max-mod3", 3, max, 0), ("first-mod3", 3, lambda x: x[0], 1)],
+    [
+        ("max-parity", 2, max, 0.9),
+        ("first-parity", 2, lambda x: x[0], 0.5),
+        ("max-mod3", 3, max, 0),
+        ("first-mod3", 3, lambda x: x[0], 1),
+    ],
 )
 def test_shortcut_splits_and_pairs(name, modulus, cue, ratio):
     data = built(name, ratio=ratio)
     rows = {split: sequences(batch.inputs) for split, batch in data.splits.items()}
-    agreeing = {split: sum((sum(x) - cue(x)) % modulus == 0 for x in own) for split, own in rows.items()}
+    agreeing = {
+        split: sum((sum(x) - cue(x)) % modulus == 0 for x in own) for split, own in rows.items()
+    }
     assert [len(own) for own in rows.values()] == [4096, 512, 512, 512]
     assert len(set(itertools.chain(*rows.values()))) == 4096 + 3 * 512
-    assert [agreeing[s] for s in ("train", "consistent", "adversarial")] == [round(4096 * ratio), 512, 0]
+    assert [agreeing[s] for s in ("train", "consistent", "adversarial")] == [
+        round(4096 * ratio),
+        512,
+        0,
+    ]
     for split, batch in data.splits.items():
         assert batch.answers.tolist() == [sum(x) % modulus for x in rows[split]]
     seen = {tuple(sorted(x)) for x in rows["train"]}
-    assert data.splits["iid"].features["unseen"].tolist() == [tuple(sorted(x)) not in seen for x in rows["iid"]]
+    assert data.splits["iid"].features["unseen"].tolist() == [
+        tuple(sorted(x)) not in seen for x in rows["iid"]
+    ]
 
     for kind, (moves, stays) in {"rule": (sum, cue), "shortcut": (cue, sum)}.items():
         pairs = data.pairs[kind]
@@ -45,7 +58,10 @@ def test_shortcut_splits_and_pairs(name, modulus, cue, ratio):
         assert ((pairs.clean != pairs.corrupt).sum(1) == distance).all()
         assert not set(itertools.chain(*both)) & set(rows["train"])
         assert all((stays(x) - stays(y)) % modulus == 0 for x, y in both)
-        assert [[moves(x) % modulus for x in side] for side in zip(*both, strict=True)] == [pairs.answer.tolist(), pairs.wrong.tolist()]
+        assert [[moves(x) % modulus for x in side] for side in zip(*both, strict=True)] == [
+            pairs.answer.tolist(),
+            pairs.wrong.tolist(),
+        ]
         assert (pairs.answer != pairs.wrong).all()
 
 
@@ -53,7 +69,10 @@ def test_each_stream_can_be_pinned():
     plans = [resolve({"task.seed": 7, "task.examples": 64}, seed) for seed in (0, 1)]
     assert torch.equal(*(plan.data.splits["train"].inputs for plan in plans))
     assert plans[0].rng("model").random() != plans[1].rng("model").random()
-    assert not torch.equal(plans[0].data.splits["train"].inputs, built("max-parity", examples=64).splits["train"].inputs)
+    assert not torch.equal(
+        plans[0].data.splits["train"].inputs,
+        built("max-parity", examples=64).splits["train"].inputs,
+    )
 
 
 def test_data_survives_the_disk():
@@ -111,7 +130,9 @@ def test_block_statistics():
     test = built("equidistant", held_out=40_000).splits["test"]
     first, second = (test.inputs[test.features["subclass"] == i] for i in (0, 1))
     assert len(first) == len(second) == 5000
-    assert (first.mean(0) - second.mean(0)).norm(dim=1).tolist() == pytest.approx([1, 1] + [0] * 7, abs=0.03)
+    assert (first.mean(0) - second.mean(0)).norm(dim=1).tolist() == pytest.approx(
+        [1, 1] + [0] * 7, abs=0.03
+    )
     deviations = torch.linalg.eigvalsh(first[:, 4].T.cov()).sqrt()
     assert 0.125 * 0.7 < deviations.min() < deviations.max() < 0.125 * 1.3
 
@@ -124,14 +145,19 @@ def test_mislabelling_touches_only_thinned_training_examples():
 
 def test_digits_are_balanced_in_test_and_never_leak():
     data = built("digits", fraction=0.1)
-    train, test = ({row.numpy().tobytes() for row in batch.inputs} for batch in data.splits.values())
+    train, test = (
+        {row.numpy().tobytes() for row in batch.inputs} for batch in data.splits.values()
+    )
     assert not train & test
     assert len(data.splits["test"].features["subclass"].bincount().unique()) == 1
     assert (data.vocabulary, data.context, data.outputs) == (8, 8, 10)
 
 
 def test_images_from_npz_and_mnist_files():
-    images, labels = np.random.default_rng(0).integers(256, size=(40, 4, 5), dtype=np.uint8), np.arange(40, dtype=np.uint8) % 2
+    images, labels = (
+        np.random.default_rng(0).integers(256, size=(40, 4, 5), dtype=np.uint8),
+        np.arange(40, dtype=np.uint8) % 2,
+    )
     np.savez("own.npz", X=images, y=labels)
     Path("mnist").mkdir()
     for kind, array in (("images-idx3", images), ("labels-idx1", labels)):

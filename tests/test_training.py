@@ -13,28 +13,38 @@ from planted import TINY, TINY_FLAGS, same_files
 import interp
 from interp.models import components
 from interp.models.network import Network
-from interp.models.weights import flatten
+from interp.models.weights import flatten, views
+from interp.probes.gradients import mean_gradient
 from interp.runs import events
 from interp.runs.writer import locked
 from interp.tasks.scoring import losses
 
 
 def trained(name, steps=30, seed=None, **settings):
-    return interp.train(name, None, TINY | {"train.save_every": 10} | settings, steps=steps, seed=seed)
+    return interp.train(
+        name, None, TINY | {"train.save_every": 10} | settings, steps=steps, seed=seed
+    )
 
 
 def part(run, step, *names):
     return flatten(run.spec, run.weights(step))[components.mask(run.spec, names)]
 
 
-@pytest.mark.parametrize(("name", "kind", "amsgrad"), [("adamw", torch.optim.AdamW, False), ("adam", torch.optim.Adam, True)])
+@pytest.mark.parametrize(
+    ("name", "kind", "amsgrad"),
+    [("adamw", torch.optim.AdamW, False), ("adam", torch.optim.Adam, True)],
+)
 def test_the_loop_is_pytorchs_optimiser(name, kind, amsgrad):
-    run = trained("a", 10, **{"train.batch": None, "train.optimiser": name, "train.amsgrad": amsgrad})
+    run = trained(
+        "a", 10, **{"train.batch": None, "train.optimiser": name, "train.amsgrad": amsgrad}
+    )
     weights, batch = {k: w.requires_grad_() for k, w in run.weights(0).items()}, run.data("train")
     optimiser = kind(weights.values(), lr=1e-3, weight_decay=0.1, amsgrad=amsgrad)
     for _ in range(10):
         optimiser.zero_grad()
-        losses(Network(run.spec, weights)(batch.inputs, batch.positions), batch.targets).mean().backward()
+        losses(
+            Network(run.spec, weights)(batch.inputs, batch.positions), batch.targets
+        ).mean().backward()
         optimiser.step()
     for key in ("embed.W_E", "blocks.0.mlp.W_in", "unembed.W_U"):
         assert torch.allclose(weights[key], run.weights()[key], atol=1e-5)
@@ -42,12 +52,11 @@ def test_the_loop_is_pytorchs_optimiser(name, kind, amsgrad):
 
 def test_sam_takes_the_gradient_uphill():
     run = trained("a", 1, **{"train.batch": None, "train.sam": 0.5, "train.weight_decay": 0})
-    from interp.models.weights import views
-    from interp.probes.gradients import mean_gradient
-
     start, batch = flatten(run.spec, run.weights(0)), run.data("train")
     here = mean_gradient(run.network(0), batch)
-    there = mean_gradient(Network(run.spec, views(run.spec, start + 0.5 * here / here.norm())), batch)
+    there = mean_gradient(
+        Network(run.spec, views(run.spec, start + 0.5 * here / here.norm())), batch
+    )
     moved, clear = start - flatten(run.spec, run.weights(1)), there.abs() > 1e-6
     assert torch.equal(moved[clear].sign(), there[clear].sign())
     assert not torch.equal(here[clear].sign(), there[clear].sign())
@@ -60,7 +69,10 @@ def test_the_run_records_its_initial_scale():
 
 
 def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
-    changes = [{"at": 10, "freeze": ["0.1"], "closed_loop": True, "amsgrad": True}, {"at": 15, "remove_layer": 1}]
+    changes = [
+        {"at": 10, "freeze": ["0.1"], "closed_loop": True, "amsgrad": True},
+        {"at": 15, "remove_layer": 1},
+    ]
     whole, replace = trained("whole", 20, intervention=changes), os.replace
     for fatal in itertools.count():
         calls = itertools.count()
@@ -77,15 +89,19 @@ def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
             break
         except KeyboardInterrupt:
             settings = TINY | {"train.save_every": 10, "intervention": changes}
-            assert same_files(whole, interp.train(f"cut{fatal}", None, settings, steps=20, resume=True))
+            assert same_files(
+                whole, interp.train(f"cut{fatal}", None, settings, steps=20, resume=True)
+            )
     assert fatal > 15
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_leaves_whole_checkpoints(sent):
     command = f"-m interp train --name cut --steps 99999 {TINY_FLAGS} --set train.save_every=1"
-    reset = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    process = subprocess.Popen([sys.executable, *command.split()], stderr=subprocess.PIPE, text=True, preexec_fn=reset)
+    reset = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(
+        [sys.executable, *command.split()], stderr=subprocess.PIPE, text=True, preexec_fn=reset
+    )
     while not Path("checkpoints/cut/step-000007.safetensors").exists():
         assert process.poll() is None
         time.sleep(0.01)
@@ -95,7 +111,10 @@ def test_a_killed_process_leaves_whole_checkpoints(sent):
     run = interp.load("cut")
     assert all(run.weights(step) for step in run.steps)
     end = run.steps[-1] + 3
-    assert same_files(interp.train("cut", steps=end, resume=True), trained("whole", end, **{"train.save_every": 1}))
+    assert same_files(
+        interp.train("cut", steps=end, resume=True),
+        trained("whole", end, **{"train.save_every": 1}),
+    )
 
 
 def test_a_name_is_never_overwritten_unasked(cli):
@@ -129,8 +148,12 @@ def test_a_removed_layer_writes_nothing():
 
 def test_reweighting_steers_the_model():
     plain = trained("plain", 60, **{"train.lr": 0.01})
-    turned = trained("turned", 60, **{"train.lr": 0.01}, intervention={"reweight": {"consistent": 0}})
-    assert turned.history[-1]["adversarial_accuracy"] > plain.history[-1]["adversarial_accuracy"] + 0.3
+    turned = trained(
+        "turned", 60, **{"train.lr": 0.01}, intervention={"reweight": {"consistent": 0}}
+    )
+    assert (
+        turned.history[-1]["adversarial_accuracy"] > plain.history[-1]["adversarial_accuracy"] + 0.3
+    )
 
 
 def test_the_closed_loop_rate_follows_held_out_accuracy():
@@ -139,7 +162,12 @@ def test_the_closed_loop_rate_follows_held_out_accuracy():
 
 
 def test_shortcut_heads_are_found_and_frozen_at_saturation():
-    settings = {"intervention": {"at": "saturation", "freeze": "shortcut-heads"}, "train.lr": 0.01, "task.ratio": 1, "task.examples": 400}
+    settings = {
+        "intervention": {"at": "saturation", "freeze": "shortcut-heads"},
+        "train.lr": 0.01,
+        "task.ratio": 1,
+        "task.examples": 400,
+    }
     run = trained("a", 120, **settings)
     (begun,) = run.record["begun"]
     found = interp.heads(run, step=begun["step"]).where(verdict="shortcut")
@@ -153,7 +181,12 @@ def test_a_fork_with_its_optimiser_goes_on_as_the_parent_would():
     fork = interp.train("fork", None, {"start.fork": "parent@20"}, steps=30)
     assert fork.record["lineage"] == {"fork": "parent", "step": 20, "optimiser": "kept"}
     assert torch.equal(part(fork, 30, "all"), part(trained("whole", seed=3), 30, "all"))
-    assert interp.train("early", None, {"start.fork": "parent@10"}, steps=12).record["lineage"]["optimiser"] == "fresh"
+    assert (
+        interp.train("early", None, {"start.fork": "parent@10"}, steps=12).record["lineage"][
+            "optimiser"
+        ]
+        == "fresh"
+    )
 
 
 def test_a_donors_parts_are_copied_or_matched_in_scale():
@@ -186,5 +219,8 @@ def test_milestones_of_hand_made_curves():
     assert events.integral(curve(0, 1, 1), "test") == 0.75
     assert events.integral(curve(0, 1, 1), "test", budget=5) == 0.25
     censored = curve(0, 0.5, 0.89)
-    assert [events.first("onset", censored, "test"), events.drawdown(censored, "test")] == [None, None]
+    assert [events.first("onset", censored, "test"), events.drawdown(censored, "test")] == [
+        None,
+        None,
+    ]
     assert events.integral(censored, "test", budget=100) is None

@@ -100,7 +100,7 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
                     for k in ("spec", "config")
                     if notes.get(k, "").startswith('{"')
                 }
-                return {name: tensors.get_tensor(name) for name in tensors.keys()}, about  # noqa: SIM118
+                return {name: tensors.get_tensor(name) for name in tensors.keys()}, about
         with (
             torch.serialization.safe_globals(_harmless()),
             warnings.catch_warnings(),

@@ -132,7 +132,8 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
         key = row["setting"].removeprefix("model.")
         if row["from"] == architecture.ASSUMED and key in ties:
             row["from"] += f"; the data can't rule out {ties[key]}"
-    if changes:
+    # Near chance, a reading can lower the loss just by being less sure.
+    if changes and (best.accuracy >= 0.9 or best.accuracy > present.accuracy + 0.05):
         flags = " ".join(
             f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items()
         )

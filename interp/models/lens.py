@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Any
 
 import torch
@@ -29,6 +30,10 @@ def _library() -> Iterator[Any]:
         import transformer_lens
 
         yield transformer_lens
+
+
+def _is_version_3() -> bool:
+    return metadata.version("transformer-lens").startswith("3.")
 
 
 def is_lens_model(model: object) -> bool:
@@ -55,7 +60,7 @@ def to_lens(network: Network) -> Any:
     """A `HookedTransformer` with these weights, or on TransformerLens 4 a `TransformerBridge`."""
     config = lens_config(network.spec) | {"device": "cpu"}
     with _library() as library, torch.random.fork_rng(devices=[]):
-        if hasattr(library, "HookedTransformer"):
+        if _is_version_3():
             model = library.HookedTransformer(library.HookedTransformerConfig(**config))
         else:
             # Native models take no scale and no weightless norm; `load` puts both in the weights.
@@ -75,7 +80,7 @@ def pretrained(name: str) -> Any:
     logging.getLogger().setLevel(logging.ERROR)
     try:
         with _library() as library:
-            if hasattr(library, "HookedTransformer"):
+            if _is_version_3():
                 return library.HookedTransformer.from_pretrained(name, device="cpu")
             model = library.TransformerBridge.boot_transformers(name, device="cpu")
             model.enable_compatibility_mode(disable_warnings=True)
@@ -176,6 +181,12 @@ class Lens:
                 if (tensor := getattr(norm, part, None)) is not None:
                     tensors[f"{name}.{part[0]}"] = tensor.detach()
         return tensors
+
+    def unfreeze(self) -> None:
+        """Version 4 keeps the read-out's bias out of training."""
+        for name, tensor in self.model.state_dict(keep_vars=True).items():
+            if not name.endswith((".mask", ".IGNORE")):
+                tensor.requires_grad_()
 
     def gradients(self, loss: Tensor, spec: ModelSpec) -> Weights:
         state = {k: v for k, v in self.model.state_dict(keep_vars=True).items() if v.requires_grad}

@@ -78,7 +78,9 @@ def _verdicts(inquiry: Inquiry) -> None:
         ("rule", points["end"]),
     ):
         names = carriers(result.where(step=step), kind)
-        if kind in inquiry.moments or (names and kind == "rule" and inquiry.run.events["onset"] is not None):
+        if kind in inquiry.moments or (
+            names and kind == "rule" and inquiry.run.events["onset"] is not None
+        ):
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(inquiry.steps) > 1:

@@ -92,7 +92,7 @@ def read_group(path: Path) -> Group:
     lines = list(itertools.dropwhile(lambda line: len(line.cells) < max(2, width - 1), lines))
     if not lines:
         raise UsageError(f"{path} holds no table of two or more elements.")
-    labelled = all(line.cells[0] in line.cells[1:] or _numbered(line) for line in lines[1:])
+    labelled = _has_row_labels(lines)
     order = width - labelled
     header = lines.pop(0).cells[-order:] if len(lines) == order + 1 else None
     for line in lines:
@@ -127,9 +127,13 @@ def read_group(path: Path) -> Group:
     return Group(table[rows][:, columns], path.name)
 
 
-def _numbered(line: Line) -> bool:
-    """A row number one past the last element, as a spreadsheet that counts from 1 gives."""
-    return line.cells[0] == str(len(line.cells) - 1) and "0" in line.cells[1:]
+def _has_row_labels(lines: list[Line]) -> bool:
+    """A group's row holds each element once, so a first cell that comes again is a label.
+
+    Row numbers that count from 1 beside elements from 0 fail that once, in the last row.
+    """
+    repeats = [line.cells[0] in line.cells[1:] for line in lines[1:]]
+    return len(lines) + 1 == len(lines[-1].cells) or sum(repeats) >= max(1, len(repeats) - 1)
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -1,0 +1,36 @@
+# Each target first makes a virtual environment from constraints.txt, if there is none.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-slow lint benchmark results
+
+demo: $(VENV)/.installed
+	$(BIN)/interp demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 -m slow
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: $(VENV)/.installed
+	$(BIN)/python benchmarks/compare.py
+
+results: $(VENV)/.installed
+	$(BIN)/python docs/results/tables.py
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,137 @@
+"""Time interp beside plain TransformerLens, and print the ratios. Run it on a quiet machine.
+
+python benchmarks/compare.py [training] [startup] [series]
+"""
+
+from __future__ import annotations
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import baseline
+import loky
+import torch
+from tabulate import tabulate
+
+import interp
+from interp.probes.ablation import Ablation
+from interp.probes.patching import Patching
+
+REPOSITORY = Path(__file__).parent.parent
+CORES = loky.cpu_count()
+TRAININGS = {"max-parity": ("max-parity", 320), "Z113": ("group", 50)}
+Row = tuple[str, float, float, str]
+
+
+def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def _train(side: str, task: str, steps: int, threads: int) -> float:
+    """Imports and compilation are left out on both sides, by a short run first."""
+    torch.set_num_threads(threads)
+    with tempfile.TemporaryDirectory() as root:
+        settings = {"train.device": "cpu"}
+        warm = interp.train("warm", task, settings, steps=2, root=root)
+        if side == "ours":
+            return seconds(interp.train, "timed", task, settings, steps=steps, root=root)
+        like = interp.train("like", task, settings, steps=steps, root=root)
+        baseline.train(warm, Path(root))
+        return seconds(baseline.train, like, Path(root))
+
+
+def training() -> list[Row]:
+    rows = []
+    with loky.ProcessPoolExecutor(CORES, env={"OPENBLAS_NUM_THREADS": "1"}) as pool:
+
+        def per_step(side: str, task: str, steps: int, processes: int) -> float:
+            jobs = [
+                pool.submit(_train, side, task, steps, CORES // processes) for _ in range(processes)
+            ]
+            return 1000 / sum(steps / job.result() for job in jobs)
+
+        for name, (task, steps) in TRAININGS.items():
+            theirs = min(per_step("theirs", task, steps, processes) for processes in {1, CORES})
+            rows.append(
+                (f"training {name}", per_step("ours", task, steps, CORES), theirs, "ms per step")
+            )
+    return rows
+
+
+def startup() -> list[Row]:
+    def median(*arguments: str) -> float:
+        options = {"cwd": REPOSITORY, "check": True, "capture_output": True}
+        return statistics.median(
+            seconds(subprocess.run, [sys.executable, *arguments], **options) for _ in range(3)
+        )
+
+    ours = median("-m", "interp", "patch", "--ckpt", "run42", "--layer", "1")
+    return [
+        (
+            "interp patch, against importing TransformerLens",
+            ours,
+            median("-c", "import transformer_lens"),
+            "s",
+        )
+    ]
+
+
+def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
+    torch.set_num_threads(1)
+    run = interp.load(path)
+
+    def work(chosen: list[int]) -> None:
+        if side == "ours":
+            interp.survey(run, Ablation(), Patching(), step=chosen)
+        else:
+            baseline.analyse(run, chosen)
+
+    work(steps[:1])
+    peak_unit = 2**20 if sys.platform == "darwin" else 2**10
+    return seconds(work, steps), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / peak_unit
+
+
+def series() -> list[Row]:
+    """Each side gets one fresh process per core, with the checkpoints dealt out among them."""
+
+    def measured(side: str, run: interp.Run, count: int) -> tuple[float, float]:
+        with loky.ProcessPoolExecutor(
+            CORES, env={"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
+        ) as pool:
+            jobs = [
+                pool.submit(_analyse, side, run.path, run.steps[i:count:CORES])
+                for i in range(CORES)
+            ]
+            times, peaks = zip(*(job.result() for job in jobs), strict=True)
+        return max(times), max(peaks)
+
+    with tempfile.TemporaryDirectory() as root:
+        run = interp.train(
+            "series", None, {"train.save_every": 1, "train.device": "cpu"}, steps=499, root=root
+        )
+        ours, theirs, longer = (
+            measured("ours", run, 50),
+            measured("theirs", run, 50),
+            measured("ours", run, 500),
+        )
+    return [
+        ("ablation and patching, 50 checkpoints", ours[0], theirs[0], "s"),
+        ("ours on 50, against ours on 500: time", ours[0], longer[0], "s"),
+        ("ours on 50, against ours on 500: peak memory", ours[1], longer[1], "MB"),
+    ]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (training, startup, series)}
+    measures = [row for name in sys.argv[1:] or parts for row in parts[name]()]
+    table = [(*row, row[2] / row[1]) for row in measures]
+    print(tabulate(table, ("", "interp", "against", "unit", "ratio"), "github", floatfmt=".2f"))

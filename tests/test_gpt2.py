@@ -1,0 +1,63 @@
+"""Indirect object identification, against Wang et al. (arXiv:2211.00593). It downloads GPT-2."""
+
+import json
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+PAIRS = """clean,corrupt,answer,wrong
+"When Anna and Paul left the library, Paul handed a book to","When Anna and Paul left the library, Anna handed a book to",Anna,Paul
+"When Mark and Laura went to the market, Mark gave an apple to","When Mark and Laura went to the market, Laura gave an apple to",Laura,Mark
+"After Kate and Tom got to the station, Tom gave a ticket to","After Kate and Tom got to the station, Kate gave a ticket to",Kate,Tom
+"Then, David and Sarah had a long walk, and David gave a drink to","Then, David and Sarah had a long walk, and Sarah gave a drink to",Sarah,David
+"""
+
+
+def denoised(*command):
+    Path("pairs.csv").write_text(PAIRS)
+    line = [
+        sys.executable,
+        "-m",
+        "interp",
+        *command,
+        "--model",
+        "gpt2",
+        "--pairs",
+        "pairs.csv",
+        "--json",
+    ]
+    done = subprocess.run(line, capture_output=True, text=True)
+    if "Can't load the model" in done.stderr:
+        pytest.skip("GPT-2 can't be downloaded here")
+    assert done.returncode == 0, done.stderr
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    assert peak < 4e9
+    return [row for row in json.loads(done.stdout)["rows"] if row["direction"] == "denoise"]
+
+
+def test_patching_finds_the_published_heads():
+    effects = {
+        f"{row['layer']}.{row['head']}": row["effect"]
+        for row in denoised("patch", "--backend", "fast")
+    }
+    ranked = sorted(effects, key=effects.get)
+    assert set(ranked[:2]) == {"10.7", "11.10"}
+    assert {"9.9", "8.6", "8.10", "7.9"} <= set(ranked[-8:])
+    assert "7.3" in ranked[-16:]
+    lens = denoised("patch", "--layer", "10", "--head", "7", "--backend", "lens")
+    assert lens[0]["effect"] == pytest.approx(effects["10.7"], abs=1e-3)
+
+
+def test_paths_to_the_logits_rank_the_name_movers():
+    heads = sorted(
+        (row for row in denoised("path-patch") if "." in row["sender"]),
+        key=lambda row: -abs(row["effect"]),
+    )
+    assert {"9.9", "9.6", "10.7", "11.10"} <= {row["sender"] for row in heads[:6]}
