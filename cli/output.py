@@ -72,7 +72,10 @@ def show(
 
 
 def print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
-    """A table that is never wrapped or cut, so that it can be piped. One long row is turned upright."""
+    """A table that is never wrapped or cut, so that it can be piped.
+
+    One long row is turned upright.
+    """
     from tabulate import tabulate
 
     if not rows:

@@ -72,6 +72,14 @@ def train(
     )
 
 
+@app.command(epilog="Example: interp settings --task group")
+def settings(task: o.Task = None, json: o.Json = False) -> None:
+    """List what --set takes, with a task's defaults."""
+    from interp.training.describe import describe_settings
+
+    show(describe_settings(task), json, None, None)
+
+
 @app.command(epilog="Example: interp runs")
 def runs(root: o.Root = None, json: o.Json = False, csv: o.Csv = None) -> None:
     """List the runs and studies in the run folder."""

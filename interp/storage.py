@@ -83,7 +83,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("interp", "{}"))
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except (SafetensorError, ValueError) as error:
         raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
     if header and header.get("crc32") != _checksum(tensors):

@@ -54,7 +54,7 @@ class Probe(Config):
 
     def rows(self, subject: Subject) -> list[Record]:
         """`measure`, remembered, so that a probe built on another doesn't repeat it."""
-        key = (
+        key: Any = (
             type(self),
             *(v if isinstance(v, str | Real) else id(v) for v in vars(self).values()),
         )

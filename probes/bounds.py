@@ -61,7 +61,10 @@ def kl_inverse(mean: float, budget: float) -> float:
 
 
 def certificate(mean: float, draws: int, divergence: float, examples: int, delta: float) -> float:
-    """PAC-Bayes-kl. Half of `delta` covers the Monte Carlo `mean`, and half the sample, over all σ."""
+    """PAC-Bayes-kl.
+
+    Half of `delta` covers the Monte Carlo `mean`, and half the sample, over all σ.
+    """
     empirical = kl_inverse(mean, math.log(2 / delta) / draws)
     confidence = math.log(2 * math.sqrt(examples) * len(SIGMAS) / (delta / 2))
     return kl_inverse(empirical, (divergence + confidence) / examples)
@@ -75,7 +78,8 @@ def bounded_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class Bound(Probe):
-    """The paper's bound, which assumes a sub-Gaussian constant, and a certificate, which assumes none.
+    """The paper's bound, which assumes a sub-Gaussian constant, and a certificate, which assumes
+    none.
 
     Both are about the model under weight noise, on the training distribution. The `paper_*` columns
     are on the task's own loss; the certificate and the `bounded_*` columns are on a loss in [0, 1].

@@ -92,7 +92,8 @@ def read_curves(path: Path, train: str | None, test: str | None) -> list[tuple[R
                 break
     if not found:
         raise UsageError(
-            f"Can't tell which columns of {path} are the training and the test curve. Name both, with "
+            f"Can't tell which columns of {path} are the training and the test curve. Name both, "
+            "with "
             f"--train and --test, from: {', '.join(series) or 'none'}. --test may be a second file."
         )
     return [({"run": group} if len(found) > 1 else {}, curves) for group, curves in found]

@@ -146,8 +146,8 @@ def diff(
     """Compare two checkpoints, each a name with `@STEP`, a run or a model. One may be a series.
 
     `second` stands where the clean run does in patching: `denoise` puts a component of it into
-    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. `fixed` and
-    `broken` count the predictions that the component's change turns right and wrong. Unrelated
+    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. `fixed`
+    and `broken` count the predictions that the component's change turns right and wrong. Unrelated
     models get their heads matched instead. The options are the fields of `Difference`.
     """
     sides = [
@@ -158,7 +158,7 @@ def diff(
         raise UsageError(
             "A study is compared with itself, as in: interp diff NAME@first NAME@last."
         )
-    later = sides[1][0].runs[0] if studies and studies[0].finished else sides[1][0]
+    later = studies[0].runs[0] if studies and studies[0].finished else sides[1][0]
     flipped = isinstance(later, Run) and len(later.select(sides[1][1])) > 1
     (source, step), (other, other_step) = sides[::-1] if flipped else sides
     given = {"other": other, "other_step": other_step, "other_is_first": flipped}
@@ -188,7 +188,9 @@ def are_related(first: Subject, second: Subject) -> bool:
 
 
 def circuit_changes(first: Network, second: Network, component: str) -> Record:
-    """For a head, 1 minus the cosine between its W_Q W_Kᵀ in the two models, and the same for W_V W_O."""
+    """For a head, 1 minus the cosine between its W_Q W_Kᵀ in the two models, and the same for W_V
+    W_O.
+    """
     layer, dot, head = component.partition(".")
     if not dot:
         return {"qk_change": None, "ov_change": None}
@@ -217,7 +219,9 @@ def _scores(network: Network, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _matches(first: Subject, second: Subject, batch: Batch) -> list[Record]:
-    """Pair heads by the mean of two correlations: of where they attend, and of which examples need them."""
+    """Pair heads by the mean of two correlations: of where they attend, and of which examples need
+    them.
+    """
     from scipy.optimize import linear_sum_assignment
 
     if not (first.outline.heads and second.outline.heads):

@@ -26,7 +26,10 @@ def effects(
     seed: int = 0,
     either_sign: bool = False,
 ) -> list[Record]:
-    """Two rows per label. An effect is a ratio of means, unclipped: 0 is nothing, 1 the whole gap."""
+    """Two rows per label.
+
+    An effect is a ratio of means, unclipped: 0 is nothing, 1 the whole gap.
+    """
     count = len(clean)
     values = np.concatenate([(clean - corrupt)[None], denoised - corrupt, clean - noised])
     means, draws = values.mean(1, dtype=float), resampled_means(values, seed)

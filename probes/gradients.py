@@ -24,9 +24,9 @@ from interp.tasks.scoring import losses
 class GradientConflict(Probe):
     """The mean gradients of a task's two groups of training examples, compared.
 
-    `ratio` is the second group's norm over the first's: adversarial over consistent. Where the total
-    gradient is near zero, `cosine` tends to -1 and `ratio` to r/(1-r) by arithmetic alone, and
-    `weighted_ratio`, which counts each group's share, to 1.
+    `ratio` is the second group's norm over the first's: adversarial over consistent. Where the
+    total gradient is near zero, `cosine` tends to -1 and `ratio` to r/(1-r) by arithmetic alone,
+    and `weighted_ratio`, which counts each group's share, to 1.
     """
 
     name = "conflict"
@@ -67,7 +67,8 @@ class GradientConflict(Probe):
 def loss_shares(
     network: Network, batch: Batch, flat: Float[Tensor, " parameter"]
 ) -> Iterator[Tensor]:
-    """The mean loss at the weights `flat`, in parts that sum to it, so that memory stays bounded."""
+    """The mean loss at the weights `flat`, in parts that sum to it, so that memory stays bounded.
+    """
     for chunk in batch.to(flat.device).chunks(max(1, 4096 // batch.inputs.shape[1])):
         logits = Network(network.spec, views(network.spec, flat))(chunk.inputs, chunk.positions)
         yield losses(logits, chunk.targets).mean(1).sum() / len(batch)

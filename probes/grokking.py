@@ -1,4 +1,5 @@
-"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with thresholds that are ours."""
+"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with thresholds that are ours.
+"""
 
 from __future__ import annotations
 
@@ -127,7 +128,8 @@ def grok(
     root: Folder = None,
     **thresholds: Any,
 ) -> Result:
-    """Judge a run, each run of a study, or a CSV file of curves. The options are those of `Thresholds`.
+    """Judge a run, each run of a study, or a CSV file of curves. The options are those of
+    `Thresholds`.
 
     `train` and `test` name columns. For files with one curve each, `test` is the second file.
     """
@@ -137,6 +139,7 @@ def grok(
     ):
         source = find(source, root)[0]
     keys: tuple[str, ...] = ()
+    found: list[tuple[Record, Curves]]
     if isinstance(source, Run):
         found, name = [({}, curves_of(source, train, test))], source.name
     elif isinstance(source, Study):

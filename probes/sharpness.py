@@ -22,7 +22,8 @@ from interp.tasks.data import Batch
 
 
 class Sharpness(Probe):
-    """The trace and top eigenvalue of the loss's Hessian, the loss under weight noise, and the norm.
+    """The trace and top eigenvalue of the loss's Hessian, the loss under weight noise, and the
+    norm.
 
     The trace is Hutchinson's estimate, with its standard error over `draws` directions. By default
     the loss is the training loss.
@@ -82,7 +83,9 @@ def noise_like(flat: Tensor, rng: np.random.Generator) -> Tensor:
 def noisy_losses(
     network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
 ) -> Float[np.ndarray, " draw"]:
-    """Each draw averages a noise with its negative, which cancels the gradient's share of the error."""
+    """Each draw averages a noise with its negative, which cancels the gradient's share of the
+    error.
+    """
     flat = flatten(network.spec, network.weights)
     noises = (sigma * noise_like(flat, rng) for _ in range(draws))
     return np.array(

@@ -47,7 +47,7 @@ class Subject:
             network = self.run.network(self.step) if self.run else self.source
             device = choose_device() if self.run else network.device
             if self.backend_name == "lens":
-                return LensBackend(to_lens(network).to(device))
+                return LensBackend(to_lens(network.to(device)))
             return FastBackend(network.to(device))
         lens = LensBackend(self.source)
         return FastBackend(lens.network) if self.backend_name == "fast" else lens

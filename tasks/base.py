@@ -36,7 +36,9 @@ class Task(Config):
         return replace(data, splits={k: batch for k, batch in data.splits.items() if k != "train"})
 
     def defaults(self, kind: str | None) -> Settings:
-        """The `model.*` and `train.*` settings that suit this task, given any `model.kind` asked for."""
+        """The `model.*` and `train.*` settings that suit this task, given any `model.kind` asked
+        for.
+        """
         return {}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
@@ -55,7 +57,7 @@ class Task(Config):
 
 def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict[str, float]:
     """One row of a run's metrics. Only the first `examples` of the training split are scored."""
-    row = {}
+    row: dict[str, float] = {}
     for split, batch in data.splits.items():
         scored = batch[:examples] if split == "train" else batch
         row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}

@@ -31,7 +31,8 @@ class BooleanTask(Task):
     bits: int = Field(default=20, ge=1, le=256)
     """T, the length of the input."""
     function: Literal["random", "parity", "majority"] = "random"
-    """`sparsity` random terms of one `degree`; or the parity, or majority, of `degree` random bits."""
+    """`sparsity` random terms of one `degree`; or the parity, or majority, of `degree` random bits.
+    """
     degree: int = Field(default=2, ge=1)
     sparsity: int = Field(default=7, ge=1, le=4096)
     terms: str | None = None
@@ -64,7 +65,8 @@ class BooleanTask(Task):
         examples, held_out = self.examples or min(8192, half), self.held_out or min(2048, half)
         if examples + held_out > 2 * half:
             raise UsageError(
-                f"{self.bits} bits give {2 * half:,} inputs, fewer than the {examples + held_out:,} "
+                f"{self.bits} bits give {2 * half:,} inputs, fewer than the "
+                f"{examples + held_out:,} "
                 "examples asked for. Lower task.examples or task.held_out."
             )
         limits.check(

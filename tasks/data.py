@@ -159,7 +159,8 @@ class Dataset:
         }
         pairs = {name: rows(Pairs, f"pairs/{i}/") for i, name in enumerate(note["pairs"])}
         rest = {k: {n: under(f"{k}/")[n] for n in note[k]} for k in ("token_features", "extras")}
-        return cls(**note | rest | {"splits": splits, "pairs": pairs})
+        whole: dict[str, Any] = note | rest | {"splits": splits, "pairs": pairs}
+        return cls(**whole)
 
 
 _HOLDS_TENSORS = ("splits", "pairs", "token_features", "extras")

@@ -45,7 +45,10 @@ def make_task(settings: Mapping[str, Any]) -> tuple[str, Task]:
 
 
 def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, Path]:
-    """The files that the `task.*` settings name. Relative ones are looked for `beside`, then here."""
+    """The files that the `task.*` settings name.
+
+    Relative ones are looked for `beside`, then here.
+    """
 
     def found(path: Path) -> Path:
         for candidate in (beside / path.expanduser(), path):

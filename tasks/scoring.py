@@ -12,7 +12,7 @@ def losses(logits: Float[Tensor, "*example output"], targets: Tensor) -> Float[T
     """Cross-entropy or squared error."""
     if targets.is_floating_point():
         return (logits[..., 0] - targets) ** 2
-    # log(1 + Σ_wrong e^(wrong - right)): log-softmax would round a small loss, and its gradient, to 0.
+    # log(1 + Σ_wrong e^(wrong - right)): log-softmax rounds a small loss, and its gradient, to 0.
     margins = logits - logits.gather(-1, targets[..., None])
     wrong = margins.scatter(-1, targets[..., None], -1e4)
     return F.softplus(wrong.logsumexp(-1))

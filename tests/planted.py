@@ -19,6 +19,12 @@ TINY = {
     "task.examples": 128, "task.held_out": 32, "task.length": 3, "model.d_model": 16,
     "model.d_mlp": 32, "train.batch": 48, "train.eval_every": 10, "train.engine": "torch",
 }  # fmt: skip
+EASY_TASK = """
+import interp
+class Easy(interp.SequenceTask):
+    def label(self, x):
+        return x[0] % 2
+"""
 TINY_FLAGS = " ".join(f"--set {key}={value}" for key, value in TINY.items())
 
 
@@ -78,7 +84,8 @@ def maximum_reader():
 def gate(kind):
     """Heads 0.0 and 0.1 each copy the first token, a bit, and an MLP combines their copies.
 
-    `and` and `or` are what they say. In `backup`, the second copy counts only once the first is gone.
+    `and` and `or` are what they say. In `backup`, the second copy counts only once the first is
+    gone.
     """
     net = blank(vocabulary=3, context=2, outputs=2, layers=1, d_model=5, d_head=1, d_mlp=2)
     w = net.weights

@@ -97,7 +97,7 @@ def test_estimates_from_queries_hold_the_truth_within_their_errors():
     for view, figure in (("terms", "coefficient"), ("degrees", "weight")):
         rows = interp.spectrum(run, view=view, queries=2048).rows
         assert all(
-            0 < row["error"] and abs(row[figure] - row["target"]) < 4 * row["error"] for row in rows
+            row["error"] > 0 and abs(row[figure] - row["target"]) < 4 * row["error"] for row in rows
         )
     sensitivity = sum(len(subset) * c * c for subset, c in TERMS.items())
     assert abs(rows[0]["sensitivity"] - sensitivity) < 4 * rows[0]["sensitivity_error"]
@@ -124,7 +124,9 @@ def test_the_papers_bound_gives_its_check_values():
 
 
 def test_the_certificate_holds_as_often_as_it_promises():
-    """A linear classifier in 20 dimensions, whose risk under Gaussian noise can be simulated closely."""
+    """A linear classifier in 20 dimensions, whose risk under Gaussian noise can be simulated
+    closely.
+    """
     rng, failures, naive = np.random.default_rng(0), 0, 0
 
     def sample(count):

@@ -90,27 +90,45 @@ def test_outputs(example, cli):
         **{k: method[k] for k in ("pairs", "site", "layer", "seed")},
     )
     assert again.rows == outcome.rows
+    assert len(cli("patch --ckpt run42 --layer 1 --backend lens --json").rows) == 4
 
 
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("patch --ckpt run24", "run42"), ("patch --ckpt run42@257", "nearest is 256"), ("patch --ckpt run42@x", "'x'"),
-        ("patch --ckpt run42 --layer 2", "layer 2"), ("ablate --ckpt run42 --head -1", "head -1"),
-        ("patch --ckpt run42 --site attn_scores", "attn_scores"), ("ablate --ckpt run42 --mode average", "average"),
-        ("patch --ckpt run42 --pairs rules", "rule?"), ("ablate --ckpt run42 --data none.csv", "none.csv"),
-        ("patch --ckpt run42 --plot p.gif", ".png"), ("patch", "--ckpt"), ("patch --ckpt run42 --layer one", "--layer"),
-        ("patch --ckpt run42 --backend slow", "slow"), ("spectrum --ckpt run42", "group"), ("pach", "pach"),
-        ("export --ckpt run42@all", "one step"), ("train --name a --task min-parity", "min-parity"),
-        ("train --name a --set task.ratio=1.5", "1.5"), ("train --name a --set model.layer=1", "model.layers?"),
-        ("train --name a --set lr=1", "train.lr?"), ("train --name a --set task.ratio", "task.ratio"),
-        ("train --name a --set task.length=2 --set task.examples=999", "too few examples"), ("train --name ../a", "../a"),
-        ("train --name a --seed -1", "-1"), ("train --name a --set model.heads=3", "divide"),
-        ("train --name a --set model.d_model=1000000", "limit"), ("train --name a --set task.examples=999999999", "task.examples"),
-        ("train --name a --task group --set task.group=S7", "720"), ("train --name a --device tpu", "tpu"),
-        ("train --name a --set intervention.at=never --set intervention.pin=1", "saturation"), ("train --name a --resume", "no run a"),
+        ("patch --ckpt run24", "run42"),
+        ("patch --ckpt run42@257", "nearest is 256"),
+        ("patch --ckpt run42@x", "'x'"),
+        ("patch --ckpt run42 --layer 2", "layer 2"),
+        ("ablate --ckpt run42 --head -1", "head -1"),
+        ("patch --ckpt run42 --site attn_scores", "attn_scores"),
+        ("ablate --ckpt run42 --mode average", "average"),
+        ("patch --ckpt run42 --pairs rules", "rule?"),
+        ("ablate --ckpt run42 --data none.csv", "none.csv"),
+        ("patch --ckpt run42 --plot p.gif", ".png"),
+        ("patch", "--ckpt"),
+        ("patch --ckpt run42 --layer one", "--layer"),
+        ("patch --ckpt run42 --backend slow", "slow"),
+        ("spectrum --ckpt run42", "group"),
+        ("pach", "pach"),
+        ("export --ckpt run42@all", "one step"),
+        ("train --name a --task min-parity", "min-parity"),
+        ("train --name a --set task.ratio=1.5", "1.5"),
+        ("train --name a --set model.layer=1", "model.layers?"),
+        ("train --name a --set lr=1", "train.lr?"),
+        ("train --name a --set task.ratio", "task.ratio"),
+        ("train --name a --set task.length=2 --set task.examples=999", "too few examples"),
+        ("train --name ../a", "../a"),
+        ("train --name a --seed -1", "-1"),
+        ("train --name a --set model.heads=3", "divide"),
+        ("train --name a --set model.d_model=1000000", "limit"),
+        ("train --name a --set task.examples=999999999", "task.examples"),
+        ("train --name a --task group --set task.group=S7", "720"),
+        ("train --name a --device tpu", "tpu"),
+        ("train --name a --set intervention.at=never --set intervention.pin=1", "saturation"),
+        ("train --name a --resume", "no run a"),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_gets_a_short_message(example, cli, line, words):
     cli(line).refuses(words)
     assert os.listdir("checkpoints") == ["run42"]
@@ -168,10 +186,22 @@ def test_a_full_or_read_only_disk_loses_nothing(cli, monkeypatch, call, code):
 
 
 ANALYSES = {
-    "ablate": "", "patch": "", "fingerprint": "", "heads": "", "conflict": "", "path-patch": "", "attribute": "", "logit-lens": "",
-    "decode": "--feature label", "spectrum": "", "circuit": "--examples 8 --controls 1 --search gradients --smallest-gap 0",
-    "sharpness": "--examples 4 --draws 2", "bound": "--draws 1", "grok": "", "milestones": "",
-}  # fmt: skip
+    "ablate": "",
+    "patch": "",
+    "fingerprint": "",
+    "heads": "",
+    "conflict": "",
+    "path-patch": "",
+    "attribute": "",
+    "logit-lens": "",
+    "decode": "--feature label",
+    "spectrum": "",
+    "circuit": "--examples 8 --controls 1 --search gradients --smallest-gap 0",
+    "sharpness": "--examples 4 --draws 2",
+    "bound": "--draws 1",
+    "grok": "",
+    "milestones": "",
+}
 WITHOUT = {
     "shortcut": {"spectrum"},
     "group": {"conflict"},

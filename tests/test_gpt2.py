@@ -10,12 +10,15 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-PAIRS = """clean,corrupt,answer,wrong
-"When Anna and Paul left the library, Paul handed a book to","When Anna and Paul left the library, Anna handed a book to",Anna,Paul
-"When Mark and Laura went to the market, Mark gave an apple to","When Mark and Laura went to the market, Laura gave an apple to",Laura,Mark
-"After Kate and Tom got to the station, Tom gave a ticket to","After Kate and Tom got to the station, Kate gave a ticket to",Kate,Tom
-"Then, David and Sarah had a long walk, and David gave a drink to","Then, David and Sarah had a long walk, and Sarah gave a drink to",Sarah,David
-"""
+STORIES = [
+    ("When {0} and {1} left the library, {2} handed a book to", "Anna", "Paul"),
+    ("When {1} and {0} went to the market, {2} gave an apple to", "Laura", "Mark"),
+    ("After {0} and {1} got to the station, {2} gave a ticket to", "Kate", "Tom"),
+    ("Then, {1} and {0} had a long walk, and {2} gave a drink to", "Sarah", "David"),
+]
+PAIRS = "clean,corrupt,answer,wrong\n" + "".join(
+    f'"{story.format(a, b, b)}","{story.format(a, b, a)}",{a},{b}\n' for story, a, b in STORIES
+)
 
 
 def denoised(*command):

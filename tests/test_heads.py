@@ -158,10 +158,17 @@ def test_one_example_head_layer_and_position():
     network = random_network(layers=1, heads=1, context=1)
     one, pair = {"data": random_batch(network.spec, 1)}, {"pairs": random_pairs(network, 1)}
     for probe, options in [
-        (interp.ablate, one), (interp.ablate, one | {"mode": "mean"}), (interp.patch, pair | {"by_position": True}),
-        (interp.heads, one | pair), (interp.fingerprint, one), (interp.attribute, one), (interp.logit_lens, one),
-        (interp.path_patch, pair), (interp.circuit, pair | {"smallest_gap": 0}), (interp.sharpness, one | {"draws": 2}),
-    ]:  # fmt: skip
+        (interp.ablate, one),
+        (interp.ablate, one | {"mode": "mean"}),
+        (interp.patch, pair | {"by_position": True}),
+        (interp.heads, one | pair),
+        (interp.fingerprint, one),
+        (interp.attribute, one),
+        (interp.logit_lens, one),
+        (interp.path_patch, pair),
+        (interp.circuit, pair | {"smallest_gap": 0}),
+        (interp.sharpness, one | {"draws": 2}),
+    ]:
         result = probe(network, **options)
         assert result.rows and result.plot().axes and "NaN" not in result.to_json()
 

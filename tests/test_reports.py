@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from planted import TINY, random_network
+from planted import EASY_TASK, TINY, random_network
 
 import interp
 from interp.charts.style import colour
@@ -13,7 +13,17 @@ from interp.reports.inquiry import Inquiry
 from interp.reports.page import Chapter
 
 HOSTILE = "</script><script>document.title='broken'</script>"
-QUIET = "--no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+STUDY = f"""
+seeds = 2
+task.name = "easy.py:Easy"
+train.lr = 0.01
+[arms."{HOSTILE}"]
+train.steps = 60
+[arms."=1+1"]
+train.steps = 1
+"""
+QUIET = "--no-sandbox --disable-gpu --disable-quic --no-first-run "
+QUIET += "--disable-background-networking --disable-component-update --disable-sync"
 
 
 @pytest.fixture
@@ -113,12 +123,8 @@ def test_several_runs_and_a_donor(families, opened):
 
 
 def test_a_studys_report_keeps_labels_as_text(opened):
-    Path("easy.py").write_text(
-        "import interp\nclass Easy(interp.SequenceTask):\n    def label(self, x):\n        return x[0] % 2\n"
-    )
-    Path("s.toml").write_text(
-        f'seeds = 2\ntask.name = "easy.py:Easy"\ntrain.lr = 0.01\n[arms."{HOSTILE}"]\ntrain.steps = 60\n[arms."=1+1"]\ntrain.steps = 1'
-    )
+    Path("easy.py").write_text(EASY_TASK)
+    Path("s.toml").write_text(STUDY)
     study = interp.run_study("s.toml", TINY | {"train.keep": 3}, workers=1)
     page = opened(interp.report(study).path)
     assert page.title() == "s" and HOSTILE in page.inner_text(".summary")

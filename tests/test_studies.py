@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import time
@@ -7,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from planted import TINY, column
+from planted import EASY_TASK, TINY, column
 
 import interp
 from interp.studies import statistics
@@ -89,14 +88,23 @@ def test_a_failed_run_is_counted_and_stops_nothing():
     assert "diverged" in result.notes[0]
 
 
-ARMS = f"""seeds = 2\n{SETTINGS}\ntrain.steps = 10\ntask.name = "own.py:Own"\n[donor]\ntrain.lr = 0.01\n[arms.scratch]
-[arms.E]\nstart.components = ["E"]\n[arms.U]\nstart.components = ["U"]\n"""
-OWN = "import interp\nclass Own(interp.SequenceTask):\n    def label(self, x):\n        return x[0] % 2\n"
+ARMS = f"""
+seeds = 2
+{SETTINGS}
+train.steps = 10
+task.name = "own.py:Easy"
+donor.train.lr = 0.01
+[arms.scratch]
+[arms.E]
+start.components = ["E"]
+[arms.U]
+start.components = ["U"]
+"""
 
 
 def test_donors_are_shared_and_a_real_cluster_gives_the_same_table():
     distributed = pytest.importorskip("distributed")
-    Path("own.py").write_text(OWN)
+    Path("own.py").write_text(EASY_TASK)
     local = study("local", ARMS)
     assert len(list(local.path.glob("donors/*"))) == 2
     assert local.runs[0].path.joinpath("data.safetensors").stat().st_nlink == 4
@@ -112,6 +120,7 @@ def test_donors_are_shared_and_a_real_cluster_gives_the_same_table():
     assert remote.runs[0].task_name == local.runs[0].task_name
 
 
+@pytest.mark.slow
 def test_killing_a_worker_and_then_the_parent_loses_nothing():
     text = STUDY.replace("steps = 20", "steps = 150\ntrain.save_every = 5")
     Path("cut.toml").write_text(text)
@@ -142,13 +151,17 @@ def test_killing_a_worker_and_then_the_parent_loses_nothing():
     )
 
 
-@pytest.mark.parametrize("name", built_in())
+QUICKEST = ("imbalance", "pathway", "grokking", "transfer", "subclass-shift")
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICKEST else pytest.param(n, marks=pytest.mark.slow) for n in built_in()]
+)
 def test_every_built_in_study_runs_at_its_quick_size(name, cli):
+    small = "--set train.engine=torch --set train.steps=2 --set seeds=1" * (name in QUICKEST)
     assert name in cli("study --list").out
     Path("copy.toml").write_text(cli(f"study {name} --print").out)
-    small = "--set train.engine=torch --set train.steps=2 --set seeds=1" * (
-        not os.environ.get("INTERP_SLOW")
-    )
+
     rows = cli(f"study copy.toml --quick --workers 1 {small} --json").rows
     assert rows and all(row["seeds"] >= 1 and row["failed"] == 0 for row in rows)
 
@@ -175,9 +188,8 @@ def test_comparisons_pair_by_seed():
     rng, lines = np.random.default_rng(0), ["arm,seed,status,ever,final,budget,integral,onset_step"]
     for seed, luck in enumerate(rng.normal(0, 1, 8)):
         for arm, gain, onset in (("base", 0, ""), ("better", 0.1, 40 + seed), ("same", 0, "")):
-            lines.append(
-                f"{arm},{seed},complete,{bool(onset)},false,100,{luck + gain + rng.normal(0, 0.01)},{onset}"
-            )
+            area = luck + gain + rng.normal(0, 0.01)
+            lines.append(f"{arm},{seed},complete,{bool(onset)},false,100,{area},{onset}")
     Path("seeds.csv").write_text("\n".join(lines))
     result = interp.compare("seeds.csv")
     for measure, difference in (("integral", 0.1), ("onset_step", -56.5), ("ever", 1)):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -98,7 +99,7 @@ def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_leaves_whole_checkpoints(sent):
     command = f"-m interp train --name cut --steps 99999 {TINY_FLAGS} --set train.save_every=1"
-    reset = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    reset = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [sys.executable, *command.split()], stderr=subprocess.PIPE, text=True, preexec_fn=reset
     )

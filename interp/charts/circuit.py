@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from interp.charts import style
 
 _MOST_PANELS, _MOST_EDGES = 12, 60
-_INPUTS = {
+_INPUTS: dict[str, tuple[str, str, Any]] = {
     "q": ("query", "#D55E00", "--"),
     "k": ("key", "#009E73", ":"),
     "": ("value or stream", "#444444", "-"),
@@ -62,7 +62,7 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
     names = sorted(
         {name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])}
     )
-    places = {}
+    places: dict[str, tuple[float, int]] = {}
     for level, depth in enumerate(sorted(set(map(_depth, names)))):
         peers = [name for name in names if _depth(name) == depth]
         shift = 0.12 * (-1) ** (level // 2) * peers[0].startswith("mlp")

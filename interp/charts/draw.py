@@ -74,7 +74,7 @@ def _panels_of(
         parts = [
             _name(v) if isinstance(v, str) else f"{c} {_name(v)}"
             for c, v in zip(split, values, strict=True)
-            if not pd.isna(v)  # type: ignore[call-overload]
+            if not pd.isna(v)
         ]
         planned.append((view, ", ".join(parts), rows))
     return planned
@@ -99,7 +99,10 @@ def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
 
 
 def _colours(view: View, rows: pd.DataFrame) -> dict[str, str]:
-    """The same in all of a view's panels. Where there are many lines, only the strongest get one."""
+    """The same in all of a view's panels.
+
+    Where there are many lines, only the strongest get one.
+    """
     named = _strongest(view, rows, _MOST_LINES if len(_names(rows)) <= _MOST_LINES else 8)
     return {n: style.colour(n, i) for i, n in enumerate(n for n in _names(rows) if n in named)}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,9 +15,19 @@ from matplotlib.patheffects import withStroke
 
 # Okabe and Ito's colours, then four of Paul Tol's: all safe for colour-blind readers.
 PALETTE = (
-    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#332288", "#999933",
-    "#882255", "#44AA99", "#000000", "#AA4499",
-)  # fmt: skip
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#D55E00",
+    "#56B4E9",
+    "#332288",
+    "#999933",
+    "#882255",
+    "#44AA99",
+    "#000000",
+    "#AA4499",
+)
 GREY = "#8a8a8a"
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
@@ -67,19 +78,35 @@ def mark(ax: Axes, moments: Mapping[str, float]) -> None:
     """A named vertical line at each moment."""
     for name, step in moments.items():
         ax.axvline(step, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
-        place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+        place: dict[str, Any] = {
+            "xycoords": ("data", "axes fraction"),
+            "textcoords": "offset points",
+        }
         ax.annotate(
-            literal(name), (step, 0.5), (-1, 0), rotation=90, ha="right", va="center",
-            fontsize=6.5, color="#333333", path_effects=[withStroke(linewidth=2, foreground="white")], **place,  # type: ignore[arg-type]
-        )  # fmt: skip
+            literal(name),
+            (step, 0.5),
+            (-1, 0),
+            rotation=90,
+            ha="right",
+            va="center",
+            fontsize=6.5,
+            color="#333333",
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            **place,
+        )
 
 
 def legend(ax: Axes, title: str | None = None) -> None:
     if ax.get_legend_handles_labels()[0]:
         ax.legend(
-            title=title, fontsize=7.5, title_fontsize=7.5, frameon=False, loc="upper left",
-            bbox_to_anchor=(1, 1), handlelength=1.4,
-        )  # fmt: skip
+            title=title,
+            fontsize=7.5,
+            title_fontsize=7.5,
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            handlelength=1.4,
+        )
 
 
 def undefined(ax: Axes) -> None:

@@ -45,7 +45,8 @@ def infer_spec(saved: Saved, tensors: Weights, given: Settings) -> tuple[ModelSp
     for key, plain in _SUPPORTED.items():
         if saved.config.get(key, plain) != plain:
             raise UsageError(
-                f"The model's config has {key}={saved.config[key]}, which a run can't hold. {_ELSEWHERE}"
+                f"The model's config has {key}={saved.config[key]}, which a run can't hold. "
+                f"{_ELSEWHERE}"
             )
     stated = saved.spec or settings_of(saved.config)
     if "embed.W_E" not in tensors and stated.get("kind") == "mlp":
@@ -96,13 +97,17 @@ def _norm(tensors: Weights) -> tuple[str | None, str]:
 
 
 def weights_for(spec: ModelSpec, tensors: Weights, source: Any) -> Weights:
-    """The model's weights. Any other weight inside the model would change its output, and is refused."""
+    """The model's weights.
+
+    Any other weight inside the model would change its output, and is refused.
+    """
     shapes = spec.shapes()
     inside = r"(blocks|embed|pos_embed|ln_final|unembed)\."
     for name in tensors:
         if name not in shapes and re.match(inside, name) and not name.endswith(("mask", "IGNORE")):
             raise UsageError(
-                f"{source} has the tensor {name}, for which this architecture has no place. {_ELSEWHERE}"
+                f"{source} has the tensor {name}, for which this architecture has no place. "
+                f"{_ELSEWHERE}"
             )
     weights = checked(spec, _zero_biases(shapes, tensors) | tensors, source)
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:

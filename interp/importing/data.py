@@ -88,7 +88,8 @@ def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
     }.items():
         if getattr(spec, size) < needed:
             raise UsageError(
-                f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. Check the task's settings."
+                f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. "
+                "Check the task's settings."
             )
 
 

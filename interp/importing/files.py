@@ -35,7 +35,8 @@ class NoWeights(UsageError):
 
 
 class _InertConfig:
-    """Stands in for a pickled `HookedTransformerConfig`: it takes the attributes, and does nothing."""
+    """Stands in for a pickled `HookedTransformerConfig`: it takes the attributes, and does nothing.
+    """
 
 
 @dataclass
@@ -100,7 +101,8 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
                     for k in ("spec", "config")
                     if notes.get(k, "").startswith('{"')
                 }
-                return {name: tensors.get_tensor(name) for name in tensors.keys()}, about
+                names = tensors.keys()
+                return {name: tensors.get_tensor(name) for name in names}, about
         with (
             torch.serialization.safe_globals(_harmless()),
             warnings.catch_warnings(),
@@ -166,13 +168,14 @@ def _nested(content: Any, path: Path, depth: int = 3) -> Weights | None:
     preferred = [key for key in _PREFERRED if key in inside]
     if len(inside) > 1 and not preferred:
         raise UsageError(
-            f"{path} holds several models ({', '.join(map(str, inside))}); save the one you want alone."
+            f"{path} holds several models ({', '.join(map(str, inside))}); save the one you want "
+            "alone."
         )
     return inside[preferred[0]] if preferred else next(iter(inside.values()), None)
 
 
 def _series(content: Mapping[Any, Any], path: Path) -> dict[int, Weights]:
-    listed = next(
+    listed: Any = next(
         (
             content[k]
             for k in ("checkpoints", "state_dicts")

@@ -79,7 +79,8 @@ def import_run(
         record["fit"] = _check_reading(network, dataset, assumptions)
     elif guessed := [row["setting"] for row in assumptions if row["from"] == architecture.ASSUMED]:
         _warn(
-            f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to test them."
+            f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to "
+            "test them."
         )
 
     history: dict[int, dict[str, float]] = {}
@@ -147,7 +148,8 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
             "table" in data.extras
         )
         _warn(
-            f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and the data.{order}"
+            f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and "
+            f"the data.{order}"
         )
     return vars(found)
 

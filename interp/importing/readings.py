@@ -47,7 +47,8 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
 
 
 def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit, Settings]:
-    """The changes that fit best, their fit, the present one, and single changes that fit as well."""
+    """The changes that fit best, their fit, the present one, and single changes that fit as well.
+    """
     spec = network.spec
     batch = batch[
         torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]
@@ -62,7 +63,7 @@ def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit
     present = best = tried({})
     chosen: Settings = {}
     # These three can each hide another's gain, so they are first tried together.
-    joint = [key for key in ("readout", "attention", "norm") if key in choices]
+    joint: list[str] = [key for key in ("readout", "attention", "norm") if key in choices]
     groups = [joint, *([key] for key in [*choices, *choices])]
     for keys in groups:
         for values in itertools.product(*([getattr(spec, k), *choices[k]] for k in keys)):

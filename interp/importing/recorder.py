@@ -22,7 +22,10 @@ from interp.tasks.seeds import check_seed, stream
 
 
 class Recorder:
-    """Call `save` now and then. With a `task`, train on `dataset`, and its metrics are logged too."""
+    """Call `save` now and then.
+
+    With a `task`, train on `dataset`, and its metrics are logged too.
+    """
 
     def __init__(
         self,

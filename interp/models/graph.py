@@ -73,7 +73,8 @@ class Graph:
     def swapped(
         self, base: Pass, other: list[Tensor], swap: Tensor
     ) -> Float[Tensor, "batch output"]:
-        """The logits of `base` when edge (s, r) carries the share `swap[s, r]` of `other`'s message.
+        """The logits of `base` when edge (s, r) carries the share `swap[s, r]` of `other`'s
+        message.
 
         `other` is what another pass has `written`. The result is differentiable in `swap`.
         """

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import metadata
 from typing import Any
 
@@ -24,8 +24,8 @@ Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
 
 @contextmanager
 def _library() -> Iterator[Any]:
-    """Imported here, since it takes seconds, and without its notice that 3.x is deprecated."""
-    with warnings.catch_warnings():
+    """Imported here, since it takes seconds. What it prints must stay out of our JSON."""
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", DeprecationWarning)
         import transformer_lens
 
@@ -58,7 +58,7 @@ def lens_config(spec: ModelSpec) -> dict[str, Any]:
 
 def to_lens(network: Network) -> Any:
     """A `HookedTransformer` with these weights, or on TransformerLens 4 a `TransformerBridge`."""
-    config = lens_config(network.spec) | {"device": "cpu"}
+    config = lens_config(network.spec) | {"device": str(network.device)}
     with _library() as library, torch.random.fork_rng(devices=[]):
         if _is_version_3():
             model = library.HookedTransformer(library.HookedTransformerConfig(**config))
@@ -77,7 +77,6 @@ def to_lens(network: Network) -> Any:
 
 def pretrained(name: str) -> Any:
     """A published model by its TransformerLens name, folded as TransformerLens folds by default."""
-    logging.getLogger().setLevel(logging.ERROR)
     try:
         with _library() as library:
             if _is_version_3():

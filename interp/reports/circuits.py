@@ -28,9 +28,11 @@ def circuits(inquiry: Inquiry) -> None:
         )
     section = inquiry.chapter.section("Circuits")
     section.figure(
-        "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker edges are missed more.",
-        circuit_figure(rows), rows,
-    )  # fmt: skip
+        "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
+        "edges are missed more.",
+        circuit_figure(rows),
+        rows,
+    )
     found = [
         list(own) for _, own in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
     ]
@@ -47,7 +49,8 @@ def circuits(inquiry: Inquiry) -> None:
         table.append(line)
         before = edges
     section.table(
-        "Each circuit beside random ones of its size, and the edges that came and went since the row above.",
+        "Each circuit beside random ones of its size, and the edges that came and went since the "
+        "row above.",
         table,
     )
 
@@ -72,9 +75,12 @@ def readability(inquiry: Inquiry) -> None:
         )
         section.text(f"A linear probe reads the {name} with a score of {_READABLE} {where}.")
     section.chart(
-        "Cross-validated linear probes at the read-out position, after each layer. Dashed: with shuffled labels.",
-        result.rows, result.views, inquiry.moments,
-    )  # fmt: skip
+        "Cross-validated linear probes at the read-out position, after each layer. Dashed: with "
+        "shuffled labels.",
+        result.rows,
+        result.views,
+        inquiry.moments,
+    )
 
 
 def changed_weights(inquiry: Inquiry) -> None:
@@ -84,7 +90,17 @@ def changed_weights(inquiry: Inquiry) -> None:
     probe = Difference(other=inquiry.run, other_step=points[-1], data=inquiry.data)
     rows: list[Record] = inquiry.measure(probe, steps=points[:1])[0].rows
     inquiry.chapter.section("Which weights changed").chart(
-        f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the reverse (noise): its share "
+        f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the "
+        "reverse (noise): its share "
         "of the change in logit difference. attn0 is a whole attention layer, heads included.",
-        rows, [View("effect", "share of the change", ("component",), ("direction",), interval=("low", "high"))],
-    )  # fmt: skip
+        rows,
+        [
+            View(
+                "effect",
+                "share of the change",
+                ("component",),
+                ("direction",),
+                interval=("low", "high"),
+            )
+        ],
+    )

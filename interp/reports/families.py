@@ -43,7 +43,8 @@ def boolean(inquiry: Inquiry) -> None:
     with inquiry.attempt("The comparison with the construction"):
         (mechanism,) = inquiry.measure(Spectrum(view="mechanism"), steps=last)
         section.table(
-            "Does the first layer attend to each term's bits and count them, as the construction does?",
+            "Does the first layer attend to each term's bits and count them, as the construction "
+            "does?",
             mechanism.rows,
         )
 
@@ -81,7 +82,8 @@ def subclasses(inquiry: Inquiry) -> None:
         return
     section, facts = inquiry.chapter.section("Subclasses"), data.facts
     section.text(
-        f"The training shares of the subclasses differ from the test set's by a total variation of {facts['total_variation']:.3f}, and a KL of {facts['kl']:.3f}."
+        "The training shares of the subclasses differ from the test set's by a total variation of "
+        f"{facts['total_variation']:.3f}, and a KL of {facts['kl']:.3f}."
     )
     rows = [
         {
@@ -99,6 +101,8 @@ def subclasses(inquiry: Inquiry) -> None:
         Representation(), steps=[min(inquiry.turning_points.values()), inquiry.steps[-1]]
     )
     section.figure(
-        "The last hidden layer on test examples, in its principal components: once training is fitted, and at the end.",
-        point_clouds(points.rows, "class", ("step",)), points.rows,
-    )  # fmt: skip
+        "The last hidden layer on test examples, in its principal components: once training is "
+        "fitted, and at the end.",
+        point_clouds(points.rows, "class", ("step",)),
+        points.rows,
+    )

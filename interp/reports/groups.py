@@ -60,10 +60,14 @@ def irreps(inquiry: Inquiry) -> None:
     ]
     phases = _phases(inquiry)
     section.chart(
-        "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted loss keeps only the key "
+        "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted "
+        "loss keeps only the key "
         "irreps' part of the logits; excluded loss removes it, on training pairs.",
-        rows, [*views, View("lost", "accuracy lost to ablation")], phases, columns=1 if len(steps) > 1 else 2,
-    )  # fmt: skip
+        rows,
+        [*views, View("lost", "accuracy lost to ablation")],
+        phases,
+        columns=1 if len(steps) > 1 else 2,
+    )
     section.chart(
         "Each irrep's share at every site. Dashed or dotted: chance.",
         shares.rows,
@@ -84,7 +88,10 @@ def irreps(inquiry: Inquiry) -> None:
 
 
 def _phases(inquiry: Inquiry) -> dict[str, Any]:
-    """Nanda et al.'s phases, each marked at its start. Cleanup begins as held-out accuracy passes a half."""
+    """Nanda et al.'s phases, each marked at its start.
+
+    Cleanup begins as held-out accuracy passes a half.
+    """
     run, moments = inquiry.run, inquiry.moments
     if not {"memorised", "onset"} <= set(moments):
         return moments
@@ -107,9 +114,12 @@ def _conjugacy(inquiry: Inquiry, guess: float) -> None:
         for key, name in names.items()
     ]
     inquiry.chapter.sections[-1].chart(
-        "The shortcut: a b a⁻¹ always lies in b's conjugacy class. Dashed: the accuracy of guessing within it.",
-        rows, [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))], inquiry.moments,
-    )  # fmt: skip
+        "The shortcut: a b a⁻¹ always lies in b's conjugacy class. Dashed: the accuracy of "
+        "guessing within it.",
+        rows,
+        [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
+        inquiry.moments,
+    )
 
 
 def inheritance(inquiry: Inquiry) -> None:
@@ -157,7 +167,8 @@ def inheritance(inquiry: Inquiry) -> None:
         ]
         kept = [row for row in own if row.get("ov_cosine") is not None]
         parts += [
-            f"{sum(row['ov_cosine'] > 0.5 for row in kept)} of {len(kept)} heads have the donor's OV circuit (cosine over 0.5)"
+            f"{sum(row['ov_cosine'] > 0.5 for row in kept)} of {len(kept)} heads have the donor's "
+            "OV circuit (cosine over 0.5)"
         ] * bool(kept)
         section.text(f"Step {step:,} ({moment}): {'; '.join(parts) or 'nothing can be compared'}.")
     section.chart(

@@ -45,18 +45,31 @@ def heads(inquiry: Inquiry) -> None:
     ]
     if lost:
         section.chart(
-            "Ablation: accuracy lost when a head's output comes from another input. Below zero, the head was doing harm.",
-            lost, [View("lost", "accuracy lost", panels=("split",), style="map")], inquiry.moments,
-        )  # fmt: skip
+            "Ablation: accuracy lost when a head's output comes from another input. Below zero, "
+            "the head was doing harm.",
+            lost,
+            [View("lost", "accuracy lost", panels=("split",), style="map")],
+            inquiry.moments,
+        )
     if "heads" not in probes:
         return
     section.chart(
-        "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched cells are "
+        "Patching: the share of the gap that a head restores (denoise) or removes (noise). "
+        "Hatched cells are "
         "undefined: there the model doesn't tell the two sides of a pair apart.",
         [row for kind in kinds for row in inquiry.found[kind].rows],
-        [View("effect", "effect", panels=("pairs", "direction"), style="map", limits=(-1, 1), interval=("low", "high"))],
+        [
+            View(
+                "effect",
+                "effect",
+                panels=("pairs", "direction"),
+                style="map",
+                limits=(-1, 1),
+                interval=("low", "high"),
+            )
+        ],
         inquiry.moments,
-    )  # fmt: skip
+    )
     _verdicts(inquiry)
 
 
@@ -69,10 +82,13 @@ def _verdicts(inquiry: Inquiry) -> None:
         for row in result.where(step=step)
     ]
     inquiry.chapter.sections[-1].table(
-        "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of 0.2 both ways on "
-        "rule pairs; a shortcut head has that effect on shortcut pairs. These definitions are ours.",
-        rows, ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
-    )  # fmt: skip
+        "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of "
+        "0.2 both ways on "
+        "rule pairs; a shortcut head has that effect on shortcut pairs. These definitions are "
+        "ours.",
+        rows,
+        ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
+    )
     for kind, step in (
         ("shortcut", points.get("shortcut", points["end"])),
         ("rule", points["end"]),
@@ -95,10 +111,13 @@ def fingerprints(inquiry: Inquiry) -> None:
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
     section.chart(
-        "Spearman's ρ between each head's circuits and the token features. Within the grey band, chance does as well. "
+        "Spearman's ρ between each head's circuits and the token features. Within the grey band, "
+        "chance does as well. "
         "Ties cap |ρ| against a feature of two values at about 0.87.",
-        ranked, result.views, inquiry.moments,
-    )  # fmt: skip
+        ranked,
+        result.views,
+        inquiry.moments,
+    )
     moved = [
         row
         for row in ranked
@@ -114,10 +133,13 @@ def fingerprints(inquiry: Inquiry) -> None:
 def conflict(inquiry: Inquiry) -> None:
     (result,) = inquiry.measure(GradientConflict(examples=256))
     inquiry.chapter.section("Gradient conflict").chart(
-        "The mean gradients of the two groups of training examples, up to 256 of each. Where the total gradient is near "
+        "The mean gradients of the two groups of training examples, up to 256 of each. Where the "
+        "total gradient is near "
         "zero, the cosine tends to -1 and the share-weighted ratio to 1 by arithmetic alone.",
-        result.rows, [replace(view, where={"component": "all"}, series=()) for view in result.views], inquiry.moments,
-    )  # fmt: skip
+        result.rows,
+        [replace(view, where={"component": "all"}, series=()) for view in result.views],
+        inquiry.moments,
+    )
 
 
 def attention(inquiry: Inquiry) -> None:

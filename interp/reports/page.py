@@ -101,7 +101,10 @@ def circuitsvis_script() -> Markup:
 
 def render(template: str, **values: Any) -> str:
     pages = Environment(
-        loader=PackageLoader("interp.reports", "page"), autoescape=True, undefined=StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=PackageLoader("interp.reports", "page"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     return pages.get_template(template).render(circuitsvis=circuitsvis_script, **values)

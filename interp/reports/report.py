@@ -58,7 +58,10 @@ def report(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Write a report on runs and studies, given as objects or by name. `NAME@STEPS` limits a series."""
+    """Write a report on runs and studies, given as objects or by name.
+
+    `NAME@STEPS` limits a series.
+    """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
     if Path(out).is_dir():

@@ -32,7 +32,8 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
         settings={k: v for k, v in flattened(design).items() if v not in (None, [], "")},
     )
     chapter.summary += [
-        f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% held-out accuracy, and {row['final']} end there."
+        f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% "
+        f"held-out accuracy, and {row['final']} end there."
         for row in summary.rows[:16]
     ]
     chapter.summary += summary.notes[:5]
@@ -41,13 +42,15 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
 
     section = chapter.section("Rates")
     section.figure(
-        "Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson intervals.",
+        "Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson "
+        "intervals.",
         summary.plot(),
         summary.rows,
     )
     counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
     section.table(
-        "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are means.",
+        "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are "
+        "means.",
         summary.rows,
         (*study.keys, "seeds", "failed", *counts, *_FIGURES),
     )
@@ -99,13 +102,16 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
     chapter.omitted += [f"Circuit evolution: {note}" for note in result.notes]
     if not result.rows:
         chapter.omitted.append(
-            "Circuit evolution: no transformer reached 90% held-out accuracy, so there is no transition to align on."
+            "Circuit evolution: no transformer reached 90% held-out accuracy, so there is no "
+            "transition to align on."
         )
         return
     section, cells = chapter.section("Circuit evolution"), dict[str, list[Record]]()
     section.text(
-        f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on its own onset: its first step "
-        "at 90% held-out accuracy. Heads are grouped by what they were found to carry, not by index."
+        f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on "
+        "its own onset: its first step "
+        "at 90% held-out accuracy. Heads are grouped by what they were found to carry, not by "
+        "index."
     )
     for row in result.rows:
         cells.setdefault(_cell(study, row), []).append(row)

@@ -58,7 +58,8 @@ def training(inquiry: Inquiry) -> None:
             section.figure("The two curves behind that verdict.", result.plot(), result.rows)
         if row["early_stop_lost"] > 0.01:
             words += (
-                f" Early stopping, with a patience of {result.method['patience']} evaluations, would "
+                f" Early stopping, with a patience of {result.method['patience']} evaluations, "
+                "would "
                 f"have ended at step {row['early_stop']:,} and lost {row['early_stop_lost']:.2f}."
             )
         section.text(words)
@@ -75,7 +76,8 @@ def _story(run: Run) -> list[str]:
         said.append(
             "The shortcut never saturated."
             if saturated is None
-            else f"The shortcut saturated at step {saturated:,}: the model was right where the shortcut is, and wrong elsewhere."
+            else f"The shortcut saturated at step {saturated:,}: the model was right where the "
+            "shortcut is, and wrong elsewhere."
         )
     elif first["memorisation"]:
         said.append(f"The training set was fitted by step {first['memorisation']:,}.")
@@ -86,12 +88,14 @@ def _story(run: Run) -> list[str]:
             else ""
         )
         said.append(
-            f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed 90%{perfect}."
+            f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed "
+            f"90%{perfect}."
         )
     elif first["onset"] is None and len(run.history) > 1:
         said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
     said.append(
-        f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss {last[f'{run.goal}_loss']:.3g}."
+        f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss "
+        f"{last[f'{run.goal}_loss']:.3g}."
     )
     said += [
         f"An intervention began at step {begun['step']:,}"

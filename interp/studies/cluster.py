@@ -41,14 +41,14 @@ def on_cluster(address: str) -> Executor:
         if not jobs:
             return
         try:
-            client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+            client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"No Dask scheduler answers at {address}; check the address."
             ) from error
         with client:
             sent = {client.submit(_work_on, _packed(job, study), pure=False): job for job in jobs}
-            for future in as_completed(list(sent), loop=client.loop):  # type: ignore[no-untyped-call]
+            for future in as_completed(list(sent), loop=client.loop):
                 job = sent.pop(future)
                 try:
                     failure, files = future.result()

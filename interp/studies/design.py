@@ -87,8 +87,8 @@ class Design(Config):
                 raise UsageError(f"{min(clash)} is set by both the grid and the arm {name}.")
             settings, donor = _located(merged(base, point, own), beside), None
             if self.donor is not None and _takes_weights(settings):
-                shared = {key: own[key] for key in ("task", "model") if key in own}
-                fresh = merged(base, point, shared) | {"start": {}, "intervention": []}
+                shared: Settings = {key: own[key] for key in ("task", "model") if key in own}
+                fresh: Settings = merged(base, point, shared) | {"start": {}, "intervention": []}
                 donor = _located(merged(fresh, self.donor), beside)
             labels = ({"arm": name} if self.arms else {}) | {k: _label(v) for k, v in point.items()}
             cells.append(Cell(labels, settings, donor, seeds))
@@ -111,7 +111,7 @@ def read_design(
     path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None
 ) -> Design:
     """Read a study file. Its `[quick]` table, and then `changes`, override the rest."""
-    given = {"name": path.stem} | _lowered(read_toml(path))
+    given: Settings = {"name": path.stem} | _lowered(read_toml(path))
     small = given.pop("quick", {"seeds": 2, "train": {"steps": 64}})
     if not isinstance(small, dict):
         raise UsageError(f"In {path}, quick must be a table of the settings that --quick changes.")

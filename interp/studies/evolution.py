@@ -1,4 +1,5 @@
-"""Circuits over time, across seeds: aligned on each seed's transition, with heads grouped by role."""
+"""Circuits over time, across seeds: aligned on each seed's transition, with heads grouped by role.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +26,8 @@ def evolution(
 ) -> Result:
     """Long rows of `measure` and `value`, for the first `seeds` of each cell that reach onset.
 
-    `since_onset` is the step minus that seed's onset. A head's role is what it was ever found to carry.
+    `since_onset` is the step minus that seed's onset. A head's role is what it was ever found to
+    carry.
     """
     taken: Counter[tuple[object, ...]] = Counter()
     chosen = []
@@ -34,7 +36,8 @@ def evolution(
         if (member.outcomes or {}).get("onset_step") is not None and taken[cell] < seeds:
             taken[cell] += 1
             chosen.append(member)
-    rows, notes = [], {}
+    rows = []
+    notes: dict[str, None] = {}
     for done, member in enumerate(chosen, start=1):
         try:
             rows += [member.labels | row for row in _of_run(Run(member.path), checkpoints)]

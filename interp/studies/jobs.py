@@ -46,7 +46,8 @@ class Workload:
 
 def workload(cells: list[Cell], measure: tuple[str, ...], root: Path) -> Workload:
     """Resolve every cell, so that a misspelt key or an impossible cell is refused at once."""
-    members, plans, owners = [], {}, {}
+    members, plans = [], {}
+    owners: dict[str, Cell] = {}
     for cell in cells:
         try:
             settings = _with_absolute_start(cell.settings, root)

@@ -124,7 +124,7 @@ def compare(
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]
     for measure in measures or usual:
         kind = figures[one_of("measure", measure, figures)]
-        rows = [
+        rows: list[Record] = [
             labels | {"measure": measure} | _contrast(measure, kind, own, base)
             for labels, own, base in _neighbours(seeds, keys)
         ]

@@ -1,4 +1,5 @@
-"""Training with interventions that depend on an analysis, which the loop itself knows nothing of."""
+"""Training with interventions that depend on an analysis, which the loop itself knows nothing of.
+"""
 
 from __future__ import annotations
 

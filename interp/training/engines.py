@@ -74,7 +74,7 @@ class LensEngine(TorchEngine):
 
         super().__init__(spec, weights, train)
         self.network = Network(spec, views(spec, weights))
-        self.lens = Lens(to_lens(self.network).to(weights.device))
+        self.lens = Lens(to_lens(self.network))
         self.lens.unfreeze()
 
     def _forward(self, inputs: Tensor, positions: Tensor) -> Tensor:

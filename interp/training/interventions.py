@@ -35,7 +35,8 @@ def regime(
 ) -> Regime:
     examples = data.splits["train"]
     importance = torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
-    now = Regime(train.lr, train.amsgrad, importance, *(components.mask(spec, []) for _ in "fz"))
+    nothing = components.mask(spec, [])
+    now = Regime(train.lr, train.amsgrad, importance, frozen=nothing, zeroed=nothing.clone())
     for change in begun:
         now.frozen |= components.mask(spec, change.freeze)
         if change.pin is not None:

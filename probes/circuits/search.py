@@ -20,7 +20,10 @@ _HELD_NUMBERS = 2**26
 
 
 class Trial:
-    """Pairs on which circuits are tried. A circuit's edges carry the clean input, the rest the corrupt."""
+    """Pairs on which circuits are tried.
+
+    A circuit's edges carry the clean input, the rest the corrupt.
+    """
 
     def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
         self.graph, self.chunks = graph, list(pairs.chunks(chunk))
@@ -56,7 +59,9 @@ class Trial:
 
     @torch.enable_grad()
     def attributions(self) -> Float[Tensor, "sender receiver"]:
-        """Each edge's share of the gap, by integrating gradients as all edges go from clean to corrupt."""
+        """Each edge's share of the gap, by integrating gradients as all edges go from clean to
+        corrupt.
+        """
         total = torch.zeros(self.graph.edges.shape)
         for step in range(_INTEGRATION_STEPS):
             swap = (self.graph.edges * (step + 0.5) / _INTEGRATION_STEPS).requires_grad_()
@@ -135,7 +140,10 @@ def connected(graph: Graph, circuit: Edges) -> Edges:
 
 
 def random_circuit(graph: Graph, size: int, rng: np.random.Generator) -> Edges:
-    """Random paths from the embedding to the logits. Random edges would rarely even connect them."""
+    """Random paths from the embedding to the logits.
+
+    Random edges would rarely even connect them.
+    """
     circuit, owners = torch.zeros_like(graph.edges), _owners(graph).numpy()
     reach, count, stale = graph.edges.sum(0).tolist(), 0, 0
     while count < size and stale < 1000:

@@ -36,7 +36,8 @@ class Sweep:
     """For each g, the sum of the centred logits of the classes c with y c⁻¹ = g."""
     logit_gram: Float[np.ndarray, "c c"]
     hidden_gram: Float[np.ndarray, "g g"]
-    """Of the MLP activations as functions of b, for each a, plus the same with a and b exchanged."""
+    """Of the MLP activations as functions of b, for each a, plus the same with a and b exchanged.
+    """
     marginals: Float[np.ndarray, "input element neuron"]
     """Each neuron's mean at each a, and at each b."""
 

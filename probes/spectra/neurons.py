@@ -25,7 +25,8 @@ def _centred(survey: Survey) -> tuple[Float[np.ndarray, "input element neuron"],
 
 
 def by_irrep(survey: Survey) -> list[Record]:
-    """Neurons grouped by the irrep with most of their variance; `purity` is the mean share of it."""
+    """Neurons grouped by the irrep with most of their variance; `purity` is the mean share of it.
+    """
     functions, variance = _centred(survey)
     projections = (irrep.kernel[survey.group.quotient] for irrep in survey.irreps)
     energy = np.stack([((projection @ functions) ** 2).sum((0, 1)) for projection in projections])
@@ -45,7 +46,8 @@ def by_irrep(survey: Survey) -> list[Record]:
 
 
 def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) -> np.ndarray:
-    """The share of each centred function's variance left within cosets: (subgroup, side, neuron)."""
+    """The share of each centred function's variance left within cosets: (subgroup, side, neuron).
+    """
     between = [
         [
             (functions[group.cosets(members, side)].sum(1) ** 2).sum(0) / len(members)
@@ -61,7 +63,8 @@ def by_coset(survey: Survey) -> list[Record]:
     """Coset concentration (Stander et al., arXiv:2312.06581), for each living neuron and input.
 
     A smaller subgroup never leaves more variance, so the minimum favours small ones: `null` is the
-    same minimum at that order for shuffled values, and `widest` the largest order that gets under 0.1.
+    same minimum at that order for shuffled values, and `widest` the largest order that gets under
+    0.1.
     """
     group, rng = survey.group, np.random.default_rng(survey.seed)
     if not group.subgroups:

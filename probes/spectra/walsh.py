@@ -84,7 +84,10 @@ class Oracle:
 
 
 def terms(oracle: Oracle) -> list[Record]:
-    """Each of the target's coefficients, then the model's other large ones. `error` is a standard error."""
+    """Each of the target's coefficients, then the model's other large ones.
+
+    `error` is a standard error.
+    """
     found = _exact_terms(oracle) if oracle.is_exact else _estimated_terms(oracle)
     return [
         {"term": term_name(subset), "degree": len(subset), "coefficient": coefficient}
@@ -106,7 +109,8 @@ def _exact_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
 
 def _estimated_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
     oracle.subject.note(
-        f"Estimated from {oracle.queries:,} queries. Beyond the target's terms, only those of degree "
+        f"Estimated from {oracle.queries:,} queries. Beyond the target's terms, only those of "
+        "degree "
         "0 and 1 are looked at; --view degrees shows how much weight lies elsewhere."
     )
     inputs, values = oracle.sampled
@@ -153,7 +157,9 @@ def degrees(oracle: Oracle) -> list[Record]:
 def _estimated_degrees(
     oracle: Oracle, top: int = 6
 ) -> tuple[list[tuple[float, float]], tuple[float, float], tuple[float, float]]:
-    """From noise stability: E[f(x) f(y)] = Σ W_k ρᵏ when y is x with each bit kept at correlation ρ."""
+    """From noise stability: E[f(x) f(y)] = Σ W_k ρᵏ when y is x with each bit kept at correlation
+    ρ.
+    """
     oracle.subject.note(f"Weights are fitted to noise stability, assuming none above degree {top}.")
     inputs, values = oracle.sampled
     correlations = np.cos(np.linspace(0, np.pi, 2 * top + 1))
@@ -172,7 +178,8 @@ def _estimated_degrees(
 
 
 def mechanism(oracle: Oracle) -> list[Record]:
-    """Whether the first layer does what the construction's does: attend to a term's bits, and count them.
+    """Whether the first layer does what the construction's does: attend to a term's bits, and count
+    them.
 
     The head and position that attend most to a term are chosen on half of the inputs, and scored on
     the rest. `count_r2` is a linear probe for the count, on what attention writes at that position.

@@ -13,7 +13,10 @@ from interp.tasks.groups.group import Group
 
 
 def irrep_names(group: Group, characters: np.ndarray) -> list[Any]:
-    """Names for characters that are sorted by dimension. Others get a dimension and a letter: 3a."""
+    """Names for characters that are sorted by dimension.
+
+    Others get a dimension and a letter: 3a.
+    """
     dims = characters[:, group.identity].real.round().astype(int)
     if (group.element_orders == group.order).any():
         generator = np.argmax(group.element_orders == group.order)

@@ -1,0 +1,47 @@
+"""Every setting, with its default and its line of documentation."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import itertools
+from contextlib import suppress
+
+from interp.config import Config, flattened
+from interp.models.spec import ModelSpec
+from interp.results import Result
+from interp.tasks.registry import DEFAULT_TASK, task_class
+from interp.training.settings import Intervention, Start, Training
+
+
+def describe_settings(task: str | None = None) -> Result:
+    """The defaults are those that hold for `task`."""
+    kind = task_class(task or DEFAULT_TASK)
+    preferred = flattened(kind.model_construct().defaults(None))
+    sections: dict[str, type[Config]] = {"task": kind, "model": ModelSpec, "train": Training}
+    sections |= {"start": Start, "intervention": Intervention}
+    rows = []
+    for section, config in sections.items():
+        docs = _docs(config)
+        for name, field in config.model_fields.items():
+            own = "" if field.is_required() else field.get_default(call_default_factory=True)
+            default = preferred.get(f"{section}.{name}", own)
+            shown = "none" if default in (None, (), {}) else str(default)
+            rows.append(
+                {"setting": f"{section}.{name}", "default": shown, "meaning": docs.get(name, "")}
+            )
+    return Result.of({"task": task or DEFAULT_TASK}, rows)
+
+
+def _docs(config: type[Config]) -> dict[str, str]:
+    """The strings that follow fields in the source, which Python itself doesn't keep."""
+    docs = {}
+    for kind in reversed(config.__mro__[: config.__mro__.index(Config)]):
+        with suppress(OSError, TypeError, SyntaxError):
+            body = ast.parse(inspect.getsource(kind)).body[0].body  # type: ignore[attr-defined]
+            for field, after in itertools.pairwise(body):
+                if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                    docs[ast.unparse(field.target)] = " ".join(
+                        ast.literal_eval(after.value).split()
+                    )
+    return docs

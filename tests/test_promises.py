@@ -1,0 +1,82 @@
+"""What released programs and stored work rely on. Add to `stored/`; never change or remove."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+import interp
+from interp.cli.main import app
+from interp.training.describe import describe_settings
+
+STORED = Path(__file__).parent / "stored"
+
+
+def public_names():
+    """Each name's parameters in order, or for a class those and its public members."""
+    names = {}
+    for name in interp.__all__:
+        value = getattr(interp, name)
+        is_class = inspect.isclass(value)
+        own = (
+            [key for key in vars(value) if not key.startswith(("_", "model_"))] if is_class else []
+        )
+        opaque = is_class and (issubclass(value, Exception) or hasattr(value, "model_fields"))
+        names[name] = {
+            "parameters": [] if opaque else list(inspect.signature(value).parameters),
+            "members": own,
+        }
+    return names
+
+
+def options():
+    commands = typer.main.get_command(app).commands
+    return {
+        name: [flag for option in command.params for flag in option.opts]
+        for name, command in commands.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def promised():
+    return json.loads((STORED / "interface.json").read_text())
+
+
+def test_names_parameters_options_and_settings_are_kept(promised):
+    now = public_names()
+    for name, then in promised["python"].items():
+        assert [key for key in now[name]["parameters"] if key in then["parameters"]] == then[
+            "parameters"
+        ]
+        assert all(hasattr(getattr(interp, name), member) for member in then["members"])
+    for command, flags in promised["commands"].items():
+        assert set(flags) <= set(options()[command])
+    for task, keys in promised["settings"].items():
+        assert set(keys) <= {row["setting"] for row in describe_settings(task).rows}
+
+
+def test_json_columns_are_kept(promised, cli, run42):
+    shutil.copytree(STORED / "format-1", "checkpoints")
+    shutil.copytree(run42.path, "checkpoints/run42")
+    for line, columns in promised["columns"].items():
+        assert set(columns) <= set(cli(f"{line} --json").rows[0]), line
+
+
+def test_format_1_opens_whole_and_goes_on():
+    shutil.copytree(STORED / "format-1", "checkpoints")
+    study = interp.load_study("study")
+    for run in [*map(interp.load, ("shortcut", "group", "boolean")), *study.runs]:
+        for step in run.steps:
+            batch, logged = (
+                run.data(run.goal),
+                next(row for row in run.history if row["step"] == step),
+            )
+            found = interp.ablate(run, step=step, data=batch, metric="loss").rows[0]["baseline"]
+            assert found == pytest.approx(logged[f"{run.goal}_loss"], rel=1e-4)
+    assert interp.train("shortcut", steps=20, resume=True).steps == [0, 10, 20]
+    todo = []
+    interp.run_study("checkpoints/study.toml", progress=lambda done, total: todo.append(total))
+    assert todo == [0]
