@@ -1,0 +1,60 @@
+"""Redraw these pages' figures from stored runs: `python docs/results/figures.py NAME...`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+import interp
+from interp.charts.circuit import circuit_figure
+from interp.charts.draw import draw
+from interp.charts.export import save_figure
+from interp.charts.views import View
+from interp.probes.spectra.spectrum import Spectrum
+from interp.reports.training import CURVES, curve_rows
+
+HERE = Path(__file__).parent
+
+
+def run42() -> None:
+    run = interp.load(HERE.parent.parent / "checkpoints" / "run42")
+    patched = interp.patch(run, pairs="all", step="all").where(direction="noise")
+    maps = View("effect", "patching effect", panels=("pairs",), style="map", limits=(-1, 1))
+    table = pd.DataFrame([*curve_rows(run), *patched]).dropna(how="all", axis=1)
+    save_figure(draw(table, [CURVES[0], maps]), HERE / "run42.png")
+    circuits = interp.circuit(run, pairs="all", step=[256, 2000])
+    found = [row for row in circuits.rows if row["sender"]]
+    circuits.to_csv(HERE / "run42-circuits.csv")
+    save_figure(circuit_figure(found), HERE / "run42-circuits.png")
+    interp.diff(f"{run.path}@256", run).to_csv(HERE / "run42-diff.csv")
+
+
+def imbalance() -> None:
+    study = interp.load_study("imbalance")
+    runs = zip(study.finished, study.runs, strict=True)
+    table = pd.concat([run.metrics.assign(**member.labels) for member, run in runs])
+    view = View("adversarial_accuracy", "adversarial accuracy", (), limits=(0, 1))
+    save_figure(draw(table, [view], study.keys), HERE / "imbalance.png")
+
+
+def grokking() -> None:
+    probes = Spectrum(), Spectrum(view="progress")
+    shares, progress = interp.survey(interp.load_study("grokking"), *probes, step="all")
+    progress.to_csv(HERE / "grokking-progress.csv")
+    losses = progress.table.filter(regex="arm|seed|step|_loss").melt(["arm", "seed", "step"])
+    embedding = shares.table.query("site == 'embed'")
+    table = pd.concat([embedding, losses, progress.table.assign(split="held out")])
+    views = [
+        View("held_out_accuracy", "accuracy", ("split",), ("arm", "seed"), limits=(0, 1)),
+        View("value", "loss", ("variable",), ("arm", "seed"), log=True),
+        View("share", "share of the embedding", ("irrep",), ("arm", "seed")),
+    ]
+    for arm, rows in table.query("seed == 0").groupby("arm"):
+        save_figure(draw(rows, views), HERE / f"grokking-{arm}.png")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        {figure.__name__: figure for figure in (run42, imbalance, grokking)}[name]()
