@@ -73,8 +73,7 @@ class Ablation(Probe):
     def scores(
         self, backend: Backend, batch: Batch, layers: list[int], heads: list[int]
     ) -> Float[np.ndarray, "run example"]:
-        """The metric of each example, in the ring's order: untouched, then with each head ablated.
-        """
+        """The metric of each example, in the ring's order: untouched, then with each head ablated."""
         sites = [hook_name("z", layer) for layer in layers]
         size = backend.outline.chunk(batch.inputs.shape[1])
         means = _position_means(backend, batch, sites, size) if self.mode == "mean" else {}

@@ -1,5 +1,4 @@
-"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with thresholds that are ours.
-"""
+"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with thresholds that are ours."""
 
 from __future__ import annotations
 

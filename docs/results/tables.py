@@ -19,11 +19,12 @@ TABLE = re.compile(r"(<!-- (summarise|compare) (\S+) (.*?) -->\n)(?:\|.*\n)*")
 
 def _figure(row: dict[str, Any], column: str) -> str:
     value, low, high = (row.get(column + end) for end in ("", "_low", "_high"))
-    seen = f" ({row[f'{column}_seeds']} seeds)" if f"{column}_seeds" in row else ""
+    count = row.get(f"{column}_seeds", row["seeds"])
+    seen = f" ({count} of {row['seeds']})" if count < row["seeds"] else ""
     if f"{column}_rate" in row:
         return f"{value}/{row['seeds']} [{low:.0%}, {high:.0%}]"
     if column.endswith("_step"):
-        return ("not reached" if value is None else f"{value:,.0f}") + seen
+        return ("never" if not count else "censored" if value is None else f"{value:,.0f}") + seen
     if value is None:
         return "n/a"
     return f"{value:.2f}" + ("" if low is None else f" ± {(high - low) / 2:.2f}") + seen
@@ -32,7 +33,9 @@ def _figure(row: dict[str, Any], column: str) -> str:
 def _summary(file: Path, columns: list[str]) -> list[dict[str, Any]]:
     result = interp.summarise(file)
     shown = [*result.method["keys"], *(["failed"] if any(r["failed"] for r in result.rows) else [])]
-    return [{k: row[k] for k in shown} | {c: _figure(row, c) for c in columns} for row in result.rows]
+    return [
+        {k: row[k] for k in shown} | {c: _figure(row, c) for c in columns} for row in result.rows
+    ]
 
 
 def _comparison(file: Path, columns: list[str]) -> list[dict[str, Any]]:

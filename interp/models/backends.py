@@ -76,7 +76,8 @@ class Backend(Protocol):
     def network(self) -> Network:
         """The model as our own forward pass, for probes that need more than hooks."""
 
-    def run(self, inputs: Tensor, positions: Tensor, cache: Collection[str] = ()) -> Trace: ...
+    def run(self, inputs: Tensor, positions: Tensor, cache: Collection[str] = ()) -> Trace:
+        """The last layer's `z` holds only at the read-out, unless more of that layer is cached."""
 
     def rerun(self, trace: Trace, site: str, variants: Iterable[Tensor]) -> Iterator[Tensor]:
         """The logits with each of `variants` in place of the activation at `site`."""
@@ -158,14 +159,18 @@ class FastBackend:
         if not self.outline.heads:
             return Trace(inputs, positions, net.perceptron(x, keep).cpu(), seen)
         resid, blocked, last = net.embed(x), net.blocked(x), self.outline.layers - 1
-        written = ("attn_out", "mlp_post", "mlp_out", "resid_post")
-        whole = any(hook_name(site, last) in wanted for site in written)
+        spared = {hook_name(site, last) for site in ("resid_pre", "z")}
+        whole = any(name.startswith(f"blocks.{last}.") for name in wanted - spared)
+        narrow = not whole and bool((positions == inputs.shape[1] - 1).all())
         for layer in range(last + 1):
-            z = net.attend(layer, keep(hook_name("resid_pre", layer), resid), blocked, keep)
-            if layer == last and not whole:
-                resid, z = pick(resid, at), pick(z, at)
-            resid = net.write(layer, resid, z, keep)
-        logits = net.unembed(pick(resid, at) if whole else resid)
+            keep(hook_name("resid_pre", layer), resid)
+            if layer == last and narrow:
+                z = net.attend_from(layer, resid, blocked, at)
+                keep(hook_name("z", layer), z.expand(-1, inputs.shape[1], -1, -1))
+                resid = net.write(layer, pick(resid, at), z)
+            else:
+                resid = net.write(layer, resid, net.attend(layer, resid, blocked, keep), keep)
+        logits = net.unembed(resid if narrow else pick(resid, at))
         return Trace(inputs, positions, logits[:, 0].cpu(), seen)
 
     @torch.no_grad()

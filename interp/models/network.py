@@ -17,8 +17,9 @@ from interp.models.weights import Weights
 Tap = Callable[[str, Tensor], Tensor]
 """Called with a hook's name and its activation; what it returns goes on in its place."""
 
+# ReLU works in place: nothing else reads its input.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
@@ -31,6 +32,8 @@ def untouched(name: str, activation: Tensor) -> Tensor:
 
 def pick(activation: Tensor, positions: Int[Tensor, "batch scored"]) -> Tensor:
     """Each example's own `positions`, out of the second axis."""
+    if positions.shape[1] == 1 and bool((positions == activation.shape[1] - 1).all()):
+        return activation[:, -1:]
     examples = torch.arange(len(positions), device=positions.device)
     return activation[examples[:, None], positions]
 

@@ -71,7 +71,8 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
 
     Counts get Wilson's interval for their rate, in which a failed seed counts against. Numbers get
-    their mean with Student's interval, and times their Kaplan-Meier median.
+    their mean with Student's interval, and times their Kaplan-Meier median;
+    `*_seeds` counts the seeds that have one.
     """
     seeds, table = seeds_of(source, root), []
     figures = seeds.figures()
@@ -90,8 +91,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
                     if timed
                     else statistics.mean_interval(values)
                 )
-                if timed or len(values) < len(rows):
-                    line[f"{column}_seeds"] = len(values)
+                line[f"{column}_seeds"] = len(values)
             line |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))
         table.append(line)
     notes = [

@@ -1,5 +1,4 @@
-"""Training with interventions that depend on an analysis, which the loop itself knows nothing of.
-"""
+"""Training with interventions that depend on an analysis, which the loop itself knows nothing of."""
 
 from __future__ import annotations
 
