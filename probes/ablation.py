@@ -73,7 +73,7 @@ class Ablation(Probe):
     def scores(
         self, backend: Backend, batch: Batch, layers: list[int], heads: list[int]
     ) -> Float[np.ndarray, "run example"]:
-        """The metric of each example, in the ring's order: untouched, then with each head ablated."""
+        """Each example's metric, in the ring's order: untouched, then with each head ablated."""
         sites = [hook_name("z", layer) for layer in layers]
         size = backend.outline.chunk(batch.inputs.shape[1])
         means = _position_means(backend, batch, sites, size) if self.mode == "mean" else {}
@@ -119,8 +119,11 @@ def _position_means(
     """Each head's mean output at each position, over the examples that reach it."""
     totals: dict[str, Any] = dict.fromkeys(sites, 0)
     counts = present(batch.inputs).sum(0).clamp(min=1)
+    # Where read-outs differ, one example's mean needs the others' z beyond their own read-outs.
+    uneven = bool((batch.readout != batch.readout[0]).any())
+    more = [hook_name("v", backend.outline.layers - 1)] * uneven
     for chunk in batch.chunks(size):
-        trace = backend.run(chunk.inputs, chunk.readout, sites)
+        trace = backend.run(chunk.inputs, chunk.readout, sites + more)
         shares = (present(chunk.inputs) / counts)[:, :, None, None]
         for site in sites:
             totals[site] += (trace.cache[site] * shares.to(trace.cache[site])).sum(0)

@@ -67,7 +67,7 @@ class GradientConflict(Probe):
 def loss_shares(
     network: Network, batch: Batch, flat: Float[Tensor, " parameter"]
 ) -> Iterator[Tensor]:
-    """The mean loss at the weights `flat`, in parts that sum to it, so that memory stays bounded."""
+    """The mean loss at the weights `flat`, in parts that sum to it, to keep memory bounded."""
     for chunk in batch.to(flat.device).chunks(max(1, 4096 // batch.inputs.shape[1])):
         logits = Network(network.spec, views(network.spec, flat))(chunk.inputs, chunk.positions)
         yield losses(logits, chunk.targets).mean(1).sum() / len(batch)

@@ -1,4 +1,4 @@
-"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with thresholds that are ours."""
+"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with our thresholds."""
 
 from __future__ import annotations
 

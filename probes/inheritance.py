@@ -14,7 +14,7 @@ from interp.tasks.groups.irreps import shares
 
 
 class Inheritance(Probe):
-    """Each head's circuits against the donor's, and on groups the share in the donor's key irreps."""
+    """Each head's circuits against the donor's, and on groups the share in its key irreps."""
 
     name = "inheritance"
     donor: Any

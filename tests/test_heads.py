@@ -118,6 +118,8 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
     network = random_network()
     batch, pairs = random_batch(network.spec), random_pairs(network)
 
+    batch.inputs[-3:, 4:], batch.positions[-3:] = -1, 3
+
     def figures():
         ablated = [
             column(interp.ablate(network, data=batch, mode=m), "high") for m in ("resample", "mean")

@@ -35,7 +35,7 @@ class NoWeights(UsageError):
 
 
 class _InertConfig:
-    """Stands in for a pickled `HookedTransformerConfig`: it takes the attributes, and does nothing."""
+    """Stands in for a pickled `HookedTransformerConfig`: it only holds the attributes."""
 
 
 @dataclass

@@ -47,7 +47,7 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
 
 
 def compare_readings(network: Network, batch: Batch) -> tuple[Settings, Fit, Fit, Settings]:
-    """The changes that fit best, their fit, the present one, and single changes that fit as well."""
+    """The changes that fit best, their fit, the present one, and changes that fit as well."""
     spec = network.spec
     batch = batch[
         torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]

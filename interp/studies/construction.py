@@ -27,7 +27,7 @@ def construct(
     overwrite: bool = False,
     root: layout.Folder = None,
 ) -> Run:
-    """Build the function that `task.*` and `seed` describe, or the one that the run `like` learns."""
+    """Build the function that `task.*` and `seed` describe, or that the run `like` learns."""
     path, given = layout.place_for(name, root), merged(settings or {})
     refuse_existing(path, overwrite)
     if stray := set(given) - (set() if like else {"task"}):

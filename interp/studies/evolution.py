@@ -1,4 +1,4 @@
-"""Circuits over time, across seeds: aligned on each seed's transition, with heads grouped by role."""
+"""Circuits over time, across seeds: aligned on each seed's transition, with heads by role."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Training with interventions that depend on an analysis, which the loop itself knows nothing of."""
+"""Training with interventions that depend on an analysis, of which the loop knows nothing."""
 
 from __future__ import annotations
 

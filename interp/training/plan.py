@@ -59,7 +59,7 @@ class Plan:
         return {f"task.{key}": _checksum(path) for key, path in files.items()}
 
     def identity(self) -> Settings:
-        """What decides the run, apart from its seed: no paths, and no setting left at its default."""
+        """What decides the run, apart from its seed: no paths, and no settings at their default."""
         flat = flattened(self.config(exclude_defaults=True))
         for key in {"start.donor", "start.fork"} & set(flat):
             flat[key] = Path(flat[key]).name

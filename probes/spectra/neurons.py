@@ -25,7 +25,7 @@ def _centred(survey: Survey) -> tuple[Float[np.ndarray, "input element neuron"],
 
 
 def by_irrep(survey: Survey) -> list[Record]:
-    """Neurons grouped by the irrep with most of their variance; `purity` is the mean share of it."""
+    """Neurons grouped by the irrep with most of their variance; `purity` is its mean share."""
     functions, variance = _centred(survey)
     projections = (irrep.kernel[survey.group.quotient] for irrep in survey.irreps)
     energy = np.stack([((projection @ functions) ** 2).sum((0, 1)) for projection in projections])
@@ -45,7 +45,7 @@ def by_irrep(survey: Survey) -> list[Record]:
 
 
 def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) -> np.ndarray:
-    """The share of each centred function's variance left within cosets: (subgroup, side, neuron)."""
+    """The share of a centred function's variance within cosets: (subgroup, side, neuron)."""
     between = [
         [
             (functions[group.cosets(members, side)].sum(1) ** 2).sum(0) / len(members)
