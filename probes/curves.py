@@ -13,7 +13,7 @@ from interp.errors import NotApplicable, UsageError, one_of
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
-from interp.text.tables import Row, column_key, number, read_rows
+from interp.text.tables import Row, column_key, number, read_rows, ungrouped
 
 _STEPS = (
     "step", "steps", "global_step", "trainer/global_step", "train/global_step", "_step",
@@ -131,8 +131,9 @@ def _series(path: Path) -> Series:
 
 def _value(row: Row, column: str, needed: bool) -> float | None:
     text = row.get(column)
-    if column in _STEPS and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
-        text = text.replace(",", "")
+    # Epochs may have fractions, so in their column 1.500 is one and a half.
+    if column in _STEPS and not (column.startswith("epoch") and "." in text):
+        text = ungrouped(text)
     value = number(text.removesuffix("%"))
     if value is None and needed and text.lower() not in _BLANK:
         raise row.error(f"{column} is {text[:40]!r}, not a number")

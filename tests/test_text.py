@@ -234,3 +234,25 @@ def test_a_mangled_checkpoint_gets_a_message(file, cut, flipped):
 def test_text_stays_text_in_csv():
     rows = list(csv.reader(io.StringIO(to_csv([{"=a": "=1+1", "b": -1.5, "c": "@x", "d": None}]))))
     assert rows == [["'=a", "b", "c", "d"], ["'=1+1", "-1.5", "'@x", ""]]
+
+
+@pytest.mark.parametrize(
+    ("reader", "text"),
+    [
+        (lambda path: read_split(path, 4), "a,b\nn/a,1\n2,3"),
+        (lambda path: read_split(path, 4), "a\n0\n2"),
+        (seeds_of, "seed,status,ever,final,loss\n0,complete,true,true,#DIV/0!"),
+        (seeds_of, "final,ever,status,seed\ntrue,true,complete,0"),
+        (read_design, ""),
+    ],
+)
+def test_a_spoilt_cell_is_never_skipped_in_silence(file, reader, text):
+    file.write_text(text)
+    with pytest.raises(interp.UsageError):
+        reader(file)
+
+
+@pytest.mark.parametrize("mark", [",", ".", "\xa0"])
+def test_steps_with_grouped_thousands(file, mark):
+    file.write_text(f"step;train_acc;test_acc\n500;1;0,1\n20{mark}000;1;0,9", encoding="utf-8")
+    assert read_curves(file, None, None)[0][1].test.steps.tolist() == [500, 20_000]

@@ -111,7 +111,9 @@ def read_design(
     path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None
 ) -> Design:
     """Read a study file. Its `[quick]` table, and then `changes`, override the rest."""
-    given: Settings = {"name": path.stem} | _lowered(read_toml(path))
+    if not (written := read_toml(path)):
+        raise UsageError(f"{path} is empty. `interp study imbalance --print` shows an example.")
+    given: Settings = {"name": path.stem} | _lowered(written)
     small = given.pop("quick", {"seeds": 2, "train": {"steps": 64}})
     if not isinstance(small, dict):
         raise UsageError(f"In {path}, quick must be a table of the settings that --quick changes.")

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from interp.charts.views import View
-from interp.errors import one_of
+from interp.errors import UsageError, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import load_study
 from interp.runs.study import Study
 from interp.studies import statistics
-from interp.text.tables import Row, number, read_rows
+from interp.text.tables import Row, number, read_rows, ungrouped
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "measured")
 
@@ -181,6 +181,8 @@ def _read(path: Path) -> Seeds:
         path, lambda keys: needed <= set(keys), "seed, status, ever and final"
     )
     keys = tuple(columns[: columns.index("seed")])
+    if "status" in keys:
+        raise UsageError(f"{path} must have the grid's keys first, then seed, then the rest.")
     rows = [{column: _typed(line, column, keys) for column in columns} for line in lines]
     seen = set()
     for line, row in zip(lines, rows, strict=True):
@@ -203,6 +205,12 @@ def _typed(line: Row, column: str, keys: tuple[str, ...]) -> Any:
         return truths[text.lower()]
     if column == "seed":
         return line.integer(column)
+    if column == "budget" or column.endswith("_step"):
+        text = ungrouped(text)
     if (value := number(text)) is not None:
         return int(value) if text.isdecimal() else value
-    return text if text and (column in (*keys, "error") or text.isalpha() or "-" in text) else None
+    if column not in (*keys, "error") and text.lower() not in ("", "nan", "n/a"):
+        raise line.error(f"{column} is {text!r}, not a number")
+    if column in keys and not text:
+        raise line.error(f"{column} is empty")
+    return text if text and column in (*keys, "error") else None

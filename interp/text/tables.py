@@ -65,6 +65,12 @@ def whole_number(text: str) -> int | None:
     return int(value) if abs(value) < 2**53 else None
 
 
+def ungrouped(text: str) -> str:
+    """A count without the commas, points or spaces that a spreadsheet puts between thousands."""
+    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([.,\s]\d{3})+", text)
+    return re.sub(r"\D", "", text) if is_grouped else text
+
+
 def lines(text: str, delimiter: str, source: object) -> Iterator[Line]:
     """The rows that hold anything. An unquoted list such as `[1, 2]` stays one cell."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**24))

@@ -33,8 +33,10 @@ def _from_numpy(path: Path) -> np.ndarray:
 
 def _from_text(path: Path) -> np.ndarray:
     lines, columns = read_grid(path), None
-    while lines and any(cell.strip() and whole_number(cell) is None for cell in lines[0].cells):
+    while lines and all(whole_number(cell) is None for cell in lines[0].cells):
         keys = [column_key(cell) for cell in lines.pop(0).cells]
+        if ("a" in keys) != ("b" in keys):
+            raise UsageError(f"{path} needs both the columns a and b.")
         if {"a", "b"} <= set(keys):
             columns = [keys.index("a"), keys.index("b")]
         elif len(named := [i for i, key in enumerate(keys) if key]) < len(keys) and keys[-1]:
