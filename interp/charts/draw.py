@@ -42,6 +42,8 @@ def draw(
             _map(ax, view, rows, rows["head"], rows["layer"], title)
         else:
             _bars(ax, view, rows, title)
+        if varies and view.x == "since_onset":
+            style.signed_axis(ax, rows[view.x].abs().max())
         if varies and view.x == "step":
             style.step_axis(ax, rows["step"].min(), rows["step"].max())
             style.mark(ax, moments or {})
@@ -63,7 +65,7 @@ def _panels_of(
     # In a table joined from several, rows of another kind lack this view's series.
     series = [c for c in view.series if c in table and table[c].notna().any()]
     table = table.dropna(subset=series)
-    joint = "." if series[:2] == ["layer", "head"] else " "
+    joint = "." if series[:2] == ["layer", "head"] else ", "
     names = [joint.join(map(_name, row)) for row in table[series].to_numpy(object)]
     table = table.assign(_series=names, **{view.value: table[view.value].astype(float)})
     split = [c for c in (*keys, *view.panels) if c in table and c not in (*series, view.x)]

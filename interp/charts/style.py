@@ -67,11 +67,19 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
 def step_axis(ax: Axes, first: float, last: float) -> None:
     """A square-root scale, which gives the quick early changes room without crushing the late."""
     if 0 <= first < last / 20 and last >= 200:
-        ax.set_xscale("function", functions=(_signed_root, lambda x: x * np.abs(x)))
+        ax.set_xscale("function", functions=(_signed_root, _signed_square))
         ticks = [float(f"{last * share:.1g}") for share in (0, 0.04, 0.2, 0.5)]
         ax.set_xticks([*ticks, last], [f"{tick:,.0f}" for tick in (*ticks, last)])
     if first < last:
         ax.set_xlim(first, last)
+
+
+def signed_axis(ax: Axes, reach: float) -> None:
+    """The same scale on both sides of a moment, which stands at 0."""
+    ax.set_xscale("function", functions=(_signed_root, _signed_square))
+    ticks = [float(f"{reach * share:.1g}") for share in (-0.7, -0.1, 0, 0.1, 0.7)]
+    ax.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
+    ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
 
 
 def mark(ax: Axes, moments: Mapping[str, float]) -> None:
@@ -115,3 +123,7 @@ def undefined(ax: Axes) -> None:
 
 def _signed_root(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.sign(x) * np.sqrt(np.abs(x)))
+
+
+def _signed_square(x: np.ndarray) -> np.ndarray:
+    return np.asarray(x * np.abs(x))

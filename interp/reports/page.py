@@ -21,7 +21,7 @@ from interp.results import Record, Result
 from interp.text.numbers import readable
 from interp.text.tables import to_csv
 
-_MOST_CSV_ROWS = 6000
+_MOST_CSV_ROWS = 25_000
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Section:
     def figure(self, caption: str, figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
         """With links that save it as SVG, and its data as CSV."""
         stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
-        data = address(to_csv(rows[::stride]).encode(), "text/csv")
+        data = address(to_csv([_shortened(row) for row in rows[::stride]]).encode(), "text/csv")
         block = {
             "kind": "figure",
             "caption": caption,
@@ -88,6 +88,10 @@ class Chapter:
     def section(self, title: str) -> Section:
         self.sections.append(Section(title))
         return self.sections[-1]
+
+
+def _shortened(row: Mapping[str, Any]) -> Record:
+    return {k: float(f"{v:.6g}") if isinstance(v, float) else v for k, v in row.items()}
 
 
 @cache

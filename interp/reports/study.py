@@ -130,7 +130,7 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
             View(
                 "value",
                 measure,
-                ("of",),
+                ("kind",),
                 where={"measure": measure},
                 x="since_onset",
                 log="ratio" in measure,

@@ -71,7 +71,7 @@ def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
         }
         for kind in list(CARRIES)[: 1 + has_shortcut]:
             share = np.mean([row["verdict"] in CARRIES[kind] for row in verdicts.where(step=step)])
-            yield at | {"measure": "share of heads", "of": f"carry the {kind}", "value": share}
+            yield at | {"measure": "share of heads", "kind": f"carry the {kind}", "value": share}
         if not others:
             continue
         for circuit in ("qk", "ov"):
@@ -84,10 +84,10 @@ def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
                 mean = np.mean([value for head, value in moved.items() if roles[head] == role])
                 yield at | {
                     "measure": f"{circuit.upper()} displacement",
-                    "of": _ROLES[role],
+                    "kind": _ROLES[role],
                     "value": mean,
                 }
         overall = others[1].where(step=step, component="all")[0]
-        yield at | {"measure": "gradient cosine", "of": "", "value": overall["cosine"]}
+        yield at | {"measure": "gradient cosine", "kind": "", "value": overall["cosine"]}
         for key, name in (("ratio", "plain"), ("weighted_ratio", "share-weighted")):
-            yield at | {"measure": "gradient ratio", "of": name, "value": overall[key]}
+            yield at | {"measure": "gradient ratio", "kind": name, "value": overall[key]}

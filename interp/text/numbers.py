@@ -12,6 +12,6 @@ def readable(value: object) -> str:
         return "yes" if value else "no"
     if not isinstance(value, float):
         return str(value)
-    if abs(value) >= 1000:
+    if abs(value) >= 1000 or (abs(value) >= 20 and value.is_integer()):
         return f"{value:,.0f}" if abs(value) < 1e9 else f"{value:.2e}"
     return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value + 0.0:.3f}"
