@@ -1,6 +1,6 @@
 """Time interp beside plain TransformerLens, and print the ratios. Run it on a quiet machine.
 
-python benchmarks/compare.py [training] [startup] [series]
+python benchmarks/compare.py [training] [startup] [series] [growth]
 """
 
 from __future__ import annotations
@@ -100,38 +100,40 @@ def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
     return seconds(work, steps), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / peak_unit
 
 
-def series() -> list[Row]:
-    """Each side gets one fresh process per core, with the checkpoints dealt out among them."""
+def _over_series(plan: list[tuple[str, int]]) -> list[tuple[float, float]]:
+    """Time and peak memory for each side and number of checkpoints.
 
-    def measured(side: str, run: interp.Run, count: int) -> tuple[float, float]:
-        with loky.ProcessPoolExecutor(
-            CORES, env={"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
-        ) as pool:
-            jobs = [
-                pool.submit(_analyse, side, run.path, run.steps[i:count:CORES])
-                for i in range(CORES)
-            ]
-            times, peaks = zip(*(job.result() for job in jobs), strict=True)
-        return max(times), max(peaks)
-
+    Each gets one fresh process per core, with the checkpoints dealt out among them.
+    """
+    found, env = [], {"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
     with tempfile.TemporaryDirectory() as root:
-        run = interp.train(
-            "series", None, {"train.save_every": 1, "train.device": "cpu"}, steps=499, root=root
-        )
-        ours, theirs, longer = (
-            measured("ours", run, 50),
-            measured("theirs", run, 50),
-            measured("ours", run, 500),
-        )
+        settings = {"train.save_every": 1, "train.device": "cpu"}
+        run = interp.train("series", None, settings, steps=499, root=root)
+        for side, count in plan:
+            with loky.ProcessPoolExecutor(CORES, env=env) as pool:
+                shares = [run.steps[i:count:CORES] for i in range(CORES)]
+                jobs = [pool.submit(_analyse, side, run.path, steps) for steps in shares]
+                times, peaks = zip(*(job.result() for job in jobs), strict=True)
+            found.append((max(times), max(peaks)))
+    return found
+
+
+def series() -> list[Row]:
+    ours, theirs = _over_series([("ours", 50), ("theirs", 50)])
+    return [("ablation and patching, 50 checkpoints", ours[0], theirs[0], "s")]
+
+
+def growth() -> list[Row]:
+    """The short series runs before and after the long one, in case the machine's speed drifts."""
+    before, long, after = _over_series([("ours", 50), ("ours", 500), ("ours", 50)])
     return [
-        ("ablation and patching, 50 checkpoints", ours[0], theirs[0], "s"),
-        ("ours on 50, against ours on 500: time", ours[0], longer[0], "s"),
-        ("ours on 50, against ours on 500: peak memory", ours[1], longer[1], "MB"),
+        ("ours on 50, against ours on 500: time", (before[0] + after[0]) / 2, long[0], "s"),
+        ("ours on 50, against ours on 500: peak memory", before[1], long[1], "MB"),
     ]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (training, startup, series)}
+    parts = {part.__name__: part for part in (training, startup, series, growth)}
     measures = [row for name in sys.argv[1:] or parts for row in parts[name]()]
     table = [(*row, row[2] / row[1]) for row in measures]
     print(tabulate(table, ("", "interp", "against", "unit", "ratio"), "github", floatfmt=".2f"))
