@@ -72,6 +72,9 @@ def summarise(
         list[str] | None, Option(metavar="COLUMN", help="A figure to show. Repeat for more.")
     ] = None,
     key: Annotated[str | None, Option(help="Compare along this grid key only.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="VALUE", help="The key's baseline; by default its first value.")
+    ] = None,
     root: o.Root = None,
     json: o.Json = False,
     csv: o.Csv = None,
@@ -85,7 +88,8 @@ def summarise(
     if per_seed:
         show(interp.per_seed(source, root=root), *outputs)
     elif compare:
-        show(interp.compare(source, measures=measure or (), key=key, root=root), *outputs)
+        result = interp.compare(source, measures=measure or (), key=key, against=against, root=root)
+        show(result, *outputs)
     else:
         result = interp.summarise(source, root=root)
         chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]

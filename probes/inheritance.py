@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from interp.errors import NotApplicable, UsageError
 from interp.models.components import head_name
 from interp.probes.base import Probe
 from interp.probes.diff import circuit_changes
 from interp.probes.spectra.irreps import Survey
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.runs.locate import find_run
+from interp.runs.run import Run
 from interp.tasks.groups.irreps import shares
+
+KEPT = 0.5
+"""The cosine above which a head still has its donor's circuit."""
 
 
 class Inheritance(Probe):
@@ -20,30 +28,48 @@ class Inheritance(Probe):
     donor: Any
     donor_step: int
 
+    @classmethod
+    def of(cls, run: Run) -> Inheritance:
+        """Against the run's own donor, where it was or in the study that the run moved with."""
+        name, step = run.record["lineage"]["donor"], run.record["lineage"]["step"]
+        for place in (run.config["start"]["donor"], run.path.parent.parent / "donors" / name, name):
+            with suppress(UsageError):
+                donor = find_run(place, run.path.parent)[0]
+                return cls(donor=donor, donor_step=donor.one_step(step))
+        raise NotApplicable(f"The donor {name} is no longer beside this run.")
+
     def measure(self, subject: Subject) -> list[Record]:
         donor = subject.once("donor", lambda: Subject(self.donor, self.donor_step))
-        mine, theirs, rows = subject.network, donor.network, []
-        for layer in subject.layers():
-            name = f"blocks.{layer}.attn.W_Q"
-            if (
-                name in mine.weights
-                and name in theirs.weights
-                and mine.weights[name].shape == theirs.weights[name].shape
-            ):
-                for head in subject.heads():
-                    changes = circuit_changes(theirs, mine, head_name(layer, head))
-                    cosines = {f"{c}_cosine": 1 - changes[f"{c}_change"] for c in ("qk", "ov")}
-                    rows.append({"layer": layer, "head": head} | cosines)
-        tables = [
-            one.dataset.extras.get("table") if one.dataset else None for one in (subject, donor)
-        ]
-        if tables[0] is None or tables[1] is None or not tables[0].equal(tables[1]):
-            return rows
-        own, keys = Survey.of(subject), Survey.of(donor).keys
-        for site, weights in own.element_weights().items() if keys else ():
-            found = shares(own.group, own.irreps, (weights @ weights.T).double().cpu().numpy())
-            chance = sum(
-                irrep.chance for irrep, key in zip(own.irreps, keys or (), strict=True) if key
-            )
-            rows.append({"site": site, "key_share": found[keys].sum(), "chance": chance})
-        return rows
+        return [*_heads(subject, donor), *_key_shares(subject, donor)]
+
+
+def kept_heads(rows: list[Record]) -> tuple[int, int]:
+    """How many heads still have the donor's OV circuit, and how many could be compared."""
+    cosines = [row["ov_cosine"] for row in rows if row.get("ov_cosine") is not None]
+    return sum(cosine > KEPT for cosine in cosines), len(cosines)
+
+
+def _heads(subject: Subject, donor: Subject) -> Iterator[Record]:
+    mine, theirs = subject.network, donor.network
+    shapes = mine.spec.shapes(), theirs.spec.shapes()
+    for layer in subject.layers():
+        own, other = (one.get(f"blocks.{layer}.attn.W_Q") for one in shapes)
+        if own is None or own != other:
+            continue
+        for head in subject.heads():
+            changes = circuit_changes(theirs, mine, head_name(layer, head))
+            cosines = {f"{c}_cosine": 1 - changes[f"{c}_change"] for c in ("qk", "ov")}
+            yield {"layer": layer, "head": head} | cosines
+
+
+def _key_shares(subject: Subject, donor: Subject) -> Iterator[Record]:
+    mine, theirs = (one.dataset and one.dataset.extras.get("table") for one in (subject, donor))
+    if mine is None or theirs is None or not mine.equal(theirs):
+        return
+    own, keys = Survey.of(subject), Survey.of(donor).keys
+    if not keys:
+        return
+    chance = sum(irrep.chance for irrep, key in zip(own.irreps, keys, strict=True) if key)
+    for site, weights in own.element_weights().items():
+        found = shares(own.group, own.irreps, (weights @ weights.T).double().cpu().numpy())
+        yield {"site": site, "key_share": found[keys].sum(), "chance": chance}

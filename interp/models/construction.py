@@ -2,6 +2,7 @@
 
 Position j stands for term j. The first attention layer averages that term's bits, the MLP turns
 the average into a parity, and the second attention layer sums the parities by their coefficients.
+Scores are not divided by the root of d_head, which would multiply the squared norm by T + 1.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def construction(terms: Mapping[tuple[int, ...], float], bits: int, logit: float
     spec = ModelSpec(
         vocabulary=3, context=context, outputs=1, layers=2, heads=1, d_model=context + 4,
         d_head=context, d_mlp=sum(degree + 1 for degree, _ in kinds), norm=None,
-        attention="bidirectional",
+        attention="bidirectional", attn_scale=1.0,
     )  # fmt: skip
     w = {name: torch.zeros(shape) for name, shape in spec.shapes().items()}
     w["embed.W_E"][1, bit] = 1
@@ -45,9 +46,8 @@ def construction(terms: Mapping[tuple[int, ...], float], bits: int, logit: float
 
     high, largest = logit * math.log(max(bits, 8)), max(map(abs, used.values()))
     for position, (subset, c) in enumerate(used.items()):
-        w["blocks.0.attn.W_Q"][0, position, list(subset)] = high * spec.score_divisor
-        score = high + math.log(abs(c) / largest)
-        w["blocks.1.attn.W_Q"][0, bits, position] = score * spec.score_divisor
+        w["blocks.0.attn.W_Q"][0, position, list(subset)] = high
+        w["blocks.1.attn.W_Q"][0, bits, position] = high + math.log(abs(c) / largest)
     w["blocks.1.attn.W_V"] *= sum(map(abs, used.values()))
 
     reads, shifts, writes = (w[f"blocks.0.mlp.{name}"] for name in ("W_in", "b_in", "W_out"))

@@ -1,4 +1,4 @@
-"""A report's sections on group tasks, and on what a recipient keeps of its donor."""
+"""A report's sections on group tasks."""
 
 from __future__ import annotations
 
@@ -6,15 +6,10 @@ from typing import Any
 
 from interp.charts.points import point_clouds
 from interp.charts.views import View
-from interp.errors import NotApplicable, UsageError
-from interp.probes.base import survey
-from interp.probes.inheritance import Inheritance
 from interp.probes.spectra.irreps import KeyPlanes
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.inquiry import Inquiry, listing
 from interp.reports.training import CURVES, curve_rows
-from interp.results import Record
-from interp.runs.locate import find_run
 from interp.training.schedule import thinned
 
 _TRIPLES = 10**8
@@ -119,58 +114,4 @@ def _conjugacy(inquiry: Inquiry, guess: float) -> None:
         rows,
         [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
         inquiry.moments,
-    )
-
-
-def inheritance(inquiry: Inquiry) -> None:
-    run, lineage = inquiry.run, inquiry.run.record.get("lineage") or {}
-    if "donor" not in lineage:
-        return
-    places = (
-        run.config["start"]["donor"],
-        run.path.parent.parent / "donors" / lineage["donor"],
-        lineage["donor"],
-    )
-    for place in places:
-        try:
-            donor = find_run(place, run.path.parent)[0]
-            donor.one_step(lineage["step"])
-            break
-        except UsageError:
-            continue
-    else:
-        raise NotApplicable(f"The donor {lineage['donor']} is no longer beside this run.")
-    rows: list[Record] = survey(
-        run, Inheritance(donor=donor, donor_step=lineage["step"]), step=inquiry.steps
-    )[0].rows
-    views = [
-        CURVES[0],
-        View(
-            "key_share",
-            "share in the donor's key irreps",
-            ("site",),
-            reference="chance",
-            limits=(0, 1),
-        ),
-    ]
-    views += [
-        View(f"{c}_cosine", f"{c.upper()} cosine with the donor's head", limits=(-1, 1))
-        for c in ("qk", "ov")
-    ]
-    section = inquiry.chapter.section("What it keeps of its donor")
-    for moment, step in ({"start": inquiry.steps[0]} | inquiry.turning_points).items():
-        own = [row for row in rows if row["step"] == step]
-        parts = [
-            f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps"
-            for row in own
-            if row.get("key_share")
-        ]
-        kept = [row for row in own if row.get("ov_cosine") is not None]
-        parts += [
-            f"{sum(row['ov_cosine'] > 0.5 for row in kept)} of {len(kept)} heads have the donor's "
-            "OV circuit (cosine over 0.5)"
-        ] * bool(kept)
-        section.text(f"Step {step:,} ({moment}): {'; '.join(parts) or 'nothing can be compared'}.")
-    section.chart(
-        f"The recipient against {donor.name}.", [*curve_rows(run), *rows], views, inquiry.moments
     )

@@ -12,7 +12,7 @@ from interp.charts.views import View
 from interp.config import flattened
 from interp.errors import UsageError
 from interp.probes.base import Progress
-from interp.reports import circuits, families, groups, heads, training
+from interp.reports import circuits, donor, families, groups, heads, training
 from interp.reports.inquiry import Inquiry
 from interp.reports.page import Chapter, render
 from interp.reports.study import study_chapter
@@ -30,7 +30,7 @@ _SECTIONS: dict[str, Callable[[Inquiry], None]] = {
     "Training": training.training,
     "Heads": heads.heads,
     "Irreps": groups.irreps,
-    "The donor": groups.inheritance,
+    "The donor": donor.inheritance,
     "The Fourier spectrum": families.boolean,
     "Subclasses": families.subclasses,
     "Fingerprints": heads.fingerprints,

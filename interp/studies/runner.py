@@ -18,7 +18,7 @@ from interp.studies import executors
 from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.jobs import Job, Workload, clear_drafts, is_done, workload
-from interp.studies.outcomes import MEASURES
+from interp.studies.measures import MEASURES
 
 
 def prepared(

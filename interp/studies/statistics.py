@@ -32,6 +32,14 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
     return float(mean), float(mean - reach), float(mean + reach)
 
 
+def ratio_interval(pairs: Sequence[tuple[float, float]]) -> tuple[float, float, float]:
+    """The geometric mean of the pairs' ratios, with its interval. Undefined if any value is 0."""
+    if not all(top > 0 and bottom > 0 for top, bottom in pairs):
+        return np.nan, np.nan, np.nan
+    ratio, low, high = np.exp(mean_interval([np.log(top / bottom) for top, bottom in pairs]))
+    return float(ratio), float(low), float(high)
+
+
 def paired_test(differences: Sequence[float]) -> float:
     """The paired t-test's p. Differences with no spread give it nothing to judge by."""
     if len(differences) < 2 or np.ptp(differences) < 1e-12:

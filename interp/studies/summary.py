@@ -110,40 +110,57 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
 
 
 def compare(
-    source: Any, *, measures: Sequence[str] = (), key: str | None = None, root: Folder = None
+    source: Any,
+    *,
+    measures: Sequence[str] = (),
+    key: str | None = None,
+    against: str | None = None,
+    root: Folder = None,
 ) -> Result:
-    """Each cell against the one that differs only in having a key's first value.
+    """Each cell against the one that differs only in having a key's first value, or `against`.
 
-    Counts get Fisher's test and numbers a t-test paired by seed. Times get the log-rank test, and
-    their `difference` is that of times cut off at the budget, so it understates where runs are
-    censored. `p_holm` corrects over all comparisons of one measure.
+    Counts get Fisher's test and numbers a t-test paired by seed. Times get the log-rank test. Their
+    `difference` and `speedup` (the geometric mean of the baseline's time over the cell's) are of
+    times cut off at the budget, so they understate where runs are censored. `p_holm` corrects over
+    all comparisons of one measure.
     """
     seeds, table = seeds_of(source, root), []
     figures = seeds.figures()
     usual = [name for name in ("ever", "final", "onset_step", "integral") if name in figures]
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]
+    baselines = _baselines(seeds, keys, against)
     for measure in measures or usual:
         kind = figures[one_of("measure", measure, figures)]
         rows: list[Record] = [
             labels | {"measure": measure} | _contrast(measure, kind, own, base)
-            for labels, own, base in _neighbours(seeds, keys)
+            for labels, own, base in _neighbours(seeds, baselines)
         ]
         adjusted = statistics.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     return Result.of({"study": seeds.name, "keys": keys, "correction": "holm"}, table)
 
 
+def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record:
+    """The value of each key that its other values are set against."""
+    if against is None:
+        return {key: seeds.rows[0][key] for key in keys}
+    if len(keys) != 1:
+        raise UsageError(f"--against needs --key, which is one of: {', '.join(keys)}.")
+    values = {str(row[keys[0]]): row[keys[0]] for row in seeds.rows}
+    return {keys[0]: values[one_of(f"value of {keys[0]}", str(against), values)]}
+
+
 def _neighbours(
-    seeds: Seeds, keys: Sequence[str]
+    seeds: Seeds, baselines: Record
 ) -> Iterator[tuple[Record, list[Record], list[Record]]]:
     cells = seeds.cells()
-    for key in keys:
-        index, first = seeds.keys.index(key), seeds.rows[0][key]
+    for key, baseline in baselines.items():
+        index = seeds.keys.index(key)
         for labels, rows in cells.items():
-            base = cells.get((*labels[:index], first, *labels[index + 1 :]))
-            if labels[index] != first and base and rows:
+            base = cells.get((*labels[:index], baseline, *labels[index + 1 :]))
+            if labels[index] != baseline and base and rows:
                 named = dict(zip(seeds.keys, labels, strict=True))
-                yield named | {"against": f"{key}={first}"}, rows, base
+                yield named | {"against": f"{key}={baseline}"}, rows, base
 
 
 def _contrast(measure: str, kind: str, own: list[Record], base: list[Record]) -> Record:
@@ -164,6 +181,9 @@ def _contrast(measure: str, kind: str, own: list[Record], base: list[Record]) ->
     else:
         test, p = "paired t", statistics.paired_test(differences)
     found = dict(zip(("difference", "low", "high"), estimate, strict=True))
+    if kind == "time":
+        speedup = statistics.ratio_interval([(theirs[seed], mine[seed]) for seed in shared])
+        found |= dict(zip(("speedup", "speedup_low", "speedup_high"), speedup, strict=True))
     return {"pairs": len(shared)} | found | {"test": test, "p": p}
 
 

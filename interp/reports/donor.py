@@ -1,0 +1,41 @@
+"""A report's section on what a warm-started run keeps of its donor."""
+
+from __future__ import annotations
+
+from interp.charts.views import View
+from interp.probes.inheritance import KEPT, Inheritance, kept_heads
+from interp.reports.inquiry import Inquiry
+from interp.reports.training import CURVES, curve_rows
+from interp.results import Record
+
+_VIEWS = (
+    CURVES[0],
+    View("key_share", "share in the donor's irreps", ("site",), reference="chance", limits=(0, 1)),
+    View("qk_cosine", "QK cosine with the donor's head", limits=(-1, 1)),
+    View("ov_cosine", "OV cosine with the donor's head", limits=(-1, 1)),
+)
+
+
+def inheritance(inquiry: Inquiry) -> None:
+    run = inquiry.run
+    if "donor" not in (run.record.get("lineage") or {}):
+        return
+    probe = Inheritance.of(run)
+    (result,) = inquiry.measure(probe)
+    section = inquiry.chapter.section("What it keeps of its donor")
+    for moment, step in ({"start": inquiry.steps[0]} | inquiry.turning_points).items():
+        section.text(f"Step {step:,} ({moment}): {_in_words(result.where(step=step))}.")
+    rows = [*curve_rows(run), *result.rows]
+    section.chart(f"The recipient against {probe.donor.name}.", rows, _VIEWS, inquiry.moments)
+
+
+def _in_words(rows: list[Record]) -> str:
+    parts = [
+        f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps"
+        for row in rows
+        if row.get("key_share")
+    ]
+    kept, heads = kept_heads(rows)
+    if heads:
+        parts.append(f"{kept} of {heads} heads have the donor's OV circuit (cosine over {KEPT})")
+    return "; ".join(parts) or "nothing can be compared"
