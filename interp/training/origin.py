@@ -17,7 +17,7 @@ from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.storage import read_tensors
-from interp.training.plan import Plan
+from interp.training.plan import RECIPIENT, Plan
 from interp.training.settings import Start
 
 
@@ -37,13 +37,13 @@ class Origin:
 def beginning(plan: Plan, root: Path) -> Origin:
     if plan.start.fork:
         return _forked(plan, *find_run(plan.start.fork, root))
-    weights = initial_weights(plan.spec, plan.rng("model"))
     if not plan.start.needs_donor:
-        return Origin(flatten(plan.spec, weights))
+        return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     if not plan.start.donor:
         raise UsageError("start.components and start.rescale need start.donor=RUN@STEP.")
     donor, wanted = find_run(plan.start.donor, root)
     step = donor.one_step(wanted)
+    weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT))
     transplant(Network(plan.spec, weights), donor.network(step), plan.start)
     return Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
 

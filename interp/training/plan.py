@@ -24,6 +24,11 @@ from interp.training.interventions import check_intervention
 from interp.training.settings import Intervention, Start, Training
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
+RECIPIENT = 1
+"""The sub-stream of a recipient's fresh weights.
+
+A trained model stays near its initial weights, so under the donor's seed they would not be fresh.
+"""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class Plan:
         flat = flattened(self.config(exclude_defaults=True))
         for key in {"start.donor", "start.fork"} & set(flat):
             flat[key] = Path(flat[key]).name
+        if self.start.needs_donor:
+            flat["start.stream"] = RECIPIENT
         member = {"task.class": self.task_name.rpartition(":")[2]}
         return flat | member | self.checksums()
 
