@@ -191,14 +191,24 @@ def test_a_fork_with_its_optimiser_goes_on_as_the_parent_would():
 
 
 def test_a_donors_parts_are_copied_or_matched_in_scale():
-    donor, scratch = trained("donor", seed=1, **{"train.lr": 0.02}), trained("scratch", 0)
+    donor = trained("donor", **{"train.lr": 0.02})
+    scratch = trained("scratch", 0, start={"donor": "donor", "components": "mlp1"})
     run = trained("a", 0, start={"donor": "donor", "components": "E,1.0", "rescale": "mlp0"})
     assert torch.equal(part(run, 0, "E", "1.0"), part(donor, 30, "E", "1.0"))
     assert torch.equal(part(run, 0, "U", "1.1"), part(scratch, 0, "U", "1.1"))
     own, theirs, fresh = (r.weights()["blocks.0.mlp.W_in"] for r in (run, donor, scratch))
     assert torch.allclose(own, fresh * theirs.norm() / fresh.norm())
+    donors_first = donor.weights(0)["blocks.0.mlp.W_in"]
+    assert torch.cosine_similarity(fresh.flatten(), donors_first.flatten(), 0).abs() < 0.2
     with pytest.raises(interp.UsageError, match=r"B doesn't fit: blocks\.0\.mlp\.W_in"):
         trained("b", start={"donor": "donor", "components": "B"}, **{"model.d_mlp": 8})
+
+
+@pytest.mark.parametrize("section", ["task", "model", "train"])
+def test_a_run_with_a_pinned_seed_opens_and_resumes(section):
+    runs = [trained(f"r{seed}", 10, seed=seed, **{f"{section}.seed": 7}) for seed in (0, 1)]
+    assert torch.equal(*(part(run, 0, "all") for run in runs)) == (section == "model")
+    assert interp.train("r0", steps=20, resume=True).steps[-1] == 20
 
 
 def test_the_default_series_is_dense_early_and_at_the_transition(run42):

@@ -37,9 +37,11 @@ class Run:
             self.config: dict[str, Any] = self.record["config"]
             self.status: str = self.record["status"]
             self.task_name: str = self.config["task"]["name"]
-            self.spec = ModelSpec.parse(self.config["model"], "model")
+            # A pinned `model.seed` says how the weights were drawn, not what the model is.
+            model = {key: value for key, value in self.config["model"].items() if key != "seed"}
+            self.spec = ModelSpec.parse(model, "model")
             self._recorded_steps = {int(step) for step in self.record["steps"]}
-        except (KeyError, TypeError, ValueError, UsageError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, UsageError) as error:
             raise DamagedFile(f"{path / layout.RECORD} is damaged: {error}") from error
 
     def __repr__(self) -> str:
