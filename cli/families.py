@@ -1,6 +1,6 @@
 """Commands for groups, Boolean functions and training curves."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -93,8 +93,15 @@ def construct(
     import interp
     from interp.config import assignments
 
-    own = {"like": ckpt, "logit": logit, "seed": seed, "overwrite": overwrite, "root": root}
-    run = interp.construct(name, assignments(settings or []), **own)
+    run = interp.construct(
+        name,
+        assignments(settings or []),
+        like=ckpt,
+        logit=logit,
+        seed=seed,
+        overwrite=overwrite,
+        root=root,
+    )
     print(f"Saved {run.path}, with a test loss of {run.history[-1]['test_loss']:.2g}.")
 
 
@@ -125,9 +132,9 @@ def grok(
     if (source is None) == (ckpt is None):
         raise interp.UsageError("Name one run, study or CSV file, as in: interp grok run42.")
     outputs = checked_outputs(json, csv, plot)
-    limits = {"gap": gap, "close": close, "rise": rise, "delay": delay, "hold": hold}
-    curves = {"train": train, "test": test, "patience": patience, "root": root}
-    show(interp.grok(source or ckpt, **curves, **limits), *outputs)
+    limits: dict[str, Any] = {"gap": gap, "close": close, "rise": rise, "delay": delay}
+    limits |= {"hold": hold, "patience": patience}
+    show(interp.grok(source or ckpt, train=train, test=test, root=root, **limits), *outputs)
 
 
 @app.command(epilog="Example: interp milestones --ckpt run42")

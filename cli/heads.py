@@ -140,6 +140,6 @@ def probe(
     outputs = checked_outputs(json, csv, plot)
     source, step = find(ckpt, root)
     with counting("checkpoints") as progress:
-        common = {"step": step or "last", "backend": backend, "progress": progress}
-        result = interp.over_steps(source, measurement, **common)
+        common = {"backend": backend, "progress": progress}
+        result = interp.over_steps(source, measurement, step=step or "last", **common)
     show(result, *outputs)

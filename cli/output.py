@@ -135,11 +135,12 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
 @contextmanager
 def training_progress() -> Iterator[Callable[[Mapping[str, float], int], None]]:
     """The same, with the latest accuracy on each split."""
+    from interp.runs.events import splits
+
     with counting("steps", logged=True) as update:
 
         def watch(row: Mapping[str, float], last: int) -> None:
-            splits = [key.removesuffix("_loss") for key in row if key.endswith("_loss")]
-            scores = "  ".join(f"{split} {row[f'{split}_accuracy']:.0%}" for split in splits)
+            scores = "  ".join(f"{split} {row[f'{split}_accuracy']:.0%}" for split in splits([row]))
             update(int(row["step"]), last, scores)
 
         yield watch

@@ -56,20 +56,31 @@ def train(
     """Train a model, and save a series of checkpoints."""
     import interp
     from interp.config import assignments
+    from interp.runs.events import splits
 
     named = {"train.engine": engine, "train.device": device}
     given = assignments(settings or []) | {key: value for key, value in named.items() if value}
-    own = {"steps": steps, "seed": seed, "resume": resume, "overwrite": overwrite, "root": root}
     with training_progress() as watch:
-        run = interp.train(name, task, given, watch=watch, **own)
+        run = interp.train(
+            name,
+            task,
+            given,
+            watch=watch,
+            steps=steps,
+            seed=seed,
+            resume=resume,
+            overwrite=overwrite,
+            root=root,
+        )
     print(
         f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine."
     )
     last = run.history[-1]
-    splits = [key.removesuffix("_loss") for key in last if key.endswith("_loss")]
-    print_table(
-        [{"split": s, "loss": last[f"{s}_loss"], "accuracy": last[f"{s}_accuracy"]} for s in splits]
-    )
+    scores = [
+        {"split": split, "loss": last[f"{split}_loss"], "accuracy": last[f"{split}_accuracy"]}
+        for split in splits([last])
+    ]
+    print_table(scores)
 
 
 @app.command(epilog="Example: interp settings --task group")
@@ -106,9 +117,17 @@ def report(
     """Write one HTML file, which works offline, on runs or a study."""
     import interp
 
-    own = {"out": out, "data": data, "pairs": pairs, "backend": backend, "root": root}
     with counting("checkpoints analysed") as progress:
-        written = interp.report(*(ckpt or []), *(more or []), progress=progress, **own)
+        written = interp.report(
+            *(ckpt or []),
+            *(more or []),
+            progress=progress,
+            out=out,
+            data=data,
+            pairs=pairs,
+            backend=backend,
+            root=root,
+        )
     print(*written.summary, f"The report is {written.path}.", sep="\n")
 
 
@@ -131,8 +150,16 @@ def import_(
     import interp
     from interp.config import assignments
 
-    own = {"data": data, "pairs": pairs, "overwrite": overwrite, "root": root}
-    run = interp.import_run(source, name, task, assignments(settings or []), **own)
+    run = interp.import_run(
+        source,
+        name,
+        task,
+        assignments(settings or []),
+        data=data,
+        pairs=pairs,
+        overwrite=overwrite,
+        root=root,
+    )
     print(f"Imported {len(run.steps)} checkpoints as {run.path}.")
     print_table(run.record["assumptions"])
     print("Change any of these with --set KEY=VALUE and --overwrite.")

@@ -53,9 +53,10 @@ def study(
     if dry_run:
         show(estimate(file, given, quick=quick, workers=workers, root=root), *outputs)
         return
-    own = {"quick": quick, "workers": workers, "cluster": cluster, "root": root}
     with counting("runs", logged=True) as progress:
-        finished = interp.run_study(file, given, progress=progress, **own)
+        finished = interp.run_study(
+            file, given, progress=progress, quick=quick, workers=workers, cluster=cluster, root=root
+        )
     show(interp.summarise(finished), *outputs, columns=(*finished.keys, *_SHOWN))
 
 

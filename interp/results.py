@@ -88,12 +88,12 @@ class Result:
         return "\n".join([repr(self.table), *self.notes])
 
     def _repr_html_(self) -> str:
-        from interp.charts.export import data_address
+        from interp.charts.export import picture_address
 
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        picture = (
-            f'<img alt="" src="{data_address(self.plot())}">' if self.views or self.figure else ""
-        )
+        picture = ""
+        if self.views or self.figure:
+            picture = f'<img alt="" src="{picture_address(self.plot())}">'
         table = self.table.to_html(
             max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False
         )

@@ -121,7 +121,7 @@ def _position_means(
     counts = present(batch.inputs).sum(0).clamp(min=1)
     # Where read-outs differ, one example's mean needs the others' z beyond their own read-outs.
     uneven = bool((batch.readout != batch.readout[0]).any())
-    more = [hook_name("v", backend.outline.layers - 1)] * uneven
+    more = [hook_name("v", backend.outline.layers - 1)] if uneven else []
     for chunk in batch.chunks(size):
         trace = backend.run(chunk.inputs, chunk.readout, sites + more)
         shares = (present(chunk.inputs) / counts)[:, :, None, None]

@@ -61,10 +61,7 @@ def kl_inverse(mean: float, budget: float) -> float:
 
 
 def certificate(mean: float, draws: int, divergence: float, examples: int, delta: float) -> float:
-    """PAC-Bayes-kl.
-
-    Half of `delta` covers the Monte Carlo `mean`, and half the sample, over all σ.
-    """
+    """PAC-Bayes-kl. Half of `delta` covers the Monte Carlo `mean`, half the sample at every σ."""
     empirical = kl_inverse(mean, math.log(2 / delta) / draws)
     confidence = math.log(2 * math.sqrt(examples) * len(SIGMAS) / (delta / 2))
     return kl_inverse(empirical, (divergence + confidence) / examples)
@@ -78,8 +75,7 @@ def bounded_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class Bound(Probe):
-    """The paper's bound, which assumes a sub-Gaussian constant, and a certificate, which assumes
-    none.
+    """The paper's bound, with its assumed sub-Gaussian constant, and a certificate without one.
 
     Both are about the model under weight noise, on the training distribution. The `paper_*` columns
     are on the task's own loss; the certificate and the `bounded_*` columns are on a loss in [0, 1].
@@ -157,21 +153,12 @@ class Bound(Probe):
         }
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        return (
-            View(
-                "paper_bound",
-                "the paper's bound (dashed: test loss)",
-                (),
-                reference="test_loss",
-                log=True,
-            ),
-            View(
-                "certificate",
-                "certificate (dashed: best constant)",
-                (),
-                reference="bounded_constant_loss",
-            ),
-        )[: 1 + (rows[0]["certificate"] is not None)]
+        label = "the paper's bound (dashed: test loss)"
+        paper = View("paper_bound", label, (), reference="test_loss", log=True)
+        if rows[0]["certificate"] is None:
+            return (paper,)
+        label = "certificate (dashed: best constant)"
+        return paper, View("certificate", label, (), reference="bounded_constant_loss")
 
 
 def _has_prior(run: Run) -> bool:

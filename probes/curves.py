@@ -60,17 +60,9 @@ def read_curves(path: Path, train: str | None, test: str | None) -> list[tuple[R
     """One pair of curves, or one per run where an export holds several."""
     series = _series(path)
     if test and Path(test).is_file():
-        series, other = _only(series, path), _only(_series(Path(test)), Path(test))
-        return [
-            (
-                {},
-                _curves(
-                    series | {f"test {k}": v for k, v in other.items()},
-                    *series,
-                    f"test {min(other)}",
-                ),
-            )
-        ]
+        own, other = _only(series, path), _only(_series(Path(test)), Path(test))
+        both = own | {f"test {name}": points for name, points in other.items()}
+        return [({}, _curves(both, *both))]
     groups: dict[str, dict[tuple[int, int], list[str]]] = defaultdict(lambda: defaultdict(list))
     for column in series:
         words = re.findall(r"[^\W_]+", column)
@@ -93,8 +85,8 @@ def read_curves(path: Path, train: str | None, test: str | None) -> list[tuple[R
     if not found:
         raise UsageError(
             f"Can't tell which columns of {path} are the training and the test curve. Name both, "
-            "with "
-            f"--train and --test, from: {', '.join(series) or 'none'}. --test may be a second file."
+            f"with --train and --test, from: {', '.join(series) or 'none'}. --test may be a second "
+            "file."
         )
     return [({"run": group} if len(found) > 1 else {}, curves) for group, curves in found]
 

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError
 from interp.models import components
-from interp.models.backends import hook_name
 from interp.models.network import Network
-from interp.models.weights import flatten, is_matrix, views
-from interp.probes.ablation import Ablation
+from interp.models.weights import flatten, views
 from interp.probes.base import Probe, survey
 from interp.probes.effects import SMALLEST_GAP, effects
+from interp.probes.kinship import are_related, circuit_changes
+from interp.probes.matching import matched_heads
 from interp.probes.subject import Subject
 from interp.results import Record, Result
 from interp.runs.layout import Folder
@@ -45,49 +44,42 @@ class Difference(Probe):
     seed: int = Field(default=0, ge=0)
 
     def measure(self, subject: Subject) -> list[Record]:
+        first, second = self._sides(subject)
+        with_data = first if first.dataset and not second.dataset else second
+        batch = with_data.held_out(self.data, self.split)
+        (margin_before, before), (margin_after, after) = (
+            _scores(one.network, batch) for one in (first, second)
+        )
+        changed = {"fixed": after > before, "broken": after < before}
+        if len(subject.series["steps"]) == 1 and not isinstance(self.other, Study):
+            for name, which in changed.items():
+                subject.note(_listed(name, which))
+        related = are_related(first, second)
+        if related and self.swap is not False:
+            return self._swaps(subject, first.network, second.network, batch)
+        if self.swap:
+            raise UsageError(
+                "These models share no history, so swapping their weights would mean nothing."
+            )
+        why = "" if related else " The models are unrelated, so no weights are swapped."
+        subject.note(f"Heads are matched by what they do.{why}")
+        blank = dict.fromkeys(("component", "direction", "raw", "gap", "effect"))
+        whole = {"component": "all", "gap": margin_after.mean() - margin_before.mean()}
+        whole |= {name: int(which.sum()) for name, which in changed.items()}
+        return [blank | row for row in (whole, *matched_heads(first, second, batch[:512]))]
+
+    def _sides(self, subject: Subject) -> tuple[Subject, Subject]:
         source = subject.source if isinstance(self.other, Study) else self.other
         step = source.one_step(self.other_step) if isinstance(source, Run) else None
         other = subject.once(
             ("other", id(self)), lambda: Subject(source, step, subject.backend_name)
         )
-        first, second = (other, subject) if self.other_is_first else (subject, other)
-        batch = (second if second.dataset or not first.dataset else first).held_out(
-            self.data, self.split
-        )
         for size in ("vocabulary", "outputs", "context"):
-            if len(sizes := {getattr(one.outline, size) for one in (first, second)}) > 1:
+            if len(sizes := {getattr(one.outline, size) for one in (subject, other)}) > 1:
                 raise NotApplicable(
                     f"The two models differ in {size} ({sorted(sizes)}), so they share no inputs."
                 )
-        before, after = (_scores(one.network, batch) for one in (first, second))
-        changed = {"fixed": after[1] > before[1], "broken": after[1] < before[1]}
-        if len(subject.series["steps"]) == 1 and not isinstance(self.other, Study):
-            for name, which in changed.items():
-                some = " ".join(map(str, np.flatnonzero(which)[:_LISTED])) + " ..." * int(
-                    which.sum() > _LISTED
-                )
-                subject.note(
-                    f"{which.sum()} of {len(batch)} predictions are {name}"
-                    + (f": rows {some}" if some else ".")
-                )
-        related = are_related(first, second)
-        if self.swap and not related:
-            raise UsageError(
-                "These models share no history, so swapping their weights would mean nothing."
-            )
-        if related and self.swap is not False:
-            return self._swaps(subject, first.network, second.network, batch)
-        subject.note(
-            "Heads are matched by what they do."
-            + " The models are unrelated, so no weights are swapped." * (not related)
-        )
-        blank = dict.fromkeys(("direction", "raw", "gap", "effect"))
-        whole = {"component": "all"} | blank | {"gap": after[0].mean() - before[0].mean()}
-        whole |= {name: int(which.sum()) for name, which in changed.items()}
-        return [
-            whole,
-            *({"component": None} | blank | row for row in _matches(first, second, batch[:512])),
-        ]
+        return (other, subject) if self.other_is_first else (subject, other)
 
     def _swaps(
         self, subject: Subject, first: Network, second: Network, batch: Batch
@@ -120,20 +112,10 @@ class Difference(Probe):
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         if "similarity" in rows[-1]:
             return (View("similarity", "similarity to its match", ("component", "match")),)
+        series, once = ("component",), {"direction": "noise"}
         return (
-            View(
-                "effect",
-                "share of the gap",
-                ("component",),
-                ("direction",),
-                interval=("low", "high"),
-            ),
-            View(
-                "weight_change",
-                "relative change in weights",
-                ("component",),
-                where={"direction": "noise"},
-            ),
+            View("effect", "share of the gap", series, ("direction",), interval=("low", "high")),
+            View("weight_change", "relative change in weights", series, where=once),
         )
 
     def options(self) -> Record:
@@ -165,92 +147,19 @@ def diff(
     return survey(source, Difference.parse(given | options, ""), step=step, backend=backend)[0]
 
 
-def are_related(first: Subject, second: Subject) -> bool:
-    """Whether the same weight means the same in both: one grew from the other, or both from one."""
-    specs = [one.network.spec.model_dump(exclude={"init", "init_scale"}) for one in (first, second)]
-    if specs[0] != specs[1]:
-        return False
-    pairs = [(first.network.weights, second.network.weights)]
-    if first.run and second.run:
-        parents = [(run.record.get("lineage") or {}).get("fork") for run in (first.run, second.run)]
-        if (
-            first.run.name == parents[1]
-            or second.run.name == parents[0]
-            or (parents[0] and parents[0] == parents[1])
-        ):
-            return True
-        pairs.append((first.run.weights("first"), second.run.weights("first")))
-    matrices = [
-        [torch.cat([t.flatten().cpu() for k, t in w.items() if is_matrix(k)]) for w in pair]
-        for pair in pairs
-    ]
-    return any(_cosine(a, b) > 0.5 for a, b in matrices)
-
-
-def circuit_changes(first: Network, second: Network, component: str) -> Record:
-    """For a head, 1 minus the cosine between its W_Q W_Kᵀ in the two models, and the same for W_V
-    W_O.
-    """
-    layer, dot, head = component.partition(".")
-    if not dot:
-        return {"qk_change": None, "ov_change": None}
-
-    def circuits(network: Network) -> tuple[Tensor, Tensor]:
-        q, k, v, o = (
-            network.weights[f"blocks.{layer}.attn.W_{part}"][int(head)] for part in "QKVO"
-        )
-        return q @ k.T, v @ o
-
-    changes = (1 - _cosine(a, b) for a, b in zip(circuits(first), circuits(second), strict=True))
-    return dict(zip(("qk_change", "ov_change"), changes, strict=True))
-
-
-def _cosine(a: Tensor, b: Tensor) -> float:
-    a, b = a.double().flatten(), b.double().flatten()
-    return float((a @ b / (a.norm() * b.norm())).clamp(-1, 1))
+def _listed(name: str, which: np.ndarray) -> str:
+    rows = [str(row) for row in np.flatnonzero(which)]
+    count = f"{len(rows)} of {len(which)} predictions are {name}"
+    shown = rows if len(rows) <= _LISTED else [*rows[:_LISTED], "..."]
+    return f"{count}: rows {' '.join(shown)}" if rows else f"{count}."
 
 
 def _scores(network: Network, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    parts = [(network.predict(c.inputs, c.readout[:, None])[:, 0], c) for c in batch.chunks(512)]
-    found = torch.cat(
-        [torch.stack([margins(x, c.answers, c.wrong), correct(x, c.answers)]) for x, c in parts], 1
-    )
-    return found[0].numpy(), found[1].numpy()
-
-
-def _matches(first: Subject, second: Subject, batch: Batch) -> list[Record]:
-    """Pair heads by the mean of two correlations: of where they attend, and of which examples need
-    them.
-    """
-    from scipy.optimize import linear_sum_assignment
-
-    if not (first.outline.heads and second.outline.heads):
-        return []
-    (ours, mine), (theirs, yours) = (_behaviour(one, batch) for one in (first, second))
-    similarity = np.mean([a @ b.T for a, b in zip(mine, yours, strict=True)], axis=0)
-    chosen = zip(*linear_sum_assignment(similarity, maximize=True), strict=True)
-    return [
-        {"component": ours[i], "match": theirs[j], "similarity": similarity[i, j]}
-        for i, j in chosen
-    ]
-
-
-def _behaviour(subject: Subject, batch: Batch) -> tuple[list[str], list[np.ndarray]]:
-    layers, heads = subject.layers(), subject.heads()
-    sites, looks = [hook_name("pattern", layer) for layer in layers], []
-    for chunk in batch.chunks(subject.outline.chunk(batch.inputs.shape[1])):
-        cache = subject.backend.run(chunk.inputs, chunk.readout, sites).cache
-        looks.append(
-            torch.cat(
-                [cache[s].cpu()[torch.arange(len(chunk)), :, chunk.readout] for s in sites], 1
-            )
-        )
-    scores = Ablation(mode="mean").scores(subject.backend, batch, layers, heads)
-    units = []
-    for rows in (
-        torch.cat(looks).transpose(0, 1).flatten(1).double().numpy(),
-        scores[1:] - scores[0],
-    ):
-        centred = rows - rows.mean(1, keepdims=True)
-        units.append(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-9))
-    return [components.head_name(layer, head) for layer in layers for head in heads], units
+    """Each example's logit difference, and whether it is right."""
+    parts = []
+    for chunk in batch.chunks(512):
+        logits = network.predict(chunk.inputs, chunk.readout[:, None])[:, 0]
+        margin = margins(logits, chunk.answers, chunk.wrong)
+        parts.append(torch.stack([margin, correct(logits, chunk.answers)]))
+    found = torch.cat(parts, dim=1).numpy()
+    return found[0], found[1]

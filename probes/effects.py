@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from interp.probes.intervals import interval, resampled_means
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.tasks.data import Pairs
 
 SMALLEST_GAP = 0.5
 DISAGREEMENT = 0.2
+
+
+def pair_effects(
+    subject: Subject,
+    pairs: Pairs,
+    labels: Sequence[Record],
+    margins: Callable[[Pairs], Float[torch.Tensor, "side run example"]],
+    smallest_gap: float,
+    seed: int,
+) -> list[Record]:
+    """`effects`, with the pairs taken a chunk at a time.
+
+    `margins` gives, for the corrupt side and then the clean, its own metric followed by that under
+    each label's patch.
+    """
+    chunks = pairs.chunks(subject.outline.chunk(pairs.clean.shape[1]))
+    corrupt, clean = torch.cat([margins(chunk) for chunk in chunks], dim=-1).double().numpy()
+    runs = (clean[0], corrupt[0], corrupt[1:], clean[1:])
+    return effects(subject, labels, *runs, smallest_gap, seed)
 
 
 def effects(

@@ -21,6 +21,8 @@ from interp.runs.study import Study
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+VERDICTS = ("full", "partial", "none", "too-short")
+
 
 class Thresholds(Config):
     """On a scale from 0 to 1: accuracy, or exp(-loss)."""
@@ -127,10 +129,10 @@ def grok(
     root: Folder = None,
     **thresholds: Any,
 ) -> Result:
-    """Judge a run, each run of a study, or a CSV file of curves. The options are those of
-    `Thresholds`.
+    """Judge a run, each run of a study, or a CSV file of curves.
 
-    `train` and `test` name columns. For files with one curve each, `test` is the second file.
+    `train` and `test` name columns. For files with one curve each, `test` is the second file. The
+    other options are those of `Thresholds`.
     """
     limits = Thresholds.parse(thresholds, "")
     if isinstance(source, str | os.PathLike) and not (

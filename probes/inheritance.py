@@ -9,7 +9,7 @@ from typing import Any
 from interp.errors import NotApplicable, UsageError
 from interp.models.components import head_name
 from interp.probes.base import Probe
-from interp.probes.diff import circuit_changes
+from interp.probes.kinship import circuit_changes
 from interp.probes.spectra.irreps import Survey
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -63,7 +63,7 @@ def _heads(subject: Subject, donor: Subject) -> Iterator[Record]:
 
 
 def _key_shares(subject: Subject, donor: Subject) -> Iterator[Record]:
-    mine, theirs = (one.dataset and one.dataset.extras.get("table") for one in (subject, donor))
+    mine, theirs = (s.dataset.extras.get("table") if s.dataset else None for s in (subject, donor))
     if mine is None or theirs is None or not mine.equal(theirs):
         return
     own, keys = Survey.of(subject), Survey.of(donor).keys

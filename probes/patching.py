@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.models.backends import HEAD_SITES, STREAM_SITES, hook_name
 from interp.probes.base import Probe
-from interp.probes.effects import SMALLEST_GAP, effects
+from interp.probes.effects import SMALLEST_GAP, pair_effects
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
@@ -59,10 +60,7 @@ class Patching(Probe):
         for kind, pairs in subject.pairs(self.pairs).items():
             positions: Any = range(pairs.clean.shape[1]) if self.by_position else [None]
             places = list(itertools.product(heads, positions))
-            size = subject.outline.chunk(pairs.clean.shape[1])
             sites = [hook_name(site, layer) for layer in layers]
-            parts = [_margins(subject, chunk, sites, places) for chunk in pairs.chunks(size)]
-            into_corrupt, into_clean = torch.cat(parts, dim=-1).double().numpy()
             labels = [
                 {"layer": layer, "head": head, "site": site}
                 | ({"position": position} if self.by_position else {})
@@ -70,8 +68,8 @@ class Patching(Probe):
                 for layer in layers
                 for head, position in places
             ]
-            runs = (into_clean[0], into_corrupt[0], into_corrupt[1:], into_clean[1:])
-            rows += effects(subject, labels, *runs, self.smallest_gap, self.seed)
+            patched = partial(_margins, subject, sites, places)
+            rows += pair_effects(subject, pairs, labels, patched, self.smallest_gap, self.seed)
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -81,8 +79,7 @@ class Patching(Probe):
         return (View("effect", label, panels=panels, interval=("low", "high")),)
 
 
-def _margins(subject: Subject, pairs: Pairs, sites: list[str], places: list[Place]) -> Tensor:
-    """For the corrupt run, then the clean: its own metric, then that with each place swapped in."""
+def _margins(subject: Subject, sites: list[str], places: list[Place], pairs: Pairs) -> Tensor:
     backend = subject.backend
     direction = margin_direction(subject.outline.outputs, pairs.answer, pairs.wrong)
     clean, corrupt = (backend.run(x, pairs.positions, sites) for x in (pairs.clean, pairs.corrupt))

@@ -22,8 +22,7 @@ from interp.tasks.data import Batch
 
 
 class Sharpness(Probe):
-    """The trace and top eigenvalue of the loss's Hessian, the loss under weight noise, and the
-    norm.
+    """The Hessian's trace and top eigenvalue, the loss under weight noise, and the norm.
 
     The trace is Hutchinson's estimate, with its standard error over `draws` directions. By default
     the loss is the training loss.
@@ -49,17 +48,13 @@ class Sharpness(Probe):
         signs = (rng.choice([-1.0, 1.0], len(flat)) for _ in range(self.draws))
         traces = np.array([direction @ hessian(direction) for direction in signs])
         noisy = noisy_losses(network, batch, self.sigma, self.draws, rng)
-        return [
-            {"split": split, "loss": mean_loss(network, batch, flat), "trace": traces.mean()}
-            | {"trace_error": traces.std(ddof=1) / np.sqrt(self.draws)}
-            | {
-                "top_eigenvalue": _top_eigenvalue(hessian, len(flat), rng)
-                if self.eigenvalue
-                else None
-            }
-            | {"noisy_loss": noisy.mean(), "noisy_error": noisy.std(ddof=1) / np.sqrt(self.draws)}
-            | {"norm": float(flat.double().norm())}
-        ]
+        top = _top_eigenvalue(hessian, len(flat), rng) if self.eigenvalue else None
+        root = np.sqrt(self.draws)
+        row: Record = {"split": split, "loss": mean_loss(network, batch, flat)}
+        row |= {"trace": traces.mean(), "trace_error": traces.std(ddof=1) / root}
+        row |= {"top_eigenvalue": top}
+        row |= {"noisy_loss": noisy.mean(), "noisy_error": noisy.std(ddof=1) / root}
+        return [row | {"norm": float(flat.double().norm())}]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         labels = {"trace": "trace of the Hessian", "top_eigenvalue": "top eigenvalue"}
@@ -83,9 +78,7 @@ def noise_like(flat: Tensor, rng: np.random.Generator) -> Tensor:
 def noisy_losses(
     network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
 ) -> Float[np.ndarray, " draw"]:
-    """Each draw averages a noise with its negative, which cancels the gradient's share of the
-    error.
-    """
+    """Each draw averages a noise with its negative, which cancels the gradient's term."""
     flat = flatten(network.spec, network.weights)
     noises = (sigma * noise_like(flat, rng) for _ in range(draws))
     return np.array(

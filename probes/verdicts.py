@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import Any, Literal
 
@@ -69,7 +70,7 @@ class Verdicts(Probe):
 
     def _judge(self, layer: int, head: int, drop: float, found: Record) -> Record:
         keys = [f"{kind}_{part}" for kind in CARRIES for part in (*_DIRECTIONS, "gap")]
-        found = {key: found.get(key, float("nan")) for key in keys}
+        found = {key: found.get(key, math.nan) for key in keys}
         passes = {
             kind: [found[f"{kind}_{way}"] >= self.min_effect for way in _DIRECTIONS]
             for kind in CARRIES
@@ -85,7 +86,7 @@ class Verdicts(Probe):
         return [row | {"first_robust_step": first} for row in rows]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        kinds = [k for k in CARRIES if any(row[f"{k}_gap"] == row[f"{k}_gap"] for row in rows)]
+        kinds = [k for k in CARRIES if any(math.isfinite(row[f"{k}_gap"]) for row in rows)]
         patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in _DIRECTIONS)
         return (*patched, View("accuracy_drop", "accuracy lost to ablation"))
 

@@ -36,9 +36,7 @@ class Task(Config):
         return replace(data, splits={k: batch for k, batch in data.splits.items() if k != "train"})
 
     def defaults(self, kind: str | None) -> Settings:
-        """The `model.*` and `train.*` settings that suit this task, given any `model.kind` asked
-        for.
-        """
+        """The `model.*` and `train.*` settings that suit this task, and `model.kind` if given."""
         return {}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:

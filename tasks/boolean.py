@@ -31,8 +31,7 @@ class BooleanTask(Task):
     bits: int = Field(default=20, ge=1, le=256)
     """T, the length of the input."""
     function: Literal["random", "parity", "majority"] = "random"
-    """`sparsity` random terms of one `degree`; or the parity, or majority, of `degree` random bits.
-    """
+    """`sparsity` random terms of one `degree`; or the parity or majority of `degree` bits."""
     degree: int = Field(default=2, ge=1)
     sparsity: int = Field(default=7, ge=1, le=4096)
     terms: str | None = None
@@ -66,8 +65,7 @@ class BooleanTask(Task):
         if examples + held_out > 2 * half:
             raise UsageError(
                 f"{self.bits} bits give {2 * half:,} inputs, fewer than the "
-                f"{examples + held_out:,} "
-                "examples asked for. Lower task.examples or task.held_out."
+                f"{examples + held_out:,} asked for. Lower task.examples or task.held_out."
             )
         limits.check(
             "The number of bits in the data", (examples + held_out) * self.bits, limits.DATA_NUMBERS

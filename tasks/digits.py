@@ -30,8 +30,7 @@ class Digits(SubclassTask):
     files = ("file",)
 
     file: str | None = None
-    """An `.npz` with `x` and `y`, or a folder of MNIST's files; by default scikit-learn's digits.
-    """
+    """An `.npz` with `x` and `y`, or a folder of MNIST's files; else scikit-learn's digits."""
     subclasses: int = Field(default=2, ge=2, le=100)
     """Clusters in each class, by k-means."""
     examples: int = Field(default=500, ge=1, le=limits.EXAMPLES)

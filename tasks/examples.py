@@ -140,9 +140,8 @@ def read_pairs(source: Any, form: Format) -> Pairs:
 def _rows(source: Any, needed: tuple[str, ...]) -> list[Row]:
     wanted = "the columns " + ", ".join(needed)
     if isinstance(source, str | Path):
-        return read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)[
-            1
-        ]
+        path = Path(source).expanduser()
+        return read_rows(path, lambda keys: set(needed) <= set(keys), wanted)[1]
     records = source.to_dict("records") if hasattr(source, "to_dict") else source
     if not (isinstance(records, list | tuple) and records and isinstance(records[0], dict)):
         raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")
@@ -170,7 +169,7 @@ def _one_token(encode: Encode, row: Row, column: str, prompt: str) -> int:
     """A word that follows a word has a space before it, whether or not the CSV kept one."""
     word = row.get(column)
     spaced = row.cells[column].startswith(" ") or (word[0].isalnum() and prompt[-1] not in "\"'([")
-    tokens = encode(" " * spaced + word, False)
+    tokens = encode(f" {word}" if spaced else word, False)
     if len(tokens) != 1:
         raise row.error(f"{column} {word[:40]!r} is {len(tokens)} tokens; it must be one")
     return tokens[0]

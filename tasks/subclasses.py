@@ -40,10 +40,7 @@ def shift(counts: np.ndarray) -> dict[str, float]:
 
 class SubclassTask(Task):
     fraction: float = Field(default=0.01, ge=0, le=1)
-    """f: how common a thinned subclass is in training, beside a full one.
-
-    With 1 there is no shift.
-    """
+    """f: how common a thinned subclass is in training, beside a full one. 1 means no shift."""
     examples: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
     """n, the size of the training set, up to rounding."""
     held_out: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
@@ -95,9 +92,7 @@ class SubclassTask(Task):
         pairs: tuple[np.ndarray, np.ndarray],
         rng: np.random.Generator,
     ) -> Dataset:
-        """`drawn` holds each split's inputs and subclasses, `pairs` those of the test set's
-        partners.
-        """
+        """`drawn` holds each split's inputs and subclasses, `pairs` the same of test partners."""
         classes, splits = len(thinned) // each, {}
         for name, (inputs, subclass) in drawn.items():
             labels, rare = subclass // each, thinned[subclass]

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -183,6 +184,23 @@ def test_a_full_or_read_only_disk_loses_nothing(cli, monkeypatch, call, code):
         assert cli("ablate --ckpt a").status == 0
     assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     assert interp.train("a", steps=20, resume=True).steps[-1] == 20 > run.history[0]["step"]
+
+
+def test_running_out_of_room_within_a_write_loses_nothing(cli):
+    """The system itself stops each file short: at a size that the optimiser's state exceeds."""
+    run = interp.train("a", None, TINY, steps=10)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = (run.path / "state.safetensors").stat().st_size // 2
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        outcome = cli("train --name a --resume --steps 30")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    outcome.refuses("state.safetensors", "intact")
+    assert not list(run.path.glob(".*partial"))
+    resumed = interp.train("a", steps=30, resume=True).weights()
+    whole = interp.train("whole", None, TINY, steps=30).weights()
+    assert all(resumed[name].equal(tensor) for name, tensor in whole.items())
 
 
 ANALYSES = {

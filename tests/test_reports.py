@@ -1,5 +1,6 @@
 """Reports, opened in a real browser with no network."""
 
+import base64
 import os
 import shutil
 from pathlib import Path
@@ -149,6 +150,33 @@ def test_an_attention_view_is_offline_and_follows_the_model(run42, opened):
 def test_a_long_series_is_thinned_around_its_turning_points(run42):
     inquiry = Inquiry(run42, run42.steps, 6, Chapter("", ""))
     assert len(inquiry.steps) == 6 and {0, 256, 1056, 2000} <= set(inquiry.steps)
+
+
+@pytest.mark.slow
+def test_a_long_series_stays_under_15_megabytes():
+    settings = {"train.save_every": 1, "train.eval_every": 1, "task.held_out": 64}
+    run = interp.train("long", "max-parity", settings | {"train.weight_decay": 0.4}, steps=1200)
+    assert len(run.steps) == 1201
+    assert interp.report(run).path.stat().st_size < 15e6
+
+
+@pytest.mark.slow
+def test_a_grokked_runs_report_marks_its_phases_and_draws_its_circles(opened):
+    task = {"task.group": "Z23", "task.fraction": 0.6, "model.d_model": 64, "model.d_mlp": 128}
+    train = {"train.lr": 3e-3, "train.steps": 6000, "train.stop_at": "confirmation"}
+    run = interp.train("clock", "group", task | train | {"train.keep": 5})
+    assert run.events["memorisation"] < run.events["onset"]
+    written = interp.report(run)
+    assert any("key irrep" in sentence for sentence in written.summary)
+    page = opened(written.path)
+
+    def picture(caption):
+        source = page.locator("figure", has_text=caption).locator("img").get_attribute("src")
+        return base64.b64decode(source.partition(",")[2]).decode()
+
+    assert all(phase in picture("On one time axis") for phase in ("circuit forms", "grokked"))
+    key = interp.spectrum(run).where(key=True)[0]["irrep"]
+    assert f"step {run.steps[-1]}, irrep {key}<" in picture("in the main plane")
 
 
 def test_figures_are_labelled_and_each_head_has_one_colour(run42):

@@ -196,3 +196,35 @@ def test_comparisons_pair_by_seed():
         (better,), (same,) = (result.where(measure=measure, arm=arm) for arm in ("better", "same"))
         assert better["low"] <= difference <= better["high"] and better["p_holm"] < 0.001
         assert (same["p_holm"] or 1) > 0.05
+
+
+def test_a_speedup_against_a_chosen_baseline(cli):
+    lines = ["arm,seed,status,ever,final,budget,onset_step"]
+    for seed, onset in enumerate((100, 200, 400)):
+        for arm, step in (("never", ""), ("slow", 2 * onset), ("fast", onset)):
+            lines.append(f"{arm},{seed},complete,false,false,1600,{step}")
+    Path("seeds.csv").write_text("\n".join(lines))
+    line = "summarise seeds.csv --compare --measure onset_step"
+    never, fast = cli(f"{line} --against slow --json").rows
+    assert [fast[f"speedup{end}"] for end in ("", "_low", "_high")] == pytest.approx([2, 2, 2])
+    assert (never["against"], never["speedup"]) == ("arm=slow", pytest.approx(0.25))
+    cli(f"{line} --against slo").refuses("slow?")
+
+
+def test_early_accuracy_and_what_is_kept_of_the_donor():
+    Path("own.py").write_text(EASY_TASK)
+    arms = '[arms.copied]\nstart.components = ["B"]\n[arms.scaled]\nstart.rescale = ["B"]\n'
+    text = 'measure = ["early", "inheritance"]\n' + ARMS.partition("[arms.E]")[0] + arms
+    found = study(text=text, settings={"seeds": 1, "train.steps": 40})
+    assert column(interp.per_seed(found), "donor_heads_kept") == [None, 1, 0]
+    first_quarter = found.runs[0].metrics.query("step <= 10").test_accuracy
+    assert table("s")[0]["early_accuracy"] == pytest.approx(first_quarter.mean())
+
+
+def test_the_shift_is_measured():
+    small = {"train.steps": 0, "train.engine": "torch", "seeds": 1}
+    small["grid"] = {"task.fraction": [0.0, 1.0]}
+    small["arms"] = {"equidistant": {"task.name": "equidistant"}}
+    found = interp.per_seed(interp.run_study("subclass-shift", small, quick=True, workers=1))
+    assert column(found, "total_variation") == pytest.approx([0.5, 0])
+    assert column(found, "shift_kl") == pytest.approx([np.log(2), 0])

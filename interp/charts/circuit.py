@@ -38,7 +38,8 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
             style.undefined(ax)
         else:
             title += f"\n{len(edges)} edges keep {edges[0]['faithfulness']:.0%}"
-            title += f"; the top {_MOST_EDGES} are drawn" * (len(edges) > _MOST_EDGES)
+            if len(edges) > _MOST_EDGES:
+                title += f"; the top {_MOST_EDGES} are drawn"
             _draw(ax, edges[:_MOST_EDGES])
         ax.set_title(style.literal(title), fontsize=9)
     keys = [
@@ -72,9 +73,10 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
     for edge in edges:
         target, part = _node(edge["receiver"])
         start, end = places[edge["sender"]], places[target]
-        bend = {"q": 0.2, "k": -0.2, "": 0.0}[part] + 0.3 * (end[1] - start[1] > 1) * (
-            1 if end[0] >= start[0] else -1
-        )
+        bend = {"q": 0.2, "k": -0.2, "": 0.0}[part]
+        if end[1] - start[1] > 1:
+            # It passes a level, so it must go round the nodes there.
+            bend += 0.3 if end[0] >= start[0] else -0.3
         size = abs(edge["attribution"] if edge["effect"] is None else edge["effect"])
         arrow = {"arrowstyle": "-|>", "color": _INPUTS[part][1], "linestyle": _INPUTS[part][2]}
         look = {"linewidth": 0.6 + 2.5 * min(size, 1), "connectionstyle": f"arc3,rad={bend}"}

@@ -147,7 +147,7 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
         if view.reference:
             ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
     upright = sum(map(len, names)) > 28
-    ax.set_xticks(range(len(names)), map(style.literal, names), rotation=90 * upright)
+    ax.set_xticks(range(len(names)), map(style.tick, names), rotation=90 * upright)
     ax.set_xlim(-0.7, len(names) - 0.3)
     _finish(ax, view, rows)
     shown = f" (the largest {len(names)} of {total})" if total > len(names) else ""

@@ -40,5 +40,5 @@ def address(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def data_address(figure: Figure) -> str:
+def picture_address(figure: Figure) -> str:
     return address(rendered(figure, "svg"), "image/svg+xml")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,21 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
-# Okabe and Ito's colours, then four of Paul Tol's: all safe for colour-blind readers.
+# Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
 PALETTE = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#D55E00",
-    "#56B4E9",
-    "#332288",
-    "#999933",
-    "#882255",
-    "#44AA99",
-    "#000000",
-    "#AA4499",
-)
+    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9",
+    "#332288", "#999933", "#882255", "#44AA99", "#000000", "#AA4499",
+)  # fmt: skip
+_TITLE_WIDTH, _NAME_WIDTH = 44, 28
 GREY = "#8a8a8a"
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
@@ -46,6 +38,11 @@ def literal(text: object) -> str:
     return re.sub(r"^_", " _", str(text).replace("$", r"\$"))
 
 
+def tick(name: str) -> str:
+    """A name cut short enough to leave its panel some room."""
+    return literal(name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…")
+
+
 def panels(count: int, columns: int = 3, height: float = 2.7) -> tuple[Figure, list[Axes]]:
     """A figure that belongs to no window, so that it needs no display and no closing."""
     across = 2 if count == 4 and columns == 3 else min(count, columns)
@@ -61,7 +58,7 @@ def panels(count: int, columns: int = 3, height: float = 2.7) -> tuple[Figure, l
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
     ax.set_xlabel(literal(x), fontsize=9)
     ax.set_ylabel(literal(y), fontsize=9)
-    ax.set_title(literal(title), fontsize=9, loc="left")
+    ax.set_title(literal(textwrap.fill(title, _TITLE_WIDTH)), fontsize=9, loc="left")
 
 
 def step_axis(ax: Axes, first: float, last: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -76,16 +77,10 @@ def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
         raise UsageError(
             f"The model is read as taking {spec.input}, unlike the task; set model.input."
         )
-    tokens = (
-        data.vocabulary
-        if data.has_vectors
-        else 1 + max(int(b.inputs.max()) for b in data.splits.values())
-    )
-    for size, needed in {
-        "vocabulary": tokens,
-        "outputs": data.outputs,
-        "context": data.context,
-    }.items():
+    needs = {"vocabulary": data.vocabulary, "outputs": data.outputs, "context": data.context}
+    if not data.has_vectors:
+        needs["vocabulary"] = 1 + max(int(batch.inputs.max()) for batch in data.splits.values())
+    for size, needed in needs.items():
         if getattr(spec, size) < needed:
             raise UsageError(
                 f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. "
@@ -97,12 +92,6 @@ def history_row(task: Task, data: Dataset | None, network: Network) -> dict[str,
     if data is None:
         return {}
     # A sample from all through each split, since a user's file may be sorted.
-    sampled = {
-        k: b[:: -(-len(b) // _SCORED)] if len(b) > _SCORED else b for k, b in data.splits.items()
-    }
-    return evaluate(
-        task,
-        replace(data, splits=sampled),
-        lambda b: network.predict(b.inputs, b.positions),
-        _SCORED,
-    )
+    splits = {name: b[:: math.ceil(len(b) / _SCORED)] for name, b in data.splits.items()}
+    sampled = replace(data, splits=splits)
+    return evaluate(task, sampled, lambda b: network.predict(b.inputs, b.positions), _SCORED)

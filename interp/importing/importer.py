@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError, unknown
 from interp.importing import architecture
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
-from interp.importing.files import Saved, numbered_files, read_checkpoint
+from interp.importing.files import Saved, read_checkpoint
+from interp.importing.folders import numbered_files
 from interp.importing.readings import compare_readings, fit
 from interp.models.lens import settings_of
 from interp.models.network import Network
@@ -42,62 +42,66 @@ def import_run(
     """
     source, path = Path(source).expanduser(), layout.place_for(name, root)
     refuse_existing(path, overwrite)
-    given = merged({"model": {}, "task": {}}, settings or {}, {"task.name": task} if task else {})
-    for key, value in given.items():
-        if key not in ("model", "task") or not isinstance(value, dict):
-            raise unknown("setting for an import:", key, ["model.*", "task.*"])
+    given = _import_settings(settings or {}, task)
     files = numbered_files(source) if source.is_dir() else {0: source}
     saved = read_checkpoint(files[max(files)])
-    heads = str((settings_of(saved.config) | saved.spec | given["model"]).get("heads", ""))
-    heads_count = int(heads) if heads.isdecimal() else None
-    last = architecture.in_our_layout(saved.series[max(saved.series)], heads_count)
+    heads = _stated_heads(saved, given["model"])
+    last = architecture.in_our_layout(saved.series[max(saved.series)], heads)
     spec, basis = architecture.infer_spec(saved, last, given["model"])
     network = Network(spec, architecture.weights_for(spec, last, source))
 
-    assumptions = [
-        {"setting": f"model.{k}", "value": _shown(network, k), "from": v} for k, v in basis.items()
-    ]
+    assumptions = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
-        assumptions.append(
-            {
-                "setting": "task.group",
-                "value": f"Z{order}",
-                "from": "assumed, from the split's size",
-            }
-        )
+        assumptions.append(_assumption("task.group", f"Z{order}", "assumed, from the split's size"))
     config, built, dataset = task_data(given["task"], spec, saved.trained)
     dataset = own_data(spec, dataset, data, pairs)
-    record: Settings = {
-        "status": "imported",
-        "source": source.resolve().name,
-        "assumptions": assumptions,
-    }
+    record: Settings = {"status": "imported", "source": source.resolve().name}
+    record["assumptions"] = assumptions
     record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
-    if dataset is not None:
+    if dataset is None:
+        _warn_of_unchecked(assumptions)
+    else:
         check_data_fits(spec, dataset)
         record["fit"] = _check_reading(network, dataset, assumptions)
-    elif guessed := [row["setting"] for row in assumptions if row["from"] == architecture.ASSUMED]:
-        _warn(
-            f"Nothing checks these assumptions: {', '.join(guessed)}. Give --task or --data to "
-            "test them."
-        )
 
     history: dict[int, dict[str, float]] = {}
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
         for step, tensors, file in _checkpoints(files, saved, source.is_dir()):
-            weights = architecture.weights_for(
-                spec, architecture.in_our_layout(tensors, heads_count), file
-            )
+            renamed = architecture.in_our_layout(tensors, heads)
+            weights = architecture.weights_for(spec, renamed, file)
             writer.checkpoint(step, weights)
-            history[step] = history_row(built, dataset, replace(network, weights=weights))
+            history[step] = history_row(built, dataset, Network(spec, weights))
         for column, values in saved.curves.items():
             for step, value in enumerate(values):
                 history.setdefault(step, {})[column] = value
         writer.metrics([{"step": step} | history[step] for step in sorted(history)])
         writer.update()
     return Run(path)
+
+
+def _import_settings(settings: Mapping[str, Any], task: str | None) -> Settings:
+    given = merged({"model": {}, "task": {}}, settings, {"task.name": task} if task else {})
+    for key, value in given.items():
+        if key not in ("model", "task") or not isinstance(value, dict):
+            raise unknown("setting for an import:", key, ["model.*", "task.*"])
+    return given
+
+
+def _stated_heads(saved: Saved, given: Settings) -> int | None:
+    heads = str((settings_of(saved.config) | saved.spec | given).get("heads", ""))
+    return int(heads) if heads.isdecimal() else None
+
+
+def _assumption(setting: str, value: str, basis: str) -> Settings:
+    return {"setting": setting, "value": value, "from": basis}
+
+
+def _warn_of_unchecked(assumptions: list[Settings]) -> None:
+    guessed = ", ".join(r["setting"] for r in assumptions if r["from"] == architecture.ASSUMED)
+    if guessed:
+        _warn(f"Nothing checks these assumptions: {guessed}. Give --task or --data to test them.")
 
 
 def _checkpoints(
@@ -144,13 +148,10 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
             f"--overwrite {flags}"
         )
     elif not data.is_regression and found.accuracy < 0.9:
-        order = " A group's elements may be in another order: give task.table=FILE." * (
-            "table" in data.extras
-        )
-        _warn(
-            f"Accuracy is only {found.accuracy:.1%}. If you expect more, check the assumptions and "
-            f"the data.{order}"
-        )
+        advice = "If you expect more, check the assumptions and the data."
+        if "table" in data.extras:
+            advice += " A group's elements may be in another order: give task.table=FILE."
+        _warn(f"Accuracy is only {found.accuracy:.1%}. {advice}")
     return vars(found)
 
 

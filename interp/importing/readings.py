@@ -87,18 +87,11 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
     if spec.input == "tokens":
         choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
     if torch.equal(batch.readout, readout_positions(spec, batch.inputs)):
-        choices["readout"] = [
-            -1,
-            0,
-            -2,
-            *["before-padding"]
-            * any(t is not None for t in [spec.pad_token, *choices.get("pad_token", [])]),
-        ]
-    return {
-        key: own
-        for key, values in choices.items()
-        if (own := [v for v in values if v != getattr(spec, key)])
-    }
+        choices["readout"] = [-1, 0, -2]
+        if spec.pad_token is not None or any(t is not None for t in choices.get("pad_token", [])):
+            choices["readout"].append("before-padding")
+    others = {key: [v for v in own if v != getattr(spec, key)] for key, own in choices.items()}
+    return {key: values for key, values in others.items() if values}
 
 
 def _likely_padding(tokens: Tensor) -> list[int]:

@@ -215,12 +215,8 @@ def _stacks(
     while group := list(itertools.islice(remaining, room)):
         count = len(group)
         values = torch.cat(group) if count > 1 else group[0]
-        yield (
-            count,
-            values,
-            _repeated(trace.inputs, count),
-            _repeated(trace.positions, count)[:, None],
-        )
+        inputs, positions = _repeated(trace.inputs, count), _repeated(trace.positions, count)
+        yield count, values, inputs, positions[:, None]
 
 
 def _repeated(tensor: Tensor, count: int) -> Tensor:

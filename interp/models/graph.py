@@ -73,10 +73,9 @@ class Graph:
     def swapped(
         self, base: Pass, other: list[Tensor], swap: Tensor
     ) -> Float[Tensor, "batch output"]:
-        """The logits of `base` when edge (s, r) carries the share `swap[s, r]` of `other`'s
-        message.
+        """The logits of `base` when its edges carry, in part, what another pass has `written`.
 
-        `other` is what another pass has `written`. The result is differentiable in `swap`.
+        Edge (s, r) takes the share `swap[s, r]` from `other`. The result is differentiable in it.
         """
         touched = (i for i, stage in enumerate(self.stages) if swap[:, stage.receivers].any())
         first = next(touched, None)
@@ -104,13 +103,8 @@ class Graph:
             )
             written = [*written, output]
             streams = [*streams, streams[-1] + output.sum(0) + self.constant(stage)]
-        return Pass(
-            base.inputs,
-            base.positions,
-            written,
-            streams,
-            net.unembed(pick(seen[0], at))[:, 0].cpu(),
-        )
+        logits = net.unembed(pick(seen[0], at))[:, 0].cpu()
+        return Pass(base.inputs, base.positions, written, streams, logits)
 
     def constant(self, stage: Stage) -> Tensor | float:
         """What a stage adds that belongs to none of its senders."""

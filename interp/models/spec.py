@@ -50,9 +50,7 @@ class ModelSpec(Config):
     pad_token: int | None = Field(default=None, ge=0)
     """A token that no query may read."""
     readout: int | Literal["before-padding"] = -1
-    """Where an imported model answers, for rows that name no position; negative counts from the
-    end.
-    """
+    """Where an imported model answers, unless a row says. A negative one counts from the end."""
     init: Literal["normal", "width", "pytorch"] = "normal"
     """Matrices start as N(0, s²), as N(0, s²/d_model), or as s times PyTorch's default."""
     init_scale: float = Field(default=0.02, gt=0)

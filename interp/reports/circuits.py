@@ -89,18 +89,11 @@ def changed_weights(inquiry: Inquiry) -> None:
         return
     probe = Difference(other=inquiry.run, other_step=points[-1], data=inquiry.data)
     rows: list[Record] = inquiry.measure(probe, steps=points[:1])[0].rows
+    series, panels = ("component",), ("direction",)
     inquiry.chapter.section("Which weights changed").chart(
         f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the "
-        "reverse (noise): its share "
-        "of the change in logit difference. attn0 is a whole attention layer, heads included.",
+        "reverse (noise): its share of the change in logit difference. attn0 is a whole attention "
+        "layer, heads included.",
         rows,
-        [
-            View(
-                "effect",
-                "share of the change",
-                ("component",),
-                ("direction",),
-                interval=("low", "high"),
-            )
-        ],
+        [View("effect", "share of the change", series, panels, interval=("low", "high"))],
     )

@@ -9,11 +9,21 @@ from interp.charts.views import View
 from interp.probes.spectra.irreps import KeyPlanes
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.inquiry import Inquiry, listing
+from interp.reports.page import Section
 from interp.reports.training import CURVES, curve_rows
+from interp.results import Record, Result
+from interp.runs import events
 from interp.training.schedule import thinned
 
 _TRIPLES = 10**8
 """The budget for a series: each checkpoint costs the cube of the group's order."""
+_MOST_PLANES = 4
+_TIMELINE = (
+    CURVES[0],
+    View("loss", "loss", ("measure",), log=True),
+    View("share", "share of the embedding", ("irrep",), where={"site": "embed"}),
+    View("lost", "accuracy lost to ablation"),
+)
 
 
 def irreps(inquiry: Inquiry) -> None:
@@ -30,56 +40,45 @@ def irreps(inquiry: Inquiry) -> None:
     for note in progress.notes:
         section.text(note)
 
-    measures = [
-        {
-            "step": row["step"],
-            "measure": name.removesuffix("_loss").replace("_", " "),
-            "loss": value,
-        }
-        for row in progress.rows
-        for name, value in row.items()
-        if name.endswith("_loss") and value is not None
-    ]
-    views = [CURVES[0], View("loss", "loss", ("measure",), log=True)]
-    views.append(View("share", "share of the embedding", ("irrep",), where={"site": "embed"}))
-    ablated = inquiry.found["ablate"].where(split=data.goal) if "ablate" in inquiry.found else []
-    heads = [
-        {k: row[k] for k in ("step", "layer", "head")} | {"lost": -(row["change"] or 0)}
-        for row in ablated
-    ]
-    rows = [
-        *curve_rows(inquiry.run),
-        *measures,
-        *(r for r in shares.rows if r["site"] == "embed"),
-        *heads,
-    ]
     phases = _phases(inquiry)
     section.chart(
         "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted "
-        "loss keeps only the key "
-        "irreps' part of the logits; excluded loss removes it, on training pairs.",
-        rows,
-        [*views, View("lost", "accuracy lost to ablation")],
+        "loss keeps only the key irreps' part of the logits; excluded loss removes it, on "
+        "training pairs.",
+        _timeline(inquiry, shares, progress),
+        _TIMELINE,
         phases,
         columns=1 if len(steps) > 1 else 2,
     )
-    section.chart(
-        "Each irrep's share at every site. Dashed or dotted: chance.",
-        shares.rows,
-        shares.views,
-        phases,
-    )
+    caption = "Each irrep's share at every site. Dashed or dotted: chance."
+    section.chart(caption, shares.rows, shares.views, phases)
     if keyed and inquiry.run.spec.kind == "transformer":
-        (planes,) = inquiry.measure(
-            KeyPlanes(), steps={min(inquiry.turning_points.values()), keyed[-1]["step"]}
-        )
-        shown = [row for row in planes.rows if str(row["irrep"]) in keys[:4]]
-        figure = point_clouds(shown, "element", ("step", "irrep"), len(keys[:4]))
-        section.figure(
-            "The elements' embeddings, in the main plane of each key irrep.", figure, planes.rows
-        )
+        _key_planes(inquiry, section, keys[:_MOST_PLANES], keyed[-1]["step"])
     if "in_class_guess" in data.facts:
-        _conjugacy(inquiry, data.facts["in_class_guess"])
+        _conjugacy(inquiry, section)
+
+
+def _timeline(inquiry: Inquiry, shares: Result, progress: Result) -> list[Record]:
+    """The rows that `_TIMELINE` draws."""
+    rows = [*curve_rows(inquiry.run), *shares.where(site="embed")]
+    for row in progress.rows:
+        for split in events.splits([row]):
+            if (loss := row[f"{split}_loss"]) is not None:
+                rows.append({"step": row["step"], "measure": split.replace("_", " "), "loss": loss})
+    if "ablate" in inquiry.found:
+        for row in inquiry.found["ablate"].where(split=inquiry.run.goal):
+            head = {key: row[key] for key in ("step", "layer", "head")}
+            rows.append(head | {"lost": -(row["change"] or 0)})
+    return rows
+
+
+def _key_planes(inquiry: Inquiry, section: Section, keys: list[str], grokked: int) -> None:
+    before = min(inquiry.turning_points.values())
+    (planes,) = inquiry.measure(KeyPlanes(), steps=[before, grokked])
+    shown = [row for row in planes.rows if str(row["irrep"]) in keys]
+    figure = point_clouds(shown, "element", ("step", "irrep"), len(keys))
+    caption = "The elements' embeddings, in the main plane of each key irrep."
+    section.figure(caption, figure, planes.rows)
 
 
 def _phases(inquiry: Inquiry) -> dict[str, Any]:
@@ -96,19 +95,14 @@ def _phases(inquiry: Inquiry) -> dict[str, Any]:
     return {name: step for name, step in phases.items() if step}
 
 
-def _conjugacy(inquiry: Inquiry, guess: float) -> None:
-    names = {"accuracy": "right", "in_class": "in b's class"}
+def _conjugacy(inquiry: Inquiry, section: Section) -> None:
+    run, guess = inquiry.run, inquiry.facts["in_class_guess"]
     rows = [
-        {
-            "step": row["step"],
-            "answer": name,
-            "share": row.get(f"{inquiry.run.goal}_{key}"),
-            "guess": guess,
-        }
-        for row in inquiry.run.history
-        for key, name in names.items()
+        {"step": row["step"], "answer": name, "share": row.get(f"{run.goal}_{key}"), "guess": guess}
+        for row in run.history
+        for key, name in (("accuracy", "right"), ("in_class", "in b's class"))
     ]
-    inquiry.chapter.sections[-1].chart(
+    section.chart(
         "The shortcut: a b a⁻¹ always lies in b's conjugacy class. Dashed: the accuracy of "
         "guessing within it.",
         rows,

@@ -16,8 +16,11 @@ from interp.probes.subject import Subject
 from interp.probes.verdicts import Verdicts, carriers
 from interp.reports.attention import Patterns
 from interp.reports.inquiry import Inquiry, listing
+from interp.reports.page import Section
 
 _EXAMPLES = 1024
+_ATTENTION_NUMBERS = 200_000
+"""The budget for attention patterns, past which only the turning points get a frame."""
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
 
@@ -38,65 +41,54 @@ def heads(inquiry: Inquiry) -> None:
     inquiry.found |= dict(zip(probes, inquiry.measure(*probes.values()), strict=True))
 
     section = inquiry.chapter.section("Heads")
-    lost = [
-        row | {"lost": -row["change"]}
-        for row in inquiry.found["ablate"].rows
-        if row["change"] is not None
-    ]
-    if lost:
+    _ablation(inquiry, section)
+    if "heads" in probes:
+        _patching(inquiry, section, kinds)
+        _verdicts(inquiry, section)
+
+
+def _ablation(inquiry: Inquiry, section: Section) -> None:
+    defined = [row for row in inquiry.found["ablate"].rows if row["change"] is not None]
+    if defined:
         section.chart(
             "Ablation: accuracy lost when a head's output comes from another input. Below zero, "
             "the head was doing harm.",
-            lost,
+            [row | {"lost": -row["change"]} for row in defined],
             [View("lost", "accuracy lost", panels=("split",), style="map")],
             inquiry.moments,
         )
-    if "heads" not in probes:
-        return
+
+
+def _patching(inquiry: Inquiry, section: Section, kinds: list[str]) -> None:
+    view = View("effect", "effect", panels=("pairs", "direction"), interval=("low", "high"))
     section.chart(
-        "Patching: the share of the gap that a head restores (denoise) or removes (noise). "
-        "Hatched cells are "
-        "undefined: there the model doesn't tell the two sides of a pair apart.",
+        "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
+        "cells are undefined: there the model doesn't tell the two sides of a pair apart.",
         [row for kind in kinds for row in inquiry.found[kind].rows],
-        [
-            View(
-                "effect",
-                "effect",
-                panels=("pairs", "direction"),
-                style="map",
-                limits=(-1, 1),
-                interval=("low", "high"),
-            )
-        ],
+        [replace(view, style="map", limits=(-1, 1))],
         inquiry.moments,
     )
-    _verdicts(inquiry)
 
 
-def _verdicts(inquiry: Inquiry) -> None:
+def _verdicts(inquiry: Inquiry, section: Section) -> None:
     result, points, said = inquiry.found["heads"], inquiry.turning_points, inquiry.chapter.summary
     rows = [
-        {"moment": moment, "head": head_name(row["layer"], row["head"])}
-        | {k: v for k, v in row.items() if k != "head"}
+        {"moment": moment} | row | {"head": head_name(row["layer"], row["head"])}
         for moment, step in points.items()
         for row in result.where(step=step)
     ]
-    inquiry.chapter.sections[-1].table(
+    section.table(
         "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of "
-        "0.2 both ways on "
-        "rule pairs; a shortcut head has that effect on shortcut pairs. These definitions are "
-        "ours.",
+        "0.2 both ways on rule pairs; a shortcut head has that effect on shortcut pairs. These "
+        "definitions are ours.",
         rows,
         ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )
-    for kind, step in (
-        ("shortcut", points.get("shortcut", points["end"])),
-        ("rule", points["end"]),
-    ):
+    steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
+    has_rule = inquiry.run.events["onset"] is not None
+    for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
-        if kind in inquiry.moments or (
-            names and kind == "rule" and inquiry.run.events["onset"] is not None
-        ):
+        if kind in inquiry.moments or (kind == "rule" and has_rule and names):
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(inquiry.steps) > 1:
@@ -112,8 +104,7 @@ def fingerprints(inquiry: Inquiry) -> None:
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
     section.chart(
         "Spearman's ρ between each head's circuits and the token features. Within the grey band, "
-        "chance does as well. "
-        "Ties cap |ρ| against a feature of two values at about 0.87.",
+        "chance does as well. Ties cap |ρ| against a feature of two values at about 0.87.",
         ranked,
         result.views,
         inquiry.moments,
@@ -134,8 +125,8 @@ def conflict(inquiry: Inquiry) -> None:
     (result,) = inquiry.measure(GradientConflict(examples=256))
     inquiry.chapter.section("Gradient conflict").chart(
         "The mean gradients of the two groups of training examples, up to 256 of each. Where the "
-        "total gradient is near "
-        "zero, the cosine tends to -1 and the share-weighted ratio to 1 by arithmetic alone.",
+        "total gradient is near zero, the cosine tends to -1 and the share-weighted ratio to 1 by "
+        "arithmetic alone.",
         result.rows,
         [replace(view, where={"component": "all"}, series=()) for view in result.views],
         inquiry.moments,
@@ -146,18 +137,13 @@ def attention(inquiry: Inquiry) -> None:
     spec = inquiry.run.spec
     size = spec.layers * spec.heads * spec.context**2
     has_data = inquiry.data is not None or inquiry.run.dataset is not None
-    tokens = (
-        None if has_data else [token % spec.vocabulary for token in range(min(spec.context, 16))]
-    )
-    if size > 400_000 and has_data:
+    if has_data and size > 2 * _ATTENTION_NUMBERS:
         raise NotApplicable(
             "The patterns are too large for a page; use interp.attention, one layer at a time."
         )
-    steps = (
-        inquiry.steps
-        if size * len(inquiry.steps) < 200_000
-        else list(inquiry.turning_points.values())
-    )
+    tokens = None if has_data else [i % spec.vocabulary for i in range(min(spec.context, 16))]
+    fits = size * len(inquiry.steps) < _ATTENTION_NUMBERS
+    steps = inquiry.steps if fits else inquiry.turning_points.values()
     (result,) = inquiry.measure(Patterns(data=inquiry.data, tokens=tokens), steps=steps)
     section, shown = inquiry.chapter.section("Attention"), [row["step"] for row in result.rows]
     what = "one held-out input" if has_data else "the first few tokens, since the run has no data"

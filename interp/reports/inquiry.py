@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,6 +31,11 @@ class Inquiry:
     progress: Progress | None = None
     found: dict[str, Result] = field(default_factory=dict)
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the run's data says of its task, which is how a section knows its own family."""
+        return self.run.dataset.facts if self.run.dataset else {}
+
     @cached_property
     def moments(self) -> dict[str, int]:
         """The run's events, under the names that figures give them."""
@@ -38,7 +44,7 @@ class Inquiry:
             named = {"shortcut": first["saturation"], "rule": first["onset"]}
         else:
             named = {"memorised": first["memorisation"], "onset": first["onset"]}
-            if (first["memorisation"] or 0) >= (first["onset"] or float("inf")):
+            if (first["memorisation"] or 0) >= (first["onset"] or math.inf):
                 del named["memorised"]
         named["relapse"] = events.relapse(self.run.history, self.run.goal)
         return {name: step for name, step in named.items() if step}
@@ -47,21 +53,18 @@ class Inquiry:
     def turning_points(self) -> dict[str, int]:
         """Checkpoints that show each phase: its first, or for the shortcut one from its middle."""
         points = {name: self._from(step) for name, step in self.moments.items()}
-        bound = [
-            int(row["step"]) for row in self.run.history if events.occurs("saturation", [row], "")
-        ]
-        within = [
-            step
-            for step in self.asked
-            if step in bound and step < self.moments.get("rule", step + 1)
-        ]
-        if within:
-            points["shortcut"] = within[len(within) // 2]
+        if saturated := self._saturated_steps():
+            points["shortcut"] = saturated[len(saturated) // 2]
         if "rule" in points:
             points["rule"] = self._from(self.run.events["generalisation"] or points["rule"])
-        return {name: step for name, step in points.items() if step != self.asked[-1]} | {
-            "end": self.asked[-1]
-        }
+        end = self.asked[-1]
+        return {name: step for name, step in points.items() if step != end} | {"end": end}
+
+    def _saturated_steps(self) -> list[int]:
+        """The checkpoints at which the model is bound to the shortcut, before it finds the rule."""
+        bound = {row["step"] for row in self.run.history if events.occurs("saturation", [row], "")}
+        rule = self.moments.get("rule", math.inf)
+        return [step for step in self.asked if step in bound and step < rule]
 
     @cached_property
     def steps(self) -> list[int]:

@@ -15,8 +15,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from interp.charts.draw import draw
-from interp.charts.export import address, data_address
+from interp.charts.export import address, picture_address
 from interp.charts.views import View
+from interp.config import flattened
 from interp.results import Record, Result
 from interp.text.numbers import readable
 from interp.text.tables import to_csv
@@ -39,7 +40,7 @@ class Section:
         block = {
             "kind": "figure",
             "caption": caption,
-            "picture": data_address(figure),
+            "picture": picture_address(figure),
             "data": data,
         }
         self.blocks.append(block | {"stride": stride, "width": figure.get_figwidth() * 96})
@@ -84,6 +85,13 @@ class Chapter:
     omitted: list[str] = field(default_factory=list)
     """Why an analysis isn't here."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        flat = flattened(self.settings)
+        self.settings = {key: value for key, value in flat.items() if value not in (None, [], "")}
+
+    def has(self, kind: str) -> bool:
+        return any(block["kind"] == kind for section in self.sections for block in section.blocks)
 
     def section(self, title: str) -> Section:
         self.sections.append(Section(title))

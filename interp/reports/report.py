@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from interp.charts.views import View
-from interp.config import flattened
 from interp.errors import UsageError
 from interp.probes.base import Progress
-from interp.reports import circuits, donor, families, groups, heads, training
+from interp.reports import boolean, circuits, donor, groups, heads, subclasses, training
 from interp.reports.inquiry import Inquiry
 from interp.reports.page import Chapter, render
 from interp.reports.study import study_chapter
@@ -24,6 +23,8 @@ from interp.storage import write_whole
 from interp.studies.outcomes import outcomes
 
 _CHECKPOINTS = 40
+_FACTS = ("status", "seed", "engine", "lineage", "versions")
+_COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
 # Each writes its section, returns if the run is of another family, or raises NotApplicable.
 _SECTIONS: dict[str, Callable[[Inquiry], None]] = {
@@ -31,8 +32,9 @@ _SECTIONS: dict[str, Callable[[Inquiry], None]] = {
     "Heads": heads.heads,
     "Irreps": groups.irreps,
     "The donor": donor.inheritance,
-    "The Fourier spectrum": families.boolean,
-    "Subclasses": families.subclasses,
+    "The Fourier spectrum": boolean.spectrum,
+    "Sharpness": boolean.sharpness_and_bounds,
+    "Subclasses": subclasses.subclasses,
     "Fingerprints": heads.fingerprints,
     "Attention": heads.attention,
     "Gradient conflict": heads.conflict,
@@ -85,21 +87,12 @@ def report(
                 write(inquiry)
         chapter.about += f" {len(inquiry.steps)} of {len(source.steps)} checkpoints are analysed."
         chapters.append(chapter)
-    blocks = (
-        block for chapter in chapters for section in chapter.sections for block in section.blocks
-    )
-    has_attention = any(block["kind"] == "attention" for block in blocks)
-    page = render(
-        "report.html",
-        chapters=chapters,
-        has_attention=has_attention,
-        version=metadata.version("interp"),
-    )
-    write_whole(Path(out), page)
-    several = len(chapters) > 1
-    return Report(
-        Path(out), [f"{c.name}: " * several + sentence for c in chapters for sentence in c.summary]
-    )
+    has_attention = any(chapter.has("attention") for chapter in chapters)
+    about = {"has_attention": has_attention, "version": metadata.version("interp")}
+    write_whole(Path(out), render("report.html", chapters=chapters, **about))
+    if len(chapters) == 1:
+        return Report(Path(out), chapters[0].summary)
+    return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
 
 
 def _opening(run: Run) -> Chapter:
@@ -107,17 +100,8 @@ def _opening(run: Run) -> Chapter:
     shape = f"{spec.heads}-head transformer" if spec.kind == "transformer" else "MLP"
     task = run.task_name.rpartition(":")[2]
     about = f"A {spec.layers}-layer {shape} of {spec.parameters:,} parameters; task: {task}."
-    facts = {
-        key: run.record[key]
-        for key in ("status", "seed", "engine", "lineage", "versions")
-        if run.record.get(key) is not None
-    }
-    settings = {
-        key: value
-        for key, value in flattened(run.config | facts).items()
-        if value not in (None, [])
-    }
-    return Chapter(run.name, about, settings=settings)
+    facts = {key: run.record.get(key) for key in _FACTS}
+    return Chapter(run.name, about, settings=run.config | facts)
 
 
 def _side_by_side(runs: list[Run]) -> Chapter:
@@ -131,18 +115,8 @@ def _side_by_side(runs: list[Run]) -> Chapter:
         if (row["split"], row["metric"]) == (run.goal, "accuracy")
     ]
     if rows:
-        section.chart(
-            "Each run on the split that tests its rule.",
-            rows,
-            [View("value", "accuracy", ("run",), limits=(0, 1))],
-        )
-    columns = (
-        "run",
-        "saturation_step",
-        "onset_step",
-        "generalisation_step",
-        "best_accuracy",
-        "drawdown",
-    )
-    section.table("Turning points.", [{"run": run.name} | outcomes(run) for run in scored], columns)
+        view = View("value", "accuracy", ("run",), limits=(0, 1))
+        section.chart("Each run on the split that tests its rule.", rows, [view])
+    figures = [{"run": run.name} | outcomes(run) for run in scored]
+    section.table("Turning points.", figures, ("run", *_COMPARED))
     return chapter

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections.abc import Iterable
 
 from interp.charts.views import View
-from interp.config import flattened
 from interp.probes.base import Progress
-from interp.probes.grokking import grok
+from interp.probes.grokking import VERDICTS, grok
 from interp.reports.page import Chapter
 from interp.results import Record
 from interp.runs import events
-from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.evolution import evolution
 from interp.studies.summary import compare, summarise
@@ -26,11 +24,7 @@ _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "draw
 def study_chapter(study: Study, progress: Progress | None) -> Chapter:
     design, summary = study.record["design"], summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
-    chapter = Chapter(
-        study.name,
-        about,
-        settings={k: v for k, v in flattened(design).items() if v not in (None, [], "")},
-    )
+    chapter = Chapter(study.name, about, settings=design)
     chapter.summary += [
         f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% "
         f"held-out accuracy, and {row['final']} end there."
@@ -69,32 +63,31 @@ def _cell(study: Study, labels: Record) -> str:
     )
 
 
+def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
+    cells: dict[str, list[Record]] = {}
+    for row in rows:
+        cells.setdefault(_cell(study, row), []).append(row)
+    return cells
+
+
 def _curves(chapter: Chapter, study: Study) -> None:
-    section, cells = chapter.section("Every seed"), dict[str, list[Record]]()
-    for member in study.finished:
-        run = Run(member.path)
+    section, rows = chapter.section("Every seed"), []
+    for member, run in zip(study.finished, study.runs, strict=True):
         steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
         stride = len(steps) * len(study.finished) // _POINTS + 1
-        cells.setdefault(_cell(study, member.labels), []).extend(
-            member.labels | {"step": step, "accuracy": round(value, 4)}
-            for step, value in zip(steps[::stride], accuracy[::stride], strict=True)
-        )
-    view, groups = (
-        View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1)),
-        list(cells.values())[:_MOST_CELLS],
-    )
-    for start in range(0, len(groups), _CELLS_PER_FIGURE):
-        rows = list(itertools.chain(*groups[start : start + _CELLS_PER_FIGURE]))
-        section.chart("One line per seed.", rows, [view], keys=study.keys)
-    verdicts: dict[str, Counter[str]] = {}
-    for row in grok(study).rows:
-        verdicts.setdefault(
-            _cell(study, row), Counter(dict.fromkeys(("full", "partial", "none", "too-short"), 0))
-        )[row["verdict"]] += 1
-    section.table(
-        "Grokking verdicts, in seeds.",
-        [{"cell": cell, **counts} for cell, counts in verdicts.items()],
-    )
+        points = zip(steps[::stride], accuracy[::stride].round(4), strict=True)
+        rows += [member.labels | {"step": step, "accuracy": value} for step, value in points]
+    view = View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1))
+    cells = list(_by_cell(study, rows).values())[:_MOST_CELLS]
+    for start in range(0, len(cells), _CELLS_PER_FIGURE):
+        shown = list(itertools.chain(*cells[start : start + _CELLS_PER_FIGURE]))
+        section.chart("One line per seed.", shown, [view], keys=study.keys)
+
+    counts = [
+        {"cell": cell} | {name: sum(row["verdict"] == name for row in own) for name in VERDICTS}
+        for cell, own in _by_cell(study, grok(study).rows).items()
+    ]
+    section.table("Grokking verdicts, in seeds.", counts)
 
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
@@ -106,38 +99,24 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
             "transition to align on."
         )
         return
-    section, cells = chapter.section("Circuit evolution"), dict[str, list[Record]]()
+    section, cells = chapter.section("Circuit evolution"), _by_cell(study, result.rows)
     section.text(
         f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on "
-        "its own onset: its first step "
-        "at 90% held-out accuracy. Heads are grouped by what they were found to carry, not by "
-        "index."
+        "its own onset: its first step at 90% held-out accuracy. Heads are grouped by what they "
+        "were found to carry, not by index."
     )
-    for row in result.rows:
-        cells.setdefault(_cell(study, row), []).append(row)
-    firsts = {
-        (cell, row["seed"]): {
-            "cell": cell,
-            "seed": row["seed"],
-            "onset": row["step"] - row["since_onset"],
-            "first_robust_step": row["first_robust_step"],
-        }
-        for cell, rows in cells.items()
-        for row in rows
-    }
     for cell, rows in list(cells.items())[:_CELLS_PER_FIGURE]:
-        views = [
-            View(
-                "value",
-                measure,
-                ("kind",),
-                where={"measure": measure},
-                x="since_onset",
-                log="ratio" in measure,
-            )
-            for measure in dict.fromkeys(row["measure"] for row in rows)
-        ]
+        views = [_aligned(measure) for measure in dict.fromkeys(row["measure"] for row in rows)]
         section.chart(f"{cell or study.name}: one line per seed.", rows, views, columns=2)
-    section.table(
-        "The first saved checkpoint with a robust head, beside the onset.", list(firsts.values())
-    )
+    firsts = [
+        {"cell": cell, "seed": seed, "onset": row["step"] - row["since_onset"]}
+        | {"first_robust_step": row["first_robust_step"]}
+        for cell, rows in cells.items()
+        for seed, row in {row["seed"]: row for row in rows}.items()
+    ]
+    section.table("The first saved checkpoint with a robust head, beside the onset.", firsts)
+
+
+def _aligned(measure: str) -> View:
+    only = {"measure": measure}
+    return View("value", measure, ("kind",), where=only, x="since_onset", log="ratio" in measure)

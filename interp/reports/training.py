@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+
 from interp.charts.views import View
 from interp.probes.grokking import grok
 from interp.reports.inquiry import Inquiry
 from interp.results import Record
+from interp.runs import events
 from interp.runs.run import Run
 
 _MOST_POINTS = 500
@@ -13,23 +16,14 @@ _MOST_POINTS = 500
 
 def curve_rows(run: Run, labels: Record | None = None) -> list[Record]:
     """One row per split, evaluation and metric."""
-    splits = dict.fromkeys(
-        k.removesuffix("_loss") for row in run.history for k in row if k.endswith("_loss")
-    )
     rows: list[Record] = []
-    for split in splits:
-        for metric in ("accuracy", "loss"):
-            own = [row for row in run.history if f"{split}_{metric}" in row]
-            rows += [
-                (labels or {})
-                | {
-                    "step": row["step"],
-                    "split": split,
-                    "metric": metric,
-                    "value": row[f"{split}_{metric}"],
-                }
-                for row in own[:: len(own) // _MOST_POINTS + 1]
-            ]
+    for split, metric in itertools.product(events.splits(run.history), ("accuracy", "loss")):
+        steps, values = events.curve(run.history, f"{split}_{metric}")
+        stride, name = len(steps) // _MOST_POINTS + 1, {"split": split, "metric": metric}
+        rows += [
+            {**(labels or {}), "step": int(step), **name, "value": float(value)}
+            for step, value in zip(steps[::stride], values[::stride], strict=True)
+        ]
     return rows
 
 
@@ -56,11 +50,10 @@ def training(inquiry: Inquiry) -> None:
                 f"{row['intensity']:.2f} by step {row['alpha1']:,}."
             )
             section.figure("The two curves behind that verdict.", result.plot(), result.rows)
-        if row["early_stop_lost"] > 0.01:
+        if (lost := row["early_stop_lost"]) > 0.01:
             words += (
                 f" Early stopping, with a patience of {result.method['patience']} evaluations, "
-                "would "
-                f"have ended at step {row['early_stop']:,} and lost {row['early_stop_lost']:.2f}."
+                f"would have ended at step {row['early_stop']:,} and lost {lost:.2f}."
             )
         section.text(words)
 

@@ -40,6 +40,12 @@ def first(event: Event, history: History, goal: str) -> int | None:
     return next((step for step in steps if step is not None), None)
 
 
+def splits(history: History) -> list[str]:
+    """The splits that were scored: those with a loss."""
+    columns = dict.fromkeys(column for row in history for column in row)
+    return [column.removesuffix("_loss") for column in columns if column.endswith("_loss")]
+
+
 def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which `column` was logged, and its values."""
     rows = [row for row in history if column in row]

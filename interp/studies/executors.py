@@ -50,10 +50,7 @@ def work(job: Job, study: Path) -> str | None:
 
 
 def local(workers: int | None = None) -> Executor:
-    """One single-threaded process per core, or `workers` of them.
-
-    With one, no process is started.
-    """
+    """One single-threaded process per core, or `workers` of them. With one, none is started."""
     if workers is not None and workers < 1:
         raise UsageError(f"--workers can't be {workers}; it must be at least 1.")
 

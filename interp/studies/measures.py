@@ -97,7 +97,8 @@ def _construction(run: Run) -> Record:
     data = run.dataset
     if data is None or "terms" not in data.facts:
         raise NotApplicable("The construction is for the boolean task.")
-    train, found = data.splits["train"], {}
+    train = data.splits["train"]
+    found: Record = {}
     for name, logit in (("built", 8), ("rough", 2)):
         network = construction(terms_of(data), data.facts["bits"], logit)
         row = probe.sharpness(network, data=train, **_QUICK_TRACE).rows[0]

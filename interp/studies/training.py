@@ -54,11 +54,9 @@ def train_or_continue(path: Path, settings: Mapping[str, Any], seed: int) -> Run
 
 def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:
     """A chosen example that passes through the shortcut. One that is there already is reused."""
-    there = (layout.place_for(name, root) / layout.RECORD).exists() and not overwrite
-    if (
-        there
-        and Run(layout.place_for(name, root)).config["train"].get("steps") != _DEMO["train.steps"]
-    ):
+    path = layout.place_for(name, root)
+    there = (path / layout.RECORD).exists() and not overwrite
+    if there and Run(path).config.get("train", {}).get("steps") != _DEMO["train.steps"]:
         raise UsageError(f"The run {name} already exists, and is no demo. Choose another --name.")
     return train(
         name, "max-parity", _DEMO, resume=there, overwrite=overwrite, root=root, watch=watch

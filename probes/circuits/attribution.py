@@ -41,11 +41,8 @@ class Attribution(Probe):
         for chunk in ring(batch, subject.outline.chunk(batch.inputs.shape[1]), self.seed):
             run = graph.run(chunk.inputs, chunk.readout)
             own = margins(run.logits, chunk.answers, chunk.wrong)
-            parts.append(
-                torch.cat(
-                    [own[None], _direct(graph, run, chunk), own - _resampled(graph, run, chunk)]
-                )[:, :-1]
-            )
+            direct, total = _direct(graph, run, chunk), own - _resampled(graph, run, chunk)
+            parts.append(torch.cat([own[None], direct, total])[:, :-1])
         values = torch.cat(parts, dim=1).double().numpy()
         means, draws = values.mean(1), resampled_means(values, self.seed)
         names, rows = [*graph.senders, "bias"], []

@@ -19,6 +19,7 @@ from interp.results import Record
 from interp.tasks.data import Pairs
 
 _EXACT_EDGES, _CONFIRMED = 200, 20
+_BLANK = dict.fromkeys(("sender", "receiver", "effect", "attribution", "edges", "faithfulness"))
 
 
 class Circuit(Probe):
@@ -64,11 +65,8 @@ class Circuit(Probe):
             return effects(subject, [{}], *runs, self.smallest_gap, self.seed)[0]
 
         total = int(graph.edges.sum())
-        blank = dict.fromkeys(
-            ("sender", "receiver", "effect", "attribution", "edges", "faithfulness")
-        )
         if not np.isfinite(scored(held.clean)["effect"]) or seen.gap <= 0:
-            return [blank | {"gap": held.gap}]
+            return [_BLANK | {"gap": held.gap}]
         attributions = seen.attributions()
         exact = self.search == "exact" or (self.search == "auto" and total <= _EXACT_EDGES)
         circuit = (
@@ -85,17 +83,13 @@ class Circuit(Probe):
         shared = {"edges": len(edges), "of": total, "faithfulness": whole["effect"]}
         shared |= {key: whole[key] for key in ("low", "high", "gap")}
         shared |= {"random": np.mean(randoms), "random_best": max(randoms)}
-        return [
-            {"sender": graph.senders[s], "receiver": graph.receivers[r]}
-            | {
-                "effect": whole["effect"] - held.faithfulness(search.without(circuit, (s, r)))
-                if exact or rank < _CONFIRMED
-                else None
-            }
-            | {"attribution": float(attributions[s, r])}
-            | shared
-            for rank, (s, r) in enumerate(edges)
-        ] or [blank | shared]
+        rows = []
+        for rank, (s, r) in enumerate(edges):
+            row = {"sender": graph.senders[s], "receiver": graph.receivers[r], "effect": None}
+            if exact or rank < _CONFIRMED:
+                row["effect"] = whole["effect"] - held.faithfulness(search.without(circuit, (s, r)))
+            rows.append(row | {"attribution": float(attributions[s, r])} | shared)
+        return rows or [_BLANK | shared]
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
         return partial(_drawn, rows)

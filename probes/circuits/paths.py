@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
 from interp.probes.base import Probe
-from interp.probes.effects import SMALLEST_GAP, effects
+from interp.probes.effects import SMALLEST_GAP, pair_effects
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
@@ -39,17 +40,13 @@ class PathPatching(Probe):
             raise UsageError(
                 f"No path leads from {self.sender} to {self.receiver}; the sender must come first."
             )
-        rows = []
+        rows, patched = [], partial(_margins, graph, edges)
         for kind, pairs in subject.pairs(self.pairs).items():
-            chunks = pairs.chunks(subject.outline.chunk(pairs.clean.shape[1]))
-            parts = [_margins(graph, chunk, edges) for chunk in chunks]
-            into_corrupt, into_clean = torch.cat(parts, dim=-1).double().numpy()
             labels = [
                 {"sender": graph.senders[s], "receiver": graph.receivers[r], "pairs": kind}
                 for s, r in edges
             ]
-            runs = (into_clean[0], into_corrupt[0], into_corrupt[1:], into_clean[1:])
-            rows += effects(subject, labels, *runs, self.smallest_gap, self.seed)
+            rows += pair_effects(subject, pairs, labels, patched, self.smallest_gap, self.seed)
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -60,17 +57,14 @@ class PathPatching(Probe):
 def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
     chosen: list[int] = []
     for name in map(str.strip, wanted.split(",")):
-        parts = [
-            i
-            for i, own in enumerate(names)
-            if name == "all" or own[:-2] == name and own[-1] in "qkv"
-        ]
+        inputs = [f"{name}.{part}" for part in "qkv"]
+        parts = [i for i, own in enumerate(names) if name == "all" or own in inputs]
         chosen += parts or [names.index(one_of(kind, name, names))]
     return list(dict.fromkeys(chosen))
 
 
 @torch.no_grad()
-def _margins(graph: Graph, pairs: Pairs, edges: list[tuple[int, int]]) -> torch.Tensor:
+def _margins(graph: Graph, edges: list[tuple[int, int]], pairs: Pairs) -> torch.Tensor:
     clean, corrupt = (graph.run(inputs, pairs.positions) for inputs in (pairs.clean, pairs.corrupt))
     sides = []
     for into, source in ((corrupt, clean), (clean, corrupt)):
@@ -78,8 +72,7 @@ def _margins(graph: Graph, pairs: Pairs, edges: list[tuple[int, int]]) -> torch.
         for edge in edges:
             swap = torch.zeros(graph.edges.shape)
             swap[edge] = 1
-            found.append(
-                margins(graph.swapped(into, source.written, swap), pairs.answer, pairs.wrong)
-            )
+            logits = graph.swapped(into, source.written, swap)
+            found.append(margins(logits, pairs.answer, pairs.wrong))
         sides.append(torch.stack(found))
     return torch.stack(sides)

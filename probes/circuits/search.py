@@ -59,9 +59,7 @@ class Trial:
 
     @torch.enable_grad()
     def attributions(self) -> Float[Tensor, "sender receiver"]:
-        """Each edge's share of the gap, by integrating gradients as all edges go from clean to
-        corrupt.
-        """
+        """Each edge's share of the gap, by gradients integrated from all clean to all corrupt."""
         total = torch.zeros(self.graph.edges.shape)
         for step in range(_INTEGRATION_STEPS):
             swap = (self.graph.edges * (step + 0.5) / _INTEGRATION_STEPS).requires_grad_()

@@ -36,8 +36,7 @@ class Sweep:
     """For each g, the sum of the centred logits of the classes c with y c⁻¹ = g."""
     logit_gram: Float[np.ndarray, "c c"]
     hidden_gram: Float[np.ndarray, "g g"]
-    """Of the MLP activations as functions of b, for each a, plus the same with a and b exchanged.
-    """
+    """Of the MLP activations as functions of b for each a, plus those of a for each b."""
     marginals: Float[np.ndarray, "input element neuron"]
     """Each neuron's mean at each a, and at each b."""
 
@@ -73,11 +72,9 @@ class Survey:
     def logits(
         self, batch: Batch, network: Network | None = None
     ) -> Iterator[tuple[Batch, Tensor]]:
+        network = network or self.subject.network
         for chunk in batch.chunks(4096):
-            yield (
-                chunk,
-                (network or self.subject.network).predict(chunk.inputs, chunk.positions)[:, 0],
-            )
+            yield chunk, network.predict(chunk.inputs, chunk.positions)[:, 0]
 
     def score(self, batch: Batch, network: Network | None = None) -> tuple[float, float]:
         """Loss and accuracy."""

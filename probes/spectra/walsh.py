@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -110,8 +111,7 @@ def _exact_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
 def _estimated_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
     oracle.subject.note(
         f"Estimated from {oracle.queries:,} queries. Beyond the target's terms, only those of "
-        "degree "
-        "0 and 1 are looked at; --view degrees shows how much weight lies elsewhere."
+        "degree 0 and 1 are looked at; --view degrees shows how much weight lies elsewhere."
     )
     inputs, values = oracle.sampled
     found = {}
@@ -144,11 +144,7 @@ def degrees(oracle: Oracle) -> list[Record]:
     whole |= {"sensitivity": sensitivity[0], "sensitivity_error": sensitivity[1]}
     return [
         {"degree": degree, "weight": weight, "error": error}
-        | {
-            "target": float(
-                sum(c * c for subset, c in oracle.target.items() if len(subset) == degree)
-            )
-        }
+        | {"target": math.fsum(c * c for s, c in oracle.target.items() if len(s) == degree)}
         | whole
         for degree, (weight, error) in enumerate(weights)
     ]
@@ -157,9 +153,7 @@ def degrees(oracle: Oracle) -> list[Record]:
 def _estimated_degrees(
     oracle: Oracle, top: int = 6
 ) -> tuple[list[tuple[float, float]], tuple[float, float], tuple[float, float]]:
-    """From noise stability: E[f(x) f(y)] = Σ W_k ρᵏ when y is x with each bit kept at correlation
-    ρ.
-    """
+    """From noise stability: E[f(x) f(y)] = Σ W_k ρᵏ, where their bits have correlation ρ."""
     oracle.subject.note(f"Weights are fitted to noise stability, assuming none above degree {top}.")
     inputs, values = oracle.sampled
     correlations = np.cos(np.linspace(0, np.pi, 2 * top + 1))
@@ -178,8 +172,7 @@ def _estimated_degrees(
 
 
 def mechanism(oracle: Oracle) -> list[Record]:
-    """Whether the first layer does what the construction's does: attend to a term's bits, and count
-    them.
+    """Whether the first layer attends to a term's bits and counts them, as if constructed.
 
     The head and position that attend most to a term are chosen on half of the inputs, and scored on
     the rest. `count_r2` is a linear probe for the count, on what attention writes at that position.

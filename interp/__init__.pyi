@@ -1,0 +1,46 @@
+# The public names. Editors and type checkers read this file, and so does __init__.py.
+
+from .errors import (
+    DamagedFile as DamagedFile,
+    Diverged as Diverged,
+    InterpWarning as InterpWarning,
+    NotApplicable as NotApplicable,
+    UsageError as UsageError,
+)
+from .importing.importer import import_run as import_run
+from .importing.recorder import Recorder as Recorder
+from .probes.base import Probe as Probe, over_steps as over_steps, survey as survey
+from .probes.diff import diff as diff
+from .probes.functions import (
+    ablate as ablate,
+    attribute as attribute,
+    bound as bound,
+    circuit as circuit,
+    conflict as conflict,
+    decode as decode,
+    fingerprint as fingerprint,
+    heads as heads,
+    logit_lens as logit_lens,
+    patch as patch,
+    path_patch as path_patch,
+    sharpness as sharpness,
+    spectrum as spectrum,
+)
+from .probes.grokking import grok as grok
+from .reports.attention import attention as attention
+from .reports.report import report as report
+from .results import Result as Result
+from .runs.export import export as export
+from .runs.locate import load as load, load_study as load_study
+from .runs.run import Run as Run
+from .runs.study import Study as Study
+from .studies.construction import construct as construct
+from .studies.outcomes import milestones as milestones
+from .studies.runner import run_study as run_study
+from .studies.summary import compare as compare, per_seed as per_seed, summarise as summarise
+from .studies.training import train as train
+from .tasks.base import Task as Task
+from .tasks.data import Batch as Batch, Dataset as Dataset, Pairs as Pairs
+from .tasks.sequence import SequenceTask as SequenceTask
+
+__version__: str

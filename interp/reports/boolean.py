@@ -1,0 +1,53 @@
+"""A report's sections on Boolean functions."""
+
+from __future__ import annotations
+
+from interp.probes.bounds import Bound
+from interp.probes.sharpness import Sharpness
+from interp.probes.spectra.spectrum import Spectrum
+from interp.reports.inquiry import Inquiry
+from interp.training.schedule import thinned
+
+_QUERIES, _EXACT_BITS = 2048, 12
+_PAPER = ("test_loss", "constant_loss", "subgaussian", "paper_bound", "paper_vacuous")
+_CERTIFIED = ("bounded_test_loss", "bounded_constant_loss", "sigma", "kl", "certificate", "vacuous")
+
+
+def spectrum(inquiry: Inquiry) -> None:
+    if "terms" not in inquiry.facts:
+        return
+    section, last = inquiry.chapter.section("Fourier spectrum"), inquiry.steps[-1:]
+    queries = _QUERIES if inquiry.facts["bits"] > _EXACT_BITS else None
+    how = f"Estimated from {_QUERIES:,} queries." if queries else "Exact."
+
+    (terms,) = inquiry.measure(Spectrum(queries=queries))
+    caption = f"The model's coefficient on each of the target's terms, beside the target's. {how}"
+    targets = [row for row in terms.rows if row["target"]]
+    section.chart(caption, targets, terms.views, inquiry.moments)
+
+    (degrees,) = inquiry.measure(Spectrum(view="degrees", queries=queries), steps=last)
+    caption = f"Fourier weight by degree at the end, beside the target's. {how}"
+    section.chart(caption, degrees.rows, degrees.views)
+    caption = "The effective number of terms, and the average sensitivity."
+    section.table(caption, degrees.rows[:1], ("sparsity", "sensitivity"))
+
+    with inquiry.attempt("The comparison with the construction"):
+        (mechanism,) = inquiry.measure(Spectrum(view="mechanism"), steps=last)
+        caption = "Does the first layer attend to a term's bits and count them, as constructed?"
+        section.table(caption, mechanism.rows)
+
+
+def sharpness_and_bounds(inquiry: Inquiry) -> None:
+    if "terms" not in inquiry.facts:
+        return
+    section = inquiry.chapter.section("Sharpness and bounds")
+    few = thinned(inquiry.steps, 6, ())
+    (sharpness,) = inquiry.measure(Sharpness(examples=128, draws=8), steps=few)
+    section.chart("On 128 training examples.", sharpness.rows, sharpness.views)
+
+    with inquiry.attempt("Bounds"):
+        (bound,) = inquiry.measure(Bound(draws=500), steps=inquiry.steps[-1:])
+        section.table("The paper's bound assumes its sub-Gaussian constant.", bound.rows, _PAPER)
+        if bound.rows[0]["certificate"] is not None:
+            caption = "The certificate assumes only independent examples. Its loss is in [0, 1]."
+            section.table(caption, bound.rows, _CERTIFIED)

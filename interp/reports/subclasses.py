@@ -1,0 +1,37 @@
+"""A report's section on subclass shift."""
+
+from __future__ import annotations
+
+from interp.charts.points import point_clouds
+from interp.charts.views import View
+from interp.probes.representation import Representation
+from interp.reports.inquiry import Inquiry
+
+_MOST_POINTS = 150
+
+
+def subclasses(inquiry: Inquiry) -> None:
+    facts, history = inquiry.facts, inquiry.run.history
+    if "thinned" not in facts:
+        return
+    section = inquiry.chapter.section("Subclasses")
+    section.text(
+        "The training shares of the subclasses differ from the test set's by a total variation of "
+        f"{facts['total_variation']:.3f}, and a KL of {facts['kl']:.3f}."
+    )
+    rows = [
+        {"step": row["step"], "subclass": index, "kind": "thinned" if thinned else "full"}
+        | {"accuracy": row.get(f"test_subclass_{index}")}
+        for row in history[:: len(history) // _MOST_POINTS + 1]
+        for index, thinned in enumerate(facts["thinned"])
+    ]
+    view = View("accuracy", "test accuracy", ("subclass",), ("kind",), limits=(0, 1))
+    section.chart("Test accuracy of each subclass.", rows, [view], inquiry.moments)
+
+    before, after = min(inquiry.turning_points.values()), inquiry.steps[-1]
+    (points,) = inquiry.measure(Representation(), steps=[before, after])
+    caption = (
+        "The last hidden layer on test examples, in its principal components: once training is "
+        "fitted, and at the end."
+    )
+    section.figure(caption, point_clouds(points.rows, "class", ("step",)), points.rows)
