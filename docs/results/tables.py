@@ -1,12 +1,18 @@
 """Rewrite the tables in these pages from the per-seed figures beside them.
 
-A table stands under a comment such as `<!-- summarise imbalance ever final -->`, which names a CSV
-file and its columns. With `--check`, nothing is written, and a stale page is an error.
+A table stands under a comment that names a CSV file and its columns, each perhaps with a format:
+
+    <!-- summarise imbalance ever drawdown:.1% -->    each cell's figures, with their intervals
+    <!-- means boolean trace:,.0f -->                 the same without
+    <!-- compare transfer arm=EU integral -->         against one value of a key, or its first
+
+With `--check`, nothing is written, and a stale page is an error.
 """
 
 from __future__ import annotations
 
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,43 +20,65 @@ from typing import Any
 import interp
 
 HERE = Path(__file__).parent
-TABLE = re.compile(r"(<!-- (summarise|compare) (\S+) (.*?) -->\n)(?:\|.*\n)*")
+TABLE = re.compile(r"(<!-- (summarise|means|compare) (\S+) (.*?) -->\n)(?:\|.*\n)*")
+
+Row = dict[str, Any]
 
 
-def _figure(row: dict[str, Any], column: str) -> str:
+def _figure(row: Row, column: str, style: str, with_interval: bool) -> str:
     value, low, high = (row.get(column + end) for end in ("", "_low", "_high"))
     count = row.get(f"{column}_seeds", row["seeds"])
     seen = f" ({count} of {row['seeds']})" if count < row["seeds"] else ""
     if f"{column}_rate" in row:
-        return f"{value}/{row['seeds']} [{low:.0%}, {high:.0%}]"
+        return f"{value}/{row['seeds']}" + (f" [{low:.0%}, {high:.0%}]" if with_interval else "")
     if column.endswith("_step"):
         return ("never" if not count else "censored" if value is None else f"{value:,.0f}") + seen
     if value is None:
         return "n/a"
-    return f"{value:.2f}" + ("" if low is None else f" ± {(high - low) / 2:.2f}") + seen
+    reach = f" ± {(high - low) / 2:{style}}" if with_interval and low is not None else ""
+    return f"{value:{style}}{reach}{seen}"
 
 
-def _summary(file: Path, columns: list[str]) -> list[dict[str, Any]]:
+def _summary(file: Path, styles: dict[str, str], with_interval: bool) -> list[Row]:
     result = interp.summarise(file)
     shown = [*result.method["keys"], *(["failed"] if any(r["failed"] for r in result.rows) else [])]
     return [
-        {k: row[k] for k in shown} | {c: _figure(row, c) for c in columns} for row in result.rows
+        {key: row[key] for key in shown}
+        | {column: _figure(row, column, style, with_interval) for column, style in styles.items()}
+        for row in result.rows
     ]
 
 
-def _comparison(file: Path, columns: list[str]) -> list[dict[str, Any]]:
-    key, *measures = columns
-    table = []
-    for row in interp.compare(file, key=key, measures=measures).rows:
-        labels = {k: row[k] for k in list(row)[: list(row).index("pairs")]}
-        p = "n/a" if row["p_holm"] is None else f"{row['p_holm']:.2g}"
-        table.append(labels | {"difference": f"{row['difference']:+.2f}", "p (Holm)": p})
-    return table
+def _comparison(file: Path, baseline: str, styles: dict[str, str]) -> list[Row]:
+    """One line per cell. Each measure has its difference or speed-up, an interval, and Holm's p."""
+    key, _, against = baseline.partition("=")
+    result = interp.compare(file, key=key, against=against or None, measures=list(styles))
+    lines: dict[tuple[Any, ...], Row] = {}
+    for row in result.rows:
+        labels = {name: row[name] for name in list(row)[: list(row).index("measure")]}
+        line = lines.setdefault(tuple(labels.values()), labels)
+        line[row["measure"]] = _contrast(row, styles[row["measure"]])
+    return list(lines.values())
+
+
+def _contrast(row: Row, style: str) -> str:
+    p = "n/a" if row["p_holm"] is None else f"{row['p_holm']:.2g}"
+    if row["test"] == "fisher":
+        return f"{row['difference']:+{style}}, p {p}"
+    if row["test"] == "log-rank":
+        return "{speedup:.1f}× [{speedup_low:.1f}, {speedup_high:.1f}], p ".format(**row) + p
+    if row["low"] is None:
+        return "n/a"
+    return f"{row['difference']:+{style}} ± {row['high'] - row['difference']:{style}}, p {p}"
 
 
 def _rewritten(found: re.Match[str]) -> str:
-    make = _summary if found[2] == "summarise" else _comparison
-    rows = make(HERE / f"{found[3]}.csv", found[4].split())
+    kind, file, words = found[2], HERE / f"{found[3]}.csv", shlex.split(found[4])
+    baseline = words.pop(0) if kind == "compare" else ""
+    styles = {word.partition(":")[0]: word.partition(":")[2] or ".2f" for word in words}
+    rows = (
+        _comparison(file, baseline, styles) if baseline else _summary(file, styles, kind != "means")
+    )
     header = [column.rpartition(".")[2].replace("_", " ") for column in rows[0]]
     lines = [header, ["---"] * len(header), *(map(str, row.values()) for row in rows)]
     return found[1] + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
