@@ -9,7 +9,7 @@ from .errors import (
 )
 from .importing.importer import import_run as import_run
 from .importing.recorder import Recorder as Recorder
-from .probes.base import Probe as Probe, over_steps as over_steps, survey as survey
+from .probes.base import Probe as Probe, survey as survey
 from .probes.diff import diff as diff
 from .probes.functions import (
     ablate as ablate,
@@ -27,6 +27,7 @@ from .probes.functions import (
     spectrum as spectrum,
 )
 from .probes.grokking import grok as grok
+from .probes.measurement import over_steps as over_steps
 from .reports.attention import attention as attention
 from .reports.report import report as report
 from .results import Result as Result
@@ -34,10 +35,12 @@ from .runs.export import export as export
 from .runs.locate import load as load, load_study as load_study
 from .runs.run import Run as Run
 from .runs.study import Study as Study
+from .studies.comparison import compare as compare
 from .studies.construction import construct as construct
 from .studies.outcomes import milestones as milestones
 from .studies.runner import run_study as run_study
-from .studies.summary import compare as compare, per_seed as per_seed, summarise as summarise
+from .studies.seeds import per_seed as per_seed
+from .studies.summary import summarise as summarise
 from .studies.training import train as train
 from .tasks.base import Task as Task
 from .tasks.data import Batch as Batch, Dataset as Dataset, Pairs as Pairs

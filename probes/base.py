@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from numbers import Real
@@ -16,7 +14,6 @@ from interp.config import Config
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.models.lens import is_lens_model
 from interp.models.network import Network
-from interp.plugins import blaming, load_plugin
 from interp.probes.subject import Subject
 from interp.results import Record, Result, plain
 from interp.runs.layout import Folder
@@ -159,66 +156,3 @@ def _about(source: Any, series: list[_Series]) -> Record:
     folded = str(source.cfg.normalization_type).endswith("Pre")
     name = getattr(source.cfg, "model_name", "custom")
     return {"model": name, "weights": "folded" if folded else "as given"}
-
-
-def as_function(kind: type[Probe]) -> Callable[..., Result]:
-    """The probe as `interp.NAME(source, **options)`, with a signature that lists them."""
-    common = list(inspect.signature(survey).parameters.values())[2:]
-
-    def function(source: Any, **options: Any) -> Result:
-        shared = {p.name: options.pop(p.name) for p in common if p.name in options}
-        return survey(source, kind.parse(options, ""), **shared)[0]
-
-    parameter = inspect.Parameter
-    own = [
-        parameter(name, parameter.KEYWORD_ONLY, default=field.default)
-        for name, field in kind.model_fields.items()
-    ]
-    first = parameter("source", parameter.POSITIONAL_OR_KEYWORD)
-    function.__signature__ = inspect.Signature([first, *own, *common])  # type: ignore[attr-defined]
-    function.__name__ = function.__qualname__ = kind.name
-    function.__doc__ = kind.__doc__
-    return function
-
-
-class _Measurement(Probe):
-    name = "over_steps"
-    function: Any
-
-    def measure(self, subject: Subject) -> list[Record]:
-        parameters = inspect.signature(self.function).parameters
-        offered = {"run": subject.run, "step": subject.step}
-        found = self.function(
-            subject.model, **{k: v for k, v in offered.items() if k in parameters}
-        )
-        if "pandas" in sys.modules and isinstance(found, sys.modules["pandas"].DataFrame):
-            return list(found.reset_index(drop=found.index.names == [None]).to_dict("records"))
-        if isinstance(found, Result):
-            return [{k: v for k, v in row.items() if k != "step"} for row in found.rows]
-        rows = found if isinstance(found, list) else [found]
-        rows = [row.to_dict() if hasattr(row, "to_dict") else row for row in rows]
-        return [plain(row if isinstance(row, Mapping) else {"value": row}) for row in rows]
-
-    def options(self) -> Record:
-        return {"function": getattr(self.function, "__name__", "function")}
-
-
-def over_steps(source: Any, measurement: Any, *, step: Steps = None, **common: Any) -> Result:
-    """Apply your own function of a model, or your own `Probe`, to every checkpoint.
-
-    The function returns a number, a dictionary or a table. It is also given `run` and `step` if it
-    has parameters of those names. It may be named as `file.py:name`.
-    """
-    named = measurement if isinstance(measurement, str) else ""
-    found = load_plugin(named) if named else measurement
-    found = found() if isinstance(found, type) and issubclass(found, Probe) else found
-    if not (isinstance(found, Probe) or callable(found)):
-        raise UsageError(f"{measurement} is neither a function of a model nor a Probe.")
-    probe = found if isinstance(found, Probe) else _Measurement(function=found)
-    if isinstance(source, str | os.PathLike):
-        source, suffix = find(source, common.get("root"))
-        step = suffix if step is None else step
-    if step is None and isinstance(source, Run | Study):
-        step = "all"
-    with blaming(named):
-        return survey(source, probe, step=step, **common)[0]

@@ -14,7 +14,8 @@ from interp.config import Settings, listed
 from interp.errors import UsageError
 from interp.tasks.base import Task
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.tasks.groups.catalogue import named_group, read_group
+from interp.tasks.groups.catalogue import named_group
+from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.group import Group
 from interp.tasks.groups.splits import read_split
 

@@ -8,7 +8,8 @@ from planted import blank, column, random_network, saved
 
 import interp
 from interp.probes.spectra.neurons import within_cosets
-from interp.tasks.groups.catalogue import named_group, read_group
+from interp.tasks.groups.catalogue import named_group
+from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.group import Group
 from interp.tasks.groups.irreps import (
     characters,

@@ -12,9 +12,9 @@ from hypothesis import given, strategies as st
 import interp
 from interp.probes.curves import read_curves
 from interp.studies.design import read_design
-from interp.studies.summary import seeds_of
+from interp.studies.seeds import seeds_of
 from interp.tasks.examples import Format, read_examples, read_pairs
-from interp.tasks.groups.catalogue import read_group
+from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.splits import read_split
 from interp.text.tables import to_csv
 

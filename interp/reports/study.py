@@ -12,8 +12,9 @@ from interp.reports.page import Chapter
 from interp.results import Record
 from interp.runs import events
 from interp.runs.study import Study
+from interp.studies.comparison import compare
 from interp.studies.evolution import evolution
-from interp.studies.summary import compare, summarise
+from interp.studies.summary import summarise
 
 _POINTS = 25_000
 """Over all seeds' curves together."""

@@ -20,10 +20,7 @@ _HELD_NUMBERS = 2**26
 
 
 class Trial:
-    """Pairs on which circuits are tried.
-
-    A circuit's edges carry the clean input, the rest the corrupt.
-    """
+    """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
     def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
         self.graph, self.chunks = graph, list(pairs.chunks(chunk))
@@ -39,7 +36,8 @@ class Trial:
 
     def _computed(self) -> Iterator[tuple[Pairs, Pass, Pass]]:
         for chunk in self.chunks:
-            yield chunk, *(self.graph.run(x, chunk.positions) for x in (chunk.clean, chunk.corrupt))  # type: ignore[misc]
+            clean = self.graph.run(chunk.clean, chunk.positions)
+            yield chunk, clean, self.graph.run(chunk.corrupt, chunk.positions)
 
     def _passes(self) -> Iterable[tuple[Pairs, Pass, Pass]]:
         return self._held or self._computed()
@@ -138,10 +136,7 @@ def connected(graph: Graph, circuit: Edges) -> Edges:
 
 
 def random_circuit(graph: Graph, size: int, rng: np.random.Generator) -> Edges:
-    """Random paths from the embedding to the logits.
-
-    Random edges would rarely even connect them.
-    """
+    """Random paths from the embedding to the logits. Random edges would rarely connect them."""
     circuit, owners = torch.zeros_like(graph.edges), _owners(graph).numpy()
     reach, count, stale = graph.edges.sum(0).tolist(), 0, 0
     while count < size and stale < 1000:

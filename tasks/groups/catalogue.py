@@ -1,4 +1,4 @@
-"""Groups by name, and from a user's Cayley table."""
+"""Groups by name."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ import math
 import re
 from collections.abc import Callable
 from functools import lru_cache, reduce
-from pathlib import Path
 
 import numpy as np
 
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks.groups.group import Group
-from interp.text.tables import Line, read_grid, whole_number
 
 
 def _cyclic(n: int) -> np.ndarray:
@@ -78,66 +76,3 @@ def named_group(name: str) -> Group:
 def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     pairs = first[:, None, :, None] * len(second) + second[None, :, None, :]
     return np.asarray(pairs.reshape(len(first) * len(second), -1))
-
-
-def read_group(path: Path) -> Group:
-    """A table whose row a and column b hold a b.
-
-    Its entries count from 0 or from 1, or are the names in a header row. It may have a title, a
-    header and a column of row labels.
-    """
-    lines = [Line(x.number, _trimmed(x.cells)) for x in read_grid(path)]
-    width = len(lines[-1].cells) if lines else 0
-    limits.check("The group's order", width - 1, limits.GROUP_ORDER)
-    lines = list(itertools.dropwhile(lambda line: len(line.cells) < max(2, width - 1), lines))
-    if not lines:
-        raise UsageError(f"{path} holds no table of two or more elements.")
-    labelled = _has_row_labels(lines)
-    order = width - labelled
-    header = lines.pop(0).cells[-order:] if len(lines) == order + 1 else None
-    for line in lines:
-        if len(line.cells) != width:
-            raise UsageError(
-                f"{path}, row {line.number}: it has {len(line.cells)} cells, not {width}."
-            )
-    if len(lines) != order:
-        raise UsageError(
-            f"{path} has {len(lines)} rows of {order} products; a group's table is square."
-        )
-    entries = {cell for line in lines for cell in line.cells[labelled:]}
-    labels = [line.cells[0] for line in lines] if labelled else header
-    names = next((own for own in (labels, header) if own and set(own) == entries), None)
-    first = int(entries == {str(i) for i in range(1, order + 1)})
-    numeric = entries == {str(i + first) for i in range(order)}
-    index = {str(i + first): i for i in range(order)}
-    if names and not numeric:
-        index = {name: i for i, name in enumerate(names)}
-    for line in lines:
-        if strange := [cell for cell in line.cells[labelled:] if cell not in index]:
-            raise UsageError(
-                f"{path}, row {line.number}: {strange[0]!r} is none of the {order} elements, "
-                "so this is not a group."
-            )
-    table = np.array([[index[cell] for cell in line.cells[labelled:]] for line in lines])
-    # Labels say which element each row and column belongs to, whatever order they stand in.
-    rows, columns = (
-        np.argsort([index[name] for name in own]) if own and set(own) == entries else slice(None)
-        for own in (labels, header or labels)
-    )
-    return Group(table[rows][:, columns], path.name)
-
-
-def _has_row_labels(lines: list[Line]) -> bool:
-    """A group's row holds each element once, so a first cell that comes again is a label.
-
-    Row numbers that count from 1 beside elements from 0 fail that once, in the last row.
-    """
-    repeats = [line.cells[0] in line.cells[1:] for line in lines[1:]]
-    return len(lines) + 1 == len(lines[-1].cells) or sum(repeats) >= max(1, len(repeats) - 1)
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    plain = [cell.strip() if (n := whole_number(cell)) is None else str(n) for cell in cells]
-    while plain and not plain[-1]:
-        plain.pop()
-    return plain
