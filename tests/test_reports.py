@@ -66,7 +66,7 @@ def opened():
 
 def drawn(page):
     page.wait_for_function(
-        "[...document.querySelectorAll('.drawing canvas')].some(c => c.width > 200)"
+        "[...document.querySelectorAll('.drawing canvas')].some(c => c.clientWidth > 300)"
     )
     return page.evaluate("document.querySelector('.drawing > div').id")
 
@@ -175,7 +175,7 @@ def test_a_grokked_runs_report_marks_its_phases_and_draws_its_circles(opened):
         return base64.b64decode(source.partition(",")[2]).decode()
 
     assert all(phase in picture("On one time axis") for phase in ("circuit forms", "grokked"))
-    key = interp.spectrum(run).where(key=True)[0]["irrep"]
+    key = max(interp.spectrum(run).where(site="embed", key=True), key=lambda r: r["share"])["irrep"]
     assert f"step {run.steps[-1]}, irrep {key}<" in picture("in the main plane")
 
 

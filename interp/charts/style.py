@@ -75,7 +75,9 @@ def signed_axis(ax: Axes, reach: float) -> None:
     """The same scale on both sides of a moment, which stands at 0."""
     ax.set_xscale("function", functions=(_signed_root, _signed_square))
     ticks = [float(f"{reach * share:.1g}") for share in (-0.7, -0.1, 0, 0.1, 0.7)]
+    span = ax.get_xlim()
     ax.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
+    ax.set_xlim(span)
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
 
 

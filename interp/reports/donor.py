@@ -31,7 +31,8 @@ def inheritance(inquiry: Inquiry) -> None:
 
 def _in_words(rows: list[Record]) -> str:
     parts = [
-        f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps"
+        f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps "
+        f"(chance {row['chance']:.0%})"
         for row in rows
         if row.get("key_share")
     ]

@@ -53,7 +53,7 @@ def irreps(inquiry: Inquiry) -> None:
     caption = "Each irrep's share at every site. Dashed or dotted: chance."
     section.chart(caption, shares.rows, shares.views, phases)
     if keyed and inquiry.run.spec.kind == "transformer":
-        _key_planes(inquiry, section, keys[:_MOST_PLANES], keyed[-1]["step"])
+        _key_planes(inquiry, section, keyed)
     if "in_class_guess" in data.facts:
         _conjugacy(inquiry, section)
 
@@ -72,12 +72,14 @@ def _timeline(inquiry: Inquiry, shares: Result, progress: Result) -> list[Record
     return rows
 
 
-def _key_planes(inquiry: Inquiry, section: Section, keys: list[str], grokked: int) -> None:
-    before = min(inquiry.turning_points.values())
+def _key_planes(inquiry: Inquiry, section: Section, keyed: list[Record]) -> None:
+    before, grokked = min(inquiry.turning_points.values()), keyed[-1]["step"]
+    last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]
+    keys = [row["irrep"] for row in sorted(last, key=lambda row: -row["share"])[:_MOST_PLANES]]
     (planes,) = inquiry.measure(KeyPlanes(), steps=[before, grokked])
-    shown = [row for row in planes.rows if str(row["irrep"]) in keys]
+    shown = [row for row in planes.rows if row["irrep"] in keys]
     figure = point_clouds(shown, "element", ("step", "irrep"), len(keys))
-    caption = "The elements' embeddings, in the main plane of each key irrep."
+    caption = "The elements' embeddings, in the main plane of each of the strongest key irreps."
     section.figure(caption, figure, planes.rows)
 
 

@@ -30,6 +30,8 @@ Watch = Callable[[Mapping[str, float], int], None]
 FindHeads = Callable[[str, Network, Dataset], list[str]]
 """Turns `shortcut-heads` or `robust-heads` into the names of heads."""
 
+_WORTH_KEEPING: tuple[events.Event, ...] = ("saturation", "onset", "generalisation", "memorisation")
+
 
 @contextmanager
 def one_fast_thread() -> Iterator[None]:
@@ -92,7 +94,7 @@ class Trainer:
             self.saved_metrics is None
             or self._is_over()
             or bool(due)
-            or (turning_point and not train.save_every)
+            or ((turning_point or self._is_deepest_relapse()) and not train.save_every)
             or schedule.is_saved(self.step, train, self.history[-1], self.saved_metrics)
         )
         if save:
@@ -101,6 +103,13 @@ class Trainer:
             self._begin(index)
         if save:
             self._save_state()
+
+    def _is_deepest_relapse(self) -> bool:
+        """So far. A collapse can be over within a few evaluations, and leave no checkpoint."""
+        goal, last = self.plan.data.goal, self.history[-1]
+        if last["step"] != self.step or "confirmation" not in self.reached:
+            return False
+        return last[f"{goal}_accuracy"] <= 0.9 and events.relapse(self.history, goal) == self.step
 
     def _evaluate(self) -> bool:
         """Log a row, and say whether it shows a new event."""
@@ -174,13 +183,9 @@ class Trainer:
     def _finish(self) -> None:
         train, steps = self.plan.train, layout.steps_in(self.writer.path)
         if train.keep:
-            order: tuple[events.Event, ...] = (
-                "saturation",
-                "onset",
-                "generalisation",
-                "memorisation",
-            )
-            turning = [events.first(event, self.history, self.plan.data.goal) for event in order]
+            goal = self.plan.data.goal
+            turning = [events.first(event, self.history, goal) for event in _WORTH_KEEPING]
+            turning.append(events.relapse(self.history, goal))
             important = [entry["step"] for entry in self.begun] + [s for s in turning if s]
             self.writer.keep_only(schedule.thinned(steps, train.keep, important))
         self.writer.update(status="complete")
