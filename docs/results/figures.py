@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -31,12 +32,14 @@ def run42() -> None:
     interp.diff(f"{run.path}@256", run).to_csv(HERE / "run42-diff.csv")
 
 
-def imbalance() -> None:
-    study = interp.load_study("imbalance")
+def curves(name: str) -> None:
+    """Held-out accuracy, with a panel for each cell of a study and a line for each seed."""
+    study = interp.load_study(name)
     runs = zip(study.finished, study.runs, strict=True)
     table = pd.concat([run.metrics.assign(**member.labels) for member, run in runs])
-    view = View("adversarial_accuracy", "adversarial accuracy", (), limits=(0, 1))
-    save_figure(draw(table, [view], study.keys), HERE / "imbalance.png")
+    goal = study.runs[0].goal
+    view = View(f"{goal}_accuracy", f"{goal} accuracy", (), limits=(0, 1))
+    save_figure(draw(table, [view], study.keys), HERE / f"{name}.png")
 
 
 def grokking() -> None:
@@ -57,4 +60,4 @@ def grokking() -> None:
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        {figure.__name__: figure for figure in (run42, imbalance, grokking)}[name]()
+        {"run42": run42, "grokking": grokking}.get(name, partial(curves, name))()
