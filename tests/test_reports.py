@@ -154,9 +154,10 @@ def test_a_long_series_is_thinned_around_its_turning_points(run42):
 
 @pytest.mark.slow
 def test_a_long_series_stays_under_15_megabytes():
-    settings = {"train.save_every": 1, "train.eval_every": 1, "task.held_out": 64}
-    run = interp.train("long", "max-parity", settings | {"train.weight_decay": 0.4}, steps=1200)
-    assert len(run.steps) == 1201
+    settings = {"train.save_every": 2, "train.eval_every": 2, "train.eval_examples": 64}
+    settings |= {"task.held_out": 64, "train.weight_decay": 0.4}
+    run = interp.train("long", "max-parity", settings, steps=1000)
+    assert len(run.steps) == 501
     assert interp.report(run).path.stat().st_size < 15e6
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 
 # Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
 PALETTE = (
@@ -98,7 +97,7 @@ def mark(ax: Axes, moments: Mapping[str, float]) -> None:
             va="center",
             fontsize=6.5,
             color="#333333",
-            path_effects=[withStroke(linewidth=2, foreground="white")],
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
             **place,
         )
 
