@@ -162,7 +162,7 @@ class Bound(Probe):
 
 
 def _has_prior(run: Run) -> bool:
-    return run.steps[0] == 0 and run.status != "imported" and not run.record.get("lineage")
+    return run.steps[0] == 0 and run.status != "imported" and not run.lineage
 
 
 @torch.no_grad()

@@ -31,7 +31,7 @@ class Inheritance(Probe):
     @classmethod
     def of(cls, run: Run) -> Inheritance:
         """Against the run's own donor, where it was or in the study that the run moved with."""
-        name, step = run.record["lineage"]["donor"], run.record["lineage"]["step"]
+        name, step = run.lineage["donor"], run.lineage["step"]
         for place in (run.config["start"]["donor"], run.path.parent.parent / "donors" / name, name):
             with suppress(UsageError):
                 donor = find_run(place, run.path.parent)[0]

@@ -28,7 +28,7 @@ def are_related(first: Subject, second: Subject) -> bool:
 
 def _are_forks(first: Run, second: Run) -> bool:
     """One of the other, or both of a third."""
-    mine, theirs = ((run.record.get("lineage") or {}).get("fork") for run in (first, second))
+    mine, theirs = first.lineage.get("fork"), second.lineage.get("fork")
     return mine == second.name or theirs == first.name or (mine is not None and mine == theirs)
 
 

@@ -18,7 +18,7 @@ _VIEWS = (
 
 def inheritance(inquiry: Inquiry) -> None:
     run = inquiry.run
-    if "donor" not in (run.record.get("lineage") or {}):
+    if "donor" not in run.lineage:
         return
     probe = Inheritance.of(run)
     (result,) = inquiry.measure(probe)

@@ -88,6 +88,11 @@ class Run:
         """The split whose accuracy says that the rule is learned."""
         return str(self.record.get("goal", "test"))
 
+    @property
+    def lineage(self) -> dict[str, Any]:
+        """The `fork` or `donor` that it began from, and at which `step`. Empty for a fresh run."""
+        return dict(self.record.get("lineage") or {})
+
     @cached_property
     def events(self) -> dict[str, int | None]:
         return {event: events.first(event, self.history, self.goal) for event in events.EVENTS}

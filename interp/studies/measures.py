@@ -27,7 +27,7 @@ def _early(run: Run) -> Record:
 
 def _inheritance(run: Run) -> Record:
     """At the last step. A run that began from fresh weights has no such figures."""
-    if "donor" not in (run.record.get("lineage") or {}):
+    if "donor" not in run.lineage:
         return {}
     rows = survey(run, Inheritance.of(run))[0].rows
     kept, heads = kept_heads(rows)
