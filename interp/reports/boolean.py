@@ -26,7 +26,7 @@ def spectrum(inquiry: Inquiry) -> None:
     section.chart(caption, targets, terms.views, inquiry.moments)
 
     (degrees,) = inquiry.measure(Spectrum(view="degrees", queries=queries), steps=last)
-    caption = f"Fourier weight by degree at the end, beside the target's. {how}"
+    caption = f"Fourier weight by degree at the end, with 95% intervals. Dotted: the target. {how}"
     section.chart(caption, degrees.rows, degrees.views)
     caption = "The effective number of terms, and the average sensitivity."
     section.table(caption, degrees.rows[:1], ("sparsity", "sensitivity"))

@@ -28,7 +28,7 @@ _VIEWS = (
     View("neurons", "neurons", ("irrep",), ("layer",)),
     View("concentration", "variance within cosets", ("order",), ("input",), reference="null"),
     View("coefficient", "coefficient", ("term",), reference="target"),
-    View("weight", "Fourier weight", ("degree",), reference="target"),
+    View("weight", "Fourier weight", ("degree",), reference="target", interval=("low", "high")),
     View("overlap", "attention on the term's bits", ("term",), reference="uniform"),
     View("count_r2", "R² of the term's count", ("term",), reference="shuffled_r2"),
 )

@@ -144,6 +144,7 @@ def degrees(oracle: Oracle) -> list[Record]:
     whole |= {"sensitivity": sensitivity[0], "sensitivity_error": sensitivity[1]}
     return [
         {"degree": degree, "weight": weight, "error": error}
+        | {"low": weight - 1.96 * error, "high": weight + 1.96 * error}
         | {"target": math.fsum(c * c for s, c in oracle.target.items() if len(s) == degree)}
         | whole
         for degree, (weight, error) in enumerate(weights)
