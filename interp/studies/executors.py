@@ -15,11 +15,9 @@ import loky
 
 from interp.config import merged
 from interp.errors import InterpWarning, UsageError
-from interp.runs import layout
 from interp.runs.writer import locked
-from interp.storage import write_json
 from interp.studies.jobs import Job
-from interp.studies.outcomes import outcomes
+from interp.studies.outcomes import save_outcomes
 from interp.studies.training import train_or_continue
 from interp.training.loop import one_fast_thread
 
@@ -41,9 +39,7 @@ def work(job: Job, study: Path) -> str | None:
                 # A worker whose parent was killed may take a moment to let go.
                 with locked(path, patience=10):
                     pass
-            run = train_or_continue(path, settings, job.seed)
-            row = outcomes(run, job.measure) | {"measured": list(job.measure)}
-        write_json(path / layout.OUTCOMES, row)
+            save_outcomes(train_or_continue(path, settings, job.seed), job.measure)
     except Exception as error:
         return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     return None

@@ -11,9 +11,9 @@ from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import UsageError
-from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.studies.design import Cell
+from interp.studies.outcomes import is_measured
 from interp.training.origin import beginning, check_fit
 from interp.training.plan import Plan
 from interp.training.session import planned
@@ -92,11 +92,7 @@ def _with_absolute_start(settings: Settings, root: Path) -> Settings:
 
 
 def is_done(job: Job, study: Path) -> bool:
-    try:
-        outcomes = json.loads((study / job.folder / layout.OUTCOMES).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        return False
-    return set(job.measure) <= set(outcomes["measured"])
+    return is_measured(study / job.folder, job.measure)
 
 
 def clear_drafts(study: Path) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from interp.errors import NotApplicable, one_of
 from interp.results import Record, Result, plain
 from interp.runs import events
-from interp.runs.layout import Folder
+from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import find
 from interp.runs.run import Run
 from interp.runs.study import Study
+from interp.storage import write_json
 from interp.studies.measures import MEASURES
 
 
@@ -34,6 +37,20 @@ def outcomes(run: Run, measure: Iterable[str] = (), budget: int | None = None) -
     for name in measure:
         row |= MEASURES[one_of("measure", name, MEASURES)](run)
     return dict(plain(row))
+
+
+def save_outcomes(run: Run, measure: Sequence[str]) -> None:
+    """Measure a study's run, and keep its row in its folder."""
+    write_json(run.path / OUTCOMES, outcomes(run, measure) | {"measured": list(measure)})
+
+
+def is_measured(path: Path, measure: Iterable[str]) -> bool:
+    """Whether the run at `path` has a saved row with all of these measures."""
+    try:
+        saved = json.loads((path / OUTCOMES).read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return False
+    return set(measure) <= set(saved["measured"])
 
 
 def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -> Result:
