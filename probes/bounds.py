@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.weights import flatten, views
 from interp.probes.base import Probe
-from interp.probes.sharpness import mean_loss, noise_like, noisy_losses
+from interp.probes.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.run import Run
@@ -46,6 +48,35 @@ def paper_bound(
     sigmas = np.geomspace(1e-6, 10, 200_001)
     bounds = sigmas**2 * sharpness + complexity(sigmas, squared_norm, examples, subgaussian, delta)
     return float(sigmas[bounds.argmin()]), float(bounds.min())
+
+
+def assumed_bound(
+    network: Network,
+    train: Batch,
+    rng: np.random.Generator,
+    subgaussian: float = 0.01,
+    delta: float = 0.05,
+) -> Record:
+    """The paper's bound for a real model.
+
+    σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured. Where the loss is
+    quadratic it is half of σ² times the Hessian's trace.
+    """
+    flat = flatten(network.spec, network.weights)
+    squared_norm, fitted = (
+        float(flat.cpu().double().square().sum()),
+        mean_loss(network, train, flat),
+    )
+    rest = complexity(SIGMAS, squared_norm, len(train), subgaussian, delta)
+    best = (math.inf, math.nan)
+    for sigma, term in zip(SIGMAS, rest, strict=True):
+        samples = itertools.islice(subsets(train, 64, rng), 16)
+        rise = max(fmean(rise_under_noise(network, few, sigma, rng) for few in samples), 0)
+        if not rise < best[0]:
+            break
+        best = min(best, (rise + term, sigma))
+    bound = {"paper_bound": fitted + best[0], "paper_sigma": best[1]}
+    return {"train_loss": fitted, "squared_norm": squared_norm, "subgaussian": subgaussian} | bound
 
 
 def kl_inverse(mean: float, budget: float) -> float:
@@ -99,9 +130,8 @@ class Bound(Probe):
             )
         network, rng = subject.network, np.random.default_rng(self.seed)
         flat = flatten(network.spec, network.weights)
-        fitted = mean_loss(network, train, flat)
-        row: Record = {"train_loss": fitted, "test_loss": mean_loss(network, test, flat)}
-        row |= self._paper(network, train, fitted, rng)
+        row: Record = {"train_loss": None, "test_loss": mean_loss(network, test, flat)}
+        row |= assumed_bound(network, train, rng, self.subgaussian, self.delta)
         own, bounded = _constant_losses(test, network.spec.outputs)
         row |= {"constant_loss": own, "paper_vacuous": not row["paper_bound"] < own}
         if row["paper_bound"] < row["test_loss"]:
@@ -110,30 +140,20 @@ class Bound(Probe):
             )
         if not _has_prior(run):
             subject.note(
-                "The certificate is undefined: it needs initial weights that never saw the data."
+                "The certificate is undefined: it needs first weights that never saw the data, "
+                "which is known only of a run that interp trained from fresh ones."
             )
             return [row | {"certificate": None, "vacuous": None}]
         distance = float((flat.cpu() - flatten(run.spec, run.weights(0))).double().norm())
         row |= self._certificate(network, train, distance, rng)
         measured = _gibbs_loss(network, test, row["sigma"], min(self.draws, 200), rng)
         row |= {"bounded_test_loss": measured, "bounded_constant_loss": bounded}
+        if row["certificate"] < measured:
+            subject.note(
+                "The certificate is under the loss on the test split. It covers the distribution "
+                "that the training examples came from, they included, if they were independent."
+            )
         return [row | {"vacuous": not row["certificate"] < bounded}]
-
-    def _paper(
-        self, network: Network, train: Batch, fitted: float, rng: np.random.Generator
-    ) -> Record:
-        """σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured."""
-        flat, sample = flatten(network.spec, network.weights), train[:256]
-        squared_norm, base = float(flat.double().square().sum()), mean_loss(network, sample, flat)
-        rest = complexity(SIGMAS, squared_norm, len(train), self.subgaussian, self.delta)
-        best = (math.inf, math.nan)
-        for sigma, term in zip(SIGMAS, rest, strict=True):
-            rise = max(noisy_losses(network, sample, sigma, 4, rng).mean() - base, 0)
-            if not rise < best[0]:
-                break
-            best = min(best, (rise + term, sigma))
-        found = {"paper_bound": fitted + best[0], "paper_sigma": best[1]}
-        return {"squared_norm": squared_norm, "subgaussian": self.subgaussian} | found
 
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator
@@ -162,7 +182,9 @@ class Bound(Probe):
 
 
 def _has_prior(run: Run) -> bool:
-    return run.steps[0] == 0 and run.status != "imported" and not run.lineage
+    """Only weights that we drew or built are known to owe nothing to the training examples."""
+    is_ours = "engine" in run.record or run.status == "constructed"
+    return is_ours and run.steps[0] == 0 and not run.lineage
 
 
 @torch.no_grad()

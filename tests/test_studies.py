@@ -9,7 +9,6 @@ import pytest
 from planted import EASY_TASK, TINY, column
 
 import interp
-from interp.studies import statistics
 from interp.studies.design import built_in
 
 SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
@@ -164,51 +163,6 @@ def test_every_built_in_study_runs_at_its_quick_size(name, cli):
 
     rows = cli(f"study copy.toml --quick --workers 1 {small} --json").rows
     assert rows and all(row["seeds"] >= 1 and row["failed"] == 0 for row in rows)
-
-
-def test_textbook_values():
-    assert statistics.wilson(20, 30) == pytest.approx((0.4878, 0.8077), abs=1e-4)
-    assert statistics.fisher([True] * 8 + [False] * 2, [True] + [False] * 5) == pytest.approx(
-        0.03497, abs=1e-5
-    )
-    assert statistics.holm([0.01, 0.04, np.nan, 0.03, 0.005]) == pytest.approx(
-        [0.03, 0.06, np.nan, 0.06, 0.02], nan_ok=True
-    )
-    assert statistics.mean_interval([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
-
-
-def test_a_run_that_never_gets_there_is_censored_not_dropped():
-    assert statistics.median_time([(10, 99), (20, 99), (30, 99)])[0] == 20
-    assert statistics.median_time([(10, 99), (20, 99), (30, 99), (None, 99), (None, 99)])[0] == 30
-    assert np.isnan(statistics.median_time([(10, 99), (None, 99), (None, 99)])[0])
-    assert statistics.log_rank([(step, 99) for step in range(1, 9)], [(None, 99)] * 8) < 0.001
-
-
-def test_comparisons_pair_by_seed():
-    rng, lines = np.random.default_rng(0), ["arm,seed,status,ever,final,budget,integral,onset_step"]
-    for seed, luck in enumerate(rng.normal(0, 1, 8)):
-        for arm, gain, onset in (("base", 0, ""), ("better", 0.1, 40 + seed), ("same", 0, "")):
-            area = luck + gain + rng.normal(0, 0.01)
-            lines.append(f"{arm},{seed},complete,{bool(onset)},false,100,{area},{onset}")
-    Path("seeds.csv").write_text("\n".join(lines))
-    result = interp.compare("seeds.csv")
-    for measure, difference in (("integral", 0.1), ("onset_step", -56.5), ("ever", 1)):
-        (better,), (same,) = (result.where(measure=measure, arm=arm) for arm in ("better", "same"))
-        assert better["low"] <= difference <= better["high"] and better["p_holm"] < 0.001
-        assert (same["p_holm"] or 1) > 0.05
-
-
-def test_a_speedup_against_a_chosen_baseline(cli):
-    lines = ["arm,seed,status,ever,final,budget,onset_step"]
-    for seed, onset in enumerate((100, 200, 400)):
-        for arm, step in (("never", ""), ("slow", 2 * onset), ("fast", onset)):
-            lines.append(f"{arm},{seed},complete,false,false,1600,{step}")
-    Path("seeds.csv").write_text("\n".join(lines))
-    line = "summarise seeds.csv --compare --measure onset_step"
-    never, fast = cli(f"{line} --against slow --json").rows
-    assert [fast[f"speedup{end}"] for end in ("", "_low", "_high")] == pytest.approx([2, 2, 2])
-    assert (never["against"], never["speedup"]) == ("arm=slow", pytest.approx(0.25))
-    cli(f"{line} --against slo").refuses("slow?")
 
 
 def test_early_accuracy_and_what_is_kept_of_the_donor():

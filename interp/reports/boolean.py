@@ -42,8 +42,8 @@ def sharpness_and_bounds(inquiry: Inquiry) -> None:
         return
     section = inquiry.chapter.section("Sharpness and bounds")
     few = thinned(inquiry.steps, 6, ())
-    (sharpness,) = inquiry.measure(Sharpness(examples=128, draws=8), steps=few)
-    section.chart("On 128 training examples.", sharpness.rows, sharpness.views)
+    (sharpness,) = inquiry.measure(Sharpness(examples=64, draws=16), steps=few)
+    section.chart("From 16 draws, each on 64 training examples.", sharpness.rows, sharpness.views)
 
     with inquiry.attempt("Bounds"):
         (bound,) = inquiry.measure(Bound(draws=500), steps=inquiry.steps[-1:])

@@ -49,10 +49,13 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
         summary.rows,
         (*study.keys, "seeds", "failed", *counts, *_FIGURES),
     )
+    compared = compare(study)
     section.table(
         "Each cell against the first value of one key, with Holm's correction within each measure.",
-        compare(study).rows,
+        compared.rows,
     )
+    for note in compared.notes:
+        section.text(note)
     _curves(chapter, study)
     _evolution(chapter, study, progress)
     return chapter
@@ -115,7 +118,9 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
         for cell, rows in cells.items()
         for seed, row in {row["seed"]: row for row in rows}.items()
     ]
-    section.table("The first saved checkpoint with a robust head, beside the onset.", firsts)
+    section.table(
+        "Of the checkpoints analysed, the first with a robust head, beside the onset.", firsts
+    )
 
 
 def _aligned(measure: str) -> View:

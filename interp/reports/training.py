@@ -84,6 +84,11 @@ def _story(run: Run) -> list[str]:
             f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed "
             f"90%{perfect}."
         )
+    elif first["onset"] is None and any(row.get(goal, 0) >= 0.9 for row in run.history):
+        said.append(
+            "The rule never arrived: adversarial accuracy passed 90% only while the model was "
+            "often wrong where the shortcut is right, as one that contradicts the shortcut is."
+        )
     elif first["onset"] is None and len(run.history) > 1:
         said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
     said.append(

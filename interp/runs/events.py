@@ -14,22 +14,35 @@ Event = Literal["memorisation", "saturation", "onset", "confirmation", "generali
 EVENTS: tuple[Event, ...] = get_args(Event)
 CONFIRMING = 5
 """Evaluations in a row, at 95% or more, that confirm the rule."""
+MOSTLY_RIGHT = 0.8
+"""The consistent accuracy below which adversarial accuracy is no sign of the rule."""
+
+
+def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
+    """Held-out accuracy, as evidence of the rule.
+
+    A model that always contradicts the shortcut is right wherever that is wrong. So adversarial
+    accuracy counts only if the model is also mostly right where the shortcut is.
+    """
+    accuracy = row.get(f"{goal}_accuracy", 0)
+    consistent = row.get("consistent_accuracy", 1) if goal == "adversarial" else 1
+    return accuracy if consistent >= MOSTLY_RIGHT else min(accuracy, consistent)
 
 
 def occurs(event: Event, history: History, goal: str) -> int | None:
     """The event's step, if the last row of `history` shows it. Only confirmation lies earlier."""
-    row, accuracy = history[-1], f"{goal}_accuracy"
+    row = history[-1]
     if event == "confirmation":
         recent = history[-CONFIRMING:]
-        held = len(recent) == CONFIRMING and all(r.get(accuracy, 0) >= 0.95 for r in recent)
+        held = len(recent) == CONFIRMING and all(rule_accuracy(r, goal) >= 0.95 for r in recent)
         return int(recent[0]["step"]) if held else None
     tests: dict[str, Callable[[], bool]] = {
         "memorisation": lambda: row.get("train_accuracy", 0) >= 0.99,
         "saturation": lambda: (
             row.get("consistent_accuracy", 0) >= 0.99 and row.get("adversarial_accuracy", 1) <= 0.2
         ),
-        "onset": lambda: row.get(accuracy, 0) >= 0.9,
-        "generalisation": lambda: row.get(accuracy, 0) >= 1,
+        "onset": lambda: rule_accuracy(row, goal) >= 0.9,
+        "generalisation": lambda: rule_accuracy(row, goal) >= 1,
     }
     return int(row["step"]) if tests[event]() else None
 
@@ -52,13 +65,17 @@ def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array([row["step"] for row in rows]), np.array([row[column] for row in rows])
 
 
-def integral(history: History, goal: str, budget: int | None = None) -> float | None:
+def integral(
+    history: History, goal: str, budget: int | None = None, holds: bool = False
+) -> float | None:
     """The area under held-out accuracy up to step `budget`, as a share of the most possible.
 
-    Undefined for a run that ends before its budget.
+    For a run that ends before its budget it is undefined, unless the last accuracy `holds`.
     """
     steps, accuracy = curve(history, f"{goal}_accuracy")
-    if len(steps) < 2 or not steps[0] < (end := budget or steps[-1]) <= steps[-1]:
+    if len(steps) < 2 - holds or (end := budget or steps[-1]) <= steps[0]:
+        return None
+    if end > steps[-1] and not holds:
         return None
     within = np.append(steps[steps < end], end)
     heights = np.interp(within, steps, accuracy)

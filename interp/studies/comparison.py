@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,16 @@ from interp.errors import UsageError, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.studies import statistics
-from interp.studies.seeds import Seeds, seeds_of, times
+from interp.studies.seeds import Seeds, seeds_of, successes
+
+_DIFFERENCE, _SPEEDUP = ("difference", "low", "high"), ("speedup", "speedup_low", "speedup_high")
+_SPEEDUP_IS = {
+    (False, False): "measured",
+    (False, True): "at least",
+    (True, False): "at most",
+    (True, True): "unknown",
+}
+"""By whether the cell, and whether its baseline, has a seed that never arrived."""
 
 
 def compare(
@@ -22,10 +32,10 @@ def compare(
 ) -> Result:
     """Each cell against the one that differs only in having a key's first value, or `against`.
 
-    Counts get Fisher's test and numbers a t-test paired by seed. Times get the log-rank test. Their
-    `difference` and `speedup` (the geometric mean of the baseline's time over the cell's) are of
-    times cut off at the budget, so they understate where runs are censored. `p_holm` corrects over
-    all comparisons of one measure.
+    Counts get Newcombe's interval and Fisher's test, and numbers a t-test paired by seed. Times get
+    the log-rank test, by permutation. Their `difference` and `speedup` (the geometric mean of the
+    baseline's time over the cell's) are of times cut off at the budget, and `speedup_is` says what
+    that leaves of the true ratio. `p_holm` corrects over all comparisons of one measure.
     """
     seeds, table = seeds_of(source, root), []
     figures = seeds.figures()
@@ -35,12 +45,13 @@ def compare(
     for measure in measures or usual:
         kind = figures[one_of("measure", measure, figures)]
         rows: list[Record] = [
-            labels | {"measure": measure} | _contrast(measure, kind, own, base)
+            labels | {"measure": measure} | _CONTRASTS[kind](seeds, measure, own, base)
             for labels, own, base in _neighbours(seeds, baselines)
         ]
         adjusted = statistics.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
-    return Result.of({"study": seeds.name, "keys": keys, "correction": "holm"}, table)
+    method = {"study": seeds.name, "keys": keys, "correction": "holm"}
+    return Result.of(method, table, notes=[*seeds.notes, *_notes(table)])
 
 
 def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record:
@@ -66,25 +77,65 @@ def _neighbours(
                 yield named | {"against": f"{key}={baseline}"}, rows, base
 
 
-def _contrast(measure: str, kind: str, own: list[Record], base: list[Record]) -> Record:
-    def value(row: Record) -> Any:
-        found = row.get(measure)
-        if kind == "time" and found is None:
-            return row.get("budget")
-        return bool(found) if kind == "rate" else found
+def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+    mine, theirs = successes(own, measure), successes(base, measure)
+    shared = {row["seed"] for row in own} & {row["seed"] for row in base}
+    return (
+        {"pairs": len(shared)}
+        | _named(_DIFFERENCE, statistics.newcombe(mine, theirs))
+        | {"test": "fisher", "p": statistics.fisher(mine, theirs)}
+    )
 
-    mine, theirs = ({row["seed"]: value(row) for row in rows} for rows in (own, base))
-    shared = [seed for seed in mine if mine[seed] is not None and theirs.get(seed) is not None]
-    differences = [float(mine[seed] - theirs[seed]) for seed in shared]
-    estimate = statistics.mean_interval(differences)
-    if kind == "rate":
-        test, p = "fisher", statistics.fisher(list(mine.values()), list(theirs.values()))
-    elif kind == "time":
-        test, p = "log-rank", statistics.log_rank(times(own, measure), times(base, measure))
-    else:
-        test, p = "paired t", statistics.paired_test(differences)
-    found = dict(zip(("difference", "low", "high"), estimate, strict=True))
-    if kind == "time":
-        speedup = statistics.ratio_interval([(theirs[seed], mine[seed]) for seed in shared])
-        found |= dict(zip(("speedup", "speedup_low", "speedup_high"), speedup, strict=True))
-    return {"pairs": len(shared)} | found | {"test": test, "p": p}
+
+def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+    mine, theirs = ({row["seed"]: row.get(measure) for row in rows} for rows in (own, base))
+    differences = [float(value - other) for value, other in _paired(mine, theirs)]
+    return (
+        {"pairs": len(differences)}
+        | _named(_DIFFERENCE, statistics.mean_interval(differences))
+        | {"test": "paired t", "p": statistics.paired_test(differences)}
+    )
+
+
+def _times(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+    mine, theirs = seeds.times(own, measure), seeds.times(base, measure)
+    watched = statistics.watched_alike(list(mine.values()), list(theirs.values()))
+    pairs = _paired(
+        dict(zip(mine, watched[0], strict=True)), dict(zip(theirs, watched[1], strict=True))
+    )
+    capped = [[end if step is None else step for step, end in pair] for pair in pairs]
+    own_censored, base_censored = (any(pair[side][0] is None for pair in pairs) for side in (0, 1))
+    return (
+        {"pairs": len(pairs)}
+        | _named(_DIFFERENCE, statistics.mean_interval([step - other for step, other in capped]))
+        | _named(_SPEEDUP, statistics.ratio_interval([(other, step) for step, other in capped]))
+        | {"speedup_is": _SPEEDUP_IS[own_censored, base_censored] if pairs else None}
+        | {"test": "log-rank", "p": statistics.log_rank(*watched)}
+    )
+
+
+_CONTRASTS = {"rate": _rates, "number": _numbers, "time": _times}
+
+
+def _paired(mine: dict[int, Any], theirs: dict[int, Any]) -> list[tuple[Any, Any]]:
+    """The two values of each seed that has both."""
+    pairs = ((value, theirs.get(seed)) for seed, value in mine.items())
+    return [pair for pair in pairs if None not in pair]
+
+
+def _named(columns: Sequence[str], estimate: Sequence[float]) -> Record:
+    return dict(zip(columns, estimate, strict=True))
+
+
+def _notes(table: list[Record]) -> Iterator[str]:
+    if any(row.get("speedup_is") not in (None, "measured") for row in table):
+        yield (
+            "A seed that never arrives counts as arriving at the end of the shorter budget. "
+            "`speedup_is` says whether the true ratio is then at least or at most the one shown; "
+            "with such seeds on both sides it is unknown."
+        )
+    if any(row["test"] != "fisher" and math.isnan(row["low"]) for row in table):
+        yield (
+            f"An interval paired by seed needs {statistics.FEWEST_FOR_MEANS} seeds that both cells "
+            "have, whose differences are not all the same."
+        )

@@ -32,7 +32,7 @@ def evolution(
     chosen = []
     for member in study.finished:
         cell = tuple(member.labels[key] for key in study.keys)
-        if (member.outcomes or {}).get("onset_step") is not None and taken[cell] < seeds:
+        if taken[cell] < seeds and Run(member.path).events["onset"] is not None:
             taken[cell] += 1
             chosen.append(member)
     rows = []

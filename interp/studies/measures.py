@@ -4,25 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from interp.errors import NotApplicable
 from interp.models.construction import construction
+from interp.models.network import Network
 from interp.probes import functions as probe
 from interp.probes.base import survey
-from interp.probes.bounds import paper_bound
+from interp.probes.bounds import assumed_bound
 from interp.probes.grokking import grok
 from interp.probes.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
 from interp.tasks.boolean import terms_of
+from interp.tasks.data import Batch
 
-_QUICK_TRACE = {"examples": 256, "draws": 16, "eigenvalue": False}
+_TRACE = {"examples": 256, "draws": 32, "eigenvalue": False}
+
+
+def mean_accuracy(run: Run, steps: int) -> float | None:
+    """Of held-out examples, over the first `steps`.
+
+    A run that `train.stop_at` ended at the rule is taken to keep its last accuracy from then on.
+    """
+    stop = run.config.get("train", {}).get("stop_at")
+    holds = stop in ("onset", "confirmation", "generalisation") and run.events[stop] is not None
+    return events.integral(run.history, run.goal, steps, holds)
 
 
 def _early(run: Run) -> Record:
-    """Mean held-out accuracy over the first quarter of the steps that the run was given."""
-    quarter = max(1, run.config["train"]["steps"] // 4)
-    return {"early_accuracy": events.integral(run.history, run.goal, quarter)}
+    """Over the first quarter of the steps that the run was given."""
+    return {"early_accuracy": mean_accuracy(run, max(1, run.config["train"]["steps"] // 4))}
 
 
 def _inheritance(run: Run) -> Record:
@@ -77,9 +90,9 @@ def _spectrum(run: Run) -> Record:
     return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
 
 
-def _sharpness(run: Run) -> Record:
-    row = probe.sharpness(run, **_QUICK_TRACE).rows[0]
-    return {"trace": row["trace"], "squared_norm": row["norm"] ** 2}
+def _sharpness(source: Run | Network, data: Batch | None = None) -> Record:
+    row = probe.sharpness(source, data=data, **_TRACE).rows[0]
+    return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
 
 
 def _bound(run: Run) -> Record:
@@ -101,11 +114,10 @@ def _construction(run: Run) -> Record:
     found: Record = {}
     for name, logit in (("built", 8), ("rough", 2)):
         network = construction(terms_of(data), data.facts["bits"], logit)
-        row = probe.sharpness(network, data=train, **_QUICK_TRACE).rows[0]
-        trace, squared_norm = row["trace"], row["norm"] ** 2
-        bound = row["loss"] + paper_bound(max(trace, 0), squared_norm, len(train))[1]
-        own = {"loss": row["loss"], "trace": trace, "squared_norm": squared_norm}
-        found |= {f"{name}_{key}": value for key, value in (own | {"paper_bound": bound}).items()}
+        bound = assumed_bound(network, train, np.random.default_rng(0))
+        figures = {"loss": bound["train_loss"]} | _sharpness(network, train)
+        figures["paper_bound"] = bound["paper_bound"]
+        found |= {f"{name}_{key}": value for key, value in figures.items()}
     return found
 
 

@@ -7,62 +7,119 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from interp.errors import NotApplicable, one_of
+from interp.errors import NotApplicable, UsageError
 from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import find
 from interp.runs.run import Run
-from interp.runs.study import Study
+from interp.runs.study import Member, Study
 from interp.storage import write_json
-from interp.studies.measures import MEASURES
+from interp.studies.measures import MEASURES, mean_accuracy
+
+REVISION = 2
+"""Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
+_REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"), 2)
+"""The revision in which each measure last changed."""
 
 
-def outcomes(run: Run, measure: Iterable[str] = (), budget: int | None = None) -> Record:
+def outcomes(run: Run, budget: int | None = None) -> Record:
     """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
 
-    A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`.
+    A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
+    run's last step. `integral` covers `planned` steps, which are by default `train.steps`.
     """
     history, accuracy = run.history, f"{run.goal}_accuracy"
     if not history:
         raise NotApplicable(f"{run.name} has no metrics.")
     last = {key: value for key, value in history[-1].items() if key not in ("step", "lr")}
+    planned = budget or run.config.get("train", {}).get("steps", history[-1]["step"])
     row: Record = {"ever": run.events["generalisation"] is not None}
-    row |= {"final": last.get(accuracy, 0) >= 1, "budget": history[-1]["step"]}
+    row["final"] = events.occurs("generalisation", history, run.goal) is not None
+    row |= {"budget": history[-1]["step"], "planned": planned}
     row |= {f"{event}_step": step for event, step in run.events.items()}
-    row["best_accuracy"] = max(line.get(accuracy, 0) for line in history)
-    row["integral"] = events.integral(history, run.goal, budget)
+    row["best_accuracy"] = max(
+        (line[accuracy] for line in history if accuracy in line), default=None
+    )
+    row["integral"] = mean_accuracy(run, planned)
     row["drawdown"] = events.drawdown(history, run.goal)
-    row |= last
-    for name in measure:
-        row |= MEASURES[one_of("measure", name, MEASURES)](run)
-    return dict(plain(row))
+    return dict(plain(row | {key: value for key, value in last.items() if key not in row}))
+
+
+def stopped_early(rows: Iterable[Record]) -> list[str]:
+    """A note on the runs that ended before their planned steps, if any did."""
+    count = sum((row.get("planned") or 0) > (row.get("budget") or 0) for row in rows)
+    note = (
+        f"{count} runs ended before their planned steps, and their figures are as of that end. "
+        "Where train.stop_at ended a run at the rule, `integral` takes its last accuracy to hold "
+        "from there on; for the others it is undefined."
+    )
+    return [note] if count else []
 
 
 def save_outcomes(run: Run, measure: Sequence[str]) -> None:
-    """Measure a study's run, and keep its row in its folder."""
-    write_json(run.path / OUTCOMES, outcomes(run, measure) | {"measured": list(measure)})
+    """Measure a study's run, and keep its row in its folder.
+
+    A measure that fails costs the row only its own figures. Unless it can never apply to this run,
+    the study tries it again next time.
+    """
+    row, measured, reasons = outcomes(run), [], []
+    for name in measure:
+        try:
+            row |= plain(MEASURES[name](run))
+            measured.append(name)
+        except Exception as error:
+            said = str(error) if isinstance(error, UsageError) else repr(error)
+            reasons.append(f"the measure {name} is missing: {said}")
+            measured += [name] if isinstance(error, NotApplicable) else []
+    row |= {"unmeasured": " Also, ".join(reasons)} if reasons else {}
+    write_json(run.path / OUTCOMES, row | {"measured": measured, "revision": REVISION})
 
 
 def is_measured(path: Path, measure: Iterable[str]) -> bool:
-    """Whether the run at `path` has a saved row with all of these measures."""
+    """Whether the run at `path` has a saved row with all of these measures, as now defined."""
     try:
         saved = json.loads((path / OUTCOMES).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+        return set(measure) <= set(saved["measured"]) - set(_outdated(saved))
+    except (OSError, ValueError, KeyError, TypeError):
         return False
-    return set(measure) <= set(saved["measured"])
+
+
+def saved_outcomes(member: Member) -> Record:
+    """A member's figures; none, if it is not finished.
+
+    A row saved under earlier definitions has what its metrics give worked out again.
+    """
+    saved = member.outcomes or {}
+    row = {key: value for key, value in saved.items() if key not in ("measured", "revision")}
+    if saved and saved.get("revision", 1) < REVISION:
+        row |= outcomes(Run(member.path))
+    if outdated := _outdated(saved):
+        row["unmeasured"] = (
+            f"the figures of {', '.join(outdated)} follow an earlier release's definitions. "
+            "Run the study again to renew them; it will train nothing."
+        )
+    return row
+
+
+def _outdated(saved: Record) -> list[str]:
+    revision = saved.get("revision", 1)
+    return [name for name in saved.get("measured", ()) if _REVISED.get(name, 1) > revision]
 
 
 def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -> Result:
     """Onset, confirmation, integral, drawdown and the last metrics, of a run or a study's runs.
 
-    The integral is taken over `budget` steps; by default over the whole run.
+    The integral is taken over `budget` steps; by default over `train.steps`.
     """
+    if budget is not None and budget < 1:
+        raise UsageError(f"The budget can't be {budget}; it is a number of steps, from 1.")
     found = source if isinstance(source, Run | Study) else find(source, root)[0]
     runs = (
         [({}, found)]
         if isinstance(found, Run)
         else [(m.labels, Run(m.path)) for m in found.finished]
     )
-    rows = [labels | outcomes(run, (), budget) for labels, run in runs]
-    return Result.of({"probe": "milestones", "source": found.name, "budget": budget}, rows)
+    rows = [labels | outcomes(run, budget) for labels, run in runs]
+    method = {"probe": "milestones", "source": found.name, "budget": budget}
+    return Result.of(method, rows, notes=stopped_early(rows))

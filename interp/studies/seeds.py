@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import load_study
 from interp.runs.study import Study
-from interp.studies import statistics
+from interp.studies.outcomes import saved_outcomes, stopped_early
 from interp.studies.seed_table import read_seed_table
 
-_NOT_FIGURES = ("seed", "status", "error", "budget", "measured")
+_NOT_FIGURES = ("seed", "status", "error", "budget", "planned", "unmeasured")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,26 @@ class Seeds:
                     kinds.setdefault(column, "rate" if isinstance(value, bool) else kind)
         return kinds
 
+    def times(self, rows: list[Record], column: str) -> dict[int, tuple[float | None, float]]:
+        """Each seed's step of an event, or None, with the step at which watching ended.
+
+        A failed seed never arrives, however long it is given.
+        """
+        longest = max((row.get("budget") or 0 for row in self.rows), default=0)
+        return {
+            row["seed"]: (row.get(column), longest if row.get("budget") is None else row["budget"])
+            for row in rows
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        """What any table of these seeds must say."""
+        gaps = Counter(row["unmeasured"] for row in self.rows if row.get("unmeasured"))
+        notes = [f"In {count} runs, {reason}" for reason, count in gaps.items()]
+        if pending := sum(row["status"] == "pending" for row in self.rows):
+            notes.append(f"{pending} runs are not finished, and are left out.")
+        return notes + stopped_early(self.rows)
+
 
 def seeds_of(source: Any, root: Folder = None) -> Seeds:
     """The rows of a study, or of a CSV file that was saved from one."""
@@ -50,9 +71,8 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
     study = source if isinstance(source, Study) else load_study(source, root)
     rows = []
     for member in study.members:
-        found = {} if member.error else member.outcomes or {}
-        status = "failed" if member.error else "complete" if found else "pending"
-        figures = {key: value for key, value in found.items() if key != "measured"}
+        figures = {} if member.error else saved_outcomes(member)
+        status = "failed" if member.error else "complete" if figures else "pending"
         error = {"error": member.error} if member.error else {}
         rows.append(member.labels | {"status": status} | figures | error)
     return Seeds(study.name, tuple(study.keys), rows)
@@ -61,9 +81,10 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
 def per_seed(source: Any, *, root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need."""
     seeds = seeds_of(source, root)
-    return Result.of({"study": seeds.name}, seeds.rows, keys=seeds.keys)
+    return Result.of({"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes)
 
 
-def times(rows: list[Record], column: str) -> statistics.Times:
-    """Each seed's step of an event, with the budget that censors it."""
-    return [(row.get(column), row.get("budget") or 0) for row in rows]
+def successes(rows: list[Record], column: str) -> list[bool]:
+    """Each seed's yes or no. A failed seed is a no, and one that was not measured is neither."""
+    judged = (row for row in rows if row["status"] == "failed" or row.get(column) is not None)
+    return [bool(row.get(column)) for row in judged]

@@ -8,30 +8,34 @@ from interp.charts.views import View
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.studies import statistics
-from interp.studies.seeds import Seeds, seeds_of, times
+from interp.studies.seeds import Seeds, seeds_of, successes
 
 
 def summarise(source: Any, *, root: Folder = None) -> Result:
     """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
 
-    Counts get Wilson's interval for their rate, in which a failed seed counts against. Numbers get
-    their mean with Student's interval, and times their Kaplan-Meier median;
-    `*_seeds` counts the seeds that have one.
+    Counts, out of `*_of`, get Wilson's interval for their rate; a failed seed counts against it.
+    Numbers get their mean, with Student's interval from three seeds on. Times get their
+    Kaplan-Meier median, with an exact interval from six. `*_seeds` counts the seeds that have one.
     """
     seeds, table = seeds_of(source, root), []
     figures = seeds.figures()
+    estimate: tuple[float | None, float, float]
     for labels, rows in seeds.cells().items():
         line: Record = dict(zip(seeds.keys, labels, strict=True))
         line |= {"seeds": len(rows), "failed": sum(row["status"] == "failed" for row in rows)}
         for column, kind in figures.items():
             values = [row[column] for row in rows if row.get(column) is not None]
             if kind == "rate":
-                estimate = (sum(values), *statistics.wilson(sum(values), len(rows)))
-                line[f"{column}_rate"] = sum(values) / len(rows) if rows else None
+                judged = successes(rows, column)
+                count = sum(judged) if judged or not rows else None
+                estimate = (count, *statistics.wilson(sum(judged), len(judged)))
+                line[f"{column}_rate"] = sum(judged) / len(judged) if judged else None
+                line[f"{column}_of"] = len(judged)
             else:
                 timed = kind == "time"
                 estimate = (
-                    statistics.median_time(times(rows, column))
+                    statistics.median_time(list(seeds.times(rows, column).values()))
                     if timed
                     else statistics.mean_interval(values)
                 )
@@ -41,8 +45,6 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     notes = [
         f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
     ]
-    if pending := sum(row["status"] == "pending" for row in seeds.rows):
-        notes.append(f"{pending} runs are not finished, and are left out.")
     views = tuple(
         View(f"{count}_rate", f"share of seeds: {count}", seeds.keys, limits=(0, 1),
              interval=(f"{count}_low", f"{count}_high"))
@@ -50,7 +52,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    return Result.of(method, table, views=views, notes=notes)
+    return Result.of(method, table, views=views, notes=[*notes, *seeds.notes])
 
 
 def _cell(seeds: Seeds, row: Record) -> str:
