@@ -39,8 +39,17 @@ Set = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that name already.")]
 Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]
 
-Layer = Annotated[int | None, Option(help="Only this layer, counted from 0.")]
-Head = Annotated[int | None, Option(help="Only this head of each layer, counted from 0.")]
+Layer = Annotated[
+    list[int] | None, Option(help="Only this layer, counted from 0. Repeat for more.")
+]
+Head = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME|NUMBER",
+        help="Only this head, such as 1.0; a bare number is that head of each layer. "
+        "Repeat for more.",
+    ),
+]
 Data = Annotated[
     Path | None, Option(metavar="FILE", help="Your own examples, as CSV with tokens,answer.")
 ]

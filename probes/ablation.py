@@ -15,12 +15,13 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.backends import Backend, FastBackend, hook_name
 from interp.models.folding import folded
+from interp.probes import intervals
 from interp.probes.base import Probe
-from interp.probes.intervals import interval, resampled_means
-from interp.probes.resampling import from_next, ring
+from interp.probes.resampling import AlignedMean, chunks_with_donor, from_next
+from interp.probes.selection import Head, Heads, Layers, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 from interp.tasks.scoring import correct, losses, margins
 
 
@@ -32,10 +33,10 @@ class Ablation(Probe):
 
     name = "ablate"
     mode: Literal["resample", "mean", "zero"] = "resample"
-    """The replacement: the head's output on another input, its mean at each position, or zero."""
+    """The replacement: the head's output on another input, its mean, or zero."""
     metric: Literal["logit-diff", "loss", "accuracy", "kl"] = "logit-diff"
-    layer: int | None = None
-    head: int | None = None
+    layer: Layers = None
+    head: Heads = None
     data: Any = None
     """Your own examples: a CSV file, a DataFrame or a `Batch`."""
     split: str | None = None
@@ -44,7 +45,7 @@ class Ablation(Probe):
     seed: int = Field(default=0, ge=0)
 
     def measure(self, subject: Subject) -> list[Record]:
-        heads, layers = subject.heads(self.head), subject.layers(self.layer)
+        heads = subject.chosen_heads(self.layer, self.head)
         if self.metric == "kl" and subject.outline.outputs == 1:
             raise NotApplicable("A regression has no distribution for kl; use --metric loss.")
         backend = FastBackend(folded(subject.network)) if self.fold else subject.backend
@@ -53,41 +54,47 @@ class Ablation(Probe):
             subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
         rows = []
         for split, batch in subject.splits(self.data, self.split).items():
-            scores = self.scores(backend, batch, layers, heads)
-            if len(batch) == 1 and self.mode == "resample":
-                subject.note("One example has no other to resample from; use --mode zero.")
+            scores = self.scores(backend, batch, heads)
+            subject.note_if_few(len(batch))
+            if len(batch) == 1 and self.mode != "zero":
+                subject.note("One example has no other to stand in for it; use --mode zero.")
                 scores[1:] = np.nan
-            means, draws = scores.mean(1), resampled_means(scores, self.seed)
-            places = [(layer, head) for layer in layers for head in heads]
-            for index, (layer, head) in enumerate(places, start=1):
-                low, high = interval(draws[index], len(batch))
-                least, most = interval(draws[index] - draws[0], len(batch))
+            for (layer, head), ablated, change in zip(heads, *self._estimates(scores), strict=True):
                 rows.append(
                     {"layer": layer, "head": head, "mode": self.mode, "split": split}
-                    | {"metric": self.metric, "baseline": means[0], "ablated": means[index]}
-                    | {"low": low, "high": high, "change": means[index] - means[0]}
-                    | {"change_low": least, "change_high": most}
+                    | {"metric": self.metric, "baseline": scores[0].mean()}
+                    | dict(zip(("ablated", "low", "high"), ablated, strict=True))
+                    | dict(zip(("change", "change_low", "change_high"), change, strict=True))
                 )
         return rows
 
+    def _estimates(
+        self, scores: Float[np.ndarray, "run example"]
+    ) -> tuple[list[intervals.Estimate], list[intervals.Estimate]]:
+        ablated, changes = scores[1:], scores[1:] - scores[0]
+        if self.metric == "accuracy":
+            return [*map(intervals.share, ablated)], [*map(intervals.share_change, changes)]
+        both = intervals.means(np.concatenate([ablated, changes]), self.seed)
+        return both[: len(ablated)], both[len(ablated) :]
+
     def scores(
-        self, backend: Backend, batch: Batch, layers: list[int], heads: list[int]
+        self, backend: Backend, batch: Batch, heads: list[Head]
     ) -> Float[np.ndarray, "run example"]:
-        """Each example's metric, in the ring's order: untouched, then with each head ablated."""
-        sites = [hook_name("z", layer) for layer in layers]
+        """Each example's metric, in a shuffled order: untouched, then with each head ablated."""
+        sites = {hook_name("z", layer): numbers for layer, numbers in by_layer(heads).items()}
         size = backend.outline.chunk(batch.inputs.shape[1])
-        means = _position_means(backend, batch, sites, size) if self.mode == "mean" else {}
+        means = _aligned_means(backend, batch, list(sites), size) if self.mode == "mean" else {}
         scores = []
-        for chunk in ring(batch, size, self.seed):
+        for chunk in chunks_with_donor(batch, size, self.seed):
             trace = backend.run(chunk.inputs, chunk.readout, sites)
             found = [self._score(trace.logits, trace.logits, chunk)]
-            for site in sites:
+            for site, numbers in sites.items():
                 z = trace.cache[site]
                 if self.mode == "resample":
-                    other = from_next(z, chunk.inputs)
+                    other = from_next(z, chunk, backend.outline.pad_token)
                 else:
-                    other = means.get(site, z.new_zeros(())).expand_as(z)
-                runs = backend.rerun(trace, site, _with_each_head(z, other, heads))
+                    other = means[site].for_batch(chunk).to(z) if means else torch.zeros_like(z)
+                runs = backend.rerun(trace, site, _with_each_head(z, other, numbers))
                 found += [self._score(logits, trace.logits, chunk) for logits in runs]
             scores.append(torch.stack(found)[:, :-1])
         return torch.cat(scores, dim=1).double().numpy()
@@ -113,18 +120,12 @@ def _with_each_head(own: Tensor, other: Tensor, heads: list[int]) -> Iterator[Te
         yield mixed
 
 
-def _position_means(
+def _aligned_means(
     backend: Backend, batch: Batch, sites: list[str], size: int
-) -> dict[str, Tensor]:
-    """Each head's mean output at each position, over the examples that reach it."""
-    totals: dict[str, Any] = dict.fromkeys(sites, 0)
-    counts = present(batch.inputs).sum(0).clamp(min=1)
-    # Where read-outs differ, one example's mean needs the others' z beyond their own read-outs.
-    uneven = bool((batch.readout != batch.readout[0]).any())
-    more = [hook_name("v", backend.outline.layers - 1)] if uneven else []
+) -> dict[str, AlignedMean]:
+    means = {site: AlignedMean(backend.outline.pad_token) for site in sites}
     for chunk in batch.chunks(size):
-        trace = backend.run(chunk.inputs, chunk.readout, sites + more)
-        shares = (present(chunk.inputs) / counts)[:, :, None, None]
-        for site in sites:
-            totals[site] += (trace.cache[site] * shares.to(trace.cache[site])).sum(0)
-    return totals
+        trace = backend.run(chunk.inputs, chunk.readout, sites)
+        for site, mean in means.items():
+            mean.add(trace.cache[site], chunk)
+    return means

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from interp.charts.views import View
 from interp.config import Config
 from interp.errors import NotApplicable, UsageError, one_of
+from interp.models.devices import outside_inference_mode
 from interp.models.lens import is_lens_model
 from interp.models.network import Network
 from interp.probes.subject import Subject
@@ -74,6 +75,7 @@ class _Series:
     steps: list[Any]
 
 
+@outside_inference_mode()
 def survey(
     source: Any,
     *probes: Probe,

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from interp.probes.intervals import interval, resampled_means
+from interp.probes import intervals
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 
 SMALLEST_GAP = 0.5
 DISAGREEMENT = 0.2
+DIRECTIONS = ("denoise", "noise")
 
 
 def pair_effects(
@@ -51,31 +52,45 @@ def effects(
 
     An effect is a ratio of means, unclipped: 0 is nothing, 1 the whole gap.
     """
-    count = len(clean)
-    values = np.concatenate([(clean - corrupt)[None], denoised - corrupt, clean - noised])
-    means, draws = values.mean(1, dtype=float), resampled_means(values, seed)
-    gap, (gap_low, gap_high) = means[0], interval(draws[0], count)
-    size = abs(gap) if either_sign else gap
-    defined = size >= smallest_gap and size > 0 and not gap_low <= 0 <= gap_high
-    if not defined:
-        subject.note(
-            f"An effect is undefined where its gap is under {smallest_gap:g} or can't be told from "
-            "0: the model then treats both sides alike. `raw` still holds."
-        )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = draws / draws[0] if defined else np.full_like(draws, np.nan)
-    shares = means / gap if defined else np.full_like(means, np.nan)
+    gaps, raw = clean - corrupt, np.stack([denoised - corrupt, clean - noised])
+    (gap,) = intervals.means(gaps[None], seed)
+    subject.note_if_few(len(gaps))
+    compared = np.concatenate([*raw, raw[0] - raw[1]])
+    if problem := _why_undefined(gap, gaps, smallest_gap, either_sign):
+        subject.note(f"An effect is undefined where {problem}. `raw` still holds.")
+        shares = [intervals.Estimate(np.nan)] * len(compared)
+    else:
+        shares = intervals.ratios(compared, gaps, seed)
     rows = []
-    for index, label in enumerate(labels, start=1):
-        other = index + len(labels)
-        apart = interval(ratios[index] - ratios[other], count)
-        differ = abs(shares[index] - shares[other]) > DISAGREEMENT and not apart[0] <= 0 <= apart[1]
-        for direction, row in (("denoise", index), ("noise", other)):
-            low, high = interval(ratios[row], count)
+    for index, label in enumerate(labels):
+        *both, apart = shares[index :: len(labels)]
+        # With too few pairs for an interval, the flag says only that the figures differ.
+        differ = abs(apart.value) > DISAGREEMENT and not apart.low <= 0 <= apart.high
+        for direction, own, share in zip(DIRECTIONS, raw[:, index], both, strict=True):
             rows.append(
                 label
-                | {"direction": direction, "raw": means[row], "gap": gap, "effect": shares[row]}
-                | {"low": low, "high": high, "gap_low": gap_low, "gap_high": gap_high}
-                | {"disagree": bool(differ) if defined else None}
+                | {"direction": direction, "raw": own.mean(dtype=float), "gap": gap.value}
+                | {"effect": share.value, "low": share.low, "high": share.high}
+                | {"gap_low": gap.low, "gap_high": gap.high}
+                | {"disagree": None if problem else differ}
             )
     return rows
+
+
+def _why_undefined(
+    gap: intervals.Estimate, gaps: Float[np.ndarray, " example"], smallest: float, either_sign: bool
+) -> str | None:
+    if not np.isfinite(gap.value):
+        return "the model's logits are not numbers"
+    if abs(gap.value) < smallest or not gap.value:
+        return f"its gap is within {smallest:g} of 0: on average the model treats both sides alike"
+    # Without an interval, two standard errors serve as a rule of thumb.
+    error = gaps.std(ddof=1) / np.sqrt(len(gaps)) if len(gaps) > 1 else 0
+    if not (gap.excludes_zero if np.isfinite(gap.low) else abs(gap.value) > 2 * error):
+        return "its gap varies too much between examples to be told from 0"
+    if gap.value < 0 and not either_sign:
+        return (
+            "its gap is negative: the model prefers `wrong` more on the clean input than on the "
+            "corrupt one. If the pairs are your own, check that no columns are swapped"
+        )
+    return None

@@ -18,6 +18,7 @@ from interp.models.backends import hook_name
 from interp.models.network import pick
 from interp.probes.base import Probe
 from interp.probes.ranks import spearman, spearman_cap, spearman_null
+from interp.probes.selection import Heads, Layers, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch, present
@@ -47,15 +48,15 @@ class Fingerprints(Probe):
     name = "fingerprint"
     basis: Literal["activations", "weights"] = "activations"
     """`weights` ignores positions and earlier layers, so trust it in the first layer only."""
-    layer: int | None = None
-    head: int | None = None
+    layer: Layers = None
+    head: Heads = None
     data: Any = None
     split: str | None = None
     permutations: int = Field(default=2000, ge=20, le=100_000)
     seed: int = Field(default=0, ge=0)
 
     def measure(self, subject: Subject) -> list[Record]:
-        heads = subject.heads(self.head)
+        heads = by_layer(subject.chosen_heads(self.layer, self.head))
         if subject.format.vectors:
             raise NotApplicable("Fingerprints rank tokens, and this model's inputs are vectors.")
         batch = subject.held_out(self.data, self.split, typical=True)
@@ -69,13 +70,12 @@ class Fingerprints(Probe):
         )
         rows = []
         for layer, circuits in now.items():
-            for head in heads:
+            for head in heads[layer]:
                 for circuit, names in (("qk", [None]), ("ov", classes.tolist())):
                     own = np.atleast_2d(getattr(circuits, circuit)[head])
                     moved = np.nan
                     if then:
-                        before = getattr(then[layer], circuit)[head]
-                        moved = 1 - spearman(own.reshape(1, -1), before.ravel())[0]
+                        moved = displacement(own, getattr(then[layer], circuit)[head])
                     label = {"layer": layer, "head": head, "circuit": circuit}
                     for row in self._ranked(own, names, features):
                         rows.append(label | row | {"displacement": moved})
@@ -117,7 +117,7 @@ class Fingerprints(Probe):
     def _circuits(
         self, subject: Subject, batch: Batch, tokens: Tensor, classes: Tensor
     ) -> dict[int, Circuits]:
-        layers = subject.layers(self.layer)
+        layers = by_layer(subject.chosen_heads(self.layer, self.head))
         if self.basis == "weights":
             asking = pick(batch.inputs, batch.readout[:, None])[:, 0]
             return {i: from_weights(subject, i, tokens, asking, classes) for i in layers}
@@ -133,6 +133,15 @@ class Fingerprints(Probe):
             View("rho", f"OV to class {first}: Spearman ρ", panels=("feature",), **ranked,
                  where={"circuit": "ov", "class": first}),
         )  # fmt: skip
+
+
+def displacement(now: np.ndarray, before: np.ndarray) -> float:
+    """1 - ρ between two circuits, with each class centred over the tokens.
+
+    A class's offset says nothing of tokens, and changes when biases are folded.
+    """
+    now, before = ((own - own.mean(-1, keepdims=True)).ravel() for own in (now, before))
+    return float(1 - spearman(now[None], before)[0])
 
 
 def _token_features(subject: Subject, batch: Batch) -> tuple[Tensor, dict[str, np.ndarray]]:
@@ -184,6 +193,8 @@ def _from_activations(
         rows = torch.arange(len(chunk))
         scores, pattern = scores[rows, :, chunk.readout], pattern[rows, :, chunk.readout]
         visible = present(chunk.inputs) & (scores[:, 0] > -1e4)
+        if subject.outline.pad_token is not None:
+            visible &= chunk.inputs != subject.outline.pad_token
         if subject.outline.causal:
             visible &= torch.arange(length) <= chunk.readout[:, None]
         which = ((chunk.inputs[:, :, None] == tokens) & visible[:, :, None]).double()

@@ -1,21 +1,113 @@
-"""95% intervals by a paired bootstrap over examples."""
+"""95% intervals over examples, for means and for ratios of means.
+
+They come from the studentised bootstrap, and are never narrower than Student's. A few examples
+often carry most of an effect, and the plain percentile interval then covers far less than it says.
+"""
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 RESAMPLES = 1000
+FEWEST_EXAMPLES = 32
+"""With fewer, no method that we tried comes near 95% on real patching effects."""
+TOO_FEW = (
+    f"With under {FEWEST_EXAMPLES} examples or pairs there are no intervals: the figures describe "
+    "these ones, and others may differ."
+)
+_NORMAL = 1.959964
 _HELD = 5000
 """Up to this many examples, the table of draws is kept for the next checkpoint."""
+_QUANTITIES_AT_ONCE = 512
 
 
-def resampled_means(
+class Estimate(NamedTuple):
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def means(values: Float[np.ndarray, "quantity example"], seed: int) -> list[Estimate]:
+    """Each quantity's mean."""
+    return ratios(values, np.ones(values.shape[1]), seed)
+
+
+def ratios(
+    values: Float[np.ndarray, "quantity example"], base: Float[np.ndarray, " example"], seed: int
+) -> list[Estimate]:
+    """Each quantity's mean over the mean of `base`, which is measured on the same examples."""
+    points = values.mean(1, dtype=float) / base.mean(dtype=float)
+    if len(base) < FEWEST_EXAMPLES:
+        return [Estimate(point) for point in points.tolist()]
+    estimates: list[Estimate] = []
+    for start in range(0, len(values), _QUANTITIES_AT_ONCE):
+        rows = slice(start, start + _QUANTITIES_AT_ONCE)
+        point = points[rows]
+        below, above = _reach(values[rows] - point[:, None] * base, base.astype(float), seed)
+        estimates += map(
+            Estimate, point.tolist(), (point - below).tolist(), (point + above).tolist()
+        )
+    return estimates
+
+
+def share(right: Float[np.ndarray, " example"]) -> Estimate:
+    """The mean of ones and zeros, with Wilson's interval, which has a width even if all agree."""
+    count, rate = len(right), float(right.mean())
+    if count < FEWEST_EXAMPLES:
+        return Estimate(rate)
+    extra = _NORMAL**2 / count
+    centre = (rate + extra / 2) / (1 + extra)
+    reach = math.sqrt(extra * rate * (1 - rate) + extra**2 / 4) / (1 + extra)
+    return Estimate(rate, min(rate, max(0, centre - reach)), max(rate, min(1, centre + reach)))
+
+
+def share_change(change: Float[np.ndarray, " example"]) -> Estimate:
+    """The mean of -1, 0 and 1, with Bonett and Price's interval for two paired rates."""
+    count, point = len(change), float(change.mean())
+    if count < FEWEST_EXAMPLES or math.isnan(point):
+        return Estimate(point)
+    gained, lost = (float(((change == sign).sum() + 1) / (count + 2)) for sign in (1, -1))
+    reach = _NORMAL * math.sqrt((gained + lost - (gained - lost) ** 2) / (count + 2))
+    return Estimate(point, max(-1, gained - lost - reach), min(1, gained - lost + reach))
+
+
+def _reach(
+    residuals: Float[np.ndarray, "quantity example"], base: Float[np.ndarray, " example"], seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far each interval reaches below its ratio, and above it."""
+    count, scale = len(base), abs(base.mean())
+    moments = _resampled_means(
+        np.concatenate([residuals, residuals**2, residuals * base, [base, base**2]]), seed
+    )
+    (first, second, cross), (base_first, base_second) = np.split(moments[:-2], 3), moments[-2:]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shift = first / base_first
+        variance = (second - 2 * shift * cross + shift**2 * base_second).clip(1e-300)
+        pivots = np.sort(shift * abs(base_first) / np.sqrt(variance / (count - 1)), axis=1)
+    # Student's quantile, to within 0.001 at these sizes, without the import of SciPy.
+    student, tail = _NORMAL + 2.45 / (count - 1), RESAMPLES // 40
+    error = residuals.std(1, ddof=1) / math.sqrt(count) / scale
+    # A resample may miss the only examples that differ, and its pivot is then without bound.
+    farthest = np.abs(residuals).max(1) / scale
+    below, above = (
+        np.minimum(np.fmax(pivot, student) * error, farthest)
+        for pivot in (pivots[:, -1 - tail], -pivots[:, tail])
+    )
+    return below, above
+
+
+def _resampled_means(
     values: Float[np.ndarray, "quantity example"], seed: int
 ) -> Float[np.ndarray, "quantity resample"]:
-    """Each quantity's mean in each resample. All share the draws, which is what pairs them."""
     count = values.shape[1]
     if count <= _HELD:
         return values @ _shares(count, seed, RESAMPLES).T
@@ -27,11 +119,3 @@ def resampled_means(
 def _shares(count: int, seed: int, resamples: int) -> Float[np.ndarray, "resample example"]:
     draws = np.random.default_rng(seed).integers(count, size=(resamples, count))
     return np.stack([np.bincount(row, minlength=count) for row in draws]) / count
-
-
-def interval(resampled: Float[np.ndarray, " resample"], examples: int) -> tuple[float, float]:
-    """The central 95%. One example says nothing of spread, so its interval is undefined."""
-    if examples < 2:
-        return np.nan, np.nan
-    ordered, tail = np.sort(resampled), len(resampled) // 40
-    return float(ordered[tail]), float(ordered[-1 - tail])

@@ -17,6 +17,7 @@ from interp.errors import NotApplicable, one_of
 from interp.models.backends import hook_name
 from interp.models.network import pick
 from interp.probes.base import Probe
+from interp.probes.intervals import FEWEST_EXAMPLES
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch
@@ -29,7 +30,7 @@ class Reading:
     score: float
     """Cross-validated accuracy for classes, R² for numbers."""
     error: float
-    """Its standard error over the folds."""
+    """Its standard error; undefined on few examples."""
     shuffled: float
     """The same score with the labels shuffled."""
 
@@ -37,7 +38,8 @@ class Reading:
 def cross_validated(x: Float[np.ndarray, "example width"], y: np.ndarray, seed: int) -> Reading:
     """Ridge regression on standardised activations; for classes, on one indicator each."""
     from sklearn.linear_model import Ridge, RidgeClassifier
-    from sklearn.model_selection import KFold, cross_val_score
+    from sklearn.metrics import accuracy_score, r2_score
+    from sklearn.model_selection import KFold, cross_val_predict
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
@@ -45,14 +47,33 @@ def cross_validated(x: Float[np.ndarray, "example width"], y: np.ndarray, seed: 
         return Reading(np.nan, np.nan, np.nan)
     model = make_pipeline(StandardScaler(), Ridge() if y.dtype.kind == "f" else RidgeClassifier())
     folds = KFold(_FOLDS, shuffle=True, random_state=seed % 2**32)
+    metric = r2_score if y.dtype.kind == "f" else accuracy_score
+
+    def scored(labels: np.ndarray) -> tuple[float, np.ndarray]:
+        guesses = cross_val_predict(model, x.astype(float), labels, cv=folds)
+        return float(metric(labels, guesses)), guesses
+
     with warnings.catch_warnings():
         # A rare class may be missing from a fold. It then scores as wrong, which is right.
         warnings.simplefilter("ignore")
-        real, shuffled = (
-            cross_val_score(model, x.astype(float), labels, cv=folds)
-            for labels in (y, np.random.default_rng(seed).permutation(y))
+        (score, guesses), (shuffled, _) = map(
+            scored, (y, np.random.default_rng(seed).permutation(y))
         )
-    return Reading(real.mean(), real.std(ddof=1) / np.sqrt(_FOLDS), shuffled.mean())
+    return Reading(score, _standard_error(y, guesses), shuffled)
+
+
+def _standard_error(y: np.ndarray, guesses: np.ndarray) -> float:
+    """From each example's part in the score. The spread of four folds would be far too noisy."""
+    if len(y) < FEWEST_EXAMPLES:
+        return np.nan
+    if y.dtype.kind == "f":
+        missed, spread = (y - guesses) ** 2, (y - y.mean()) ** 2
+        parts = (missed - spread * missed.mean() / spread.mean()) / spread.mean()
+    else:
+        # One more of each outcome, so that a perfect score is not a certain one.
+        parts = np.append(y == guesses, [False, True])
+    # The folds share training examples; this is Nadeau and Bengio's correction for that.
+    return float(parts.std(ddof=1) * np.sqrt((1 + _FOLDS / (_FOLDS - 1)) / len(y)))
 
 
 def readout_streams(subject: Subject, batch: Batch) -> dict[str, Float[Tensor, "example width"]]:
@@ -94,6 +115,7 @@ class Decoding(Probe):
             raise NotApplicable(
                 f"A linear probe needs {2 * _FOLDS} examples or more, not {len(batch)}."
             )
+        subject.note_if_few(len(batch))
         features = {"label": batch.answers} | batch.features
         names = self.feature.split(",") if self.feature else [k for k in features if k != "unseen"]
         rows = []

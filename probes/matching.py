@@ -33,7 +33,7 @@ def matched_heads(first: Subject, second: Subject, batch: Batch) -> list[Record]
 
 
 def _names(subject: Subject) -> list[str]:
-    return [head_name(layer, head) for layer in subject.layers() for head in subject.heads()]
+    return [head_name(*head) for head in subject.chosen_heads()]
 
 
 def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example_and_key"]:
@@ -48,7 +48,7 @@ def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head exampl
 
 def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
     """What mean ablation does to each example's logit difference."""
-    scores = Ablation(mode="mean").scores(subject.backend, batch, subject.layers(), subject.heads())
+    scores = Ablation(mode="mean").scores(subject.backend, batch, subject.chosen_heads())
     return np.asarray(scores[1:] - scores[0])
 
 

@@ -16,6 +16,7 @@ from interp.errors import NotApplicable, UsageError, one_of
 from interp.models.backends import HEAD_SITES, STREAM_SITES, hook_name
 from interp.probes.base import Probe
 from interp.probes.effects import SMALLEST_GAP, pair_effects
+from interp.probes.selection import Heads, Layers, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
@@ -39,8 +40,8 @@ class Patching(Probe):
     """`rule`, `shortcut`, `all`, or your own: a CSV file, a DataFrame or `Pairs`."""
     site: str = "z"
     """Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out."""
-    layer: int | None = None
-    head: int | None = None
+    layer: Layers = None
+    head: Heads = None
     by_position: bool = False
     smallest_gap: float = Field(default=SMALLEST_GAP, ge=0)
     """Under this gap, in logits, effects are undefined."""
@@ -49,26 +50,26 @@ class Patching(Probe):
     def measure(self, subject: Subject) -> list[Record]:
         site = self.site.removeprefix("hook_").replace("-", "_")
         site = one_of("site", _SHORT_NAMES.get(site, site), HEAD_SITES + STREAM_SITES)
-        heads: list[Any] = subject.heads(self.head)
+        heads: dict[int, Any] = by_layer(subject.chosen_heads(self.layer, self.head))
         if site in STREAM_SITES:
             if self.head is not None:
                 raise UsageError(f"The site {site} has no heads; drop --head, or use --site z.")
-            heads = [None]
+            heads = {layer: [None] for layer in heads}
         if site == "mlp_out" and not subject.outline.d_mlp:
             raise NotApplicable("This model has attention only, so there is no mlp_out to patch.")
-        layers, rows = subject.layers(self.layer), []
+        rows = []
         for kind, pairs in subject.pairs(self.pairs).items():
             positions: Any = range(pairs.clean.shape[1]) if self.by_position else [None]
-            places = list(itertools.product(heads, positions))
-            sites = [hook_name(site, layer) for layer in layers]
+            places = {layer: list(itertools.product(heads[layer], positions)) for layer in heads}
             labels = [
                 {"layer": layer, "head": head, "site": site}
                 | ({"position": position} if self.by_position else {})
                 | {"pairs": kind}
-                for layer in layers
-                for head, position in places
+                for layer in places
+                for head, position in places[layer]
             ]
-            patched = partial(_margins, subject, sites, places)
+            sites = {hook_name(site, layer): places[layer] for layer in places}
+            patched = partial(_margins, subject, sites)
             rows += pair_effects(subject, pairs, labels, patched, self.smallest_gap, self.seed)
         return rows
 
@@ -79,14 +80,16 @@ class Patching(Probe):
         return (View("effect", label, panels=panels, interval=("low", "high")),)
 
 
-def _margins(subject: Subject, sites: list[str], places: list[Place], pairs: Pairs) -> Tensor:
-    backend = subject.backend
-    direction = margin_direction(subject.outline.outputs, pairs.answer, pairs.wrong)
+def _margins(subject: Subject, sites: dict[str, list[Place]], pairs: Pairs) -> Tensor:
+    backend, outline = subject.backend, subject.outline
+    direction = margin_direction(outline.outputs, pairs.answer, pairs.wrong)
     clean, corrupt = (backend.run(x, pairs.positions, sites) for x in (pairs.clean, pairs.corrupt))
     sides = []
     for into, source in ((corrupt, clean), (clean, corrupt)):
         found = [(into.logits * direction).sum(-1)]
-        for site in sites:
+        for site, places in sites.items():
+            if site.endswith(("hook_k", "hook_v")) and into.cache[site].shape[2] < outline.heads:
+                raise NotApplicable("This model's heads share keys and values; patch z or q.")
             runs = backend.rerun(into, site, _swapped(into.cache[site], source.cache[site], places))
             found += [(logits * direction).sum(-1) for logits in runs]
         sides.append(torch.stack(found))
@@ -95,8 +98,6 @@ def _margins(subject: Subject, sites: list[str], places: list[Place], pairs: Pai
 
 def _swapped(own: Tensor, other: Tensor, places: list[Place]) -> Iterator[Tensor]:
     for head, position in places:
-        if head is not None and head >= own.shape[2]:
-            raise NotApplicable("This model's heads share keys and values; patch z or q.")
         where = tuple(slice(None) if index is None else index for index in (None, position, head))
         mixed = own.clone()
         mixed[where] = other[where]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -31,7 +32,9 @@ def spearman_null(
 ) -> Float[np.ndarray, " row"]:
     """The 95th percentile of |ρ| when the tokens are permuted."""
     shuffled = _unit_ranks(feature)[_permutations(len(feature), permutations, seed)]
-    return np.asarray(np.quantile(np.abs(_unit_ranks(rows) @ shuffled.T), 0.95, axis=-1))
+    # The row itself is one more permutation; counting it keeps the level with few of them.
+    rank = math.ceil(0.95 * (permutations + 1)) - 1
+    return np.asarray(np.sort(np.abs(_unit_ranks(rows) @ shuffled.T), axis=-1)[..., rank])
 
 
 def spearman_cap(feature: Float[np.ndarray, " token"]) -> float:

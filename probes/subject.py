@@ -13,6 +13,8 @@ from interp.models.backends import Backend, FastBackend, LensBackend, Outline
 from interp.models.devices import choose_device
 from interp.models.lens import Lens, to_lens
 from interp.models.network import Network
+from interp.probes.intervals import FEWEST_EXAMPLES, TOO_FEW
+from interp.probes.selection import Head, Heads, Layers, chosen_heads, numbered
 from interp.runs.run import Run
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format, read_examples, read_pairs
@@ -82,13 +84,22 @@ class Subject:
         value: T = self.series[key]
         return value
 
-    def layers(self, layer: int | None = None) -> list[int]:
-        return _chosen("layer", layer, self.outline.layers)
+    def layers(self, layer: Layers = None) -> list[int]:
+        return numbered("layer", layer, self.outline.layers)
 
     def heads(self, head: int | None = None) -> list[int]:
         if not self.outline.heads:
             raise NotApplicable("This model is an MLP: it has no attention heads to measure.")
-        return _chosen("head", head, self.outline.heads)
+        return numbered("head", head, self.outline.heads)
+
+    def chosen_heads(self, layer: Layers = None, head: Heads = None) -> list[Head]:
+        """Each (layer, head) that the options `layer` and `head` ask for, in order."""
+        return chosen_heads(layer, head, self.outline.layers, len(self.heads()))
+
+    def note_if_few(self, examples: int) -> None:
+        """Say why a result on this many examples has no intervals, if it has none."""
+        if examples < FEWEST_EXAMPLES:
+            self.note(TOO_FEW)
 
     @property
     def format(self) -> Format:
@@ -138,8 +149,9 @@ class Subject:
             if own and set(kinds) <= set(own):
                 return {kind: own[kind] for kind in kinds}
             if set(kinds) <= {"rule", "shortcut"}:
+                lacking = next((f"{kind} " for kind in kinds if kind not in own), "")
                 raise NotApplicable(
-                    f"This model has no {wanted} pairs; give some with --pairs FILE."
+                    f"This model has no {lacking}pairs; give some with --pairs FILE."
                 )
             if not Path(wanted).expanduser().exists() and not Path(wanted).suffix:
                 raise unknown("kind of pairs, or file,", wanted, [*own, "all"])
@@ -149,9 +161,3 @@ class Subject:
 
 def _key(value: Any) -> Hashable:
     return str(value) if isinstance(value, str | Path) else id(value)
-
-
-def _chosen(kind: str, index: int | None, count: int) -> list[int]:
-    if index is not None and not 0 <= index < count:
-        raise UsageError(f"The model has no {kind} {index}; its {kind}s are 0 to {count - 1}.")
-    return list(range(count)) if index is None else [index]

@@ -13,13 +13,13 @@ from interp.models.components import head_name
 from interp.models.network import Network
 from interp.probes.ablation import Ablation
 from interp.probes.base import Probe
-from interp.probes.effects import SMALLEST_GAP
+from interp.probes.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.patching import Patching
+from interp.probes.selection import Heads, Layers
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Dataset
 
-_DIRECTIONS = ("denoise", "noise")
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
 
 
@@ -35,8 +35,8 @@ class Verdicts(Probe):
     min_drop: float = Field(default=0.1, ge=0, le=1)
     min_effect: float = Field(default=0.2, ge=0)
     mode: Literal["resample", "mean", "zero"] = "resample"
-    layer: int | None = None
-    head: int | None = None
+    layer: Layers = None
+    head: Heads = None
     data: Any = None
     """Your own examples, on which the shortcut is wrong."""
     pairs: Any = "rule"
@@ -66,13 +66,17 @@ class Verdicts(Probe):
             for row in ablation.measure(subject)
         ]
         share = sum(row["verdict"] in CARRIES["rule"] for row in rows) / len(rows)
+        if len(rows) < len(subject.chosen_heads()):
+            subject.note("robust_share and first_robust_step count only the heads asked for.")
+        if share and subject.run and set(subject.run.steps) - set(subject.series.get("steps", ())):
+            subject.note("first_robust_step is the first among the steps asked for; @all has more.")
         return [row | {"robust_share": share} for row in rows]
 
     def _judge(self, layer: int, head: int, drop: float, found: Record) -> Record:
-        keys = [f"{kind}_{part}" for kind in CARRIES for part in (*_DIRECTIONS, "gap")]
+        keys = [f"{kind}_{part}" for kind in CARRIES for part in (*DIRECTIONS, "gap")]
         found = {key: found.get(key, math.nan) for key in keys}
         passes = {
-            kind: [found[f"{kind}_{way}"] >= self.min_effect for way in _DIRECTIONS]
+            kind: [found[f"{kind}_{way}"] >= self.min_effect for way in DIRECTIONS]
             for kind in CARRIES
         }
         robust, shortcut = all(passes["rule"]) and drop >= self.min_drop, all(passes["shortcut"])
@@ -82,12 +86,13 @@ class Verdicts(Probe):
         return head_is | {"accuracy_drop": drop + 0.0} | found
 
     def over_series(self, rows: list[Record]) -> list[Record]:
-        first = next((row["step"] for row in rows if row["robust_share"]), None)
+        steps = [row["step"] for row in rows if row["robust_share"] and row["step"] is not None]
+        first = min(steps, default=None)
         return [row | {"first_robust_step": first} for row in rows]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         kinds = [k for k in CARRIES if any(math.isfinite(row[f"{k}_gap"]) for row in rows)]
-        patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in _DIRECTIONS)
+        patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in DIRECTIONS)
         return (*patched, View("accuracy_drop", "accuracy lost to ablation"))
 
 

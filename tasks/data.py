@@ -30,7 +30,13 @@ class _Rows:
         return self._changed(lambda tensor: tensor[rows])
 
     def to(self, device: torch.device) -> Self:
-        return self._changed(lambda tensor: tensor.to(device))
+        """Doubles become float32, since Apple's MPS has none. The result can enter autograd."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            kind = torch.float32 if tensor.dtype == torch.float64 else tensor.dtype
+            return tensor.to(kind).to(device, copy=tensor.is_inference())
+
+        return self._changed(moved)
 
     def chunks(self, size: int) -> Iterable[Self]:
         return (self[start : start + size] for start in range(0, len(self), size))

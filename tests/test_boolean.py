@@ -9,6 +9,7 @@ from interp.models.weights import flatten
 from interp.probes import bounds
 from interp.probes.gradients import loss_shares
 from interp.probes.spectra.walsh import walsh_hadamard
+from interp.studies.measures import MEASURES
 from interp.tasks.boolean import bits_of, evaluate_terms, own_chain, terms_of, with_readout
 from interp.training.plan import resolve
 
@@ -94,13 +95,23 @@ def test_estimates_from_queries_hold_the_truth_within_their_errors():
     run = interp.construct(
         "built", {"task.bits": 24, "task.terms": WRITTEN, "task.examples": 8, "task.held_out": 8}
     )
-    for view, figure in (("terms", "coefficient"), ("degrees", "weight")):
-        rows = interp.spectrum(run, view=view, queries=2048).rows
-        assert all(
-            row["error"] > 0 and abs(row[figure] - row["target"]) < 4 * row["error"] for row in rows
-        )
+    for row in interp.spectrum(run, queries=2048).rows:
+        assert abs(row["coefficient"] - row["target"]) < 4 * row["error"] < 0.1
+    rows = interp.spectrum(run, view="degrees", queries=2048).rows
+    assert all(row["low"] <= row["target"] <= row["high"] < row["low"] + 0.4 for row in rows)
     sensitivity = sum(len(subset) * c * c for subset, c in TERMS.items())
-    assert abs(rows[0]["sensitivity"] - sensitivity) < 4 * rows[0]["sensitivity_error"]
+    assert abs(rows[0]["sensitivity"] - sensitivity) < 4 * rows[0]["sensitivity_error"] < 1
+
+
+def test_a_parity_of_high_degree_is_never_put_at_a_lower_one():
+    parity = {"task.function": "parity", "task.degree": 8, "task.examples": 8, "task.held_out": 8}
+    result = interp.spectrum(
+        interp.construct("built", parity | {"task.bits": 16}), view="degrees", queries=512
+    )
+    assert len(result.rows) == 17 and "undefined" in result.notes[0]
+    for row in result.rows:
+        assert row["low"] <= row["target"] <= row["high"] + 1e-3
+        assert row["weight"] is None or abs(row["weight"] - row["target"]) < 0.25
 
 
 def test_trace_and_eigenvalue_match_the_exact_hessian():
@@ -116,6 +127,36 @@ def test_trace_and_eigenvalue_match_the_exact_hessian():
         abs(row["noisy_loss"] - row["loss"] - 0.003**2 / 2 * exact.trace())
         < 4 * row["noisy_error"] + 1e-6
     )
+
+
+def test_the_traces_error_covers_the_choice_of_examples():
+    """Only the last quarter of these examples is sharp, and each draw sees a sixteenth."""
+    network = random_network(
+        kind="mlp", input="vectors", vocabulary=2, context=1, d_mlp=3, layers=1, outputs=1
+    )
+    batch, flat = random_batch(network.spec, 64), flatten(network.spec, network.weights)
+    batch.inputs[48:] *= 20
+    exact = torch.autograd.functional.hessian(lambda w: sum(loss_shares(network, batch, w)), flat)
+    options = {"data": batch, "examples": 4, "draws": 16, "eigenvalue": False}
+    rows = [interp.sharpness(network, seed=seed, **options).rows[0] for seed in range(40)]
+    assert np.mean([abs(r["trace"] - exact.trace()) < 2.13 * r["trace_error"] for r in rows]) >= 0.9
+    assert np.mean([row["trace"] for row in rows]) == pytest.approx(exact.trace().item(), rel=0.1)
+
+
+def test_a_construction_is_bounded_as_a_trained_model_is():
+    run = interp.construct("built", {"task.bits": 6, "task.terms": "1: 0 1"})
+    as_a_run = interp.bound(run, draws=1).rows[0]["paper_bound"]
+    assert MEASURES["construction"](run)["built_paper_bound"] == pytest.approx(as_a_run)
+
+
+def test_only_weights_that_we_drew_are_a_prior(families):
+    run = families["group"]
+    task = {"task": {key: value for key, value in run.config["task"].items() if key != "name"}}
+    recorder = interp.Recorder("recorded", "group", task)
+    recorder.save(0, run.model())
+    result = interp.bound(recorder.run, draws=1)
+    assert result.rows[0]["certificate"] is None and "never saw the data" in result.notes[-1]
+    assert interp.bound(run, draws=1).rows[0]["certificate"] is not None
 
 
 def test_the_papers_bound_gives_its_check_values():

@@ -55,6 +55,13 @@ def test_planted_circuits_are_recovered():
     )
 
 
+def test_completeness_says_how_much_of_the_gap_the_attributions_recover(run42):
+    options = {"search": "gradients", "examples": 64, "controls": 1}
+    rough, fine = (interp.circuit(run42, integration_steps=n, **options) for n in (2, None))
+    assert abs(rough.rows[0]["completeness"] - 1) > 0.05 and "completeness" in rough.notes[0]
+    assert fine.rows[0]["completeness"] == pytest.approx(1, abs=0.02) and not fine.notes
+
+
 def test_path_patching_separates_the_direct_path_from_the_backup():
     result = interp.path_patch(gate("backup"), pairs=gate_pairs(), sender="0.0", receiver="all")
     assert column(result, "effect", receiver="logits", direction="noise") == pytest.approx([1])
@@ -101,7 +108,7 @@ def test_all_edges_give_the_model_and_none_give_the_corrupt_run():
     )
     assert trial.faithfulness(graph.edges) == pytest.approx(1)
     assert trial.faithfulness(torch.zeros_like(graph.edges)) == pytest.approx(0, abs=1e-4)
-    assert trial.attributions().sum().item() == pytest.approx(1, abs=0.05)
+    assert trial.attributions(64).sum().item() == pytest.approx(1, abs=0.002)
     sparse = graph.edges & (
         torch.rand(graph.edges.shape, generator=torch.Generator().manual_seed(0)) < 0.15
     )

@@ -5,6 +5,7 @@ from planted import TINY, random_batch, random_network, same_files
 
 import interp
 from interp.models import devices
+from interp.models.network import Network
 from interp.models.weights import flatten
 from interp.tasks.scoring import losses
 from interp.training.compiler import NoKernel
@@ -120,10 +121,23 @@ def test_mps_is_only_used_on_request_and_after_a_check(monkeypatch):
     monkeypatch.delenv("INTERP_DEVICE")
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
     assert devices.choose_device().type != "mps"
-    assert devices.agrees_with_cpu(torch.device("cpu"))
-    monkeypatch.setattr(devices, "agrees_with_cpu", lambda device: False)
+
+    def on_a_device_that_scales_logits_by(factor):
+        def moved(network, device):
+            weights = network.weights | {"unembed.W_U": factor * network.weights["unembed.W_U"]}
+            return Network(network.spec, weights)
+
+        devices.agrees_with_cpu.cache_clear()
+        monkeypatch.setattr(Network, "to", moved)
+        monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: tensor)
+        try:
+            return devices.choose_device("mps")
+        finally:
+            devices.agrees_with_cpu.cache_clear()
+
+    assert on_a_device_that_scales_logits_by(1).type == "mps"
     with pytest.raises(interp.UsageError, match="different logits"):
-        devices.choose_device("mps")
+        on_a_device_that_scales_logits_by(-1)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -1,4 +1,4 @@
-import tracemalloc
+import gc
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,10 @@ from scipy.stats import spearmanr
 import interp
 from interp.models.backends import FastBackend, Outline
 from interp.models.folding import folded
+from interp.models.lens import to_lens
 from interp.probes.ablation import Ablation
-from interp.probes.effects import effects
 from interp.probes.patching import Patching
 from interp.probes.ranks import spearman, spearman_null
-from interp.probes.subject import Subject
 from interp.tasks.data import Batch, Pairs
 
 
@@ -74,13 +73,37 @@ def test_fingerprints_of_the_maximum_head_and_the_dead_one(reader, basis):
     assert set(column(result, "rho", head=1)) == {None}
 
 
-def test_displacement_is_zero_at_saturation_and_grows(run42):
+def test_displacement_is_one_minus_rho_against_saturation(run42):
+    """The obvious way: each token's mean attention score, from TransformerLens' own cache."""
+    inputs = run42.data("iid").inputs
+
+    def qk(step):
+        cache = run42.model(step).run_with_cache(inputs)[1]
+        scores = cache["blocks.0.attn.hook_attn_scores"][:, 0, -1, :-1]
+        scores = scores - scores.mean(1, keepdim=True)
+        return [scores[inputs[:, :-1] == token].mean().item() for token in range(12)]
+
     result = interp.fingerprint(run42, step="saturation,last", layer=0, head=0)
-    assert column(result, "displacement", circuit="qk", feature="value") == [
-        pytest.approx(0),
-        pytest.approx(0.4, abs=0.35),
-    ]
+    expected = 1 - spearmanr(qk("saturation"), qk("last"))[0]
+    assert expected > 0.1
+    assert column(result, "displacement", circuit="qk", feature="value") == pytest.approx(
+        [0, expected], abs=1e-6
+    )
     assert sum(mass for mass in column(result, "mass", step=2000) if mass) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("basis", ["activations", "weights"])
+def test_folding_changes_no_fingerprint_or_displacement(run42, basis):
+    recorder = interp.Recorder("folded", "max-parity")
+    for step in (96, 2000):
+        recorder.save(step, to_lens(folded(run42.network(step))))
+    stored, again = (
+        interp.fingerprint(run, basis=basis, data=run42.data("iid"))
+        for run in (run42, recorder.run)
+    )
+    assert min(stored.table.displacement.dropna()) > 0.05
+    for figure in ("rho", "displacement"):
+        assert column(again, figure) == pytest.approx(column(stored, figure), abs=1e-6)
 
 
 def test_rho_is_scipys_and_its_null_is_passed_one_time_in_twenty():
@@ -116,7 +139,7 @@ def test_patching_identities():
 
 def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
     network = random_network()
-    batch, pairs = random_batch(network.spec), random_pairs(network)
+    batch, pairs = random_batch(network.spec, 40), random_pairs(network)
 
     batch.inputs[-3:, 4:], batch.positions[-3:] = -1, 3
 
@@ -138,16 +161,31 @@ def test_probes_of_one_checkpoint_share_their_passes(run42, monkeypatch):
     assert len(passes) == 2
 
 
+def live_tensor_bytes():
+    """`tracemalloc` doesn't see what tensors hold, so they are counted one by one."""
+    gc.collect()
+    storages = [o.untyped_storage() for o in gc.get_objects() if type(o) is torch.Tensor]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
 def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
-    probe = Ablation(data=run42.data("iid")[:16])
-    interp.survey(run42, probe)
-    peaks = []
-    for steps in (run42.steps[:2], run42.steps):
-        tracemalloc.start()
-        interp.survey(run42, probe, step=steps)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 500_000
+    def growth(probe):
+        held = []
+
+        def count(done, total):
+            if done in (2, total):
+                held.append(live_tensor_bytes())
+
+        interp.survey(run42, probe, step="all", progress=count)
+        return held[1] - held[0]
+
+    class Leaky(Ablation):
+        def measure(self, subject):
+            subject.once(subject.step, lambda: subject.network)
+            return super().measure(subject)
+
+    few, checkpoint = run42.data("iid")[:16], 4 * run42.spec.parameters
+    assert growth(Ablation(data=few)) < checkpoint / 2 < growth(Leaky(data=few)) / 30
     sizes, run = [], FastBackend._run
     monkeypatch.setattr(
         FastBackend, "_run", lambda self, x, *rest: sizes.append(len(x)) or run(self, x, *rest)
@@ -173,16 +211,6 @@ def test_one_example_head_layer_and_position():
     ]:
         result = probe(network, **options)
         assert result.rows and result.plot().axes and "NaN" not in result.to_json()
-
-
-def test_intervals_cover_about_95_percent():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(400):
-        corrupt = rng.normal(0, 2, 100)
-        clean, patched = corrupt + rng.normal(3, 2, 100), corrupt + rng.normal(1.2, 1, (1, 100))
-        row = effects(Subject(None), [{}], clean, corrupt, patched, patched)[0]
-        covered.append(row["low"] <= 0.4 <= row["high"])
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
 
 
 def test_folding_keeps_the_logits():

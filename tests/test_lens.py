@@ -135,9 +135,18 @@ def test_weight_level_probes_take_a_lens_model(run42):
     ]:
         expected = column(probe(run42, **options), figure)
         assert column(probe(model, **options), figure) == pytest.approx(expected, abs=2e-3)
-    fast, lens = (interp.fingerprint(run42, backend=name, layer=0) for name in ("fast", "lens"))
+    fast, lens = (interp.fingerprint(run42, backend=name) for name in ("fast", "lens"))
     assert column(fast, "rho") == pytest.approx(column(lens, "rho"), abs=1e-6)
     assert interp.diff(run42.model(256), model, **own).notes
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1], ids=str)
+def test_attention_scores_are_scores_in_every_layer(kind):
+    """Version 4 calls their hook with the pattern. These are sharp enough for that to underflow."""
+    network = random_network(**kind | {"init_scale": 1.0})
+    data = random_batch(network.spec, 64)
+    fast, lens = (interp.fingerprint(m, data=data) for m in (network, to_lens(network)))
+    assert column(lens, "rho", circuit="qk") == pytest.approx(column(fast, "rho", circuit="qk"))
 
 
 def test_training_on_the_lens_engine_follows_the_torch_engine():

@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.errors import NotApplicable, one_of
+from interp.errors import one_of
 from interp.models.lens import Lens
 from interp.models.network import Network, Tap, pick
 from interp.models.weights import Weights
@@ -47,6 +47,7 @@ class Outline:
     causal: bool
     centres: bool
     """Whether its norms subtract the mean."""
+    pad_token: int | None = None
 
     def chunk(self, length: int) -> int:
         """How many examples of this length go through at once, so that memory stays bounded."""
@@ -91,7 +92,9 @@ class LensBackend:
         c = model.cfg
         d_mlp = 0 if getattr(c, "attn_only", False) else c.d_mlp or 4 * c.d_model
         sizes = (c.n_layers, c.n_heads, c.d_model, d_mlp, c.n_ctx, c.d_vocab, lens.outputs)
-        self.outline = Outline(*sizes, lens.causal, str(c.normalization_type).startswith("LN"))
+        centres = str(c.normalization_type).startswith("LN")
+        pad_token = lens.own_spec.pad_token if lens.own_spec else None
+        self.outline = Outline(*sizes, lens.causal, centres, pad_token)
 
     @cached_property
     def weights(self) -> Weights:
@@ -103,14 +106,7 @@ class LensBackend:
 
     @torch.no_grad()
     def run(self, inputs: Tensor, positions: Tensor, cache: Collection[str] = ()) -> Trace:
-        seen: dict[str, Tensor] = {}
-
-        def keeper(name: str) -> Any:
-            return lambda activation: seen.update({name: activation.detach().clone()})
-
-        logits = self.lens.logits(inputs, positions[:, None], {n: keeper(n) for n in cache})
-        if silent := set(cache) - set(seen):
-            raise NotApplicable(f"This model never calls the hook {min(silent)}.")
+        logits, seen = self.lens.recorded(inputs, positions[:, None], cache)
         return Trace(inputs, positions, logits[:, 0].float().cpu(), seen)
 
     @torch.no_grad()
@@ -133,7 +129,7 @@ class FastBackend:
         heads = spec.heads if spec.kind == "transformer" else 0
         sizes = (spec.layers, heads, spec.d_model, spec.d_mlp, spec.context, spec.vocabulary)
         causal, centres = spec.attention == "causal", spec.norm in ("LN", "LNPre")
-        self.outline = Outline(*sizes, spec.outputs, causal, centres)
+        self.outline = Outline(*sizes, spec.outputs, causal, centres, spec.pad_token)
         self._device = network.device
         self._recent: dict[tuple[Any, ...], Trace] = {}
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -12,6 +14,14 @@ from interp.errors import UsageError
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights import initial_weights
+
+
+@contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """Under the caller's `inference_mode`, work that needs gradients could not turn them on."""
+    had_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(had_gradients):
+        yield
 
 
 def choose_device(name: str = "auto") -> torch.device:

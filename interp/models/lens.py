@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from importlib import metadata
 from typing import Any
@@ -128,6 +128,29 @@ class Lens:
         finally:
             for module, training in modes:
                 module.training = training
+
+    def recorded(
+        self, inputs: Tensor, positions: Tensor, names: Collection[str]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and the activation at each hook in `names`."""
+        seen: dict[str, Tensor] = {}
+
+        def keeper(name: str) -> Callable[[Tensor], None]:
+            return lambda activation: seen.update({name: activation.detach().clone()})
+
+        # Some of version 4's attention modules call the scores' hook with the pattern.
+        doubtful = [n.removesuffix("attn_scores") for n in names if n.endswith("hook_attn_scores")]
+        doubtful *= self.is_bridge
+        more = [stem + part for stem in doubtful for part in ("pattern", "q", "k")]
+        logits = self.logits(inputs, positions, {name: keeper(name) for name in (*names, *more)})
+        if silent := set(names) - set(seen):
+            raise NotApplicable(f"This model never calls the hook {min(silent)}.")
+        for stem in doubtful:
+            claimed = seen[stem + "attn_scores"].float()
+            if claimed.min() >= 0 and (claimed.sum(-1).amax() - 1).abs() < 0.02:
+                parts = (seen.get(stem + part) for part in "qk")
+                seen[stem + "attn_scores"] = _scores_behind(seen[stem + "pattern"], *parts)
+        return logits, {name: seen[name] for name in names}
 
     def always_hide_padding(self, spec: ModelSpec) -> None:
         latest: list[Tensor] = []
@@ -257,6 +280,20 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _hook(edit: Callable[[Tensor], Tensor | None]) -> Callable[..., Tensor | None]:
     return lambda activation, hook: edit(activation)
+
+
+def _scores_behind(pattern: Tensor, q: Tensor | None, k: Tensor | None) -> Tensor:
+    """Attention scores that give `pattern`. Each query's are known only up to a constant.
+
+    The pattern's logarithm always is such, but loses a key whose share is too small to store.
+    """
+    pattern = pattern.float()
+    if q is not None and k is not None and q.shape == k.shape:
+        scores = torch.einsum("bqhe,bkhe->bhqk", q.float(), k.float()) / math.sqrt(q.shape[-1])
+        again = scores.masked_fill(pattern == 0, -torch.inf).softmax(-1).nan_to_num()
+        if torch.allclose(again, pattern, atol=1e-4):
+            return scores
+    return pattern.log()
 
 
 def _for_bridge(spec: ModelSpec, weights: Weights) -> Weights:

@@ -61,7 +61,9 @@ class Network:
         return torch.cat([self(x.to(self.device), at.to(self.device)).cpu() for x, at in chunks])
 
     def to(self, device: torch.device) -> Network:
-        return Network(self.spec, {name: w.to(device) for name, w in self.weights.items()})
+        """Weights made under `inference_mode` are copied, so that autograd takes them."""
+        moved = {name: w.to(device, copy=w.is_inference()) for name, w in self.weights.items()}
+        return Network(self.spec, moved)
 
     def __call__(
         self, inputs: Tensor, positions: Int[Tensor, "batch scored"], tap: Tap = untouched

@@ -23,9 +23,7 @@ def circuits(inquiry: Inquiry) -> None:
     (result,) = inquiry.measure(probe, steps=inquiry.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
-        raise NotApplicable(
-            "At no turning point does the model tell the two sides of its pairs apart."
-        )
+        raise NotApplicable(" ".join(["No turning point has a circuit.", *result.notes]))
     section = inquiry.chapter.section("Circuits")
     section.figure(
         "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
@@ -69,11 +67,14 @@ def readability(inquiry: Inquiry) -> None:
             row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
         ]
         where = (
-            f"from step {readable[0]['step']:,}, at {readable[0]['site']}"
+            f"first at step {readable[0]['step']:,}, at {readable[0]['site']}"
             if readable
-            else "at no checkpoint"
+            else "at none"
         )
-        section.text(f"A linear probe reads the {name} with a score of {_READABLE} {where}.")
+        section.text(
+            f"Among the checkpoints analysed, a linear probe reads the {name} with a score of "
+            f"{_READABLE} {where}."
+        )
     section.chart(
         "Cross-validated linear probes at the read-out position, after each layer. Dashed: with "
         "shuffled labels.",

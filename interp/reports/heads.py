@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from interp.charts.views import View
@@ -63,7 +64,7 @@ def _patching(inquiry: Inquiry, section: Section, kinds: list[str]) -> None:
     view = View("effect", "effect", panels=("pairs", "direction"), interval=("low", "high"))
     section.chart(
         "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
-        "cells are undefined: there the model doesn't tell the two sides of a pair apart.",
+        "cells are undefined: there the gap is small, uncertain or negative.",
         [row for kind in kinds for row in inquiry.found[kind].rows],
         [replace(view, style="map", limits=(-1, 1))],
         inquiry.moments,
@@ -85,14 +86,22 @@ def _verdicts(inquiry: Inquiry, section: Section) -> None:
         ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
-    has_rule = inquiry.run.events["onset"] is not None
+    onset = inquiry.run.events["onset"]
+    has_rule = onset is not None and onset <= points["end"]
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
-        if kind in inquiry.moments or (kind == "rule" and has_rule and names):
+        begun = inquiry.moments.get(kind, math.inf) <= step
+        if begun or (kind == "rule" and has_rule and names):
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(inquiry.steps) > 1:
-        said.append(f"The first checkpoint with a robust head is step {first:,}.")
+        if any(step < first and step not in inquiry.steps for step in inquiry.run.steps):
+            said.append(
+                f"Of the {len(inquiry.steps)} checkpoints analysed, step {first:,} is the first to "
+                "have a robust head; some earlier ones were not analysed."
+            )
+        else:
+            said.append(f"The first checkpoint with a robust head is step {first:,}.")
 
 
 def fingerprints(inquiry: Inquiry) -> None:

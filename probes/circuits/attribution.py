@@ -12,10 +12,10 @@ from torch import Tensor
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.graph import Graph, Pass
+from interp.probes import intervals
 from interp.probes.base import Probe
-from interp.probes.intervals import interval, resampled_means
 from interp.probes.linear import readout_streams
-from interp.probes.resampling import from_next, ring
+from interp.probes.resampling import chunks_with_donor, from_next
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch
@@ -38,23 +38,22 @@ class Attribution(Probe):
     def measure(self, subject: Subject) -> list[Record]:
         graph, batch = Graph(subject.network), subject.held_out(self.data, self.split)
         parts = []
-        for chunk in ring(batch, subject.outline.chunk(batch.inputs.shape[1]), self.seed):
+        for chunk in chunks_with_donor(
+            batch, subject.outline.chunk(batch.inputs.shape[1]), self.seed
+        ):
             run = graph.run(chunk.inputs, chunk.readout)
             own = margins(run.logits, chunk.answers, chunk.wrong)
             direct, total = _direct(graph, run, chunk), own - _resampled(graph, run, chunk)
             parts.append(torch.cat([own[None], direct, total])[:, :-1])
-        values = torch.cat(parts, dim=1).double().numpy()
-        means, draws = values.mean(1), resampled_means(values, self.seed)
+        whole, *shares = intervals.means(torch.cat(parts, dim=1).double().numpy(), self.seed)
+        subject.note_if_few(len(batch))
         names, rows = [*graph.senders, "bias"], []
-        for index, name in enumerate(names, start=1):
-            row: Record = {"component": name, "direct": means[index]}
-            row["low"], row["high"] = interval(draws[index], len(batch))
+        for index, name in enumerate(names):
+            row: Record = {"component": name}
+            row["direct"], row["low"], row["high"] = shares[index]
             if name != "bias" and len(batch) > 1:
-                row["total"] = means[index + len(names)]
-                row["total_low"], row["total_high"] = interval(
-                    draws[index + len(names)], len(batch)
-                )
-            rows.append(row | {"logit_diff": means[0]})
+                row["total"], row["total_low"], row["total_high"] = shares[index + len(names)]
+            rows.append(row | {"logit_diff": whole.value})
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -85,8 +84,9 @@ def _direct(graph: Graph, run: Pass, batch: Batch) -> Float[Tensor, "part exampl
 
 
 def _resampled(graph: Graph, run: Pass, batch: Batch) -> Float[Tensor, "sender example"]:
+    pad_token = graph.network.spec.pad_token
     donors = [
-        from_next(written.movedim(0, 2), batch.inputs).movedim(2, 0) for written in run.written
+        from_next(written.movedim(0, 2), batch, pad_token).movedim(2, 0) for written in run.written
     ]
     found = []
     for sender in range(len(graph.senders)):

@@ -15,7 +15,6 @@ from interp.tasks.data import Pairs
 from interp.tasks.scoring import margins
 
 Edges = Bool[Tensor, "sender receiver"]
-_INTEGRATION_STEPS = 8
 _HELD_NUMBERS = 2**26
 
 
@@ -23,7 +22,7 @@ class Trial:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
     def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
-        self.graph, self.chunks = graph, list(pairs.chunks(chunk))
+        self.graph, self.chunks = graph, list(pairs.to(torch.device("cpu")).chunks(chunk))
         numbers = pairs.clean.shape[:2].numel() * len(graph.senders) * graph.network.spec.d_model
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
         sides = [
@@ -56,14 +55,17 @@ class Trial:
         return float((self.margins(circuit) - self.corrupt).mean() / self.gap)
 
     @torch.enable_grad()
-    def attributions(self) -> Float[Tensor, "sender receiver"]:
-        """Each edge's share of the gap, by gradients integrated from all clean to all corrupt."""
+    def attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
+        """Each edge's share of the gap, by gradients integrated from all clean to all corrupt.
+
+        With enough `steps` the shares sum to 1.
+        """
         total = torch.zeros(self.graph.edges.shape)
-        for step in range(_INTEGRATION_STEPS):
-            swap = (self.graph.edges * (step + 0.5) / _INTEGRATION_STEPS).requires_grad_()
+        for step in range(steps):
+            swap = (self.graph.edges * (step + 0.5) / steps).requires_grad_()
             for found in self._margins(swap):
                 total -= torch.autograd.grad(found.sum(), swap)[0]
-        return total * self.graph.edges / (_INTEGRATION_STEPS * len(self.clean) * self.gap)
+        return total * self.graph.edges / (steps * len(self.clean) * self.gap)
 
 
 def without(circuit: Edges, edge: Iterable[int]) -> Edges:

@@ -162,7 +162,7 @@ class Survey:
 
 
 def shares_by_site(survey: Survey) -> list[Record]:
-    rows = {site: w.double().cpu().numpy() for site, w in survey.element_weights().items()}
+    rows = {site: w.cpu().double().numpy() for site, w in survey.element_weights().items()}
     grams = {site: matrix @ matrix.T for site, matrix in rows.items()}
     grams |= {"mlp": survey.sweep.hidden_gram} if survey.sweep.marginals.size else {}
     grams["logits"] = survey.sweep.logit_gram
@@ -245,7 +245,7 @@ class KeyPlanes(Probe):
 
     def measure(self, subject: Subject) -> list[Record]:
         survey = Survey.of(subject)
-        whole, rows = survey.element_weights()["embed"].double().cpu().numpy(), []
+        whole, rows = survey.element_weights()["embed"].cpu().double().numpy(), []
         for irrep in itertools.compress(survey.irreps, survey.keys or ()):
             projected = irrep.kernel[survey.group.quotient] @ whole
             plane = whole @ np.linalg.svd(projected, full_matrices=False)[2][:2].T

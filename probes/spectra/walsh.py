@@ -13,7 +13,9 @@ from torch import Tensor
 
 from interp.errors import NotApplicable
 from interp.models.backends import hook_name
+from interp.probes.intervals import Estimate
 from interp.probes.linear import cross_validated
+from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.boolean import (
@@ -134,42 +136,46 @@ def degrees(oracle: Oracle) -> list[Record]:
     if oracle.is_exact:
         power = oracle.spectrum**2
         sizes = bits_of(torch.arange(len(power)), oracle.bits).sum(1).numpy()
-        weights = [(weight, 0.0) for weight in np.bincount(sizes, power)]
-        fourth, sensitivity = ((power**2).sum(), 0.0), (power @ sizes, 0.0)
+        weights = [Estimate(*[weight] * 3) for weight in np.bincount(sizes, power)]
+        whole = {"sparsity": power.sum() ** 2 / (power**2).sum(), "sparsity_error": 0.0}
+        whole |= {"sensitivity": power @ sizes, "sensitivity_error": 0.0}
     else:
-        weights, fourth, sensitivity = _estimated_degrees(oracle)
-    total = (oracle.spectrum**2).sum() if oracle.is_exact else np.mean(oracle.sampled[1] ** 2)
-    sparsity = total**2 / fourth[0] if fourth[0] > 2 * fourth[1] else np.nan
-    whole = {"sparsity": sparsity, "sparsity_error": sparsity * fourth[1] / (fourth[0] or 1)}
-    whole |= {"sensitivity": sensitivity[0], "sensitivity_error": sensitivity[1]}
+        weights, whole = _resolved_weights(oracle), _estimated_shape(oracle)
     return [
-        {"degree": degree, "weight": weight, "error": error}
-        | {"low": weight - 1.96 * error, "high": weight + 1.96 * error}
+        {"degree": degree, "weight": weight, "error": max(high - weight, weight - low) / 1.96}
+        | {"low": low, "high": high}
         | {"target": math.fsum(c * c for s, c in oracle.target.items() if len(s) == degree)}
         | whole
-        for degree, (weight, error) in enumerate(weights)
+        for degree, (weight, low, high) in enumerate(weights)
     ]
 
 
-def _estimated_degrees(
-    oracle: Oracle, top: int = 6
-) -> tuple[list[tuple[float, float]], tuple[float, float], tuple[float, float]]:
-    """From noise stability: E[f(x) f(y)] = Σ W_k ρᵏ, where their bits have correlation ρ."""
-    oracle.subject.note(f"Weights are fitted to noise stability, assuming none above degree {top}.")
+def _resolved_weights(oracle: Oracle) -> list[Estimate]:
     inputs, values = oracle.sampled
-    correlations = np.cos(np.linspace(0, np.pi, 2 * top + 1))
-    products = []
-    for rho in correlations:
-        flips = torch.from_numpy(oracle.rng.random(inputs.shape) < (1 - rho) / 2)
-        products.append(values * oracle(inputs ^ flips))
-    fitted = np.linalg.pinv(np.vander(correlations, top + 1, increasing=True)) @ np.array(products)
+    weights, widest = estimated_weights(oracle, inputs, oracle.rng), np.mean(values**2) / 2
+    if any(not high - low <= widest for _, low, high in weights):
+        oracle.subject.note(
+            "A weight is undefined where its interval spans over half of the total: these queries "
+            "can't tell that degree from its neighbours. Raise --queries."
+        )
+    return [w if w.high - w.low <= widest else w._replace(value=math.nan) for w in weights]
+
+
+def _estimated_shape(oracle: Oracle) -> Record:
+    """Sparsity and sensitivity, with their standard errors."""
+    inputs, values = oracle.sampled
     y, z = oracle.sample(len(inputs)), oracle.sample(len(inputs))
-    fourth = _mean(values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z))
-    one_bit = torch.eye(oracle.bits, dtype=torch.long)[
-        oracle.rng.integers(oracle.bits, size=len(y))
-    ]
-    sensitivity = _mean(oracle.bits * (values - oracle(inputs ^ one_bit)) ** 2 / 4)
-    return [_mean(row) for row in fitted], fourth, sensitivity
+    products = values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z)
+    (fourth, fourth_error), total = _mean(products), np.mean(values**2)
+    whole: Record = {"sparsity": math.nan, "sparsity_error": math.nan}
+    # Nearer to 0, the fourth moment's noise is no longer small beside it, as the error assumes.
+    if fourth > 5 * fourth_error:
+        relative = _mean(2 * values**2 / total - products / fourth)[1]
+        whole = {"sparsity": total**2 / fourth, "sparsity_error": total**2 / fourth * relative}
+    flipped = inputs.clone()
+    flipped[np.arange(len(inputs)), oracle.rng.integers(oracle.bits, size=len(inputs))] ^= 1
+    sensitivity, error = _mean(oracle.bits * (values - oracle(flipped)) ** 2 / 4)
+    return whole | {"sensitivity": sensitivity, "sensitivity_error": error}
 
 
 def mechanism(oracle: Oracle) -> list[Record]:

@@ -1,0 +1,82 @@
+"""Which heads a probe is asked about: `layer` and `head`, each one value or several."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from interp.errors import UsageError
+
+Head = tuple[int, int]
+"""A layer, and a head's number within it."""
+
+
+def _each(given: Any) -> list[Any]:
+    plain = given.tolist() if hasattr(given, "tolist") else given
+    return list(plain) if isinstance(plain, Iterable) and not isinstance(plain, str) else [plain]
+
+
+def _head(given: Any) -> int | str:
+    if isinstance(given, float):
+        raise ValueError(f'Write a head\'s name as text, "{given}", or its number as an integer')
+    text = str(given).strip()
+    if re.fullmatch(r"\d+\.\d+", text):
+        return ".".join(str(int(part)) for part in text.split("."))
+    if isinstance(given, Integral) or re.fullmatch(r"[-+]?\d+", text):
+        return int(given)
+    raise ValueError("Write a name such as 1.0, or a number; for several, repeat --head")
+
+
+def _one_or_several(values: list[Any]) -> Any:
+    if not values:
+        raise ValueError("Name at least one, or leave it out for all")
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+Layers = Annotated[
+    int | tuple[int, ...] | None,
+    BeforeValidator(lambda given: None if given is None else _one_or_several(_each(given))),
+]
+Heads = Annotated[
+    int | str | tuple[int | str, ...] | None,
+    BeforeValidator(
+        lambda given: None if given is None else _one_or_several([*map(_head, _each(given))])
+    ),
+]
+"""A name such as `1.0` is that head. A bare number is the head of that number in each layer."""
+
+
+def numbered(kind: str, wanted: int | Iterable[int] | None, count: int) -> list[int]:
+    """The layers, or the heads' numbers, that are `wanted`; by default all `count`."""
+    chosen = sorted(set(range(count) if wanted is None else _each(wanted)))
+    if missing := [index for index in chosen if not 0 <= index < count]:
+        raise UsageError(f"The model has no {kind} {missing[0]}; its {kind}s are 0 to {count - 1}.")
+    return chosen
+
+
+def chosen_heads(layer: Layers, head: Heads, layers: int, heads: int) -> list[Head]:
+    within = numbered("layer", layer, layers)
+    chosen: set[Head] = set()
+    for wanted in range(heads) if head is None else _each(head):
+        if not isinstance(wanted, str):
+            chosen |= {(index, numbered("head", wanted, heads)[0]) for index in within}
+            continue
+        index, number = map(int, wanted.split("."))
+        if index >= layers or number >= heads:
+            last = f"{layers - 1}.{heads - 1}"
+            raise UsageError(f"The model has no head {wanted}; its heads are 0.0 to {last}.")
+        if index not in within:
+            raise UsageError(f"Head {wanted} is in layer {index}, which --layer leaves out.")
+        chosen.add((index, number))
+    return sorted(chosen)
+
+
+def by_layer(heads: Iterable[Head]) -> dict[int, list[int]]:
+    layers: dict[int, list[int]] = {}
+    for layer, head in heads:
+        layers.setdefault(layer, []).append(head)
+    return layers

@@ -1,0 +1,98 @@
+"""A Boolean function's Fourier weight by degree, estimated from queries.
+
+How much a function changes when d random bits flip is a known mixture of its weights (by the
+Krawtchouk polynomials). Weights can't be negative, so a few distances pin them between bounds, with
+no assumption on the highest degree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.probes.intervals import Estimate
+
+Function = Callable[[Int[Tensor, "example bit"]], Float[np.ndarray, " example"]]
+_DISTANCES = 7
+
+
+def estimated_weights(
+    function: Function, inputs: Int[Tensor, "example bit"], rng: np.random.Generator
+) -> list[Estimate]:
+    """The weight at each degree from 0 to the number of bits. All intervals hold at once.
+
+    Flipping every bit splits a function exactly into its even and its odd degrees.
+    """
+
+    def even_and_odd(x: Tensor) -> Float[np.ndarray, "parity example"]:
+        here, opposite = function(x), function(1 - x)
+        return np.stack([here + opposite, here - opposite]) / 2
+
+    bits, start = inputs.shape[1], even_and_odd(inputs)
+    distances = _distances(bits)
+    changes = [start**2]
+    for distance in distances:
+        flips = rng.permuted(np.tile(np.arange(bits) < distance, (len(inputs), 1)), axis=1)
+        changes.append((start - even_and_odd(inputs ^ torch.from_numpy(flips))) ** 2 / 2)
+    shares = [
+        [1 - _agreement(bits, k, distance) for k in range(bits + 1)] for distance in distances
+    ]
+    mixtures, samples = np.array([[1.0] * (bits + 1), *shares]), np.stack(changes, axis=1)
+    weights: dict[int, Estimate] = {}
+    for parity in (0, 1):
+        fitted = _fitted(mixtures[:, parity::2], samples[parity])
+        weights |= dict(zip(range(parity, bits + 1, 2), fitted, strict=True))
+    return [weights[degree] for degree in range(bits + 1)]
+
+
+def _distances(bits: int) -> list[int]:
+    """Denser near 1, where high degrees differ. Past half of the bits they tell nothing new."""
+    half = bits // 2
+    if half <= _DISTANCES:
+        return list(range(1, half + 1))
+    spread = np.geomspace(1, half, _DISTANCES).round().astype(int)
+    return sorted({1, 2, 3, *spread.tolist()})
+
+
+def _agreement(bits: int, degree: int, distance: int) -> float:
+    """E[χ(x) χ(y)] for a parity of `degree` bits, where y is x with `distance` random flips."""
+    ways = (
+        (-1) ** hit * math.comb(degree, hit) * math.comb(bits - degree, distance - hit)
+        for hit in range(min(degree, distance) + 1)
+    )
+    return sum(ways) / math.comb(bits, distance)
+
+
+def _fitted(
+    mixtures: Float[np.ndarray, "distance degree"], samples: Float[np.ndarray, "distance example"]
+) -> list[Estimate]:
+    """The weights that fit best, and each one's least and most over all that fit within noise."""
+    from scipy.optimize import linprog, nnls
+    from scipy.stats import t
+
+    count, degrees = samples.shape[1], mixtures.shape[1]
+    scale = samples[0].mean()
+    if not scale > 0:
+        return [Estimate(scale, scale, scale)] * degrees
+    means, samples = samples.mean(1) / scale, samples / scale
+    # Bonferroni's quantile, over both parities. The second term is for a sample that missed a rare
+    # large change, and is what Bernstein's inequality adds.
+    quantile = t.isf(0.05 / (4 * len(means)), count - 1)
+    reach = quantile * samples.std(1, ddof=1) / math.sqrt(count)
+    reach += quantile**2 / 2 * samples.max() / count
+    best = nnls(mixtures / reach[:, None], means / reach)[0]
+    limits = np.concatenate([mixtures, -mixtures]), np.concatenate([means + reach, reach - means])
+    estimates = []
+    for weight, aim in zip(best, np.eye(degrees), strict=True):
+        least, most = (linprog(sign * aim, *limits) for sign in (1, -1))
+        if least.success and most.success:
+            low, high = min(weight, least.fun), max(weight, -most.fun)
+            estimates.append(Estimate(scale * weight, scale * low, scale * high))
+        else:
+            estimates.append(Estimate(math.nan))
+    return estimates
