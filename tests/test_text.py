@@ -16,10 +16,11 @@ from interp.studies.seeds import seeds_of
 from interp.tasks.examples import Format, read_examples, read_pairs
 from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.splits import read_split
+from interp.text.decoding import read_text
 from interp.text.tables import to_csv
 
 FORM = Format(vocabulary=10, context=5, outputs=3)
-encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 endings = st.sampled_from(["\n", "\r\n", "\r"])
 
 
@@ -255,3 +256,22 @@ def test_a_spoilt_cell_is_never_skipped_in_silence(file, reader, text):
 def test_steps_with_grouped_thousands(file, mark):
     file.write_text(f"step;train_acc;test_acc\n500;1;0,1\n20{mark}000;1;0,9", encoding="utf-8")
     assert read_curves(file, None, None)[0][1].test.steps.tolist() == [500, 20_000]
+
+
+@pytest.mark.parametrize("word", ["7", "é", "€", "r²", "“a”", "α", "−1", "привет", "你好", "🙂"])
+@pytest.mark.parametrize("shape", ["{0}", "e,{0}\n{0},e\n", "tokens,answer\n{0},1\n"])
+def test_short_files_keep_their_characters(file, word, shape):
+    text = shape.format(word)
+    saved = [text.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")]
+    saved.append(f"\ufeff{text}".encode("utf-16-be"))
+    with contextlib.suppress(UnicodeEncodeError):
+        saved.append(text.encode("cp1252"))
+    for content in saved:
+        file.write_bytes(content)
+        assert read_text(file) == text
+
+
+def test_utf16_without_its_mark_is_named(file):
+    file.write_text("tokens,answer\n1,0\n", encoding="utf-16-le")
+    with pytest.raises(interp.UsageError, match="byte-order mark"):
+        read_text(file)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import tomllib
 import unicodedata
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from interp import limits
 from interp.errors import UsageError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# UTF-16 needs its byte-order mark. Without one, short files of other encodings are taken for it.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
@@ -27,24 +24,23 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from error
-    text = _decode(data)
-    if text is None or "\0" in text:
-        raise UsageError(f"{path} is not a text file; save it as plain text, in UTF-8.")
+    # Tables are not prose. Scored as prose, a short UTF-8 file with "α" or "−1" passes for cp1252,
+    # so the scoring is given one byte to look at and no limit. The whole file must still decode.
+    match = charset_normalizer.from_bytes(
+        data,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise UsageError(
+            f"{path} is not a text file, or is UTF-16 with no byte-order mark; save it as plain "
+            "text, in UTF-8."
+        )
     text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     return unicodedata.normalize("NFC", text)
-
-
-def _decode(data: bytes) -> str | None:
-    encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:200]:
-        even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-        encodings = ["utf-16-be" if even > odd else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
