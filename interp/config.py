@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -11,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from interp.errors import UsageError, unknown
 
 Settings = dict[str, Any]
+_COUNTS = (int, int | None)
 
 
 class Config(BaseModel):
@@ -31,6 +33,13 @@ class Config(BaseModel):
         prefix = f"{section}." if section else ""
         if not isinstance(given, Mapping):
             raise UsageError(f"{section} is a group of settings: write {prefix}KEY=VALUE.")
+        for key, value in given.items():
+            is_count = key in cls.model_fields and cls.model_fields[key].annotation in _COUNTS
+            if is_count and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
+                raise UsageError(
+                    f"{prefix}{key} is {value}, which may be {value[:-4]} or {value[:-4]}000; "
+                    "write it as one of those."
+                )
         try:
             return cls.model_validate(dict(given))
         except ValidationError as error:
@@ -50,10 +59,38 @@ def _says_none(value: object) -> bool:
     return isinstance(value, str) and value.lower() in ("none", "null")
 
 
+def why_commas_are_unclear(
+    text: str, could_be: Callable[[int], bool] = lambda number: False
+) -> str | None:
+    """Why the commas of a list may be those of thousands instead, or None if they can't be.
+
+    Nobody writes an item as `000`, so `1,000` is always unclear. `100,200` is unclear only if the
+    caller `could_be` given 100200.
+    """
+    grouped = r"[1-9]\d{0,2}(?:,\d{3})+"
+    for piece in re.findall(rf"(?<![\w.]){grouped}(?!\d)", text):
+        joined = int(piece.replace(",", "")[:20])
+        stands_alone = re.search(rf"(?<![\d,]){piece}(?!,?\d)", text)
+        if ",0" in piece or (stands_alone and could_be(joined)):
+            items = ", ".join(str(int(item)) for item in piece.split(","))
+            return f"{piece!r} may be one number or a list; write either {joined} or '{items}'"
+    return None
+
+
+def refuse_unclear_commas(
+    text: str, could_be: Callable[[int], bool] = lambda number: False
+) -> None:
+    """Call this before splitting `text` at its commas. See `why_commas_are_unclear`."""
+    if reason := why_commas_are_unclear(text, could_be):
+        raise UsageError(f"{reason}.")
+
+
 def listed(value: Any) -> Any:
     if value is None:
         return ()
     if isinstance(value, str):
+        if reason := why_commas_are_unclear(value):
+            raise ValueError(reason)
         return value.strip("[]()").replace(",", " ").split()
     return value
 

@@ -15,11 +15,11 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from interp import limits
-from interp.config import Settings
+from interp.config import Settings, refuse_unclear_commas
 from interp.errors import UsageError
 from interp.tasks.base import Predict, Task
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.text.tables import number, whole_number
+from interp.text import numerals
 
 Terms = dict[tuple[int, ...], float]
 """Each subset of bits S, with the coefficient of χ_S(x) = Π (1 - 2 x_i)."""
@@ -190,10 +190,15 @@ def _majority(voters: tuple[int, ...]) -> Terms:
 
 def _parsed(text: str, bits: int) -> Terms:
     terms: Terms = {}
-    for part in filter(str.strip, text.split(";")):
-        factor, colon, rest = part.partition(":")
-        coefficient = number(factor)
-        named = [whole_number(bit) for bit in rest.replace(",", " ").split()]
+    parts = list(filter(str.strip, text.split(";")))
+    notation = numerals.notation_of(part.partition(":")[0] for part in parts)
+    for part in parts:
+        factor, colon, rest = (piece.strip() for piece in part.partition(":"))
+        if numerals.has_two_readings(factor, notation):
+            raise UsageError(f"In task.terms, {factor!r} {numerals.both_readings(factor)}.")
+        refuse_unclear_commas(rest)
+        coefficient = numerals.number(factor, notation)
+        named = [numerals.whole_number(bit) for bit in rest.replace(",", " ").split()]
         subset = tuple(sorted({bit for bit in named if bit is not None and 0 <= bit < bits}))
         if not colon or coefficient is None or len(subset) != len(named) or subset in terms:
             raise UsageError(
