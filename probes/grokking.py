@@ -34,7 +34,7 @@ class Thresholds(Config):
     rise: float = Field(default=0.1, gt=0, lt=1)
     """The smallest late rise that counts."""
     delay: float = Field(default=2.0, ge=1)
-    """The least ratio of α₁ to α₀."""
+    """The least ratio of α₁ to α₀, both counted from the first step of the log."""
     hold: float = Field(default=0.1, ge=0)
     """How long the run must go on after α₁, as a share of α₁ - α₀."""
     patience: int = Field(default=10, ge=1)
@@ -58,6 +58,9 @@ def judge(curves: Curves, limits: Thresholds) -> Record:
     if top < 1 - limits.close and _is_rising(curves.train.steps, train, 0.25):
         return verdict("too-short", "training has not converged")
     row["alpha0"] = alpha0 = curves.train.steps[np.argmax(train >= top - limits.close)].item()
+    # Times count from the log's first step, and are known to no better than one evaluation.
+    origin = curves.train.steps[0]
+    fitting = max(alpha0, curves.train.steps[1]) - origin
     after = steps >= min(alpha0, end)
     start, peak = test[after][0], test[after].max()
     if top - start < limits.gap:
@@ -70,13 +73,14 @@ def judge(curves: Curves, limits: Thresholds) -> Record:
     # The peak of a noisy curve is partly luck, so the height is read from its upper quartile.
     intensity = float(np.quantile(later, 0.75) - plateau) if noise > 0.01 else float(peak - plateau)
     jumped = intensity >= limits.rise and top - plateau >= limits.gap
-    if joined and (not jumped or alpha1 < limits.delay * alpha0):
+    grokked = jumped and alpha1 - origin >= limits.delay * fitting
+    if joined and not grokked:
         return verdict("none", "test followed training with no long wait")
     if not joined and _is_rising(steps, test, 0.1, max(0.02, 0.15 * intensity, 2 * noise)):
         return verdict("too-short", "test is still rising at the end")
-    if not jumped or alpha1 < limits.delay * alpha0:
-        if end < 10 * alpha0:
-            return verdict("too-short", "the run ends within ten times the step of convergence")
+    if not grokked:
+        if end - origin < 10 * fitting:
+            return verdict("too-short", "the run lasts under ten times as long as converging took")
         return verdict("none", "test stayed below training, with no late rise")
     row |= {"alpha1": alpha1, "delay": alpha1 - alpha0, "intensity": intensity}
     fallen = later < peak - max(limits.gap, 3 * noise)
@@ -140,26 +144,33 @@ def grok(
     ):
         source = find(source, root)[0]
     keys: tuple[str, ...] = ()
-    found: list[tuple[Record, Curves]]
+    notes: list[str] = []
+    runs: list[tuple[Record, Curves]]
     if isinstance(source, Run):
-        found, name = [({}, curves_of(source, train, test))], source.name
+        runs, name = [({}, curves_of(source, train, test))], source.name
     elif isinstance(source, Study):
-        found = [(m.labels, curves_of(Run(m.path), train, test)) for m in source.finished]
+        runs = [(m.labels, curves_of(Run(m.path), train, test)) for m in source.finished]
         name, keys = source.name, tuple(source.keys)
     elif isinstance(source, str | os.PathLike):
-        found, name = read_curves(Path(source), train, test), Path(source).name
+        runs, name = read_curves(Path(source), train, test, notes.append), Path(source).name
     else:
         raise UsageError("Give a run, a study, or the path of a CSV file.")
-    rows = [labels | judge(curves, limits) for labels, curves in found]
+    rows = [labels | judge(curves, limits) for labels, curves in runs]
+    notes += dict.fromkeys(note for _, curves in runs for note in curves.notes)
+    titles = [", ".join(f"{k} {v}" for k, v in labels.items()) for labels, _ in runs]
+    names = [(curves.train.name, curves.test.name) for _, curves in runs]
+    notes += [
+        f"For {title}, the curves are {' and '.join(pair)}."
+        for title, pair in zip(titles, names, strict=True)
+        if pair != names[0]
+    ]
 
     def draw() -> Figure:
         from interp.charts.curves import grokking_figure
 
-        titles = [", ".join(f"{k} {v}" for k, v in labels.items()) for labels, _ in found]
-        lines = [{c.name: (c.steps, c.values) for c in (own.train, own.test)} for _, own in found]
+        lines = [{c.name: (c.steps, c.values) for c in (pair.train, pair.test)} for _, pair in runs]
         return grokking_figure(titles, lines, rows)
 
-    columns = {"train": found[0][1].train.name, "test": found[0][1].test.name} if found else {}
-    return Result.of(
-        {"probe": "grok", "source": name} | columns | vars(limits), rows, keys=keys, figure=draw
-    )
+    method = {"probe": "grok", "source": name}
+    method |= {"train": names[0][0], "test": names[0][1]} if runs else {}
+    return Result.of(method | vars(limits), rows, keys=keys, notes=notes, figure=draw)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,8 @@ from torch import Tensor
 
 from interp.errors import UsageError
 from interp.tasks.data import Batch, Pairs, padded
-from interp.text.tables import Row, column_key, number, read_rows, whole_number
+from interp.text import lists
+from interp.text.tables import Row, column_key, read_rows, with_notation
 
 Encode = Callable[[str, bool], list[int]]
 """Text to token ids; the flag says that it starts a prompt, and so may need a first token."""
@@ -44,16 +45,14 @@ class Format:
         if not text:
             raise row.error(f"{column} is empty")
         if self.vectors:
-            values = [number(part) for part in _parts(text)]
-            if None in values or len(values) != self.context * self.vocabulary:
+            if (values := lists.reals(row, column, self.context * self.vocabulary)) is None:
                 raise row.error(f"{column} must hold {self.context} x {self.vocabulary} numbers")
             return values
-        tokens = _ids(text)
-        if tokens is None and self.encode is None:
+        if lists.is_list_of_ids(text):
+            return self.completed(lists.ids(row, column, self.vocabulary), row, column)
+        if self.encode is None:
             raise row.error(f"{column} is {text[:40]!r}; write token ids, with spaces between")
-        if tokens is None and self.encode is not None:
-            tokens = self.encode(text, True)
-        return self.completed(tokens or [], row, column)
+        return self.completed(self.encode(text, True), row, column)
 
     def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
         if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:
@@ -70,20 +69,19 @@ class Format:
     def answer(self, row: Row, column: str, prompt: str) -> float:
         text = row.get(column)
         if self.outputs == 1:
-            if (value := number(text)) is None:
-                raise row.error(f"{column} is {text[:40]!r}, not a number")
-            return value
-        if self.encode is not None and text and (_ids(prompt) is None or _ids(text) is None):
+            return row.real(column, lists.lone(text))
+        if self.encode is not None and text and not all(map(lists.is_list_of_ids, (prompt, text))):
             return _one_token(self.encode, row, column, prompt)
-        index = {"false": 0, "true": 1}.get(text.lower())
-        index = row.integer(column) if index is None else index
+        index = {"false": 0, "true": 1}.get(lists.lone(text).lower())
+        index = row.integer(column, lists.lone(text)) if index is None else index
         if not 0 <= index < self.outputs:
             raise row.error(f"{column} is {index}; the model's classes are 0 to {self.outputs - 1}")
         return index
 
     def position(self, row: Row, sequence: list[Any]) -> int:
         length = self.context if self.vectors else len(sequence)
-        place = row.integer("position") if row.get("position") else self.readout
+        stated = lists.lone(row.get("position"))
+        place = row.integer("position", stated) if stated else self.readout
         if place == "before-padding":
             return max((i for i, t in enumerate(sequence) if t != self.pad_token), default=0)
         if not -length <= place < length:
@@ -140,29 +138,45 @@ def read_pairs(source: Any, form: Format) -> Pairs:
 def _rows(source: Any, needed: tuple[str, ...]) -> list[Row]:
     wanted = "the columns " + ", ".join(needed)
     if isinstance(source, str | Path):
-        path = Path(source).expanduser()
-        return read_rows(path, lambda keys: set(needed) <= set(keys), wanted)[1]
-    records = source.to_dict("records") if hasattr(source, "to_dict") else source
-    if not (isinstance(records, list | tuple) and records and isinstance(records[0], dict)):
+        rows = read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)[
+            1
+        ]
+    else:
+        rows = _table_rows(source, needed, wanted)
+    return _with_clear_lists(with_notation(rows, ("answer", "wrong", "position")))
+
+
+def _table_rows(source: Any, needed: tuple[str, ...], wanted: str) -> list[Row]:
+    is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
+    records = source.to_dict("records") if is_frame else source
+    is_table = isinstance(records, list | tuple) and all(isinstance(r, Mapping) for r in records)
+    if not (is_table and records):
         raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")
-    cells = [{column_key(str(k)): _as_text(v) for k, v in record.items()} for record in records]
-    if not set(needed) <= set(cells[0]):
+    rows = []
+    for index, record in enumerate(records):
+        cells = {column_key(str(name)): lists.as_text(value) for name, value in record.items()}
+        rows.append(Row("The table", index, cells))
+        if len(cells) < len(source.columns if is_frame else record):
+            raise rows[-1].error("two of its columns have the same name; keep one")
+    if not set(needed) <= set(rows[0].cells):
         raise UsageError(f"The table needs {wanted}.")
-    return [Row("The table", index, row) for index, row in enumerate(cells)]
+    return rows
 
 
-def _as_text(value: Any) -> str:
-    plain = value.tolist() if hasattr(value, "tolist") else value
-    return "" if plain is None or plain != plain else str(plain)
+def _with_clear_lists(rows: list[Row]) -> list[Row]:
+    """Where one input such as `3,11` shows that commas separate ids, `1,200` is two ids too."""
 
+    def joined(row: Row) -> dict[str, str]:
+        inputs = {column: row.get(column) for column in ("tokens", "clean", "corrupt")}
+        return {k: text for k, text in inputs.items() if re.fullmatch(r"\d+(,\d+)+", text)}
 
-def _parts(text: str) -> list[str]:
-    return re.sub(r"^(tensor|array)|[\[\](),;]", " ", text).split()
-
-
-def _ids(text: str) -> list[int] | None:
-    parts = [whole_number(part) for part in _parts(text)]
-    return None if None in parts else [part for part in parts if part is not None]
+    texts = (text for row in rows for text in joined(row).values())
+    if all(re.fullmatch(r"\d{1,3}(,\d{3})+", text) for text in texts):
+        return rows
+    return [
+        replace(row, cells=row.cells | {k: f"[{text}]" for k, text in joined(row).items()})
+        for row in rows
+    ]
 
 
 def _one_token(encode: Encode, row: Row, column: str, prompt: str) -> int:

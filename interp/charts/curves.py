@@ -26,5 +26,7 @@ def grokking_figure(
         moments = {"α₀": row["alpha0"], "α₁": row["alpha1"], "early stop": row["early_stop"]}
         style.mark(ax, {name: step for name, step in moments.items() if step is not None})
         style.label(ax, "step", "performance", ": ".join(filter(None, (title, row["verdict"]))))
+    if len(titles) > _MOST_PANELS:
+        figure.suptitle(f"The first {_MOST_PANELS} of {len(titles)} runs")
     style.legend(axes[-1])
     return figure

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from interp.errors import UsageError
 from interp.results import Record
-from interp.text.tables import Row, number, read_rows, ungrouped
+from interp.text import numerals
+from interp.text.numerals import Notation
+from interp.text.tables import Row, column_key, read_rows, with_notation
+
+_NEEDED = ("seed", "status", "ever", "final")
+_TEXT = ("error", "unmeasured")
+_TRUTHS = {"true": True, "false": False}
 
 
 def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
     """The grid's keys, and the rows."""
-    needed = {"seed", "status", "ever", "final"}
     columns, lines = read_rows(
-        path, lambda keys: needed <= set(keys), "seed, status, ever and final"
+        path, lambda keys: set(_NEEDED) <= set(keys), "seed, status, ever and final", _names
     )
-    keys = tuple(columns[: columns.index("seed")])
+    keys, rest = tuple(columns[: columns.index("seed")]), columns[columns.index("seed") :]
     if "status" in keys:
         raise UsageError(f"{path} must have the grid's keys first, then seed, then the rest.")
-    rows = [{column: _typed(line, column, keys) for column in columns} for line in lines]
+    lines = with_notation(lines, [column for column in rest if column not in _TEXT])
+    table = {key: _labels(lines, key, keys) for key in keys}
+    table |= {column: _figures(lines, column) for column in rest}
+    rows = [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]
     seen = set()
     for line, row in zip(lines, rows, strict=True):
         if (identity := tuple(row[key] for key in (*keys, "seed"))) in seen:
@@ -28,25 +38,88 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
     return keys, rows
 
 
-def _typed(line: Row, column: str, keys: tuple[str, ...]) -> Any:
+def _names(headings: list[str]) -> list[str]:
+    """Headings keep their spelling, unless those that we know have been restyled too."""
+    spelt = [re.sub(r"^Unnamed: \d+$", "", heading.strip()) for heading in headings]
+    if not set(_NEEDED) <= set(spelt):
+        return [column_key(name) for name in spelt]
+    known = re.compile("|".join(("arm", "budget", r"[^.]*_step", *_TEXT)))
+    return [column_key(name) if known.fullmatch(column_key(name)) else name for name in spelt]
+
+
+def _is_marked_as_text(line: Row, column: str) -> bool:
+    """Quotes mark text, unless the file quotes its numbers too."""
+    return column in line.quoted and "seed" not in line.quoted
+
+
+def _text(line: Row, column: str) -> str:
+    return line.cells[column] if column in line.quoted else line.get(column)
+
+
+def _labels(lines: list[Row], key: str, keys: tuple[str, ...]) -> list[Any]:
+    """A key's values. Two spellings of one number never become one cell in silence."""
+    labels = [_label(line, key) for line in lines]
+    spellings: dict[Any, dict[str, Row]] = defaultdict(dict)
+    for line, label in zip(lines, labels, strict=True):
+        spellings[label].setdefault(line.get(key).lower(), line)
+    if not (clash := next((used for used in spellings.values() if len(used) > 1), None)):
+        return labels
+    others = [[line.get(k) for k in (*keys, "seed") if k != key] for line in lines]
+    if len({(label, *rest) for label, rest in zip(labels, others, strict=True)}) < len(lines):
+        return [_text(line, key) for line in lines]
+    first, second, *_ = clash.values()
+    raise second.error(
+        f"{key} is {second.get(key)!r}, and {first.get(key)!r} in row {first.number}; spell them "
+        "alike if they are one cell, or put them in quotes if they are two"
+    )
+
+
+def _label(line: Row, key: str) -> Any:
+    text = line.get(key)
+    if not text and not _is_marked_as_text(line, key):
+        raise line.error(f"{key} is empty")
+    # A decimal comma needs quotes where commas separate the cells, so those say nothing.
+    needs_quotes = "," in text and line.notation == "comma"
+    is_text = _is_marked_as_text(line, key) and not needs_quotes
+    if key == "arm" or is_text or re.fullmatch(r"0\d+", text):
+        return _text(line, key)
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    if numerals.number(text, "point") is None and numerals.number(text, "comma") is None:
+        return _text(line, key)
+    return _number(line, key, line.notation)
+
+
+def _figures(lines: list[Row], column: str) -> list[Any]:
+    notation = lines[0].notation
+    if column == "budget" or column.endswith("_step"):
+        notation = numerals.notation_of_counts((line.get(column) for line in lines), notation)
+    return [_figure(line, column, notation) for line in lines]
+
+
+def _figure(line: Row, column: str, notation: Notation) -> Any:
     text = line.get(column)
+    if column in _TEXT:
+        return _text(line, column) or None
     if column == "status":
         if text.lower() not in ("complete", "failed", "pending"):
             raise line.error(f"status is {text!r}; it must be complete, failed or pending")
         return text.lower()
-    if text.lower() in ("true", "false") or column in ("ever", "final"):
-        truths = {"true": True, "1": True, "false": False, "0": False, "": None}
+    if column == "seed":
+        return line.integer(column)
+    if text.lower() in _TRUTHS or column in ("ever", "final"):
+        truths = _TRUTHS | {"1": True, "0": False, "": None}
         if text.lower() not in truths:
             raise line.error(f"{column} is {text!r}; it must be true or false")
         return truths[text.lower()]
-    if column == "seed":
-        return line.integer(column)
-    if column == "budget" or column.endswith("_step"):
-        text = ungrouped(text)
-    if (value := number(text)) is not None:
-        return int(value) if text.isdecimal() else value
-    if column not in (*keys, "error") and text.lower() not in ("", "nan", "n/a"):
-        raise line.error(f"{column} is {text!r}, not a number")
-    if column in keys and not text:
-        raise line.error(f"{column} is empty")
-    return text if text and column in (*keys, "error") else None
+    return None if text.lower() in ("", "nan", "n/a") else _number(line, column, notation)
+
+
+def _number(line: Row, column: str, notation: Notation) -> float:
+    """An int where it is written with no decimal mark or exponent."""
+    text = numerals.unspaced(line.get(column))
+    value = line.real(column, text, notation)
+    digits = re.sub(r"[^\deE]", "", text)
+    if re.fullmatch(r"[-+]?\d+", text):
+        return int(text)
+    return int(value) if value.is_integer() and digits == str(abs(int(value))) else value

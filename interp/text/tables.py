@@ -6,17 +6,23 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from interp import limits
 from interp.errors import UsageError
+from interp.text import numerals
 from interp.text.decoding import read_text
+from interp.text.numerals import Notation
 
 DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
+_NUMBER_LIST = r"(?:tensor\(|array\()?[\[(]+-?[\d. ][-+\deE. ,;\t|]*[\])]+"
+_FORMULA = re.compile(r"'*(\s*[-=+@＝＋－＠]| *[\t\r\n])")
+_QUOTED = "\0"
+"""Marks a quoted cell on its way through `csv.reader`. No text file holds this character."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Line:
     number: int
     """Counted from 1, as an editor shows it."""
     cells: list[str]
+    quoted: tuple[int, ...] = ()
+    """The places of the cells that stood in quotes."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Row:
     source: str
     number: int
     cells: dict[str, str]
+    quoted: tuple[str, ...] = ()
+    """The columns whose cells stood in quotes."""
+    notation: Notation = "unknown"
 
     def get(self, column: str) -> str:
         return self.cells.get(column, "").strip()
@@ -38,10 +49,25 @@ class Row:
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.source}, row {self.number}: {problem}.")
 
-    def integer(self, column: str) -> int:
-        if (value := whole_number(self.get(column))) is None:
+    def real(self, column: str, text: str | None = None, notation: Notation | None = None) -> float:
+        """The number in `column`, or in `text` where that is only a part of the cell."""
+        text, notation = self.get(column) if text is None else text, notation or self.notation
+        if (value := numerals.number(text, notation)) is not None:
+            return value
+        if numerals.has_two_readings(text, notation):
+            raise self.error(f"{column} is {text!r}, which {numerals.both_readings(text)}")
+        raise self.error(f"{column} is {self.get(column)[:40]!r}, not a number")
+
+    def integer(self, column: str, text: str | None = None) -> int:
+        if not (value := self.real(column, text)).is_integer() or abs(value) >= 2**53:
             raise self.error(f"{column} is {self.get(column)[:40]!r}, not a whole number")
-        return value
+        return int(value)
+
+
+def with_notation(rows: list[Row], columns: Sequence[str]) -> list[Row]:
+    """The rows, reading `1,000` as the other cells of these numeric `columns` say they must."""
+    notation = numerals.notation_of(row.get(column) for row in rows for column in columns)
+    return rows if notation == "unknown" else [replace(row, notation=notation) for row in rows]
 
 
 def column_key(name: str) -> str:
@@ -49,109 +75,129 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip("#\"'").strip().lower())
 
 
-def number(text: str) -> float | None:
-    """The finite number in `text`, with a point or a comma for decimals."""
-    plain = text.strip().replace("\u2212", "-").replace(",", ".")
-    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", plain):
-        return None
-    return float(plain) if math.isfinite(float(plain)) else None
+def lines(text: str, delimiter: str, source: object, whole: str = _NUMBER_LIST) -> Iterator[Line]:
+    """The rows that hold anything.
 
+    Spaces around a quoted cell are dropped. A cell that matches the pattern `whole`, by default a
+    list such as `[1, 2]`, needs no quotes.
+    """
 
-def whole_number(text: str) -> int | None:
-    value = number(text)
-    # "1,000" is one or a thousand, by country.
-    if value is None or not value.is_integer() or re.fullmatch(r"\d+,\d{3}", text.strip()):
-        return None
-    return int(value) if abs(value) < 2**53 else None
+    def requoted(cell: re.Match[str]) -> str:
+        return f'"{cell["bare"]}"' if cell["quoted"] is None else f'"{_QUOTED}{cell["quoted"]}"'
 
-
-def ungrouped(text: str) -> str:
-    """A count without the commas, points or spaces that a spreadsheet puts between thousands."""
-    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([.,\s]\d{3})+", text)
-    return re.sub(r"\D", "", text) if is_grouped else text
-
-
-def lines(text: str, delimiter: str, source: object) -> Iterator[Line]:
-    """The rows that hold anything. An unquoted list such as `[1, 2]` stays one cell."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**24))
-    # A space before an opening quote would make the quote part of the cell.
-    tidy = re.sub(rf'(^|[{delimiter}]) +"(?=[^"\n]*" *([{delimiter}]|$))', r'\1"', text, flags=re.M)
+    content = f'"(?P<quoted>(?:[^"]++|"")*+)"|(?P<bare>{whole})'
+    tidy = re.sub(rf"(?<![^{delimiter}\n]) *+(?:{content}) *+(?![^{delimiter}\n])", requoted, text)
     reader = csv.reader(io.StringIO(tidy), delimiter=delimiter)
     try:
-        for cells in reader:
+        for marked in reader:
+            cells = [unguarded(cell.replace(_QUOTED, "")) for cell in marked]
             if any(cell.strip() for cell in cells):
-                yield Line(reader.line_num, _rejoined(cells))
+                quoted = tuple(i for i, cell in enumerate(marked) if cell.startswith(_QUOTED))
+                yield Line(reader.line_num, cells, quoted)
     except csv.Error as error:
         raise UsageError(f"{source}, row {reader.line_num}: {error}.") from error
 
 
-def _rejoined(cells: list[str]) -> list[str]:
-    joined: list[str] = []
-    inside = False
-    for cell in cells:
-        if inside:
-            joined[-1] += "," + cell
-        else:
-            joined.append(cell)
-        inside = bool(inside or re.fullmatch(r"\s*(tensor\(|array\()?[\[(][-\d\s.]+", cell))
-        inside = inside and not re.search(r"[\])]", cell)
-    return joined
-
-
 def read_rows(
-    path: Path, is_header: Callable[[list[str]], bool], wanted: str
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    wanted: str,
+    names: Callable[[list[str]], Iterable[str]] = lambda headings: map(column_key, headings),
 ) -> tuple[list[str], list[Row]]:
-    """The headings and the rows below them. Lines above the header are a title."""
+    """The columns and the rows below them. Lines above the header are a title.
+
+    `is_header` is given a line's `column_key`s, and `names` turns the headings into columns.
+    """
     text = read_text(path)
     top = "\n".join(text.split("\n", _TITLE_LINES)[:_TITLE_LINES])
-    found = [
+    headers = [
         (line.number, -len(line.cells), delimiter, line.cells)
         for delimiter in DELIMITERS
         for line in lines(top, delimiter, path)
         if is_header([column_key(cell) for cell in line.cells])
     ]
-    if not found:
+    if not headers:
         raise UsageError(f"{path} needs a header row with {wanted}.")
-    start, _, delimiter, headings = min(found)
-    keys = [column_key(cell) for cell in headings]
-    if twice := [key for key in keys if key and keys.count(key) > 1]:
+    start, _, delimiter, headings = min(headers)
+    columns, keys = list(names(headings)), [column_key(cell) for cell in headings]
+    if twice := [column for column in columns if column and columns.count(column) > 1]:
         raise UsageError(f"{path}, row {start}: the column {twice[0]} appears twice; keep one.")
     width = max(i for i, key in enumerate(keys) if key) + 1
     rows = []
     for line in lines(text, delimiter, path):
         if line.number <= start or [column_key(cell) for cell in line.cells] == keys:
             continue
-        rows.append(Row(str(path), line.number, dict(zip(keys, line.cells, strict=False))))
+        quoted = tuple(columns[i] for i in line.quoted if i < width)
+        cells = dict(zip(columns, line.cells, strict=False))
+        rows.append(Row(str(path), line.number, cells, quoted))
         if any(cell.strip() for cell in line.cells[width:]):
             problem = f"it has more cells than the header; quote any that contain {delimiter!r}"
             raise rows[-1].error(problem)
         limits.check(f"The number of rows in {path}", len(rows), limits.EXAMPLES)
     if not rows:
         raise UsageError(f"{path} has a header but no rows.")
-    return [key for key in keys if key], rows
+    return [column for column in columns if column], rows
 
 
-def read_grid(path: Path) -> list[Line]:
-    """A table that may have no header, split at whichever delimiter gives the most cells."""
-    text = read_text(path)
-    sample = text.strip().rpartition("\n")[2]
-    delimiter = max(DELIMITERS, key=sample.count)
-    if delimiter not in sample:
-        text, delimiter = re.sub(r"(?<=\S) +(?=\S)", ",", text), ","
-    text = re.sub(r"[\[\]]", "", text)
-    return list(lines(text, delimiter, path))
+def guarded(text: str) -> str:
+    """`text`, behind an apostrophe if a spreadsheet would run it as a formula.
+
+    Text that only looks guarded, such as `'=1`, gets one too, so that `unguarded` is exact.
+    """
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(cell: str) -> str:
+    """The inverse of `guarded`. Any other apostrophe, as in `'tis`, stays."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """CSV in which no text can be taken for a spreadsheet formula."""
+    """CSV in which no text can be taken for a formula.
+
+    Text that could be taken for a number or a truth value stands in quotes, as numbers never do.
+    """
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    table: list[Sequence[Any]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
+    # A lone blank cell needs quotes, or its row would be an empty line.
+    return "".join((",".join(map(_cell, line)) or '""' * len(line)) + "\n" for line in table)
+
+
+def _cell(value: Any) -> str:
+    if value is None or isinstance(value, int | float):
+        return "" if value is None else str(value)
+    text = guarded(str(value))
+    is_other_type = text.lower() in ("", "true", "false") or numerals.number(text) is not None
+    if is_other_type or str(value) != str(value).strip() or re.search(r'[,"\r\n]|^[\[(]', text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+def numbers_to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, float]]) -> str:
+    """A table of numbers for `numbers_from_csv`. What is missing or not finite is blank.
+
+    If any heading is guarded, all are quoted, the first too. That tells the reader that an
+    apostrophe is a guard, which it is not in a table saved without guards.
+    """
+    text, headings = io.StringIO(), [guarded(column) for column in columns]
+    needs_quotes = headings != list(columns) or any("\r" in heading for heading in headings)
+    csv.writer(
+        text, lineterminator="\n", quoting=csv.QUOTE_ALL if needs_quotes else csv.QUOTE_MINIMAL
+    ).writerow(headings)
+    table = csv.DictWriter(text, columns, lineterminator="\n")
+    table.writerows({k: v for k, v in row.items() if math.isfinite(v)} for row in rows)
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-    return f"'{value}" if is_formula else value
+def numbers_from_csv(text: str) -> list[dict[str, float]]:
+    """The rows, without their blank cells. A damaged table raises `ValueError` or `csv.Error`."""
+    if not text.endswith("\n"):
+        raise ValueError("The table is cut off.")
+    headings, *rows = csv.reader(io.StringIO(text, newline=""))
+    columns = [unguarded(heading) for heading in headings] if text.startswith('"') else headings
+    cells = (zip(columns, row, strict=True) for row in rows if row)
+    return [{column: float(cell) for column, cell in row if cell} for row in cells]

@@ -10,16 +10,29 @@ import numpy as np
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks.groups.group import Group
-from interp.text.tables import Line, read_grid, whole_number
+from interp.text.grids import read_grids
+from interp.text.numerals import whole_number
+from interp.text.tables import Line
 
 
 def read_group(path: Path) -> Group:
     """A table whose row a and column b hold a b.
 
     Its entries count from 0 or from 1, or are the names in a header row. It may have a title, a
-    header and a column of row labels.
+    header and a column of row labels. Names may hold delimiters, so the file is split in whichever
+    way gives a group.
     """
-    lines = [Line(x.number, _trimmed(x.cells)) for x in read_grid(path)]
+    refusals = []
+    for grid in read_grids(path):
+        try:
+            return _group(grid, path)
+        except UsageError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _group(grid: list[Line], path: Path) -> Group:
+    lines = [Line(line.number, _trimmed(line.cells)) for line in grid]
     width = len(lines[-1].cells) if lines else 0
     limits.check("The group's order", width - 1, limits.GROUP_ORDER)
     lines = list(itertools.dropwhile(lambda line: len(line.cells) < max(2, width - 1), lines))

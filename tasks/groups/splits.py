@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from interp.config import why_commas_are_unclear
 from interp.errors import UsageError
-from interp.text.tables import column_key, read_grid, whole_number
+from interp.text import lists, numerals
+from interp.text.grids import read_grids
+from interp.text.tables import Line, Row, column_key
 
 
 def read_split(path: Path, order: int) -> np.ndarray:
@@ -32,8 +35,8 @@ def _from_numpy(path: Path) -> np.ndarray:
 
 
 def _from_text(path: Path) -> np.ndarray:
-    lines, columns = read_grid(path), None
-    while lines and all(whole_number(cell) is None for cell in lines[0].cells):
+    lines, columns = [_unwrapped(line) for line in next(read_grids(path))], None
+    while lines and all(numerals.number(cell, "point") is None for cell in lines[0].cells):
         keys = [column_key(cell) for cell in lines.pop(0).cells]
         if ("a" in keys) != ("b" in keys):
             raise UsageError(f"{path} needs both the columns a and b.")
@@ -41,11 +44,28 @@ def _from_text(path: Path) -> np.ndarray:
             columns = [keys.index("a"), keys.index("b")]
         elif len(named := [i for i, key in enumerate(keys) if key]) < len(keys) and keys[-1]:
             columns = named
-    rows: list[list[int | None]] = []
+    table = []
     for line in lines:
         wanted = columns or [i for i, cell in enumerate(line.cells) if cell.strip()]
-        rows.append([whole_number((line.cells + [""] * (i + 1))[i]) for i in wanted])
-        if None in rows[-1] or len(rows[-1]) != len(rows[0]):
-            raise UsageError(f"{path}, row {line.number}: it is not {len(rows[0])} whole numbers.")
+        table.append([(line.cells + [""] * (i + 1))[i].strip() for i in wanted])
+    notation = numerals.notation_of_counts((cell for cells in table for cell in cells), "unknown")
+    rows = []
+    for line, cells in zip(lines, table, strict=True):
+        row = Row(str(path), line.number, {}, notation=notation)
+        if len(cells) > 1 and not columns and (reason := why_commas_are_unclear(",".join(cells))):
+            raise row.error(reason)
+        if doubtful := [cell for cell in cells if numerals.has_two_readings(cell, notation)]:
+            raise row.error(f"{doubtful[0]!r} {numerals.both_readings(doubtful[0])}")
+        rows.append([numerals.whole_number(cell, notation) for cell in cells])
+        if None in rows[-1] or len(cells) != len(table[0]):
+            raise row.error(f"it is not {len(table[0])} whole numbers")
     # One long row is a list of indices.
     return np.array(rows).T if len(rows) == 1 and len(rows[0]) > 2 else np.array(rows)
+
+
+def _unwrapped(line: Line) -> Line:
+    """A row with a printed value, such as `(3, 4)` or `tensor(3)`, as plain cells."""
+    printed = [cell for cell in line.cells if cell.strip()]
+    if len(printed) == 1 and "(" in printed[0] and lists.is_list_of_ids(printed[0]):
+        return Line(line.number, lists.parts(printed[0]))
+    return Line(line.number, [lists.lone(cell) for cell in line.cells])

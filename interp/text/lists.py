@@ -1,0 +1,90 @@
+"""A list of numbers in one cell: typed, or printed by Python, NumPy or PyTorch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from interp.config import why_commas_are_unclear
+from interp.text import numerals
+from interp.text.tables import Row
+
+_WRAPPERS = re.compile(
+    r"\b(tensor|array|(np|numpy)\.\w+)(?=\()"
+    r"|,\s*(dtype|device|grad_fn|requires_grad)=[^,)]*|,\s*shape=\([^)]*\)"
+)
+
+
+def as_text(value: Any) -> str:
+    """A Python value as a cell, with every element and digit. A missing value is blank."""
+    plain = _plain(value)
+    # pandas' NA and NaT can't be compared, and are known by name so as not to import pandas.
+    is_missing = plain is None or type(plain).__name__ in ("NAType", "NaTType") or plain != plain
+    return "" if is_missing else str(plain)
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
+        return value
+    return [int(item) if isinstance(item, bool) else item for item in map(_plain, value)]
+
+
+def parts(text: str) -> list[str]:
+    """The items of a list, where every comma separates two."""
+    return re.sub(r"[\[\](),;]", " ", _WRAPPERS.sub("", text)).split()
+
+
+def lone(text: str) -> str:
+    """A single value without what a library prints around it, as in `tensor([3])`."""
+    # Bare round brackets stay: to an accountant, (3) is minus three.
+    is_printed = text.lstrip().startswith("[") or _WRAPPERS.search(text)
+    return _WRAPPERS.sub("", text).strip("[]() ") if is_printed else text
+
+
+def is_list_of_ids(text: str) -> bool:
+    """Whether `text` is meant as whole numbers, even if printing has cut some out."""
+    items = parts(text)
+    kept = [item for item in items if item != "..."] if "[" in text else items
+    return all(item.isdecimal() or numerals.whole_number(item) is not None for item in kept)
+
+
+def ids(row: Row, column: str, below: int) -> list[int]:
+    """The whole numbers of a cell that `is_list_of_ids`. None of them can reach `below`."""
+    text, pieces = row.get(column), _pieces(row, column)
+    if all(piece.isdecimal() and len(piece) < 16 for piece in pieces) and "]" not in text[:-1]:
+        return [int(piece) for piece in pieces]
+    if re.search(r"\][\s,)]*(\w+\()?\[", text):
+        raise row.error(f"{column} holds several lists; give one input")
+    is_one_list = len(pieces) == 1 and text.endswith(("]", ")"))
+    for piece in pieces:
+        if reason := why_commas_are_unclear(piece, lambda n: n < below and not is_one_list):
+            raise row.error(f"in {column}, {reason}")
+    if len(pieces) > 1 and all(re.fullmatch(r"\d+,0+", piece) for piece in pieces):
+        raise row.error(f"{column} is {text[:40]!r}, whose commas may be decimal; use spaces alone")
+    items = parts(text)
+    # Beside bare numbers, `1.000` is no float printed to three places.
+    is_bare = any(item.isdecimal() for item in items)
+    return [int(row.real(column, item, "mixed" if is_bare else "point")) for item in items]
+
+
+def reals(row: Row, column: str, count: int) -> list[float] | None:
+    """Exactly `count` numbers, if the cell holds them. The count says what its commas are."""
+    pieces = _pieces(row, column)
+    items = pieces if len(pieces) == count else parts(row.get(column))
+    if len(items) != count:
+        return None
+    notation = numerals.notation_of(items)
+    return [row.real(column, item, None if notation == "unknown" else notation) for item in items]
+
+
+def _pieces(row: Row, column: str) -> list[str]:
+    """The items of a list, where a comma between two digits separates none."""
+    text = _WRAPPERS.sub("", row.get(column))
+    if "..." in text:
+        raise row.error(
+            f"{column} was cut short with '...' when it was printed; save each array as a list, "
+            "with .tolist()"
+        )
+    return re.sub(r"[\[\]();]|,(?!\d)|(?<!\d),", " ", text).split()
