@@ -83,7 +83,15 @@ def _final_step(content: Mapping[Any, Any], series: Mapping[int, Weights]) -> in
     stated = [content[k] for k in ("step", "global_step", "epoch") if type(content.get(k)) is int]
     if stated and not series:
         return int(max(stated[0], 0))
-    return max(len(content.get("train_losses", ())), max(series, default=-1) + 1)
+    logged = [_steps_logged(content.get(key)) for key in ("train_losses", "test_losses")]
+    return max(*logged, max(series, default=-1) + 1)
+
+
+def _steps_logged(losses: Any) -> int:
+    if isinstance(losses, Mapping):
+        return max((int(step) for step in losses if str(step).isdecimal()), default=0)
+    is_array = isinstance(losses, Tensor | np.ndarray) and losses.ndim > 0
+    return len(losses) if is_array or isinstance(losses, list | tuple) else 0
 
 
 def _are_equal(first: Weights, second: Weights) -> bool:

@@ -18,6 +18,7 @@ from torch import Tensor
 from interp import limits
 from interp.errors import DamagedFile, UsageError
 from interp.importing.contents import series_in, state_dict
+from interp.importing.losses import Logged
 from interp.models.weights import Weights
 
 _CONFIG_MODULES = (
@@ -41,7 +42,7 @@ class Saved:
     """A TransformerLens config's attributes."""
     spec: dict[str, Any] = field(default_factory=dict)
     """Our own settings, if `interp export` wrote the file."""
-    curves: dict[str, list[float]] = field(default_factory=dict)
+    curves: dict[str, Logged] = field(default_factory=dict)
     trained: Tensor | None = None
     examples: int = 0
     """Training and test indices together."""
@@ -65,8 +66,8 @@ def read_checkpoint(path: Path) -> Saved:
     )
     try:
         for split in ("train", "test"):
-            if f"{split}_losses" in content:
-                saved.curves[f"{split}_loss"] = [float(loss) for loss in content[f"{split}_losses"]]
+            if losses := _logged(content.get(f"{split}_losses", ())):
+                saved.curves[f"{split}_loss"] = losses
         if "train_indices" in content:
             saved.trained = torch.as_tensor(content["train_indices"]).long().flatten()
             saved.examples = len(saved.trained) + len(content.get("test_indices", ()))
@@ -75,6 +76,12 @@ def read_checkpoint(path: Path) -> Saved:
             f"The losses or indices in {path} are not plain lists of numbers."
         ) from error
     return saved
+
+
+def _logged(losses: Any) -> Logged:
+    if isinstance(losses, Mapping):
+        return {int(step): float(loss) for step, loss in losses.items()}
+    return [float(loss) for loss in losses]
 
 
 def _load(path: Path) -> tuple[Any, dict[str, Any]]:

@@ -14,6 +14,7 @@ from interp.importing import architecture
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
 from interp.importing.files import Saved, read_checkpoint
 from interp.importing.folders import numbered_files
+from interp.importing.losses import with_logged
 from interp.importing.readings import compare_readings, fit
 from interp.models.lens import settings_of
 from interp.models.network import Network
@@ -73,9 +74,7 @@ def import_run(
             weights = architecture.weights_for(spec, renamed, file)
             writer.checkpoint(step, weights)
             history[step] = history_row(built, dataset, Network(spec, weights))
-        for column, values in saved.curves.items():
-            for step, value in enumerate(values):
-                history.setdefault(step, {})[column] = value
+        history = with_logged(history, saved.curves)
         writer.metrics([{"step": step} | history[step] for step in sorted(history)])
         writer.update()
     return Run(path)
