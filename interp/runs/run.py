@@ -17,6 +17,7 @@ from interp.models.weights import Weights, checked
 from interp.runs import events, layout
 from interp.storage import read_record, read_tensors
 from interp.tasks.data import Batch, Dataset, Pairs
+from interp.text.tables import numbers_from_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,11 +63,7 @@ class Run:
         """The metrics as plain rows, without their blank cells."""
         path = self.path / layout.METRICS
         try:
-            text = path.read_text(encoding="utf-8")
-            lines = csv.DictReader(text.splitlines())
-            rows = [{k: float(v) for k, v in line.items() if v != ""} for line in lines]
-            if not text.endswith("\n"):
-                raise ValueError("cut off")
+            rows = numbers_from_csv(path.read_bytes().decode("utf-8"))
             return [row | {"step": int(row["step"])} for row in rows]
         except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
             raise DamagedFile(f"{path} is missing or damaged; restore it from a copy.") from error

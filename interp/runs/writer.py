@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
-import math
 import os
 import shutil
 import uuid
@@ -22,6 +19,7 @@ from interp.runs import layout
 from interp.runs.events import History
 from interp.storage import cannot_write, write_json, write_tensors, write_whole
 from interp.tasks.data import Dataset
+from interp.text.tables import numbers_to_csv
 
 
 class Busy(UsageError):
@@ -37,12 +35,8 @@ class RunWriter:
         write_tensors(self.path / layout.checkpoint(step), weights)
 
     def metrics(self, history: History) -> None:
-        text = io.StringIO()
         columns = dict.fromkeys(["step", *(column for row in history for column in row)])
-        table = csv.DictWriter(text, list(columns), lineterminator="\n")
-        table.writeheader()
-        table.writerows({k: v for k, v in row.items() if math.isfinite(v)} for row in history)
-        write_whole(self.path / layout.METRICS, text.getvalue())
+        write_whole(self.path / layout.METRICS, numbers_to_csv(list(columns), history))
 
     def update(self, **changes: Any) -> None:
         """Rewrite the record, with the checkpoints that are there now unless `steps` is given."""
