@@ -45,7 +45,10 @@ def curves(name: str) -> None:
 def grokking() -> None:
     probes = Spectrum(), Spectrum(view="progress")
     shares, progress = interp.survey(interp.load_study("grokking"), *probes, step="all")
-    progress.to_csv(HERE / "grokking-progress.csv")
+    keys = shares.table.query("site == 'embed' and key == True").groupby(["arm", "seed"]).irrep
+    named = keys.agg(lambda irreps: ", ".join(map(str, irreps.unique()))).rename("key_irreps")
+    listed = progress.table.join(named, on=["arm", "seed"])
+    listed.to_csv(HERE / "grokking-progress.csv", index=False)
     losses = progress.table.filter(regex="arm|seed|step|_loss").melt(["arm", "seed", "step"])
     embedding = shares.table.query("site == 'embed'")
     table = pd.concat([embedding, losses, progress.table.assign(split="held out")])

@@ -1,0 +1,169 @@
+"""The tables that draw on more than one summary. Their figures come from the CSV files here."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pandas as pd
+from cells import Row, contrast, figure
+
+import interp
+
+HERE = Path(__file__).parent
+LEARNED = 0.05
+"""The test loss under which a Boolean function counts as learned."""
+
+
+def _of(study: str, arm: str, column: str, style: str = ".1%") -> str:
+    (row,) = interp.summarise(HERE / f"{study}.csv").where(arm=arm)
+    return figure(row, column, style)
+
+
+def _against(study: str, arm: str, base: str, measure: str, style: str = ".2f") -> str:
+    result = interp.compare(HERE / f"{study}.csv", key="arm", against=base, measures=[measure])
+    return contrast(result.where(arm=arm)[0], style)
+
+
+def transfer() -> list[Row]:
+    one, two, three, s5 = "transfer-z113", "transfer-z31", "stability-z31", "conjugation-small"
+    wide = "aba, wide"
+    pinned = [_of(three, arm, "drawdown") for arm in ("continued", "pin 0", "pin 1", "pin 2")]
+    lines = [
+        (
+            "B on top of E and U (Z113, one layer)",
+            "early accuracy +5.46 points; confirmation 617 ± 129 steps sooner",
+            f"early accuracy {_against(one, 'EUB', 'EU', 'early_accuracy')}; "
+            f"confirmation {_against(one, 'EUB', 'EU', 'confirmation_step')}",
+            "**Agrees** in direction on early accuracy. The time is **undecided**. Our early "
+            "window and step counts are not the paper's",
+        ),
+        (
+            "full transfer (Z31, two layers)",
+            "onset 8.1 times sooner",
+            f"onset {_against(two, 'EUB', 'scratch', 'onset_step')}; "
+            f"integral {_against(two, 'EUB', 'scratch', 'integral')}",
+            "**Agrees** that it helps, by the integral. The time is **undecided**, though its "
+            "interval lies under the paper's figure",
+        ),
+        (
+            "leaving out E (Z31, two layers)",
+            "far worse than scratch",
+            f"integral {_against(two, 'B', 'scratch', 'integral')} for B, and "
+            f"{_against(two, 'UB', 'scratch', 'integral')} for U and B",
+            "**Undecided**: the same direction, but not significant. At one layer U and B help",
+        ),
+        (
+            "conjugation from `[a, b]` (S5, one layer)",
+            "stalls at 34.5% ± 6.2%, within b's class",
+            f"{_of(s5, 'ab, narrow', 'test_accuracy')} at width 64, and "
+            f"{_of(s5, 'ab, wide', 'test_accuracy')} at 128, with "
+            f"{_of(s5, 'ab, wide', 'test_in_class', '.2%')} in b's class",
+            "The shortcut **agrees**. The stall **disagrees** at width 128, where three seeds pass "
+            "97%, and is **undecided** at 64",
+        ),
+        (
+            "from `[a, b, a]`, wider than the group",
+            "98.0% ± 1.0%; 80.1% at equal size",
+            f"{_of(s5, wide, 'test_accuracy')}; at equal size "
+            f"{_against(s5, f'{wide}, equal size', wide, 'test_accuracy', '.1%')}",
+            "The order **agrees**. The levels are **undecided**: ours are still rising",
+        ),
+        (
+            "the same, against scratch",
+            "onset 3.2 times sooner",
+            _against(s5, wide, f"{wide}, scratch", "onset_step"),
+            "**Undecided**: we see no gain, but seeds of both arms never reach onset",
+        ),
+        (
+            "continued AdamW",
+            "drawdown 11.9% to 80.6%",
+            f"{_of(one, 'EUB', 'drawdown')}, {_of(two, 'EUB', 'drawdown')} and {pinned[0]} at one "
+            "layer (Z113), two and three (Z31)",
+            "Relapse **agrees** on our deeper models, and is deeper",
+        ),
+        (
+            "pinning longer prefixes (Z31, three layers)",
+            "drawdown 76.0%, 31.3%, 0.32%, 0.04%",
+            ", ".join(pinned),
+            "The trend **agrees**. We take the four to be no pinning, then 0, 1 and 2 blocks",
+        ),
+        (
+            "the closed-loop rate (Z31, three layers)",
+            "drawdown 0.00% to 0.12%",
+            _of(three, "closed loop", "drawdown"),
+            "**Agrees**, as far as 97 validation pairs can tell",
+        ),
+        (
+            "the same, against a small rate (S5, one layer)",
+            "87.1% against 81.7%",
+            _against(s5, f"{wide}, closed loop", f"{wide}, small rate", "test_accuracy", ".1%"),
+            "**Undecided**: the same direction, but not significant",
+        ),
+    ]
+    return [dict(zip(("finding", "the paper", "ours", "verdict"), x, strict=True)) for x in lines]
+
+
+def construction() -> list[Row]:
+    learned = pd.read_csv(HERE / "boolean.csv").query(f"test_loss < {LEARNED}")
+
+    def ratio(kind: str, column: str) -> str:
+        ratios = learned[f"{kind}_{column}"] / learned[column]
+        ends = (ratios.median(), ratios.min(), ratios.max())
+        return "{} ({} to {})".format(*(f"{float(f'{end:.2g}'):,g}" for end in ends))
+
+    return [
+        {"construction": f"`{kind}`"}
+        | {column: ratio(kind, column) for column in ("trace", "squared_norm", "paper_bound")}
+        for kind in ("rough", "built")
+    ]
+
+
+def excluded_loss() -> list[Row]:
+    progress, seeds = (
+        pd.read_csv(HERE / f"{name}.csv").query("arm == 'Z113'")
+        for name in ("grokking-progress", "grokking")
+    )
+    rows = []
+    for seed, steps in progress.groupby("seed"):
+        later = steps.loc[steps.excluded_loss.idxmin() :]
+        risen = later.query("excluded_loss > 1").iloc[0]
+        rows.append(
+            {
+                "seed": seed,
+                "key frequencies": risen.key_irreps,
+                "lowest excluded loss": f"{steps.excluded_loss.min():.2f}",
+                "next checkpoint with it over 1": f"step {risen.step:,}",
+                "held-out accuracy then": f"{risen.held_out_accuracy:.0%}",
+                "onset": f"step {seeds.set_index('seed').onset_step[seed]:,.0f}",
+            }
+        )
+    return rows
+
+
+def circuits() -> list[Row]:
+    found = pd.read_csv(HERE / "run42-circuits.csv").dropna(subset="sender")
+    return [
+        {
+            "step": f"{row.step:,}",
+            "pairs": row.pairs,
+            f"edges, of {row.of:.0f}": f"{row.edges:.0f}",
+            "faithfulness on held-out pairs": f"{row.faithfulness:.2f} "
+            f"[{row.low:.2f}, {row.high:.2f}]",
+            "20 random circuits: mean, best": f"{row.random:.2f}, {row.random_best:.2f}",
+        }
+        for row in found.drop_duplicates(["step", "pairs"]).itertuples()
+    ]
+
+
+def changed_weights() -> list[Row]:
+    swaps = pd.read_csv(HERE / "run42-diff.csv").set_index("component")
+    swaps = swaps[~swaps.index.str.match("all|attn")]
+    denoised, noised = (swaps.query(f"direction == '{way}'") for way in ("denoise", "noise"))
+    columns = {
+        "its new weights in the old model give": denoised.effect,
+        "its old weights in the new model lose": noised.effect,
+        "QK change": noised.qk_change,
+        "OV change": noised.ov_change,
+    }
+    shown = pd.DataFrame(columns).map(lambda x: "" if pd.isna(x) else f"{round(x, 2) + 0:.2f}")
+    return shown.reset_index().to_dict("records")
