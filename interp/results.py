@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.charts.views import View
-from interp.storage import write_whole
+from interp.outputs import files_among, write_output
 from interp.text.tables import to_csv
 
 if TYPE_CHECKING:
@@ -47,12 +47,19 @@ class Result:
     """The columns that tell a study's cells apart."""
     figure: Callable[[], Figure] | None = None
     """Draws a result that views can't describe."""
+    inputs: tuple[Path, ...] = ()
+    """The user's files that it was made from, which `to_csv` will not replace."""
 
     @classmethod
     def of(
         cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any
     ) -> Result:
-        """Tidy up: plain values, and every column in every row."""
+        """Tidy up: plain values, and every column in every row.
+
+        Files that the method names as its examples or pairs count among the inputs.
+        """
+        named = (value for key, value in method.items() if key.endswith(("data", "pairs")))
+        rest["inputs"] = files_among([*rest.get("inputs", ()), *named])
         listed = list(rows)
         columns = dict.fromkeys(column for row in listed for column in row)
         return cls(
@@ -82,7 +89,7 @@ class Result:
         return json.dumps({"method": method, "rows": self.rows}, allow_nan=False)
 
     def to_csv(self, path: str | Path) -> None:
-        write_whole(Path(path), to_csv(self.rows))
+        write_output(path, to_csv(self.rows), self.inputs)
 
     def __repr__(self) -> str:
         return "\n".join([repr(self.table), *self.notes])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from interp.errors import UsageError
-from interp.storage import write_whole
+from interp.outputs import write_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def rendered(figure: Figure, kind: str) -> bytes:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    write_whole(path, rendered(figure, figure_format(path)))
+    write_output(path, rendered(figure, figure_format(path)))
 
 
 def address(content: bytes, media_type: str) -> str:

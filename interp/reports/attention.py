@@ -11,13 +11,13 @@ from torch import Tensor
 
 from interp.models.backends import hook_name
 from interp.models.components import head_name
+from interp.outputs import write_output
 from interp.probes.base import Probe, survey
 from interp.probes.subject import Subject
 from interp.reports.page import render
 from interp.results import Record
 from interp.runs.layout import Folder
 from interp.runs.run import Steps
-from interp.storage import write_whole
 from interp.tasks.data import present
 from interp.text.tables import Row
 
@@ -82,7 +82,7 @@ class AttentionView:
         return str(self)
 
     def save(self, path: str | Path) -> None:
-        write_whole(Path(path), f'<!doctype html><meta charset="utf-8">{self}')
+        write_output(path, f'<!doctype html><meta charset="utf-8">{self}')
 
 
 def attention(

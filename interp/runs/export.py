@@ -10,10 +10,10 @@ from safetensors.torch import save
 
 from interp.errors import UsageError
 from interp.models.lens import lens_config
-from interp.runs.layout import Folder
+from interp.outputs import check_outputs, write_output
+from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run, Steps
-from interp.storage import write_whole
 
 
 def export(
@@ -32,6 +32,7 @@ def export(
     path, spec = Path(out), run.spec
     if path.suffix != ".safetensors":
         raise UsageError(f"Export writes safetensors: name the file {path.stem}.safetensors.")
+    check_outputs([path], stores=[run_folder(root)])
     if path.exists() and not overwrite:
         raise UsageError(f"{path} already exists. Choose another name, or add --overwrite.")
     tensors = run.weights(suffix if step is None else step)
@@ -43,5 +44,5 @@ def export(
             mask = torch.ones(spec.context, spec.context, dtype=torch.bool).tril()
             tensors[f"blocks.{layer}.attn.mask"] = mask
             tensors[f"blocks.{layer}.attn.IGNORE"] = torch.tensor(-torch.inf)
-    write_whole(path, save(tensors, about))
+    write_output(path, save(tensors, about))
     return path

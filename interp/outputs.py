@@ -1,0 +1,103 @@
+"""Files that the user asks for. None may take the place of an input, or of a run's file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from interp.errors import UsageError
+from interp.storage import write_whole
+
+# These are the names in `runs/layout.py`. Many disks ignore letter case.
+_RECORDS = ("run.json", "study.json")
+_STORED = re.compile(
+    r"(run|study|outcomes)\.json|metrics\.csv|\.lock|(data|state|(step|optimiser)-\d+)\.safetensors",
+    re.IGNORECASE,
+)
+_WRITTEN_BY_HAND = (".py", ".toml")
+
+
+def is_stored_name(name: str) -> bool:
+    """Whether a run or a study keeps a file of its own under this name."""
+    return bool(_STORED.fullmatch(name))
+
+
+def files_among(values: Iterable[object]) -> tuple[Path, ...]:
+    """The files and folders that some of `values` name. Other values are passed over."""
+    texts = (os.path.expanduser(value) for value in values if isinstance(value, str | os.PathLike))
+    return tuple(_real(text) for text in texts if os.path.exists(text))
+
+
+def is_within(path: Path, place: Path) -> bool:
+    """Whether `path` is `place` or lies in it, by whatever links or spelling."""
+    return any(_are_same(step, place) for step in (_real(path), *_real(path).parents))
+
+
+def check_outputs(
+    outputs: Iterable[str | Path | None],
+    inputs: Iterable[Path] = (),
+    stores: Iterable[Path] = (),
+) -> None:
+    """Refuse outputs that would replace one another, an input, or a file of any run or study.
+
+    `stores` are folders of runs. What is about to be stored there is protected too, and so is a
+    stored file that has a hard link elsewhere.
+    """
+    paths, inputs, stores = [Path(path) for path in outputs if path], list(inputs), list(stores)
+    for index, path in enumerate(paths):
+        if os.path.isdir(path):
+            raise UsageError(f"{path} is a folder; name a file.")
+        if os.path.exists(path) and not os.path.isfile(path):
+            continue  # A device or a pipe loses nothing.
+        if any(_are_same(path, other) for other in paths[:index]):
+            raise UsageError(
+                f"Two outputs would both be written to {path}. Give each its own name."
+            )
+        if _is_input(path, inputs):
+            raise UsageError(f"{path} is an input, and would be replaced. Choose another name.")
+        if _is_stored(path, stores):
+            raise UsageError(
+                f"{path} is where a run or a study keeps a file of its own. Choose another name."
+            )
+
+
+def write_output(path: str | Path, content: bytes | str, inputs: Iterable[Path] = ()) -> None:
+    check_outputs([path], inputs)
+    write_whole(Path(path), content)
+
+
+def _is_input(path: Path, inputs: list[Path]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    # We write neither Python nor TOML, so such a file is some task, probe or study.
+    return _real(path).suffix.lower() in _WRITTEN_BY_HAND or any(
+        is_within(path, given) for given in inputs
+    )
+
+
+def _is_stored(path: Path, stores: list[Path]) -> bool:
+    real = _real(path)
+    if real.name.lower() in _RECORDS:
+        return True
+    if is_stored_name(real.name):
+        has_record = any(os.path.isfile(real.with_name(name)) for name in _RECORDS)
+        if has_record or any(_are_same(real.parent.parent, store) for store in stores):
+            return True
+    if not os.path.isfile(real) or real.stat().st_nlink == 1:
+        return False
+    records = (file for store in stores for name in _RECORDS for file in store.rglob(name))
+    kept = (file for record in records for file in record.parent.iterdir())
+    return any(is_stored_name(file.name) and _are_same(real, file) for file in kept)
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _are_same(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:
+        return _real(first) == _real(second)
