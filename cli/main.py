@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from interp.cli import circuits, families, heads, runs, studies
-from interp.errors import InterpWarning, UsageError
+from interp.cli.guard import GuardedCommand
+from interp.errors import OUT_OF_MEMORY, InterpWarning, UsageError, is_out_of_memory
 
 app = typer.Typer(
     help="Mechanistic interpretability over training time and over seeds.",
@@ -23,6 +24,8 @@ app = typer.Typer(
 )
 for group in (runs, heads, circuits, families, studies):
     app.add_typer(group.app)
+    for command in group.app.registered_commands:
+        command.cls = GuardedCommand
 
 
 @app.callback(invoke_without_command=True)
@@ -49,8 +52,10 @@ def run(arguments: Sequence[str]) -> int:
             return _fail(f"{error.format_message().rstrip('.')}. See --help.")
         except (KeyboardInterrupt, typer.Abort):
             status = 130
-        except MemoryError:
-            return _fail("Out of memory. Use a smaller model, batch or data set.")
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return _fail(OUT_OF_MEMORY)
         except OSError as error:
             return _fail(f"{error.strerror or error}: {error.filename or 'no file named'}.")
     if status == 130:

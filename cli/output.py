@@ -43,12 +43,9 @@ def analyse(function: str, given: Mapping[str, Any]) -> None:
 def checked_outputs(
     json: bool, csv: Path | None, plot: Path | None
 ) -> tuple[bool, Path | None, Path | None]:
-    """Refuse a bad file name before the work, not after it."""
+    """Refuse a figure's format before the work. `GuardedCommand` has checked the files."""
     from interp.charts.export import figure_format
 
-    for path in (csv, plot):
-        if path and path.is_dir():
-            raise UsageError(f"{path} is a folder; name a file.")
     if plot:
         figure_format(plot)
     return json, csv, plot
@@ -57,6 +54,9 @@ def checked_outputs(
 def show(
     result: Result, json: bool, csv: Path | None, plot: Path | None, columns: Sequence[str] = ()
 ) -> None:
+    from interp.outputs import check_outputs
+
+    check_outputs([csv, plot], result.inputs)
     if csv:
         result.to_csv(csv)
     if plot:

@@ -26,15 +26,18 @@ def demo(
 ) -> None:
     """Watch a model learn a shortcut and then the rule, and get its report."""
     import interp
+    from interp.outputs import check_outputs
     from interp.studies.training import train_demo
 
+    out = out or Path(f"{name}.html")
+    check_outputs([out])
     print(
         "Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr
     )
     with training_progress() as watch:
         run = train_demo(name, overwrite, root, watch)
     with counting("checkpoints analysed") as progress:
-        written = interp.report(run, out=out or f"{name}.html", progress=progress)
+        written = interp.report(run, out=out, progress=progress)
     print(*written.summary, f"The report is {written.path}.", sep="\n")
 
 

@@ -1,6 +1,6 @@
 """Commands for studies over seeds and settings."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -50,13 +50,13 @@ def study(
         return
     outputs = checked_outputs(json, csv, plot)
     given = assignments(settings or []) | ({"name": name} if name else {})
+    common: dict[str, Any] = {"quick": quick, "workers": workers, "root": root}
+    common["outputs"] = (csv, plot)
     if dry_run:
-        show(estimate(file, given, quick=quick, workers=workers, root=root), *outputs)
+        show(estimate(file, given, **common), *outputs)
         return
     with counting("runs", logged=True) as progress:
-        finished = interp.run_study(
-            file, given, progress=progress, quick=quick, workers=workers, cluster=cluster, root=root
-        )
+        finished = interp.run_study(file, given, progress=progress, cluster=cluster, **common)
     show(interp.summarise(finished), *outputs, columns=(*finished.keys, *_SHOWN))
 
 

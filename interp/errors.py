@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -22,8 +23,26 @@ class Diverged(UsageError):
     """Training whose loss stopped being a number."""
 
 
+class CodeFailed(UsageError):
+    """A task, or a user's own probe, that raised an error."""
+
+
+class Interrupted(UsageError):
+    """Work stopped by its circumstances, not its settings: a full disk, a lock, an edited file."""
+
+
 class InterpWarning(UserWarning):
     """Something the user should know, which does not stop the work."""
+
+
+OUT_OF_MEMORY = "Out of memory. Use a smaller model, batch or data set, or fewer workers."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch says so with a RuntimeError, in other words on each device."""
+    words = "can't allocate memory|cannot allocate memory|not enough memory|out of memory|bad_alloc"
+    said = isinstance(error, RuntimeError | OSError) and re.search(words, str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError) or bool(said)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:

@@ -1,6 +1,10 @@
 """Sizes past which a request is refused before anything is allocated."""
 
-from interp.errors import UsageError
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from interp.errors import Interrupted, UsageError
 
 PARAMETERS = 500_000_000
 LAYERS = 96
@@ -13,8 +17,41 @@ STUDY_RUNS = 20_000
 TEXT_BYTES = 256 * 2**20
 CHECKPOINT_BYTES = 8 * 2**30
 
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
 
 def check(what: str, size: float, limit: int) -> None:
     if size > limit:
         shown = f"{size:,.0f}" if size < 10**18 else "over 10^18"
         raise UsageError(f"{what} is {shown}; the limit is {limit:,}. Use a smaller one.")
+
+
+def usable_memory() -> float:
+    """The bytes that are free for us, unless INTERP_MEMORY_GB says otherwise."""
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    if stated := os.environ.get("INTERP_MEMORY_GB"):
+        with suppress(ValueError):
+            if float(stated) > 0:
+                return float(stated) * 1e9
+        raise UsageError(f"INTERP_MEMORY_GB must be a number of gigabytes, not {stated!r}.")
+    usable = psutil.virtual_memory().available
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            usable = min(usable, int(Path(file).read_text()))
+    return float(usable)
+
+
+def check_memory(what: str, need: float, advice: str, usable: float | None = None) -> None:
+    usable = usable_memory() if usable is None else usable
+    if need > usable:
+        raise Interrupted(
+            f"{what} would take about {need / 1e9:,.1f} GB of memory, and {usable / 1e9:,.1f} GB "
+            f"is free. {advice}"
+        )
+
+
+def check_data(what: str, numbers: int, bytes_each: int) -> None:
+    """Refuse data of so many `numbers`, each of which takes `bytes_each` while it is drawn."""
+    check(f"The number of {what} in the data", numbers, DATA_NUMBERS)
+    check_memory("Drawing the data", numbers * bytes_each, "Lower task.examples or task.held_out.")

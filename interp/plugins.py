@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
+import threading
 import traceback
-import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from interp.errors import UsageError, unknown
-from interp.text.decoding import read_text
+from interp.errors import CodeFailed, UsageError, is_out_of_memory, unknown
+from interp.reads import checksum, noting_reads
+from interp.user_modules import Source, UserModules
+
+_latest: dict[Path, Plugin] = {}
+_import_state = threading.RLock()
 
 
 def is_plugin(name: str) -> bool:
@@ -26,48 +32,107 @@ def split_plugin(name: str) -> tuple[Path, str]:
     return Path(f"{file}.py").expanduser(), member
 
 
-def digest(path: Path) -> str:
-    """Identifies a text file's content, whatever its encoding and line endings."""
-    return hashlib.sha256(read_text(path).encode()).hexdigest()[:16]
+class Plugin:
+    """A user's file and the modules of theirs that it imports, as they all were at one moment.
 
+    Those modules are in `sys.modules` only while it is `running`, so that no other plugin, and no
+    notebook, shares one with it.
+    """
 
-def load_plugin(name: str) -> Any:
-    """Run the file, under a module name that can clash with nothing, and take one member."""
-    path, member = split_plugin(name)
-    key = f"interp_plugin_{digest(path)}"
-    if key not in sys.modules:
-        module = sys.modules[key] = types.ModuleType(key)
-        module.__file__ = str(path.resolve())
-        # Last, so that the file can import its neighbours but they shadow nothing.
-        sys.path.append(str(path.resolve().parent))
+    def __init__(self, path: Path) -> None:
         try:
-            with blaming(name):
-                exec(compile(read_text(path), module.__file__, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[key]
-            raise
-    members = vars(sys.modules[key])
-    if member not in members:
-        own = [k for k, value in members.items() if getattr(value, "__module__", None) == key]
-        raise unknown(f"name in {path}:", member, own)
-    return members[member]
+            self.source = Source(path, path.read_bytes())
+            self.imports = UserModules(path.parent)
+            self.imports.follow(self.source)
+        except OSError as error:
+            raise UsageError(f"Can't read {error.filename}: {error.strerror}.") from error
+        self.reads: dict[Path, str] = {}
+        """The other files that its code has opened, with their checksums at that time."""
+        self._name = f"interp_plugin_{checksum(bytes(path))}"
+        self._neighbours = self.imports.neighbours()
+        self._modules: dict[str, ModuleType] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_plugin, (self.source.path,)
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Turn an exception that passed through the plugin `name` into a message with its line."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        if not is_plugin(name):
-            raise
-        path = split_plugin(name)[0]
+    @property
+    def helpers(self) -> dict[str, Source]:
+        sources = self.imports.sources.items()
+        return {place: source for place, source in sources if source.path != self.source.path}
+
+    def member(self, name: str) -> Any:
+        members = vars(self._module)
+        if name not in members:
+            defined = [k for k, v in members.items() if getattr(v, "__module__", "") == self._name]
+            raise unknown(f"name in {_shown(self.source.path)}:", name, defined)
+        return members[name]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Let its code import its own modules, and give any exception of theirs its line."""
+        with _import_state, self._own_imports():
+            try:
+                yield
+            except UsageError:
+                raise
+            except Exception as error:
+                if is_out_of_memory(error) or not (line := self._line_of(error)):
+                    raise
+                raise CodeFailed(f"{line}: {type(error).__name__}: {error}") from error
+
+    def execute(self) -> None:
+        self._module = module_from_spec(ModuleSpec(self._name, self.source))
+        self._module.__file__ = str(self.source.path)
+        with self.running(), noting_reads(self.reads):
+            self.source.exec_module(self._module)
+        # Running it may have added folders, in which its functions' imports will now be found.
+        self.imports.follow(self.source)
+
+    @contextmanager
+    def _own_imports(self) -> Iterator[None]:
+        if self.imports in sys.meta_path:
+            yield
+            return
+        others = self._take_modules()
+        sys.modules.update(self._modules | {self._name: self._module})
+        sys.meta_path.insert(0, self.imports)
+        self.imports.usual_path = list(sys.path)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self.imports)
+            self._modules = self._take_modules()
+            sys.modules.update(others)
+            self.imports.keep_added_folders()
+
+    def _take_modules(self) -> dict[str, ModuleType]:
+        tops = self._neighbours | self.imports.packages
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
+        return {name: sys.modules.pop(name) for name in names}
+
+    def _line_of(self, error: Exception) -> str | None:
+        """The last line of the user's through which `error` passed."""
+        files = {str(source.path) for source in (self.source, *self.helpers.values())}
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
+        places = [(frame.filename, frame.lineno) for frame in frames]
         if isinstance(error, SyntaxError):
-            lines.append(error.lineno)
-        if not lines:
-            raise
-        raise UsageError(f"{path}, line {lines[-1]}: {type(error).__name__}: {error}") from error
+            places.append((str(error.filename), error.lineno))
+        lines = [f"{_shown(Path(file))}, line {line}" for file, line in places if file in files]
+        return lines[-1] if lines else None
+
+
+def load_plugin(path: Path) -> Plugin:
+    """Run the file, unless it was run before and all that it rests on is known to be the same."""
+    plugin = Plugin(path.resolve())
+    earlier = _latest.get(plugin.source.path)
+    # One that has read files may have kept what they said, so it is always run again.
+    same_code = earlier and (earlier.source, earlier.helpers) == (plugin.source, plugin.helpers)
+    if earlier and same_code and not earlier.reads:
+        return earlier
+    plugin.execute()
+    _latest[plugin.source.path] = plugin
+    return plugin
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

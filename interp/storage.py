@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import zlib
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.errors import DamagedFile, UsageError
+from interp.errors import DamagedFile, Interrupted, UsageError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,8 +38,8 @@ def write_whole(path: Path, content: bytes | str) -> None:
         raise cannot_write(path, error) from error
 
 
-def cannot_write(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"Can't write {path}: {error.strerror}. What was saved before is intact.")
+def cannot_write(path: Path, error: OSError) -> Interrupted:
+    return Interrupted(f"Can't write {path}: {error.strerror}. What was saved before is intact.")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -78,18 +79,32 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     """The tensors and the note that `write_tensors` saved. Other safetensors files have no note."""
     from safetensors import SafetensorError, safe_open
 
+    missing = DamagedFile(f"{path} is missing; restore it from a copy.")
     if not path.is_file():
-        raise DamagedFile(f"{path} is missing; restore it from a copy.")
+        raise missing
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("interp", "{}"))
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
+    except (OSError, RuntimeError) as error:
+        # Training may remove a checkpoint between its being found and its being mapped.
+        if path.is_file():
+            raise
+        raise missing from error
     except (SafetensorError, ValueError) as error:
         raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
     if header and header.get("crc32") != _checksum(tensors):
         raise DamagedFile(f"{path} is damaged (wrong checksum); restore it from a copy.")
     return tensors, header.get("note")
+
+
+def content_digest(tensors: Mapping[str, Tensor], note: Any = None) -> str:
+    """Identifies tensors and a JSON `note` by their content, wherever they are stored."""
+    digest = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:

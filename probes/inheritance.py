@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from interp.errors import NotApplicable, UsageError
+from interp.errors import NotApplicable
 from interp.models.components import head_name
 from interp.probes.base import Probe
 from interp.probes.kinship import circuit_changes
 from interp.probes.spectra.irreps import Survey
 from interp.probes.subject import Subject
 from interp.results import Record
-from interp.runs.locate import find_run
 from interp.runs.run import Run
+from interp.runs.sources import find_start
 from interp.tasks.groups.irreps import shares
 
 KEPT = 0.5
@@ -30,13 +29,14 @@ class Inheritance(Probe):
 
     @classmethod
     def of(cls, run: Run) -> Inheritance:
-        """Against the run's own donor, where it was or in the study that the run moved with."""
+        """Against the run's own donor, which is known by its weights."""
         name, step = run.lineage["donor"], run.lineage["step"]
-        for place in (run.config["start"]["donor"], run.path.parent.parent / "donors" / name, name):
-            with suppress(UsageError):
-                donor = find_run(place, run.path.parent)[0]
-                return cls(donor=donor, donor_step=donor.one_step(step))
-        raise NotApplicable(f"The donor {name} is no longer beside this run.")
+        if (donor := find_start(run)) is None:
+            raise NotApplicable(
+                f"The donor {name} is no longer beside this run, or was trained again. Put the "
+                f"original, with its step {step}, in the same run folder under any name."
+            )
+        return cls(donor=donor, donor_step=step)
 
     def measure(self, subject: Subject) -> list[Record]:
         donor = subject.once("donor", lambda: Subject(self.donor, self.donor_step))

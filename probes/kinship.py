@@ -27,9 +27,18 @@ def are_related(first: Subject, second: Subject) -> bool:
 
 
 def _are_forks(first: Run, second: Run) -> bool:
-    """One of the other, or both of a third."""
-    mine, theirs = first.lineage.get("fork"), second.lineage.get("fork")
-    return mine == second.name or theirs == first.name or (mine is not None and mine == theirs)
+    """One of the other, or both of a third. Names don't show that, since they can change."""
+    if "fork" not in first.lineage and "fork" not in second.lineage:
+        return False
+    # A fork keeps its parent's metrics so far, and begins with its weights.
+    if first.history[:1] == second.history[:1] and any(len(r) > 1 for r in first.history[:1]):
+        return True
+    return any(
+        "fork" in fork.lineage
+        and fork.lineage["step"] in parent.steps
+        and _are_alike(fork.weights("first"), parent.weights(fork.lineage["step"]))
+        for fork, parent in ((first, second), (second, first))
+    )
 
 
 def _are_alike(first: Weights, second: Weights) -> bool:

@@ -6,10 +6,11 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from interp.errors import UsageError
-from interp.plugins import blaming, load_plugin
+from interp.plugins import load_plugin, split_plugin
 from interp.probes.base import Probe, survey
 from interp.probes.subject import Subject
 from interp.results import Record, Result, plain
@@ -46,16 +47,24 @@ def over_steps(source: Any, measurement: Any, *, step: Steps = None, **common: A
     The function returns a number, a dictionary or a table. It is also given `run` and `step` if it
     has parameters of those names. It may be named as `file.py:name`.
     """
-    named = measurement if isinstance(measurement, str) else ""
-    found = load_plugin(named) if named else measurement
-    found = found() if isinstance(found, type) and issubclass(found, Probe) else found
-    if not (isinstance(found, Probe) or callable(found)):
-        raise UsageError(f"{measurement} is neither a function of a model nor a Probe.")
-    probe = found if isinstance(found, Probe) else _Measurement(function=found)
+    if isinstance(measurement, str):
+        file, member = split_plugin(measurement)
+        plugin = load_plugin(file)
+        with plugin.running():
+            result = over_steps(source, _as_probe(plugin.member(member)), step=step, **common)
+        return replace(result, inputs=(*result.inputs, *plugin.reads))
+    probe = _as_probe(measurement)
     if isinstance(source, str | os.PathLike):
         source, suffix = find(source, common.get("root"))
         step = suffix if step is None else step
     if step is None and isinstance(source, Run | Study):
         step = "all"
-    with blaming(named):
-        return survey(source, probe, step=step, **common)[0]
+    return survey(source, probe, step=step, **common)[0]
+
+
+def _as_probe(measurement: Any) -> Probe:
+    if isinstance(measurement, type) and issubclass(measurement, Probe):
+        return measurement()
+    if not (isinstance(measurement, Probe) or callable(measurement)):
+        raise UsageError(f"{measurement!r} is neither a function of a model nor a Probe.")
+    return measurement if isinstance(measurement, Probe) else _Measurement(function=measurement)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from interp.config import Config, Settings
+from interp.errors import CodeFailed, UsageError
+from interp.plugins import Plugin
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import correct, losses
 
@@ -17,11 +20,27 @@ Predict = Callable[[Batch], Tensor]
 """The model being trained: a batch to its logits, as (example, scored, output)."""
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """What a task's data will have at least, as far as that is known before it is drawn."""
+
+    vocabulary: int = 1
+    context: int = 1
+    outputs: int = 1
+    examples: int = 1
+    """In the training split."""
+
+
 class Task(Config):
     """A task's fields are its `task.*` settings."""
 
     files: ClassVar[tuple[str, ...]] = ()
     """The settings that name a file, so that a study can find them and ship them to a cluster."""
+    _plugin: Plugin | None = None
+
+    def least_sizes(self) -> Sizes:
+        """Lets a model or a batch that is too large be refused before the data is drawn."""
+        return Sizes()
 
     def build(self, rng: np.random.Generator) -> Dataset:
         """Draw the data. It must have a split called `train`."""
@@ -53,10 +72,23 @@ class Task(Config):
         return {}
 
 
+@contextmanager
+def running(task: Task) -> Iterator[None]:
+    """The setting for any call of a task's methods. What goes wrong in them is `CodeFailed`."""
+    try:
+        with task._plugin.running() if task._plugin else nullcontext():
+            yield
+    except UsageError as error:
+        if type(error) is not UsageError:
+            raise
+        raise CodeFailed(str(error)) from error
+
+
 def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict[str, float]:
     """One row of a run's metrics. Only the first `examples` of the training split are scored."""
     row: dict[str, float] = {}
-    for split, batch in data.splits.items():
-        scored = batch[:examples] if split == "train" else batch
-        row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}
+    with running(task):
+        for split, batch in data.splits.items():
+            scored = batch[:examples] if split == "train" else batch
+            row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}
     return row

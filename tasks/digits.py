@@ -13,7 +13,7 @@ from pydantic import Field
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks.data import Dataset
-from interp.tasks.subclasses import SubclassTask
+from interp.tasks.subclasses import BYTES_PER_NUMBER, SubclassTask
 
 _NPZ_KEYS = (
     ("x", "y"),
@@ -37,6 +37,8 @@ class Digits(SubclassTask):
 
     def build(self, rng: np.random.Generator) -> Dataset:
         images, labels = read_images(Path(self.file)) if self.file else _bundled()
+        rows_drawn = self.examples + min(self.held_out, len(images))
+        limits.check_data("pixels", rows_drawn * images[0].size, BYTES_PER_NUMBER)
         members = [
             rng.permutation(cluster)
             for label in np.unique(labels)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.config import Settings, listed
 from interp.errors import UsageError
-from interp.tasks.base import Task
+from interp.tasks.base import Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.groups.catalogue import named_group
 from interp.tasks.groups.cayley import read_group
@@ -49,6 +49,11 @@ class GroupTask(Task):
             "model": model | {"init": "width", "init_scale": 0.8},
             "train": train | {"warmup": 10, "eval_every": 50},
         }
+
+    def least_sizes(self) -> Sizes:
+        order = self._group().order
+        examples = 1 if self.split else max(1, int(self.fraction * order**2))
+        return Sizes(self.offset + order + 1, len(self.form), self.offset + order, examples)
 
     def build(self, rng: np.random.Generator) -> Dataset:
         group = self._group()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from interp.errors import UsageError, one_of
-from interp.plugins import is_plugin, load_plugin, split_plugin
+from interp.plugins import Plugin, is_plugin, load_plugin, split_plugin
 from interp.tasks.base import Task
 
 DEFAULT_TASK = "max-parity"
@@ -25,23 +26,30 @@ TASKS = {
 }
 
 
-def task_class(name: str) -> type[Task]:
-    """A built-in task, or the user's own as `file.py:Name`."""
+def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
+    """A built-in task, or the user's own as `file.py:Name` with the code that it came from."""
+    plugin = None
     if is_plugin(name):
-        found = load_plugin(name)
+        file, member = split_plugin(name)
+        plugin = load_plugin(file)
+        kind = plugin.member(member)
     else:
         module, _, member = TASKS[one_of("task", name, TASKS)].partition(":")
-        found = getattr(import_module(f"interp.tasks.{module}"), member)
-    if not (isinstance(found, type) and issubclass(found, Task)):
+        kind = getattr(import_module(f"interp.tasks.{module}"), member)
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise UsageError(f"{name} is not a task; make it a subclass of interp.SequenceTask.")
-    return found
+    return kind, plugin
 
 
 def make_task(settings: Mapping[str, Any]) -> tuple[str, Task]:
     """The task's name and the task, from the `task.*` settings, with their paths made absolute."""
-    own = with_files(settings, {key: path.resolve() for key, path in task_files(settings).items()})
-    name = str(own.pop("name", DEFAULT_TASK))
-    return name, task_class(name).parse(own, "task")
+    given = with_files(settings, {k: path.resolve() for k, path in task_files(settings).items()})
+    name = str(given.pop("name", DEFAULT_TASK))
+    kind, plugin = class_and_plugin(name)
+    with plugin.running() if plugin else nullcontext():
+        task = kind.parse(given, "task")
+    task._plugin = plugin
+    return name, task
 
 
 def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, Path]:
@@ -60,7 +68,7 @@ def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, 
     if is_plugin(name):
         files["name"] = found(split_plugin(name)[0])
         name = with_files(settings, files)["name"]
-    named = {key: settings.get(key) for key in task_class(name).files}
+    named = {key: settings.get(key) for key in class_and_plugin(name)[0].files}
     return files | {key: found(Path(str(file))) for key, file in named.items() if file}
 
 

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from interp import limits
 from interp.errors import UsageError
-from interp.tasks.base import Task
+from interp.tasks.base import Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs, padded
 from interp.tasks.mutation import Tokens, minimal_pairs
 from interp.tasks.scoring import correct
 
 _PATIENCE = 200_000
 """Draws in a row that may be of no use before a sampler counts as exhausted."""
+_BYTES_PER_TOKEN = 50
 
 
 class SequenceTask(Task):
@@ -67,15 +68,24 @@ class SequenceTask(Task):
         """Facts about a token, for fingerprints."""
         return {"value": token}
 
+    def least_sizes(self) -> Sizes:
+        methods = ("inputs", "sample", "build")
+        if any(getattr(type(self), name) is not getattr(SequenceTask, name) for name in methods):
+            return Sizes(examples=self.examples or 1)
+        size = self.values ** min(self.length, 64)
+        examples = self.examples or min(4096, max(1, size * 30 // 100))
+        return Sizes(self.values + self.readout, self.length + self.readout, 2, examples)
+
     def build(self, rng: np.random.Generator) -> Dataset:
         listed = self.inputs()
         pool = None if listed is None else self._pool(listed)
         size = len(pool) if pool else min(self.values ** min(self.length, 64), 10**9)
         examples = self.examples or min(4096, max(1, size * 30 // 100))
         held_out = self.held_out or min(512, max(1, size * 7 // 100))
-        numbers = (examples + 3 * held_out) * self.length
-        limits.check("The number of tokens in the data", numbers, limits.DATA_NUMBERS)
-        stream = _distinct(self._stream(pool, size, rng), self.allows)
+        if self.least_sizes().context > 1:
+            limits.check_data("tokens", (examples + 3 * held_out) * self.length, _BYTES_PER_TOKEN)
+        drawn = _within_limits(self._stream(pool, size, rng), examples + 3 * held_out)
+        stream = _distinct(drawn, self.allows)
         rows = self._split(stream, examples, held_out, rng)
 
         alphabet = sorted({t for x in pool for t in x}) if pool else list(range(self.values))
@@ -112,7 +122,12 @@ class SequenceTask(Task):
         return {"unseen_accuracy": float(correct(logits, batch.answers)[unseen].mean())}
 
     def _pool(self, listed: Iterable[Sequence[int]]) -> list[Tokens]:
-        pool = [_tokens(x) for x in itertools.islice(listed, limits.EXAMPLES + 1)]
+        pool, tokens = [], 0
+        for x in map(_tokens, itertools.islice(listed, limits.EXAMPLES + 1)):
+            pool.append(x)
+            limits.check(
+                "The number of tokens listed", tokens := tokens + len(x), limits.DATA_NUMBERS
+            )
         if not 0 < len(pool) <= limits.EXAMPLES:
             raise UsageError(
                 f"{type(self).__name__}.inputs must list from 1 to {limits.EXAMPLES:,} inputs; "
@@ -204,6 +219,17 @@ def _tokens(x: Any) -> Tokens:
     if values.ndim != 1 or values.dtype.kind not in "iub" or not len(values) or values.min() < 0:
         raise UsageError(f"An input must be a sequence of whole numbers from 0, not {x!r}.")
     return tuple(values.astype(int).tolist())
+
+
+def _within_limits(stream: Iterator[Tokens], rows: int) -> Iterator[Tokens]:
+    """Every row is padded to the longest, so each longer one is checked as it comes."""
+    longest = 0
+    for x in stream:
+        if len(x) > longest:
+            longest = len(x)
+            limits.check("The length of an input", longest, limits.CONTEXT)
+            limits.check_data("tokens", rows * longest, _BYTES_PER_TOKEN)
+        yield x
 
 
 def _distinct(stream: Iterator[Tokens], allows: Callable[[Tokens], bool]) -> Iterator[Tokens]:

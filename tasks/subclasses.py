@@ -14,11 +14,12 @@ from torch import Tensor
 from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
-from interp.tasks.base import Task
+from interp.tasks.base import Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.scoring import correct
 
 BLOCKS, WIDTH = 9, 13
+BYTES_PER_NUMBER = 28
 
 
 def subclass_sizes(examples: int, fraction: float, thinned: int, full: int) -> tuple[int, int]:
@@ -121,14 +122,15 @@ class _Coded(SubclassTask):
     def codes(self) -> Int[np.ndarray, "class subclass"]:
         raise NotImplementedError
 
+    def least_sizes(self) -> Sizes:
+        codes = self.codes()
+        return Sizes(WIDTH, BLOCKS, len(codes), max(1, self.examples - codes.size))
+
     def build(self, rng: np.random.Generator) -> Dataset:
         from scipy.stats import special_ortho_group
 
-        limits.check(
-            "The numbers in the data",
-            (self.examples + self.held_out) * BLOCKS * WIDTH,
-            limits.DATA_NUMBERS,
-        )
+        numbers = (self.examples + self.held_out) * BLOCKS * WIDTH
+        limits.check_data("values", numbers, BYTES_PER_NUMBER)
         classes, each = self.codes().shape
         bits = (self.codes().reshape(-1, 1) >> np.arange(BLOCKS)) & 1
         first, apart = rng.uniform(-1, 1, (BLOCKS, WIDTH)), rng.normal(size=(BLOCKS, WIDTH))

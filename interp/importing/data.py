@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from interp.errors import UsageError
 from interp.importing.readings import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.plugins import blaming
+from interp.runs.sources import stored_task
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Batch, Dataset
+from interp.tasks.dependencies import built_with_dependencies
 from interp.tasks.examples import Format, read_examples, read_pairs
 from interp.tasks.registry import make_task
 
@@ -25,9 +27,9 @@ _SCORED = 2048
 
 
 def task_data(
-    settings: Settings, spec: ModelSpec, trained: Tensor | None
+    settings: Settings, spec: ModelSpec, trained: Tensor | None, run: Path | None = None
 ) -> tuple[Settings, Task, Dataset | None]:
-    """The resolved `task.*` settings, the task, and its data; with no settings, no data."""
+    """The `task.*` settings as `run` stores them, the task and its data; with none, no data."""
     if not settings:
         return {"name": "imported"}, Task(), None
     if "name" not in settings:
@@ -35,8 +37,8 @@ def task_data(
             raise UsageError(f"task.{min(settings)} needs a task; name one with --task.")
         settings = settings | {"name": "group"}
     name, task = make_task(settings)
-    with blaming(name):
-        data = task.build_for_import(np.random.default_rng(0), trained)
+    rng = np.random.default_rng(0)
+    data, files = built_with_dependencies(task, lambda: task.build_for_import(rng, trained))
     if spec.readout != -1:
         splits = {
             k: replace(b, positions=readout_positions(spec, b.inputs)[:, None])
@@ -46,7 +48,8 @@ def task_data(
             k: replace(p, positions=readout_positions(spec, p.clean)) for k, p in data.pairs.items()
         }
         data = replace(data, splits=splits, pairs=pairs)
-    return {"name": name} | task.model_dump(mode="json"), task, data
+    config = {"name": name} | task.model_dump(mode="json")
+    return stored_task(config, files.settings, run), task, data
 
 
 def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any) -> Dataset | None:

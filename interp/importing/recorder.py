@@ -11,12 +11,13 @@ from interp.config import merged
 from interp.errors import UsageError
 from interp.importing.data import check_data_fits, history_row
 from interp.models.lens import Lens, is_lens_model
-from interp.plugins import blaming
 from interp.runs import layout
 from interp.runs.run import Run
+from interp.runs.sources import stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
+from interp.tasks.dependencies import Dependencies, built_with_dependencies
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import check_seed, stream
 
@@ -44,11 +45,14 @@ class Recorder:
             raise UsageError(f"A Recorder takes only task.* settings, not {min(stray)}.")
         self.dataset: Dataset | None = None
         self._task, self._config = Task(), {"name": "recorded"}
+        self._files, rng = Dependencies(), stream("task", check_seed(seed))
         if task:
             task_name, self._task = make_task(given["task"] | {"name": task})
-            with blaming(task_name):
-                self.dataset = self._task.build(stream("task", check_seed(seed)))
-            self._config = {"name": task_name} | self._task.model_dump(mode="json")
+            self.dataset, self._files = built_with_dependencies(
+                self._task, lambda: self._task.build(rng)
+            )
+            config = {"name": task_name} | self._task.model_dump(mode="json")
+            self._config = stored_task(config, self._files.settings, self.path)
         self._seed, self._history = seed, list[dict[str, float]]()
         self._writer: RunWriter | None = None
 
@@ -65,6 +69,7 @@ class Recorder:
                 check_data_fits(network.spec, self.dataset)
             config = {"task": self._config, "model": network.spec.model_dump(mode="json")}
             record = {"status": "recorded", "seed": self._seed, "config": config}
+            record["checksums"] = self._files.checksums
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
             self._writer = RunWriter(self.path, started.record)

@@ -10,16 +10,18 @@ from typing import Any
 
 from interp.charts.views import View
 from interp.errors import UsageError
+from interp.outputs import check_outputs, files_among, write_output
 from interp.probes.base import Progress
 from interp.reports import boolean, circuits, donor, groups, heads, subclasses, training
 from interp.reports.inquiry import Inquiry
 from interp.reports.page import Chapter, render
 from interp.reports.study import study_chapter
-from interp.runs.layout import Folder
+from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import find
-from interp.runs.run import Run
+from interp.runs.paths import without_paths
+from interp.runs.run import Run, Thinned
+from interp.runs.sources import task_inputs
 from interp.runs.study import Study
-from interp.storage import write_whole
 from interp.studies.outcomes import outcomes
 
 _CHECKPOINTS = 40
@@ -66,30 +68,39 @@ def report(
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
-    if Path(out).is_dir():
-        raise UsageError(f"{out} is a folder; name a file, such as report.html.")
-    found = [
+    opened = [
         (source, None) if isinstance(source, Run | Study) else find(source, root)
         for source in sources
     ]
-    runs = [source for source, _ in found if isinstance(source, Run)]
-    chapters = [_side_by_side(runs)] if len(runs) > 1 else []
-    for source, step in found:
-        if isinstance(source, Study):
-            chapters.append(study_chapter(source, progress))
-            continue
-        chapter, most = _opening(source), max(12, _CHECKPOINTS // len(runs))
+    runs = [source for source, _ in opened if isinstance(source, Run)]
+    inputs = [*files_among([data, pairs]), *(file for run in runs for file in task_inputs(run))]
+    check_outputs([out], inputs, [run_folder(root)])
+
+    def run_chapter(run: Run, step: str | None) -> Chapter:
+        chapter, most = _opening(run), max(12, _CHECKPOINTS // len(runs))
         inquiry = Inquiry(
-            source, source.select(step or "all"), most, chapter, data, pairs, backend, progress
+            run, run.select(step or "all"), most, chapter, data, pairs, backend, progress
         )
         for what, write in _SECTIONS.items():
             with inquiry.attempt(what):
                 write(inquiry)
-        chapter.about += f" {len(inquiry.steps)} of {len(source.steps)} checkpoints are analysed."
-        chapters.append(chapter)
+        chapter.about += f" {len(inquiry.steps)} of {len(run.steps)} checkpoints are analysed."
+        chapter.omitted = without_paths(chapter.omitted)
+        return chapter
+
+    chapters = [_side_by_side(runs)] if len(runs) > 1 else []
+    for source, step in opened:
+        if isinstance(source, Study):
+            chapters.append(study_chapter(source, progress))
+            continue
+        try:
+            chapters.append(run_chapter(source, step))
+        except Thinned:
+            # Training thins a run as it ends, so what is there now will stay.
+            chapters.append(run_chapter(Run(source.path), step))
     has_attention = any(chapter.has("attention") for chapter in chapters)
     about = {"has_attention": has_attention, "version": metadata.version("interp")}
-    write_whole(Path(out), render("report.html", chapters=chapters, **about))
+    write_output(out, render("report.html", chapters=chapters, **about), inputs)
     if len(chapters) == 1:
         return Report(Path(out), chapters[0].summary)
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
@@ -101,7 +112,7 @@ def _opening(run: Run) -> Chapter:
     task = run.task_name.rpartition(":")[2]
     about = f"A {spec.layers}-layer {shape} of {spec.parameters:,} parameters; task: {task}."
     facts = {key: run.record.get(key) for key in _FACTS}
-    return Chapter(run.name, about, settings=run.config | facts)
+    return Chapter(run.name, about, settings=without_paths(run.config | facts))
 
 
 def _side_by_side(runs: list[Run]) -> Chapter:

@@ -6,6 +6,7 @@ from interp.errors import UsageError
 from interp.results import Record, Result
 from interp.runs import layout
 from interp.runs.locate import open_folder, stored
+from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.study import Study
 
@@ -27,7 +28,8 @@ def catalogue(root: layout.Folder = None) -> Result:
 
 def _run(run: Run) -> Record:
     last = run.history[-1] if run.history else {}
-    about = {"name": run.name, "kind": "run", "status": run.status, "task": run.task_name}
+    about = {"name": run.name, "kind": "run", "status": run.status}
+    about["task"] = without_paths(run.task_name)
     series = {"checkpoints": len(run.steps), "step": max(run.steps, default=None)}
     return about | series | {"accuracy": last.get(f"{run.goal}_accuracy")}
 

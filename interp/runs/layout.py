@@ -44,3 +44,10 @@ def place_for(name: str, root: Folder = None) -> Path:
             "leading dot. --root chooses the folder."
         )
     return run_folder(root) / name
+
+
+def holds_study(path: Path) -> bool:
+    """Whether `path` is a study's folder, even one that has lost its record."""
+    runs = (run for folder in ("runs", "donors") for run in path.glob(f"{folder}/*-seed*"))
+    named = (run for run in runs if re.fullmatch(r"[0-9a-f]{10}-seed\d+", run.name))
+    return os.path.isfile(path / STUDY) or any(named)

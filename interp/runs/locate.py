@@ -15,7 +15,7 @@ Name = str | os.PathLike[str]
 
 
 def _holds_work(path: Path) -> bool:
-    return os.path.isfile(path / layout.RECORD) or os.path.isfile(path / layout.STUDY)
+    return os.path.isfile(path / layout.RECORD) or layout.holds_study(path)
 
 
 def stored(root: Folder = None) -> list[Path]:
@@ -25,7 +25,7 @@ def stored(root: Folder = None) -> list[Path]:
 
 
 def open_folder(path: Path) -> Run | Study:
-    return Study(path) if (path / layout.STUDY).exists() else Run(path)
+    return Study(path) if layout.holds_study(path) else Run(path)
 
 
 def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:

@@ -25,6 +25,10 @@ Steps = int | str | Iterable[int] | None
 """A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. None is the last."""
 
 
+class Thinned(UsageError):
+    """A checkpoint that training removed after the run was opened."""
+
+
 class Run:
     """A series of checkpoints, with the data and metrics that go with them."""
 
@@ -51,7 +55,8 @@ class Run:
     def steps(self) -> list[int]:
         """The steps that have a checkpoint."""
         steps = layout.steps_in(self.path)
-        if missing := sorted(self._recorded_steps - set(steps)):
+        missing = sorted(self._recorded_steps - set(steps))
+        if missing and (missing := self._still_recorded(missing)):
             files = ", ".join(map(layout.checkpoint, missing[:3]))
             message = f"{self.name} is missing {len(missing)} of its checkpoints ({files})."
             warnings.warn(message, InterpWarning, stacklevel=2)
@@ -107,10 +112,16 @@ class Run:
 
     def weights(self, step: Steps = None) -> Weights:
         """A checkpoint as a `HookedTransformer` state dict."""
-        path = self.path / layout.checkpoint(self.one_step(step))
+        chosen = self.one_step(step)
+        path = self.path / layout.checkpoint(chosen)
         try:
             return checked(self.spec, read_tensors(path)[0], path)
         except DamagedFile as error:
+            if not path.exists() and not self._still_recorded([chosen]):
+                raise Thinned(
+                    f"Training thinned {self.name} while it was being read, and step {chosen} is "
+                    "gone. Nothing is damaged: run the command again, or load the run again."
+                ) from error
             raise DamagedFile(f"{error} If you remove it, the other steps still work.") from error
 
     def network(self, step: Steps = None) -> Network:
@@ -147,6 +158,11 @@ class Run:
                 nearest = self.nearest(int(step))
                 raise UsageError(f"{self.name} has no step {step}; the nearest is {nearest}.")
         return [int(step) for step in chosen]
+
+    def _still_recorded(self, steps: list[int]) -> list[int]:
+        """Training takes a step out of the record before it removes the file."""
+        recorded = Run(self.path)._recorded_steps
+        return [step for step in steps if step in recorded]
 
     def _named(self, text: str) -> list[int]:
         fixed = {"first": self.steps[:1], "last": self.steps[-1:], "all": self.steps}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +12,15 @@ from typing import Any
 
 from interp.errors import DamagedFile
 from interp.runs import layout
+from interp.runs.paths import short_labels, without_paths
 from interp.runs.run import Run
 from interp.storage import read_record
+
+_NOT_THE_SEEDS_FAULT = re.compile(
+    r"The cluster lost|Can't (write|read)|Another process|has changed since|There is no file"
+    r"|has no device|estore it from a copy|(Memory|OS|Permission|NotFound|Import)Error"
+    r"|(can't|Cannot) allocate memory|[Oo]ut of memory|not enough memory"
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,9 @@ class Member:
     """The cell's grid keys, then `seed`."""
     path: Path
     error: str | None
-    """Why it failed, if it did."""
+    """Why the seed failed, if it did: it diverged, or the task's own code raised an error."""
+    interruption: str | None = None
+    """What kept it from finishing when the study last ran, through no fault of the seed's."""
 
     @property
     def outcomes(self) -> dict[str, Any] | None:
@@ -39,15 +50,20 @@ class Study:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.resolve().name
-        self.record = read_record(path / layout.STUDY, layout.FORMAT, ("keys", "members", "design"))
+        file = path / layout.STUDY
+        damaged = DamagedFile(
+            f"{file} is missing or damaged. Run the study again from its TOML file: that rebuilds "
+            "it, and keeps the runs."
+        )
         try:
+            self.record = read_record(file, layout.FORMAT, ("keys", "members", "design"))
+            self.record["design"] = without_paths(self.record["design"])
             self.keys: list[str] = list(self.record["keys"])
-            self.members = [
-                Member(dict(entry["labels"]), path / entry["folder"], entry.get("error"))
-                for entry in self.record["members"]
-            ]
-        except (KeyError, TypeError, ValueError) as error:
-            raise DamagedFile(f"{path / layout.STUDY} is damaged; run the study again.") from error
+            entries = self.record["members"]
+            labels = short_labels([dict(entry["labels"]) for entry in entries])
+            self.members = [_member(path, *pair) for pair in zip(entries, labels, strict=True)]
+        except (DamagedFile, KeyError, TypeError, ValueError) as error:
+            raise damaged from error
 
     def __repr__(self) -> str:
         return f"<Study {self.name}: {len(self.finished)} of {len(self.members)} runs>"
@@ -60,3 +76,18 @@ class Study:
     def runs(self) -> list[Run]:
         """The finished runs, in the order of `finished`, which has their labels."""
         return [Run(member.path) for member in self.finished]
+
+
+def _member(study: Path, entry: dict[str, Any], labels: dict[str, Any]) -> Member:
+    path, error = study / entry["folder"], without_paths(entry.get("error"))
+    # An older record has no `interruption`, and calls whatever went wrong an error.
+    is_older = "interruption" not in entry
+    if error and is_older and (_NOT_THE_SEEDS_FAULT.search(error) or _is_complete(path)):
+        return Member(labels, path, None, error)
+    return Member(labels, path, error, entry.get("interruption"))
+
+
+def _is_complete(path: Path) -> bool:
+    with suppress(DamagedFile):
+        return Run(path).status == "complete"
+    return False

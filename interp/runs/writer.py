@@ -6,9 +6,10 @@ import csv
 import io
 import math
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -17,14 +18,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from interp.errors import UsageError
+from interp.errors import Interrupted, UsageError
+from interp.outputs import is_stored_name, is_within
 from interp.runs import layout
 from interp.runs.events import History
 from interp.storage import cannot_write, write_json, write_tensors, write_whole
 from interp.tasks.data import Dataset
 
 
-class Busy(UsageError):
+class Busy(Interrupted):
     """Another process is writing this run or study."""
 
 
@@ -75,7 +77,8 @@ def locked(path: Path, patience: float = 0) -> Iterator[None]:
         lock.release()
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
+def refuse_existing(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse to replace a run unasked, or one whose folder holds an input or any other file."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if not (path / layout.RECORD).exists():
@@ -85,6 +88,23 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
             f"The run {path.name} already exists. Choose another name, replace it with "
             "--overwrite, or continue its training with --resume."
         )
+    for given in inputs:
+        if is_within(given, path):
+            raise UsageError(
+                f"Overwriting {path.name} would delete {given}, which the new run is made from. "
+                "Choose another name."
+            )
+    if others := other_files(path):
+        raise UsageError(
+            f"Overwriting {path.name} would delete {others[0]}, which is not one of the run's own "
+            "files. Move it out, or choose another name."
+        )
+
+
+def other_files(path: Path) -> list[Path]:
+    """What a run's folder holds beside the run."""
+    entries = (entry for entry in sorted(path.iterdir()) if not is_stored_name(entry.name))
+    return [entry for entry in entries if not re.fullmatch(r"\..*\.partial|\.DS_Store", entry.name)]
 
 
 @contextmanager

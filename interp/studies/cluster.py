@@ -5,28 +5,37 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
+import time
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from interp.config import flattened, merged
-from interp.errors import UsageError
+from interp.errors import InterpWarning, UsageError
+from interp.outputs import is_stored_name
 from interp.runs import layout
-from interp.runs.writer import staged
-from interp.storage import write_whole
-from interp.studies.executors import Executor, work
+from interp.runs.paths import portable, without_paths
+from interp.runs.sources import stored_task
+from interp.runs.writer import locked, staged
+from interp.storage import write_json, write_whole
+from interp.studies.executors import Executor
 from interp.studies.jobs import Job
-from interp.tasks.registry import task_files
+from interp.studies.work import Setback, work
+from interp.tasks.dependencies import MODULE, OPENED, Dependencies
+from interp.tasks.registry import with_files
 
 Files = dict[str, bytes]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class JobFiles:
     job: Job
     files: Files
-    moved: dict[str, str]
-    """Each path that the settings name, and where it lies among `files`."""
+    places: dict[str, str]
+    """Where each of the job's dependencies, and any run that it starts from, lies among `files`."""
 
 
 def on_cluster(address: str) -> Executor:
@@ -37,7 +46,7 @@ def on_cluster(address: str) -> Executor:
             "--cluster needs Dask: install interp with its `cluster` extra."
         ) from error
 
-    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, str | None]]:
+    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
         if not jobs:
             return
         try:
@@ -48,62 +57,129 @@ def on_cluster(address: str) -> Executor:
             ) from error
         with client:
             sent = {client.submit(_work_on, _packed(job, study), pure=False): job for job in jobs}
-            for future in as_completed(list(sent), loop=client.loop):
-                job = sent.pop(future)
+            ended = as_completed(list(sent), loop=client.loop)
+            while sent:
+                _wait(ended, client, address)
+                job = sent.pop(future := next(ended))
                 try:
-                    failure, files = future.result()
+                    setback, files = future.result()
                 except Exception as error:
-                    failure, files = (
-                        f"The cluster lost this run: {type(error).__name__}: {error}",
-                        {},
-                    )
+                    reason = f"The cluster lost this run: {type(error).__name__}: {error}"
+                    setback, files = Setback(without_paths(reason)), {}
                 future.release()
-                if files:
-                    with staged(study / job.folder, overwrite=True) as draft:
-                        _unpack(files, draft)
-                yield job, failure
+                if layout.RECORD in files:
+                    _store(files, job, study)
+                yield job, setback
 
     return execute
 
 
-def _packed(job: Job, study: Path) -> Parcel:
-    files = _read(study / job.folder, job.folder)
+def _wait(ended: Any, client: Any, address: str) -> None:
+    """Wait for a job to end, for as long as it takes: a queue may bring its workers hours later."""
+    has_warned = False
+    while not ended.has_ready():
+        # If the scheduler itself is gone, Dask soon ends every job as lost.
+        is_empty = False
+        with suppress(Exception):
+            is_empty = not client.nthreads()
+        if is_empty and not has_warned:
+            message = (
+                f"The cluster at {address} has no workers. The study waits for some to join; "
+                "Ctrl-C stops it, and loses nothing."
+            )
+            warnings.warn(message, InterpWarning, stacklevel=2)
+        has_warned = is_empty
+        time.sleep(0.2)
+
+
+def _packed(job: Job, study: Path) -> JobFiles:
+    files = _read_run(study / job.folder, job.folder)
     if job.donor:
-        files |= _read(study / job.donor.folder, job.donor.folder)
+        files |= _read_run(study / job.donor.folder, job.donor.folder)
+    places = _places(job.files)
+    for key, place in places.items():
+        # The worker will find a file missing, and say that it changed.
+        with suppress(FileNotFoundError):
+            files |= _read(job.files.paths[key], place)
+    for key, (run, step) in _starts(job).items():
+        files |= _read_run(run, f"inputs/{run.name}")
+        places[key] = f"inputs/{run.name}@{step}"
+    return JobFiles(job, files, places)
+
+
+def _places(dependencies: Dependencies) -> dict[str, str]:
+    """All code goes into one folder, with the files that it opens where they lay beside it."""
+    code = {key: key.removeprefix(MODULE) for key in dependencies.paths if key.startswith(MODULE)}
+    if file := dependencies.paths.get("task.name"):
+        code = {"task.name": file.name} | code
+    roots = [dependencies.paths[key].parents[place.count("/")] for key, place in code.items()]
+    places = {key: f"code/{place}" for key, place in code.items()}
+    for key, path in dependencies.paths.items():
+        if not key.startswith(OPENED):
+            places.setdefault(key, f"{key}/{path.name}")
+        elif root := next((root for root in roots if root in path.parents), None):
+            places[key] = f"code/{path.relative_to(root).as_posix()}"
+    return places
+
+
+def _starts(job: Job) -> dict[str, tuple[Path, str]]:
+    """The run and step from outside the study that it starts from, under its setting."""
     flat = flattened(job.settings)
-    runs = [flat[key].rpartition("@")[0] for key in ("start.fork", "start.donor") if flat.get(key)]
-    needed = [*task_files(job.settings["task"]).values(), *map(Path, runs)]
-    moved = {str(path): f"inputs/{index}/{path.name}" for index, path in enumerate(needed)}
-    for path, place in moved.items():
-        files |= _read(Path(path), place)
-    return Parcel(job, files, moved)
+    named = {
+        key: flat[key].rpartition("@") for key in ("start.fork", "start.donor") if flat.get(key)
+    }
+    return {key: (Path(run), step) for key, (run, _, step) in named.items()}
 
 
-def _work_on(parcel: Parcel) -> tuple[str | None, Files]:
-    folder = Path(tempfile.mkdtemp(prefix="interp-")).resolve()
+def _work_on(sent: JobFiles) -> tuple[Setback | None, Files]:
+    folder, job = Path(tempfile.mkdtemp(prefix="interp-")).resolve(), sent.job
     try:
-        _unpack(parcel.files, folder)
-        there = {path: str(folder / place) for path, place in parcel.moved.items()}
-        settings = flattened(parcel.job.settings)
-        for key, value in settings.items():
-            for path, place in there.items():
-                if isinstance(value, str) and value.startswith(path):
-                    settings[key] = place + value.removeprefix(path)
-        job = replace(parcel.job, settings=merged({"task": {}}, settings))
-        failure, files = work(job, folder), _read(folder / job.folder, ".")
-        for path, place in there.items() if files else ():
-            escaped = (json.dumps(text)[1:-1].encode() for text in (place, path))
-            files[layout.RECORD] = files[layout.RECORD].replace(*escaped)  # type: ignore[arg-type]
-        return failure, files
+        _unpack(sent.files, folder)
+        paths = {key: folder / sent.places[key] for key in job.files.paths if key in sent.places}
+        files = replace(job.files, paths=paths)
+        settings = job.settings | {"task": with_files(job.settings["task"], files.settings)}
+        starts = {key: str(folder / sent.places[key]) for key in _starts(job)}
+        setback = work(replace(job, settings=merged(settings, starts), files=files), folder)
+        return setback, _read_run(folder / job.folder, ".")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _store(files: Files, job: Job, study: Path) -> None:
+    """Keep a run that came back, naming its files as they lie here."""
+    path, record = study / job.folder, json.loads(files.pop(layout.RECORD))
+    config = record["config"]
+    config["task"] = stored_task(config["task"], job.files.settings, path)
+    sources = {key.removeprefix("start."): run for key, (run, _) in _starts(job).items()}
+    for key, run in (sources | ({"donor": study / job.donor.folder} if job.donor else {})).items():
+        config["start"][key] = f"{portable(run.resolve(), path)}@{record['lineage']['step']}"
+    if not (path / layout.RECORD).exists():
+        with staged(path) as draft:
+            _unpack(files, draft)
+            write_json(draft / layout.RECORD, record)
+        return
+    # In place, since the folder may hold the user's own files, and in the order of training.
+    last = [name for name in (layout.STATE, layout.OUTCOMES) if name in files]
+    with locked(path):
+        _unpack({name: files[name] for name in files if name not in last}, path)
+        write_json(path / layout.RECORD, record)
+        _unpack({name: files[name] for name in last}, path)
+        for name in {file.name for file in _stored_files(path)} - {*files, layout.RECORD}:
+            (path / name).unlink()
+
+
+def _stored_files(run: Path) -> list[Path]:
+    return [file for file in run.glob("[!.]*") if is_stored_name(file.name)]
+
+
+def _read_run(run: Path, place: str) -> Files:
+    return {Path(place, file.name).as_posix(): file.read_bytes() for file in _stored_files(run)}
+
+
 def _read(path: Path, place: str) -> Files:
-    if path.is_file():
+    if not path.is_dir():
         return {place: path.read_bytes()}
-    inside = (file for file in path.glob("[!.]*") if file.is_file())
-    return {(Path(place) / file.name).as_posix(): file.read_bytes() for file in inside}
+    return {f"{place}/{file.name}": file.read_bytes() for file in path.iterdir() if file.is_file()}
 
 
 def _unpack(files: Files, folder: Path) -> None:

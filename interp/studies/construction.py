@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from interp.config import merged
+from interp.config import Settings, merged
 from interp.errors import NotApplicable, UsageError
 from interp.models.construction import construction
+from interp.plugins import is_plugin
 from interp.runs import layout
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
+from interp.runs.sources import located_task, stored_task
 from interp.runs.writer import refuse_existing, staged, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
@@ -29,18 +31,27 @@ def construct(
 ) -> Run:
     """Build the function that `task.*` and `seed` describe, or that the run `like` learns."""
     path, given = layout.place_for(name, root), merged(settings or {})
-    refuse_existing(path, overwrite)
-    if stray := set(given) - (set() if like else {"task"}):
+    run = None if like is None else find_run(like, root)[0]
+    refuse_existing(path, overwrite, [run.path] if run else [])
+    if stray := [
+        key for key, value in given.items() if key != "task" or not isinstance(value, dict)
+    ]:
         raise UsageError(f"The construction takes no {min(stray)}.* settings here; drop them.")
-    if like is not None:
-        run = find_run(like, root)[0]
-        given, seed = {"task": run.config["task"]}, run.record.get("seed", 0)
-    plan = resolve(merged({"task.name": "boolean"}, given), seed)
+    if run is not None:
+        given, seed = {"task": _task_of(run, given.get("task", {}))}, run.record.get("seed", 0)
+    plan = resolve(merged({"task.name": "boolean"}, given), seed, trains_here=False)
+    if run and (changed := plan.files.differing(run.record.get("checksums", {}))):
+        raise UsageError(
+            f"{plan.files.paths[changed[0]]} has changed since {run.name} began, so it may give "
+            "another function. Restore it."
+        )
     if "terms" not in plan.data.facts or plan.data.facts["chain"]:
         raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
     network = construction(terms_of(plan.data), plan.data.facts["bits"], logit)
-    config = {"task": plan.config()["task"], "model": network.spec.model_dump(mode="json")}
+    task = stored_task(plan.config()["task"], plan.files.settings, path)
+    config = {"task": task, "model": network.spec.model_dump(mode="json")}
     record = {"status": "constructed", "seed": plan.seed, "config": config, "logit": logit}
+    record["checksums"] = plan.files.checksums
     row = evaluate(plan.task, plan.data, lambda b: network.predict(b.inputs, b.positions), 1024)
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, plan.data)
@@ -48,3 +59,15 @@ def construct(
         writer.metrics([{"step": 0} | row])
         writer.update()
     return Run(path)
+
+
+def _task_of(run: Run, given: Settings) -> Settings:
+    """The run's own task. All that may be `given` is where its files are now."""
+    files = {key.removeprefix("task.") for key in run.record.get("checksums", {})}
+    files |= {"name"} if is_plugin(run.task_name) else set()
+    member = str(given.get("name", run.task_name)).rpartition(":")[2]
+    if set(given) - files or member != run.task_name.rpartition(":")[2]:
+        raise UsageError(
+            f"The task is that of {run.name}, so it takes no task.* settings; drop them."
+        )
+    return located_task(run, given)

@@ -75,7 +75,8 @@ class Design(Config):
     def cells(self, beside: Path) -> list[Cell]:
         """Every cell, with its task's files looked for `beside` the study file first."""
         arms = self.arms or {"": {}}
-        count = math.prod(map(len, self.grid.values())) * len(arms) * len(self.seeds)
+        seeds_in_all = sum(len(_seeds(arm.get("seeds", self.seeds))) for arm in arms.values())
+        count = math.prod(map(len, self.grid.values())) * seeds_in_all
         limits.check("The study's number of runs", count, limits.STUDY_RUNS)
         base = self.model_dump(include={"task", "model", "train", "start", "intervention"})
         cells = []
@@ -92,6 +93,9 @@ class Design(Config):
                 donor = _located(merged(fresh, self.donor), beside)
             labels = ({"arm": name} if self.arms else {}) | {k: _label(v) for k, v in point.items()}
             cells.append(Cell(labels, settings, donor, seeds))
+        # Recipients share a donor's run if they have the same settings for it, and the same seed.
+        donors = {(repr(cell.donor), seed) for cell in cells if cell.donor for seed in cell.seeds}
+        limits.check("The study's number of runs", count + len(donors), limits.STUDY_RUNS)
         return cells
 
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import loky
 import torch
 
 from interp.models.weights import flatten, initial_weights
 from interp.results import Result
 from interp.runs.layout import Folder
+from interp.studies.executors import worker_count
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepared
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
 from interp.training.loop import one_fast_thread
-from interp.training.plan import Plan
+from interp.training.plan import Plan, resolve
+from interp.training.session import inherited
 
 _USUAL_CHECKPOINTS = 40
 
@@ -31,18 +32,23 @@ def estimate(
     quick: bool = False,
     workers: int | None = None,
     root: Folder = None,
+    outputs: Iterable[Path | None] = (),
 ) -> Result:
-    """One row per cell: the runs still to do, and their processor time and disk."""
-    design, load, folder = prepared(file, quick, settings, root)
-    left = Counter(j.folder.rpartition("-")[0] for j in load.jobs if not is_done(j, folder))
-    labels = {job.folder.rpartition("-")[0]: own for own, job in load.members}
+    """One row per cell: the runs still to do, and their processor time, disk and memory."""
+    design, load, folder = prepared(file, quick, settings, root, outputs)
+    todo = [job for job in load.jobs if not is_done(job, folder)]
+    workers, left = worker_count(workers, todo), Counter(job.cell for job in todo)
+    labels = {job.cell: cell for cell, job in load.members}
+    cells = {job.cell: job for _, run in load.members for job in (run, run.donor) if job}
     rows = []
-    for key, plan in load.plans.items():
+    for key, job in cells.items():
         cell = {name: labels.get(key, {}).get(name, "donor") for name in design.keys}
-        seconds = left[key] * _seconds(plan) if left[key] else 0.0
-        costs = {"seconds": seconds, "megabytes": left[key] * _bytes(plan) / 1e6}
-        rows.append(cell | {"runs": left[key]} | costs)
-    workers = workers or loky.cpu_count()
+        costs = {"seconds": 0.0, "megabytes": 0.0}
+        if left[key]:
+            plan = resolve(*inherited(job.settings, job.seed, folder.parent))
+            costs = {"seconds": left[key] * _seconds(plan)}
+            costs["megabytes"] = left[key] * _bytes(plan) / 1e6
+        rows.append(cell | {"runs": left[key]} | costs | {"memory_megabytes": job.memory / 1e6})
     minutes = sum(row["seconds"] for row in rows) / 60 / max(1, min(workers, left.total()))
     note = (
         f"{left.total()} runs to do: about {minutes:,.1f} minutes on {workers} workers, "

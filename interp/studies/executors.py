@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import signal
 import threading
@@ -13,58 +14,54 @@ from pathlib import Path
 
 import loky
 
-from interp.config import merged
-from interp.errors import InterpWarning, UsageError
-from interp.runs.writer import locked
+from interp import limits
+from interp.errors import InterpWarning, Interrupted, UsageError
 from interp.studies.jobs import Job
-from interp.studies.outcomes import save_outcomes
-from interp.studies.training import train_or_continue
-from interp.training.loop import one_fast_thread
+from interp.studies.work import Setback, work
 
-Executor = Callable[[list[Job], Path], Iterator[tuple[Job, str | None]]]
-"""Does the jobs in a study's folder, and yields each as it ends, with its error if it failed."""
+Executor = Callable[[list[Job], Path], Iterator[tuple[Job, Setback | None]]]
+"""Does the jobs in a study's folder, and yields each as it ends, with any setback."""
 
 _RESTARTS = 3
+_BYTES_PER_PROCESS = 300_000_000
 
 
-def work(job: Job, study: Path) -> str | None:
-    """Train and measure one run. Whatever goes wrong is its own failure, not the study's."""
-    path, settings = study / job.folder, job.settings
-    if job.donor:
-        settings = merged(settings, {"start.donor": str((study / job.donor.folder).resolve())})
-    try:
-        with warnings.catch_warnings(), one_fast_thread():
-            warnings.simplefilter("ignore", InterpWarning)
-            if path.is_dir():
-                # A worker whose parent was killed may take a moment to let go.
-                with locked(path, patience=10):
-                    pass
-            save_outcomes(train_or_continue(path, settings, job.seed), job.measure)
-    except Exception as error:
-        return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-    return None
-
-
-def local(workers: int | None = None) -> Executor:
-    """One single-threaded process per core, or `workers` of them. With one, none is started."""
+def worker_count(workers: int | None, jobs: list[Job]) -> int:
+    """`workers`, if memory holds so many jobs; by default one a core, or as many as fit."""
     if workers is not None and workers < 1:
         raise UsageError(f"--workers can't be {workers}; it must be at least 1.")
+    wanted = workers or loky.cpu_count()
+    largest = sorted((job.memory + _BYTES_PER_PROCESS for job in jobs), reverse=True)[:wanted]
+    usable = limits.usable_memory()
+    fitting = max(1, sum(need <= usable for need in itertools.accumulate(largest)))
+    if fitting >= len(largest):
+        return wanted
+    if workers:
+        what, advice = f"{len(largest)} workers", f"Use --workers {fitting}."
+        limits.check_memory(what, sum(largest), advice, usable)
+    message = f"Memory holds {fitting} of these runs at once, so that many workers are used."
+    warnings.warn(message, InterpWarning, stacklevel=3)
+    return fitting
 
-    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, str | None]]:
-        count = min(workers or loky.cpu_count(), len(jobs))
+
+def local(workers: int) -> Executor:
+    """Single-threaded processes. With one worker, none is started."""
+
+    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
+        count = min(workers, len(jobs))
         if count <= 1:
             yield from ((job, work(job, study)) for job in jobs)
             return
         left = list(jobs)
         for _ in range(_RESTARTS):
             try:
-                for job, error in _in_processes(list(left), study.resolve(), count):
+                for job, setback in _in_processes(list(left), study.resolve(), count):
                     left.remove(job)
-                    yield job, error
+                    yield job, setback
                 return
             except BrokenExecutor:
                 continue
-        raise UsageError(
+        raise Interrupted(
             "Workers keep being killed, perhaps for lack of memory. Run the study again with "
             "fewer --workers; it goes on from here."
         )
@@ -72,7 +69,7 @@ def local(workers: int | None = None) -> Executor:
     return execute
 
 
-def _in_processes(jobs: list[Job], study: Path, count: int) -> Iterator[tuple[Job, str | None]]:
+def _in_processes(jobs: list[Job], study: Path, count: int) -> Iterator[tuple[Job, Setback | None]]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     pool = loky.ProcessPoolExecutor(
         count, initializer=_follow, initargs=(os.getpid(),), env=threads

@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import warnings
-import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.errors import InterpWarning, UsageError, one_of
+from interp.errors import DamagedFile, InterpWarning, UsageError, one_of
+from interp.outputs import check_outputs
 from interp.probes.base import Progress
+from interp.reads import checksum
 from interp.runs import layout
+from interp.runs.paths import short_labels, without_paths
 from interp.runs.study import Study
 from interp.runs.writer import locked, share_data, staged
 from interp.storage import write_json
 from interp.studies import executors
 from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
-from interp.studies.jobs import Job, Workload, clear_drafts, is_done, workload
+from interp.studies.jobs import Workload, is_done, tidy, workload
 from interp.studies.measures import MEASURES
+from interp.studies.work import Setback
 
 
 def prepared(
-    file: str | Path, quick: bool, settings: Mapping[str, Any] | None, root: layout.Folder
+    file: str | Path,
+    quick: bool,
+    settings: Mapping[str, Any] | None,
+    root: layout.Folder,
+    outputs: Iterable[Path | None] = (),
+    trains_here: bool = True,
 ) -> tuple[Design, Workload, Path]:
     """The design, its checked jobs and its folder. Nothing is written."""
     path = study_file(file)
@@ -30,9 +40,14 @@ def prepared(
     for name in design.measure:
         one_of("measure", name, MEASURES)
     folder = layout.place_for(design.name, root)
-    if folder.exists() and not (folder / layout.STUDY).exists():
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
+    if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
-    return design, workload(design.cells(path.parent), design.measure, folder.parent), folder
+    load = workload(design.cells(path.parent), design.measure, folder, trains_here)
+    check_outputs(
+        outputs, {path, *(file for job in load.jobs for file in job.files.paths.values())}
+    )
+    return design, load, folder
 
 
 def run_study(
@@ -44,62 +59,84 @@ def run_study(
     cluster: str | None = None,
     root: layout.Folder = None,
     progress: Progress | None = None,
+    outputs: Iterable[Path | None] = (),
 ) -> Study:
-    """Train what a study file, or a built-in study, still lacks. `settings` override the file's."""
-    execute = on_cluster(cluster) if cluster else executors.local(workers)
-    design, load, folder = prepared(file, quick, settings, root)
-    errors: dict[str, str] = {}
+    """Train what a study file, or a built-in study, still lacks. `settings` override the file's.
+
+    `outputs` are files that you mean to write afterwards. One that is among the study's inputs is
+    refused before anything trains.
+    """
+    execute = on_cluster(cluster) if cluster else None
+    design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)
+    if execute is None:
+        left = [job for job in load.jobs if not is_done(job, folder)]
+        execute = executors.local(executors.worker_count(workers, left))
+    setbacks: dict[str, Setback] = {}
     if not folder.exists():
         with staged(folder) as draft:
-            _record(draft, design, load, errors)
+            _record(draft, design, load, setbacks)
     with locked(folder):
-        _warn_of_dropped(Study(folder), load)
-        clear_drafts(folder)
-        _record(folder, design, load, errors)
+        # A record that is lost or damaged is simply written anew.
+        with suppress(DamagedFile):
+            _warn_of_dropped(Study(folder), load)
+        tidy(load.jobs, folder)
+        _record(folder, design, load, setbacks)
         todo = [job for job in load.jobs if not is_done(job, folder)]
         donors = [job for job in todo if job.folder.startswith("donors/")]
-        done, first_with_data = 0, dict[int, Path]()
+        done, first_with_data = 0, dict[str, Path]()
         if progress:
             progress(0, len(todo))
         for wave in (donors, [job for job in todo if job not in donors]):
-            orphaned = [job for job in wave if job.donor and job.donor.folder in errors]
-            errors |= {job.folder: _donor_failure(job, errors) for job in orphaned}
-            for job, error in execute([job for job in wave if job not in orphaned], folder):
-                if error:
-                    errors[job.folder] = error
-                    _record(folder, design, load, errors)
+            for job in wave:
+                if job.donor and job.donor.folder in setbacks:
+                    setbacks[job.folder] = _for_recipient(setbacks[job.donor.folder])
+            for job, setback in execute([j for j in wave if j.folder not in setbacks], folder):
+                if setback:
+                    setbacks[job.folder] = setback
+                    _record(folder, design, load, setbacks)
                 else:
                     path = folder / job.folder
-                    share_data(path, first_with_data.setdefault(_data_checksum(path), path))
+                    share_data(path, first_with_data.setdefault(checksum(path / layout.DATA), path))
                 done += 1
                 if progress:
                     progress(done, len(todo))
-        _record(folder, design, load, errors)
-    return Study(folder)
+        _record(folder, design, load, setbacks)
+    study = Study(folder)
+    _warn_of_pending(study)
+    return study
 
 
-def _data_checksum(path: Path) -> int:
-    return zlib.crc32((path / layout.DATA).read_bytes())
+def _for_recipient(donors: Setback) -> Setback:
+    fate = "failed" if donors.is_failure else "is not finished"
+    return Setback(f"Its donor {fate}. {donors.reason}", donors.is_failure)
 
 
-def _donor_failure(job: Job, errors: Mapping[str, str]) -> str:
-    return f"Its donor failed. {errors[job.donor.folder] if job.donor else ''}"
+def _record(folder: Path, design: Design, load: Workload, setbacks: Mapping[str, Setback]) -> None:
+    members, shortened = [], short_labels([labels for labels, _ in load.members])
+    for labels, (_, job) in zip(shortened, load.members, strict=True):
+        entry = {"labels": labels, "folder": job.folder, "error": None, "interruption": None}
+        if setback := setbacks.get(job.folder):
+            entry["error" if setback.is_failure else "interruption"] = setback.reason
+        members.append(entry)
+    about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
+    write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})
 
 
-def _record(folder: Path, design: Design, load: Workload, errors: Mapping[str, str]) -> None:
-    members = [
-        {"labels": labels, "folder": job.folder, "error": errors.get(job.folder)}
-        for labels, job in load.members
-    ]
-    about = {"format": layout.FORMAT, "design": design.model_dump(mode="json"), "keys": design.keys}
-    write_json(folder / layout.STUDY, about | {"members": members})
+def _warn_of_pending(study: Study) -> None:
+    reasons = Counter(member.interruption for member in study.members if member.interruption)
+    for reason, count in reasons.most_common(3):
+        message = (
+            f"{count} of {study.name}'s {len(study.members)} runs are pending, not failed: "
+            f"{reason} Run the study again to finish them."
+        )
+        warnings.warn(message, InterpWarning, stacklevel=3)
 
 
 def _warn_of_dropped(before: Study, load: Workload) -> None:
     wanted = {before.path / job.folder for _, job in load.members}
     if dropped := [member for member in before.finished if member.path not in wanted]:
         message = (
-            f"{len(dropped)} runs of {before.name} are outside the design as it is now. They stay "
-            "on disk, and count again if you go back to their settings."
+            f"{len(dropped)} runs of {before.name} are outside the design as it is now, or were "
+            "made from other files. They stay on disk, and count again if you go back."
         )
         warnings.warn(message, InterpWarning, stacklevel=3)

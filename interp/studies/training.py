@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from interp.config import merged
+from interp.config import flattened, merged
 from interp.errors import UsageError
 from interp.probes.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.training.loop import Watch
+from interp.training.plan import resolve
 from interp.training.session import train_new, train_on
 
 _DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
@@ -45,19 +45,21 @@ def train(
     return train_new(path, given, seed, find_heads, watch, overwrite)
 
 
-def train_or_continue(path: Path, settings: Mapping[str, Any], seed: int) -> Run:
-    if not (path / layout.RECORD).exists():
-        return train_new(path, settings, seed, find_heads)
-    run = Run(path)
-    return run if run.status == "complete" else train_on(path, settings, seed, find_heads)
-
-
 def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:
     """A chosen example that passes through the shortcut. One that is there already is reused."""
     path = layout.place_for(name, root)
     there = (path / layout.RECORD).exists() and not overwrite
-    if there and Run(path).config.get("train", {}).get("steps") != _DEMO["train.steps"]:
+    if there and not _is_demo(Run(path)):
         raise UsageError(f"The run {name} already exists, and is no demo. Choose another --name.")
     return train(
         name, "max-parity", _DEMO, resume=there, overwrite=overwrite, root=root, watch=watch
+    )
+
+
+def _is_demo(run: Run) -> bool:
+    """Whether it has the demo's seed and settings. An older run may lack some of those."""
+    wanted = flattened(resolve({"task.name": "max-parity"} | _DEMO, 0).config())
+    stored = {k: v for k, v in flattened(run.config).items() if k != "train.device"}
+    return run.record.get("seed") == 0 and all(
+        key in wanted and wanted[key] == value for key, value in stored.items()
     )

@@ -5,19 +5,20 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from interp.config import Config, flattened
 from interp.models.spec import ModelSpec
 from interp.results import Result
-from interp.tasks.registry import DEFAULT_TASK, task_class
+from interp.tasks.registry import DEFAULT_TASK, class_and_plugin
 from interp.training.settings import Intervention, Start, Training
 
 
 def describe_settings(task: str | None = None) -> Result:
     """The defaults are those that hold for `task`."""
-    kind = task_class(task or DEFAULT_TASK)
-    preferred = flattened(kind.model_construct().defaults(None))
+    kind, plugin = class_and_plugin(task or DEFAULT_TASK)
+    with plugin.running() if plugin else nullcontext():
+        preferred = flattened(kind.model_construct().defaults(None))
     sections: dict[str, type[Config]] = {"task": kind, "model": ModelSpec, "train": Training}
     sections |= {"start": Start, "intervention": Intervention}
     rows = []

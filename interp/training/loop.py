@@ -11,7 +11,6 @@ import torch
 from interp.errors import Diverged
 from interp.models.network import Network
 from interp.models.weights import views
-from interp.plugins import blaming
 from interp.runs import events, layout
 from interp.runs.writer import RunWriter
 from interp.storage import write_tensors
@@ -114,8 +113,7 @@ class Trainer:
     def _evaluate(self) -> bool:
         """Log a row, and say whether it shows a new event."""
         plan = self.plan
-        with blaming(plan.task_name):
-            row = evaluate(plan.task, plan.data, self.engine.predict, plan.train.eval_examples)
+        row = evaluate(plan.task, plan.data, self.engine.predict, plan.train.eval_examples)
         row["weight_norm"] = float(self.engine.weights.norm())
         self._check_finite(row["train_loss"] + row["weight_norm"])
         self.history.append({"step": self.step} | row)

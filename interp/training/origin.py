@@ -16,7 +16,7 @@ from interp.models.weights import Weights, checked, flatten, initial_weights, vi
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
-from interp.storage import read_tensors
+from interp.storage import content_digest, read_tensors
 from interp.training.plan import RECIPIENT, Plan
 from interp.training.settings import Start
 
@@ -32,20 +32,43 @@ class Origin:
     lineage: dict[str, Any] | None = None
     saved: bool = False
     """Whether this step is already in the run."""
+    source_weights: str | None = None
+    """Identifies the weights of the donor or parent, by which it is known again."""
+    source_digest: str | None = None
+    """Identifies all that is taken from it: for a fork, its optimiser and metrics too."""
+
+
+def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
+    """The run and step that `start.fork` or `start.donor` names."""
+    if not (name := plan.start.fork or plan.start.donor):
+        raise UsageError("start.components and start.rescale need start.donor=RUN@STEP.")
+    source, wanted = find_run(name, root)
+    return source, source.one_step(wanted)
 
 
 def beginning(plan: Plan, root: Path) -> Origin:
     if plan.start.fork:
-        return _forked(plan, *find_run(plan.start.fork, root))
+        return _forked(plan, *start_source(plan, root))
     if not plan.start.needs_donor:
         return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
-    if not plan.start.donor:
-        raise UsageError("start.components and start.rescale need start.donor=RUN@STEP.")
-    donor, wanted = find_run(plan.start.donor, root)
-    step = donor.one_step(wanted)
+    donor, step = start_source(plan, root)
+    network = donor.network(step)
     weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT))
-    transplant(Network(plan.spec, weights), donor.network(step), plan.start)
-    return Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
+    transplant(Network(plan.spec, weights), network, plan.start)
+    origin = Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
+    origin.source_weights = origin.source_digest = content_digest(network.weights)
+    return origin
+
+
+def start_digest(plan: Plan, root: Path) -> str | None:
+    """The `source_digest` of the plan's beginning, with the same checks but no weights drawn."""
+    if plan.start.fork:
+        return beginning(plan, root).source_digest
+    if not plan.start.needs_donor:
+        return None
+    donor, step = start_source(plan, root)
+    check_fit(plan.spec, donor.spec, plan.start)
+    return content_digest(donor.weights(step))
 
 
 def transplant(recipient: Network, donor: Network, start: Start) -> None:
@@ -78,11 +101,11 @@ def _masks(spec: ModelSpec, names: tuple[str, ...]) -> Weights:
     return {name: where for name, where in masks.items() if where.any()}
 
 
-def _forked(plan: Plan, parent: Run, wanted: str | None) -> Origin:
-    step = parent.one_step(wanted)
+def _forked(plan: Plan, parent: Run, step: int) -> Origin:
     if plan.train.steps <= step:
         raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
-    weights = flatten(plan.spec, checked(plan.spec, parent.weights(step), parent.name))
+    stored = parent.weights(step)
+    weights = flatten(plan.spec, checked(plan.spec, stored, parent.name))
     origin = Origin(weights, step, history=[row for row in parent.history if row["step"] < step])
     if (state := resumed(parent)) and state.step == step:
         origin.optimiser = state.optimiser
@@ -93,6 +116,9 @@ def _forked(plan: Plan, parent: Run, wanted: str | None) -> Origin:
         origin.begun = [b for b in parent.record.get("begun", []) if b["step"] <= step]
     kept = "fresh" if origin.optimiser is None else "kept"
     origin.lineage = {"fork": parent.name, "step": step, "optimiser": kept}
+    origin.source_weights = content_digest(stored)
+    taken = [origin.source_weights, step, origin.history, origin.begun]
+    origin.source_digest = content_digest(origin.optimiser or {}, taken)
     return origin
 
 

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from interp import limits
 from interp.config import Settings, flattened, merged
 from interp.errors import UsageError, unknown
 from interp.models.spec import ModelSpec
-from interp.plugins import blaming
-from interp.tasks.base import Task
+from interp.plugins import is_plugin
+from interp.tasks.base import Task, running
 from interp.tasks.data import Dataset
-from interp.tasks.registry import make_task, task_files
+from interp.tasks.dependencies import OPENED, Dependencies, built_with_dependencies
+from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
+from interp.training.memory import check_fits, training_bytes
 from interp.training.settings import Intervention, Start, Training
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
@@ -42,6 +41,9 @@ class Plan:
     interventions: tuple[Intervention, ...]
     seed: int
     pinned: dict[str, int]
+    files: Dependencies
+    memory: int
+    """About how many bytes of main memory training takes."""
 
     @property
     def seeds(self) -> dict[str, int]:
@@ -58,24 +60,35 @@ class Plan:
         config["intervention"] = [i.model_dump(mode="json", **options) for i in self.interventions]
         return merged(config, {f"{section}.seed": seed for section, seed in self.pinned.items()})
 
-    def checksums(self) -> dict[str, str]:
-        """The content of each file that the task reads, its own code included."""
-        files = task_files(self.config()["task"])
-        return {f"task.{key}": _checksum(path) for key, path in files.items()}
+    def identity(self, start: str | None, with_opened_files: bool = True) -> Settings:
+        """What decides the run, apart from its seed: no paths, and no settings at their default.
 
-    def identity(self) -> Settings:
-        """What decides the run, apart from its seed: no paths, and no settings at their default."""
+        `start` identifies the content of the run that `start.donor` or `start.fork` names.
+        """
         flat = flattened(self.config(exclude_defaults=True))
-        for key in {"start.donor", "start.fork"} & set(flat):
-            flat[key] = Path(flat[key]).name
+        flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
         if self.start.needs_donor:
             flat["start.stream"] = RECIPIENT
-        member = {"task.class": self.task_name.rpartition(":")[2]}
-        return flat | member | self.checksums()
+        flat["task.class"] = self.task_name.rpartition(":")[2]
+        checksums = self.files.checksums.items()
+        return flat | {k: v for k, v in checksums if with_opened_files or not k.startswith(OPENED)}
 
 
-def resolve(settings: Mapping[str, Any], seed: int, data: Dataset | None = None) -> Plan:
-    """Fill in defaults, draw the data unless it is given, and refuse what can't be trained."""
+@dataclass(frozen=True)
+class Request:
+    """Settings that have passed every check that needs no data."""
+
+    task_name: str
+    task: Task
+    model: Settings
+    train: Training
+    start: Start
+    interventions: tuple[Intervention, ...]
+    pinned: dict[str, int]
+
+
+def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Request:
+    """Fill in defaults, and refuse what is wrong or too large before anything is built."""
     given = merged(settings)
     for key, value in given.items():
         if key not in SECTIONS:
@@ -84,29 +97,52 @@ def resolve(settings: Mapping[str, Any], seed: int, data: Dataset | None = None)
             raise UsageError(f"{key} is a group of settings: write {key}.KEY=VALUE.")
     pins = {key: given[key].pop("seed") for key in STREAMS if "seed" in given.get(key, {})}
     pinned = {key: check_seed(value) for key, value in pins.items()}
-    seed = check_seed(seed)
-
     name, task = make_task(given.get("task", {}))
-    with blaming(name):
+    with running(task):
         given = merged(task.defaults(given.get("model", {}).get("kind")), given)
-        train = Training.parse(given.get("train", {}), "train")
-        data = data or task.build(stream("task", pinned.get("task", seed)))
-    spec = fitted_spec(given.get("model", {}), data)
-    if spec.readout != -1:
-        raise UsageError("model.readout is for imported models; a task sets its own positions.")
+        sizes = task.least_sizes()
+    train = Training.parse(given.get("train", {}), "train")
+    start = Start.parse(given.get("start", {}), "start")
     listed = given.get("intervention", [])
     interventions = tuple(
         Intervention.parse(entry, "intervention")
         for entry in (listed if isinstance(listed, list) else [listed])
     )
-    for intervention in interventions:
-        check_intervention(intervention, spec, data)
-    check_engine(train, spec, data)
-    rows = (train.batch or len(data.splits["train"])) * spec.context * spec.layers
-    width = spec.d_model + spec.d_mlp + spec.heads * spec.context
-    limits.check("The number of activations in a batch", rows * width, limits.ACTIVATIONS_PER_BATCH)
-    start = Start.parse(given.get("start", {}), "start")
-    return Plan(name, task, data, spec, train, start, interventions, seed, pinned)
+    model = given.get("model", {})
+    least = {"vocabulary": sizes.vocabulary, "context": sizes.context, "outputs": sizes.outputs}
+    smallest = ModelSpec.parse(least | model | {"pad_token": None, "input": "vectors"}, "model")
+    need = training_bytes(smallest, train, sizes.examples, None)
+    if trains_here:
+        check_fits(need, smallest, train)
+    return Request(name, task, model, train, start, interventions, pinned)
+
+
+def resolve(
+    settings: Mapping[str, Any], seed: int, data: Dataset | None = None, trains_here: bool = True
+) -> Plan:
+    """Draw the data unless it is given, and refuse what can't be trained.
+
+    Unless it `trains_here`, this machine's memory is no reason to refuse.
+    """
+    seed, asked = check_seed(seed), read_request(settings, trains_here)
+    task, train, rng = asked.task, asked.train, stream("task", asked.pinned.get("task", seed))
+    # Only drawing the data shows which files a user's code opens.
+    ready = None if is_plugin(asked.task_name) else data
+    drawn, files = built_with_dependencies(task, lambda: ready or task.build(rng))
+    drawn = data or drawn
+    spec = fitted_spec(asked.model, drawn)
+    if spec.readout != -1:
+        raise UsageError("model.readout is for imported models; a task sets its own positions.")
+    memory = training_bytes(spec, train, len(drawn.splits["train"]), drawn)
+    if trains_here:
+        memory = check_fits(memory, spec, train)
+    for intervention in asked.interventions:
+        check_intervention(intervention, spec, drawn)
+    check_engine(train, spec, drawn)
+    return Plan(
+        asked.task_name, task, drawn, spec, train, asked.start, asked.interventions, seed,
+        asked.pinned, files, memory,
+    )  # fmt: skip
 
 
 def fitted_spec(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:
@@ -133,10 +169,3 @@ def _stray(key: str, value: object) -> UsageError:
             return UsageError(f"Unknown setting {key!r}. Did you mean {section}.{key}?")
     dotted = next(iter(flattened({key: value})), key)
     return unknown("setting", dotted, [f"{section}.*" for section in SECTIONS])
-
-
-def _checksum(path: Path) -> str:
-    total = 0
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        total = zlib.crc32(file.read_bytes(), total) if file.is_file() else total
-    return f"{total:08x}"

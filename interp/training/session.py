@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, flattened, merged
-from interp.errors import Diverged, UsageError
+from interp.errors import UsageError
+from interp.plugins import is_plugin, split_plugin
+from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.locate import find_run
+from interp.runs.paths import portable
 from interp.runs.run import Run
+from interp.runs.sources import located_task, stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
+from interp.training.continuation import continuation
 from interp.training.engines import make_engine
 from interp.training.loop import FindHeads, Trainer, Watch
-from interp.training.origin import beginning, resumed
+from interp.training.origin import Origin, beginning, resumed, start_source
 from interp.training.plan import Plan, resolve
-
-_MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
 
 
 def train_new(
@@ -27,14 +30,24 @@ def train_new(
     find_heads: FindHeads,
     watch: Watch | None = None,
     overwrite: bool = False,
+    approve: Callable[[Plan, Origin], None] | None = None,
 ) -> Run:
-    refuse_existing(path, overwrite)
-    plan = planned(settings, seed, path.parent)
+    """`approve` sees what the run rests on before anything is stored, and may raise."""
+    flat = flattened(merged(settings))
+    starts = [str(flat[key]) for key in ("start.fork", "start.donor") if flat.get(key)]
+    refuse_existing(path, overwrite, (find_run(name, path.parent)[0].path for name in starts))
+    plan = resolve(*inherited(settings, seed, path.parent))
+    refuse_existing(path, overwrite, plan.files.paths.values())
     origin = beginning(plan, path.parent)
+    if approve:
+        approve(plan, origin)
     engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
-    record |= {"config": plan.config(), "checksums": plan.checksums(), "lineage": origin.lineage}
-    record |= {"engine": engine.name, "device": engine.weights.device.type}
+    record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
+    record |= {"lineage": origin.lineage, "engine": engine.name}
+    record |= {"device": engine.weights.device.type}
+    if origin.source_weights:
+        record["start_weights"] = origin.source_weights
     with staged(path, overwrite) as draft:
         record = start_run(draft, record, plan.data).record
     with locked(path):
@@ -42,17 +55,28 @@ def train_new(
     return Run(path)
 
 
-def planned(settings: Mapping[str, Any], seed: int | None, root: Path) -> Plan:
-    """The plan for a new run. A fork takes its parent's settings and seed as its defaults."""
+def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tuple[Settings, int]:
+    """A new run's settings and seed. A fork takes its parent's as its defaults."""
     given = merged(settings)
     if not (fork := flattened(given).get("start.fork")):
-        return resolve(given, seed or 0)
+        return given, seed or 0
     parent = find_run(str(fork), root)[0]
-    inherited = {key: value for key, value in parent.config.items() if key != "start"}
-    inherited["train"] = inherited.get("train", {}) | {"stop_at": None, "keep": None}
-    if given.get("task", {}).get("name", parent.task_name) != parent.task_name:
-        del inherited["task"]
-    return resolve(merged(inherited, given), parent.record.get("seed", 0) if seed is None else seed)
+    defaults = {key: value for key, value in parent.config.items() if key not in ("start", "task")}
+    defaults["train"] = defaults.get("train", {}) | {"stop_at": None, "keep": None}
+    task = given.get("task", {})
+    if isinstance(task, dict) and _is_task_of(parent, str(task.get("name", parent.task_name))):
+        defaults["task"] = located_task(parent, task, may_differ=True)
+    return merged(defaults, given), parent.record.get("seed", 0) if seed is None else seed
+
+
+def _is_task_of(run: Run, name: str) -> bool:
+    """A user's task stays the same one when its file is moved, renamed or edited in place."""
+    if not (is_plugin(name) and is_plugin(run.task_name)):
+        return name == run.task_name
+    (file, member), (its_file, its_member) = split_plugin(name), split_plugin(run.task_name)
+    recorded = run.record.get("checksums", {}).get("task.name")
+    is_copy = file.is_file() and checksum(file) == recorded
+    return member == its_member and (file.name == its_file.name or is_copy)
 
 
 def train_on(
@@ -65,10 +89,14 @@ def train_on(
     """Continue a run to the same bits as if it had never stopped."""
     with locked(path):
         run = Run(path)
-        plan = _continuation(run, merged(settings), seed)
+        plan = continuation(run, merged(settings), seed)
+        config = _stored_config(plan, path)
+        is_same = all(config["train"][key] == value for key, value in run.config["train"].items())
+        if run.status == "complete" and is_same:
+            if "start_weights" in run.record and config["start"] != run.config["start"]:
+                RunWriter(path, run.record).update(config=config)
+            return Run(path)
         origin = resumed(run)
-        if run.status == "complete" and plan.config()["train"] == run.config["train"]:
-            return run
         if origin is None and run.status == "complete":
             raise UsageError(
                 f"{run.name} kept no optimiser state, so it can't go further. "
@@ -79,38 +107,23 @@ def train_on(
             raise UsageError(f"{run.name} is already at step {origin.step}; raise --steps.")
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
         engine = make_engine(same_engine, plan.spec, origin.weights, plan.data)
-        writer = RunWriter(path, run.record | {"status": "unfinished", "config": plan.config()})
+        changes = {"status": "unfinished", "config": config, "checksums": plan.files.checksums}
+        writer = RunWriter(path, run.record | changes)
         writer.keep_only({step for step in layout.steps_in(path) if step <= origin.step})
         (path / layout.OUTCOMES).unlink(missing_ok=True)
         Trainer(plan, origin, engine, writer, find_heads).run(watch)
     return Run(path)
 
 
-def _continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
-    if "engine" not in run.record:
-        raise UsageError(f"{run.name} was not trained here. Fork it: --set start.fork={run.name}.")
-    if run.status == "diverged":
-        raise Diverged(run.record["error"])
-    if seed not in (None, run.record["seed"]):
-        raise UsageError(f"{run.name} has seed {run.record['seed']}, not {seed}; drop --seed.")
-    if (name := settings.get("task", {}).get("name", run.task_name)) != run.task_name and (
-        str(name).rpartition(":")[2] != run.task_name.rpartition(":")[2]
-    ):
-        raise UsageError(f"{run.name} trains on {run.task_name}, not {name}; drop --task.")
-    plan = resolve(merged(run.config, settings), run.record["seed"], run.dataset)
-    checksums = plan.checksums()
-    for key, checksum in run.record["checksums"].items():
-        if checksums.get(key) != checksum:
-            raise UsageError(
-                f"The file of {key} has changed since {run.name} began, so it can't resume. "
-                "Restore the file, or train under a new name."
-            )
-    before = flattened(run.config)
-    for key, value in flattened(plan.config()).items():
-        fixed = key not in (*_MAY_CHANGE, *checksums) and (key in before or key.endswith(".seed"))
-        if fixed and value != before.get(key):
-            raise UsageError(
-                f"{run.name} has {key}={before.get(key)}, not {value}. "
-                f"To change a setting, fork it: --set start.fork={run.name} --name NEW."
-            )
-    return plan
+def _stored_config(plan: Plan, path: Path) -> Settings:
+    """The plan's settings, with every path in a form that can be shared and moved."""
+    config = plan.config()
+    config["task"] = stored_task(config["task"], plan.files.settings, path)
+    for key in ("fork", "donor"):
+        if (text := config["start"][key]) and Path(text).expanduser().is_absolute():
+            try:
+                source, step = start_source(plan, path.parent)
+                config["start"][key] = f"{portable(source.path.resolve(), path)}@{step}"
+            except UsageError:
+                config["start"][key] = Path(text).name
+    return config

@@ -1,0 +1,89 @@
+"""Whether a stored run may go on: only with the settings, files and start that it began with."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import suppress
+
+from interp.config import Settings, flattened, merged
+from interp.errors import Diverged, InterpWarning, UsageError
+from interp.runs import layout
+from interp.runs.locate import find_run
+from interp.runs.run import Run
+from interp.runs.sources import began_from, find_start, located_task, namesakes, start_kind
+from interp.tasks.base import running
+from interp.tasks.dependencies import is_stored_as
+from interp.training.plan import Plan, resolve
+
+_MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
+
+
+def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
+    if "engine" not in run.record:
+        raise UsageError(f"{run.name} was not trained here. Fork it: --set start.fork={run.name}.")
+    if run.status == "diverged":
+        raise Diverged(run.record["error"])
+    if seed not in (None, run.record["seed"]):
+        raise UsageError(f"{run.name} has seed {run.record['seed']}, not {seed}; drop --seed.")
+    task = settings.get("task", {})
+    if not isinstance(task, dict):
+        raise UsageError("task is a group of settings: write task.KEY=VALUE.")
+    name = str(task.get("name", run.task_name))
+    if name.rpartition(":")[2] != run.task_name.rpartition(":")[2]:
+        raise UsageError(f"{run.name} trains on {run.task_name}, not {name}; drop --task.")
+    given = merged(run.config, settings, {"task": located_task(run, task)})
+    plan = resolve(merged(given, _located_start(run, settings)), run.record["seed"], run.dataset)
+    _check_files(run, plan)
+    before = flattened(run.config)
+    for key, value in flattened(plan.config()).items():
+        free = key in (*_MAY_CHANGE, *plan.files.checksums)
+        if not free and (key in before or key.endswith(".seed")) and value != before.get(key):
+            raise UsageError(
+                f"{run.name} has {key}={before.get(key)}, not {value}. "
+                f"To change a setting, fork it: --set start.fork={run.name} --name NEW."
+            )
+    return plan
+
+
+def _check_files(run: Run, plan: Plan) -> None:
+    recorded, present = run.record["checksums"], plan.files.checksums
+    changed = [key for key, checksum in recorded.items() if present.get(key) != checksum]
+    # An older run didn't record its modules, so its data has to speak for them.
+    if unrecorded := [key for key in present if key not in recorded]:
+        with running(plan.task):
+            data = plan.task.build(plan.rng("task"))
+        changed += [] if is_stored_as(data, run.path / layout.DATA) else unrecorded
+    if changed:
+        what = f"file of {changed[0]}" if changed[0].startswith("task.") else changed[0]
+        raise UsageError(
+            f"The {what} has changed since {run.name} began, so it can't resume. "
+            "Restore the file, or train under a new name."
+        )
+
+
+def _located_start(run: Run, settings: Settings) -> Settings:
+    """The setting that names the run's donor or parent where it is now, if that is anywhere."""
+    if not run.lineage:
+        return {}
+    kind, step = start_kind(run), run.lineage["step"]
+    source, wanted = None, None
+    if named := flattened(settings).get(f"start.{kind}"):
+        with suppress(UsageError):
+            source, wanted = find_run(str(named), run.path.parent)
+    source = source or find_start(run) or next(namesakes(run), None)
+    if source and (wanted is not None or step in source.steps):
+        chosen = step if wanted is None else source.one_step(wanted)
+        if chosen != step or not began_from(run, source, step):
+            raise UsageError(
+                f"{source.name}@{chosen} is not what {run.name} began from: it has changed, or is "
+                f"another run. Give the original with --set start.{kind}=RUN, or go on in a fork: "
+                f"--set start.fork={run.name} --name NEW."
+            )
+        return {f"start.{kind}": f"{source.path.resolve()}@{step}"}
+    lost = f"{run.name} began from {run.lineage[kind]}@{step}, which can't be found"
+    if run.status != "complete" and not (run.path / layout.STATE).exists():
+        raise UsageError(f"{lost}. Give it with --set start.{kind}=RUN.")
+    if source:
+        message = f"{lost}: {source.name} has no such step now. {run.name} goes on from its own."
+        warnings.warn(message, InterpWarning, stacklevel=2)
+    return {f"start.{kind}": run.config["start"][kind]}

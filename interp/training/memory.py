@@ -1,0 +1,67 @@
+"""How much memory training takes. The factors are peaks measured on a CPU, in bytes."""
+
+from __future__ import annotations
+
+import torch
+
+from interp import limits
+from interp.models.devices import choose_device
+from interp.models.spec import ModelSpec
+from interp.tasks.data import Dataset
+from interp.training.cpu_engine import obstacle
+from interp.training.settings import Training
+
+_PER_PARAMETER = 68
+"""Weights, gradient and Adam's moments, and the copies that saving a state makes of them."""
+_PER_PARAMETER_FOR_EACH_EXTRA = 13
+_PER_ACTIVATION = 20
+_PER_LOGIT = 22
+_PER_ONE_HOT = 20
+_TOKENS_EVALUATED_AT_ONCE = 4096
+
+
+def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Dataset | None) -> int:
+    """The peak of one run with this many training `examples`. Without `data`, a lower bound."""
+    batch = min(train.batch or examples, examples)
+    width = spec.d_model + spec.d_mlp + spec.heads * spec.context
+    activations = (train.batch or examples) * spec.context * spec.layers * width
+    limits.check("The number of activations in a batch", activations, limits.ACTIVATIONS_PER_BATCH)
+
+    splits = data.splits if data else {}
+    scored = max((split.positions.shape[1] for split in splits.values()), default=1)
+    held_out = [len(split) for name, split in splits.items() if name != "train"]
+    evaluated = max(min(examples, train.eval_examples), *held_out, 1)
+    stored = sum(split.inputs.numel() * split.inputs.element_size() for split in splits.values())
+    weights = spec.parameters * (_PER_PARAMETER + _PER_PARAMETER_FOR_EACH_EXTRA * train.amsgrad)
+    peak = evaluated * scored * spec.outputs * _PER_LOGIT
+    one_hot = spec.kind == "mlp" and spec.input == "tokens"
+    features = spec.context * spec.vocabulary * _PER_ONE_HOT * one_hot
+
+    by_kernel = train.engine in ("auto", "cpu") and not obstacle(spec, list(splits.values()))
+    if by_kernel:
+        # The kernel takes a batch a few examples at a time, but lays out whole splits.
+        return 2 * stored + weights + peak + max(examples, evaluated) * features
+    if spec.kind == "mlp":
+        example = features + spec.layers * spec.d_mlp * _PER_ACTIVATION
+    else:
+        # Our own forward pass computes the last block at the scored positions only.
+        blocks = 2 * spec.layers if train.engine == "lens" else spec.layers - 0.6
+        example = int(spec.context * blocks * width * _PER_ACTIVATION)
+    at_once = min(evaluated, max(1, _TOKENS_EVALUATED_AT_ONCE // spec.context))
+    step = batch * (example + scored * spec.outputs * _PER_LOGIT)
+    return 2 * stored + weights + max(step, peak + at_once * example // spec.layers)
+
+
+def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
+    """Refuse a run that this machine can't hold, and return its share of the main memory."""
+    what = f"Training {spec.parameters:,} parameters on this data"
+    advice = "Use a smaller model, train.batch or data set."
+    device = choose_device("cpu" if train.engine == "cpu" else train.device)
+    if device.type == "cuda":
+        # Files are put together in main memory, and all else is on the device.
+        saving = spec.parameters * _PER_PARAMETER * 2 // 3
+        total = torch.cuda.get_device_properties(device).total_memory
+        limits.check_memory(f"{what}, on {device},", need - saving, advice, total)
+        need = saving
+    limits.check_memory(what, need, advice)
+    return need
