@@ -33,16 +33,13 @@ class GuardedCommand(TyperCommand):
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
     from interp.outputs import files_among
     from interp.runs.locate import find
-    from interp.runs.run import Run
     from interp.runs.sources import task_inputs
 
-    yield from (path for path in files_among(_values(given, _FILES)) if path.is_file())
+    yield from files_among(_values(given, _FILES))
     for name in _values(given, _RUNS):
         # The command itself will say what is wrong with a name.
         with suppress(UsageError):
-            source = find(name, given.get("root"))[0]
-            for run in [source] if isinstance(source, Run) else source.runs:
-                yield from task_inputs(run)
+            yield from task_inputs(find(name, given.get("root"))[0])
 
 
 def _values(given: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[Any]:

@@ -25,9 +25,9 @@ def is_stored_name(name: str) -> bool:
 
 
 def files_among(values: Iterable[object]) -> tuple[Path, ...]:
-    """The files and folders that some of `values` name. Other values are passed over."""
+    """The files that some of `values` name. Other values are passed over."""
     texts = (os.path.expanduser(value) for value in values if isinstance(value, str | os.PathLike))
-    return tuple(_real(text) for text in texts if os.path.exists(text))
+    return tuple(_real(text) for text in texts if os.path.isfile(text))
 
 
 def is_within(path: Path, place: Path) -> bool:
@@ -39,11 +39,11 @@ def check_outputs(
     outputs: Iterable[str | Path | None],
     inputs: Iterable[Path] = (),
     stores: Iterable[Path] = (),
+    new_run: Path | None = None,
 ) -> None:
     """Refuse outputs that would replace one another, an input, or a file of any run or study.
 
-    `stores` are folders of runs. What is about to be stored there is protected too, and so is a
-    stored file that has a hard link elsewhere.
+    A hard link is traced to the runs in the folders `stores`. `new_run` is one about to be made.
     """
     paths, inputs, stores = [Path(path) for path in outputs if path], list(inputs), list(stores)
     for index, path in enumerate(paths):
@@ -57,7 +57,7 @@ def check_outputs(
             )
         if _is_input(path, inputs):
             raise UsageError(f"{path} is an input, and would be replaced. Choose another name.")
-        if _is_stored(path, stores):
+        if _is_stored(path, stores, new_run):
             raise UsageError(
                 f"{path} is where a run or a study keeps a file of its own. Choose another name."
             )
@@ -77,13 +77,13 @@ def _is_input(path: Path, inputs: list[Path]) -> bool:
     )
 
 
-def _is_stored(path: Path, stores: list[Path]) -> bool:
+def _is_stored(path: Path, stores: list[Path], new_run: Path | None) -> bool:
     real = _real(path)
     if real.name.lower() in _RECORDS:
         return True
     if is_stored_name(real.name):
         has_record = any(os.path.isfile(real.with_name(name)) for name in _RECORDS)
-        if has_record or any(_are_same(real.parent.parent, store) for store in stores):
+        if has_record or (new_run and _are_same(real.parent, new_run)):
             return True
     if not os.path.isfile(real) or real.stat().st_nlink == 1:
         return False

@@ -95,15 +95,12 @@ class Plugin:
             return
         others = self._take_modules()
         sys.modules.update(self._modules | {self._name: self._module})
-        sys.meta_path.insert(0, self.imports)
-        self.imports.usual_path = list(sys.path)
         try:
-            yield
+            with self.imports.installed():
+                yield
         finally:
-            sys.meta_path.remove(self.imports)
             self._modules = self._take_modules()
             sys.modules.update(others)
-            self.imports.keep_added_folders()
 
     def _take_modules(self) -> dict[str, ModuleType]:
         tops = self._neighbours | self.imports.packages

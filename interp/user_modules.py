@@ -10,12 +10,13 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.abc import ExecutionLoader
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, resolve_name, spec_from_loader
 from pathlib import Path
+from typing import Any
 
 from interp.text.decoding import read_text
 
@@ -44,6 +45,13 @@ class Source(ExecutionLoader):
                 return text
         return read_text(self.path)
 
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil.get_data`, as the next is for `importlib.resources`."""
+        return Path(path).read_bytes()
+
+    def get_resource_reader(self, fullname: str) -> Any:
+        return SourceFileLoader(fullname, str(self.path)).get_resource_reader(fullname)
+
 
 class UserModules:
     """Finds the user's modules for `sys.meta_path`, and remembers each one's source."""
@@ -55,8 +63,7 @@ class UserModules:
         """By their place under a folder of the import path, such as `rules/parity.py`."""
         self.packages: set[str] = set()
         """The top-level names that are the user's."""
-        self.usual_path = list(sys.path)
-        """`sys.path` before the user's code ran."""
+        self._usual_path = list(sys.path)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
@@ -94,14 +101,24 @@ class UserModules:
         names = {f.stem for f in files if f.suffix == ".py" or os.path.isfile(f / "__init__.py")}
         return {name for name in names if self._places(name)}
 
-    def keep_added_folders(self) -> None:
-        """Take what the user's code put on `sys.path` off it, so that only that code sees it."""
-        added = self._added_entries()
-        self.folders = list(dict.fromkeys([*(Path(e).resolve() for e in added), *self.folders]))
-        sys.path[:] = [entry for entry in sys.path if entry not in added]
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Serve imports. What the user's code adds to `sys.path` meanwhile, only it will see."""
+        # The path itself is for the processes that the user's code may start.
+        lent = [str(folder) for folder in self.folders if str(folder) not in sys.path]
+        sys.path += lent
+        self._usual_path = list(sys.path)
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            added = self._added_entries()
+            self.folders = list(dict.fromkeys([*(Path(e).resolve() for e in added), *self.folders]))
+            sys.path[:] = [entry for entry in sys.path if entry not in (*added, *lent)]
 
     def _added_entries(self) -> list[str]:
-        new = (entry for entry in sys.path if entry not in self.usual_path)
+        new = (entry for entry in sys.path if entry not in self._usual_path)
         return [entry for entry in new if not is_library(Path(entry).resolve())]
 
     def _specs_along(self, name: str) -> Iterator[ModuleSpec]:

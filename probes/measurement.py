@@ -52,7 +52,8 @@ def over_steps(source: Any, measurement: Any, *, step: Steps = None, **common: A
         plugin = load_plugin(file)
         with plugin.running():
             result = over_steps(source, _as_probe(plugin.member(member)), step=step, **common)
-        return replace(result, inputs=(*result.inputs, *plugin.reads))
+        figure = result.figure and plugin.running()(result.figure)
+        return replace(result, figure=figure, inputs=(*result.inputs, *plugin.reads))
     probe = _as_probe(measurement)
     if isinstance(source, str | os.PathLike):
         source, suffix = find(source, common.get("root"))

@@ -9,11 +9,13 @@ import pytest
 from projects import FIRST, LAST, position_learnt, statuses, study, task, trained, write
 
 import interp
+from interp.studies.training import train_demo
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 
 CACHED = "import functools\nplace = functools.cache(lambda: int(open('rule.txt').read()[22]))"
 ADDED = "import sys; sys.path.append('lib'); from helper import rule"
+RESOURCE = "from importlib.resources import files; exec((files('lab') / 'rule.txt').read_text())"
 COMPUTED = "importlib.import_module('hel' + 'per').rule(x)"
 # The file that holds the rule, the task's text, and any other files.
 LAYOUTS = {
@@ -29,6 +31,7 @@ LAYOUTS = {
     "computed": ("helper.py", task(COMPUTED, "import importlib"), {}),
     "added path": ("lib/helper.py", task("rule(x)", ADDED), {}),
     "opened": ("rule.txt", task("rule(x)", "exec(open('rule.txt').read())"), {}),
+    "resource": ("lab/rule.txt", task("rule(x)", RESOURCE), {"lab/__init__.py": ""}),
     "opened late": ("rule.txt", task("x[place()] % 2", CACHED), {}),
 }
 
@@ -166,3 +169,5 @@ def test_the_demo_reuses_only_a_demo(cli, monkeypatch):
     )
     interp.train("demo", None, {"task.ratio": 0.5, "train.engine": "torch"}, steps=0)
     cli("demo").refuses("is no demo")
+    first = train_demo("real", False, None, None)
+    assert train_demo("real", False, None, None).record == first.record

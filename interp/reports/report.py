@@ -73,7 +73,10 @@ def report(
         for source in sources
     ]
     runs = [source for source, _ in opened if isinstance(source, Run)]
-    inputs = [*files_among([data, pairs]), *(file for run in runs for file in task_inputs(run))]
+    inputs = [
+        *files_among([data, pairs]),
+        *(file for one, _ in opened for file in task_inputs(one)),
+    ]
     check_outputs([out], inputs, [run_folder(root)])
 
     def run_chapter(run: Run, step: str | None) -> Chapter:

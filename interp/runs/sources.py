@@ -16,6 +16,7 @@ from interp.runs import layout
 from interp.runs.locate import find_run, stored
 from interp.runs.paths import candidates, portable
 from interp.runs.run import Run
+from interp.runs.study import Study
 from interp.storage import content_digest
 from interp.tasks.registry import class_and_plugin, with_files
 
@@ -59,12 +60,15 @@ def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
     return places[0]
 
 
-def task_inputs(run: Run) -> list[Path]:
+def task_inputs(source: Run | Study) -> Iterator[Path]:
     """The files that its task's settings name, as far as they are found. No task code is run."""
-    task, keys = run.config["task"], {"table", "split", "file"}
-    keys |= {key.removeprefix("task.") for key in run.record.get("checksums", {})}
-    named = (task[key] for key in keys - {"name"} if isinstance(task.get(key), str))
-    return [place for file in named for place in candidates(file, run.path)]
+    cells = {} if isinstance(source, Run) else {m.path.name[:10]: m for m in source.finished}
+    for run in [source] if isinstance(source, Run) else _opened([m.path for m in cells.values()]):
+        # An imported run has no checksums, so the built-in tasks' settings are named here.
+        keys = {"table", "split", "file"}
+        keys |= {key.removeprefix("task.") for key in run.record.get("checksums", {})}
+        for file in map(run.config["task"].get, keys - {"name"}):
+            yield from candidates(file, run.path) if isinstance(file, str) else ()
 
 
 def start_kind(run: Run) -> str:

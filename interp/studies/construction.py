@@ -47,6 +47,11 @@ def construct(
         )
     if "terms" not in plan.data.facts or plan.data.facts["chain"]:
         raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
+    if run and run.dataset and terms_of(run.dataset) != terms_of(plan.data):
+        raise UsageError(
+            f"The settings of {run.name} no longer draw the function in its data. "
+            "Drop --ckpt, and give the function with --set task.terms."
+        )
     network = construction(terms_of(plan.data), plan.data.facts["bits"], logit)
     task = stored_task(plan.config()["task"], plan.files.settings, path)
     config = {"task": task, "model": network.spec.model_dump(mode="json")}

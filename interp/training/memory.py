@@ -37,9 +37,10 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
     one_hot = spec.kind == "mlp" and spec.input == "tokens"
     features = spec.context * spec.vocabulary * _PER_ONE_HOT * one_hot
 
-    by_kernel = train.engine in ("auto", "cpu") and not obstacle(spec, list(splits.values()))
-    if by_kernel:
+    may_use_kernel = train.engine in ("auto", "cpu") and _device(train).type == "cpu"
+    if may_use_kernel and not obstacle(spec, list(splits.values())):
         # The kernel takes a batch a few examples at a time, but lays out whole splits.
+        peak += spec.context * spec.layers * width * _PER_ACTIVATION * (spec.kind != "mlp")
         return 2 * stored + weights + peak + max(examples, evaluated) * features
     if spec.kind == "mlp":
         example = features + spec.layers * spec.d_mlp * _PER_ACTIVATION
@@ -56,7 +57,7 @@ def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
     """Refuse a run that this machine can't hold, and return its share of the main memory."""
     what = f"Training {spec.parameters:,} parameters on this data"
     advice = "Use a smaller model, train.batch or data set."
-    device = choose_device("cpu" if train.engine == "cpu" else train.device)
+    device = _device(train)
     if device.type == "cuda":
         # Files are put together in main memory, and all else is on the device.
         saving = spec.parameters * _PER_PARAMETER * 2 // 3
@@ -65,3 +66,7 @@ def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
         need = saving
     limits.check_memory(what, need, advice)
     return need
+
+
+def _device(train: Training) -> torch.device:
+    return choose_device("cpu" if train.engine == "cpu" else train.device)
