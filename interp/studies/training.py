@@ -15,6 +15,7 @@ from interp.training.plan import resolve
 from interp.training.session import train_new, train_on
 
 _DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
+_MAY_DIFFER_FROM_DEMO = ("train.device", "train.keep", "train.keep_optimiser")
 
 
 def train(
@@ -59,7 +60,7 @@ def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | N
 def _is_demo(run: Run) -> bool:
     """Whether it has the demo's seed and settings. An older run may lack some of those."""
     wanted = flattened(resolve({"task.name": "max-parity"} | _DEMO, 0).config())
-    stored = {k: v for k, v in flattened(run.config).items() if k != "train.device"}
+    stored = {k: v for k, v in flattened(run.config).items() if k not in _MAY_DIFFER_FROM_DEMO}
     return run.record.get("seed") == 0 and all(
         key in wanted and wanted[key] == value for key, value in stored.items()
     )
