@@ -71,6 +71,9 @@ def circuit(
     ] = "auto",
     examples: o.Examples = 256,
     controls: Annotated[int, Option(help="Random circuits to compare with.")] = 20,
+    integration_steps: Annotated[
+        int | None, Option(help="Behind the attributions: by default 32, or 8 past 200 edges.")
+    ] = None,
     smallest_gap: o.SmallestGap = 0.5,
     seed: o.Seed = 0,
     backend: o.Backend = "auto",

@@ -1,7 +1,8 @@
-"""Before any command does its work, its outputs are checked against all else that it names."""
+"""Checks before any command works: no option is dropped, and no output replaces an input."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,14 +10,30 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from interp.errors import UsageError
+from interp.errors import InterpWarning, UsageError
 
 _OUTPUTS = ("csv", "plot", "out")
 _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
 _RUNS = ("ckpt", "more", "source", "first", "second")
+_SAYS_WHAT_IS_MEASURED = (
+    "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
+    "receiver", "feature", "view", "basis", "key", "against",
+)  # fmt: skip
 
 
 class GuardedCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser keeps only the last value of an option that takes one."""
+        given: list[Any] = self.make_parser(ctx).parse_args(args=list(args))[2]
+        for option in dict.fromkeys(given):
+            if given.count(option) == 1 or option.multiple or option.is_flag:
+                continue
+            if option.name in _SAYS_WHAT_IS_MEASURED:
+                raise UsageError(f"{option.opts[0]} takes one value; run the command for each.")
+            message = f"{option.opts[0]} is given more than once, and the last one counts."
+            warnings.warn(message, InterpWarning, stacklevel=2)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         given = ctx.params
         outputs = [given[key] for key in _OUTPUTS if given.get(key)]

@@ -173,4 +173,6 @@ def grok(
 
     method = {"probe": "grok", "source": name}
     method |= {"train": names[0][0], "test": names[0][1]} if runs else {}
-    return Result.of(method | vars(limits), rows, keys=keys, notes=notes, figure=draw)
+    return Result.of(
+        method | vars(limits), rows, keys=keys, notes=notes, figure=draw, inputs=[source, test]
+    )

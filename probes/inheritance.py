@@ -71,5 +71,5 @@ def _key_shares(subject: Subject, donor: Subject) -> Iterator[Record]:
         return
     chance = sum(irrep.chance for irrep, key in zip(own.irreps, keys, strict=True) if key)
     for site, weights in own.element_weights().items():
-        found = shares(own.group, own.irreps, (weights @ weights.T).double().cpu().numpy())
+        found = shares(own.group, own.irreps, (weights @ weights.T).cpu().double().numpy())
         yield {"site": site, "key_share": found[keys].sum(), "chance": chance}

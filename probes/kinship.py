@@ -63,5 +63,5 @@ def circuit_changes(first: Network, second: Network, component: str) -> Record:
 
 
 def _cosine(a: Tensor, b: Tensor) -> float:
-    a, b = a.double().flatten(), b.double().flatten()
+    a, b = a.cpu().double().flatten(), b.cpu().double().flatten()
     return float((a @ b / (a.norm() * b.norm())).clamp(-1, 1))

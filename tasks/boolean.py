@@ -17,7 +17,7 @@ from torch import Tensor
 from interp import limits
 from interp.config import Settings, refuse_unclear_commas
 from interp.errors import UsageError
-from interp.tasks.base import Predict, Task
+from interp.tasks.base import Predict, Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.text import numerals
 
@@ -59,6 +59,9 @@ class BooleanTask(Task):
         direction = "causal" if self.chain else "bidirectional"
         return {"model": model | {"attention": direction}, "train": train}
 
+    def least_sizes(self) -> Sizes:
+        return Sizes(3, self.bits + 1, 1, self.examples or min(8192, 2 ** (self.bits - 1)))
+
     def build(self, rng: np.random.Generator) -> Dataset:
         terms, half = self._terms(rng), 2 ** (self.bits - 1)
         examples, held_out = self.examples or min(8192, half), self.held_out or min(2048, half)
@@ -67,9 +70,7 @@ class BooleanTask(Task):
                 f"{self.bits} bits give {2 * half:,} inputs, fewer than the "
                 f"{examples + held_out:,} asked for. Lower task.examples or task.held_out."
             )
-        limits.check(
-            "The number of bits in the data", (examples + held_out) * self.bits, limits.DATA_NUMBERS
-        )
+        limits.check_data("bits", (examples + held_out) * self.bits, bytes_each=32)
         train, test = self._distinct_inputs(examples + held_out, rng).split([examples, held_out])
         return Dataset(
             splits={"train": self._batch(train, terms), "test": self._batch(test, terms)},

@@ -100,6 +100,7 @@ def test_outputs(example, cli):
         ("patch --ckpt run24", "run42"),
         ("patch --ckpt run42@257", "nearest is 256"),
         ("patch --ckpt run42@x", "'x'"),
+        ("patch --ckpt run42@2,000", "one number or a list"),
         ("patch --ckpt run42 --layer 2", "layer 2"),
         ("ablate --ckpt run42 --head -1", "head -1"),
         ("patch --ckpt run42 --site attn_scores", "attn_scores"),

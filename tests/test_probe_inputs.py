@@ -40,6 +40,7 @@ def test_heads_that_cannot_be_meant(run42, cli):
         "--head 1.10": "0.0 to 1.1",
         "--head 1.0 --layer 0": "leaves out",
         "--head 1,0": "repeat --head",
+        "--site q --site k": "--site takes one value",
     }.items():
         cli(f"patch --ckpt {run42.path} {options}").refuses(words)
     with pytest.raises(interp.UsageError, match='as text, "1.0"'):

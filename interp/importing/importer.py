@@ -19,6 +19,7 @@ from interp.importing.readings import compare_readings, fit
 from interp.models.lens import settings_of
 from interp.models.network import Network
 from interp.models.weights import Weights
+from interp.outputs import files_among
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.writer import refuse_existing, staged, start_run
@@ -42,7 +43,7 @@ def import_run(
     other readings are tried, and one that does better is warned of.
     """
     source, path = Path(source).expanduser(), layout.place_for(name, root)
-    refuse_existing(path, overwrite)
+    refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
     given = _import_settings(settings or {}, task)
     files = numbered_files(source) if source.is_dir() else {0: source}
     saved = read_checkpoint(files[max(files)])
@@ -55,7 +56,7 @@ def import_run(
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
         assumptions.append(_assumption("task.group", f"Z{order}", "assumed, from the split's size"))
-    config, built, dataset = task_data(given["task"], spec, saved.trained)
+    config, built, dataset = task_data(given["task"], spec, saved.trained, path)
     dataset = own_data(spec, dataset, data, pairs)
     record: Settings = {"status": "imported", "source": source.resolve().name}
     record["assumptions"] = assumptions

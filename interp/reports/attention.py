@@ -19,6 +19,7 @@ from interp.results import Record
 from interp.runs.layout import Folder
 from interp.runs.run import Steps
 from interp.tasks.data import present
+from interp.text.lists import as_text
 from interp.text.tables import Row
 
 
@@ -35,7 +36,7 @@ class Patterns(Probe):
         heads, layers, inputs = subject.heads(), subject.layers(self.layer), self._input(subject)
         sites = [hook_name("pattern", layer) for layer in layers]
         cache = subject.backend.run(inputs[None], torch.tensor([len(inputs) - 1]), sites).cache
-        patterns = torch.cat([cache[site][0] for site in sites]).double().cpu()
+        patterns = torch.cat([cache[site][0] for site in sites]).cpu().double()
         names = self._names(subject, inputs)
         names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
         return [
@@ -48,8 +49,7 @@ class Patterns(Probe):
         if self.tokens is None:
             first = subject.held_out(self.data).inputs[:1]
             return first[present(first)]
-        given = self.tokens.tolist() if hasattr(self.tokens, "tolist") else self.tokens
-        row = Row("The input", 1, {"tokens": str(given)})
+        row = Row("The input", 1, {"tokens": as_text(self.tokens)})
         return subject.format.stacked([subject.format.sequence(row, "tokens")])[0]
 
     def _names(self, subject: Subject, inputs: Tensor) -> list[str]:

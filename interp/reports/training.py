@@ -59,8 +59,8 @@ def training(inquiry: Inquiry) -> None:
 
 
 def _story(run: Run) -> list[str]:
-    last, first, goal = run.history[-1] if run.history else {}, run.events, f"{run.goal}_accuracy"
-    if goal not in last:
+    first, goal = run.events, f"{run.goal}_accuracy"
+    if not (last := next((row for row in reversed(run.history) if goal in row), None)):
         return []
     said = []
     split = "" if run.goal in ("all", "data") else f"{run.goal} "
@@ -91,10 +91,9 @@ def _story(run: Run) -> list[str]:
         )
     elif first["onset"] is None and len(run.history) > 1:
         said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
-    said.append(
-        f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%} and the loss "
-        f"{last[f'{run.goal}_loss']:.3g}."
-    )
+    loss = last.get(f"checkpoint_{run.goal}_loss", last.get(f"{run.goal}_loss"))
+    and_loss = "" if loss is None else f" and the loss {loss:.3g}"
+    said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%}{and_loss}.")
     said += [
         f"An intervention began at step {begun['step']:,}"
         + (f", freezing {', '.join(begun['frozen'])}." if begun["frozen"] else ".")

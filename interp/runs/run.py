@@ -10,6 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from interp.config import refuse_unclear_commas
 from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, one_of
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
@@ -144,6 +145,7 @@ class Run:
         if not self.steps:
             raise UsageError(f"{self.name} has no checkpoints yet.")
         if isinstance(wanted, str):
+            refuse_unclear_commas(wanted, lambda step: step in self.steps)
             return sorted({s for part in wanted.split(",") for s in self._named(part.strip())})
         if wanted is None:
             return self.steps[-1:]

@@ -51,7 +51,7 @@ def compare(
         adjusted = statistics.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
-    return Result.of(method, table, notes=[*seeds.notes, *_notes(table)])
+    return Result.of(method, table, notes=[*seeds.notes, *_notes(table)], inputs=[source])
 
 
 def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from interp import limits
-from interp.config import Config, Names, Settings, flattened, merged
+from interp.config import Config, Names, Settings, flattened, merged, refuse_unclear_commas
 from interp.errors import UsageError, one_of
 from interp.tasks.registry import task_files, with_files
 from interp.tasks.seeds import check_seed
@@ -158,6 +158,7 @@ def _seeds(seeds: Any) -> tuple[int, ...]:
         return check_seed(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     if isinstance(seeds, str) and "," in seeds:
+        refuse_unclear_commas(seeds, lambda count: count <= limits.STUDY_RUNS)
         seeds = seeds.strip("[]").replace(",", " ").split()
     if not isinstance(seeds, list | tuple):
         limits.check("The number of seeds", whole(seeds), limits.STUDY_RUNS)

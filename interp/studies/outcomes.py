@@ -12,6 +12,7 @@ from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import find
+from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.study import Member, Study
 from interp.storage import write_json
@@ -70,7 +71,7 @@ def save_outcomes(run: Run, measure: Sequence[str]) -> None:
             measured.append(name)
         except Exception as error:
             said = str(error) if isinstance(error, UsageError) else repr(error)
-            reasons.append(f"the measure {name} is missing: {said}")
+            reasons.append(f"the measure {name} is missing: {without_paths(said)}")
             measured += [name] if isinstance(error, NotApplicable) else []
     row |= {"unmeasured": " Also, ".join(reasons)} if reasons else {}
     write_json(run.path / OUTCOMES, row | {"measured": measured, "revision": REVISION})

@@ -81,7 +81,9 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
 def per_seed(source: Any, *, root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need."""
     seeds = seeds_of(source, root)
-    return Result.of({"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes)
+    return Result.of(
+        {"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes, inputs=[source]
+    )
 
 
 def successes(rows: list[Record], column: str) -> list[bool]:

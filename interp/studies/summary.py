@@ -52,7 +52,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    return Result.of(method, table, views=views, notes=[*notes, *seeds.notes])
+    return Result.of(method, table, views=views, notes=[*notes, *seeds.notes], inputs=[source])
 
 
 def _cell(seeds: Seeds, row: Record) -> str:

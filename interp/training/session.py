@@ -8,6 +8,7 @@ from typing import Any
 
 from interp.config import Settings, flattened, merged
 from interp.errors import UsageError
+from interp.models.devices import outside_inference_mode
 from interp.plugins import is_plugin, split_plugin
 from interp.reads import checksum
 from interp.runs import layout
@@ -23,6 +24,7 @@ from interp.training.origin import Origin, beginning, resumed, start_source
 from interp.training.plan import Plan, resolve
 
 
+@outside_inference_mode()
 def train_new(
     path: Path,
     settings: Mapping[str, Any],
@@ -79,6 +81,7 @@ def _is_task_of(run: Run, name: str) -> bool:
     return member == its_member and (file.name == its_file.name or is_copy)
 
 
+@outside_inference_mode()
 def train_on(
     path: Path,
     settings: Mapping[str, Any],
