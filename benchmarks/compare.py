@@ -21,8 +21,8 @@ import torch
 from tabulate import tabulate
 
 import interp
-from interp.probes.ablation import Ablation
-from interp.probes.patching import Patching
+from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.patching import Patching
 
 REPOSITORY = Path(__file__).parent.parent
 CORES = loky.cpu_count()

@@ -10,7 +10,7 @@ from .errors import (
 from .importing.importer import import_run as import_run
 from .importing.recorder import Recorder as Recorder
 from .probes.base import Probe as Probe, survey as survey
-from .probes.diff import diff as diff
+from .probes.curves.grokking import grok as grok
 from .probes.functions import (
     ablate as ablate,
     attribute as attribute,
@@ -26,8 +26,8 @@ from .probes.functions import (
     sharpness as sharpness,
     spectrum as spectrum,
 )
-from .probes.grokking import grok as grok
 from .probes.measurement import over_steps as over_steps
+from .probes.weights.diff import diff as diff
 from .reports.attention import attention as attention
 from .reports.report import report as report
 from .results import Result as Result
@@ -36,7 +36,6 @@ from .runs.locate import load as load, load_study as load_study
 from .runs.run import Run as Run
 from .runs.study import Study as Study
 from .studies.comparison import compare as compare
-from .studies.construction import construct as construct
 from .studies.outcomes import milestones as milestones
 from .studies.runner import run_study as run_study
 from .studies.seeds import per_seed as per_seed
@@ -45,5 +44,6 @@ from .studies.training import train as train
 from .tasks.base import Task as Task
 from .tasks.data import Batch as Batch, Dataset as Dataset, Pairs as Pairs
 from .tasks.sequence import SequenceTask as SequenceTask
+from .training.construct import construct as construct
 
 __version__: str

@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from interp.probes.ablation import Ablation
+from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.base import Probe, survey
-from interp.probes.bounds import Bound
+from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.patching import Patching
+from interp.probes.causal.verdicts import Verdicts
 from interp.probes.circuits.attribution import Attribution, LogitLens
 from interp.probes.circuits.circuit import Circuit
 from interp.probes.circuits.paths import PathPatching
-from interp.probes.fingerprints import Fingerprints
-from interp.probes.gradients import GradientConflict
-from interp.probes.linear import Decoding
-from interp.probes.patching import Patching
-from interp.probes.sharpness import Sharpness
+from interp.probes.representations.linear import Decoding
 from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.verdicts import Verdicts
+from interp.probes.weights.bounds import Bound
+from interp.probes.weights.gradients import GradientConflict
+from interp.probes.weights.sharpness import Sharpness
 from interp.results import Result
 
 

@@ -13,9 +13,9 @@ from interp.models.backends import Backend, FastBackend, LensBackend, Outline
 from interp.models.devices import choose_device
 from interp.models.lens import Lens, to_lens
 from interp.models.network import Network
-from interp.probes.intervals import FEWEST_EXAMPLES, TOO_FEW
 from interp.probes.selection import Head, Heads, Layers, chosen_heads, numbered
 from interp.runs.run import Run
+from interp.statistics.intervals import FEWEST_EXAMPLES, TOO_FEW
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format, read_examples, read_pairs
 

@@ -19,10 +19,11 @@ PLACES = {"run42": STORED.parent.parent / "checkpoints" / "run42"}
 PLACES |= {name: STORED / "format-1" / name for name in ("shortcut", "group", "boolean", "study")}
 
 ON_EVERY_RUN = [
-    "ablate --metric loss", "ablate --mode mean --head 0", "ablate --mode zero --fold --metric loss",
-    "patch", "patch --site v --head 0", "patch --site mlp_out --by-position", "heads",
-    "fingerprint --head 0.0", "path-patch", "attribute", "logit-lens",
-    "decode --feature label --examples 128", "sharpness --examples 16 --draws 4", "grok", "milestones",
+    "ablate --metric loss", "ablate --mode mean --head 0",
+    "ablate --mode zero --fold --metric loss", "patch", "patch --site v --head 0",
+    "patch --site mlp_out --by-position", "heads", "fingerprint --head 0.0", "path-patch",
+    "attribute", "logit-lens", "decode --feature label --examples 128",
+    "sharpness --examples 16 --draws 4", "grok", "milestones",
 ]  # fmt: skip
 LINES = [f"{line} --ckpt {{{name}}}" for name in PLACES for line in ON_EVERY_RUN] + [
     "ablate --ckpt {run42}@256 --metric accuracy --split iid",

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from interp.probes.bounds import Bound
-from interp.probes.sharpness import Sharpness
 from interp.probes.spectra.spectrum import Spectrum
-from interp.reports.inquiry import Inquiry
+from interp.probes.weights.bounds import Bound
+from interp.probes.weights.sharpness import Sharpness
+from interp.reports.data import ReportData
 from interp.training.schedule import thinned
 
 _QUERIES, _EXACT_BITS = 2048, 12
@@ -13,40 +13,40 @@ _PAPER = ("test_loss", "constant_loss", "subgaussian", "paper_bound", "paper_vac
 _CERTIFIED = ("bounded_test_loss", "bounded_constant_loss", "sigma", "kl", "certificate", "vacuous")
 
 
-def spectrum(inquiry: Inquiry) -> None:
-    if "terms" not in inquiry.facts:
+def spectrum(report: ReportData) -> None:
+    if "terms" not in report.facts:
         return
-    section, last = inquiry.chapter.section("Fourier spectrum"), inquiry.steps[-1:]
-    queries = _QUERIES if inquiry.facts["bits"] > _EXACT_BITS else None
+    section, last = report.chapter.section("Fourier spectrum"), report.steps[-1:]
+    queries = _QUERIES if report.facts["bits"] > _EXACT_BITS else None
     how = f"Estimated from {_QUERIES:,} queries." if queries else "Exact."
 
-    (terms,) = inquiry.measure(Spectrum(queries=queries))
+    (terms,) = report.measure(Spectrum(queries=queries))
     caption = f"The model's coefficient on each of the target's terms, beside the target's. {how}"
     targets = [row for row in terms.rows if row["target"]]
-    section.chart(caption, targets, terms.views, inquiry.moments)
+    section.chart(caption, targets, terms.views, report.moments)
 
-    (degrees,) = inquiry.measure(Spectrum(view="degrees", queries=queries), steps=last)
+    (degrees,) = report.measure(Spectrum(view="degrees", queries=queries), steps=last)
     caption = f"Fourier weight by degree at the end, with 95% intervals. Dotted: the target. {how}"
     section.chart(caption, degrees.rows, degrees.views)
     caption = "The effective number of terms, and the average sensitivity."
     section.table(caption, degrees.rows[:1], ("sparsity", "sensitivity"))
 
-    with inquiry.attempt("The comparison with the construction"):
-        (mechanism,) = inquiry.measure(Spectrum(view="mechanism"), steps=last)
+    with report.attempt("The comparison with the construction"):
+        (mechanism,) = report.measure(Spectrum(view="mechanism"), steps=last)
         caption = "Does the first layer attend to a term's bits and count them, as constructed?"
         section.table(caption, mechanism.rows)
 
 
-def sharpness_and_bounds(inquiry: Inquiry) -> None:
-    if "terms" not in inquiry.facts:
+def sharpness_and_bounds(report: ReportData) -> None:
+    if "terms" not in report.facts:
         return
-    section = inquiry.chapter.section("Sharpness and bounds")
-    few = thinned(inquiry.steps, 6, ())
-    (sharpness,) = inquiry.measure(Sharpness(examples=64, draws=16), steps=few)
+    section = report.chapter.section("Sharpness and bounds")
+    few = thinned(report.steps, 6, ())
+    (sharpness,) = report.measure(Sharpness(examples=64, draws=16), steps=few)
     section.chart("From 16 draws, each on 64 training examples.", sharpness.rows, sharpness.views)
 
-    with inquiry.attempt("Bounds"):
-        (bound,) = inquiry.measure(Bound(draws=500), steps=inquiry.steps[-1:])
+    with report.attempt("Bounds"):
+        (bound,) = report.measure(Bound(draws=500), steps=report.steps[-1:])
         section.table("The paper's bound assumes its sub-Gaussian constant.", bound.rows, _PAPER)
         if bound.rows[0]["certificate"] is not None:
             caption = "The certificate assumes only independent examples. Its loss is in [0, 1]."

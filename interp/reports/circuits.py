@@ -8,23 +8,23 @@ from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.circuits.circuit import Circuit
-from interp.probes.diff import Difference
-from interp.probes.linear import Decoding
-from interp.reports.inquiry import Inquiry
+from interp.probes.representations.linear import Decoding
+from interp.probes.weights.diff import Difference
+from interp.reports.data import ReportData
 from interp.results import Record
 
 _READABLE = 0.9
 
 
-def circuits(inquiry: Inquiry) -> None:
+def circuits(report: ReportData) -> None:
     probe = Circuit(
-        pairs=inquiry.pairs or ("all" if inquiry.run.dataset else "rule"), examples=128, controls=10
+        pairs=report.pairs or ("all" if report.run.dataset else "rule"), examples=128, controls=10
     )
-    (result,) = inquiry.measure(probe, steps=inquiry.turning_points.values())
+    (result,) = report.measure(probe, steps=report.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
         raise NotApplicable(" ".join(["No turning point has a circuit.", *result.notes]))
-    section = inquiry.chapter.section("Circuits")
+    section = report.chapter.section("Circuits")
     section.figure(
         "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
         "edges are missed more.",
@@ -53,15 +53,15 @@ def circuits(inquiry: Inquiry) -> None:
     )
 
 
-def readability(inquiry: Inquiry) -> None:
-    data = inquiry.run.dataset
+def readability(report: ReportData) -> None:
+    data = report.run.dataset
     has_shortcut = (
-        data is not None and inquiry.data is None and "shortcut" in data.splits[data.goal].features
+        data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
     )
     names = {"shortcut": "shortcut"} if has_shortcut else {}
     names["label"] = "rule's answer"
-    (result,) = inquiry.measure(Decoding(feature=",".join(names), data=inquiry.data, examples=512))
-    section = inquiry.chapter.section("What can be read")
+    (result,) = report.measure(Decoding(feature=",".join(names), data=report.data, examples=512))
+    section = report.chapter.section("What can be read")
     for feature, name in names.items():
         readable = [
             row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
@@ -80,18 +80,18 @@ def readability(inquiry: Inquiry) -> None:
         "shuffled labels.",
         result.rows,
         result.views,
-        inquiry.moments,
+        report.moments,
     )
 
 
-def changed_weights(inquiry: Inquiry) -> None:
-    points = sorted(inquiry.turning_points.values())
+def changed_weights(report: ReportData) -> None:
+    points = sorted(report.turning_points.values())
     if points[0] == points[-1]:
         return
-    probe = Difference(other=inquiry.run, other_step=points[-1], data=inquiry.data)
-    rows: list[Record] = inquiry.measure(probe, steps=points[:1])[0].rows
+    probe = Difference(other=report.run, other_step=points[-1], data=report.data)
+    rows: list[Record] = report.measure(probe, steps=points[:1])[0].rows
     series, panels = ("component",), ("direction",)
-    inquiry.chapter.section("Which weights changed").chart(
+    report.chapter.section("Which weights changed").chart(
         f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the "
         "reverse (noise): its share of the change in logit difference. attn0 is a whole attention "
         "layer, heads included.",

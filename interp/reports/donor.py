@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from interp.charts.views import View
-from interp.probes.inheritance import KEPT, Inheritance, kept_heads
-from interp.reports.inquiry import Inquiry
+from interp.probes.weights.inheritance import KEPT, Inheritance, kept_heads
+from interp.reports.data import ReportData
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record
 
@@ -16,17 +16,17 @@ _VIEWS = (
 )
 
 
-def inheritance(inquiry: Inquiry) -> None:
-    run = inquiry.run
+def inheritance(report: ReportData) -> None:
+    run = report.run
     if "donor" not in run.lineage:
         return
     probe = Inheritance.of(run)
-    (result,) = inquiry.measure(probe)
-    section = inquiry.chapter.section("What it keeps of its donor")
-    for moment, step in ({"start": inquiry.steps[0]} | inquiry.turning_points).items():
+    (result,) = report.measure(probe)
+    section = report.chapter.section("What it keeps of its donor")
+    for moment, step in ({"start": report.steps[0]} | report.turning_points).items():
         section.text(f"Step {step:,} ({moment}): {_in_words(result.where(step=step))}.")
     rows = [*curve_rows(run), *result.rows]
-    section.chart(f"The recipient against {probe.donor.name}.", rows, _VIEWS, inquiry.moments)
+    section.chart(f"The recipient against {probe.donor.name}.", rows, _VIEWS, report.moments)
 
 
 def _in_words(rows: list[Record]) -> str:

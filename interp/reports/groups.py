@@ -8,7 +8,7 @@ from interp.charts.points import point_clouds
 from interp.charts.views import View
 from interp.probes.spectra.irreps import KeyPlanes
 from interp.probes.spectra.spectrum import Spectrum
-from interp.reports.inquiry import Inquiry, listing
+from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record, Result
@@ -26,69 +26,69 @@ _TIMELINE = (
 )
 
 
-def irreps(inquiry: Inquiry) -> None:
-    data = inquiry.run.dataset
+def irreps(report: ReportData) -> None:
+    data = report.run.dataset
     if data is None or "table" not in data.extras:
         return
     most = max(2, _TRIPLES // len(data.extras["table"]) ** 3)
-    steps = thinned(inquiry.steps, most, inquiry.turning_points.values())
-    shares, progress = inquiry.measure(Spectrum(), Spectrum(view="progress"), steps=steps)
-    section = inquiry.chapter.section("Irreps")
+    steps = thinned(report.steps, most, report.turning_points.values())
+    shares, progress = report.measure(Spectrum(), Spectrum(view="progress"), steps=steps)
+    section = report.chapter.section("Irreps")
     keyed = [row for row in shares.rows if row["key"]]
     if keys := [str(name) for name in dict.fromkeys(row["irrep"] for row in keyed)]:
-        inquiry.chapter.summary.append(f"The logits rest on {listing(keys, 'key irrep')}.")
+        report.chapter.summary.append(f"The logits rest on {listing(keys, 'key irrep')}.")
     for note in progress.notes:
         section.text(note)
 
-    phases = _phases(inquiry)
+    phases = _phases(report)
     section.chart(
         "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted "
         "loss keeps only the key irreps' part of the logits; excluded loss removes it, on "
         "training pairs.",
-        _timeline(inquiry, shares, progress),
+        _timeline(report, shares, progress),
         _TIMELINE,
         phases,
         columns=1 if len(steps) > 1 else 2,
     )
     caption = "Each irrep's share at every site. Dashed or dotted: chance."
     section.chart(caption, shares.rows, shares.views, phases)
-    if keyed and inquiry.run.spec.kind == "transformer":
-        _key_planes(inquiry, section, keyed)
+    if keyed and report.run.spec.kind == "transformer":
+        _key_planes(report, section, keyed)
     if "in_class_guess" in data.facts:
-        _conjugacy(inquiry, section)
+        _conjugacy(report, section)
 
 
-def _timeline(inquiry: Inquiry, shares: Result, progress: Result) -> list[Record]:
+def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Record]:
     """The rows that `_TIMELINE` draws."""
-    rows = [*curve_rows(inquiry.run), *shares.where(site="embed")]
+    rows = [*curve_rows(report.run), *shares.where(site="embed")]
     for row in progress.rows:
         for split in events.splits([row]):
             if (loss := row[f"{split}_loss"]) is not None:
                 rows.append({"step": row["step"], "measure": split.replace("_", " "), "loss": loss})
-    if "ablate" in inquiry.found:
-        for row in inquiry.found["ablate"].where(split=inquiry.run.goal):
+    if "ablate" in report.found:
+        for row in report.found["ablate"].where(split=report.run.goal):
             head = {key: row[key] for key in ("step", "layer", "head")}
             rows.append(head | {"lost": -(row["change"] or 0)})
     return rows
 
 
-def _key_planes(inquiry: Inquiry, section: Section, keyed: list[Record]) -> None:
-    before, grokked = min(inquiry.turning_points.values()), keyed[-1]["step"]
+def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> None:
+    before, grokked = min(report.turning_points.values()), keyed[-1]["step"]
     last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]
     keys = [row["irrep"] for row in sorted(last, key=lambda row: -row["share"])[:_MOST_PLANES]]
-    (planes,) = inquiry.measure(KeyPlanes(), steps=[before, grokked])
+    (planes,) = report.measure(KeyPlanes(), steps=[before, grokked])
     shown = [row for row in planes.rows if row["irrep"] in keys]
     figure = point_clouds(shown, "element", ("step", "irrep"), len(keys))
     caption = "The elements' embeddings, in the main plane of each of the strongest key irreps."
     section.figure(caption, figure, planes.rows)
 
 
-def _phases(inquiry: Inquiry) -> dict[str, Any]:
+def _phases(report: ReportData) -> dict[str, Any]:
     """Nanda et al.'s phases, each marked at its start.
 
     Cleanup begins as held-out accuracy passes a half.
     """
-    run, moments = inquiry.run, inquiry.moments
+    run, moments = report.run, report.moments
     if not {"memorised", "onset"} <= set(moments):
         return moments
     rising = (row["step"] for row in run.history if row.get(f"{run.goal}_accuracy", 0) >= 0.5)
@@ -97,8 +97,8 @@ def _phases(inquiry: Inquiry) -> dict[str, Any]:
     return {name: step for name, step in phases.items() if step}
 
 
-def _conjugacy(inquiry: Inquiry, section: Section) -> None:
-    run, guess = inquiry.run, inquiry.facts["in_class_guess"]
+def _conjugacy(report: ReportData, section: Section) -> None:
+    run, guess = report.run, report.facts["in_class_guess"]
     rows = [
         {"step": row["step"], "answer": name, "share": row.get(f"{run.goal}_{key}"), "guess": guess}
         for row in run.history
@@ -109,5 +109,5 @@ def _conjugacy(inquiry: Inquiry, section: Section) -> None:
         "guessing within it.",
         rows,
         [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
-        inquiry.moments,
+        report.moments,
     )

@@ -8,15 +8,15 @@ from dataclasses import replace
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.components import head_name
-from interp.probes.ablation import Ablation
+from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.base import Probe
-from interp.probes.fingerprints import Fingerprints
-from interp.probes.gradients import GradientConflict
-from interp.probes.patching import Patching
+from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.patching import Patching
+from interp.probes.causal.verdicts import Verdicts, carriers
 from interp.probes.subject import Subject
-from interp.probes.verdicts import Verdicts, carriers
+from interp.probes.weights.gradients import GradientConflict
 from interp.reports.attention import Patterns
-from interp.reports.inquiry import Inquiry, listing
+from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 
 _EXAMPLES = 1024
@@ -25,54 +25,54 @@ _ATTENTION_NUMBERS = 200_000
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
 
-def heads(inquiry: Inquiry) -> None:
-    subject = Subject(inquiry.run, inquiry.steps[-1])
+def heads(report: ReportData) -> None:
+    subject = Subject(report.run, report.steps[-1])
     subject.heads()
-    splits = subject.splits(inquiry.data)
+    splits = subject.splits(report.data)
     held_out = {
         k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"
     } or splits
     probes: dict[str, Probe] = {"ablate": Ablation(metric="accuracy", data=held_out)}
-    with inquiry.attempt("Patching and verdicts"):
-        kinds = list(subject.pairs(inquiry.pairs or "rule"))
-        if not inquiry.pairs and subject.dataset:
+    with report.attempt("Patching and verdicts"):
+        kinds = list(subject.pairs(report.pairs or "rule"))
+        if not report.pairs and subject.dataset:
             kinds = list(subject.dataset.pairs)
-        probes |= {kind: Patching(pairs=inquiry.pairs or kind) for kind in kinds}
-        probes["heads"] = Verdicts(data=held_out, pairs=inquiry.pairs or "rule")
-    inquiry.found |= dict(zip(probes, inquiry.measure(*probes.values()), strict=True))
+        probes |= {kind: Patching(pairs=report.pairs or kind) for kind in kinds}
+        probes["heads"] = Verdicts(data=held_out, pairs=report.pairs or "rule")
+    report.found |= dict(zip(probes, report.measure(*probes.values()), strict=True))
 
-    section = inquiry.chapter.section("Heads")
-    _ablation(inquiry, section)
+    section = report.chapter.section("Heads")
+    _ablation(report, section)
     if "heads" in probes:
-        _patching(inquiry, section, kinds)
-        _verdicts(inquiry, section)
+        _patching(report, section, kinds)
+        _verdicts(report, section)
 
 
-def _ablation(inquiry: Inquiry, section: Section) -> None:
-    defined = [row for row in inquiry.found["ablate"].rows if row["change"] is not None]
+def _ablation(report: ReportData, section: Section) -> None:
+    defined = [row for row in report.found["ablate"].rows if row["change"] is not None]
     if defined:
         section.chart(
             "Ablation: accuracy lost when a head's output comes from another input. Below zero, "
             "the head was doing harm.",
             [row | {"lost": -row["change"]} for row in defined],
             [View("lost", "accuracy lost", panels=("split",), style="map")],
-            inquiry.moments,
+            report.moments,
         )
 
 
-def _patching(inquiry: Inquiry, section: Section, kinds: list[str]) -> None:
+def _patching(report: ReportData, section: Section, kinds: list[str]) -> None:
     view = View("effect", "effect", panels=("pairs", "direction"), interval=("low", "high"))
     section.chart(
         "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
         "cells are undefined: there the gap is small, uncertain or negative.",
-        [row for kind in kinds for row in inquiry.found[kind].rows],
+        [row for kind in kinds for row in report.found[kind].rows],
         [replace(view, style="map", limits=(-1, 1))],
-        inquiry.moments,
+        report.moments,
     )
 
 
-def _verdicts(inquiry: Inquiry, section: Section) -> None:
-    result, points, said = inquiry.found["heads"], inquiry.turning_points, inquiry.chapter.summary
+def _verdicts(report: ReportData, section: Section) -> None:
+    result, points, said = report.found["heads"], report.turning_points, report.chapter.summary
     rows = [
         {"moment": moment} | row | {"head": head_name(row["layer"], row["head"])}
         for moment, step in points.items()
@@ -86,29 +86,29 @@ def _verdicts(inquiry: Inquiry, section: Section) -> None:
         ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
-    onset = inquiry.run.events["onset"]
+    onset = report.run.events["onset"]
     has_rule = onset is not None and onset <= points["end"]
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
-        begun = inquiry.moments.get(kind, math.inf) <= step
+        begun = report.moments.get(kind, math.inf) <= step
         if begun or (kind == "rule" and has_rule and names):
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
-    if first is not None and len(inquiry.steps) > 1:
-        if any(step < first and step not in inquiry.steps for step in inquiry.run.steps):
+    if first is not None and len(report.steps) > 1:
+        if any(step < first and step not in report.steps for step in report.run.steps):
             said.append(
-                f"Of the {len(inquiry.steps)} checkpoints analysed, step {first:,} is the first to "
+                f"Of the {len(report.steps)} checkpoints analysed, step {first:,} is the first to "
                 "have a robust head; some earlier ones were not analysed."
             )
         else:
             said.append(f"The first checkpoint with a robust head is step {first:,}.")
 
 
-def fingerprints(inquiry: Inquiry) -> None:
-    if inquiry.run.spec.vocabulary < 6:
+def fingerprints(report: ReportData) -> None:
+    if report.run.spec.vocabulary < 6:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
-    (result,) = inquiry.measure(Fingerprints(data=inquiry.data))
-    section, classes = inquiry.chapter.section("Fingerprints"), (None, 0, 1, 2)
+    (result,) = report.measure(Fingerprints(data=report.data))
+    section, classes = report.chapter.section("Fingerprints"), (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
     section.chart(
@@ -116,7 +116,7 @@ def fingerprints(inquiry: Inquiry) -> None:
         "chance does as well. Ties cap |ρ| against a feature of two values at about 0.87.",
         ranked,
         result.views,
-        inquiry.moments,
+        report.moments,
     )
     moved = [
         row
@@ -126,38 +126,38 @@ def fingerprints(inquiry: Inquiry) -> None:
     if any(row["displacement"] is not None for row in moved):
         view = View("displacement", "displacement", panels=("circuit",))
         section.chart(
-            "1 - ρ between each circuit and itself at saturation.", moved, [view], inquiry.moments
+            "1 - ρ between each circuit and itself at saturation.", moved, [view], report.moments
         )
 
 
-def conflict(inquiry: Inquiry) -> None:
-    (result,) = inquiry.measure(GradientConflict(examples=256))
-    inquiry.chapter.section("Gradient conflict").chart(
+def conflict(report: ReportData) -> None:
+    (result,) = report.measure(GradientConflict(examples=256))
+    report.chapter.section("Gradient conflict").chart(
         "The mean gradients of the two groups of training examples, up to 256 of each. Where the "
         "total gradient is near zero, the cosine tends to -1 and the share-weighted ratio to 1 by "
         "arithmetic alone.",
         result.rows,
         [replace(view, where={"component": "all"}, series=()) for view in result.views],
-        inquiry.moments,
+        report.moments,
     )
 
 
-def attention(inquiry: Inquiry) -> None:
-    spec = inquiry.run.spec
+def attention(report: ReportData) -> None:
+    spec = report.run.spec
     size = spec.layers * spec.heads * spec.context**2
-    has_data = inquiry.data is not None or inquiry.run.dataset is not None
+    has_data = report.data is not None or report.run.dataset is not None
     if has_data and size > 2 * _ATTENTION_NUMBERS:
         raise NotApplicable(
             "The patterns are too large for a page; use interp.attention, one layer at a time."
         )
     tokens = None if has_data else [i % spec.vocabulary for i in range(min(spec.context, 16))]
-    fits = size * len(inquiry.steps) < _ATTENTION_NUMBERS
-    steps = inquiry.steps if fits else inquiry.turning_points.values()
-    (result,) = inquiry.measure(Patterns(data=inquiry.data, tokens=tokens), steps=steps)
-    section, shown = inquiry.chapter.section("Attention"), [row["step"] for row in result.rows]
+    fits = size * len(report.steps) < _ATTENTION_NUMBERS
+    steps = report.steps if fits else report.turning_points.values()
+    (result,) = report.measure(Patterns(data=report.data, tokens=tokens), steps=steps)
+    section, shown = report.chapter.section("Attention"), [row["step"] for row in result.rows]
     what = "one held-out input" if has_data else "the first few tokens, since the run has no data"
     section.text(f"Where each head looks on {what}. Rows ask, and columns are read.")
     section.attention(
         result.rows,
-        {"start": 0} | {k: shown.index(step) for k, step in inquiry.turning_points.items()},
+        {"start": 0} | {k: shown.index(step) for k, step in report.turning_points.items()},
     )

@@ -13,7 +13,7 @@ from interp.errors import UsageError
 from interp.outputs import check_outputs, files_among, write_output
 from interp.probes.base import Progress
 from interp.reports import boolean, circuits, donor, groups, heads, subclasses, training
-from interp.reports.inquiry import Inquiry
+from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.reports.study import study_chapter
 from interp.runs.layout import Folder, run_folder
@@ -29,7 +29,7 @@ _FACTS = ("status", "seed", "engine", "lineage", "versions")
 _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
 # Each writes its section, returns if the run is of another family, or raises NotApplicable.
-_SECTIONS: dict[str, Callable[[Inquiry], None]] = {
+_SECTIONS: dict[str, Callable[[ReportData], None]] = {
     "Training": training.training,
     "Heads": heads.heads,
     "Irreps": groups.irreps,
@@ -81,13 +81,13 @@ def report(
 
     def run_chapter(run: Run, step: str | None) -> Chapter:
         chapter, most = _opening(run), max(12, _CHECKPOINTS // len(runs))
-        inquiry = Inquiry(
+        report = ReportData(
             run, run.select(step or "all"), most, chapter, data, pairs, backend, progress
         )
         for what, write in _SECTIONS.items():
-            with inquiry.attempt(what):
-                write(inquiry)
-        chapter.about += f" {len(inquiry.steps)} of {len(run.steps)} checkpoints are analysed."
+            with report.attempt(what):
+                write(report)
+        chapter.about += f" {len(report.steps)} of {len(run.steps)} checkpoints are analysed."
         chapter.omitted = without_paths(chapter.omitted)
         return chapter
 

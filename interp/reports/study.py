@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from interp.charts.views import View
 from interp.probes.base import Progress
-from interp.probes.grokking import VERDICTS, grok
+from interp.probes.curves.grokking import VERDICTS, grok
 from interp.reports.page import Chapter
 from interp.results import Record
 from interp.runs import events

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from interp.charts.points import point_clouds
 from interp.charts.views import View
-from interp.probes.representation import Representation
-from interp.reports.inquiry import Inquiry
+from interp.probes.representations.principal import Representation
+from interp.reports.data import ReportData
 
 _MOST_POINTS = 150
 
 
-def subclasses(inquiry: Inquiry) -> None:
-    facts, history = inquiry.facts, inquiry.run.history
+def subclasses(report: ReportData) -> None:
+    facts, history = report.facts, report.run.history
     if "thinned" not in facts:
         return
-    section = inquiry.chapter.section("Subclasses")
+    section = report.chapter.section("Subclasses")
     section.text(
         "The training shares of the subclasses differ from the test set's by a total variation of "
         f"{facts['total_variation']:.3f}, and a KL of {facts['kl']:.3f}."
@@ -26,10 +26,10 @@ def subclasses(inquiry: Inquiry) -> None:
         for index, thinned in enumerate(facts["thinned"])
     ]
     view = View("accuracy", "test accuracy", ("subclass",), ("kind",), limits=(0, 1))
-    section.chart("Test accuracy of each subclass.", rows, [view], inquiry.moments)
+    section.chart("Test accuracy of each subclass.", rows, [view], report.moments)
 
-    before, after = min(inquiry.turning_points.values()), inquiry.steps[-1]
-    (points,) = inquiry.measure(Representation(), steps=[before, after])
+    before, after = min(report.turning_points.values()), report.steps[-1]
+    (points,) = report.measure(Representation(), steps=[before, after])
     caption = (
         "The last hidden layer on test examples, in its principal components: once training is "
         "fitted, and at the end."

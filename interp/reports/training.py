@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 
 from interp.charts.views import View
-from interp.probes.grokking import grok
-from interp.reports.inquiry import Inquiry
+from interp.probes.curves.grokking import grok
+from interp.reports.data import ReportData
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
@@ -33,14 +33,14 @@ CURVES = (
 )
 
 
-def training(inquiry: Inquiry) -> None:
-    run, section = inquiry.run, inquiry.chapter.section("Training")
-    inquiry.chapter.summary += _story(run)
+def training(report: ReportData) -> None:
+    run, section = report.run, report.chapter.section("Training")
+    report.chapter.summary += _story(run)
     if rows := curve_rows(run):
-        section.chart("Accuracy and loss on each split.", rows, CURVES, inquiry.moments)
+        section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
     if len(run.history) < 2:
         return
-    with inquiry.attempt("Grokking"):
+    with report.attempt("Grokking"):
         result = grok(run)
         row = result.rows[0]
         words = f"Grokking: {row['verdict']}; {row['reason']}."

@@ -9,7 +9,7 @@ from typing import Any
 from interp.errors import UsageError, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
-from interp.studies import statistics
+from interp.statistics import over_seeds
 from interp.studies.seeds import Seeds, seeds_of, successes
 
 _DIFFERENCE, _SPEEDUP = ("difference", "low", "high"), ("speedup", "speedup_low", "speedup_high")
@@ -48,7 +48,7 @@ def compare(
             labels | {"measure": measure} | _CONTRASTS[kind](seeds, measure, own, base)
             for labels, own, base in _neighbours(seeds, baselines)
         ]
-        adjusted = statistics.holm([row["p"] for row in rows])
+        adjusted = over_seeds.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
     return Result.of(method, table, notes=[*seeds.notes, *_notes(table)], inputs=[source])
@@ -82,8 +82,8 @@ def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) ->
     shared = {row["seed"] for row in own} & {row["seed"] for row in base}
     return (
         {"pairs": len(shared)}
-        | _named(_DIFFERENCE, statistics.newcombe(mine, theirs))
-        | {"test": "fisher", "p": statistics.fisher(mine, theirs)}
+        | _named(_DIFFERENCE, over_seeds.newcombe(mine, theirs))
+        | {"test": "fisher", "p": over_seeds.fisher(mine, theirs)}
     )
 
 
@@ -92,14 +92,14 @@ def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) 
     differences = [float(value - other) for value, other in _paired(mine, theirs)]
     return (
         {"pairs": len(differences)}
-        | _named(_DIFFERENCE, statistics.mean_interval(differences))
-        | {"test": "paired t", "p": statistics.paired_test(differences)}
+        | _named(_DIFFERENCE, over_seeds.mean_interval(differences))
+        | {"test": "paired t", "p": over_seeds.paired_test(differences)}
     )
 
 
 def _times(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
     mine, theirs = seeds.times(own, measure), seeds.times(base, measure)
-    watched = statistics.watched_alike(list(mine.values()), list(theirs.values()))
+    watched = over_seeds.watched_alike(list(mine.values()), list(theirs.values()))
     pairs = _paired(
         dict(zip(mine, watched[0], strict=True)), dict(zip(theirs, watched[1], strict=True))
     )
@@ -107,10 +107,10 @@ def _times(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) ->
     own_censored, base_censored = (any(pair[side][0] is None for pair in pairs) for side in (0, 1))
     return (
         {"pairs": len(pairs)}
-        | _named(_DIFFERENCE, statistics.mean_interval([step - other for step, other in capped]))
-        | _named(_SPEEDUP, statistics.ratio_interval([(other, step) for step, other in capped]))
+        | _named(_DIFFERENCE, over_seeds.mean_interval([step - other for step, other in capped]))
+        | _named(_SPEEDUP, over_seeds.ratio_interval([(other, step) for step, other in capped]))
         | {"speedup_is": _SPEEDUP_IS[own_censored, base_censored] if pairs else None}
-        | {"test": "log-rank", "p": statistics.log_rank(*watched)}
+        | {"test": "log-rank", "p": over_seeds.log_rank(*watched)}
     )
 
 
@@ -136,6 +136,6 @@ def _notes(table: list[Record]) -> Iterator[str]:
         )
     if any(row["test"] != "fisher" and math.isnan(row["low"]) for row in table):
         yield (
-            f"An interval paired by seed needs {statistics.FEWEST_FOR_MEANS} seeds that both cells "
+            f"An interval paired by seed needs {over_seeds.FEWEST_FOR_MEANS} seeds that both cells "
             "have, whose differences are not all the same."
         )

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from interp.errors import NotApplicable
+from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.base import Probe, Progress, survey
-from interp.probes.fingerprints import Fingerprints
-from interp.probes.gradients import GradientConflict
-from interp.probes.verdicts import CARRIES, Verdicts
+from interp.probes.causal.verdicts import CARRIES, Verdicts
+from interp.probes.weights.gradients import GradientConflict
 from interp.results import Record, Result
 from interp.runs.run import Run
 from interp.runs.study import Study

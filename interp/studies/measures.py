@@ -11,9 +11,9 @@ from interp.models.construction import construction
 from interp.models.network import Network
 from interp.probes import functions as probe
 from interp.probes.base import survey
-from interp.probes.bounds import assumed_bound
-from interp.probes.grokking import grok
-from interp.probes.inheritance import Inheritance, kept_heads
+from interp.probes.curves.grokking import grok
+from interp.probes.weights.bounds import assumed_bound
+from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run

@@ -7,7 +7,7 @@ from typing import Any
 from interp.charts.views import View
 from interp.results import Record, Result
 from interp.runs.layout import Folder
-from interp.studies import statistics
+from interp.statistics import over_seeds
 from interp.studies.seeds import Seeds, seeds_of, successes
 
 
@@ -29,15 +29,15 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
             if kind == "rate":
                 judged = successes(rows, column)
                 count = sum(judged) if judged or not rows else None
-                estimate = (count, *statistics.wilson(sum(judged), len(judged)))
+                estimate = (count, *over_seeds.wilson(sum(judged), len(judged)))
                 line[f"{column}_rate"] = sum(judged) / len(judged) if judged else None
                 line[f"{column}_of"] = len(judged)
             else:
                 timed = kind == "time"
                 estimate = (
-                    statistics.median_time(list(seeds.times(rows, column).values()))
+                    over_seeds.median_time(list(seeds.times(rows, column).values()))
                     if timed
-                    else statistics.mean_interval(values)
+                    else over_seeds.mean_interval(values)
                 )
                 line[f"{column}_seeds"] = len(values)
             line |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from interp.config import flattened, merged
 from interp.errors import UsageError
-from interp.probes.verdicts import find_heads
+from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.training.loop import Watch

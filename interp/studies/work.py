@@ -16,7 +16,7 @@ from interp.errors import (
     UsageError,
     is_out_of_memory,
 )
-from interp.probes.verdicts import find_heads
+from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.paths import without_paths
 from interp.runs.run import Run

@@ -32,7 +32,7 @@ class _Call(ctypes.Structure):
     )
 
 
-def obstacle(spec: ModelSpec, batches: list[Batch]) -> str | None:
+def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
     """What the kernel lacks for this model and data, if anything."""
     if spec.activation != "relu":
         return f"the activation {spec.activation}"

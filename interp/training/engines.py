@@ -16,7 +16,7 @@ from interp.models.weights import flatten, views
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import losses
 from interp.training.compiler import NoKernel
-from interp.training.cpu_engine import CpuEngine, obstacle
+from interp.training.cpu_engine import CpuEngine, why_unsupported
 from interp.training.settings import Training
 
 
@@ -92,7 +92,7 @@ def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
         raise UsageError("TransformerLens has no plain MLP; use --engine auto.")
     if train.engine == "cpu" and train.device != "auto" and device.type != "cpu":
         raise UsageError(f"The cpu engine can't run on {device}; use --engine torch.")
-    if train.engine == "cpu" and (reason := obstacle(spec, list(data.splits.values()))):
+    if train.engine == "cpu" and (reason := why_unsupported(spec, list(data.splits.values()))):
         raise UsageError(f"The cpu engine doesn't take {reason}; use --engine auto.")
 
 
@@ -100,7 +100,7 @@ def make_engine(train: Training, spec: ModelSpec, weights: Tensor, data: Dataset
     """The engine asked for, or the fastest that applies, with its own copy of `weights`."""
     device = choose_device("cpu" if train.engine == "cpu" else train.device)
     arguments = (spec, weights.to(device, copy=True), data.splits["train"])
-    applies = device.type == "cpu" and not obstacle(spec, list(data.splits.values()))
+    applies = device.type == "cpu" and not why_unsupported(spec, list(data.splits.values()))
     if train.engine in ("auto", "cpu") and applies:
         try:
             return CpuEngine(*arguments)

@@ -8,7 +8,7 @@ from interp import limits
 from interp.models.devices import choose_device
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Dataset
-from interp.training.cpu_engine import obstacle
+from interp.training.cpu_engine import why_unsupported
 from interp.training.settings import Training
 
 _PER_PARAMETER = 68
@@ -38,7 +38,7 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
     features = spec.context * spec.vocabulary * _PER_ONE_HOT * one_hot
 
     may_use_kernel = train.engine in ("auto", "cpu") and _device(train).type == "cpu"
-    if may_use_kernel and not obstacle(spec, list(splits.values())):
+    if may_use_kernel and not why_unsupported(spec, list(splits.values())):
         # The kernel takes a batch a few examples at a time, but lays out whole splits.
         peak += spec.context * spec.layers * width * _PER_ACTIVATION * (spec.kind != "mlp")
         return 2 * stored + weights + peak + max(examples, evaluated) * features

@@ -12,12 +12,12 @@ from torch import Tensor
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.graph import Graph, Pass
-from interp.probes import intervals
 from interp.probes.base import Probe
-from interp.probes.linear import readout_streams
-from interp.probes.resampling import chunks_with_donor, from_next
+from interp.probes.causal.resampling import chunks_with_donor, from_next
+from interp.probes.representations.linear import readout_streams
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.statistics import intervals
 from interp.tasks.data import Batch
 from interp.tasks.scoring import correct, losses, margin_direction, margins
 

@@ -12,11 +12,11 @@ from pydantic import Field
 
 from interp.models.graph import Graph
 from interp.probes.base import Probe
+from interp.probes.causal.effects import SMALLEST_GAP, effects
 from interp.probes.circuits import search
-from interp.probes.effects import SMALLEST_GAP, effects
-from interp.probes.intervals import FEWEST_EXAMPLES
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.statistics.intervals import FEWEST_EXAMPLES
 from interp.tasks.data import Pairs
 
 _EXACT_EDGES, _CONFIRMED = 200, 20
@@ -66,7 +66,7 @@ class Circuit(Probe):
                 "With one pair nothing is held out, so faithfulness is measured on that pair."
             )
         halves = (order[::2], order[len(order) > 1 :: 2])
-        seen, held = (search.Trial(graph, pairs[half], chunk) for half in halves)
+        seen, held = (search.EdgePatcher(graph, pairs[half], chunk) for half in halves)
 
         def scored(margins: np.ndarray) -> Record:
             runs = (held.clean, held.corrupt, margins[None], held.clean[None])

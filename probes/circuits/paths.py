@@ -12,7 +12,7 @@ from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
 from interp.probes.base import Probe
-from interp.probes.effects import SMALLEST_GAP, pair_effects
+from interp.probes.causal.effects import SMALLEST_GAP, pair_effects
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs

@@ -18,7 +18,7 @@ Edges = Bool[Tensor, "sender receiver"]
 _HELD_NUMBERS = 2**26
 
 
-class Trial:
+class EdgePatcher:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
     def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
@@ -74,19 +74,19 @@ def without(circuit: Edges, edge: Iterable[int]) -> Edges:
     return smaller
 
 
-def by_elimination(trial: Trial, keep: float) -> Edges:
+def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
     """Drop the edge that is missed least, by exact patching, while faithfulness stays near 1.
 
     Costs are refreshed only when an edge comes to the front, and the search ends only when no
     single edge can go.
     """
-    circuit = trial.graph.edges.clone()
+    circuit = patcher.graph.edges.clone()
 
     def error(edge: list[int]) -> float:
-        return abs(1 - trial.faithfulness(without(circuit, edge)))
+        return abs(1 - patcher.faithfulness(without(circuit, edge)))
 
     while True:
-        now = abs(1 - trial.faithfulness(circuit))
+        now = abs(1 - patcher.faithfulness(circuit))
         size, queue = circuit.sum(), sorted((error(e) - now, e) for e in circuit.nonzero().tolist())
         while queue:
             edge = heapq.heappop(queue)[1]
@@ -99,9 +99,9 @@ def by_elimination(trial: Trial, keep: float) -> Edges:
             return circuit
 
 
-def by_attribution(trial: Trial, attributions: Tensor, keep: float) -> Edges:
+def by_attribution(patcher: EdgePatcher, attributions: Tensor, keep: float) -> Edges:
     """The shortest run of top-ranked edges that bisection finds faithful, by exact patching."""
-    graph = trial.graph
+    graph = patcher.graph
     ranked = attributions.abs().masked_fill(~graph.edges, -1).flatten().argsort(descending=True)
 
     def top(count: int) -> Edges:
@@ -110,11 +110,11 @@ def by_attribution(trial: Trial, attributions: Tensor, keep: float) -> Edges:
         return connected(graph, chosen.view_as(graph.edges) & graph.edges)
 
     low, high, every = 0, 1, int(graph.edges.sum())
-    while high < every and trial.faithfulness(top(high)) < keep:
+    while high < every and patcher.faithfulness(top(high)) < keep:
         low, high = high, min(2 * high, every)
     while high - low > max(1, high // 20):
         middle = (low + high) // 2
-        low, high = (low, middle) if trial.faithfulness(top(middle)) >= keep else (middle, high)
+        low, high = (low, middle) if patcher.faithfulness(top(middle)) >= keep else (middle, high)
     return top(high)
 
 

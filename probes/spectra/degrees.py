@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.probes.intervals import Estimate
+from interp.statistics.intervals import Estimate
 
 Function = Callable[[Int[Tensor, "example bit"]], Float[np.ndarray, " example"]]
 _DISTANCES = 7

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from interp.errors import NotApplicable
 from interp.models.backends import hook_name
-from interp.probes.intervals import Estimate
-from interp.probes.linear import cross_validated
+from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.statistics.intervals import Estimate
 from interp.tasks.boolean import (
     Terms,
     bits_of,

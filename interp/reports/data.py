@@ -1,0 +1,93 @@
+"""One run as its report sees it: which checkpoints to show, and what was measured on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from interp.errors import NotApplicable
+from interp.probes.base import Probe, Progress, survey
+from interp.reports.page import Chapter
+from interp.results import Result
+from interp.runs import events
+from interp.runs.run import Run
+from interp.training.schedule import thinned
+
+
+@dataclass
+class ReportData:
+    run: Run
+    asked: list[int]
+    most: int
+    """How many checkpoints are analysed, so that a long series makes a report of bounded size."""
+    chapter: Chapter
+    data: Any = None
+    pairs: Any = None
+    backend: str = "auto"
+    progress: Progress | None = None
+    found: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the run's data says of its task, which is how a section knows its own family."""
+        return self.run.dataset.facts if self.run.dataset else {}
+
+    @cached_property
+    def moments(self) -> dict[str, int]:
+        """The run's events, under the names that figures give them."""
+        first = self.run.events
+        if first["saturation"] is not None:
+            named = {"shortcut": first["saturation"], "rule": first["onset"]}
+        else:
+            named = {"memorised": first["memorisation"], "onset": first["onset"]}
+            if (first["memorisation"] or 0) >= (first["onset"] or math.inf):
+                del named["memorised"]
+        named["relapse"] = events.relapse(self.run.history, self.run.goal)
+        return {name: step for name, step in named.items() if step}
+
+    @cached_property
+    def turning_points(self) -> dict[str, int]:
+        """Checkpoints that show each phase: its first, or for the shortcut one from its middle."""
+        points = {name: self._from(step) for name, step in self.moments.items()}
+        if saturated := self._saturated_steps():
+            points["shortcut"] = saturated[len(saturated) // 2]
+        if "rule" in points:
+            points["rule"] = self._from(self.run.events["generalisation"] or points["rule"])
+        end = self.asked[-1]
+        return {name: step for name, step in points.items() if step != end} | {"end": end}
+
+    def _saturated_steps(self) -> list[int]:
+        """The checkpoints at which the model is bound to the shortcut, before it finds the rule."""
+        bound = {row["step"] for row in self.run.history if events.occurs("saturation", [row], "")}
+        rule = self.moments.get("rule", math.inf)
+        return [step for step in self.asked if step in bound and step < rule]
+
+    @cached_property
+    def steps(self) -> list[int]:
+        return sorted(thinned(self.asked, self.most, self.turning_points.values()))
+
+    def _from(self, step: int) -> int:
+        return next((saved for saved in self.asked if saved >= step), self.asked[-1])
+
+    def measure(self, *probes: Probe, steps: Any = None) -> list[Result]:
+        chosen = self.steps if steps is None else sorted(set(steps))
+        return survey(self.run, *probes, step=chosen, backend=self.backend, progress=self.progress)
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Leave out what doesn't apply to this run, and say why."""
+        try:
+            yield
+        except NotApplicable as error:
+            self.chapter.omitted.append(f"{what}: {error}")
+
+
+def listing(names: list[str], noun: str) -> str:
+    """As in: head 0.0; heads 0.0, 0.1 and 1.0."""
+    if len(names) < 2:
+        return f"{noun} {names[0]}" if names else f"no single {noun}"
+    return f"{noun}s {', '.join(names[:-1])} and {names[-1]}"

@@ -1,0 +1,1 @@
+"""Intervals over examples, rank correlations, and tests over seeds."""

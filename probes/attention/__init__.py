@@ -1,0 +1,1 @@
+"""What heads attend to, and what they pass on."""

@@ -1,0 +1,1 @@
+"""What a model loses or gains when an activation is changed."""

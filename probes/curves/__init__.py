@@ -1,0 +1,1 @@
+"""Training curves, ours and anyone's, and whether they grok."""

@@ -1,0 +1,193 @@
+"""Choosing the training curve and the held-out one, in a stored run or in anyone's CSV."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from interp.errors import NotApplicable, UsageError, one_of
+from interp.probes.curves.logs import Labels, Log, Series, read_log
+from interp.probes.curves.metric_names import HELD_OUT, Metric, metric_named
+from interp.probes.curves.scale import Curve, Curves, scaled
+from interp.results import Record
+from interp.runs import events
+from interp.runs.run import Run
+from interp.text.tables import column_key
+
+__all__ = ["Curve", "Curves", "curves_of", "read_curves"]
+
+T = TypeVar("T")
+Runs = dict[Labels, dict[Metric, Series]]
+
+
+def curves_of(run: Run, train: str | None = None, test: str | None = None) -> Curves:
+    """A stored run's accuracies, or its losses where those were logged much more often."""
+    counts = Counter(column for row in run.history for column in row)
+    for name in filter(None, (train, test)):
+        one_of("column", name, counts)
+    stated = [kind for name in (train, test) if name and (kind := metric_named(name).kind)]
+    kinds = stated[:1] or (["accuracy", "loss"] if run.spec.outputs > 1 else ["loss"])
+    pairs = [
+        (train or f"{origin}train_{kind}", test or f"{origin}{split}_{kind}")
+        for kind in kinds
+        for origin in ("", "checkpoint_")
+        for split in (run.goal, "test")
+    ]
+    if not any(counts[first] for first, _ in pairs):
+        raise NotApplicable(
+            f"{run.name} has no training curve, since its training split is unknown."
+        )
+    if not (complete := [pair for pair in pairs if counts[pair[0]] and counts[pair[1]]]):
+        raise NotApplicable(f"{run.name} has no held-out curve; name one with --test.")
+    names = _first_dense(complete, lambda pair: min(counts[name] for name in pair))
+    points = [dict(zip(*events.curve(run.history, name), strict=True)) for name in names]
+    return scaled([metric_named(name) for name in names], points)
+
+
+def _first_dense(choices: Sequence[T], evaluations: Callable[[T], int]) -> T:
+    """The first choice that has over half as many evaluations as any other."""
+    most = max(map(evaluations, choices))
+    return next(choice for choice in choices if 2 * evaluations(choice) > most)
+
+
+def read_curves(
+    path: Path, train: str | None, test: str | None, note: Callable[[str], None] = warnings.warn
+) -> list[tuple[Record, Curves]]:
+    """A pair of curves for each run, with its labels. A run that has no pair gets a `note`."""
+    log = read_log(path, [column_key(name) for name in (train, test) if name])
+    if test and Path(test).is_file():
+        runs = _of_two_files(log, path, train, Path(test))
+    elif train and test:
+        runs = _asked_for(log, {"train": train, "test": test})
+    else:
+        runs = {} if train or test else _by_qualifier(log)
+    pairs = {labels: pair for labels, metrics in runs.items() if (pair := _pair(metrics))}
+    if not pairs:
+        raise UsageError(
+            f"Can't tell which columns of {path} are the training and the test curve. Name both, "
+            f"with --train and --test, from: {', '.join(_names(log)) or 'none'}. --test may be a "
+            "second file."
+        )
+    keys = dict.fromkeys(key for labels in runs for key, _ in labels)
+    varying = [key for key in keys if len({dict(labels).get(key) for labels in runs}) > 1]
+    judged = []
+    for labels, metrics in runs.items():
+        shown: Record = {key: dict(labels).get(key, "") for key in varying}
+        if labels in pairs:
+            points = [metrics[metric].points() for metric in pairs[labels]]
+            judged.append((shown, scaled(pairs[labels], points)))
+        else:
+            run = ", ".join(f"{key} {value!r}" for key, value in shown.items())
+            logged = ", ".join(metric.name for metric in metrics) or "none"
+            note(
+                f"There is no verdict for {run}, which needs one training and one held-out curve "
+                f"of the same kind. Its curves are: {logged}."
+            )
+    return judged
+
+
+def _names(log: Log) -> list[str]:
+    return list(dict.fromkeys(name for named in log.values() for name in named))
+
+
+def _pair(metrics: dict[Metric, Series]) -> tuple[Metric, Metric] | None:
+    """Accuracies, unless losses were logged much more often."""
+
+    def only(kind: str | None, splits: tuple[str | None, ...]) -> Metric | None:
+        for split in splits:
+            if matching := [m for m in metrics if m.split == split and m.kind in (kind, None)]:
+                return matching[0] if len(matching) == 1 else None
+        return None
+
+    if [(m.split, m.is_curve) for m in metrics] == [("train", False), ("test", False)]:
+        # The user chose these two.
+        first, second = metrics
+        return first, second
+    pairs = [
+        (train, test)
+        for kind in ("accuracy", "loss")
+        # Keras calls its training curve just `loss`.
+        if (train := only(kind, ("train", None))) and (test := only(kind, HELD_OUT))
+    ]
+    if not pairs:
+        return None
+    return _first_dense(pairs, lambda pair: min(len(metrics[metric].rows) for metric in pair))
+
+
+def _by_qualifier(log: Log) -> Runs:
+    """Columns such as `big_train_acc` and `big_test_acc` are a run of their own."""
+    runs: Runs = {}
+    for labels, named in log.items():
+        groups: dict[str, dict[Metric, Series]] = defaultdict(dict)
+        for name, series in named.items():
+            if (metric := metric_named(name)).is_curve:
+                groups[metric.qualifier][metric] = series
+        # A lone `aux_loss` is a part of its run, and no run that lacks a curve.
+        kept = {q: group for q, group in groups.items() if any(m.split for m in group)}
+        key = "curves" if "run" in dict(labels) else "run"
+        for qualifier, group in (kept or {"": groups[""]}).items():
+            runs[(*labels, (key, qualifier))] = group
+    return runs
+
+
+def _asked_for(log: Log, names: dict[str, str]) -> Runs:
+    """The metric named for each split, in every run; or in one, as in `base - train/acc`."""
+    wanted = {split: column_key(name) for split, name in names.items()}
+    choices: dict[Labels, dict[str, tuple[str, Series]]] = defaultdict(dict)
+    is_in_every_run = set(wanted.values()) <= set(map(column_key, _names(log)))
+    for labels, named in log.items():
+        run = "" if is_in_every_run else dict(labels).get("run", "")
+        rest = tuple(label for label in labels if is_in_every_run or label[0] != "run")
+        choices[rest] |= {
+            column_key(f"{run} - {name}" if run else name): (name, series)
+            for name, series in named.items()
+        }
+    for key in wanted.values():
+        one_of("column", key, dict.fromkeys(name for named in choices.values() for name in named))
+    return {
+        labels: {
+            replace(metric_named(named[key][0]), split=split, is_curve=False): named[key][1]
+            for split, key in wanted.items()
+            if key in named
+        }
+        for labels, named in choices.items()
+    }
+
+
+def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> Runs:
+    """Training curves from one file, and held-out curves from another."""
+    first = _asked_for(log, {"train": train}) if train else _of_one_split(log, path, ("train",))
+    second = _of_one_split(read_log(other), other, HELD_OUT)
+    # A file's name never decides what it measures, but names that disagree are a reason to stop.
+    stems = {metric_named(file.stem).kind for file in (path, other)}
+    if stems == {"accuracy", "loss"} and not all(m.kind for run in first.values() for m in run):
+        raise UsageError(f"{path} and {other} must both be accuracies, or both losses.")
+    if len(first) == len(second) == 1 and () in (*first, *second):
+        second = dict(zip(first, second.values(), strict=True))
+    return {labels: first.get(labels, {}) | second.get(labels, {}) for labels in first | second}
+
+
+def _of_one_split(log: Log, path: Path, splits: tuple[str, ...]) -> Runs:
+    """The curves that name one of `splits`. Those that name none are taken to be of the first."""
+    runs: Runs = {}
+    for labels, named in log.items():
+        metrics = {metric_named(name): series for name, series in named.items()}
+        curves = {metric: series for metric, series in metrics.items() if metric.is_curve}
+        if not curves and "value" in named:
+            curves = {Metric(path.stem.lower()): named["value"]}
+        stated = {metric: series for metric, series in curves.items() if metric.split in splits}
+        runs[labels] = stated or {
+            replace(metric, split=splits[0]): series
+            for metric, series in curves.items()
+            if not metric.split
+        }
+    if not any(runs.values()):
+        raise UsageError(
+            f"{path} must have a column Value, or an accuracy or loss of the {splits[0]} split, to "
+            "be one of two files."
+        )
+    return runs

@@ -1,0 +1,72 @@
+"""A training curve and a held-out one, on one scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.errors import UsageError
+from interp.probes.curves.metric_names import Kind, Metric
+
+Points = dict[float, float]
+"""The value at each step."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    steps: np.ndarray
+    values: np.ndarray
+    """From 0 to 1, and higher is better: an accuracy, or exp(-loss)."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    train: Curve
+    test: Curve
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading them."""
+
+
+def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
+    """The training and the held-out metric, each from 0 to 1."""
+    both = " and ".join(metric.name for metric in metrics)
+    series = [np.array(sorted(points.items())).T for points in logged]
+    (train_steps, train), (test_steps, test) = series
+    kinds, notes = {metric.kind for metric in metrics if metric.kind}, []
+    if len(kinds) > 1:
+        raise UsageError(f"{both} must both be accuracies, or both losses.")
+    if not kinds:
+        kinds = {_kind_by_trend(train, both)}
+        reading = (
+            "losses, since training falls" if "loss" in kinds else "accuracies, since it rises"
+        )
+        notes.append(f"No name says what {both} measure. They are read as {reading}.")
+    is_loss, top = "loss" in kinds, max(train.max(), test.max())
+    if min(train.min(), test.min()) < 0 or (top > 100 and not is_loss):
+        raise UsageError(f"{both} are neither accuracies nor plain losses.")
+    if not is_loss and train.max() <= 1 and top > 1.5:
+        raise UsageError(f"{both} are not on one scale: only the second goes above 1.")
+    if test_steps[-1] - train_steps[0] < (train_steps[-1] - train_steps[0]) / 2:
+        notes.append(
+            f"{metrics[1].name} ends at step {test_steps[-1]:.12g}, and {metrics[0].name} at "
+            f"{train_steps[-1]:.12g}. Check that they count the same steps."
+        )
+    curves = []
+    for metric, (steps, values) in zip(metrics, series, strict=True):
+        whole = steps.astype(int) if (steps % 1 == 0).all() else steps
+        heights = np.exp(-values) if is_loss else values / (100 if top > 1.5 else 1)
+        curves.append(Curve(f"exp(-{metric.name})" if is_loss else metric.name, whole, heights))
+    return Curves(curves[0], curves[1], tuple(notes))
+
+
+def _kind_by_trend(train: np.ndarray, both: str) -> Kind:
+    change = np.median(train[len(train) // 2 :]) - train[0]
+    if abs(change) <= 0.1 * train[0]:
+        raise UsageError(
+            f"Can't tell whether {both} are accuracies or losses, since training neither rises nor "
+            "falls. Put acc or loss in their columns' headings."
+        )
+    return "loss" if change < 0 else "accuracy"

@@ -1,0 +1,1 @@
+"""Probes of the weights: their changes, their gradients, and the loss around them."""

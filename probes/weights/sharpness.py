@@ -1,0 +1,141 @@
+"""How sharp the loss is around a model's weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.models.network import Network
+from interp.models.weights import flatten
+from interp.probes.base import Probe
+from interp.probes.subject import Subject
+from interp.probes.weights.gradients import loss_shares
+from interp.results import Record
+from interp.tasks.data import Batch
+
+FEWEST_DRAWS = 16
+"""With fewer, the trace is often more than two of its standard errors from the truth."""
+
+
+class Sharpness(Probe):
+    """The Hessian's trace and top eigenvalue, the loss under weight noise, and the norm.
+
+    Each of the `draws` takes its own random direction and its own examples, so the trace
+    (Hutchinson's estimate) and `noisy_loss` are of the whole split, and their standard errors cover
+    both kinds of sampling. By default the loss is the training loss.
+    """
+
+    name = "sharpness"
+    data: Any = None
+    split: str | None = None
+    examples: int | None = Field(default=1024, ge=1)
+    """How many each draw takes. The top eigenvalue is that of one such sample."""
+    draws: int = Field(default=32, ge=2, le=100_000)
+    sigma: float = Field(default=0.01, gt=0)
+    """The standard deviation of the noise on every weight."""
+    eigenvalue: bool = True
+    """Whether to find it: that costs about as much as the trace."""
+    seed: int = Field(default=0, ge=0)
+
+    def measure(self, subject: Subject) -> list[Record]:
+        splits = subject.splits(self.data, self.split)
+        split = "train" if "train" in splits else next(iter(splits))
+        network, batch = subject.network, splits[split]
+        flat, rng = flatten(network.spec, network.weights), np.random.default_rng(self.seed)
+        traces, rises = [], []
+        samples = subsets(batch, self.examples or len(batch), rng)
+        for sample in itertools.islice(samples, self.draws):
+            signs = rng.choice([-1.0, 1.0], len(flat))
+            traces.append(signs @ hessian_product(network, sample)(signs))
+            rises.append(rise_under_noise(network, sample, self.sigma, rng))
+        top = None
+        if self.eigenvalue:
+            top = _top_eigenvalue(hessian_product(network, sample), len(flat), rng)
+            if len(sample) < len(batch):
+                subject.note(
+                    f"top_eigenvalue is that of {len(sample):,} of the {len(batch):,} examples, "
+                    "and a sample's tends to be the larger; raise --examples for all."
+                )
+        if self.draws < FEWEST_DRAWS:
+            subject.note(f"With under {FEWEST_DRAWS} draws, standard errors are themselves rough.")
+        loss = mean_loss(network, batch, flat)
+        row: Record = {"split": split, "loss": loss}
+        row |= {"trace": np.mean(traces), "trace_error": _error(traces), "top_eigenvalue": top}
+        row |= {"noisy_loss": loss + np.mean(rises), "noisy_error": _error(rises)}
+        return [row | {"norm": float(flat.cpu().double().norm())}]
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        labels = {"trace": "trace of the Hessian", "top_eigenvalue": "top eigenvalue"}
+        labels |= {
+            "noisy_loss": f"loss under noise of {self.sigma:g}",
+            "norm": "norm of the weights",
+        }
+        shown = [key for key in labels if rows[0][key] is not None]
+        return tuple(View(key, labels[key], ()) for key in shown)
+
+
+@torch.no_grad()
+def mean_loss(network: Network, batch: Batch, flat: Float[Tensor, " parameter"]) -> float:
+    return sum(float(share) for share in loss_shares(network, batch, flat))
+
+
+def noise_like(flat: Tensor, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.standard_normal(len(flat), dtype=np.float32)).to(flat)
+
+
+def subsets(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Endless samples of about `size`, which go through all the examples before any comes again."""
+    while True:
+        order, parts = torch.from_numpy(rng.permutation(len(batch))), math.ceil(len(batch) / size)
+        yield from (batch[order[part::parts]] for part in range(parts))
+
+
+def rise_under_noise(
+    network: Network, batch: Batch, sigma: float, rng: np.random.Generator
+) -> float:
+    """For one draw of noise, averaged with its negative, which cancels the gradient's term."""
+    flat = flatten(network.spec, network.weights)
+    noise = sigma * noise_like(flat, rng)
+    above, below, here = (mean_loss(network, batch, flat + sign * noise) for sign in (1, -1, 0))
+    return (above + below) / 2 - here
+
+
+def _error(draws: list[float]) -> float:
+    return float(np.std(draws, ddof=1) / math.sqrt(len(draws)))
+
+
+def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np.ndarray]:
+    """v to H v, exactly, by differentiating twice."""
+    flat = flatten(network.spec, network.weights).requires_grad_()
+
+    @torch.enable_grad()
+    def product(direction: np.ndarray) -> np.ndarray:
+        along, total = torch.from_numpy(direction.ravel()).to(flat), torch.zeros_like(flat)
+        for share in loss_shares(network, batch, flat):
+            (gradient,) = torch.autograd.grad(share, flat, create_graph=True)
+            total += torch.autograd.grad(gradient @ along, flat)[0]
+        return total.cpu().double().numpy()
+
+    return product
+
+
+def _top_eigenvalue(
+    hessian: Callable[[np.ndarray], np.ndarray], size: int, rng: np.random.Generator
+) -> float:
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+    operator = LinearOperator((size, size), hessian, dtype=float)
+    try:
+        options = {"which": "LA", "tol": 1e-3, "ncv": min(size, 12), "maxiter": 50}
+        return float(eigsh(operator, 1, v0=rng.normal(size=size), **options)[0][0])
+    except ArpackError:
+        return np.nan

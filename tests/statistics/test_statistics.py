@@ -1,0 +1,183 @@
+"""A study's figures over seeds, on cases whose right values are known."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from planted import EASY_TASK, TINY, column
+from scipy import stats
+
+import interp
+from interp.statistics import over_seeds
+from interp.studies import measures
+
+SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
+EASY = f'seeds = 2\n{SETTINGS}\ntask.name = "easy.py:Easy"\ntrain.lr = 0.01\ntrain.steps = 80\n'
+
+
+def seeds(figure, **arms):
+    """A per-seed file with one figure. None is a blank cell, and `failed` a failed seed."""
+    lines = [f"arm,seed,status,ever,final,budget,{figure}"]
+    for arm, values in arms.items():
+        for seed, value in enumerate(values):
+            rest = f"complete,true,true,1000,{'' if value is None else value}"
+            lines.append(f"{arm},{seed},{'failed,,,,' if value == 'failed' else rest}")
+    Path("seeds.csv").write_text("\n".join(lines))
+    return "seeds.csv"
+
+
+def compared(figure, **arms):
+    return interp.compare(seeds(figure, **arms), measures=[figure]).rows[0]
+
+
+def study(text):
+    Path("easy.py").write_text(EASY_TASK)
+    Path("s.toml").write_text(text)
+    return interp.run_study("s.toml", workers=1)
+
+
+def test_textbook_values():
+    assert over_seeds.wilson(20, 30) == pytest.approx((0.4878, 0.8077), abs=1e-4)
+    assert over_seeds.fisher([True] * 8 + [False] * 2, [True] + [False] * 5) == pytest.approx(
+        0.03497, abs=1e-5
+    )
+    assert over_seeds.holm([0.01, 0.04, np.nan, 0.03, 0.005]) == pytest.approx(
+        [0.03, 0.06, np.nan, 0.06, 0.02], nan_ok=True
+    )
+    assert over_seeds.mean_interval([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
+    # The first example of Newcombe (1998): 56 of 70 against 48 of 80.
+    groups = ([True] * 56 + [False] * 14, [True] * 48 + [False] * 32)
+    assert over_seeds.newcombe(*groups) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(3, 3), (5, 5), (8, 8), (1, 4)])
+def test_seeds_that_all_come_first_have_the_p_of_that_split(ours, theirs):
+    row = compared("onset_step", a=[None] * theirs, b=range(100, 100 + ours))
+    assert row["p"] == pytest.approx((1 + (ours == theirs)) / math.comb(ours + theirs, ours))
+
+
+def test_with_many_seeds_the_permutation_test_is_the_usual_log_rank_test():
+    steps = np.random.default_rng(0).exponential([[300], [400]], (2, 80)).round()
+    times = [[(t if t <= 600 else None, 600) for t in own] for own in steps]
+    usual = stats.logrank(
+        *(stats.CensoredData.right_censored(s.clip(0, 600), s > 600) for s in steps)
+    )
+    assert over_seeds.log_rank(*times) == pytest.approx(usual.pvalue, abs=0.01)
+
+
+def test_a_difference_of_rates_stays_possible_and_uncertain():
+    every, some = (compared("full", a=[False] * 3, b=[True, True, last]) for last in (True, False))
+    assert [every[key] for key in ("difference", "low", "high")] == pytest.approx(
+        [1, 0.206, 1], abs=1e-3
+    )
+    assert -0.1 < some["low"] < 0 and some["high"] < 1
+
+
+def test_a_run_that_never_gets_there_is_censored_not_dropped():
+    assert over_seeds.median_time([(10, 99), (20, 99), (30, 99)])[0] == 20
+    assert over_seeds.median_time([(10, 99), (20, 99), (30, 99), (None, 99), (None, 99)])[0] == 30
+    assert np.isnan(over_seeds.median_time([(10, 99), (None, 99), (None, 99)])[0])
+    assert over_seeds.median_time([(step, 99) for step in range(1, 11)]) == (5, 2, 9)
+
+
+def test_a_failed_seed_never_arrives():
+    rows = interp.summarise(seeds("onset_step", a=[10, "failed", "failed"], b=[10, 20, 30])).rows
+    assert [(row["onset_step"], row["ever"]) for row in rows] == [(None, 1), (20, 3)]
+
+
+def test_comparisons_pair_by_seed():
+    rng = np.random.default_rng(0)
+    luck = rng.normal(0, 1, 8)
+    better = luck + 0.1 + rng.normal(0, 0.05, 8)
+    row, paired = compared("integral", a=luck, b=better), stats.ttest_rel(better, luck)
+    assert [row["low"], row["high"]] == pytest.approx(list(paired.confidence_interval()))
+    assert row["p"] == pytest.approx(paired.pvalue) and row["p"] < 0.01
+
+
+@pytest.mark.parametrize("values", [[1, 2], [3, 3, 3]])
+def test_too_few_or_equal_values_get_no_interval(values):
+    row = compared("loss", a=[0] * len(values), b=values)
+    assert row["difference"] == np.mean(values) and row["low"] is row["p"] is None
+
+
+@pytest.mark.parametrize(
+    ("base", "cell", "speedup", "meaning"),
+    [
+        ([200, 400, 800], [50, 200, 800], 2, "measured"),
+        ([None, None, None], [250, 500, 1000], 2, "at least"),
+        ([900, 900, 900], [100, 100, None], 9 ** (2 / 3) * 0.9 ** (1 / 3), "at most"),
+        ([None, 500, 500], [500, 500, None], 1, "unknown"),
+    ],
+)
+def test_a_speedup_says_what_censoring_leaves_of_it(base, cell, speedup, meaning):
+    row = compared("onset_step", a=base, b=cell)
+    assert (row["speedup"], row["speedup_is"]) == (pytest.approx(speedup), meaning)
+    assert row["speedup_low"] < speedup < row["speedup_high"]
+
+
+def test_a_longer_budget_is_no_difference():
+    rows = [
+        f"{arm},{s},complete,false,false,{n}," for arm, n in (("a", 10), ("b", 99)) for s in (0, 1)
+    ]
+    header = "arm,seed,status,ever,final,budget,onset_step"
+    Path("s.csv").write_text("\n".join([header, *rows, "b,2,complete,true,true,99,50"]))
+    (row,) = interp.compare("s.csv", measures=["onset_step"]).rows
+    assert (row["speedup"], row["speedup_is"], row["p"]) == (1, "unknown", None)
+
+
+def test_a_chosen_baseline(cli):
+    seeds("onset_step", never=[None] * 3, slow=[200, 400, 800], fast=[100, 200, 400])
+    line = "summarise seeds.csv --compare --measure onset_step"
+    never, fast = cli(f"{line} --against slow --json").rows
+    assert (never["against"], never["speedup"]) == ("arm=slow", pytest.approx(0.4))
+    assert fast["speedup"] == pytest.approx(2)
+    cli(f"{line} --against slo").refuses("slow?")
+
+
+def test_stopping_at_the_rule_leaves_the_integral_as_on_the_whole_budget():
+    result = interp.per_seed(study(EASY + '[grid]\n"train.stop_at" = ["none", "generalisation"]'))
+    whole, stopped = (result.where(**{"train.stop_at": at})[0] for at in ("none", "generalisation"))
+    assert stopped["budget"] < stopped["planned"] == whole["budget"]
+    assert stopped["integral"] == pytest.approx(whole["integral"]) and whole["integral"] > 0.8
+    assert "2 runs ended before" in result.notes[0]
+
+
+def test_contradicting_the_shortcut_is_not_the_rule():
+    settings = TINY | {"task.ratio": 0, "task.name": "first-parity", "train.lr": 0.01}
+    run = interp.train("contrary", None, settings | {"task.examples": 400}, steps=60)
+    (row,) = interp.milestones(run).rows
+    assert row["adversarial_accuracy"] > 0.9 > 0.3 > row["consistent_accuracy"]
+    assert (row["ever"], row["final"], row["onset_step"]) == (False, False, None)
+
+
+def test_a_measure_that_fails_costs_only_its_own_figures(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(measures.MEASURES, "grok", lambda run: 1 / 0)
+        result = interp.summarise(study('measure = ["spectrum", "grok", "early"]\n' + EASY))
+    (row,) = result.rows
+    assert (row["ever"], row["failed"], row["early_accuracy_seeds"]) == (2, 0, 2)
+    assert "spectrum" in result.notes[0] and "ZeroDivisionError" in result.notes[0]
+    (row,) = interp.summarise(interp.run_study("s.toml", workers=1)).rows
+    assert (row["full"], row["full_of"]) == (0, 2)
+
+
+def test_a_seed_that_was_not_measured_is_no_failure():
+    rows = interp.summarise(seeds("full", a=[True, None, "failed"], b=[None] * 3)).rows
+    assert [(row["full"], row["full_of"]) for row in rows] == [(1, 2), (None, 0)]
+
+
+def test_rows_saved_under_earlier_definitions_are_not_served_as_they_are():
+    stored = study('measure = ["early"]\n' + EASY)
+    right = interp.per_seed(stored)
+    for run in stored.runs:
+        row = json.loads((run.path / "outcomes.json").read_text())
+        del row["revision"]
+        stale = row | {"integral": 0, "early_accuracy": 0}
+        (run.path / "outcomes.json").write_text(json.dumps(stale))
+    old = interp.per_seed("s")
+    assert (
+        column(old, "integral") == column(right, "integral") and "earlier release" in old.notes[0]
+    )
+    assert interp.per_seed(interp.run_study("s.toml", workers=1)).rows == right.rows

@@ -1,0 +1,173 @@
+"""A stored run is reused only if all that it rests on is unchanged."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from projects import FIRST, LAST, position_learnt, statuses, study, task, trained, write
+
+import interp
+from interp.studies.training import train_demo
+
+pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
+
+CACHED = "import functools\nplace = functools.cache(lambda: int(open('rule.txt').read()[22]))"
+ADDED = "import sys; sys.path.append('lib'); from helper import rule"
+RESOURCE = "from importlib.resources import files; exec((files('lab') / 'rule.txt').read_text())"
+COMPUTED = "importlib.import_module('hel' + 'per').rule(x)"
+# The file that holds the rule, the task's text, and any other files.
+LAYOUTS = {
+    "beside": ("helper.py", task("helper.rule(x)", "import helper"), {}),
+    "nested": ("b.py", task("rule(x)", "from a import *"), {"a.py": "from b import rule"}),
+    "package": (
+        "lab/rules.py",
+        task("lab.rule(x)", "import lab"),
+        {"lab/__init__.py": "from .rules import rule"},
+    ),
+    "namespace": ("lab/rules.py", task("rules.rule(x)", "from lab import rules"), {}),
+    "lazy": ("helper.py", task("rule(x)", inside="from helper import rule"), {}),
+    "computed": ("helper.py", task(COMPUTED, "import importlib"), {}),
+    "added path": ("lib/helper.py", task("rule(x)", ADDED), {}),
+    "opened": ("rule.txt", task("rule(x)", "exec(open('rule.txt').read())"), {}),
+    "resource": ("lab/rule.txt", task("rule(x)", RESOURCE), {"lab/__init__.py": ""}),
+    "opened late": ("rule.txt", task("x[place()] % 2", CACHED), {}),
+}
+
+
+def project(layout):
+    helper, text, others = LAYOUTS[layout]
+    for name, content in {helper: FIRST, "t.py": text, **others}.items():
+        write(name, content)
+    return helper
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_edited_helper_gives_new_runs_and_the_old_ones_count_again(layout):
+    helper = project(layout)
+    (before,) = study().runs
+    trained("alone", "t.py:T")
+    write(helper, LAST)
+    (after,) = study().runs
+    assert (position_learnt(before), position_learnt(after)) == (0, 2)
+    with pytest.raises(interp.UsageError, match="has changed since"):
+        interp.train("alone", steps=4, resume=True)
+    write(helper, FIRST)
+    totals = []
+    assert study(progress=lambda done, total: totals.append(total)).runs[0].path == before.path
+    assert totals == [0] and after.path.is_dir()
+    assert interp.train("alone", steps=4, resume=True).steps[-1] == 4
+
+
+def test_helpers_of_one_name_stay_apart(monkeypatch):
+    for folder, rule in (("a", FIRST), ("b", LAST)):
+        write(f"{folder}/helper.py", rule)
+        write(f"{folder}/t.py", LAYOUTS["lazy"][1])
+    monkeypatch.syspath_prepend("a")
+    monkeypatch.setitem(sys.modules, "helper", "the notebook's own")
+    runs = [trained(f"r{i}", f"{folder}/t.py:T") for i, folder in enumerate("aba")]
+    assert [position_learnt(run) for run in runs] == [0, 2, 0]
+    assert sys.modules["helper"] == "the notebook's own"
+
+
+def test_a_probes_helper_is_reloaded_and_blamed():
+    run = trained("a", steps=0)
+    write("p.py", "def size(model):\n    import helper\n    return helper.VALUE\n")
+    for value in (1, 2):
+        write("helper.py", f"VALUE = {value}")
+        assert interp.over_steps(run, "p.py:size").rows[0]["value"] == value
+    write("helper.py", "\nVALUE = 1 / 0")
+    with pytest.raises(interp.UsageError, match="helper.py, line 2: ZeroDivisionError"):
+        interp.over_steps(run, "p.py:size")
+
+
+def test_a_task_without_helpers_keeps_its_released_hash():
+    write("t.py", task(top="import json, numpy"))
+    write("json.py", "raise SystemExit('a neighbour shadows no library')")
+    assert study().runs[0].name == "afdcafe7f0-seed0"
+
+
+@pytest.mark.parametrize(("file", "text"), [("helper.py", LAST), ("t.py", "half written (")])
+def test_an_edit_during_a_study_leaves_its_seeds_pending(file, text):
+    project("beside")
+    with pytest.warns(interp.InterpWarning, match=f"2 of s's 3 runs are pending.*{file} changed"):
+        cut = study(seeds=3, progress=lambda done, total: done == 1 and write(file, text))
+    assert statuses(cut) == ["complete", "pending", "pending"]
+    project("beside")
+    assert [position_learnt(run) for run in study(seeds=3).runs] == [0, 0, 0]
+
+
+def test_a_run_that_was_filed_under_another_files_name_is_set_aside():
+    write("t.py", task())
+    (right,) = study().runs
+    write("t.py", task("x[2] % 2"))
+    shutil.rmtree(right.path)
+    study().runs[0].path.rename(right.path)
+    write("t.py", task())
+    assert position_learnt(study().runs[0]) == 0
+    assert len(list(right.path.parent.iterdir())) == 2
+
+
+def test_an_older_run_with_a_helper_resumes_only_if_its_data_is_the_same():
+    project("beside")
+    run = trained("a", "t.py:T")
+    older = run.record | {"checksums": {"task.name": run.record["checksums"]["task.name"]}}
+    (run.path / "run.json").write_text(json.dumps(older))
+    write("helper.py", LAST)
+    with pytest.raises(interp.UsageError, match="helper.py has changed"):
+        interp.train("a", steps=4, resume=True)
+    write("helper.py", FIRST)
+    assert interp.train("a", steps=4, resume=True).steps[-1] == 4
+
+
+@pytest.mark.parametrize(
+    "start", ['start.donor = "{}"\nstart.components = "E"', 'start.fork = "{}@0"']
+)
+def test_the_run_that_a_study_starts_from_is_known_by_content(start):
+    def member(source):
+        return study(start.format(source), name="max-parity").runs[0]
+
+    trained("d").path.rename("checkpoints/first")
+    before = member("first")
+    Path("checkpoints/first").rename("checkpoints/d")
+    assert member("d").path == before.path
+    again = trained("d", seed=1, overwrite=True)
+    taken = again.weights(before.lineage["step"])["embed.W_E"]
+    assert member("d").weights(0)["embed.W_E"].equal(taken)
+
+
+def test_a_retrained_donor_is_noticed_and_a_renamed_one_is_found():
+    from interp.probes.weights.inheritance import Inheritance
+
+    trained("d")
+    run = trained("a", settings={"start.donor": "d", "start.components": "E"})
+    shutil.copytree("checkpoints/d", "kept")
+    trained("d", seed=1, overwrite=True)
+    with pytest.raises(interp.NotApplicable, match="trained again"):
+        Inheritance.of(run)
+    with pytest.raises(interp.UsageError, match="not what a began from"):
+        interp.train("a", steps=4, resume=True)
+    Path("kept").rename("checkpoints/renamed")
+    assert Inheritance.of(run).donor.name == "renamed"
+    assert interp.train("a", steps=4, resume=True).steps[-1] == 4
+
+
+def test_a_fork_is_no_kin_of_its_parents_namesake():
+    from interp.probes.subject import Subject
+    from interp.probes.weights.kinship import are_related
+
+    trained("p")
+    fork = Subject(interp.train("f", None, {"start.fork": "p"}, steps=4), 4)
+    assert are_related(fork, Subject(interp.load("p"), 0))
+    assert not are_related(fork, Subject(trained("p", seed=1, overwrite=True), 2))
+
+
+def test_the_demo_reuses_only_a_demo(cli, monkeypatch):
+    monkeypatch.setattr(
+        "interp.studies.training._DEMO", {"train.steps": 0, "train.engine": "torch"}
+    )
+    interp.train("demo", None, {"task.ratio": 0.5, "train.engine": "torch"}, steps=0)
+    cli("demo").refuses("is no demo")
+    first = train_demo("real", False, None, None)
+    assert train_demo("real", False, None, None).record == first.record
