@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark results
+.PHONY: demo test test-slow lint benchmark results interface
 
 demo: $(VENV)/.installed
 	$(BIN)/interp demo
@@ -22,6 +22,9 @@ lint: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/compare.py
+
+interface: $(VENV)/.installed-dev
+	$(BIN)/python tools/interface.py
 
 results: $(VENV)/.installed
 	$(BIN)/python docs/results/tables.py

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from interp.cli import circuits, families, heads, runs, studies
+from interp.cli import analyses, more, runs, studies
 from interp.cli.guard import GuardedCommand
 from interp.errors import OUT_OF_MEMORY, InterpWarning, UsageError, is_out_of_memory
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in (runs, heads, circuits, families, studies):
+for group in (runs, analyses, more, studies):
     app.add_typer(group.app)
     for command in group.app.registered_commands:
         command.cls = GuardedCommand

@@ -1,7 +1,7 @@
 """Each option is defined once, so that it means the same in every command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -21,7 +21,7 @@ Root = Annotated[
     Path | None,
     Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints."),
 ]
-Backend = Annotated[str, Option(metavar="auto|fast|lens", help="What runs the model.")]
+Backend = Annotated[Literal["auto", "fast", "lens"], Option(help="What runs the model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PNG, SVG or PDF.")]
@@ -39,28 +39,6 @@ Set = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that name already.")]
 Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]
 
-Layer = Annotated[
-    list[int] | None, Option(help="Only this layer, counted from 0. Repeat for more.")
-]
-Head = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME|NUMBER",
-        help="Only this head, such as 1.0; a bare number is that head of each layer. "
-        "Repeat for more.",
-    ),
-]
 Data = Annotated[
     Path | None, Option(metavar="FILE", help="Your own examples, as CSV with tokens,answer.")
 ]
-Split = Annotated[str | None, Option(metavar="NAME", help="Only this split of the data.")]
-Pairs = Annotated[
-    str,
-    Option(
-        metavar="rule|shortcut|all|FILE",
-        help="The run's pairs, or your own as CSV with clean,corrupt,answer,wrong.",
-    ),
-]
-Mode = Annotated[str, Option(metavar="resample|mean|zero", help="What replaces an ablated head.")]
-SmallestGap = Annotated[float, Option(help="Under this gap, in logits, effects are undefined.")]
-Examples = Annotated[int | None, Option(help="Use at most this many examples.")]

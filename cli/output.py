@@ -10,7 +10,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.errors import UsageError
 from interp.text.numbers import readable
 
 if TYPE_CHECKING:
@@ -20,24 +19,6 @@ if TYPE_CHECKING:
 
 _FOR_FILES_ONLY = ("gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap")
 _ALWAYS_SHOWN = ("effect", "low", "high", "rho", "key", "alpha0", "alpha1", "intensity")
-
-
-def analyse(function: str, given: Mapping[str, Any]) -> None:
-    """Call `interp.<function>` with a command's own arguments, and show the result."""
-    import interp
-
-    options = dict(given)
-    outputs = checked_outputs(*(options.pop(key) for key in ("json", "csv", "plot")))
-    source, model = options.pop("ckpt"), options.pop("model", None)
-    if (source is None) == (model is None):
-        raise UsageError("Name what to analyse, with --ckpt RUN or with --model NAME.")
-    if model is not None:
-        from interp.models.lens import pretrained
-
-        source = pretrained(model)
-    with counting("checkpoints") as progress:
-        result = getattr(interp, function)(source, progress=progress, **options)
-    show(result, *outputs)
 
 
 def checked_outputs(

@@ -9,8 +9,9 @@ from .errors import (
 )
 from .importing.importer import import_run as import_run
 from .importing.recorder import Recorder as Recorder
-from .probes.base import Probe as Probe, survey as survey
-from .probes.curves.grokking import grok as grok
+from .models.edits import Edit as Edit
+from .models.sites import Site as Site
+from .probes.base import Probe as Probe
 from .probes.functions import (
     ablate as ablate,
     attribute as attribute,
@@ -18,7 +19,9 @@ from .probes.functions import (
     circuit as circuit,
     conflict as conflict,
     decode as decode,
+    diff as diff,
     fingerprint as fingerprint,
+    grok as grok,
     heads as heads,
     logit_lens as logit_lens,
     patch as patch,
@@ -27,13 +30,15 @@ from .probes.functions import (
     spectrum as spectrum,
 )
 from .probes.measurement import over_steps as over_steps
-from .probes.weights.diff import diff as diff
+from .probes.subject import Subject as Subject
+from .probes.survey import survey as survey
 from .reports.attention import attention as attention
 from .reports.report import report as report
 from .results import Result as Result
 from .runs.export import export as export
 from .runs.locate import load as load, load_study as load_study
 from .runs.run import Run as Run
+from .runs.series import Checkpoint as Checkpoint, Series as Series
 from .runs.study import Study as Study
 from .studies.comparison import compare as compare
 from .studies.outcomes import milestones as milestones

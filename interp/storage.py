@@ -101,9 +101,16 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 def content_digest(tensors: Mapping[str, Tensor], note: Any = None) -> str:
     """Identifies tensors and a JSON `note` by their content, wherever they are stored."""
+    import torch
+
     digest = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
     for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
+        digest.update(name.encode())
+        tensor = tensors[name].detach().cpu()
+        # NumPy has no bfloat16.
+        digest.update(
+            (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().tobytes()
+        )
     return digest.hexdigest()[:16]
 
 

@@ -1,55 +1,570 @@
-"""Each probe as a function of a run, a study or a model. Adding one here is its registration."""
+"""Each analysis as a function.
 
-import inspect
-from collections.abc import Callable
-from typing import Any
+`make interface` writes this from probes/registry.py; don't edit it.
+"""
 
-from interp.probes.attention.fingerprints import Fingerprints
-from interp.probes.base import Probe, survey
-from interp.probes.causal.ablation import Ablation
-from interp.probes.causal.patching import Patching
-from interp.probes.causal.verdicts import Verdicts
-from interp.probes.circuits.attribution import Attribution, LogitLens
-from interp.probes.circuits.circuit import Circuit
-from interp.probes.circuits.paths import PathPatching
-from interp.probes.representations.linear import Decoding
-from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.weights.bounds import Bound
-from interp.probes.weights.gradients import GradientConflict
-from interp.probes.weights.sharpness import Sharpness
+from __future__ import annotations
+
+from typing import Literal
+
+from interp.probes.options import (
+    Data,
+    Heads,
+    Layers,
+    Metric,
+    Mode,
+    MorePairs,
+    MostExamples,
+    PairData,
+    Seed,
+    SmallestGap,
+    Split,
+)
+from interp.probes.registry import call_analysis
+from interp.probes.survey import Progress
 from interp.results import Result
+from interp.runs.layout import Folder
+from interp.runs.locate import Source
+from interp.runs.series import Backend, Steps
 
 
-def as_function(kind: type[Probe]) -> Callable[..., Result]:
-    """The probe as `interp.NAME(source, **options)`, with a signature that lists them."""
-    common = list(inspect.signature(survey).parameters.values())[2:]
+def ablate(
+    source: Source,
+    *,
+    mode: Mode = "resample",
+    metric: Metric = "logit-diff",
+    layer: Layers = None,
+    head: Heads = None,
+    data: Data = None,
+    split: Split = None,
+    fold: bool = False,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Remove each head in turn, and measure what the model loses on each split.
 
-    def function(source: Any, **options: Any) -> Result:
-        shared = {p.name: options.pop(p.name) for p in common if p.name in options}
-        return survey(source, kind.parse(options, ""), **shared)[0]
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        mode: What replaces an ablated head: its output on another input, its mean, or 0.
+        metric: What to measure. Accuracy needs all of an example's answers to be right.
+        layer: Only these layers, counted from 0.
+        head: Only these heads, such as 1.0; a bare number is that head of each layer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        fold: Fold LayerNorm and value biases first. Only zero ablation depends on it.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("ablate", locals())
 
-    parameter = inspect.Parameter
-    own = [
-        parameter(name, parameter.KEYWORD_ONLY, default=field.default)
-        for name, field in kind.model_fields.items()
-    ]
-    first = parameter("source", parameter.POSITIONAL_OR_KEYWORD)
-    function.__signature__ = inspect.Signature([first, *own, *common])  # type: ignore[attr-defined]
-    function.__name__ = function.__qualname__ = kind.name
-    function.__doc__ = kind.__doc__
-    return function
+
+def patch(
+    source: Source,
+    *,
+    pairs: PairData = "rule",
+    site: str = "z",
+    layer: Layers = None,
+    head: Heads = None,
+    by_position: bool = False,
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Swap one activation between a clean and a corrupt input, each way.
+
+    `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
+    heads share keys and values, a patch changes one head's copy.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        site: Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out.
+        layer: Only these layers, counted from 0.
+        head: Only these heads, such as 1.0; a bare number is that head of each layer.
+        by_position: Patch one position at a time.
+        smallest_gap: Under this gap, in logits, effects are undefined.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("patch", locals())
 
 
-ablate = as_function(Ablation)
-patch = as_function(Patching)
-fingerprint = as_function(Fingerprints)
-heads = as_function(Verdicts)
-conflict = as_function(GradientConflict)
-spectrum = as_function(Spectrum)
-sharpness = as_function(Sharpness)
-bound = as_function(Bound)
-path_patch = as_function(PathPatching)
-circuit = as_function(Circuit)
-attribute = as_function(Attribution)
-logit_lens = as_function(LogitLens)
-decode = as_function(Decoding)
+def fingerprint(
+    source: Source,
+    *,
+    basis: Literal["activations", "weights"] = "activations",
+    layer: Layers = None,
+    head: Heads = None,
+    data: Data = None,
+    split: Split = None,
+    permutations: int = 2000,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Rank each head's QK and OV circuits against the task's token features.
+
+    Attention is that from the scored positions, each of which counts alike.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        basis: Where the circuits come from. The weights ignore positions and earlier layers, so
+            trust them in the first layer only.
+        layer: Only these layers, counted from 0.
+        head: Only these heads, such as 1.0; a bare number is that head of each layer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        permutations: How many make each null.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("fingerprint", locals())
+
+
+def heads(
+    source: Source,
+    *,
+    min_drop: float = 0.1,
+    min_effect: float = 0.2,
+    mode: Mode = "resample",
+    layer: Layers = None,
+    head: Heads = None,
+    data: Data = None,
+    pairs: PairData = "rule",
+    shortcut_pairs: MorePairs = None,
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Say which heads carry the rule, and which the shortcut, with the evidence.
+
+    A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
+    pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.
+    Your own `data` should be examples on which the shortcut is wrong.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        min_drop: The accuracy that ablating a robust head costs.
+        min_effect: The patching effect that is needed both ways.
+        mode: What replaces an ablated head: its output on another input, its mean, or 0.
+        layer: Only these layers, counted from 0.
+        head: Only these heads, such as 1.0; a bare number is that head of each layer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        shortcut_pairs: Your own shortcut pairs, in the form of the rule's.
+        smallest_gap: Under this gap, in logits, effects are undefined.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("heads", locals())
+
+
+def conflict(
+    source: Source,
+    *,
+    examples: MostExamples = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Compare the mean gradients of a task's two groups of training examples.
+
+    Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
+    `weighted_ratio` to 1 by arithmetic alone.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        examples: Use at most this many examples from each group.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("conflict", locals())
+
+
+def diff(
+    first: Source,
+    second: Source,
+    *,
+    data: Data = None,
+    split: Split = None,
+    swap: bool | None = None,
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    root: Folder = None,
+) -> Result:
+    """Find which weights made the difference between two checkpoints.
+
+    `second` stands where the clean run does in patching: `denoise` puts a component of it into
+    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
+    models get their heads matched instead.
+
+    Args:
+        first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
+            `second` may be a series.
+        second: The one to compare it with. A study is compared with itself, run by run.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        swap: Whether to swap weights; by default, whenever the models are related.
+        smallest_gap: Under this gap, in logits, effects are undefined.
+        seed: The seed of everything drawn at random.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
+    return call_analysis("diff", locals())
+
+
+def path_patch(
+    source: Source,
+    *,
+    receiver: str = "logits",
+    sender: str = "all",
+    pairs: PairData = "rule",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Patch only what a sender passes straight to a receiver, in both directions.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        receiver: logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several
+            with commas.
+        sender: embed, mlp0, a head such as 0.1, or all; several with commas.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        smallest_gap: Under this gap, in logits, effects are undefined.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("path_patch", locals())
+
+
+def circuit(
+    source: Source,
+    *,
+    keep: float = 0.9,
+    pairs: PairData = "rule",
+    search: Literal["auto", "exact", "gradients"] = "auto",
+    examples: MostExamples = 256,
+    controls: int = 20,
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    integration_steps: int | None = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Find a small set of edges that keeps the behaviour.
+
+    The search sees half of the pairs, and all figures come from the other half.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        keep: The share of the gap to keep.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
+            exactly.
+        examples: Use at most this many examples.
+        controls: Random circuits to compare with.
+        smallest_gap: Under this gap, in logits, effects are undefined.
+        seed: The seed of everything drawn at random.
+        integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("circuit", locals())
+
+
+def attribute(
+    source: Source,
+    *,
+    data: Data = None,
+    split: Split = None,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Split the logit difference among the parts, beside their total effects.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("attribute", locals())
+
+
+def logit_lens(
+    source: Source,
+    *,
+    data: Data = None,
+    split: Split = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Read the answer that the model would give if it ended after each layer.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("logit_lens", locals())
+
+
+def decode(
+    source: Source,
+    *,
+    feature: str | None = None,
+    data: Data = None,
+    split: Split = None,
+    examples: MostExamples = 1024,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Fit a linear probe for each feature at each layer, beside a shuffled-label control.
+
+    On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
+    The label is read at every scored position, and a fact about a whole example at its last.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        feature: The task's features to read, with commas between; by default all.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        examples: Use at most this many examples.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("decode", locals())
+
+
+def spectrum(
+    source: Source,
+    *,
+    view: str | None = None,
+    threshold: float | None = None,
+    queries: int | None = None,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Decompose a model over a group's irreps, or over the parities of its bits.
+
+    docs/groups.md and docs/boolean.md define each view and its columns.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        view: Groups: irreps, progress, knockout, neurons, cosets. Boolean functions: terms,
+            degrees, mechanism. By default the first.
+        threshold: The similarity that makes an irrep key (0.005), or the coefficient worth listing
+            (0.02).
+        queries: Estimate from this many inputs. By default up to 20 bits are exact, and more take
+            16,384.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("spectrum", locals())
+
+
+def sharpness(
+    source: Source,
+    *,
+    data: Data = None,
+    split: Split = None,
+    examples: MostExamples = 1024,
+    draws: int = 32,
+    sigma: float = 0.01,
+    eigenvalue: bool = True,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Measure how sharp the loss is around the weights.
+
+    Each of the `draws` takes its own random direction and its own examples, so `trace` and
+    `noisy_loss` are of the whole split, and their standard errors cover both kinds of sampling. By
+    default the loss is the training loss.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        split: Only this split of the data.
+        examples: How many examples each draw takes.
+        draws: Random directions for the trace and the noise.
+        sigma: The standard deviation of the noise on every weight.
+        eigenvalue: Whether to find the top eigenvalue, which costs about as much as the trace.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("sharpness", locals())
+
+
+def bound(
+    source: Source,
+    *,
+    delta: float = 0.05,
+    subgaussian: float = 0.01,
+    draws: int = 2000,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Bound the test loss by PAC-Bayes: as the paper does, and with a certificate.
+
+    Both are about the model under weight noise, on the training distribution.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        delta: The chance that a bound fails.
+        subgaussian: The constant that the paper's bound assumes.
+        draws: Perturbed models behind the certificate.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is whichever the model came in.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+    """
+    return call_analysis("bound", locals())
+
+
+def grok(
+    source: Source,
+    *,
+    gap: float = 0.15,
+    close: float = 0.05,
+    rise: float = 0.1,
+    delay: float = 2.0,
+    hold: float = 0.1,
+    patience: int = 10,
+    train: str | None = None,
+    test: str | None = None,
+    root: Folder = None,
+) -> Result:
+    """Say whether a training curve groks, and when.
+
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss).
+
+    Args:
+        source: A run or a study, or its name; or a CSV file of curves.
+        gap: How far the held-out curve must lag once training has converged.
+        close: How near its top counts as converged, or as joined.
+        rise: The smallest late rise that counts.
+        delay: The least ratio of alpha1 to alpha0, both counted from the first step of the log.
+        hold: How long the run must go on after alpha1, as a share of alpha1 - alpha0.
+        patience: Evaluations without a new best, after which early stopping would end the run.
+        train: The column of the training curve; by default it is found by its name.
+        test: That of the held-out curve. For files with one curve each, the second file.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
+    return call_analysis("grok", locals())

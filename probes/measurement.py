@@ -1,22 +1,24 @@
-"""A user's own measurement, over the steps of a run or a study."""
+"""A user's own measurement, over the steps of any series."""
 
 from __future__ import annotations
 
 import inspect
-import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from interp.errors import UsageError
 from interp.plugins import load_plugin, split_plugin
-from interp.probes.base import Probe, survey
+from interp.probes.base import Probe
 from interp.probes.subject import Subject
+from interp.probes.survey import Progress, apply_probe
 from interp.results import Record, Result, plain
-from interp.runs.locate import find
-from interp.runs.run import Run, Steps
-from interp.runs.study import Study
+from interp.runs.layout import Folder
+from interp.runs.locate import Source, open_source
+from interp.runs.series import Backend, Steps
+from interp.storage import content_digest
 
 
 class _Measurement(Probe):
@@ -26,41 +28,60 @@ class _Measurement(Probe):
     def measure(self, subject: Subject) -> list[Record]:
         parameters = inspect.signature(self.function).parameters
         offered = {"run": subject.run, "step": subject.step}
-        found = self.function(
+        returned = self.function(
             subject.model, **{k: v for k, v in offered.items() if k in parameters}
         )
-        if "pandas" in sys.modules and isinstance(found, sys.modules["pandas"].DataFrame):
-            return list(found.reset_index(drop=found.index.names == [None]).to_dict("records"))
-        if isinstance(found, Result):
-            return [{k: v for k, v in row.items() if k != "step"} for row in found.rows]
-        rows = found if isinstance(found, list) else [found]
+        if "pandas" in sys.modules and isinstance(returned, sys.modules["pandas"].DataFrame):
+            table = returned.reset_index(drop=returned.index.names == [None])
+            return list(table.to_dict("records"))
+        if isinstance(returned, Result):
+            return [{k: v for k, v in row.items() if k != "step"} for row in returned.rows]
+        rows = returned if isinstance(returned, list) else [returned]
         rows = [row.to_dict() if hasattr(row, "to_dict") else row for row in rows]
         return [plain(row if isinstance(row, Mapping) else {"value": row}) for row in rows]
 
     def options(self) -> Record:
-        return {"function": getattr(self.function, "__name__", "function")}
+        record = {"function": getattr(self.function, "__name__", "function")}
+        with suppress(OSError, TypeError):
+            record["function_digest"] = content_digest({}, inspect.getsource(self.function))
+        return record
 
 
-def over_steps(source: Any, measurement: Any, *, step: Steps = None, **common: Any) -> Result:
+def over_steps(
+    source: Source,
+    measurement: Callable[..., Any] | Probe | str,
+    *,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+) -> Result:
     """Apply your own function of a model, or your own `Probe`, to every checkpoint.
 
-    The function returns a number, a dictionary or a table. It is also given `run` and `step` if it
-    has parameters of those names. It may be named as `file.py:name`.
+    Args:
+        source: A run or a study, or its name; a TransformerLens model; or `{step: model}`.
+        measurement: A `Probe`, or a function that takes the model and returns a number, a
+            dictionary or a table. It is also given `run` and `step` if it has parameters of those
+            names. Either may be named as `file.py:name`.
+        step: Which checkpoints, as for `survey`; by default all.
+        backend: What runs the model for a `Probe`: `auto`, `fast` or `lens`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
     """
-    if isinstance(measurement, str):
-        file, member = split_plugin(measurement)
-        plugin = load_plugin(file)
-        with plugin.running():
-            result = over_steps(source, _as_probe(plugin.member(member)), step=step, **common)
-        figure = result.figure and plugin.running()(result.figure)
-        return replace(result, figure=figure, inputs=(*result.inputs, *plugin.reads))
-    probe = _as_probe(measurement)
-    if isinstance(source, str | os.PathLike):
-        source, suffix = find(source, common.get("root"))
-        step = suffix if step is None else step
-    if step is None and isinstance(source, Run | Study):
-        step = "all"
-    return survey(source, probe, step=step, **common)[0]
+    opened, step = open_source(source, step, root)
+
+    def applied(given: Any) -> Result:
+        steps = "all" if step is None else step
+        return apply_probe(opened, _as_probe(given), step=steps, backend=backend, progress=progress)
+
+    if not isinstance(measurement, str):
+        return applied(measurement)
+    file, member = split_plugin(measurement)
+    plugin = load_plugin(file)
+    with plugin.running():
+        result = applied(plugin.member(member))
+    figure = result.figure and plugin.running()(result.figure)
+    return replace(result, figure=figure, inputs=(*result.inputs, *plugin.reads))
 
 
 def _as_probe(measurement: Any) -> Probe:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator
+from typing import Any
 
 from interp.errors import UsageError
 
@@ -37,17 +35,13 @@ def _one_or_several(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-Layers = Annotated[
-    int | tuple[int, ...] | None,
-    BeforeValidator(lambda given: None if given is None else _one_or_several(_each(given))),
-]
-Heads = Annotated[
-    int | str | tuple[int | str, ...] | None,
-    BeforeValidator(
-        lambda given: None if given is None else _one_or_several([*map(_head, _each(given))])
-    ),
-]
-"""A name such as `1.0` is that head. A bare number is the head of that number in each layer."""
+def read_layers(given: Any) -> Any:
+    return None if given is None else _one_or_several(_each(given))
+
+
+def read_heads(given: Any) -> Any:
+    """A name such as `1.0` is that head. A bare number is the head of that number in each layer."""
+    return None if given is None else _one_or_several([*map(_head, _each(given))])
 
 
 def numbered(kind: str, wanted: int | Iterable[int] | None, count: int) -> list[int]:
@@ -58,7 +52,7 @@ def numbered(kind: str, wanted: int | Iterable[int] | None, count: int) -> list[
     return chosen
 
 
-def chosen_heads(layer: Layers, head: Heads, layers: int, heads: int) -> list[Head]:
+def chosen_heads(layer: Any, head: Any, layers: int, heads: int) -> list[Head]:
     within = numbered("layer", layer, layers)
     chosen: set[Head] = set()
     for wanted in range(heads) if head is None else _each(head):

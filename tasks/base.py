@@ -14,7 +14,7 @@ from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError
 from interp.plugins import Plugin
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.scoring import correct, losses
+from interp.tasks.scoring import METRICS, at_readout
 
 Predict = Callable[[Batch], Tensor]
 """The model being trained: a batch to its logits, as (example, scored, output)."""
@@ -60,15 +60,15 @@ class Task(Config):
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
         """What is logged for one split at each evaluation."""
-        logits = predict(batch)
-        return {
-            "loss": float(losses(logits, batch.targets).mean()),
-            "accuracy": float(correct(logits[:, -1], batch.answers).mean()),
-            **self.more_metrics(data, batch, logits[:, -1]),
+        logits, names = predict(batch), ("loss", "accuracy", "token-accuracy")
+        scores = {
+            name.replace("-", "_"): float(METRICS[name](logits, batch).mean())
+            for name in names[: 2 + batch.has_several_answers]
         }
+        return scores | self.more_metrics(data, batch, at_readout(logits, batch))
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
-        """Metrics beside loss and accuracy, from the logits at the read-out."""
+        """Metrics beside loss and accuracy, from the logits at the last scored position."""
         return {}
 
 

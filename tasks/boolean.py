@@ -19,6 +19,7 @@ from interp.config import Settings, refuse_unclear_commas
 from interp.errors import UsageError
 from interp.tasks.base import Predict, Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.scoring import correct
 from interp.text import numerals
 
 Terms = dict[tuple[int, ...], float]
@@ -85,15 +86,18 @@ class BooleanTask(Task):
                 "chain": self.chain,
                 "terms": [[s, c] for s, c in terms.items()],
             },
+            family="boolean",
         )
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
-        found = super().metrics(data, batch, predict)
+        scores = super().metrics(data, batch, predict)
         if not self.chain:
-            return found
-        logits = own_chain(batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x)))
-        own = float((logits.argmax(-1) == batch.answers).double().mean())
-        return found | {"accuracy": own, "prompted_accuracy": found["accuracy"]}
+            return scores
+        # `accuracy` needs every step right. These two ask only for the last.
+        prompted = predict(batch)[:, -1]
+        alone = own_chain(batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x)))
+        lasts = {"prompted_accuracy": prompted, "answer_accuracy": alone}
+        return scores | {k: float(correct(last, batch.answers).mean()) for k, last in lasts.items()}
 
     def _terms(self, rng: np.random.Generator) -> Terms:
         def subset() -> tuple[int, ...]:

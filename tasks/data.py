@@ -12,19 +12,24 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.errors import DamagedFile
-from interp.storage import read_tensors, write_tensors
+from interp.storage import content_digest, read_tensors, write_tensors
 
 PADDING = -1
 """Fills token rows on the right, where rows differ in length."""
 
 
 class _Rows:
-    """A dataclass whose tensors all have one row per example."""
+    """A dataclass whose tensors all have one row per example. The first holds inputs."""
 
     positions: Tensor
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @property
+    def length(self) -> int:
+        """The number of positions in each input, padding included."""
+        return int(next(iter(vars(self).values())).shape[1])
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
         return self._changed(lambda tensor: tensor[rows])
@@ -40,6 +45,20 @@ class _Rows:
 
     def chunks(self, size: int) -> Iterable[Self]:
         return (self[start : start + size] for start in range(0, len(self), size))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor by its field's name; a feature as `features/NAME`."""
+        tensors: dict[str, Tensor] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                tensors |= {f"{name}/{key}": tensor for key, tensor in value.items()}
+            elif value is not None:
+                tensors[name] = value
+        return tensors
+
+    def digest(self) -> str:
+        """Identifies the content."""
+        return _digest(self.tensors())
 
     def _changed(self, change: Any) -> Self:
         def apply(value: Any) -> Any:
@@ -57,15 +76,18 @@ class Batch(_Rows):
     targets: Tensor
     """Classes as integers, or values to regress as floats: (example, scored)."""
     positions: Int[Tensor, "example scored"]
-    """Where the model answers. Probes read the last of these."""
+    """Where the model answers."""
     groups: Int[Tensor, " example"] | None = None
     """Indices into the dataset's `groups`."""
     weights: Float[Tensor, " example"] | None = None
     """Each example's weight in the training loss; by default 1."""
-    wrong: Int[Tensor, " example"] | None = None
-    """The class that a logit difference subtracts; by default the mean of all wrong ones."""
+    wrong: Tensor | None = None
+    """The class that a logit difference subtracts, for each example or for each of its answers; by
+    default the mean of all wrong ones."""
     features: dict[str, Tensor] = field(default_factory=dict)
     """Facts about each example, for linear probes and metrics."""
+    mask: Tensor | None = None
+    """Which of the scored positions count, where examples differ in their number of answers."""
 
     @classmethod
     def of(cls, inputs: Tensor, answers: Tensor, **rest: Any) -> Batch:
@@ -73,29 +95,71 @@ class Batch(_Rows):
         return cls(inputs, answers[:, None], last_positions(inputs)[:, None], **rest)
 
     @property
+    def has_several_answers(self) -> bool:
+        return self.positions.shape[1] > 1
+
+    @property
+    def counted(self) -> Bool[Tensor, "example scored"]:
+        """The mask, also where there is none."""
+        if self.mask is None:
+            return torch.ones_like(self.positions, dtype=torch.bool)
+        return self.mask.bool()
+
+    @property
+    def last_slot(self) -> Int[Tensor, " example"]:
+        """Which of its scored positions is each example's last."""
+        from_the_end = self.positions.where(self.counted, -2).flip(1).argmax(1)
+        return self.positions.shape[1] - 1 - from_the_end
+
+    @property
     def answers(self) -> Tensor:
-        return self.targets[:, -1]
+        """Each example's last answer."""
+        return self.targets.gather(1, self.last_slot[:, None])[:, 0]
 
     @property
     def readout(self) -> Int[Tensor, " example"]:
-        return self.positions[:, -1]
+        """Each example's last scored position."""
+        return self.positions.gather(1, self.last_slot[:, None])[:, 0]
+
+    @property
+    def usable_targets(self) -> Tensor:
+        """With 0 in place of whatever stands under the mask."""
+        return self.targets if self.mask is None else self.targets.where(self.counted, 0)
+
+    @property
+    def usable_wrong(self) -> Tensor | None:
+        if self.wrong is None:
+            return None
+        return self.wrong.reshape(len(self), -1).expand_as(self.targets).where(self.counted, 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs(_Rows):
-    """Inputs that differ a little, with the answer each should get."""
+    """Inputs that differ a little, with the answers that each should get.
+
+    `answer`, `wrong` and `positions` have one number an example, or a row of them.
+    """
 
     clean: Tensor
     corrupt: Tensor
     answer: Tensor
-    """The clean input's answer."""
+    """The clean input's."""
     wrong: Tensor
-    """The corrupt input's answer."""
-    positions: Int[Tensor, " example"]
+    """The corrupt input's."""
+    positions: Tensor
+    mask: Tensor | None = None
 
     @classmethod
     def of(cls, clean: Tensor, corrupt: Tensor, answer: Tensor, wrong: Tensor) -> Pairs:
+        """Pairs with one answer each, read at their last position."""
         return cls(clean, corrupt, answer, wrong, last_positions(clean))
+
+    @property
+    def sides(self) -> tuple[Batch, Batch]:
+        """The clean inputs and the corrupt ones, both scored by `answer` against `wrong`."""
+        targets, positions = (t.reshape(len(self), -1) for t in (self.answer, self.positions))
+        clean = Batch(self.clean, targets, positions, wrong=self.wrong, mask=self.mask)
+        return clean, replace(clean, inputs=self.corrupt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +182,8 @@ class Dataset:
     """What a family's own probes need, such as a Cayley table."""
     facts: dict[str, Any] = field(default_factory=dict)
     """The same, as JSON."""
+    family: str | None = None
+    """The name of the `Family` that brings this task's spectra, measures and report sections."""
 
     @property
     def context(self) -> int:
@@ -131,19 +197,22 @@ class Dataset:
     def is_regression(self) -> bool:
         return self.splits[self.goal].targets.is_floating_point()
 
+    def digest(self) -> str:
+        """Identifies the content."""
+        return _digest(*self._stored())
+
     def save(self, path: Path) -> None:
+        tensors, note = self._stored()
+        write_tensors(path, {name: _narrowed(t) for name, t in tensors.items()}, note)
+
+    def _stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"token_features/{name}": t for name, t in self.token_features.items()}
         tensors |= {f"extras/{name}": t for name, t in self.extras.items()}
         for kind in ("splits", "pairs"):
             for index, rows in enumerate(getattr(self, kind).values()):
-                for name, value in vars(rows).items():
-                    if isinstance(value, dict):
-                        tensors |= {f"{kind}/{index}/{name}/{k}": t for k, t in value.items()}
-                    elif value is not None:
-                        tensors[f"{kind}/{index}/{name}"] = value
+                tensors |= {f"{kind}/{index}/{name}": t for name, t in rows.tensors().items()}
         # The note keeps the order of names, which safetensors does not.
-        note = {key: list(v) if key in _HOLDS_TENSORS else v for key, v in vars(self).items()}
-        write_tensors(path, {name: _narrowed(t) for name, t in tensors.items()}, note)
+        return tensors, {k: list(v) if k in _HOLDS_TENSORS else v for k, v in vars(self).items()}
 
     @classmethod
     def load(cls, path: Path) -> Dataset:
@@ -166,10 +235,21 @@ class Dataset:
         pairs = {name: rows(Pairs, f"pairs/{i}/") for i, name in enumerate(note["pairs"])}
         rest = {k: {n: under(f"{k}/")[n] for n in note[k]} for k in ("token_features", "extras")}
         whole: dict[str, Any] = note | rest | {"splits": splits, "pairs": pairs}
+        whole["family"] = note.get("family") or _family_of_older(note)
         return cls(**whole)
 
 
 _HOLDS_TENSORS = ("splits", "pairs", "token_features", "extras")
+
+
+def _family_of_older(note: dict[str, Any]) -> str | None:
+    """Data that names no family was known by its keys."""
+    marks = {"table": "group", "terms": "boolean", "thinned": "subclasses"}
+    return next((marks[key] for key in (*note["extras"], *note["facts"]) if key in marks), None)
+
+
+def _digest(tensors: dict[str, Tensor], note: Any = None) -> str:
+    return content_digest(tensors, [note, {name: list(t.shape) for name, t in tensors.items()}])
 
 
 def _narrowed(tensor: Tensor) -> Tensor:

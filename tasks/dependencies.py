@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from interp.errors import Interrupted, UsageError
+from interp.errors import DamagedFile, Interrupted, UsageError
 from interp.reads import checksum, noting_reads
 from interp.tasks.base import Task, running
 from interp.tasks.data import Dataset
@@ -77,4 +77,6 @@ def is_stored_as(data: Dataset, path: Path) -> bool:
     """Whether the file at `path` holds this very data."""
     with tempfile.TemporaryDirectory() as folder:
         data.save(again := Path(folder, path.name))
-        return path.is_file() and again.read_bytes() == path.read_bytes()
+        with suppress(DamagedFile):
+            return Dataset.load(again).digest() == Dataset.load(path).digest()
+    return False

@@ -139,6 +139,7 @@ class GroupTask(Task):
             extras={"table": torch.from_numpy(group.table), "answers": answers}
             | {"classes": torch.from_numpy(group.classes)},
             facts=facts,
+            family="group",
         )
 
     def _batch(self, indices: Tensor, answers: Tensor) -> Batch:

@@ -113,6 +113,7 @@ class SubclassTask(Task):
             goal="test",
             groups=["full", "thinned"],
             facts={"thinned": thinned.tolist(), "counts": counts.tolist(), **shift(counts)},
+            family="subclasses",
         )
 
 

@@ -66,7 +66,8 @@ def test_a_commands_figures_are_those_recorded(line):
     then, now = json.loads(RECORDED.read_text())[line], columns(line)
     assert (then is None) == (now is None)
     for key, values in (then or {}).items():
-        assert now[key] == pytest.approx(values, rel=1e-3, abs=1e-4), key
+        near = [pytest.approx(v, rel=1e-3, abs=1e-4) if isinstance(v, float) else v for v in values]
+        assert now[key] == near, key
 
 
 if __name__ == "__main__":

@@ -13,6 +13,12 @@ from interp.cli.main import app
 from interp.training.describe import describe_settings
 
 STORED = Path(__file__).parent / "stored"
+SPELLED_OUT = {
+    "over_steps": {"common": ["backend", "root", "progress"]},
+    "diff": {"options": ["data", "split", "swap", "smallest_gap", "seed"]},
+    "grok": {"thresholds": ["gap", "close", "rise", "delay", "hold", "patience"]},
+}
+"""The keywords that a released `**parameter` took."""
 
 
 def public_names():
@@ -48,9 +54,10 @@ def promised():
 def test_names_parameters_options_and_settings_are_kept(promised):
     now = public_names()
     for name, then in promised["python"].items():
-        assert [key for key in now[name]["parameters"] if key in then["parameters"]] == then[
-            "parameters"
-        ]
+        kept = [key for key in then["parameters"] if key not in SPELLED_OUT.get(name, ())]
+        assert [key for key in now[name]["parameters"] if key in kept] == kept
+        for keywords in SPELLED_OUT.get(name, {}).values():
+            assert set(keywords) <= set(now[name]["parameters"])
         assert all(hasattr(getattr(interp, name), member) for member in then["members"])
     for command, flags in promised["commands"].items():
         assert set(flags) <= set(options()[command])

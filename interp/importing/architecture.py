@@ -12,7 +12,7 @@ from interp.config import Settings
 from interp.errors import UsageError
 from interp.importing.files import Saved
 from interp.models import layouts
-from interp.models.lens import settings_of
+from interp.models.lens.config import settings_of
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights, checked
 

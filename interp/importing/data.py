@@ -17,7 +17,7 @@ from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs.sources import stored_task
 from interp.tasks.base import Task, evaluate
-from interp.tasks.data import Batch, Dataset
+from interp.tasks.data import Dataset
 from interp.tasks.dependencies import built_with_dependencies
 from interp.tasks.examples import Format, read_examples, read_pairs
 from interp.tasks.registry import make_task
@@ -70,8 +70,7 @@ def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any
         return data
     own = read_pairs(pairs, form)
     if data is None:
-        clean = Batch(own.clean, own.answer[:, None], own.positions[:, None], wrong=own.wrong)
-        data = Dataset({"data": clean}, spec.vocabulary, spec.outputs, "data")
+        data = Dataset({"data": own.sides[0]}, spec.vocabulary, spec.outputs, "data")
     return replace(data, pairs=data.pairs | {"rule": own})
 
 

@@ -16,7 +16,7 @@ from interp.importing.files import Saved, read_checkpoint
 from interp.importing.folders import numbered_files
 from interp.importing.losses import with_logged
 from interp.importing.readings import compare_readings, fit
-from interp.models.lens import settings_of
+from interp.models.lens.config import settings_of
 from interp.models.network import Network
 from interp.models.weights import Weights
 from interp.outputs import files_among
@@ -149,7 +149,7 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
         )
     elif not data.is_regression and found.accuracy < 0.9:
         advice = "If you expect more, check the assumptions and the data."
-        if "table" in data.extras:
+        if data.family == "group":
             advice += " A group's elements may be in another order: give task.table=FILE."
         _warn(f"Accuracy is only {found.accuracy:.1%}. {advice}")
     return vars(found)

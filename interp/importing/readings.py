@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from interp.config import Settings
-from interp.models.network import Network, is_padding
+from interp.models.network import Network
+from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Batch, last_positions
-from interp.tasks.scoring import correct, losses
+from interp.tasks.scoring import accuracy, loss
 
 _EXAMPLES = 512
 
@@ -31,8 +32,8 @@ class Fit:
 
 
 def fit(network: Network, batch: Batch) -> Fit:
-    logits = network.predict(batch.inputs, batch.readout[:, None])[:, 0]
-    return Fit(*(float(score(logits, batch.answers).mean()) for score in (correct, losses)))
+    logits = network.predict(batch.inputs, batch.positions)
+    return Fit(*(float(score(logits, batch).mean()) for score in (accuracy, loss)))
 
 
 def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
         choices["norm"] = [None, "LNPre", "RMSPre"]
     if spec.input == "tokens":
         choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
-    if torch.equal(batch.readout, readout_positions(spec, batch.inputs)):
+    if torch.equal(batch.positions, readout_positions(spec, batch.inputs)[:, None]):
         choices["readout"] = [-1, 0, -2]
         if spec.pad_token is not None or any(t is not None for t in choices.get("pad_token", [])):
             choices["readout"].append("before-padding")

@@ -10,7 +10,7 @@ import torch
 from interp.config import merged
 from interp.errors import UsageError
 from interp.importing.data import check_data_fits, history_row
-from interp.models.lens import Lens, is_lens_model
+from interp.models.lens import LensModel, is_lens_model
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.sources import stored_task
@@ -63,7 +63,9 @@ class Recorder:
             raise UsageError(f"save takes a TransformerLens model, not a {type(model).__name__}.")
         if step < (least := self._history[-1]["step"] + 1 if self._history else 0):
             raise UsageError(f"Steps must rise: the next is {least} or more, not {step}.")
-        network = Lens(model).unpack()
+        network = LensModel(model).network(
+            self.dataset.context if self.dataset else model.cfg.n_ctx
+        )
         if self._writer is None:
             if self.dataset is not None:
                 check_data_fits(network.spec, self.dataset)

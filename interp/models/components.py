@@ -14,12 +14,9 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from interp.errors import unknown
+from interp.models.sites import head_name
 from interp.models.spec import ModelSpec
 from interp.models.weights import views
-
-
-def head_name(layer: int, head: int) -> str:
-    return f"{layer}.{head}"
 
 
 def parts(spec: ModelSpec) -> list[str]:
@@ -44,7 +41,9 @@ def mask(spec: ModelSpec, components: Iterable[str]) -> Bool[Tensor, " parameter
             blocks = [f"L{layer}" for layer in range(spec.layers)]
             raise unknown("component", component, [*parts(spec), *blocks, "B", "all"])
         for name in names:
-            tensors[name][slice(None) if head is None else head] = True
+            # Keys and values that a head shares count as its own.
+            rows = slice(None) if head is None else head * len(tensors[name]) // spec.heads
+            tensors[name][rows] = True
     return chosen
 
 

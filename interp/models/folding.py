@@ -9,6 +9,8 @@ from interp.models.network import Network
 
 def folded(network: Network) -> Network:
     spec, w = network.spec, dict(network.weights)
+    # A gate has no bias to take in LayerNorm's, so there the norms stay, and are made plain.
+    keeps_norms = spec.gated and spec.norm == "LN"
 
     def absorb(norm: str, readers: list[str]) -> None:
         gain, shift = w.pop(f"{norm}.w", None), w.pop(f"{norm}.b", None)
@@ -18,15 +20,20 @@ def folded(network: Network) -> Network:
                 w[bias] = w[bias] + shift @ w[matrix]
             if gain is not None:
                 w[matrix] = gain[:, None] * w[matrix]
+        if keeps_norms and gain is not None:
+            w[f"{norm}.w"], w[f"{norm}.b"] = torch.ones_like(gain), torch.zeros_like(gain)
 
     for layer in range(spec.layers):
         at = f"blocks.{layer}."
         absorb(at + "ln1", [f"{at}attn.W_{part}" for part in "QKV"])
-        absorb(at + "ln2", [at + "mlp.W_in"] if spec.d_mlp else [])
+        if spec.d_mlp and not keeps_norms:
+            absorb(at + "ln2", [f"{at}mlp.{name}" for name in ("W_in", "W_gate")[: 1 + spec.gated]])
         # Attention weights sum to 1, so a value bias is a constant in the block's output.
-        carried = torch.einsum("he,hed->d", w[at + "attn.b_V"], w[at + "attn.W_O"])
-        w[at + "attn.b_O"] = w[at + "attn.b_O"] + carried
+        biases = Network(spec, w).of_each_head(layer, "b_V")
+        w[at + "attn.b_O"] = w[at + "attn.b_O"] + torch.einsum(
+            "he,hed->d", biases, w[at + "attn.W_O"]
+        )
         w[at + "attn.b_V"] = torch.zeros_like(w[at + "attn.b_V"])
     absorb("ln_final", ["unembed.W_U"])
-    norm = spec.norm and spec.norm.removesuffix("Pre") + "Pre"
+    norm = spec.norm if keeps_norms else spec.norm and spec.norm.removesuffix("Pre") + "Pre"
     return Network(spec.model_copy(update={"norm": norm}), w)

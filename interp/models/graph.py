@@ -1,13 +1,13 @@
 """A transformer as a graph, whose edges can each carry what they would on another input.
 
 Senders write to the residual stream: `embed`, heads such as `0.1`, and `mlp0`. Receivers read it:
-`0.1.q`, `0.1.k`, `0.1.v`, `mlp0` and `logits`. No per-head hooks are needed, so this works alike
-under every version of TransformerLens.
+`0.1.q`, `0.1.k`, `0.1.v`, `mlp0` and `logits`. An edge is an edit of what its receiver reads.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from einops import einsum
@@ -15,29 +15,20 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.models.components import head_name
-from interp.models.network import Network, pick
+from interp.models.edits import Edit
+from interp.models.forward import Trace
+from interp.models.model import Inputs
+from interp.models.network import Network
+from interp.models.sites import Site, head_name
 
 
 @dataclass(frozen=True)
-class Stage:
-    """An attention layer, an MLP, or the read-out: its receivers, and the senders that it adds."""
+class Nodes:
+    """The senders, or the receivers, that share a site: a layer's heads, or one other part."""
 
-    kind: str
-    layer: int
-    receivers: slice
-    senders: slice
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    inputs: Tensor
-    positions: Tensor
-    written: list[Float[Tensor, "sender batch pos d_model"]]
-    """By the embedding, then by each stage."""
-    streams: list[Float[Tensor, "batch pos d_model"]]
-    """As each stage finds it."""
-    logits: Float[Tensor, "batch output"]
+    site: Site
+    span: slice
+    """Where they stand among all senders, or all receivers."""
 
 
 class Graph:
@@ -45,85 +36,85 @@ class Graph:
         spec, self.network = network.spec, network
         if spec.kind != "transformer":
             raise NotApplicable("This model is an MLP: it has no residual stream, and so no edges.")
-        self.senders, self.receivers, self.stages = ["embed"], list[str](), list[Stage]()
+        self.senders, self.receivers = list[str](), list[str]()
+        self.writers, self.readers = list[Nodes](), list[Nodes]()
+        self._reach: list[int] = []
+        self._send(Site("resid", 0), ["embed"])
         for layer in range(spec.layers):
-            heads = [head_name(layer, head) for head in range(spec.heads)]
-            self._add("attn", layer, [f"{head}.{part}" for part in "qkv" for head in heads], heads)
+            heads, mlp = [head_name(layer, head) for head in range(spec.heads)], [f"mlp{layer}"]
+            for part in "qkv":
+                self._receive(Site(f"{part}_input", layer), [f"{head}.{part}" for head in heads])
+            # A parallel block's MLP reads before its heads have written.
+            if spec.d_mlp and spec.parallel:
+                self._receive(Site("mlp_input", layer), mlp)
+            self._send(Site("z", layer), heads)
+            if spec.d_mlp and not spec.parallel:
+                self._receive(Site("mlp_input", layer), mlp)
             if spec.d_mlp:
-                self._add("mlp", layer, [f"mlp{layer}"], [f"mlp{layer}"])
-        self._add("logits", spec.layers, ["logits"], [])
+                self._send(Site("mlp", layer), mlp)
+        self._receive(Site("resid", spec.layers), ["logits"])
         self.edges: Bool[Tensor, "sender receiver"]
-        self.edges = torch.zeros(len(self.senders), len(self.receivers), dtype=torch.bool)
-        for stage in self.stages:
-            self.edges[: stage.senders.start, stage.receivers] = True
+        self.edges = torch.arange(len(self.senders))[:, None] < torch.tensor(self._reach)
 
-    def _add(self, kind: str, layer: int, receivers: list[str], senders: list[str]) -> None:
-        reading, writing = len(self.receivers), len(self.senders)
-        self.receivers += receivers
-        self.senders += senders
-        spans = slice(reading, len(self.receivers)), slice(writing, len(self.senders))
-        self.stages.append(Stage(kind, layer, *spans))
+    def _send(self, site: Site, names: list[str]) -> None:
+        self.writers.append(Nodes(site, slice(len(self.senders), len(self.senders) + len(names))))
+        self.senders += names
 
-    def run(self, inputs: Tensor, positions: Tensor) -> Pass:
-        inputs, positions = inputs.to(self.network.device), positions.to(self.network.device)
-        embedded = self.network.embed(inputs)
-        start = Pass(inputs, positions, [embedded[None]], [embedded], torch.empty(0))
-        return self._from_stage(0, start, start.written, torch.zeros_like(self.edges))
+    def _receive(self, site: Site, names: list[str]) -> None:
+        start = len(self.receivers)
+        self.readers.append(Nodes(site, slice(start, start + len(names))))
+        self.receivers += names
+        self._reach += [len(self.senders)] * len(names)
+
+    def run(self, batch: Inputs) -> Trace:
+        """An unedited pass, which keeps the sites of all senders."""
+        keep = [writer.site for writer in self.writers]
+        return self.network.trace(*self._on_device(batch), keep=keep)
+
+    def written(self, site: Site, activation: Tensor) -> Float[Tensor, "batch pos sender d_model"]:
+        """What the senders at `site` add to the stream. It is linear in their `activation`."""
+        if site.kind != "z":
+            return activation[:, :, None]
+        weight = self.network.weights[f"blocks.{site.layer}.attn.W_O"]
+        return einsum(activation, weight, "b p head e, head e d -> b p head d")
 
     def swapped(
-        self, base: Pass, other: list[Tensor], swap: Tensor
-    ) -> Float[Tensor, "batch output"]:
-        """The logits of `base` when its edges carry, in part, what another pass has `written`.
+        self,
+        batch: Inputs,
+        base: Trace,
+        other: dict[Site, Tensor],
+        swap: Float[Tensor, "sender receiver"],
+    ) -> Float[Tensor, "batch scored output"]:
+        """The logits of `batch` when its edges carry, in part, what `other` has at their senders.
 
-        Edge (s, r) takes the share `swap[s, r]` from `other`. The result is differentiable in it.
+        `base` is its unedited pass. Edge (s, r) takes the share `swap[s, r]` from `other`, and the
+        result is differentiable in that.
         """
-        touched = (i for i, stage in enumerate(self.stages) if swap[:, stage.receivers].any())
-        first = next(touched, None)
-        return base.logits if first is None else self._from_stage(first, base, other, swap).logits
+        present, swap = dict(base.kept), swap.to(base.logits)
 
-    def _from_stage(self, first: int, base: Pass, other: list[Tensor], swap: Tensor) -> Pass:
-        net, at = self.network, base.positions[:, None]
-        written, streams = base.written[: first + 1], base.streams[: first + 1]
-        blocked, swap = net.blocked(base.inputs), swap.to(streams[0])
-        spans = [slice(0, 1), *(stage.senders for stage in self.stages)]
-        differences: dict[int, Tensor] = {}
-        for stage in self.stages[first:]:
-            seen = streams[-1][None]
-            for index, span in enumerate(spans[: len(written)]):
-                if (shares := swap[span, stage.receivers]).any():
-                    if index not in differences:
-                        differences[index] = other[index] - written[index]
-                    seen = seen + einsum(shares, differences[index], "s r, s b p d -> r b p d")
-            if stage.kind == "logits":
-                break
-            output = (
-                net.mlp(stage.layer, seen)
-                if stage.kind == "mlp"
-                else self._heads(stage.layer, seen, blocked)
-            )
-            written = [*written, output]
-            streams = [*streams, streams[-1] + output.sum(0) + self.constant(stage)]
-        logits = net.unembed(pick(seen[0], at))[:, 0].cpu()
-        return Pass(base.inputs, base.positions, written, streams, logits)
+        def note(site: Site, activation: Tensor) -> Tensor:
+            present[site] = activation
+            return activation
 
-    def constant(self, stage: Stage) -> Tensor | float:
-        """What a stage adds that belongs to none of its senders."""
-        return (
-            self.network.weights[f"blocks.{stage.layer}.attn.b_O"] if stage.kind == "attn" else 0.0
-        )
+        @cache
+        def difference(site: Site) -> Tensor:
+            return self.written(site, other[site] - present[site])
 
-    def _heads(
-        self, layer: int, seen: Tensor, blocked: Tensor
-    ) -> Float[Tensor, "head batch pos d_model"]:
-        net, at = self.network, f"blocks.{layer}.attn."
-        x = net.normalise(f"blocks.{layer}.ln1", seen)
-        if len(x) == 1:
-            q, k, v = (net.project(layer, part, x[0]) for part in "QKV")
-        else:
-            q, k, v = (
-                einsum(own, net.weights[f"{at}W_{part}"], "h b p d, h d e -> b p h e")
-                + net.weights[f"{at}b_{part}"]
-                for part, own in zip("QKV", x.chunk(3), strict=True)
-            )
-        z = net.mix(layer, q, k, v, blocked)
-        return einsum(z, net.weights[at + "W_O"], "b p h e, h e d -> h b p d")
+        def read(reader: Nodes, stream: Tensor) -> Tensor:
+            for writer in self.writers:
+                if (shares := swap[writer.span, reader.span]).any():
+                    change = einsum(shares, difference(writer.site), "s r, b p s d -> b p r d")
+                    stream = stream + change.reshape(stream.shape)
+            return stream
+
+        touched = [reader for reader in self.readers if swap[:, reader.span].any()]
+        if not touched:
+            return base.logits.cpu()
+        edits = [Edit(reader.site, partial(read, reader)) for reader in touched]
+        # Senders from the first edited block on may now write something else.
+        later = [w.site for w in self.writers[1:] if w.site.layer >= touched[0].site.layer]
+        edits += [Edit(site, partial(note, site)) for site in later]
+        return self.network.trace(*self._on_device(batch), edits, unedited=base).logits.cpu()
+
+    def _on_device(self, batch: Inputs) -> tuple[Tensor, Tensor]:
+        return batch.inputs.to(self.network.device), batch.positions.to(self.network.device)

@@ -8,7 +8,24 @@ from collections.abc import Mapping
 from einops import rearrange
 from torch import Tensor
 
+from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
+
+
+def is_buffer(name: str) -> bool:
+    """What a `HookedTransformer` keeps in its state dict beside its weights."""
+    return name.endswith((".mask", ".IGNORE", ".rotary_sin", ".rotary_cos"))
+
+
+def from_hooked(tensors: Mapping[str, Tensor]) -> Weights:
+    """Without what compiling adds to a name, or the underscore of shared keys and values."""
+    return {re.sub(r"_orig_mod\.|(?<=attn\.)_(?=[Wb]_[KV]$)", "", k): t for k, t in tensors.items()}
+
+
+def to_hooked(spec: ModelSpec, weights: Weights) -> Weights:
+    if spec.key_heads == spec.heads:
+        return dict(weights)
+    return {re.sub(r"(?<=attn\.)(?=[Wb]_[KV]$)", "_", k): t for k, t in weights.items()}
 
 
 def is_native(tensors: Mapping[str, Tensor]) -> bool:
@@ -18,7 +35,7 @@ def is_native(tensors: Mapping[str, Tensor]) -> bool:
 
 def from_native(tensors: Mapping[str, Tensor], heads: int) -> Weights:
     """Its matrices are `nn.Linear`'s, with all heads along one axis."""
-    converted = {}
+    converted, d_head = {}, len(tensors["blocks.0.attn.q.weight"]) // heads
     for name, tensor in tensors.items():
         module, _, kind = name.rpartition(".")
         parent, _, leaf = module.rpartition(".")
@@ -35,7 +52,7 @@ def from_native(tensors: Mapping[str, Tensor], heads: int) -> Weights:
             split = "(h e) -> h e" if is_bias else "(h e) d -> h d e"
             if leaf == "o":
                 split = "" if is_bias else "d (h e) -> h e d"
-            reshaped = rearrange(tensor, split, h=heads) if split else tensor
+            reshaped = rearrange(tensor, split, e=d_head) if split else tensor
             converted[f"{parent}.{'b' if is_bias else 'W'}_{leaf.upper()}"] = reshaped
         else:
             converted[f"{parent}.{'b' if is_bias else 'W'}_{leaf}"] = tensor.t()

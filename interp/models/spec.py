@@ -12,6 +12,10 @@ from interp.config import Config
 
 Activation = Literal["relu", "gelu", "gelu_new", "silu"]
 Norm = Literal["LN", "LNPre", "RMS", "RMSPre"]
+BLOCK_SETTINGS = (
+    "positions", "rotary_dim", "rotary_base", "rotary_pairs", "kv_heads", "gated", "parallel",
+)  # fmt: skip
+"""Those by which a block departs from GPT-2's."""
 
 
 class ModelSpec(Config):
@@ -55,6 +59,20 @@ class ModelSpec(Config):
     """Matrices start as N(0, s²), as N(0, s²/d_model), or as s times PyTorch's default."""
     init_scale: float = Field(default=0.02, gt=0)
     """The s of `init`."""
+    positions: Literal["learned", "rotary"] = "learned"
+    """An embedding added to the stream, or a rotation of each head's queries and keys."""
+    rotary_dim: int | None = Field(default=None, ge=2, multiple_of=2)
+    """How many of a head's dimensions turn; by default all."""
+    rotary_base: float = Field(default=10_000, gt=0)
+    """Pair i of n turns by the position over this number to the power i/n."""
+    rotary_pairs: Literal["halves", "adjacent"] = "halves"
+    """Dimension i turns with i + n, as in GPT-NeoX and Llama, or with the next, as in GPT-J."""
+    kv_heads: int | None = Field(default=None, ge=1)
+    """Sets of keys and values, each shared by a group of heads; by default one a head."""
+    gated: bool = False
+    """Each neuron is the product of an activation and a linear term, as in SwiGLU."""
+    parallel: bool = False
+    """A block's MLP reads the same stream as its heads, and so not what they write."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -67,8 +85,34 @@ class ModelSpec(Config):
             )
         if self.pad_token is not None and self.pad_token >= self.vocabulary:
             raise ValueError(f"model.pad_token={self.pad_token} is past the last token")
+        self._check_blocks()
         limits.check("The model's parameter count", self.parameters, limits.PARAMETERS)
         return self
+
+    def _check_blocks(self) -> None:
+        changed = self.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True)
+        if changed and self.kind == "mlp":
+            raise ValueError(f"model.{min(changed)} is for transformers, and this is an MLP")
+        if self.positions != "rotary" and (idle := [k for k in changed if k.startswith("rotary")]):
+            raise ValueError(f"model.{idle[0]} needs model.positions=rotary")
+        if self.rotary_width % 2 or self.rotary_width > self.head_width:
+            raise ValueError(
+                f"Heads of width {self.head_width} can't turn {self.rotary_width} dimensions; set "
+                "model.rotary_dim to an even number, at most that width"
+            )
+        if self.heads % self.key_heads:
+            raise ValueError(
+                f"model.kv_heads={self.kv_heads} doesn't divide model.heads={self.heads}"
+            )
+
+    @property
+    def key_heads(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def rotary_width(self) -> int:
+        """0, unless positions are rotary."""
+        return self.rotary_dim or self.head_width if self.positions == "rotary" else 0
 
     @property
     def head_width(self) -> int:
@@ -95,7 +139,7 @@ class ModelSpec(Config):
         block = self._block_shapes()
         return {
             "embed.W_E": (self.vocabulary, self.d_model),
-            "pos_embed.W_pos": (self.context, self.d_model),
+            **({} if self.rotary_width else {"pos_embed.W_pos": (self.context, self.d_model)}),
             **{f"blocks.{i}.{k}": shape for i in range(self.layers) for k, shape in block.items()},
             **self._norm_shapes("ln_final"),
             "unembed.W_U": (self.d_model, self.outputs),
@@ -105,12 +149,13 @@ class ModelSpec(Config):
     def _block_shapes(self) -> dict[str, tuple[int, ...]]:
         d, heads, width = self.d_model, self.heads, self.head_width
         shapes = self._norm_shapes("ln1") | (self._norm_shapes("ln2") if self.d_mlp else {})
-        for part in "QKV":
-            shapes |= {f"attn.W_{part}": (heads, d, width), f"attn.b_{part}": (heads, width)}
+        for part, count in zip("QKV", (heads, self.key_heads, self.key_heads), strict=True):
+            shapes |= {f"attn.W_{part}": (count, d, width), f"attn.b_{part}": (count, width)}
         shapes |= {"attn.W_O": (heads, width, d), "attn.b_O": (d,)}
         if self.d_mlp:
             shapes |= {"mlp.W_in": (d, self.d_mlp), "mlp.b_in": (self.d_mlp,)}
             shapes |= {"mlp.W_out": (self.d_mlp, d), "mlp.b_out": (d,)}
+            shapes |= {"mlp.W_gate": (d, self.d_mlp)} if self.gated else {}
         return shapes
 
     def _norm_shapes(self, name: str) -> dict[str, tuple[int, ...]]:

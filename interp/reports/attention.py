@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.models.backends import hook_name
-from interp.models.components import head_name
+from interp.models.sites import Site, head_name
 from interp.outputs import write_output
-from interp.probes.base import Probe, survey
+from interp.probes.base import Probe
 from interp.probes.subject import Subject
+from interp.probes.survey import survey
 from interp.reports.page import render
 from interp.results import Record
 from interp.runs.layout import Folder
-from interp.runs.run import Steps
-from interp.tasks.data import present
+from interp.runs.locate import Source
+from interp.runs.series import Backend, Steps
+from interp.tasks.data import Batch, present
 from interp.text.lists import as_text
 from interp.text.tables import Row
 
@@ -34,15 +36,15 @@ class Patterns(Probe):
 
     def measure(self, subject: Subject) -> list[Record]:
         heads, layers, inputs = subject.heads(), subject.layers(self.layer), self._input(subject)
-        sites = [hook_name("pattern", layer) for layer in layers]
-        cache = subject.backend.run(inputs[None], torch.tensor([len(inputs) - 1]), sites).cache
-        patterns = torch.cat([cache[site][0] for site in sites]).cpu().double()
+        sites = [Site("pattern", layer) for layer in layers]
+        trace = subject.checkpoint.model.run(Batch.of(inputs[None], torch.zeros(1)), keep=sites)
+        patterns = torch.cat([trace[site][0] for site in sites]).cpu().double()
         names = self._names(subject, inputs)
         names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
         return [
             {"attention": patterns.round(decimals=4).tolist(), "tokens": names}
             | {"attentionHeadNames": [head_name(layer, head) for layer in layers for head in heads]}
-            | {"maskUpperTri": subject.outline.causal}
+            | {"maskUpperTri": subject.shape.causal}
         ]
 
     def _input(self, subject: Subject) -> Tensor:
@@ -55,8 +57,8 @@ class Patterns(Probe):
     def _names(self, subject: Subject, inputs: Tensor) -> list[str]:
         if inputs.is_floating_point():
             return [f"position {index}" for index in range(len(inputs))]
-        if subject.format.encode:
-            return list(subject.source.to_str_tokens(inputs))
+        if tokenizer := subject.checkpoint.model.tokenizer:
+            return tokenizer.names(inputs)
         return [
             "=" if token == subject.format.readout_token else str(token)
             for token in inputs.tolist()
@@ -86,18 +88,26 @@ class AttentionView:
 
 
 def attention(
-    source: Any,
-    tokens: Any = None,
+    source: Source,
+    tokens: str | Sequence[int] | Tensor | None = None,
     *,
     step: Steps = None,
     layer: int | None = None,
     labels: list[str] | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     root: Folder = None,
 ) -> AttentionView:
-    """Where each head looks, on `tokens` (ids, or text for a model with a tokenizer).
+    """Show where each head looks.
 
-    A task's read-out token is added if it is missing. Several steps get a slider.
+    Args:
+        source: A run or its name, a TransformerLens model, or `{step: model}`.
+        tokens: Ids, or text for a model with a tokenizer; by default a held-out input. A task's
+            read-out token is added if it is missing.
+        step: Which checkpoints, as for `survey`. Several get a slider.
+        layer: Only this layer, counted from 0.
+        labels: Names for the first positions, in place of their tokens.
+        backend: What runs the model: `auto`, `fast` or `lens`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer}, "")
     return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)

@@ -7,7 +7,7 @@ import itertools
 from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.probes.circuits.circuit import Circuit
+from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.representations.linear import Decoding
 from interp.probes.weights.diff import Difference
 from interp.reports.data import ReportData
@@ -17,8 +17,10 @@ _READABLE = 0.9
 
 
 def circuits(report: ReportData) -> None:
-    probe = Circuit(
-        pairs=report.pairs or ("all" if report.run.dataset else "rule"), examples=128, controls=10
+    probe = CircuitSearch(
+        pairs=report.pairs or ("all" if report.series.dataset else "rule"),
+        examples=128,
+        controls=10,
     )
     (result,) = report.measure(probe, steps=report.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
@@ -31,14 +33,14 @@ def circuits(report: ReportData) -> None:
         circuit_figure(rows),
         rows,
     )
-    found = [
-        list(own) for _, own in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
+    circuits = [
+        list(group) for _, group in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
     ]
     table, before = [], None
-    for own in found:
-        edges = [f"{row['sender']}→{row['receiver']}" for row in own]
+    for circuit in circuits:
+        edges = [f"{row['sender']}→{row['receiver']}" for row in circuit]
         line = {
-            key: own[0][key]
+            key: circuit[0][key]
             for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")
         }
         if before is not None:
@@ -54,7 +56,7 @@ def circuits(report: ReportData) -> None:
 
 
 def readability(report: ReportData) -> None:
-    data = report.run.dataset
+    data = report.series.dataset
     has_shortcut = (
         data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
     )
@@ -88,7 +90,7 @@ def changed_weights(report: ReportData) -> None:
     points = sorted(report.turning_points.values())
     if points[0] == points[-1]:
         return
-    probe = Difference(other=report.run, other_step=points[-1], data=report.data)
+    probe = Difference(other_step=points[-1], data=report.data)
     rows: list[Record] = report.measure(probe, steps=points[:1])[0].rows
     series, panels = ("component",), ("direction",)
     report.chapter.section("Which weights changed").chart(

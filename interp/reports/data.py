@@ -1,4 +1,4 @@
-"""One run as its report sees it: which checkpoints to show, and what was measured on them."""
+"""One series as its report sees it: which checkpoints to show, and what was measured on them."""
 
 from __future__ import annotations
 
@@ -10,43 +10,47 @@ from functools import cached_property
 from typing import Any
 
 from interp.errors import NotApplicable
-from interp.probes.base import Probe, Progress, survey
+from interp.probes.base import Probe
+from interp.probes.survey import Progress, survey
 from interp.reports.page import Chapter
 from interp.results import Result
 from interp.runs import events
-from interp.runs.run import Run
+from interp.runs.series import Backend, Series
+from interp.tasks.data import Dataset
 from interp.training.schedule import thinned
 
 
 @dataclass
 class ReportData:
-    run: Run
+    series: Series
     asked: list[int]
     most: int
     """How many checkpoints are analysed, so that a long series makes a report of bounded size."""
     chapter: Chapter
     data: Any = None
     pairs: Any = None
-    backend: str = "auto"
+    backend: Backend = "auto"
     progress: Progress | None = None
-    found: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
+    """What one section measured, and another may draw."""
 
     @property
-    def facts(self) -> dict[str, Any]:
-        """What the run's data says of its task, which is how a section knows its own family."""
-        return self.run.dataset.facts if self.run.dataset else {}
+    def task_data(self) -> Dataset:
+        if self.series.dataset is None:
+            raise NotApplicable(f"{self.series.title} has no data of its own.")
+        return self.series.dataset
 
     @cached_property
     def moments(self) -> dict[str, int]:
         """The run's events, under the names that figures give them."""
-        first = self.run.events
+        first = self.series.events
         if first["saturation"] is not None:
             named = {"shortcut": first["saturation"], "rule": first["onset"]}
         else:
             named = {"memorised": first["memorisation"], "onset": first["onset"]}
             if (first["memorisation"] or 0) >= (first["onset"] or math.inf):
                 del named["memorised"]
-        named["relapse"] = events.relapse(self.run.history, self.run.goal)
+        named["relapse"] = events.relapse(self.series.history, self.series.goal)
         return {name: step for name, step in named.items() if step}
 
     @cached_property
@@ -56,13 +60,15 @@ class ReportData:
         if saturated := self._saturated_steps():
             points["shortcut"] = saturated[len(saturated) // 2]
         if "rule" in points:
-            points["rule"] = self._from(self.run.events["generalisation"] or points["rule"])
+            points["rule"] = self._from(self.series.events["generalisation"] or points["rule"])
         end = self.asked[-1]
         return {name: step for name, step in points.items() if step != end} | {"end": end}
 
     def _saturated_steps(self) -> list[int]:
         """The checkpoints at which the model is bound to the shortcut, before it finds the rule."""
-        bound = {row["step"] for row in self.run.history if events.occurs("saturation", [row], "")}
+        bound = {
+            row["step"] for row in self.series.history if events.occurs("saturation", [row], "")
+        }
         rule = self.moments.get("rule", math.inf)
         return [step for step in self.asked if step in bound and step < rule]
 
@@ -75,7 +81,9 @@ class ReportData:
 
     def measure(self, *probes: Probe, steps: Any = None) -> list[Result]:
         chosen = self.steps if steps is None else sorted(set(steps))
-        return survey(self.run, *probes, step=chosen, backend=self.backend, progress=self.progress)
+        return survey(
+            self.series, *probes, step=chosen, backend=self.backend, progress=self.progress
+        )
 
     @contextmanager
     def attempt(self, what: str) -> Iterator[None]:

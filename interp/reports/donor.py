@@ -7,6 +7,7 @@ from interp.probes.weights.inheritance import KEPT, Inheritance, kept_heads
 from interp.reports.data import ReportData
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record
+from interp.runs.run import Run
 
 _VIEWS = (
     CURVES[0],
@@ -17,8 +18,8 @@ _VIEWS = (
 
 
 def inheritance(report: ReportData) -> None:
-    run = report.run
-    if "donor" not in run.lineage:
+    run = report.series
+    if "donor" not in run.lineage or not isinstance(run, Run):
         return
     probe = Inheritance.of(run)
     (result,) = report.measure(probe)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.models.components import head_name
+from interp.models.sites import head_name
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
@@ -26,7 +26,7 @@ _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", 
 
 
 def heads(report: ReportData) -> None:
-    subject = Subject(report.run, report.steps[-1])
+    subject = Subject(report.series, report.steps[-1])
     subject.heads()
     splits = subject.splits(report.data)
     held_out = {
@@ -39,7 +39,7 @@ def heads(report: ReportData) -> None:
             kinds = list(subject.dataset.pairs)
         probes |= {kind: Patching(pairs=report.pairs or kind) for kind in kinds}
         probes["heads"] = Verdicts(data=held_out, pairs=report.pairs or "rule")
-    report.found |= dict(zip(probes, report.measure(*probes.values()), strict=True))
+    report.results |= dict(zip(probes, report.measure(*probes.values()), strict=True))
 
     section = report.chapter.section("Heads")
     _ablation(report, section)
@@ -49,7 +49,7 @@ def heads(report: ReportData) -> None:
 
 
 def _ablation(report: ReportData, section: Section) -> None:
-    defined = [row for row in report.found["ablate"].rows if row["change"] is not None]
+    defined = [row for row in report.results["ablate"].rows if row["change"] is not None]
     if defined:
         section.chart(
             "Ablation: accuracy lost when a head's output comes from another input. Below zero, "
@@ -65,14 +65,14 @@ def _patching(report: ReportData, section: Section, kinds: list[str]) -> None:
     section.chart(
         "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
         "cells are undefined: there the gap is small, uncertain or negative.",
-        [row for kind in kinds for row in report.found[kind].rows],
+        [row for kind in kinds for row in report.results[kind].rows],
         [replace(view, style="map", limits=(-1, 1))],
         report.moments,
     )
 
 
 def _verdicts(report: ReportData, section: Section) -> None:
-    result, points, said = report.found["heads"], report.turning_points, report.chapter.summary
+    result, points, said = report.results["heads"], report.turning_points, report.chapter.summary
     rows = [
         {"moment": moment} | row | {"head": head_name(row["layer"], row["head"])}
         for moment, step in points.items()
@@ -86,7 +86,7 @@ def _verdicts(report: ReportData, section: Section) -> None:
         ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
-    onset = report.run.events["onset"]
+    onset = report.series.events["onset"]
     has_rule = onset is not None and onset <= points["end"]
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
@@ -95,7 +95,7 @@ def _verdicts(report: ReportData, section: Section) -> None:
             said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(report.steps) > 1:
-        if any(step < first and step not in report.steps for step in report.run.steps):
+        if any(step < first and step not in report.steps for step in report.series.steps):
             said.append(
                 f"Of the {len(report.steps)} checkpoints analysed, step {first:,} is the first to "
                 "have a robust head; some earlier ones were not analysed."
@@ -105,7 +105,7 @@ def _verdicts(report: ReportData, section: Section) -> None:
 
 
 def fingerprints(report: ReportData) -> None:
-    if report.run.spec.vocabulary < 6:
+    if report.series.shape.vocabulary < 6:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
     (result,) = report.measure(Fingerprints(data=report.data))
     section, classes = report.chapter.section("Fingerprints"), (None, 0, 1, 2)
@@ -143,14 +143,15 @@ def conflict(report: ReportData) -> None:
 
 
 def attention(report: ReportData) -> None:
-    spec = report.run.spec
-    size = spec.layers * spec.heads * spec.context**2
-    has_data = report.data is not None or report.run.dataset is not None
-    if has_data and size > 2 * _ATTENTION_NUMBERS:
+    shape, subject = report.series.shape, Subject(report.series, report.steps[-1])
+    has_data = report.data is not None or report.series.dataset is not None
+    length = subject.held_out(report.data).length if has_data else min(shape.context, 16)
+    size = shape.layers * shape.heads * length**2
+    if size > 2 * _ATTENTION_NUMBERS:
         raise NotApplicable(
             "The patterns are too large for a page; use interp.attention, one layer at a time."
         )
-    tokens = None if has_data else [i % spec.vocabulary for i in range(min(spec.context, 16))]
+    tokens = None if has_data else [i % shape.vocabulary for i in range(length)]
     fits = size * len(report.steps) < _ATTENTION_NUMBERS
     steps = report.steps if fits else report.turning_points.values()
     (result,) = report.measure(Patterns(data=report.data, tokens=tokens), steps=steps)

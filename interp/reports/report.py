@@ -6,20 +6,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+
+from torch.nn import Module
 
 from interp.charts.views import View
 from interp.errors import UsageError
+from interp.models.network import Network
 from interp.outputs import check_outputs, files_among, write_output
-from interp.probes.base import Progress
-from interp.reports import boolean, circuits, donor, groups, heads, subclasses, training
+from interp.probes.data import ExampleSource, PairSource
+from interp.probes.family import family_of
+from interp.probes.survey import Progress
+from interp.reports import circuits, donor, heads, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.reports.study import study_chapter
 from interp.runs.layout import Folder, run_folder
-from interp.runs.locate import find
+from interp.runs.locate import Source, open_source
 from interp.runs.paths import without_paths
-from interp.runs.run import Run, Thinned
+from interp.runs.run import Thinned
+from interp.runs.series import Backend, Series, Steps
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.studies.outcomes import outcomes
@@ -28,15 +33,11 @@ _CHECKPOINTS = 40
 _FACTS = ("status", "seed", "engine", "lineage", "versions")
 _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
-# Each writes its section, returns if the run is of another family, or raises NotApplicable.
-_SECTIONS: dict[str, Callable[[ReportData], None]] = {
-    "Training": training.training,
-    "Heads": heads.heads,
-    "Irreps": groups.irreps,
+Sections = dict[str, Callable[[ReportData], None]]
+"""Each writes its section, or raises NotApplicable. A family's own stand between these two."""
+_OPENING: Sections = {"Training": training.training, "Heads": heads.heads}
+_CLOSING: Sections = {
     "The donor": donor.inheritance,
-    "The Fourier spectrum": boolean.spectrum,
-    "Sharpness": boolean.sharpness_and_bounds,
-    "Subclasses": subclasses.subclasses,
     "Fingerprints": heads.fingerprints,
     "Attention": heads.attention,
     "Gradient conflict": heads.conflict,
@@ -54,53 +55,58 @@ class Report:
 
 
 def report(
-    *sources: Any,
+    *sources: Source,
     out: str | Path = "report.html",
-    data: Any = None,
-    pairs: Any = None,
-    backend: str = "auto",
+    data: ExampleSource | None = None,
+    pairs: PairSource | None = None,
+    backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Write a report on runs and studies, given as objects or by name.
+    """Write a report, with a chapter for each source.
 
-    `NAME@STEPS` limits a series.
+    Args:
+        sources: Runs and studies, or their names; TransformerLens models; or `{step: model}`.
+            `NAME@STEPS` limits a series, and a lone model is shown as step 0.
+        out: The HTML file to write.
+        data: Your own examples: a CSV file, a DataFrame or a `Batch`.
+        pairs: Your own pairs: a CSV file, a DataFrame or `Pairs`.
+        backend: What runs the models: `auto`, `fast` or `lens`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total, for each section.
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
-    opened = [
-        (source, None) if isinstance(source, Run | Study) else find(source, root)
-        for source in sources
-    ]
-    runs = [source for source, _ in opened if isinstance(source, Run)]
-    inputs = [
-        *files_among([data, pairs]),
-        *(file for one, _ in opened for file in task_inputs(one)),
-    ]
+    numbered = ({0: one} if isinstance(one, Module | Network) else one for one in sources)
+    opened = [open_source(source, None, root) for source in numbered]
+    runs = [source for source, _ in opened if not isinstance(source, Study)]
+    inputs = [*files_among([data, pairs]), *(f for one, _ in opened for f in task_inputs(one))]
     check_outputs([out], inputs, [run_folder(root)])
 
-    def run_chapter(run: Run, step: str | None) -> Chapter:
-        chapter, most = _opening(run), max(12, _CHECKPOINTS // len(runs))
-        report = ReportData(
-            run, run.select(step or "all"), most, chapter, data, pairs, backend, progress
-        )
-        for what, write in _SECTIONS.items():
+    def series_chapter(series: Series, step: Steps) -> Chapter:
+        chapter, most = _opening(series), max(12, _CHECKPOINTS // len(runs))
+        asked = series.select(step or "all")
+        report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
+        sections = dict(_OPENING)
+        with report.attempt("The task's own sections"):
+            sections |= family_of(series.dataset).sections
+        for what, write in (sections | _CLOSING).items():
             with report.attempt(what):
                 write(report)
-        chapter.about += f" {len(report.steps)} of {len(run.steps)} checkpoints are analysed."
+        chapter.about += f" {len(report.steps)} of {len(series.steps)} checkpoints are analysed."
         chapter.omitted = without_paths(chapter.omitted)
         return chapter
 
-    chapters = [_side_by_side(runs)] if len(runs) > 1 else []
+    chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
     for source, step in opened:
         if isinstance(source, Study):
             chapters.append(study_chapter(source, progress))
             continue
         try:
-            chapters.append(run_chapter(source, step))
-        except Thinned:
+            chapters.append(series_chapter(source, step))
+        except Thinned as error:
             # Training thins a run as it ends, so what is there now will stay.
-            chapters.append(run_chapter(Run(source.path), step))
+            chapters.append(series_chapter(error.run_now, step))
     has_attention = any(chapter.has("attention") for chapter in chapters)
     about = {"has_attention": has_attention, "version": metadata.version("interp")}
     write_output(out, render("report.html", chapters=chapters, **about), inputs)
@@ -109,28 +115,33 @@ def report(
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
 
 
-def _opening(run: Run) -> Chapter:
-    spec = run.spec
-    shape = f"{spec.heads}-head transformer" if spec.kind == "transformer" else "MLP"
-    task = run.task_name.rpartition(":")[2]
-    about = f"A {spec.layers}-layer {shape} of {spec.parameters:,} parameters; task: {task}."
-    facts = {key: run.record.get(key) for key in _FACTS}
-    return Chapter(run.name, about, settings=without_paths(run.config | facts))
+def _opening(series: Series) -> Chapter:
+    shape, size = series.shape, sum(w.numel() for w in series.load().model.weights.values())
+    kind = f"{shape.heads}-head transformer" if shape.heads else "MLP"
+    about = f"A {shape.layers}-layer {kind} of {size:,} parameters"
+    if task := series.config.get("task", {}).get("name"):
+        about += f"; task: {task.rpartition(':')[2]}"
+    facts = {key: series.record.get(key) for key in _FACTS if series.record}
+    return Chapter(
+        series.title,
+        f"{about}.",
+        settings=without_paths({**series.config, **facts} or series.about()),
+    )
 
 
-def _side_by_side(runs: list[Run]) -> Chapter:
+def _side_by_side(runs: list[Series]) -> Chapter:
     chapter = Chapter("Side by side", f"{len(runs)} runs, each with its own chapter below.")
     section = chapter.section("Held-out accuracy")
     scored = [run for run in runs if run.history and f"{run.goal}_accuracy" in run.history[-1]]
     rows = [
         row
         for run in scored
-        for row in training.curve_rows(run, {"run": run.name})
+        for row in training.curve_rows(run, {"run": run.title})
         if (row["split"], row["metric"]) == (run.goal, "accuracy")
     ]
     if rows:
         view = View("value", "accuracy", ("run",), limits=(0, 1))
         section.chart("Each run on the split that tests its rule.", rows, [view])
-    figures = [{"run": run.name} | outcomes(run) for run in scored]
+    figures = [{"run": run.title} | outcomes(run) for run in scored]
     section.table("Turning points.", figures, ("run", *_COMPARED))
     return chapter

@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterable
 
 from interp.charts.views import View
-from interp.probes.base import Progress
-from interp.probes.curves.grokking import VERDICTS, grok
+from interp.probes.curves.grokking import VERDICTS
+from interp.probes.functions import grok
+from interp.probes.survey import Progress
 from interp.reports.page import Chapter
 from interp.results import Record
 from interp.runs import events

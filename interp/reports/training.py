@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 
 from interp.charts.views import View
-from interp.probes.curves.grokking import grok
+from interp.probes.functions import grok
 from interp.reports.data import ReportData
 from interp.results import Record
 from interp.runs import events
-from interp.runs.run import Run
+from interp.runs.series import Series
 
 _MOST_POINTS = 500
 
 
-def curve_rows(run: Run, labels: Record | None = None) -> list[Record]:
+def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
     """One row per split, evaluation and metric."""
     rows: list[Record] = []
     for split, metric in itertools.product(events.splits(run.history), ("accuracy", "loss")):
@@ -34,7 +34,9 @@ CURVES = (
 
 
 def training(report: ReportData) -> None:
-    run, section = report.run, report.chapter.section("Training")
+    if not report.series.history:
+        return
+    run, section = report.series, report.chapter.section("Training")
     report.chapter.summary += _story(run)
     if rows := curve_rows(run):
         section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
@@ -58,7 +60,7 @@ def training(report: ReportData) -> None:
         section.text(words)
 
 
-def _story(run: Run) -> list[str]:
+def _story(run: Series) -> list[str]:
     first, goal = run.events, f"{run.goal}_accuracy"
     if not (last := next((row for row in reversed(run.history) if goal in row), None)):
         return []

@@ -9,11 +9,12 @@ import torch
 from safetensors.torch import save
 
 from interp.errors import UsageError
-from interp.models.lens import lens_config
+from interp.models.lens.config import lens_config
 from interp.outputs import check_outputs, write_output
 from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Name, find_run
-from interp.runs.run import Run, Steps
+from interp.runs.run import Run
+from interp.runs.series import Steps
 
 
 def export(

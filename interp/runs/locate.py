@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+from torch.nn import Module
 
 from interp.errors import DamagedFile, UsageError, unknown
+from interp.models.network import Network
 from interp.runs import layout
+from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder
 from interp.runs.run import Run
+from interp.runs.series import Series, Steps
 from interp.runs.study import Study
 
 Name = str | os.PathLike[str]
+Source = Name | Series | Study | Module | Network | Mapping[int, Module | Network]
+"""What an analysis takes: a run, a study, their name, any series, a model, or `{step: model}`."""
 
 
 def _holds_work(path: Path) -> bool:
@@ -37,6 +46,11 @@ def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
     for path, step in places:
         if _holds_work(path):
             return open_folder(path), step
+    for path, step in reversed(places):
+        # The labels may hold a slash themselves, as the name of an arm may.
+        study = next((folder for folder in path.parents if layout.holds_study(folder)), None)
+        if study and "=" in (labels := path.relative_to(study).as_posix()):
+            return Study(study)[labels], step
     for path, _step in places:
         if os.path.isfile(path / layout.METRICS) and layout.steps_in(path):
             raise DamagedFile(f"{path / layout.RECORD} is missing; restore it from a copy.")
@@ -52,11 +66,33 @@ def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
     )
 
 
+def open_source(
+    source: Source, step: Steps = None, root: Folder = None
+) -> tuple[Series | Study, Steps]:
+    """Any source as a series or a study, with the steps asked for.
+
+    Those are `step`; else the ones after `@`; else, of models in memory, all.
+    """
+    if isinstance(source, str | os.PathLike):
+        stored_there, after_the_name = find(source, root)
+        return stored_there, after_the_name if step is None else step
+    if isinstance(source, Series | Study):
+        return source, step
+    return InMemory(source), "all" if step is None else step
+
+
+def each_series(source: Series | Study) -> Iterator[tuple[dict[str, Any], Series]]:
+    """A study's finished runs with their labels, or the one series with none."""
+    if isinstance(source, Study):
+        return ((run.labels, run) for run in source)
+    return iter([({}, source)])
+
+
 def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
     found, step = (name, None) if isinstance(name, Run) else find(name, root)
     if isinstance(found, Study):
         raise UsageError(
-            f"{found.name} is a study. Name one of its runs, in {found.path / 'runs'}."
+            f"{found.name} is a study. Name one of its runs, as in {found.name}/seed=0."
         )
     return found, step
 

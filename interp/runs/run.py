@@ -4,54 +4,65 @@ from __future__ import annotations
 
 import csv
 import warnings
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.config import refuse_unclear_commas
 from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, one_of
+from interp.models.devices import choose_device
+from interp.models.lens import to_lens
 from interp.models.network import Network
+from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights, checked
-from interp.runs import events, layout
-from interp.storage import read_record, read_tensors
+from interp.runs import layout
+from interp.runs.in_memory import model_of
+from interp.runs.series import Backend, Checkpoint, Series, Steps
+from interp.storage import content_digest, read_record, read_tensors
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.text.tables import numbers_from_csv
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Steps = int | str | Iterable[int] | None
-"""A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. None is the last."""
-
 
 class Thinned(UsageError):
     """A checkpoint that training removed after the run was opened."""
 
+    run_now: Run
 
-class Run:
+
+class Run(Series):
     """A series of checkpoints, with the data and metrics that go with them."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, labels: Mapping[str, Any] | None = None) -> None:
+        self.path, self.labels = path, dict(labels or {})
         self.name = path.resolve().name
         needed = ("config", "status", "steps")
-        self.record = read_record(path / layout.RECORD, layout.FORMAT, needed)
+        self.record: dict[str, Any] = read_record(path / layout.RECORD, layout.FORMAT, needed)
         try:
             self.config: dict[str, Any] = self.record["config"]
-            self.status: str = self.record["status"]
+            self.status = self.record["status"]
             self.task_name: str = self.config["task"]["name"]
             # A pinned `model.seed` says how the weights were drawn, not what the model is.
             model = {key: value for key, value in self.config["model"].items() if key != "seed"}
             self.spec = ModelSpec.parse(model, "model")
+            self.shape = ModelShape.of(self.spec)
             self._recorded_steps = {int(step) for step in self.record["steps"]}
         except (AttributeError, KeyError, TypeError, ValueError, UsageError) as error:
             raise DamagedFile(f"{path / layout.RECORD} is damaged: {error}") from error
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.task_name}, {len(self.steps)} checkpoints, {self.status}>"
+
+    @property
+    def title(self) -> str:
+        """Its name, or for a study's run one such as `STUDY/task.ratio=0.9,seed=3`."""
+        if not self.labels:
+            return self.name
+        choice = ",".join(f"{key}={value}" for key, value in self.labels.items())
+        return f"{self.path.resolve().parent.parent.name}/{choice}"
 
     @cached_property
     def steps(self) -> list[int]:
@@ -96,9 +107,10 @@ class Run:
         """The `fork` or `donor` that it began from, and at which `step`. Empty for a fresh run."""
         return dict(self.record.get("lineage") or {})
 
-    @cached_property
-    def events(self) -> dict[str, int | None]:
-        return {event: events.first(event, self.history, self.goal) for event in events.EVENTS}
+    @property
+    def starts_untrained(self) -> bool:
+        is_ours = "engine" in self.record or self.status == "constructed"
+        return is_ours and self.steps[0] == 0 and not self.lineage
 
     def data(self, split: str) -> Batch:
         splits = self._needed_dataset().splits
@@ -116,10 +128,12 @@ class Run:
             return checked(self.spec, read_tensors(path)[0], path)
         except DamagedFile as error:
             if not path.exists() and not self._still_recorded([chosen]):
-                raise Thinned(
+                thinned = Thinned(
                     f"Training thinned {self.name} while it was being read, and step {chosen} is "
                     "gone. Nothing is damaged: run the command again, or load the run again."
-                ) from error
+                )
+                thinned.run_now = Run(self.path, self.labels)
+                raise thinned from error
             raise DamagedFile(f"{error} If you remove it, the other steps still work.") from error
 
     def network(self, step: Steps = None) -> Network:
@@ -127,70 +141,23 @@ class Run:
 
     def model(self, step: Steps = None) -> Any:
         """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`."""
-        from interp.models.lens import to_lens
-
         return to_lens(self.network(step))
 
-    def nearest(self, step: int) -> int:
-        return min(self.steps, key=lambda saved: abs(saved - step))
+    def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
+        network = self.network(step)
+        model = model_of(network.to(choose_device()), backend)
+        return Checkpoint(model, self.dataset, self.one_step(step), content_digest(network.weights))
 
-    def one_step(self, step: Steps = None) -> int:
-        chosen = self.select(step)
-        if len(chosen) > 1:
-            raise UsageError(f"{self.name}@{step} is {len(chosen)} checkpoints; name one step.")
-        return chosen[0]
+    def digest(self, step: Steps = None) -> str:
+        return content_digest(self.weights(step))
 
-    def select(self, wanted: Steps = None) -> list[int]:
-        """The saved steps that `wanted` names."""
-        if not self.steps:
-            raise UsageError(f"{self.name} has no checkpoints yet.")
-        if isinstance(wanted, str):
-            refuse_unclear_commas(wanted, lambda step: step in self.steps)
-            return sorted({s for part in wanted.split(",") for s in self._named(part.strip())})
-        if wanted is None:
-            return self.steps[-1:]
-        chosen = list(wanted) if isinstance(wanted, Iterable) else [wanted]
-        for step in chosen:
-            if not isinstance(step, Integral | float):
-                raise UsageError(f"A step is a number, not {step!r}.")
-            if step not in self.steps:
-                nearest = self.nearest(int(step))
-                raise UsageError(f"{self.name} has no step {step}; the nearest is {nearest}.")
-        return [int(step) for step in chosen]
+    def about(self) -> dict[str, Any]:
+        return {"run": self.title, "weights": "as stored", "model": self.spec.model_dump()}
 
     def _still_recorded(self, steps: list[int]) -> list[int]:
         """Training takes a step out of the record before it removes the file."""
         recorded = Run(self.path)._recorded_steps
         return [step for step in steps if step in recorded]
-
-    def _named(self, text: str) -> list[int]:
-        fixed = {"first": self.steps[:1], "last": self.steps[-1:], "all": self.steps}
-        if text in fixed:
-            return fixed[text]
-        if text in events.EVENTS:
-            if (step := self.events[text]) is None:
-                raise NotApplicable(f"{self.name} never reached {text}.")
-            return [next((saved for saved in self.steps if saved >= step), self.steps[-1])]
-        parts = text.split(":")
-        if not text or len(parts) > 3 or not all(part.isdecimal() for part in parts if part):
-            raise UsageError(
-                f"Can't read the step {text!r}. Write a number, first, last, all, A:B:STRIDE, "
-                f"or one of {', '.join(events.EVENTS)}."
-            )
-        if len(parts) == 1:
-            return self.select(int(text))
-        given, defaults = [*parts, ""][:3], (0, self.steps[-1], 1)
-        low, high, stride = (int(p or d) for p, d in zip(given, defaults, strict=True))
-        chosen: list[int] = []
-        for step in self.steps if stride else ():
-            # The first checkpoint in each stretch of `stride` steps, since a series may be uneven.
-            fresh = not chosen or (step - low) // stride > (chosen[-1] - low) // stride
-            if low <= step <= high and fresh:
-                chosen.append(step)
-        if not chosen:
-            span = f"{self.steps[0]} to {self.steps[-1]}"
-            raise UsageError(f"{self.name} has no step in {text}; its steps run from {span}.")
-        return chosen
 
     def _needed_dataset(self) -> Dataset:
         if self.dataset is None:

@@ -16,6 +16,7 @@ from interp.runs import layout
 from interp.runs.locate import find_run, stored
 from interp.runs.paths import candidates, portable
 from interp.runs.run import Run
+from interp.runs.series import Series
 from interp.runs.study import Study
 from interp.storage import content_digest
 from interp.tasks.registry import class_and_plugin, with_files
@@ -60,8 +61,10 @@ def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
     return places[0]
 
 
-def task_inputs(source: Run | Study) -> Iterator[Path]:
+def task_inputs(source: Series | Study) -> Iterator[Path]:
     """The files that its task's settings name, as far as they are found. No task code is run."""
+    if not isinstance(source, Run | Study):
+        return
     cells = {} if isinstance(source, Run) else {m.path.name[:10]: m for m in source.finished}
     for run in [source] if isinstance(source, Run) else _opened([m.path for m in cells.values()]):
         # An imported run has no checksums, so the built-in tasks' settings are named here.

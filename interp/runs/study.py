@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-from interp.errors import DamagedFile
+from interp.errors import DamagedFile, UsageError
 from interp.runs import layout
+from interp.runs.labels import singled_out
 from interp.runs.paths import short_labels, without_paths
 from interp.runs.run import Run
 from interp.storage import read_record
@@ -45,11 +47,15 @@ class Member:
 
 
 class Study:
-    """Runs over a grid of settings and seeds."""
+    """Runs over a grid of settings and seeds.
+
+    Iterating gives the finished runs, each with its `labels`. An index is a place among those, or
+    labels that single one out: `study["seed=3,task.ratio=0.9"]`, or the same as a dictionary.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.name = path.resolve().name
+        self.name = self.title = path.resolve().name
         file = path / layout.STUDY
         damaged = DamagedFile(
             f"{file} is missing or damaged. Run the study again from its TOML file: that rebuilds "
@@ -72,10 +78,36 @@ class Study:
     def finished(self) -> list[Member]:
         return [member for member in self.members if not member.error and member.outcomes]
 
+    def about(self) -> dict[str, Any]:
+        """What a result's `method` says of where its models came from."""
+        return {"study": self.name, "weights": "as stored"}
+
     @property
     def runs(self) -> list[Run]:
-        """The finished runs, in the order of `finished`, which has their labels."""
-        return [Run(member.path) for member in self.finished]
+        return list(self)
+
+    def __iter__(self) -> Iterator[Run]:
+        return (Run(member.path, member.labels) for member in self.finished)
+
+    def __len__(self) -> int:
+        return len(self.finished)
+
+    @overload
+    def __getitem__(self, index: int | str | Mapping[str, Any]) -> Run: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Run]: ...
+
+    def __getitem__(self, index: int | slice | str | Mapping[str, Any]) -> Run | list[Run]:
+        if isinstance(index, slice):
+            return [Run(member.path, member.labels) for member in self.finished[index]]
+        if isinstance(index, str | Mapping):
+            member = self.members[singled_out(self.name, [m.labels for m in self.members], index)]
+        else:
+            member = self.finished[index]
+        if not (member.path / layout.RECORD).exists():
+            raise UsageError(f"That run of {self.name} has not been trained yet.")
+        return Run(member.path, member.labels)
 
 
 def _member(study: Path, entry: dict[str, Any], labels: dict[str, Any]) -> Member:

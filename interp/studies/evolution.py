@@ -9,8 +9,9 @@ import numpy as np
 
 from interp.errors import NotApplicable
 from interp.probes.attention.fingerprints import Fingerprints
-from interp.probes.base import Probe, Progress, survey
+from interp.probes.base import Probe
 from interp.probes.causal.verdicts import CARRIES, Verdicts
+from interp.probes.survey import Progress, survey
 from interp.probes.weights.gradients import GradientConflict
 from interp.results import Record, Result
 from interp.runs.run import Run

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
-from interp.errors import NotApplicable
-from interp.models.construction import construction
+from interp.errors import NotApplicable, one_of
 from interp.models.network import Network
 from interp.probes import functions as probe
-from interp.probes.base import survey
-from interp.probes.curves.grokking import grok
-from interp.probes.weights.bounds import assumed_bound
+from interp.probes.family import family_named, family_names, family_of
+from interp.probes.survey import survey
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
-from interp.tasks.boolean import terms_of
+from interp.runs.series import Series
 from interp.tasks.data import Batch
 
-_TRACE = {"examples": 256, "draws": 32, "eigenvalue": False}
 
-
-def mean_accuracy(run: Run, steps: int) -> float | None:
+def mean_accuracy(run: Series, steps: int) -> float | None:
     """Of held-out examples, over the first `steps`.
 
     A run that `train.stop_at` ended at the rule is taken to keep its last accuracy from then on.
@@ -52,13 +46,6 @@ def _inheritance(run: Run) -> Record:
     }
 
 
-def _shift(run: Run) -> Record:
-    data = run.dataset
-    if data is None or "thinned" not in data.facts:
-        raise NotApplicable("The shift is measured on tasks with subclasses.")
-    return {"total_variation": data.facts["total_variation"], "shift_kl": data.facts["kl"]}
-
-
 def _heads(run: Run) -> Record:
     last = probe.heads(run, step="all").rows[-1]
     return {key: last[key] for key in ("first_robust_step", "robust_share")}
@@ -73,7 +60,7 @@ def _conflict(run: Run) -> Record:
 
 
 def _grok(run: Run) -> Record:
-    row = grok(run).rows[0]
+    row = probe.grok(run).rows[0]
     verdicts = {
         verdict.replace("-", "_"): row["verdict"] == verdict
         for verdict in ("full", "partial", "too-short")
@@ -82,16 +69,8 @@ def _grok(run: Run) -> Record:
     return verdicts | steps | {key: row[key] for key in ("intensity", "early_stop_lost")}
 
 
-def _spectrum(run: Run) -> Record:
-    rows = probe.spectrum(run).where(site="unembed")
-    if rows[0]["key"] is None:
-        return {}
-    keys = [row for row in rows if row["key"]]
-    return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
-
-
-def _sharpness(source: Run | Network, data: Batch | None = None) -> Record:
-    row = probe.sharpness(source, data=data, **_TRACE).rows[0]
+def brief_sharpness(source: Run | Network, data: Batch | None = None) -> Record:
+    row = probe.sharpness(source, data=data, examples=256, draws=32, eigenvalue=False).rows[0]
     return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
 
 
@@ -102,34 +81,26 @@ def _bound(run: Run) -> Record:
     return gap | {key: row.get(key) for key in kept}
 
 
-def _construction(run: Run) -> Record:
-    """The explicit transformer for the same function, measured as the trained one is.
-
-    `built_*` is the exact one. `rough_*` has the paper's attention logit, and so a smaller norm.
-    """
-    data = run.dataset
-    if data is None or "terms" not in data.facts:
-        raise NotApplicable("The construction is for the boolean task.")
-    train = data.splits["train"]
-    found: Record = {}
-    for name, logit in (("built", 8), ("rough", 2)):
-        network = construction(terms_of(data), data.facts["bits"], logit)
-        bound = assumed_bound(network, train, np.random.default_rng(0))
-        figures = {"loss": bound["train_loss"]} | _sharpness(network, train)
-        figures["paper_bound"] = bound["paper_bound"]
-        found |= {f"{name}_{key}": value for key, value in figures.items()}
-    return found
-
-
 MEASURES: dict[str, Callable[[Run], Record]] = {
     "early": _early,
     "inheritance": _inheritance,
-    "shift": _shift,
     "heads": _heads,
     "conflict": _conflict,
     "grok": _grok,
-    "spectrum": _spectrum,
-    "sharpness": _sharpness,
+    "sharpness": brief_sharpness,
     "bound": _bound,
-    "construction": _construction,
 }
+"""For any task. A family brings more."""
+
+
+def check_measure(name: str) -> None:
+    if name not in MEASURES:
+        of_families = [key for family in family_names() for key in family_named(family).measures]
+        one_of("measure", name, [*MEASURES, *of_families])
+
+
+def take_measure(name: str, run: Run) -> Record:
+    if measure := MEASURES.get(name) or family_of(run.dataset).measures.get(name):
+        return measure(run)
+    families = [family for family in family_names() if name in family_named(family).measures]
+    raise NotApplicable(f"It is for tasks of the family {' or '.join(families)}.")

@@ -14,9 +14,10 @@ from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import find
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
+from interp.runs.series import Series
 from interp.runs.study import Member, Study
 from interp.storage import write_json
-from interp.studies.measures import MEASURES, mean_accuracy
+from interp.studies.measures import mean_accuracy, take_measure
 
 REVISION = 2
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
@@ -24,7 +25,7 @@ _REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"
 """The revision in which each measure last changed."""
 
 
-def outcomes(run: Run, budget: int | None = None) -> Record:
+def outcomes(run: Series, budget: int | None = None) -> Record:
     """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
 
     A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
@@ -67,7 +68,7 @@ def save_outcomes(run: Run, measure: Sequence[str]) -> None:
     row, measured, reasons = outcomes(run), [], []
     for name in measure:
         try:
-            row |= plain(MEASURES[name](run))
+            row |= plain(take_measure(name, run))
             measured.append(name)
         except Exception as error:
             said = str(error) if isinstance(error, UsageError) else repr(error)

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.errors import DamagedFile, InterpWarning, UsageError, one_of
+from interp.errors import DamagedFile, InterpWarning, UsageError
 from interp.outputs import check_outputs
-from interp.probes.base import Progress
+from interp.probes.survey import Progress
 from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.paths import short_labels, without_paths
@@ -22,7 +22,7 @@ from interp.studies import executors
 from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.jobs import Workload, is_done, tidy, workload
-from interp.studies.measures import MEASURES
+from interp.studies.measures import check_measure
 from interp.studies.work import Setback
 
 
@@ -38,7 +38,7 @@ def prepared(
     path = study_file(file)
     design = read_design(path, quick, settings)
     for name in design.measure:
-        one_of("measure", name, MEASURES)
+        check_measure(name)
     folder = layout.place_for(design.name, root)
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
     if not (is_free or layout.holds_study(folder)):

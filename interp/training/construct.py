@@ -45,7 +45,7 @@ def construct(
             f"{plan.files.paths[changed[0]]} has changed since {run.name} began, so it may give "
             "another function. Restore it."
         )
-    if "terms" not in plan.data.facts or plan.data.facts["chain"]:
+    if plan.data.family != "boolean" or plan.data.facts["chain"]:
         raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
     if run and run.dataset and terms_of(run.dataset) != terms_of(plan.data):
         raise UsageError(

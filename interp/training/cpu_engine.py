@@ -9,8 +9,8 @@ from ctypes import c_double, c_int64, c_void_p
 import torch
 from torch import Tensor
 
-from interp.models.network import as_features
-from interp.models.spec import ModelSpec
+from interp.models.parts import as_features
+from interp.models.spec import BLOCK_SETTINGS, ModelSpec
 from interp.tasks.data import Batch, present
 from interp.training.compiler import load_kernel
 
@@ -42,11 +42,15 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
         return "this loss"
     if spec.kind == "mlp":
         return None
+    if modern := spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True):
+        return ", ".join(f"model.{key}={value}" for key, value in modern.items())
     if spec.norm not in ("LN", None):
         return f"the norm {spec.norm}"
     full = (present(batch.inputs).sum(1).eq(spec.context).all() for batch in batches)
     if spec.pad_token is not None or not all(full):
         return "padded inputs"
+    if any(batch.has_several_answers for batch in batches):
+        return "several answers an example"
     if any(batch.positions.ne(spec.context - 1).any() for batch in batches):
         return "answers before the last position"
     return None

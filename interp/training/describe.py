@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
-import itertools
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 from interp.config import Config, flattened
+from interp.docstrings import declared_fields
 from interp.models.spec import ModelSpec
 from interp.results import Result
 from interp.tasks.registry import DEFAULT_TASK, class_and_plugin
@@ -23,7 +21,7 @@ def describe_settings(task: str | None = None) -> Result:
     sections |= {"start": Start, "intervention": Intervention}
     rows = []
     for section, config in sections.items():
-        docs = _docs(config)
+        docs = {name: field.doc for name, field in declared_fields(config).items()}
         for name, field in config.model_fields.items():
             own = "" if field.is_required() else field.get_default(call_default_factory=True)
             default = preferred.get(f"{section}.{name}", own)
@@ -32,17 +30,3 @@ def describe_settings(task: str | None = None) -> Result:
                 {"setting": f"{section}.{name}", "default": shown, "meaning": docs.get(name, "")}
             )
     return Result.of({"task": task or DEFAULT_TASK}, rows)
-
-
-def _docs(config: type[Config]) -> dict[str, str]:
-    """The strings that follow fields in the source, which Python itself doesn't keep."""
-    docs = {}
-    for kind in reversed(config.__mro__[: config.__mro__.index(Config)]):
-        with suppress(OSError, TypeError, SyntaxError):
-            body = ast.parse(inspect.getsource(kind)).body[0].body  # type: ignore[attr-defined]
-            for field, after in itertools.pairwise(body):
-                if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
-                    docs[ast.unparse(field.target)] = " ".join(
-                        ast.literal_eval(after.value).split()
-                    )
-    return docs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Protocol
 
 import torch
@@ -11,10 +12,11 @@ from torch import Tensor
 from interp.errors import InterpWarning, UsageError
 from interp.models.devices import choose_device
 from interp.models.network import Network
+from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.models.weights import flatten, views
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.scoring import losses
+from interp.tasks.scoring import loss
 from interp.training.compiler import NoKernel
 from interp.training.cpu_engine import CpuEngine, why_unsupported
 from interp.training.settings import Training
@@ -41,24 +43,25 @@ class TorchEngine:
 
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch) -> None:
         self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
-        self.train = train.to(weights.device)
+        self.train = replace(train, features={}).to(weights.device)
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
-        rows, importance = (t.to(self.weights.device) for t in (chosen, importance[chosen]))
+        device = self.weights.device
+        batch, importance = self.train[chosen.to(device)], importance[chosen].to(device)
         with torch.enable_grad():
-            logits = self._forward(self.train.inputs[rows], self.train.positions[rows])
-            loss = (losses(logits, self.train.targets[rows]).mean(1) * importance).mean()
-            self.gradient.copy_(self._gradient_of(loss))
-        return loss.item()
+            mean = (loss(self._forward(batch), batch) * importance).mean()
+            self.gradient.copy_(self._gradient_of(mean))
+        return mean.item()
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:
-        chunks = batch.to(self.weights.device).chunks(max(1, 4096 // batch.inputs.shape[1]))
-        return torch.cat([self._forward(chunk.inputs, chunk.positions).cpu() for chunk in chunks])
+        size = ModelShape.of(self.spec).chunk(batch.inputs.shape[1], batch.positions.shape[1])
+        chunks = batch.to(self.weights.device).chunks(size)
+        return torch.cat([self._forward(chunk).cpu() for chunk in chunks])
 
-    def _forward(self, inputs: Tensor, positions: Tensor) -> Tensor:
+    def _forward(self, batch: Batch) -> Tensor:
         self._leaf = self.weights.detach().requires_grad_()
-        return Network(self.spec, views(self.spec, self._leaf))(inputs, positions)
+        return Network(self.spec, views(self.spec, self._leaf))(batch.inputs, batch.positions)
 
     def _gradient_of(self, loss: Tensor) -> Tensor:
         return torch.autograd.grad(loss, self._leaf)[0]
@@ -75,11 +78,11 @@ class LensEngine(TorchEngine):
         super().__init__(spec, weights, train)
         self.network = Network(spec, views(spec, weights))
         self.lens = Lens(to_lens(self.network))
-        self.lens.unfreeze()
+        self.lens.trainable()
 
-    def _forward(self, inputs: Tensor, positions: Tensor) -> Tensor:
+    def _forward(self, batch: Batch) -> Tensor:
         self.lens.load(self.network)
-        return self.lens.logits(inputs, positions)
+        return self.lens.logits(batch.inputs, batch.positions)
 
     def _gradient_of(self, loss: Tensor) -> Tensor:
         return flatten(self.spec, self.lens.gradients(loss, self.spec))

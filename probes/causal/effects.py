@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from jaxtyping import Float
 
+from interp.probes.data import in_chunks
 from interp.probes.subject import Subject
-from interp.results import Record
 from interp.statistics import intervals
 from interp.tasks.data import Pairs
 
@@ -18,63 +19,75 @@ DISAGREEMENT = 0.2
 DIRECTIONS = ("denoise", "noise")
 
 
+@dataclass(frozen=True)
+class Effect:
+    direction: str
+    """`denoise` puts a clean activation into the corrupt run, and `noise` the reverse."""
+    raw: float
+    """The logit difference that is restored, or lost."""
+    gap: float
+    """The clean run's logit difference minus the corrupt run's."""
+    effect: float
+    """`raw` over `gap`, unclipped: 0 is nothing, and 1 the whole gap."""
+    low: float
+    high: float
+    """With `low`, the 95% interval of `effect`."""
+    gap_low: float
+    gap_high: float
+    disagree: bool | None
+    """Whether the two directions differ by more than 0.2, beyond their noise."""
+
+
 def pair_effects(
     subject: Subject,
     pairs: Pairs,
-    labels: Sequence[Record],
     margins: Callable[[Pairs], Float[torch.Tensor, "side run example"]],
     smallest_gap: float,
     seed: int,
-) -> list[Record]:
+) -> list[list[Effect]]:
     """`effects`, with the pairs taken a chunk at a time.
 
-    `margins` gives, for the corrupt side and then the clean, its own metric followed by that under
-    each label's patch.
+    `margins` gives, for the corrupt side and then the clean, its own logit difference followed by
+    that under each patch.
     """
-    chunks = pairs.chunks(subject.outline.chunk(pairs.clean.shape[1]))
-    corrupt, clean = torch.cat([margins(chunk) for chunk in chunks], dim=-1).double().numpy()
-    runs = (clean[0], corrupt[0], corrupt[1:], clean[1:])
-    return effects(subject, labels, *runs, smallest_gap, seed)
+    parts = [margins(chunk) for chunk in in_chunks(pairs, subject.shape)]
+    corrupt, clean = torch.cat(parts, dim=-1).double().numpy()
+    return effects(subject.note, clean[0], corrupt[0], corrupt[1:], clean[1:], smallest_gap, seed)
 
 
 def effects(
-    subject: Subject,
-    labels: Sequence[Record],
+    note: Callable[[str], None],
     clean: Float[np.ndarray, " example"],
     corrupt: Float[np.ndarray, " example"],
-    denoised: Float[np.ndarray, "label example"],
-    noised: Float[np.ndarray, "label example"],
+    denoised: Float[np.ndarray, "patch example"],
+    noised: Float[np.ndarray, "patch example"],
     smallest_gap: float = SMALLEST_GAP,
     seed: int = 0,
     either_sign: bool = False,
-) -> list[Record]:
-    """Two rows per label.
-
-    An effect is a ratio of means, unclipped: 0 is nothing, 1 the whole gap.
-    """
+) -> list[list[Effect]]:
+    """For each patch, its effect in each of the two directions."""
     gaps, raw = clean - corrupt, np.stack([denoised - corrupt, clean - noised])
     (gap,) = intervals.means(gaps[None], seed)
-    subject.note_if_few(len(gaps))
+    if len(gaps) < intervals.FEWEST_EXAMPLES:
+        note(intervals.TOO_FEW)
     compared = np.concatenate([*raw, raw[0] - raw[1]])
     if problem := _why_undefined(gap, gaps, smallest_gap, either_sign):
-        subject.note(f"An effect is undefined where {problem}. `raw` still holds.")
+        note(f"An effect is undefined where {problem}. `raw` still holds.")
         shares = [intervals.Estimate(np.nan)] * len(compared)
     else:
         shares = intervals.ratios(compared, gaps, seed)
-    rows = []
-    for index, label in enumerate(labels):
-        *both, apart = shares[index :: len(labels)]
+
+    def both_ways(patch: int) -> list[Effect]:
+        *both, apart = shares[patch :: len(denoised)]
         # With too few pairs for an interval, the flag says only that the figures differ.
         differ = abs(apart.value) > DISAGREEMENT and not apart.low <= 0 <= apart.high
-        for direction, own, share in zip(DIRECTIONS, raw[:, index], both, strict=True):
-            rows.append(
-                label
-                | {"direction": direction, "raw": own.mean(dtype=float), "gap": gap.value}
-                | {"effect": share.value, "low": share.low, "high": share.high}
-                | {"gap_low": gap.low, "gap_high": gap.high}
-                | {"disagree": None if problem else differ}
-            )
-    return rows
+        disagree, moved = None if problem else bool(differ), raw[:, patch].mean(1, dtype=float)
+        return [
+            Effect(direction, mean, gap.value, *share, gap.low, gap.high, disagree)
+            for direction, mean, share in zip(DIRECTIONS, moved, both, strict=True)
+        ]
+
+    return [both_ways(patch) for patch in range(len(denoised))]
 
 
 def _why_undefined(

@@ -1,4 +1,8 @@
-"""What stands in for an activation: another example's, or the mean. Both align on the read-out."""
+"""What stands in for an activation: another example's, or the mean.
+
+Both align on the read-out, which is an example's last scored position. An activation that has one
+position is taken to be that of the read-out.
+"""
 
 from __future__ import annotations
 
@@ -9,26 +13,38 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.models.shape import ModelShape
+from interp.models.sites import Site
+from interp.probes.data import chunk_size
 from interp.tasks.data import Batch, present
 
 
-def chunks_with_donor(batch: Batch, size: int, seed: int) -> Iterator[Batch]:
+def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
+    """With one answer, only the positions that count. Several need donors from any position."""
+    return site if batch.has_several_answers else site.where_it_counts(shape)
+
+
+def chunks_with_donor(batch: Batch, shape: ModelShape, seed: int) -> Iterator[Batch]:
     """The examples in a shuffled ring, in chunks that end with one example too many.
 
     That one is only the last example's donor: drop its result.
     """
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))
-    closed = torch.cat([order, order[:1]])
+    closed, size = torch.cat([order, order[:1]]), chunk_size(batch, shape)
     return (batch[closed[start : start + size + 1]] for start in range(0, len(batch), size))
 
 
-def from_next(activation: Tensor, batch: Batch, pad_token: int | None) -> Tensor:
+def from_next(
+    activation: Float[Tensor, "example position *unit"], batch: Batch, pad_token: int | None
+) -> Float[Tensor, "example position *unit"]:
     """Each example gets the next one's activation at the same distance from the read-out.
 
     Past either end of that donor, its nearest token stands in.
     """
-    donors, real = activation.roll(-1, 0), _is_real(batch, pad_token).roll(-1, 0)
-    moved = batch.readout.roll(-1) - batch.readout
+    donors = activation.roll(-1, 0)
+    if activation.shape[1] == 1:
+        return donors
+    real, moved = _is_real(batch, pad_token).roll(-1, 0), batch.readout.roll(-1) - batch.readout
     if real.all() and not moved.any():
         return donors
     places = torch.arange(real.shape[1])
@@ -46,20 +62,23 @@ class AlignedMean:
         self._counts: Tensor | int = 0
 
     def add(self, activation: Float[Tensor, "example position ..."], batch: Batch) -> None:
-        real, slots = _is_real(batch, self._pad_token), 2 * activation.shape[1]
-        distances, values = _distances(batch)[real], activation.cpu()[real].double()
-        self._totals += values.new_zeros(slots, *values.shape[1:]).index_add_(0, distances, values)
-        self._counts += distances.bincount(minlength=slots)
+        length = activation.shape[1]
+        real = _is_real(batch, self._pad_token) if length > 1 else slice(None)
+        distances = _distances(batch, length)[real].flatten()
+        values = activation.cpu()[real].reshape(len(distances), *activation.shape[2:]).double()
+        totals = values.new_zeros(2 * length, *values.shape[1:])
+        self._totals += totals.index_add_(0, distances, values)
+        self._counts += distances.bincount(minlength=2 * length)
 
     def for_batch(self, batch: Batch) -> Float[Tensor, "example position ..."]:
         totals, counts = torch.as_tensor(self._totals), torch.as_tensor(self._counts).clamp(min=1)
-        return (totals.movedim(0, -1) / counts).movedim(-1, 0).float()[_distances(batch)]
+        means = (totals.movedim(0, -1) / counts).movedim(-1, 0).float()
+        return means[_distances(batch, len(counts) // 2)]
 
 
-def _distances(batch: Batch) -> Int[Tensor, "example position"]:
+def _distances(batch: Batch, length: int) -> Int[Tensor, "example position"]:
     """From each example's read-out, with the length added so that none is negative."""
-    length = batch.inputs.shape[1]
-    return torch.arange(length) - batch.readout[:, None] + length
+    return torch.arange(length) - batch.readout[:, None].clamp(max=length - 1) + length
 
 
 def _is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example position"]:
@@ -67,4 +86,4 @@ def _is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example posit
     real = present(batch.inputs)
     if pad_token is not None and not batch.inputs.is_floating_point():
         real = real & (batch.inputs != pad_token)
-    return real.scatter(1, batch.readout[:, None], True)
+    return real.scatter(1, batch.positions.where(batch.counted, batch.readout[:, None]), True)

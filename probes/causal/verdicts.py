@@ -4,86 +4,123 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import Field
 
 from interp.charts.views import View
-from interp.models.components import head_name
 from interp.models.network import Network
+from interp.models.sites import head_name
 from interp.probes.base import Probe
-from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.ablation import AblatedHead, Ablation
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
-from interp.probes.selection import Heads, Layers
+from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, PairData, Seed, SmallestGap
+from interp.probes.rows import optional
+from interp.probes.selection import Head
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.runs.in_memory import InMemory
 from interp.tasks.data import Dataset
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
 
 
-class Verdicts(Probe):
-    """Call each head `robust`, `shortcut`, `mixed` (both) or `none`, with the evidence.
+@dataclass(frozen=True, kw_only=True)
+class HeadVerdict:
+    layer: int
+    head: int
+    verdict: str
+    """`robust`, `shortcut`, `mixed` (both) or `none`."""
+    redundant: bool
+    """It passes denoising alone, so it has a backup."""
+    accuracy_drop: float
+    """The held-out accuracy that ablating it costs."""
+    token_accuracy_drop: float | None = optional()
+    """The same for each answer alone, where examples have several."""
+    rule_denoise: float = math.nan
+    rule_noise: float = math.nan
+    rule_gap: float = math.nan
+    shortcut_denoise: float = math.nan
+    shortcut_noise: float = math.nan
+    shortcut_gap: float = math.nan
+    """These six are the effects and the gap of `patch`, on each kind of pairs."""
+    robust_share: float = math.nan
+    """The share of heads that carry the rule. `first_robust_step` is the first step with one."""
 
-    Robust: ablating it lowers held-out accuracy by `min_drop`, and patching it on rule pairs has
-    `min_effect` both ways. Shortcut: the patching test on shortcut pairs. A head that passes
-    denoising alone has a backup: it is `none`, and `redundant`.
+
+class Verdicts(Probe):
+    """Say which heads carry the rule, and which the shortcut, with the evidence.
+
+    A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
+    pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.
+    Your own `data` should be examples on which the shortcut is wrong.
     """
 
     name = "heads"
     min_drop: float = Field(default=0.1, ge=0, le=1)
+    """The accuracy that ablating a robust head costs."""
     min_effect: float = Field(default=0.2, ge=0)
-    mode: Literal["resample", "mean", "zero"] = "resample"
+    """The patching effect that is needed both ways."""
+    mode: Mode = "resample"
     layer: Layers = None
     head: Heads = None
-    data: Any = None
-    """Your own examples, on which the shortcut is wrong."""
-    pairs: Any = "rule"
-    """Your own rule pairs."""
-    shortcut_pairs: Any = None
-    """Your own shortcut pairs."""
-    smallest_gap: float = Field(default=SMALLEST_GAP, ge=0)
-    seed: int = Field(default=0, ge=0)
+    data: Data = None
+    pairs: PairData = "rule"
+    shortcut_pairs: MorePairs = None
+    """Your own shortcut pairs, in the form of the rule's."""
+    smallest_gap: SmallestGap = SMALLEST_GAP
+    seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[HeadVerdict]:
         where: dict[str, Any] = {"layer": self.layer, "head": self.head, "seed": self.seed}
+        evidence = self._patched(subject, where)
+        ablation = Ablation(
+            mode=self.mode, metric="accuracy", data=subject.held_out(self.data), **where
+        )
+        rows = [
+            self._judge(row, evidence[row.layer, row.head]) for row in ablation.measure(subject)
+        ]
+        share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
+        if len(rows) < len(subject.chosen_heads()):
+            subject.note("robust_share and first_robust_step count only the heads asked for.")
+        if set(subject.series.steps) - set(subject.asked):
+            subject.note("first_robust_step is the first among the steps asked for; @all has more.")
+        return [replace(row, robust_share=share) for row in rows]
+
+    def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, dict[str, float]]:
+        """Each head's effects and gaps, under the names that `HeadVerdict` gives them."""
         sources = {"rule": self.pairs, "shortcut": self.shortcut_pairs}
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
-        evidence: dict[tuple[int, int], Record] = defaultdict(dict)
+        evidence: dict[Head, dict[str, float]] = defaultdict(dict)
         for kind, pairs in sources.items():
-            probe = Patching(pairs=pairs, smallest_gap=self.smallest_gap, **where)
-            for row in probe.rows(subject) if pairs is not None else ():
-                own = evidence[row["layer"], row["head"]]
-                own |= {f"{kind}_{row['direction']}": row["effect"], f"{kind}_gap": row["gap"]}
-        batch = subject.held_out(self.data)
-        ablation = Ablation(mode=self.mode, metric="accuracy", data=batch, **where)
-        rows = [
-            self._judge(
-                row["layer"], row["head"], -row["change"], evidence[row["layer"], row["head"]]
-            )
-            for row in ablation.measure(subject)
-        ]
-        share = sum(row["verdict"] in CARRIES["rule"] for row in rows) / len(rows)
-        if len(rows) < len(subject.chosen_heads()):
-            subject.note("robust_share and first_robust_step count only the heads asked for.")
-        if share and subject.run and set(subject.run.steps) - set(subject.series.get("steps", ())):
-            subject.note("first_robust_step is the first among the steps asked for; @all has more.")
-        return [row | {"robust_share": share} for row in rows]
+            if pairs is None:
+                continue
+            for row in Patching(pairs=pairs, smallest_gap=self.smallest_gap, **where).rows(subject):
+                figures = {f"{kind}_{row['direction']}": row["effect"], f"{kind}_gap": row["gap"]}
+                evidence[row["layer"], row["head"]] |= figures
+        return evidence
 
-    def _judge(self, layer: int, head: int, drop: float, found: Record) -> Record:
-        keys = [f"{kind}_{part}" for kind in CARRIES for part in (*DIRECTIONS, "gap")]
-        found = {key: found.get(key, math.nan) for key in keys}
+    def _judge(self, ablated: AblatedHead, evidence: dict[str, float]) -> HeadVerdict:
         passes = {
-            kind: [found[f"{kind}_{way}"] >= self.min_effect for way in DIRECTIONS]
+            kind: [evidence.get(f"{kind}_{way}", math.nan) >= self.min_effect for way in DIRECTIONS]
             for kind in CARRIES
         }
+        drop = 0.0 - ablated.change
         robust, shortcut = all(passes["rule"]) and drop >= self.min_drop, all(passes["shortcut"])
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]
-        redundant = verdict == "none" and [True, False] in passes.values()
-        head_is = {"layer": layer, "head": head, "verdict": verdict, "redundant": redundant}
-        return head_is | {"accuracy_drop": drop + 0.0} | found
+        before, after = ablated.baseline_token_accuracy, ablated.token_accuracy
+        return HeadVerdict(
+            layer=ablated.layer,
+            head=ablated.head,
+            verdict=verdict,
+            redundant=verdict == "none" and [True, False] in passes.values(),
+            accuracy_drop=drop,
+            token_accuracy_drop=None if before is None or after is None else before - after,
+            **evidence,
+        )
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         steps = [row["step"] for row in rows if row["robust_share"] and row["step"] is not None]
@@ -103,5 +140,5 @@ def carriers(rows: list[Record], kind: str) -> list[str]:
 
 def find_heads(name: str, network: Network, data: Dataset) -> list[str]:
     """`shortcut-heads` or `robust-heads`, as an intervention asks for them during training."""
-    rows = Verdicts().measure(Subject(network, own_data=data))
+    rows = Verdicts().rows(Subject(InMemory(network, data)))
     return carriers(rows, "shortcut" if name == "shortcut-heads" else "rule")

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from jaxtyping import Float
 
-from interp.models.backends import hook_name
-from interp.models.components import head_name
+from interp.models.sites import SCORED, Site, head_name
 from interp.probes.causal.ablation import Ablation
+from interp.probes.data import in_chunks
 from interp.probes.subject import Subject
-from interp.results import Record
 from interp.tasks.data import Batch
 
 
-def matched_heads(first: Subject, second: Subject, batch: Batch) -> list[Record]:
+class Match(NamedTuple):
+    head: str
+    other: str
+    similarity: float
+
+
+def matched_heads(first: Subject, second: Subject, batch: Batch) -> list[Match]:
     """Pair heads by the mean of two correlations: where they attend, and where they are needed."""
     from scipy.optimize import linear_sum_assignment
 
-    if not (first.outline.heads and second.outline.heads):
+    if not (first.shape.heads and second.shape.heads):
         return []
     correlations = [
         _standardised(describe(first, batch)) @ _standardised(describe(second, batch)).T
@@ -26,29 +33,26 @@ def matched_heads(first: Subject, second: Subject, batch: Batch) -> list[Record]
     ]
     similarity, ours, theirs = np.mean(correlations, axis=0), _names(first), _names(second)
     chosen = zip(*linear_sum_assignment(similarity, maximize=True), strict=True)
-    return [
-        {"component": ours[i], "match": theirs[j], "similarity": similarity[i, j]}
-        for i, j in chosen
-    ]
+    return [Match(ours[i], theirs[j], similarity[i, j]) for i, j in chosen]
 
 
 def _names(subject: Subject) -> list[str]:
     return [head_name(*head) for head in subject.chosen_heads()]
 
 
-def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example_and_key"]:
-    """The read-out's attention to each position of each example."""
-    sites, parts = [hook_name("pattern", layer) for layer in subject.layers()], []
-    for chunk in batch.chunks(subject.outline.chunk(batch.inputs.shape[1])):
-        cache = subject.backend.run(chunk.inputs, chunk.readout, sites).cache
-        patterns = torch.cat([cache[site].cpu() for site in sites], dim=1)
-        parts.append(patterns[torch.arange(len(chunk)), :, chunk.readout])
-    return torch.cat(parts).transpose(0, 1).flatten(1).double().numpy()
+def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head answer_and_key"]:
+    """The attention from each scored position to each position."""
+    sites, parts = [Site("pattern", layer, positions=SCORED) for layer in subject.layers()], []
+    for chunk in in_chunks(batch, subject.shape):
+        trace = subject.checkpoint.model.run(chunk, keep=sites)
+        patterns = torch.cat([trace[site].cpu() for site in sites], dim=1)
+        parts.append(patterns.transpose(0, 1)[:, chunk.counted])
+    return torch.cat(parts, dim=1).flatten(1).double().numpy()
 
 
 def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
     """What mean ablation does to each example's logit difference."""
-    scores = Ablation(mode="mean").scores(subject.backend, batch, subject.chosen_heads())
+    scores = Ablation(mode="mean").scores(subject.checkpoint.model, batch, subject.chosen_heads())
     return np.asarray(scores[1:] - scores[0])
 
 

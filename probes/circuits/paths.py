@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
-from pydantic import Field
+from jaxtyping import Float
+from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
 from interp.probes.base import Probe
-from interp.probes.causal.effects import SMALLEST_GAP, pair_effects
+from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
+from interp.probes.options import PairData, Seed, SmallestGap
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
-from interp.tasks.scoring import margins
+from interp.tasks.scoring import logit_diff
+
+
+@dataclass(frozen=True)
+class PathEffect:
+    sender: str
+    receiver: str
+    pairs: str
+    outcome: Effect
 
 
 class PathPatching(Probe):
@@ -24,15 +34,17 @@ class PathPatching(Probe):
 
     name = "path_patch"
     receiver: str = "logits"
-    """`logits`, `mlp1`, a head's input such as `1.0.q`, a head for all three, or `all`."""
+    """logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several with
+    commas."""
     sender: str = "all"
-    """`embed`, `mlp0`, a head such as `0.1`, or `all`. Both take several, with commas."""
-    pairs: Any = "rule"
-    smallest_gap: float = Field(default=SMALLEST_GAP, ge=0)
-    seed: int = Field(default=0, ge=0)
+    """embed, mlp0, a head such as 0.1, or all; several with commas."""
+    pairs: PairData = "rule"
+    smallest_gap: SmallestGap = SMALLEST_GAP
+    seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Record]:
-        graph = Graph(subject.network)
+    def measure(self, subject: Subject) -> list[PathEffect]:
+        pair_sets = subject.pairs(self.pairs)
+        graph = Graph(subject.network_for(*pair_sets.values()))
         senders = _named("sender", self.sender, graph.senders)
         receivers = _named("receiver", self.receiver, graph.receivers)
         edges = [(s, r) for r in receivers for s in senders if graph.edges[s, r]]
@@ -40,13 +52,14 @@ class PathPatching(Probe):
             raise UsageError(
                 f"No path leads from {self.sender} to {self.receiver}; the sender must come first."
             )
-        rows, patched = [], partial(_margins, graph, edges)
-        for kind, pairs in subject.pairs(self.pairs).items():
-            labels = [
-                {"sender": graph.senders[s], "receiver": graph.receivers[r], "pairs": kind}
-                for s, r in edges
+        rows, margins = [], partial(_margins, graph, edges)
+        for kind, pairs in pair_sets.items():
+            effects = pair_effects(subject, pairs, margins, self.smallest_gap, self.seed)
+            rows += [
+                PathEffect(graph.senders[s], graph.receivers[r], kind, effect)
+                for (s, r), both in zip(edges, effects, strict=True)
+                for effect in both
             ]
-            rows += pair_effects(subject, pairs, labels, patched, self.smallest_gap, self.seed)
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -58,21 +71,24 @@ def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
     chosen: list[int] = []
     for name in map(str.strip, wanted.split(",")):
         inputs = [f"{name}.{part}" for part in "qkv"]
-        parts = [i for i, own in enumerate(names) if name == "all" or own in inputs]
+        parts = [i for i, node in enumerate(names) if name == "all" or node in inputs]
         chosen += parts or [names.index(one_of(kind, name, names))]
     return list(dict.fromkeys(chosen))
 
 
 @torch.no_grad()
-def _margins(graph: Graph, edges: list[tuple[int, int]], pairs: Pairs) -> torch.Tensor:
-    clean, corrupt = (graph.run(inputs, pairs.positions) for inputs in (pairs.clean, pairs.corrupt))
+def _margins(
+    graph: Graph, edges: list[tuple[int, int]], pairs: Pairs
+) -> Float[Tensor, "side run example"]:
+    clean, corrupt = pairs.sides
+    traces = {side: graph.run(side) for side in (clean, corrupt)}
     sides = []
     for into, source in ((corrupt, clean), (clean, corrupt)):
-        found = [margins(into.logits, pairs.answer, pairs.wrong)]
+        margins = [logit_diff(traces[into].logits.cpu(), into)]
         for edge in edges:
             swap = torch.zeros(graph.edges.shape)
             swap[edge] = 1
-            logits = graph.swapped(into, source.written, swap)
-            found.append(margins(logits, pairs.answer, pairs.wrong))
-        sides.append(torch.stack(found))
+            logits = graph.swapped(into, traces[into], traces[source].kept, swap)
+            margins.append(logit_diff(logits, into))
+        sides.append(torch.stack(margins))
     return torch.stack(sides)

@@ -10,9 +10,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.models.graph import Graph, Pass
-from interp.tasks.data import Pairs
-from interp.tasks.scoring import margins
+from interp.models.forward import Trace
+from interp.models.graph import Graph
+from interp.probes.data import in_chunks
+from interp.tasks.data import Batch, Pairs
+from interp.tasks.scoring import logit_diff
 
 Edges = Bool[Tensor, "sender receiver"]
 _HELD_NUMBERS = 2**26
@@ -21,31 +23,31 @@ _HELD_NUMBERS = 2**26
 class EdgePatcher:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
-    def __init__(self, graph: Graph, pairs: Pairs, chunk: int) -> None:
-        self.graph, self.chunks = graph, list(pairs.to(torch.device("cpu")).chunks(chunk))
-        numbers = pairs.clean.shape[:2].numel() * len(graph.senders) * graph.network.spec.d_model
+    def __init__(self, graph: Graph, pairs: Pairs) -> None:
+        shape = graph.network.shape
+        self.graph, self.chunks = graph, [chunk.sides for chunk in in_chunks(pairs, shape)]
+        kept = pairs.length * 4 * shape.layers * shape.d_model
+        numbers = len(pairs) * (kept + pairs.positions[0].numel() * shape.outputs)
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
         sides = [
-            [margins(p.logits, c.answer, c.wrong) for p in both] for c, *both in self._passes()
+            [logit_diff(trace.logits.cpu(), batch) for trace in traces]
+            for batch, *traces in self._passes()
         ]
         self.clean, self.corrupt = (
             torch.cat(side).double().numpy() for side in zip(*sides, strict=True)
         )
         self.gap = float((self.clean - self.corrupt).mean())
 
-    def _computed(self) -> Iterator[tuple[Pairs, Pass, Pass]]:
-        for chunk in self.chunks:
-            clean = self.graph.run(chunk.clean, chunk.positions)
-            yield chunk, clean, self.graph.run(chunk.corrupt, chunk.positions)
+    def _computed(self) -> Iterator[tuple[Batch, Trace, Trace]]:
+        for clean, corrupt in self.chunks:
+            yield clean, self.graph.run(clean), self.graph.run(corrupt)
 
-    def _passes(self) -> Iterable[tuple[Pairs, Pass, Pass]]:
+    def _passes(self) -> Iterable[tuple[Batch, Trace, Trace]]:
         return self._held or self._computed()
 
     def _margins(self, swap: Tensor) -> Iterator[Tensor]:
-        for chunk, clean, corrupt in self._passes():
-            yield margins(
-                self.graph.swapped(clean, corrupt.written, swap), chunk.answer, chunk.wrong
-            )
+        for batch, clean, corrupt in self._passes():
+            yield logit_diff(self.graph.swapped(batch, clean, corrupt.kept, swap), batch)
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
         return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
@@ -63,8 +65,8 @@ class EdgePatcher:
         total = torch.zeros(self.graph.edges.shape)
         for step in range(steps):
             swap = (self.graph.edges * (step + 0.5) / steps).requires_grad_()
-            for found in self._margins(swap):
-                total -= torch.autograd.grad(found.sum(), swap)[0]
+            for margins in self._margins(swap):
+                total -= torch.autograd.grad(margins.sum(), swap)[0]
         return total * self.graph.edges / (steps * len(self.clean) * self.gap)
 
 
@@ -90,11 +92,11 @@ def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
         size, queue = circuit.sum(), sorted((error(e) - now, e) for e in circuit.nonzero().tolist())
         while queue:
             edge = heapq.heappop(queue)[1]
-            found = error(edge)
-            if queue and found - now > queue[0][0] + 1e-3:
-                heapq.heappush(queue, (found - now, edge))
-            elif found <= max(1 - keep, 1e-5):
-                circuit, now = without(circuit, edge), found
+            fresh = error(edge)
+            if queue and fresh - now > queue[0][0] + 1e-3:
+                heapq.heappush(queue, (fresh - now, edge))
+            elif fresh <= max(1 - keep, 1e-5):
+                circuit, now = without(circuit, edge), fresh
         if circuit.sum() == size:
             return circuit
 

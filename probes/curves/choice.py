@@ -15,7 +15,7 @@ from interp.probes.curves.metric_names import HELD_OUT, Metric, metric_named
 from interp.probes.curves.scale import Curve, Curves, scaled
 from interp.results import Record
 from interp.runs import events
-from interp.runs.run import Run
+from interp.runs.series import Series as Checkpoints
 from interp.text.tables import column_key
 
 __all__ = ["Curve", "Curves", "curves_of", "read_curves"]
@@ -24,13 +24,15 @@ T = TypeVar("T")
 Runs = dict[Labels, dict[Metric, Series]]
 
 
-def curves_of(run: Run, train: str | None = None, test: str | None = None) -> Curves:
+def curves_of(run: Checkpoints, train: str | None = None, test: str | None = None) -> Curves:
     """A stored run's accuracies, or its losses where those were logged much more often."""
+    if not run.history:
+        raise NotApplicable(f"{run.title} has no training curves; give a CSV file of them.")
     counts = Counter(column for row in run.history for column in row)
     for name in filter(None, (train, test)):
         one_of("column", name, counts)
     stated = [kind for name in (train, test) if name and (kind := metric_named(name).kind)]
-    kinds = stated[:1] or (["accuracy", "loss"] if run.spec.outputs > 1 else ["loss"])
+    kinds = stated[:1] or (["accuracy", "loss"] if run.shape.outputs > 1 else ["loss"])
     pairs = [
         (train or f"{origin}train_{kind}", test or f"{origin}{split}_{kind}")
         for kind in kinds

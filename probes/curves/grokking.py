@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from interp.config import Config
-from interp.errors import UsageError
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
+from interp.probes.rows import as_record
 from interp.results import Record, Result
 from interp.runs.layout import Folder
-from interp.runs.locate import find
-from interp.runs.run import Run
+from interp.runs.locate import Source, each_series, open_source
+from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 
 if TYPE_CHECKING:
@@ -24,32 +25,54 @@ if TYPE_CHECKING:
 VERDICTS = ("full", "partial", "none", "too-short")
 
 
+@dataclass(frozen=True)
+class Grokking:
+    verdict: str = "too-short"
+    """`full`, `partial`, `none` or `too-short`."""
+    alpha0: float | None = None
+    """The step at which training converged."""
+    alpha1: float | None = None
+    """The step at which the held-out curve had risen."""
+    delay: float | None = None
+    intensity: float | None = None
+    """How far it rose."""
+    held: float | None = None
+    """How long the run went on after that, as a multiple of `delay`."""
+    relapsed: bool | None = None
+    early_stop: float | None = None
+    """The step at which early stopping would have ended the run."""
+    early_stop_lost: float = 0.0
+    """How much of the held-out curve's best that would have cost."""
+    reason: str = ""
+    """The verdict in words."""
+
+
 class Thresholds(Config):
-    """On a scale from 0 to 1: accuracy, or exp(-loss)."""
+    """Say whether a training curve groks, and when.
+
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss).
+    """
 
     gap: float = Field(default=0.15, gt=0, lt=1)
-    """How far test must lag while it waits."""
+    """How far the held-out curve must lag once training has converged."""
     close: float = Field(default=0.05, gt=0, lt=1)
     """How near its top counts as converged, or as joined."""
     rise: float = Field(default=0.1, gt=0, lt=1)
     """The smallest late rise that counts."""
     delay: float = Field(default=2.0, ge=1)
-    """The least ratio of α₁ to α₀, both counted from the first step of the log."""
+    """The least ratio of alpha1 to alpha0, both counted from the first step of the log."""
     hold: float = Field(default=0.1, ge=0)
-    """How long the run must go on after α₁, as a share of α₁ - α₀."""
+    """How long the run must go on after alpha1, as a share of alpha1 - alpha0."""
     patience: int = Field(default=10, ge=1)
     """Evaluations without a new best, after which early stopping would end the run."""
 
 
-def judge(curves: Curves, limits: Thresholds) -> Record:
-    """The verdict, with its `reason` in words."""
-    row: Record = dict.fromkeys(
-        ("verdict", "alpha0", "alpha1", "delay", "intensity", "held", "relapsed")
-    )
-    row |= _early_stopping(curves.test, limits.patience)
+def judge(curves: Curves, limits: Thresholds) -> Grokking:
+    stop, lost = _early_stopping(curves.test, limits.patience)
+    row = Grokking(early_stop=stop, early_stop_lost=lost)
 
-    def verdict(name: str, reason: str) -> Record:
-        return row | {"verdict": name, "reason": reason}
+    def verdict(name: str, reason: str) -> Grokking:
+        return replace(row, verdict=name, reason=reason)
 
     if min(len(curves.train.steps), len(curves.test.steps)) < 5:
         return verdict("too-short", "there are under five evaluations")
@@ -57,7 +80,8 @@ def judge(curves: Curves, limits: Thresholds) -> Record:
     top, end = float(train.max()), steps[-1]
     if top < 1 - limits.close and _is_rising(curves.train.steps, train, 0.25):
         return verdict("too-short", "training has not converged")
-    row["alpha0"] = alpha0 = curves.train.steps[np.argmax(train >= top - limits.close)].item()
+    alpha0 = curves.train.steps[np.argmax(train >= top - limits.close)].item()
+    row = replace(row, alpha0=alpha0)
     # Times count from the log's first step, and are known to no better than one evaluation.
     origin = curves.train.steps[0]
     fitting = max(alpha0, curves.train.steps[1]) - origin
@@ -82,10 +106,11 @@ def judge(curves: Curves, limits: Thresholds) -> Record:
         if end - origin < 10 * fitting:
             return verdict("too-short", "the run lasts under ten times as long as converging took")
         return verdict("none", "test stayed below training, with no late rise")
-    row |= {"alpha1": alpha1, "delay": alpha1 - alpha0, "intensity": intensity}
+    row = replace(row, alpha1=alpha1, delay=alpha1 - alpha0, intensity=intensity)
     fallen = later < peak - max(limits.gap, 3 * noise)
-    row |= {"held": (end - alpha1) / max(alpha1 - alpha0, 1e-9), "relapsed": bool(fallen.any())}
-    if row["held"] < limits.hold:
+    held = (end - alpha1) / max(alpha1 - alpha0, 1e-9)
+    row = replace(row, held=held, relapsed=bool(fallen.any()))
+    if held < limits.hold:
         return verdict("too-short", "the run ends too soon after the rise")
     if joined and fallen[-max(1, len(later) // 10) :].mean() <= 0.5:
         return verdict("full", "test joined training late, and stayed")
@@ -115,47 +140,43 @@ def _is_rising(steps: np.ndarray, values: np.ndarray, share: float, by: float = 
     return bool(values[-1] - values[~recent].max() > by)
 
 
-def _early_stopping(test: Curve, patience: int) -> Record:
+def _early_stopping(test: Curve, patience: int) -> tuple[float | None, float]:
     best = 0
     for index, value in enumerate(test.values):
         best = index if value > test.values[best] else best
         if index - best >= patience:
             lost = float(test.values.max() - test.values[best])
-            return {"early_stop": test.steps[index].item(), "early_stop_lost": lost}
-    return {"early_stop": None, "early_stop_lost": 0.0}
+            return test.steps[index].item(), lost
+    return None, 0.0
 
 
-def grok(
-    source: Any,
+def judge_curves(
+    source: Source,
+    options: Thresholds,
     *,
     train: str | None = None,
     test: str | None = None,
     root: Folder = None,
-    **thresholds: Any,
 ) -> Result:
-    """Judge a run, each run of a study, or a CSV file of curves.
+    """`interp.grok`.
 
-    `train` and `test` name columns. For files with one curve each, `test` is the second file. The
-    other options are those of `Thresholds`.
+    Args:
+        source: A run or a study, or its name; or a CSV file of curves.
+        train: The column of the training curve; by default it is found by its name.
+        test: That of the held-out curve. For files with one curve each, the second file.
     """
-    limits = Thresholds.parse(thresholds, "")
-    if isinstance(source, str | os.PathLike) and not (
-        Path(source).is_file() or Path(source).suffix.lower() == ".csv"
-    ):
-        source = find(source, root)[0]
-    keys: tuple[str, ...] = ()
     notes: list[str] = []
     runs: list[tuple[Record, Curves]]
-    if isinstance(source, Run):
-        runs, name = [({}, curves_of(source, train, test))], source.name
-    elif isinstance(source, Study):
-        runs = [(m.labels, curves_of(Run(m.path), train, test)) for m in source.finished]
-        name, keys = source.name, tuple(source.keys)
-    elif isinstance(source, str | os.PathLike):
-        runs, name = read_curves(Path(source), train, test, notes.append), Path(source).name
+    file = Path(source) if isinstance(source, str | os.PathLike) else None
+    if file and (file.is_file() or file.suffix.lower() == ".csv"):
+        runs, name, keys = read_curves(file, train, test, notes.append), file.name, []
+        inputs: list[object] = [file, test]
     else:
-        raise UsageError("Give a run, a study, or the path of a CSV file.")
-    rows = [labels | judge(curves, limits) for labels, curves in runs]
+        opened = open_source(source, None, root)[0]
+        runs = [(labels, curves_of(series, train, test)) for labels, series in each_series(opened)]
+        name, keys = opened.title, opened.keys if isinstance(opened, Study) else []
+        inputs = [*task_inputs(opened)]
+    rows = [labels | as_record(judge(curves, options)) for labels, curves in runs]
     notes += dict.fromkeys(note for _, curves in runs for note in curves.notes)
     titles = [", ".join(f"{k} {v}" for k, v in labels.items()) for labels, _ in runs]
     names = [(curves.train.name, curves.test.name) for _, curves in runs]
@@ -174,5 +195,5 @@ def grok(
     method = {"probe": "grok", "source": name}
     method |= {"train": names[0][0], "test": names[0][1]} if runs else {}
     return Result.of(
-        method | vars(limits), rows, keys=keys, notes=notes, figure=draw, inputs=[source, test]
+        method | vars(options), rows, keys=tuple(keys), notes=notes, figure=draw, inputs=inputs
     )

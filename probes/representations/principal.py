@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from pydantic import Field
 
 from interp.probes.base import Probe
-from interp.probes.representations.linear import readout_streams
+from interp.probes.representations.streams import scored_streams
+from interp.probes.rows import optional
 from interp.probes.subject import Subject
-from interp.results import Record
+from interp.tasks.scoring import at_readout
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    class_: int
+    group: str | None = optional()
 
 
 class Representation(Probe):
     name = "representation"
     examples: int = Field(default=400, ge=3)
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[Point]:
         from sklearn.decomposition import PCA
 
         batch = subject.held_out()[: self.examples]
-        hidden = list(readout_streams(subject, batch).values())[-1].numpy()
+        *_, last = scored_streams(subject.checkpoint.model, batch).values()
+        hidden = at_readout(last, batch).numpy()
         points = PCA(min(2, *hidden.shape), random_state=0).fit_transform(hidden)
         names = subject.dataset.groups if subject.dataset else []
+        groups = [None] * len(batch) if batch.groups is None else [names[g] for g in batch.groups]
         return [
-            {"x": point[0], "y": point[-1], "class": int(batch.answers[index])}
-            | ({} if batch.groups is None else {"group": names[batch.groups[index]]})
-            for index, point in enumerate(points)
+            Point(point[0], point[-1], int(answer), group)
+            for point, answer, group in zip(points, batch.answers, groups, strict=True)
         ]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,18 +12,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.models.network import Network
-from interp.probes.base import Probe
+from interp.models.sites import SCORED, Site
+from interp.probes.data import in_chunks
 from interp.probes.subject import Subject
-from interp.results import Record
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.group import tokens
 from interp.tasks.groups.group import Group
-from interp.tasks.groups.irreps import Irrep, irreps, shares
+from interp.tasks.groups.irreps import Irrep, irreps
 from interp.tasks.scoring import correct, losses
 
 KEY, GENERALISED = 0.005, 0.9
-_SAMPLE = 4096
-"""Examples behind each knockout's figures."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class Sweep:
 
 
 @dataclass(eq=False)
-class Survey:
+class Decomposition:
     """One checkpoint of a group model."""
 
     subject: Subject
@@ -53,16 +49,16 @@ class Survey:
     seed: int
 
     @classmethod
-    def of(cls, subject: Subject, threshold: float = KEY, seed: int = 0) -> Survey:
+    def of(cls, subject: Subject, threshold: float = KEY, seed: int = 0) -> Decomposition:
         data = subject.dataset
         assert data is not None
         group = subject.once(
             "group", lambda: Group(data.extras["table"].numpy(), data.facts["group"])
         )
-        found = subject.once("irreps", lambda: irreps(group))
-        new = cls(subject, data, group, found, threshold, seed)
-        known: Survey = subject.measured.setdefault(("group", threshold, seed), new)
-        return known
+        new = cls(
+            subject, data, group, subject.once("irreps", lambda: irreps(group)), threshold, seed
+        )
+        return subject.of_checkpoint.get((cls, threshold, seed), lambda: new)
 
     @property
     def elements(self) -> slice:
@@ -73,7 +69,7 @@ class Survey:
         self, batch: Batch, network: Network | None = None
     ) -> Iterator[tuple[Batch, Tensor]]:
         network = network or self.subject.network
-        for chunk in batch.chunks(4096):
+        for chunk in in_chunks(batch, network.shape):
             yield chunk, network.predict(chunk.inputs, chunk.positions)[:, 0]
 
     def score(self, batch: Batch, network: Network | None = None) -> tuple[float, float]:
@@ -95,7 +91,9 @@ class Survey:
         n, answers = self.group.order, self.data.extras["answers"]
         by_answer, logit_gram, hidden_gram = torch.zeros(3, n, n, dtype=torch.float64)
         marginals: list[list[Tensor]] = [[], []]
-        for fixed in torch.arange(n).split(max(1, 2048 // n)):
+        for fixed in torch.arange(n).split(
+            max(1, self.subject.shape.chunk(self.data.context) // n)
+        ):
             held, free = torch.meshgrid(fixed, torch.arange(n), indexing="ij")
             for side, (a, b) in enumerate([(held, free), (free, held)]):
                 logits, hidden = self._forward(a.flatten(), b.flatten())
@@ -113,16 +111,14 @@ class Survey:
 
     def _forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Float[Tensor, "pair neuron"]]:
         """The logits, and every layer's MLP activations at the read-out."""
-        network, facts, hidden = self.subject.network, self.data.facts, [torch.zeros(len(a), 0)]
-
-        def keep(name: str, activation: Tensor) -> Tensor:
-            if name.endswith("mlp.hook_post"):
-                hidden.append((activation[:, -1] if activation.ndim == 3 else activation).cpu())
-            return activation
-
+        network, facts = self.subject.network, self.data.facts
         inputs = tokens(a, b, self.group.order, facts["form"], facts["offset"]).to(network.device)
-        logits = network(inputs, torch.full_like(inputs[:, :1], inputs.shape[1] - 1), keep)
-        return logits[:, 0, self.elements].cpu(), torch.cat(hidden, dim=1)
+        layers = range(network.spec.layers if network.spec.d_mlp else 0)
+        sites = [Site("neurons", layer, positions=SCORED) for layer in layers]
+        last = torch.full_like(inputs[:, :1], inputs.shape[1] - 1)
+        trace = network.trace(inputs, last, keep=sites)
+        hidden = [torch.zeros(len(a), 0), *(trace[site][:, 0].cpu() for site in sites)]
+        return trace.logits[:, 0, self.elements].cpu(), torch.cat(hidden, dim=1)
 
     @cached_property
     def similarities(self) -> Float[np.ndarray, " irrep"]:
@@ -135,18 +131,16 @@ class Survey:
             return np.asarray(real @ self.sweep.by_quotient / norms)
 
     @property
-    def keys(self) -> list[bool] | None:
-        """Which irreps are key, at the last of the series' checkpoints that generalises."""
-
-        def find() -> list[bool] | None:
-            for step in reversed(self.subject.series.get("steps", [self.subject.step])):
-                other = self.subject if step == self.subject.step else self.subject.at(step)
-                survey = Survey.of(other, self.threshold, self.seed)
-                if survey.held_out[1] >= GENERALISED:
-                    return list((survey.similarities > self.threshold).tolist())
+    def own_keys(self) -> list[bool] | None:
+        """Which irreps are key at this checkpoint, if it generalises."""
+        if self.held_out[1] < GENERALISED:
             return None
+        return list((self.similarities > self.threshold).tolist())
 
-        keys = self.subject.once(("keys", self.threshold), find)
+    @property
+    def keys(self) -> list[bool] | None:
+        """Those of the series' last checkpoint that generalises, whichever steps are asked for."""
+        keys = self.subject.once(("keys", self.threshold), self._last_keys)
         if keys is None:
             self.subject.note(
                 f"No checkpoint here reaches {GENERALISED:.0%} accuracy beyond its training pairs, "
@@ -154,103 +148,17 @@ class Survey:
             )
         return keys
 
+    def _last_keys(self) -> list[bool] | None:
+        series = self.subject.series
+        logged = {row["step"]: row.get(f"{series.goal}_accuracy", 1) for row in series.history}
+        # The log spares us loading the checkpoints that are far from it.
+        for step in reversed([s for s in series.steps if logged.get(s, 1) > GENERALISED / 2]):
+            if keys := self.of(self.subject.at(step), self.threshold, self.seed).own_keys:
+                return keys
+        return None
+
     def element_weights(self) -> dict[str, Float[Tensor, "element width"]]:
-        weights, found = self.subject.network.weights, {}
+        weights, tables = self.subject.network.weights, {}
         if "embed.W_E" in weights:
-            found["embed"] = weights["embed.W_E"][self.elements]
-        return found | {"unembed": weights["unembed.W_U"].T[self.elements]}
-
-
-def shares_by_site(survey: Survey) -> list[Record]:
-    rows = {site: w.cpu().double().numpy() for site, w in survey.element_weights().items()}
-    grams = {site: matrix @ matrix.T for site, matrix in rows.items()}
-    grams |= {"mlp": survey.sweep.hidden_gram} if survey.sweep.marginals.size else {}
-    grams["logits"] = survey.sweep.logit_gram
-    keys = survey.keys if survey.held_out[1] >= GENERALISED or survey.keys is None else None
-    if keys and survey.subject.run:
-        named = [str(irrep.name) for irrep, key in zip(survey.irreps, keys, strict=True) if key]
-        survey.subject.note(
-            f"Key irreps of {survey.subject.run.name}: {', '.join(named) or 'none'}."
-        )
-    return [
-        {
-            "site": site,
-            "irrep": irrep.name,
-            "dim": irrep.dim,
-            "share": share,
-            "chance": irrep.chance,
-        }
-        | {"similarity": survey.similarities[index], "key": keys and keys[index]}
-        for site, gram in grams.items()
-        for index, (irrep, share) in enumerate(
-            zip(survey.irreps, shares(survey.group, survey.irreps, gram), strict=True)
-        )
-    ]
-
-
-def progress(survey: Survey) -> list[Record]:
-    """Restricted loss keeps only the key irreps' part of the logits; excluded loss removes it."""
-    train, group = survey.data.splits.get("train"), survey.group
-    row: Record = {"train_loss": survey.score(train)[0] if train else None}
-    row |= dict(zip(("held_out_loss", "held_out_accuracy"), survey.held_out, strict=True))
-    row |= {"restricted_loss": None, "excluded_loss": None}
-    if not train:
-        survey.subject.note(
-            "The training split is unknown, so excluded loss is; give task.split=FILE."
-        )
-    if survey.keys is None:
-        return [row]
-    kept = np.zeros(group.order)
-    for irrep in (irrep for irrep, key in zip(survey.irreps, survey.keys, strict=True) if key):
-        for part in (irrep.character.real, irrep.character.imag)[: 1 + irrep.paired]:
-            kept += part * (part @ survey.sweep.by_quotient) / (part @ part * group.order**2)
-    # The kept part depends on y c⁻¹ alone, so every pair has the same restricted loss.
-    row["restricted_loss"] = float(losses(torch.from_numpy(kept), torch.tensor(group.identity)))
-    if train:
-        by_answer, total = torch.from_numpy(kept[group.quotient]), 0.0
-        for chunk, logits in survey.logits(train):
-            answers = chunk.answers - survey.elements.start
-            total += float(losses(logits[:, survey.elements] - by_answer[answers], answers).sum())
-        row["excluded_loss"] = total / len(train)
-    return [row]
-
-
-def knockout(survey: Survey) -> list[Record]:
-    """Project each irrep out of the embedding, or the unembedding, and score held-out pairs."""
-    batch, network = survey.data.splits[survey.data.goal][:_SAMPLE], survey.subject.network
-    baseline_loss, baseline = survey.score(batch)
-    keys: Any = survey.keys or [None] * len(survey.irreps)
-    rows = []
-    for site, own in survey.element_weights().items():
-        name = "embed.W_E" if site == "embed" else "unembed.W_U"
-        for irrep, key in zip(survey.irreps, keys, strict=True):
-            changed = network.weights[name].clone()
-            projection = torch.from_numpy(irrep.kernel[survey.group.quotient]).to(own)
-            (changed if site == "embed" else changed.T)[survey.elements] -= projection @ own
-            loss, accuracy = survey.score(
-                batch, Network(network.spec, network.weights | {name: changed})
-            )
-            rows.append(
-                {"site": site, "irrep": irrep.name, "dim": irrep.dim, "key": key, "loss": loss}
-                | {"baseline_loss": baseline_loss, "accuracy": accuracy}
-                | {"accuracy_lost": baseline - accuracy}
-            )
-    return rows
-
-
-class KeyPlanes(Probe):
-    """For each key irrep, the elements' embeddings along its two strongest directions."""
-
-    name = "key_planes"
-
-    def measure(self, subject: Subject) -> list[Record]:
-        survey = Survey.of(subject)
-        whole, rows = survey.element_weights()["embed"].cpu().double().numpy(), []
-        for irrep in itertools.compress(survey.irreps, survey.keys or ()):
-            projected = irrep.kernel[survey.group.quotient] @ whole
-            plane = whole @ np.linalg.svd(projected, full_matrices=False)[2][:2].T
-            rows += [
-                {"irrep": irrep.name, "element": g, "x": p[0], "y": p[-1]}
-                for g, p in enumerate(plane)
-            ]
-        return rows
+            tables["embed"] = weights["embed.W_E"][self.elements]
+        return tables | {"unembed": weights["unembed.W_U"].T[self.elements]}

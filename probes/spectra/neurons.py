@@ -2,21 +2,49 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from jaxtyping import Float
 
 from interp.errors import NotApplicable
-from interp.probes.spectra.irreps import Survey
-from interp.results import Record
+from interp.probes.spectra.irreps import Decomposition
 from interp.tasks.groups.group import Group
 
 _SHUFFLES = 3
 _CONCENTRATED = 0.1
 
 
-def _centred(survey: Survey) -> tuple[Float[np.ndarray, "input element neuron"], np.ndarray]:
+@dataclass(frozen=True)
+class NeuronGroup:
+    layer: int
+    irrep: int | str
+    """The irrep with most of these neurons' variance, or `dead`."""
+    neurons: int
+    purity: float | None
+    """Their mean share of variance in it."""
+    chance: float | None
+    members: str
+
+
+@dataclass(frozen=True)
+class CosetNeuron:
+    layer: int
+    neuron: int
+    input: str
+    concentration: float
+    """The least share of its variance that lies within the cosets of any subgroup."""
+    order: int
+    side: str
+    null: float
+    """The same minimum at that order for shuffled values: small subgroups have an advantage."""
+    widest: int | None
+    """The largest order that gets under 0.1."""
+
+
+def _centred(model: Decomposition) -> tuple[Float[np.ndarray, "input element neuron"], np.ndarray]:
     """The neurons' functions, and their variances with those of dead neurons undefined."""
-    functions = survey.sweep.marginals
+    functions = model.sweep.marginals
     if not functions.size:
         raise NotApplicable("This model has attention only, so it has no neurons.")
     functions = functions - functions.mean(1, keepdims=True)
@@ -24,23 +52,22 @@ def _centred(survey: Survey) -> tuple[Float[np.ndarray, "input element neuron"],
     return functions, np.where(variance > 1e-8 * variance.max(), variance, np.nan)
 
 
-def by_irrep(survey: Survey) -> list[Record]:
-    """Neurons grouped by the irrep with most of their variance; `purity` is its mean share."""
-    functions, variance = _centred(survey)
-    projections = (irrep.kernel[survey.group.quotient] for irrep in survey.irreps)
+def by_irrep(model: Decomposition) -> list[NeuronGroup]:
+    functions, variance = _centred(model)
+    projections = (irrep.kernel[model.group.quotient] for irrep in model.irreps)
     energy = np.stack([((projection @ functions) ** 2).sum((0, 1)) for projection in projections])
-    alive, width = np.isfinite(variance).any(0), survey.subject.outline.d_mlp
+    alive, width = np.isfinite(variance).any(0), model.subject.shape.d_mlp
     best, layer_of = np.where(alive, energy.argmax(0), -1), np.arange(len(alive)) // width
     rows = []
-    for layer in survey.subject.layers():
+    for layer in model.subject.layers():
         for index in np.unique(best[layer_of == layer]):
             members = np.flatnonzero((best == index) & (layer_of == layer))
-            row: Record = {"layer": layer, "irrep": "dead", "neurons": len(members), "purity": None}
-            if index >= 0:
-                irrep, own = survey.irreps[index], energy[:, members]
-                row |= {"irrep": irrep.name, "purity": (own[index] / own.sum(0)).mean()}
-                row["chance"] = irrep.chance
-            rows.append(row | {"members": " ".join(map(str, members % width))})
+            count, named = len(members), " ".join(map(str, members % width))
+            if index < 0:
+                rows.append(NeuronGroup(layer, "dead", count, None, None, named))
+                continue
+            irrep, purity = model.irreps[index], energy[index, members] / energy[:, members].sum(0)
+            rows.append(NeuronGroup(layer, irrep.name, count, purity.mean(), irrep.chance, named))
     return rows
 
 
@@ -57,36 +84,25 @@ def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) 
         return np.clip(1 - np.array(between) / (functions**2).sum(0), 0, 1)
 
 
-def by_coset(survey: Survey) -> list[Record]:
-    """Coset concentration (Stander et al., arXiv:2312.06581), for each living neuron and input.
-
-    A smaller subgroup never leaves more variance, so the minimum favours small ones: `null` is the
-    same minimum at that order for shuffled values, and `widest` the largest order that gets under
-    0.1.
-    """
-    group, rng = survey.group, np.random.default_rng(survey.seed)
+def by_coset(model: Decomposition) -> list[CosetNeuron]:
+    """Coset concentration (Stander et al., arXiv:2312.06581), for each living neuron and input."""
+    group, rng = model.group, np.random.default_rng(model.seed)
     if not group.subgroups:
         raise NotApplicable(f"{group.name} has no subgroup but the trivial one, and so no cosets.")
-    orders, width = np.array([len(h) for h in group.subgroups]), survey.subject.outline.d_mlp
+    orders, width = np.array([len(h) for h in group.subgroups]), model.subject.shape.d_mlp
     rows = []
-    for name, functions, variance in zip("ab", *_centred(survey), strict=True):
+    for name, functions, variance in zip("ab", *_centred(model), strict=True):
         within = within_cosets(group, functions)
         shuffled = [
             within_cosets(group, rng.permutation(functions)).min(1) for _ in range(_SHUFFLES)
         ]
-        for neuron in np.flatnonzero(np.isfinite(variance)):
-            own = within[:, :, neuron]
+        for neuron in np.flatnonzero(np.isfinite(variance)).tolist():
+            shares = within[:, :, neuron]
             # Subgroups come largest first, so that a tie goes to the largest.
-            subgroup, side = np.argwhere(own <= own.min() + 1e-6)[0]
-            alike = orders == orders[subgroup]
-            rows.append(
-                {"layer": neuron // width, "neuron": neuron % width, "input": name}
-                | {
-                    "concentration": own.min(),
-                    "order": orders[subgroup],
-                    "side": ("left", "right")[side],
-                }
-                | {"null": np.mean([found[alike, neuron].min() for found in shuffled])}
-                | {"widest": max(orders[own.min(1) < _CONCENTRATED], default=None)}
-            )
+            subgroup, side = np.argwhere(shares <= shares.min() + 1e-6)[0]
+            order = orders[subgroup]
+            null = float(np.mean([control[orders == order, neuron].min() for control in shuffled]))
+            widest = max(orders[shares.min(1) < _CONCENTRATED], default=None)
+            best = (shares.min(), order, ("left", "right")[side])
+            rows.append(CosetNeuron(neuron // width, neuron % width, name, *best, null, widest))
     return rows

@@ -11,12 +11,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.errors import NotApplicable
-from interp.models.backends import hook_name
-from interp.probes.representations.linear import cross_validated
+from interp import limits
 from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
-from interp.results import Record
 from interp.statistics.intervals import Estimate
 from interp.tasks.boolean import (
     Terms,
@@ -30,8 +27,39 @@ from interp.tasks.boolean import (
 from interp.tasks.data import Dataset
 
 EXACT_BITS = 20
-_MOST_LISTED = 64
+MOST_LISTED = 64
 """Terms listed beside the target's."""
+
+
+@dataclass(frozen=True)
+class Term:
+    term: str
+    degree: int
+    coefficient: float
+    target: float
+    error: float
+    """The coefficient's standard error."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    sparsity: float
+    """The effective number of terms, (Σc²)² / Σc⁴."""
+    sparsity_error: float
+    sensitivity: float
+    """Σ |S| c²."""
+    sensitivity_error: float
+
+
+@dataclass(frozen=True)
+class DegreeWeight:
+    degree: int
+    weight: float
+    error: float
+    low: float
+    high: float
+    target: float
+    whole: Spread
 
 
 def walsh_hadamard(values: Float[np.ndarray, " input"]) -> Float[np.ndarray, " subset"]:
@@ -59,6 +87,13 @@ class Oracle:
         self.rng = np.random.default_rng(self.seed)
         self.is_exact = self.bits <= EXACT_BITS and self.asked is None
         self.queries = self.asked or 16384
+        if not self.is_exact:
+            # Up to six sets of inputs are held at once, at 8 bytes a bit.
+            limits.check_memory(
+                f"An estimate from {self.queries:,} queries",
+                48 * self.queries * self.bits,
+                "Lower --queries.",
+            )
 
     def __call__(self, bits: Int[Tensor, "example bit"]) -> Float[np.ndarray, " example"]:
         inputs, network = with_readout(bits), self.subject.network
@@ -74,11 +109,11 @@ class Oracle:
 
     @property
     def spectrum(self) -> Float[np.ndarray, " subset"]:
-        if "walsh" not in self.subject.measured:
+        def transformed() -> np.ndarray:
             blocks = torch.arange(2**self.bits).split(2**14)
-            values = np.concatenate([self(bits_of(block, self.bits)) for block in blocks])
-            self.subject.measured["walsh"] = walsh_hadamard(values)
-        return np.asarray(self.subject.measured["walsh"])
+            return walsh_hadamard(np.concatenate([self(bits_of(b, self.bits)) for b in blocks]))
+
+        return self.subject.of_checkpoint.get("walsh", transformed)
 
     @cached_property
     def sampled(self) -> tuple[Tensor, np.ndarray]:
@@ -86,22 +121,18 @@ class Oracle:
         return inputs, self(inputs)
 
 
-def terms(oracle: Oracle) -> list[Record]:
-    """Each of the target's coefficients, then the model's other large ones.
-
-    `error` is a standard error.
-    """
-    found = _exact_terms(oracle) if oracle.is_exact else _estimated_terms(oracle)
+def terms(oracle: Oracle) -> list[Term]:
+    """Each of the target's coefficients, then the model's other large ones."""
+    coefficients = _exact_terms(oracle) if oracle.is_exact else _estimated_terms(oracle)
     return [
-        {"term": term_name(subset), "degree": len(subset), "coefficient": coefficient}
-        | {"target": oracle.target.get(subset, 0.0), "error": error}
-        for subset, (coefficient, error) in found.items()
+        Term(term_name(subset), len(subset), coefficient, oracle.target.get(subset, 0.0), error)
+        for subset, (coefficient, error) in coefficients.items()
     ]
 
 
 def _exact_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float]]:
     spectrum = oracle.spectrum
-    largest = np.argsort(-np.abs(spectrum))[: _MOST_LISTED + len(oracle.target)]
+    largest = np.argsort(-np.abs(spectrum))[: MOST_LISTED + len(oracle.target)]
     others = [i for i in largest if abs(spectrum[i]) >= oracle.threshold]
     subsets = [
         *oracle.target,
@@ -116,38 +147,32 @@ def _estimated_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float
         "degree 0 and 1 are looked at; --view degrees shows how much weight lies elsewhere."
     )
     inputs, values = oracle.sampled
-    found = {}
+    coefficients = {}
     for subset in (*oracle.target, (), *((bit,) for bit in range(oracle.bits))):
         mean, error = _mean(values * character(subset, inputs).numpy())
         if subset in oracle.target or abs(mean) > max(oracle.threshold, 4 * error):
-            found[subset] = (mean, error)
-    return found
+            coefficients[subset] = (mean, error)
+    return coefficients
 
 
 def _mean(samples: np.ndarray) -> tuple[float, float]:
     return float(samples.mean()), float(samples.std(ddof=1) / np.sqrt(len(samples)))
 
 
-def degrees(oracle: Oracle) -> list[Record]:
-    """The Fourier weight at each degree, with the function's sparsity and sensitivity on every row.
-
-    `sparsity` is the effective number of terms, (Σc²)² / Σc⁴, and `sensitivity` is Σ |S| c².
-    """
+def degrees(oracle: Oracle) -> list[DegreeWeight]:
     if oracle.is_exact:
         power = oracle.spectrum**2
         sizes = bits_of(torch.arange(len(power)), oracle.bits).sum(1).numpy()
         weights = [Estimate(*[weight] * 3) for weight in np.bincount(sizes, power)]
-        whole = {"sparsity": power.sum() ** 2 / (power**2).sum(), "sparsity_error": 0.0}
-        whole |= {"sensitivity": power @ sizes, "sensitivity_error": 0.0}
+        whole = Spread(power.sum() ** 2 / (power**2).sum(), 0.0, float(power @ sizes), 0.0)
     else:
-        weights, whole = _resolved_weights(oracle), _estimated_shape(oracle)
-    return [
-        {"degree": degree, "weight": weight, "error": max(high - weight, weight - low) / 1.96}
-        | {"low": low, "high": high}
-        | {"target": math.fsum(c * c for s, c in oracle.target.items() if len(s) == degree)}
-        | whole
-        for degree, (weight, low, high) in enumerate(weights)
-    ]
+        weights, whole = _resolved_weights(oracle), _estimated_spread(oracle)
+    rows = []
+    for degree, (weight, low, high) in enumerate(weights):
+        target = math.fsum(c * c for subset, c in oracle.target.items() if len(subset) == degree)
+        error = max(high - weight, weight - low) / 1.96
+        rows.append(DegreeWeight(degree, weight, error, low, high, target, whole))
+    return rows
 
 
 def _resolved_weights(oracle: Oracle) -> list[Estimate]:
@@ -161,54 +186,17 @@ def _resolved_weights(oracle: Oracle) -> list[Estimate]:
     return [w if w.high - w.low <= widest else w._replace(value=math.nan) for w in weights]
 
 
-def _estimated_shape(oracle: Oracle) -> Record:
-    """Sparsity and sensitivity, with their standard errors."""
+def _estimated_spread(oracle: Oracle) -> Spread:
     inputs, values = oracle.sampled
     y, z = oracle.sample(len(inputs)), oracle.sample(len(inputs))
     products = values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z)
     (fourth, fourth_error), total = _mean(products), np.mean(values**2)
-    whole: Record = {"sparsity": math.nan, "sparsity_error": math.nan}
+    sparsity = relative = math.nan
     # Nearer to 0, the fourth moment's noise is no longer small beside it, as the error assumes.
     if fourth > 5 * fourth_error:
         relative = _mean(2 * values**2 / total - products / fourth)[1]
-        whole = {"sparsity": total**2 / fourth, "sparsity_error": total**2 / fourth * relative}
+        sparsity = float(total**2 / fourth)
     flipped = inputs.clone()
     flipped[np.arange(len(inputs)), oracle.rng.integers(oracle.bits, size=len(inputs))] ^= 1
     sensitivity, error = _mean(oracle.bits * (values - oracle(flipped)) ** 2 / 4)
-    return whole | {"sensitivity": sensitivity, "sensitivity_error": error}
-
-
-def mechanism(oracle: Oracle) -> list[Record]:
-    """Whether the first layer attends to a term's bits and counts them, as if constructed.
-
-    The head and position that attend most to a term are chosen on half of the inputs, and scored on
-    the rest. `count_r2` is a linear probe for the count, on what attention writes at that position.
-    """
-    subject = oracle.subject
-    if not subject.outline.heads:
-        raise NotApplicable(
-            "This model is an MLP: it has no attention to compare with the construction."
-        )
-    batch = oracle.data.splits[oracle.data.goal][:512]
-    sites = [hook_name(site, 0) for site in ("pattern", "attn_out")]
-    cache = subject.backend.run(batch.inputs, batch.readout, sites).cache
-    pattern, written = (cache[site].cpu() for site in sites)
-    halves = pattern[::2].mean(0), pattern[len(batch) > 1 :: 2].mean(0)
-    rows = []
-    for subset in [subset for subset in oracle.target if subset][:_MOST_LISTED]:
-        # The overlap of two distributions: attention, and equal weight on the term's bits.
-        choosing, scoring = (
-            half[..., list(subset)].clamp(max=1 / len(subset)).sum(-1) for half in halves
-        )
-        head, position = divmod(int(choosing.argmax()), choosing.shape[1])
-        count = batch.inputs[:, list(subset)].sum(1).double().numpy()
-        read = cross_validated(written[:, position].numpy(), count, oracle.seed)
-        rows.append(
-            {"term": term_name(subset), "degree": len(subset), "head": head, "position": position}
-            | {
-                "overlap": float(scoring[head, position]),
-                "uniform": len(subset) / pattern.shape[-1],
-            }
-            | {"count_r2": read.score, "shuffled_r2": read.shuffled}
-        )
-    return rows
+    return Spread(sparsity, sparsity * relative, sensitivity, error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -17,16 +18,45 @@ from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.weights import flatten, views
 from interp.probes.base import Probe
+from interp.probes.options import Seed
 from interp.probes.subject import Subject
 from interp.probes.weights.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.results import Record
-from interp.runs.run import Run
 from interp.tasks.data import Batch
-from interp.tasks.scoring import correct, losses
+from interp.tasks.scoring import accuracy, loss, over_scored
 
 SIGMAS = np.geomspace(1e-4, 1, 25)
 """Fixed before any data is seen: the certificate's union bound is over these."""
 _BATCH = 32
+
+
+@dataclass(frozen=True)
+class PaperBound:
+    train_loss: float
+    squared_norm: float
+    subgaussian: float
+    paper_bound: float
+    """On the task's own loss, with the assumed sub-Gaussian constant."""
+    paper_sigma: float
+    """The size of the weight noise that gives it."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    paper: PaperBound
+    test_loss: float
+    constant_loss: float
+    """That of the best constant prediction."""
+    paper_vacuous: bool
+    """Whether the paper's bound fails to beat that."""
+    sigma: float | None = None
+    kl: float | None = None
+    certificate: float | None = None
+    """A bound with no assumed constant, on a loss in [0, 1], under noise of size `sigma`."""
+    bounded_test_loss: float | None = None
+    bounded_constant_loss: float | None = None
+    """These two are on the certificate's loss."""
+    vacuous: bool | None = None
 
 
 def complexity(
@@ -56,7 +86,7 @@ def assumed_bound(
     rng: np.random.Generator,
     subgaussian: float = 0.01,
     delta: float = 0.05,
-) -> Record:
+) -> PaperBound:
     """The paper's bound for a real model.
 
     σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured. Where the loss is
@@ -75,8 +105,7 @@ def assumed_bound(
         if not rise < best[0]:
             break
         best = min(best, (rise + term, sigma))
-    bound = {"paper_bound": fitted + best[0], "paper_sigma": best[1]}
-    return {"train_loss": fitted, "squared_norm": squared_norm, "subgaussian": subgaussian} | bound
+    return PaperBound(fitted, squared_norm, subgaussian, fitted + best[0], best[1])
 
 
 def kl_inverse(mean: float, budget: float) -> float:
@@ -98,66 +127,71 @@ def certificate(mean: float, draws: int, divergence: float, examples: int, delta
     return kl_inverse(empirical, (divergence + confidence) / examples)
 
 
-def bounded_losses(logits: Tensor, targets: Tensor) -> Tensor:
-    """In [0, 1]: the squared error cut off at 1, or whether the class is wrong."""
-    if targets.is_floating_point():
-        return losses(logits, targets).nan_to_num(1).clamp(max=1)
-    return 1 - correct(logits, targets)
+def bounded_losses(logits: Tensor, batch: Batch) -> Float[Tensor, " example"]:
+    """In [0, 1]: the squared error cut off at 1, or whether any of the answers is wrong."""
+    if batch.targets.is_floating_point():
+        return loss(logits, batch).nan_to_num(1).clamp(max=1)
+    return 1 - accuracy(logits, batch)
 
 
 class Bound(Probe):
-    """The paper's bound, with its assumed sub-Gaussian constant, and a certificate without one.
+    """Bound the test loss by PAC-Bayes: as the paper does, and with a certificate.
 
-    Both are about the model under weight noise, on the training distribution. The `paper_*` columns
-    are on the task's own loss; the certificate and the `bounded_*` columns are on a loss in [0, 1].
-    A bound is `vacuous` unless it beats the best constant prediction.
+    Both are about the model under weight noise, on the training distribution.
     """
 
     name = "bound"
     delta: float = Field(default=0.05, gt=0, lt=1)
+    """The chance that a bound fails."""
     subgaussian: float = Field(default=0.01, gt=0)
+    """The constant that the paper's bound assumes."""
     draws: int = Field(default=2000, ge=1, le=10**6)
-    seed: int = Field(default=0, ge=0)
+    """Perturbed models behind the certificate."""
+    seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Record]:
-        run, data = subject.run, subject.dataset
-        if run is None or data is None or "train" not in data.splits:
+    def measure(self, subject: Subject) -> list[Bounds]:
+        if subject.dataset is None or "train" not in subject.dataset.splits:
             raise NotApplicable("A bound needs a run whose training examples are known.")
-        train, test = data.splits["train"], subject.held_out(typical=True)
+        train, test = subject.dataset.splits["train"], subject.held_out(typical=True)
         if train.groups is not None:
             subject.note(
                 "The bounds hold on the training distribution, and the test split has another."
             )
-        network, rng = subject.network, np.random.default_rng(self.seed)
+        network, rng = subject.network_for(train, test), np.random.default_rng(self.seed)
         flat = flatten(network.spec, network.weights)
-        row: Record = {"train_loss": None, "test_loss": mean_loss(network, test, flat)}
-        row |= assumed_bound(network, train, rng, self.subgaussian, self.delta)
-        own, bounded = _constant_losses(test, network.spec.outputs)
-        row |= {"constant_loss": own, "paper_vacuous": not row["paper_bound"] < own}
-        if row["paper_bound"] < row["test_loss"]:
+        paper = assumed_bound(network, train, rng, self.subgaussian, self.delta)
+        constant, bounded_constant = _constant_losses(test)
+        row = Bounds(
+            paper, mean_loss(network, test, flat), constant, not paper.paper_bound < constant
+        )
+        if paper.paper_bound < row.test_loss:
             subject.note(
                 "The paper's bound is under the test loss: its assumed constant is too small here."
             )
-        if not _has_prior(run):
+        if not subject.series.starts_untrained:
             subject.note(
                 "The certificate is undefined: it needs first weights that never saw the data, "
                 "which is known only of a run that interp trained from fresh ones."
             )
-            return [row | {"certificate": None, "vacuous": None}]
-        distance = float((flat.cpu() - flatten(run.spec, run.weights(0))).double().norm())
-        row |= self._certificate(network, train, distance, rng)
-        measured = _gibbs_loss(network, test, row["sigma"], min(self.draws, 200), rng)
-        row |= {"bounded_test_loss": measured, "bounded_constant_loss": bounded}
-        if row["certificate"] < measured:
+            return [row]
+        prior = flatten(network.spec, subject.at(0).network.weights)
+        distance = float((flat - prior).cpu().double().norm())
+        sigma, certified = self._certificate(network, train, distance, rng)
+        measured = _gibbs_loss(network, test, sigma, min(self.draws, 200), rng)
+        if certified < measured:
             subject.note(
                 "The certificate is under the loss on the test split. It covers the distribution "
                 "that the training examples came from, they included, if they were independent."
             )
-        return [row | {"vacuous": not row["certificate"] < bounded}]
+        row = replace(row, sigma=sigma, kl=distance**2 / (2 * sigma**2), certificate=certified)
+        row = replace(row, bounded_test_loss=measured, bounded_constant_loss=bounded_constant)
+        return [replace(row, vacuous=not certified < bounded_constant)]
 
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator
-    ) -> Record:
+    ) -> tuple[float, float]:
+        """The size of the noise, and the bound under it."""
+
         def bound(sigma: float, draws: int) -> float:
             mean = _gibbs_loss(network, train, sigma, draws, rng)
             return certificate(
@@ -166,11 +200,7 @@ class Bound(Probe):
 
         # A cheap trial picks σ, and fresh draws then certify it. Ties go to the largest σ.
         sigma = min(SIGMAS[::-1], key=lambda trial: bound(trial, min(self.draws, 16)))
-        return {
-            "sigma": sigma,
-            "kl": distance**2 / (2 * sigma**2),
-            "certificate": bound(sigma, self.draws),
-        }
+        return sigma, bound(sigma, self.draws)
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         label = "the paper's bound (dashed: test loss)"
@@ -179,12 +209,6 @@ class Bound(Probe):
             return (paper,)
         label = "certificate (dashed: best constant)"
         return paper, View("certificate", label, (), reference="bounded_constant_loss")
-
-
-def _has_prior(run: Run) -> bool:
-    """Only weights that we drew or built are known to owe nothing to the training examples."""
-    is_ours = "engine" in run.record or run.status == "constructed"
-    return is_ours and run.steps[0] == 0 and not run.lineage
 
 
 @torch.no_grad()
@@ -196,18 +220,27 @@ def _gibbs_loss(
     for _ in range(draws):
         noisy = Network(network.spec, views(network.spec, flat + sigma * noise_like(flat, rng)))
         few = batch[torch.from_numpy(rng.integers(len(batch), size=_BATCH))]
-        total += float(bounded_losses(noisy.predict(few.inputs, few.positions), few.targets).mean())
+        total += float(bounded_losses(noisy.predict(few.inputs, few.positions), few).mean())
     return total / draws
 
 
-def _constant_losses(batch: Batch, outputs: int) -> tuple[float, float]:
-    """The best constant prediction's loss: the task's own, and the bounded one."""
-    targets: Float[Tensor, " target"] = batch.targets.flatten()
+def _constant_losses(batch: Batch) -> tuple[float, float]:
+    """The best constant prediction's loss: the task's own, and the bounded one.
+
+    With several answers, the constant is the same at each, and each example weighs the same.
+    """
+    targets = batch.usable_targets
+    weights = batch.counted / batch.counted.sum(1, keepdim=True) / len(batch)
     if not targets.is_floating_point():
-        shares = torch.bincount(targets, minlength=outputs) / len(targets)
-        return float(torch.special.entr(shares).sum()), 1 - float(shares.max())
-    constants = torch.linspace(float(targets.min()), float(targets.max()), 401)
-    bounded = min(
-        float((targets - constant).square().clamp(max=1).mean()) for constant in constants
-    )
-    return float(targets.var(correction=0)), bounded
+        shares = torch.bincount(targets.flatten(), weights.flatten().double())
+        is_uniform = ((targets == batch.answers[:, None]) | ~batch.counted).all(1)
+        most = torch.bincount(batch.answers[is_uniform], minlength=1).max()
+        return float(torch.special.entr(shares).sum()), 1 - int(most) / len(batch)
+
+    def errors(constant: Tensor) -> Float[Tensor, " example"]:
+        return over_scored((targets - constant).square(), batch)
+
+    answers = targets[batch.counted]
+    constants = torch.linspace(float(answers.min()), float(answers.max()), 401)
+    bounded = min(float(errors(constant).clamp(max=1).mean()) for constant in constants)
+    return float(errors((targets * weights).sum()).mean()), bounded

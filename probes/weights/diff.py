@@ -2,80 +2,131 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
+from jaxtyping import Float
 
 from interp.charts.views import View
+from interp.config import Config
 from interp.errors import NotApplicable, UsageError
 from interp.models import components
 from interp.models.network import Network
 from interp.models.weights import flatten, views
-from interp.probes.base import Probe, survey
-from interp.probes.causal.effects import SMALLEST_GAP, effects
+from interp.probes.base import Probe
+from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
 from interp.probes.circuits.alignment import matched_heads
+from interp.probes.data import in_chunks
+from interp.probes.options import Data, Seed, SmallestGap, Split
+from interp.probes.rows import optional
 from interp.probes.subject import Subject
+from interp.probes.survey import survey
 from interp.probes.weights.kinship import are_related, circuit_changes
 from interp.results import Record, Result
 from interp.runs.layout import Folder
-from interp.runs.locate import find
-from interp.runs.run import Run
+from interp.runs.locate import Source, each_series, open_source
+from interp.runs.series import Backend
 from interp.runs.study import Study
+from interp.tasks import scoring
 from interp.tasks.data import Batch
-from interp.tasks.scoring import correct, margins
 
 _LISTED = 20
 
 
-class Difference(Probe):
-    """Each subject against one `other` model. See `diff`."""
+@dataclass(frozen=True)
+class SwappedComponent:
+    component: str
+    weight_change: float
+    """The norm of its change, over its norm before."""
+    qk_change: float | None
+    ov_change: float | None
+    """For a head, 1 minus the cosine between its circuits before and after."""
+    outcome: Effect
+    fixed: int
+    broken: int
+    """The examples that the component's change turns right, and wrong."""
+    token_accuracy_change: float | None = optional()
+    """Where examples have several answers: the share of those that it turns right, on balance."""
+
+
+@dataclass(frozen=True)
+class MatchedHead:
+    """For unrelated models. The first row is of `all`, and has only the gap and the counts."""
+
+    component: str
+    direction: None = None
+    raw: None = None
+    gap: float | None = None
+    effect: None = None
+    fixed: int | None = optional()
+    broken: int | None = optional()
+    match: str | None = optional()
+    """The second model's head that does most nearly the same."""
+    similarity: float | None = optional()
+
+
+class DiffOptions(Config):
+    """Find which weights made the difference between two checkpoints.
+
+    `second` stands where the clean run does in patching: `denoise` puts a component of it into
+    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
+    models get their heads matched instead.
+    """
+
+    data: Data = None
+    split: Split = None
+    swap: bool | None = None
+    """Whether to swap weights; by default, whenever the models are related."""
+    smallest_gap: SmallestGap = SMALLEST_GAP
+    seed: Seed = 0
+
+
+class Difference(DiffOptions, Probe):
+    """Each subject against one checkpoint of the `other` series; for None, of its own series."""
 
     name = "diff"
-    other: Any
+    other: Any = None
     other_step: Any = None
     other_is_first: bool = False
-    data: Any = None
-    split: str | None = None
-    swap: bool | None = None
-    smallest_gap: float = Field(default=SMALLEST_GAP, ge=0)
-    seed: int = Field(default=0, ge=0)
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[SwappedComponent] | list[MatchedHead]:
         first, second = self._sides(subject)
         with_data = first if first.dataset and not second.dataset else second
         batch = with_data.held_out(self.data, self.split)
-        (margin_before, before), (margin_after, after) = (
-            _scores(one.network, batch) for one in (first, second)
-        )
-        changed = {"fixed": after > before, "broken": after < before}
-        if len(subject.series["steps"]) == 1 and not isinstance(self.other, Study):
-            for name, which in changed.items():
-                subject.note(_listed(name, which))
+        networks = [one.network_for(batch) for one in (first, second)]
+        margins, by_token = np.stack([_scores(network, batch) for network in networks], axis=1)
+        before, after = np.floor(by_token)
+        fixed, broken = after > before, after < before
+        if len(subject.asked) == 1 and not subject.series.labels:
+            subject.note(_listed("fixed", fixed))
+            subject.note(_listed("broken", broken))
         related = are_related(first, second)
         if related and self.swap is not False:
-            return self._swaps(subject, first.network, second.network, batch)
+            return self._swaps(subject, networks[0], networks[1], batch)
         if self.swap:
             raise UsageError(
                 "These models share no history, so swapping their weights would mean nothing."
             )
         why = "" if related else " The models are unrelated, so no weights are swapped."
         subject.note(f"Heads are matched by what they do.{why}")
-        blank = dict.fromkeys(("component", "direction", "raw", "gap", "effect"))
-        whole = {"component": "all", "gap": margin_after.mean() - margin_before.mean()}
-        whole |= {name: int(which.sum()) for name, which in changed.items()}
-        return [blank | row for row in (whole, *matched_heads(first, second, batch[:512]))]
+        gap = margins[1].mean() - margins[0].mean()
+        return [
+            MatchedHead("all", gap=gap, fixed=int(fixed.sum()), broken=int(broken.sum())),
+            *(
+                MatchedHead(head, match=match, similarity=similarity)
+                for head, match, similarity in matched_heads(first, second, batch[:512])
+            ),
+        ]
 
     def _sides(self, subject: Subject) -> tuple[Subject, Subject]:
-        source = subject.source if isinstance(self.other, Study) else self.other
-        step = source.one_step(self.other_step) if isinstance(source, Run) else None
-        other = subject.once(
-            ("other", id(self)), lambda: Subject(source, step, subject.backend_name)
-        )
+        series = self.other or subject.series
+        step, backend = series.one_step(self.other_step), subject.backend_name
+        other = subject.once(("other", self), lambda: Subject(series, step, backend))
         for size in ("vocabulary", "outputs", "context"):
-            if len(sizes := {getattr(one.outline, size) for one in (subject, other)}) > 1:
+            if len(sizes := {getattr(one.shape, size) for one in (subject, other)}) > 1:
                 raise NotApplicable(
                     f"The two models differ in {size} ({sorted(sizes)}), so they share no inputs."
                 )
@@ -83,31 +134,28 @@ class Difference(Probe):
 
     def _swaps(
         self, subject: Subject, first: Network, second: Network, batch: Batch
-    ) -> list[Record]:
-        spec = first.spec
-        old, new = (flatten(spec, network.weights) for network in (first, second))
-        names, labels, swapped = ["all", *components.parts(spec)], [], []
+    ) -> list[SwappedComponent]:
+        spec, names = first.spec, ["all", *components.parts(first.spec)]
+        old, new = (flatten(spec, network.weights).to(first.device) for network in (first, second))
+        changes, swapped = [], []
         for name in names:
             mask = components.mask(spec, [name]).to(old.device)
-            moved = (new - old)[mask].norm() / old[mask].norm()
-            labels.append(
-                {"component": name, "weight_change": float(moved)}
-                | circuit_changes(first, second, name)
-            )
+            qk, ov = circuit_changes(first, second, name)
+            changes.append((name, float((new - old)[mask].norm() / old[mask].norm()), qk, ov))
             mixtures = (torch.where(mask, new, old), torch.where(mask, old, new))
             swapped.append([_scores(Network(spec, views(spec, flat)), batch) for flat in mixtures])
-        (denoised, denoised_right), (noised, noised_right) = np.array(swapped).transpose(1, 2, 0, 3)
+        (denoised, noised), by_token = np.array(swapped).transpose(2, 1, 0, 3)
         # With everything swapped, each model has become the other.
         runs = (denoised[0], noised[0], denoised, noised)
-        rows = effects(subject, labels, *runs, self.smallest_gap, self.seed, either_sign=True)
-        moves = np.stack(
-            [denoised_right - noised_right[0], denoised_right[0] - noised_right], axis=1
-        )
-        counts = zip(rows, moves.reshape(len(rows), -1), strict=True)
-        return [
-            row | {"fixed": int((move > 0).sum()), "broken": int((move < 0).sum())}
-            for row, move in counts
-        ]
+        outcomes = effects(subject.note, *runs, self.smallest_gap, self.seed, either_sign=True)
+        exact_moves, token_moves = _moves(np.floor(by_token)), _moves(by_token).mean(-1)
+        rows = []
+        for index, change in enumerate(changes):
+            for way, outcome in enumerate(outcomes[index]):
+                fixed, broken = (int((exact_moves[way, index] == sign).sum()) for sign in (1, -1))
+                tokens = token_moves[way, index] if batch.has_several_answers else None
+                rows.append(SwappedComponent(*change, outcome, fixed, broken, tokens))
+        return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         if "similarity" in rows[-1]:
@@ -119,32 +167,43 @@ class Difference(Probe):
         )
 
     def options(self) -> Record:
-        return super().options() | {"other": getattr(self.other, "name", "model")}
+        digest = self.other and self.other.digest(self.other_step)
+        return super().options() | ({"other_digest": digest} if digest else {})
 
 
-def diff(
-    first: Any, second: Any, *, backend: str = "auto", root: Folder = None, **options: Any
+def compare_checkpoints(
+    first: Source,
+    second: Source,
+    options: DiffOptions,
+    *,
+    backend: Backend = "auto",
+    root: Folder = None,
 ) -> Result:
-    """Compare two checkpoints, each a name with `@STEP`, a run or a model. One may be a series.
+    """`interp.diff`.
 
-    `second` stands where the clean run does in patching: `denoise` puts a component of it into
-    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. `fixed`
-    and `broken` count the predictions that the component's change turns right and wrong. Unrelated
-    models get their heads matched instead. The options are the fields of `Difference`.
+    Args:
+        first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
+            `second` may be a series.
+        second: The one to compare it with. A study is compared with itself, run by run.
     """
-    sides = [
-        find(x, root) if isinstance(x, str | os.PathLike) else (x, None) for x in (first, second)
-    ]
+    sides = [open_source(source, None, root) for source in (first, second)]
     studies = [source for source, _ in sides if isinstance(source, Study)]
     if studies and (len(studies) == 1 or studies[0].path != studies[1].path):
         raise UsageError(
             "A study is compared with itself, as in: interp diff NAME@first NAME@last."
         )
-    later = studies[0].runs[0] if studies and studies[0].finished else sides[1][0]
-    flipped = isinstance(later, Run) and len(later.select(sides[1][1])) > 1
+    later, steps = sides[1]
+    flipped = any(len(series.select(steps)) > 1 for _, series in islice(each_series(later), 1))
     (source, step), (other, other_step) = sides[::-1] if flipped else sides
-    given = {"other": other, "other_step": other_step, "other_is_first": flipped}
-    return survey(source, Difference.parse(given | options, ""), step=step, backend=backend)[0]
+    against: Record = {"other": None if studies else other, "other_step": other_step}
+    probe = Difference(**vars(options), **against, other_is_first=flipped)
+    return survey(source, probe, step=step, backend=backend)[0]
+
+
+def _moves(right: Float[np.ndarray, "way part example"]) -> Float[np.ndarray, "way part example"]:
+    """What each component's change does, from each side. The first component is the whole."""
+    denoised, noised = right
+    return np.stack([denoised - noised[0], denoised[0] - noised])
 
 
 def _listed(name: str, which: np.ndarray) -> str:
@@ -154,12 +213,11 @@ def _listed(name: str, which: np.ndarray) -> str:
     return f"{count}: rows {' '.join(shown)}" if rows else f"{count}."
 
 
-def _scores(network: Network, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Each example's logit difference, and whether it is right."""
+def _scores(network: Network, batch: Batch) -> Float[np.ndarray, "2 example"]:
+    """Each example's logit difference, and the share of its answers that are right."""
     parts = []
-    for chunk in batch.chunks(512):
-        logits = network.predict(chunk.inputs, chunk.readout[:, None])[:, 0]
-        margin = margins(logits, chunk.answers, chunk.wrong)
-        parts.append(torch.stack([margin, correct(logits, chunk.answers)]))
-    found = torch.cat(parts, dim=1).numpy()
-    return found[0], found[1]
+    for chunk in in_chunks(batch, network.shape):
+        logits = network.predict(chunk.inputs, chunk.positions)
+        scores = (scoring.logit_diff, scoring.token_accuracy)
+        parts.append(torch.stack([score(logits, chunk) for score in scores]))
+    return torch.cat(parts, dim=1).numpy()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
-from pydantic import Field
 from torch import Tensor
 
 from interp.charts.views import View
@@ -15,25 +15,37 @@ from interp.models import components
 from interp.models.network import Network
 from interp.models.weights import flatten, views
 from interp.probes.base import Probe
+from interp.probes.data import in_chunks
+from interp.probes.options import MostExamples
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch
-from interp.tasks.scoring import losses
+from interp.tasks.scoring import loss
+
+
+@dataclass(frozen=True)
+class Conflict:
+    component: str
+    cosine: float
+    """Between the two groups' mean gradients."""
+    ratio: float
+    """The second group's norm over the first's: adversarial over consistent."""
+    weighted_ratio: float
+    """The same, with each group's share of the examples counted."""
 
 
 class GradientConflict(Probe):
-    """The mean gradients of a task's two groups of training examples, compared.
+    """Compare the mean gradients of a task's two groups of training examples.
 
-    `ratio` is the second group's norm over the first's: adversarial over consistent. Where the
-    total gradient is near zero, `cosine` tends to -1 and `ratio` to r/(1-r) by arithmetic alone,
-    and `weighted_ratio`, which counts each group's share, to 1.
+    Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
+    `weighted_ratio` to 1 by arithmetic alone.
     """
 
     name = "conflict"
-    examples: int | None = Field(default=None, ge=1)
-    """At most this many from each group; by default all."""
+    examples: MostExamples = None
+    """Use at most this many examples from each group."""
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[Conflict]:
         data = subject.dataset
         train = data.splits.get("train") if data else None
         if train is None or train.groups is None or train.groups.unique().tolist() != [0, 1]:
@@ -41,18 +53,15 @@ class GradientConflict(Probe):
                 "Gradient conflict needs training examples in two groups, such as those on which "
                 "a shortcut is right and wrong."
             )
-        network = subject.network
+        network = subject.network_for(train)
         groups = [train[train.groups == group] for group in (0, 1)]
         major, minor = (mean_gradient(network, rows[: self.examples]).cpu() for rows in groups)
         rows = []
         for component in ["all", *components.parts(network.spec)]:
             mask = components.mask(network.spec, [component])
             a, b = major[mask].double(), minor[mask].double()
-            ratio = float(b.norm() / a.norm())
-            rows.append(
-                {"component": component, "cosine": float(a @ b / (a.norm() * b.norm()))}
-                | {"ratio": ratio, "weighted_ratio": ratio * len(groups[1]) / len(groups[0])}
-            )
+            cosine, ratio = float(a @ b / (a.norm() * b.norm())), float(b.norm() / a.norm())
+            rows.append(Conflict(component, cosine, ratio, ratio * len(groups[1]) / len(groups[0])))
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -68,9 +77,9 @@ def loss_shares(
     network: Network, batch: Batch, flat: Float[Tensor, " parameter"]
 ) -> Iterator[Tensor]:
     """The mean loss at the weights `flat`, in parts that sum to it, to keep memory bounded."""
-    for chunk in batch.to(flat.device).chunks(max(1, 4096 // batch.inputs.shape[1])):
+    for chunk in in_chunks(batch.to(flat.device), network.shape):
         logits = Network(network.spec, views(network.spec, flat))(chunk.inputs, chunk.positions)
-        yield losses(logits, chunk.targets).mean(1).sum() / len(batch)
+        yield loss(logits, chunk).sum() / len(batch)
 
 
 @torch.enable_grad()

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from interp.errors import NotApplicable
-from interp.models.components import head_name
+from interp.models.sites import head_name
 from interp.probes.base import Probe
-from interp.probes.spectra.irreps import Survey
+from interp.probes.family import family_of
 from interp.probes.subject import Subject
 from interp.probes.weights.kinship import circuit_changes
 from interp.results import Record
 from interp.runs.run import Run
 from interp.runs.sources import find_start
-from interp.tasks.groups.irreps import shares
 
 KEPT = 0.5
 """The cosine above which a head still has its donor's circuit."""
 
 
+@dataclass(frozen=True)
+class KeptCircuits:
+    layer: int
+    head: int
+    qk_cosine: float
+    ov_cosine: float
+
+
 class Inheritance(Probe):
-    """Each head's circuits against the donor's, and on groups the share in its key irreps."""
+    """Each head's circuits against the donor's, and what the task's family adds to that."""
 
     name = "inheritance"
     donor: Any
@@ -38,9 +46,11 @@ class Inheritance(Probe):
             )
         return cls(donor=donor, donor_step=step)
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[Any]:
         donor = subject.once("donor", lambda: Subject(self.donor, self.donor_step))
-        return [*_heads(subject, donor), *_key_shares(subject, donor)]
+        family = family_of(subject.dataset)
+        more = family.inherited(subject, donor) if family is family_of(donor.dataset) else ()
+        return [*_heads(subject, donor), *more]
 
 
 def kept_heads(rows: list[Record]) -> tuple[int, int]:
@@ -49,27 +59,11 @@ def kept_heads(rows: list[Record]) -> tuple[int, int]:
     return sum(cosine > KEPT for cosine in cosines), len(cosines)
 
 
-def _heads(subject: Subject, donor: Subject) -> Iterator[Record]:
+def _heads(subject: Subject, donor: Subject) -> Iterator[KeptCircuits]:
     mine, theirs = subject.network, donor.network
     shapes = mine.spec.shapes(), theirs.spec.shapes()
     for layer in subject.layers():
-        own, other = (one.get(f"blocks.{layer}.attn.W_Q") for one in shapes)
-        if own is None or own != other:
-            continue
-        for head in subject.heads():
-            changes = circuit_changes(theirs, mine, head_name(layer, head))
-            cosines = {f"{c}_cosine": 1 - changes[f"{c}_change"] for c in ("qk", "ov")}
-            yield {"layer": layer, "head": head} | cosines
-
-
-def _key_shares(subject: Subject, donor: Subject) -> Iterator[Record]:
-    mine, theirs = (s.dataset.extras.get("table") if s.dataset else None for s in (subject, donor))
-    if mine is None or theirs is None or not mine.equal(theirs):
-        return
-    own, keys = Survey.of(subject), Survey.of(donor).keys
-    if not keys:
-        return
-    chance = sum(irrep.chance for irrep, key in zip(own.irreps, keys, strict=True) if key)
-    for site, weights in own.element_weights().items():
-        found = shares(own.group, own.irreps, (weights @ weights.T).cpu().double().numpy())
-        yield {"site": site, "key_share": found[keys].sum(), "chance": chance}
+        queries, donors = (one.get(f"blocks.{layer}.attn.W_Q") for one in shapes)
+        for head in subject.heads() if queries is not None and queries == donors else ():
+            qk, ov = circuit_changes(theirs, mine, head_name(layer, head))
+            yield KeptCircuits(layer, head, 1 - (qk or 0), 1 - (ov or 0))

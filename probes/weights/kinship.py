@@ -8,8 +8,7 @@ from torch import Tensor
 from interp.models.network import Network
 from interp.models.weights import Weights, is_matrix
 from interp.probes.subject import Subject
-from interp.results import Record
-from interp.runs.run import Run
+from interp.runs.series import Series, Steps
 
 
 def are_related(first: Subject, second: Subject) -> bool:
@@ -19,14 +18,15 @@ def are_related(first: Subject, second: Subject) -> bool:
         return False
     if _are_alike(first.network.weights, second.network.weights):
         return True
-    if not (first.run and second.run):
-        return False
-    return _are_forks(first.run, second.run) or _are_alike(
-        first.run.weights("first"), second.run.weights("first")
-    )
+    starts = (_weights(one.series, "first") for one in (first, second))
+    return _are_forks(first.series, second.series) or _are_alike(*starts)
 
 
-def _are_forks(first: Run, second: Run) -> bool:
+def _weights(series: Series, step: Steps) -> Weights:
+    return series.load(step).model.network().weights
+
+
+def _are_forks(first: Series, second: Series) -> bool:
     """One of the other, or both of a third. Names don't show that, since they can change."""
     if "fork" not in first.lineage and "fork" not in second.lineage:
         return False
@@ -36,7 +36,7 @@ def _are_forks(first: Run, second: Run) -> bool:
     return any(
         "fork" in fork.lineage
         and fork.lineage["step"] in parent.steps
-        and _are_alike(fork.weights("first"), parent.weights(fork.lineage["step"]))
+        and _are_alike(_weights(fork, "first"), _weights(parent, fork.lineage["step"]))
         for fork, parent in ((first, second), (second, first))
     )
 
@@ -48,18 +48,18 @@ def _are_alike(first: Weights, second: Weights) -> bool:
     return _cosine(matrices(first), matrices(second)) > 0.5
 
 
-def circuit_changes(first: Network, second: Network, component: str) -> Record:
+def circuit_changes(first: Network, second: Network, component: str) -> tuple[float | None, ...]:
     """For a head, 1 minus the cosine between the two models' W_Q W_Kᵀ, and their W_V W_O."""
     layer, dot, head = component.partition(".")
     if not dot:
-        return {"qk_change": None, "ov_change": None}
+        return None, None
 
     def circuits(network: Network) -> tuple[Tensor, Tensor]:
-        q, k, v, o = (network.weights[f"blocks.{layer}.attn.W_{p}"][int(head)] for p in "QKVO")
+        q, k, v, o = (network.of_each_head(int(layer), f"W_{p}")[int(head)] for p in "QKVO")
         return q @ k.T, v @ o
 
     (qk, ov), (other_qk, other_ov) = circuits(first), circuits(second)
-    return {"qk_change": 1 - _cosine(qk, other_qk), "ov_change": 1 - _cosine(ov, other_ov)}
+    return 1 - _cosine(qk, other_qk), 1 - _cosine(ov, other_ov)
 
 
 def _cosine(a: Tensor, b: Tensor) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from interp.charts.views import View
 from interp.models.network import Network
 from interp.models.weights import flatten
 from interp.probes.base import Probe
+from interp.probes.options import Data, MostExamples, Seed, Split
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import loss_shares
 from interp.results import Record
@@ -26,30 +27,48 @@ FEWEST_DRAWS = 16
 """With fewer, the trace is often more than two of its standard errors from the truth."""
 
 
-class Sharpness(Probe):
-    """The Hessian's trace and top eigenvalue, the loss under weight noise, and the norm.
+@dataclass(frozen=True)
+class Curvature:
+    split: str
+    loss: float
+    trace: float
+    """Of the Hessian, by Hutchinson's estimate."""
+    trace_error: float
+    """Its standard error."""
+    top_eigenvalue: float | None
+    """That of one sample of the examples."""
+    noisy_loss: float
+    """The mean loss under weight noise."""
+    noisy_error: float
+    norm: float
+    """Of all the weights."""
 
-    Each of the `draws` takes its own random direction and its own examples, so the trace
-    (Hutchinson's estimate) and `noisy_loss` are of the whole split, and their standard errors cover
-    both kinds of sampling. By default the loss is the training loss.
+
+class Sharpness(Probe):
+    """Measure how sharp the loss is around the weights.
+
+    Each of the `draws` takes its own random direction and its own examples, so `trace` and
+    `noisy_loss` are of the whole split, and their standard errors cover both kinds of sampling. By
+    default the loss is the training loss.
     """
 
     name = "sharpness"
-    data: Any = None
-    split: str | None = None
-    examples: int | None = Field(default=1024, ge=1)
-    """How many each draw takes. The top eigenvalue is that of one such sample."""
+    data: Data = None
+    split: Split = None
+    examples: MostExamples = 1024
+    """How many examples each draw takes."""
     draws: int = Field(default=32, ge=2, le=100_000)
+    """Random directions for the trace and the noise."""
     sigma: float = Field(default=0.01, gt=0)
     """The standard deviation of the noise on every weight."""
     eigenvalue: bool = True
-    """Whether to find it: that costs about as much as the trace."""
-    seed: int = Field(default=0, ge=0)
+    """Whether to find the top eigenvalue, which costs about as much as the trace."""
+    seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Record]:
+    def measure(self, subject: Subject) -> list[Curvature]:
         splits = subject.splits(self.data, self.split)
         split = "train" if "train" in splits else next(iter(splits))
-        network, batch = subject.network, splits[split]
+        network, batch = subject.network_for(splits[split]), splits[split]
         flat, rng = flatten(network.spec, network.weights), np.random.default_rng(self.seed)
         traces, rises = [], []
         samples = subsets(batch, self.examples or len(batch), rng)
@@ -68,10 +87,9 @@ class Sharpness(Probe):
         if self.draws < FEWEST_DRAWS:
             subject.note(f"With under {FEWEST_DRAWS} draws, standard errors are themselves rough.")
         loss = mean_loss(network, batch, flat)
-        row: Record = {"split": split, "loss": loss}
-        row |= {"trace": np.mean(traces), "trace_error": _error(traces), "top_eigenvalue": top}
-        row |= {"noisy_loss": loss + np.mean(rises), "noisy_error": _error(rises)}
-        return [row | {"norm": float(flat.cpu().double().norm())}]
+        trace, noisy_loss = float(np.mean(traces)), loss + float(np.mean(rises))
+        norm = float(flat.cpu().double().norm())
+        return [Curvature(split, loss, trace, _error(traces), top, noisy_loss, _error(rises), norm)]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         labels = {"trace": "trace of the Hessian", "top_eigenvalue": "top eigenvalue"}

@@ -10,8 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import interp
-from interp.models.backends import HEAD_SITES, STREAM_SITES, FastBackend, LensBackend, hook_name
-from interp.models.lens import Lens, to_lens
+from interp.models.lens import Lens, LensModel, to_lens
 from interp.models.weights import flatten
 from interp.tasks.data import Batch
 from interp.training.engines import LensEngine, TorchEngine
@@ -23,12 +22,16 @@ KINDS = [
     {"norm": "LNPre", "attn_scale": 1.0, "d_head": 3, "activation": "gelu_new"},
     {"norm": "RMS", "activation": "silu"},
     {"pad_token": 2, "attention": "bidirectional"},
+    {"positions": "rotary", "norm": "RMS", "gated": True, "activation": "silu", "kv_heads": 1},
+    {"positions": "rotary", "rotary_dim": 4, "rotary_base": 50, "parallel": True},
+    {"positions": "rotary", "rotary_pairs": "adjacent", "heads": 4, "kv_heads": 2, "d_mlp": 0},
+    {"gated": True, "parallel": True, "norm": "RMSPre", "attn_scale": 2.0},
     {"input": "vectors", "outputs": 1},
 ]
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
-def test_logits_gradients_and_unpacking_agree(kind):
+def test_logits_gradients_and_conversion_agree(kind):
     network = random_network(**kind)
     batch, lens = random_batch(network.spec), Lens(to_lens(network))
     expected = network(batch.inputs, batch.positions)
@@ -36,7 +39,10 @@ def test_logits_gradients_and_unpacking_agree(kind):
         lens.logits(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4
     )
     torch.testing.assert_close(
-        lens.unpack()(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4
+        LensModel(lens.model).network()(batch.inputs, batch.positions),
+        expected,
+        atol=1e-4,
+        rtol=1e-4,
     )
     flat = flatten(network.spec, network.weights)
     ours, theirs = (engine(network.spec, flat, batch) for engine in (TorchEngine, LensEngine))
@@ -54,7 +60,7 @@ def test_loading_into_another_model_gives_the_saved_logits():
     assert torch.allclose(lens.logits(batch.inputs, batch.positions), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("site", HEAD_SITES + STREAM_SITES)
+@pytest.mark.parametrize("site", [*"zqkv", "resid_pre", "resid_post", "attn_out", "mlp_out"])
 def test_every_site_changes_the_logits_alike_in_both_backends(site):
     network = random_network()
     pairs, model = random_pairs(network), to_lens(network)
@@ -73,18 +79,6 @@ def test_rows_of_different_lengths(attention, mode):
     assert column(fast, "ablated") == pytest.approx(column(lens, "ablated"), abs=1e-4)
     alone = [interp.ablate(network, data=[row], mode="zero").rows[0]["baseline"] for row in rows]
     assert fast.rows[0]["baseline"] == pytest.approx(sum(alone) / 4, abs=1e-5)
-
-
-def test_batched_edits_equal_looped_ones():
-    network = random_network()
-    batch, site = random_batch(network.spec), hook_name("z", 0)
-    for backend in (FastBackend(network), LensBackend(to_lens(network))):
-        trace = backend.run(batch.inputs, batch.readout, [site])
-        variants = [trace.cache[site] * factor for factor in (0, 0.5, 1)]
-        together = torch.stack(list(backend.rerun(trace, site, variants)))
-        looped = torch.stack([next(backend.rerun(trace, site, [v])) for v in variants])
-        assert torch.allclose(together, looped, atol=1e-5)
-        assert torch.allclose(together[2], trace.logits, atol=1e-5)
 
 
 @pytest.mark.parametrize("failure", [None, RuntimeError, KeyboardInterrupt])
@@ -111,7 +105,7 @@ def test_the_users_model_is_left_as_it_was(failure):
     assert len(calls) == 11
 
 
-def test_a_model_with_its_own_edits_is_not_silently_unpacked():
+def test_a_model_with_its_own_edits_is_not_silently_converted():
     network = random_network()
     model = to_lens(network)
     model.add_hook("blocks.0.attn.hook_z", lambda z, hook: 0 * z)

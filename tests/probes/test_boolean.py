@@ -9,7 +9,7 @@ from interp.models.weights import flatten
 from interp.probes.spectra.walsh import walsh_hadamard
 from interp.probes.weights import bounds
 from interp.probes.weights.gradients import loss_shares
-from interp.studies.measures import MEASURES
+from interp.studies.measures import take_measure
 from interp.tasks.boolean import bits_of, evaluate_terms, own_chain, terms_of, with_readout
 from interp.training.plan import resolve
 
@@ -146,7 +146,7 @@ def test_the_traces_error_covers_the_choice_of_examples():
 def test_a_construction_is_bounded_as_a_trained_model_is():
     run = interp.construct("built", {"task.bits": 6, "task.terms": "1: 0 1"})
     as_a_run = interp.bound(run, draws=1).rows[0]["paper_bound"]
-    assert MEASURES["construction"](run)["built_paper_bound"] == pytest.approx(as_a_run)
+    assert take_measure("construction", run)["built_paper_bound"] == pytest.approx(as_a_run)
 
 
 def test_only_weights_that_we_drew_are_a_prior(families):

@@ -100,10 +100,10 @@ def test_path_patching_equals_hooks_on_split_inputs():
 def test_all_edges_give_the_model_and_none_give_the_corrupt_run():
     network = random_network(layers=3)
     graph, pairs = Graph(network), random_pairs(network)
-    trial = search.EdgePatcher(graph, pairs, chunk=10)
+    trial = search.EdgePatcher(graph, pairs)
     assert torch.allclose(
-        graph.run(pairs.clean, pairs.positions).logits,
-        network(pairs.clean, pairs.positions[:, None])[:, 0],
+        graph.run(pairs.sides[0]).logits,
+        network(pairs.clean, pairs.positions[:, None]),
         atol=1e-5,
     )
     assert trial.faithfulness(graph.edges) == pytest.approx(1)

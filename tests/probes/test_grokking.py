@@ -20,10 +20,10 @@ TRAIN, FULL = rise(300, 40), 0.1 + 0.9 * rise(5000)
 
 def judged(test, train=TRAIN, until=20_000):
     kept = until >= STEPS
-    return judge(
-        Curves(Curve("train", STEPS[kept], train[kept]), Curve("test", STEPS[kept], test[kept])),
-        Thresholds(),
+    curves = Curves(
+        Curve("train", STEPS[kept], train[kept]), Curve("test", STEPS[kept], test[kept])
     )
+    return vars(judge(curves, Thresholds()))
 
 
 @pytest.mark.parametrize("noise", [0, 0.01, 0.04])

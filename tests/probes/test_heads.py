@@ -17,9 +17,10 @@ from planted import (
 from scipy.stats import spearmanr
 
 import interp
-from interp.models.backends import FastBackend, Outline
 from interp.models.folding import folded
 from interp.models.lens import to_lens
+from interp.models.parts import Parts
+from interp.models.shape import ModelShape
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.statistics.ranks import spearman, spearman_null
@@ -150,13 +151,13 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
         return [*ablated[0], *ablated[1], *column(interp.patch(network, pairs=pairs), "raw")]
 
     expected = figures()
-    monkeypatch.setattr(Outline, "chunk", lambda self, length: 5)
+    monkeypatch.setattr(ModelShape, "chunk", lambda *given: 5)
     assert figures() == pytest.approx(expected, abs=1e-5)
 
 
 def test_probes_of_one_checkpoint_share_their_passes(run42, monkeypatch):
-    passes, run = [], FastBackend._run
-    monkeypatch.setattr(FastBackend, "_run", lambda *given: passes.append(1) or run(*given))
+    passes, embed = [], Parts.embed
+    monkeypatch.setattr(Parts, "embed", lambda *given: passes.append(1) or embed(*given))
     interp.survey(run42, Patching(), Patching(by_position=True, layer=1))
     assert len(passes) == 2
 
@@ -186,10 +187,8 @@ def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
 
     few, checkpoint = run42.data("iid")[:16], 4 * run42.spec.parameters
     assert growth(Ablation(data=few)) < checkpoint / 2 < growth(Leaky(data=few)) / 30
-    sizes, run = [], FastBackend._run
-    monkeypatch.setattr(
-        FastBackend, "_run", lambda self, x, *rest: sizes.append(len(x)) or run(self, x, *rest)
-    )
+    sizes, embed = [], Parts.embed
+    monkeypatch.setattr(Parts, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
     interp.ablate(run42, split="train", layer=1)
     assert max(sizes) < 700
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from planted import column, random_batch, random_network, random_pairs
+from planted import random_batch, random_network, random_pairs
 
 import interp
 from interp.models.lens import to_lens
@@ -45,35 +45,6 @@ def test_heads_that_cannot_be_meant(run42, cli):
         cli(f"patch --ckpt {run42.path} {options}").refuses(words)
     with pytest.raises(interp.UsageError, match='as text, "1.0"'):
         interp.patch(run42, head=1.0)
-
-
-def test_heads_that_share_keys_are_not_patched_under_one_name():
-    from transformer_lens import HookedTransformer, HookedTransformerConfig
-
-    sizes = {"n_layers": 1, "d_model": 8, "d_head": 2, "n_ctx": 6, "d_vocab": 11, "act_fn": "relu"}
-    model = HookedTransformer(HookedTransformerConfig(**sizes, n_key_value_heads=2, device="cpu"))
-    with pytest.raises(interp.NotApplicable, match="share keys"):
-        interp.patch(model, pairs=random_pairs(random_network()), site="k", head=1)
-
-
-@pytest.mark.parametrize("mode", ["resample", "mean"])
-@pytest.mark.parametrize("attention", ["causal", "bidirectional"])
-def test_padding_changes_no_ablation(mode, attention):
-    network = random_network(attention=attention, pad_token=10)
-    network.weights["pos_embed.W_pos"][:] = 0
-    rows = [
-        row[: 2 + i % 5] for i, row in enumerate((random_batch(network.spec).inputs % 10).tolist())
-    ]
-    layouts = {
-        "ragged": [{"tokens": x} for x in rows],
-        "right": [{"tokens": x + [10] * (6 - len(x)), "position": len(x) - 1} for x in rows],
-        "left": [{"tokens": [10] * (6 - len(x)) + x} for x in rows],
-    }
-    ragged, *padded = (
-        column(interp.ablate(network, data=[r | {"answer": 1} for r in data], mode=mode), "ablated")
-        for data in layouts.values()
-    )
-    assert padded == [pytest.approx(ragged, abs=1e-5)] * 2
 
 
 def test_mean_ablation_takes_the_mean_at_the_readouts():

@@ -7,9 +7,10 @@ import pytest
 import torch
 from scipy import stats
 
+from interp.models.sites import Site
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.effects import effects
-from interp.probes.causal.patching import _margins
+from interp.probes.causal.patching import patched_margins
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
@@ -106,12 +107,12 @@ def test_patching_effects_of_a_real_model(run42, rng):
     """Against each effect on all 512 pairs. A few pairs carry most of some of these."""
     covered = []
     for step, kind in ((256, "shortcut"), (1056, "rule"), (2000, "rule")):
-        sites = {f"blocks.{layer}.attn.hook_z": [(0, None), (1, None)] for layer in (0, 1)}
-        corrupt, clean = _margins(Subject(run42, step), sites, run42.pairs(kind)).double().numpy()
+        model, sites = run42.load(step).model, Site.parse_several("0.0,0.1,1.0,1.1")
+        corrupt, clean = patched_margins(model, sites, run42.pairs(kind)).double().numpy()
 
         def rows(chosen, corrupt=corrupt, clean=clean):
             runs = (clean[0, chosen], corrupt[0, chosen], corrupt[1:, chosen], clean[1:, chosen])
-            return effects(Subject(None), [{}] * 4, *runs)
+            return [vars(effect) for both in effects([].append, *runs) for effect in both]
 
         truths = [row["effect"] for row in rows(slice(None))]
         samples = [rows(rng.integers(512, size=FEWEST)) for _ in range(200)]
@@ -129,7 +130,7 @@ def test_an_effects_interval_is_no_wider_than_it_must_be_and_flags_nothing_by_ch
         corrupt, gaps = rng.normal(0, 2, FEWEST), rng.normal(3, 2, FEWEST)
         moved = rng.normal(1.2, 2, (2, 1, FEWEST))
         runs = (corrupt + gaps, corrupt, corrupt + moved[0], corrupt + gaps - moved[1])
-        rows.append(effects(Subject(None), [{}], *runs)[0])
+        rows.append(vars(effects([].append, *runs)[0][0]))
     for low, high, truth in (("low", "high", 0.4), ("gap_low", "gap_high", 3)):
         assert 0.94 <= np.mean([row[low] <= truth <= row[high] for row in rows]) <= 0.975
     assert np.mean([row["disagree"] for row in rows]) <= 0.06
@@ -139,13 +140,14 @@ def test_an_effects_interval_is_no_wider_than_it_must_be_and_flags_nothing_by_ch
 def test_ablation_of_a_real_model(run42, rng, metric):
     """Each sample is ablated afresh, so that its donors come from within it."""
     probe, subject = Ablation(metric=metric), Subject(run42, 2000)
-    data, heads = run42.data("train"), subject.chosen_heads()
+    data = run42.data("train")
 
     def estimates(rows):
-        ablated, changes = probe._estimates(probe.scores(subject.backend, data[rows], heads))
-        return ablated + changes
+        found = probe.model_copy(update={"data": data[rows]}).measure(subject)
+        changes = [(row.change, row.change_low, row.change_high) for row in found]
+        return [(row.ablated, row.low, row.high) for row in found] + changes
 
-    truths = [estimate.value for estimate in estimates(slice(None))]
+    truths = [value for value, _, _ in estimates(slice(None))]
     samples = [estimates(torch.from_numpy(rng.integers(4096, size=FEWEST))) for _ in range(120)]
     hits = [
         [low <= t <= high for (_, low, high), t in zip(s, truths, strict=True)] for s in samples
@@ -161,10 +163,10 @@ def test_accuracies_near_certainty(rng):
 
 
 def test_fewer_examples_get_no_interval_and_a_note():
-    subject, gaps = Subject(None), np.linspace(2, 3, FEWEST - 1)
-    row = effects(subject, [{}], gaps, 0 * gaps, gaps[None] / 2, gaps[None] / 2)[0]
+    notes, gaps = [], np.linspace(2, 3, FEWEST - 1)
+    row = vars(effects(notes.append, gaps, 0 * gaps, gaps[None] / 2, gaps[None] / 2)[0][0])
     assert row["effect"] == 0.5 and np.isnan([row["low"], row["gap_high"]]).all()
-    assert list(subject.notes) == [intervals.TOO_FEW]
+    assert notes == [intervals.TOO_FEW]
 
 
 def test_the_null_of_rho_with_the_fewest_permutations(rng):

@@ -1,18 +1,24 @@
-"""A report's sections on group tasks."""
+"""Group tasks."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from interp.charts.points import point_clouds
 from interp.charts.views import View
-from interp.probes.spectra.irreps import KeyPlanes
+from interp.probes import functions
+from interp.probes.family import Family, SpectrumView
+from interp.probes.spectra import irrep_views, neurons
+from interp.probes.spectra.irreps import KEY, Decomposition
 from interp.probes.spectra.spectrum import Spectrum
+from interp.probes.subject import Subject
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record, Result
 from interp.runs import events
+from interp.runs.run import Run
 from interp.training.schedule import thinned
 
 _TRIPLES = 10**8
@@ -26,10 +32,8 @@ _TIMELINE = (
 )
 
 
-def irreps(report: ReportData) -> None:
-    data = report.run.dataset
-    if data is None or "table" not in data.extras:
-        return
+def _section(report: ReportData) -> None:
+    data = report.task_data
     most = max(2, _TRIPLES // len(data.extras["table"]) ** 3)
     steps = thinned(report.steps, most, report.turning_points.values())
     shares, progress = report.measure(Spectrum(), Spectrum(view="progress"), steps=steps)
@@ -52,21 +56,21 @@ def irreps(report: ReportData) -> None:
     )
     caption = "Each irrep's share at every site. Dashed or dotted: chance."
     section.chart(caption, shares.rows, shares.views, phases)
-    if keyed and report.run.spec.kind == "transformer":
+    if keyed and report.series.shape.heads:
         _key_planes(report, section, keyed)
-    if "in_class_guess" in data.facts:
+    if data.facts.get("in_class_guess") is not None:
         _conjugacy(report, section)
 
 
 def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Record]:
     """The rows that `_TIMELINE` draws."""
-    rows = [*curve_rows(report.run), *shares.where(site="embed")]
+    rows = [*curve_rows(report.series), *shares.where(site="embed")]
     for row in progress.rows:
         for split in events.splits([row]):
             if (loss := row[f"{split}_loss"]) is not None:
                 rows.append({"step": row["step"], "measure": split.replace("_", " "), "loss": loss})
-    if "ablate" in report.found:
-        for row in report.found["ablate"].where(split=report.run.goal):
+    if "ablate" in report.results:
+        for row in report.results["ablate"].where(split=report.series.goal):
             head = {key: row[key] for key in ("step", "layer", "head")}
             rows.append(head | {"lost": -(row["change"] or 0)})
     return rows
@@ -76,7 +80,7 @@ def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> No
     before, grokked = min(report.turning_points.values()), keyed[-1]["step"]
     last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]
     keys = [row["irrep"] for row in sorted(last, key=lambda row: -row["share"])[:_MOST_PLANES]]
-    (planes,) = report.measure(KeyPlanes(), steps=[before, grokked])
+    (planes,) = report.measure(irrep_views.KeyPlanes(), steps=[before, grokked])
     shown = [row for row in planes.rows if row["irrep"] in keys]
     figure = point_clouds(shown, "element", ("step", "irrep"), len(keys))
     caption = "The elements' embeddings, in the main plane of each of the strongest key irreps."
@@ -88,7 +92,7 @@ def _phases(report: ReportData) -> dict[str, Any]:
 
     Cleanup begins as held-out accuracy passes a half.
     """
-    run, moments = report.run, report.moments
+    run, moments = report.series, report.moments
     if not {"memorised", "onset"} <= set(moments):
         return moments
     rising = (row["step"] for row in run.history if row.get(f"{run.goal}_accuracy", 0) >= 0.5)
@@ -98,7 +102,7 @@ def _phases(report: ReportData) -> dict[str, Any]:
 
 
 def _conjugacy(report: ReportData, section: Section) -> None:
-    run, guess = report.run, report.facts["in_class_guess"]
+    run, guess = report.series, report.task_data.facts["in_class_guess"]
     rows = [
         {"step": row["step"], "answer": name, "share": row.get(f"{run.goal}_{key}"), "guess": guess}
         for row in run.history
@@ -111,3 +115,48 @@ def _conjugacy(report: ReportData, section: Section) -> None:
         [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
         report.moments,
     )
+
+
+def _key_irreps(run: Run) -> Record:
+    rows = functions.spectrum(run).where(site="unembed")
+    if rows[0]["key"] is None:
+        return {}
+    keys = [row for row in rows if row["key"]]
+    return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
+
+
+def _view(measure: Callable[[Decomposition], list[Any]], *charts: View) -> SpectrumView:
+    def decomposed(subject: Subject, options: Spectrum) -> list[Any]:
+        return measure(Decomposition.of(subject, options.threshold or KEY, options.seed))
+
+    return SpectrumView(decomposed, charts)
+
+
+_LOSSES = ("train_loss", "held_out_loss", "restricted_loss", "excluded_loss")
+
+FAMILY = Family(
+    spectra={
+        "irreps": _view(
+            irrep_views.shares_by_site,
+            View("share", "share of the squared norm", ("irrep",), ("site",), reference="chance"),
+        ),
+        "progress": _view(
+            irrep_views.progress,
+            *(View(loss, loss.replace("_", " "), (), log=True) for loss in _LOSSES),
+        ),
+        "knockout": _view(
+            irrep_views.knockout,
+            View("accuracy_lost", "accuracy lost without it", ("irrep",), ("site",)),
+        ),
+        "neurons": _view(neurons.by_irrep, View("neurons", "neurons", ("irrep",), ("layer",))),
+        "cosets": _view(
+            neurons.by_coset,
+            View(
+                "concentration", "variance within cosets", ("order",), ("input",), reference="null"
+            ),
+        ),
+    },
+    measures={"spectrum": _key_irreps},
+    sections={"Irreps": _section},
+    inherited=irrep_views.key_shares,
+)

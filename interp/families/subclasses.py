@@ -1,19 +1,20 @@
-"""A report's section on subclass shift."""
+"""Tasks whose subclasses have other shares in training than in testing."""
 
 from __future__ import annotations
 
 from interp.charts.points import point_clouds
 from interp.charts.views import View
+from interp.probes.family import Family
 from interp.probes.representations.principal import Representation
 from interp.reports.data import ReportData
+from interp.results import Record
+from interp.runs.run import Run
 
 _MOST_POINTS = 150
 
 
-def subclasses(report: ReportData) -> None:
-    facts, history = report.facts, report.run.history
-    if "thinned" not in facts:
-        return
+def _section(report: ReportData) -> None:
+    facts, history = report.task_data.facts, report.series.history
     section = report.chapter.section("Subclasses")
     section.text(
         "The training shares of the subclasses differ from the test set's by a total variation of "
@@ -35,3 +36,11 @@ def subclasses(report: ReportData) -> None:
         "fitted, and at the end."
     )
     section.figure(caption, point_clouds(points.rows, "class", ("step",)), points.rows)
+
+
+def _shift(run: Run) -> Record:
+    facts = run.dataset.facts if run.dataset else {}
+    return {"total_variation": facts["total_variation"], "shift_kl": facts["kl"]}
+
+
+FAMILY = Family(measures={"shift": _shift}, sections={"Subclasses": _section})

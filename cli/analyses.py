@@ -1,0 +1,128 @@
+"""A command for each analysis. Its options come from analyses.json, and so from its probe."""
+
+import inspect
+import json as json_module
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from interp.cli import options as o
+from interp.cli.output import checked_outputs, counting, show
+from interp.errors import UsageError
+
+app = Typer()
+
+_TYPES: dict[str, Any] = {
+    "text": str,
+    "integer": int,
+    "number": float,
+    "switch": bool,
+    "file": Path,
+}
+_TYPES |= {"texts": list[str], "numbers": list[int]}
+
+
+def _on_runs(name: str, /, ckpt: o.NeededCkpt, backend: o.Backend = "auto", **options: Any) -> Any:
+    import interp
+
+    with counting("checkpoints") as progress:
+        return getattr(interp, name)(ckpt, backend=backend, progress=progress, **options)
+
+
+def _on_runs_or_models(
+    name: str,
+    /,
+    ckpt: o.Ckpt = None,
+    model: o.Model = None,
+    backend: o.Backend = "auto",
+    **options: Any,
+) -> Any:
+    from interp.models.lens import pretrained
+
+    if (ckpt is None) == (model is None):
+        raise UsageError("Name what to analyse, with --ckpt RUN or with --model NAME.")
+    source: Any = ckpt if model is None else pretrained(model)
+    return _on_runs(name, source, backend, **options)
+
+
+def _diff(
+    name: str,
+    /,
+    first: Annotated[
+        str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series.")
+    ],
+    second: Annotated[str, Argument(metavar="RUN[@STEP]", help="The one to compare it with.")],
+    backend: o.Backend = "auto",
+    **options: Any,
+) -> Any:
+    import interp
+
+    return getattr(interp, name)(first, second, backend=backend, **options)
+
+
+def _grok(
+    name: str,
+    /,
+    source: Annotated[
+        str | None, Argument(metavar="RUN|STUDY|FILE.csv", help="Whose curves to judge.")
+    ] = None,
+    ckpt: o.Ckpt = None,
+    train: Annotated[str | None, Option(metavar="COLUMN", help="The training curve.")] = None,
+    test: Annotated[str | None, Option(metavar="COLUMN", help="The held-out curve.")] = None,
+    **options: Any,
+) -> Any:
+    import interp
+
+    if (source is None) == (ckpt is None):
+        raise UsageError("Name one run, study or CSV file, as in: interp grok run42.")
+    return getattr(interp, name)(source or ckpt, train=train, test=test, **options)
+
+
+_OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "grok": _grok}
+
+
+def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
+    kind, default = _TYPES[about["kind"]], about["default"]
+    # A switch that is off has no use for a --no- form.
+    flags = [f"--{name.replace('_', '-')}"] if default is False else []
+    more = " Repeat for more." if about["kind"] in ("texts", "numbers") else ""
+    option = Option(*flags, metavar=about["metavar"], help=about["help"] + more)
+    annotation = Annotated[kind | None if default is None else kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+
+
+def _add_command(name: str, about: dict[str, Any]) -> None:
+    analyse = _OTHER_SOURCES.get(name, _on_runs if about["needs_run"] else _on_runs_or_models)
+
+    def command(
+        root: o.Root = None,
+        json: o.Json = False,
+        csv: o.Csv = None,
+        plot: o.Plot = None,
+        **given: Any,
+    ) -> None:
+        outputs = checked_outputs(json, csv, plot)
+        show(analyse(name, root=root, **given), *outputs)
+
+    options = [_parameter(*option) for option in about["options"].items()]
+    parameters = [*_named_parameters(analyse), *options, *_named_parameters(command)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name.replace("_", "-"), help=about["help"], epilog=f"Example: {about['example']}")(
+        command
+    )
+
+
+_DESCRIBED = resources.files("interp.cli").joinpath("analyses.json").read_text(encoding="utf-8")
+for _name, _about in json_module.loads(_DESCRIBED)["analyses"].items():
+    _add_command(_name, _about)

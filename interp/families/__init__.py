@@ -1,0 +1,1 @@
+"""What each kind of task brings: its spectra, its measures and its report sections."""

@@ -1,0 +1,7 @@
+"""The TransformerLens adapter: the one package that imports it, or knows versions 3 and 4 apart."""
+
+from interp.models.lens.adapter import Lens, is_lens_model
+from interp.models.lens.building import pretrained, to_lens
+from interp.models.lens.model import ConvertedModel, LensModel
+
+__all__ = ["ConvertedModel", "Lens", "LensModel", "is_lens_model", "pretrained", "to_lens"]

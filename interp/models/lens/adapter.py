@@ -1,0 +1,167 @@
+"""Any TransformerLens model, behind the few operations that we need."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.models import layouts
+from interp.models.edits import pick
+from interp.models.lens import native
+from interp.models.network import Network
+from interp.models.parts import is_padding
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights
+
+Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+
+
+def is_lens_model(model: object) -> bool:
+    return isinstance(model, torch.nn.Module) and hasattr(model, "cfg") and hasattr(model, "hooks")
+
+
+class Lens:
+    def __init__(self, model: Any) -> None:
+        self.model = model = getattr(model, "_orig_mod", model)
+        self.config = model.cfg
+        self.is_bridge = "Bridge" in "".join(kind.__name__ for kind in type(model).__mro__)
+        self.is_native = "Native" in type(getattr(model, "original_model", None)).__name__
+        self.own_spec: ModelSpec | None = getattr(model, "interp_spec", None)
+        """Set on models that we built."""
+        self.device = next(model.parameters()).device
+        self.causal = getattr(self.config, "attention_dir", "causal") != "bidirectional"
+        self._biases: Weights = getattr(model, "interp_biases", {})
+
+    @property
+    def outputs(self) -> int:
+        stated = getattr(self.config, "d_vocab_out", None) or -1
+        return int(stated if stated > 0 else self.config.d_vocab)
+
+    @torch.no_grad()
+    def load(self, network: Network) -> None:
+        spec, weights = network.spec, dict(network.weights)
+        weights = layouts.to_hooked(
+            spec, native.as_native(spec, weights) if self.is_bridge else weights
+        )
+        for name, bias in self._biases.items():
+            bias.copy_(weights.pop(name))
+        if self.is_bridge:
+            from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
+
+            weights = convert_tl_checkpoint(weights, self.config)
+        buffers = {k: v for k, v in self.model.state_dict().items() if layouts.is_buffer(k)}
+        self.model.load_state_dict(buffers | weights, strict=True)
+
+    def logits(self, inputs: Tensor, positions: Tensor, hooks: Hooks | None = None) -> Tensor:
+        """The logits at `positions`, under `hooks` that are gone when this returns or fails."""
+        inputs, positions = inputs.to(self.device), positions.to(self.device)
+        wanted = [(name, _hook(edit)) for name, edit in (hooks or {}).items()]
+        if inputs.is_floating_point():
+            embedded = inputs.to(self.model.W_E.dtype) @ self.model.W_E
+            wanted.insert(0, ("hook_embed", _hook(lambda _: embedded)))
+            inputs = torch.zeros(inputs.shape[:2], dtype=torch.long, device=self.device)
+        elif (inputs < 0).any() and not self.causal:
+            wanted = self._hiding(lambda: inputs < 0) + wanted
+        picked = []
+
+        def only_scored(module: Any, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
+            picked.append(bool(given))
+            return (pick(given[0], positions), *given[1:]) if given else None
+
+        with (
+            self._evaluating(),
+            self.model.unembed.register_forward_pre_hook(only_scored),
+            self.model.hooks(fwd_hooks=wanted),
+        ):
+            logits = self.model(inputs.clamp(min=0))
+        return logits if any(picked) else pick(logits, positions)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for module in self.model.modules():
+                stack.callback(setattr, module, "training", module.training)
+            self.model.eval()
+            if "torch._dynamo" in sys.modules:
+                # Code that was compiled earlier would not call the hooks that we add.
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            yield
+
+    def always_hide_padding(self, spec: ModelSpec) -> None:
+        latest: list[Tensor] = []
+
+        def note_tokens(module: Any, given: tuple[Any, ...], named: dict[str, Any]) -> None:
+            tokens = given[0] if given else named["input"]
+            latest[:] = [is_padding(spec, torch.atleast_2d(tokens))]
+
+        self.model.embed.register_forward_pre_hook(note_tokens, with_kwargs=True)
+        for name, hook in self._hiding(lambda: latest[0]):
+            self.model.add_hook(name, hook, is_permanent=True)
+
+    def _hiding(self, padding: Callable[[], Tensor]) -> list[tuple[str, Any]]:
+        """Hooks that keep queries off padding. `attention_mask` would also shift the positions."""
+
+        def on_scores(scores: Tensor) -> Tensor:
+            return scores.masked_fill(padding()[:, None, None], torch.finfo(scores.dtype).min)
+
+        def on_pattern(pattern: Tensor) -> Tensor:
+            kept = pattern.masked_fill(padding()[:, None, None], 0)
+            return kept / kept.sum(-1, keepdim=True).clamp(min=torch.finfo(kept.dtype).tiny)
+
+        # Version 4 ignores edits to the scores.
+        site, edit = ("pattern", on_pattern) if self.is_bridge else ("attn_scores", on_scores)
+        return [(f"blocks.{i}.attn.hook_{site}", _hook(edit)) for i in range(self.config.n_layers)]
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return getattr(self.model, "tokenizer", None) is not None
+
+    def encode(self, text: str, starts: bool) -> list[int]:
+        options = {} if starts else {"prepend_bos": False}
+        return list(self.model.to_tokens(text, truncate=False, **options)[0].tolist())
+
+    def names(self, tokens: Tensor) -> list[str]:
+        return list(self.model.to_str_tokens(tokens))
+
+    def tensors(self) -> Weights:
+        """The model's weights, under our names."""
+        if self.is_bridge and not self.is_native:
+            return self._bridged_tensors()
+        return self._ours(
+            self.model.state_dict() | {k: b.detach() for k, b in self._biases.items()}
+        )
+
+    def _ours(self, state: Weights) -> Weights:
+        state = layouts.from_hooked(state)
+        return layouts.from_native(state, self.config.n_heads) if self.is_bridge else state
+
+    def _bridged_tensors(self) -> Weights:
+        tensors = {name: tensor.detach() for name, tensor in self.model.tl_parameters().items()}
+        norms = {"ln_final": self.model.ln_final}
+        for i, block in enumerate(self.model.blocks):
+            norms |= {f"blocks.{i}.{n}": getattr(block, n, None) for n in ("ln1", "ln2")}
+        for name, norm in norms.items():
+            for part in ("weight", "bias"):
+                if (tensor := getattr(norm, part, None)) is not None:
+                    tensors[f"{name}.{part[0]}"] = tensor.detach()
+        return tensors
+
+    def trainable(self) -> Weights:
+        """Every weight, made to need a gradient: version 4 doesn't train the read-out's bias."""
+        state = self.model.state_dict(keep_vars=True) | self._biases
+        return {k: v.requires_grad_() for k, v in state.items() if not layouts.is_buffer(k)}
+
+    def gradients(self, loss: Tensor, spec: ModelSpec) -> Weights:
+        state = self.trainable()
+        slopes = torch.autograd.grad(loss, list(state.values()), materialize_grads=True)
+        gradients = self._ours(dict(zip(state, slopes, strict=True)))
+        return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
+
+
+def _hook(edit: Callable[[Tensor], Tensor | None]) -> Callable[..., Tensor | None]:
+    return lambda activation, hook: edit(activation)

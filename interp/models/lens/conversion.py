@@ -1,0 +1,107 @@
+"""A TransformerLens model as our own `Network`, or a refusal.
+
+It is checked twice: against every field of the config, and against the model's own logits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from interp import limits
+from interp.errors import NotApplicable, UsageError
+from interp.models.lens.adapter import Lens
+from interp.models.lens.config import settings_of, why_unsupported
+from interp.models.network import Network
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights, checked
+
+_STILL_WORK = "Ablation, patching and fingerprints work on any model."
+
+
+def converted(lens: Lens) -> Network:
+    """In float32. Before it is used on inputs of some length, `verify` it at that length."""
+    if field := why_unsupported(vars(lens.config), _defaults(lens.config)):
+        raise NotApplicable(
+            f"This needs our own forward pass, which doesn't compute {field}. {_STILL_WORK}"
+        )
+    tensors = lens.tensors()
+    try:
+        spec = _spec(lens, tensors)
+        zeros = {name: torch.zeros(shape) for name, shape in spec.shapes().items() if ".b_" in name}
+        return Network(spec, checked(spec, zeros | tensors, "The model")).to(lens.device)
+    except UsageError as error:
+        raise NotApplicable(
+            f"This needs our own forward pass, which doesn't fit the model. {error} {_STILL_WORK}"
+        ) from error
+
+
+@torch.no_grad()
+def verify(lens: Lens, network: Network, length: int) -> None:
+    """Compare the two on random inputs, at the last position and a few before it."""
+    spec, generator = network.spec, torch.Generator().manual_seed(0)
+    length = min(length, spec.context)
+    count = min(4, network.shape.chunk(length))
+    inputs = torch.randint(spec.vocabulary, (count, length), generator=generator)
+    if spec.input == "vectors":
+        inputs = torch.randn(count, length, spec.vocabulary, generator=generator)
+    elif spec.pad_token is not None:
+        inputs[:, 0] = (spec.pad_token + 1) % spec.vocabulary
+    positions = torch.linspace(0, length - 1, min(length, 4)).round().long().expand(count, -1)
+    with _in_float32(lens) as was_rounded:
+        theirs = lens.logits(inputs, positions).float()
+    ours = network(inputs.to(lens.device), positions.to(lens.device))
+    # A half-precision model's rotary tables stay rounded, whatever it computes in.
+    if (
+        not (ours - theirs).norm()
+        <= (2e-2 if was_rounded and spec.rotary_width else 1e-3) * theirs.norm()
+    ):
+        raise NotApplicable(
+            f"This needs our own forward pass, and on inputs of {length} tokens the model computes "
+            f"something else: it has hooks of its own, or a feature that ours lacks. {_STILL_WORK}"
+        )
+
+
+def _defaults(config: Any) -> dict[str, Any]:
+    """The fields of a plain config of the same class and sizes."""
+    sizes = {name: getattr(config, name) for name in ("n_layers", "d_model", "d_head", "n_ctx")}
+    return vars(type(config)(**sizes, d_vocab=config.d_vocab, act_fn="relu", device="cpu"))
+
+
+def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
+    config = lens.config
+    given = settings_of(vars(config))
+    if given.get("norm") and "ln_final.w" in tensors:
+        given["norm"] = given["norm"].removesuffix("Pre")
+    if lens.is_bridge and not getattr(config, "use_attn_scale", True):
+        given["attn_scale"] = None
+    if lens.is_native and "rotary_pairs" in given:
+        given["rotary_pairs"] = "adjacent"
+    if lens.own_spec:
+        given |= lens.own_spec.model_dump(include={"input", "pad_token", "readout"})
+    keys = len(tensors.get("blocks.0.attn.W_K", ()))
+    given["kv_heads"] = keys if 0 < keys < config.n_heads else None
+    sizes = {"layers": config.n_layers, "d_model": config.d_model, "d_head": config.d_head}
+    sizes |= {"vocabulary": config.d_vocab, "context": config.n_ctx, "outputs": lens.outputs}
+    if given.get("positions") == "rotary":
+        sizes["context"] = min(config.n_ctx, limits.CONTEXT)
+    sizes["d_mlp"] = len(tensors.get("blocks.0.mlp.W_out", ()))
+    return ModelSpec.parse(given | sizes, "model")
+
+
+@contextmanager
+def _in_float32(lens: Lens) -> Iterator[bool]:
+    """Half precision rounds too much to tell architectures apart. Yields whether it was in use."""
+    with ExitStack() as stack:
+        tensors = (*lens.model.parameters(), *lens.model.buffers())
+        halves = [t for t in tensors if t.dtype in (torch.float16, torch.bfloat16)]
+        for tensor in halves:
+            stack.callback(setattr, tensor, "data", tensor.data)
+            tensor.data = tensor.data.float()
+        if halves:
+            stack.callback(setattr, lens.config, "dtype", lens.config.dtype)
+            lens.config.dtype = torch.float32
+        yield bool(halves)

@@ -1,0 +1,143 @@
+"""A `Model` that runs in TransformerLens, through its hooks. It serves any architecture."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.errors import NotApplicable
+from interp.models.edits import Editor
+from interp.models.forward import Trace, forward
+from interp.models.layouts import is_buffer
+from interp.models.lens.adapter import Lens
+from interp.models.lens.conversion import converted, verify
+from interp.models.model import FastModel, Model
+from interp.models.network import Network
+from interp.models.shape import ModelShape
+from interp.models.sites import Site
+from interp.models.weights import Weights
+
+_SHORTEST_CHECK = 12
+
+
+class LensModel(Model):
+    """The reference. The user's model is left as it was, whatever happens."""
+
+    name = "lens"
+
+    def __init__(self, model: Any) -> None:
+        self.lens = lens = Lens(model)
+        self.device, self._verified, config = lens.device, 0, lens.config
+        self.spec, self.tokenizer = lens.own_spec, lens if lens.has_tokenizer else None
+        self.shape = ModelShape(
+            layers=config.n_layers,
+            heads=config.n_heads,
+            d_head=config.d_head,
+            d_model=config.d_model,
+            d_mlp=0 if getattr(config, "attn_only", False) else config.d_mlp or 4 * config.d_model,
+            context=config.n_ctx,
+            vocabulary=config.d_vocab,
+            outputs=lens.outputs,
+            causal=lens.causal,
+            centres=str(config.normalization_type).startswith("LN"),
+            pad_token=lens.own_spec.pad_token if lens.own_spec else None,
+        )
+        self._shares_keys = (
+            getattr(config, "n_key_value_heads", None) or math.inf
+        ) < config.n_heads
+
+    @cached_property
+    def weights(self) -> Weights:
+        return {k: t.float() for k, t in self.lens.tensors().items() if not is_buffer(k)}
+
+    @cached_property
+    def _converted(self) -> Network:
+        return converted(self.lens)
+
+    def network(self, length: int = 0) -> Network:
+        if (length := max(length, _SHORTEST_CHECK)) > self._verified:
+            verify(self.lens, self._converted, length)
+            self._verified = length
+        return self._converted
+
+    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+        if hookless := [site for site in editor.sites if self._has_no_hook(site, editor)]:
+            try:
+                return forward(self.network(inputs.shape[1]), inputs, positions, editor)
+            except NotApplicable as error:
+                raise NotApplicable(
+                    f"TransformerLens has no hook for {hookless[0]}. {error}"
+                ) from error
+        places = {Site(site.kind, site.layer) for site in editor.sites}
+        # Some of version 4's attention modules call the scores' hook with the pattern.
+        doubtful = {site for site in places if site.kind == "scores" and self.lens.is_bridge}
+        evidence = {Site(kind, site.layer) for site in doubtful for kind in ("pattern", "q", "k")}
+        seen: dict[Site, Tensor | None] = {}
+
+        def visit(site: Site, activation: Tensor) -> Tensor | None:
+            given = activation
+            if site.kind in ("k", "v") and activation.shape[2] < self.shape.heads:
+                given = activation.repeat_interleave(self.shape.heads // activation.shape[2], 2)
+            edited = given if site in doubtful else editor.visit(site.kind, site.layer, given)
+            seen[site] = edited if site in doubtful | evidence else None
+            return None if edited is given else edited.contiguous()
+
+        hooks = {site.hook(self.shape.layers): partial(visit, site) for site in places | evidence}
+        with self._frozen():
+            logits = self.lens.logits(editor.copied(inputs), editor.copied(positions), hooks)
+        if silent := places - set(seen):
+            raise NotApplicable(f"This model never calls the hook for {min(map(str, silent))}.")
+        for site in doubtful:
+            known = (seen.get(Site(kind, site.layer)) for kind in ("scores", "pattern", "q", "k"))
+            editor.visit(site.kind, site.layer, _true_scores(*known))
+        return Trace(logits, editor.kept)
+
+    def _has_no_hook(self, site: Site, editor: Editor) -> bool:
+        """Separate inputs need flags that we won't set, and a shared key has only one hook."""
+        is_shared = self._shares_keys and site.kind in ("k", "v") and site in editor.edited
+        return is_shared or site.kind.endswith("_input")
+
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for weight in self.lens.model.parameters():
+                if weight.requires_grad and not weight.is_inference():
+                    stack.callback(weight.requires_grad_, True)
+                    weight.requires_grad_(False)
+            yield
+
+
+class ConvertedModel(LensModel):
+    """A TransformerLens model run by our forward pass, which is checked at each greater length."""
+
+    name = "fast"
+
+    @cached_property
+    def _ours(self) -> FastModel:
+        return FastModel(self._converted)
+
+    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+        self.network(inputs.shape[1])
+        return self._ours._pass(inputs, positions, editor)
+
+
+def _true_scores(claimed: Any, pattern: Any, q: Any, k: Any) -> Tensor:
+    """Scores that give `pattern`. Each query's are known only up to a constant.
+
+    The pattern's logarithm always is such, but loses a key whose share is too small to store.
+    """
+    if claimed.min() < 0 or abs(claimed.float().sum(-1).amax() - 1) > 0.02:
+        return torch.as_tensor(claimed)
+    pattern = pattern.float()
+    if q is not None and k is not None:
+        scores = torch.einsum("bqhe,bkhe->bhqk", q.float(), k.float()) / math.sqrt(q.shape[-1])
+        again = scores.masked_fill(pattern == 0, -torch.inf).softmax(-1).nan_to_num()
+        if torch.allclose(again, pattern, atol=1e-4):
+            return scores
+    return torch.log(pattern)

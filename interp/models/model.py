@@ -1,0 +1,115 @@
+"""What probes ask of a model: run this batch with these edits, and keep these sites."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.models.edits import Edit, Editor
+from interp.models.forward import Trace, forward
+from interp.models.network import Network
+from interp.models.shape import ModelShape
+from interp.models.sites import Site
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights
+
+
+class Inputs(Protocol):
+    """The part of a `Batch` that a model reads."""
+
+    @property
+    def inputs(self) -> Tensor: ...
+
+    @property
+    def positions(self) -> Tensor: ...
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str, starts: bool) -> list[int]:
+        """`starts` says that the text begins a prompt, and so may need a first token."""
+
+    def names(self, tokens: Tensor) -> list[str]: ...
+
+
+class Model(ABC):
+    """Its weights are constants: a pass is differentiable in its edits alone."""
+
+    name: str
+    shape: ModelShape
+    device: torch.device
+    spec: ModelSpec | None = None
+    """Of a model that is ours, or that we built."""
+    tokenizer: Tokenizer | None = None
+
+    @property
+    @abstractmethod
+    def weights(self) -> Weights:
+        """Under their `HookedTransformer` names."""
+
+    @abstractmethod
+    def network(self, length: int = 0) -> Network:
+        """As our own forward pass, which is known to be right on inputs of up to `length`."""
+
+    @abstractmethod
+    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+        """One pass of inputs that are on the model's device."""
+
+    def run(
+        self, batch: Inputs, edits: Iterable[Edit] = (), keep: Iterable[Site | str] = ()
+    ) -> Trace:
+        """The logits, on the CPU, and the sites in `keep`, on the model's device."""
+        sites = [Site.parse(site) if isinstance(site, str) else site for site in keep]
+        return self._run(batch, [edits], sites)
+
+    def run_each(
+        self, batch: Inputs, variants: Iterable[Iterable[Edit]]
+    ) -> Iterator[Float[Tensor, "example scored output"]]:
+        """The logits under each set of edits. A small batch goes through for several at once."""
+        size = self.shape.chunk(batch.inputs.shape[1], batch.positions.shape[1])
+        remaining = iter(variants)
+        while group := list(itertools.islice(remaining, max(1, size // len(batch.inputs)))):
+            yield from self._run(batch, group, ()).logits.chunk(len(group))
+
+    def _run(
+        self, batch: Inputs, variants: Sequence[Iterable[Edit]], keep: Iterable[Site]
+    ) -> Trace:
+        inputs, positions = batch.inputs.to(self.device), batch.positions.to(self.device)
+        trace = self._pass(inputs, positions, Editor(self.shape, inputs, positions, variants, keep))
+        return replace(trace, logits=trace.logits.float().cpu())
+
+
+class FastModel(Model):
+    """Ours. It remembers its last few unedited passes, and restarts within them."""
+
+    name = "fast"
+    _REMEMBERED = 8
+
+    def __init__(self, network: Network) -> None:
+        weights = {name: tensor.detach() for name, tensor in network.weights.items()}
+        self._network = Network(network.spec, weights)
+        self.spec, self.shape, self.device = network.spec, network.shape, network.device
+        self._recent: dict[tuple[Any, ...], Trace] = {}
+
+    @property
+    def weights(self) -> Weights:
+        return self._network.weights
+
+    def network(self, length: int = 0) -> Network:
+        return self._network
+
+    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+        key = (inputs.shape, *(t.detach().cpu().numpy().tobytes() for t in (inputs, positions)))
+        unedited = self._recent.pop(key, None)
+        trace = forward(self._network, inputs, positions, editor, unedited)
+        if not editor.edited and editor.copies == 1:
+            unedited = replace(trace, kept={})
+        if unedited is not None:
+            self._recent = dict([*self._recent.items(), (key, unedited)][-self._REMEMBERED :])
+        return trace

@@ -1,0 +1,79 @@
+"""Models that the caller holds: one, or `{step: model}`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from interp.errors import UsageError
+from interp.models.lens import ConvertedModel, LensModel, is_lens_model, to_lens
+from interp.models.model import FastModel, Model
+from interp.models.network import Network
+from interp.runs.series import Backend, Checkpoint, Series, Steps
+from interp.storage import content_digest
+from interp.tasks.data import Dataset
+
+
+def model_of(given: Any, backend: Backend) -> Model:
+    """A `Network` or a TransformerLens model, on the backend that was asked for."""
+    if isinstance(given, Network):
+        return LensModel(to_lens(given)) if backend == "lens" else FastModel(given.to(given.device))
+    return ConvertedModel(given) if backend == "fast" else LensModel(given)
+
+
+class InMemory(Series):
+    def __init__(self, models: Any, data: Dataset | None = None) -> None:
+        self._models: dict[Any, Any] = (
+            dict(models) if isinstance(models, Mapping) else {None: models}
+        )
+        self.dataset = data
+        if isinstance(models, Mapping):
+            _check_steps(models)
+        for model in self._models.values():
+            if not (is_lens_model(model) or isinstance(model, Network)):
+                raise UsageError(
+                    "Give a run, a study, their name, a TransformerLens model or {step: model}, "
+                    f"not a {type(model).__name__}."
+                )
+        if len({model_of(model, "auto").shape for model in self._models.values()}) > 1:
+            raise UsageError("The models of a series must have one shape, and these differ.")
+        self._last = self._models[self.steps[-1]]
+        self.name = str(getattr(getattr(self._last, "cfg", None), "model_name", "custom"))
+
+    @cached_property
+    def steps(self) -> list[Any]:
+        return [None] if None in self._models else sorted(map(int, self._models))
+
+    def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
+        step = self.one_step(step)
+        model = model_of(self._models[step], backend)
+        return Checkpoint(model, self.dataset, step, self.digest(step))
+
+    def digest(self, step: Steps = None) -> str:
+        given = self._models[self.one_step(step)]
+        return content_digest(given.weights if isinstance(given, Network) else given.state_dict())
+
+    def model(self, step: Steps = None) -> Any:
+        given = self._models[self.one_step(step)]
+        return to_lens(given) if isinstance(given, Network) else given
+
+    def about(self) -> dict[str, Any]:
+        if isinstance(self._last, Network):
+            return {"model": self._last.spec.model_dump(), "weights": "as given"}
+        is_folded = str(self._last.cfg.normalization_type).endswith("Pre")
+        return {"model": self.name, "weights": "folded" if is_folded else "as given"}
+
+
+def _check_steps(models: Mapping[Any, Any]) -> None:
+    if not models:
+        raise UsageError("{step: model} is empty; give at least one model.")
+    for step in models:
+        if not isinstance(step, Integral) or int(step) < 0:
+            raise UsageError(f"In {{step: model}}, a step is a whole number from 0, not {step!r}.")
+    if len(set(map(id, models.values()))) < len(models):
+        raise UsageError(
+            "Two steps hold the same model object, which has only its latest weights. Keep "
+            "copy.deepcopy(model) at each step, or use interp.Recorder."
+        )

@@ -1,0 +1,106 @@
+"""A head's QK and OV circuits as tables over tokens, from its activations or from its weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from einops import einsum
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from interp.models.model import Model
+from interp.models.sites import SCORED, Site
+from interp.probes.data import in_chunks
+from interp.tasks.data import Batch, present
+
+
+@dataclass(frozen=True)
+class Circuits:
+    """One layer's heads, over some tokens."""
+
+    qk: Float[np.ndarray, "head token"]
+    ov: Float[np.ndarray, "head output token"]
+    mass: Float[np.ndarray, "head position"] | None = None
+    uniform: Float[np.ndarray, " position"] | None = None
+
+
+def from_weights(
+    model: Model, layer: int, batch: Batch, tokens: Int[Tensor, " token"], classes: Tensor
+) -> Circuits:
+    """The query is the mean of those of the tokens at the scored positions."""
+    network = model.network()
+    asking, counts = batch.inputs.gather(1, batch.positions)[batch.counted].unique(
+        return_counts=True
+    )
+    table, norm = network.weights["embed.W_E"], f"blocks.{layer}.ln1"
+    keys, queries = (network.normalise(norm, table[some])[None] for some in (tokens, asking))
+    shares = (counts / counts.sum()).to(table) / network.spec.score_divisor
+    query = einsum(shares, network.project(layer, "Q", queries)[0], "token, token head e -> head e")
+    k, v = (network.project(layer, part, keys)[0] for part in "KV")
+    qk = einsum(query, k, "head e, token head e -> head token")
+    ov = einsum(v, _to_logits(model, layer, classes), "token head e, head e c -> head c token")
+    return Circuits(qk.cpu().numpy(), ov.cpu().numpy())
+
+
+def from_activations(
+    model: Model, layer: int, batch: Batch, tokens: Int[Tensor, " token"], classes: Tensor
+) -> Circuits:
+    """Means over every time that a scored position can see the token."""
+    shape = model.shape
+    sites = [
+        *(Site(kind, layer, positions=SCORED) for kind in ("scores", "pattern")),
+        Site("v", layer),
+    ]
+    # Each token's row in the sums; the last row collects those that are not asked about.
+    row_of = torch.full((shape.vocabulary,), len(tokens))
+    row_of[tokens] = torch.arange(len(tokens))
+    count, qk, values = (
+        torch.zeros(len(tokens) + 1, *size, dtype=torch.float64)
+        for size in ((), (shape.heads,), (shape.heads, shape.d_head))
+    )
+    mass, uniform = count.new_zeros(shape.heads, batch.length), count.new_zeros(batch.length)
+    for chunk in in_chunks(batch, shape):
+        trace = model.run(chunk, keep=sites)
+        scores, pattern, v = (trace[site].cpu().double() for site in sites)
+        visible, rows = _visible(model, chunk, scores), row_of[chunk.inputs.clamp(min=0)]
+        seen = (visible & (rows < len(tokens))[:, None])[:, None]
+        scores = scores.where(seen, 0)
+        centred = scores - scores.sum(3, keepdim=True) / seen.sum(3, keepdim=True).clamp(min=1)
+        times = seen.sum((1, 2)).double()
+        count.index_add_(0, rows.flatten(), times.flatten())
+        qk.index_add_(0, rows.flatten(), (centred * seen).sum(2).mT.flatten(0, 1))
+        values.index_add_(0, rows.flatten(), (v * times[..., None, None]).flatten(0, 1))
+        mass += pattern.transpose(1, 2)[chunk.counted].sum(0)
+        uniform += (visible / visible.sum(2, keepdim=True).clamp(min=1)).sum((0, 1))
+    count, answers = count[:-1].clamp(min=1), batch.counted.sum()
+    readers = _to_logits(model, layer, classes).cpu().double()
+    ov = einsum(values[:-1], readers, "token head e, head e c -> head c token")
+    means = (qk[:-1].T / count, ov / count, mass / answers, uniform / answers)
+    return Circuits(*(mean.numpy() for mean in means))
+
+
+def _visible(
+    model: Model, batch: Batch, scores: Float[Tensor, "example head scored key"]
+) -> Bool[Tensor, "example scored key"]:
+    """The scores show any mask of the model's own, such as a sliding window."""
+    visible = present(batch.inputs)[:, None] & batch.counted[..., None] & (scores[:, 0] > -1e4)
+    if model.shape.pad_token is not None:
+        visible &= batch.inputs[:, None] != model.shape.pad_token
+    if model.shape.causal:
+        visible &= torch.arange(batch.length) <= batch.positions[..., None]
+    return visible
+
+
+def _to_logits(model: Model, layer: int, classes: Tensor) -> Float[Tensor, "head d_head output"]:
+    """W_O W_U with the last norm folded in, and with what all classes share taken out."""
+    weights = model.weights
+    unembed = weights["unembed.W_U"]
+    if unembed.shape[1] > 1:
+        unembed = unembed[:, classes] - unembed.mean(1, keepdim=True)
+    if "ln_final.w" in weights:
+        unembed = weights["ln_final.w"][:, None] * unembed
+    if model.shape.centres:
+        unembed = unembed - unembed.mean(0)
+    return weights[f"blocks.{layer}.attn.W_O"] @ unembed

@@ -1,0 +1,61 @@
+"""Options as a result records them: plain values as they are, and data by its content."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from interp.outputs import files_among
+from interp.results import Record, plain
+from interp.runs.series import Series
+from interp.storage import content_digest
+from interp.tasks.data import Batch, Dataset, Pairs
+
+
+def described_options(options: Mapping[str, Any]) -> Record:
+    """A file is named, with its digest beside it, as in `data` and `data_digest`."""
+    record: Record = {}
+    for key, value in options.items():
+        record[key] = _described(value)
+        for file in files_among([value]) if key.endswith(("data", "pairs")) else ():
+            record[f"{key}_digest"] = file_digest(file)
+    return record
+
+
+def file_digest(path: Path) -> str:
+    return content_digest({}, path.read_bytes().decode("latin-1"))
+
+
+def _described(value: Any) -> Any:
+    if _is_plain(value):
+        return value
+    if isinstance(value, Series):
+        return value.title
+    digest = _digest(value)
+    return f"<{type(value).__name__} {digest}>" if digest else f"<{type(value).__name__}>"
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | Real | os.PathLike)
+
+
+def _digest(value: Any) -> str | None:
+    """None for an object that is not data."""
+    if isinstance(value, Batch | Pairs | Dataset):
+        return value.digest()
+    if isinstance(value, torch.Tensor):
+        return content_digest({"": value}, list(value.shape))
+    if isinstance(value, Mapping):
+        return content_digest({}, [[str(key), plain(_described(v))] for key, v in value.items()])
+    if isinstance(value, list | tuple):
+        return content_digest({}, [plain(_described(item)) for item in value])
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):
+        return _digest(value.to_dict("records"))
+    return content_digest({}, plain(value)) if hasattr(value, "tolist") else None

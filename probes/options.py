@@ -1,0 +1,75 @@
+"""Options that several probes share. Each is declared once, and so means the same everywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, GetPydanticSchema
+
+from interp.probes.data import ExampleSource, PairSource
+from interp.probes.selection import read_heads, read_layers
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How the command line takes an option whose type doesn't say."""
+
+    kind: Literal["text", "file", "texts", "numbers"]
+    metavar: str | None = None
+
+
+_AS_GIVEN = GetPydanticSchema(lambda _, handler: handler(Any))
+"""For data, which is checked when it is read, against the model that it is for."""
+
+Layers = Annotated[
+    int | Sequence[int] | None,
+    BeforeValidator(read_layers),
+    Field(description="Only these layers, counted from 0."),
+    Flag("numbers"),
+]
+Heads = Annotated[
+    int | str | Sequence[int | str] | None,
+    BeforeValidator(read_heads),
+    Field(description="Only these heads, such as 1.0; a bare number is that head of each layer."),
+    Flag("texts", "NAME|NUMBER"),
+]
+Data = Annotated[
+    ExampleSource | None,
+    _AS_GIVEN,
+    Field(
+        description="Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or "
+        "a Batch."
+    ),
+    Flag("file", "FILE"),
+]
+Split = Annotated[
+    str | None, Field(description="Only this split of the data."), Flag("text", "NAME")
+]
+PairData = Annotated[
+    PairSource,
+    _AS_GIVEN,
+    Field(
+        description="The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or "
+        "in Python a DataFrame or Pairs."
+    ),
+    Flag("text", "rule|shortcut|all|FILE"),
+]
+MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]
+Mode = Annotated[
+    Literal["resample", "mean", "zero"],
+    Field(
+        description="What replaces an ablated head: its output on another input, its mean, or 0."
+    ),
+]
+Metric = Annotated[
+    Literal["logit-diff", "loss", "accuracy", "token-accuracy", "kl"],
+    BeforeValidator(lambda name: name.replace("_", "-") if isinstance(name, str) else name),
+    Field(description="What to measure. Accuracy needs all of an example's answers to be right."),
+]
+MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
+SmallestGap = Annotated[
+    float, Field(ge=0, description="Under this gap, in logits, effects are undefined.")
+]
+Seed = Annotated[int, Field(ge=0, description="The seed of everything drawn at random.")]

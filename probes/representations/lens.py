@@ -1,0 +1,63 @@
+"""The logit lens."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.probes.base import Probe
+from interp.probes.data import in_chunks
+from interp.probes.options import Data, Split
+from interp.probes.representations.streams import scored_streams
+from interp.probes.rows import optional
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.tasks import scoring
+
+
+@dataclass(frozen=True)
+class EarlyAnswer:
+    site: str
+    """`embed`, or `L0` for the stream that leaves the first block."""
+    split: str
+    logit_diff: float
+    loss: float
+    accuracy: float
+    token_accuracy: float | None = optional()
+    """Where examples have several answers."""
+
+
+class LogitLens(Probe):
+    """Read the answer that the model would give if it ended after each layer."""
+
+    name = "logit_lens"
+    data: Data = None
+    split: Split = None
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[EarlyAnswer]:
+        if not subject.shape.heads:
+            raise NotApplicable("This model is an MLP: it has no residual stream to read.")
+        rows = []
+        for split, batch in subject.splits(self.data, self.split).items():
+            network = subject.network_for(batch)
+            metrics = [scoring.logit_diff, scoring.loss, scoring.accuracy]
+            metrics += [scoring.token_accuracy] if batch.has_several_answers else []
+            scores: dict[str, list[Tensor]] = defaultdict(list)
+            for chunk in in_chunks(batch, subject.shape):
+                for site, stream in scored_streams(subject.checkpoint.model, chunk).items():
+                    logits = network.unembed(stream.to(network.device)).cpu()
+                    scores[site].append(torch.stack([score(logits, chunk) for score in metrics]))
+            rows += [
+                EarlyAnswer(site, split, *torch.cat(parts, dim=1).mean(1).tolist())
+                for site, parts in scores.items()
+            ]
+        return rows
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        return (View("logit_diff", "logit difference", ("site",), ("split",)),)

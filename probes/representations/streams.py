@@ -1,0 +1,27 @@
+"""The residual stream where a model answers, after each layer."""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.models.model import Model
+from interp.models.sites import SCORED, Site
+from interp.probes.data import in_chunks
+from interp.tasks.data import Batch
+
+
+def scored_streams(model: Model, batch: Batch) -> dict[str, Float[Tensor, "example scored width"]]:
+    """Under `embed`, then `L0` and so on. For an MLP, each hidden layer."""
+    layers = range(model.shape.layers)
+    sites = {f"L{layer}": Site("neurons", layer, positions=SCORED) for layer in layers}
+    if model.shape.heads:
+        names = ["embed", *sites]
+        sites = {name: Site("resid", layer, positions=SCORED) for layer, name in enumerate(names)}
+    parts: dict[str, list[Tensor]] = {name: [] for name in sites}
+    for chunk in in_chunks(batch, model.shape):
+        trace = model.run(chunk, keep=sites.values())
+        for name, site in sites.items():
+            parts[name].append(trace[site].float().cpu())
+    return {name: torch.cat(chunks) for name, chunks in parts.items()}
