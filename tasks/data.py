@@ -75,8 +75,8 @@ class Batch(_Rows):
     """Tokens (example, position), or vectors (example, position, dimension)."""
     targets: Tensor
     """Classes as integers, or values to regress as floats: (example, scored)."""
-    positions: Int[Tensor, "example scored"]
-    """Where the model answers."""
+    positions: Tensor
+    """Where the model answers: (example, scored)."""
     groups: Int[Tensor, " example"] | None = None
     """Indices into the dataset's `groups`."""
     weights: Float[Tensor, " example"] | None = None

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from hypothesis import strategies as st
 
 import interp
 from interp.models.network import Network
@@ -34,6 +35,24 @@ def random_network(seed=0, **settings):
     spec, rng = ModelSpec(**sizes | {"init_scale": 0.2} | settings), np.random.default_rng(seed)
     noise = {k: torch.from_numpy(rng.normal(0, 0.1, s)).float() for k, s in spec.shapes().items()}
     return Network(spec, {k: w + noise[k] for k, w in initial_weights(spec, rng).items()})
+
+
+@st.composite
+def architectures(draw):
+    """Settings for `random_network`, with every kind of block in any combination."""
+    choices = {
+        "layers": [1, 2, 3], "heads": [1, 2, 4], "d_mlp": [24, 0], "gated": [False, True],
+        "parallel": [False, True], "norm": ["LN", "RMS", "LNPre", "RMSPre", None],
+        "activation": ["relu", "gelu", "gelu_new", "silu"], "positions": ["learned", "rotary"],
+        "attention": ["causal", "bidirectional"], "attn_scale": [None, 1.5],
+    }  # fmt: skip
+    kind = {name: draw(st.sampled_from(values)) for name, values in choices.items()}
+    kind["kv_heads"] = draw(st.sampled_from([None, *(n for n in (1, 2) if n < kind["heads"])]))
+    if kind["positions"] == "rotary":
+        kind["rotary_dim"] = draw(st.sampled_from([None, 2, 4]))
+        kind["rotary_pairs"] = draw(st.sampled_from(["halves", "adjacent"]))
+        kind["rotary_base"] = draw(st.sampled_from([10_000, 20]))
+    return kind
 
 
 def random_batch(spec, count=24, seed=0):

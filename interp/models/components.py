@@ -14,7 +14,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from interp.errors import unknown
-from interp.models.sites import head_name
+from interp.models.sites import Site, head_name
 from interp.models.spec import ModelSpec
 from interp.models.weights import views
 
@@ -47,10 +47,13 @@ def mask(spec: ModelSpec, components: Iterable[str]) -> Bool[Tensor, " parameter
     return chosen
 
 
-def layer_outputs(spec: ModelSpec, layer: int) -> Bool[Tensor, " parameter"]:
-    """The weights through which a block writes. With these at zero it is as if removed."""
-    names = ["attn.W_O", "attn.b_O", *(["mlp.W_out", "mlp.b_out"] if spec.d_mlp else [])]
-    return mask(spec, [f"blocks.{layer}.{name}" for name in names])
+def silencing(spec: ModelSpec, sites: Iterable[Site]) -> Bool[Tensor, " parameter"]:
+    """The weights which, at zero, do for good what `Edit(site, 0)` does in one pass.
+
+    The sites are whole `attn` and `mlp` outputs.
+    """
+    writers = {"attn": ("attn.W_O", "attn.b_O"), "mlp": ("mlp.W_out", "mlp.b_out")}
+    return mask(spec, [f"blocks.{s.layer}.{name}" for s in sites for name in writers[s.kind]])
 
 
 def _locate(component: str) -> tuple[str, int | None]:

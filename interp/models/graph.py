@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import torch
 from einops import einsum
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 
 from interp.errors import NotApplicable
@@ -83,7 +83,7 @@ class Graph:
         batch: Inputs,
         base: Trace,
         other: dict[Site, Tensor],
-        swap: Float[Tensor, "sender receiver"],
+        swap: Shaped[Tensor, "sender receiver"],
     ) -> Float[Tensor, "batch scored output"]:
         """The logits of `batch` when its edges carry, in part, what `other` has at their senders.
 

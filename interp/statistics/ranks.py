@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 
 def _unit_ranks(rows: np.ndarray) -> np.ndarray:
@@ -22,13 +22,13 @@ def _unit_ranks(rows: np.ndarray) -> np.ndarray:
 
 
 def spearman(
-    rows: Float[np.ndarray, "row token"], feature: Float[np.ndarray, " token"]
+    rows: Real[np.ndarray, "row token"], feature: Float[np.ndarray, " token"]
 ) -> Float[np.ndarray, " row"]:
     return np.clip(_unit_ranks(rows) @ _unit_ranks(feature), -1, 1)
 
 
 def spearman_null(
-    rows: Float[np.ndarray, "row token"], feature: np.ndarray, permutations: int, seed: int
+    rows: Real[np.ndarray, "row token"], feature: np.ndarray, permutations: int, seed: int
 ) -> Float[np.ndarray, " row"]:
     """The 95th percentile of |ρ| when the tokens are permuted."""
     shuffled = _unit_ranks(feature)[_permutations(len(feature), permutations, seed)]

@@ -5,25 +5,22 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-import time
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from interp.config import flattened, merged
-from interp.errors import InterpWarning, UsageError
+from interp.executors import dask_distributed, map_on_cluster
 from interp.outputs import is_stored_name
 from interp.runs import layout
 from interp.runs.paths import portable, without_paths
 from interp.runs.sources import stored_task
 from interp.runs.writer import locked, staged
 from interp.storage import write_json, write_whole
-from interp.studies.executors import Executor
 from interp.studies.jobs import Job
 from interp.studies.work import Setback, work
+from interp.studies.workers import Executor
 from interp.tasks.dependencies import MODULE, OPENED, Dependencies
 from interp.tasks.registry import with_files
 
@@ -39,57 +36,20 @@ class JobFiles:
 
 
 def on_cluster(address: str) -> Executor:
-    try:
-        from distributed import Client, as_completed
-    except ImportError as error:
-        raise UsageError(
-            "--cluster needs Dask: install interp with its `cluster` extra."
-        ) from error
+    dask_distributed()
 
     def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
-        if not jobs:
-            return
-        try:
-            client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UsageError(
-                f"No Dask scheduler answers at {address}; check the address."
-            ) from error
-        with client:
-            sent = {client.submit(_work_on, _packed(job, study), pure=False): job for job in jobs}
-            ended = as_completed(list(sent), loop=client.loop)
-            while sent:
-                _wait(ended, client, address)
-                job = sent.pop(future := next(ended))
-                try:
-                    setback, files = future.result()
-                except Exception as error:
-                    reason = f"The cluster lost this run: {type(error).__name__}: {error}"
-                    setback, files = Setback(without_paths(reason)), {}
-                future.release()
-                if layout.RECORD in files:
-                    _store(files, job, study)
-                yield job, setback
+        packed = (_packed(job, study) for job in jobs)
+        for index, outcome in map_on_cluster(_work_on, packed, address) if jobs else ():
+            if isinstance(outcome, Exception):
+                reason = f"The cluster lost this run: {type(outcome).__name__}: {outcome}"
+                outcome = Setback(without_paths(reason)), {}
+            setback, files = outcome
+            if layout.RECORD in files:
+                _store(files, jobs[index], study)
+            yield jobs[index], setback
 
     return execute
-
-
-def _wait(ended: Any, client: Any, address: str) -> None:
-    """Wait for a job to end, for as long as it takes: a queue may bring its workers hours later."""
-    has_warned = False
-    while not ended.has_ready():
-        # If the scheduler itself is gone, Dask soon ends every job as lost.
-        is_empty = False
-        with suppress(Exception):
-            is_empty = not client.nthreads()
-        if is_empty and not has_warned:
-            message = (
-                f"The cluster at {address} has no workers. The study waits for some to join; "
-                "Ctrl-C stops it, and loses nothing."
-            )
-            warnings.warn(message, InterpWarning, stacklevel=2)
-        has_warned = is_empty
-        time.sleep(0.2)
 
 
 def _packed(job: Job, study: Path) -> JobFiles:

@@ -13,9 +13,9 @@ import torch
 from interp.models.weights import flatten, initial_weights
 from interp.results import Result
 from interp.runs.layout import Folder
-from interp.studies.executors import worker_count
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepared
+from interp.studies.workers import worker_count
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
 from interp.training.loop import one_fast_thread

@@ -18,12 +18,12 @@ from interp.runs.paths import short_labels, without_paths
 from interp.runs.study import Study
 from interp.runs.writer import locked, share_data, staged
 from interp.storage import write_json
-from interp.studies import executors
 from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.jobs import Workload, is_done, tidy, workload
 from interp.studies.measures import check_measure
 from interp.studies.work import Setback
+from interp.studies.workers import local, worker_count
 
 
 def prepared(
@@ -70,7 +70,7 @@ def run_study(
     design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)
     if execute is None:
         left = [job for job in load.jobs if not is_done(job, folder)]
-        execute = executors.local(executors.worker_count(workers, left))
+        execute = local(worker_count(workers, left))
     setbacks: dict[str, Setback] = {}
     if not folder.exists():
         with staged(folder) as draft:

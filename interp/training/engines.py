@@ -55,7 +55,7 @@ class TorchEngine:
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:
-        size = ModelShape.of(self.spec).chunk(batch.inputs.shape[1], batch.positions.shape[1])
+        size = ModelShape.of(self.spec).chunk(batch.length, batch.positions.shape[1])
         chunks = batch.to(self.weights.device).chunks(size)
         return torch.cat([self._forward(chunk).cpu() for chunk in chunks])
 

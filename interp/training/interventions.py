@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interp.errors import UsageError, one_of
 from interp.models import components
+from interp.models.sites import Site
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Dataset
 from interp.training.settings import Intervention, Training
@@ -43,7 +44,9 @@ def regime(
             ends = ["E", "U"] if spec.kind == "transformer" else ["U"]
             now.frozen |= components.mask(spec, [*ends, *(f"L{i}" for i in range(change.pin))])
         if change.remove_layer is not None:
-            now.zeroed |= components.layer_outputs(spec, change.remove_layer)
+            # Written into the weights, so that each checkpoint is the whole model.
+            outputs = [Site(kind, change.remove_layer) for kind in ("attn", "mlp")]
+            now.zeroed |= components.silencing(spec, outputs[: 1 + bool(spec.d_mlp)])
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
         for group, factor in change.reweight.items():
             members = examples.groups == data.groups.index(one_of("group", group, data.groups))

@@ -6,6 +6,7 @@ import torch
 
 from interp import limits
 from interp.models.devices import choose_device
+from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Dataset
 from interp.training.cpu_engine import why_unsupported
@@ -17,13 +18,12 @@ _PER_PARAMETER_FOR_EACH_EXTRA = 13
 _PER_ACTIVATION = 20
 _PER_LOGIT = 22
 _PER_ONE_HOT = 20
-_TOKENS_EVALUATED_AT_ONCE = 4096
 
 
 def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Dataset | None) -> int:
     """The peak of one run with this many training `examples`. Without `data`, a lower bound."""
     batch = min(train.batch or examples, examples)
-    width = spec.d_model + spec.d_mlp + spec.heads * spec.context
+    width = spec.d_model + spec.d_mlp * (1 + spec.gated) + spec.heads * spec.context
     activations = (train.batch or examples) * spec.context * spec.layers * width
     limits.check("The number of activations in a batch", activations, limits.ACTIVATIONS_PER_BATCH)
 
@@ -48,7 +48,7 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
         # Our own forward pass computes the last block at the scored positions only.
         blocks = 2 * spec.layers if train.engine == "lens" else spec.layers - 0.6
         example = int(spec.context * blocks * width * _PER_ACTIVATION)
-    at_once = min(evaluated, max(1, _TOKENS_EVALUATED_AT_ONCE // spec.context))
+    at_once = min(evaluated, ModelShape.of(spec).chunk(spec.context, scored))
     step = batch * (example + scored * spec.outputs * _PER_LOGIT)
     return 2 * stored + weights + max(step, peak + at_once * example // spec.layers)
 

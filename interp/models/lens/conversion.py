@@ -67,7 +67,8 @@ def verify(lens: Lens, network: Network, length: int) -> None:
 
 def _defaults(config: Any) -> dict[str, Any]:
     """The fields of a plain config of the same class and sizes."""
-    sizes = {name: getattr(config, name) for name in ("n_layers", "d_model", "d_head", "n_ctx")}
+    sizes = {name: getattr(config, name) for name in ("n_layers", "d_model", "d_head", "n_heads")}
+    sizes["n_ctx"] = config.n_ctx
     return vars(type(config)(**sizes, d_vocab=config.d_vocab, act_fn="relu", device="cpu"))
 
 

@@ -1,0 +1,36 @@
+"""What a training run has shown so far: its rows of metrics, and the events in them."""
+
+from __future__ import annotations
+
+from interp.runs import events
+
+_WORTH_KEEPING: tuple[events.Event, ...] = ("saturation", "onset", "generalisation", "memorisation")
+
+
+class MetricsLog:
+    def __init__(self, rows: list[dict[str, float]], goal: str) -> None:
+        self.rows, self.goal = rows, goal
+        self.reached = {e for e in events.EVENTS if events.first(e, rows, goal) is not None}
+
+    @property
+    def accuracy(self) -> float:
+        """The latest, on the split that tests the rule."""
+        return self.rows[-1][f"{self.goal}_accuracy"]
+
+    def add(self, row: dict[str, float]) -> bool:
+        """Log a row, and say whether it shows a new event."""
+        self.rows.append(row)
+        shown = {e for e in events.EVENTS if events.occurs(e, self.rows, self.goal) is not None}
+        is_new = bool(shown - self.reached)
+        self.reached |= shown
+        return is_new
+
+    def is_deepest_relapse(self, step: int) -> bool:
+        """So far. A collapse can be over within a few evaluations, and leave no checkpoint."""
+        if self.rows[-1]["step"] != step or "confirmation" not in self.reached:
+            return False
+        return self.accuracy <= 0.9 and events.relapse(self.rows, self.goal) == step
+
+    def turning_points(self) -> list[int]:
+        steps = [events.first(event, self.rows, self.goal) for event in _WORTH_KEEPING]
+        return [step for step in (*steps, events.relapse(self.rows, self.goal)) if step]
