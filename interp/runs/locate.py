@@ -98,7 +98,13 @@ def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
 
 
 def load(name: Name, root: Folder = None) -> Run:
-    """Open a run by its name in the run folder, or by its path."""
+    """Open a run.
+
+    Args:
+        name: Its name in the run folder, or its path. A study's is `STUDY/seed=3,task.ratio=0.9`,
+            with only the keys that single it out.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
     run, step = find_run(name, root)
     if step is not None:
         raise UsageError(f"Load {run.name} whole, then ask for a step: run.model(step={step}).")
@@ -106,7 +112,12 @@ def load(name: Name, root: Folder = None) -> Run:
 
 
 def load_study(name: Name, root: Folder = None) -> Study:
-    """Open a study by its name in the run folder, or by its path."""
+    """Open a study.
+
+    Args:
+        name: Its name in the run folder, or its path.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
     found, _ = find(name, root)
     if isinstance(found, Run):
         raise UsageError(f"{found.name} is a single run; open it with interp.load.")

@@ -61,10 +61,18 @@ def run_study(
     progress: Progress | None = None,
     outputs: Iterable[Path | None] = (),
 ) -> Study:
-    """Train what a study file, or a built-in study, still lacks. `settings` override the file's.
+    """Train what a study still lacks.
 
-    `outputs` are files that you mean to write afterwards. One that is among the study's inputs is
-    refused before anything trains.
+    Args:
+        file: A study's TOML file, or the name of a built-in study.
+        settings: These override the file's.
+        quick: Run the small version that the file's `[quick]` table describes.
+        workers: Local processes; by default one a core, or as many as memory holds.
+        cluster: The address of a Dask scheduler, in place of local processes.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of runs done, and the total.
+        outputs: Files that you mean to write afterwards. One that is among the study's inputs is
+            refused before anything trains.
     """
     execute = on_cluster(cluster) if cluster else None
     design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)

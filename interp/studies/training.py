@@ -30,9 +30,18 @@ def train(
     root: layout.Folder = None,
     watch: Watch | None = None,
 ) -> Run:
-    """Train a run called `name`. `settings` has the keys of `--set`, dotted or nested.
+    """Train a run, and store it in the run folder.
 
-    With `resume`, a run of that name goes on from where it stopped, with its own settings.
+    Args:
+        name: The name of the run.
+        task: A built-in task, or your own as `file.py:Name`; by default `max-parity`.
+        settings: The keys of `--set`, dotted or nested. `interp settings` lists them.
+        steps: Short for the setting `train.steps`.
+        seed: The seed of the data, the first weights and the batches; by default 0.
+        resume: Go on with the run of that name from where it stopped, with its own settings.
+        overwrite: Replace what has that name already.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        watch: Called with each row of metrics, and the step at which training will end.
     """
     named = {"task.name": task, "train.steps": steps}
     given = merged(settings or {}, {k: v for k, v in named.items() if v is not None})

@@ -29,7 +29,17 @@ def construct(
     overwrite: bool = False,
     root: layout.Folder = None,
 ) -> Run:
-    """Build the function that `task.*` and `seed` describe, or that the run `like` learns."""
+    """Build a transformer for a Boolean function, with no training, and store it as a run.
+
+    Args:
+        name: The name of the new run.
+        settings: The `task.*` settings that describe the function.
+        like: A run, or its name, whose function is built instead.
+        logit: The attention logit, in units of ln T.
+        seed: The seed that draws the function and its data.
+        overwrite: Replace what has that name already.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
     path, given = layout.place_for(name, root), merged(settings or {})
     run = None if like is None else find_run(like, root)[0]
     refuse_existing(path, overwrite, [run.path] if run else [])
