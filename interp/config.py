@@ -4,15 +4,39 @@ from __future__ import annotations
 
 import re
 import tomllib
+import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from interp.errors import UsageError, unknown
+from interp.errors import InterpWarning, UsageError, unknown
 
 Settings = dict[str, Any]
-_COUNTS = (int, int | None)
+_POINT_OR_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}\.000")
+
+
+class UnclearFloat(float):
+    """A number written like 2.000. As a count, it may mean two or two thousand."""
+
+
+def toml_float(text: str) -> float:
+    return UnclearFloat(text) if _POINT_OR_THOUSANDS.fullmatch(text) else float(text)
+
+
+def refuse_unclear_count(key: str, value: object) -> None:
+    text = f"{value:.3f}" if isinstance(value, UnclearFloat) else value
+    if isinstance(text, str) and _POINT_OR_THOUSANDS.fullmatch(text):
+        raise UsageError(
+            f"{key} is {text}, which may be {text[:-4]} or {text[:-4]}000; "
+            "write it as one of those."
+        )
+
+
+def _number_types(annotation: Any) -> set[type]:
+    """Which of int and float a setting of this type takes."""
+    inner = (kind for argument in get_args(annotation) for kind in _number_types(argument))
+    return {annotation} if annotation in (int, float) else set(inner)
 
 
 class Config(BaseModel):
@@ -34,12 +58,9 @@ class Config(BaseModel):
         if not isinstance(given, Mapping):
             raise UsageError(f"{section} is a group of settings: write {prefix}KEY=VALUE.")
         for key, value in given.items():
-            is_count = key in cls.model_fields and cls.model_fields[key].annotation in _COUNTS
-            if is_count and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
-                raise UsageError(
-                    f"{prefix}{key} is {value}, which may be {value[:-4]} or {value[:-4]}000; "
-                    "write it as one of those."
-                )
+            if key in cls.model_fields and _number_types(cls.model_fields[key].annotation) == {int}:
+                for item in value if isinstance(value, list) else [value]:
+                    refuse_unclear_count(prefix + key, item)
         try:
             return cls.model_validate(dict(given))
         except ValidationError as error:
@@ -108,13 +129,17 @@ def assignments(texts: Iterable[str]) -> Settings:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals and value):
             raise UsageError(f"Can't read the setting {text!r}; write it like task.ratio=0.9.")
-        settings[key] = _structured(value) if value[0] in "[{\"'" else value
+        parsed = _structured(value) if value[0] in "[{\"'" else value
+        if settings.get(key, parsed) != parsed:
+            message = f"{key} is set to both {settings[key]} and {parsed}, and the last one counts."
+            warnings.warn(message, InterpWarning, stacklevel=2)
+        settings[key] = parsed
     return settings
 
 
 def _structured(value: str) -> Any:
     try:
-        return tomllib.loads(f"value = {value}")["value"]
+        return tomllib.loads(f"value = {value}", parse_float=toml_float)["value"]
     except tomllib.TOMLDecodeError:
         return value
 

@@ -17,7 +17,6 @@ from interp.errors import CodeFailed, UsageError, is_out_of_memory, unknown
 from interp.reads import checksum, noting_reads
 from interp.user_modules import Source, UserModules
 
-_latest: dict[Path, Plugin] = {}
 _import_state = threading.RLock()
 
 
@@ -119,15 +118,9 @@ class Plugin:
 
 
 def load_plugin(path: Path) -> Plugin:
-    """Run the file, unless it was run before and all that it rests on is known to be the same."""
+    """Run the file afresh each time: it may keep what it read, in ways that we can't follow."""
     plugin = Plugin(path.resolve())
-    earlier = _latest.get(plugin.source.path)
-    # One that has read files may have kept what they said, so it is always run again.
-    same_code = earlier and (earlier.source, earlier.helpers) == (plugin.source, plugin.helpers)
-    if earlier and same_code and not earlier.reads:
-        return earlier
     plugin.execute()
-    _latest[plugin.source.path] = plugin
     return plugin
 
 

@@ -73,8 +73,13 @@ def built_with_dependencies(
     return data, dependencies
 
 
+def stored_bytes(data: Dataset) -> bytes:
+    """The data as a run stores it. Equal data gives equal bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.save(path := Path(folder, "data.safetensors"))
+        return path.read_bytes()
+
+
 def is_stored_as(data: Dataset, path: Path) -> bool:
     """Whether the file at `path` holds this very data."""
-    with tempfile.TemporaryDirectory() as folder:
-        data.save(again := Path(folder, path.name))
-        return path.is_file() and again.read_bytes() == path.read_bytes()
+    return path.is_file() and stored_bytes(data) == path.read_bytes()

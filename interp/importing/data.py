@@ -15,7 +15,7 @@ from interp.errors import UsageError
 from interp.importing.readings import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.runs.sources import stored_task
+from interp.runs.sources import opened_files, stored_task
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.dependencies import built_with_dependencies
@@ -28,10 +28,10 @@ _SCORED = 2048
 
 def task_data(
     settings: Settings, spec: ModelSpec, trained: Tensor | None, run: Path | None = None
-) -> tuple[Settings, Task, Dataset | None]:
-    """The `task.*` settings as `run` stores them, the task and its data; with none, no data."""
+) -> tuple[Settings, Settings, Task, Dataset | None]:
+    """The `task.*` settings and opened files as `run` stores them, the task, and any data."""
     if not settings:
-        return {"name": "imported"}, Task(), None
+        return {"name": "imported"}, {}, Task(), None
     if "name" not in settings:
         if not {"group", "table"} & set(settings):
             raise UsageError(f"task.{min(settings)} needs a task; name one with --task.")
@@ -49,7 +49,7 @@ def task_data(
         }
         data = replace(data, splits=splits, pairs=pairs)
     config = {"name": name} | task.model_dump(mode="json")
-    return stored_task(config, files.settings, run), task, data
+    return stored_task(config, files.settings, run), opened_files(files, run), task, data
 
 
 def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any) -> Dataset | None:

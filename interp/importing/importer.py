@@ -56,9 +56,9 @@ def import_run(
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
         assumptions.append(_assumption("task.group", f"Z{order}", "assumed, from the split's size"))
-    config, built, dataset = task_data(given["task"], spec, saved.trained, path)
+    config, opened, built, dataset = task_data(given["task"], spec, saved.trained, path)
     dataset = own_data(spec, dataset, data, pairs)
-    record: Settings = {"status": "imported", "source": source.resolve().name}
+    record: Settings = {"status": "imported", "source": source.resolve().name} | opened
     record["assumptions"] = assumptions
     record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
     if dataset is None:

@@ -13,7 +13,7 @@ from interp.importing.data import check_data_fits, history_row
 from interp.models.lens import Lens, is_lens_model
 from interp.runs import layout
 from interp.runs.run import Run
-from interp.runs.sources import stored_task
+from interp.runs.sources import opened_files, stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
@@ -69,7 +69,7 @@ class Recorder:
                 check_data_fits(network.spec, self.dataset)
             config = {"task": self._config, "model": network.spec.model_dump(mode="json")}
             record = {"status": "recorded", "seed": self._seed, "config": config}
-            record["checksums"] = self._files.checksums
+            record |= {"checksums": self._files.checksums} | opened_files(self._files, self.path)
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
             self._writer = RunWriter(self.path, started.record)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Literal, get_args
 
 import numpy as np
@@ -29,12 +30,27 @@ def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
     return accuracy if consistent >= MOSTLY_RIGHT else min(accuracy, consistent)
 
 
+def _is_confirming(row: Mapping[str, float], goal: str) -> bool:
+    return rule_accuracy(row, goal) >= 0.95
+
+
+def watched_for_confirmation(history: History, goal: str) -> int:
+    """The last step up to which the metrics say whether confirmation came.
+
+    It is dated to the first of its evaluations, so a streak that the run's end cut short may be it.
+    """
+    streak = list(takewhile(lambda row: _is_confirming(row, goal), reversed(history)))
+    if streak and first("confirmation", history, goal) is None:
+        return int(streak[-1]["step"]) - 1
+    return int(history[-1]["step"])
+
+
 def occurs(event: Event, history: History, goal: str) -> int | None:
     """The event's step, if the last row of `history` shows it. Only confirmation lies earlier."""
     row = history[-1]
     if event == "confirmation":
         recent = history[-CONFIRMING:]
-        held = len(recent) == CONFIRMING and all(rule_accuracy(r, goal) >= 0.95 for r in recent)
+        held = len(recent) == CONFIRMING and all(_is_confirming(row, goal) for row in recent)
         return int(recent[0]["step"]) if held else None
     tests: dict[str, Callable[[], bool]] = {
         "memorisation": lambda: row.get("train_accuracy", 0) >= 0.99,

@@ -18,6 +18,7 @@ from interp.runs.paths import candidates, portable
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.storage import content_digest
+from interp.tasks.dependencies import OPENED, Dependencies
 from interp.tasks.registry import class_and_plugin, with_files
 
 
@@ -26,6 +27,12 @@ def stored_task(
 ) -> Settings:
     """The `task.*` settings as the run at `run` keeps them, with no absolute path."""
     return with_files(settings, {key: Path(portable(file, run)) for key, file in files.items()})
+
+
+def opened_files(files: Dependencies, run: Path | None) -> Settings:
+    """The part of a run's record that says where the files lie that its task's code opened."""
+    opened = [portable(path, run) for key, path in files.paths.items() if key.startswith(OPENED)]
+    return {"opened": opened} if opened else {}
 
 
 def located_task(run: Run, given: Mapping[str, Any], may_differ: bool = False) -> Settings:
@@ -61,14 +68,18 @@ def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
 
 
 def task_inputs(source: Run | Study) -> Iterator[Path]:
-    """The files that its task's settings name, as far as they are found. No task code is run."""
+    """The files that its task names or opens, as far as they are found. No task code is run."""
     cells = {} if isinstance(source, Run) else {m.path.name[:10]: m for m in source.finished}
     for run in [source] if isinstance(source, Run) else _opened([m.path for m in cells.values()]):
         # An imported run has no checksums, so the built-in tasks' settings are named here.
         keys = {"table", "split", "file"}
         keys |= {key.removeprefix("task.") for key in run.record.get("checksums", {})}
-        for file in map(run.config["task"].get, keys - {"name"}):
-            yield from candidates(file, run.path) if isinstance(file, str) else ()
+        named = map(run.config.get("task", {}).get, keys - {"name"})
+        # A record that doesn't say where the opened files lie still has their names.
+        opened = [key.removeprefix(OPENED).rstrip("'") for key in keys if key.startswith(OPENED)]
+        for file in (*named, *run.record.get("opened", opened)):
+            for place in candidates(file, run.path) if isinstance(file, str) else ():
+                yield from place.iterdir() if place.is_dir() else [place]
 
 
 def start_kind(run: Run) -> str:

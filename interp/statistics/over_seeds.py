@@ -126,7 +126,7 @@ def log_rank(first: Times, second: Times) -> float:
     """
     first, second = watched_alike(first, second)
     steps = np.array([math.inf if step is None else step for step, _ in (*first, *second)])
-    if np.isinf(steps).all():
+    if not (first and second) or np.isinf(steps).all():
         return np.nan
     # A seed's score is whether it arrived, less the hazard that it lived through.
     arrivals, counts = np.unique(steps[np.isfinite(steps)], return_counts=True)

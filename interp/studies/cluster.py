@@ -18,7 +18,7 @@ from interp.errors import InterpWarning, UsageError
 from interp.outputs import is_stored_name
 from interp.runs import layout
 from interp.runs.paths import portable, without_paths
-from interp.runs.sources import stored_task
+from interp.runs.sources import opened_files, stored_task
 from interp.runs.writer import locked, staged
 from interp.storage import write_json, write_whole
 from interp.studies.executors import Executor
@@ -148,6 +148,7 @@ def _work_on(sent: JobFiles) -> tuple[Setback | None, Files]:
 def _store(files: Files, job: Job, study: Path) -> None:
     """Keep a run that came back, naming its files as they lie here."""
     path, record = study / job.folder, json.loads(files.pop(layout.RECORD))
+    record |= opened_files(job.files, path)
     config = record["config"]
     config["task"] = stored_task(config["task"], job.files.settings, path)
     sources = {key.removeprefix("start."): run for key, (run, _) in _starts(job).items()}

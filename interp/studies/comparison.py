@@ -10,7 +10,7 @@ from interp.errors import UsageError, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.statistics import over_seeds
-from interp.studies.seeds import Seeds, seeds_of, successes
+from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
 
 _DIFFERENCE, _SPEEDUP = ("difference", "low", "high"), ("speedup", "speedup_low", "speedup_high")
 _SPEEDUP_IS = {
@@ -20,6 +20,10 @@ _SPEEDUP_IS = {
     (True, True): "unknown",
 }
 """By whether the cell, and whether its baseline, has a seed that never arrived."""
+_OVER_THE_BUDGET = ("integral", "early_accuracy")
+"""Means over a stretch of the planned steps. They differ with its length, even for one curve."""
+_UNLIKE_BUDGETS = "none"
+"""The `test` of such a mean, between cells that were planned for different steps."""
 
 
 def compare(
@@ -42,16 +46,21 @@ def compare(
     usual = [name for name in ("ever", "final", "onset_step", "integral") if name in figures]
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]
     baselines = _baselines(seeds, keys, against)
+    neighbours = list(_neighbours(seeds, baselines))
     for measure in measures or usual:
         kind = figures[one_of("measure", measure, figures)]
         rows: list[Record] = [
             labels | {"measure": measure} | _CONTRASTS[kind](seeds, measure, own, base)
-            for labels, own, base in _neighbours(seeds, baselines)
+            for labels, own, base in neighbours
         ]
         adjusted = over_seeds.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
-    return Result.of(method, table, notes=[*seeds.notes, *_notes(table)], inputs=[source])
+    notes = [*seeds.notes, *_notes(table)]
+    if any(row["test"] != "fisher" and math.isfinite(row["low"]) for row in table):
+        cells = {id(rows): rows for _, *both in neighbours for rows in both}
+        notes += cautions_on_means(cells.values())
+    return Result.of(method, table, notes=notes, inputs=seeds.inputs)
 
 
 def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record:
@@ -90,6 +99,11 @@ def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) ->
 def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
     mine, theirs = ({row["seed"]: row.get(measure) for row in rows} for rows in (own, base))
     differences = [float(value - other) for value, other in _paired(mine, theirs)]
+    # A file without `planned` may still have the steps among its keys.
+    planned = {row.get("planned") or row.get("train.steps") for row in (*own, *base)} - {None}
+    if measure in _OVER_THE_BUDGET and len(planned) > 1:
+        undefined = _named(_DIFFERENCE, [math.nan] * 3)
+        return {"pairs": 0} | undefined | {"test": _UNLIKE_BUDGETS, "p": math.nan}
     return (
         {"pairs": len(differences)}
         | _named(_DIFFERENCE, over_seeds.mean_interval(differences))
@@ -134,7 +148,13 @@ def _notes(table: list[Record]) -> Iterator[str]:
             "`speedup_is` says whether the true ratio is then at least or at most the one shown; "
             "with such seeds on both sides it is unknown."
         )
-    if any(row["test"] != "fisher" and math.isnan(row["low"]) for row in table):
+    if unlike := dict.fromkeys(row["measure"] for row in table if row["test"] == _UNLIKE_BUDGETS):
+        yield (
+            f"Cells that differ in train.steps are not compared by {' or '.join(unlike)}: a mean "
+            "over more steps differs even for the same curve. Compare a time such as onset_step, "
+            "or take `interp milestones --budget STEPS`."
+        )
+    if any(row["test"] in ("paired t", "log-rank") and math.isnan(row["low"]) for row in table):
         yield (
             f"An interval paired by seed needs {over_seeds.FEWEST_FOR_MEANS} seeds that both cells "
             "have, whose differences are not all the same."

@@ -12,7 +12,15 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from interp import limits
-from interp.config import Config, Names, Settings, flattened, merged, refuse_unclear_commas
+from interp.config import (
+    Config,
+    Names,
+    Settings,
+    flattened,
+    merged,
+    refuse_unclear_commas,
+    refuse_unclear_count,
+)
 from interp.errors import UsageError, one_of
 from interp.tasks.registry import task_files, with_files
 from interp.tasks.seeds import check_seed
@@ -78,7 +86,8 @@ class Design(Config):
         seeds_in_all = sum(len(_seeds(arm.get("seeds", self.seeds))) for arm in arms.values())
         count = math.prod(map(len, self.grid.values())) * seeds_in_all
         limits.check("The study's number of runs", count, limits.STUDY_RUNS)
-        base = self.model_dump(include={"task", "model", "train", "start", "intervention"})
+        sections = ("task", "model", "train", "start", "intervention")
+        base = {key: getattr(self, key) for key in sections}
         cells = []
         for (name, arm), *values in itertools.product(arms.items(), *self.grid.values()):
             point = dict(zip(self.grid, values, strict=True))
@@ -155,6 +164,7 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _seeds(seeds: Any) -> tuple[int, ...]:
     def whole(value: Any) -> int:
+        refuse_unclear_count("seeds", value)
         return check_seed(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     if isinstance(seeds, str) and "," in seeds:

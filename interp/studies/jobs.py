@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import DamagedFile, UsageError
-from interp.runs import layout
-from interp.runs.run import Run
+from interp.errors import UsageError
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
-from interp.tasks.dependencies import Dependencies, is_stored_as
+from interp.studies.reuse import WantedRuns
+from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import with_files
 from interp.training.origin import check_fit, start_digest, start_source
 from interp.training.plan import Plan, read_request, resolve
@@ -91,64 +87,46 @@ def _naming(cell: Cell) -> Iterator[None]:
 
 def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
     root, seed = study.parent, cell.seeds[0]
-    plan = resolve(*inherited(cell.settings, seed, root), trains_here=trains_here)
+
+    def planner(settings: Settings) -> Callable[[int], Plan]:
+        return lambda seed: resolve(*inherited(settings, seed, root), trains_here=trains_here)
+
+    plan_for = planner(cell.settings)
+    plan = plan_for(seed)
     if cell.donor is None:
-        return _job(study / "runs", cell.settings, [(plan, start_digest(plan, root))])
+        plans = [(plan, start_digest(plan, root))]
+        return _job(cell.settings, WantedRuns(study / "runs", cell.seeds, plan_for, plans))
     if plan.start.donor or plan.start.fork:
         raise UsageError("Give a [donor] table, or start.donor or start.fork, not both.")
-    donor = resolve(*inherited(cell.donor, seed, root), trains_here=trains_here)
-    check_fit(plan.spec, donor.spec, plan.start)
-    source = (donor, start_digest(donor, root))
-    job = _job(study / "runs", cell.settings, [(plan, None), source])
-    return replace(job, donor=_job(study / "donors", cell.donor, [source]))
+    donor_plan = planner(cell.donor)(seed)
+    check_fit(plan.spec, donor_plan.spec, plan.start)
+    source = (donor_plan, start_digest(donor_plan, root))
+    donors = WantedRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
+    donor = _job(cell.donor, donors)
+    runs = WantedRuns(
+        study / "runs", cell.seeds, plan_for, [(plan, None), source], Path(donor.cell).name
+    )
+    return replace(_job(cell.settings, runs), donor=donor)
 
 
-def _job(place: Path, settings: Settings, plans: list[tuple[Plan, str | None]]) -> Job:
-    """The job for the first of `plans`; a second is its donor's. Each has its start's digest."""
-    plan, start = plans[0]
-    name = f"{_key(plans)}-seed{plan.seed}"
-    # An older release took no account of files that a task's code opens. Its runs still count as
-    # long as the task draws the same data, which for a recipient would not speak for its donor.
-    older = f"{_key(plans, with_opened_files=False)}-seed{plan.seed}"
-    if older != name and len(plans) == 1 and is_stored_as(plan.data, place / older / layout.DATA):
-        name = older
+def _job(settings: Settings, wanted: WantedRuns) -> Job:
+    """The job for the first seed."""
+    plan, start = wanted.plans[0]
     task = with_files(settings["task"] | {"name": plan.task_name}, plan.files.settings)
     settings = settings | {"task": task}
     if start is not None:
-        source, step = start_source(plan, place.parent.parent)
+        source, step = start_source(plan, wanted.place.parent.parent)
         key = "start.fork" if plan.start.fork else "start.donor"
         settings = merged(settings, {key: f"{source.path.resolve()}@{step}"})
-    return Job(
-        f"{place.name}/{name}", settings, plan.seed, (), None, plan.files, start, plan.memory
-    )
-
-
-def _key(plans: list[tuple[Plan, str | None]], with_opened_files: bool = True) -> str:
-    identities = [plan.identity(start, with_opened_files) for plan, start in plans]
-    return hashlib.sha256(json.dumps(identities, sort_keys=True).encode()).hexdigest()[:10]
+    folder = f"{wanted.place.name}/{wanted.key()}-seed{plan.seed}"
+    return Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory)
 
 
 def is_done(job: Job, study: Path) -> bool:
-    return is_measured(study / job.folder, job.measure) and not _is_misfiled(job, study)
+    return is_measured(study / job.folder, job.measure)
 
 
-def _is_misfiled(job: Job, study: Path) -> bool:
-    """An older release stored a run under its first name even if a file had changed meanwhile."""
-    if job.donor and _is_misfiled(job.donor, study):
-        return True
-    with suppress(DamagedFile):
-        if job.files.checksums:
-            return bool(job.files.differing(Run(study / job.folder).record.get("checksums", {})))
-    return False
-
-
-def tidy(jobs: list[Job], study: Path) -> None:
-    """Remove what a killed process was putting together, and rename runs that are misfiled.
-
-    Only the study's owner may call this.
-    """
+def tidy(study: Path) -> None:
+    """Remove what a killed process was putting together. Only the study's owner may call this."""
     for draft in study.glob("*/.new-*"):
         shutil.rmtree(draft, ignore_errors=True)
-    for path in [study / job.folder for job in jobs if _is_misfiled(job, study)]:
-        if path.exists():
-            path.rename(path.with_name(f"{path.name}-stale-{uuid.uuid4().hex[:6]}"))

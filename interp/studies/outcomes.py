@@ -14,11 +14,12 @@ from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import find
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
+from interp.runs.sources import task_inputs
 from interp.runs.study import Member, Study
 from interp.storage import write_json
 from interp.studies.measures import MEASURES, mean_accuracy
 
-REVISION = 2
+REVISION = 3
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
 _REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"), 2)
 """The revision in which each measure last changed."""
@@ -28,7 +29,8 @@ def outcomes(run: Run, budget: int | None = None) -> Record:
     """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
 
     A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
-    run's last step. `integral` covers `planned` steps, which are by default `train.steps`.
+    run's last step; `confirmation_step` is so at `confirmation_budget`. `integral` covers `planned`
+    steps, which are by default `train.steps`.
     """
     history, accuracy = run.history, f"{run.goal}_accuracy"
     if not history:
@@ -39,6 +41,7 @@ def outcomes(run: Run, budget: int | None = None) -> Record:
     row["final"] = events.occurs("generalisation", history, run.goal) is not None
     row |= {"budget": history[-1]["step"], "planned": planned}
     row |= {f"{event}_step": step for event, step in run.events.items()}
+    row["confirmation_budget"] = events.watched_for_confirmation(history, run.goal)
     row["best_accuracy"] = max(
         (line[accuracy] for line in history if accuracy in line), default=None
     )
@@ -96,10 +99,11 @@ def saved_outcomes(member: Member) -> Record:
     if saved and saved.get("revision", 1) < REVISION:
         row |= outcomes(Run(member.path))
     if outdated := _outdated(saved):
-        row["unmeasured"] = (
+        reason = (
             f"the figures of {', '.join(outdated)} follow an earlier release's definitions. "
             "Run the study again to renew them; it will train nothing."
         )
+        row["unmeasured"] = " Also, ".join(filter(None, (row.get("unmeasured"), reason)))
     return row
 
 
@@ -123,4 +127,4 @@ def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -
     )
     rows = [labels | outcomes(run, budget) for labels, run in runs]
     method = {"probe": "milestones", "source": found.name, "budget": budget}
-    return Result.of(method, rows, notes=stopped_early(rows))
+    return Result.of(method, rows, notes=stopped_early(rows), inputs=task_inputs(found))

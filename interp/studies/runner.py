@@ -79,7 +79,7 @@ def run_study(
         # A record that is lost or damaged is simply written anew.
         with suppress(DamagedFile):
             _warn_of_dropped(Study(folder), load)
-        tidy(load.jobs, folder)
+        tidy(folder)
         _record(folder, design, load, setbacks)
         todo = [job for job in load.jobs if not is_done(job, folder)]
         donors = [job for job in todo if job.folder.startswith("donors/")]

@@ -14,7 +14,7 @@ from interp.text.numerals import Notation
 from interp.text.tables import Row, column_key, read_rows, with_notation
 
 _NEEDED = ("seed", "status", "ever", "final")
-_TEXT = ("error", "unmeasured")
+_TEXT = ("error", "unmeasured", "unmeasured_times")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -43,7 +43,7 @@ def _names(headings: list[str]) -> list[str]:
     spelt = [re.sub(r"^Unnamed: \d+$", "", heading.strip()) for heading in headings]
     if not set(_NEEDED) <= set(spelt):
         return [column_key(name) for name in spelt]
-    known = re.compile("|".join(("arm", "budget", r"[^.]*_step", *_TEXT)))
+    known = re.compile("|".join(("arm", "planned", r"[^.]*budget", r"[^.]*_step", *_TEXT)))
     return [column_key(name) if known.fullmatch(column_key(name)) else name for name in spelt]
 
 
@@ -92,7 +92,7 @@ def _label(line: Row, key: str) -> Any:
 
 def _figures(lines: list[Row], column: str) -> list[Any]:
     notation = lines[0].notation
-    if column == "budget" or column.endswith("_step"):
+    if column == "planned" or column.endswith(("budget", "_step")):
         notation = numerals.notation_of_counts((line.get(column) for line in lines), notation)
     return [_figure(line, column, notation) for line in lines]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,15 @@ from typing import Any
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import load_study
+from interp.runs.sources import task_inputs
 from interp.runs.study import Study
+from interp.statistics.over_seeds import FEWEST_FOR_MEANS
 from interp.studies.outcomes import saved_outcomes, stopped_early
 from interp.studies.seed_table import read_seed_table
 
-_NOT_FIGURES = ("seed", "status", "error", "budget", "planned", "unmeasured")
+_NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
+_MANY_SEEDS = 20
+"""From here on, Student's interval covers 90% or more in the cases that our tests try."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Seeds:
     name: str
     keys: tuple[str, ...]
     rows: list[Record]
+    inputs: tuple[Path, ...] = ()
+    """The user's files that they come from."""
 
     def cells(self) -> dict[tuple[Any, ...], list[Record]]:
         cells: dict[tuple[Any, ...], list[Record]] = {}
@@ -46,19 +53,33 @@ class Seeds:
     def times(self, rows: list[Record], column: str) -> dict[int, tuple[float | None, float]]:
         """Each seed's step of an event, or None, with the step at which watching ended.
 
-        A failed seed never arrives, however long it is given.
+        A failed seed never arrives, however long it is given. One that was not measured is left
+        out, and so are the failed ones of a cell in which no other was measured.
         """
+        unmeasured = [row for row in rows if column in (row.get("unmeasured_times") or "").split()]
+        rows = [row for row in rows if row not in unmeasured]
+        if unmeasured and all(row["status"] == "failed" for row in rows):
+            return {}
         longest = max((row.get("budget") or 0 for row in self.rows), default=0)
-        return {
-            row["seed"]: (row.get(column), longest if row.get("budget") is None else row["budget"])
-            for row in rows
-        }
+
+        def end(row: Record) -> float:
+            ends = (row.get(column.removesuffix("step") + "budget"), row.get("budget"), longest)
+            return float(next(step for step in ends if step is not None))
+
+        return {row["seed"]: (row.get(column), end(row)) for row in rows}
 
     @property
     def notes(self) -> list[str]:
         """What any table of these seeds must say."""
         gaps = Counter(row["unmeasured"] for row in self.rows if row.get("unmeasured"))
         notes = [f"In {count} runs, {reason}" for reason, count in gaps.items()]
+        untimed = Counter(row.get("unmeasured_times") for row in self.rows)
+        notes += [
+            f"{count} runs were not measured for {' or '.join(columns.split())}. They are left out "
+            "there, and don't count as never arriving."
+            for columns, count in untimed.items()
+            if columns
+        ]
         if pending := sum(row["status"] == "pending" for row in self.rows):
             notes.append(f"{pending} runs are not finished, and are left out.")
         return notes + stopped_early(self.rows)
@@ -67,7 +88,7 @@ class Seeds:
 def seeds_of(source: Any, root: Folder = None) -> Seeds:
     """The rows of a study, or of a CSV file that was saved from one."""
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".csv":
-        return Seeds(Path(source).stem, *read_seed_table(Path(source)))
+        return Seeds(Path(source).stem, *read_seed_table(Path(source)), (Path(source),))
     study = source if isinstance(source, Study) else load_study(source, root)
     rows = []
     for member in study.members:
@@ -75,14 +96,19 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
         status = "failed" if member.error else "complete" if figures else "pending"
         error = {"error": member.error} if member.error else {}
         rows.append(member.labels | {"status": status} | figures | error)
-    return Seeds(study.name, tuple(study.keys), rows)
+    # In a table, a time that was never measured is as blank as one that never came.
+    times = dict.fromkeys(column for row in rows for column in row if column.endswith("_step"))
+    for row in rows:
+        if row["status"] == "complete" and (absent := [c for c in times if c not in row]):
+            row["unmeasured_times"] = " ".join(absent)
+    return Seeds(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
 
 
 def per_seed(source: Any, *, root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need."""
     seeds = seeds_of(source, root)
     return Result.of(
-        {"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes, inputs=[source]
+        {"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes, inputs=seeds.inputs
     )
 
 
@@ -90,3 +116,21 @@ def successes(rows: list[Record], column: str) -> list[bool]:
     """Each seed's yes or no. A failed seed is a no, and one that was not measured is neither."""
     judged = (row for row in rows if row["status"] == "failed" or row.get(column) is not None)
     return [bool(row.get(column)) for row in judged]
+
+
+def cautions_on_means(cells: Iterable[list[Record]]) -> list[str]:
+    """Notes on where Student's interval, and the t-test with it, may claim too much."""
+    cells = [rows for rows in cells if len(rows) >= FEWEST_FOR_MEANS]
+    notes = []
+    if any(len(rows) < _MANY_SEEDS for rows in cells):
+        notes.append(
+            f"With under {_MANY_SEEDS} seeds, the interval and t-test of a mean hold only if seeds "
+            "scatter evenly around one value. An outcome that none of them showed can make the "
+            "interval far too narrow, and p far too small."
+        )
+    if mixed := sum(len(set(successes(rows, "ever"))) > 1 for rows in cells):
+        notes.append(
+            f"In {mixed} cells only some seeds reach the rule (`ever`), so they don't scatter "
+            "around one value. Read the counts there, rather than the intervals of means."
+        )
+    return notes

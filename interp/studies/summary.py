@@ -8,7 +8,7 @@ from interp.charts.views import View
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.statistics import over_seeds
-from interp.studies.seeds import Seeds, seeds_of, successes
+from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
 
 
 def summarise(source: Any, *, root: Folder = None) -> Result:
@@ -45,6 +45,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     notes = [
         f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
     ]
+    notes += [*seeds.notes, *cautions_on_means(seeds.cells().values())]
     views = tuple(
         View(f"{count}_rate", f"share of seeds: {count}", seeds.keys, limits=(0, 1),
              interval=(f"{count}_low", f"{count}_high"))
@@ -52,7 +53,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    return Result.of(method, table, views=views, notes=[*notes, *seeds.notes], inputs=[source])
+    return Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
 
 
 def _cell(seeds: Seeds, row: Record) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import charset_normalizer
 
 from interp import limits
+from interp.config import toml_float
 from interp.errors import UsageError
 
 # UTF-16 needs its byte-order mark. Without one, short files of other encodings are taken for it.
@@ -45,6 +46,6 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path).replace("\xa0", " "))
+        return tomllib.loads(read_text(path).replace("\xa0", " "), parse_float=toml_float)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from error

@@ -12,7 +12,7 @@ from interp.plugins import is_plugin
 from interp.runs import layout
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task, stored_task
+from interp.runs.sources import located_task, opened_files, stored_task
 from interp.runs.writer import refuse_existing, staged, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
@@ -56,7 +56,7 @@ def construct(
     task = stored_task(plan.config()["task"], plan.files.settings, path)
     config = {"task": task, "model": network.spec.model_dump(mode="json")}
     record = {"status": "constructed", "seed": plan.seed, "config": config, "logit": logit}
-    record["checksums"] = plan.files.checksums
+    record |= {"checksums": plan.files.checksums} | opened_files(plan.files, path)
     row = evaluate(plan.task, plan.data, lambda b: network.predict(b.inputs, b.positions), 1024)
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, plan.data)

@@ -14,7 +14,7 @@ from interp.models.spec import ModelSpec
 from interp.plugins import is_plugin
 from interp.tasks.base import Task, running
 from interp.tasks.data import Dataset
-from interp.tasks.dependencies import OPENED, Dependencies, built_with_dependencies
+from interp.tasks.dependencies import Dependencies, built_with_dependencies
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
 from interp.training.engines import check_engine
@@ -60,10 +60,11 @@ class Plan:
         config["intervention"] = [i.model_dump(mode="json", **options) for i in self.interventions]
         return merged(config, {f"{section}.seed": seed for section, seed in self.pinned.items()})
 
-    def identity(self, start: str | None, with_opened_files: bool = True) -> Settings:
+    def identity(self, start: str | None, with_unnamed_files: bool = True) -> Settings:
         """What decides the run, apart from its seed: no paths, and no settings at their default.
 
         `start` identifies the content of the run that `start.donor` or `start.fork` names.
+        The unnamed files are those that the task imports or opens, and no setting names.
         """
         flat = flattened(self.config(exclude_defaults=True))
         flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
@@ -71,7 +72,7 @@ class Plan:
             flat["start.stream"] = RECIPIENT
         flat["task.class"] = self.task_name.rpartition(":")[2]
         checksums = self.files.checksums.items()
-        return flat | {k: v for k, v in checksums if with_opened_files or not k.startswith(OPENED)}
+        return flat | {k: v for k, v in checksums if with_unnamed_files or k.startswith("task.")}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.paths import portable
 from interp.runs.run import Run
-from interp.runs.sources import located_task, stored_task
+from interp.runs.sources import located_task, opened_files, stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.training.continuation import continuation
 from interp.training.engines import make_engine
@@ -47,7 +47,7 @@ def train_new(
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
     record |= {"lineage": origin.lineage, "engine": engine.name}
-    record |= {"device": engine.weights.device.type}
+    record |= {"device": engine.weights.device.type} | opened_files(plan.files, path)
     if origin.source_weights:
         record["start_weights"] = origin.source_weights
     with staged(path, overwrite) as draft:
@@ -111,7 +111,7 @@ def train_on(
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
         engine = make_engine(same_engine, plan.spec, origin.weights, plan.data)
         changes = {"status": "unfinished", "config": config, "checksums": plan.files.checksums}
-        writer = RunWriter(path, run.record | changes)
+        writer = RunWriter(path, run.record | changes | opened_files(plan.files, path))
         writer.keep_only({step for step in layout.steps_in(path) if step <= origin.step})
         (path / layout.OUTCOMES).unlink(missing_ok=True)
         Trainer(plan, origin, engine, writer, find_heads).run(watch)

@@ -12,7 +12,7 @@ from typing import TypeVar
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.probes.curves.logs import Labels, Log, Series, read_log
 from interp.probes.curves.metric_names import HELD_OUT, Metric, metric_named
-from interp.probes.curves.scale import Curve, Curves, scaled
+from interp.probes.curves.scale import Curve, Curves, check_kind, scaled
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
@@ -79,6 +79,7 @@ def read_curves(
         shown: Record = {key: dict(labels).get(key, "") for key in varying}
         if labels in pairs:
             points = [metrics[metric].points() for metric in pairs[labels]]
+            check_kind(pairs[labels][0], points[0])
             judged.append((shown, scaled(pairs[labels], points)))
         else:
             run = ", ".join(f"{key} {value!r}" for key, value in shown.items())

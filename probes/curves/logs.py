@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from interp.errors import UsageError
@@ -46,7 +47,30 @@ class Series:
                     "resumed, delete the rows that were replaced. If it holds several runs, add a "
                     "column run or seed."
                 )
+        self._check_one_pass()
         return {step: value for step, (value, _) in seen.items()}
+
+    def _check_one_pass(self) -> None:
+        """Refuse a log that goes back and covers old ground at new steps: sorted, it would zigzag.
+
+        Shuffled rows go back at every other row, and their order says nothing.
+        """
+        moves = [later - earlier for (earlier, _), (later, _) in pairwise(self.rows)]
+        is_newest_first = sum(move < 0 for move in moves) > sum(move > 0 for move in moves)
+        rows = self.rows[::-1] if is_newest_first else self.rows
+        steps = [step for step, _ in rows]
+        turns = [index for index in range(1, len(steps)) if steps[index] < steps[index - 1]]
+        if len(turns) > len(set(steps)) / 8:
+            return
+        for start, turn, end in zip([0, *turns], turns, [*turns[1:], None], strict=False):
+            fresh = set(steps[turn:end]) - set(steps[start:turn])
+            if sum(steps[start] < step < steps[turn - 1] for step in fresh) > 1:
+                raise rows[turn][1].error(
+                    f"{self.column} goes back from step {steps[turn - 1]:.12g} to "
+                    f"{steps[turn]:.12g}. If the log was resumed, delete the rows that were "
+                    "replaced. If it holds several runs, add a column run or seed. If it is only "
+                    "out of order, sort it by step"
+                )
 
 
 Log = dict[Labels, dict[str, Series]]

@@ -12,6 +12,8 @@ from interp.probes.curves.metric_names import Kind, Metric
 
 Points = dict[float, float]
 """The value at each step."""
+_RISE = 0.1
+"""A rise of held-out accuracy that would matter, if its values are fractions."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
         raise UsageError(f"{both} are neither accuracies nor plain losses.")
     if not is_loss and train.max() <= 1 and top > 1.5:
         raise UsageError(f"{both} are not on one scale: only the second goes above 1.")
+    if not is_loss and top > 1.5 and 0 < test.max() <= 1:
+        # In percent, held-out accuracy may truly stay under 1, but it then hardly rises.
+        doubt = f"{both} may not be on one scale: only the first, in percent, goes above 1."
+        if test.max() - test[0] > _RISE:
+            raise UsageError(f"{doubt} Give both as fractions, or write % after each percentage.")
+        notes.append(f"{doubt} Both are read as percentages.")
     if test_steps[-1] - train_steps[0] < (train_steps[-1] - train_steps[0]) / 2:
         notes.append(
             f"{metrics[1].name} ends at step {test_steps[-1]:.12g}, and {metrics[0].name} at "
@@ -62,11 +70,32 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
     return Curves(curves[0], curves[1], tuple(notes))
 
 
-def _kind_by_trend(train: np.ndarray, both: str) -> Kind:
+def check_kind(metric: Metric, points: Points) -> None:
+    """Refuse a training curve whose name may only mention its kind, if its values say the other.
+
+    In `low_loss_train`, the word `loss` may belong to the name of a run.
+    """
+    values = np.array([value for _, value in sorted(points.items())])
+    is_full_marks = np.median(values) == values.max() and values.max() in (1, 100)
+    seen = "accuracy" if is_full_marks else _trend(values)
+    if metric.kind and metric.qualifier and seen not in (None, metric.kind):
+        raise UsageError(
+            f"The name {metric.name} says {metric.kind}, but its values go as those of a training "
+            f"{seen} do. Head the columns train_acc and test_acc, or train_loss and test_loss."
+        )
+
+
+def _trend(train: np.ndarray) -> Kind | None:
     change = np.median(train[len(train) // 2 :]) - train[0]
     if abs(change) <= 0.1 * train[0]:
-        raise UsageError(
-            f"Can't tell whether {both} are accuracies or losses, since training neither rises nor "
-            "falls. Put acc or loss in their columns' headings."
-        )
+        return None
     return "loss" if change < 0 else "accuracy"
+
+
+def _kind_by_trend(train: np.ndarray, both: str) -> Kind:
+    if kind := _trend(train):
+        return kind
+    raise UsageError(
+        f"Can't tell whether {both} are accuracies or losses, since training neither rises nor "
+        "falls. Put acc or loss in their columns' headings."
+    )

@@ -26,6 +26,7 @@ def estimated_weights(
 ) -> list[Estimate]:
     """The weight at each degree from 0 to the number of bits. All intervals hold at once.
 
+    They allow for rare values that the queries missed, if those are no larger than the ones seen.
     Flipping every bit splits a function exactly into its even and its odd degrees.
     """
 
@@ -43,9 +44,13 @@ def estimated_weights(
         [1 - _agreement(bits, k, distance) for k in range(bits + 1)] for distance in distances
     ]
     mixtures, samples = np.array([[1.0] * (bits + 1), *shares]), np.stack(changes, axis=1)
+    # One parity may be zero on every query and large elsewhere, so both take the function's range.
+    largest = max(samples.max(), np.abs(start).sum(0).max() ** 2)
+    if not largest > 0:
+        return [Estimate(math.nan)] * (bits + 1)
     weights: dict[int, Estimate] = {}
     for parity in (0, 1):
-        fitted = _fitted(mixtures[:, parity::2], samples[parity])
+        fitted = _fitted(mixtures[:, parity::2], samples[parity], largest)
         weights |= dict(zip(range(parity, bits + 1, 2), fitted, strict=True))
     return [weights[degree] for degree in range(bits + 1)]
 
@@ -69,22 +74,24 @@ def _agreement(bits: int, degree: int, distance: int) -> float:
 
 
 def _fitted(
-    mixtures: Float[np.ndarray, "distance degree"], samples: Float[np.ndarray, "distance example"]
+    mixtures: Float[np.ndarray, "distance degree"],
+    samples: Float[np.ndarray, "distance example"],
+    scale: float,
 ) -> list[Estimate]:
-    """The weights that fit best, and each one's least and most over all that fit within noise."""
+    """The weights that fit best, and each one's least and most over all that fit within noise.
+
+    `scale` is how large a sample is taken to get.
+    """
     from scipy.optimize import linprog, nnls
     from scipy.stats import t
 
     count, degrees = samples.shape[1], mixtures.shape[1]
-    scale = samples[0].mean()
-    if not scale > 0:
-        return [Estimate(scale, scale, scale)] * degrees
     means, samples = samples.mean(1) / scale, samples / scale
     # Bonferroni's quantile, over both parities. The second term is for a sample that missed a rare
     # large change, and is what Bernstein's inequality adds.
     quantile = t.isf(0.05 / (4 * len(means)), count - 1)
     reach = quantile * samples.std(1, ddof=1) / math.sqrt(count)
-    reach += quantile**2 / 2 * samples.max() / count
+    reach += quantile**2 / 2 / count
     best = nnls(mixtures / reach[:, None], means / reach)[0]
     limits = np.concatenate([mixtures, -mixtures]), np.concatenate([means + reach, reach - means])
     estimates = []

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from planted import TINY_FLAGS
-from projects import GROUP, Z4, contents, task, trained, write
+from projects import GROUP, Z4, contents, study, task, trained, write
 
 import interp
 from interp.outputs import is_stored_name
@@ -112,3 +112,18 @@ def test_a_reader_is_told_that_training_thinned_the_run(recwarn):
         readers[0].weights(3)
     assert readers[1].steps == [0, 6] and not recwarn.list
     assert "2 of 2 checkpoints" in interp.report(readers[0]).path.read_text()
+
+
+def test_no_table_replaces_a_file_that_the_task_opens(cli):
+    write("words/w.csv", "2")
+    write("t.py", task("x[0] % K", "K = int(open('words/w.csv').read())"))
+    run, finished = trained("a", "t.py:T"), study('grid."train.lr" = [0.1, 0.2]')
+    assert run.record["opened"] == ["words/w.csv"]
+    interp.export(run, "a.safetensors")
+    imported = interp.import_run("a.safetensors", "b", task="t.py:T")
+    for line in ("milestones --ckpt a", "milestones --ckpt b", "summarise s"):
+        cli(f"{line} --csv words/w.csv").refuses("is an input")
+    tables = (interp.milestones, interp.summarise, interp.compare, interp.per_seed)
+    for result in (*map(interp.milestones, (run, imported)), *(f(finished) for f in tables)):
+        with pytest.raises(interp.UsageError, match="is an input"):
+            result.to_csv("words/w.csv")

@@ -101,3 +101,32 @@ def test_steps_printed_to_three_places_are_not_thousands():
     rows = (f"{s:.3f},{a},{b}" for s, a, b in zip(STEPS, TRAIN, LATE, strict=True))
     Path("log.csv").write_text("step,train_acc,test_acc\n" + "\n".join(rows))
     assert interp.grok("log.csv").rows[0]["alpha0"] == 200
+
+
+def test_percentages_beside_fractions_are_never_read_in_silence():
+    saved("log.csv", {"step": STEPS, "train_acc": 100 * TRAIN, "test_acc": LATE})
+    with pytest.raises(interp.UsageError, match="not be on one scale"):
+        interp.grok("log.csv")
+    saved("log.csv", {"step": STEPS, "train_acc": 100 * TRAIN, "test_acc": 0.9})
+    assert "read as percentages" in " ".join(interp.grok("log.csv").notes)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_log_resumed_at_other_steps_is_refused(direction):
+    first = pd.DataFrame({"step": STEPS, "train_acc": TRAIN, "test_acc": LATE})
+    again = first[50:].assign(step=STEPS[50:] + 20, test_acc=0.1)
+    saved("log.csv", pd.concat([first, again])[::direction])
+    with pytest.raises(interp.UsageError, match="goes back from step 7960 to 2020.*resumed"):
+        interp.grok("log.csv")
+    saved("log.csv", pd.concat([first[50:], first[:50]])[::direction])
+    assert verdicts() == [("full", 4000)]
+
+
+@pytest.mark.parametrize("named", [{}, {"train": "low_loss_train", "test": "low_loss_test"}])
+def test_a_name_that_only_mentions_loss_does_not_make_accuracies_losses(named):
+    saved("log.csv", {"step": STEPS, "low_loss_train": TRAIN, "low_loss_test": LATE})
+    with pytest.raises(interp.UsageError, match="low_loss_train says loss"):
+        interp.grok("log.csv", **named)
+    losses = {"low_loss_train": -np.log(TRAIN), "low_loss_test": -np.log(LATE)}
+    saved("log.csv", {"step": STEPS} | losses)
+    assert verdicts(**named) == [("full", 4000)]

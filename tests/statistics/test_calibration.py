@@ -1,6 +1,7 @@
 """Every interval and test against its nominal level, at the smallest size that gets one."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -36,8 +37,12 @@ def outcomes(successes, trials):
 
 
 def holds(interval, truth):
-    """An undefined end claims nothing."""
-    return not (interval[-2] > truth or interval[-1] < truth)
+    """An interval with an undefined end holds nothing."""
+    return interval[-2] <= truth <= interval[-1]
+
+
+def width(estimates):
+    return np.mean([one[-1] - one[-2] for one in estimates])
 
 
 @pytest.mark.parametrize("seeds", [1, 3, 5])
@@ -65,14 +70,29 @@ def test_rates_and_their_differences(seeds):
 def test_means_and_paired_differences(rng, shape):
     draws = SHAPES[shape](rng, (1500, 2, over_seeds.FEWEST_FOR_MEANS))
     differences = draws[:, 0] - draws[:, 1]
-    assert np.mean([over_seeds.paired_test(one) <= 0.05 for one in differences]) < 0.06
-    assert np.mean([holds(over_seeds.mean_interval(one), 0) for one in differences]) > 0.94
+    assert 0.02 < np.mean([over_seeds.paired_test(one) <= 0.05 for one in differences]) < 0.06
+    means = [over_seeds.mean_interval(one) for one in differences]
+    assert 0.94 < np.mean([holds(one, 0) for one in means]) < 0.98
+    assert width(means) < 5 * differences.std()
     speedups = [over_seeds.ratio_interval(np.exp(one.T)) for one in draws[:500]]
-    assert np.mean([holds(one, 1) for one in speedups]) > 0.93
+    assert 0.93 < np.mean([holds(one, 1) for one in speedups]) < 0.99
+
+
+@pytest.mark.parametrize(
+    ("rate", "coverages"), [(0.5, [0.75, 0.94, 0.96, 0.96]), (0.2, [0.48, 0.67, 0.88, 0.92])]
+)
+def test_a_paired_mean_falls_short_where_only_one_arm_is_all_or_nothing(rng, rate, coverages):
+    """docs/studies.md quotes these figures. The other arm is steady, at the same mean."""
+    for seeds, expected in zip((3, 5, 10, 20), coverages, strict=True):
+        noise = rng.normal(0, 0.01, (2, 2000, seeds))
+        differences = (rng.random((2000, seeds)) < rate) + noise[0] - (rate + noise[1])
+        covered = np.mean([holds(over_seeds.mean_interval(one), 0) for one in differences])
+        print("COVER", rate, seeds, covered)
+        assert covered == pytest.approx(expected, abs=0.03)
 
 
 def test_one_cells_mean_holds_only_where_seeds_scatter_around_one_value(rng):
-    """docs/studies.md quotes the second figure."""
+    """docs/studies.md quotes the last two figures."""
 
     def coverage(shape, truth):
         draws = SHAPES[shape](rng, (1500, over_seeds.FEWEST_FOR_MEANS))
@@ -80,6 +100,7 @@ def test_one_cells_mean_holds_only_where_seeds_scatter_around_one_value(rng):
 
     assert coverage("normal", 0) == pytest.approx(0.95, abs=0.015)
     assert coverage("all or nothing", 0.5) == pytest.approx(0.75, abs=0.03)
+    assert coverage("skewed", np.exp(0.5)) == pytest.approx(0.83, abs=0.03)
 
 
 @pytest.mark.parametrize("budget", [0.9, 2, 99])
@@ -88,7 +109,8 @@ def test_the_median_time(rng, budget):
         return [(t if t <= budget else None, budget) for t in rng.exponential(size=count)]
 
     found = [over_seeds.median_time(times(over_seeds.FEWEST_FOR_MEDIANS)) for _ in range(400)]
-    assert np.mean([holds(one, np.log(2)) for one in found]) >= 0.95
+    # An end that lies past the end of watching is undefined, and claims nothing.
+    assert np.mean([not (low > np.log(2) or high < np.log(2)) for _, low, high in found]) >= 0.95
     assert np.mean([np.isfinite(low) for _, low, _ in found]) > 0.9
     assert np.isnan(over_seeds.median_time(times(over_seeds.FEWEST_FOR_MEDIANS - 1))[1:]).all()
 
@@ -156,8 +178,11 @@ def test_ablation_of_a_real_model(run42, rng, metric):
 def test_accuracies_near_certainty(rng):
     for lost in (0.01, 0.05, 0.2):
         wrong = (rng.random((1000, FEWEST)) < lost).astype(float)
-        assert np.mean([holds(intervals.share(1 - one), 1 - lost) for one in wrong]) > 0.92
-        assert np.mean([holds(intervals.share_change(-one), -lost) for one in wrong]) > 0.92
+        shares = [intervals.share(1 - one) for one in wrong]
+        changes = [intervals.share_change(-one) for one in wrong]
+        for estimates, truth in ((shares, 1 - lost), (changes, -lost)):
+            assert np.mean([holds(one, truth) for one in estimates]) > 0.92
+            assert width(estimates) < 0.2 + lost
 
 
 def test_fewer_examples_get_no_interval_and_a_note():
@@ -184,6 +209,7 @@ def test_a_linear_probes_standard_error(rng, classes):
         readings.append(cross_validated(x, (y > 0).astype(int) if classes else y, 0))
     centre = np.mean([reading.score for reading in readings])
     assert np.mean([abs(one.score - centre) < 2 * one.error for one in readings]) > 0.9
+    assert np.mean([one.error for one in readings]) < 2 * np.std([one.score for one in readings])
 
 
 def test_weights_by_degree_with_the_fewest_queries(rng):
@@ -193,8 +219,28 @@ def test_weights_by_degree_with_the_fewest_queries(rng):
     def function(bits):
         return evaluate_terms(terms, bits).double().numpy()
 
-    covered = []
-    for inputs in torch.from_numpy(rng.integers(2, size=(40, 64, 8))):
-        weights = estimated_weights(function, inputs, rng)
-        covered.append(all(w.low <= t <= w.high for w, t in zip(weights, truths, strict=True)))
-    assert np.mean(covered) >= 0.95
+    samples = torch.from_numpy(rng.integers(2, size=(40, 64, 8)))
+    fits = [estimated_weights(function, inputs, rng) for inputs in samples]
+    assert np.mean([all(map(holds, weights, truths)) for weights in fits]) >= 0.95
+    print("WIDTH", np.mean([width(weights) for weights in fits]), sum(truths))
+    assert 0 < np.mean([width(weights) for weights in fits]) < sum(truths)
+
+
+@pytest.mark.parametrize("queries", [64, 256])
+def test_weights_by_degree_of_a_function_with_one_rare_value(rng, queries):
+    """The AND of 8 bits, as ±1. Most samples never see it change."""
+    truths = [(1 - 2 / 256) ** 2] + [math.comb(8, k) * (2 / 256) ** 2 for k in range(1, 9)]
+    samples = torch.from_numpy(rng.integers(2, size=(40, queries, 8)))
+    fits = [estimated_weights(lambda x: 1 - 2.0 * x.prod(1).numpy(), one, rng) for one in samples]
+    print(
+        "AND",
+        np.mean([all(map(holds, weights, truths)) for weights in fits]),
+        np.mean([width(w) for w in fits]),
+    )
+    assert np.mean([all(map(holds, weights, truths)) for weights in fits]) >= 0.95
+    assert all(0 < width(weights) < 30 / queries for weights in fits)
+
+
+def test_a_function_that_is_zero_on_every_query_has_no_weights(rng):
+    inputs = torch.from_numpy(rng.integers(2, size=(64, 8)))
+    assert np.isnan(estimated_weights(lambda x: np.zeros(len(x)), inputs, rng)).all()

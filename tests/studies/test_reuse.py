@@ -98,7 +98,7 @@ def test_an_edit_during_a_study_leaves_its_seeds_pending(file, text):
     assert [position_learnt(run) for run in study(seeds=3).runs] == [0, 0, 0]
 
 
-def test_a_run_that_was_filed_under_another_files_name_is_set_aside():
+def test_a_run_that_was_filed_under_another_files_name_is_not_reused():
     write("t.py", task())
     (right,) = study().runs
     write("t.py", task("x[2] % 2"))
@@ -171,3 +171,65 @@ def test_the_demo_reuses_only_a_demo(cli, monkeypatch):
     cli("demo").refuses("is no demo")
     first = train_demo("real", False, None, None)
     assert train_demo("real", False, None, None).record == first.record
+
+
+THREAD = "import concurrent.futures as c, pathlib\npool = c.ThreadPoolExecutor()\n"
+UNFOLLOWED = {
+    "runpy": "import runpy; rule = runpy.run_path('helper.py')['rule']",
+    "exec": "exec(open('helper.py').read())",
+    "r+": "exec(open('helper.py', 'r+').read())",
+    "thread": THREAD + "exec(pool.submit(pathlib.Path('helper.py').read_text).result())",
+}
+
+
+@pytest.mark.parametrize("way", UNFOLLOWED)
+def test_a_helper_that_is_not_followed_shows_in_the_data(way):
+    write("t.py", task("rule(x)", UNFOLLOWED[way]))
+    paths = []
+    for rule, position, seeds in ((FIRST, 0, "[0, 1]"), (LAST, 2, "[2, 1]"), (FIRST, 0, "[0, 1]")):
+        write("helper.py", rule)
+        runs = study(seeds=seeds).runs
+        assert [position_learnt(run) for run in runs] == [position] * 2
+        paths.append([run.path for run in runs])
+    assert paths[0] == paths[2]
+
+
+def test_a_donor_with_other_data_gives_new_recipients():
+    write("t.py", task())
+    write("d.py", task("rule(x)", UNFOLLOWED["exec"]))
+    runs = []
+    for rule in (FIRST, LAST, FIRST):
+        write("helper.py", rule)
+        runs += study('start.components = "E"\ndonor.task.name = "d.py:T"').runs
+    assert runs[0].path == runs[2].path != runs[1].path
+    assert position_learnt(interp.load(f"checkpoints/s/donors/{runs[1].lineage['donor']}")) == 2
+
+
+def test_a_task_that_never_draws_the_same_data_is_not_trained_for_ever():
+    write("t.py", task("hash((salt, *x)) % 2", "import secrets; salt = secrets.randbits(30)"))
+    before = study().runs[0].path
+    with pytest.warns(interp.InterpWarning, match="draws other data each time"):
+        assert study().runs[0].path == before
+
+
+@pytest.mark.parametrize(
+    ("more", "name", "released"),
+    [
+        ("", "t.py:T", "7c45156be8"),
+        ('start.donor = "d"\nstart.components = "E"', "max-parity", "c76f3020d3"),
+        ('start.fork = "d@0"', "max-parity", "2cc3c94474"),
+    ],
+)
+def test_runs_under_their_released_hash_count_until_something_changes(more, name, released):
+    project("beside")
+    trained("d")
+    path = study(more, name=name).runs[0].path
+    path = path.rename(path.with_name(f"{released}-seed0"))
+    record = json.loads((path / "run.json").read_text())
+    record["checksums"].pop("module helper.py", None)
+    record.pop("start_weights", None)
+    (path / "run.json").write_text(json.dumps(record))
+    assert study(more, name=name).runs[0].path == path
+    write("helper.py", LAST)
+    trained("d", seed=1, overwrite=True)
+    assert study(more, name=name).runs[0].path != path
