@@ -1,4 +1,4 @@
-"""The key that names a cell's runs: that of stored runs, only if they would be trained alike now."""
+"""The key that names a cell's runs: that of stored runs, if they would be trained alike now."""
 
 from __future__ import annotations
 

@@ -120,7 +120,7 @@ def test_no_table_replaces_a_file_that_the_task_opens(cli):
     run, finished = trained("a", "t.py:T"), study('grid."train.lr" = [0.1, 0.2]')
     assert run.record["opened"] == ["words/w.csv"]
     interp.export(run, "a.safetensors")
-    imported = interp.import_run("a.safetensors", "b", task="t.py:T")
+    imported = interp.import_run("a.safetensors", "b", task="t.py:T", settings={"task.length": 3})
     for line in ("milestones --ckpt a", "milestones --ckpt b", "summarise s"):
         cli(f"{line} --csv words/w.csv").refuses("is an input")
     tables = (interp.milestones, interp.summarise, interp.compare, interp.per_seed)

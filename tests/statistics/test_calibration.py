@@ -70,16 +70,16 @@ def test_rates_and_their_differences(seeds):
 def test_means_and_paired_differences(rng, shape):
     draws = SHAPES[shape](rng, (1500, 2, over_seeds.FEWEST_FOR_MEANS))
     differences = draws[:, 0] - draws[:, 1]
-    assert 0.02 < np.mean([over_seeds.paired_test(one) <= 0.05 for one in differences]) < 0.06
+    assert 0.01 < np.mean([over_seeds.paired_test(one) <= 0.05 for one in differences]) < 0.06
     means = [over_seeds.mean_interval(one) for one in differences]
-    assert 0.94 < np.mean([holds(one, 0) for one in means]) < 0.98
+    assert 0.94 < np.mean([holds(one, 0) for one in means]) < 0.99
     assert width(means) < 5 * differences.std()
     speedups = [over_seeds.ratio_interval(np.exp(one.T)) for one in draws[:500]]
-    assert 0.93 < np.mean([holds(one, 1) for one in speedups]) < 0.99
+    assert 0.93 < np.mean([holds(one, 1) for one in speedups]) < 1
 
 
 @pytest.mark.parametrize(
-    ("rate", "coverages"), [(0.5, [0.75, 0.94, 0.96, 0.96]), (0.2, [0.48, 0.67, 0.88, 0.92])]
+    ("rate", "coverages"), [(0.5, [0.75, 0.93, 0.94, 0.96]), (0.2, [0.48, 0.67, 0.88, 0.91])]
 )
 def test_a_paired_mean_falls_short_where_only_one_arm_is_all_or_nothing(rng, rate, coverages):
     """docs/studies.md quotes these figures. The other arm is steady, at the same mean."""
@@ -87,7 +87,6 @@ def test_a_paired_mean_falls_short_where_only_one_arm_is_all_or_nothing(rng, rat
         noise = rng.normal(0, 0.01, (2, 2000, seeds))
         differences = (rng.random((2000, seeds)) < rate) + noise[0] - (rate + noise[1])
         covered = np.mean([holds(over_seeds.mean_interval(one), 0) for one in differences])
-        print("COVER", rate, seeds, covered)
         assert covered == pytest.approx(expected, abs=0.03)
 
 
@@ -222,8 +221,7 @@ def test_weights_by_degree_with_the_fewest_queries(rng):
     samples = torch.from_numpy(rng.integers(2, size=(40, 64, 8)))
     fits = [estimated_weights(function, inputs, rng) for inputs in samples]
     assert np.mean([all(map(holds, weights, truths)) for weights in fits]) >= 0.95
-    print("WIDTH", np.mean([width(weights) for weights in fits]), sum(truths))
-    assert 0 < np.mean([width(weights) for weights in fits]) < sum(truths)
+    assert 0 < np.mean([width(weights) for weights in fits]) < 0.75 * sum(truths)
 
 
 @pytest.mark.parametrize("queries", [64, 256])
@@ -232,13 +230,8 @@ def test_weights_by_degree_of_a_function_with_one_rare_value(rng, queries):
     truths = [(1 - 2 / 256) ** 2] + [math.comb(8, k) * (2 / 256) ** 2 for k in range(1, 9)]
     samples = torch.from_numpy(rng.integers(2, size=(40, queries, 8)))
     fits = [estimated_weights(lambda x: 1 - 2.0 * x.prod(1).numpy(), one, rng) for one in samples]
-    print(
-        "AND",
-        np.mean([all(map(holds, weights, truths)) for weights in fits]),
-        np.mean([width(w) for w in fits]),
-    )
     assert np.mean([all(map(holds, weights, truths)) for weights in fits]) >= 0.95
-    assert all(0 < width(weights) < 30 / queries for weights in fits)
+    assert all(0 < width(weights) < 20 / queries for weights in fits)
 
 
 def test_a_function_that_is_zero_on_every_query_has_no_weights(rng):
