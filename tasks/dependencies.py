@@ -73,10 +73,15 @@ def built_with_dependencies(
     return data, dependencies
 
 
+def stored_digest(data: Dataset) -> str:
+    """That of the data as a run would store it, and read it back."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.save(path := Path(folder, "data.safetensors"))
+        return Dataset.load(path).digest()
+
+
 def is_stored_as(data: Dataset, path: Path) -> bool:
     """Whether the file at `path` holds this very data."""
-    with tempfile.TemporaryDirectory() as folder:
-        data.save(again := Path(folder, path.name))
-        with suppress(DamagedFile):
-            return Dataset.load(again).digest() == Dataset.load(path).digest()
+    with suppress(DamagedFile):
+        return stored_digest(data) == Dataset.load(path).digest()
     return False

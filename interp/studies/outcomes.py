@@ -5,21 +5,21 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from interp.errors import NotApplicable, UsageError
 from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import OUTCOMES, Folder
-from interp.runs.locate import find
+from interp.runs.locate import Source, each_series, open_source
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.runs.study import Member, Study
+from interp.runs.sources import task_inputs
+from interp.runs.study import Member
 from interp.storage import write_json
 from interp.studies.measures import mean_accuracy, take_measure
 
-REVISION = 2
+REVISION = 3
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
 _REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"), 2)
 """The revision in which each measure last changed."""
@@ -29,7 +29,8 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
 
     A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
-    run's last step. `integral` covers `planned` steps, which are by default `train.steps`.
+    run's last step; `confirmation_step` is so at `confirmation_budget`. `integral` covers `planned`
+    steps, which are by default `train.steps`.
     """
     history, accuracy = run.history, f"{run.goal}_accuracy"
     if not history:
@@ -40,6 +41,7 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     row["final"] = events.occurs("generalisation", history, run.goal) is not None
     row |= {"budget": history[-1]["step"], "planned": planned}
     row |= {f"{event}_step": step for event, step in run.events.items()}
+    row["confirmation_budget"] = events.watched_for_confirmation(history, run.goal)
     row["best_accuracy"] = max(
         (line[accuracy] for line in history if accuracy in line), default=None
     )
@@ -97,10 +99,11 @@ def saved_outcomes(member: Member) -> Record:
     if saved and saved.get("revision", 1) < REVISION:
         row |= outcomes(Run(member.path))
     if outdated := _outdated(saved):
-        row["unmeasured"] = (
+        reason = (
             f"the figures of {', '.join(outdated)} follow an earlier release's definitions. "
             "Run the study again to renew them; it will train nothing."
         )
+        row["unmeasured"] = " Also, ".join(filter(None, (row.get("unmeasured"), reason)))
     return row
 
 
@@ -109,19 +112,17 @@ def _outdated(saved: Record) -> list[str]:
     return [name for name in saved.get("measured", ()) if _REVISED.get(name, 1) > revision]
 
 
-def milestones(source: Any, *, budget: int | None = None, root: Folder = None) -> Result:
-    """Onset, confirmation, integral, drawdown and the last metrics, of a run or a study's runs.
+def milestones(source: Source, *, budget: int | None = None, root: Folder = None) -> Result:
+    """Onset, confirmation, integral, drawdown and the last metrics.
 
-    The integral is taken over `budget` steps; by default over `train.steps`.
+    Args:
+        source: A run or a study, or its name.
+        budget: The steps that the integral covers; by default `train.steps`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     if budget is not None and budget < 1:
         raise UsageError(f"The budget can't be {budget}; it is a number of steps, from 1.")
-    found = source if isinstance(source, Run | Study) else find(source, root)[0]
-    runs = (
-        [({}, found)]
-        if isinstance(found, Run)
-        else [(m.labels, Run(m.path)) for m in found.finished]
-    )
-    rows = [labels | outcomes(run, budget) for labels, run in runs]
-    method = {"probe": "milestones", "source": found.name, "budget": budget}
-    return Result.of(method, rows, notes=stopped_early(rows))
+    opened = open_source(source, None, root)[0]
+    rows = [labels | outcomes(series, budget) for labels, series in each_series(opened)]
+    method = {"probe": "milestones", "source": opened.title, "budget": budget}
+    return Result.of(method, rows, notes=stopped_early(rows), inputs=task_inputs(opened))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from interp.charts.views import View
 from interp.results import Record, Result
 from interp.runs.layout import Folder
+from interp.runs.locate import Name
+from interp.runs.study import Study
 from interp.statistics import over_seeds
-from interp.studies.seeds import Seeds, seeds_of, successes
+from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
 
 
-def summarise(source: Any, *, root: Folder = None) -> Result:
+def summarise(source: Study | Name, *, root: Folder = None) -> Result:
     """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
 
     Counts, out of `*_of`, get Wilson's interval for their rate; a failed seed counts against it.
     Numbers get their mean, with Student's interval from three seeds on. Times get their
     Kaplan-Meier median, with an exact interval from six. `*_seeds` counts the seeds that have one.
+
+    Args:
+        source: A study, its name, or the CSV file of its `per_seed`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     seeds, table = seeds_of(source, root), []
     figures = seeds.figures()
@@ -45,6 +49,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     notes = [
         f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
     ]
+    notes += [*seeds.notes, *cautions_on_means(seeds.cells().values())]
     views = tuple(
         View(f"{count}_rate", f"share of seeds: {count}", seeds.keys, limits=(0, 1),
              interval=(f"{count}_low", f"{count}_high"))
@@ -52,7 +57,7 @@ def summarise(source: Any, *, root: Folder = None) -> Result:
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    return Result.of(method, table, views=views, notes=[*notes, *seeds.notes], inputs=[source])
+    return Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
 
 
 def _cell(seeds: Seeds, row: Record) -> str:

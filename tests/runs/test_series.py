@@ -175,7 +175,9 @@ def test_a_new_family_is_one_module(monkeypatch):
         "    def label(self, x): return x[0] % 2\n"
         "    def build(self, rng): return dataclasses.replace(super().build(rng), family='toy')\n"
     )
-    Path("s.toml").write_text('name = "s"\nseeds = 1\ntask = "toy_task.py:Toy"\nmeasure = ["toy"]')
+    Path("s.toml").write_text(
+        'name = "s"\nseeds = 1\ntask.name = "toy_task.py:Toy"\nmeasure = ["toy"]'
+    )
     (run,) = interp.run_study("s.toml", TINY | {"train.steps": 1}, workers=1)
     assert column(interp.spectrum(run), "size") == [16]
     assert column(interp.per_seed("s"), "toy_steps") == [2]
