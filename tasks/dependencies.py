@@ -10,7 +10,7 @@ from pathlib import Path
 
 from interp.errors import DamagedFile, Interrupted, UsageError
 from interp.reads import checksum, noting_reads
-from interp.tasks.base import Task, running
+from interp.tasks.base import Task, check_dataset, running
 from interp.tasks.data import Dataset
 
 MODULE, OPENED = "module ", "file "
@@ -57,6 +57,7 @@ def built_with_dependencies(
     plugin = task._plugin
     with running(task), noting_reads(plugin.reads) if plugin else nullcontext():
         data = build()
+        check_dataset(data)
     paths, checksums = dict(before.paths), dict(before.checksums)
     if plugin:
         modules = {MODULE + place: source for place, source in sorted(plugin.helpers.items())}

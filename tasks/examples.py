@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from interp.errors import UsageError
+from interp.tasks.answers import split_rows
 from interp.tasks.data import Batch, Pairs, padded
 from interp.text import lists
-from interp.text.tables import Row, column_key, read_rows, with_notation
+from interp.text.tables import Row, column_key, read_rows
 
 Encode = Callable[[str, bool], list[int]]
 """Text to token ids; the flag says that it starts a prompt, and so may need a first token."""
+
+
+class Frame(Protocol):
+    """A pandas DataFrame, which is slow to import."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def to_dict(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
+"""A CSV file, a DataFrame, or a list of rows."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +81,17 @@ class Format:
             )
         return tokens
 
+    def is_text(self, row: Row, column: str, prompt: str) -> bool:
+        """Whether an answer is for the tokenizer to read."""
+        if self.encode is None or self.outputs == 1 or not (text := row.get(column)):
+            return False
+        return not all(map(lists.is_list_of_ids, (prompt, text)))
+
     def answer(self, row: Row, column: str, prompt: str) -> float:
         text = row.get(column)
         if self.outputs == 1:
             return row.real(column, lists.lone(text))
-        if self.encode is not None and text and not all(map(lists.is_list_of_ids, (prompt, text))):
+        if self.encode is not None and self.is_text(row, column, prompt):
             return _one_token(self.encode, row, column, prompt)
         index = {"false": 0, "true": 1}.get(lists.lone(text).lower())
         index = row.integer(column, lists.lone(text)) if index is None else index
@@ -95,55 +116,77 @@ class Format:
 
 
 def read_examples(source: Any, form: Format) -> dict[str, Batch]:
-    """`tokens,answer`, and perhaps `position`, `wrong` and `split`, as one batch per split."""
-    splits: dict[str, list[Row]] = {}
+    """`tokens,answer`, and perhaps `position`, `wrong` and `split`, as one batch per split.
+
+    `answer`, `position` and `wrong` may each hold several numbers.
+    """
+    splits: dict[str, list[list[Row]]] = {}
     rows = _rows(source, ("tokens", "answer"))
     for column in ("wrong", "split"):
         blank = [row for row in rows if not row.get(column)]
         if 0 < len(blank) < len(rows):
             raise blank[0].error(f"{column} is empty, though other rows have it")
-    for row in rows:
-        splits.setdefault(row.get("split").lower() or "data", []).append(row)
-    return {name: _batch(members, form) for name, members in splits.items()}
-
-
-def _batch(rows: list[Row], form: Format) -> Batch:
-    def answers(column: str) -> Tensor:
-        return torch.tensor([form.answer(row, column, row.get("tokens")) for row in rows])
-
-    sequences = [form.sequence(row, "tokens") for row in rows]
-    positions = torch.tensor([[form.position(*both)] for both in zip(rows, sequences, strict=True)])
-    wrong = answers("wrong") if rows[0].get("wrong") else None
-    return Batch(form.stacked(sequences), answers("answer")[:, None], positions, wrong=wrong)
+    for copies in _one_per_answer(rows, "tokens", form):
+        splits.setdefault(copies[0].get("split").lower() or "data", []).append(copies)
+    return {name: _batch(members, "tokens", form) for name, members in splits.items()}
 
 
 def read_pairs(source: Any, form: Format) -> Pairs:
     """`clean,corrupt,answer,wrong`, and perhaps `position`."""
-    cleans, corrupts, answers, positions = [], [], [], []
-    for row in _rows(source, ("clean", "corrupt", "answer", "wrong")):
+    rows = _one_per_answer(_rows(source, ("clean", "corrupt", "answer", "wrong")), "clean", form)
+    corrupts = []
+    for row, *_ in rows:
         clean, corrupt = form.sequence(row, "clean"), form.sequence(row, "corrupt")
         if len(clean) != len(corrupt):
             lengths = f"clean has {len(clean)} tokens and corrupt has {len(corrupt)}"
             raise row.error(f"{lengths}; patching needs them equally long")
-        cleans.append(clean)
         corrupts.append(corrupt)
-        answers.append([form.answer(row, key, row.get("clean")) for key in ("answer", "wrong")])
-        positions.append(form.position(row, clean))
-    right, wrong = torch.tensor(answers).unbind(1)
-    return Pairs(
-        form.stacked(cleans), form.stacked(corrupts), right, wrong, torch.tensor(positions)
+    batch, wrong = _batch(rows, "clean", form), _answers(rows, "wrong", "clean", form)
+    scored = (tensor.squeeze(1) for tensor in (batch.targets, wrong, batch.positions))
+    return Pairs(batch.inputs, form.stacked(corrupts), *scored, mask=batch.mask)
+
+
+def _one_per_answer(rows: list[Row], prompt: str, form: Format) -> list[list[Row]]:
+    def is_text(row: Row, column: str) -> bool:
+        return form.is_text(row, column, row.get(prompt))
+
+    return split_rows(rows, is_text, form.outputs == 1)
+
+
+def _batch(rows: list[list[Row]], prompt: str, form: Format) -> Batch:
+    sequences, positions = [], []
+    for copies in rows:
+        sequences.append(form.sequence(copies[0], prompt))
+        positions.append(places := [form.position(copy, sequences[-1]) for copy in copies])
+        if len(set(places)) < len(places):
+            twice = max(places, key=places.count)
+            raise copies[0].error(f"position {twice} is given twice; each answer needs its own")
+    mask = _filled([[True] * len(copies) for copies in rows]).bool()
+    return Batch(
+        form.stacked(sequences),
+        _answers(rows, "answer", prompt, form),
+        _filled(positions),
+        wrong=_answers(rows, "wrong", prompt, form).squeeze(1) if rows[0][0].get("wrong") else None,
+        mask=None if mask.all() else mask,
     )
+
+
+def _answers(rows: list[list[Row]], column: str, prompt: str, form: Format) -> Tensor:
+    return _filled([[form.answer(r, column, r.get(prompt)) for r in copies] for copies in rows])
+
+
+def _filled(rows: list[list[Any]]) -> Tensor:
+    """With zeros after the values of a row that has fewer."""
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows])
 
 
 def _rows(source: Any, needed: tuple[str, ...]) -> list[Row]:
     wanted = "the columns " + ", ".join(needed)
-    if isinstance(source, str | Path):
-        rows = read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)[
-            1
-        ]
-    else:
-        rows = _table_rows(source, needed, wanted)
-    return _with_clear_lists(with_notation(rows, ("answer", "wrong", "position")))
+    if not isinstance(source, str | os.PathLike):
+        return _with_clear_lists(_table_rows(source, needed, wanted))
+    _, rows = read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)
+    return _with_clear_lists(rows)
 
 
 def _table_rows(source: Any, needed: tuple[str, ...], wanted: str) -> list[Row]:

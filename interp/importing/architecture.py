@@ -8,118 +8,147 @@ from typing import Any
 
 import torch
 
+from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
 from interp.importing.files import Saved
+from interp.importing.rotary import rotary_settings
+from interp.importing.tensors import ELSEWHERE, has_one_norm_per_block
 from interp.models import layouts
-from interp.models.lens.config import settings_of
+from interp.models.lens import to_lens
+from interp.models.lens.config import settings_of, why_unsupported
+from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, checked
+from interp.models.weights import Weights
 
 ASSUMED = "assumed"
-UNSEEN = ("activation", "norm", "attention", "attn_scale", "pad_token", "readout", "eps")
-"""The settings that shapes don't tell."""
+"""Begins the basis of any setting that is a guess."""
+TABLES = "its rotary tables"
+_CONFIG = "the file's config"
 
-_SUPPORTED = {
-    "positional_embedding_type": "standard", "parallel_attn_mlp": False, "use_local_attn": False,
-    "scale_attn_by_inverse_layer_idx": False, "final_rms": False, "gated_mlp": False,
-    "post_embedding_ln": False, "use_qk_norm": False,
-}  # fmt: skip
-_ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
+_UNSEEN = (
+    "activation", "norm", "attention", "attn_scale", "pad_token", "readout", "eps", "parallel",
+    "positions", "rotary_dim", "rotary_base", "rotary_pairs",
+)  # fmt: skip
+"""The settings that shapes don't tell. Learned positions look like shortformer's and ALiBi."""
 
-
-def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
-    if layouts.is_native(tensors):
-        width = len(tensors["blocks.0.attn.q.weight"])
-        if not heads or heads < 1 or width % heads:
-            raise UsageError(
-                "A TransformerLens 4 state dict doesn't show how many heads it has. "
-                f"Say so with --set model.heads=N, a divisor of {width}."
-            )
-        return layouts.from_native(tensors, heads)
-    return layouts.from_early(tensors) if layouts.is_early(tensors) else tensors
+Evidence = list[tuple[str, Settings]]
+"""Settings, each group with its basis. A later group overrules an earlier one."""
 
 
 def infer_spec(saved: Saved, tensors: Weights, given: Settings) -> tuple[ModelSpec, dict[str, str]]:
     """The spec, and where each setting that shapes don't tell came from."""
-    for key, plain in _SUPPORTED.items():
-        if saved.config.get(key, plain) != plain:
-            raise UsageError(
-                f"The model's config has {key}={saved.config[key]}, which a run can't hold. "
-                f"{_ELSEWHERE}"
-            )
-    stated = saved.spec or settings_of(saved.config)
-    if "embed.W_E" not in tensors and stated.get("kind") == "mlp":
-        return ModelSpec.parse(stated | given, "model"), {}
-    sizes = _sizes(tensors)
-    basis = dict.fromkeys(UNSEEN, ASSUMED)
-    norm, basis["norm"] = _norm(tensors)
-    basis |= {key: "the file's config" for key in stated if key in UNSEEN}
-    basis |= {key: "--set" for key in given if key in UNSEEN}
+    if saved.spec:
+        evidence: Evidence = [(_CONFIG, saved.spec)]
+    else:
+        is_native = layouts.is_native(layouts.from_hooked(saved.series[max(saved.series)]))
+        stated = _stated(saved.config, tensors, is_native)
+        evidence = [*_guesses(tensors, is_native), (_CONFIG, stated), ("shapes", _sizes(tensors))]
+        # The config has the exact base, and `weights_for` checks it against the tables.
+        shown = rotary_settings(tensors)
+        evidence.append((TABLES, {k: v for k, v in shown.items() if stated.get(k) in (None, v)}))
+    settings: Settings = {}
+    basis = dict.fromkeys(_UNSEEN, _CONFIG if saved.spec else ASSUMED)
+    for source, group in [*evidence, ("--set", given)]:
+        settings |= group
+        basis |= {key: source for key in group if key in _UNSEEN}
+    if "context" not in settings:
+        settings["context"] = _rotary_context(saved.config, tensors)
+    spec = ModelSpec.parse(settings, "model")
+    return spec, {key: source for key, source in basis.items() if _matters(key, spec)}
+
+
+def _matters(key: str, spec: ModelSpec) -> bool:
+    needs = {
+        "activation": spec.d_mlp, "parallel": spec.d_mlp, "eps": spec.norm,
+        "rotary_dim": spec.rotary_width, "rotary_base": spec.rotary_width > 2,
+        "rotary_pairs": spec.rotary_width > 2,
+    }  # fmt: skip
+    return spec.kind == "transformer" and bool(needs.get(key, True))
+
+
+def _stated(config: Mapping[str, Any], tensors: Weights, is_native: bool) -> Settings:
+    """What the config says, less what the model that was built from it ignored."""
+    if config and (field := why_unsupported(config, _plain_config())):
+        raise UsageError(f"The model's config has {field}, which a run can't hold. {ELSEWHERE}")
+    stated = settings_of(config)
+    if config.get("positional_embedding_type") == "standard":
+        stated["positions"] = "learned"
     if "ln_final.w" not in tensors and stated.get("norm") in ("LN", "RMS"):
         # A config that was saved before its weights were folded.
-        stated = stated | {"norm": stated["norm"] + "Pre"}
-    spec = ModelSpec.parse({"norm": norm} | stated | sizes | given, "model")
-    if not spec.d_mlp:
-        del basis["activation"]
-    if spec.norm is None:
-        del basis["eps"]
-    return spec, basis
+        stated["norm"] += "Pre"
+    if is_native and config.get("architecture") in (None, "TransformerLensNative"):
+        # Such a model has adjacent pairs, serial blocks and scaled scores, whatever is asked.
+        stated.pop("rotary_pairs", None)
+        if stated.get("parallel"):
+            del stated["parallel"]
+        if config.get("use_attn_scale") is False:
+            del stated["attn_scale"]
+    return stated
+
+
+def _plain_config() -> dict[str, Any]:
+    """Every field of the installed TransformerLens' config, as a model with no extras has it."""
+    spec = ModelSpec(vocabulary=2, context=2, outputs=2, layers=1, d_model=4, d_mlp=4)
+    weights = {name: torch.zeros(shape) for name, shape in spec.shapes().items()}
+    return dict(vars(to_lens(Network(spec, weights)).cfg))
+
+
+def _guesses(tensors: Weights, is_native: bool) -> Evidence:
+    guesses: Evidence = [_norm(tensors)]
+    if "pos_embed.W_pos" not in tensors:
+        guesses.append((f"{ASSUMED}, as it has no W_pos", {"positions": "rotary"}))
+        guesses.append((ASSUMED, {"rotary_pairs": "adjacent" if is_native else "halves"}))
+    if "blocks.0.mlp.W_gate" in tensors:
+        guesses.append((ASSUMED, {"activation": "silu"}))
+    if has_one_norm_per_block(tensors):
+        guesses.append((f"{ASSUMED}, as each block has one norm", {"parallel": True}))
+    return guesses
+
+
+def _norm(tensors: Weights) -> tuple[str, Settings]:
+    if "ln_final.w" in tensors:
+        return "its weights", {"norm": "LN" if "ln_final.b" in tensors else "RMS"}
+    # Folding centres the matrices that read the stream, as training never would.
+    reader = _needed(tensors, "blocks.0.attn.W_Q", 3).float()
+    if reader.mean(1).abs().max() < 1e-5 * reader.abs().max():
+        return "its centred weights, as folding leaves them", {"norm": "LNPre"}
+    return ASSUMED, {"norm": None}
 
 
 def _sizes(tensors: Weights) -> Settings:
-    dimensions = {"embed.W_E": 2, "pos_embed.W_pos": 2, "blocks.0.attn.W_Q": 3, "unembed.W_U": 2}
-    for name, count in dimensions.items():
-        if name not in tensors or tensors[name].ndim != count:
-            raise UsageError(
-                f"The checkpoint has no {count}-dimensional {name}, which a run needs. {_ELSEWHERE}"
-            )
-    heads, d_model, d_head = tensors["blocks.0.attn.W_Q"].shape
-    layers = 1 + max(
-        int(found[1]) for name in tensors if (found := re.match(r"blocks\.(\d+)\.", name))
-    )
+    vocabulary = len(_needed(tensors, "embed.W_E", 2))
+    heads, d_model, d_head = _needed(tensors, "blocks.0.attn.W_Q", 3).shape
+    keys = len(_needed(tensors, "blocks.0.attn.W_K", 3))
+    blocks = (re.match(r"blocks\.(\d+)\.", name) for name in tensors)
     hidden = tensors.get("blocks.0.mlp.W_in")
-    return {
-        "vocabulary": len(tensors["embed.W_E"]), "context": len(tensors["pos_embed.W_pos"]),
-        "outputs": tensors["unembed.W_U"].shape[1], "layers": layers, "heads": heads,
+    sizes: Settings = {
+        "vocabulary": vocabulary, "outputs": _needed(tensors, "unembed.W_U", 2).shape[1],
+        "layers": 1 + max(int(block[1]) for block in blocks if block), "heads": heads,
         "d_model": d_model, "d_head": d_head, "d_mlp": 0 if hidden is None else hidden.shape[-1],
+        "kv_heads": None if keys == heads else keys,
     }  # fmt: skip
+    if "blocks.0.mlp.W_gate" in tensors:
+        sizes["gated"] = True
+    if "pos_embed.W_pos" in tensors:
+        sizes["context"] = len(_needed(tensors, "pos_embed.W_pos", 2))
+    return sizes
 
 
-def _norm(tensors: Weights) -> tuple[str | None, str]:
-    if "ln_final.w" in tensors:
-        return "LN" if "ln_final.b" in tensors else "RMS", "its weights"
-    # Folding centres the matrices that read the stream, as training never would.
-    reader = tensors["blocks.0.attn.W_Q"].float()
-    if reader.mean(1).abs().max() < 1e-5 * reader.abs().max():
-        return "LNPre", "its centred weights, as folding leaves them"
-    return None, ASSUMED
+def _rotary_context(config: Mapping[str, Any], tensors: Weights) -> int:
+    """No weight depends on it, so a longer one than we take is cut without changing any logit."""
+    lengths = [len(tensor) for name, tensor in tensors.items() if name.endswith(".rotary_sin")]
+    if not (length := config.get("n_ctx") or min(lengths, default=0)):
+        raise UsageError(
+            "The checkpoint has no pos_embed.W_pos, so its positions are taken to be rotary, and "
+            "nothing shows how many it takes. Say so with --set model.context=N."
+        )
+    return min(int(length), limits.CONTEXT)
 
 
-def weights_for(spec: ModelSpec, tensors: Weights, source: Any) -> Weights:
-    """The model's weights.
-
-    Any other weight inside the model would change its output, and is refused.
-    """
-    shapes = spec.shapes()
-    inside = r"(blocks|embed|pos_embed|ln_final|unembed)\."
-    for name in tensors:
-        if name not in shapes and re.match(inside, name) and not name.endswith(("mask", "IGNORE")):
-            raise UsageError(
-                f"{source} has the tensor {name}, for which this architecture has no place. "
-                f"{_ELSEWHERE}"
-            )
-    weights = checked(spec, _zero_biases(shapes, tensors) | tensors, source)
-    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
-        raise UsageError(f"{broken[0]} in {source} holds values that are not numbers.")
-    return weights
-
-
-def _zero_biases(shapes: Mapping[str, tuple[int, ...]], tensors: Weights) -> Weights:
-    """Only the early layout, and ours without a read-out bias, may leave biases out."""
-    optional = (
-        ("b_Q", "b_K", "b_V", "b_O", "b_U")
-        if not any(".attn.b_" in n for n in tensors)
-        else ("b_U",)
-    )
-    return {name: torch.zeros(shape) for name, shape in shapes.items() if name.endswith(optional)}
+def _needed(tensors: Weights, name: str, dimensions: int) -> torch.Tensor:
+    if name not in tensors or tensors[name].ndim != dimensions:
+        raise UsageError(
+            f"The checkpoint has no {dimensions}-dimensional {name}, which a run needs. {ELSEWHERE}"
+        )
+    return tensors[name]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -19,7 +18,7 @@ from interp.runs.sources import stored_task
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import built_with_dependencies
-from interp.tasks.examples import Format, read_examples, read_pairs
+from interp.tasks.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.registry import make_task
 
 _SCORED = 2048
@@ -40,6 +39,10 @@ def task_data(
     rng = np.random.default_rng(0)
     data, files = built_with_dependencies(task, lambda: task.build_for_import(rng, trained))
     if spec.readout != -1:
+        if _has_several_answers(data):
+            raise UsageError(
+                "model.readout is one position, and this task has several answers; leave it out."
+            )
         splits = {
             k: replace(b, positions=readout_positions(spec, b.inputs)[:, None])
             for k, b in data.splits.items()
@@ -52,7 +55,9 @@ def task_data(
     return stored_task(config, files.settings, run), task, data
 
 
-def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any) -> Dataset | None:
+def own_data(
+    spec: ModelSpec, of_task: Dataset | None, examples: Table | None, pairs: Table | None
+) -> Dataset | None:
     """The user's examples, or the task's, with the user's pairs as the `rule` pairs."""
     form = Format.of(spec, of_task.readout_token if of_task else None)
     data = of_task
@@ -68,10 +73,15 @@ def own_data(spec: ModelSpec, of_task: Dataset | None, examples: Any, pairs: Any
         data = Dataset(splits, spec.vocabulary, spec.outputs, goal)
     if pairs is None:
         return data
-    own = read_pairs(pairs, form)
+    rule = read_pairs(pairs, form)
     if data is None:
-        data = Dataset({"data": own.sides[0]}, spec.vocabulary, spec.outputs, "data")
-    return replace(data, pairs=data.pairs | {"rule": own})
+        data = Dataset({"data": rule.sides[0]}, spec.vocabulary, spec.outputs, "data")
+    return replace(data, pairs=data.pairs | {"rule": rule})
+
+
+def _has_several_answers(data: Dataset) -> bool:
+    batches = [*data.splits.values(), *(pairs.sides[0] for pairs in data.pairs.values())]
+    return any(batch.has_several_answers for batch in batches)
 
 
 def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
@@ -79,6 +89,8 @@ def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
         raise UsageError(
             f"The model is read as taking {spec.input}, unlike the task; set model.input."
         )
+    if spec.kind == "mlp" and _has_several_answers(data):
+        raise UsageError("An MLP gives one answer for each input, and this data has several.")
     needs = {"vocabulary": data.vocabulary, "outputs": data.outputs, "context": data.context}
     if not data.has_vectors:
         needs["vocabulary"] = 1 + max(int(batch.inputs.max()) for batch in data.splits.values())

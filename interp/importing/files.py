@@ -21,16 +21,17 @@ from interp.importing.contents import series_in, state_dict
 from interp.importing.losses import Logged
 from interp.models.weights import Weights
 
-_CONFIG_MODULES = (
-    "HookedTransformerConfig",
-    "config.HookedTransformerConfig",
-    "config.hooked_transformer_config",
+_CONFIG_CLASSES = (
+    "HookedTransformerConfig.HookedTransformerConfig",
+    "config.HookedTransformerConfig.HookedTransformerConfig",
+    "config.hooked_transformer_config.HookedTransformerConfig",
+    "config.transformer_bridge_config.TransformerBridgeConfig",
 )
 _CONVERT = "If you trust it, load it yourself and save model.state_dict() with torch.save."
 
 
 class _InertConfig:
-    """Stands in for a pickled `HookedTransformerConfig`: it only holds the attributes."""
+    """Stands in for a pickled TransformerLens config: it only holds the attributes."""
 
 
 @dataclass
@@ -122,9 +123,7 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
 
 def _harmless() -> list[Any]:
     """Beside tensors, a file may hold a TransformerLens config, and NumPy's numbers and arrays."""
-    allowed: list[Any] = [
-        (_InertConfig, f"transformer_lens.{m}.HookedTransformerConfig") for m in _CONFIG_MODULES
-    ]
+    allowed: list[Any] = [(_InertConfig, f"transformer_lens.{name}") for name in _CONFIG_CLASSES]
     builders = {
         "scalar": np.float64(0).__reduce__()[0],
         "_reconstruct": np.zeros(0).__reduce__()[0],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError, unknown
-from interp.importing import architecture
+from interp.importing.architecture import ASSUMED, TABLES, infer_spec
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
 from interp.importing.files import Saved, read_checkpoint
 from interp.importing.folders import numbered_files
 from interp.importing.losses import with_logged
 from interp.importing.readings import compare_readings, fit
+from interp.importing.tensors import in_our_layout, weights_for
 from interp.models.lens.config import settings_of
 from interp.models.network import Network
 from interp.models.weights import Weights
@@ -24,23 +26,34 @@ from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.writer import refuse_existing, staged, start_run
 from interp.tasks.data import Dataset
+from interp.tasks.examples import Table
 
 
 def import_run(
-    source: str | Path,
+    source: str | os.PathLike[str],
     name: str,
     task: str | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
-    data: Any = None,
-    pairs: Any = None,
+    data: Table | None = None,
+    pairs: Table | None = None,
     overwrite: bool = False,
     root: layout.Folder = None,
 ) -> Run:
-    """Import a file, or a folder as a series. `settings` may hold `model.*` and `task.*` keys.
+    """Import a file, or a folder as a series.
 
     What shapes don't tell is listed in the run's `record["assumptions"]`. With a `task` or `data`,
     other readings are tried, and one that does better is warned of.
+
+    Args:
+        source: A checkpoint file, or a folder of them with steps in their names.
+        name: The new run's name.
+        task: The task that the model was trained on: a built-in one's name, or `FILE.py:Name`.
+        settings: `model.*` settings that replace what is assumed, and the task's `task.*` ones.
+        data: Your own examples, in place of a task: a CSV file, a DataFrame or a list of rows.
+        pairs: Your own pairs, in the same forms. They are stored as the run's `rule` pairs.
+        overwrite: Whether to replace a run of that name.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     source, path = Path(source).expanduser(), layout.place_for(name, root)
     refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
@@ -48,9 +61,9 @@ def import_run(
     files = numbered_files(source) if source.is_dir() else {0: source}
     saved = read_checkpoint(files[max(files)])
     heads = _stated_heads(saved, given["model"])
-    last = architecture.in_our_layout(saved.series[max(saved.series)], heads)
-    spec, basis = architecture.infer_spec(saved, last, given["model"])
-    network = Network(spec, architecture.weights_for(spec, last, source))
+    last = in_our_layout(saved.series[max(saved.series)], heads)
+    spec, basis = infer_spec(saved, last, given["model"])
+    network = Network(spec, weights_for(spec, last, source))
 
     assumptions = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
@@ -71,8 +84,8 @@ def import_run(
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
         for step, tensors, file in _checkpoints(files, saved, source.is_dir()):
-            renamed = architecture.in_our_layout(tensors, heads)
-            weights = architecture.weights_for(spec, renamed, file)
+            renamed = in_our_layout(tensors, heads)
+            weights = weights_for(spec, renamed, file)
             writer.checkpoint(step, weights)
             history[step] = history_row(built, dataset, Network(spec, weights))
         history = with_logged(history, saved.curves)
@@ -99,7 +112,7 @@ def _assumption(setting: str, value: str, basis: str) -> Settings:
 
 
 def _warn_of_unchecked(assumptions: list[Settings]) -> None:
-    guessed = ", ".join(r["setting"] for r in assumptions if r["from"] == architecture.ASSUMED)
+    guessed = ", ".join(r["setting"] for r in assumptions if r["from"].startswith(ASSUMED))
     if guessed:
         _warn(f"Nothing checks these assumptions: {guessed}. Give --task or --data to test them.")
 
@@ -112,8 +125,8 @@ def _checkpoints(
         series = (last if step == max(files) else read_checkpoint(file)).series
         if numbered and len(files) > 1 and len(series) > 1:
             raise UsageError(f"{file} is a series in itself; import it alone.")
-        for own, tensors in series.items():
-            yield step if numbered and len(series) == 1 else own, tensors, file
+        for inner_step, tensors in series.items():
+            yield step if numbered and len(series) == 1 else inner_step, tensors, file
 
 
 def _modulus(saved: Saved, vocabulary: int) -> int | None:
@@ -123,22 +136,31 @@ def _modulus(saved: Saved, vocabulary: int) -> int | None:
 
 
 def _shown(network: Network, key: str) -> str:
-    value = network.spec.score_divisor if key == "attn_scale" else getattr(network.spec, key)
+    resolved = {"attn_scale": "score_divisor", "rotary_dim": "rotary_width"}
+    value = getattr(network.spec, resolved.get(key, key))
+    if key == "rotary_base":
+        return f"{value:.10g}"
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 
 def _check_reading(network: Network, data: Dataset, assumptions: list[Settings]) -> Settings:
     batch = data.splits[data.goal][:20_000]
-    found = fit(network, batch)
+    measured = fit(network, batch)
+    figures = {"accuracy": measured.accuracy, "loss": measured.loss}
+    if batch.has_several_answers:
+        figures["token_accuracy"] = measured.token_accuracy
     if network.spec.kind != "transformer":
-        return vars(found)
-    changes, best, present, ties = compare_readings(network, batch)
+        return figures
+    settled = [r["setting"].removeprefix("model.") for r in assumptions if r["from"] == TABLES]
+    changes, best, present, ties = compare_readings(network, batch, settled)
     for row in assumptions:
         key = row["setting"].removeprefix("model.")
-        if row["from"] == architecture.ASSUMED and key in ties:
+        if row["from"].startswith(ASSUMED) and key in ties:
             row["from"] += f"; the data can't rule out {ties[key]}"
     # Near chance, a reading can lower the loss just by being less sure.
-    if changes and (best.accuracy >= 0.9 or best.accuracy > present.accuracy + 0.05):
+    if changes and (
+        best.token_accuracy >= 0.9 or best.token_accuracy > present.token_accuracy + 0.05
+    ):
         flags = " ".join(
             f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items()
         )
@@ -147,12 +169,12 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
             f"against {present.accuracy:.1%} and {present.loss:.3g}. To use it, import again with "
             f"--overwrite {flags}"
         )
-    elif not data.is_regression and found.accuracy < 0.9:
+    elif not data.is_regression and measured.accuracy < 0.9:
         advice = "If you expect more, check the assumptions and the data."
         if data.family == "group":
             advice += " A group's elements may be in another order: give task.table=FILE."
-        _warn(f"Accuracy is only {found.accuracy:.1%}. {advice}")
-    return vars(found)
+        _warn(f"Accuracy is only {measured.accuracy:.1%}. {advice}")
+    return figures
 
 
 def _warn(message: str) -> None:

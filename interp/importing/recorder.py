@@ -11,6 +11,8 @@ from interp.config import merged
 from interp.errors import UsageError
 from interp.importing.data import check_data_fits, history_row
 from interp.models.lens import LensModel, is_lens_model
+from interp.models.network import Network
+from interp.models.spec import ModelSpec
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.sources import stored_task
@@ -23,9 +25,17 @@ from interp.tasks.seeds import check_seed, stream
 
 
 class Recorder:
-    """Call `save` now and then.
+    """Saves a run from your own training loop: call `save` now and then.
 
     With a `task`, train on `dataset`, and its metrics are logged too.
+
+    Args:
+        name: The new run's name.
+        task: A built-in task's name, or `FILE.py:Name`. Leave it out if the data is your own.
+        settings: The task's `task.*` settings.
+        seed: Draws the task's data, as it does in `train`.
+        overwrite: Whether to replace a run of that name, at the first `save`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
 
     def __init__(
@@ -55,17 +65,37 @@ class Recorder:
             self._config = stored_task(config, self._files.settings, self.path)
         self._seed, self._history = seed, list[dict[str, float]]()
         self._writer: RunWriter | None = None
+        self._spec: ModelSpec | None = None
 
     @torch.no_grad()
-    def save(self, step: int, model: Any, **metrics: float) -> None:
-        """Add a checkpoint of a TransformerLens model, and any numbers of your own."""
+    def save(self, step: int, model: torch.nn.Module, **metrics: float) -> None:
+        """Add a checkpoint of a TransformerLens model, and any numbers of your own.
+
+        The weights are stored in float32, once our forward pass is seen to give the model's logits
+        on inputs as long as the task's, or with no task as long as the model's context.
+
+        Args:
+            step: The checkpoint's step. Each is greater than the one before.
+            model: The model, in any precision and on any device, compiled or not.
+            metrics: Numbers to log at this step, by name.
+        """
         if not is_lens_model(model):
             raise UsageError(f"save takes a TransformerLens model, not a {type(model).__name__}.")
         if step < (least := self._history[-1]["step"] + 1 if self._history else 0):
             raise UsageError(f"Steps must rise: the next is {least} or more, not {step}.")
-        network = LensModel(model).network(
-            self.dataset.context if self.dataset else model.cfg.n_ctx
-        )
+        wrapped = LensModel(model)
+        # The caller's mixed precision would round both the check and the metrics.
+        with torch.autocast(wrapped.device.type, enabled=False):
+            length = self.dataset.context if self.dataset else wrapped.shape.context
+            self._add(int(step), wrapped.network(length), metrics)
+
+    def _add(self, step: int, network: Network, metrics: Mapping[str, float]) -> None:
+        if self._spec is not None and network.spec != self._spec:
+            key = next(k for k, value in network.spec if value != getattr(self._spec, k))
+            raise UsageError(
+                f"This model has model.{key}={getattr(network.spec, key)}, and the run's has "
+                f"{getattr(self._spec, key)}. Use a Recorder for each architecture."
+            )
         if self._writer is None:
             if self.dataset is not None:
                 check_data_fits(network.spec, self.dataset)
@@ -74,13 +104,13 @@ class Recorder:
             record["checksums"] = self._files.checksums
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
-            self._writer = RunWriter(self.path, started.record)
+            self._writer, self._spec = RunWriter(self.path, started.record), network.spec
         row = history_row(self._task, self.dataset, network) | {
             k: float(v) for k, v in metrics.items()
         }
-        self._history.append({"step": int(step)} | row)
+        self._history.append({"step": step} | row)
         with locked(self.path):
-            self._writer.checkpoint(int(step), network.weights)
+            self._writer.checkpoint(step, network.weights)
             self._writer.metrics(self._history)
             self._writer.update()
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+import torch
 from einops import rearrange
+from jaxtyping import Float
 from torch import Tensor
 
 from interp.models.spec import ModelSpec
@@ -15,6 +17,31 @@ from interp.models.weights import Weights
 def is_buffer(name: str) -> bool:
     """What a `HookedTransformer` keeps in its state dict beside its weights."""
     return name.endswith((".mask", ".IGNORE", ".rotary_sin", ".rotary_cos"))
+
+
+def rotary_tables(
+    length: int, width: int, base: float, is_adjacent: bool
+) -> Float[Tensor, "2 position dimension"]:
+    """The buffers `rotary_sin` and `rotary_cos`. Both dimensions of a pair have its angle."""
+    periods = base ** (torch.arange(width // 2) / (width // 2))
+    periods = periods.repeat_interleave(2) if is_adjacent else periods.repeat(2)
+    angles = torch.arange(length)[:, None] / periods
+    return torch.stack([angles.sin(), angles.cos()])
+
+
+def hooked_buffers(spec: ModelSpec) -> Weights:
+    """What a `HookedTransformer` needs beside its weights, to load a state dict strictly."""
+    buffers = {
+        "mask": torch.ones(spec.context, spec.context, dtype=torch.bool).tril(),
+        "IGNORE": torch.tensor(-torch.inf),
+    }
+    if spec.rotary_width:
+        buffers["rotary_sin"], buffers["rotary_cos"] = rotary_tables(
+            spec.context, spec.rotary_width, spec.rotary_base, spec.rotary_pairs == "adjacent"
+        )
+    # Copies, since safetensors refuses tensors that share memory.
+    layers = range(spec.layers)
+    return {f"blocks.{i}.attn.{name}": t.clone() for i in layers for name, t in buffers.items()}
 
 
 def from_hooked(tensors: Mapping[str, Tensor]) -> Weights:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-import torch
 from safetensors.torch import save
 
 from interp.errors import UsageError
+from interp.models.layouts import hooked_buffers, to_hooked
 from interp.models.lens.config import lens_config
 from interp.outputs import check_outputs, write_output
 from interp.runs.layout import Folder, run_folder
@@ -27,7 +27,15 @@ def export(
 ) -> Path:
     """Save a `HookedTransformer` state dict as safetensors.
 
-    The file's metadata holds the `HookedTransformerConfig` arguments under `config`, as JSON.
+    The file's metadata holds the `HookedTransformerConfig` arguments under `config`, as JSON. A
+    model built from them loads the file strictly.
+
+    Args:
+        source: A run, or its name, perhaps with `@STEP`.
+        out: The file to write, which ends in `.safetensors`.
+        step: One step, `first`, `last`, or an event's name. By default the last.
+        overwrite: Whether to replace a file that exists.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     run, suffix = find_run(source, root)
     path, spec = Path(out), run.spec
@@ -40,10 +48,6 @@ def export(
     about = {"spec": spec.model_dump_json()}
     if spec.kind == "transformer":
         about["config"] = json.dumps(lens_config(spec))
-        # The buffers let `load_state_dict` be strict.
-        for layer in range(spec.layers):
-            mask = torch.ones(spec.context, spec.context, dtype=torch.bool).tril()
-            tensors[f"blocks.{layer}.attn.mask"] = mask
-            tensors[f"blocks.{layer}.attn.IGNORE"] = torch.tensor(-torch.inf)
+        tensors = to_hooked(spec, tensors) | hooked_buffers(spec)
     write_output(path, save(tensors, about))
     return path

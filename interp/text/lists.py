@@ -79,6 +79,28 @@ def reals(row: Row, column: str, count: int) -> list[float] | None:
     return [row.real(column, item, None if notation == "unknown" else notation) for item in items]
 
 
+def values(row: Row, column: str, commas_separate: bool = False) -> list[str]:
+    """The values in a cell, still as text. A blank cell, or a single value, comes back whole.
+
+    A comma between digits is part of a number, unless `commas_separate` or the cell shows that they
+    do, by its square brackets or by another comma.
+    """
+    text = row.get(column)
+    if text.isdecimal() or not text:
+        return [text]
+    items, bare = _pieces(row, column), _WRAPPERS.sub("", text)
+    if commas_separate or "[" in bare or re.search(r",(?!\d)|(?<!\d),", bare):
+        if reason := why_commas_are_unclear(bare):
+            raise row.error(f"in {column}, {reason}")
+        items = parts(text)
+    # Thousands may be set apart by a narrow space, and to an accountant (3) is minus three.
+    is_one_number = not (commas_separate and "," in text) and numerals.number(text) is not None
+    has_minus = bare == text and re.search(r"\(\s*[\d.]+(,\d+)?\s*\)", text)
+    if has_minus and len(items) > 1:
+        raise row.error(f"{column} is {text[:40]!r}, whose round brackets may mean a minus")
+    return [text] if len(items) < 2 or is_one_number else items
+
+
 def _pieces(row: Row, column: str) -> list[str]:
     """The items of a list, where a comma between two digits separates none."""
     text = _WRAPPERS.sub("", row.get(column))

@@ -1,0 +1,86 @@
+"""What a `HookedTransformer`'s tables of sines and cosines say of its rotary positions."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from interp.config import Settings
+from interp.errors import UsageError
+from interp.models.layouts import rotary_tables
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights
+
+_SIN, _COS = ".rotary_sin", ".rotary_cos"
+
+
+def rotary_settings(tensors: Weights) -> Settings:
+    """The `model.*` settings that the tables show, if there are any tables."""
+    tables = next(iter(_tables(tensors).values()), None)
+    if tables is None:
+        return {}
+    length, width = tables.shape[1:]
+    settings: Settings = {"positions": "rotary", "rotary_dim": width}
+    # A lone pair turns by the position itself, whatever the base and the pairing.
+    if width == 2 or length == 1:
+        return settings
+    is_adjacent = torch.equal(tables[..., 0::2], tables[..., 1::2])
+    # The last column turns slowest, and at position 1 its angle is its speed.
+    speed = torch.atan2(*tables[:, 1, -1].double())
+    estimate = float(speed ** (-width / (width - 2)))
+    for base in _bases_near(estimate):
+        if _agree(tables, rotary_tables(length, width, base, is_adjacent)):
+            pairs = "adjacent" if is_adjacent else "halves"
+            return settings | {"rotary_base": base, "rotary_pairs": pairs}
+    raise UsageError(
+        "The checkpoint has scaled rotary positions (linear, NTK or YaRN), which a run can't hold: "
+        "no rotary base gives its rotary_sin and rotary_cos."
+    )
+
+
+def check_rotary_tables(spec: ModelSpec, tensors: Weights, source: object) -> None:
+    """The model computed with its tables, so settings that give other tables are wrong."""
+    for layer, tables in _tables(tensors).items():
+        if tables.shape[2] == spec.rotary_width:
+            is_adjacent = spec.rotary_pairs == "adjacent"
+            ours = rotary_tables(tables.shape[1], spec.rotary_width, spec.rotary_base, is_adjacent)
+            if _agree(tables, ours):
+                continue
+        shown = rotary_settings({layer + _SIN: tables[0], layer + _COS: tables[1]})
+        listed = ", ".join(f"model.{key}={value}" for key, value in shown.items())
+        raise UsageError(
+            f"{layer}{_SIN} in {source} shows {listed}, against the config, the settings or "
+            "another layer. A run has one kind of positions, which must be that of the weights."
+        )
+
+
+def _tables(tensors: Weights) -> dict[str, Tensor]:
+    """Each attention layer's sines and cosines, as (2, position, dimension)."""
+    tables = {}
+    for layer in (name.removesuffix(_SIN) for name in tensors if name.endswith(_SIN)):
+        sin, cos = tensors[layer + _SIN], tensors.get(layer + _COS, torch.empty(0))
+        if sin.shape != cos.shape or sin.ndim != 2 or sin.shape[1] % 2 or not sin.numel():
+            raise UsageError(
+                f"{layer}{_SIN} and {layer}{_COS} must both be (position, dimension), with an "
+                f"even number of dimensions, not {tuple(sin.shape)} and {tuple(cos.shape)}."
+            )
+        tables[layer] = torch.stack([sin, cos]).float()
+    return tables
+
+
+def _bases_near(estimate: float) -> list[float]:
+    """The roundest first, since a half-precision table gives only two or three digits."""
+    if not 0 < estimate < 1e30:
+        return []
+    nearby = [estimate * (1 + step / 2000) for step in sorted(range(-40, 41), key=abs)]
+    rounded = (float(f"{base:.{digits}g}") for digits in range(1, 9) for base in nearby)
+    return [base for base in dict.fromkeys(rounded) if abs(base / estimate - 1) < 0.03]
+
+
+def _agree(tables: Tensor, ours: Tensor) -> bool:
+    """To within the rounding of the narrowest type that the tables have passed through."""
+    kinds = (torch.bfloat16, torch.float16, torch.float32)
+    kind = next((k for k in kinds if torch.equal(tables.to(k).float(), tables)), torch.float32)
+    # An angle is computed in float32, so its error grows with the position.
+    drift = 5e-7 * torch.arange(1, tables.shape[1] + 1)[:, None]
+    return bool(((tables - ours).abs() <= torch.finfo(kind).eps * ours.abs() + drift).all())

@@ -1,0 +1,103 @@
+"""A saved state dict as our weights. Whatever would compute something else is refused by name."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+
+from interp.errors import UsageError
+from interp.importing.rotary import check_rotary_tables
+from interp.models import layouts
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights, checked
+
+ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
+
+_FEATURES = {
+    r"\.[qk]_norm\.": "QK norm",
+    r"\.ln\d_post\.": "a norm after each part",
+    r"^embed\.ln\.": "a norm after the embedding",
+    r"\.mlp\.ln\.": "a norm inside the MLP",
+    r"\.experts\.": "a mixture of experts",
+    r"\.sinks$": "attention sinks",
+    r"\.rel_pos_bias\.": "relative position biases",
+}
+"""What our forward pass lacks, by the names of the tensors that show it."""
+
+
+def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
+    tensors = layouts.from_hooked(tensors)
+    for name in tensors:
+        if feature := _feature_shown(name, tensors):
+            raise UsageError(
+                f"The checkpoint has {feature} ({name}), which a run can't hold. {ELSEWHERE}"
+            )
+    if layouts.is_native(tensors):
+        width = len(tensors["blocks.0.attn.q.weight"])
+        if not heads or heads < 1 or width % heads:
+            raise UsageError(
+                "A TransformerLens 4 state dict doesn't show how many heads it has. "
+                f"Say so with --set model.heads=N, a divisor of {width}."
+            )
+        if (keys := len(tensors.get("blocks.0.attn.k.weight", ()))) % (width // heads):
+            raise UsageError(
+                f"With model.heads={heads}, a head is {width // heads} wide, which doesn't divide "
+                f"the {keys} dimensions of the keys. Check the number of heads."
+            )
+        return layouts.from_native(tensors, heads)
+    return layouts.from_early(tensors) if layouts.is_early(tensors) else tensors
+
+
+def _feature_shown(name: str, tensors: Weights) -> str | None:
+    tensor = tensors[name]
+    if name.endswith(".attn.mask") and tensor.ndim == 2 and tensor.numel():
+        # The last query reads itself, and the first key too unless it has a window.
+        return "local attention" if tensor[-1, -1] == 1 and tensor[-1, 0] == 0 else None
+    if name == "ln_final.w" and "blocks.0.ln1.b" in tensors and "ln_final.b" not in tensors:
+        return "a final RMS norm after LayerNorms"
+    return next((what for pattern, what in _FEATURES.items() if re.search(pattern, name)), None)
+
+
+def has_one_norm_per_block(tensors: Weights) -> bool:
+    """Whether an MLP has no norm but that of the heads, as in GPT-J's parallel blocks."""
+    first, second = (tensors.get(f"blocks.0.ln{i}.w") for i in (1, 2))
+    if first is None or "blocks.0.mlp.W_in" not in tensors:
+        return False
+    # Gains that were never trained are equal in any model.
+    return second is None or (torch.equal(first, second) and bool((first != 1).any()))
+
+
+def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
+    """The model's weights.
+
+    Any other weight inside the model would change its output, and is refused.
+    """
+    shapes = spec.shapes()
+    inside = r"(blocks|embed|pos_embed|ln_final|unembed)\."
+    for name in tensors:
+        if name not in shapes and re.match(inside, name) and not layouts.is_buffer(name):
+            raise UsageError(
+                f"{source} has the tensor {name}, for which this architecture has no place. "
+                f"{ELSEWHERE}"
+            )
+    check_rotary_tables(spec, tensors, source)
+    weights = checked(spec, _implied(spec, tensors) | tensors, source)
+    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise UsageError(f"{broken[0]} in {source} holds values that are not numbers.")
+    return weights
+
+
+def _implied(spec: ModelSpec, tensors: Weights) -> Weights:
+    """What some layouts leave out. A kind of tensor may be missing from all blocks or from none."""
+
+    def lacks(kind: str) -> bool:
+        return not any(kind in name for name in tensors)
+
+    zeros = ["b_U"]
+    zeros += ["b_Q", "b_K", "b_V", "b_O"] if lacks(".attn.b_") else []
+    zeros += ["b_in", "b_out"] if spec.gated and lacks(".mlp.b_") else []
+    implied = {k: torch.zeros(shape) for k, shape in spec.shapes().items() if k.endswith((*zeros,))}
+    if spec.parallel and lacks(".ln2."):
+        implied |= {k.replace(".ln1.", ".ln2."): t for k, t in tensors.items() if ".ln1." in k}
+    return implied
