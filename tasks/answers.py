@@ -53,7 +53,8 @@ def _split(
                 )
             continue
         values[column] = _answers(row, column, count, is_regression)
-        if column == "wrong" and len(values[column]) == 1:
+        # A blank cell is repeated too, and is refused as blank when it is read.
+        if len(values[column]) == 1 and (column == "wrong" or not row.get(column)):
             values[column] *= count
         if len(values[column]) != count:
             raise row.error(_mismatch(row, column, len(values[column]), count))
@@ -80,7 +81,7 @@ def _answers(row: Row, column: str, count: int, is_regression: bool) -> list[str
 
 
 def _mismatch(row: Row, column: str, given: int, count: int) -> str:
-    holds = f"{column} is {row.get(column)[:40]!r}, that is {given} value{'s' * (given != 1)}"
+    holds = f"{column} {row.get(column)[:40]!r} is {given} value{'s' * (given != 1)}"
     if column == "wrong":
         return f"{holds}, and answer has {count}; give one for each answer, or one for all"
     if row.get("position"):

@@ -142,8 +142,8 @@ def read_pairs(source: Any, form: Format) -> Pairs:
             raise row.error(f"{lengths}; patching needs them equally long")
         corrupts.append(corrupt)
     batch, wrong = _batch(rows, "clean", form), _answers(rows, "wrong", "clean", form)
-    scored = (tensor.squeeze(1) for tensor in (batch.targets, wrong, batch.positions))
-    return Pairs(batch.inputs, form.stacked(corrupts), *scored, mask=batch.mask)
+    right, wrong, positions = (t.squeeze(1) for t in (batch.targets, wrong, batch.positions))
+    return Pairs(batch.inputs, form.stacked(corrupts), right, wrong, positions, batch.mask)
 
 
 def _one_per_answer(rows: list[Row], prompt: str, form: Format) -> list[list[Row]]:

@@ -20,8 +20,9 @@ from interp.tasks.scoring import accuracy, loss, token_accuracy
 _EXAMPLES = 512
 _JOINT = (
     ("readout", "attention", "norm"),
-    ("rotary_dim", "rotary_pairs", "rotary_base"),
+    ("parallel", "rotary_dim", "rotary_pairs"),
     ("parallel", "activation"),
+    ("rotary_dim", "rotary_pairs", "rotary_base"),
 )
 """Settings that can each hide another's gain, and so are first tried together."""
 

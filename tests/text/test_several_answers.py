@@ -76,7 +76,7 @@ def test_several_values_to_regress(answer):
         ("1 2 3|0 1", CLASSES, "3 values, and position has 2"),
         ("1|0 1", CLASSES, "1 value, and position has 2"),
         ("|0 1", CLASSES, "answer is ''"),
-        ("1 2 3|0 1 2|4 5", CLASSES, "wrong is '4 5'.* one for all"),
+        ("1 2 3|0 1 2|4 5", CLASSES, "wrong '4 5' is 2 values.* one for all"),
         ("1 2|3 -1", CLASSES, "position 3 is given twice"),
         ("1 2|0 4", CLASSES, "position 4 is outside"),
         ("1 2000|0 1", CLASSES, "classes are 0 to 1999"),
