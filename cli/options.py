@@ -40,5 +40,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that na
 Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]
 
 Data = Annotated[
-    Path | None, Option(metavar="FILE", help="Your own examples, as CSV with tokens,answer.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.",
+    ),
 ]

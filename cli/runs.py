@@ -168,7 +168,11 @@ def import_(
     print_table(run.record["assumptions"])
     print("Change any of these with --set KEY=VALUE and --overwrite.")
     if fit := run.record.get("fit"):
-        print(f"At step {run.steps[-1]}: accuracy {fit['accuracy']:.2%}, loss {fit['loss']:.4g}.")
+        shares = {key.replace("_", " "): fit[key] for key in fit if key.endswith("accuracy")}
+        scores = ", ".join(
+            f"{name} {share:.2%}" for name, share in shares.items() if share is not None
+        )
+        print(f"At step {run.steps[-1]}: {scores}, loss {fit['loss']:.4g}.")
 
 
 @app.command(epilog="Example: interp export --ckpt run42@last --out model.safetensors")

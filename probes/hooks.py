@@ -75,5 +75,5 @@ def _instead(value: Tensor, activation: Tensor) -> Tensor:
 
 
 def _batch(inputs: Tensor, positions: Tensor) -> Batch:
-    scored = positions[:, None] % inputs.shape[1]
+    scored = positions[:, None]
     return Batch(inputs, torch.zeros_like(scored), scored)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,8 +13,7 @@ from torch import Tensor
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError
 from interp.plugins import Plugin
-from interp.tasks.checks import checked_batch
-from interp.tasks.data import Batch, Dataset, Pairs, present
+from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import METRICS, at_readout
 
 Predict = Callable[[Batch], Tensor]
@@ -84,49 +82,6 @@ def running(task: Task) -> Iterator[None]:
         if type(error) is not UsageError:
             raise
         raise CodeFailed(str(error)) from error
-
-
-def check_dataset(data: Dataset) -> None:
-    """Refuse what a task built if it is malformed. Nothing is mended, since hashes rest on it."""
-    if not isinstance(data, Dataset):
-        raise UsageError(f"A task's build must return a Dataset, not a {type(data).__name__}.")
-    for name, batch in data.splits.items():
-        _check_batch(batch, f"The task's split {name!r}", data)
-    for name, pairs in data.pairs.items():
-        _check_pairs(pairs, f"The task's set of {name!r} pairs", data)
-
-
-def _check_pairs(pairs: Pairs, what: str, data: Dataset) -> None:
-    shapes = {name: tuple(tensor.shape) for name, tensor in pairs.tensors().items()}
-    if shapes["clean"] != shapes["corrupt"] or len({shape[:1] for shape in shapes.values()}) > 1:
-        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise UsageError(
-            f"{what} has the shapes {listed}. Clean and corrupt inputs are equally long, and each "
-            "tensor has a row for each pair."
-        )
-    for side in pairs.sides if len(pairs) else ():
-        _check_batch(side, what, data)
-
-
-def _check_batch(batch: Batch, what: str, data: Dataset) -> None:
-    if not len(batch.inputs):
-        return
-    if batch.mask is not None and ((batch.mask != 0) & (batch.mask != 1)).any():
-        raise UsageError(
-            f"{what} has a mask that is not all true or false; for weights, use weights."
-        )
-    # A task sets the model's context, so no input is too long.
-    read = checked_batch(batch, what, data.vocabulary, sys.maxsize, data.outputs)
-    if ((batch.positions < -batch.length) | (batch.positions >= batch.length)).any():
-        raise UsageError(
-            f"{what} has a position under its mask that is outside its {batch.length} positions. "
-            "The model is run there too, so fill unused slots with 0."
-        )
-    from_the_end = ((read.positions != batch.positions) & batch.counted).any(1)
-    if (from_the_end & ~(present(batch.inputs).all(1) & batch.counted.all(1))).any():
-        raise UsageError(
-            f"{what} has a negative position in a row that is padded or masked; count from 0."
-        )
 
 
 def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict[str, float]:

@@ -1,13 +1,14 @@
-"""Whether a batch that somebody built by hand fits a model. A bad index can pass for a good one."""
+"""Whether data that somebody built by hand fits a model. A bad index can pass for a good one."""
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.tasks.data import PADDING, Batch, present
+from interp.tasks.data import PADDING, Batch, Dataset, Pairs, present
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:
@@ -38,6 +39,53 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
     return replace(batch, positions=positions)
 
 
+def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, outputs: int) -> Pairs:
+    shapes = {name: tuple(tensor.shape) for name, tensor in pairs.tensors().items()}
+    if shapes["clean"] != shapes["corrupt"] or {s[:1] for s in shapes.values()} != {
+        (len(pairs) or 1,)
+    }:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise UsageError(
+            f"{what} has the shapes {listed}. Clean and corrupt inputs are equally long, and each "
+            "tensor has a row for each pair."
+        )
+    clean, corrupt = (checked_batch(one, what, vocabulary, context, outputs) for one in pairs.sides)
+    if not clean.positions.equal(corrupt.positions):
+        raise UsageError(f"{what} has inputs that differ in length; count positions from 0.")
+    wrong = _as_index(pairs.wrong)
+    return Pairs(clean.inputs, corrupt.inputs, clean.targets, wrong, clean.positions, clean.mask)
+
+
+def check_dataset(data: Dataset) -> None:
+    """Refuse what a task built if it is malformed. It is stored as it is, so nothing is mended."""
+    if not isinstance(data, Dataset):
+        raise UsageError(f"A task's build must return a Dataset, not a {type(data).__name__}.")
+    # A task sets the model's context, so no input is too long.
+    sizes = (data.vocabulary, sys.maxsize, data.outputs)
+    for name, batch in data.splits.items():
+        what = f"The task's split {name!r}"
+        if len(batch.inputs):
+            _check_usable_as_it_is(batch, checked_batch(batch, what, *sizes), what)
+    for name, pairs in data.pairs.items():
+        what = f"The task's set of {name!r} pairs"
+        if len(pairs.clean):
+            read = checked_pairs(pairs, what, *sizes)
+            _check_usable_as_it_is(pairs.sides[0], read.sides[0], what)
+
+
+def _check_usable_as_it_is(batch: Batch, read: Batch, what: str) -> None:
+    if ((batch.positions < -batch.length) | (batch.positions >= batch.length)).any():
+        raise UsageError(
+            f"{what} has a position under its mask that is outside its {batch.length} positions. "
+            "The model is run there too, so fill unused slots with 0."
+        )
+    from_the_end = ((read.positions != batch.positions) & batch.counted).any(1)
+    if (from_the_end & ~(present(batch.inputs).all(1) & batch.counted.all(1))).any():
+        raise UsageError(
+            f"{what} has a negative position in a row that is padded or masked; count from 0."
+        )
+
+
 def _check_shapes(batch: Batch, what: str) -> None:
     inputs, scored = batch.inputs, tuple(batch.positions.shape)
     if inputs.ndim != 2 + inputs.is_floating_point() or not inputs.numel():
@@ -58,6 +106,10 @@ def _check_shapes(batch: Batch, what: str) -> None:
             )
     if batch.positions.is_floating_point():
         raise UsageError(f"{what} has floats for positions; they are whole numbers.")
+    if batch.mask is not None and (batch.mask != batch.counted).any():
+        raise UsageError(
+            f"{what} has a mask that is not all true or false; for weights, use weights."
+        )
     if batch.mask is not None and not batch.mask.any(1).all():
         raise UsageError(f"{what} has an example whose mask leaves no answer.")
 

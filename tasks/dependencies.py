@@ -10,7 +10,8 @@ from pathlib import Path
 
 from interp.errors import DamagedFile, Interrupted, UsageError
 from interp.reads import checksum, noting_reads
-from interp.tasks.base import Task, check_dataset, running
+from interp.tasks.base import Task, running
+from interp.tasks.checks import check_dataset
 from interp.tasks.data import Dataset
 
 MODULE, OPENED = "module ", "file "

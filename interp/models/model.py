@@ -81,6 +81,7 @@ class Model(ABC):
         self, batch: Inputs, variants: Sequence[Iterable[Edit]], keep: Iterable[Site]
     ) -> Trace:
         inputs, positions = batch.inputs.to(self.device), batch.positions.to(self.device)
+        positions = positions % inputs.shape[1]
         trace = self._pass(inputs, positions, Editor(self.shape, inputs, positions, variants, keep))
         return replace(trace, logits=trace.logits.float().cpu())
 

@@ -43,6 +43,7 @@ class Network(Parts):
         unedited: Trace | None = None,
     ) -> Trace:
         """One pass, of inputs on this device. It restarts within an `unedited` one, if given."""
+        positions = positions % inputs.shape[1]
         editor = Editor(self.shape, inputs, positions, [edits], keep)
         return forward(self, inputs, positions, editor, unedited)
 

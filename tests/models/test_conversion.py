@@ -68,6 +68,7 @@ def test_attributions_sum_to_the_models_own_logit_difference(settings):
         ({"attn_scores_soft_cap": 500.0}, "attn_scores_soft_cap"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ({"final_rms": True}, "final_rms"),
+        ({"original_architecture": "Olmo2ForCausalLM"}, "original_architecture"),
     ],
     ids=str,
 )

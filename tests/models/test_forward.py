@@ -160,6 +160,14 @@ def test_a_negative_position_counts_from_each_rows_own_end():
     torch.testing.assert_close(model.run(batch, edits).logits[:1], alone)
 
 
+def test_a_negative_scored_position_turns_a_query_as_its_true_one_does():
+    network = random_network(positions="rotary")
+    batch = random_batch(network.spec)
+    expected, from_the_end = network(batch.inputs, batch.positions), batch.positions - LENGTH
+    assert network(batch.inputs, from_the_end).equal(expected)
+    assert FastModel(network).run(replace(batch, positions=from_the_end)).logits.equal(expected)
+
+
 def test_a_basis_is_differentiable():
     model, angle = FastModel(random_network(d_head=2)), torch.tensor(0.3, requires_grad=True)
     batch = random_batch(model.spec)

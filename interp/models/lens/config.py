@@ -101,6 +101,9 @@ def why_unsupported(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> s
         plain["positional_embedding_type"] = "standard"
     if not str(config.get("normalization_type", "LN")).startswith("RMS"):
         plain["final_rms"] = False
+    # TransformerLens moves or adds norms for these, by their name alone.
+    if str(config.get("original_architecture")).startswith(("Olmo2", "Olmo3", "Olmoe")):
+        plain["original_architecture"] = None
     for field, value in config.items():
         if field in plain and value is not None and value != plain[field]:
             return f"{field}={value}"
