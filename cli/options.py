@@ -43,6 +43,7 @@ Data = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.",
+        help="Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or "
+        "a Batch.",
     ),
 ]
