@@ -36,6 +36,7 @@ from .reports.attention import attention as attention
 from .reports.report import report as report
 from .results import Result as Result
 from .runs.export import export as export
+from .runs.in_memory import InMemory as InMemory
 from .runs.locate import load as load, load_study as load_study
 from .runs.run import Run as Run
 from .runs.series import Checkpoint as Checkpoint, Series as Series

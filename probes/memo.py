@@ -8,12 +8,13 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_VALUES = (str, bytes, Number, PurePath, range, frozenset)
 
 
 class Memo:
     """Results by what they were made from, which may be a DataFrame or anything else unhashable.
 
-    Text, numbers, paths and tuples match their equals. Any other object matches only itself.
+    Plain values, and tuples of them, match their equals. Any other object matches only itself.
     """
 
     def __init__(self) -> None:
@@ -34,4 +35,4 @@ def _match(first: Any, second: Any) -> bool:
         return False
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(_match, first, second))
-    return first is second or (isinstance(first, str | Number | PurePath) and first == second)
+    return first is second or (isinstance(first, _VALUES) and first == second)

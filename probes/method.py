@@ -13,6 +13,7 @@ import torch
 from interp.outputs import files_among
 from interp.results import Record, plain
 from interp.runs.series import Series
+from interp.runs.study import Study
 from interp.storage import content_digest
 from interp.tasks.data import Batch, Dataset, Pairs
 
@@ -34,7 +35,7 @@ def file_digest(path: Path) -> str:
 def _described(value: Any) -> Any:
     if _is_plain(value):
         return value
-    if isinstance(value, Series):
+    if isinstance(value, Series | Study):
         return value.title
     digest = _digest(value)
     return f"<{type(value).__name__} {digest}>" if digest else f"<{type(value).__name__}>"

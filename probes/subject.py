@@ -54,8 +54,11 @@ class Subject:
         return self.checkpoint.model.network()
 
     def network_for(self, *data: Batch | Pairs) -> Network:
-        """If it is converted from TransformerLens, it is checked on inputs as long as these."""
-        return self.checkpoint.model.network(max(rows.length for rows in data))
+        """If it is converted from TransformerLens, it is first checked for these inputs."""
+        batches = [
+            one for rows in data for one in (rows.sides if isinstance(rows, Pairs) else [rows])
+        ]
+        return self.checkpoint.model.network(max(batch.length for batch in batches), batches)
 
     @cached_property
     def model(self) -> Any:
@@ -124,8 +127,13 @@ class Subject:
         """The series' pairs of a kind, of several with commas, or `all`; else the user's own."""
         return self.once(("pairs", wanted), lambda: pairs_from(wanted, self.dataset, self.format))
 
-    # Released probes may know these by other names.
     outline = shape
+    """The name that `shape` has in probes written for version 0.1.0."""
+
+    @property
+    def source(self) -> Any:
+        """The series, or else the lone model."""
+        return self.run or self.model
 
     @property
     def run(self) -> Series | None:

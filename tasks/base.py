@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from interp.config import Config, Settings
@@ -18,6 +19,9 @@ from interp.tasks.scoring import METRICS, at_readout
 
 Predict = Callable[[Batch], Tensor]
 """The model being trained: a batch to its logits, as (example, scored, output)."""
+
+LOGITS_AT_ONCE = 2**22
+"""How many an evaluation holds, whatever the vocabulary."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,20 @@ class Task(Config):
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
         """What is logged for one split at each evaluation."""
-        logits, names = predict(batch), ("loss", "accuracy", "token-accuracy")
-        scores = {
-            name.replace("-", "_"): float(METRICS[name](logits, batch).mean())
-            for name in names[: 2 + batch.has_several_answers]
+        names = ("loss", "accuracy", "token-accuracy")[: 2 + batch.has_several_answers]
+        has_more = type(self).more_metrics is not Task.more_metrics
+        scores, last_logits = [], []
+        for chunk in batch.chunks(
+            max(1, LOGITS_AT_ONCE // (batch.positions.shape[1] * data.outputs))
+        ):
+            logits = predict(chunk)
+            scores.append([METRICS[name](logits, chunk) for name in names])
+            last_logits += [at_readout(logits, chunk)] if has_more else []
+        row = {
+            name.replace("-", "_"): float(torch.cat(parts).mean())
+            for name, parts in zip(names, zip(*scores, strict=True), strict=True)
         }
-        return scores | self.more_metrics(data, batch, at_readout(logits, batch))
+        return row | (self.more_metrics(data, batch, torch.cat(last_logits)) if has_more else {})
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
         """Metrics beside loss and accuracy, from the logits at the last scored position."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.tasks.data import PADDING, Batch, Dataset, Pairs, present
+from interp.tasks.data import PADDING, Batch, Dataset, Pairs, last_positions, present
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:
@@ -21,7 +21,7 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
         _check_range(inputs[inputs != PADDING], vocabulary, f"{what} has the token")
     elif inputs.shape[2] != vocabulary:
         raise UsageError(f"{what} has vectors of {inputs.shape[2]}; the model takes {vocabulary}.")
-    lengths = present(inputs).sum(1, keepdim=True).to(inputs.device)
+    lengths = last_positions(inputs)[:, None] + 1
     positions = batch.positions.long()
     positions = positions.where(positions >= 0, positions + lengths).where(counted, 0)
     _check_range(positions, batch.length, f"{what} is scored at the position")
@@ -52,8 +52,9 @@ def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, output
     clean, corrupt = (checked_batch(one, what, vocabulary, context, outputs) for one in pairs.sides)
     if not clean.positions.equal(corrupt.positions):
         raise UsageError(f"{what} has inputs that differ in length; count positions from 0.")
-    wrong = _as_index(pairs.wrong)
-    return Pairs(clean.inputs, corrupt.inputs, clean.targets, wrong, clean.positions, clean.mask)
+    answers = _as_index(pairs.answer), _as_index(pairs.wrong)
+    positions = clean.positions.view_as(pairs.positions)
+    return Pairs(clean.inputs, corrupt.inputs, *answers, positions, pairs.mask)
 
 
 def check_dataset(data: Dataset) -> None:

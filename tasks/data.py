@@ -107,8 +107,8 @@ class Batch(_Rows):
 
     @property
     def last_slot(self) -> Int[Tensor, " example"]:
-        """Which of its scored positions is each example's last."""
-        from_the_end = self.positions.where(self.counted, -2).flip(1).argmax(1)
+        """Each example's last column that counts."""
+        from_the_end = self.counted.flip(1).int().argmax(1)
         return self.positions.shape[1] - 1 - from_the_end
 
     @property
@@ -185,6 +185,13 @@ class Dataset:
     family: str | None = None
     """The name of the `Family` that brings this task's spectra, measures and report sections."""
 
+    def __post_init__(self) -> None:
+        # Tasks and runs of version 0.1.0 name no family, and showed theirs by these keys.
+        shown = {"group": "table" in self.extras, "boolean": "terms" in self.facts}
+        shown["subclasses"] = "thinned" in self.facts
+        if self.family is None:
+            object.__setattr__(self, "family", next(filter(shown.get, shown), None))
+
     @property
     def context(self) -> int:
         return max(batch.inputs.shape[1] for batch in self.splits.values())
@@ -235,17 +242,10 @@ class Dataset:
         pairs = {name: rows(Pairs, f"pairs/{i}/") for i, name in enumerate(note["pairs"])}
         rest = {k: {n: under(f"{k}/")[n] for n in note[k]} for k in ("token_features", "extras")}
         whole: dict[str, Any] = note | rest | {"splits": splits, "pairs": pairs}
-        whole["family"] = note.get("family") or _family_of_older(note)
         return cls(**whole)
 
 
 _HOLDS_TENSORS = ("splits", "pairs", "token_features", "extras")
-
-
-def _family_of_older(note: dict[str, Any]) -> str | None:
-    """Data that names no family was known by its keys."""
-    marks = {"table": "group", "terms": "boolean", "thinned": "subclasses"}
-    return next((marks[key] for key in (*note["extras"], *note["facts"]) if key in marks), None)
 
 
 def _digest(tensors: dict[str, Tensor], note: Any = None) -> str:
@@ -271,9 +271,9 @@ def padded(rows: Sequence[Sequence[int]]) -> Int[Tensor, "example position"]:
 def present(inputs: Tensor) -> Bool[Tensor, "example position"]:
     """False where a row is only padded."""
     if inputs.is_floating_point():
-        return torch.ones(inputs.shape[:2], dtype=torch.bool)
+        return torch.ones(inputs.shape[:2], dtype=torch.bool, device=inputs.device)
     return inputs != PADDING
 
 
 def last_positions(inputs: Tensor) -> Int[Tensor, " example"]:
-    return present(inputs).sum(1) - 1
+    return (present(inputs) * torch.arange(inputs.shape[1], device=inputs.device)).amax(1)

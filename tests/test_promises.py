@@ -5,7 +5,9 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 import typer
 
 import interp
@@ -87,3 +89,48 @@ def test_format_1_opens_whole_and_goes_on():
     todo = []
     interp.run_study("checkpoints/study.toml", progress=lambda done, total: todo.append(total))
     assert todo == [0]
+
+
+class Margin(interp.Probe):
+    """As probes were written against `subject`, with one answer a pair."""
+
+    pairs: object
+
+    def measure(self, subject):
+        (pairs,) = subject.pairs(self.pairs).values()
+        logits = subject.backend.run(pairs.clean, pairs.positions).logits
+        rows = range(len(pairs))
+        return [{"margin": (logits[rows, pairs.answer] - logits[rows, pairs.wrong]).mean().item()}]
+
+
+def test_pairs_keep_their_shapes_wherever_they_come_from(run42):
+    pairs = run42.pairs()
+    table = {key: getattr(pairs, key).tolist() for key in ("clean", "corrupt", "answer", "wrong")}
+    sources = ("rule", pairs, pd.DataFrame(table))
+    margins = [interp.survey(run42, Margin(pairs=one))[0].rows[0]["margin"] for one in sources]
+    assert margins == [margins[0]] * 3
+
+
+def test_a_batchs_answer_is_its_last_column():
+    inputs = torch.tensor([[5, 6, 7, 8]])
+    batch = interp.Batch(inputs, inputs[:, [3, 1]], torch.tensor([[3, 1]]))
+    assert (batch.answers.item(), batch.readout.item()) == (6, 1)
+
+
+def test_data_that_names_no_family_keeps_the_one_that_its_keys_gave_it():
+    def family(**keys):
+        return interp.Dataset({}, 2, 2, "test", **keys).family
+
+    assert family(facts={"terms": []}) == "boolean" and family(extras={"table": None}) == "group"
+    assert family(facts={"table": "lookup"}, extras={"terms": None}) is None
+
+
+def test_a_run_that_scored_only_last_answers_is_marked_and_goes_on_with_a_warning():
+    chain = {"task.bits": 6, "task.function": "parity", "task.chain": True, "model.d_model": 16}
+    run = interp.train("a", "boolean", chain, steps=2)
+    assert "last_answer_only" not in interp.milestones(run).rows[0]
+    older = run.metrics.drop(columns=run.metrics.filter(like="token_accuracy").columns)
+    older.to_csv(run.path / "metrics.csv", index=False)
+    with pytest.warns(interp.InterpWarning, match="last answer"):
+        result = interp.milestones(interp.train("a", steps=4, resume=True))
+    assert result.rows[0]["last_answer_only"] and "too good" in result.notes[0]

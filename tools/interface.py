@@ -45,6 +45,13 @@ def argument_docs(function: Callable[..., Any]) -> dict[str, str]:
 
 def options_of(analysis: Analysis) -> list[Parameter]:
     declared = declared_fields(analysis.options)
+    for name, field in analysis.options.model_fields.items():
+        used = set(re.findall(r"\b[A-Z]\w*", re.sub(r"'.*?'", "", declared[name].annotation)))
+        if field.is_required() or used - {"None", *vars(shared)}:
+            sys.exit(
+                f"{analysis.options.__name__}.{name} needs a default, and a type that is built in, "
+                "a Literal, or one of probes/options.py."
+            )
     return [
         Parameter(
             name,
@@ -109,7 +116,10 @@ def flag(option: Parameter, field: FieldInfo) -> dict[str, Any]:
         kind, metavar = "text", "|".join(typing.get_args(field.annotation))
     else:
         names = {bool: "switch", int: "integer", float: "number", str: "text"}
-        (kind,), metavar = (names[one] for one in kinds - {type(None)}), None
+        kinds.discard(type(None))
+        if len(kinds) > 1 or not kinds <= set(names):
+            sys.exit(f"Declare the type of {option.name} in probes/options.py, with a Flag.")
+        kind, metavar = names[kinds.pop()], None
     return {"kind": kind, "metavar": metavar, "default": option.default, "help": option.doc}
 
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.models.edits import Editor, pick
+from interp.models.editor import Editor, pick
 from interp.models.parts import Parts, as_features, softmax
 from interp.models.sites import KINDS, SCORED, Site
 
@@ -48,15 +48,9 @@ class Trace:
         return self.kept[site]
 
 
-def forward(
-    parts: Parts,
-    inputs: Tensor,
-    positions: Int[Tensor, "batch scored"],
-    editor: Editor,
-    unedited: Trace | None = None,
-) -> Trace:
-    """The logits at `positions`, with the editor's copies of the batch one after another."""
-    spec, last = parts.spec, parts.spec.layers - 1
+def forward(parts: Parts, editor: Editor, unedited: Trace | None = None) -> Trace:
+    """The logits of the editor's inputs, with its copies of the batch one after another."""
+    spec, last, inputs = parts.spec, parts.spec.layers - 1, editor.inputs
     if spec.kind == "mlp":
         return _perceptron(parts, editor.copied(inputs), editor)
     skips_queries, skips_writing = (
@@ -67,7 +61,7 @@ def forward(
         return Trace(editor.copied(unedited.logits), editor.kept, before)
     start = min([last, *(site.layer for site in editor.sites)]) if before else 0
     resid = editor.copied(before.streams[start] if before else parts.embed(inputs))
-    blocked, scored = parts.blocked(editor.copied(inputs)), editor.copied(positions)
+    blocked, scored = parts.blocked(editor.copied(inputs)), editor.copied(editor.scored)
     streams, zs, narrow = [], [], False
 
     def visit(kind: str, activation: Tensor) -> Tensor:

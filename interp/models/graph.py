@@ -90,7 +90,10 @@ class Graph:
         `base` is its unedited pass. Edge (s, r) takes the share `swap[s, r]` from `other`, and the
         result is differentiable in that.
         """
-        present, swap = dict(base.kept), swap.to(base.logits)
+        # An edge whose share is 0 changes nothing, but still has a gradient.
+        is_swapped = (self.edges if swap.requires_grad else swap.cpu() != 0).numpy()
+        present = dict(base.kept)
+        swap = swap.to(base.logits)
 
         def note(site: Site, activation: Tensor) -> Tensor:
             present[site] = activation
@@ -102,12 +105,13 @@ class Graph:
 
         def read(reader: Nodes, stream: Tensor) -> Tensor:
             for writer in self.writers:
-                if (shares := swap[writer.span, reader.span]).any():
+                if is_swapped[writer.span, reader.span].any():
+                    shares = swap[writer.span, reader.span]
                     change = einsum(shares, difference(writer.site), "s r, b p s d -> b p r d")
                     stream = stream + change.reshape(stream.shape)
             return stream
 
-        touched = [reader for reader in self.readers if swap[:, reader.span].any()]
+        touched = [reader for reader in self.readers if is_swapped[:, reader.span].any()]
         if not touched:
             return base.logits.cpu()
         edits = [Edit(reader.site, partial(read, reader)) for reader in touched]

@@ -12,8 +12,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.models.edits import Edit, Editor
-from interp.models.forward import Trace, forward
+from interp.models.editor import Editor
+from interp.models.edits import Edit
+from interp.models.forward import Landmarks, Trace, forward
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
@@ -29,6 +30,9 @@ class Inputs(Protocol):
 
     @property
     def positions(self) -> Tensor: ...
+
+    @property
+    def mask(self) -> Tensor | None: ...
 
 
 class Tokenizer(Protocol):
@@ -54,11 +58,11 @@ class Model(ABC):
         """Under their `HookedTransformer` names."""
 
     @abstractmethod
-    def network(self, length: int = 0) -> Network:
-        """As our own forward pass, which is known to be right on inputs of up to `length`."""
+    def network(self, length: int = 0, data: Iterable[Inputs] = ()) -> Network:
+        """As our own forward pass, known to be right on `data` and on inputs of up to `length`."""
 
     @abstractmethod
-    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+    def _pass(self, editor: Editor) -> Trace:
         """One pass of inputs that are on the model's device."""
 
     def run(
@@ -81,8 +85,8 @@ class Model(ABC):
         self, batch: Inputs, variants: Sequence[Iterable[Edit]], keep: Iterable[Site]
     ) -> Trace:
         inputs, positions = batch.inputs.to(self.device), batch.positions.to(self.device)
-        positions = positions % inputs.shape[1]
-        trace = self._pass(inputs, positions, Editor(self.shape, inputs, positions, variants, keep))
+        mask = None if batch.mask is None else batch.mask.to(self.device, torch.bool)
+        trace = self._pass(Editor(self.shape, inputs, positions, variants, keep, mask))
         return replace(trace, logits=trace.logits.float().cpu())
 
 
@@ -96,21 +100,33 @@ class FastModel(Model):
         weights = {name: tensor.detach() for name, tensor in network.weights.items()}
         self._network = Network(network.spec, weights)
         self.spec, self.shape, self.device = network.spec, network.shape, network.device
-        self._recent: dict[tuple[Any, ...], Trace] = {}
+        self._recent: dict[tuple[Any, ...], tuple[Trace, list[int]]] = {}
 
     @property
     def weights(self) -> Weights:
         return self._network.weights
 
-    def network(self, length: int = 0) -> Network:
+    def network(self, length: int = 0, data: Iterable[Inputs] = ()) -> Network:
         return self._network
 
-    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
-        key = (inputs.shape, *(t.detach().cpu().numpy().tobytes() for t in (inputs, positions)))
-        unedited = self._recent.pop(key, None)
-        trace = forward(self._network, inputs, positions, editor, unedited)
-        if not editor.edited and editor.copies == 1:
+    def _pass(self, editor: Editor) -> Trace:
+        given = (editor.inputs, editor.scored)
+        key = (editor.inputs.shape, *(t.detach().cpu().numpy().tobytes() for t in given))
+        unedited, versions = self._recent.pop(key, (None, None))
+        # The caller is handed these very tensors, and may since have changed one in place.
+        if unedited and (versions != self._versions(unedited) or editor.inputs.requires_grad):
+            unedited = None
+        trace = forward(self._network, editor, unedited)
+        is_reusable = not (torch.is_inference_mode_enabled() or trace.logits.requires_grad)
+        if is_reusable and not editor.edited and editor.copies == 1:
             unedited = replace(trace, kept={})
         if unedited is not None:
-            self._recent = dict([*self._recent.items(), (key, unedited)][-self._REMEMBERED :])
+            latest = (key, (unedited, self._versions(unedited)))
+            self._recent = dict([*self._recent.items(), latest][-self._REMEMBERED :])
         return trace
+
+    def _versions(self, trace: Trace) -> list[int]:
+        """PyTorch counts the changes made to each tensor in place."""
+        marks = trace.landmarks or Landmarks()
+        tensors = (trace.logits, *marks.streams, *marks.z, *self.weights.values())
+        return [tensor._version for tensor in tensors if not tensor.is_inference()]

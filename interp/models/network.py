@@ -10,7 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.models.edits import Edit, Editor
+from interp.models.editor import Editor
+from interp.models.edits import Edit
 from interp.models.forward import Trace, forward
 from interp.models.parts import Parts
 from interp.models.shape import ModelShape
@@ -43,9 +44,7 @@ class Network(Parts):
         unedited: Trace | None = None,
     ) -> Trace:
         """One pass, of inputs on this device. It restarts within an `unedited` one, if given."""
-        positions = positions % inputs.shape[1]
-        editor = Editor(self.shape, inputs, positions, [edits], keep)
-        return forward(self, inputs, positions, editor, unedited)
+        return forward(self, Editor(self.shape, inputs, positions, [edits], keep), unedited)
 
     def __call__(
         self, inputs: Tensor, positions: Int[Tensor, "batch scored"], edits: Iterable[Edit] = ()

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.models.edits import pick
+from interp.models.editor import pick
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
 

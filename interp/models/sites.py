@@ -63,7 +63,7 @@ class Site:
     """For `resid`, the block that the stream enters; one past the last is the final stream."""
     heads: tuple[int, ...] | None = None
     positions: tuple[int, ...] | Literal["scored"] | None = None
-    """A negative one counts from each example's own end."""
+    """A negative one counts from each example's own end, where a `pad_token` is a token too."""
     units: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
@@ -75,6 +75,8 @@ class Site:
                 indices = tuple(map(int, chosen if isinstance(chosen, Iterable) else [chosen]))
                 if not indices:
                     raise UsageError(f"A site's {axis} can't be empty; None takes them all.")
+                if axis != "positions" and len(set(indices)) < len(indices):
+                    raise UsageError(f"A site's {axis} can't name one twice: {indices}.")
                 object.__setattr__(self, axis, indices)
 
     @property

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from interp.errors import UsageError
-from interp.models.lens import ConvertedModel, LensModel, is_lens_model, to_lens
+from interp.models.lens import ConvertedModel, Lens, LensModel, is_lens_model, to_lens
 from interp.models.model import FastModel, Model
 from interp.models.network import Network
 from interp.runs.series import Backend, Checkpoint, Series, Steps
@@ -19,11 +19,14 @@ from interp.tasks.data import Dataset
 def model_of(given: Any, backend: Backend) -> Model:
     """A `Network` or a TransformerLens model, on the backend that was asked for."""
     if isinstance(given, Network):
-        return LensModel(to_lens(given)) if backend == "lens" else FastModel(given.to(given.device))
+        network = given.to(given.device)
+        return LensModel(to_lens(network), network) if backend == "lens" else FastModel(network)
     return ConvertedModel(given) if backend == "fast" else LensModel(given)
 
 
 class InMemory(Series):
+    """A model, or `{step: model}`, perhaps with the data of the task that it learned."""
+
     def __init__(self, models: Any, data: Dataset | None = None) -> None:
         self._models: dict[Any, Any] = (
             dict(models) if isinstance(models, Mapping) else {None: models}
@@ -53,7 +56,7 @@ class InMemory(Series):
 
     def digest(self, step: Steps = None) -> str:
         given = self._models[self.one_step(step)]
-        return content_digest(given.weights if isinstance(given, Network) else given.state_dict())
+        return content_digest(given.weights if isinstance(given, Network) else Lens(given).state())
 
     def model(self, step: Steps = None) -> Any:
         given = self._models[self.one_step(step)]
@@ -62,8 +65,11 @@ class InMemory(Series):
     def about(self) -> dict[str, Any]:
         if isinstance(self._last, Network):
             return {"model": self._last.spec.model_dump(), "weights": "as given"}
-        is_folded = str(self._last.cfg.normalization_type).endswith("Pre")
-        return {"model": self.name, "weights": "folded" if is_folded else "as given"}
+        lens = Lens(self._last)
+        is_folded = str(lens.config.normalization_type).endswith("Pre")
+        config = {key: value for key, value in vars(lens.config).items() if value is not None}
+        about = {"model": self.name, "weights": "folded" if is_folded else "as given"}
+        return {**about, "config": config, "has_hooks": lens.has_hooks}
 
 
 def _check_steps(models: Mapping[Any, Any]) -> None:

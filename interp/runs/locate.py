@@ -76,9 +76,8 @@ def open_source(
     if isinstance(source, str | os.PathLike):
         stored_there, after_the_name = find(source, root)
         return stored_there, after_the_name if step is None else step
-    if isinstance(source, Series | Study):
-        return source, step
-    return InMemory(source), "all" if step is None else step
+    opened = source if isinstance(source, Series | Study) else InMemory(source)
+    return opened, "all" if step is None and isinstance(opened, InMemory) else step
 
 
 def each_series(source: Series | Study) -> Iterator[tuple[dict[str, Any], Series]]:

@@ -98,6 +98,15 @@ class Series(ABC):
         """Whether the first checkpoint is known to owe nothing to the training examples."""
         return False
 
+    @property
+    def scored_only_last_answers(self) -> bool:
+        """Whether its first logged accuracies are of each example's last answer, and not of all."""
+        first = self.history[0] if self.history else {}
+        if f"{self.goal}_accuracy" not in first or f"{self.goal}_token_accuracy" in first:
+            return False
+        splits = self.dataset.splits if self.dataset else {}
+        return self.goal in splits and splits[self.goal].has_several_answers
+
     @cached_property
     def events(self) -> dict[str, int | None]:
         return {event: events.first(event, self.history, self.goal) for event in events.EVENTS}

@@ -92,6 +92,10 @@ class Study:
     def __len__(self) -> int:
         return len(self.finished)
 
+    def __bool__(self) -> bool:
+        """Even before any run is finished."""
+        return True
+
     @overload
     def __getitem__(self, index: int | str | Mapping[str, Any]) -> Run: ...
 

@@ -47,18 +47,26 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     )
     row["integral"] = mean_accuracy(run, planned)
     row["drawdown"] = events.drawdown(history, run.goal)
+    row |= {"last_answer_only": True} if run.scored_only_last_answers else {}
     return dict(plain(row | {key: value for key, value in last.items() if key not in row}))
 
 
-def stopped_early(rows: Iterable[Record]) -> list[str]:
-    """A note on the runs that ended before their planned steps, if any did."""
-    count = sum((row.get("planned") or 0) > (row.get("budget") or 0) for row in rows)
-    note = (
-        f"{count} runs ended before their planned steps, and their figures are as of that end. "
-        "Where train.stop_at ended a run at the rule, `integral` takes its last accuracy to hold "
-        "from there on; for the others it is undefined."
-    )
-    return [note] if count else []
+def notes_on_runs(rows: Sequence[Record]) -> list[str]:
+    """On the runs whose figures don't mean quite what the others' do."""
+    notes = []
+    if count := sum((row.get("planned") or 0) > (row.get("budget") or 0) for row in rows):
+        notes.append(
+            f"{count} runs ended before their planned steps, and their figures are as of that end. "
+            "Where train.stop_at ended a run at the rule, `integral` takes its last accuracy to "
+            "hold from there on; for the others it is undefined."
+        )
+    if count := sum(bool(row.get("last_answer_only")) for row in rows):
+        notes.append(
+            f"{count} runs (`last_answer_only`) logged the accuracy of each example's last answer, "
+            "where accuracy needs all to be right. Their events and rates may be too good; train "
+            "them anew to compare them with others."
+        )
+    return notes
 
 
 def save_outcomes(run: Run, measure: Sequence[str]) -> None:
@@ -125,4 +133,4 @@ def milestones(source: Source, *, budget: int | None = None, root: Folder = None
     opened = open_source(source, None, root)[0]
     rows = [labels | outcomes(series, budget) for labels, series in each_series(opened)]
     method = {"probe": "milestones", "source": opened.title, "budget": budget}
-    return Result.of(method, rows, notes=stopped_early(rows), inputs=task_inputs(opened))
+    return Result.of(method, rows, notes=notes_on_runs(rows), inputs=task_inputs(opened))

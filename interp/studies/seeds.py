@@ -15,7 +15,7 @@ from interp.runs.locate import Name, load_study
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.statistics.over_seeds import FEWEST_FOR_MEANS
-from interp.studies.outcomes import saved_outcomes, stopped_early
+from interp.studies.outcomes import notes_on_runs, saved_outcomes
 from interp.studies.seed_table import read_seed_table
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
@@ -82,7 +82,7 @@ class Seeds:
         ]
         if pending := sum(row["status"] == "pending" for row in self.rows):
             notes.append(f"{pending} runs are not finished, and are left out.")
-        return notes + stopped_early(self.rows)
+        return notes + notes_on_runs(self.rows)
 
 
 def seeds_of(source: Any, root: Folder = None) -> Seeds:

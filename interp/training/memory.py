@@ -8,6 +8,7 @@ from interp import limits
 from interp.models.devices import choose_device
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
+from interp.tasks.base import LOGITS_AT_ONCE
 from interp.tasks.data import Dataset
 from interp.training.cpu_engine import why_unsupported
 from interp.training.settings import Training
@@ -33,7 +34,9 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
     evaluated = max(min(examples, train.eval_examples), *held_out, 1)
     stored = sum(split.inputs.numel() * split.inputs.element_size() for split in splits.values())
     weights = spec.parameters * (_PER_PARAMETER + _PER_PARAMETER_FOR_EACH_EXTRA * train.amsgrad)
-    peak = evaluated * scored * spec.outputs * _PER_LOGIT
+    # A task's own metrics may take the logits of each example's last answer, for a whole split.
+    peak = min(evaluated * scored * spec.outputs, max(LOGITS_AT_ONCE, evaluated * spec.outputs))
+    peak *= _PER_LOGIT
     one_hot = spec.kind == "mlp" and spec.input == "tokens"
     features = spec.context * spec.vocabulary * _PER_ONE_HOT * one_hot
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from interp.errors import UsageError
+from interp.errors import InterpWarning, UsageError
 from interp.models import components
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
@@ -124,6 +125,12 @@ def _forked(plan: Plan, parent: Run, step: int) -> Origin:
 
 def resumed(run: Run) -> Origin | None:
     """The state in which `run` last saved itself, if it has one."""
+    if run.scored_only_last_answers:
+        message = (
+            f"{run.name} logged the accuracy of each example's last answer. From here on accuracy "
+            "needs all answers to be right, so it may fall though the model is no worse."
+        )
+        warnings.warn(message, InterpWarning, stacklevel=2)
     if not (run.path / layout.STATE).exists():
         return None
     tensors, note = read_tensors(run.path / layout.STATE)

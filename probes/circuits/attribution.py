@@ -10,7 +10,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.charts.views import View
-from interp.models.edits import Edit, pick
+from interp.models.editor import pick
+from interp.models.edits import Edit
 from interp.models.forward import Trace
 from interp.models.graph import Graph
 from interp.models.model import FastModel

@@ -20,13 +20,12 @@ from interp.models.weights import flatten, views
 from interp.probes.base import Probe
 from interp.probes.options import Seed
 from interp.probes.subject import Subject
+from interp.probes.weights.pac_bayes import SIGMAS, certificate, complexity
 from interp.probes.weights.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.results import Record
 from interp.tasks.data import Batch
 from interp.tasks.scoring import accuracy, loss, over_scored
 
-SIGMAS = np.geomspace(1e-4, 1, 25)
-"""Fixed before any data is seen: the certificate's union bound is over these."""
 _BATCH = 32
 
 
@@ -59,27 +58,6 @@ class Bounds:
     vacuous: bool | None = None
 
 
-def complexity(
-    sigma: np.ndarray, squared_norm: float, examples: int, subgaussian: float, delta: float
-) -> np.ndarray:
-    """The last term of Lintilhac and Shaikh's bound (arXiv:2605.20988)."""
-    information = squared_norm / (2 * sigma**2) + math.log(1 / delta)
-    return np.asarray(2 * np.sqrt(subgaussian**2 / (2 * examples) * information))
-
-
-def paper_bound(
-    sharpness: float,
-    squared_norm: float,
-    examples: int,
-    subgaussian: float = 0.01,
-    delta: float = 0.05,
-) -> tuple[float, float]:
-    """The best σ and its bound, for a model that fits exactly and whose loss is quadratic."""
-    sigmas = np.geomspace(1e-6, 10, 200_001)
-    bounds = sigmas**2 * sharpness + complexity(sigmas, squared_norm, examples, subgaussian, delta)
-    return float(sigmas[bounds.argmin()]), float(bounds.min())
-
-
 def assumed_bound(
     network: Network,
     train: Batch,
@@ -106,25 +84,6 @@ def assumed_bound(
             break
         best = min(best, (rise + term, sigma))
     return PaperBound(fitted, squared_norm, subgaussian, fitted + best[0], best[1])
-
-
-def kl_inverse(mean: float, budget: float) -> float:
-    """The largest p with kl(mean ‖ p) at most `budget`, for Bernoulli distributions."""
-    from scipy.optimize import brentq
-    from scipy.special import rel_entr
-
-    def excess(p: float) -> float:
-        return float(rel_entr(mean, p) + rel_entr(1 - mean, 1 - p)) - budget
-
-    top = 1 - 1e-12
-    return 1.0 if mean >= top or excess(top) <= 0 else float(brentq(excess, mean, top))
-
-
-def certificate(mean: float, draws: int, divergence: float, examples: int, delta: float) -> float:
-    """PAC-Bayes-kl. Half of `delta` covers the Monte Carlo `mean`, half the sample at every σ."""
-    empirical = kl_inverse(mean, math.log(2 / delta) / draws)
-    confidence = math.log(2 * math.sqrt(examples) * len(SIGMAS) / (delta / 2))
-    return kl_inverse(empirical, (divergence + confidence) / examples)
 
 
 def bounded_losses(logits: Tensor, batch: Batch) -> Float[Tensor, " example"]:

@@ -28,7 +28,7 @@ from interp.probes.weights.kinship import are_related, circuit_changes
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source
-from interp.runs.series import Backend
+from interp.runs.series import Backend, Series
 from interp.runs.study import Study
 from interp.tasks import scoring
 from interp.tasks.data import Batch
@@ -85,7 +85,7 @@ class DiffOptions(Config):
 
 
 class Difference(DiffOptions, Probe):
-    """Each subject against one checkpoint of the `other` series; for None, of its own series."""
+    """Each subject against one checkpoint of the `other` series, or else of its own."""
 
     name = "diff"
     other: Any = None
@@ -122,7 +122,7 @@ class Difference(DiffOptions, Probe):
         ]
 
     def _sides(self, subject: Subject) -> tuple[Subject, Subject]:
-        series = self.other or subject.series
+        series = self.other if isinstance(self.other, Series) else subject.series
         step, backend = series.one_step(self.other_step), subject.backend_name
         other = subject.once(("other", self), lambda: Subject(series, step, backend))
         for size in ("vocabulary", "outputs", "context"):
@@ -137,6 +137,8 @@ class Difference(DiffOptions, Probe):
     ) -> list[SwappedComponent]:
         spec, names = first.spec, ["all", *components.parts(first.spec)]
         old, new = (flatten(spec, network.weights).to(first.device) for network in (first, second))
+        if spec.key_heads < spec.heads:
+            subject.note("A head is swapped with the keys and values that it shares with others.")
         changes, swapped = [], []
         for name in names:
             mask = components.mask(spec, [name]).to(old.device)
@@ -167,7 +169,7 @@ class Difference(DiffOptions, Probe):
         )
 
     def options(self) -> Record:
-        digest = self.other and self.other.digest(self.other_step)
+        digest = isinstance(self.other, Series) and self.other.digest(self.other_step)
         return super().options() | ({"other_digest": digest} if digest else {})
 
 
@@ -195,7 +197,7 @@ def compare_checkpoints(
     later, steps = sides[1]
     flipped = any(len(series.select(steps)) > 1 for _, series in islice(each_series(later), 1))
     (source, step), (other, other_step) = sides[::-1] if flipped else sides
-    against: Record = {"other": None if studies else other, "other_step": other_step}
+    against: Record = {"other": other, "other_step": other_step}
     probe = Difference(**vars(options), **against, other_is_first=flipped)
     return survey(source, probe, step=step, backend=backend)[0]
 

@@ -103,6 +103,28 @@ def test_the_check_is_on_inputs_as_long_as_the_data():
         interp.ablate(model, data=rows(22)[1], backend="fast")
 
 
+def test_a_hook_that_random_inputs_would_miss_is_found_on_the_data():
+    model, data = built(), rows(6)[1]
+    plain = interp.attribute(model, data=data)
+    model.add_hook("blocks.1.hook_mlp_out", lambda x, hook: None)
+    watched = interp.attribute(model, data=data)
+    assert watched.rows == plain.rows and watched.method != plain.method
+
+    def steer(x, hook):
+        x[:, 5, 0] += 1
+
+    model.add_hook("blocks.1.hook_mlp_out", steer)
+    for options in ({}, {"backend": "fast"}):
+        with pytest.raises(interp.NotApplicable, match="hooks of its own"):
+            (interp.ablate if options else interp.attribute)(model, data=data, **options)
+
+
+def test_the_method_tells_configs_apart_and_ignores_compiling():
+    models = (built(), torch.compile(built(), backend="eager"), built(act_fn="relu"))
+    plain, compiled, other = (interp.ablate(model, data=rows(6)[1]).method for model in models)
+    assert plain == compiled != other
+
+
 @pytest.mark.parametrize("kind", [torch.bfloat16, torch.float16, "compiled"], ids=str)
 @pytest.mark.parametrize("positions", ["standard", "rotary"])
 def test_half_precision_and_compiled_models(kind, positions):

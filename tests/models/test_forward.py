@@ -11,11 +11,12 @@ from planted import architectures, random_batch, random_network
 import interp
 from interp import Batch, Edit, Site
 from interp.models import components
-from interp.models.lens import LensModel, to_lens
+from interp.models.lens import to_lens
 from interp.models.model import FastModel
 from interp.models.network import Network
 from interp.models.sites import KINDS
 from interp.models.weights import flatten, views
+from interp.runs.in_memory import model_of
 
 IS_VERSION_3 = version("transformer-lens").startswith("3.")
 EXAMPLES, LENGTH = 3, 6
@@ -34,7 +35,9 @@ def sites(draw, network):
     if not IS_VERSION_3:
         # Version 4 has no hooks for separate inputs, and a shared key has one for its group.
         shared = ("k", "v") if network.spec.key_heads < shape.heads else ()
-        kinds = [kind for kind in kinds if not kind.endswith("_input") and kind not in shared]
+        # It also holds these queries and keys in another order or scale.
+        moved = ("q", "k") if network.spec.rotary_width or network.spec.attn_scale else ()
+        kinds = [k for k in kinds if not k.endswith("_input") and k not in (*shared, *moved)]
     kind = draw(st.sampled_from(kinds))
     layer = draw(st.integers(0, shape.layers - (kind != "resid")))
     heads = draw(some(shape.heads)) if KINDS[kind].part == "head" else None
@@ -119,7 +122,7 @@ def test_any_edits_give_the_logits_and_gradients_of_hooks(data):
         return logits, *torch.autograd.grad(logits.sin().sum(), values, materialize_grads=True)
 
     expected = with_gradients(by_hooks(network, batch, edits))
-    for ours in (model, LensModel(to_lens(network))):
+    for ours in (model, model_of(network, "lens")):
         found = with_gradients(ours.run(batch, edits).logits)
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-3)
 
@@ -134,7 +137,7 @@ def test_what_is_kept_is_what_transformer_lens_has_there(data):
     )
     fast = FastModel(network)
     fast.run(batch)
-    ours, theirs = (m.run(batch, keep=places) for m in (fast, LensModel(to_lens(network))))
+    ours, theirs = (m.run(batch, keep=places) for m in (fast, model_of(network, "lens")))
     torch.testing.assert_close(ours.kept, theirs.kept, atol=1e-4, rtol=1e-3)
     for site in places:
         whole = fast.run(batch, keep=[Site(site.kind, site.layer)])[Site(site.kind, site.layer)]
@@ -145,7 +148,7 @@ def test_several_sets_of_edits_at_once_equal_one_at_a_time():
     network = random_network(layers=3)
     batch = random_batch(network.spec)
     variants = [[Edit("0.1", 0.0)], [], [Edit("2.0.q@-1", 1.0), Edit("mlp1.n3", torch.neg)]]
-    for model in (FastModel(network), LensModel(to_lens(network))):
+    for model in (FastModel(network), model_of(network, "lens")):
         together = torch.stack(list(model.run_each(batch, variants)))
         looped = torch.stack([model.run(batch, edits).logits for edits in variants])
         torch.testing.assert_close(together, looped, atol=1e-5, rtol=1e-4)
@@ -166,6 +169,74 @@ def test_a_negative_scored_position_turns_a_query_as_its_true_one_does():
     expected, from_the_end = network(batch.inputs, batch.positions), batch.positions - LENGTH
     assert network(batch.inputs, from_the_end).equal(expected)
     assert FastModel(network).run(replace(batch, positions=from_the_end)).logits.equal(expected)
+
+
+def test_both_backends_hold_the_same_queries_and_keys():
+    network = random_network(positions="rotary", attn_scale=1.0)
+    batch, edits = random_batch(network.spec), [Edit("0.0.q", torch.arange(8.0))]
+    fast, lens = (model_of(network, name).run(batch, edits, ["1.0.k"]) for name in ("fast", "lens"))
+    torch.testing.assert_close(
+        (fast.logits, fast.kept), (lens.logits, lens.kept), atol=1e-4, rtol=1e-3
+    )
+
+
+def test_changing_a_tensor_in_place_spoils_no_later_pass():
+    network = random_network()
+    model, batch, edits = FastModel(network), random_batch(network.spec), [Edit("mlp0.n1", 1.0)]
+    expected = [FastModel(network).run(batch, some).logits for some in ([], edits)]
+
+    def in_inference_mode():
+        with torch.inference_mode():
+            model.run(batch)
+
+    for spoil in (
+        in_inference_mode,
+        lambda: model.run(batch).logits.zero_(),
+        lambda: model.run(batch, keep=["0.0"])["0.0"].zero_(),
+        lambda: model.run(batch, keep=["resid0"])["resid0"].zero_(),
+        lambda: model.run(batch, [Edit("0.*", torch.Tensor.zero_)]),
+    ):
+        spoil()
+        scale = torch.ones((), requires_grad=True)
+        assert model.run(batch, [Edit("0.0", scale.mul)]).logits.requires_grad
+        found = [model.run(batch, some).logits for some in (edits, [])]
+        torch.testing.assert_close(found[::-1], expected)
+
+
+@pytest.mark.parametrize("backend", ["fast", "lens"])
+@pytest.mark.parametrize("site", ["mlp0@scored", "0.1.pattern@scored", "mlp1@scored"])
+def test_a_masked_or_repeated_position_is_not_edited_again(backend, site):
+    model, inputs = model_of(random_network(), backend), torch.tensor([[1, 2, 3, 4, 5, 6]])
+
+    def answer(positions, mask=None):
+        shift, positions = torch.tensor(0.3, requires_grad=True), torch.tensor([positions])
+        batch = Batch(inputs, 0 * positions, positions, mask=mask and torch.tensor([mask]))
+        logits = model.run(batch, [Edit(site, lambda x: x * shift)]).logits[
+            0, (positions[0] == 4).int().argmax()
+        ]
+        return logits, torch.autograd.grad(logits[0], shift)
+
+    for given in (
+        ([4, 4],),
+        ([4, -2],),
+        ([4, 0, 0], [True, False, False]),
+        ([-99, 4], [False, True]),
+    ):
+        torch.testing.assert_close(answer(*given), answer([4]), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["fast", "lens"])
+def test_padding_on_either_side_is_not_read(backend):
+    network, rows = random_network(), torch.tensor([[-1, -1, 3, 4, 5], [1, 2, 3, -1, -1]])
+    model, batch = model_of(network, backend), Batch.of(rows, torch.zeros(2).long())
+    assert batch.readout.tolist() == [4, 2]
+    network.weights["embed.W_E"][0] *= 2
+    expected = network(rows, batch.positions)
+    for positions in (batch.positions, -torch.ones_like(batch.positions)):
+        found = model.run(replace(batch, positions=positions)).logits
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    with pytest.raises(interp.UsageError, match="no such scored position"):
+        model.run(replace(batch, positions=batch.positions + 1))
 
 
 def test_a_basis_is_differentiable():

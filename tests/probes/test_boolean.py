@@ -7,7 +7,7 @@ import interp
 from interp.models.construction import construction
 from interp.models.weights import flatten
 from interp.probes.spectra.walsh import walsh_hadamard
-from interp.probes.weights import bounds
+from interp.probes.weights import pac_bayes
 from interp.probes.weights.gradients import loss_shares
 from interp.studies.measures import take_measure
 from interp.tasks.boolean import bits_of, evaluate_terms, own_chain, terms_of, with_readout
@@ -160,8 +160,10 @@ def test_only_weights_that_we_drew_are_a_prior(families):
 
 
 def test_the_papers_bound_gives_its_check_values():
-    assert bounds.paper_bound(15_524, 1303.93, 10**6) == pytest.approx((2.266e-3, 0.239), rel=3e-3)
-    assert bounds.paper_bound(15_524, 1303.93, 8192)[1] == pytest.approx(1.19, abs=0.005)
+    assert pac_bayes.paper_bound(15_524, 1303.93, 10**6) == pytest.approx(
+        (2.266e-3, 0.239), rel=3e-3
+    )
+    assert pac_bayes.paper_bound(15_524, 1303.93, 8192)[1] == pytest.approx(1.19, abs=0.005)
 
 
 def test_the_certificate_holds_as_often_as_it_promises():
@@ -182,7 +184,7 @@ def test_the_certificate_holds_as_often_as_it_promises():
         train = sample(200)
         w = train.mean(0) / np.linalg.norm(train.mean(0))
         seen, truth = risk(w, train[rng.integers(200, size=2000)]), risk(w, world)
-        certified = bounds.certificate(seen, 2000, 1 / (2 * 0.2**2), 200, delta=0.05)
+        certified = pac_bayes.certificate(seen, 2000, 1 / (2 * 0.2**2), 200, delta=0.05)
         failures, naive = failures + (certified < truth), naive + (seen < truth)
         assert certified < 0.7
     assert failures <= 3 and naive > 30

@@ -97,6 +97,19 @@ def test_path_patching_equals_hooks_on_split_inputs():
 
 
 @torch.no_grad()
+def test_an_edge_that_is_not_swapped_still_has_a_gradient():
+    network = random_network()
+    graph, (clean, corrupt) = Graph(network), random_pairs(network).sides
+
+    def gradient(share):
+        swap = (share * graph.edges).requires_grad_()
+        logits = graph.swapped(clean, graph.run(clean), graph.run(corrupt).kept, swap)
+        return torch.autograd.grad(logits.sum(), swap)[0]
+
+    torch.testing.assert_close(gradient(0.0), gradient(1e-7), atol=1e-3, rtol=1e-3)
+    assert gradient(0.0).ne(0).equal(graph.edges)
+
+
 def test_all_edges_give_the_model_and_none_give_the_corrupt_run():
     network = random_network(layers=3)
     graph, pairs = Graph(network), random_pairs(network)

@@ -114,6 +114,20 @@ def test_training_logs_exact_match_and_no_event_follows_from_the_last_answer():
     assert row["baseline"] == pytest.approx(last["test_accuracy"])
 
 
+def test_an_evaluation_holds_few_logits_at_once(monkeypatch):
+    batch, sizes = Batch(INPUTS, RIGHT.roll(1, 0), POSITIONS), []
+    data = Dataset({"test": batch}, 11, 5, "test")
+
+    def predict(chunk):
+        sizes.append(len(chunk))
+        return NETWORK.predict(chunk.inputs, chunk.positions)
+
+    whole = HalfCopy().metrics(data, batch, predict)
+    monkeypatch.setattr("interp.tasks.base.LOGITS_AT_ONCE", 15 * 5 * 5)
+    assert HalfCopy().metrics(data, batch, predict) == pytest.approx(whole)
+    assert sizes == [40, 15, 15, 10]
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

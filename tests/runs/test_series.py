@@ -41,6 +41,14 @@ def test_models_by_step_give_the_runs_figures(run42, kind):
     assert len(interp.attention(models, [3, 11, 4, 0, 7, 12]).frames) == 2
 
 
+def test_models_in_memory_can_be_given_a_tasks_data(run42):
+    series = interp.InMemory({step: run42.network(step) for step in STEPS}, run42.dataset)
+    assert (
+        interp.conflict(series, examples=8).rows
+        == interp.conflict(run42, step=STEPS, examples=8).rows
+    )
+
+
 def test_a_report_takes_models_in_memory(run42):
     own = {"data": run42.data("iid")[:48], "pairs": run42.pairs()[:32]}
     for source in ({step: run42.network(step) for step in STEPS}, run42.model()):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from interp.models import layouts
-from interp.models.edits import pick
+from interp.models.editor import pick
 from interp.models.lens import native
 from interp.models.network import Network
 from interp.models.parts import is_padding
@@ -65,7 +65,7 @@ class Lens:
             embedded = inputs.to(self.model.W_E.dtype) @ self.model.W_E
             wanted.insert(0, ("hook_embed", _hook(lambda _: embedded)))
             inputs = torch.zeros(inputs.shape[:2], dtype=torch.long, device=self.device)
-        elif (inputs < 0).any() and not self.causal:
+        elif self._could_read_padding(inputs < 0, positions):
             wanted = self._hiding(lambda: inputs < 0) + wanted
         picked = []
 
@@ -80,6 +80,19 @@ class Lens:
         ):
             logits = self.model(inputs.clamp(min=0))
         return logits if any(picked) else pick(logits, positions)
+
+    def _could_read_padding(self, padding: Tensor, positions: Tensor) -> bool:
+        """A causal model never reads what follows the scored positions."""
+        return bool((pick(padding.cumsum(1), positions) if self.causal else padding).any())
+
+    @property
+    def has_hooks(self) -> bool:
+        modules = self.model.modules()
+        return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+    def state(self) -> Weights:
+        """All that it stores, under its own names."""
+        return dict(self.model.state_dict() | self._biases)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

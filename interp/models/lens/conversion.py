@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from interp import limits
 from interp.errors import NotApplicable, UsageError
@@ -52,16 +53,31 @@ def verify(lens: Lens, network: Network, length: int) -> None:
         inputs[:, 0] = (spec.pad_token + 1) % spec.vocabulary
     positions = torch.linspace(0, length - 1, min(length, 4)).round().long().expand(count, -1)
     with _in_float32(lens) as was_rounded:
-        theirs = lens.logits(inputs, positions).float()
-    ours = network(inputs.to(lens.device), positions.to(lens.device))
-    # A half-precision model's rotary tables stay rounded, whatever it computes in.
-    if (
-        not (ours - theirs).norm()
-        <= (2e-2 if was_rounded and spec.rotary_width else 1e-3) * theirs.norm()
-    ):
+        # A half-precision model's rotary tables stay rounded, whatever it computes in.
+        _compare(
+            lens, network, inputs, positions, 2e-2 if was_rounded and spec.rotary_width else 1e-3
+        )
+
+
+@torch.no_grad()
+def verify_on(lens: Lens, network: Network, inputs: Tensor, positions: Tensor) -> None:
+    """Compare the two on all of these."""
+    size = network.shape.chunk(inputs.shape[1], positions.shape[1])
+    with _in_float32(lens):
+        for chunk in zip(inputs.split(size), positions.split(size), strict=True):
+            _compare(lens, network, *chunk, 1e-3)
+
+
+def _compare(
+    lens: Lens, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
+) -> None:
+    theirs = lens.logits(inputs, positions).float().flatten(1)
+    ours = network(inputs.to(lens.device), positions.to(lens.device)).flatten(1)
+    if not (ours - theirs).norm(dim=1).max() <= tolerance * theirs.norm(dim=1).max():
         raise NotApplicable(
-            f"This needs our own forward pass, and on inputs of {length} tokens the model computes "
-            f"something else: it has hooks of its own, or a feature that ours lacks. {_STILL_WORK}"
+            f"This needs our own forward pass, and on inputs of {inputs.shape[1]} tokens the model "
+            "computes something else: it has hooks of its own, or a feature that ours lacks. "
+            + _STILL_WORK
         )
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.models.edits import Editor
+from interp.models.editor import Editor
 from interp.models.forward import Trace, forward
 from interp.models.layouts import is_buffer
 from interp.models.lens.adapter import Lens
-from interp.models.lens.conversion import converted, verify
-from interp.models.model import FastModel, Model
+from interp.models.lens.conversion import converted, verify, verify_on
+from interp.models.model import FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
@@ -31,7 +32,8 @@ class LensModel(Model):
 
     name = "lens"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, built_from: Network | None = None) -> None:
+        self._built_from = built_from
         self.lens = lens = Lens(model)
         self.device, self._verified, config = lens.device, 0, lens.config
         self.spec, self.tokenizer = lens.own_spec, lens if lens.has_tokenizer else None
@@ -58,18 +60,23 @@ class LensModel(Model):
 
     @cached_property
     def _converted(self) -> Network:
-        return converted(self.lens)
+        return self._built_from or converted(self.lens)
 
-    def network(self, length: int = 0) -> Network:
+    def network(self, length: int = 0, data: Iterable[Inputs] = ()) -> Network:
+        if self._built_from:
+            return self._built_from
+        # A hook may act on one token or one position alone, which random inputs would miss.
+        for batch in data if self.lens.has_hooks else ():
+            verify_on(self.lens, self._converted, batch.inputs, batch.positions)
         if (length := max(length, _SHORTEST_CHECK)) > self._verified:
             verify(self.lens, self._converted, length)
             self._verified = length
         return self._converted
 
-    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
+    def _pass(self, editor: Editor) -> Trace:
         if hookless := [site for site in editor.sites if self._has_no_hook(site, editor)]:
             try:
-                return forward(self.network(inputs.shape[1]), inputs, positions, editor)
+                return forward(self._network_for(editor), editor)
             except NotApplicable as error:
                 raise NotApplicable(
                     f"TransformerLens has no hook for {hookless[0]}. {error}"
@@ -90,7 +97,9 @@ class LensModel(Model):
 
         hooks = {site.hook(self.shape.layers): partial(visit, site) for site in places | evidence}
         with self._frozen():
-            logits = self.lens.logits(editor.copied(inputs), editor.copied(positions), hooks)
+            logits = self.lens.logits(
+                editor.copied(editor.inputs), editor.copied(editor.scored), hooks
+            )
         if silent := places - set(seen):
             raise NotApplicable(f"This model never calls the hook for {min(map(str, silent))}.")
         for site in doubtful:
@@ -98,10 +107,16 @@ class LensModel(Model):
             editor.visit(site.kind, site.layer, _true_scores(*known))
         return Trace(logits, editor.kept)
 
+    def _network_for(self, editor: Editor) -> Network:
+        batch = SimpleNamespace(inputs=editor.inputs, positions=editor.scored)
+        return self.network(editor.inputs.shape[1], [batch])
+
     def _has_no_hook(self, site: Site, editor: Editor) -> bool:
         """Separate inputs need flags that we won't set, and a shared key has only one hook."""
         is_shared = self._shares_keys and site.kind in ("k", "v") and site in editor.edited
-        return is_shared or site.kind.endswith("_input")
+        # Version 4 holds our queries and keys in another order or scale; see native.py.
+        is_moved = self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k")
+        return is_shared or is_moved or site.kind.endswith("_input")
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
@@ -122,9 +137,9 @@ class ConvertedModel(LensModel):
     def _ours(self) -> FastModel:
         return FastModel(self._converted)
 
-    def _pass(self, inputs: Tensor, positions: Tensor, editor: Editor) -> Trace:
-        self.network(inputs.shape[1])
-        return self._ours._pass(inputs, positions, editor)
+    def _pass(self, editor: Editor) -> Trace:
+        self._network_for(editor)
+        return self._ours._pass(editor)
 
 
 def _true_scores(claimed: Any, pattern: Any, q: Any, k: Any) -> Tensor:

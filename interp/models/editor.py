@@ -1,0 +1,152 @@
+"""Applying edits within a pass, whoever runs it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.errors import UsageError
+from interp.models.edits import Edit
+from interp.models.shape import ModelShape
+from interp.models.sites import SCORED, Site
+
+
+def pick(activation: Tensor, positions: Int[Tensor, "batch scored"]) -> Tensor:
+    """Each example's own `positions`, out of the second axis."""
+    if positions.shape[1] == 1 and bool((positions == activation.shape[1] - 1).all()):
+        return activation[:, -1:]
+    examples = torch.arange(len(positions), device=positions.device)
+    return activation[examples[:, None], positions]
+
+
+class _Choice(NamedTuple):
+    """Of a part of an activation, along one axis."""
+
+    chosen: tuple[Any, ...]
+    writable: Tensor | None = None
+    """Of positions: false for one that is masked, or that has come up already."""
+
+
+class Editor:
+    """Applies edits, and keeps what was asked for, as a pass reaches each place.
+
+    A pass may hold several copies of the batch, one after another, each with its own set of edits.
+    Edits of one place apply in the order given, and what is kept there includes them.
+    """
+
+    def __init__(
+        self,
+        shape: ModelShape,
+        inputs: Tensor,
+        positions: Int[Tensor, "batch scored"],
+        variants: Sequence[Iterable[Edit]] = ((),),
+        keep: Iterable[Site] = (),
+        mask: Bool[Tensor, "batch scored"] | None = None,
+    ) -> None:
+        self.inputs, self._mask, self._heads = inputs, mask, shape.heads
+        counted = positions if mask is None else positions.where(mask, 0)
+        self.scored = self._from_the_start(counted, "such scored position")
+        self.copies, self.kept = len(variants), dict[Site, Tensor]()
+        self._edits: dict[tuple[str, int], list[tuple[int, Edit]]] = defaultdict(list)
+        self._keep: dict[tuple[str, int], list[Site]] = defaultdict(list)
+        for copy, edits in enumerate(variants):
+            for edit in edits:
+                self._edits[edit.site.kind, edit.site.layer].append((copy, edit))
+        for site in keep:
+            self._keep[site.kind, site.layer].append(site)
+        self.edited = {edit.site for edits in self._edits.values() for _, edit in edits}
+        self.sites = self.edited | {site for sites in self._keep.values() for site in sites}
+        for site in self.sites:
+            site.check(shape)
+
+    def reaches(self, kind: str, layer: int) -> bool:
+        return (kind, layer) in self._edits or (kind, layer) in self._keep
+
+    def copied(self, tensor: Tensor) -> Tensor:
+        """One batch's tensor, for every copy."""
+        return torch.cat([tensor] * self.copies) if self.copies > 1 else tensor
+
+    def visit(self, kind: str, layer: int, activation: Tensor, narrow: bool = False) -> Tensor:
+        """The activation once edited. A `narrow` one holds the scored positions only."""
+        if edits := self._edits.get((kind, layer)):
+            copies = list(activation.chunk(self.copies))
+            for copy, edit in edits:
+                copies[copy] = _changed(copies[copy], self._choices(edit.site, narrow), edit)
+            activation = torch.cat(copies) if self.copies > 1 else copies[0]
+        for site in self._keep.get((kind, layer), ()):
+            part = activation
+            for choice in self._choices(site, narrow):
+                part = part[choice.chosen]
+            self.kept[site] = part
+        return activation
+
+    def _choices(self, site: Site, narrow: bool) -> list[_Choice]:
+        """What leads from a whole activation to the site's part, one axis at a time."""
+        heads_first, choices = site.kind in ("scores", "pattern"), []
+        if site.heads is not None:
+            choices.append(_Choice((*[slice(None)] * (2 - heads_first), _compact(site.heads))))
+        if site.positions is not None and not (narrow and site.positions == SCORED):
+            positions, writable = self._positions(site)
+            examples = torch.arange(len(positions), device=positions.device)[:, None]
+            chosen: tuple[Tensor, ...] = (examples, positions)
+            if heads_first:
+                heads = torch.arange(len(site.heads or range(self._heads)), device=positions.device)
+                chosen = (examples[:, None], heads[:, None], positions[:, None])
+                writable = None if writable is None else writable[:, None]
+            choices.append(_Choice(chosen, writable))
+        if site.units is not None:
+            choices.append(_Choice((..., _compact(site.units))))
+        return choices
+
+    def _positions(self, site: Site) -> tuple[Tensor, Tensor | None]:
+        """Each example's, and which of them an edit may write to; None for all."""
+        if site.positions == SCORED:
+            positions, mask = self.scored, self._mask
+        else:
+            asked = self.scored.new_tensor(site.positions).expand(len(self.inputs), -1)
+            positions, mask = self._from_the_start(asked, str(site)), None
+        # An MLP's activations have one position.
+        positions = positions if self._heads else torch.zeros_like(positions)
+        if positions.shape[1] == 1:
+            return positions, mask
+        mask = torch.ones_like(positions, dtype=torch.bool) if mask is None else mask
+        marked = positions.where(mask, -1)
+        ordered, order = marked.sort(stable=True)
+        is_first = torch.cat([mask.new_ones(len(mask), 1), ordered.diff() != 0], dim=1)
+        return positions, mask & is_first.scatter(1, order, is_first)
+
+    def _from_the_start(self, positions: Tensor, what: str) -> Tensor:
+        """A negative position counts from the end of its own input, padding aside."""
+        length, (lowest, highest) = self.inputs.shape[1], positions.aminmax()
+        if lowest < 0:
+            ends = torch.arange(1, length + 1, device=positions.device)
+            is_real = True if self.inputs.is_floating_point() else self.inputs >= 0
+            positions = positions + (positions < 0) * (ends * is_real).amax(-1, keepdim=True)
+        if highest >= length or (lowest < 0 and positions.min() < 0):
+            raise UsageError(
+                f"Some of these inputs have no {what}: they have up to {length} positions, "
+                "counted from 0."
+            )
+        return positions
+
+
+def _compact(indices: tuple[int, ...]) -> slice | list[int]:
+    """A slice gives a view, and so is quicker than a list."""
+    return slice(indices[0], indices[0] + 1) if len(indices) == 1 else list(indices)
+
+
+def _changed(activation: Tensor, choices: list[_Choice], edit: Edit) -> Tensor:
+    if not choices:
+        return edit.of(activation)
+    (chosen, writable), changed = choices[0], activation.clone()
+    part = _changed(activation[chosen], choices[1:], edit)
+    if writable is not None:
+        *indices, writable = torch.broadcast_tensors(*chosen, writable)
+        chosen, part = tuple(index[writable] for index in indices), part[writable]
+    changed[chosen] = part
+    return changed
