@@ -216,13 +216,13 @@ def test_a_masked_or_repeated_position_is_not_edited_again(backend, site):
         ]
         return logits, torch.autograd.grad(logits[0], shift)
 
-    for given in (
+    for scored in (
         ([4, 4],),
         ([4, -2],),
         ([4, 0, 0], [True, False, False]),
         ([-99, 4], [False, True]),
     ):
-        torch.testing.assert_close(answer(*given), answer([4]), atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(answer(*scored), answer([4]), atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["fast", "lens"])
