@@ -11,6 +11,7 @@ from interp.errors import UsageError
 from interp.models.lens import ConvertedModel, Lens, LensModel, is_lens_model, to_lens
 from interp.models.model import FastModel, Model
 from interp.models.network import Network
+from interp.results import plain
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.storage import content_digest
 from interp.tasks.data import Dataset
@@ -67,7 +68,9 @@ class InMemory(Series):
             return {"model": self._last.spec.model_dump(), "weights": "as given"}
         lens = Lens(self._last)
         is_folded = str(lens.config.normalization_type).endswith("Pre")
-        config = {key: value for key, value in vars(lens.config).items() if value is not None}
+        config = {
+            key: value for key, value in plain(vars(lens.config)).items() if value is not None
+        }
         about = {"model": self.name, "weights": "folded" if is_folded else "as given"}
         return {**about, "config": config, "has_hooks": lens.has_hooks}
 

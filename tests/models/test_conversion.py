@@ -1,5 +1,7 @@
 """Models that TransformerLens itself built: converted rightly, or refused by name."""
 
+from importlib.metadata import version
+
 import pytest
 import torch
 from planted import column
@@ -8,7 +10,7 @@ import interp
 from interp.models.lens import LensModel
 
 library = pytest.importorskip("transformer_lens")
-pytestmark = pytest.mark.skipif(not hasattr(library, "HookedTransformer"), reason="version 3 only")
+pytestmark = pytest.mark.skipif(version("transformer-lens") >= "4", reason="needs version 3")
 
 PAIRS = [{"clean": [1, 2, 3, 4, 5], "corrupt": [1, 7, 9, 4, 5], "answer": 1, "wrong": 2}]
 

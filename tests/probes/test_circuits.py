@@ -96,7 +96,6 @@ def test_path_patching_equals_hooks_on_split_inputs():
         )
 
 
-@torch.no_grad()
 def test_an_edge_that_is_not_swapped_still_has_a_gradient():
     network = random_network()
     graph, (clean, corrupt) = Graph(network), random_pairs(network).sides
@@ -110,6 +109,7 @@ def test_an_edge_that_is_not_swapped_still_has_a_gradient():
     assert gradient(0.0).ne(0).equal(graph.edges)
 
 
+@torch.no_grad()
 def test_all_edges_give_the_model_and_none_give_the_corrupt_run():
     network = random_network(layers=3)
     graph, pairs = Graph(network), random_pairs(network)

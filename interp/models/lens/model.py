@@ -116,7 +116,10 @@ class LensModel(Model):
         is_shared = self._shares_keys and site.kind in ("k", "v") and site in editor.edited
         # Version 4 holds our queries and keys in another order or scale; see native.py.
         is_moved = self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k")
-        return is_shared or is_moved or site.kind.endswith("_input")
+        # Its native models hide their scores, which rotary queries and keys don't give back.
+        is_rotary = getattr(self.lens.config, "positional_embedding_type", None) == "rotary"
+        is_hidden = self.lens.is_native and is_rotary and site.kind == "scores"
+        return is_shared or is_moved or is_hidden or site.kind.endswith("_input")
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
