@@ -80,7 +80,7 @@ def forward(parts: Parts, editor: Editor, unedited: Trace | None = None) -> Trac
         zs.append(z)
         if layer == last and skips_writing:
             resid, z, narrow = pick(resid, scored), z if narrow else pick(z, scored), True
-        resid = _write(parts, visit, layer, resid, z)
+        resid = _write(parts, editor, visit, layer, resid, z)
     resid = editor.visit("resid", spec.layers, resid, narrow)
     logits = parts.unembed(resid if narrow else pick(resid, scored))
     is_unedited = not (editor.edited or start or editor.copies > 1)
@@ -118,17 +118,26 @@ def _attention(
     q, k, v = projected("q", queries), projected("k", None), projected("v", None)
     hidden = blocked if queries is None else pick(blocked, queries)
     scores = visit("scores", parts.scores(parts.rotate(q, queries), parts.rotate(k), hidden))
-    return (visit("pattern", softmax(scores)) @ v.transpose(1, 2)).transpose(1, 2)
+    return (visit("pattern", softmax(scores)) @ v.transpose(1, 2)).transpose(1, 2).contiguous()
 
 
-def _write(parts: Parts, visit: _Visit, layer: int, resid: Tensor, z: Tensor) -> Tensor:
+def _write(
+    parts: Parts, editor: Editor, visit: _Visit, layer: int, resid: Tensor, z: Tensor
+) -> Tensor:
     """The rest of a block, once its heads have read: the stream that leaves it."""
-    attended = resid + visit("attn", parts.attention_output(layer, z))
+
+    def added(stream: Tensor, kind: str, written: Tensor) -> Tensor:
+        if editor.reaches(kind, layer) or written.requires_grad or stream.requires_grad:
+            return stream + visit(kind, written)
+        # Nothing else holds this tensor, and a new one would cost as much as the sum.
+        return written.add_(stream)
+
+    attended = added(resid, "attn", parts.attention_output(layer, z))
     if not parts.spec.d_mlp:
         return attended
     read = visit("mlp_input", resid if parts.spec.parallel else attended)
     neurons = visit("neurons", parts.neurons(layer, parts.normalise(f"blocks.{layer}.ln2", read)))
-    return attended + visit("mlp", parts.mlp_output(layer, neurons))
+    return added(attended, "mlp", parts.mlp_output(layer, neurons))
 
 
 def _perceptron(parts: Parts, inputs: Tensor, editor: Editor) -> Trace:

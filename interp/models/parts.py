@@ -95,7 +95,7 @@ class Parts:
         k: Float[Tensor, "batch key head d_head"],
         blocked: Bool[Tensor, "batch query key"],
     ) -> Float[Tensor, "batch head query key"]:
-        scores = q.transpose(1, 2) @ k.permute(0, 2, 3, 1) / self.spec.score_divisor
+        scores = q.transpose(1, 2) @ k.transpose(1, 2).contiguous().mT / self.spec.score_divisor
         return _hide(scores, blocked[:, None])
 
     def attend_from(
@@ -135,7 +135,10 @@ class Parts:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return F.linear(x, weight.T, bias)
+    if x.requires_grad or weight.requires_grad or bias.requires_grad:
+        return F.linear(x, weight.T, bias)
+    # This is quicker. On rows that lie apart, PyTorch would do one product for each example.
+    return (x.contiguous() @ weight).add_(bias)
 
 
 def rotary_angles(spec: ModelSpec, positions: Tensor) -> Float[Tensor, "*position pair"]:

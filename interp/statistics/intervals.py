@@ -110,7 +110,9 @@ def _resampled_means(
 ) -> Float[np.ndarray, "quantity resample"]:
     count = values.shape[1]
     if count <= _HELD:
-        return values @ _shares(count, seed, RESAMPLES).T
+        # In single precision this takes half the time. The scale keeps small values from vanishing.
+        scale = np.abs(values).max(1, keepdims=True).clip(1e-300)
+        return scale * ((values / scale).astype(np.float32) @ _shares(count, seed, RESAMPLES).T)
     blocks = (_shares.__wrapped__(count, seed + block, 10) for block in range(RESAMPLES // 10))
     return np.concatenate([values @ shares.T for shares in blocks], axis=1)
 
@@ -118,4 +120,4 @@ def _resampled_means(
 @lru_cache(maxsize=4)
 def _shares(count: int, seed: int, resamples: int) -> Float[np.ndarray, "resample example"]:
     draws = np.random.default_rng(seed).integers(count, size=(resamples, count))
-    return np.stack([np.bincount(row, minlength=count) for row in draws]) / count
+    return np.stack([np.bincount(row, minlength=count) for row in draws], dtype=np.float32) / count
