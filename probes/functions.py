@@ -44,7 +44,7 @@ def ablate(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Remove each head in turn, and measure what the model loses on each split.
+    """Remove each head in turn, and measure what is lost.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -82,7 +82,7 @@ def patch(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Swap one activation between a clean and a corrupt input, each way.
+    """Swap activations between paired inputs, both ways.
 
     `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
     heads share keys and values, a patch changes one head's copy.
@@ -123,7 +123,7 @@ def fingerprint(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Rank each head's QK and OV circuits against the task's token features.
+    """Rank each head's QK and OV circuits against token features.
 
     Attention is that from the scored positions, each of which counts alike.
 
@@ -166,7 +166,7 @@ def heads(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Say which heads carry the rule, and which the shortcut, with the evidence.
+    """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
     pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.
@@ -205,7 +205,7 @@ def conflict(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Compare the mean gradients of a task's two groups of training examples.
+    """Compare the gradients of two groups of training examples.
 
     Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
     `weighted_ratio` to 1 by arithmetic alone.
@@ -236,7 +236,7 @@ def diff(
     backend: Backend = "auto",
     root: Folder = None,
 ) -> Result:
-    """Find which weights made the difference between two checkpoints.
+    """Find which weights made two checkpoints differ.
 
     `second` stands where the clean run does in patching: `denoise` puts a component of it into
     `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
@@ -271,7 +271,7 @@ def path_patch(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Patch only what a sender passes straight to a receiver, in both directions.
+    """Patch only the direct path from one part to another.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -347,7 +347,7 @@ def attribute(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Split the logit difference among the parts, beside their total effects.
+    """Split the logit difference among the parts that write it.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -375,7 +375,7 @@ def logit_lens(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Read the answer that the model would give if it ended after each layer.
+    """Read the answer off the residual stream after each layer.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -405,7 +405,7 @@ def decode(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Fit a linear probe for each feature at each layer, beside a shuffled-label control.
+    """Fit linear probes for a task's features at each layer.
 
     On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
     The label is read at every scored position, and a fact about a whole example at its last.
@@ -440,7 +440,7 @@ def spectrum(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Decompose a model over a group's irreps, or over the parities of its bits.
+    """Decompose a model over a group's irreps, or over parities.
 
     docs/groups.md and docs/boolean.md define each view and its columns.
 
@@ -517,9 +517,10 @@ def bound(
     root: Folder = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Bound the test loss by PAC-Bayes: as the paper does, and with a certificate.
+    """Bound the test loss, by PAC-Bayes.
 
-    Both are about the model under weight noise, on the training distribution.
+    One bound is Lintilhac and Shaikh's, and the other a certificate with no assumed constant. Both
+    are about the model under weight noise, on the training distribution.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or

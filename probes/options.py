@@ -27,7 +27,7 @@ Layers = Annotated[
     int | Sequence[int] | None,
     BeforeValidator(read_layers),
     Field(description="Only these layers, counted from 0."),
-    Flag("numbers"),
+    Flag("numbers", "NUMBER"),
 ]
 Heads = Annotated[
     int | str | Sequence[int | str] | None,

@@ -57,7 +57,7 @@ class PositionMass:
 
 
 class Fingerprints(Probe):
-    """Rank each head's QK and OV circuits against the task's token features.
+    """Rank each head's QK and OV circuits against token features.
 
     Attention is that from the scored positions, each of which counts alike.
     """

@@ -53,7 +53,7 @@ class AblatedHead:
 
 
 class Ablation(Probe):
-    """Remove each head in turn, and measure what the model loses on each split."""
+    """Remove each head in turn, and measure what is lost."""
 
     name = "ablate"
     mode: Mode = "resample"

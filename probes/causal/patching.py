@@ -39,7 +39,7 @@ class PatchEffect:
 
 
 class Patching(Probe):
-    """Swap one activation between a clean and a corrupt input, each way.
+    """Swap activations between paired inputs, both ways.
 
     `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
     heads share keys and values, a patch changes one head's copy.

@@ -51,7 +51,7 @@ class HeadVerdict:
 
 
 class Verdicts(Probe):
-    """Say which heads carry the rule, and which the shortcut, with the evidence.
+    """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
     pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.

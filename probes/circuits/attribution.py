@@ -40,7 +40,7 @@ class Contribution:
 
 
 class Attribution(Probe):
-    """Split the logit difference among the parts, beside their total effects."""
+    """Split the logit difference among the parts that write it."""
 
     name = "attribute"
     data: Data = None

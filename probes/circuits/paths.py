@@ -30,7 +30,7 @@ class PathEffect:
 
 
 class PathPatching(Probe):
-    """Patch only what a sender passes straight to a receiver, in both directions."""
+    """Patch only the direct path from one part to another."""
 
     name = "path_patch"
     receiver: str = "logits"

@@ -33,7 +33,7 @@ class EarlyAnswer:
 
 
 class LogitLens(Probe):
-    """Read the answer that the model would give if it ended after each layer."""
+    """Read the answer off the residual stream after each layer."""
 
     name = "logit_lens"
     data: Data = None

@@ -104,7 +104,7 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
 
 
 class Decoding(Probe):
-    """Fit a linear probe for each feature at each layer, beside a shuffled-label control.
+    """Fit linear probes for a task's features at each layer.
 
     On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
     The label is read at every scored position, and a fact about a whole example at its last.

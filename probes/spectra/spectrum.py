@@ -17,7 +17,7 @@ from interp.results import Record
 
 
 class Spectrum(Probe):
-    """Decompose a model over a group's irreps, or over the parities of its bits.
+    """Decompose a model over a group's irreps, or over parities.
 
     docs/groups.md and docs/boolean.md define each view and its columns.
     """

@@ -94,9 +94,10 @@ def bounded_losses(logits: Tensor, batch: Batch) -> Float[Tensor, " example"]:
 
 
 class Bound(Probe):
-    """Bound the test loss by PAC-Bayes: as the paper does, and with a certificate.
+    """Bound the test loss, by PAC-Bayes.
 
-    Both are about the model under weight noise, on the training distribution.
+    One bound is Lintilhac and Shaikh's, and the other a certificate with no assumed constant. Both
+    are about the model under weight noise, on the training distribution.
     """
 
     name = "bound"

@@ -69,7 +69,7 @@ class MatchedHead:
 
 
 class DiffOptions(Config):
-    """Find which weights made the difference between two checkpoints.
+    """Find which weights made two checkpoints differ.
 
     `second` stands where the clean run does in patching: `denoise` puts a component of it into
     `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated

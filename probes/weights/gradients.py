@@ -35,7 +35,7 @@ class Conflict:
 
 
 class GradientConflict(Probe):
-    """Compare the mean gradients of a task's two groups of training examples.
+    """Compare the gradients of two groups of training examples.
 
     Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
     `weighted_ratio` to 1 by arithmetic alone.
