@@ -74,11 +74,12 @@ class Decomposition:
 
     def score(self, batch: Batch, network: Network | None = None) -> tuple[float, float]:
         """Loss and accuracy."""
-        parts = [
-            torch.stack([losses(logits, chunk.answers), correct(logits, chunk.answers)]).sum(1)
-            for chunk, logits in self.logits(batch, network)
-        ]
-        loss, accuracy = (torch.stack(parts).sum(0) / len(batch)).tolist()
+        totals = torch.zeros(2, dtype=torch.float64)
+        for chunk, logits in self.logits(batch, network):
+            totals += torch.stack(
+                [score(logits, chunk.answers) for score in (losses, correct)]
+            ).sum(1)
+        loss, accuracy = (totals / len(batch)).tolist()
         return loss, accuracy
 
     @cached_property
@@ -90,23 +91,23 @@ class Decomposition:
     def sweep(self) -> Sweep:
         n, answers = self.group.order, self.data.extras["answers"]
         by_answer, logit_gram, hidden_gram = torch.zeros(3, n, n, dtype=torch.float64)
-        marginals: list[list[Tensor]] = [[], []]
-        for fixed in torch.arange(n).split(
-            max(1, self.subject.shape.chunk(self.data.context) // n)
-        ):
+        # Filled in place: small tensors kept between large ones stop the allocator reusing memory.
+        shape = self.subject.shape
+        marginals = torch.zeros(2, n, shape.layers * shape.d_mlp)
+        for fixed in torch.arange(n).split(max(1, shape.chunk(self.data.context) // n)):
             held, free = torch.meshgrid(fixed, torch.arange(n), indexing="ij")
             for side, (a, b) in enumerate([(held, free), (free, held)]):
                 logits, hidden = self._forward(a.flatten(), b.flatten())
                 hidden = hidden.unflatten(0, a.shape)
                 sheet = hidden.transpose(0, 1).flatten(1)
                 hidden_gram += sheet @ sheet.T
-                marginals[side].append(hidden.mean(1))
+                marginals[side, fixed] = hidden.mean(1)
                 if side == 0:
                     centred = logits - logits.mean(1, keepdim=True)
                     by_answer.index_add_(0, answers[a, b].flatten(), centred.double())
                     logit_gram += centred.T @ centred
         by_quotient = np.bincount(self.group.quotient.ravel(), by_answer.numpy().ravel(), n)
-        means = torch.stack([torch.cat(side) for side in marginals]).double().numpy()
+        means = marginals.double().numpy()
         return Sweep(by_quotient, logit_gram.numpy(), hidden_gram.numpy(), means)
 
     def _forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Float[Tensor, "pair neuron"]]:
