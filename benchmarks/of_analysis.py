@@ -1,0 +1,102 @@
+"""Ablation and patching, beside a plain loop of hooks on TransformerLens 3."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import loky
+import torch
+from safetensors.torch import load_file
+from timing import CORES, Row, seconds
+from torch import Tensor
+
+import interp
+from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.patching import Patching
+from interp.runs import layout
+from interp.runs.run import Run
+
+
+def _put(z: Tensor, hook: Any, head: int, source: Tensor) -> None:
+    z[:, :, head] = source[:, :, head]
+
+
+@torch.no_grad()
+def plain_analysis(run: Run, steps: list[int]) -> None:
+    """Resample ablation of every head on every split, and patching both ways on the rule pairs."""
+    assert run.dataset is not None
+    model, pairs = run.model(), run.pairs()
+    sites = [f"blocks.{layer}.attn.hook_z" for layer in range(run.spec.layers)]
+
+    def each_head(inputs: Tensor, answers: Tensor, cache: dict[str, Tensor]) -> None:
+        for site in sites:
+            for head in range(run.spec.heads):
+                hooks = [(site, partial(_put, head=head, source=cache[site]))]
+                logits = model.run_with_hooks(inputs, fwd_hooks=hooks)[:, -1]
+                logits.gather(1, answers[:, None]).mean().item()
+
+    for step in steps:
+        model.load_state_dict(load_file(run.path / layout.checkpoint(step)), strict=False)
+        for batch in run.dataset.splits.values():
+            cache = model.run_with_cache(batch.inputs, names_filter=sites)[1]
+            each_head(batch.inputs, batch.answers, {site: cache[site].roll(1, 0) for site in sites})
+        clean, corrupt = (
+            model.run_with_cache(x, names_filter=sites)[1] for x in (pairs.clean, pairs.corrupt)
+        )
+        each_head(pairs.corrupt, pairs.answer, clean)
+        each_head(pairs.clean, pairs.answer, corrupt)
+
+
+def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
+    torch.set_num_threads(1)
+    run = interp.load(path)
+
+    def work(chosen: list[int]) -> None:
+        if side == "ours":
+            interp.survey(run, Ablation(), Patching(), step=chosen)
+        else:
+            plain_analysis(run, chosen)
+
+    work(steps[:1])
+    peak_unit = 2**20 if sys.platform == "darwin" else 2**10
+    return seconds(work, steps), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / peak_unit
+
+
+def _over_series(plan: list[tuple[str, int]]) -> list[tuple[float, float]]:
+    """Time and peak memory for each side and number of checkpoints.
+
+    Each gets one fresh process per core, with the checkpoints dealt out among them.
+    """
+    found, env = [], {"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
+    with tempfile.TemporaryDirectory() as root:
+        settings = {"train.save_every": 1, "train.device": "cpu"}
+        run = interp.train("series", None, settings, steps=499, root=root)
+        for side, count in plan:
+            with loky.ProcessPoolExecutor(CORES, env=env) as pool:
+                shares = [run.steps[i:count:CORES] for i in range(CORES)]
+                jobs = [pool.submit(_analyse, side, run.path, steps) for steps in shares]
+                times, peaks = zip(*(job.result() for job in jobs), strict=True)
+            found.append((max(times), max(peaks)))
+    return found
+
+
+def series() -> list[Row]:
+    ours, theirs = _over_series([("ours", 50), ("theirs", 50)])
+    return [("ablation and patching, 50 checkpoints", ours[0], theirs[0], "s")]
+
+
+def growth() -> list[Row]:
+    """The short series runs before and after the long one, in case the machine's speed drifts."""
+    before, long, after = _over_series([("ours", 50), ("ours", 500), ("ours", 50)])
+    return [
+        ("ours on 50, against ours on 500: time", (before[0] + after[0]) / 2, long[0], "s"),
+        ("ours on 50, against ours on 500: peak memory", before[1], long[1], "MB"),
+    ]
+
+
+PARTS = (series, growth)
