@@ -20,7 +20,7 @@ from interp.storage import write_whole
 
 SOURCES = Path(__file__).parent / "kernel"
 _FLAGS = (
-    "-std=c++17 -O2 -shared -fPIC -fopenmp-simd -fno-math-errno -fno-trapping-math "
+    "-std=c++17 -O2 -shared -fPIC -pthread -fvisibility-inlines-hidden -fopenmp-simd -fno-math-errno -fno-trapping-math "
     "-ffp-contract=fast"
 )
 # Tried in turn, since not every compiler knows every processor's flags.
@@ -31,7 +31,7 @@ class NoKernel(Exception):
     """The kernel can't be built on this machine."""
 
 
-def load_kernel(source: str, sizes: Mapping[str, int]) -> ctypes.CDLL:
+def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
     """The library built from `source`, with `sizes` as its compile-time constants."""
     arguments = [*_compiler(), *_FLAGS.split(), *(f"-D{k}={v}" for k, v in sizes.items())]
     key = hashlib.sha256(repr((source, arguments, _machine_and_sources())).encode())

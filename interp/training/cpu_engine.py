@@ -9,9 +9,9 @@ from ctypes import c_double, c_int64, c_void_p
 import torch
 from torch import Tensor
 
-from interp.models.parts import as_features
+from interp.models.parts import as_features, is_padding
 from interp.models.spec import BLOCK_SETTINGS, ModelSpec
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 from interp.training.compiler import load_kernel
 
 _WIDEST = 4096
@@ -20,55 +20,70 @@ _WIDEST = 4096
 
 class _Shape(ctypes.Structure):
     _fields_ = (
-        *((name, c_int64) for name in ("layers", "context", "vocabulary", "causal")),
+        *((name, c_int64) for name in ("layers", "context", "vocabulary", "causal", "pad_token")),
         *((name, c_double) for name in ("scale", "eps")),
     )
 
 
 class _Call(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("inputs", "targets", "weights", "chosen", "outputs")),
-        ("count", c_int64),
+        *((name, c_void_p) for name in ("inputs", "positions", "targets", "weights")),
+        *((name, c_int64) for name in ("length", "scored")),
+        ("chosen", c_void_p),
+        *((name, c_int64) for name in ("count", "threads")),
+        ("outputs", c_void_p),
     )
 
 
 def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
-    """What the kernel lacks for this model and data, if anything."""
-    if spec.activation != "relu":
-        return f"the activation {spec.activation}"
-    if max(spec.d_model, spec.d_mlp, spec.outputs, spec.heads * spec.head_width) > _WIDEST:
-        return f"layers wider than {_WIDEST}"
-    if any(batch.targets.is_floating_point() != (spec.outputs == 1) for batch in batches):
-        return "this loss"
-    if spec.kind == "mlp":
-        return None
+    """The setting, or the feature of the data, that the kernel doesn't take, if there is one."""
     if modern := spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True):
-        return ", ".join(f"model.{key}={value}" for key, value in modern.items())
-    if spec.norm not in ("LN", None):
-        return f"the norm {spec.norm}"
-    full = (present(batch.inputs).sum(1).eq(spec.context).all() for batch in batches)
-    if spec.pad_token is not None or not all(full):
-        return "padded inputs"
-    if any(batch.has_several_answers for batch in batches):
-        return "several answers an example"
-    if any(batch.positions.ne(spec.context - 1).any() for batch in batches):
-        return "answers before the last position"
+        return ", ".join(f"model.{key}={str(value).lower()}" for key, value in modern.items())
+    widths = {"d_mlp": spec.d_mlp, "outputs": spec.outputs}
+    if spec.kind == "transformer":
+        widths |= {"d_model": spec.d_model, "heads × model.d_head": spec.heads * spec.head_width}
+    for key, width in widths.items():
+        if width > _WIDEST:
+            return f"model.{key} above {_WIDEST}"
+    if any(batch.targets.is_floating_point() != (spec.outputs == 1) for batch in batches):
+        return f"this task's kind of answer with model.outputs={spec.outputs}"
+    if spec.kind == "transformer" and any(_reads_nothing(spec, batch) for batch in batches):
+        return "an answer that has only padding to attend to"
     return None
 
 
+def _reads_nothing(spec: ModelSpec, batch: Batch) -> bool:
+    if spec.input != "tokens":
+        return False
+    readable = ~is_padding(spec, batch.inputs)
+    first_answer = _scored(batch).where(batch.counted, batch.length).min(1).values
+    is_late = (readable.byte().argmax(1) > first_answer) & (spec.attention == "causal")
+    return bool((is_late | ~readable.any(1)).any())
+
+
+def _scored(batch: Batch) -> Tensor:
+    """Each answer's position from the start, or -1 where it doesn't count."""
+    return (batch.positions.long() % batch.length).where(batch.counted, -1)
+
+
 class CpuEngine:
+    """It uses up to `threads` cores, and gives the same bits on any number of them."""
+
     name = "cpu"
 
-    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch) -> None:
+    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
         self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
-        self._inputs = self._laid_out(train.inputs)
-        self._targets = train.answers.float().contiguous()
+        self.threads = threads
+        self._train = self._laid_out(train)
+        self._targets = self._checked_targets(train)
+        self._answers_each = train.counted.sum(1)
+        self._importance: Tensor | None = None
         self._kernel = kernel = _kernel_for(spec)
         kernel.model_create.restype, kernel.model_run.restype = c_void_p, c_double
-        causal = spec.attention == "causal"
-        shape = _Shape(spec.layers, spec.context, spec.vocabulary, causal, 1, spec.eps)
-        if spec.kind == "transformer":
-            shape.scale = 1 / spec.score_divisor
+        pad_token = -1 if spec.pad_token is None else spec.pad_token
+        scale = 1 / spec.score_divisor if spec.kind == "transformer" else 1
+        sizes = (spec.layers, spec.context, spec.vocabulary)
+        shape = _Shape(*sizes, spec.attention == "causal", pad_token, scale, spec.eps)
         buffers = (c_void_p(tensor.data_ptr()) for tensor in (self.weights, self.gradient))
         self._model = c_void_p(kernel.model_create(*buffers, ctypes.byref(shape)))
         if not self._model:
@@ -76,40 +91,50 @@ class CpuEngine:
         weakref.finalize(self, kernel.model_destroy, self._model)
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
-        tensors = (
-            self._inputs,
-            self._targets,
-            importance.float().contiguous(),
-            chosen.contiguous(),
-        )
-        return self._run(_Call(*(tensor.data_ptr() for tensor in tensors), None, len(chosen)))
+        if importance is not self._importance:
+            self._importance, self._shares = importance, importance.float() / self._answers_each
+        return self._run(*self._train, chosen, targets=self._targets, weights=self._shares)
 
     def predict(self, batch: Batch) -> Tensor:
-        inputs, everyone = self._laid_out(batch.inputs), torch.arange(len(batch))
-        logits = torch.empty(len(batch), 1, self.spec.outputs)
-        pointers = (inputs.data_ptr(), None, None, everyone.data_ptr(), logits.data_ptr())
-        self._run(_Call(*pointers, len(batch)))
+        logits = torch.zeros(*batch.positions.shape, self.spec.outputs)
+        self._run(*self._laid_out(batch), torch.arange(len(batch)), outputs=logits)
         return logits
 
-    def _run(self, call: _Call) -> float:
+    def _run(self, inputs: Tensor, positions: Tensor, chosen: Tensor, **more: Tensor) -> float:
+        tensors = {"inputs": inputs, "positions": positions, "chosen": chosen.contiguous(), **more}
+        call = _Call(
+            length=inputs.shape[1], scored=positions.shape[1], count=len(chosen),
+            threads=self.threads, **{name: tensor.data_ptr() for name, tensor in tensors.items()},
+        )  # fmt: skip
         loss: float = self._kernel.model_run(self._model, ctypes.byref(call))
         if loss == -1:
             raise MemoryError
         return loss
 
-    def _laid_out(self, inputs: Tensor) -> Tensor:
-        """The kernel checks no index and no type, so that is done here."""
-        if self.spec.input == "tokens" and inputs.max() >= self.spec.vocabulary:
+    def _laid_out(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Inputs and positions. The kernel checks no index and no type, so that is done here."""
+        spec, inputs = self.spec, batch.inputs
+        if spec.input == "tokens" and inputs.max() >= spec.vocabulary:
             raise ValueError(f"Token {int(inputs.max())} is past the model's vocabulary.")
-        if self.spec.kind == "mlp":
-            inputs = as_features(self.spec, inputs)
-        return (inputs.float() if inputs.is_floating_point() else inputs.long()).contiguous()
+        if batch.length > spec.context or not batch.counted.any(1).all():
+            raise ValueError("An example is longer than the model's context, or has no answer.")
+        if spec.kind == "mlp":
+            inputs = as_features(spec, inputs)
+        inputs = inputs.long() if spec.kind != "mlp" and spec.input == "tokens" else inputs.float()
+        return inputs.contiguous(), _scored(batch).contiguous()
+
+    def _checked_targets(self, train: Batch) -> Tensor:
+        targets = train.usable_targets.float().contiguous()
+        if self.spec.outputs > 1 and not 0 <= targets.min() <= targets.max() < self.spec.outputs:
+            raise ValueError("An answer is not among the model's outputs.")
+        return targets
 
 
 def _kernel_for(spec: ModelSpec) -> ctypes.CDLL:
-    sizes = {"D_MLP": spec.d_mlp, "OUTPUTS": spec.outputs}
+    sizes: dict[str, int | str] = {"D_MLP": spec.d_mlp, "OUTPUTS": spec.outputs}
+    sizes["ACTIVATION"] = spec.activation
     if spec.kind == "mlp":
         return load_kernel("mlp.cpp", sizes | {"FEATURES": spec.context * spec.vocabulary})
     sizes |= {"D_MODEL": spec.d_model, "HEADS": spec.heads, "D_HEAD": spec.head_width}
-    sizes |= {"NORM": int(spec.norm == "LN"), "D_INPUT": spec.vocabulary * (spec.input != "tokens")}
+    sizes |= {"NORM": spec.norm or "none", "D_INPUT": spec.vocabulary * (spec.input != "tokens")}
     return load_kernel("transformer.cpp", sizes)

@@ -6,75 +6,129 @@ from planted import TINY, random_batch, random_network, same_files
 import interp
 from interp.models import devices
 from interp.models.network import Network
-from interp.models.weights import flatten
+from interp.models.weights import flatten, views
+from interp.tasks.data import Batch
 from interp.tasks.scoring import losses
 from interp.training.compiler import NoKernel
-from interp.training.cpu_engine import CpuEngine
+from interp.training.cpu_engine import CpuEngine, why_unsupported
 from interp.training.engines import LensEngine, TorchEngine
 
 
-def cpu_engine(network, batch):
+def cpu_engine(network, batch, threads=1):
     try:
-        return CpuEngine(network.spec, flatten(network.spec, network.weights), batch)
+        return CpuEngine(network.spec, flatten(network.spec, network.weights), batch, threads)
     except NoKernel as error:
         if "no C++ compiler" in str(error):
             pytest.skip(str(error))
         raise
 
 
-def drawn_architecture(seed):
+def drawn_widths(seed):
+    """What the kernel is compiled for."""
     rng = np.random.default_rng(seed)
-    sizes = {
-        "heads": (1, 4),
-        "d_model": (3, 70),
-        "d_head": (1, 40),
-        "context": (1, 9),
-        "vocabulary": (2, 30),
-    }
+    sizes = {"heads": (1, 4), "d_model": (3, 70), "d_head": (1, 40), "vocabulary": (3, 30)}
     return {key: int(rng.integers(*span)) for key, span in sizes.items()} | {
-        "d_mlp": int(rng.integers(1, 300)) * (seed % 4 != 1),
-        "outputs": 1 if seed % 5 == 2 else int(rng.integers(2, 40)),
-        "norm": [None, "LN", "LN"][seed % 3],
+        "d_mlp": int(rng.integers(1, 300)) * (seed % 7 != 1),
+        "outputs": 1 if seed % 6 == 2 else int(rng.integers(2, 40)),
+        "norm": ["LN", "RMS", None, "LNPre", "RMSPre"][seed % 5],
+        "activation": ["gelu", "relu", "silu", "gelu_new"][(seed + seed // 4) % 4],
         "input": "vectors" if seed % 4 == 3 else "tokens",
         "init_scale": 0.1,
     }
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(s, marks=pytest.mark.slow) for s in range(5, 25))]
-)
-def test_every_engine_equals_transformer_lens(seed):
-    for layers, attention, count in [
-        (1, "causal", 210),
-        (2, "causal", 67),
-        (3, "bidirectional", 1),
-        (3, "causal", 40),
-    ]:
+def drawn_batch(spec, count, scored, is_ragged):
+    """Ragged rows are shorter than the context, padded in two ways, and differ in their answers."""
+    batch, rng = random_batch(spec, count), torch.Generator().manual_seed(count)
+    inputs = batch.inputs[:, : spec.context - is_ragged].clone()
+    length = inputs.shape[1]
+    lengths = torch.full((count, 1), length)
+    if spec.input == "tokens":
+        # Half of them begin alike, and so share rows.
+        inputs[::2, : length // 2] = inputs[0, : length // 2].clone()
+    if is_ragged and spec.input == "tokens":
+        lengths = torch.randint(1, length + 1, (count, 1), generator=rng)
+        inputs[torch.arange(length) >= lengths] = -1
+        inputs[:, 0] = inputs[:, 0].clamp(min=1)
+    positions = torch.arange(length - scored, length).expand(count, -1)
+    mask = None
+    if is_ragged:
+        positions = (torch.rand(count, scored, generator=rng) * lengths).long()
+        mask = (torch.rand(count, scored, generator=rng) < 0.7) | (torch.arange(scored) == 0)
+    targets = random_batch(spec, count * scored, seed=1).targets.view(count, scored)
+    return Batch(inputs, targets, positions, mask=mask)
+
+
+CASES = [
+    # Layers, attention, context, examples, answers to each, and whether they are ragged.
+    (1, "causal", 3, 610, 1, False),
+    (2, "causal", 6, 167, 1, False),
+    (3, "bidirectional", 1, 1, 1, False),
+    (3, "causal", 8, 90, 3, True),
+    (2, "bidirectional", 9, 50, 1, True),
+    (1, "causal", 21, 70, 20, True),
+    (2, "bidirectional", 37, 12, 2, True),
+    (3, "causal", 18, 80, 18, False),
+    (2, "causal", 128, 3, 128, False),
+]
+SEEDS = [*range(4), *(pytest.param(s, marks=pytest.mark.slow) for s in range(4, 20))]
+
+
+def drawn_cases(seed):
+    for layers, attention, context, count, scored, is_ragged in CASES:
+        widths = drawn_widths(seed)
+        pad_token = 0 if is_ragged and widths["input"] == "tokens" else None
         network = random_network(
-            seed, layers=layers, attention=attention, **drawn_architecture(seed)
+            seed, layers=layers, attention=attention, context=context, pad_token=pad_token, **widths
         )
-        batch, flat = random_batch(network.spec, count), flatten(network.spec, network.weights)
-        chosen, importance = torch.arange(count).flip(0), torch.linspace(0.5, 2, count)
+        batch = drawn_batch(network.spec, count, scored, is_ragged)
+        yield network, batch, (torch.arange(count).flip(0), torch.linspace(0.5, 2, count))
+
+
+def assert_same_step(engine, reference, batch, step):
+    assert engine.differentiate(*step) == pytest.approx(reference.differentiate(*step), rel=1e-4)
+    gradients = (views(engine.spec, one.gradient).values() for one in (engine, reference))
+    floor = 1e-3 * reference.gradient.norm()
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() < 1e-4 * max(expected.norm(), floor)
+    logits = (one.predict(batch)[batch.counted] for one in (engine, reference))
+    assert torch.allclose(*logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_engine_equals_transformer_lens(seed):
+    for network, batch, step in drawn_cases(seed):
+        flat = flatten(network.spec, network.weights)
+        assert why_unsupported(network.spec, [batch]) is None
         reference = LensEngine(network.spec, flat, batch)
-        expected = reference.differentiate(chosen, importance)
         for engine in (TorchEngine(network.spec, flat, batch), cpu_engine(network, batch)):
-            assert engine.differentiate(chosen, importance) == pytest.approx(expected, rel=1e-4)
-            assert (engine.gradient - reference.gradient).norm() < 1e-4 * reference.gradient.norm()
-            assert torch.allclose(
-                engine.predict(batch), reference.predict(batch), atol=1e-3, rtol=1e-3
-            )
+            assert_same_step(engine, reference, batch, step)
 
 
-def test_the_mlp_kernel_equals_autograd():
-    network = random_network(kind="mlp", layers=3, d_mlp=37)
-    batch = random_batch(network.spec, 300)
-    engines = (
-        cpu_engine(network, batch),
-        TorchEngine(network.spec, flatten(network.spec, network.weights), batch),
-    )
-    found = [engine.differentiate(torch.arange(300), torch.ones(300)) for engine in engines]
-    assert found[0] == pytest.approx(found[1], rel=1e-5)
-    assert (engines[0].gradient - engines[1].gradient).norm() < 1e-4 * engines[1].gradient.norm()
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_kernel_gives_the_same_bits_on_any_number_of_threads(seed):
+    for network, batch, step in drawn_cases(seed):
+        alone = cpu_engine(network, batch)
+        loss = alone.differentiate(*step)
+        for threads in (2, 3, 16):
+            team = cpu_engine(network, batch, threads)
+            # Which thread takes which tile differs from call to call, and so does what it held.
+            for _ in range(5):
+                team.differentiate(step[0][::2], step[1])
+                assert team.differentiate(*step) == loss
+                assert team.gradient.equal(alone.gradient)
+            assert team.predict(batch).equal(alone.predict(batch))
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_the_mlp_kernel_equals_autograd_on_any_number_of_threads(activation):
+    network = random_network(kind="mlp", layers=3, d_mlp=37, activation=activation)
+    batch, step = random_batch(network.spec, 1500), (torch.arange(1500), torch.ones(1500))
+    reference = TorchEngine(network.spec, flatten(network.spec, network.weights), batch)
+    engines = [cpu_engine(network, batch, threads) for threads in (1, 4)]
+    for engine in engines:
+        assert_same_step(engine, reference, batch, step)
+    assert engines[0].gradient.equal(engines[1].gradient)
 
 
 def test_a_margin_of_25_leaves_a_loss_and_a_gradient():

@@ -1,9 +1,9 @@
-// The C interface that cpu_engine.py calls. Include it after defining `Shape` and `Model`.
+// The C interface that cpu_engine.py calls. Include it after defining `Model`.
 // No exception may cross into Python: a failed allocation gives a null model or a loss of -1.
 extern "C" {
 
-void* model_create(float* weights, float* gradients, const Shape* shape) try {
-  return new Model({weights, gradients}, *shape);
+void* model_create(float* weights, float* gradient, const Shape* shape) try {
+  return new Model(weights, gradient, *shape);
 } catch (const std::exception&) {
   return nullptr;
 }

@@ -1,123 +1,125 @@
-// Layers with weights, each with its forward and backward pass. Gradients accumulate.
+// Layers with weights, each with its forward and backward pass.
 #pragma once
 
 #include "matmul.h"
-
-struct Parameter {
-  float *value = nullptr, *gradient = nullptr;
-
-  Parameter offset(size_t by) const { return {value + by, gradient + by}; }
-  // Hand out the next `count` numbers of the flat buffers, whose order is that of `ModelSpec.shapes`.
-  Parameter take(size_t count) {
-    const Parameter taken = *this;
-    *this = offset(count);
-    return taken;
-  }
-};
-
-// Scratch rows of N floats. Long rows are padded: a stride of a power of two defeats the cache.
-template <int N>
-class Matrix {
- public:
-  static constexpr int STRIDE = N >= 256 ? N + 16 : N;
-
-  Rows rows(int count) { return {floats_.reserve(static_cast<size_t>(count) * STRIDE), STRIDE}; }
-  Rows zeros(int count) { return {floats_.zeros(static_cast<size_t>(count) * STRIDE), STRIDE}; }
-  float* operator[](int row) { return static_cast<float*>(floats_) + row * size_t{STRIDE}; }
-  operator Rows() { return {floats_, STRIDE}; }
-
- private:
-  Floats floats_;
-};
+#include "parameters.h"
 
 template <int IN, int OUT>
 struct Linear {
   Parameter weight, bias;
-  Matrix<IN> flipped;
 
-  Linear() = default;
-  Linear(Parameter weight, Parameter bias) : weight(weight), bias(bias) {}
-  explicit Linear(Parameter& next) : weight(next.take(IN * OUT)), bias(next.take(OUT)) {}
+  static Linear unfilled(Layout& layout) {
+    return {layout.room_with_transpose(IN, OUT), layout.room(1, OUT)};
+  }
+  static Linear next(Layout& layout) {
+    const Linear layer = unfilled(layout);
+    layout.fill(layer.weight, IN, OUT), layout.fill(layer.bias, 1, OUT);
+    return layer;
+  }
+  template <int WIDTH>
+  Linear<IN, WIDTH> columns(int first) const {
+    return {weight.from(0, first), bias.from(0, first)};
+  }
 
-  // Call once after the weights change: the backward pass multiplies by their transpose.
-  void flip() {
-    const Rows to = flipped.rows(OUT);
-    for (int top = 0; top < IN; top += 16)
-      for (int j = 0; j < OUT; j++)
-        for (int i = top; i < std::min(top + 16, IN); i++) to[j][i] = weight.value[i * OUT + j];
+  void forward(Rows y, Rows x, int n, Finish finish = {}) const {
+    matmul<OUT>(y, plain(x), weight.value(), n, IN, finish, bias.value()[0]);
   }
-  void forward(Rows y, Rows x, int n) {
-    matmul<OUT>(y, {bias.value, 0}, plain(x), {weight.value, OUT}, n, IN);
+  // dx = dy Wᵀ
+  void backward(Rows dx, Rows dy, int n, Finish finish = {}) const {
+    matmul<IN>(dx, plain(dy), weight.flipped(), n, OUT, finish);
   }
-  void forward_onto(Rows y, Rows x, int n) {
-    for (int r = 0; r < n; r++) add<OUT>(y[r], bias.value);
-    matmul<OUT>(y, y, plain(x), {weight.value, OUT}, n, IN);
+  void learn_weight(Rows x, Rows dy, int n) const {
+    matmul<OUT>(weight.gradient(), transposed(x), dy, IN, n, onto(weight.gradient()));
   }
-  void learn_weight(Rows x, Rows dy, int n) {
-    const Rows dw{weight.gradient, OUT};
-    matmul<OUT>(dw, dw, transposed(x), dy, IN, n);
-  }
-  void learn(Rows x, Rows dy, int n) {
-    learn_weight(x, dy, n);
-    float total[OUT] = {};
+  void learn(Rows x, Rows dy, int n) const {
+    alignas(64) float total[padded(OUT)] = {};
     for (int r = 0; r < n; r++) add<OUT>(total, dy[r]);
-    add<OUT>(bias.gradient, total);
-  }
-  // dx = start + dy Wᵀ
-  void backward(Rows dx, Rows dy, int n, Rows start = {}) {
-    matmul<IN>(dx, start, plain(dy), flipped, n, OUT);
+    add<OUT>(bias.gradient()[0], total);
+    learn_weight(x, dy, n);
   }
 };
 
-// With ON false this is the identity, and has no weights.
-template <int N, bool ON>
-class LayerNorm {
+// By their TransformerLens names. Those that end in Pre have no weights.
+enum class NormKind { none, LN, LNPre, RMS, RMSPre };
+
+template <int N, NormKind KIND>
+class Norm {
+  static constexpr bool CENTRES = KIND == NormKind::LN || KIND == NormKind::LNPre;
+  static constexpr bool HAS_GAIN = KIND == NormKind::LN || KIND == NormKind::RMS;
+  static constexpr bool HAS_BIAS = KIND == NormKind::LN;
+
  public:
-  LayerNorm(Parameter& next, float eps) : eps_(eps) {
-    if (ON) gain_ = next.take(N), bias_ = next.take(N);
+  Norm(Layout& layout, float eps) : eps_(eps) {
+    if (HAS_GAIN) gain_ = layout.take(1, N);
+    if (HAS_BIAS) bias_ = layout.take(1, N);
   }
 
   Rows forward(Rows x, int n) {
-    if (!ON) return output_ = x;
-    const Rows unit = unit_.rows(n);
-    float* scale = inverse_scale_.reserve(n);
-    output_ = scaled_.rows(n);
-    // Three short loops, not one long one, so that the processor overlaps neighbouring rows.
-    for (int r = 0; r < n; r++) {
-      const float mean = sum<N>(x[r]) / N;
-      EACH(i, N) unit[r][i] = x[r][i] - mean;
-      scale[r] = dot<N>(unit[r], unit[r]);
+    if (KIND == NormKind::none) return output_ = x;
+    const Rows unit = unit_.rows(n), output = output_ = HAS_GAIN ? scaled_.rows(n) : unit;
+    const float *gain = HAS_GAIN ? gain_.value()[0] : nullptr;
+    const float *bias = HAS_BIAS ? bias_.value()[0] : nullptr;
+    float* const scale = inverse_scale_.reserve(n);
+    // Short loops over a few rows, so that the processor overlaps them and they stay in cache.
+    for (int top = 0; top < n; top += 16) {
+      const int end = std::min(top + 16, n);
+      for (int r = top; r < end; r++) {
+        const float *in = x[r], mean = CENTRES ? sum<N>(in) * (1.0f / N) : 0;
+        Vec squares{};
+        UNROLLED for (int i = 0; i < N; i += LANES) {
+          const Vec centred = without_padding(load(in + i) - mean, i);
+          store(unit[r] + i, centred), squares += centred * centred;
+        }
+        scale[r] = sum_of_lanes(squares);
+      }
+      EACH(r, 16) scale[top + r] = 1 / std::sqrt(scale[top + r] * (1.0f / N) + eps_);
+      for (int r = top; r < end; r++) {
+        const float factor = scale[r];
+        UNROLLED for (int i = 0; i < N; i += LANES) {
+          const Vec u = load(unit[r] + i) * factor;
+          store(unit[r] + i, u);
+          if (HAS_GAIN) store(output[r] + i, u * load(gain + i) + (HAS_BIAS ? load(bias + i) : Vec{}));
+        }
+      }
     }
-    EACH(r, n) scale[r] = 1 / std::sqrt(scale[r] / N + eps_);
-    for (int r = 0; r < n; r++) {
-      const float s = scale[r], *gain = gain_.value, *bias = bias_.value;
-      float *u = unit[r], *y = output_[r];
-      EACH(i, N) y[i] = (u[i] *= s) * gain[i] + bias[i];
-    }
-    return output_;
+    return output;
   }
 
   Rows output() const { return output_; }
 
-  // Adds to dx, where the residual stream's own gradient already is.
-  void backward(Rows dx, Rows dy, int n) {
-    if constexpr (ON) {
-      float dgain[N] = {}, dbias[N] = {};
-      for (int r = 0; r < n; r++) {
-        const float *u = unit_[r], *d = dy[r], *gain = gain_.value, scale = inverse_scale_[r];
-        float g[N], *to = dx[r];
-        EACH(i, N) g[i] = d[i] * gain[i], dgain[i] += d[i] * u[i], dbias[i] += d[i];
-        const float mean = sum<N>(g) / N, along = dot<N>(g, u) / N;
-        EACH(i, N) to[i] += scale * (g[i] - mean - along * u[i]);
+  // dx = the input's gradient, plus `rest` if that is given. The three may be the same rows.
+  void backward(Rows dx, Rows dy, int n, Rows rest = {}) {
+    alignas(64) float d_gain[padded(N)] = {}, d_bias[padded(N)] = {}, g[padded(N)];
+    const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;
+    const Rows unit = unit_;
+    for (int r = 0; r < n; r++) {
+      copy<N>(g, dy[r]);
+      if (KIND != NormKind::none) {
+        const float *u = unit[r], scale = inverse_scale_[r];
+        if (HAS_BIAS) add<N>(d_bias, g);
+        UNROLLED for (int i = 0; HAS_GAIN && i < N; i += LANES) {
+          store(d_gain + i, load(d_gain + i) + load(g + i) * load(u + i));
+          store(g + i, load(g + i) * load(gain + i));
+        }
+        const float mean = CENTRES ? sum<N>(g) * (1.0f / N) : 0;
+        const float along = sum_of_lanes(products<N>(g, u)) * (1.0f / N);
+        UNROLLED for (int i = 0; i < N; i += LANES)
+          store(g + i, without_padding(scale * (load(g + i) - mean - along * load(u + i)), i));
       }
-      add<N>(gain_.gradient, dgain);
-      add<N>(bias_.gradient, dbias);
-    } else {
-      for (int r = 0; r < n; r++) add<N>(dx[r], dy[r]);
+      if (rest.data) add<N>(g, rest[r]);
+      copy<N>(dx[r], g);
     }
+    if (HAS_GAIN) add<N>(gain_.gradient()[0], d_gain);
+    if (HAS_BIAS) add<N>(bias_.gradient()[0], d_bias);
   }
 
  private:
+  // `v` holds a row's numbers from `first` on.
+  static INLINE Vec without_padding(Vec v, int first) {
+    if (N % LANES && first + LANES > N) UNROLLED for (int i = N % LANES; i < LANES; i++) v[i] = 0;
+    return v;
+  }
+
   float eps_;
   Parameter gain_, bias_;
   Matrix<N> unit_, scaled_;

@@ -1,86 +1,90 @@
-// C = start + A B, for matrices that fit in cache. The width of C is known when compiling.
+// C = A B, for matrices that fit in cache. The width of C is known when compiling.
 #pragma once
 
-#include "vectors.h"
-
-// Rows `stride` floats apart. A stride of 0 repeats one row, which is how a bias is added.
-struct Rows {
-  float* data = nullptr;
-  int stride = 0;
-
-  float* operator[](int row) const { return data + static_cast<size_t>(row) * stride; }
-  Rows from_column(int column) const { return {data ? data + column : nullptr, stride}; }
-};
+#include "rows.h"
 
 // The left factor is read one number at a time, so it can be transposed for free.
 struct Strided {
   const float* data;
-  int row_stride, column_stride;
+  size_t row_stride, column_stride;
+
+  Strided from(int row, int column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
 };
 inline Strided plain(Rows rows) { return {rows.data, rows.stride, 1}; }
 inline Strided transposed(Rows rows) { return {rows.data, 1, rows.stride}; }
 
-// A strip of C that is V vectors of W floats wide, a few rows at a time, summed in registers.
-template <int V, int W>
-__attribute__((noinline)) void strip(Rows c, Rows start, Strided a, Rows b, int rows, int depth) {
-  using L = Lanes<W>;
+// What is done to the product on its way out of the registers. Either matrix may be C itself.
+struct Finish {
+  enum Kind { NOTHING, ADD, RELU, WHERE_POSITIVE, MULTIPLY } kind = NOTHING;
+  Rows other;
+};
+inline Finish onto(Rows other) { return {Finish::ADD, other}; }
+
+// A strip of C that is V vectors wide, a few rows at a time, summed in registers from `start`.
+template <int V>
+__attribute__((noinline)) void strip(Rows c, Rows start, Strided a, Rows b, int rows, int depth,
+                                     Finish finish) {
   constexpr int R = std::min(8, SUMS / V);
   for (int top = 0; top < rows; top += R) {
     // Past the end the last row is repeated: it is stored again with the same values.
     const auto row = [&](int r) { return std::min(top + r, rows - 1); };
-    typename L::Vec sums[R][V];
-    const float* left[R];
-#pragma GCC unroll 8
-    for (int r = 0; r < R; r++) {
-      left[r] = a.data + static_cast<size_t>(row(r)) * a.row_stride;
-#pragma GCC unroll 4
-      for (int v = 0; v < V; v++)
-        sums[r][v] = start.data ? L::load(start[row(r)] + v * W) : typename L::Vec{};
-    }
-    const float* right = b.data;
+    Vec sums[R][V] = {};
+    const auto each = [&](Rows matrix, auto body) {
+      UNROLLED for (int r = 0; r < R; r++)
+        UNROLLED for (int v = 0; v < V; v++) body(sums[r][v], matrix[row(r)] + v * LANES);
+    };
+    if (start.data) each(start, [](Vec& sum, float* x) { sum = load(x); });
+    const float *left[R], *right = b.data;
+    UNROLLED for (int r = 0; r < R; r++) left[r] = a.from(row(r), 0).data;
     size_t column = 0;
     for (int k = 0; k < depth; k++, right += b.stride, column += a.column_stride) {
-#pragma GCC unroll 8
-      for (int r = 0; r < R; r++) {
-#pragma GCC unroll 4
-        for (int v = 0; v < V; v++) sums[r][v] += left[r][column] * L::load(right + v * W);
-      }
+      UNROLLED for (int r = 0; r < R; r++)
+        UNROLLED for (int v = 0; v < V; v++) sums[r][v] += left[r][column] * load(right + v * LANES);
     }
-#pragma GCC unroll 8
-    for (int r = 0; r < R; r++) {
-#pragma GCC unroll 4
-      for (int v = 0; v < V; v++) L::store(c[row(r)] + v * W, sums[r][v]);
-    }
+    if (finish.kind == Finish::ADD)
+      each(finish.other, [](Vec& sum, float* x) { sum += load(x); });
+    else if (finish.kind == Finish::RELU)
+      each(c, [](Vec& sum, float*) { sum = sum < 0 ? Vec{} : sum; });
+    else if (finish.kind == Finish::WHERE_POSITIVE)
+      each(finish.other, [](Vec& sum, float* x) { sum = load(x) > 0 ? sum : Vec{}; });
+    else if (finish.kind == Finish::MULTIPLY)
+      each(finish.other, [](Vec& sum, float* x) { sum *= load(x); });
+    each(c, [](Vec& sum, float* x) { store(x, sum); });
   }
 }
 
-// The strip of B is first copied together, in pieces that stay in the first-level cache.
-template <int V, int W>
-void packed_strip(Rows c, Rows start, Strided a, Rows b, int rows, int depth) {
-  constexpr int PIECE = 128;
-  alignas(64) float packed[PIECE * V * W];
-  for (int first = 0; first < depth; first += PIECE, start = c) {
-    const int count = std::min(PIECE, depth - first);
-    Rows piece{b[first], b.stride};
-    if (b.stride != V * W) {
-      for (int k = 0; k < count; k++) std::memcpy(packed + k * V * W, piece[k], 4 * V * W);
-      piece = {packed, V * W};
+#ifndef PIECE_
+#define PIECE_ 128
+#endif
+// A deep product goes in pieces, so that the part of B in use stays in the first-level cache.
+template <int V>
+void strip_in_pieces(Rows c, Rows start, Strided a, Rows b, int rows, int depth, Finish finish) {
+  constexpr int HEIGHT = 192, DEEPEST = PIECE_;
+  if (depth <= DEEPEST) return strip<V>(c, start, a, b, rows, depth, finish);
+  const int pieces = (depth + DEEPEST - 1) / DEEPEST, piece = (depth + pieces - 1) / pieces;
+  alignas(64) float buffer[HEIGHT * V * LANES];
+  const Rows partial{buffer, V * LANES};
+  for (int top = 0; top < rows; top += HEIGHT)
+    for (int k = 0; k < depth; k += piece) {
+      const bool is_last = k + piece >= depth;
+      strip<V>(is_last ? c.from(top, 0) : partial, k ? partial : start.from(top, 0), a.from(top, k),
+               b.from(k, 0), std::min(HEIGHT, rows - top), std::min(piece, depth - k),
+               is_last ? Finish{finish.kind, finish.other.from(top, 0)} : Finish{});
     }
-    const float* left = a.data + static_cast<size_t>(first) * a.column_stride;
-    strip<V, W>(c, start, {left, a.row_stride, a.column_stride}, piece, rows, count);
-  }
 }
 
-// Cover N columns with the widest strips that fit. An empty `start` counts as zero.
-template <int N, int W = LANES>
-void matmul(Rows c, Rows start, Strided a, Rows b, int rows, int depth) {
-  if constexpr (N >= W) {
-    constexpr int V = std::min(SUMS / 6, N / W), DONE = N / (V * W) * (V * W);
-    for (int j = 0; j < DONE; j += V * W)
-      packed_strip<V, W>(c.from_column(j), start.from_column(j), a, b.from_column(j), rows, depth);
-    matmul<N - DONE, W>(c.from_column(DONE), start.from_column(DONE), a, b.from_column(DONE),
-                        rows, depth);
-  } else if constexpr (N > 0) {
-    matmul<N, (W > 4 ? 4 : 1)>(c, start, a, b, rows, depth);
-  }
+// Cover N columns with the widest strips that fit. Each row starts from `bias`, if there is one.
+template <int N>
+void matmul(Rows c, Strided a, Rows b, int rows, int depth, Finish finish = {},
+            float* bias = nullptr) {
+  constexpr int V = std::min(SUMS / 6, padded(N) / LANES), WIDTH = V * LANES;
+  constexpr int WHOLE = padded(N) / WIDTH * WIDTH, REST = (padded(N) - WHOLE) / LANES;
+  const auto from_column = [&](int j, auto fill) {
+    fill(c.from(0, j), Rows{bias, 0}.from(0, j), a, b.from(0, j), rows, depth,
+         Finish{finish.kind, finish.other.from(0, j)});
+  };
+  for (int j = 0; j < WHOLE; j += WIDTH) from_column(j, strip_in_pieces<V>);
+  if constexpr (REST > 0) from_column(WHOLE, strip_in_pieces<REST>);
 }

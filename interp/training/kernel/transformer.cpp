@@ -1,177 +1,154 @@
-// Loss and gradients of a transformer that is read at its last position.
+// Loss and gradients of a transformer.
 //
 // A batch goes through in tiles that stay in cache, forward and straight back. Three savings leave
 // the mathematics as it is: the first block projects each (token, position) once; examples with a
-// common prefix share its rows under causal attention; the last block answers one query each.
+// common prefix share its rows under causal attention; the last block works only where it is scored.
 #include "block.h"
 #include "loss.h"
+#include "plan.h"
+#include "team.h"
 
 namespace {
 
-constexpr bool TOKENS = D_INPUT == 0;
-constexpr int TILE_ROWS = 192;
+// The first block's input for a whole batch. The gradient of each of its rows is summed over tiles
+// like a parameter's: that of its queries, keys and values, and then that of its stream.
+struct Entrance {
+  static constexpr int D_STREAM_AT = 3 * D_ATTN, WIDTH = D_STREAM_AT + STREAM;
+  Table table;
+  BlockInput input;
+};
 
-// Mirrored by `_Shape` in cpu_engine.py.
-struct Shape {
-  int64_t layers, context, vocabulary, causal;
-  double scale, eps;
+class Network {
+ public:
+  Network(Layout& layout, Shape shape)
+      : layout_(layout), embedding_(layout, shape), blocks_(make_blocks(layout, shape)),
+        final_norm_(layout, shape.eps), unembed_(decltype(unembed_)::next(layout)), plan_(shape) {}
+
+  double run_tile(const Call& call, const int64_t* examples, int count, const Entrance* entrance) {
+    plan_.make(call, examples, count, entrance ? &entrance->table : nullptr);
+    const int n = plan_.answers.size();
+    const Rows logits = logits_.rows(n);
+    unembed_.forward(logits, final_norm_.forward(forward(call, entrance), n), n);
+    const double loss = score(logits, call, plan_.answers.data(), n);
+    if (call.outputs) return loss;
+    const Rows d = d_stream_.rows(n);
+    unembed_.learn(final_norm_.output(), logits, n);
+    unembed_.backward(d, logits, n);
+    final_norm_.backward(d, d, n);
+    backward(call, d, entrance);
+    return loss;
+  }
+
+  void enter(const Call& call, Entrance& entrance) {
+    const std::vector<Place>& places = entrance.table.places;
+    entrance.input = blocks_[0].enter(embedding_.forward(call, places), places.size(), false);
+  }
+
+  void leave(const Call& call, const Entrance& entrance) {
+    const Rows sums = entrance_sums(), d = blocks_[0].leave(entrance.input, sums);
+    for (int r = 0; r < entrance.input.count; r++) add<D_MODEL>(d[r], sums[r] + Entrance::D_STREAM_AT);
+    embedding_.learn(call, entrance.table.places, d);
+  }
+
+ private:
+  static std::vector<Block> make_blocks(Layout& layout, Shape shape) {
+    std::vector<Block> blocks;
+    for (int l = 0; l < shape.layers; l++) blocks.emplace_back(layout, shape.scale, shape.eps);
+    return blocks;
+  }
+
+  Rows entrance_sums() const {
+    return {layout_.arrays.sums + layout_.size, stride_for(Entrance::WIDTH)};
+  }
+
+  Rows forward(const Call& call, const Entrance* entrance) {
+    const bool has_few_answers = 2 * call.scored <= call.length && 4 * call.scored <= HEAD;
+    const int n = plan_.places.size(), last = blocks_.size() - 1;
+    Rows stream = entrance ? Rows{} : embedding_.forward(call, plan_.places);
+    inputs_.clear();
+    for (int l = 0; l <= last; l++) {
+      const bool folded = l == last && has_few_answers;
+      inputs_.push_back(l == 0 && entrance ? entrance->input : blocks_[l].enter(stream, n, folded));
+      stream = blocks_[l].forward(inputs_[l], plan_.queries(l));
+    }
+    return stream;
+  }
+
+  void backward(const Call& call, Rows d, const Entrance* entrance) {
+    for (int l = blocks_.size() - 1; l >= 0; l--) {
+      const Queries& queries = plan_.queries(l);
+      const Rows d_read = blocks_[l].backward(inputs_[l], d, queries);
+      const bool is_entrance = l == 0 && entrance;
+      const Rows d_input =
+          is_entrance ? d_entrance_.zeros(inputs_[l].count) : blocks_[l].leave(inputs_[l], d_read);
+      scatter<D_MODEL>(d_input, d, queries.rows.data(), queries.size());
+      d = d_input;
+      const Rows sums = is_entrance ? entrance_sums() : Rows{};
+      for (int r = 0; is_entrance && r < inputs_[l].count; r++)
+        add<3 * D_ATTN>(sums[r], d_read[r]), add<D_MODEL>(sums[r] + Entrance::D_STREAM_AT, d[r]);
+    }
+    if (!entrance) embedding_.learn(call, plan_.places, d);
+  }
+
+  // Members with weights are declared, and so built, in the order of the flat buffer.
+  const Layout& layout_;
+  Embedding embedding_;
+  std::vector<Block> blocks_;
+  StreamNorm final_norm_;
+  Linear<D_MODEL, OUTPUTS> unembed_;
+
+  Plan plan_;
+  std::vector<BlockInput> inputs_;
+  Stream d_stream_, d_entrance_;
+  Matrix<OUTPUTS> logits_;
 };
 
 class Model {
  public:
-  Model(Parameter next, Shape shape)
-      : shape_(shape), context_(shape.context), first_(next),
-        embedding_(next.take((TOKENS ? shape.vocabulary : D_INPUT) * D_MODEL)),
-        position_(next.take(context_ * D_MODEL)), blocks_(make_blocks(next)),
-        final_norm_(next, shape.eps), unembed_(next), size_(next.value - first_.value) {}
+  Model(float* weights, float* gradient, Shape shape)
+      : shape_(shape), team_(weights, gradient, shape) {}
 
   double run(const Call& call) {
-    const bool training = !call.outputs;
-    if (training) std::fill_n(first_.gradient, size_, 0.0f), unembed_.flip();
-    for (Block& block : blocks_) block.prepare(training);
-    order_.assign(call.chosen, call.chosen + call.count);
-    if (TOKENS) enter_table(call, training);
+    put_in_order(call);
+    // With a table, a lone block has rows for its answers only.
+    int tiles = tile_count(call.count, shape_.layers > 1 ? call.length : call.scored, team_.parameters());
+    // A table must save half the rows, and every tile has to pass over all of it.
+    const size_t places = call.count * call.length, most = std::min(places / 2, 2 * places / tiles);
+    const Entrance* entrance = TOKENS && entrance_.table.collect(call, shape_, most) ? &entrance_ : nullptr;
+    if (!entrance) tiles = tile_count(call.count, call.length, team_.parameters());
 
-    const int rows_each = TOKENS && blocks_.size() == 1 ? 1 : context_;
-    const int tile = std::max(TILE_ROWS / rows_each, 24);
-    double loss = 0;
-    for (int first = 0; first < call.count; first += tile)
-      loss += run_tile(call, &order_[first], std::min<int>(tile, call.count - first), training);
-    if (TOKENS && training) leave_table();
+    team_.begin(call, entrance ? entrance->table.places.size() * stride_for(Entrance::WIDTH) : 0);
+    if (entrance) team_.leader().enter(call, entrance_);
+    const double loss = team_.share(call, tiles, [&](Network& network, int64_t first, int count) {
+      return network.run_tile(call, &order_[first], count, entrance);
+    });
+    if (entrance && !call.outputs) team_.leader().leave(call, entrance_);
+    team_.end(call);
     return loss;
   }
 
  private:
-  std::vector<Block> make_blocks(Parameter& next) {
-    std::vector<Block> blocks;
-    for (int l = 0; l < shape_.layers; l++) {
-      const bool folded = l == shape_.layers - 1 && !(TOKENS && l == 0);
-      blocks.emplace_back(next, context_, shape_.scale, shape_.eps, folded);
+  // Examples that begin alike become neighbours. They are sorted by as many tokens as fit a number.
+  void put_in_order(const Call& call) {
+    order_.assign(call.chosen, call.chosen + call.count);
+    if (!shares_prefixes(shape_) || shape_.layers == 1) return;
+    const int bits = 64 - __builtin_clzll(shape_.vocabulary);
+    beginnings_.clear();
+    for (int64_t example : order_) {
+      uint64_t beginning = 0;
+      for (int t = 0; t < std::min<int>(call.length, 64 / bits); t++)
+        beginning = beginning << bits | token_at(call, {example, t});
+      beginnings_.push_back({beginning, example});
     }
-    return blocks;
+    std::sort(beginnings_.begin(), beginnings_.end());
+    for (int64_t i = 0; i < call.count; i++) order_[i] = beginnings_[i].second;
   }
 
-  const int64_t* tokens(const Call& call, int64_t example) const {
-    return static_cast<const int64_t*>(call.inputs) + example * context_;
-  }
-  bool shares_prefixes() const { return TOKENS && shape_.causal && blocks_.size() > 1; }
-
-  void enter_table(const Call& call, bool training) {
-    if (shares_prefixes())
-      std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) {
-        const int64_t *x = tokens(call, a), *y = tokens(call, b);
-        return std::lexicographical_compare(x, x + context_, y, y + context_);
-      });
-    slot_.assign(shape_.vocabulary * context_, -1);
-    entries_.clear();
-    for (int64_t e : order_)
-      for (int t = 0; t < context_; t++) {
-        const int entry = tokens(call, e)[t] * context_ + t;
-        if (slot_[entry] < 0) slot_[entry] = entries_.size(), entries_.push_back(entry);
-      }
-    const int n = entries_.size();
-    const Rows table = embedded_.rows(n);
-    for (int r = 0; r < n; r++) {
-      std::copy_n(embedding_.value + entries_[r] / context_ * D_MODEL, D_MODEL, table[r]);
-      add<D_MODEL>(table[r], position_.value + entries_[r] % context_ * D_MODEL);
-    }
-    blocks_[0].enter(table, n, training);
-  }
-
-  void leave_table() {
-    const Rows d = blocks_[0].leave();
-    for (size_t r = 0; r < entries_.size(); r++) {
-      add<D_MODEL>(embedding_.gradient + entries_[r] / context_ * D_MODEL, d[r]);
-      add<D_MODEL>(position_.gradient + entries_[r] % context_ * D_MODEL, d[r]);
-    }
-  }
-
-  void enter_vectors(const Call& call, const int64_t* examples, int n, bool training) {
-    const Rows x = vectors_.rows(n * context_), embedded = embedded_.rows(n * context_);
-    const float* all = static_cast<const float*>(call.inputs);
-    for (int r = 0; r < n * context_; r++) {
-      const int t = r % context_;
-      std::copy_n(all + (examples[r / context_] * context_ + t) * D_INPUT, D_INPUT, x[r]);
-      std::copy_n(position_.value + t * D_MODEL, D_MODEL, embedded[r]);
-    }
-    matmul<D_MODEL>(embedded, embedded, plain(x), {embedding_.value, D_MODEL}, n * context_, D_INPUT);
-    blocks_[0].enter(embedded, n * context_, training);
-  }
-
-  void leave_vectors(int n) {
-    const Rows d = blocks_[0].leave(), dw{embedding_.gradient, D_MODEL};
-    matmul<D_MODEL>(dw, dw, transposed(vectors_), d, D_INPUT, n * context_);
-    for (int r = 0; r < n * context_; r++)
-      add<D_MODEL>(position_.gradient + r % context_ * D_MODEL, d[r]);
-  }
-
-  // Decide which rows a tile needs, and list each block's queries.
-  void plan(const Call& call, const int64_t* examples, int n) {
-    source_.resize(n * context_), row_.resize(n * context_);
-    first_queries_.clear(), middle_queries_.clear(), last_queries_.clear();
-    const bool deep = blocks_.size() > 1;
-    for (int b = 0; b < n; b++) {
-      int *source = &source_[b * context_], *row = &row_[b * context_];
-      bool same = b > 0 && shares_prefixes();
-      for (int t = 0; t < context_; t++) {
-        source[t] = TOKENS ? slot_[tokens(call, examples[b])[t] * context_ + t] : b * context_ + t;
-        if (!deep) continue;
-        same = same && source[t] == source[t - context_];
-        row[t] = same ? row[t - context_] : first_queries_.size();
-        if (same) continue;
-        const int visible = shape_.causal ? t + 1 : context_;
-        first_queries_.push_back({source[t], source, visible});
-        middle_queries_.push_back({row[t], row, visible});
-      }
-      const int* keys = deep ? row : source;
-      last_queries_.push_back({keys[context_ - 1], keys, context_});
-    }
-  }
-
-  const std::vector<Query>& queries(int layer) const {
-    return layer == shape_.layers - 1 ? last_queries_ : layer ? middle_queries_ : first_queries_;
-  }
-
-  double run_tile(const Call& call, const int64_t* examples, int n, bool training) {
-    plan(call, examples, n);
-    if (!TOKENS) enter_vectors(call, examples, n, training);
-    Rows stream = blocks_[0].forward(queries(0));
-    for (int l = 1; l < shape_.layers; l++) {
-      blocks_[l].enter(stream, first_queries_.size(), training);
-      stream = blocks_[l].forward(queries(l));
-    }
-    const Rows logits = logits_.rows(n);
-    unembed_.forward(logits, final_norm_.forward(stream, n), n);
-    const double loss = score<OUTPUTS>(logits, call, examples, n);
-    if (!training) return loss;
-
-    Rows d = d_stream_.zeros(n);
-    unembed_.learn(final_norm_.output(), logits, n);
-    unembed_.backward(d_normed_.rows(n), logits, n);
-    final_norm_.backward(d, d_normed_, n);
-    for (int l = shape_.layers - 1; l >= 0; l--) {
-      blocks_[l].backward(d, queries(l));
-      if (l) d = blocks_[l].leave();
-    }
-    if (!TOKENS) leave_vectors(n);
-    return loss;
-  }
-
-  // Members with weights are declared, and so built, in the order of the flat buffer.
   Shape shape_;
-  int context_;
-  Parameter first_, embedding_, position_;
-  std::vector<Block> blocks_;
-  Norm final_norm_;
-  Linear<D_MODEL, OUTPUTS> unembed_;
-  size_t size_;
-
+  Team<Network> team_;
+  Entrance entrance_;
   std::vector<int64_t> order_;
-  std::vector<int> slot_, entries_, source_, row_;
-  std::vector<Query> first_queries_, middle_queries_, last_queries_;
-  Stream embedded_, d_stream_, d_normed_;
-  Matrix<std::max(D_INPUT, 1)> vectors_;
-  Matrix<OUTPUTS> logits_;
+  std::vector<std::pair<uint64_t, int64_t>> beginnings_;
 };
 
 }  // namespace

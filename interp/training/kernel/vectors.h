@@ -1,11 +1,13 @@
 // Arithmetic on short rows, in the vector extensions that GCC and Clang share.
+//
+// Every row is padded with zeros to a whole number of vectors, so no loop has a remainder.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <new>
+#include <utility>
 #include <vector>
 
 // LANES floats fill one register, and a matrix product may keep SUMS registers of running sums.
@@ -19,99 +21,95 @@ constexpr int LANES = 4, SUMS = 24;
 constexpr int LANES = 4, SUMS = 12;
 #endif
 
+// A loop that the compiler is to vectorise, and one that it is to write out.
 #define EACH(i, n) _Pragma("omp simd") for (int i = 0; i < (n); i++)
+#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINE inline __attribute__((always_inline))
 
-template <int W>
-struct VectorOf {
-  typedef float Type __attribute__((vector_size(4 * W)));
-};
+constexpr int padded(int width) { return (width + LANES - 1) / LANES * LANES; }
 
-template <int W>
-struct Lanes {
-  using Vec = typename VectorOf<W>::Type;
+typedef float Vec __attribute__((vector_size(4 * LANES)));
 
-  static Vec load(const float* from) {
-    Vec v;
-    std::memcpy(&v, from, sizeof v);
-    return v;
+INLINE Vec load(const float* from) {
+  Vec v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
+
+// Seen as blocks of B lanes, a and b interleaved: their even blocks, or with ODD their odd ones.
+template <int B, bool ODD, int... LANE>
+INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, ((LANE & B ? LANES + LANE - B : LANE) + ODD * B)...);
+#else
+  typedef int Indices __attribute__((vector_size(4 * LANES)));
+  return __builtin_shuffle(a, b, Indices{((LANE & B ? LANES + LANE - B : LANE) + ODD * B)...});
+#endif
+}
+template <int B, bool ODD>
+INLINE Vec interleave(Vec a, Vec b) {
+  return interleave<B, ODD>(a, b, std::make_integer_sequence<int, LANES>{});
+}
+
+template <int B = LANES / 2>
+INLINE float sum_of_lanes(Vec v) {
+  if constexpr (B == 0) return v[0];
+  else return sum_of_lanes<B / 2>(v + interleave<B, true>(v, v));
+}
+
+// Lane i of the result is the sum of the lanes of v[i]. This is far quicker than one at a time.
+template <int B = LANES / 2>
+INLINE Vec sum_of_each(Vec (&v)[LANES]) {
+  UNROLLED for (int i = 0; i < B; i++)
+    v[i] = interleave<B, false>(v[i], v[i + B]) + interleave<B, true>(v[i], v[i + B]);
+  if constexpr (B == 1) return v[0];
+  else return sum_of_each<B / 2>(v);
+}
+
+template <int B = LANES / 2>
+INLINE void transpose(Vec (&v)[LANES]) {
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    if (i & B) continue;
+    const Vec a = v[i], b = v[i | B];
+    v[i] = interleave<B, false>(a, b), v[i | B] = interleave<B, true>(a, b);
   }
-  static void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
-  static float sum(Vec v) {
-    if constexpr (W == 2) {
-      return v[0] + v[1];
-    } else {
-      typename Lanes<W / 2>::Vec halves[2];
-      std::memcpy(halves, &v, sizeof v);
-      return Lanes<W / 2>::sum(halves[0] + halves[1]);
-    }
-  }
-};
-using Wide = Lanes<LANES>;
+  if constexpr (B > 1) transpose<B / 2>(v);
+}
 
-// A float array that starts on a cache line, so that no vector load straddles two.
-class Floats {
- public:
-  float* reserve(size_t count) {
-    if (lines_.size() * 16 < count) lines_.resize((count + 15) / 16);
-    return *this;
-  }
-  float* zeros(size_t count) {
-    std::fill_n(reserve(count), count, 0.0f);
-    return *this;
-  }
-  operator float*() { return reinterpret_cast<float*>(lines_.data()); }
-
- private:
-  struct alignas(64) Line {
-    float values[16];
-  };
-  std::vector<Line> lines_;
-};
+// The products of two rows, summed until one vector is left.
+template <int N>
+INLINE Vec products(const float* a, const float* b) {
+  Vec sums = load(a) * load(b);
+  UNROLLED for (int i = LANES; i < N; i += LANES) sums += load(a + i) * load(b + i);
+  return sums;
+}
 
 template <int N>
-inline float dot(const float* a, const float* b) {
-  constexpr int WHOLE = N / LANES * LANES;
-  Wide::Vec sums{};
-  for (int i = 0; i < WHOLE; i += LANES) sums += Wide::load(a + i) * Wide::load(b + i);
-  float total = Wide::sum(sums);
-  for (int i = WHOLE; i < N; i++) total += a[i] * b[i];
-  return total;
+INLINE float sum(const float* a) {
+  Vec sums = load(a);
+  UNROLLED for (int i = LANES; i < N; i += LANES) sums += load(a + i);
+  return sum_of_lanes(sums);
 }
 
 template <int N>
-inline float sum(const float* a) {
-  constexpr int WHOLE = N / LANES * LANES;
-  Wide::Vec sums{};
-  for (int i = 0; i < WHOLE; i += LANES) sums += Wide::load(a + i);
-  float total = Wide::sum(sums);
-  for (int i = WHOLE; i < N; i++) total += a[i];
-  return total;
+INLINE void copy(float* to, const float* from) {
+  UNROLLED for (int i = 0; i < N; i += LANES) store(to + i, load(from + i));
 }
 
-// to += scale * from
 template <int N>
-inline void add(float* to, const float* from, float scale = 1) {
-  EACH(i, N) to[i] += scale * from[i];
+INLINE void add(float* to, const float* from) {
+  UNROLLED for (int i = 0; i < N; i += LANES) store(to + i, load(to + i) + load(from + i));
 }
 
-// exp in place, for arguments up to 0. Unlike std::exp it vectorises; the error is about 2e-7.
-inline void exponentiate(float* values, int count) {
-  EACH(i, count) {
-    const float x = values[i] < -87.0f ? -87.0f : values[i];
-    const int k = static_cast<int>(x * 1.44269504f - 0.5f);
-    // ln 2 is split in two, so that k times the first part is exact.
-    const float r = (x - k * 0.693359375f) + k * 2.12194440e-4f;
-    const float high = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)));
-    const float series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * high)));
-    const float power = __builtin_bit_cast(float, static_cast<uint32_t>(k + 127) << 23);
-    values[i] = values[i] < -87.0f ? 0.0f : series * power;
-  }
-}
-
-inline void relu(float* values, int count) {
-  EACH(i, count) values[i] = values[i] < 0 ? 0.0f : values[i];
-}
-
-inline void relu_backward(float* gradient, const float* output, int count) {
-  EACH(i, count) gradient[i] = output[i] > 0 ? gradient[i] : 0.0f;
+// exp, for arguments up to 0. Unlike std::exp it vectorises; the error is about 2e-7.
+INLINE float exponential(float argument) {
+  const float x = argument < -87.0f ? -87.0f : argument;
+  const int k = static_cast<int>(x * 1.44269504f - 0.5f);
+  // ln 2 is split in two, so that k times the first part is exact.
+  const float r = (x - k * 0.693359375f) + k * 2.12194440e-4f;
+  const float high = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)));
+  const float series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * high)));
+  const float power = __builtin_bit_cast(float, static_cast<uint32_t>(k + 127) << 23);
+  return argument < -87.0f ? 0.0f : series * power;
 }

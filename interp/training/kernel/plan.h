@@ -1,0 +1,119 @@
+// Which rows a tile needs in each block, and which of them each query reads.
+#pragma once
+
+#include "embedding.h"
+#include "queries.h"
+
+// The distinct (token, position) pairs of a batch, so that the first block projects each once.
+struct Table {
+  std::vector<Place> places;
+
+  // Whether the batch has at most `most` of them. If not, the table is of no use.
+  bool collect(const Call& call, Shape shape, size_t most) {
+    for (size_t key : keys_) rows_[key] = -1;
+    rows_.resize(shape.vocabulary * shape.context, -1), places.clear(), keys_.clear();
+    for (int64_t i = 0; i < call.count && places.size() <= most; i++)
+      for (Place place{call.chosen[i], 0}; place.position < call.length; place.position++) {
+        int& row = rows_[key_of(call, place)];
+        if (row >= 0) continue;
+        row = places.size(), places.push_back(place), keys_.push_back(key_of(call, place));
+      }
+    return places.size() <= most;
+  }
+  int row_of(const Call& call, Place place) const { return rows_[key_of(call, place)]; }
+
+ private:
+  static size_t key_of(const Call& call, Place place) {
+    return token_at(call, place) * call.length + place.position;
+  }
+  std::vector<int> rows_;
+  std::vector<size_t> keys_;
+};
+
+inline bool shares_prefixes(Shape shape) { return TOKENS && shape.causal; }
+
+class Plan {
+ public:
+  std::vector<Place> places;     // the rows of the stream
+  std::vector<int64_t> answers;  // one for each query of the last block
+
+  explicit Plan(Shape shape) : shape_(shape) {}
+
+  const Queries& queries(int layer) const {
+    return layer == shape_.layers - 1 ? last_ : layer == 0 && table_ ? first_ : middle_;
+  }
+
+  // If there is a `table`, the first block's input rows are the table's.
+  void make(const Call& call, const int64_t* examples, int n, const Table* table) {
+    const int length = call.length;
+    table_ = table, places.clear(), answers.clear(), first_.clear(), middle_.clear(), last_.clear();
+    cells_.assign(n * length, {}), keys_.resize(n * length), table_keys_.resize(n * length);
+    for (int b = 0; b < n; b++) survey(call, examples + b, b);
+    // A group of queries is best one long example, or one position of many short ones.
+    if (length >= GROUP) {
+      for (int b = 0; b < n; b++)
+        for (int t = 0; t < length; t++) assign_row(call, {examples[b], t}, b);
+    } else {
+      for (int t = 0; t < length; t++)
+        for (int b = 0; b < n; b++) assign_row(call, {examples[b], t}, b);
+    }
+    for (int b = 0; b < n; b++) ask_for_answers(call, examples[b], b);
+    for (Queries* queries : {&first_, &middle_, &last_}) queries->form_groups();
+  }
+
+ private:
+  // One position of one of the tile's examples.
+  struct Cell {
+    bool is_needed = false, is_as_before = false;  // the example before has the same tokens so far
+    int key = -1;                                  // its index among the example's keys, if it is one
+    int visible = 0, row = -1;
+  };
+
+  void survey(const Call& call, const int64_t* example, int b) {
+    Cell* cells = &cells_[b * call.length];
+    int64_t last_answer = -1;
+    for (int s = 0; s < call.scored; s++) {
+      const int64_t position = call.positions[*example * call.scored + s];
+      if (position >= 0) cells[position].is_needed = true;
+      last_answer = std::max(last_answer, position);
+    }
+    bool is_as_before = b > 0 && shares_prefixes(shape_);
+    int keys = 0;
+    for (int t = 0; t <= (shape_.causal ? last_answer : call.length - 1); t++) {
+      const int64_t token = TOKENS ? call.tokens(*example)[t] : 0;
+      is_as_before = is_as_before && token == call.tokens(example[-1])[t];
+      if (token >= 0 && token != shape_.pad_token) cells[t].key = keys++, cells[t].is_needed = true;
+      cells[t].is_as_before = is_as_before, cells[t].visible = keys;
+    }
+    for (int t = 0; !shape_.causal && t < call.length; t++) cells[t].visible = keys;
+  }
+
+  void assign_row(const Call& call, Place place, int b) {
+    const int start = b * call.length, index = start + place.position;
+    Cell& cell = cells_[index];
+    if (!cell.is_needed) return;
+    const int table_row = table_ ? table_->row_of(call, place) : -1;
+    if (cell.is_as_before) cell.row = cells_[index - call.length].row;
+    if (table_ && shape_.layers == 1) cell.row = table_row;
+    if (cell.row < 0) {
+      cell.row = places.size(), places.push_back(place);
+      if (table_) first_.add(table_row, &table_keys_[start], cell.visible);
+      if (shape_.layers > (table_ ? 2 : 1)) middle_.add(cell.row, &keys_[start], cell.visible);
+    }
+    if (cell.key >= 0) keys_[start + cell.key] = cell.row, table_keys_[start + cell.key] = table_row;
+  }
+
+  void ask_for_answers(const Call& call, int64_t example, int b) {
+    for (int64_t answer = example * call.scored; answer < (example + 1) * call.scored; answer++) {
+      if (call.positions[answer] < 0) continue;
+      const Cell& cell = cells_[b * call.length + call.positions[answer]];
+      last_.add(cell.row, &keys_[b * call.length], cell.visible), answers.push_back(answer);
+    }
+  }
+
+  Shape shape_;
+  const Table* table_ = nullptr;
+  std::vector<Cell> cells_;
+  std::vector<int> keys_, table_keys_;
+  Queries first_, middle_, last_;
+};

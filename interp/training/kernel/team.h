@@ -1,0 +1,150 @@
+// Threads that share a batch, a tile each at a time, and give the same bits however many they are.
+//
+// The tiles depend on the batch alone, and their gradients are added in their order. A tile whose
+// turn has come adds straight into the total. Any other fills a spare array of zeros, which is
+// added in its turn. The two round alike because a tile adds to each number once at most.
+#pragma once
+
+#include <array>
+#include <cfenv>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <numeric>
+#include <thread>
+
+#include "call.h"
+#include "parameters.h"
+
+#ifndef TILE_
+#define TILE_ 192
+#endif
+// Small tiles stay in cache, but each has to read all the weights.
+inline int tile_count(int64_t examples, int64_t rows_each, size_t parameters) {
+  const int64_t rows = parameters < 100'000 ? TILE_ : 2 * TILE_;
+  const int64_t tiles = (examples * rows_each + rows - 1) / rows;
+  return std::min(examples, tiles > 2 ? tiles + tiles % 2 : tiles);
+}
+
+// A `Network` is built from a layout and a shape, and holds one thread's activations.
+template <class Network>
+class Team {
+ public:
+  Team(float* weights, float* gradient, Shape shape)
+      : weights_(weights), gradient_(gradient), shape_(shape) {
+    const Layout& layout = members_.emplace_back(shape).layout;
+    values_.reserve(layout.size), flipped_.reserve(layout.flipped_size);
+  }
+
+  // The calling thread's network, for what is done once a batch.
+  Network& leader() { return members_[0].network; }
+  size_t parameters() const { return members_[0].layout.size; }
+
+  // Take up the latest weights. The sums have room for `more` numbers after the parameters'.
+  void begin(const Call& call, size_t more = 0) {
+    summed_ = call.outputs ? 0 : parameters() + more;
+    std::fill_n(total_.reserve(summed_), summed_, 0.0f);
+    members_[0].layout.arrays = {values_, flipped_, total_};
+    members_[0].layout.read_weights(weights_);
+  }
+  void end(const Call& call) {
+    if (!call.outputs) members_[0].layout.write_gradient(gradient_);
+  }
+
+  // The sum over tiles of body(network, the tile's first example, its number of examples).
+  template <class Body>
+  double share(const Call& call, int tiles, Body body) {
+    const size_t threads = std::min<int64_t>(call.threads, tiles);
+    while (members_.size() < threads) members_.emplace_back(shape_);
+    std::vector<double> losses(tiles);
+    finished_.assign(tiles, nullptr), claimed_ = added_ = 0, failure_ = nullptr;
+    work_from(0, threads, [&](Network& network, int tile) {
+      const int64_t first = call.count * tile / tiles, end = call.count * (tile + 1) / tiles;
+      losses[tile] = body(network, first, end - first);
+    });
+    members_[0].layout.arrays.sums = total_;
+    if (!failure_) return std::accumulate(losses.begin(), losses.end(), 0.0);
+    for (Member& member : members_) member.spares = {};
+    std::rethrow_exception(failure_);
+  }
+
+ private:
+  struct Spare {
+    Floats sums;
+    int tile = -1;
+  };
+  struct Member {
+    explicit Member(Shape shape) : network(layout, shape) {}
+    Layout layout;
+    Network network;
+    // With two, a thread can go on while its last tile waits for a slower one.
+    std::array<Spare, 2> spares;
+  };
+
+  // Each thread starts the next. None outlives the call, so Python may fork between calls.
+  template <class Body>
+  void work_from(size_t index, size_t threads, const Body& body) {
+    std::thread next;
+    std::fenv_t rounding;
+    std::fegetenv(&rounding);
+    try {
+      if (index + 1 < threads)
+        next = std::thread([&] { std::fesetenv(&rounding), work_from(index + 1, threads, body); });
+    } catch (const std::exception&) {
+      // The threads that there are do it all.
+    }
+    try {
+      work(members_[index], body);
+    } catch (const std::exception&) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      failure_ = std::current_exception(), claimed_ = finished_.size();
+      changed_.notify_all();
+    }
+    if (next.joinable()) next.join();
+  }
+
+  template <class Body>
+  void work(Member& member, const Body& body) {
+    const int tiles = finished_.size();
+    auto& [first, second] = member.spares;
+    first.tile = second.tile = -1;
+    std::unique_lock<std::mutex> lock(mutex_);
+    while (true) {
+      while (claimed_ < tiles && std::min(first.tile, second.tile) >= added_) changed_.wait(lock);
+      if (claimed_ == tiles) return;
+      const int tile = claimed_++;
+      Spare& spare = first.tile < added_ ? first : second;
+      Floats& sums = tile == added_ ? total_ : (spare.tile = tile, spare.sums);
+      lock.unlock();
+      member.layout.arrays = {values_, flipped_, sums.reserve(summed_)};
+      body(member.network, tile);
+      lock.lock();
+      finished_[tile] = &sums;
+      if (tile == added_) add_finished(lock);
+    }
+  }
+
+  void add_finished(std::unique_lock<std::mutex>& lock) {
+    for (const int tiles = finished_.size(); added_ < tiles && finished_[added_]; added_++) {
+      float *total = total_, *sums = *finished_[added_];
+      if (sums == total) continue;
+      lock.unlock();
+      for (size_t i = 0, n = summed_; i < n; i += LANES)
+        add<LANES>(total + i, sums + i), store(sums + i, Vec{});
+      lock.lock();
+    }
+    changed_.notify_all();
+  }
+
+  float *weights_, *gradient_;
+  Shape shape_;
+  std::deque<Member> members_;
+  Floats values_, flipped_, total_;
+  size_t summed_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Floats*> finished_;
+  int claimed_ = 0, added_ = 0;
+  std::exception_ptr failure_;
+};
