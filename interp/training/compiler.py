@@ -20,7 +20,7 @@ from interp.storage import write_whole
 
 SOURCES = Path(__file__).parent / "kernel"
 _FLAGS = (
-    "-std=c++17 -O2 -shared -fPIC -pthread -fvisibility-inlines-hidden -fopenmp-simd -fno-math-errno -fno-trapping-math "
+    "-std=c++17 -O2 -shared -fPIC -pthread -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math "
     "-ffp-contract=fast"
 )
 # Tried in turn, since not every compiler knows every processor's flags.

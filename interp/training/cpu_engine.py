@@ -80,6 +80,7 @@ class CpuEngine:
         self._importance: Tensor | None = None
         self._kernel = kernel = _kernel_for(spec)
         kernel.model_create.restype, kernel.model_run.restype = c_void_p, c_double
+        kernel.model_run.argtypes = (c_void_p, ctypes.POINTER(_Call))
         pad_token = -1 if spec.pad_token is None else spec.pad_token
         scale = 1 / spec.score_divisor if spec.kind == "transformer" else 1
         sizes = (spec.layers, spec.context, spec.vocabulary)
@@ -92,21 +93,20 @@ class CpuEngine:
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         if importance is not self._importance:
+            # Each of an example's answers has an equal share of its weight.
             self._importance, self._shares = importance, importance.float() / self._answers_each
-        return self._run(*self._train, chosen, targets=self._targets, weights=self._shares)
+            self._step = _call(*self._train, targets=self._targets, weights=self._shares)
+        return self._run(self._step, chosen.contiguous())
 
     def predict(self, batch: Batch) -> Tensor:
+        laid_out = self._laid_out(batch)
         logits = torch.zeros(*batch.positions.shape, self.spec.outputs)
-        self._run(*self._laid_out(batch), torch.arange(len(batch)), outputs=logits)
+        self._run(_call(*laid_out, outputs=logits), torch.arange(len(batch)))
         return logits
 
-    def _run(self, inputs: Tensor, positions: Tensor, chosen: Tensor, **more: Tensor) -> float:
-        tensors = {"inputs": inputs, "positions": positions, "chosen": chosen.contiguous(), **more}
-        call = _Call(
-            length=inputs.shape[1], scored=positions.shape[1], count=len(chosen),
-            threads=self.threads, **{name: tensor.data_ptr() for name, tensor in tensors.items()},
-        )  # fmt: skip
-        loss: float = self._kernel.model_run(self._model, ctypes.byref(call))
+    def _run(self, call: _Call, chosen: Tensor) -> float:
+        call.chosen, call.count, call.threads = chosen.data_ptr(), chosen.numel(), self.threads
+        loss: float = self._kernel.model_run(self._model, call)
         if loss == -1:
             raise MemoryError
         return loss
@@ -128,6 +128,13 @@ class CpuEngine:
         if self.spec.outputs > 1 and not 0 <= targets.min() <= targets.max() < self.spec.outputs:
             raise ValueError("An answer is not among the model's outputs.")
         return targets
+
+
+def _call(inputs: Tensor, positions: Tensor, **more: Tensor) -> _Call:
+    """It holds addresses only, so the caller must keep the tensors."""
+    tensors = {"inputs": inputs, "positions": positions, **more}
+    addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+    return _Call(length=inputs.shape[1], scored=positions.shape[1], **addresses)
 
 
 def _kernel_for(spec: ModelSpec) -> ctypes.CDLL:

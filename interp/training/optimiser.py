@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.optim.adam import _fused_adam
 
 from interp.training.engines import Engine
 from interp.training.interventions import Regime
@@ -21,6 +20,9 @@ class Optimiser:
         self.state = {
             k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()
         }
+        # NumPy adds to the same memory in a tenth of the time, which shows in a step this short.
+        count = self.state["count"]
+        self._count = count.numpy() if count.is_cpu else count
 
     def adopt(self, regime: Regime) -> None:
         weights = self.engine.weights
@@ -38,12 +40,12 @@ class Optimiser:
         if train.sam:
             self._differentiate_uphill(chosen)
         peaks = [state["peak"]] if self.regime.amsgrad else []
-        _fused_adam(
+        self._count += 1
+        update = torch._fused_adamw_ if train.optimiser == "adamw" else torch._fused_adam_
+        update(
             [engine.weights], [engine.gradient], [state["mean"]], [state["square"]], peaks,
-            [state["count"]], None, None, amsgrad=self.regime.amsgrad, has_complex=False,
-            beta1=train.betas[0], beta2=train.betas[1], lr=lr, weight_decay=train.weight_decay,
-            eps=1e-8, maximize=False, capturable=False, differentiable=False,
-            decoupled_weight_decay=train.optimiser == "adamw",
+            [state["count"]], lr=lr, beta1=train.betas[0], beta2=train.betas[1], eps=1e-8,
+            weight_decay=train.weight_decay, amsgrad=self.regime.amsgrad, maximize=False,
         )  # fmt: skip
         if self._frozen is not None:
             # Putting the old values back holds them to the bit, against weight decay too.

@@ -30,12 +30,18 @@ def batches(
     def epoch(number: int) -> Tensor:
         return torch.from_numpy(rng(number).permutation(examples))
 
+    steps_at_once = min(examples // size, 256)
+
+    @lru_cache(maxsize=1)
+    def stretch(first_step: int) -> tuple[Tensor, ...]:
+        number, start = divmod(first_step * size, examples)
+        chosen = epoch(number)[start : start + steps_at_once * size]
+        rest = epoch(number + 1)[: steps_at_once * size - len(chosen)]
+        return torch.cat([chosen, rest]).split(size)
+
     def batch(step: int) -> Tensor:
-        number, start = divmod(step * size, examples)
-        chosen = epoch(number)[start : start + size]
-        if len(chosen) < size:
-            return torch.cat([chosen, epoch(number + 1)[: size - len(chosen)]])
-        return chosen
+        index = step % steps_at_once
+        return stretch(step - index)[index]
 
     return batch
 

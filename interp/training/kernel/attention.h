@@ -1,4 +1,4 @@
-// Softmax attention, a group of queries and a head at a time.
+// The steps of softmax attention, for a group of queries and one head.
 //
 // Scores and patterns are tables of [slot][query], so the softmax runs down whole vectors.
 #pragma once
@@ -6,56 +6,55 @@
 #include "matmul.h"
 #include "queries.h"
 
-// The three products between a group's `own` vectors, one a query, and those of its keys.
+// The three products between vectors of queries, `own`, and those of input rows, `others`.
 template <int W>
 class GroupProducts {
  public:
-  void choose(const Queries& queries, const Group& group) {
-    size_ = group.size, slots_ = group.slots, common_ = group.common_keys;
-    if (!common_) listed_ = &queries.listed_keys[static_cast<size_t>(group.first_slot) * GROUP];
-  }
-
-  // table[s][i] = own[i] · others[key s of i]. `own` has GROUP rows, whatever the group's size.
-  void dots(Rows table, Rows own, Rows others) {
-    if (common_) {
+  // table[s][i] = own[i] · others[key s of i]
+  void dots(const Group group, Rows table, Rows own, Rows others) {
+    own = own.from(group.first, 0);
+    if (group.has_common_keys) {
       transpose(flipped_.rows(W), own, GROUP, W);
-      return matmul<GROUP>(table, plain(together(others)), flipped_, slots_, W);
+      return matmul<GROUP>(table, plain(together(group, others)), flipped_, group.slots, W);
     }
-    for (int s = 0; s < slots_; s++)
+    for (int s = 0; s < group.slots; s++)
       for (int first = 0; first < GROUP; first += LANES) {
         Vec each[LANES];
         UNROLLED for (int i = 0; i < LANES; i++)
-          each[i] = products<W>(own[first + i], others[listed_[s * GROUP + first + i]]);
+          each[i] = products<W>(own[first + i], others[group.key(s, first + i)]);
         store(table[s] + first, sum_of_each(each));
       }
   }
 
-  // own[i] = the sum over s of table[s][i] others[key s of i]
-  void mix(Rows own, Rows table, Rows others) {
-    if (common_) return matmul<W>(own, transposed(table), together(others), size_, slots_);
-    const int *listed = listed_, slots = slots_;
-    for (int i = 0, n = size_; i < n; i++) {
+  // own[i] = the sum over s of table[s][i] others[key s of i]. With `adds`, own[i] += that sum.
+  void mix(const Group group, Rows own, Rows table, Rows others, bool adds = false) {
+    own = own.from(group.first, 0);
+    if (group.has_common_keys)
+      return matmul<W>(own, transposed(table), together(group, others), group.size, group.slots,
+                       adds ? onto(own) : Finish{});
+    for (int i = 0; i < group.size; i++) {
       Vec mixed[W / LANES] = {};
-      for (int s = 0; s < slots; s++) {
-        const float *other = others[listed[s * GROUP + i]], weight = table[s][i];
+      for (int s = 0; s < group.slots; s++) {
+        const float *other = others[group.key(s, i)], weight = table[s][i];
         UNROLLED for (int v = 0; v < W / LANES; v++) mixed[v] += weight * load(other + v * LANES);
       }
-      UNROLLED for (int v = 0; v < W / LANES; v++) store(own[i] + v * LANES, mixed[v]);
+      UNROLLED for (int v = 0; v < W / LANES; v++)
+        store(own[i] + v * LANES, adds ? load(own[i] + v * LANES) + mixed[v] : mixed[v]);
     }
   }
 
   // others[key s of i] += table[s][i] own[i]
-  void spread(Rows others, Rows table, Rows own) {
-    if (common_) {
-      matmul<W>(keys_.rows(slots_), plain(table), own, slots_, size_);
-      return scatter<W>(others, keys_, common_, slots_);
+  void spread(const Group group, Rows others, Rows table, Rows own) {
+    own = own.from(group.first, 0);
+    if (group.has_common_keys) {
+      matmul<W>(keys_.rows(group.slots), plain(table), own, group.slots, group.size);
+      return scatter<W>(others, keys_, group.keys, group.slots);
     }
-    const int *listed = listed_, slots = slots_;
-    for (int i = 0, n = size_; i < n; i++) {
+    for (int i = 0; i < group.size; i++) {
       Vec mine[W / LANES];
       UNROLLED for (int v = 0; v < W / LANES; v++) mine[v] = load(own[i] + v * LANES);
-      for (int s = 0; s < slots; s++) {
-        float *other = others[listed[s * GROUP + i]], weight = table[s][i];
+      for (int s = 0; s < group.slots; s++) {
+        float *other = others[group.key(s, i)], weight = table[s][i];
         UNROLLED for (int v = 0; v < W / LANES; v++)
           store(other + v * LANES, load(other + v * LANES) + weight * mine[v]);
       }
@@ -63,87 +62,125 @@ class GroupProducts {
   }
 
  private:
-  Rows together(Rows others) { return gather<W>(keys_.rows(slots_), others, common_, slots_); }
+  Rows together(const Group& group, Rows others) {
+    return gather<W>(keys_.rows(group.slots), others, group.keys, group.slots);
+  }
 
-  int size_ = 0, slots_ = 0;
-  const int *common_ = nullptr, *listed_ = nullptr;
   Matrix<W> keys_;
   Matrix<GROUP> flipped_;
 };
 
-// Heads lie side by side, W apart. Queries have a row each, and GROUP spare rows after the last.
-struct Operands {
-  Rows q, k, v;
-};
-
-// With SHARED, all heads read the same keys and values.
-template <int H, int W, bool SHARED>
-class Attention {
+// The patterns of H heads. Each step is called with a group, a head and a table.
+template <int H>
+class Patterns {
  public:
-  explicit Attention(float scale) : scale_(scale) {}
+  explicit Patterns(float scale) : scale_(scale) {}
 
-  void forward(Rows z, Operands in, const Queries& queries) {
+  // `score` fills the table with unscaled scores, and `read` finds the pattern there.
+  template <class Score, class Read>
+  void forward(const Queries& queries, Score score, Read read) {
     patterns_.rows(queries.slots * H);
-    each(queries, [&](const Group& group, int own, int other, Rows pattern) {
-      products_.dots(pattern, in.q.from(group.first, own), in.k.from(0, other));
-      softmax(pattern, group, &queries.counts[group.first]);
-      products_.mix(z.from(group.first, own), pattern, in.v.from(0, other));
-    });
+    for (const Group& group : queries.groups)
+      for (int h = 0; h < H; h++) {
+        score(group, h, pattern(group, h));
+        softmax(pattern(group, h), group, &queries.counts[group.first]);
+        read(group, h, pattern(group, h));
+      }
   }
 
-  // Sets `d.q`, and adds to `d.k` and `d.v`.
-  void backward(Operands d, Rows dz, Operands in, const Queries& queries) {
-    each(queries, [&](const Group& group, int own, int other, Rows pattern) {
-      const Rows slopes = slopes_.rows(group.slots);
-      products_.dots(slopes, dz.from(group.first, own), in.v.from(0, other));
-      softmax_backward(slopes, pattern, group.slots);
-      products_.spread(d.v.from(0, other), pattern, dz.from(group.first, own));
-      products_.spread(d.k.from(0, other), slopes, in.q.from(group.first, own));
-      products_.mix(d.q.from(group.first, own), slopes, in.k.from(0, other));
-    });
+  // `unread` is also given the pattern, and fills the table with its gradient. `unscore` finds the
+  // gradient of the scores there.
+  template <class Unread, class Unscore>
+  void backward(const Queries& queries, Unread unread, Unscore unscore) {
+    for (const Group& group : queries.groups)
+      for (int h = 0; h < H; h++) {
+        const Rows slopes = slopes_.rows(group.slots);
+        unread(group, h, slopes, pattern(group, h));
+        softmax_backward(slopes, pattern(group, h), group.slots);
+        unscore(group, h, slopes);
+      }
   }
 
  private:
-  // `body` is given a group, the head's first column among queries and among keys, and its pattern.
-  template <class Body>
-  void each(const Queries& queries, Body body) {
-    for (const Group& group : queries.groups) {
-      products_.choose(queries, group);
-      for (int h = 0; h < H; h++) {
-        const Rows pattern{patterns_[group.first_slot * H + h * group.slots], GROUP};
-        body(group, h * W, SHARED ? 0 : h * W, pattern);
-      }
-    }
+  Rows pattern(const Group& group, int h) {
+    return {patterns_[group.first_slot * H + h * group.slots], GROUP};
   }
 
   void softmax(Rows table, const Group& group, const int* counts) const {
-    const float scale = scale_;
     const int slots = group.slots;
-    alignas(64) int seen[GROUP] = {};
-    alignas(64) float top[GROUP], total[GROUP] = {};
+    alignas(64) float seen[GROUP] = {};
     std::copy_n(counts, group.size, seen);
-    EACH(i, GROUP) top[i] = table[0][i];
-    for (int s = 1; s < slots; s++)
-      EACH(i, GROUP) top[i] = (s < seen[i]) & (table[s][i] > top[i]) ? table[s][i] : top[i];
-    for (int s = 0; s < slots; s++)
-      EACH(i, GROUP) {
-        const float below = scale * (table[s][i] - top[i]);
-        total[i] += table[s][i] = exponential(s < seen[i] ? below : -INFINITY);
+    for (int i = 0; i < GROUP; i += LANES) {
+      const Vec visible = load(seen + i), scale = repeated(scale_);
+      Vec top = repeated(-INFINITY), total{}, slot{};
+      for (int s = 0; s < slots; s++, slot += 1)
+        top = slot < visible ? larger(top, load(table[s] + i)) : top;
+      slot = Vec{};
+      for (int s = 0; s < slots; s++, slot += 1) {
+        const Vec weight = slot < visible ? exponential(scale * (load(table[s] + i) - top)) : Vec{};
+        store(table[s] + i, weight), total += weight;
       }
-    EACH(i, GROUP) total[i] = 1 / std::max(total[i], 1.0f);
-    for (int s = 0; s < slots; s++) EACH(i, GROUP) table[s][i] *= total[i];
+      const Vec inverse = visible > 0 ? 1 / total : Vec{};
+      for (int s = 0; s < slots; s++) store(table[s] + i, load(table[s] + i) * inverse);
+    }
   }
 
   // From the gradient of the pattern to that of the unscaled scores, in place.
   void softmax_backward(Rows d, Rows pattern, int slots) const {
-    const float scale = scale_;
-    alignas(64) float mean[GROUP] = {};
-    for (int s = 0; s < slots; s++) EACH(i, GROUP) mean[i] += pattern[s][i] * d[s][i];
-    for (int s = 0; s < slots; s++)
-      EACH(i, GROUP) d[s][i] = scale * pattern[s][i] * (d[s][i] - mean[i]);
+    for (int i = 0; i < GROUP; i += LANES) {
+      const Vec scale = repeated(scale_);
+      Vec mean{};
+      for (int s = 0; s < slots; s++) mean += load(pattern[s] + i) * load(d[s] + i);
+      for (int s = 0; s < slots; s++)
+        store(d[s] + i, scale * load(pattern[s] + i) * (load(d[s] + i) - mean));
+    }
   }
 
   float scale_;
-  GroupProducts<W> products_;
   Matrix<GROUP> patterns_, slopes_;
+};
+
+// A vector for each row and head. With a `step` of 0, all heads have the same one.
+struct PerHead {
+  Rows rows;
+  int step;
+
+  Rows operator[](int head) const { return rows.from(0, head * step); }
+};
+
+// `q` has a row for each query, and `k` and `v` one for each input row.
+struct Operands {
+  PerHead q, k, v;
+};
+
+// Attention as it is usually written, for H heads that are W wide.
+template <int H, int W>
+class Attention {
+ public:
+  explicit Attention(float scale) : patterns_(scale) {}
+
+  void forward(Rows z, Operands in, const Queries& queries) {
+    patterns_.forward(
+        queries,
+        [&](const Group& g, int h, Rows scores) { products_.dots(g, scores, in.q[h], in.k[h]); },
+        [&](const Group& g, int h, Rows p) { products_.mix(g, z.from(0, h * W), p, in.v[h]); });
+  }
+
+  // Sets `d.q`, which may be `in.q`, and adds to `d.k` and `d.v`.
+  void backward(Operands d, Rows dz, Operands in, const Queries& queries) {
+    patterns_.backward(
+        queries,
+        [&](const Group& g, int h, Rows slopes, Rows pattern) {
+          products_.dots(g, slopes, dz.from(0, h * W), in.v[h]);
+          products_.spread(g, d.v[h], pattern, dz.from(0, h * W));
+        },
+        [&](const Group& g, int h, Rows slopes) {
+          products_.spread(g, d.k[h], slopes, in.q[h]);
+          products_.mix(g, d.q[h], slopes, in.k[h]);
+        });
+  }
+
+ private:
+  Patterns<H> patterns_;
+  GroupProducts<W> products_;
 };

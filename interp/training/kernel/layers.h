@@ -24,6 +24,7 @@ struct Linear {
   void forward(Rows y, Rows x, int n, Finish finish = {}) const {
     matmul<OUT>(y, plain(x), weight.value(), n, IN, finish, bias.value()[0]);
   }
+  void multiply(Rows y, Rows x, int n) const { matmul<OUT>(y, plain(x), weight.value(), n, IN); }
   // dx = dy Wᵀ
   void backward(Rows dx, Rows dy, int n, Finish finish = {}) const {
     matmul<IN>(dx, plain(dy), weight.flipped(), n, OUT, finish);
@@ -31,11 +32,16 @@ struct Linear {
   void learn_weight(Rows x, Rows dy, int n) const {
     matmul<OUT>(weight.gradient(), transposed(x), dy, IN, n, onto(weight.gradient()));
   }
-  void learn(Rows x, Rows dy, int n) const {
+  void learn_bias(Rows dy, int n) const {
     alignas(64) float total[padded(OUT)] = {};
     for (int r = 0; r < n; r++) add<OUT>(total, dy[r]);
     add<OUT>(bias.gradient()[0], total);
-    learn_weight(x, dy, n);
+  }
+  void learn(Rows x, Rows dy, int n) const { learn_bias(dy, n), learn_weight(x, dy, n); }
+  // dx may be x.
+  Rows learn_and_backward(Rows dx, Rows x, Rows dy, int n, Finish finish = {}) const {
+    learn(x, dy, n), backward(dx, dy, n, finish);
+    return dx;
   }
 };
 
@@ -57,28 +63,27 @@ class Norm {
   Rows forward(Rows x, int n) {
     if (KIND == NormKind::none) return output_ = x;
     const Rows unit = unit_.rows(n), output = output_ = HAS_GAIN ? scaled_.rows(n) : unit;
-    const float *gain = HAS_GAIN ? gain_.value()[0] : nullptr;
-    const float *bias = HAS_BIAS ? bias_.value()[0] : nullptr;
+    const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;
+    const float* bias = HAS_BIAS ? bias_.value()[0] : nullptr;
     float* const scale = inverse_scale_.reserve(n);
-    // Short loops over a few rows, so that the processor overlaps them and they stay in cache.
-    for (int top = 0; top < n; top += 16) {
-      const int end = std::min(top + 16, n);
-      for (int r = top; r < end; r++) {
-        const float *in = x[r], mean = CENTRES ? sum<N>(in) * (1.0f / N) : 0;
+    for (int top = 0; top < n; top += LANES) {
+      const int count = std::min(LANES, n - top);
+      Vec each[LANES] = {};
+      for (int r = 0; CENTRES && r < count; r++) each[r] = partial_sums<N>(x[top + r]);
+      const Vec mean = CENTRES ? means(each) : Vec{};
+      const auto centred = [&](int r, int i) { return padded_with<N>(0, load(x[top + r] + i) - mean[r], i); };
+      for (int r = 0; r < count; r++) {
         Vec squares{};
-        UNROLLED for (int i = 0; i < N; i += LANES) {
-          const Vec centred = without_padding(load(in + i) - mean, i);
-          store(unit[r] + i, centred), squares += centred * centred;
-        }
-        scale[r] = sum_of_lanes(squares);
+        UNROLLED for (int i = 0; i < N; i += LANES) squares += centred(r, i) * centred(r, i);
+        each[r] = squares;
       }
-      EACH(r, 16) scale[top + r] = 1 / std::sqrt(scale[top + r] * (1.0f / N) + eps_);
-      for (int r = top; r < end; r++) {
-        const float factor = scale[r];
+      store(scale + top, 1 / square_root(means(each) + eps_));
+      for (int r = 0; r < count; r++) {
+        const float factor = scale[top + r];
         UNROLLED for (int i = 0; i < N; i += LANES) {
-          const Vec u = load(unit[r] + i) * factor;
-          store(unit[r] + i, u);
-          if (HAS_GAIN) store(output[r] + i, u * load(gain + i) + (HAS_BIAS ? load(bias + i) : Vec{}));
+          const Vec u = centred(r, i) * factor;
+          store(unit[top + r] + i, u);
+          if (HAS_GAIN) store(output[top + r] + i, u * load(gain + i) + (HAS_BIAS ? load(bias + i) : Vec{}));
         }
       }
     }
@@ -87,8 +92,8 @@ class Norm {
 
   Rows output() const { return output_; }
 
-  // dx = the input's gradient, plus `rest` if that is given. The three may be the same rows.
-  void backward(Rows dx, Rows dy, int n, Rows rest = {}) {
+  // dx = the input's gradient, or with `adds`, dx += that. Otherwise dx may be dy.
+  void backward(Rows dx, Rows dy, int n, bool adds = true) {
     alignas(64) float d_gain[padded(N)] = {}, d_bias[padded(N)] = {}, g[padded(N)];
     const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;
     const Rows unit = unit_;
@@ -101,12 +106,12 @@ class Norm {
           store(d_gain + i, load(d_gain + i) + load(g + i) * load(u + i));
           store(g + i, load(g + i) * load(gain + i));
         }
-        const float mean = CENTRES ? sum<N>(g) * (1.0f / N) : 0;
+        const float mean = CENTRES ? sum_of_lanes(partial_sums<N>(g)) * (1.0f / N) : 0;
         const float along = sum_of_lanes(products<N>(g, u)) * (1.0f / N);
         UNROLLED for (int i = 0; i < N; i += LANES)
-          store(g + i, without_padding(scale * (load(g + i) - mean - along * load(u + i)), i));
+          store(g + i, padded_with<N>(0, scale * (load(g + i) - mean - along * load(u + i)), i));
       }
-      if (rest.data) add<N>(g, rest[r]);
+      if (adds) add<N>(g, dx[r]);
       copy<N>(dx[r], g);
     }
     if (HAS_GAIN) add<N>(gain_.gradient()[0], d_gain);
@@ -114,9 +119,9 @@ class Norm {
   }
 
  private:
-  // `v` holds a row's numbers from `first` on.
-  static INLINE Vec without_padding(Vec v, int first) {
-    if (N % LANES && first + LANES > N) UNROLLED for (int i = N % LANES; i < LANES; i++) v[i] = 0;
+  static Vec means(Vec (&sums)[LANES]) { return sum_of_each(sums) * (1.0f / N); }
+  static Vec square_root(Vec v) {
+    for (int i = 0; i < LANES; i++) v[i] = std::sqrt(v[i]);
     return v;
   }
 

@@ -12,17 +12,16 @@ inline float squared_error(float* output, float target, float scale) {
 }
 
 inline float cross_entropy(float* logits, int answer, float scale) {
-  float top = logits[0], wrong = 0;
-#pragma omp simd reduction(max : top)
-  for (int c = 0; c < OUTPUTS; c++) top = logits[c] > top ? logits[c] : top;
-  const float shortfall = top - logits[answer];
+  const auto part = [&](int c) { return padded_with<OUTPUTS>(-INFINITY, load(logits + c), c); };
+  Vec tops = part(0);
+  UNROLLED for (int c = LANES; c < OUTPUTS; c += LANES) tops = larger(tops, part(c));
+  const float top = largest_lane(tops), shortfall = top - logits[answer];
+  for (int c = 0; c < OUTPUTS; c += LANES) store(logits + c, exponential(part(c) - top));
   // Summing the wrong classes apart keeps a tiny loss, and its gradient, from rounding to zero.
-  EACH(c, padded(OUTPUTS))
-    logits[c] = exponential((c != answer) & (c < OUTPUTS) ? logits[c] - top : -INFINITY);
-  wrong = sum<OUTPUTS>(logits);
-  const float total = wrong + exponential(-shortfall), factor = scale / total;
-  EACH(c, padded(OUTPUTS)) logits[c] *= factor;
-  logits[answer] = -wrong * factor;
+  const float right = std::exchange(logits[answer], 0);
+  const float wrong = sum_of_lanes(partial_sums<OUTPUTS>(logits)), total = right + wrong;
+  logits[answer] = -wrong;
+  for (int c = 0; c < OUTPUTS; c += LANES) store(logits + c, load(logits + c) * (scale / total));
   return shortfall == 0 ? std::log1p(wrong) : shortfall + std::log(total);
 }
 

@@ -22,46 +22,45 @@ struct Finish {
 };
 inline Finish onto(Rows other) { return {Finish::ADD, other}; }
 
-// A strip of C that is V vectors wide, a few rows at a time, summed in registers from `start`.
+// R rows of C that are V vectors wide, summed in registers from `start`.
+template <int R, int V>
+INLINE void patch(Rows c, Rows start, Strided a, Rows b, int top, int depth, const Finish& finish) {
+  Vec sums[R][V] = {};
+  const auto each = [&](Rows matrix, auto body) {
+    UNROLLED for (int r = 0; r < R; r++)
+      UNROLLED for (int v = 0; v < V; v++) body(sums[r][v], matrix[top + r] + v * LANES);
+  };
+  if (start.data) each(start, [](Vec& sum, float* x) { sum = load(x); });
+  const float *left = a.from(top, 0).data, *right = b.data;
+  for (int k = 0; k < depth; k++, left += a.column_stride, right += b.stride) {
+    UNROLLED for (int r = 0; r < R; r++)
+      UNROLLED for (int v = 0; v < V; v++) sums[r][v] += left[r * a.row_stride] * load(right + v * LANES);
+  }
+  if (finish.kind == Finish::ADD)
+    each(finish.other, [](Vec& sum, float* x) { sum += load(x); });
+  else if (finish.kind == Finish::RELU)
+    each(c, [](Vec& sum, float*) { sum = sum < 0 ? Vec{} : sum; });
+  else if (finish.kind == Finish::WHERE_POSITIVE)
+    each(finish.other, [](Vec& sum, float* x) { sum = load(x) > 0 ? sum : Vec{}; });
+  else if (finish.kind == Finish::MULTIPLY)
+    each(finish.other, [](Vec& sum, float* x) { sum *= load(x); });
+  each(c, [](Vec& sum, float* x) { store(x, sum); });
+}
+
 template <int V>
 __attribute__((noinline)) void strip(Rows c, Rows start, Strided a, Rows b, int rows, int depth,
                                      Finish finish) {
   constexpr int R = std::min(8, SUMS / V);
-  for (int top = 0; top < rows; top += R) {
-    // Past the end the last row is repeated: it is stored again with the same values.
-    const auto row = [&](int r) { return std::min(top + r, rows - 1); };
-    Vec sums[R][V] = {};
-    const auto each = [&](Rows matrix, auto body) {
-      UNROLLED for (int r = 0; r < R; r++)
-        UNROLLED for (int v = 0; v < V; v++) body(sums[r][v], matrix[row(r)] + v * LANES);
-    };
-    if (start.data) each(start, [](Vec& sum, float* x) { sum = load(x); });
-    const float *left[R], *right = b.data;
-    UNROLLED for (int r = 0; r < R; r++) left[r] = a.from(row(r), 0).data;
-    size_t column = 0;
-    for (int k = 0; k < depth; k++, right += b.stride, column += a.column_stride) {
-      UNROLLED for (int r = 0; r < R; r++)
-        UNROLLED for (int v = 0; v < V; v++) sums[r][v] += left[r][column] * load(right + v * LANES);
-    }
-    if (finish.kind == Finish::ADD)
-      each(finish.other, [](Vec& sum, float* x) { sum += load(x); });
-    else if (finish.kind == Finish::RELU)
-      each(c, [](Vec& sum, float*) { sum = sum < 0 ? Vec{} : sum; });
-    else if (finish.kind == Finish::WHERE_POSITIVE)
-      each(finish.other, [](Vec& sum, float* x) { sum = load(x) > 0 ? sum : Vec{}; });
-    else if (finish.kind == Finish::MULTIPLY)
-      each(finish.other, [](Vec& sum, float* x) { sum *= load(x); });
-    each(c, [](Vec& sum, float* x) { store(x, sum); });
-  }
+  int top = 0;
+  for (; top + R <= rows; top += R) patch<R, V>(c, start, a, b, top, depth, finish);
+  for (; top + 2 <= rows; top += 2) patch<2, V>(c, start, a, b, top, depth, finish);
+  if (top < rows) patch<1, V>(c, start, a, b, top, depth, finish);
 }
 
-#ifndef PIECE_
-#define PIECE_ 128
-#endif
 // A deep product goes in pieces, so that the part of B in use stays in the first-level cache.
 template <int V>
 void strip_in_pieces(Rows c, Rows start, Strided a, Rows b, int rows, int depth, Finish finish) {
-  constexpr int HEIGHT = 192, DEEPEST = PIECE_;
+  constexpr int HEIGHT = 192, DEEPEST = 128;
   if (depth <= DEEPEST) return strip<V>(c, start, a, b, rows, depth, finish);
   const int pieces = (depth + DEEPEST - 1) / DEEPEST, piece = (depth + pieces - 1) / pieces;
   alignas(64) float buffer[HEIGHT * V * LANES];

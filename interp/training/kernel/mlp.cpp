@@ -44,8 +44,7 @@ struct Model : Team<Network> {
 
   double run(const Call& call) {
     begin(call);
-    const int tiles = tile_count(call.count, 1, parameters());
-    const double loss = share(call, tiles, [&](Network& network, int64_t first, int count) {
+    const double loss = share(call, tiles(call, 1), [&](Network& network, int64_t first, int count) {
       return network.run_tile(call, call.chosen + first, count);
     });
     end(call);

@@ -10,24 +10,24 @@ constexpr int D_HIDDEN = std::max(D_MLP, 1);
 
 // Each smooth activation is x times a gate, which rises from 0 to 1.
 struct Gate {
-  float value, slope;
+  Vec value, slope;
 };
 
-INLINE Gate logistic(float x) {
-  const float small = exponential(-std::abs(x)), upper = 1 / (1 + small), lower = small * upper;
+INLINE Gate logistic(Vec x) {
+  const Vec small = exponential(-larger(x, -x)), upper = 1 / (1 + small), lower = small * upper;
   return {x < 0 ? lower : upper, upper * lower};
 }
 
 // The normal distribution, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
-INLINE Gate normal(float x) {
-  const float density = 0.39894228f * exponential(-0.5f * x * x);
-  const float t = 1 / (1 + 0.2316419f * std::abs(x));
-  const float high = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
-  const float tail = density * t * (0.319381530f + t * (-0.356563782f + t * high));
+INLINE Gate normal(Vec x) {
+  const Vec density = 0.39894228f * exponential(-0.5f * x * x);
+  const Vec t = 1 / (1 + 0.2316419f * larger(x, -x));
+  const Vec high = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
+  const Vec tail = density * t * (0.319381530f + t * (-0.356563782f + t * high));
   return {x < 0 ? tail : 1 - tail, density};
 }
 
-INLINE Gate gate(float x) {
+INLINE Gate gate(Vec x) {
   if (CHOSEN == Activation::gelu) return normal(x);
   if (CHOSEN == Activation::silu) return logistic(x);
   // GPT-2's (1 + tanh u) / 2 is the logistic function of 2u.
@@ -44,23 +44,20 @@ class Neurons {
     before.forward(values, x, n, {IS_RELU ? Finish::RELU : Finish::NOTHING, {}});
     if (IS_RELU) return values;
     const Rows slopes = slopes_.rows(n);
-    for (int r = 0; r < n; r++) {
-      float *value = values[r], *slope = slopes[r];
-      EACH(i, padded(D_HIDDEN)) {
-        const auto [open, opening] = gate(value[i]);
-        slope[i] = open + value[i] * opening, value[i] *= open;
+    for (int r = 0; r < n; r++)
+      for (int i = 0; i < D_HIDDEN; i += LANES) {
+        const Vec before_gate = load(values[r] + i);
+        const auto [open, opening] = gate(before_gate);
+        store(values[r] + i, before_gate * open), store(slopes[r] + i, open + before_gate * opening);
       }
-    }
     return values;
   }
 
   // Go back through the layer that follows, and the activation. The result overwrites the values.
   template <class Layer>
   Rows backward(const Layer& after, Rows dy, int n) {
-    after.learn(values_, dy, n);
     const Finish where_open{Finish::WHERE_POSITIVE, values_}, by_slope{Finish::MULTIPLY, slopes_};
-    after.backward(values_, dy, n, IS_RELU ? where_open : by_slope);
-    return values_;
+    return after.learn_and_backward(values_, values_, dy, n, IS_RELU ? where_open : by_slope);
   }
 
  private:

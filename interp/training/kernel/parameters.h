@@ -55,14 +55,14 @@ class Layout {
   }
 
   void read_weights(const float* flat) const {
-    for (const auto& [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++, flat += columns) std::copy_n(flat, columns, place.value()[r]);
-    for (const auto& [place, rows, columns] : to_flip_)
+    for (const auto [place, rows, columns] : tensors_)
+      for (int r = 0; r < rows; r++, flat += columns) copy_exactly(place.value()[r], flat, columns);
+    for (const auto [place, rows, columns] : to_flip_)
       transpose(place.flipped(), place.value(), rows, columns);
   }
   void write_gradient(float* flat) const {
-    for (const auto& [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++) flat = std::copy_n(place.gradient()[r], columns, flat);
+    for (const auto [place, rows, columns] : tensors_)
+      for (int r = 0; r < rows; r++, flat += columns) copy_exactly(flat, place.gradient()[r], columns);
   }
 
  private:

@@ -70,37 +70,40 @@ class Plan {
   };
 
   void survey(const Call& call, const int64_t* example, int b) {
-    Cell* cells = &cells_[b * call.length];
+    const int length = call.length;
+    Cell* cells = &cells_[b * length];
     int64_t last_answer = -1;
     for (int s = 0; s < call.scored; s++) {
       const int64_t position = call.positions[*example * call.scored + s];
       if (position >= 0) cells[position].is_needed = true;
       last_answer = std::max(last_answer, position);
     }
+    const int64_t *tokens = call.tokens(*example), *before = call.tokens(example[b ? -1 : 0]);
     bool is_as_before = b > 0 && shares_prefixes(shape_);
     int keys = 0;
-    for (int t = 0; t <= (shape_.causal ? last_answer : call.length - 1); t++) {
-      const int64_t token = TOKENS ? call.tokens(*example)[t] : 0;
-      is_as_before = is_as_before && token == call.tokens(example[-1])[t];
-      if (token >= 0 && token != shape_.pad_token) cells[t].key = keys++, cells[t].is_needed = true;
-      cells[t].is_as_before = is_as_before, cells[t].visible = keys;
+    for (int t = 0, end = shape_.causal ? last_answer + 1 : length; t < end; t++) {
+      const bool is_key = !TOKENS || (tokens[t] >= 0 && tokens[t] != shape_.pad_token);
+      is_as_before &= TOKENS && tokens[t] == before[t];
+      keys += is_key;
+      cells[t] = {cells[t].is_needed || is_key, is_as_before, is_key ? keys - 1 : -1, keys, -1};
     }
-    for (int t = 0; !shape_.causal && t < call.length; t++) cells[t].visible = keys;
+    for (int t = 0; !shape_.causal && t < length; t++) cells[t].visible = keys;
   }
 
-  void assign_row(const Call& call, Place place, int b) {
+  INLINE void assign_row(const Call& call, Place place, int b) {
     const int start = b * call.length, index = start + place.position;
     Cell& cell = cells_[index];
     if (!cell.is_needed) return;
     const int table_row = table_ ? table_->row_of(call, place) : -1;
-    if (cell.is_as_before) cell.row = cells_[index - call.length].row;
-    if (table_ && shape_.layers == 1) cell.row = table_row;
-    if (cell.row < 0) {
-      cell.row = places.size(), places.push_back(place);
+    int row = cell.is_as_before ? cells_[index - call.length].row : -1;
+    if (table_ && shape_.layers == 1) row = table_row;
+    if (row < 0) {
+      row = places.size(), places.push_back(place);
       if (table_) first_.add(table_row, &table_keys_[start], cell.visible);
-      if (shape_.layers > (table_ ? 2 : 1)) middle_.add(cell.row, &keys_[start], cell.visible);
+      if (shape_.layers > (table_ ? 2 : 1)) middle_.add(row, &keys_[start], cell.visible);
     }
-    if (cell.key >= 0) keys_[start + cell.key] = cell.row, table_keys_[start + cell.key] = table_row;
+    cell.row = row;
+    if (cell.key >= 0) keys_[start + cell.key] = row, table_keys_[start + cell.key] = table_row;
   }
 
   void ask_for_answers(const Call& call, int64_t example, int b) {

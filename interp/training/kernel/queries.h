@@ -11,8 +11,11 @@ struct Group {
   int first, size;  // its queries
   int slots;        // how many keys the one with the most has
   int first_slot;   // where these begin, among the slots of all groups
-  // If all are of one example, its keys. Then the group's products are those of matrices.
-  const int* common_keys;
+  // Queries of one example have their keys in common, and then their products are of matrices.
+  bool has_common_keys;
+  const int* keys;  // by slot if they are common, else by slot and lane
+
+  int key(int slot, int lane) const { return keys[has_common_keys ? slot : slot * GROUP + lane]; }
 };
 
 struct Queries {
@@ -20,7 +23,6 @@ struct Queries {
   std::vector<const int*> keys;  // the rows of its example that may be read, in order
   std::vector<int> counts;       // how many of those it sees
   std::vector<Group> groups;
-  std::vector<int> listed_keys;  // [slot][lane], for the groups without common keys
   int slots = 0;
 
   int size() const { return rows.size(); }
@@ -32,33 +34,36 @@ struct Queries {
   // Call once all are added.
   void form_groups() {
     groups.clear(), slots = 0;
+    size_t listed = 0;
     for (int first = 0; first < size(); first += groups.back().size) {
-      const int most = std::min(GROUP, size() - first);
-      int alike = 1;
-      while (alike < most && keys[first + alike] == keys[first]) alike++;
-      const bool is_common = alike >= GROUP / 2;
-      int members = is_common ? alike : 1;
-      while (!is_common && members < most && !starts_common_group(first + members)) members++;
-      const int widest = *std::max_element(&counts[first], &counts[first] + members);
-      groups.push_back({first, members, widest, slots, is_common ? keys[first] : nullptr});
-      slots += widest;
-      if (!is_common) list_keys(groups.back());
+      const bool is_common = begins_long_example(first);
+      int end = first + 1;
+      for (const int last = std::min(first + GROUP, size()); end < last; end++)
+        if (is_common ? keys[end] != keys[first] : begins_long_example(end)) break;
+      const int most = *std::max_element(counts.data() + first, counts.data() + end);
+      groups.push_back({first, end - first, most, slots, is_common, keys[first]});
+      slots += most, listed += is_common ? 0 : most * GROUP;
     }
+    listed_keys_.resize(listed);
+    int* next = listed_keys_.data();
+    for (Group& group : groups)
+      if (!group.has_common_keys) list_keys(group, next), next += group.slots * GROUP;
   }
 
  private:
-  bool starts_common_group(int first) const {
+  bool begins_long_example(int first) const {
     return first + GROUP / 2 <= size() && keys[first + GROUP / 2 - 1] == keys[first];
   }
 
   // Idle lanes and slots name some row too, and the softmax gives it no weight.
-  void list_keys(const Group& group) {
-    listed_keys.resize(static_cast<size_t>(slots) * GROUP);
-    int* listed = &listed_keys[static_cast<size_t>(group.first_slot) * GROUP];
-    for (int lane = 0; lane < GROUP; lane++) {
+  void list_keys(Group& group, int* listed) const {
+    group.keys = listed;
+    for (int lane = 0, most = group.slots; lane < GROUP; lane++) {
       const int query = group.first + std::min(lane, group.size - 1), count = counts[query];
       const int* its_keys = keys[query];
-      for (int s = 0; s < group.slots; s++) listed[s * GROUP + lane] = its_keys[s < count ? s : 0];
+      for (int s = 0; s < most; s++) listed[s * GROUP + lane] = its_keys[s < count ? s : 0];
     }
   }
+
+  std::vector<int> listed_keys_;
 };

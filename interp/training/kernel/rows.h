@@ -3,22 +3,6 @@
 
 #include "vectors.h"
 
-// A float array that starts on a cache line, so that no vector load straddles two.
-class Floats {
- public:
-  float* reserve(size_t count) {
-    if (lines_.size() * 16 < count) lines_.resize((count + 15) / 16);
-    return *this;
-  }
-  operator float*() { return reinterpret_cast<float*>(lines_.data()); }
-
- private:
-  struct alignas(64) Line {
-    float values[16];
-  };
-  std::vector<Line> lines_;
-};
-
 // Rows `stride` floats apart.
 struct Rows {
   float* data = nullptr;
@@ -29,30 +13,50 @@ struct Rows {
 };
 
 // Long rows take an odd number of cache lines: a stride of a power of two defeats the cache.
-#ifndef ODD_FROM
-#define ODD_FROM 64
-#endif
 constexpr int stride_for(int width) {
-  return width <= ODD_FROM ? padded(width) : (width + 15) / 16 * 16 | 16;
+  return width <= 64 ? padded(width) : (width + 15) / 16 * 16 | 16;
 }
 
-// Scratch rows of N floats. Asking for more rows than before may move them.
+// A float array that starts on a cache line, so that no vector load straddles two. It grows with
+// zeros, and may then move. Sixteen spare rows let a last, partial group be read like the others.
+class Floats {
+ public:
+  float* reserve(size_t count) {
+    if (lines_.size() * 16 < count) lines_.resize((count + 15) / 16);
+    return *this;
+  }
+  float* zeros(size_t count) {
+    std::fill_n(reserve(count), count, 0.0f);
+    return *this;
+  }
+  Rows rows(int count, int width) {
+    const size_t stride = stride_for(width);
+    return {reserve((count + 16) * stride), stride};
+  }
+  operator float*() { return reinterpret_cast<float*>(lines_.data()); }
+
+ private:
+  struct alignas(64) Line {
+    float values[16];
+  };
+  std::vector<Line> lines_;
+};
+
+// Scratch rows of N floats.
 template <int N>
 class Matrix {
  public:
-  static constexpr size_t STRIDE = stride_for(N);
-
-  Rows rows(int count) { return {floats_.reserve(count * STRIDE), STRIDE}; }
-  Rows zeros(int count) {
-    std::fill_n(rows(count).data, count * STRIDE, 0.0f);
-    return *this;
-  }
-  float* operator[](int row) { return static_cast<float*>(floats_) + row * STRIDE; }
-  operator Rows() { return {floats_, STRIDE}; }
+  Rows rows(int count) { return floats_.rows(count, N); }
+  operator Rows() { return {floats_, stride_for(N)}; }
+  float* operator[](int row) { return Rows(*this)[row]; }
 
  private:
   Floats floats_;
 };
+
+inline void add_and_clear(float* to, float* from, size_t count) {
+  for (size_t i = 0; i < count; i += LANES) add<LANES>(to + i, from + i), store(from + i, Vec{});
+}
 
 // to[i] = from[index[i]]
 template <int N>

@@ -16,16 +16,6 @@
 #include "call.h"
 #include "parameters.h"
 
-#ifndef TILE_
-#define TILE_ 192
-#endif
-// Small tiles stay in cache, but each has to read all the weights.
-inline int tile_count(int64_t examples, int64_t rows_each, size_t parameters) {
-  const int64_t rows = parameters < 100'000 ? TILE_ : 2 * TILE_;
-  const int64_t tiles = (examples * rows_each + rows - 1) / rows;
-  return std::min(examples, tiles > 2 ? tiles + tiles % 2 : tiles);
-}
-
 // A `Network` is built from a layout and a shape, and holds one thread's activations.
 template <class Network>
 class Team {
@@ -38,13 +28,18 @@ class Team {
 
   // The calling thread's network, for what is done once a batch.
   Network& leader() { return members_[0].network; }
-  size_t parameters() const { return members_[0].layout.size; }
+
+  // Small tiles stay in cache, but each has to read all the weights. Threads like an even number.
+  int tiles(const Call& call, int64_t rows_each) const {
+    const int64_t rows = members_[0].layout.size < 100'000 ? 256 : 384;
+    const int64_t count = (call.count * rows_each + rows - 1) / rows;
+    return std::min(call.count, count > 2 ? count + count % 2 : count);
+  }
 
   // Take up the latest weights. The sums have room for `more` numbers after the parameters'.
   void begin(const Call& call, size_t more = 0) {
-    summed_ = call.outputs ? 0 : parameters() + more;
-    std::fill_n(total_.reserve(summed_), summed_, 0.0f);
-    members_[0].layout.arrays = {values_, flipped_, total_};
+    summed_ = call.outputs ? 0 : members_[0].layout.size + more;
+    members_[0].layout.arrays = {values_, flipped_, total_.zeros(summed_)};
     members_[0].layout.read_weights(weights_);
   }
   void end(const Call& call) {
@@ -64,7 +59,8 @@ class Team {
     });
     members_[0].layout.arrays.sums = total_;
     if (!failure_) return std::accumulate(losses.begin(), losses.end(), 0.0);
-    for (Member& member : members_) member.spares = {};
+    // What they were adding to is no longer zero.
+    members_.clear(), members_.emplace_back(shape_);
     std::rethrow_exception(failure_);
   }
 
@@ -129,8 +125,7 @@ class Team {
       float *total = total_, *sums = *finished_[added_];
       if (sums == total) continue;
       lock.unlock();
-      for (size_t i = 0, n = summed_; i < n; i += LANES)
-        add<LANES>(total + i, sums + i), store(sums + i, Vec{});
+      add_and_clear(total, sums, summed_);
       lock.lock();
     }
     changed_.notify_all();

@@ -10,10 +10,8 @@
 
 namespace {
 
-// The first block's input for a whole batch. The gradient of each of its rows is summed over tiles
-// like a parameter's: that of its queries, keys and values, and then that of its stream.
+// The first block's input for a whole batch. Its gradient is summed over tiles like a parameter's.
 struct Entrance {
-  static constexpr int D_STREAM_AT = 3 * D_ATTN, WIDTH = D_STREAM_AT + STREAM;
   Table table;
   BlockInput input;
 };
@@ -31,22 +29,19 @@ class Network {
     unembed_.forward(logits, final_norm_.forward(forward(call, entrance), n), n);
     const double loss = score(logits, call, plan_.answers.data(), n);
     if (call.outputs) return loss;
-    const Rows d = d_stream_.rows(n);
-    unembed_.learn(final_norm_.output(), logits, n);
-    unembed_.backward(d, logits, n);
-    final_norm_.backward(d, d, n);
+    const Rows d = unembed_.learn_and_backward(d_last_.rows(n), final_norm_.output(), logits, n);
+    final_norm_.backward(d, d, n, false);
     backward(call, d, entrance);
     return loss;
   }
 
   void enter(const Call& call, Entrance& entrance) {
-    const std::vector<Place>& places = entrance.table.places;
-    entrance.input = blocks_[0].enter(embedding_.forward(call, places), places.size(), false);
+    const Rows embedded = embedding_.forward(call, entrance.table.places);
+    entrance.input = blocks_[0].enter(embedded, entrance.input.count, entrance.input.way);
   }
 
   void leave(const Call& call, const Entrance& entrance) {
-    const Rows sums = entrance_sums(), d = blocks_[0].leave(entrance.input, sums);
-    for (int r = 0; r < entrance.input.count; r++) add<D_MODEL>(d[r], sums[r] + Entrance::D_STREAM_AT);
+    const Rows d = blocks_[0].leave(entrance.input.gradient_in(entrance_sums()));
     embedding_.learn(call, entrance.table.places, d);
   }
 
@@ -57,9 +52,7 @@ class Network {
     return blocks;
   }
 
-  Rows entrance_sums() const {
-    return {layout_.arrays.sums + layout_.size, stride_for(Entrance::WIDTH)};
-  }
+  float* entrance_sums() const { return layout_.arrays.sums + layout_.size; }
 
   Rows forward(const Call& call, const Entrance* entrance) {
     const bool has_few_answers = 2 * call.scored <= call.length && 4 * call.scored <= HEAD;
@@ -67,27 +60,26 @@ class Network {
     Rows stream = entrance ? Rows{} : embedding_.forward(call, plan_.places);
     inputs_.clear();
     for (int l = 0; l <= last; l++) {
-      const bool folded = l == last && has_few_answers;
-      inputs_.push_back(l == 0 && entrance ? entrance->input : blocks_[l].enter(stream, n, folded));
+      const Way way = l == last && has_few_answers ? Way::few_queries : Way::plain;
+      inputs_.push_back(l == 0 && entrance ? entrance->input : blocks_[l].enter(stream, n, way));
       stream = blocks_[l].forward(inputs_[l], plan_.queries(l));
     }
     return stream;
   }
 
   void backward(const Call& call, Rows d, const Entrance* entrance) {
-    for (int l = blocks_.size() - 1; l >= 0; l--) {
-      const Queries& queries = plan_.queries(l);
-      const Rows d_read = blocks_[l].backward(inputs_[l], d, queries);
-      const bool is_entrance = l == 0 && entrance;
-      const Rows d_input =
-          is_entrance ? d_entrance_.zeros(inputs_[l].count) : blocks_[l].leave(inputs_[l], d_read);
-      scatter<D_MODEL>(d_input, d, queries.rows.data(), queries.size());
-      d = d_input;
-      const Rows sums = is_entrance ? entrance_sums() : Rows{};
-      for (int r = 0; is_entrance && r < inputs_[l].count; r++)
-        add<3 * D_ATTN>(sums[r], d_read[r]), add<D_MODEL>(sums[r] + Entrance::D_STREAM_AT, d[r]);
+    for (int l = blocks_.size() - 1; l >= (entrance ? 1 : 0); l--) {
+      Floats& floats = d_inputs_[l % 2];
+      floats.rows(inputs_[l].count, inputs_[l].width());
+      const BlockInput d_input = inputs_[l].gradient_in(floats.zeros(inputs_[l].size()));
+      blocks_[l].backward(d_input, d, inputs_[l], plan_.queries(l));
+      d = blocks_[l].leave(d_input);
     }
-    if (!entrance) embedding_.learn(call, plan_.places, d);
+    if (!entrance) return embedding_.learn(call, plan_.places, d);
+    const BlockInput& input = entrance->input;
+    float* of_this_tile = d_entrance_.reserve(input.size());
+    blocks_[0].backward(input.gradient_in(of_this_tile), d, input, plan_.queries(0));
+    add_and_clear(entrance_sums(), of_this_tile, input.size());
   }
 
   // Members with weights are declared, and so built, in the order of the flat buffer.
@@ -99,7 +91,8 @@ class Network {
 
   Plan plan_;
   std::vector<BlockInput> inputs_;
-  Stream d_stream_, d_entrance_;
+  Floats d_inputs_[2], d_entrance_;
+  Matrix<D_MODEL> d_last_;
   Matrix<OUTPUTS> logits_;
 };
 
@@ -110,24 +103,36 @@ class Model {
 
   double run(const Call& call) {
     put_in_order(call);
-    // With a table, a lone block has rows for its answers only.
-    int tiles = tile_count(call.count, shape_.layers > 1 ? call.length : call.scored, team_.parameters());
-    // A table must save half the rows, and every tile has to pass over all of it.
-    const size_t places = call.count * call.length, most = std::min(places / 2, 2 * places / tiles);
-    const Entrance* entrance = TOKENS && entrance_.table.collect(call, shape_, most) ? &entrance_ : nullptr;
-    if (!entrance) tiles = tile_count(call.count, call.length, team_.parameters());
-
-    team_.begin(call, entrance ? entrance->table.places.size() * stride_for(Entrance::WIDTH) : 0);
+    const Entrance* entrance = choose_entrance(call);
+    team_.begin(call, entrance ? entrance->input.size() : 0);
     if (entrance) team_.leader().enter(call, entrance_);
-    const double loss = team_.share(call, tiles, [&](Network& network, int64_t first, int count) {
+    const auto run_tile = [&](Network& network, int64_t first, int count) {
       return network.run_tile(call, &order_[first], count, entrance);
-    });
+    };
+    const double loss = team_.share(call, team_.tiles(call, rows_each(call, entrance)), run_tile);
     if (entrance && !call.outputs) team_.leader().leave(call, entrance_);
     team_.end(call);
     return loss;
   }
 
  private:
+  // Behind a table, a lone block has rows for its answers only.
+  int rows_each(const Call& call, bool has_table) const {
+    return has_table && shape_.layers == 1 ? call.scored : call.length;
+  }
+
+  // A table must save half of the rows, and be short, since every tile passes over all of it.
+  const Entrance* choose_entrance(const Call& call) {
+    const size_t places = call.count * call.length, tiles = team_.tiles(call, rows_each(call, true));
+    if (!TOKENS || !entrance_.table.collect(call, shape_, std::min(places / 2, 2 * places / tiles)))
+      return nullptr;
+    entrance_.input = {Way::few_rows, static_cast<int>(entrance_.table.places.size())};
+    // That way spares each query its product with W_O, but has wider values and a larger table.
+    const size_t spared = call.count * rows_each(call, true) / tiles * D_ATTN * STREAM;
+    if (2 * call.length > HEAD || 32 * entrance_.input.size() > spared) entrance_.input.way = Way::plain;
+    return &entrance_;
+  }
+
   // Examples that begin alike become neighbours. They are sorted by as many tokens as fit a number.
   void put_in_order(const Call& call) {
     order_.assign(call.chosen, call.chosen + call.count);
@@ -139,6 +144,7 @@ class Model {
       for (int t = 0; t < std::min<int>(call.length, 64 / bits); t++)
         beginning = beginning << bits | token_at(call, {example, t});
       beginnings_.push_back({beginning, example});
+      __builtin_prefetch(call.positions + example * call.scored);
     }
     std::sort(beginnings_.begin(), beginnings_.end());
     for (int64_t i = 0; i < call.count; i++) order_[i] = beginnings_[i].second;

@@ -21,14 +21,14 @@ constexpr int LANES = 4, SUMS = 24;
 constexpr int LANES = 4, SUMS = 12;
 #endif
 
-// A loop that the compiler is to vectorise, and one that it is to write out.
-#define EACH(i, n) _Pragma("omp simd") for (int i = 0; i < (n); i++)
 #define UNROLLED _Pragma("GCC unroll 16")
 #define INLINE inline __attribute__((always_inline))
 
 constexpr int padded(int width) { return (width + LANES - 1) / LANES * LANES; }
 
+// A comparison of two Vec gives Ints, and `ints ? a : b` chooses lane by lane.
 typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 
 INLINE Vec load(const float* from) {
   Vec v;
@@ -36,6 +36,15 @@ INLINE Vec load(const float* from) {
   return v;
 }
 INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
+INLINE Vec repeated(float x) { return x - Vec{}; }
+INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+
+// `v` holds a row's numbers from `first` on. Those past the row's N become `filler`.
+template <int N>
+INLINE Vec padded_with(float filler, Vec v, int first) {
+  if (N % LANES && first + LANES > N) UNROLLED for (int i = N % LANES; i < LANES; i++) v[i] = filler;
+  return v;
+}
 
 // Seen as blocks of B lanes, a and b interleaved: their even blocks, or with ODD their odd ones.
 template <int B, bool ODD, int... LANE>
@@ -43,8 +52,7 @@ INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, ((LANE & B ? LANES + LANE - B : LANE) + ODD * B)...);
 #else
-  typedef int Indices __attribute__((vector_size(4 * LANES)));
-  return __builtin_shuffle(a, b, Indices{((LANE & B ? LANES + LANE - B : LANE) + ODD * B)...});
+  return __builtin_shuffle(a, b, Ints{((LANE & B ? LANES + LANE - B : LANE) + ODD * B)...});
 #endif
 }
 template <int B, bool ODD>
@@ -56,6 +64,12 @@ template <int B = LANES / 2>
 INLINE float sum_of_lanes(Vec v) {
   if constexpr (B == 0) return v[0];
   else return sum_of_lanes<B / 2>(v + interleave<B, true>(v, v));
+}
+
+template <int B = LANES / 2>
+INLINE float largest_lane(Vec v) {
+  if constexpr (B == 0) return v[0];
+  else return largest_lane<B / 2>(larger(v, interleave<B, true>(v, v)));
 }
 
 // Lane i of the result is the sum of the lanes of v[i]. This is far quicker than one at a time.
@@ -86,10 +100,10 @@ INLINE Vec products(const float* a, const float* b) {
 }
 
 template <int N>
-INLINE float sum(const float* a) {
+INLINE Vec partial_sums(const float* a) {
   Vec sums = load(a);
   UNROLLED for (int i = LANES; i < N; i += LANES) sums += load(a + i);
-  return sum_of_lanes(sums);
+  return sums;
 }
 
 template <int N>
@@ -102,14 +116,20 @@ INLINE void add(float* to, const float* from) {
   UNROLLED for (int i = 0; i < N; i += LANES) store(to + i, load(to + i) + load(from + i));
 }
 
-// exp, for arguments up to 0. Unlike std::exp it vectorises; the error is about 2e-7.
-INLINE float exponential(float argument) {
-  const float x = argument < -87.0f ? -87.0f : argument;
-  const int k = static_cast<int>(x * 1.44269504f - 0.5f);
+// For a row that has no padding. On short ones this is several times quicker than memcpy.
+INLINE void copy_exactly(float* to, const float* from, int count) {
+  if (count % LANES) return void(std::copy_n(from, count, to));
+  for (int i = 0; i < count; i += LANES) store(to + i, load(from + i));
+}
+
+// exp, for arguments up to 0, as 2^k times a series in what is left. The error is about 2e-7.
+INLINE Vec exponential(Vec x) {
+  // Adding 1.5 × 2^23 rounds to a whole number, which the low bits then hold.
+  const Vec shifted = x * 1.44269504f + 12582912.0f, k = shifted - 12582912.0f;
   // ln 2 is split in two, so that k times the first part is exact.
-  const float r = (x - k * 0.693359375f) + k * 2.12194440e-4f;
-  const float high = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)));
-  const float series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * high)));
-  const float power = __builtin_bit_cast(float, static_cast<uint32_t>(k + 127) << 23);
-  return argument < -87.0f ? 0.0f : series * power;
+  const Vec r = (x - k * 0.693359375f) + k * 2.12194440e-4f;
+  const Vec high = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f));
+  const Vec series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * high)));
+  const Vec power = (Vec)((((Ints)shifted + 127) & 255) << 23);
+  return x < -87.0f ? Vec{} : series * power;
 }

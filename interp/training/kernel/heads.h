@@ -1,0 +1,208 @@
+// A block's heads. The compiler's command line defines D_MODEL, HEADS and D_HEAD.
+//
+// There are three routes through the same products, and which is cheapest depends on how many
+// queries read how many rows. Each first works out what the input rows `offer` to any query.
+#pragma once
+
+#include "attention.h"
+#include "layers.h"
+
+// What one head's vector, one row of the stream, and all heads' vectors take with their padding.
+constexpr int HEAD = padded(D_HEAD), STREAM = padded(D_MODEL), D_ATTN = HEADS * HEAD;
+
+// The first columns of queries, keys and values, which one product gives side by side.
+constexpr int Q = 0, K = D_ATTN, V = 2 * D_ATTN;
+
+inline Rows narrow(Rows rows, int h, int first = 0) { return rows.from(0, first + h * HEAD); }
+inline Rows wide(Rows rows, int h) { return rows.from(0, h * STREAM); }
+
+struct HeadWeights {
+  Linear<D_MODEL, 3 * D_ATTN> project;
+  Linear<D_ATTN, D_MODEL> out;
+
+  explicit HeadWeights(Layout& layout)
+      : project(decltype(project)::unfilled(layout)), out(decltype(out)::unfilled(layout)) {
+    for (int part : {Q, K, V}) {
+      for (int h = 0; h < HEADS; h++) layout.fill(into(part, h).weight, D_MODEL, D_HEAD);
+      for (int h = 0; h < HEADS; h++) layout.fill(into(part, h).bias, 1, D_HEAD);
+    }
+    for (int h = 0; h < HEADS; h++) layout.fill(out_of(h).weight, D_HEAD, D_MODEL);
+    layout.fill(out.bias, 1, D_MODEL);
+  }
+  Linear<D_MODEL, HEAD> into(int part, int h) const { return project.columns<HEAD>(part + h * HEAD); }
+  Linear<HEAD, D_MODEL> out_of(int h) const { return {out.weight.from(h * HEAD, 0), out.bias}; }
+};
+
+class Route {
+ public:
+  explicit Route(const HeadWeights& weights) : w_(weights) {}
+
+  // From n normalised rows.
+  virtual Rows offer(Rows x, int n) = 0;
+  // Add what the heads write to the queries' `stream`.
+  virtual void forward(Rows stream, Rows offered, int n, const Queries& queries) = 0;
+  // Add to `d_offered`, given the gradient `d` of the stream.
+  virtual void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) = 0;
+  // The gradient of the rows that `offer` was given.
+  virtual Rows offer_backward(Rows d_offered, Rows x, int n) = 0;
+
+ protected:
+  HeadWeights w_;
+};
+
+// Rows offer their queries, keys and values.
+class Plain : public Route {
+ public:
+  Plain(const HeadWeights& weights, float scale) : Route(weights), attention_(scale) {}
+
+  static int width(int) { return 3 * D_ATTN; }
+
+  Rows offer(Rows x, int n) override {
+    w_.project.forward(projected_.rows(n), x, n);
+    return projected_;
+  }
+  void forward(Rows stream, Rows offered, int, const Queries& queries) override {
+    const int n = queries.size();
+    gather<D_ATTN>(q_.rows(n), offered, queries.rows.data(), n);
+    attention_.forward(z_.rows(n), operands(offered), queries);
+    w_.out.forward(stream, z_, n, onto(stream));
+  }
+  void backward(Rows d_offered, Rows d, Rows offered, int, const Queries& queries) override {
+    const Rows dz = z_, dq = q_;
+    w_.out.learn_and_backward(dz, z_, d, queries.size());
+    attention_.backward(operands(d_offered), dz, operands(offered), queries);
+    scatter<D_ATTN>(d_offered, dq, queries.rows.data(), queries.size());
+  }
+  Rows offer_backward(Rows d_offered, Rows x, int n) override {
+    return w_.project.learn_and_backward(dx_.rows(n), x, d_offered, n);
+  }
+
+ private:
+  Operands operands(Rows offered) {
+    return {{q_, HEAD}, {offered.from(0, K), HEAD}, {offered.from(0, V), HEAD}};
+  }
+
+  Attention<HEADS, HEAD> attention_;
+  Matrix<3 * D_ATTN> projected_;
+  Matrix<D_ATTN> q_, z_;
+  Matrix<D_MODEL> dx_;
+};
+
+// For few queries, rows offer just themselves: W_K moves onto the query, and W_V comes after the
+// weighted sum. b_K shifts all of a query's scores alike, and drops out.
+class FewQueries : public Route {
+ public:
+  FewQueries(const HeadWeights& weights, float scale) : Route(weights), attention_(scale) {}
+
+  static int width(int) { return STREAM; }
+
+  Rows offer(Rows x, int) override { return x; }
+  void forward(Rows stream, Rows x, int, const Queries& queries) override {
+    const int n = queries.size();
+    const Rows q = q_.rows(n), probe = probe_.rows(n), mixed = mixed_.rows(n), z = z_.rows(n);
+    gather<D_MODEL>(asking_.rows(n), x, queries.rows.data(), n);
+    w_.project.columns<D_ATTN>(Q).forward(q, asking_, n);
+    for (int h = 0; h < HEADS; h++) w_.into(K, h).backward(wide(probe, h), narrow(q, h), n);
+    attention_.forward(mixed, operands(x), queries);
+    for (int h = 0; h < HEADS; h++) w_.into(V, h).forward(narrow(z, h), wide(mixed, h), n);
+    w_.out.forward(stream, z, n, onto(stream));
+  }
+  void backward(Rows dx, Rows d, Rows x, int, const Queries& queries) override {
+    const int n = queries.size();
+    const Rows dz = z_, d_mixed = mixed_, d_probe = probe_, dq = q_, d_asking = asking_;
+    w_.out.learn_and_backward(dz, z_, d, n);
+    for (int h = 0; h < HEADS; h++)
+      w_.into(V, h).learn_and_backward(wide(d_mixed, h), wide(mixed_, h), narrow(dz, h), n);
+    attention_.backward(operands(dx), d_mixed, operands(x), queries);
+    for (int h = 0; h < HEADS; h++) {
+      w_.into(K, h).learn_weight(wide(d_probe, h), narrow(q_, h), n);
+      w_.into(K, h).multiply(narrow(dq, h), wide(d_probe, h), n);
+    }
+    w_.project.columns<D_ATTN>(Q).learn_and_backward(d_asking, asking_, dq, n);
+    scatter<D_MODEL>(dx, d_asking, queries.rows.data(), n);
+  }
+  Rows offer_backward(Rows dx, Rows, int) override { return dx; }
+
+ private:
+  Operands operands(Rows x) { return {{probe_, STREAM}, {x, 0}, {x, 0}}; }
+
+  Attention<HEADS, STREAM> attention_;
+  Matrix<D_MODEL> asking_;
+  Matrix<D_ATTN> q_, z_;
+  Matrix<HEADS * STREAM> probe_, mixed_;
+};
+
+// For many queries of few rows, each row offers its values times W_O, and its score against every
+// row. A query has only to look those up.
+class FewRows : public Route {
+ public:
+  FewRows(const HeadWeights& weights, float scale) : Route(weights), patterns_(scale) {}
+
+  static int width(int n) { return HEADS * (STREAM + padded(n)); }
+
+  Rows offer(Rows x, int n) override {
+    const Rows projected = projected_.rows(n), offered = offered_.rows(n, width(n));
+    const Rows keys = flipped_keys_.rows(D_ATTN, padded(n));
+    w_.project.forward(projected, x, n);
+    transpose(keys, projected.from(0, K), padded(n), D_ATTN);
+    for (int h = 0; h < HEADS; h++) {
+      // A pattern sums to one, so the first head's values can carry b_O.
+      if (h == 0) w_.out_of(h).forward(wide(offered, h), narrow(projected, h, V), n);
+      else w_.out_of(h).multiply(wide(offered, h), narrow(projected, h, V), n);
+      for (int first = 0; first < n; first += LANES)
+        matmul<LANES>(scores(offered, h, n).from(0, first), plain(narrow(projected, h, Q)),
+                      keys.from(h * HEAD, first), n, HEAD);
+    }
+    return offered;
+  }
+  void forward(Rows stream, Rows offered, int n, const Queries& queries) override {
+    patterns_.forward(
+        queries,
+        [&](const Group& g, int h, Rows table) {
+          match(g, queries, table, scores(offered, h, n), [](float& to, float from) { to = from; });
+        },
+        [&](const Group& g, int h, Rows p) { products_.mix(g, stream, p, wide(offered, h), true); });
+  }
+  void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) override {
+    patterns_.backward(
+        queries,
+        [&](const Group& g, int h, Rows slopes, Rows pattern) {
+          products_.dots(g, slopes, d, wide(offered, h));
+          products_.spread(g, wide(d_offered, h), pattern, d);
+        },
+        [&](const Group& g, int h, Rows slopes) {
+          match(g, queries, slopes, scores(d_offered, h, n), [](float from, float& to) { to += from; });
+        });
+  }
+  Rows offer_backward(Rows d_offered, Rows x, int n) override {
+    const Rows projected = projected_, d = d_projected_.rows(n);
+    w_.out.learn_bias(d_offered, n);
+    for (int h = 0; h < HEADS; h++) {
+      const Rows d_scores = scores(d_offered, h, n);
+      matmul<HEAD>(narrow(d, h, Q), plain(d_scores), narrow(projected, h, K), n, n);
+      matmul<HEAD>(narrow(d, h, K), transposed(d_scores), narrow(projected, h, Q), n, n);
+      w_.out_of(h).learn_weight(narrow(projected, h, V), wide(d_offered, h), n);
+      w_.out_of(h).backward(narrow(d, h, V), wide(d_offered, h), n);
+    }
+    return w_.project.learn_and_backward(dx_.rows(n), x, d, n);
+  }
+
+ private:
+  static Rows scores(Rows offered, int h, int n) {
+    return offered.from(0, HEADS * STREAM + h * padded(n));
+  }
+  // `body` is given each entry of a group's table, and the entry of `by_rows` for that pair.
+  template <class Body>
+  static void match(const Group group, const Queries& queries, Rows table, Rows by_rows, Body body) {
+    for (int i = 0; i < group.size; i++) {
+      float* of_query = by_rows[queries.rows[group.first + i]];
+      for (int s = 0; s < group.slots; s++) body(table[s][i], of_query[group.key(s, i)]);
+    }
+  }
+
+  Patterns<HEADS> patterns_;
+  GroupProducts<STREAM> products_;
+  Floats offered_, flipped_keys_;
+  Matrix<3 * D_ATTN> projected_, d_projected_;
+  Matrix<D_MODEL> dx_;
+};
