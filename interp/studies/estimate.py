@@ -15,10 +15,10 @@ from interp.results import Result
 from interp.runs.layout import Folder
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepared
+from interp.studies.work import as_a_worker
 from interp.studies.workers import worker_count
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
-from interp.training.loop import one_fast_thread
 from interp.training.plan import Plan, resolve
 from interp.training.session import inherited
 
@@ -62,9 +62,9 @@ def estimate(
 def _seconds(plan: Plan) -> float:
     train, examples = plan.train, len(plan.data.splits["train"])
     weights = flatten(plan.spec, initial_weights(plan.spec, plan.rng("model")))
-    engine = make_engine(train, plan.spec, weights, plan.data)
     chosen, times = torch.arange(min(train.batch or examples, examples)), []
-    with one_fast_thread():
+    with as_a_worker():
+        engine = make_engine(train, plan.spec, weights, plan.data)
         for _ in range(4):
             engine.differentiate(chosen, torch.ones(examples))
             times.append(time.perf_counter())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,15 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import UsageError
+from interp.errors import InterpWarning, UsageError
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
 from interp.studies.reuse import WantedRuns
 from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import with_files
+from interp.training.engines import device_for, engine_for, why_slower
+from interp.training.memory import training_bytes
 from interp.training.origin import check_fit, start_digest, start_source
 from interp.training.plan import Plan, read_request, resolve
 from interp.training.session import inherited
+
+
+@dataclass(frozen=True)
+class Seat:
+    device: str
+    memory: int
+    """On that device."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Job:
     start: str | None = None
     """The same for a donor or parent from outside the study."""
     memory: int = 0
+    seat: Seat | None = None
+    """What it needs in a stack of seeds, if its engine can be stacked."""
 
     @property
     def cell(self) -> str:
@@ -119,7 +131,18 @@ def _job(settings: Settings, wanted: WantedRuns) -> Job:
         key = "start.fork" if plan.start.fork else "start.donor"
         settings = merged(settings, {key: f"{source.path.resolve()}@{step}"})
     folder = f"{wanted.place.name}/{wanted.key()}-seed{plan.seed}"
-    return Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory)
+    # Python shows a warning from one line once, however many cells give it.
+    if notice := why_slower(plan.train, plan.spec, plan.data):
+        warnings.warn(notice, InterpWarning, stacklevel=1)
+    return Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
+
+
+def _seat(plan: Plan) -> Seat | None:
+    splits = plan.data.splits
+    if engine_for(plan.train, plan.spec, list(splits.values())) != "torch":
+        return None
+    need = training_bytes(plan.spec, plan.train, len(splits["train"]), plan.data, is_stacked=True)
+    return Seat(str(device_for(plan.train)), need)
 
 
 def is_done(job: Job, study: Path) -> bool:

@@ -22,8 +22,8 @@ from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.jobs import Workload, is_done, tidy, workload
 from interp.studies.measures import check_measure
+from interp.studies.stacks import on_this_machine
 from interp.studies.work import Setback
-from interp.studies.workers import local, worker_count
 
 
 def prepared(
@@ -57,6 +57,7 @@ def run_study(
     quick: bool = False,
     workers: int | None = None,
     cluster: str | None = None,
+    stack: bool | None = None,
     root: layout.Folder = None,
     progress: Progress | None = None,
     outputs: Iterable[Path | None] = (),
@@ -67,18 +68,22 @@ def run_study(
         file: A study's TOML file, or the name of a built-in study.
         settings: These override the file's.
         quick: Run the small version that the file's `[quick]` table describes.
-        workers: Local processes; by default one a core, or as many as memory holds.
+        workers: How many runs train at once. By default there is a process for each core, or a
+            stack has all of a cell's seeds, as far as memory holds them.
         cluster: The address of a Dask scheduler, in place of local processes.
+        stack: Train a cell's seeds as one batched model. By default that is done on a GPU.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of runs done, and the total.
         outputs: Files that you mean to write afterwards. One that is among the study's inputs is
             refused before anything trains.
     """
+    if cluster and stack:
+        raise UsageError("A cluster's workers train one run each; give --cluster or --stack.")
     execute = on_cluster(cluster) if cluster else None
     design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)
     if execute is None:
         left = [job for job in load.jobs if not is_done(job, folder)]
-        execute = local(worker_count(workers, left))
+        execute = on_this_machine(left, workers, stack)
     setbacks: dict[str, Setback] = {}
     if not folder.exists():
         with staged(folder) as draft:

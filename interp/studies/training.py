@@ -10,9 +10,11 @@ from interp.errors import UsageError
 from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
+from interp.training.engines import lone_threads
 from interp.training.loop import Watch
 from interp.training.plan import resolve
 from interp.training.session import train_new, train_on
+from interp.training.steps import alone
 
 _DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
 _MAY_DIFFER_FROM_DEMO = ("train.device", "train.keep", "train.keep_optimiser")
@@ -49,10 +51,10 @@ def train(
     if resume and overwrite:
         raise UsageError("Give --resume or --overwrite, not both.")
     if resume and (path / layout.RECORD).exists():
-        return train_on(path, given, seed, find_heads, watch)
+        return alone(train_on(path, given, seed, find_heads, watch, lone_threads()))
     if resume and not given:
         raise UsageError(f"There is no run {name} in {path.parent} to resume.")
-    return train_new(path, given, seed, find_heads, watch, overwrite)
+    return alone(train_new(path, given, seed, find_heads, watch, overwrite, threads=lone_threads()))
 
 
 def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:

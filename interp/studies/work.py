@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from interp.errors import (
     UsageError,
     is_out_of_memory,
 )
+from interp.models.devices import outside_inference_mode
 from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.paths import without_paths
@@ -24,10 +27,10 @@ from interp.runs.writer import locked
 from interp.studies.jobs import Job
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
-from interp.training.loop import one_fast_thread
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.session import train_new, train_on
+from interp.training.steps import Steps, alone, one_fast_thread
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,30 @@ class Setback:
     """Whether it belongs to the seed. Otherwise the run is only pending."""
 
 
-def work(job: Job, study: Path) -> Setback | None:
+@contextmanager
+def as_a_worker() -> Iterator[None]:
+    """What a run would warn of, the study says once."""
+    with warnings.catch_warnings(), outside_inference_mode(), one_fast_thread():
+        warnings.simplefilter("ignore", InterpWarning)
+        yield
+
+
+def work(job: Job, study: Path, threads: int = 1) -> Setback | None:
+    with as_a_worker():
+        return alone(attempt(job, study, threads))
+
+
+def attempt(job: Job, study: Path, threads: int = 1) -> Steps[Setback | None]:
     """Train and measure one run. Whatever goes wrong with it stops no other."""
     try:
-        with warnings.catch_warnings(), one_fast_thread():
-            warnings.simplefilter("ignore", InterpWarning)
+        job.files.check_unchanged()
+        try:
+            run = yield from _trained(job, study, threads)
+        except Exception:
+            # An error from a file that was edited meanwhile says nothing about the seed.
             job.files.check_unchanged()
-            try:
-                run = _trained(job, study)
-            except Exception:
-                # An error from a file that was edited meanwhile says nothing about the seed.
-                job.files.check_unchanged()
-                raise
-            save_outcomes(run, job.measure)
+            raise
+        save_outcomes(run, job.measure)
     except Exception as error:
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         reason = OUT_OF_MEMORY if is_out_of_memory(error) else reason
@@ -57,7 +71,7 @@ def work(job: Job, study: Path) -> Setback | None:
     return None
 
 
-def _trained(job: Job, study: Path) -> Run:
+def _trained(job: Job, study: Path, threads: int) -> Steps[Run]:
     def is_as_planned(plan: Plan, origin: Origin) -> None:
         if changed := plan.files.differing(job.files.checksums):
             raise changed_meanwhile(plan.files.paths[changed[0]].name)
@@ -68,14 +82,18 @@ def _trained(job: Job, study: Path) -> Run:
     if job.donor:
         settings = merged(settings, {"start.donor": str((study / job.donor.folder).resolve())})
     if not (path / layout.RECORD).exists():
-        return train_new(path, settings, job.seed, find_heads, approve=is_as_planned)
+        return (
+            yield from train_new(
+                path, settings, job.seed, find_heads, approve=is_as_planned, threads=threads
+            )
+        )
     # A worker whose parent was killed may take a moment to let go.
     with locked(path, patience=10):
         run = Run(path)
     # Going on with a complete run only notes where the run that it began from is now.
     if run.status == "complete" and not job.start:
         return run
-    return train_on(path, settings, job.seed, find_heads)
+    return (yield from train_on(path, settings, job.seed, find_heads, threads=threads))
 
 
 def _belongs_to_the_seed(error: BaseException) -> bool:

@@ -15,6 +15,7 @@ from interp.errors import InterpWarning, UsageError
 from interp.executors import map_locally
 from interp.studies.jobs import Job
 from interp.studies.work import Setback, work
+from interp.training.engines import lone_threads
 
 Executor = Callable[[list[Job], Path], Iterator[tuple[Job, Setback | None]]]
 """Does the jobs in a study's folder, and yields each as it ends, with any setback."""
@@ -41,8 +42,12 @@ def worker_count(workers: int | None, jobs: list[Job]) -> int:
 
 
 def local(workers: int) -> Executor:
+    """With fewer jobs than `workers`, each job gets several threads."""
+
     def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
-        for index, setback in map_locally(partial(work, study=study.resolve()), jobs, workers):
+        threads = max(1, min(workers, lone_threads()) // max(len(jobs), 1))
+        each = partial(work, study=study.resolve(), threads=threads)
+        for index, setback in map_locally(each, jobs, workers):
             yield jobs[index], setback
 
     return execute

@@ -19,10 +19,7 @@ from interp.errors import UsageError
 from interp.storage import write_whole
 
 SOURCES = Path(__file__).parent / "kernel"
-_FLAGS = (
-    "-std=c++17 -O2 -shared -fPIC -pthread -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math "
-    "-ffp-contract=fast"
-)
+_FLAGS = "-std=c++17 -O2 -shared -fPIC -pthread -fno-math-errno -ffp-contract=fast"
 # Tried in turn, since not every compiler knows every processor's flags.
 _TUNINGS = ("-march=native -mprefer-vector-width=512", "-mcpu=native", "")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import weakref
 from ctypes import c_double, c_int64, c_void_p
 
@@ -41,10 +42,11 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
         return ", ".join(f"model.{key}={str(value).lower()}" for key, value in modern.items())
     widths = {"d_mlp": spec.d_mlp, "outputs": spec.outputs}
     if spec.kind == "transformer":
-        widths |= {"d_model": spec.d_model, "heads × model.d_head": spec.heads * spec.head_width}
+        padded_head = 16 * math.ceil(spec.head_width / 16)
+        widths |= {"d_model": spec.d_model, "heads × model.d_head": spec.heads * padded_head}
     for key, width in widths.items():
         if width > _WIDEST:
-            return f"model.{key} above {_WIDEST}"
+            return f"model.{key} this large: its rows hold {_WIDEST} numbers"
     if any(batch.targets.is_floating_point() != (spec.outputs == 1) for batch in batches):
         return f"this task's kind of answer with model.outputs={spec.outputs}"
     if spec.kind == "transformer" and any(_reads_nothing(spec, batch) for batch in batches):

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from typing import Protocol
 
+import loky
 import torch
 from torch import Tensor
 
+from interp import limits
 from interp.errors import InterpWarning, UsageError
 from interp.models.devices import choose_device
-from interp.models.network import Network
-from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
-from interp.models.weights import flatten, views
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.scoring import loss
+from interp.training.autograd_engines import LensEngine, TorchEngine, bytes_per_thread
 from interp.training.compiler import NoKernel
 from interp.training.cpu_engine import CpuEngine, why_unsupported
 from interp.training.settings import Training
+
+_SLOWER = "Training with the slower torch engine."
 
 
 class Engine(Protocol):
@@ -36,58 +36,6 @@ class Engine(Protocol):
         """Logits as (example, scored, output), on the CPU."""
 
 
-class TorchEngine:
-    """Autograd through our own forward pass. It takes every model, on any device."""
-
-    name = "torch"
-
-    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch) -> None:
-        self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
-        self.train = replace(train, features={}).to(weights.device)
-
-    def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
-        device = self.weights.device
-        batch, importance = self.train[chosen.to(device)], importance[chosen].to(device)
-        with torch.enable_grad():
-            mean = (loss(self._forward(batch), batch) * importance).mean()
-            self.gradient.copy_(self._gradient_of(mean))
-        return mean.item()
-
-    @torch.no_grad()
-    def predict(self, batch: Batch) -> Tensor:
-        size = ModelShape.of(self.spec).chunk(batch.length, batch.positions.shape[1])
-        chunks = batch.to(self.weights.device).chunks(size)
-        return torch.cat([self._forward(chunk).cpu() for chunk in chunks])
-
-    def _forward(self, batch: Batch) -> Tensor:
-        self._leaf = self.weights.detach().requires_grad_()
-        return Network(self.spec, views(self.spec, self._leaf))(batch.inputs, batch.positions)
-
-    def _gradient_of(self, loss: Tensor) -> Tensor:
-        return torch.autograd.grad(loss, self._leaf)[0]
-
-
-class LensEngine(TorchEngine):
-    """Autograd through TransformerLens: slow, and the reference for the others."""
-
-    name = "lens"
-
-    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch) -> None:
-        from interp.models.lens import Lens, to_lens
-
-        super().__init__(spec, weights, train)
-        self.network = Network(spec, views(spec, weights))
-        self.lens = Lens(to_lens(self.network))
-        self.lens.trainable()
-
-    def _forward(self, batch: Batch) -> Tensor:
-        self.lens.load(self.network)
-        return self.lens.logits(batch.inputs, batch.positions)
-
-    def _gradient_of(self, loss: Tensor) -> Tensor:
-        return flatten(self.spec, self.lens.gradients(loss, self.spec))
-
-
 def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
     """Refuse an engine that was asked for by name and can't train this."""
     device = choose_device(train.device)
@@ -99,17 +47,47 @@ def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
         raise UsageError(f"The cpu engine doesn't take {reason}; use --engine auto.")
 
 
-def make_engine(train: Training, spec: ModelSpec, weights: Tensor, data: Dataset) -> Engine:
-    """The engine asked for, or the fastest that applies, with its own copy of `weights`."""
-    device = choose_device("cpu" if train.engine == "cpu" else train.device)
-    arguments = (spec, weights.to(device, copy=True), data.splits["train"])
-    applies = device.type == "cpu" and not why_unsupported(spec, list(data.splits.values()))
-    if train.engine in ("auto", "cpu") and applies:
+def device_for(train: Training) -> torch.device:
+    return choose_device("cpu" if train.engine == "cpu" else train.device)
+
+
+def engine_for(train: Training, spec: ModelSpec, batches: list[Batch]) -> str:
+    """The name of the engine asked for, or of the fastest that applies."""
+    if train.engine != "auto":
+        return train.engine
+    return (
+        "cpu" if device_for(train).type == "cpu" and not why_unsupported(spec, batches) else "torch"
+    )
+
+
+def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
+    """A sentence, if a setting keeps `auto` on a CPU from the fastest engine."""
+    if train.engine != "auto" or device_for(train).type != "cpu":
+        return None
+    reason = why_unsupported(spec, list(data.splits.values()))
+    return reason and f"The cpu engine doesn't take {reason}. {_SLOWER}"
+
+
+def lone_threads() -> int:
+    """For a run that has the machine: as many as PyTorch may use, which users can limit."""
+    return min(torch.get_num_threads(), int(loky.cpu_count()))
+
+
+def make_engine(
+    train: Training, spec: ModelSpec, weights: Tensor, data: Dataset, threads: int = 1
+) -> Engine:
+    """With its own copy of `weights`. It takes fewer `threads` if they would need much memory."""
+    name = engine_for(train, spec, list(data.splits.values()))
+    arguments = (spec, weights.to(device_for(train), copy=True), data.splits["train"])
+    if threads > 1:
+        threads = min(threads, 1 + int(limits.usable_memory() / 4 / bytes_per_thread(spec)))
+    if notice := why_slower(train, spec, data):
+        warnings.warn(notice, InterpWarning, stacklevel=2)
+    if name == "cpu":
         try:
-            return CpuEngine(*arguments)
+            return CpuEngine(*arguments, threads)
         except NoKernel as error:
             if train.engine == "cpu":
                 raise UsageError(f"{error} Use --engine torch.") from error
-            message = f"{error} Training with the slower torch engine."
-            warnings.warn(message, InterpWarning, stacklevel=2)
-    return (LensEngine if train.engine == "lens" else TorchEngine)(*arguments)
+            warnings.warn(f"{error} {_SLOWER}", InterpWarning, stacklevel=2)
+    return LensEngine(*arguments) if name == "lens" else TorchEngine(*arguments, threads)

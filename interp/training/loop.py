@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-
-import torch
+from collections.abc import Callable, Mapping
 
 from interp.errors import Diverged
 from interp.models.network import Network
@@ -22,25 +19,13 @@ from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.progress import MetricsLog
 from interp.training.saving import Saver
+from interp.training.steps import Steps
 
 Watch = Callable[[Mapping[str, float], int], None]
 """Told each row of metrics, and the step at which training will end."""
 
 FindHeads = Callable[[str, Network, Dataset], list[str]]
 """Turns `shortcut-heads` or `robust-heads` into the names of heads."""
-
-
-@contextmanager
-def one_fast_thread() -> Iterator[None]:
-    """One thread gives the same bits on any number of cores. Denormals would slow late training."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
 
 
 class Trainer:
@@ -56,17 +41,16 @@ class Trainer:
             self.saver.mark_saved(self.step)
         self._adopt_regime()
 
-    def run(self, watch: Watch | None = None) -> None:
+    def steps(self, watch: Watch | None = None) -> Steps[None]:
         train = self.plan.train
         examples = len(self.plan.data.splits["train"])
         batch = schedule.batches(examples, train.batch, lambda n: self.plan.rng("train", n))
-        with one_fast_thread():
-            if self.saver.last is None:
-                self._observe(watch)
-            while not self._is_over():
-                self._check_finite(self.optimiser.step(batch(self.step), self._rate()))
-                self.step += 1
-                self._observe(watch)
+        if self.saver.last is None:
+            self._observe(watch)
+        while not self._is_over():
+            self._check_finite((yield from self.optimiser.step(batch(self.step), self._rate())))
+            self.step += 1
+            self._observe(watch)
         self.saver.completion(self.begun)
 
     def _is_over(self) -> bool:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from interp import limits
-from interp.models.devices import choose_device
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.tasks.base import LOGITS_AT_ONCE
 from interp.tasks.data import Dataset
-from interp.training.cpu_engine import why_unsupported
+from interp.training.autograd_engines import activations_each, tile_count
+from interp.training.engines import device_for, engine_for
 from interp.training.settings import Training
 
 _PER_PARAMETER = 68
 """Weights, gradient and Adam's moments, and the copies that saving a state makes of them."""
 _PER_PARAMETER_FOR_EACH_EXTRA = 13
+_PER_PARAMETER_IN_KERNEL = 12
 _PER_ACTIVATION = 20
 _PER_LOGIT = 22
 _PER_ONE_HOT = 20
 
 
-def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Dataset | None) -> int:
-    """The peak of one run with this many training `examples`. Without `data`, a lower bound."""
+def training_bytes(
+    spec: ModelSpec, train: Training, examples: int, data: Dataset | None, is_stacked: bool = False
+) -> int:
+    """The peak of one run on one thread, with this many training `examples`.
+
+    Without `data`, it is a lower bound.
+    """
     batch = min(train.batch or examples, examples)
     width = spec.d_model + spec.d_mlp * (1 + spec.gated) + spec.heads * spec.context
     activations = (train.batch or examples) * spec.context * spec.layers * width
@@ -40,10 +48,12 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
     one_hot = spec.kind == "mlp" and spec.input == "tokens"
     features = spec.context * spec.vocabulary * _PER_ONE_HOT * one_hot
 
-    may_use_kernel = train.engine in ("auto", "cpu") and _device(train).type == "cpu"
-    if may_use_kernel and not why_unsupported(spec, list(splits.values())):
+    engine = engine_for(train, spec, list(splits.values()))
+    if engine == "cpu":
         # The kernel takes a batch a few examples at a time, but lays out whole splits.
-        peak += spec.context * spec.layers * width * _PER_ACTIVATION * (spec.kind != "mlp")
+        peak += (
+            activations_each(spec) * _PER_ACTIVATION + spec.parameters * _PER_PARAMETER_IN_KERNEL
+        )
         return 2 * stored + weights + peak + max(examples, evaluated) * features
     if spec.kind == "mlp":
         example = features + spec.layers * spec.d_mlp * _PER_ACTIVATION
@@ -52,6 +62,8 @@ def training_bytes(spec: ModelSpec, train: Training, examples: int, data: Datase
         blocks = 2 * spec.layers if train.engine == "lens" else spec.layers - 0.6
         example = int(spec.context * blocks * width * _PER_ACTIVATION)
     at_once = min(evaluated, ModelShape.of(spec).chunk(spec.context, scored))
+    if engine == "torch" and device_for(train).type == "cpu" and not is_stacked:
+        batch = math.ceil(batch / tile_count(spec, batch))
     step = batch * (example + scored * spec.outputs * _PER_LOGIT)
     return 2 * stored + weights + max(step, peak + at_once * example // spec.layers)
 
@@ -60,7 +72,7 @@ def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
     """Refuse a run that this machine can't hold, and return its share of the main memory."""
     what = f"Training {spec.parameters:,} parameters on this data"
     advice = "Use a smaller model, train.batch or data set."
-    device = _device(train)
+    device = device_for(train)
     if device.type == "cuda":
         # Files are put together in main memory, and all else is on the device.
         saving = spec.parameters * _PER_PARAMETER * 2 // 3
@@ -69,7 +81,3 @@ def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
         need = saving
     limits.check_memory(what, need, advice)
     return need
-
-
-def _device(train: Training) -> torch.device:
-    return choose_device("cpu" if train.engine == "cpu" else train.device)

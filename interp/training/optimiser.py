@@ -8,6 +8,7 @@ from torch import Tensor
 from interp.training.engines import Engine
 from interp.training.interventions import Regime
 from interp.training.settings import Training
+from interp.training.steps import Request, Steps, differentiated
 
 
 class Optimiser:
@@ -33,12 +34,13 @@ class Optimiser:
         if regime.amsgrad and "peak" not in self.state:
             self.state["peak"] = self.state["square"].clone()
 
-    def step(self, chosen: Tensor, lr: float) -> float:
+    def step(self, chosen: Tensor, lr: float) -> Steps[float]:
         """Learn from the `chosen` training examples, and return their loss."""
         engine, train, state = self.engine, self.train, self.state
-        loss = engine.differentiate(chosen, self.regime.importance)
+        request = Request(engine, chosen, self.regime.importance)
+        loss = yield from differentiated(request)
         if train.sam:
-            self._differentiate_uphill(chosen)
+            yield from self._differentiate_uphill(request)
         peaks = [state["peak"]] if self.regime.amsgrad else []
         self._count += 1
         update = torch._fused_adamw_ if train.optimiser == "adamw" else torch._fused_adam_
@@ -52,12 +54,12 @@ class Optimiser:
             torch.where(self._frozen, self._pinned, engine.weights, out=engine.weights)
         return loss
 
-    def _differentiate_uphill(self, chosen: Tensor) -> None:
+    def _differentiate_uphill(self, request: Request) -> Steps[None]:
         """The gradient at the worst point nearby (Foret et al., arXiv:2010.01412)."""
         weights, uphill = self.engine.weights, self.engine.gradient
         if self._frozen is not None:
             uphill = uphill.masked_fill(self._frozen, 0)
         here = weights.clone()
         weights += self.train.sam * uphill / (uphill.norm() + 1e-12)
-        self.engine.differentiate(chosen, self.regime.importance)
+        yield from differentiated(request)
         weights.copy_(here)

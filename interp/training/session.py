@@ -8,7 +8,6 @@ from typing import Any
 
 from interp.config import Settings, flattened, merged
 from interp.errors import UsageError
-from interp.models.devices import outside_inference_mode
 from interp.plugins import is_plugin, split_plugin
 from interp.reads import checksum
 from interp.runs import layout
@@ -22,9 +21,9 @@ from interp.training.engines import make_engine
 from interp.training.loop import FindHeads, Trainer, Watch
 from interp.training.origin import Origin, beginning, resumed, start_source
 from interp.training.plan import Plan, resolve
+from interp.training.steps import Steps
 
 
-@outside_inference_mode()
 def train_new(
     path: Path,
     settings: Mapping[str, Any],
@@ -33,7 +32,8 @@ def train_new(
     watch: Watch | None = None,
     overwrite: bool = False,
     approve: Callable[[Plan, Origin], None] | None = None,
-) -> Run:
+    threads: int = 1,
+) -> Steps[Run]:
     """`approve` sees what the run rests on before anything is stored, and may raise."""
     flat = flattened(merged(settings))
     starts = [str(flat[key]) for key in ("start.fork", "start.donor") if flat.get(key)]
@@ -43,7 +43,7 @@ def train_new(
     origin = beginning(plan, path.parent)
     if approve:
         approve(plan, origin)
-    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
+    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, threads)
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
     record |= {"lineage": origin.lineage, "engine": engine.name}
@@ -53,7 +53,7 @@ def train_new(
     with staged(path, overwrite) as draft:
         record = start_run(draft, record, plan.data).record
     with locked(path):
-        Trainer(plan, origin, engine, RunWriter(path, record), find_heads).run(watch)
+        yield from Trainer(plan, origin, engine, RunWriter(path, record), find_heads).steps(watch)
     return Run(path)
 
 
@@ -81,14 +81,14 @@ def _is_task_of(run: Run, name: str) -> bool:
     return member == its_member and (file.name == its_file.name or is_copy)
 
 
-@outside_inference_mode()
 def train_on(
     path: Path,
     settings: Mapping[str, Any],
     seed: int | None,
     find_heads: FindHeads,
     watch: Watch | None = None,
-) -> Run:
+    threads: int = 1,
+) -> Steps[Run]:
     """Continue a run to the same bits as if it had never stopped."""
     with locked(path):
         run = Run(path)
@@ -109,12 +109,12 @@ def train_on(
         if plan.train.steps < origin.step:
             raise UsageError(f"{run.name} is already at step {origin.step}; raise --steps.")
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
-        engine = make_engine(same_engine, plan.spec, origin.weights, plan.data)
+        engine = make_engine(same_engine, plan.spec, origin.weights, plan.data, threads)
         changes = {"status": "unfinished", "config": config, "checksums": plan.files.checksums}
         writer = RunWriter(path, run.record | changes | opened_files(plan.files, path))
         writer.keep_only({step for step in layout.steps_in(path) if step <= origin.step})
         (path / layout.OUTCOMES).unlink(missing_ok=True)
-        Trainer(plan, origin, engine, writer, find_heads).run(watch)
+        yield from Trainer(plan, origin, engine, writer, find_heads).steps(watch)
     return Run(path)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from planted import TINY, random_batch, random_network, same_files
+from planted import TINY, TINY_FLAGS, random_batch, random_network, same_files
 
 import interp
 from interp.models import devices
@@ -9,9 +9,10 @@ from interp.models.network import Network
 from interp.models.weights import flatten, views
 from interp.tasks.data import Batch
 from interp.tasks.scoring import losses
+from interp.training import autograd_engines
+from interp.training.autograd_engines import LensEngine, TorchEngine
 from interp.training.compiler import NoKernel
 from interp.training.cpu_engine import CpuEngine, why_unsupported
-from interp.training.engines import LensEngine, TorchEngine
 
 
 def cpu_engine(network, batch, threads=1):
@@ -203,3 +204,35 @@ def test_cuda_follows_the_cpu(monkeypatch, run42):
     expected = interp.patch(run42).table.raw.tolist()
     monkeypatch.setenv("INTERP_DEVICE", "cuda")
     assert interp.patch(run42).table.raw.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_torch_engine_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
+    network = random_network(positions="rotary")
+    batch, step = random_batch(network.spec, 203), (torch.arange(203), torch.rand(203))
+    engines = [
+        TorchEngine(network.spec, flatten(network.spec, network.weights), batch, threads)
+        for threads in (1, 1, 3)
+    ]
+    whole = engines[0].differentiate(*step)
+    monkeypatch.setattr(autograd_engines, "_ACTIVATIONS_PER_TILE", 1)
+    assert engines[1].tiles(203) > 3
+    assert (
+        engines[1].differentiate(*step) == engines[2].differentiate(*step) == pytest.approx(whole)
+    )
+    assert engines[1].gradient.equal(engines[2].gradient)
+    torch.testing.assert_close(engines[1].gradient, engines[0].gradient)
+
+
+@pytest.mark.parametrize("setting", ["model.positions=rotary", "model.gated=true"])
+def test_a_run_that_falls_to_the_slower_engine_names_the_setting(cli, setting):
+    flags = f"{TINY_FLAGS} --steps 2 --set {setting}"
+    assert setting in cli(f"train --name a {flags} --engine auto").err
+    assert "slower" not in cli(f"train --name b {flags} --engine torch").err
+    cli(f"train --name c {flags} --engine cpu").refuses(setting)
+
+
+def test_an_answer_with_nothing_to_read_is_left_to_the_torch_engine():
+    spec = random_network(pad_token=0).spec
+    batch = Batch(torch.tensor([[0, 0, 3]]), torch.tensor([[1]]), torch.tensor([[1]]))
+    assert "only padding" in why_unsupported(spec, [batch])
+    assert why_unsupported(spec.model_copy(update={"attention": "bidirectional"}), [batch]) is None

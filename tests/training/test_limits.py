@@ -90,7 +90,8 @@ def test_the_estimate_is_near_the_measured_peak(settings, most):
     settings = settings | {"task.examples": 512, "task.held_out": 8, "train.engine": "torch"}
     settings |= {"task.name": "first-parity", "train.eval_examples": 8}
     code = f"""
-import interp.studies.training as training, pathlib, re
+import interp.studies.training as training, pathlib, re, torch
+torch.set_num_threads(1)
 def peak():
     status = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])

@@ -1,0 +1,108 @@
+"""Several runs as one batched model, which is how small models fill a GPU.
+
+Only the forward and backward pass is shared. Each run keeps its own data, batches, optimiser,
+events, interventions and files, and leaves the stack when it ends.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.errors import is_out_of_memory
+from interp.models.network import Network
+from interp.models.spec import ModelSpec
+from interp.models.weights import views
+from interp.tasks.data import Batch
+from interp.training.autograd_engines import TorchEngine, weighted_loss
+from interp.training.steps import Outcome, Request, Steps
+
+
+def together(runs: Sequence[Steps[Outcome]]) -> Generator[tuple[int, Outcome]]:
+    """Step all `runs` at once, and yield each one's index and outcome as it ends."""
+    losses: dict[int, float | None] = dict.fromkeys(range(len(runs)))
+    stacker = Stacker(len(runs))
+    with ExitStack() as cleanup:
+        for run in runs:
+            cleanup.enter_context(closing(run))
+        while losses:
+            requests = {}
+            for index, loss in losses.items():
+                try:
+                    requests[index] = runs[index].send(loss)
+                except StopIteration as end:
+                    yield index, end.value
+            losses = dict.fromkeys(requests) | stacker.serve(requests)
+
+
+class Stacker:
+    def __init__(self, height: int) -> None:
+        self.height = height
+        """The most runs in one pass. It halves whenever memory runs out."""
+        self._stacks: dict[tuple[TorchEngine, ...], Stack] = {}
+
+    def serve(self, requests: dict[int, Request]) -> dict[int, float]:
+        """The losses of the requests that could share a pass. The others serve themselves."""
+        losses, before, self._stacks = dict[int, float](), self._stacks, {}
+        for members in self._alike(requests):
+            engines, indices = tuple(members.values()), list(members)
+            try:
+                stack = self._stacks[engines] = before.get(engines) or Stack(engines)
+                found = stack.differentiate([requests[index] for index in indices])
+                losses.update(zip(indices, found, strict=True))
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                self.height = max(1, len(engines) // 2)
+        return losses
+
+    def _alike(self, requests: dict[int, Request]) -> Iterator[dict[int, TorchEngine]]:
+        kinds: dict[Hashable, list[tuple[int, TorchEngine]]] = defaultdict(list)
+        for index, (engine, chosen, _) in requests.items():
+            if type(engine) is TorchEngine:
+                shapes = tuple((k, t.shape[1:], t.dtype) for k, t in _scored(engine.train).items())
+                kinds[engine.spec, engine.weights.device, len(chosen), shapes].append(
+                    (index, engine)
+                )
+        for members in kinds.values():
+            parts = (members[i : i + self.height] for i in range(0, len(members), self.height))
+            yield from [dict(part) for part in parts if len(part) > 1]
+
+
+class Stack:
+    """Engines of one shape, with their training examples end to end."""
+
+    def __init__(self, engines: Sequence[TorchEngine]) -> None:
+        self.engines, self.device = engines, engines[0].weights.device
+        splits = [_scored(engine.train) for engine in engines]
+        self.data = {name: torch.cat([split[name] for split in splits]) for name in splits[0]}
+        self.starts = torch.tensor([0, *(len(engine.train) for engine in engines[:-1])]).cumsum(0)
+        self.of_each = torch.vmap(torch.func.grad_and_value(partial(_loss, engines[0].spec)))
+
+    def differentiate(self, requests: Sequence[Request]) -> list[float]:
+        rows = (torch.stack([r.chosen for r in requests]) + self.starts[:, None]).to(self.device)
+        importance = torch.stack([r.importance[r.chosen] for r in requests]).to(self.device)
+        weights = torch.stack([engine.weights for engine in self.engines])
+        batches = {name: tensor[rows] for name, tensor in self.data.items()}
+        gradients, losses = self.of_each(weights, batches, importance)
+        for engine, gradient in zip(self.engines, gradients, strict=True):
+            engine.gradient.copy_(gradient)
+        return list(losses.tolist())
+
+
+def _scored(batch: Batch) -> dict[str, Tensor]:
+    """The tensors that a batch's loss depends on."""
+    tensors = {name: vars(batch)[name] for name in ("inputs", "targets", "positions", "mask")}
+    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+
+def _loss(spec: ModelSpec, weights: Tensor, tensors: dict[str, Any], importance: Tensor) -> Tensor:
+    batch = Batch(**tensors)
+    logits = Network(spec, views(spec, weights))(batch.inputs, batch.positions)
+    return weighted_loss(logits, batch, importance)
