@@ -12,6 +12,7 @@ import torch
 
 from interp.errors import NotApplicable, UsageError, unknown
 from interp.models.shape import ModelShape
+from interp.positions import from_the_start
 from interp.tasks.checks import checked_batch, checked_pairs
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format, Table, read_examples, read_pairs
@@ -59,9 +60,13 @@ def pairs_from(wanted: PairSource, own: Dataset | None, form: Format) -> dict[st
 
 def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:
     """A task may give a negative position where no row is padded."""
-    return {
-        name: replace(rows, positions=rows.positions % rows.length) for name, rows in stored.items()
-    }
+
+    def counted(rows: Rows) -> Rows:
+        batch = rows if isinstance(rows, Batch) else rows.sides[0]
+        positions = from_the_start(batch.positions, batch.inputs, batch.mask)
+        return replace(rows, positions=positions.view_as(rows.positions))
+
+    return {name: counted(rows) for name, rows in stored.items()}
 
 
 def chunk_size(rows: Batch | Pairs, shape: ModelShape) -> int:

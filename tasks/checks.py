@@ -8,22 +8,21 @@ from dataclasses import replace
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.tasks.data import PADDING, Batch, Dataset, Pairs, last_positions, present
+from interp.positions import from_the_start
+from interp.tasks.data import PADDING, Batch, Dataset, Pairs, present
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:
     """With indices as int64, and with positions that count from the start."""
     _check_shapes(batch, what)
-    inputs, counted = _as_index(batch.inputs), batch.counted
+    inputs = _as_index(batch.inputs)
     if batch.length > context:
         raise UsageError(f"{what} has {batch.length} positions; the model takes {context}.")
     if not inputs.is_floating_point():
         _check_range(inputs[inputs != PADDING], vocabulary, f"{what} has the token")
     elif inputs.shape[2] != vocabulary:
         raise UsageError(f"{what} has vectors of {inputs.shape[2]}; the model takes {vocabulary}.")
-    lengths = last_positions(inputs)[:, None] + 1
-    positions = batch.positions.long()
-    positions = positions.where(positions >= 0, positions + lengths).where(counted, 0)
+    positions = from_the_start(batch.positions.long(), inputs, batch.mask)
     _check_range(positions, batch.length, f"{what} is scored at the position")
     wrong = None if batch.wrong is None else _as_index(batch.wrong)
     batch = replace(batch, inputs=inputs, targets=_as_index(batch.targets), wrong=wrong)

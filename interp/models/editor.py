@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from jaxtyping import Bool, Int
@@ -14,14 +14,8 @@ from interp.errors import UsageError
 from interp.models.edits import Edit
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
-
-
-def pick(activation: Tensor, positions: Int[Tensor, "batch scored"]) -> Tensor:
-    """Each example's own `positions`, out of the second axis."""
-    if positions.shape[1] == 1 and bool((positions == activation.shape[1] - 1).all()):
-        return activation[:, -1:]
-    examples = torch.arange(len(positions), device=positions.device)
-    return activation[examples[:, None], positions]
+from interp.models.tensors import each_example, is_readable
+from interp.positions import from_the_start
 
 
 class _Choice(NamedTuple):
@@ -48,9 +42,9 @@ class Editor:
         keep: Iterable[Site] = (),
         mask: Bool[Tensor, "batch scored"] | None = None,
     ) -> None:
-        self.inputs, self._mask, self._heads = inputs, mask, shape.heads
+        self.shape, self.inputs, self._mask, self._heads = shape, inputs, mask, shape.heads
         counted = positions if mask is None else positions.where(mask, 0)
-        self.scored = self._from_the_start(counted, "such scored position")
+        self.scored = self._checked(counted, "such scored position")
         self.copies, self.kept = len(variants), dict[Site, Tensor]()
         self._edits: dict[tuple[str, int], list[tuple[int, Edit]]] = defaultdict(list)
         self._keep: dict[tuple[str, int], list[Site]] = defaultdict(list)
@@ -73,11 +67,14 @@ class Editor:
 
     def visit(self, kind: str, layer: int, activation: Tensor, narrow: bool = False) -> Tensor:
         """The activation once edited. A `narrow` one holds the scored positions only."""
-        if edits := self._edits.get((kind, layer)):
-            copies = list(activation.chunk(self.copies))
-            for copy, edit in edits:
-                copies[copy] = _changed(copies[copy], self._choices(edit.site, narrow), edit)
-            activation = torch.cat(copies) if self.copies > 1 else copies[0]
+        is_ours, size = False, len(self.inputs)
+        for copy, edit in self._edits.get((kind, layer), ()):
+            choices = self._choices(edit.site, narrow)
+            if not choices and self.copies == 1:
+                activation, is_ours = edit.of(activation), False
+                continue
+            activation, is_ours = activation if is_ours else activation.clone(), True
+            _change(activation[copy * size : (copy + 1) * size], choices, edit)
         for site in self._keep.get((kind, layer), ()):
             part = activation
             for choice in self._choices(site, narrow):
@@ -90,9 +87,11 @@ class Editor:
         heads_first, choices = site.kind in ("scores", "pattern"), []
         if site.heads is not None:
             choices.append(_Choice((*[slice(None)] * (2 - heads_first), _compact(site.heads))))
-        if site.positions is not None and not (narrow and site.positions == SCORED):
+        if self._is_one_column(site.positions):
+            choices.append(_Choice((*[slice(None)] * (1 + heads_first), _compact(site.positions))))
+        elif site.positions is not None and not (narrow and site.positions == SCORED):
             positions, writable = self._positions(site)
-            examples = torch.arange(len(positions), device=positions.device)[:, None]
+            examples = each_example(positions)
             chosen: tuple[Tensor, ...] = (examples, positions)
             if heads_first:
                 heads = torch.arange(len(site.heads or range(self._heads)), device=positions.device)
@@ -103,13 +102,18 @@ class Editor:
             choices.append(_Choice((..., _compact(site.units))))
         return choices
 
+    def _is_one_column(self, positions: object) -> TypeGuard[tuple[int]]:
+        """Whether they are one position, which is the same in every example."""
+        is_one = isinstance(positions, tuple) and len(positions) == 1 and self._heads > 0
+        return is_one and 0 <= positions[0] < self.inputs.shape[1]  # type: ignore[index]
+
     def _positions(self, site: Site) -> tuple[Tensor, Tensor | None]:
         """Each example's, and which of them an edit may write to; None for all."""
         if site.positions == SCORED:
             positions, mask = self.scored, self._mask
         else:
             asked = self.scored.new_tensor(site.positions).expand(len(self.inputs), -1)
-            positions, mask = self._from_the_start(asked, str(site)), None
+            positions, mask = self._checked(asked, str(site)), None
         # An MLP's activations have one position.
         positions = positions if self._heads else torch.zeros_like(positions)
         if positions.shape[1] == 1:
@@ -120,13 +124,13 @@ class Editor:
         is_first = torch.cat([mask.new_ones(len(mask), 1), ordered.diff() != 0], dim=1)
         return positions, mask & is_first.scatter(1, order, is_first)
 
-    def _from_the_start(self, positions: Tensor, what: str) -> Tensor:
-        """A negative position counts from the end of its own input, padding aside."""
-        length, (lowest, highest) = self.inputs.shape[1], positions.aminmax()
-        if lowest < 0:
-            ends = torch.arange(1, length + 1, device=positions.device)
-            is_real = True if self.inputs.is_floating_point() else self.inputs >= 0
-            positions = positions + (positions < 0) * (ends * is_real).amax(-1, keepdim=True)
+    def _checked(self, positions: Tensor, what: str) -> Tensor:
+        """The positions counted from the start, and refused if they are outside the inputs."""
+        length = self.inputs.shape[1]
+        if not (is_readable(positions) and is_readable(self.inputs)):
+            return from_the_start(positions, self.inputs)
+        lowest, highest = map(int, positions.aminmax())
+        positions = from_the_start(positions, self.inputs) if lowest < 0 else positions
         if highest >= length or (lowest < 0 and positions.min() < 0):
             raise UsageError(
                 f"Some of these inputs have no {what}: they have up to {length} positions, "
@@ -140,13 +144,17 @@ def _compact(indices: tuple[int, ...]) -> slice | list[int]:
     return slice(indices[0], indices[0] + 1) if len(indices) == 1 else list(indices)
 
 
-def _changed(activation: Tensor, choices: list[_Choice], edit: Edit) -> Tensor:
+def _change(activation: Tensor, choices: list[_Choice], edit: Edit) -> None:
+    """Apply the edit, in place, to the part that the choices lead to."""
     if not choices:
-        return edit.of(activation)
-    (chosen, writable), changed = choices[0], activation.clone()
-    part = _changed(activation[chosen], choices[1:], edit)
+        activation.copy_(edit.of(activation))
+        return
+    chosen, writable = choices[0]
+    part = activation[chosen]
+    _change(part, choices[1:], edit)
     if writable is not None:
         *indices, writable = torch.broadcast_tensors(*chosen, writable)
         chosen, part = tuple(index[writable] for index in indices), part[writable]
-    changed[chosen] = part
-    return changed
+    # Slices gave a view, which has been changed already.
+    if any(isinstance(index, Tensor | list) for index in chosen):
+        activation[chosen] = part

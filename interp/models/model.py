@@ -14,9 +14,10 @@ from torch import Tensor
 
 from interp.models.editor import Editor
 from interp.models.edits import Edit
-from interp.models.forward import Landmarks, Trace, forward
+from interp.models.forward import Trace, forward
 from interp.models.network import Network
 from interp.models.shape import ModelShape
+from interp.models.shortcuts import Landmarks
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
@@ -75,11 +76,14 @@ class Model(ABC):
     def run_each(
         self, batch: Inputs, variants: Iterable[Iterable[Edit]]
     ) -> Iterator[Float[Tensor, "example scored output"]]:
-        """The logits under each set of edits. A small batch goes through for several at once."""
-        size = self.shape.chunk(batch.inputs.shape[1], batch.positions.shape[1])
-        remaining = iter(variants)
-        while group := list(itertools.islice(remaining, max(1, size // len(batch.inputs)))):
-            yield from self._run(batch, group, ()).logits.chunk(len(group))
+        """The logits under each set of edits.
+
+        A small batch goes through for several at once, where they begin in the same layer.
+        """
+        size = self.shape.chunk(batch.inputs.shape[1], batch.positions.shape[1], keeps=False)
+        for _, alike in itertools.groupby(map(list, variants), _first_layer):
+            while group := list(itertools.islice(alike, max(1, size // len(batch.inputs)))):
+                yield from self._run(batch, group, ()).logits.chunk(len(group))
 
     def _run(
         self, batch: Inputs, variants: Sequence[Iterable[Edit]], keep: Iterable[Site]
@@ -88,6 +92,10 @@ class Model(ABC):
         mask = None if batch.mask is None else batch.mask.to(self.device, torch.bool)
         trace = self._pass(Editor(self.shape, inputs, positions, variants, keep, mask))
         return replace(trace, logits=trace.logits.float().cpu())
+
+
+def _first_layer(edits: Iterable[Edit]) -> int | None:
+    return min((edit.site.layer for edit in edits), default=None)
 
 
 class FastModel(Model):

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.models.editor import pick
 from interp.models.spec import ModelSpec
+from interp.models.tensors import are_constant, pick
 from interp.models.weights import Weights
 
 # ReLU works in place: nothing else reads its input.
@@ -41,15 +41,15 @@ class Parts:
             return embedded
         return embedded + self.weights["pos_embed.W_pos"][: inputs.shape[1]]
 
-    def blocked(self, inputs: Tensor) -> Bool[Tensor, "batch query key"]:
-        """True where a query may not read a key."""
-        count, length = inputs.shape[:2]
-        blocked = torch.zeros(length, length, dtype=torch.bool, device=inputs.device)
-        if self.spec.attention == "causal":
-            blocked = (~blocked).triu(1)
+    def blocked(self, inputs: Tensor, queries: Tensor | None) -> Bool[Tensor, "batch query key"]:
+        """True where one of the `queries`, by default all positions, may not read a key."""
+        keys = torch.arange(inputs.shape[1], device=inputs.device)
+        blocked = keys > (keys if queries is None else queries)[..., None]
+        if self.spec.attention != "causal":
+            blocked = torch.zeros_like(blocked)
         if self.spec.input == "tokens":
             blocked = blocked | is_padding(self.spec, inputs)[:, None]
-        return blocked.expand(count, length, length)
+        return blocked.expand(len(inputs), -1, -1)
 
     def normalise(self, name: str, x: Tensor) -> Tensor:
         kind, gain = self.spec.norm, self.weights.get(f"{name}.w")
@@ -98,6 +98,12 @@ class Parts:
         scores = q.transpose(1, 2) @ k.transpose(1, 2).contiguous().mT / self.spec.score_divisor
         return _hide(scores, blocked[:, None])
 
+    def are_few(self, queries: int, keys: int) -> bool:
+        """Whether `attend_from` can serve this many queries, and with less work."""
+        spec = self.spec
+        is_less = queries * (spec.d_model + spec.heads * keys) <= keys * (spec.d_model + queries)
+        return is_less and 2 * queries <= keys + 1 and not spec.rotary_width
+
     def attend_from(
         self, layer: int, x: Tensor, blocked: Tensor, positions: Int[Tensor, "batch scored"]
     ) -> Float[Tensor, "batch scored head d_head"]:
@@ -107,16 +113,49 @@ class Parts:
         q = self.project(layer, "Q", pick(x, positions)) / self.spec.score_divisor
         asked = torch.einsum("bshe,hde->bshd", q, self.of_each_head(layer, "W_K"))
         scores = (asked.flatten(1, 2) @ x.mT).unflatten(1, q.shape[1:3])
-        pattern = softmax(_hide(scores, pick(blocked, positions)[:, :, None]))
+        pattern = softmax(_hide(scores, blocked[:, :, None]))
         mixed = (pattern.flatten(1, 2) @ x).unflatten(1, q.shape[1:3])
         values = torch.einsum("bshd,hde->bshe", mixed, self.of_each_head(layer, "W_V"))
         return values + self.of_each_head(layer, "b_V")
 
-    def attention_output(
-        self, layer: int, z: Float[Tensor, "batch pos head d_head"]
-    ) -> Float[Tensor, "batch pos d_model"]:
+    def repeats_tokens(self, inputs: Tensor) -> bool:
+        """Whether `attend_by_table` can serve these inputs, and with less work."""
+        spec, (count, length) = self.spec, inputs.shape[:2]
+        is_less = spec.vocabulary <= min(count / 2, (count * spec.d_model / length) ** 0.5)
+        return spec.input == "tokens" and is_less and are_constant(inputs, *self.weights.values())
+
+    def attend_by_table(
+        self, tokens: Int[Tensor, "batch key"], blocked: Tensor, queries: Tensor | None
+    ) -> Float[Tensor, "batch query head d_head"]:
+        """The first block's `z`, which sees only embeddings. So its scores and values are worked
+        out once for every token at every position, and looked up.
+        """
+        spec, length = self.spec, tokens.shape[1]
+        count_to = partial(torch.arange, device=tokens.device)
+        every = count_to(spec.vocabulary)[:, None].expand(-1, length)
+        x = self.normalise("blocks.0.ln1", self.embed(every))
+        q, k = (self.rotate(self.project(0, part, x)).flatten(0, 1) for part in "QK")
+        table = (q.transpose(0, 1) @ k.permute(1, 2, 0) / spec.score_divisor).flatten(1)
+        keys = tokens.clamp(min=0).long() * length + count_to(length)
+        asking = keys if queries is None else pick(keys, queries)
+        # The examples are the last axis, since PyTorch is slow over short rows.
+        entries = asking.T.contiguous() * len(k) + keys.T.contiguous()[:, None]
+        scores = table.gather(1, entries.view(1, -1).expand(spec.heads, -1))
+        scores = _hide(scores.unflatten(1, entries.shape), blocked.permute(2, 1, 0))
+        pattern = scores.softmax(1).permute(3, 2, 0, 1)
+        rows = keys[:, None, None] * spec.heads + count_to(spec.heads)[:, None]
+        z = F.embedding_bag(
+            rows.expand_as(pattern).flatten(0, 2),
+            self.project(0, "V", x).flatten(0, 2),
+            per_sample_weights=pattern.flatten(0, 2),
+            mode="sum",
+        )
+        return z.unflatten(0, pattern.shape[:3])
+
+    def attention_output(self, layer: int) -> tuple[Tensor, Tensor]:
+        """The matrix and the bias by which all heads' `z`, side by side, is written."""
         weight, bias = (self.weights[f"blocks.{layer}.attn.{kind}_O"] for kind in "Wb")
-        return affine(z.flatten(2), weight.flatten(0, 1), bias)
+        return weight.flatten(0, 1), bias
 
     def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "batch pos d_mlp"]:
         w, at = self.weights, f"blocks.{layer}.mlp."
@@ -126,8 +165,10 @@ class Parts:
             return activation(x @ w[at + "W_gate"]) * (x @ w[at + "W_in"]) + w[at + "b_in"]
         return activation(affine(x, w[at + "W_in"], w[at + "b_in"]))
 
-    def mlp_output(self, layer: int, neurons: Tensor) -> Float[Tensor, "batch pos d_model"]:
-        return affine(neurons, *(self.weights[f"blocks.{layer}.mlp.{kind}_out"] for kind in "Wb"))
+    def mlp_output(self, layer: int) -> tuple[Tensor, Tensor]:
+        """The matrix and the bias by which the neurons are written."""
+        weight, bias = (self.weights[f"blocks.{layer}.mlp.{kind}_out"] for kind in "Wb")
+        return weight, bias
 
     def unembed(self, resid: Tensor) -> Tensor:
         x = self.normalise("ln_final", resid) if self.spec.kind == "transformer" else resid
@@ -135,7 +176,7 @@ class Parts:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if x.requires_grad or weight.requires_grad or bias.requires_grad:
+    if not are_constant(x, weight, bias):
         return F.linear(x, weight.T, bias)
     # This is quicker. On rows that lie apart, PyTorch would do one product for each example.
     return (x.contiguous() @ weight).add_(bias)

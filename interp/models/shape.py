@@ -42,11 +42,13 @@ class ModelShape:
             pad_token=spec.pad_token,
         )
 
-    def chunk(self, length: int, scored: int = 1) -> int:
+    def chunk(self, length: int, scored: int = 1, keeps: bool = True) -> int:
         """How many examples of this length go through at once, so that memory stays bounded.
 
-        Everything that runs a model on many examples takes its chunks from here.
+        Everything that runs a model on many examples takes its chunks from here. A pass that
+        `keeps` nothing holds only one layer's activations at a time.
         """
-        per_token = self.layers * (4 * self.d_model + self.heads * length) + self.d_mlp
+        layers = self.layers if keeps else 1
+        per_token = layers * (4 * self.d_model + self.heads * length) + self.d_mlp
         per_example = length * per_token + 4 * scored * self.outputs
         return max(1, min(_MOST_TOKENS // length, _MOST_NUMBERS // per_example))

@@ -6,6 +6,7 @@ position is taken to be that of the read-out.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,6 +32,8 @@ def chunks_with_donor(batch: Batch, shape: ModelShape, seed: int) -> Iterator[Ba
     """
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))
     closed, size = torch.cat([order, order[:1]]), chunk_size(batch, shape)
+    # Chunks of one size spare a last pass over a few examples.
+    size = math.ceil(len(batch) / math.ceil(len(batch) / size))
     return (batch[closed[start : start + size + 1]] for start in range(0, len(batch), size))
 
 

@@ -10,11 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.charts.views import View
-from interp.models.editor import pick
 from interp.models.edits import Edit
 from interp.models.forward import Trace
 from interp.models.graph import Graph
 from interp.models.model import FastModel
+from interp.models.tensors import pick
 from interp.probes.base import Probe
 from interp.probes.causal.resampling import chunks_with_donor, from_next
 from interp.probes.options import Data, Seed, Split

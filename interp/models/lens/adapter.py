@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from interp.models import layouts
-from interp.models.editor import pick
 from interp.models.lens import native
 from interp.models.network import Network
 from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
+from interp.models.tensors import pick
 from interp.models.weights import Weights
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]

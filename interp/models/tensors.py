@@ -1,0 +1,30 @@
+"""Choosing positions, and knowing when a pass may look at a tensor's values."""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """False within a transform such as `torch.func.vmap`, where no branch may depend on it."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is tensor
+
+
+def are_constant(*tensors: Tensor) -> bool:
+    """Whether no gradient flows through these, so that only their values matter."""
+    return all(not tensor.requires_grad and is_readable(tensor) for tensor in tensors)
+
+
+def pick(activation: Tensor, positions: Int[Tensor, "batch chosen"]) -> Tensor:
+    """Each example's own `positions`, out of the second axis."""
+    is_one = positions.shape[1] == 1 and is_readable(positions)
+    if is_one and bool((positions == activation.shape[1] - 1).all()):
+        return activation[:, -1:]
+    return activation[each_example(positions), positions]
+
+
+def each_example(positions: Int[Tensor, "batch chosen"]) -> Int[Tensor, "batch 1"]:
+    """The index of the first axis that goes with `positions` as that of the second."""
+    return torch.arange(len(positions), device=positions.device)[:, None]
