@@ -5,6 +5,7 @@ from __future__ import annotations
 import resource
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,23 @@ from timing import CORES, Row, seconds
 from torch import Tensor
 
 import interp
+from interp.models.lens import pretrained
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.runs import layout
 from interp.runs.run import Run
+
+STORIES = (
+    "When {0} and {1} left the library, {2} handed a book to",
+    "When {1} and {0} went to the market, {2} gave an apple to",
+    "After {0} and {1} got to the station, {2} gave a ticket to",
+    "Then, {1} and {0} had a long walk, and {2} gave a drink to",
+)
+INDIRECT_OBJECTS = [
+    {"clean": s.format(a, b, b), "corrupt": s.format(a, b, a), "answer": f" {a}", "wrong": f" {b}"}
+    for s in STORIES
+    for a, b in (("Anna", "Paul"), ("Tom", "Sarah"))
+]
 
 
 def _put(z: Tensor, hook: Any, head: int, source: Tensor) -> None:
@@ -99,4 +113,42 @@ def growth() -> list[Row]:
     ]
 
 
-PARTS = (series, growth)
+@torch.no_grad()
+def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
+    """For every head, the logit difference that denoising restores and that noising loses."""
+    clean, corrupt = (model.to_tokens([p[side] for p in pairs]) for side in ("clean", "corrupt"))
+    ends = [model.to_tokens(pair["clean"]).shape[1] - 1 for pair in pairs]
+    right, wrong = ([model.to_single_token(p[key]) for p in pairs] for key in ("answer", "wrong"))
+    sites = [f"blocks.{layer}.attn.hook_z" for layer in range(model.cfg.n_layers)]
+
+    def margin(logits: Tensor) -> float:
+        examples = range(len(pairs))
+        return (logits[examples, ends, right] - logits[examples, ends, wrong]).mean().item()
+
+    def patched(inputs: Tensor, site: str, head: int, cache: dict[str, Tensor]) -> float:
+        hooks = [(site, partial(_put, head=head, source=cache[site]))]
+        return margin(model.run_with_hooks(inputs, fwd_hooks=hooks))
+
+    (clean_logits, of_clean), (corrupt_logits, of_corrupt) = (
+        model.run_with_cache(inputs, names_filter=sites) for inputs in (clean, corrupt)
+    )
+    moved = []
+    for site in sites:
+        for head in range(model.cfg.n_heads):
+            moved.append(patched(corrupt, site, head, of_clean) - margin(corrupt_logits))
+            moved.append(margin(clean_logits) - patched(clean, site, head, of_corrupt))
+    return moved
+
+
+def gpt2() -> list[Row]:
+    """It downloads GPT-2. Loading is left out of both times, and our checks of the model are in."""
+    model, start = pretrained("gpt2"), time.perf_counter()
+    ours = [row["raw"] for row in interp.patch(model, pairs=INDIRECT_OBJECTS).rows]
+    between = time.perf_counter()
+    theirs = plain_patching(model, INDIRECT_OBJECTS)
+    times = between - start, time.perf_counter() - between
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    return [("patching every head of GPT-2 both ways, 8 pairs", *times, "s")]
+
+
+PARTS = (series, growth, gpt2)

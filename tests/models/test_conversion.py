@@ -145,5 +145,6 @@ def test_a_shared_key_is_patched_for_one_head_only(site):
     """Heads 2 and 3 share the second set of keys, and only head 2 writes anything."""
     model = built(n_key_value_heads=2)
     model.blocks[0].attn.W_O[[0, 1, 3]] = 0
-    raw = column(interp.patch(model, pairs=PAIRS, site=site, layer=0), "raw", direction="noise")
+    result = interp.patch(model, pairs=PAIRS, site=site, layer=0, backend="lens")
+    raw = column(result, "raw", direction="noise")
     assert [abs(value) > 1e-5 for value in raw] == [False, False, True, False]

@@ -15,6 +15,7 @@ from interp.models.weights import flatten
 from interp.tasks.data import Batch
 from interp.training.engines import LensEngine, TorchEngine
 
+BACKENDS = ("fast", "lens")
 KINDS = [
     {},
     {"layers": 1, "heads": 1, "d_mlp": 0},
@@ -63,9 +64,9 @@ def test_loading_into_another_model_gives_the_saved_logits():
 @pytest.mark.parametrize("site", [*"zqkv", "resid_pre", "resid_post", "attn_out", "mlp_out"])
 def test_every_site_changes_the_logits_alike_in_both_backends(site):
     network = random_network()
-    pairs, model = random_pairs(network), to_lens(network)
+    pairs = random_pairs(network)
     options = {"pairs": pairs, "site": site, "by_position": site in ("z", "resid_pre", "mlp_out")}
-    fast, lens = (column(interp.patch(m, **options), "raw") for m in (network, model))
+    fast, lens = (column(interp.patch(network, **options, backend=b), "raw") for b in BACKENDS)
     assert fast == pytest.approx(lens, abs=1e-4)
     assert max(map(abs, fast)) > 1e-3
 
@@ -75,7 +76,7 @@ def test_every_site_changes_the_logits_alike_in_both_backends(site):
 def test_rows_of_different_lengths(attention, mode):
     network = random_network(attention=attention)
     rows = [{"tokens": [1, 2, 3, 4, 5][:n], "answer": n % 3} for n in (2, 5, 3, 4)]
-    fast, lens = (interp.ablate(m, data=rows, mode=mode) for m in (network, to_lens(network)))
+    fast, lens = (interp.ablate(network, data=rows, mode=mode, backend=b) for b in BACKENDS)
     assert column(fast, "ablated") == pytest.approx(column(lens, "ablated"), abs=1e-4)
     alone = [interp.ablate(network, data=[row], mode="zero").rows[0]["baseline"] for row in rows]
     assert fast.rows[0]["baseline"] == pytest.approx(sum(alone) / 4, abs=1e-5)
@@ -129,7 +130,7 @@ def test_weight_level_probes_take_a_lens_model(run42):
     ]:
         expected = column(probe(run42, **options), figure)
         assert column(probe(model, **options), figure) == pytest.approx(expected, abs=2e-3)
-    fast, lens = (interp.fingerprint(run42, backend=name) for name in ("fast", "lens"))
+    fast, lens = (interp.fingerprint(run42, backend=name) for name in BACKENDS)
     assert column(fast, "rho") == pytest.approx(column(lens, "rho"), abs=1e-6)
     assert interp.diff(run42.model(256), model, **own).notes
 
@@ -139,7 +140,7 @@ def test_attention_scores_are_scores_in_every_layer(kind):
     """Version 4 calls their hook with the pattern. These are sharp enough for that to underflow."""
     network = random_network(**kind | {"init_scale": 1.0})
     data = random_batch(network.spec, 64)
-    fast, lens = (interp.fingerprint(m, data=data) for m in (network, to_lens(network)))
+    fast, lens = (interp.fingerprint(network, data=data, backend=b) for b in BACKENDS)
     assert column(lens, "rho", circuit="qk") == pytest.approx(column(fast, "rho", circuit="qk"))
 
 

@@ -1,6 +1,7 @@
 """Examples with several scored positions, against the same answers taken one at a time."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,20 +34,23 @@ def test_four_wrong_of_five_is_not_accurate():
     assert (whole["fixed"], whole["broken"]) == (10, 0)
 
 
-@pytest.mark.parametrize("model", [NETWORK, to_lens(NETWORK)], ids=["fast", "lens"])
-def test_figures_are_means_over_the_answers_that_count(model):
+@pytest.mark.parametrize(
+    ("model", "backend"), [(NETWORK, "fast"), (to_lens(NETWORK), "lens")], ids=["fast", "lens"]
+)
+def test_figures_are_means_over_the_answers_that_count(model, backend):
     """What stands under the mask is nonsense, and must not be read."""
     mask = torch.arange(5) < torch.tensor([2, 5, 3])[:, None]
     junk = [tensor[:3].where(mask, -100) for tensor in (RIGHT, (RIGHT + 1) % 5, POSITIONS)]
     pairs = Pairs(INPUTS[:3], INPUTS[3:6], *junk, mask)
 
     def figures(pairs):
-        data = pairs.sides[0]
+        data, patch = pairs.sides[0], partial(interp.patch, model, backend=backend)
+        ablate = partial(interp.ablate, model, backend=backend)
         return np.array([
-            *column(interp.patch(model, pairs=pairs), "raw"),
-            *column(interp.patch(model, pairs=pairs, site="resid_post", by_position=True), "raw"),
+            *column(patch(pairs=pairs), "raw"),
+            *column(patch(pairs=pairs, site="resid_post", by_position=True), "raw"),
             *column(interp.path_patch(model, pairs=pairs, receiver="1.0,logits"), "raw"),
-            *column(interp.ablate(model, data=data, mode="zero", metric="kl"), "ablated"),
+            *column(ablate(data=data, mode="zero", metric="kl"), "ablated"),
             *column(interp.attribute(model, data=data), "direct"),
             *column(interp.logit_lens(model, data=data), "loss"),
         ])  # fmt: skip

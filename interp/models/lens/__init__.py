@@ -2,6 +2,14 @@
 
 from interp.models.lens.adapter import Lens, is_lens_model
 from interp.models.lens.building import pretrained, to_lens
-from interp.models.lens.model import ConvertedModel, LensModel
+from interp.models.lens.model import ConvertedModel, LensModel, QuickestModel
 
-__all__ = ["ConvertedModel", "Lens", "LensModel", "is_lens_model", "pretrained", "to_lens"]
+__all__ = [
+    "ConvertedModel",
+    "Lens",
+    "LensModel",
+    "QuickestModel",
+    "is_lens_model",
+    "pretrained",
+    "to_lens",
+]

@@ -19,6 +19,7 @@ from interp.models.tensors import pick
 from interp.models.weights import Weights
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+_LIBRARIES = ("transformer_lens", "transformers")
 
 
 def is_lens_model(model: object) -> bool:
@@ -87,8 +88,27 @@ class Lens:
 
     @property
     def has_hooks(self) -> bool:
-        modules = self.model.modules()
-        return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+        """Other than those by which the libraries join their own modules."""
+        return any(
+            # A hook point wraps the user's function in one of the library's.
+            type(module).__name__ == "HookPoint" or _package(hook) not in _LIBRARIES
+            for module in self.model.modules()
+            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        )
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether its config and weights say all that it does.
+
+        A hook, or code of the user's, may act on inputs that no check tries. Another precision than
+        float32 rounds otherwise than our own pass.
+        """
+        code = (one for module in self.model.modules() for one in (type(module), module.forward))
+        return (
+            not self.has_hooks
+            and all(_package(one) in ("torch", *_LIBRARIES) for one in code)
+            and all(weight.dtype == torch.float32 for weight in self.model.parameters())
+        )
 
     def state(self) -> Weights:
         """All that it stores, under its own names."""
@@ -174,6 +194,10 @@ class Lens:
         slopes = torch.autograd.grad(loss, list(state.values()), materialize_grads=True)
         gradients = self._ours(dict(zip(state, slopes, strict=True)))
         return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
+
+
+def _package(code: object) -> str:
+    return str(getattr(code, "__module__", "")).partition(".")[0]
 
 
 def _hook(edit: Callable[[Tensor], Tensor | None]) -> Callable[..., Tensor | None]:

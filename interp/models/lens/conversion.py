@@ -97,6 +97,8 @@ def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
         given["attn_scale"] = None
     if lens.is_native and "rotary_pairs" in given:
         given["rotary_pairs"] = "adjacent"
+    if given.get("positions") == "rotary" and not given["rotary_dim"]:
+        given["rotary_dim"] = _rotary_width(lens)
     if lens.own_spec:
         given |= lens.own_spec.model_dump(include={"input", "pad_token", "readout"})
     keys = len(tensors.get("blocks.0.attn.W_K", ()))
@@ -107,6 +109,13 @@ def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
         sizes["context"] = min(config.n_ctx, limits.CONTEXT)
     sizes["d_mlp"] = len(tensors.get("blocks.0.mlp.W_out", ()))
     return ModelSpec.parse(given | sizes, "model")
+
+
+def _rotary_width(lens: Lens) -> int | None:
+    """Version 4 leaves it to the Hugging Face config to say that only part of a head turns."""
+    config = getattr(getattr(lens.model, "original_model", None), "config", None)
+    share = (getattr(config, "rope_parameters", None) or {}).get("partial_rotary_factor")
+    return int(share * lens.config.d_head) if share else None
 
 
 @contextmanager

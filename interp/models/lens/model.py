@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
@@ -143,6 +143,32 @@ class ConvertedModel(LensModel):
     def _pass(self, editor: Editor) -> Trace:
         self._network_for(editor)
         return self._ours._pass(editor)
+
+
+class QuickestModel(ConvertedModel):
+    """Run by our forward pass where that is known to compute the same, and else through hooks."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return ConvertedModel.name if self._is_ours(0) else LensModel.name
+
+    @cached_property
+    def _may_be_ours(self) -> bool:
+        return self.lens.is_as_built
+
+    def _is_ours(self, length: int) -> bool:
+        """Once it is not, it never is again, so that `name` claims no more than was done."""
+        # The caller holds the model, and may have put a hook on it since the last pass.
+        if self._may_be_ours and not self.lens.has_hooks:
+            with suppress(NotApplicable):
+                self.network(length)
+                return True
+        self._may_be_ours = False
+        return False
+
+    def _pass(self, editor: Editor) -> Trace:
+        is_ours = self._is_ours(editor.inputs.shape[1])
+        return self._ours._pass(editor) if is_ours else LensModel._pass(self, editor)
 
 
 def _true_scores(claimed: Any, pattern: Any, q: Any, k: Any) -> Tensor:

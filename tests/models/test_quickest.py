@@ -1,0 +1,78 @@
+"""A TransformerLens model runs on our pass where that computes the same, and else on its hooks."""
+
+import pytest
+import torch
+from planted import random_batch, random_network
+
+from interp import Edit
+from interp.models.lens import LensModel, QuickestModel, to_lens
+
+EDITS = [Edit("0.1", 0.5)]
+
+
+def backend_of(wrapped, model, batch):
+    """Whichever runs, the logits are those of the model's own hooks."""
+    expected = LensModel(model).run(batch, EDITS).logits
+    torch.testing.assert_close(wrapped.run(batch, EDITS).logits, expected, atol=1e-4, rtol=1e-3)
+    return wrapped.name
+
+
+def add_a_hook(model):
+    model.add_hook("blocks.1.hook_mlp_out", lambda x, hook: x + (len(x) == 24))
+
+
+def add_a_pytorch_hook(model):
+    model.blocks[1].mlp.register_forward_hook(lambda module, given, x: x + (len(x) == 24))
+
+
+def replace_a_method(model):
+    forward = model.blocks[1].mlp.forward
+    model.blocks[1].mlp.forward = lambda x, *rest, **named: (
+        forward(x, *rest, **named) + (len(x) == 24)
+    )
+
+
+def ask_for_a_feature(model):
+    model.cfg.output_logits_soft_cap = 500.0
+
+
+def double_the_precision(model):
+    model.to(torch.float64)
+
+
+def test_a_plain_model_takes_our_pass():
+    network = random_network()
+    model = to_lens(network)
+    assert backend_of(QuickestModel(model), model, random_batch(network.spec)) == "fast"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [add_a_hook, add_a_pytorch_hook, replace_a_method, ask_for_a_feature, double_the_precision],
+)
+def test_a_changed_model_keeps_to_its_hooks(change):
+    """The first three act on a batch of 24 alone, so that no check on random inputs finds them."""
+    network = random_network()
+    model = to_lens(network)
+    change(model)
+    assert backend_of(QuickestModel(model), model, random_batch(network.spec)) == "lens"
+
+
+def test_a_hook_that_comes_between_passes_is_obeyed():
+    network = random_network()
+    model, batch = to_lens(network), random_batch(network.spec)
+    wrapped = QuickestModel(model)
+    assert backend_of(wrapped, model, batch) == "fast"
+    add_a_hook(model)
+    assert backend_of(wrapped, model, batch) == "lens"
+
+
+def test_a_model_that_departs_only_on_long_inputs_goes_back_to_its_hooks():
+    network = random_network(context=20, positions="rotary")
+    model, batch = to_lens(network), random_batch(network.spec)
+    if not hasattr(model.blocks[0].attn, "rotary_cos"):
+        pytest.skip("TransformerLens 4 keeps its rotary tables elsewhere")
+    model.blocks[0].attn.rotary_cos[14:] = 0
+    wrapped = QuickestModel(model)
+    assert wrapped.name == "fast"
+    assert backend_of(wrapped, model, batch) == "lens"
