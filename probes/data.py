@@ -69,10 +69,6 @@ def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:
     return {name: counted(rows) for name, rows in stored.items()}
 
 
-def chunk_size(rows: Batch | Pairs, shape: ModelShape) -> int:
-    return shape.chunk(rows.length, rows.positions[0].numel())
-
-
 def in_chunks(rows: Rows, shape: ModelShape) -> Iterable[Rows]:
     """As many at a time as a model of this shape takes with bounded memory."""
-    return rows.chunks(chunk_size(rows, shape))
+    return rows.chunks(shape.chunk(rows.length, rows.positions[0].numel()))

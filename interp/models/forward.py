@@ -9,14 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import UsageError
+from interp.models import bulk
 from interp.models.editor import Editor
-from interp.models.parts import Parts, affine, as_features, softmax
-from interp.models.shortcuts import BEFORE_Z, Landmarks, Shortcuts
+from interp.models.parts import Parts, as_features, softmax
+from interp.models.shortcuts import AFTER_Z, BEFORE_Z, Landmarks, Shortcuts
 from interp.models.sites import KINDS, Site
 from interp.models.tensors import are_constant, pick
 
@@ -92,15 +94,16 @@ def _attention(
     is_watched = any(editor.reaches(kind, layer) for kind in BEFORE_Z)
     blocked, norm = parts.blocked(inputs, queries), f"blocks.{layer}.ln1"
     reads_embeddings = layer == 0 and not (is_watched or editor.reaches("resid", 0))
-    if reads_embeddings and parts.repeats_tokens(inputs):
-        return parts.attend_by_table(inputs, blocked, queries)
-    x = parts.normalise(norm, resid)
-    if queries is not None and not is_watched and parts.are_few(queries.shape[1], x.shape[1]):
-        return parts.attend_from(layer, x, blocked, queries)
+    if reads_embeddings and bulk.repeats_tokens(parts, inputs):
+        return bulk.first_attention(parts, inputs, blocked, queries)
+    # Heads that each have their own inputs never read this.
+    x = cache(partial(parts.normalise, norm, resid))
+    if queries is not None and not is_watched and parts.are_few(queries.shape[1], resid.shape[1]):
+        return parts.attend_from(layer, x(), blocked, queries)
 
     def projected(part: str, positions: Tensor | None) -> Tensor:
         has_own_input = editor.reaches(f"{part}_input", layer)
-        read = resid if has_own_input else x
+        read = resid if has_own_input else x()
         read = read if positions is None else pick(read, positions)
         if has_own_input:
             per_head = read[:, :, None].expand(-1, -1, parts.spec.heads, -1)
@@ -116,21 +119,15 @@ def _write(
     parts: Parts, editor: Editor, visit: _Visit, layer: int, resid: Tensor, z: Tensor
 ) -> Tensor:
     """The rest of a block, once its heads have read: the stream that leaves it."""
-
-    def added(stream: Tensor, kind: str, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if editor.reaches(kind, layer) or not are_constant(stream, x, weight, bias):
-            return stream + visit(kind, affine(x, weight, bias))
-        # The product is summed straight into the result, which saves a pass through memory.
-        total = (stream + bias).contiguous()
-        total.flatten(0, 1).addmm_(x.flatten(0, 1), weight)
-        return total
-
-    attended = added(resid, "attn", z.flatten(2), *parts.attention_output(layer))
+    is_watched = any(editor.reaches(kind, layer) for kind in AFTER_Z)
+    if not is_watched and parts.is_constant and are_constant(resid, z):
+        return bulk.write(parts, layer, resid, z)
+    attended = resid + visit("attn", parts.attention_output(layer, z))
     if not parts.spec.d_mlp:
         return attended
     read = visit("mlp_input", resid if parts.spec.parallel else attended)
     neurons = visit("neurons", parts.neurons(layer, parts.normalise(f"blocks.{layer}.ln2", read)))
-    return added(attended, "mlp", neurons, *parts.mlp_output(layer))
+    return attended + visit("mlp", parts.mlp_output(layer, neurons))
 
 
 def _perceptron(parts: Parts, inputs: Tensor, editor: Editor) -> Trace:

@@ -101,15 +101,20 @@ class Graph:
 
         @cache
         def difference(site: Site) -> Tensor:
-            return self.written(site, other[site] - present[site])
+            """With the senders first, so that one matrix product shares them out."""
+            return self.written(site, other[site] - present[site]).movedim(2, 0).flatten(1)
 
         def read(reader: Nodes, stream: Tensor) -> Tensor:
-            for writer in self.writers:
-                if is_swapped[writer.span, reader.span].any():
-                    shares = swap[writer.span, reader.span]
-                    change = einsum(shares, difference(writer.site), "s r, b p s d -> b p r d")
-                    stream = stream + change.reshape(stream.shape)
-            return stream
+            first, *others = (
+                (swap[writer.span, reader.span].T, difference(writer.site))
+                for writer in self.writers
+                if is_swapped[writer.span, reader.span].any()
+            )
+            change = torch.mm(*first)
+            for shares, written in others:
+                change.addmm_(shares, written)
+            change = change.view(-1, *stream.shape[:2], stream.shape[-1]).movedim(0, 2)
+            return stream.add_(change.reshape(stream.shape))
 
         touched = [reader for reader in self.readers if is_swapped[:, reader.span].any()]
         if not touched:

@@ -80,9 +80,10 @@ class Model(ABC):
 
         A small batch goes through for several at once, where they begin in the same layer.
         """
-        size = self.shape.chunk(batch.inputs.shape[1], batch.positions.shape[1], keeps=False)
+        (examples, length), scored = batch.inputs.shape[:2], batch.positions.shape[1]
+        copies = self.shape.copies(examples, length, scored)
         for _, alike in itertools.groupby(map(list, variants), _first_layer):
-            while group := list(itertools.islice(alike, max(1, size // len(batch.inputs)))):
+            while group := list(itertools.islice(alike, copies)):
                 yield from self._run(batch, group, ()).logits.chunk(len(group))
 
     def _run(

@@ -31,6 +31,11 @@ class Parts:
     spec: ModelSpec
     weights: Weights
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether no gradient flows to the weights."""
+        return are_constant(*self.weights.values())
+
     def embed(self, inputs: Tensor) -> Float[Tensor, "batch pos d_model"]:
         table = self.weights["embed.W_E"]
         if self.spec.input == "vectors":
@@ -96,7 +101,7 @@ class Parts:
         blocked: Bool[Tensor, "batch query key"],
     ) -> Float[Tensor, "batch head query key"]:
         scores = q.transpose(1, 2) @ k.transpose(1, 2).contiguous().mT / self.spec.score_divisor
-        return _hide(scores, blocked[:, None])
+        return hide(scores, blocked[:, None])
 
     def are_few(self, queries: int, keys: int) -> bool:
         """Whether `attend_from` can serve this many queries, and with less work."""
@@ -113,51 +118,18 @@ class Parts:
         q = self.project(layer, "Q", pick(x, positions)) / self.spec.score_divisor
         asked = torch.einsum("bshe,hde->bshd", q, self.of_each_head(layer, "W_K"))
         scores = (asked.flatten(1, 2) @ x.mT).unflatten(1, q.shape[1:3])
-        pattern = softmax(_hide(scores, blocked[:, :, None]))
+        pattern = softmax(hide(scores, blocked[:, :, None]))
         mixed = (pattern.flatten(1, 2) @ x).unflatten(1, q.shape[1:3])
         values = torch.einsum("bshd,hde->bshe", mixed, self.of_each_head(layer, "W_V"))
         return values + self.of_each_head(layer, "b_V")
 
-    def repeats_tokens(self, inputs: Tensor) -> bool:
-        """Whether `attend_by_table` can serve these inputs, and with less work."""
-        spec, (count, length) = self.spec, inputs.shape[:2]
-        is_less = spec.vocabulary <= min(count / 2, (count * spec.d_model / length) ** 0.5)
-        return spec.input == "tokens" and is_less and are_constant(inputs, *self.weights.values())
-
-    def attend_by_table(
-        self, tokens: Int[Tensor, "batch key"], blocked: Tensor, queries: Tensor | None
-    ) -> Float[Tensor, "batch query head d_head"]:
-        """The first block's `z`, which sees only embeddings. So its scores and values are worked
-        out once for every token at every position, and looked up.
-        """
-        spec, length = self.spec, tokens.shape[1]
-        count_to = partial(torch.arange, device=tokens.device)
-        every = count_to(spec.vocabulary)[:, None].expand(-1, length)
-        x = self.normalise("blocks.0.ln1", self.embed(every))
-        q, k = (self.rotate(self.project(0, part, x)).flatten(0, 1) for part in "QK")
-        table = (q.transpose(0, 1) @ k.permute(1, 2, 0) / spec.score_divisor).flatten(1)
-        keys = tokens.clamp(min=0).long() * length + count_to(length)
-        asking = keys if queries is None else pick(keys, queries)
-        # The examples are the last axis, since PyTorch is slow over short rows.
-        entries = asking.T.contiguous() * len(k) + keys.T.contiguous()[:, None]
-        scores = table.gather(1, entries.view(1, -1).expand(spec.heads, -1))
-        scores = _hide(scores.unflatten(1, entries.shape), blocked.permute(2, 1, 0))
-        pattern = scores.softmax(1).permute(3, 2, 0, 1)
-        rows = keys[:, None, None] * spec.heads + count_to(spec.heads)[:, None]
-        z = F.embedding_bag(
-            rows.expand_as(pattern).flatten(0, 2),
-            self.project(0, "V", x).flatten(0, 2),
-            per_sample_weights=pattern.flatten(0, 2),
-            mode="sum",
-        )
-        return z.unflatten(0, pattern.shape[:3])
-
-    def attention_output(self, layer: int) -> tuple[Tensor, Tensor]:
-        """The matrix and the bias by which all heads' `z`, side by side, is written."""
+    def attention_output(
+        self, layer: int, z: Float[Tensor, "batch pos head d_head"]
+    ) -> Float[Tensor, "batch pos d_model"]:
         weight, bias = (self.weights[f"blocks.{layer}.attn.{kind}_O"] for kind in "Wb")
-        return weight.flatten(0, 1), bias
+        return affine(z.flatten(2), weight.flatten(0, 1), bias)
 
-    def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "batch pos d_mlp"]:
+    def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "*row d_mlp"]:
         w, at = self.weights, f"blocks.{layer}.mlp."
         activation = ACTIVATIONS[self.spec.activation]
         if self.spec.gated:
@@ -165,10 +137,8 @@ class Parts:
             return activation(x @ w[at + "W_gate"]) * (x @ w[at + "W_in"]) + w[at + "b_in"]
         return activation(affine(x, w[at + "W_in"], w[at + "b_in"]))
 
-    def mlp_output(self, layer: int) -> tuple[Tensor, Tensor]:
-        """The matrix and the bias by which the neurons are written."""
-        weight, bias = (self.weights[f"blocks.{layer}.mlp.{kind}_out"] for kind in "Wb")
-        return weight, bias
+    def mlp_output(self, layer: int, neurons: Tensor) -> Float[Tensor, "batch pos d_model"]:
+        return affine(neurons, *(self.weights[f"blocks.{layer}.mlp.{kind}_out"] for kind in "Wb"))
 
     def unembed(self, resid: Tensor) -> Tensor:
         x = self.normalise("ln_final", resid) if self.spec.kind == "transformer" else resid
@@ -200,7 +170,7 @@ def as_features(spec: ModelSpec, inputs: Tensor) -> Float[Tensor, "batch feature
     return F.one_hot(full + 1, spec.vocabulary + 1)[..., 1:].flatten(1).float()
 
 
-def _hide(scores: Tensor, blocked: Tensor) -> Tensor:
+def hide(scores: Tensor, blocked: Tensor) -> Tensor:
     # Not minus infinity: a padding position may have nothing to read, and must not give NaN.
     return scores.masked_fill(blocked, torch.finfo(scores.dtype).min)
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from interp.models.spec import ModelSpec
 
-_MOST_TOKENS, _MOST_NUMBERS = 4096, 2**24
+_MOST_NUMBERS = 2**24
+_MOST_TOKENS, _MOST_STACKED_TOKENS, _MOST_SWEPT_TOKENS = 2**12, 2**13, 2**15
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,23 @@ class ModelShape:
             pad_token=spec.pad_token,
         )
 
-    def chunk(self, length: int, scored: int = 1, keeps: bool = True) -> int:
+    def chunk(self, length: int, scored: int = 1, is_swept: bool = False) -> int:
         """How many examples of this length go through at once, so that memory stays bounded.
 
-        Everything that runs a model on many examples takes its chunks from here. A pass that
-        `keeps` nothing holds only one layer's activations at a time.
+        Everything that runs a model on many examples takes its chunks from here. A chunk that
+        `is_swept` is run once for each of many edits, without gradients, and may be larger.
         """
-        layers = self.layers if keeps else 1
+        tokens = _MOST_SWEPT_TOKENS if is_swept else _MOST_TOKENS
+        return max(1, min(tokens // length, self._fitting(length, scored, self.layers)))
+
+    def copies(self, examples: int, length: int, scored: int) -> int:
+        """How many copies of a batch go through at once, each with edits of its own.
+
+        Such a pass holds one layer at a time. A batch of many tokens gains nothing by company.
+        """
+        most = min(_MOST_STACKED_TOKENS // length, self._fitting(length, scored, layers=1))
+        return max(1, most // examples)
+
+    def _fitting(self, length: int, scored: int, layers: int) -> int:
         per_token = layers * (4 * self.d_model + self.heads * length) + self.d_mlp
-        per_example = length * per_token + 4 * scored * self.outputs
-        return max(1, min(_MOST_TOKENS // length, _MOST_NUMBERS // per_example))
+        return _MOST_NUMBERS // (length * per_token + 4 * scored * self.outputs)

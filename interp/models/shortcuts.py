@@ -13,8 +13,8 @@ from interp.models.sites import KINDS, SCORED, Site
 from interp.models.tensors import are_constant, each_example, pick
 
 _ORDER = {kind: index for index, kind in enumerate(KINDS)}
-BEFORE_Z = list(KINDS)[1 : _ORDER["z"]]
-"""The kinds of site within a block's attention."""
+BEFORE_Z, AFTER_Z = list(KINDS)[1 : _ORDER["z"]], list(KINDS)[_ORDER["z"] + 1 :]
+"""The kinds of site within a block's attention, and those in the rest of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Shortcuts:
         self._last_site = max(map(_place, editor.sites), default=(0, 0))
         self._first_changes: Tensor | None = None
         """For each example, the first position that an edit has changed. None if any may be."""
-        if before and editor.shape.causal and self._last_site[0] < self._last:
+        if before and editor.edited and editor.shape.causal and self._last_site[0] < self._last:
             self._first_changes = self.scored.amax(1)
 
     def serves_everything(self) -> bool:

@@ -85,10 +85,13 @@ def _reach(
 ) -> tuple[np.ndarray, np.ndarray]:
     """How far each interval reaches below its ratio, and above it."""
     count, scale = len(base), abs(base.mean())
-    moments = _resampled_means(
-        np.concatenate([residuals, residuals**2, residuals * base, [base, base**2]]), seed
-    )
-    (first, second, cross), (base_first, base_second) = np.split(moments[:-2], 3), moments[-2:]
+    if (base == 1).all():
+        first, second = np.split(_resampled_means(np.vstack([residuals, residuals**2]), seed), 2)
+        cross, base_first, base_second = first, 1.0, 1.0
+    else:
+        terms = np.vstack([residuals, residuals**2, residuals * base, base, base**2])
+        moments = _resampled_means(terms, seed)
+        (first, second, cross), (base_first, base_second) = np.split(moments[:-2], 3), moments[-2:]
     with np.errstate(divide="ignore", invalid="ignore"):
         shift = first / base_first
         variance = (second - 2 * shift * cross + shift**2 * base_second).clip(1e-300)
@@ -112,7 +115,7 @@ def _resampled_means(
     if count <= _HELD:
         # In single precision this takes half the time. The scale keeps small values from vanishing.
         scale = np.abs(values).max(1, keepdims=True).clip(1e-300)
-        return scale * ((values / scale).astype(np.float32) @ _shares(count, seed, RESAMPLES).T)
+        return scale * (_shares(count, seed, RESAMPLES) @ (values / scale).astype(np.float32).T).T
     blocks = (_shares.__wrapped__(count, seed + block, 10) for block in range(RESAMPLES // 10))
     return np.concatenate([values @ shares.T for shares in blocks], axis=1)
 

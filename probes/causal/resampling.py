@@ -16,7 +16,6 @@ from torch import Tensor
 
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
-from interp.probes.data import chunk_size
 from interp.tasks.data import Batch, present
 
 
@@ -31,9 +30,10 @@ def chunks_with_donor(batch: Batch, shape: ModelShape, seed: int) -> Iterator[Ba
     That one is only the last example's donor: drop its result.
     """
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))
-    closed, size = torch.cat([order, order[:1]]), chunk_size(batch, shape)
+    closed = torch.cat([order, order[:1]])
+    most = shape.chunk(batch.length, batch.positions.shape[1], is_swept=True)
     # Chunks of one size spare a last pass over a few examples.
-    size = math.ceil(len(batch) / math.ceil(len(batch) / size))
+    size = math.ceil(len(batch) / math.ceil(len(batch) / most))
     return (batch[closed[start : start + size + 1]] for start in range(0, len(batch), size))
 
 

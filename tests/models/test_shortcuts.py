@@ -9,6 +9,7 @@ from planted import architectures, column, random_batch, random_network
 
 import interp
 from interp import Batch, Edit, Site
+from interp.models import bulk
 from interp.models.model import FastModel
 from interp.models.network import Network
 from interp.models.parts import Parts
@@ -56,17 +57,34 @@ def test_patches_between_inputs_with_a_common_prefix(data):
 
 @pytest.mark.parametrize(("attention", "computed"), [("causal", 2), ("bidirectional", LENGTH)])
 def test_only_a_causal_model_skips_the_common_prefix(attention, computed, monkeypatch):
-    network, widths = random_network(layers=3, context=LENGTH, attention=attention), []
+    network, rows = random_network(layers=3, context=LENGTH, attention=attention), []
     clean = random_batch(network.spec, 4)
     corrupt = replace(clean, inputs=clean.inputs.clone())
     corrupt.inputs[:, -2] = (corrupt.inputs[:, -2] + 1) % 11
     model, neurons = FastModel(network), Parts.neurons
     source, _ = (model.run(side, keep=["0.1"]) for side in (clean, corrupt))
     monkeypatch.setattr(
-        Parts, "neurons", lambda self, i, x: widths.append(x.shape[1]) or neurons(self, i, x)
+        Parts, "neurons", lambda self, i, x: rows.append(x[..., 0].numel()) or neurons(self, i, x)
     )
     model.run(corrupt, [Edit("0.1", source["0.1"])])
-    assert widths == [computed, computed, 1]
+    assert rows == [4 * computed, 4 * computed, 4]
+
+
+def test_a_pass_that_only_keeps_leaves_whole_landmarks():
+    network = random_network(layers=4)
+    model, batch, edits = FastModel(network), random_batch(network.spec, 3), [Edit("1.0", 0.5)]
+    for keep in ([], ["0.0.q"]):
+        model.run(batch, keep=keep)
+    expected = model_of(network, "lens").run(batch, edits).logits
+    torch.testing.assert_close(model.run(batch, edits).logits, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_under_autocast_the_logits_are_only_rounded():
+    network = random_network()
+    batch = random_batch(network.spec, 64)
+    with torch.autocast("cpu"):
+        rounded = FastModel(network).run(batch).logits
+    torch.testing.assert_close(rounded, network(batch.inputs, batch.positions), atol=0.1, rtol=0)
 
 
 def test_an_edit_that_changes_nothing_still_has_its_gradient_at_every_position():
@@ -83,10 +101,10 @@ def test_an_edit_that_changes_nothing_still_has_its_gradient_at_every_position()
 @given(architectures(), st.sampled_from([1, 2, 6]), st.sampled_from([None, 2]))
 def test_many_examples_over_few_tokens(kind, scored, pad_token):
     network = random_network(**kind, pad_token=pad_token)
-    inputs = random_batch(network.spec, 64).inputs
+    inputs = random_batch(network.spec, 300).inputs
     inputs[:, 0], inputs[:20, 4:] = 1, -1
     positions = (last_positions(inputs)[:, None] - torch.arange(scored)).clamp(min=0)
-    assert network.repeats_tokens(inputs)
+    assert bulk.repeats_tokens(network, inputs)
     batch = Batch(inputs, 0 * positions, positions)
     for edits in ([], [Edit("0.0", 0.5)], [Edit("resid0@1", 0.5)]):
         models = FastModel(network), model_of(network, "lens")

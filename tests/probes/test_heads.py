@@ -151,7 +151,7 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
         return [*ablated[0], *ablated[1], *column(interp.patch(network, pairs=pairs), "raw")]
 
     expected = figures()
-    monkeypatch.setattr(ModelShape, "chunk", lambda *given: 5)
+    monkeypatch.setattr(ModelShape, "chunk", lambda *given, **named: 5)
     assert figures() == pytest.approx(expected, abs=1e-5)
 
 
