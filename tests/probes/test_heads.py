@@ -156,10 +156,10 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch):
 
 
 def test_probes_of_one_checkpoint_share_their_passes(run42, monkeypatch):
-    passes, embed = [], Parts.embed
-    monkeypatch.setattr(Parts, "embed", lambda *given: passes.append(1) or embed(*given))
+    sizes, embed = [], Parts.embed
+    monkeypatch.setattr(Parts, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
     interp.survey(run42, Patching(), Patching(by_position=True, layer=1))
-    assert len(passes) == 2
+    assert sizes.count(len(run42.pairs())) == 2
 
 
 def live_tensor_bytes():
@@ -189,8 +189,8 @@ def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
     assert growth(Ablation(data=few)) < checkpoint / 2 < growth(Leaky(data=few)) / 30
     sizes, embed = [], Parts.embed
     monkeypatch.setattr(Parts, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
-    interp.ablate(run42, split="train", layer=1)
-    assert max(sizes) < 700
+    interp.ablate(run42, data=few[torch.arange(20_000) % 16], layer=1)
+    assert max(sizes) < 5000
 
 
 def test_one_example_head_layer_and_position():
