@@ -42,7 +42,7 @@ class Editor:
         keep: Iterable[Site] = (),
         mask: Bool[Tensor, "batch scored"] | None = None,
     ) -> None:
-        self.shape, self.inputs, self._mask, self._heads = shape, inputs, mask, shape.heads
+        self.shape, self.inputs, self._mask = shape, inputs, mask
         counted = positions if mask is None else positions.where(mask, 0)
         self.scored = self._checked(counted, "such scored position")
         self.copies, self.kept = len(variants), dict[Site, Tensor]()
@@ -67,13 +67,13 @@ class Editor:
 
     def visit(self, kind: str, layer: int, activation: Tensor, narrow: bool = False) -> Tensor:
         """The activation once edited. A `narrow` one holds the scored positions only."""
-        is_ours, size = False, len(self.inputs)
+        is_clone, size = False, len(self.inputs)
         for copy, edit in self._edits.get((kind, layer), ()):
             choices = self._choices(edit.site, narrow)
             if not choices and self.copies == 1:
-                activation, is_ours = edit.of(activation), False
+                activation, is_clone = edit.of(activation), False
                 continue
-            activation, is_ours = activation if is_ours else activation.clone(), True
+            activation, is_clone = activation if is_clone else activation.clone(), True
             _change(activation[copy * size : (copy + 1) * size], choices, edit)
         for site in self._keep.get((kind, layer), ()):
             part = activation
@@ -94,7 +94,9 @@ class Editor:
             examples = each_example(positions)
             chosen: tuple[Tensor, ...] = (examples, positions)
             if heads_first:
-                heads = torch.arange(len(site.heads or range(self._heads)), device=positions.device)
+                heads = torch.arange(
+                    len(site.heads or range(self.shape.heads)), device=positions.device
+                )
                 chosen = (examples[:, None], heads[:, None], positions[:, None])
                 writable = None if writable is None else writable[:, None]
             choices.append(_Choice(chosen, writable))
@@ -104,8 +106,9 @@ class Editor:
 
     def _is_one_column(self, positions: object) -> TypeGuard[tuple[int]]:
         """Whether they are one position, which is the same in every example."""
-        is_one = isinstance(positions, tuple) and len(positions) == 1 and self._heads > 0
-        return is_one and 0 <= positions[0] < self.inputs.shape[1]  # type: ignore[index]
+        if not (self.shape.heads and isinstance(positions, tuple) and len(positions) == 1):
+            return False
+        return positions[0] in range(self.inputs.shape[1])
 
     def _positions(self, site: Site) -> tuple[Tensor, Tensor | None]:
         """Each example's, and which of them an edit may write to; None for all."""
@@ -115,7 +118,7 @@ class Editor:
             asked = self.scored.new_tensor(site.positions).expand(len(self.inputs), -1)
             positions, mask = self._checked(asked, str(site)), None
         # An MLP's activations have one position.
-        positions = positions if self._heads else torch.zeros_like(positions)
+        positions = positions if self.shape.heads else torch.zeros_like(positions)
         if positions.shape[1] == 1:
             return positions, mask
         mask = torch.ones_like(positions, dtype=torch.bool) if mask is None else mask

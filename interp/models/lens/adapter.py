@@ -101,13 +101,14 @@ class Lens:
         """Whether its config and weights say all that it does.
 
         A hook, or code of the user's, may act on inputs that no check tries. Another precision than
-        float32 rounds otherwise than our own pass.
+        float32 rounds otherwise than our own pass, which also needs all weights on one device.
         """
         code = (one for module in self.model.modules() for one in (type(module), module.forward))
+        storage = {(weight.dtype, weight.device) for weight in self.model.parameters()}
         return (
             not self.has_hooks
             and all(_package(one) in ("torch", *_LIBRARIES) for one in code)
-            and all(weight.dtype == torch.float32 for weight in self.model.parameters())
+            and storage == {(torch.float32, self.device)}
         )
 
     def state(self) -> Weights:

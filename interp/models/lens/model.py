@@ -160,7 +160,8 @@ class QuickestModel(ConvertedModel):
         """Once it is not, it never is again, so that `name` claims no more than was done."""
         # The caller holds the model, and may have put a hook on it since the last pass.
         if self._may_be_ours and not self.lens.has_hooks:
-            with suppress(NotApplicable):
+            # Whatever keeps a model from being converted, its own hooks may still serve.
+            with suppress(Exception):
                 self.network(length)
                 return True
         self._may_be_ours = False
