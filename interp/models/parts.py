@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.models.editor import pick
 from interp.models.spec import ModelSpec
+from interp.models.tensors import are_constant, pick
 from interp.models.weights import Weights
 
 # ReLU works in place: nothing else reads its input.
@@ -31,6 +31,11 @@ class Parts:
     spec: ModelSpec
     weights: Weights
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether no gradient flows to the weights."""
+        return are_constant(*self.weights.values())
+
     def embed(self, inputs: Tensor) -> Float[Tensor, "batch pos d_model"]:
         table = self.weights["embed.W_E"]
         if self.spec.input == "vectors":
@@ -41,15 +46,15 @@ class Parts:
             return embedded
         return embedded + self.weights["pos_embed.W_pos"][: inputs.shape[1]]
 
-    def blocked(self, inputs: Tensor) -> Bool[Tensor, "batch query key"]:
-        """True where a query may not read a key."""
-        count, length = inputs.shape[:2]
-        blocked = torch.zeros(length, length, dtype=torch.bool, device=inputs.device)
-        if self.spec.attention == "causal":
-            blocked = (~blocked).triu(1)
+    def blocked(self, inputs: Tensor, queries: Tensor | None) -> Bool[Tensor, "batch query key"]:
+        """True where one of the `queries`, by default all positions, may not read a key."""
+        keys = torch.arange(inputs.shape[1], device=inputs.device)
+        blocked = keys > (keys if queries is None else queries)[..., None]
+        if self.spec.attention != "causal":
+            blocked = torch.zeros_like(blocked)
         if self.spec.input == "tokens":
             blocked = blocked | is_padding(self.spec, inputs)[:, None]
-        return blocked.expand(count, length, length)
+        return blocked.expand(len(inputs), -1, -1)
 
     def normalise(self, name: str, x: Tensor) -> Tensor:
         kind, gain = self.spec.norm, self.weights.get(f"{name}.w")
@@ -96,7 +101,13 @@ class Parts:
         blocked: Bool[Tensor, "batch query key"],
     ) -> Float[Tensor, "batch head query key"]:
         scores = q.transpose(1, 2) @ k.transpose(1, 2).contiguous().mT / self.spec.score_divisor
-        return _hide(scores, blocked[:, None])
+        return hide(scores, blocked[:, None])
+
+    def are_few(self, queries: int, keys: int) -> bool:
+        """Whether `attend_from` can serve this many queries, and with less work."""
+        spec = self.spec
+        is_less = queries * (spec.d_model + spec.heads * keys) <= keys * (spec.d_model + queries)
+        return is_less and 2 * queries <= keys + 1 and not spec.rotary_width
 
     def attend_from(
         self, layer: int, x: Tensor, blocked: Tensor, positions: Int[Tensor, "batch scored"]
@@ -107,7 +118,7 @@ class Parts:
         q = self.project(layer, "Q", pick(x, positions)) / self.spec.score_divisor
         asked = torch.einsum("bshe,hde->bshd", q, self.of_each_head(layer, "W_K"))
         scores = (asked.flatten(1, 2) @ x.mT).unflatten(1, q.shape[1:3])
-        pattern = softmax(_hide(scores, pick(blocked, positions)[:, :, None]))
+        pattern = softmax(hide(scores, blocked[:, :, None]))
         mixed = (pattern.flatten(1, 2) @ x).unflatten(1, q.shape[1:3])
         values = torch.einsum("bshd,hde->bshe", mixed, self.of_each_head(layer, "W_V"))
         return values + self.of_each_head(layer, "b_V")
@@ -118,7 +129,7 @@ class Parts:
         weight, bias = (self.weights[f"blocks.{layer}.attn.{kind}_O"] for kind in "Wb")
         return affine(z.flatten(2), weight.flatten(0, 1), bias)
 
-    def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "batch pos d_mlp"]:
+    def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "*row d_mlp"]:
         w, at = self.weights, f"blocks.{layer}.mlp."
         activation = ACTIVATIONS[self.spec.activation]
         if self.spec.gated:
@@ -135,7 +146,7 @@ class Parts:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if x.requires_grad or weight.requires_grad or bias.requires_grad:
+    if not are_constant(x, weight, bias):
         return F.linear(x, weight.T, bias)
     # This is quicker. On rows that lie apart, PyTorch would do one product for each example.
     return (x.contiguous() @ weight).add_(bias)
@@ -159,7 +170,7 @@ def as_features(spec: ModelSpec, inputs: Tensor) -> Float[Tensor, "batch feature
     return F.one_hot(full + 1, spec.vocabulary + 1)[..., 1:].flatten(1).float()
 
 
-def _hide(scores: Tensor, blocked: Tensor) -> Tensor:
+def hide(scores: Tensor, blocked: Tensor) -> Tensor:
     # Not minus infinity: a padding position may have nothing to read, and must not give NaN.
     return scores.masked_fill(blocked, torch.finfo(scores.dtype).min)
 

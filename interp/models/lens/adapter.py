@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from interp.models import layouts
-from interp.models.editor import pick
 from interp.models.lens import native
 from interp.models.network import Network
 from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
+from interp.models.tensors import pick
 from interp.models.weights import Weights
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+_LIBRARIES = ("transformer_lens", "transformers")
 
 
 def is_lens_model(model: object) -> bool:
@@ -87,8 +88,28 @@ class Lens:
 
     @property
     def has_hooks(self) -> bool:
-        modules = self.model.modules()
-        return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+        """Other than those by which the libraries join their own modules."""
+        return any(
+            # A hook point wraps the user's function in one of the library's.
+            type(module).__name__ == "HookPoint" or _package(hook) not in _LIBRARIES
+            for module in self.model.modules()
+            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        )
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether its config and weights say all that it does.
+
+        A hook, or code of the user's, may act on inputs that no check tries. Another precision than
+        float32 rounds otherwise than our own pass, which also needs all weights on one device.
+        """
+        code = (one for module in self.model.modules() for one in (type(module), module.forward))
+        storage = {(weight.dtype, weight.device) for weight in self.model.parameters()}
+        return (
+            not self.has_hooks
+            and all(_package(one) in ("torch", *_LIBRARIES) for one in code)
+            and storage == {(torch.float32, self.device)}
+        )
 
     def state(self) -> Weights:
         """All that it stores, under its own names."""
@@ -174,6 +195,10 @@ class Lens:
         slopes = torch.autograd.grad(loss, list(state.values()), materialize_grads=True)
         gradients = self._ours(dict(zip(state, slopes, strict=True)))
         return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
+
+
+def _package(code: object) -> str:
+    return str(getattr(code, "__module__", "")).partition(".")[0]
 
 
 def _hook(edit: Callable[[Tensor], Tensor | None]) -> Callable[..., Tensor | None]:
