@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import loky
 import torch
 from safetensors.torch import save_file
-from timing import CORES, Row, seconds
+from timing import CORES, REPOSITORY, Row, seconds
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import interp
 from interp.models.lens import to_lens
 from interp.runs.run import Run
+from interp.tasks.data import Batch
 
-TRAININGS = {"max-parity": ("max-parity", 320), "Z113": ("group", 50)}
+FIRST_RELEASE = "e15a43d"
+ATTENTION_ONLY = {"model.d_mlp": 0, "model.heads": 4, "train.batch": 64}
+TRAININGS: dict[str, tuple[str, dict[str, Any], int]] = {
+    "max-parity": ("max-parity", {}, 960),
+    "max-parity with GELU": ("max-parity", {"model.activation": "gelu"}, 480),
+    "Z113": ("group", {}, 100),
+    "attention only, 64 positions": (f"{Path(__file__).parent}/lag.py:Lag", ATTENTION_ONLY, 160),
+}
 
 
 def plain_training(like: Run, folder: Path) -> None:
@@ -26,54 +42,118 @@ def plain_training(like: Run, folder: Path) -> None:
     decay = {key: settings[key] for key in ("lr", "betas", "weight_decay")}
     optimiser = torch.optim.AdamW(model.parameters(), fused=True, **decay)
     scored = data.splits | {"train": examples[: settings["eval_examples"]]}
+
+    def answered(batch: Batch, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """In all of these tasks, the last positions are the scored ones."""
+        targets = batch.targets[rows]
+        return model(batch.inputs[rows])[:, -targets.shape[1] :].flatten(0, 1), targets.flatten()
+
     for step in range(settings["steps"] + 1):
         if step % settings["eval_every"] == 0 or step == settings["steps"]:
             with torch.no_grad():
                 for batch in scored.values():
-                    logits = model(batch.inputs)[:, -1]
-                    cross_entropy(logits, batch.answers).item()
-                    (logits.argmax(-1) == batch.answers).float().mean().item()
+                    logits, targets = answered(batch, slice(None))
+                    cross_entropy(logits, targets).item()
+                    (logits.argmax(-1) == targets).float().mean().item()
         if step in like.steps:
-            save_file(
-                {k: w.detach().contiguous() for k, w in model.named_parameters()},
-                folder / f"{step}",
-            )
+            weights = {k: w.detach().contiguous() for k, w in model.named_parameters()}
+            save_file(weights, folder / f"{step}")
         if step < settings["steps"]:
             rows = torch.randperm(len(examples))[: settings["batch"]]
             optimiser.zero_grad()
-            cross_entropy(model(examples.inputs[rows])[:, -1], examples.answers[rows]).backward()
+            cross_entropy(*answered(examples, rows)).backward()
             optimiser.step()
 
 
-def _train(side: str, task: str, steps: int, threads: int) -> float:
-    """Imports and compilation are left out on both sides, by a short run first."""
+def _train(side: str, name: str, threads: int) -> float:
+    """Seconds a step. Imports and compilation are left out on both sides, by a short run first."""
     torch.set_num_threads(threads)
+    task, settings, steps = TRAININGS[name]
     with tempfile.TemporaryDirectory() as root:
-        settings = {"train.device": "cpu"}
+        settings = settings | {"train.device": "cpu"}
         warm = interp.train("warm", task, settings, steps=2, root=root)
         if side == "ours":
-            return seconds(interp.train, "timed", task, settings, steps=steps, root=root)
+            return seconds(interp.train, "timed", task, settings, steps=steps, root=root) / steps
         like = interp.train("like", task, settings, steps=steps, root=root)
         plain_training(warm, Path(root))
-        return seconds(plain_training, like, Path(root))
+        return seconds(plain_training, like, Path(root)) / steps
+
+
+def _throughput(times: list[float]) -> float:
+    """Milliseconds a step, of processes that ran side by side."""
+    return 1000 / sum(1 / time for time in times)
 
 
 def training() -> list[Row]:
     rows = []
     with loky.ProcessPoolExecutor(CORES, env={"OPENBLAS_NUM_THREADS": "1"}) as pool:
 
-        def per_step(side: str, task: str, steps: int, processes: int) -> float:
-            jobs = [
-                pool.submit(_train, side, task, steps, CORES // processes) for _ in range(processes)
-            ]
-            return 1000 / sum(steps / job.result() for job in jobs)
+        def per_step(side: str, name: str, processes: int) -> float:
+            jobs = [pool.submit(_train, side, name, CORES // processes) for _ in range(processes)]
+            return _throughput([job.result() for job in jobs])
 
-        for name, (task, steps) in TRAININGS.items():
-            theirs = min(per_step("theirs", task, steps, processes) for processes in {1, CORES})
-            rows.append(
-                (f"training {name}", per_step("ours", task, steps, CORES), theirs, "ms per step")
-            )
+        for name in TRAININGS:
+            theirs = min(per_step("theirs", name, processes) for processes in {1, CORES})
+            rows.append((f"training {name}", per_step("ours", name, CORES), theirs, "ms per step"))
     return rows
 
 
-PARTS = (training,)
+def threads() -> list[Row]:
+    """Medians of alternating runs, since the machine's speed may drift."""
+    rows = []
+    for name in ("Z113", "max-parity"):
+        pairs = [[1000 * _train("ours", name, count) for count in (CORES, 1)] for _ in range(3)]
+        many, one = map(statistics.median, zip(*pairs, strict=True))
+        rows.append((f"one {name} run on {CORES} cores, against on one", many, one, "ms per step"))
+    return rows
+
+
+_TIMED_RUN = """
+import sys, tempfile, time, interp
+with tempfile.TemporaryDirectory() as root:
+    for steps in (2, int(sys.argv[2])):
+        start = time.perf_counter()
+        interp.train(f"run{steps}", sys.argv[1], {"train.device": "cpu"}, steps=steps, root=root)
+    print((time.perf_counter() - start) / steps)
+"""
+
+
+def release() -> list[Row]:
+    """Against our own first release, which git must have. Medians of alternating runs."""
+
+    def per_step(tree: Path, task: str, steps: int) -> float:
+        command = [sys.executable, "-c", _TIMED_RUN, task, str(steps)]
+        env = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        runs = [
+            subprocess.Popen(command, cwd=tree, env=env, stdout=subprocess.PIPE)
+            for _ in range(CORES)
+        ]
+        return _throughput([float(run.communicate()[0]) for run in runs])
+
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY)
+    rows = []
+    with tempfile.TemporaryDirectory() as old, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(old, filter="data")
+        for name, steps in (("max-parity", 2400), ("Z113", 150)):
+            trees, task = (REPOSITORY, Path(old)), TRAININGS[name][0]
+            pairs = [[per_step(tree, task, steps) for tree in trees] for _ in range(5)]
+            now, then = map(statistics.median, zip(*pairs, strict=True))
+            rows.append((f"training {name}, against version 0.1.0", now, then, "ms per step"))
+    return rows
+
+
+def stacking() -> list[Row]:
+    """On a GPU, if there is one."""
+    if not torch.cuda.is_available():
+        return []
+    with tempfile.TemporaryDirectory() as root:
+        file, seeds, steps = Path(root) / "seeds.toml", 32, 320
+        file.write_text(f"seeds = {seeds}\ntrain.steps = {steps}\ntrain.device = 'cuda'\n")
+        stacked, apart = (
+            seconds(interp.run_study, file, {"name": f"stack-{stack}"}, stack=stack, root=root)
+            for stack in (True, False)
+        )
+    return [(f"{seeds} seeds on a GPU, stacked against in processes", stacked, apart, "s")]
+
+
+PARTS = (training, threads, release, stacking)

@@ -9,6 +9,7 @@ from planted import TINY, random_batch, random_network
 
 import interp
 from interp.models.weights import flatten
+from interp.runs.study import Study
 from interp.studies.jobs import Job, Seat
 from interp.studies.stacks import is_stacked, stacks
 from interp.tasks.data import Batch
@@ -25,6 +26,7 @@ class Easy(interp.SequenceTask):
 STUDY = """
 seeds = 4
 task.name = "easy.py:Easy"
+model.activation = "gelu"
 train.steps = 60
 train.lr = 0.01
 train.eval_every = 2
@@ -65,7 +67,7 @@ def assert_follows(stacked, lone):
         assert found.record["begun"] == expected.record["begun"]
         for key in ("train_loss", "lr"):
             curves = ([row[key] for row in run.history] for run in (found, expected))
-            assert next(curves) == pytest.approx(next(curves), rel=2e-3)
+            assert next(curves) == pytest.approx(next(curves), rel=1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -89,7 +91,7 @@ def test_an_interrupted_stack_goes_on(heights, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(stack.Stack, "differentiate", interrupted)
         study("parts", stack=True)
-    assert len(interp.load("parts").finished) < 4
+    assert not Study(Path("checkpoints/parts")).finished[3:]
     resumed, passes = study("parts", stack=True), len(heights) - 25
     whole = study("whole", stack=True)
     assert passes == len(heights) - 25 - passes - 20

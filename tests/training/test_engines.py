@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -70,14 +72,17 @@ CASES = [
     (1, "causal", 21, 70, 20, True),
     (2, "bidirectional", 37, 12, 2, True),
     (3, "causal", 18, 80, 18, False),
+    (1, "causal", 9, 200, 9, False),
     (2, "causal", 128, 3, 128, False),
 ]
+WIDE_HEADS = {"heads": 2, "d_head": 37, "d_model": 50, "vocabulary": 3}
+"""With few tokens, the first block then looks up its scores and values, even in long inputs."""
 SEEDS = [*range(4), *(pytest.param(s, marks=pytest.mark.slow) for s in range(4, 20))]
 
 
 def drawn_cases(seed):
     for layers, attention, context, count, scored, is_ragged in CASES:
-        widths = drawn_widths(seed)
+        widths = drawn_widths(seed) | (WIDE_HEADS if seed % 4 == 0 else {})
         pad_token = 0 if is_ragged and widths["input"] == "tokens" else None
         network = random_network(
             seed, layers=layers, attention=attention, context=context, pad_token=pad_token, **widths
@@ -104,6 +109,16 @@ def test_every_engine_equals_transformer_lens(seed):
         reference = LensEngine(network.spec, flat, batch)
         for engine in (TorchEngine(network.spec, flat, batch), cpu_engine(network, batch)):
             assert_same_step(engine, reference, batch, step)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are flags for x86")
+@pytest.mark.parametrize("flag", ["-mno-avx512f", "-mno-avx"])
+def test_the_kernel_is_right_with_narrower_vectors(flag, monkeypatch):
+    monkeypatch.setenv("CXX", f"c++ {flag}")
+    for network, batch, step in drawn_cases(0):
+        reference = TorchEngine(network.spec, flatten(network.spec, network.weights), batch)
+        assert_same_step(cpu_engine(network, batch, 2), reference, batch, step)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
