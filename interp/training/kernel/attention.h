@@ -11,7 +11,7 @@ template <int W>
 class GroupProducts {
  public:
   // table[s][i] = own[i] · others[key s of i]
-  void dots(const Group group, Rows table, Rows own, Rows others) {
+  void dots(Group group, Rows table, Rows own, Rows others) {
     own = own.from(group.first, 0);
     if (group.has_common_keys) {
       transpose(flipped_.rows(W), own, GROUP, W);
@@ -27,7 +27,7 @@ class GroupProducts {
   }
 
   // own[i] = the sum over s of table[s][i] others[key s of i]. With `adds`, own[i] += that sum.
-  void mix(const Group group, Rows own, Rows table, Rows others, bool adds = false) {
+  void mix(Group group, Rows own, Rows table, Rows others, bool adds = false) {
     own = own.from(group.first, 0);
     if (group.has_common_keys)
       return matmul<W>(own, transposed(table), together(group, others), group.size, group.slots,
@@ -44,7 +44,7 @@ class GroupProducts {
   }
 
   // others[key s of i] += table[s][i] own[i]
-  void spread(const Group group, Rows others, Rows table, Rows own) {
+  void spread(Group group, Rows others, Rows table, Rows own) {
     own = own.from(group.first, 0);
     if (group.has_common_keys) {
       matmul<W>(keys_.rows(group.slots), plain(table), own, group.slots, group.size);

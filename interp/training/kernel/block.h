@@ -3,9 +3,11 @@
 
 #include "heads.h"
 #include "neurons.h"
+#include "norm.h"
 
 using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
 
+// Which of the routes in heads.h a block takes.
 enum class Way { plain, few_queries, few_rows };
 
 // The rows that enter a block and what they offer to its heads, or the gradients of both.
@@ -43,7 +45,7 @@ class Block {
   }
 
   // The residual stream after this block, one row per query.
-  Rows forward(const BlockInput& input, const Queries& queries) {
+  Rows forward(BlockInput input, const Queries& queries) {
     const int n = queries.size();
     const Rows stream = gather<D_MODEL>(stream_.rows(n), input.stream, queries.rows.data(), n);
     route(input.way).forward(stream, input.offered, input.count, queries);
@@ -55,7 +57,7 @@ class Block {
   }
 
   // Add to `d_input`, given the gradient `d` of what `forward` returned, which is overwritten.
-  void backward(const BlockInput& d_input, Rows d, const BlockInput& input, const Queries& queries) {
+  void backward(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
     const int n = queries.size();
     if (D_MLP) {
       const Rows d_hidden = neurons_.backward(down_, d, n);
@@ -66,8 +68,9 @@ class Block {
   }
 
   // The whole gradient of the rows given to `enter`.
-  Rows leave(const BlockInput& d) {
-    ln1_.backward(d.stream, route(d.way).offer_backward(d.offered, ln1_.output(), d.count), d.count);
+  Rows leave(BlockInput d) {
+    const Rows d_normed = route(d.way).offer_backward(d.offered, ln1_.output(), d.count);
+    ln1_.backward(d.stream, d_normed, d.count);
     return d.stream;
   }
 

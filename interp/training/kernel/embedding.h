@@ -2,7 +2,7 @@
 #pragma once
 
 #include "call.h"
-#include "layers.h"
+#include "linear.h"
 
 constexpr bool TOKENS = D_INPUT == 0;
 

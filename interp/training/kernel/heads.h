@@ -5,7 +5,7 @@
 #pragma once
 
 #include "attention.h"
-#include "layers.h"
+#include "linear.h"
 
 // What one head's vector, one row of the stream, and all heads' vectors take with their padding.
 constexpr int HEAD = padded(D_HEAD), STREAM = padded(D_MODEL), D_ATTN = HEADS * HEAD;
@@ -29,7 +29,9 @@ struct HeadWeights {
     for (int h = 0; h < HEADS; h++) layout.fill(out_of(h).weight, D_HEAD, D_MODEL);
     layout.fill(out.bias, 1, D_MODEL);
   }
-  Linear<D_MODEL, HEAD> into(int part, int h) const { return project.columns<HEAD>(part + h * HEAD); }
+  Linear<D_MODEL, HEAD> into(int part, int h) const {
+    return project.columns<HEAD>(part + h * HEAD);
+  }
   Linear<HEAD, D_MODEL> out_of(int h) const { return {out.weight.from(h * HEAD, 0), out.bias}; }
 };
 
@@ -161,7 +163,9 @@ class FewRows : public Route {
         [&](const Group& g, int h, Rows table) {
           match(g, queries, table, scores(offered, h, n), [](float& to, float from) { to = from; });
         },
-        [&](const Group& g, int h, Rows p) { products_.mix(g, stream, p, wide(offered, h), true); });
+        [&](const Group& g, int h, Rows pattern) {
+          products_.mix(g, stream, pattern, wide(offered, h), true);
+        });
   }
   void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) override {
     patterns_.backward(
@@ -171,7 +175,8 @@ class FewRows : public Route {
           products_.spread(g, wide(d_offered, h), pattern, d);
         },
         [&](const Group& g, int h, Rows slopes) {
-          match(g, queries, slopes, scores(d_offered, h, n), [](float from, float& to) { to += from; });
+          const auto add_to = [](float slope, float& total) { total += slope; };
+          match(g, queries, slopes, scores(d_offered, h, n), add_to);
         });
   }
   Rows offer_backward(Rows d_offered, Rows x, int n) override {
@@ -193,7 +198,7 @@ class FewRows : public Route {
   }
   // `body` is given each entry of a group's table, and the entry of `by_rows` for that pair.
   template <class Body>
-  static void match(const Group group, const Queries& queries, Rows table, Rows by_rows, Body body) {
+  static void match(Group group, const Queries& queries, Rows table, Rows by_rows, Body body) {
     for (int i = 0; i < group.size; i++) {
       float* of_query = by_rows[queries.rows[group.first + i]];
       for (int s = 0; s < group.slots; s++) body(table[s][i], of_query[group.key(s, i)]);

@@ -34,7 +34,8 @@ INLINE void patch(Rows c, Rows start, Strided a, Rows b, int top, int depth, con
   const float *left = a.from(top, 0).data, *right = b.data;
   for (int k = 0; k < depth; k++, left += a.column_stride, right += b.stride) {
     UNROLLED for (int r = 0; r < R; r++)
-      UNROLLED for (int v = 0; v < V; v++) sums[r][v] += left[r * a.row_stride] * load(right + v * LANES);
+      UNROLLED for (int v = 0; v < V; v++)
+        sums[r][v] += left[r * a.row_stride] * load(right + v * LANES);
   }
   if (finish.kind == Finish::ADD)
     each(finish.other, [](Vec& sum, float* x) { sum += load(x); });

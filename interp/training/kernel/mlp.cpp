@@ -19,7 +19,8 @@ class Network {
     for (int i = 0; i < n; i++)
       std::copy_n(static_cast<const float*>(call.inputs) + examples[i] * FEATURES, FEATURES, x[i]);
     Rows hidden = hidden_[0].forward(first_, x, n);
-    for (size_t l = 1; l < hidden_.size(); l++) hidden = hidden_[l].forward(middle_[l - 1], hidden, n);
+    for (size_t l = 1; l < hidden_.size(); l++)
+      hidden = hidden_[l].forward(middle_[l - 1], hidden, n);
     last_.forward(logits, hidden, n);
     const double loss = score(logits, call, examples, n);
     if (call.outputs) return loss;
@@ -44,8 +45,8 @@ struct Model : Team<Network> {
 
   double run(const Call& call) {
     begin(call);
-    const double loss = share(call, tiles(call, 1), [&](Network& network, int64_t first, int count) {
-      return network.run_tile(call, call.chosen + first, count);
+    const double loss = share(call, tiles(call, 1), [&](Network& network, int64_t first, int n) {
+      return network.run_tile(call, call.chosen + first, n);
     });
     end(call);
     return loss;

@@ -1,7 +1,7 @@
 // A hidden layer. The compiler's command line defines D_MLP and ACTIVATION.
 #pragma once
 
-#include "layers.h"
+#include "linear.h"
 
 // By their TransformerLens names.
 enum class Activation { relu, gelu, gelu_new, silu };
@@ -48,7 +48,8 @@ class Neurons {
       for (int i = 0; i < D_HIDDEN; i += LANES) {
         const Vec before_gate = load(values[r] + i);
         const auto [open, opening] = gate(before_gate);
-        store(values[r] + i, before_gate * open), store(slopes[r] + i, open + before_gate * opening);
+        store(values[r] + i, before_gate * open);
+        store(slopes[r] + i, open + before_gate * opening);
       }
     return values;
   }

@@ -3,7 +3,7 @@
 
 #include "rows.h"
 
-// Three arrays in that arrangement. `flipped` has the matrices transposed.
+// Three arrays in that arrangement. `flipped` has the matrices transposed, and `sums` gradients.
 struct Arrays {
   float *values = nullptr, *flipped = nullptr, *sums = nullptr;
 };
@@ -56,13 +56,15 @@ class Layout {
 
   void read_weights(const float* flat) const {
     for (const auto [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++, flat += columns) copy_exactly(place.value()[r], flat, columns);
+      for (int r = 0; r < rows; r++, flat += columns)
+        copy_exactly(place.value()[r], flat, columns);
     for (const auto [place, rows, columns] : to_flip_)
       transpose(place.flipped(), place.value(), rows, columns);
   }
   void write_gradient(float* flat) const {
     for (const auto [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++, flat += columns) copy_exactly(flat, place.gradient()[r], columns);
+      for (int r = 0; r < rows; r++, flat += columns)
+        copy_exactly(flat, place.gradient()[r], columns);
   }
 
  private:

@@ -10,6 +10,7 @@ struct Table {
 
   // Whether the batch has at most `most` of them. If not, the table is of no use.
   bool collect(const Call& call, Shape shape, size_t most) {
+    if (shape.vocabulary * shape.context > MOST_POSSIBLE) return false;
     for (size_t key : keys_) rows_[key] = -1;
     rows_.resize(shape.vocabulary * shape.context, -1), places.clear(), keys_.clear();
     for (int64_t i = 0; i < call.count && places.size() <= most; i++)
@@ -23,6 +24,8 @@ struct Table {
   int row_of(const Call& call, Place place) const { return rows_[key_of(call, place)]; }
 
  private:
+  static constexpr int64_t MOST_POSSIBLE = 1 << 22;  // each possible pair has an entry in `rows_`
+
   static size_t key_of(const Call& call, Place place) {
     return token_at(call, place) * call.length + place.position;
   }
@@ -64,9 +67,11 @@ class Plan {
  private:
   // One position of one of the tile's examples.
   struct Cell {
-    bool is_needed = false, is_as_before = false;  // the example before has the same tokens so far
-    int key = -1;                                  // its index among the example's keys, if it is one
-    int visible = 0, row = -1;
+    bool is_needed = false;     // it is a key, or an answer is read there
+    bool is_as_before = false;  // the example before has the same tokens up to here
+    int key = -1;               // its index among the example's keys, if it is one
+    int visible = 0;            // how many keys it sees
+    int row = -1;
   };
 
   void survey(const Call& call, const int64_t* example, int b) {

@@ -33,6 +33,11 @@ class Floats {
     const size_t stride = stride_for(width);
     return {reserve((count + 16) * stride), stride};
   }
+  Rows zero_rows(int count, int width) {
+    const Rows all = rows(count, width);
+    std::fill_n(all.data, count * all.stride, 0.0f);
+    return all;
+  }
   operator float*() { return reinterpret_cast<float*>(lines_.data()); }
 
  private:

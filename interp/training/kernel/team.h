@@ -59,7 +59,7 @@ class Team {
     });
     members_[0].layout.arrays.sums = total_;
     if (!failure_) return std::accumulate(losses.begin(), losses.end(), 0.0);
-    // What they were adding to is no longer zero.
+    // Their spare arrays are no longer zero.
     members_.clear(), members_.emplace_back(shape_);
     std::rethrow_exception(failure_);
   }
@@ -81,7 +81,7 @@ class Team {
   template <class Body>
   void work_from(size_t index, size_t threads, const Body& body) {
     std::thread next;
-    std::fenv_t rounding;
+    std::fenv_t rounding;  // which includes whether denormals are flushed
     std::fegetenv(&rounding);
     try {
       if (index + 1 < threads)
@@ -110,7 +110,8 @@ class Team {
       if (claimed_ == tiles) return;
       const int tile = claimed_++;
       Spare& spare = first.tile < added_ ? first : second;
-      Floats& sums = tile == added_ ? total_ : (spare.tile = tile, spare.sums);
+      if (tile != added_) spare.tile = tile;
+      Floats& sums = tile == added_ ? total_ : spare.sums;
       lock.unlock();
       member.layout.arrays = {values_, flipped_, sums.reserve(summed_)};
       body(member.network, tile);

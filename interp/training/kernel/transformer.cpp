@@ -2,7 +2,7 @@
 //
 // A batch goes through in tiles that stay in cache, forward and straight back. Three savings leave
 // the mathematics as it is: the first block projects each (token, position) once; examples with a
-// common prefix share its rows under causal attention; the last block works only where it is scored.
+// common prefix share its rows, if attention is causal; the last block runs only where scored.
 #include "block.h"
 #include "loss.h"
 #include "plan.h"
@@ -69,14 +69,14 @@ class Network {
 
   void backward(const Call& call, Rows d, const Entrance* entrance) {
     for (int l = blocks_.size() - 1; l >= (entrance ? 1 : 0); l--) {
-      Floats& floats = d_inputs_[l % 2];
-      floats.rows(inputs_[l].count, inputs_[l].width());
-      const BlockInput d_input = inputs_[l].gradient_in(floats.zeros(inputs_[l].size()));
+      const Rows zeros = d_inputs_[l % 2].zero_rows(inputs_[l].count, inputs_[l].width());
+      const BlockInput d_input = inputs_[l].gradient_in(zeros.data);
       blocks_[l].backward(d_input, d, inputs_[l], plan_.queries(l));
       d = blocks_[l].leave(d_input);
     }
     if (!entrance) return embedding_.learn(call, plan_.places, d);
     const BlockInput& input = entrance->input;
+    // A tile may add to the sums only once, so it first gathers its own part.
     float* of_this_tile = d_entrance_.reserve(input.size());
     blocks_[0].backward(input.gradient_in(of_this_tile), d, input, plan_.queries(0));
     add_and_clear(entrance_sums(), of_this_tile, input.size());
@@ -123,13 +123,15 @@ class Model {
 
   // A table must save half of the rows, and be short, since every tile passes over all of it.
   const Entrance* choose_entrance(const Call& call) {
-    const size_t places = call.count * call.length, tiles = team_.tiles(call, rows_each(call, true));
+    const size_t places = call.count * call.length;
+    const size_t tiles = team_.tiles(call, rows_each(call, true));
     if (!TOKENS || !entrance_.table.collect(call, shape_, std::min(places / 2, 2 * places / tiles)))
       return nullptr;
     entrance_.input = {Way::few_rows, static_cast<int>(entrance_.table.places.size())};
     // That way spares each query its product with W_O, but has wider values and a larger table.
     const size_t spared = call.count * rows_each(call, true) / tiles * D_ATTN * STREAM;
-    if (2 * call.length > HEAD || 32 * entrance_.input.size() > spared) entrance_.input.way = Way::plain;
+    if (2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
+      entrance_.input.way = Way::plain;
     return &entrance_;
   }
 

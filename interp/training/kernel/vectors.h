@@ -42,7 +42,8 @@ INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 // `v` holds a row's numbers from `first` on. Those past the row's N become `filler`.
 template <int N>
 INLINE Vec padded_with(float filler, Vec v, int first) {
-  if (N % LANES && first + LANES > N) UNROLLED for (int i = N % LANES; i < LANES; i++) v[i] = filler;
+  if (N % LANES && first + LANES > N)
+    UNROLLED for (int i = N % LANES; i < LANES; i++) v[i] = filler;
   return v;
 }
 

@@ -1,49 +1,7 @@
-// Layers with weights, each with its forward and backward pass.
+// LayerNorm and RMSNorm, and their backward pass.
 #pragma once
 
-#include "matmul.h"
 #include "parameters.h"
-
-template <int IN, int OUT>
-struct Linear {
-  Parameter weight, bias;
-
-  static Linear unfilled(Layout& layout) {
-    return {layout.room_with_transpose(IN, OUT), layout.room(1, OUT)};
-  }
-  static Linear next(Layout& layout) {
-    const Linear layer = unfilled(layout);
-    layout.fill(layer.weight, IN, OUT), layout.fill(layer.bias, 1, OUT);
-    return layer;
-  }
-  template <int WIDTH>
-  Linear<IN, WIDTH> columns(int first) const {
-    return {weight.from(0, first), bias.from(0, first)};
-  }
-
-  void forward(Rows y, Rows x, int n, Finish finish = {}) const {
-    matmul<OUT>(y, plain(x), weight.value(), n, IN, finish, bias.value()[0]);
-  }
-  void multiply(Rows y, Rows x, int n) const { matmul<OUT>(y, plain(x), weight.value(), n, IN); }
-  // dx = dy Wᵀ
-  void backward(Rows dx, Rows dy, int n, Finish finish = {}) const {
-    matmul<IN>(dx, plain(dy), weight.flipped(), n, OUT, finish);
-  }
-  void learn_weight(Rows x, Rows dy, int n) const {
-    matmul<OUT>(weight.gradient(), transposed(x), dy, IN, n, onto(weight.gradient()));
-  }
-  void learn_bias(Rows dy, int n) const {
-    alignas(64) float total[padded(OUT)] = {};
-    for (int r = 0; r < n; r++) add<OUT>(total, dy[r]);
-    add<OUT>(bias.gradient()[0], total);
-  }
-  void learn(Rows x, Rows dy, int n) const { learn_bias(dy, n), learn_weight(x, dy, n); }
-  // dx may be x.
-  Rows learn_and_backward(Rows dx, Rows x, Rows dy, int n, Finish finish = {}) const {
-    learn(x, dy, n), backward(dx, dy, n, finish);
-    return dx;
-  }
-};
 
 // By their TransformerLens names. Those that end in Pre have no weights.
 enum class NormKind { none, LN, LNPre, RMS, RMSPre };
@@ -66,12 +24,15 @@ class Norm {
     const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;
     const float* bias = HAS_BIAS ? bias_.value()[0] : nullptr;
     float* const scale = inverse_scale_.reserve(n);
+    // The sums of LANES rows are finished together.
     for (int top = 0; top < n; top += LANES) {
       const int count = std::min(LANES, n - top);
       Vec each[LANES] = {};
       for (int r = 0; CENTRES && r < count; r++) each[r] = partial_sums<N>(x[top + r]);
       const Vec mean = CENTRES ? means(each) : Vec{};
-      const auto centred = [&](int r, int i) { return padded_with<N>(0, load(x[top + r] + i) - mean[r], i); };
+      const auto centred = [&](int r, int i) {
+        return padded_with<N>(0, load(x[top + r] + i) - mean[r], i);
+      };
       for (int r = 0; r < count; r++) {
         Vec squares{};
         UNROLLED for (int i = 0; i < N; i += LANES) squares += centred(r, i) * centred(r, i);
@@ -81,9 +42,9 @@ class Norm {
       for (int r = 0; r < count; r++) {
         const float factor = scale[top + r];
         UNROLLED for (int i = 0; i < N; i += LANES) {
-          const Vec u = centred(r, i) * factor;
+          const Vec u = centred(r, i) * factor, shift = HAS_BIAS ? load(bias + i) : Vec{};
           store(unit[top + r] + i, u);
-          if (HAS_GAIN) store(output[top + r] + i, u * load(gain + i) + (HAS_BIAS ? load(bias + i) : Vec{}));
+          if (HAS_GAIN) store(output[top + r] + i, u * load(gain + i) + shift);
         }
       }
     }
