@@ -81,6 +81,12 @@ def _grok(
     return getattr(interp, name)(source or ckpt, train=train, test=test, **options)
 
 
+def _survey_options(
+    workers: o.Workers = None, cluster: o.Cluster = None, cache: o.Cache = None
+) -> None:
+    """Its parameters are those of every command that goes over checkpoints."""
+
+
 _OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "grok": _grok}
 
 
@@ -115,6 +121,7 @@ def _add_command(name: str, about: dict[str, Any]) -> None:
         show(analyse(name, root=root, **given), *outputs)
 
     options = [_parameter(*option) for option in about["options"].items()]
+    options += _named_parameters(_survey_options) if about["surveys"] else []
     parameters = [*_named_parameters(analyse), *options, *_named_parameters(command)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

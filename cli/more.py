@@ -17,6 +17,9 @@ def probe(
     ],
     ckpt: o.NeededCkpt,
     backend: o.Backend = "auto",
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
+    cache: o.Cache = None,
     root: o.Root = None,
     json: o.Json = False,
     csv: o.Csv = None,
@@ -30,7 +33,14 @@ def probe(
     source, step = find(ckpt, root)
     with counting("checkpoints") as progress:
         result = interp.over_steps(
-            source, measurement, step=step or "last", backend=backend, progress=progress
+            source,
+            measurement,
+            step=step or "last",
+            backend=backend,
+            progress=progress,
+            workers=workers,
+            cluster=cluster,
+            cache=cache,
         )
     show(result, *outputs)
 

@@ -22,6 +22,19 @@ Root = Annotated[
     Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints."),
 ]
 Backend = Annotated[Literal["auto", "fast", "lens"], Option(help="What runs the model.")]
+Workers = Annotated[
+    int | None,
+    Option(help="At most this many local processes; by default one a core, if the work repays it."),
+]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to work on.")]
+Cache = Annotated[
+    bool | None,
+    Option(
+        "--cache/--no-cache",
+        help="Keep results on disk, and use those that are there; by default, for all but your own "
+        "code.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PNG, SVG or PDF.")]

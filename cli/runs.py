@@ -116,6 +116,9 @@ def report(
         Path | None, Option(metavar="FILE", help="Your own pairs, in place of the run's.")
     ] = None,
     backend: o.Backend = "auto",
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
+    cache: o.Cache = None,
     root: o.Root = None,
 ) -> None:
     """Write one HTML file, which works offline, on runs or a study."""
@@ -131,6 +134,9 @@ def report(
             pairs=pairs,
             backend=backend,
             root=root,
+            workers=workers,
+            cluster=cluster,
+            cache=cache,
         )
     print(*written.summary, f"The report is {written.path}.", sep="\n")
 

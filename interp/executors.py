@@ -33,11 +33,8 @@ def map_locally(
     if (count := min(workers, len(left))) <= 1:
         yield from ((index, function(item)) for index, item in left.items())
         return
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     for _ in range(_RESTARTS):
-        pool = loky.ProcessPoolExecutor(
-            count, initializer=_follow, initargs=(os.getpid(),), env=threads
-        )
+        pool = start_pool(count)
         try:
             futures = {pool.submit(function, item): index for index, item in left.items()}
             for future in as_completed(futures):
@@ -51,6 +48,19 @@ def map_locally(
     raise Interrupted(
         "Workers keep being killed, perhaps for lack of memory. Run it again with fewer --workers; "
         "it goes on from here."
+    )
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return int(loky.cpu_count())
+
+
+def start_pool(count: int) -> Any:
+    """Single-threaded processes that end with this one. They never import the user's script."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return loky.ProcessPoolExecutor(
+        count, initializer=_follow, initargs=(os.getpid(),), env=threads
     )
 
 
@@ -71,16 +81,11 @@ def map_on_cluster(
     function: Callable[[Item], Outcome], items: Iterable[Item], address: str
 ) -> Iterator[tuple[int, Outcome | Exception]]:
     """An item that fails, or that the cluster loses, yields its error."""
-    distributed = dask_distributed()
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"No Dask scheduler answers at {address}; check the address.") from error
-    with client:
+    with cluster_client(address) as client:
         sent = {client.submit(function, item, pure=False): i for i, item in enumerate(items)}
-        ended = distributed.as_completed(list(sent), loop=client.loop)
+        ended = dask_distributed().as_completed(list(sent), loop=client.loop)
         while sent:
-            _wait(ended, client, address)
+            wait_on_cluster(ended.has_ready, client, address)
             index = sent.pop(future := next(ended))
             try:
                 outcome = future.result()
@@ -88,6 +93,13 @@ def map_on_cluster(
                 outcome = error
             future.release()
             yield index, outcome
+
+
+def cluster_client(address: str) -> Any:
+    try:
+        return dask_distributed().Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"No Dask scheduler answers at {address}; check the address.") from error
 
 
 def dask_distributed() -> Any:
@@ -99,10 +111,10 @@ def dask_distributed() -> Any:
     return distributed
 
 
-def _wait(ended: Any, client: Any, address: str) -> None:
+def wait_on_cluster(has_ended: Callable[[], bool], client: Any, address: str) -> None:
     """Wait for a job to end, for as long as it takes: a queue may bring its workers hours later."""
     has_warned = False
-    while not ended.has_ready():
+    while not has_ended():
         # If the scheduler itself is gone, Dask soon ends every job as lost.
         is_empty = False
         with suppress(Exception):

@@ -1,6 +1,7 @@
 """Sizes past which a request is refused before anything is allocated."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,6 +41,18 @@ def usable_memory() -> float:
         with suppress(OSError, ValueError):
             usable = min(usable, int(Path(file).read_text()))
     return float(usable)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def check_memory(what: str, need: float, advice: str, usable: float | None = None) -> None:

@@ -17,6 +17,7 @@ from interp.user_modules import is_library
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 _opened: ContextVar[dict[Path, str | None] | None] = ContextVar("opened", default=None)
+_by_any_code: ContextVar[bool] = ContextVar("by_any_code", default=False)
 
 
 def checksum(source: Path | bytes) -> str:
@@ -33,18 +34,20 @@ def checksum(source: Path | bytes) -> str:
 
 
 @contextmanager
-def noting_reads(reads: dict[Path, str]) -> Iterator[None]:
+def noting_reads(reads: dict[Path, str], by_any_code: bool = False) -> Iterator[None]:
     """Add each file that Python opens in the block to `reads`, with its checksum at that time.
 
     Files that the block also writes are left out, and so are those of libraries and the system.
+    So are those that no plugin's code opens, unless `by_any_code`.
     """
     _listen()
     opened: dict[Path, str | None] = {}
-    token = _opened.set(opened)
+    token, scope = _opened.set(opened), _by_any_code.set(by_any_code)
     try:
         yield
     finally:
         _opened.reset(token)
+        _by_any_code.reset(scope)
         reads |= {path: value for path, value in opened.items() if value and path not in reads}
 
 
@@ -78,4 +81,4 @@ def _is_the_users(path: Path) -> bool:
             return True
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return False
-    return False
+    return _by_any_code.get()

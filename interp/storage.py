@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def cache_folder() -> Path:
+    """Where we keep what can be made again. Any of it may be deleted at any time."""
+    if named := os.environ.get("INTERP_CACHE"):
+        return Path(os.path.expanduser(named))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "interp"
+
+
 def write_whole(path: Path, content: bytes | str) -> None:
     """Write under a temporary name, then rename, so that no reader sees half a file."""
     data = content.encode("utf-8") if isinstance(content, str) else content

@@ -11,6 +11,7 @@ from interp.probes.method import described_options
 from interp.probes.rows import as_record
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.runs.series import Series
 
 
 class Probe(Config):
@@ -19,8 +20,27 @@ class Probe(Config):
     name: ClassVar[str] = "probe"
 
     def measure(self, subject: Subject) -> Sequence[Any]:
-        """Rows, as dataclasses or dictionaries, without `step`, which the loop adds."""
+        """Rows, as dataclasses or dictionaries, without `step`, which the loop adds.
+
+        It may run in another process, or not at all if its rows are cached, so it keeps no state.
+        """
         raise NotImplementedError
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        """All that `measure` takes from `subject.series`, `subject.asked` and `subject.at`.
+
+        A probe that uses those needn't say, but its cached rows then last only while the whole
+        series stays as it is.
+        """
+        return None
+
+    def declares_what_it_reads(self) -> bool:
+        """A subclass may read more than its parent declared."""
+        return "depends_on" in vars(type(self))
+
+    def is_built_in(self) -> bool:
+        """The user's own code is cached, and sent to other processes, only on request."""
+        return type(self).__module__.startswith("interp.")
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         """A chance to add columns that depend on all of one series' rows."""

@@ -43,6 +43,9 @@ def ablate(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Remove each head in turn, and measure what is lost.
 
@@ -63,6 +66,11 @@ def ablate(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("ablate", locals())
 
@@ -81,6 +89,9 @@ def patch(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Swap activations between paired inputs, both ways.
 
@@ -104,6 +115,11 @@ def patch(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("patch", locals())
 
@@ -122,6 +138,9 @@ def fingerprint(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Rank each head's QK and OV circuits against token features.
 
@@ -144,6 +163,11 @@ def fingerprint(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("fingerprint", locals())
 
@@ -165,6 +189,9 @@ def heads(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Say which heads carry the rule, and which the shortcut.
 
@@ -192,6 +219,11 @@ def heads(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("heads", locals())
 
@@ -204,6 +236,9 @@ def conflict(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Compare the gradients of two groups of training examples.
 
@@ -220,6 +255,11 @@ def conflict(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("conflict", locals())
 
@@ -235,6 +275,9 @@ def diff(
     seed: Seed = 0,
     backend: Backend = "auto",
     root: Folder = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Find which weights made two checkpoints differ.
 
@@ -254,6 +297,11 @@ def diff(
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("diff", locals())
 
@@ -270,6 +318,9 @@ def path_patch(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Patch only the direct path from one part to another.
 
@@ -289,6 +340,11 @@ def path_patch(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("path_patch", locals())
 
@@ -308,6 +364,9 @@ def circuit(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Find a small set of edges that keeps the behaviour.
 
@@ -332,6 +391,11 @@ def circuit(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("circuit", locals())
 
@@ -346,6 +410,9 @@ def attribute(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Split the logit difference among the parts that write it.
 
@@ -361,6 +428,11 @@ def attribute(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("attribute", locals())
 
@@ -374,6 +446,9 @@ def logit_lens(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Read the answer off the residual stream after each layer.
 
@@ -388,6 +463,11 @@ def logit_lens(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("logit_lens", locals())
 
@@ -404,6 +484,9 @@ def decode(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Fit linear probes for a task's features at each layer.
 
@@ -424,6 +507,11 @@ def decode(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("decode", locals())
 
@@ -439,6 +527,9 @@ def spectrum(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Decompose a model over a group's irreps, or over parities.
 
@@ -460,6 +551,11 @@ def spectrum(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("spectrum", locals())
 
@@ -478,6 +574,9 @@ def sharpness(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Measure how sharp the loss is around the weights.
 
@@ -501,6 +600,11 @@ def sharpness(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("sharpness", locals())
 
@@ -516,6 +620,9 @@ def bound(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Bound the test loss, by PAC-Bayes.
 
@@ -535,6 +642,11 @@ def bound(
             `auto` is whichever the model came in.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
     return call_analysis("bound", locals())
 

@@ -12,6 +12,7 @@ from typing import Any
 from interp.errors import UsageError
 from interp.plugins import load_plugin, split_plugin
 from interp.probes.base import Probe
+from interp.probes.resources import resources
 from interp.probes.subject import Subject
 from interp.probes.survey import Progress, apply_probe
 from interp.results import Record, Result, plain
@@ -27,10 +28,8 @@ class _Measurement(Probe):
 
     def measure(self, subject: Subject) -> list[Record]:
         parameters = inspect.signature(self.function).parameters
-        offered = {"run": subject.run, "step": subject.step}
-        returned = self.function(
-            subject.model, **{k: v for k, v in offered.items() if k in parameters}
-        )
+        offered = {name: getattr(subject, name) for name in ("run", "step") if name in parameters}
+        returned = self.function(subject.model, **offered)
         if "pandas" in sys.modules and isinstance(returned, sys.modules["pandas"].DataFrame):
             table = returned.reset_index(drop=returned.index.names == [None])
             return list(table.to_dict("records"))
@@ -39,6 +38,9 @@ class _Measurement(Probe):
         rows = returned if isinstance(returned, list) else [returned]
         rows = [row.to_dict() if hasattr(row, "to_dict") else row for row in rows]
         return [plain(row if isinstance(row, Mapping) else {"value": row}) for row in rows]
+
+    def is_built_in(self) -> bool:
+        return False
 
     def options(self) -> Record:
         record = {"function": getattr(self.function, "__name__", "function")}
@@ -55,6 +57,9 @@ def over_steps(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """Apply your own function of a model, or your own `Probe`, to every checkpoint.
 
@@ -67,12 +72,19 @@ def over_steps(
         backend: What runs the model for a `Probe`: `auto`, `fast` or `lens`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes; by default only this one. The measurement must
+            then keep nothing from one checkpoint to the next.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, not for
+            your own code.
     """
     opened, step = open_source(source, step, root)
 
     def applied(given: Any) -> Result:
         steps = "all" if step is None else step
-        return apply_probe(opened, _as_probe(given), step=steps, backend=backend, progress=progress)
+        with resources(workers, cluster, cache):
+            probe = _as_probe(given)
+            return apply_probe(opened, probe, step=steps, backend=backend, progress=progress)
 
     if not isinstance(measurement, str):
         return applied(measurement)

@@ -1,14 +1,47 @@
-"""Work that is done once."""
+"""Work that is done once, and what was said while it was done."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 _VALUES = (str, bytes, Number, PurePath, range, frozenset)
+
+
+class Warned(NamedTuple):
+    message: str
+    category: type[Warning]
+    file: str
+    line: int
+
+
+@dataclass
+class Remarks:
+    """What a measurement leaves besides its rows. Each note and warning counts once."""
+
+    notes: dict[str, None] = field(default_factory=dict)
+    warned: dict[Warned, None] = field(default_factory=dict)
+    read_series: bool = False
+    """Whether it looked at more than its checkpoint and the data."""
+
+    def during(self, compute: Callable[[], T]) -> tuple[T, Remarks]:
+        """`compute()`, with the remarks that it alone makes."""
+        before = replace(self)
+        self.notes, self.warned, self.read_series = {}, {}, False
+        try:
+            return compute(), replace(self)
+        finally:
+            before.add(self)
+            vars(self).update(vars(before))
+
+    def add(self, other: Remarks) -> None:
+        self.notes.update(other.notes)
+        self.warned.update(other.warned)
+        self.read_series |= other.read_series
 
 
 class Memo:

@@ -23,9 +23,14 @@ def described_options(options: Mapping[str, Any]) -> Record:
     record: Record = {}
     for key, value in options.items():
         record[key] = _described(value)
-        for file in files_among([value]) if key.endswith(("data", "pairs")) else ():
+        for file in files_among([value]) if names_data(key) else ():
             record[f"{key}_digest"] = file_digest(file)
     return record
+
+
+def names_data(option: str) -> bool:
+    """Whether an option of this name takes examples or pairs, which may lie in a file."""
+    return option.endswith(("data", "pairs"))
 
 
 def file_digest(path: Path) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.probes.data import ExampleSource, PairSource, pairs_from, splits_from
 from interp.probes.hooks import HookBackend
-from interp.probes.memo import Memo
+from interp.probes.memo import Memo, Remarks
 from interp.probes.selection import Head, chosen_heads, numbered
 from interp.runs.series import Backend, Checkpoint, Series
 from interp.statistics.intervals import FEWEST_EXAMPLES, TOO_FEW
@@ -22,27 +21,45 @@ from interp.tasks.examples import Format
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
 class Subject:
     """What `Probe.measure` is given. `checkpoint.model.run(batch, edits, keep)` runs the model."""
 
-    series: Series
-    step: int | None = None
-    backend_name: Backend = "auto"
-    asked: Sequence[int | None] = ()
-    """All the steps of the series that are being measured."""
-    notes: dict[str, None] = field(default_factory=dict)
-    of_series: Memo = field(default_factory=Memo)
-    """What is worked out once for all its checkpoints."""
-    of_checkpoint: Memo = field(default_factory=Memo)
+    def __init__(
+        self,
+        series: Series,
+        step: int | None = None,
+        backend_name: Backend = "auto",
+        asked: Sequence[int | None] = (),
+        remarks: Remarks | None = None,
+        of_series: Memo | None = None,
+    ) -> None:
+        self._series, self._asked, self._remarks = series, asked, remarks or Remarks()
+        self.of_series, self.of_checkpoint = of_series or Memo(), Memo()
+        self.step, self.backend_name = step, backend_name
+
+    @property
+    def series(self) -> Series:
+        """Rows that use it are cached for this very series, unless `Probe.depends_on` says less."""
+        self._remarks.read_series = True
+        return self._series
+
+    @property
+    def asked(self) -> Sequence[int | None]:
+        """All the steps of the series that are being measured."""
+        self._remarks.read_series = True
+        return self._asked
+
+    @property
+    def notes(self) -> dict[str, None]:
+        return self._remarks.notes
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return self.series.load(self.step, self.backend_name)
+        return self._series.load(self.step, self.backend_name)
 
     @property
     def dataset(self) -> Dataset | None:
-        return self.series.dataset
+        return self._series.dataset
 
     @property
     def shape(self) -> ModelShape:
@@ -63,7 +80,7 @@ class Subject:
     @cached_property
     def model(self) -> Any:
         """The TransformerLens model; for an MLP, which has none, the `Network`."""
-        return self.series.model(self.step) if self.shape.heads else self.network
+        return self._series.model(self.step) if self.shape.heads else self.network
 
     @cached_property
     def backend(self) -> HookBackend:
@@ -72,7 +89,9 @@ class Subject:
 
     def at(self, step: int) -> Subject:
         """The same series at another step."""
-        return self if step == self.step else replace(self, step=step, of_checkpoint=Memo())
+        shared = (self.backend_name, self._asked, self._remarks, self.of_series)
+        other = Subject(self.series, step, *shared)
+        return self if step == self.step else other
 
     def note(self, sentence: str) -> None:
         """Say something under the result's table, once."""
@@ -84,8 +103,10 @@ class Subject:
             self.note(TOO_FEW)
 
     def once(self, key: Any, compute: Callable[[], T]) -> T:
-        """`compute()`, remembered for the whole series."""
-        return self.of_series.get(key, compute)
+        """`compute()`, remembered for the whole series. Its notes go with each checkpoint."""
+        result, remarks = self.of_series.get(key, lambda: self._remarks.during(compute))
+        self._remarks.add(remarks)
+        return result
 
     def layers(self, layer: int | Sequence[int] | None = None) -> list[int]:
         return numbered("layer", layer, self.shape.layers)

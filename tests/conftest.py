@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from planted import REFERENCE, REPOSITORY, TINY
 import interp
 from interp.cli.main import run
 
+# Cached rows would hide what a test means to run. Those of the cache turn on one of their own.
+os.environ["INTERP_CACHE_GB"] = "0"
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

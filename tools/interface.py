@@ -129,6 +129,7 @@ def commands() -> str:
             "help": inspect.getdoc(analysis.options),
             "example": f"interp {name.replace('_', '-')} {analysis.example}",
             "needs_run": analysis.needs_run,
+            "surveys": "workers" in inspect.signature(analysis.call).parameters,
             "options": {
                 option.name: flag(option, analysis.options.model_fields[option.name])
                 for option in options_of(analysis)

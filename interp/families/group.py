@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from interp.charts.points import point_clouds
@@ -82,9 +83,9 @@ def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> No
     keys = [row["irrep"] for row in sorted(last, key=lambda row: -row["share"])[:_MOST_PLANES]]
     (planes,) = report.measure(irrep_views.KeyPlanes(), steps=[before, grokked])
     shown = [row for row in planes.rows if row["irrep"] in keys]
-    figure = point_clouds(shown, "element", ("step", "irrep"), len(keys))
+    drawing = partial(point_clouds, shown, "element", ("step", "irrep"), len(keys))
     caption = "The elements' embeddings, in the main plane of each of the strongest key irreps."
-    section.figure(caption, figure, planes.rows)
+    section.figure(caption, drawing, planes.rows)
 
 
 def _phases(report: ReportData) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from interp.charts.points import point_clouds
 from interp.charts.views import View
 from interp.probes.family import Family
@@ -35,7 +37,7 @@ def _section(report: ReportData) -> None:
         "The last hidden layer on test examples, in its principal components: once training is "
         "fitted, and at the end."
     )
-    section.figure(caption, point_clouds(points.rows, "class", ("step",)), points.rows)
+    section.figure(caption, partial(point_clouds, points.rows, "class", ("step",)), points.rows)
 
 
 def _shift(run: Run) -> Record:

@@ -13,6 +13,7 @@ from torch import Tensor
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
 from interp.probes.base import Probe
+from interp.probes.resources import resources
 from interp.probes.subject import Subject
 from interp.probes.survey import survey
 from interp.reports.page import render
@@ -96,6 +97,9 @@ def attention(
     labels: list[str] | None = None,
     backend: Backend = "auto",
     root: Folder = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> AttentionView:
     """Show where each head looks.
 
@@ -108,6 +112,10 @@ def attention(
         labels: Names for the first positions, in place of their tokens.
         backend: What runs the model: `auto`, `fast` or `lens`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        workers: At most this many local processes, as for `survey`.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: False neither reads nor writes the cache.
     """
     probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer}, "")
-    return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)
+    with resources(workers, cluster, cache):
+        return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 
 from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
@@ -30,7 +31,7 @@ def circuits(report: ReportData) -> None:
     section.figure(
         "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
         "edges are missed more.",
-        circuit_figure(rows),
+        partial(circuit_figure, rows),
         rows,
     )
     circuits = [

@@ -12,12 +12,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
-from interp.charts.draw import draw
-from interp.charts.export import address, picture_address
+from interp.charts.export import address
 from interp.charts.views import View
 from interp.config import flattened
+from interp.reports.pictures import Drawing, picture
 from interp.results import Record, Result
 from interp.text.numbers import readable
 from interp.text.tables import to_csv
@@ -33,17 +32,13 @@ class Section:
     def text(self, words: str) -> None:
         self.blocks.append({"kind": "text", "words": words})
 
-    def figure(self, caption: str, figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
+    def figure(self, caption: str, drawing: Drawing, rows: Sequence[Mapping[str, Any]]) -> None:
         """With links that save it as SVG, and its data as CSV."""
         stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
         data = address(to_csv([_shortened(row) for row in rows[::stride]]).encode(), "text/csv")
-        block = {
-            "kind": "figure",
-            "caption": caption,
-            "picture": picture_address(figure),
-            "data": data,
-        }
-        self.blocks.append(block | {"stride": stride, "width": figure.get_figwidth() * 96})
+        shown, width = picture(drawing)
+        block = {"kind": "figure", "caption": caption, "picture": shown, "data": data}
+        self.blocks.append(block | {"stride": stride, "width": width})
 
     def chart(
         self,
@@ -55,7 +50,13 @@ class Section:
         columns: int = 3,
     ) -> None:
         tidy = Result.of({}, rows)
-        self.figure(caption, draw(tidy.table, views, keys, moments, columns), tidy.rows)
+
+        def drawing() -> Any:
+            from interp.charts.draw import draw
+
+            return draw(tidy.table, views, keys, moments, columns)
+
+        self.figure(caption, drawing, tidy.rows)
 
     def table(
         self, caption: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()

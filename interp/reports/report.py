@@ -15,11 +15,11 @@ from interp.models.network import Network
 from interp.outputs import check_outputs, files_among, write_output
 from interp.probes.data import ExampleSource, PairSource
 from interp.probes.family import family_of
+from interp.probes.resources import resources
 from interp.probes.survey import Progress
 from interp.reports import circuits, donor, heads, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
-from interp.reports.study import study_chapter
 from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Source, open_source
 from interp.runs.paths import without_paths
@@ -62,6 +62,9 @@ def report(
     backend: Backend = "auto",
     root: Folder = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Report:
     """Write a report, with a chapter for each source.
 
@@ -74,6 +77,9 @@ def report(
         backend: What runs the models: `auto`, `fast` or `lens`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total, for each section.
+        workers: At most this many local processes, as for `survey`.
+        cluster: The address of a Dask scheduler, to measure there.
+        cache: False neither reads nor writes the cache, which holds measurements and figures.
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
@@ -97,16 +103,21 @@ def report(
         chapter.omitted = without_paths(chapter.omitted)
         return chapter
 
-    chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
-    for source, step in opened:
+    def chapter_on(source: Series | Study, step: Steps) -> Chapter:
         if isinstance(source, Study):
-            chapters.append(study_chapter(source, progress))
-            continue
+            # It needs SciPy's statistics, which take a second to import.
+            from interp.reports.study import study_chapter
+
+            return study_chapter(source, progress)
         try:
-            chapters.append(series_chapter(source, step))
+            return series_chapter(source, step)
         except Thinned as error:
             # Training thins a run as it ends, so what is there now will stay.
-            chapters.append(series_chapter(error.run_now, step))
+            return series_chapter(error.run_now, step)
+
+    with resources(workers, cluster, cache):
+        chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
+        chapters += [chapter_on(source, step) for source, step in opened]
     has_attention = any(chapter.has("attention") for chapter in chapters)
     about = {"has_attention": has_attention, "version": metadata.version("interp")}
     write_output(out, render("report.html", chapters=chapters, **about), inputs)

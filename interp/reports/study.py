@@ -40,7 +40,7 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
     section.figure(
         "Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson "
         "intervals.",
-        summary.plot(),
+        summary.plot,
         summary.rows,
     )
     counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]

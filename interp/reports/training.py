@@ -51,7 +51,7 @@ def training(report: ReportData) -> None:
                 f" Training converged by step {row['alpha0']:,}, and the held-out curve rose by "
                 f"{row['intensity']:.2f} by step {row['alpha1']:,}."
             )
-            section.figure("The two curves behind that verdict.", result.plot(), result.rows)
+            section.figure("The two curves behind that verdict.", result.plot, result.rows)
         if (lost := row["early_stop_lost"]) > 0.01:
             words += (
                 f" Early stopping, with a patience of {result.method['patience']} evaluations, "

@@ -41,7 +41,8 @@ class InMemory(Series):
                     "Give a run, a study, their name, a TransformerLens model or {step: model}, "
                     f"not a {type(model).__name__}."
                 )
-        if len({model_of(model, "auto").shape for model in self._models.values()}) > 1:
+        self.shape, *others = {model_of(model, "auto").shape for model in self._models.values()}
+        if others:
             raise UsageError("The models of a series must have one shape, and these differ.")
         self._last = self._models[self.steps[-1]]
         self.name = str(getattr(getattr(self._last, "cfg", None), "model_name", "custom"))
@@ -50,17 +51,21 @@ class InMemory(Series):
     def steps(self) -> list[Any]:
         return [None] if None in self._models else sorted(map(int, self._models))
 
+    def given(self, step: Steps = None) -> Any:
+        """The very model that the caller gave."""
+        return self._models[self.one_step(step)]
+
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         step = self.one_step(step)
         model = model_of(self._models[step], backend)
         return Checkpoint(model, self.dataset, step, self.digest(step))
 
     def digest(self, step: Steps = None) -> str:
-        given = self._models[self.one_step(step)]
+        given = self.given(step)
         return content_digest(given.weights if isinstance(given, Network) else Lens(given).state())
 
     def model(self, step: Steps = None) -> Any:
-        given = self._models[self.one_step(step)]
+        given = self.given(step)
         return to_lens(given) if isinstance(given, Network) else given
 
     def about(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from interp.errors import NotApplicable, UsageError
+from interp.probes.resources import alone
 from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import OUTCOMES, Folder
@@ -78,7 +79,8 @@ def save_outcomes(run: Run, measure: Sequence[str]) -> None:
     row, measured, reasons = outcomes(run), [], []
     for name in measure:
         try:
-            row |= plain(take_measure(name, run))
+            with alone():
+                row |= plain(take_measure(name, run))
             measured.append(name)
         except Exception as error:
             said = str(error) if isinstance(error, UsageError) else repr(error)

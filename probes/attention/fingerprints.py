@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,8 @@ from interp.probes.options import Data, Heads, Layers, Seed, Split
 from interp.probes.selection import Head, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.runs.contents import model_content
+from interp.runs.series import Series
 from interp.statistics.ranks import spearman, spearman_cap, spearman_null
 from interp.tasks.data import Batch
 
@@ -98,6 +100,11 @@ class Fingerprints(Probe):
                     for index, share in enumerate(mass[head])
                 ]
         return rows
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        if (step := series.events["saturation"]) is None:
+            return None
+        return step, series.one_step("saturation"), model_content(series, "saturation")
 
     def _rankings(
         self,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
 from interp.probes.base import Probe
-from interp.probes.family import family_of
+from interp.probes.family import family_named, family_names, family_of
 from interp.probes.options import Seed
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -31,8 +31,6 @@ class Spectrum(Probe):
     queries: int | None = Field(default=None, ge=64, le=2**22)
     """Estimate from this many inputs. By default up to 20 bits are exact, and more take 16,384."""
     seed: Seed = 0
-    _charts: list[View] = PrivateAttr(default_factory=list)
-    """Those of the views that were measured. Only the data says which these are."""
 
     def measure(self, subject: Subject) -> Sequence[Any]:
         if not (spectra := family_of(subject.dataset).spectra):
@@ -41,8 +39,11 @@ class Spectrum(Probe):
                 "import it with --task group --set task.group=Z113, or task.table=FILE."
             )
         view = spectra[one_of("view", self.view or next(iter(spectra)), spectra)]
-        self._charts += [chart for chart in view.charts if chart not in self._charts]
         return view.measure(subject, self)
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        return tuple(chart for chart in self._charts if rows and chart.value in rows[0])
+        """Rows may come from the cache, so only their columns say which family's they are."""
+        families = (family_named(name).spectra for name in family_names())
+        views = (spectra.get(self.view or next(iter(spectra), "")) for spectra in families)
+        charts = (chart for view in views if view for chart in view.charts)
+        return tuple(chart for chart in charts if rows and chart.value in rows[0])

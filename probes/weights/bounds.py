@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ from interp.probes.subject import Subject
 from interp.probes.weights.pac_bayes import SIGMAS, certificate, complexity
 from interp.probes.weights.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.results import Record
+from interp.runs.contents import model_content
+from interp.runs.series import Series
 from interp.tasks.data import Batch
 from interp.tasks.scoring import accuracy, loss, over_scored
 
@@ -146,6 +150,9 @@ class Bound(Probe):
         row = replace(row, sigma=sigma, kl=distance**2 / (2 * sigma**2), certificate=certified)
         row = replace(row, bounded_test_loss=measured, bounded_constant_loss=bounded_constant)
         return [replace(row, vacuous=not certified < bounded_constant)]
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        return model_content(series, 0) if series.starts_untrained else None
 
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator

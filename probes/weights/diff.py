@@ -180,6 +180,9 @@ def compare_checkpoints(
     *,
     backend: Backend = "auto",
     root: Folder = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
     """`interp.diff`.
 
@@ -199,7 +202,9 @@ def compare_checkpoints(
     (source, step), (other, other_step) = sides[::-1] if flipped else sides
     against: Record = {"other": other, "other_step": other_step}
     probe = Difference(**vars(options), **against, other_is_first=flipped)
-    return survey(source, probe, step=step, backend=backend)[0]
+    return survey(
+        source, probe, step=step, backend=backend, workers=workers, cluster=cluster, cache=cache
+    )[0]
 
 
 def _moves(right: Float[np.ndarray, "way part example"]) -> Float[np.ndarray, "way part example"]:

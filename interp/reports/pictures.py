@@ -1,0 +1,43 @@
+"""A report's figures, which are drawn only if the cache doesn't have them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import matplotlib
+
+from interp.charts.export import picture_address
+from interp.probes.resources import resources
+from interp.runs import environment
+from interp.runs.contents import Contents, UnknownContent
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Drawing = Callable[[], "Figure"]
+"""It holds all that it draws, as a `partial`, a closure or a result's `plot` does."""
+
+
+def picture(drawing: Drawing) -> tuple[str, float]:
+    """The figure's address, and its width in pixels."""
+    with resources() as shared:
+        cache = shared.cache
+    key = _key(drawing) if cache else None
+    if cache and key and (kept := cache.get(key)):
+        return kept
+    figure = drawing()
+    drawn = picture_address(figure), figure.get_figwidth() * 96
+    if cache and key:
+        cache.put(key, drawn)
+    return drawn
+
+
+def _key(drawing: Drawing) -> str | None:
+    # Reading the backend would choose one, and a figure that is saved doesn't use it.
+    style = {name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"}
+    with suppress(UnknownContent):
+        around = [repr(style), environment.code_digest(), environment.machine()]
+        return Contents(reads_files=False).digest([drawing, around])
+    return None
