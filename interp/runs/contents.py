@@ -123,10 +123,10 @@ class Contents:
         if isinstance(code, CellType):
             return [] if code == CellType() else [code.cell_contents]
         if isinstance(code, CodeType):
-            for name in _imports(code):
-                spec = find_spec(name.partition(".")[0]) if name else None
+            for module in _imports(code):
+                spec = find_spec(module.partition(".")[0]) if module else None
                 if not (spec and spec.origin and _is_installed(spec.origin)):
-                    raise UnknownContent(f"{code.co_name} imports {name} only as it runs")
+                    raise UnknownContent(f"{code.co_name} imports {module} only as it runs")
             names = (code.co_names, code.co_varnames, code.co_freevars, code.co_argcount)
             return [code.co_code, code.co_exceptiontable, code.co_consts, names]
         is_function = isinstance(code, FunctionType)

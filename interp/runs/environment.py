@@ -23,7 +23,7 @@ def is_as_imported() -> bool:
     """False once interp or a library has changed on disk: the files no longer say what runs."""
     try:
         changes = (path.stat().st_ctime for path in (*_own_files(), *_installed()))
-        return max(changes) <= interp._IMPORTED_AT
+        return max(changes) <= interp._IMPORTED_AT  # type: ignore[attr-defined]
     except OSError:
         return False
 
@@ -38,14 +38,14 @@ def code_digest() -> str:
 
 def torch_settings() -> list[Any]:
     """The switches that a caller may have turned, and a new process would not have."""
+    mkldnn: Any = torch.backends.mkldnn
     smallest = float.fromhex("0x1p-1074")
     return [
         str(torch.get_default_dtype()),
         str(torch.get_default_device()),
         [torch.is_autocast_enabled(kind) and str(torch.get_autocast_dtype(kind))
          for kind in ("cpu", "cuda")],
-        [torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision],
-        torch.backends.mkldnn.enabled,
+        [torch.backends.cuda.matmul.fp32_precision, mkldnn.matmul.fp32_precision, mkldnn.enabled],
         torch.are_deterministic_algorithms_enabled(),
         smallest + smallest == 0,  # Whether the processor flushes denormal numbers to zero.
     ]  # fmt: skip

@@ -46,7 +46,7 @@ def everything(result):
 def change_weights(name, step):
     path = Path("checkpoints", name, layout.checkpoint(step))
     weights, note = read_tensors(path)
-    write_tensors(path, {key: tensor * 1.5 for key, tensor in weights.items()}, note)
+    write_tensors(path, {key: tensor.flip(0) * 1.5 for key, tensor in weights.items()}, note)
 
 
 QUICK = {
@@ -58,9 +58,15 @@ QUICK = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(ANALYSES) - {"grok", "diff"}))
+@pytest.mark.parametrize(
+    "name",
+    [
+        *sorted(set(ANALYSES) - {"grok", "diff", "bound"}),
+        pytest.param("bound", marks=pytest.mark.slow),
+    ],
+)
 def test_every_analysis_is_kept_exactly(name, families, measured):
-    run = families["group" if name == "spectrum" else "shortcut"]
+    run = families[{"spectrum": "group", "bound": "boolean"}.get(name, "shortcut")]
     options = {"step": "first,last", **QUICK.get(name, {})}
     fresh = getattr(interp, name)(run, cache=False, **options)
     assert not Path("cache").exists()
@@ -73,7 +79,7 @@ def test_a_grown_series_costs_only_its_new_checkpoints(measured):
     settings = TINY | {"train.engine": "torch", "train.save_every": 10}
     before = interp.train("a", "max-parity", settings, steps=20).steps
     interp.patch("a@all")
-    after = interp.resume("a", steps=40).steps
+    after = interp.train("a", steps=40, resume=True).steps
     measured.clear()
     grown = interp.patch("a@all")
     assert measured == sorted(set(after) - set(before)) and len(measured) < len(after)
@@ -145,6 +151,13 @@ def test_a_declared_checkpoint_counts_and_no_other(mine, measured):
     assert fingerprint() == first and len(measured) == 1
     change_weights(mine, interp.load(mine).one_step("saturation"))
     assert fingerprint() != first
+
+
+def test_a_note_made_once_for_a_series_is_kept_with_each_checkpoint(families, measured):
+    both = interp.fingerprint(families["group"], step="first,last", permutations=20)
+    last = interp.fingerprint(families["group"], step="last", permutations=20)
+    assert "never saturated" in last.notes[0] and last.notes == both.notes
+    assert measured == [0, 40]
 
 
 def test_the_other_side_of_a_diff_counts(mine, run42, measured):
