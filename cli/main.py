@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import warnings
@@ -67,7 +68,12 @@ def main() -> None:
     # Thread pools slow small models down, badly so on a busy machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if sys.argv[1:2] in ([command.name] for command in analyses.app.registered_commands):
+        # Python's last search for garbage takes a sixth of a short command. It is needed only
+        # where a user's own code has run, which may have left a file unwritten.
+        gc.freeze()
+    sys.exit(status)
 
 
 def _fail(message: str) -> int:

@@ -56,11 +56,11 @@ def machine() -> list[Any]:
     device = choose_device()
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     variables = [os.environ.get(name) for name in _ARITHMETIC_VARIABLES]
-    return [str(device), card, variables, _processor(), _libraries()]
+    return [str(device), card, variables, processor(), _libraries()]
 
 
 @cache
-def _processor() -> list[str]:
+def processor() -> list[str]:
     names = [platform.machine(), platform.node()]
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
