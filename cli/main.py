@@ -69,7 +69,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     status = run(sys.argv[1:])
-    if sys.argv[1:2] in ([command.name] for command in analyses.app.registered_commands):
+    if any(sys.argv[1:2] == [command.name] for command in analyses.app.registered_commands):
         # Python's last search for garbage takes a sixth of a short command. It is needed only
         # where a user's own code has run, which may have left a file unwritten.
         gc.freeze()
