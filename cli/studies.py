@@ -24,7 +24,11 @@ def study(
     printing: Annotated[bool, Option("--print", help="Print the study's file, to copy.")] = False,
     quick: Annotated[bool, Option("--quick", help="A small trial, saved as NAME-quick.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate time and disk.")] = False,
-    workers: Annotated[int | None, Option(help="Local processes; by default one per core.")] = None,
+    workers: Annotated[int | None, Option(help="Runs at once; by default one per core.")] = None,
+    stack: Annotated[
+        bool | None,
+        Option(help="Train a cell's seeds as one batched model; by default so on a GPU."),
+    ] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     name: Annotated[str | None, Option("--name", help="Save it under another name.")] = None,
     settings: o.Set = None,
@@ -56,7 +60,9 @@ def study(
         show(estimate(file, given, **common), *outputs)
         return
     with counting("runs", logged=True) as progress:
-        finished = interp.run_study(file, given, progress=progress, cluster=cluster, **common)
+        finished = interp.run_study(
+            file, given, progress=progress, cluster=cluster, stack=stack, **common
+        )
     show(interp.summarise(finished), *outputs, columns=(*finished.keys, *_SHOWN))
 
 

@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import loky
-
 from interp import limits
 from interp.errors import InterpWarning, UsageError
-from interp.executors import map_locally
+from interp.executors import cores, map_locally
 from interp.studies.jobs import Job
 from interp.studies.work import Setback, work
 from interp.training.engines import lone_threads
@@ -27,7 +25,7 @@ def worker_count(workers: int | None, jobs: list[Job]) -> int:
     """`workers`, if memory holds so many jobs; by default one a core, or as many as fit."""
     if workers is not None and workers < 1:
         raise UsageError(f"--workers can't be {workers}; it must be at least 1.")
-    wanted = workers or loky.cpu_count()
+    wanted = workers or cores()
     largest = sorted((job.memory + _BYTES_PER_PROCESS for job in jobs), reverse=True)[:wanted]
     usable = limits.usable_memory()
     fitting = max(1, sum(need <= usable for need in itertools.accumulate(largest)))

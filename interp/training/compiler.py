@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -16,7 +15,8 @@ from functools import cache
 from pathlib import Path
 
 from interp.errors import UsageError
-from interp.storage import write_whole
+from interp.runs.environment import processor
+from interp.storage import cache_folder, write_whole
 
 SOURCES = Path(__file__).parent / "kernel"
 _FLAGS = "-std=c++17 -O2 -shared -fPIC -pthread -fno-math-errno -ffp-contract=fast"
@@ -32,7 +32,7 @@ def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
     """The library built from `source`, with `sizes` as its compile-time constants."""
     arguments = [*_compiler(), *_FLAGS.split(), *(f"-D{k}={v}" for k, v in sizes.items())]
     key = hashlib.sha256(repr((source, arguments, _machine_and_sources())).encode())
-    cached = _cache_folder() / f"{key.hexdigest()[:24]}.so"
+    cached = cache_folder() / "kernels" / f"{key.hexdigest()[:24]}.so"
     if cached.is_file():
         with suppress(OSError):
             return ctypes.CDLL(str(cached))
@@ -64,18 +64,8 @@ def _compiler() -> list[str]:
     raise NoKernel("There is no C++ compiler here for the cpu engine.")
 
 
-def _cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(base) / "interp" / "kernels"
-
-
 @cache
 def _machine_and_sources() -> list[str]:
     """Cluster nodes share a home folder but not a processor, so the processor is in the key."""
-    processor = [platform.machine(), platform.node()]
-    with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        processor = sorted({x for x in lines if x.startswith(("model name", "flags", "Features"))})
-    return processor + [
-        file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*"))
-    ]
+    sources = (file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*")))
+    return [*processor(), *sources]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import Protocol
 
-import loky
 import torch
 from torch import Tensor
 
 from interp import limits
 from interp.errors import InterpWarning, UsageError
+from interp.executors import cores
 from interp.models.devices import choose_device
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Batch, Dataset
@@ -70,7 +70,7 @@ def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
 
 def lone_threads() -> int:
     """For a run that has the machine: as many as PyTorch may use, which users can limit."""
-    return min(torch.get_num_threads(), int(loky.cpu_count()))
+    return min(torch.get_num_threads(), cores())
 
 
 def make_engine(
