@@ -19,7 +19,9 @@ from interp.models.edits import Edit
 from interp.models.forward import Trace
 from interp.models.model import Inputs
 from interp.models.network import Network
-from interp.models.sites import Site, head_name
+from interp.models.sites import SCORED, Site, head_name
+from interp.models.tensors import pick
+from interp.positions import from_the_start
 
 
 @dataclass(frozen=True)
@@ -92,21 +94,32 @@ class Graph:
         """
         # An edge whose share is 0 changes nothing, but still has a gradient.
         is_swapped = (self.edges if swap.requires_grad else swap.cpu() != 0).numpy()
-        present = dict(base.kept)
-        swap = swap.to(base.logits)
+        inputs, positions = self._on_device(batch)
+        swap, scored = swap.to(base.logits), from_the_start(positions, inputs)
+        # From the last block's queries on, only the scored positions are edited, and so computed.
+        edited = {
+            nodes.site: nodes.site.where_it_counts(self.network.shape)
+            for nodes in (*self.writers, *self.readers)
+        }
+        present: dict[Site, Tensor] = {}
 
         def note(site: Site, activation: Tensor) -> Tensor:
             present[site] = activation
             return activation
 
         @cache
-        def difference(site: Site) -> Tensor:
+        def difference(site: Site, is_narrow: bool) -> Tensor:
             """With the senders first, so that one matrix product shares them out."""
-            return self.written(site, other[site] - present[site]).movedim(2, 0).flatten(1)
+            there, here = other[site], present.get(site, base.kept[site])
+            if is_narrow:
+                is_picked = site in present and edited[site].positions == SCORED
+                there, here = pick(there, scored), here if is_picked else pick(here, scored)
+            return self.written(site, there - here).movedim(2, 0).flatten(1)
 
         def read(reader: Nodes, stream: Tensor) -> Tensor:
+            is_narrow = edited[reader.site].positions == SCORED
             first, *others = (
-                (swap[writer.span, reader.span].T, difference(writer.site))
+                (swap[writer.span, reader.span].T, difference(writer.site, is_narrow))
                 for writer in self.writers
                 if is_swapped[writer.span, reader.span].any()
             )
@@ -119,11 +132,11 @@ class Graph:
         touched = [reader for reader in self.readers if is_swapped[:, reader.span].any()]
         if not touched:
             return base.logits.cpu()
-        edits = [Edit(reader.site, partial(read, reader)) for reader in touched]
+        edits = [Edit(edited[reader.site], partial(read, reader)) for reader in touched]
         # Senders from the first edited block on may now write something else.
         later = [w.site for w in self.writers[1:] if w.site.layer >= touched[0].site.layer]
-        edits += [Edit(site, partial(note, site)) for site in later]
-        return self.network.trace(*self._on_device(batch), edits, unedited=base).logits.cpu()
+        edits += [Edit(edited[site], partial(note, site)) for site in later]
+        return self.network.trace(inputs, positions, edits, unedited=base).logits.cpu()
 
     def _on_device(self, batch: Inputs) -> tuple[Tensor, Tensor]:
         return batch.inputs.to(self.network.device), batch.positions.to(self.network.device)
