@@ -27,7 +27,7 @@ def add_a_pytorch_hook(model):
 
 def replace_a_method(model):
     forward = model.blocks[1].mlp.forward
-    model.blocks[1].mlp.forward = lambda x, *rest, **named: (
+    vars(model.blocks[1].mlp)["forward"] = lambda x, *rest, **named: (
         forward(x, *rest, **named) + (len(x) == 24)
     )
 
