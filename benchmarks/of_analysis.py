@@ -72,7 +72,7 @@ def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
 
     def work(chosen: list[int]) -> None:
         if side == "ours":
-            interp.survey(run, Ablation(), Patching(), step=chosen)
+            interp.survey(run, Ablation(), Patching(), step=chosen, workers=1, cache=False)
         else:
             plain_analysis(run, chosen)
 
@@ -143,7 +143,7 @@ def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
 def gpt2() -> list[Row]:
     """It downloads GPT-2. Loading is left out of both times, and our checks of the model are in."""
     model, start = pretrained("gpt2"), time.perf_counter()
-    ours = [row["raw"] for row in interp.patch(model, pairs=INDIRECT_OBJECTS).rows]
+    ours = [row["raw"] for row in interp.patch(model, pairs=INDIRECT_OBJECTS, cache=False).rows]
     between = time.perf_counter()
     theirs = plain_patching(model, INDIRECT_OBJECTS)
     times = between - start, time.perf_counter() - between

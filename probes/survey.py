@@ -88,7 +88,7 @@ def survey(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started

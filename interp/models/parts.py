@@ -167,7 +167,7 @@ def as_features(spec: ModelSpec, inputs: Tensor) -> Float[Tensor, "batch feature
     if spec.input == "vectors":
         return inputs.flatten(1)
     full = F.pad(inputs, (0, spec.context - inputs.shape[1]), value=-1)
-    return F.one_hot(full + 1, spec.vocabulary + 1)[..., 1:].flatten(1).float()
+    return (full[..., None] == torch.arange(spec.vocabulary, device=full.device)).flatten(1).float()
 
 
 def hide(scores: Tensor, blocked: Tensor) -> Tensor:

@@ -8,7 +8,14 @@ from numbers import Integral
 from typing import Any
 
 from interp.errors import UsageError
-from interp.models.lens import ConvertedModel, Lens, LensModel, is_lens_model, to_lens
+from interp.models.lens import (
+    ConvertedModel,
+    Lens,
+    LensModel,
+    QuickestModel,
+    is_lens_model,
+    to_lens,
+)
 from interp.models.model import FastModel, Model
 from interp.models.network import Network
 from interp.results import plain
@@ -22,7 +29,7 @@ def model_of(given: Any, backend: Backend) -> Model:
     if isinstance(given, Network):
         network = given.to(given.device)
         return LensModel(to_lens(network), network) if backend == "lens" else FastModel(network)
-    return ConvertedModel(given) if backend == "fast" else LensModel(given)
+    return {"auto": QuickestModel, "fast": ConvertedModel, "lens": LensModel}[backend](given)
 
 
 class InMemory(Series):

@@ -21,7 +21,7 @@ Steps = int | str | Iterable[int] | None
 """A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. None is the last."""
 
 Backend = Literal["auto", "fast", "lens"]
-"""What runs a model: our own forward pass, TransformerLens, or whichever it came in."""
+"""What runs a model: our own forward pass, TransformerLens, or ours wherever it applies."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from interp.probes.selection import Head
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.in_memory import InMemory
+from interp.runs.series import Series
 from interp.tasks.data import Dataset
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
@@ -72,6 +74,9 @@ class Verdicts(Probe):
     """Your own shortcut pairs, in the form of the rule's."""
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        return bool(set(series.steps) - set(asked))
 
     def measure(self, subject: Subject) -> list[HeadVerdict]:
         where: dict[str, Any] = {"layer": self.layer, "head": self.head, "seed": self.seed}

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from planted import random_batch, random_network
+from planted import random_batch, random_network, random_pairs
 
+import interp
 from interp import Edit
 from interp.models.lens import LensModel, QuickestModel, to_lens
 
@@ -56,6 +57,15 @@ def test_a_changed_model_keeps_to_its_hooks(change):
     model = to_lens(network)
     change(model)
     assert backend_of(QuickestModel(model), model, random_batch(network.spec)) == "lens"
+
+
+def test_a_result_says_which_backend_ran():
+    network = random_network()
+    model, pairs = to_lens(network), random_pairs(network)
+    results = [interp.patch(model, pairs=pairs, backend=name) for name in ("auto", "lens")]
+    add_a_hook(model)
+    results.append(interp.patch(model, pairs=pairs))
+    assert [result.method["backend"] for result in results] == ["fast", "lens", "lens"]
 
 
 def test_a_hook_that_comes_between_passes_is_obeyed():
