@@ -65,10 +65,11 @@ def plain_training(like: Run, folder: Path) -> None:
             optimiser.step()
 
 
-def _train(side: str, name: str, threads: int) -> float:
+def _train(side: str, name: str, threads: int, length: int = 1) -> float:
     """Seconds a step. Imports and compilation are left out on both sides, by a short run first."""
     torch.set_num_threads(threads)
     task, settings, steps = TRAININGS[name]
+    steps *= length
     with tempfile.TemporaryDirectory() as root:
         settings = settings | {"train.device": "cpu"}
         warm = interp.train("warm", task, settings, steps=2, root=root)
@@ -102,7 +103,7 @@ def threads() -> list[Row]:
     """Medians of alternating runs, since the machine's speed may drift."""
     rows = []
     for name in ("Z113", "max-parity"):
-        pairs = [[1000 * _train("ours", name, count) for count in (CORES, 1)] for _ in range(3)]
+        pairs = [[1000 * _train("ours", name, count, 3) for count in (CORES, 1)] for _ in range(3)]
         many, one = map(statistics.median, zip(*pairs, strict=True))
         rows.append((f"one {name} run on {CORES} cores, against on one", many, one, "ms per step"))
     return rows

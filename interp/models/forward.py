@@ -16,6 +16,7 @@ from torch import Tensor
 
 from interp.errors import UsageError
 from interp.models import bulk
+from interp.models.compiled import Compiled
 from interp.models.editor import Editor
 from interp.models.parts import Parts, as_features, softmax
 from interp.models.shortcuts import AFTER_Z, BEFORE_Z, Landmarks, Shortcuts
@@ -99,6 +100,9 @@ def _attention(
     # Heads that each have their own inputs never read this.
     x = cache(partial(parts.normalise, norm, resid))
     if queries is not None and not is_watched and parts.are_few(queries.shape[1], resid.shape[1]):
+        compiled = Compiled.of(parts, editor.inputs) if are_constant(resid) else None
+        if compiled and not blocked.all(-1).any():
+            return compiled.attend_from(layer, resid, blocked, queries)
         return parts.attend_from(layer, x(), blocked, queries)
 
     def projected(part: str, positions: Tensor | None) -> Tensor:
@@ -121,7 +125,8 @@ def _write(
     """The rest of a block, once its heads have read: the stream that leaves it."""
     is_watched = any(editor.reaches(kind, layer) for kind in AFTER_Z)
     if not is_watched and parts.is_constant and are_constant(resid, z):
-        return bulk.write(parts, layer, resid, z)
+        compiled = Compiled.of(parts, editor.inputs) if parts.spec.d_mlp else None
+        return compiled.write(layer, resid, z) if compiled else bulk.write(parts, layer, resid, z)
     attended = resid + visit("attn", parts.attention_output(layer, z))
     if not parts.spec.d_mlp:
         return attended

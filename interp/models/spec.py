@@ -126,6 +126,12 @@ class ModelSpec(Config):
     def parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes().values())
 
+    def block_constants(self) -> dict[str, int | str]:
+        """What a C++ kernel for such blocks is compiled with."""
+        sizes = {"D_MODEL": self.d_model, "HEADS": self.heads, "D_HEAD": self.head_width}
+        kinds = {"NORM": self.norm or "none", "ACTIVATION": self.activation}
+        return {**sizes, "D_MLP": self.d_mlp, **kinds}
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor, by its `HookedTransformer` name, in the order the CPU kernel expects."""
         if self.kind == "mlp":

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-import platform
 import sys
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from typing import Any
 import torch
 
 import interp
+from interp.kernel.compiler import has_compiler, processor
 from interp.models.devices import choose_device
 
 _ARITHMETIC_VARIABLES = ("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "OPENBLAS_CORETYPE")
@@ -56,16 +55,8 @@ def machine() -> list[Any]:
     device = choose_device()
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     variables = [os.environ.get(name) for name in _ARITHMETIC_VARIABLES]
-    return [str(device), card, variables, processor(), _libraries()]
-
-
-@cache
-def processor() -> list[str]:
-    names = [platform.machine(), platform.node()]
-    with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        names = sorted({x for x in lines if x.startswith(("model name", "flags", "Features"))})
-    return [*names, torch.backends.cpu.get_cpu_capability()]
+    cpu = [*processor(), torch.backends.cpu.get_cpu_capability(), has_compiler()]
+    return [str(device), card, variables, cpu, _libraries()]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The tuned CPU engine: a fused forward and backward pass in C++, in `kernel/`."""
+"""The tuned CPU engine: a fused forward and backward pass in C++, in `interp/kernel/`."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from ctypes import c_double, c_int64, c_void_p
 import torch
 from torch import Tensor
 
+from interp.kernel.compiler import load_kernel
 from interp.models.parts import as_features, is_padding
 from interp.models.spec import BLOCK_SETTINGS, ModelSpec
 from interp.tasks.data import Batch
-from interp.training.compiler import load_kernel
 
 _WIDEST = 4096
 """The kernel keeps some rows on the stack."""
@@ -140,10 +140,8 @@ def _call(inputs: Tensor, positions: Tensor, **more: Tensor) -> _Call:
 
 
 def _kernel_for(spec: ModelSpec) -> ctypes.CDLL:
-    sizes: dict[str, int | str] = {"D_MLP": spec.d_mlp, "OUTPUTS": spec.outputs}
-    sizes["ACTIVATION"] = spec.activation
+    constants = spec.block_constants() | {"OUTPUTS": spec.outputs}
     if spec.kind == "mlp":
-        return load_kernel("mlp.cpp", sizes | {"FEATURES": spec.context * spec.vocabulary})
-    sizes |= {"D_MODEL": spec.d_model, "HEADS": spec.heads, "D_HEAD": spec.head_width}
-    sizes |= {"NORM": spec.norm or "none", "D_INPUT": spec.vocabulary * (spec.input != "tokens")}
-    return load_kernel("transformer.cpp", sizes)
+        return load_kernel("mlp.cpp", constants | {"FEATURES": spec.context * spec.vocabulary})
+    vector_length = 0 if spec.input == "tokens" else spec.vocabulary
+    return load_kernel("transformer.cpp", constants | {"D_INPUT": vector_length})

@@ -6,6 +6,7 @@ import torch
 from planted import TINY, TINY_FLAGS, random_batch, random_network, same_files
 
 import interp
+from interp.kernel.compiler import NoKernel
 from interp.models import devices
 from interp.models.network import Network
 from interp.models.weights import flatten, views
@@ -13,7 +14,6 @@ from interp.tasks.data import Batch
 from interp.tasks.scoring import losses
 from interp.training import autograd_engines
 from interp.training.autograd_engines import LensEngine, TorchEngine
-from interp.training.compiler import NoKernel
 from interp.training.cpu_engine import CpuEngine, why_unsupported
 
 

@@ -1,7 +1,11 @@
 // A block's heads. The compiler's command line defines D_MODEL, HEADS and D_HEAD.
 //
 // There are three routes through the same products, and which is cheapest depends on how many
-// queries read how many rows. Each first works out what the input rows `offer` to any query.
+// queries read how many rows. Each has the same four steps:
+//   offer           from n normalised rows, what they offer to any query, `width(n)` numbers each
+//   forward         add what the heads write to the queries' `stream`
+//   backward        add to `d_offered`, given the gradient `d` of that stream
+//   offer_backward  the gradient of the rows that `offer` was given
 #pragma once
 
 #include "attention.h"
@@ -35,47 +39,30 @@ struct HeadWeights {
   Linear<HEAD, D_MODEL> out_of(int h) const { return {out.weight.from(h * HEAD, 0), out.bias}; }
 };
 
-class Route {
- public:
-  explicit Route(const HeadWeights& weights) : w_(weights) {}
-
-  // From n normalised rows.
-  virtual Rows offer(Rows x, int n) = 0;
-  // Add what the heads write to the queries' `stream`.
-  virtual void forward(Rows stream, Rows offered, int n, const Queries& queries) = 0;
-  // Add to `d_offered`, given the gradient `d` of the stream.
-  virtual void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) = 0;
-  // The gradient of the rows that `offer` was given.
-  virtual Rows offer_backward(Rows d_offered, Rows x, int n) = 0;
-
- protected:
-  HeadWeights w_;
-};
-
 // Rows offer their queries, keys and values.
-class Plain : public Route {
+class Plain {
  public:
-  Plain(const HeadWeights& weights, float scale) : Route(weights), attention_(scale) {}
+  Plain(const HeadWeights& weights, float scale) : w_(weights), attention_(scale) {}
 
   static int width(int) { return 3 * D_ATTN; }
 
-  Rows offer(Rows x, int n) override {
+  Rows offer(Rows x, int n) {
     w_.project.forward(projected_.rows(n), x, n);
     return projected_;
   }
-  void forward(Rows stream, Rows offered, int, const Queries& queries) override {
+  void forward(Rows stream, Rows offered, int, const Queries& queries) {
     const int n = queries.size();
     gather<D_ATTN>(q_.rows(n), offered, queries.rows.data(), n);
     attention_.forward(z_.rows(n), operands(offered), queries);
     w_.out.forward(stream, z_, n, onto(stream));
   }
-  void backward(Rows d_offered, Rows d, Rows offered, int, const Queries& queries) override {
+  void backward(Rows d_offered, Rows d, Rows offered, int, const Queries& queries) {
     const Rows dz = z_, dq = q_;
     w_.out.learn_and_backward(dz, z_, d, queries.size());
     attention_.backward(operands(d_offered), dz, operands(offered), queries);
     scatter<D_ATTN>(d_offered, dq, queries.rows.data(), queries.size());
   }
-  Rows offer_backward(Rows d_offered, Rows x, int n) override {
+  Rows offer_backward(Rows d_offered, Rows x, int n) {
     return w_.project.learn_and_backward(dx_.rows(n), x, d_offered, n);
   }
 
@@ -84,6 +71,7 @@ class Plain : public Route {
     return {{q_, HEAD}, {offered.from(0, K), HEAD}, {offered.from(0, V), HEAD}};
   }
 
+  HeadWeights w_;
   Attention<HEADS, HEAD> attention_;
   Matrix<3 * D_ATTN> projected_;
   Matrix<D_ATTN> q_, z_;
@@ -92,14 +80,17 @@ class Plain : public Route {
 
 // For few queries, rows offer just themselves: W_K moves onto the query, and W_V comes after the
 // weighted sum. b_K shifts all of a query's scores alike, and drops out.
-class FewQueries : public Route {
+class FewQueries {
  public:
-  FewQueries(const HeadWeights& weights, float scale) : Route(weights), attention_(scale) {}
+  FewQueries(const HeadWeights& weights, float scale) : w_(weights), attention_(scale) {}
 
   static int width(int) { return STREAM; }
 
-  Rows offer(Rows x, int) override { return x; }
-  void forward(Rows stream, Rows x, int, const Queries& queries) override {
+  Rows offer(Rows x, int) { return x; }
+  void forward(Rows stream, Rows x, int, const Queries& queries) {
+    w_.out.forward(stream, read(x, queries), queries.size(), onto(stream));
+  }
+  Rows read(Rows x, const Queries& queries) {
     const int n = queries.size();
     const Rows q = q_.rows(n), probe = probe_.rows(n), mixed = mixed_.rows(n), z = z_.rows(n);
     gather<D_MODEL>(asking_.rows(n), x, queries.rows.data(), n);
@@ -107,9 +98,9 @@ class FewQueries : public Route {
     for (int h = 0; h < HEADS; h++) w_.into(K, h).backward(wide(probe, h), narrow(q, h), n);
     attention_.forward(mixed, operands(x), queries);
     for (int h = 0; h < HEADS; h++) w_.into(V, h).forward(narrow(z, h), wide(mixed, h), n);
-    w_.out.forward(stream, z, n, onto(stream));
+    return z;
   }
-  void backward(Rows dx, Rows d, Rows x, int, const Queries& queries) override {
+  void backward(Rows dx, Rows d, Rows x, int, const Queries& queries) {
     const int n = queries.size();
     const Rows dz = z_, d_mixed = mixed_, d_probe = probe_, dq = q_, d_asking = asking_;
     w_.out.learn_and_backward(dz, z_, d, n);
@@ -123,11 +114,12 @@ class FewQueries : public Route {
     w_.project.columns<D_ATTN>(Q).learn_and_backward(d_asking, asking_, dq, n);
     scatter<D_MODEL>(dx, d_asking, queries.rows.data(), n);
   }
-  Rows offer_backward(Rows dx, Rows, int) override { return dx; }
+  Rows offer_backward(Rows dx, Rows, int) { return dx; }
 
  private:
   Operands operands(Rows x) { return {{probe_, STREAM}, {x, 0}, {x, 0}}; }
 
+  HeadWeights w_;
   Attention<HEADS, STREAM> attention_;
   Matrix<D_MODEL> asking_;
   Matrix<D_ATTN> q_, z_;
@@ -136,13 +128,13 @@ class FewQueries : public Route {
 
 // For many queries of few rows, each row offers its values times W_O, and its score against every
 // row. A query has only to look those up.
-class FewRows : public Route {
+class FewRows {
  public:
-  FewRows(const HeadWeights& weights, float scale) : Route(weights), patterns_(scale) {}
+  FewRows(const HeadWeights& weights, float scale) : w_(weights), patterns_(scale) {}
 
   static int width(int n) { return HEADS * (STREAM + padded(n)); }
 
-  Rows offer(Rows x, int n) override {
+  Rows offer(Rows x, int n) {
     const Rows projected = projected_.rows(n), offered = offered_.rows(n, width(n));
     const Rows keys = flipped_keys_.rows(D_ATTN, padded(n));
     w_.project.forward(projected, x, n);
@@ -157,7 +149,7 @@ class FewRows : public Route {
     }
     return offered;
   }
-  void forward(Rows stream, Rows offered, int n, const Queries& queries) override {
+  void forward(Rows stream, Rows offered, int n, const Queries& queries) {
     patterns_.forward(
         queries,
         [&](const Group& g, int h, Rows table) {
@@ -167,7 +159,7 @@ class FewRows : public Route {
           products_.mix(g, stream, pattern, wide(offered, h), true);
         });
   }
-  void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) override {
+  void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries) {
     patterns_.backward(
         queries,
         [&](const Group& g, int h, Rows slopes, Rows pattern) {
@@ -179,7 +171,7 @@ class FewRows : public Route {
           match(g, queries, slopes, scores(d_offered, h, n), add_to);
         });
   }
-  Rows offer_backward(Rows d_offered, Rows x, int n) override {
+  Rows offer_backward(Rows d_offered, Rows x, int n) {
     const Rows projected = projected_, d = d_projected_.rows(n);
     w_.out.learn_bias(d_offered, n);
     for (int h = 0; h < HEADS; h++) {
@@ -205,6 +197,7 @@ class FewRows : public Route {
     }
   }
 
+  HeadWeights w_;
   Patterns<HEADS> patterns_;
   GroupProducts<STREAM> products_;
   Floats offered_, flipped_keys_;

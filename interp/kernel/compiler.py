@@ -1,10 +1,11 @@
-"""Compile the CPU kernel for one architecture and this processor, once, and load it."""
+"""Compile a kernel for one architecture and this processor, once, and load it."""
 
 from __future__ import annotations
 
 import ctypes
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -15,10 +16,9 @@ from functools import cache
 from pathlib import Path
 
 from interp.errors import UsageError
-from interp.runs.environment import processor
 from interp.storage import cache_folder, write_whole
 
-SOURCES = Path(__file__).parent / "kernel"
+SOURCES = Path(__file__).parent
 _FLAGS = "-std=c++17 -O2 -shared -fPIC -pthread -fno-math-errno -ffp-contract=fast"
 # Tried in turn, since not every compiler knows every processor's flags.
 _TUNINGS = ("-march=native -mprefer-vector-width=512", "-mcpu=native", "")
@@ -62,6 +62,21 @@ def _compiler() -> list[str]:
         if shutil.which(command[0]):
             return command
     raise NoKernel("There is no C++ compiler here for the cpu engine.")
+
+
+def has_compiler() -> bool:
+    with suppress(NoKernel):
+        return bool(_compiler())
+    return False
+
+
+@cache
+def processor() -> list[str]:
+    names = [platform.machine(), platform.node()]
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        names = sorted({x for x in lines if x.startswith(("model name", "flags", "Features"))})
+    return names
 
 
 @cache

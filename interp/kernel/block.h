@@ -33,6 +33,12 @@ struct BlockInput {
 //
 // A gradient often takes the place of its own activation, so that less has to stay in cache.
 class Block {
+  template <class Step>
+  auto by(Way way, Step step) {
+    if (way == Way::plain) return step(plain_);
+    return way == Way::few_queries ? step(few_queries_) : step(few_rows_);
+  }
+
  public:
   Block(Layout& layout, float scale, float eps)
       : ln1_(layout, eps), ln2_(layout, eps), heads_(layout), plain_(heads_, scale),
@@ -41,14 +47,15 @@ class Block {
   }
 
   BlockInput enter(Rows stream, int n, Way way) {
-    return {way, n, stream, route(way).offer(ln1_.forward(stream, n), n)};
+    const Rows x = ln1_.forward(stream, n);
+    return {way, n, stream, by(way, [&](auto& route) { return route.offer(x, n); })};
   }
 
   // The residual stream after this block, one row per query.
   Rows forward(BlockInput input, const Queries& queries) {
     const int n = queries.size();
     const Rows stream = gather<D_MODEL>(stream_.rows(n), input.stream, queries.rows.data(), n);
-    route(input.way).forward(stream, input.offered, input.count, queries);
+    by(input.way, [&](auto& route) { route.forward(stream, input.offered, input.count, queries); });
     if (!D_MLP) return stream;
     // Without a norm, the backward pass still needs `stream` as the MLP read it.
     const Rows after = NormKind::NORM == NormKind::none ? after_.rows(n) : stream;
@@ -64,22 +71,21 @@ class Block {
       ln2_.backward(d, up_.learn_and_backward(stream_, ln2_.output(), d_hidden, n), n);
     }
     scatter<D_MODEL>(d_input.stream, d, queries.rows.data(), n);
-    route(input.way).backward(d_input.offered, d, input.offered, input.count, queries);
+    by(input.way, [&](auto& route) {
+      route.backward(d_input.offered, d, input.offered, input.count, queries);
+    });
   }
 
   // The whole gradient of the rows given to `enter`.
   Rows leave(BlockInput d) {
-    const Rows d_normed = route(d.way).offer_backward(d.offered, ln1_.output(), d.count);
+    const Rows d_normed = by(d.way, [&](auto& route) {
+      return route.offer_backward(d.offered, ln1_.output(), d.count);
+    });
     ln1_.backward(d.stream, d_normed, d.count);
     return d.stream;
   }
 
  private:
-  Route& route(Way way) {
-    Route* const routes[] = {&plain_, &few_queries_, &few_rows_};
-    return *routes[static_cast<int>(way)];
-  }
-
   StreamNorm ln1_;
   Norm<D_MODEL, D_MLP ? NormKind::NORM : NormKind::none> ln2_;
   HeadWeights heads_;
