@@ -102,7 +102,7 @@ def survey(
     chosen, left_out = _chosen(opened, step)
     findings = [_Findings(probe, notes=dict.fromkeys(left_out)) for probe in probes]
     digests, data_digests, total = [], [], sum(len(steps) for _, steps in chosen)
-    tables, warned = [list[Record]() for _ in probes], set[Warned]()
+    tables, warned, backends = [list[Record]() for _ in probes], set[Warned](), set[str]()
     with resources(workers, cluster, cache) as shared:
         visits, share = _visits(chosen, probes, backend, shared), _may_share(probes, shared.workers)
         for visit, measured in shared.workers.map(visits, total, share):
@@ -115,6 +115,7 @@ def survey(
                 tables[index] += [{"step": visit.step} | row for row in measured.rows[index]]
                 finding.notes |= dict.fromkeys(measured.notes[index])
             digests.append((visit.step, measured.digest))
+            backends.add(measured.backend)
             if progress:
                 progress(len(digests), total)
             if visit.step == visit.sweep.steps[-1]:
@@ -124,7 +125,7 @@ def survey(
                 tables = [[] for _ in probes]
                 data_digests += [shared.digest(series.dataset)] if series.dataset else []
     about = opened.about() | _fingerprint(digests, data_digests)
-    about |= {"backend": measured.backend, "version": metadata.version("interp")}
+    about |= {"backend": " and ".join(sorted(backends)), "version": metadata.version("interp")}
     keys = tuple(opened.keys) if isinstance(opened, Study) else ()
     inputs = list(task_inputs(opened))
     return [finding.result(about, keys=keys, inputs=inputs) for finding in findings]
