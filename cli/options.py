@@ -60,3 +60,11 @@ Data = Annotated[
         "a Batch.",
     ),
 ]
+
+Across = Annotated[
+    str | None, Option(metavar="KEY", help="Draw a study as a map, with this key along its width.")
+]
+Down = Annotated[str | None, Option(metavar="KEY", help="The key along the map's height.")]
+Shade = Annotated[
+    str | None, Option(metavar="COLUMN", help="The figure that the map shows; by default ever.")
+]

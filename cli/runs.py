@@ -119,6 +119,9 @@ def report(
     workers: o.Workers = None,
     cluster: o.Cluster = None,
     cache: o.Cache = None,
+    across: o.Across = None,
+    down: o.Down = None,
+    shade: o.Shade = None,
     root: o.Root = None,
 ) -> None:
     """Write one HTML file, which works offline, on runs or a study."""
@@ -137,6 +140,9 @@ def report(
             workers=workers,
             cluster=cluster,
             cache=cache,
+            across=across,
+            down=down,
+            shade=shade,
         )
     print(*written.summary, f"The report is {written.path}.", sep="\n")
 

@@ -82,6 +82,9 @@ def summarise(
     against: Annotated[
         str | None, Option(metavar="VALUE", help="The key's baseline; by default its first value.")
     ] = None,
+    across: o.Across = None,
+    down: o.Down = None,
+    shade: o.Shade = None,
     root: o.Root = None,
     json: o.Json = False,
     csv: o.Csv = None,
@@ -89,16 +92,21 @@ def summarise(
 ) -> None:
     """Give a study's table, without training anything."""
     import interp
-    from interp.errors import one_of
+    from interp.errors import UsageError, one_of
 
     outputs = checked_outputs(json, csv, plot)
+    if (across or down or shade) and (per_seed or compare or not plot):
+        raise UsageError(
+            "--across, --down and --shade draw a map: give --plot FILE, and neither --per-seed "
+            "nor --compare."
+        )
     if per_seed:
         show(interp.per_seed(source, root=root), *outputs)
     elif compare:
         result = interp.compare(source, measures=measure or (), key=key, against=against, root=root)
         show(result, *outputs)
     else:
-        result = interp.summarise(source, root=root)
+        result = interp.summarise(source, across=across, down=down, shade=shade, root=root)
         chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]
         columns = [name + end for name in chosen for end in ("", "_low", "_high")]
         show(result, *outputs, columns=(*result.method["keys"], *(columns or _SHOWN)))

@@ -63,7 +63,7 @@ def ablate(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -112,7 +112,7 @@ def patch(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -160,7 +160,7 @@ def fingerprint(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -216,7 +216,7 @@ def heads(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -252,7 +252,7 @@ def conflict(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -295,7 +295,7 @@ def diff(
         smallest_gap: Under this gap, in logits, effects are undefined.
         seed: The seed of everything drawn at random.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         workers: At most this many local processes, and by default one a core. They are started only
             if the work would repay it.
@@ -337,7 +337,7 @@ def path_patch(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -388,7 +388,7 @@ def circuit(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -425,7 +425,7 @@ def attribute(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -460,7 +460,7 @@ def logit_lens(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -504,7 +504,7 @@ def decode(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -548,7 +548,7 @@ def spectrum(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -597,7 +597,7 @@ def sharpness(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
@@ -639,7 +639,7 @@ def bound(
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is whichever the model came in.
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only

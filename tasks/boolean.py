@@ -37,6 +37,8 @@ class BooleanTask(Task):
     sparsity: int = Field(default=7, ge=1, le=4096)
     terms: str | None = None
     """Your own function, as `0.6: 0 1; -0.8: 2 3 4`: each coefficient, then its bits."""
+    indicator: bool = False
+    """Each term is 1 or 0, (1 + χ) / 2, where χ is 1 or -1. The paper's early code is so."""
     chain: bool = False
     """For parity: the model writes the running parity, one bit at a time, as a chain of thought."""
     examples: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
@@ -48,6 +50,8 @@ class BooleanTask(Task):
     def _is_possible(self) -> Self:
         if self.chain and (self.function != "parity" or self.terms):
             raise ValueError("task.chain needs task.function=parity")
+        if self.chain and self.indicator:
+            raise ValueError("A chain's answers are classes, so task.indicator can't apply")
         if self.terms is None and self.degree > self.bits:
             raise ValueError(f"task.degree={self.degree} is more than task.bits={self.bits}")
         if self.function == "majority" and (self.degree % 2 == 0 or self.degree > 13):
@@ -65,6 +69,7 @@ class BooleanTask(Task):
 
     def build(self, rng: np.random.Generator) -> Dataset:
         terms, half = self._terms(rng), 2 ** (self.bits - 1)
+        terms = _of_indicators(terms) if self.indicator else terms
         examples, held_out = self.examples or min(8192, half), self.held_out or min(2048, half)
         if examples + held_out > 2 * half:
             raise UsageError(
@@ -180,6 +185,12 @@ def own_chain(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) ->
     for step in range(inputs.shape[1] - bits - 1):
         inputs[:, bits + 1 + step] = predict(inputs)[:, step].argmax(-1)
     return predict(inputs)[:, -1]
+
+
+def _of_indicators(terms: Terms) -> Terms:
+    """Σ c (1 + χ) / 2, in the characters χ."""
+    halves = {subset: coefficient / 2 for subset, coefficient in terms.items()}
+    return halves | {(): halves.get((), 0) + sum(halves.values())}
 
 
 def _majority(voters: tuple[int, ...]) -> Terms:

@@ -176,7 +176,7 @@ def _map(
     reach = float(np.nan_to_num(grid.abs().max().max())) or 1
     low, high = view.limits or (-reach, reach)
     colours = style.DIVERGING if low < 0 else style.SEQUENTIAL
-    ax.patch.set(hatch="////", edgecolor="#bbbbbb", linewidth=0)
+    style.hatch(ax)
     cells = np.ma.masked_invalid(grid.to_numpy())
     mesh = ax.pcolormesh(
         edges, np.arange(len(grid) + 1) - 0.5, cells, cmap=colours, vmin=low, vmax=high
@@ -187,8 +187,6 @@ def _map(
     ax.invert_yaxis()
     if across.name != "step":
         ax.locator_params(axis="x", integer=True)
-    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
-    bar.set_label(style.literal(view.label), fontsize=8)
-    bar.ax.tick_params(labelsize=7)
+    style.colour_bar(mesh, [ax], view.label)
     rows_are = _series_title(view, rows) if down.name == "_series" else str(down.name)
     style.label(ax, str(across.name), rows_are, title)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
@@ -113,6 +114,17 @@ def legend(ax: Axes, title: str | None = None) -> None:
             bbox_to_anchor=(1, 1),
             handlelength=1.4,
         )
+
+
+def hatch(ax: Axes) -> None:
+    """Behind a map, to show through its undefined cells."""
+    ax.patch.set(hatch="////", edgecolor="#bbbbbb", linewidth=0)
+
+
+def colour_bar(colours: ScalarMappable, beside: list[Axes], meaning: str) -> None:
+    bar = beside[0].figure.colorbar(colours, ax=beside, pad=0.02)
+    bar.set_label(literal(meaning), fontsize=8)
+    bar.ax.tick_params(labelsize=7)
 
 
 def undefined(ax: Axes) -> None:

@@ -65,6 +65,9 @@ def report(
     workers: int | None = None,
     cluster: str | None = None,
     cache: bool | None = None,
+    across: str | None = None,
+    down: str | None = None,
+    shade: str | None = None,
 ) -> Report:
     """Write a report, with a chapter for each source.
 
@@ -80,12 +83,17 @@ def report(
         workers: At most this many local processes, as for `survey`.
         cluster: The address of a Dask scheduler, to measure there.
         cache: False neither reads nor writes the cache, which holds measurements and figures.
+        across: The key along the width of a study's map, as for `summarise`.
+        down: The key along its height.
+        shade: The figure that it shows.
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
     numbered = ({0: one} if isinstance(one, Module | Network) else one for one in sources)
     opened = [open_source(source, None, root) for source in numbered]
     runs = [source for source, _ in opened if not isinstance(source, Study)]
+    if (across or down or shade) and len(runs) == len(opened):
+        raise UsageError("--across, --down and --shade are for a study's map; name a study.")
     inputs = [*files_among([data, pairs]), *(f for one, _ in opened for f in task_inputs(one))]
     check_outputs([out], inputs, [run_folder(root)])
 
@@ -108,7 +116,7 @@ def report(
             # It needs SciPy's statistics, which take a second to import.
             from interp.reports.study import study_chapter
 
-            return study_chapter(source, progress)
+            return study_chapter(source, progress, across=across, down=down, shade=shade)
         try:
             return series_chapter(source, step)
         except Thinned as error:

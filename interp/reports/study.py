@@ -23,7 +23,8 @@ _CELLS_PER_FIGURE, _MOST_CELLS = 12, 48
 _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "drawdown")
 
 
-def study_chapter(study: Study, progress: Progress | None) -> Chapter:
+def study_chapter(study: Study, progress: Progress | None, **mapped: str | None) -> Chapter:
+    """`mapped` says which map to draw, in the words of `summarise`."""
     design, summary = study.record["design"], summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
     chapter = Chapter(study.name, about, settings=design)
@@ -43,6 +44,10 @@ def study_chapter(study: Study, progress: Progress | None) -> Chapter:
         summary.plot,
         summary.rows,
     )
+    if len(study.keys) > 1 or any(mapped.values()):
+        shade = mapped.get("shade") or "ever"
+        drawn = summarise(study, across=mapped.get("across"), down=mapped.get("down"), shade=shade)
+        section.figure(f"A map of {shade} over the study's settings.", drawn.plot, drawn.rows)
     counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
     section.table(
         "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are "

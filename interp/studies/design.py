@@ -48,6 +48,8 @@ class Design(Config):
     """One line for lists and reports."""
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     """A list, or a count that starts from 0."""
+    first_seed: int = Field(default=0, ge=0)
+    """Added to every seed, to keep a study's apart from those that chose its settings."""
     task: Settings = Field(default_factory=dict)
     model: Settings = Field(default_factory=dict)
     train: Settings = Field(default_factory=dict)
@@ -92,7 +94,8 @@ class Design(Config):
         for (name, arm), *values in itertools.product(arms.items(), *self.grid.values()):
             point = dict(zip(self.grid, values, strict=True))
             own = merged(arm)
-            seeds = _seeds(own.pop("seeds", self.seeds))
+            counted = _seeds(own.pop("seeds", self.seeds))
+            seeds = tuple(check_seed(self.first_seed + seed) for seed in counted)
             if clash := set(flattened(own)) & set(point):
                 raise UsageError(f"{min(clash)} is set by both the grid and the arm {name}.")
             settings, donor = _located(merged(base, point, own), beside), None

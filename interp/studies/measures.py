@@ -59,6 +59,19 @@ def _conflict(run: Run) -> Record:
     return {f"gradient_{key}": overall[key] for key in ("cosine", "ratio", "weighted_ratio")}
 
 
+def _fingerprints(run: Run) -> Record:
+    """At saturation, as means over heads: |ρ| with each feature, and the change since step 0."""
+    if run.events["saturation"] is None:
+        return {}
+    first, saturated = (
+        probe.fingerprint(run, step=step, permutations=20).table for step in ("first", "saturation")
+    )
+    names = saturated["circuit"] + "_rho_" + saturated["feature"]
+    sizes = saturated["rho"].abs().groupby(names).mean().dropna()
+    moved = first["displacement"].groupby(first["circuit"] + "_displacement").mean()
+    return {str(name): value for name, value in (*sizes.items(), *moved.items())}
+
+
 def _grok(run: Run) -> Record:
     row = probe.grok(run).rows[0]
     verdicts = {
@@ -76,7 +89,7 @@ def brief_sharpness(source: Run | Network, data: Batch | None = None) -> Record:
 
 def _bound(run: Run) -> Record:
     row = probe.bound(run, draws=500).rows[0]
-    kept = ("paper_bound", "certificate", "bounded_test_loss", "bounded_constant_loss")
+    kept = ("paper_bound", "certificate", "kl", "bounded_test_loss", "bounded_constant_loss")
     gap = {"generalisation_gap": row["test_loss"] - row["train_loss"]}
     return gap | {key: row.get(key) for key in kept}
 
@@ -86,6 +99,7 @@ MEASURES: dict[str, Callable[[Run], Record]] = {
     "inheritance": _inheritance,
     "heads": _heads,
     "conflict": _conflict,
+    "fingerprints": _fingerprints,
     "grok": _grok,
     "sharpness": brief_sharpness,
     "bound": _bound,

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 from interp.charts.views import View
+from interp.errors import UsageError, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name
@@ -10,8 +15,18 @@ from interp.runs.study import Study
 from interp.statistics import over_seeds
 from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def summarise(source: Study | Name, *, root: Folder = None) -> Result:
+
+def summarise(
+    source: Study | Name,
+    *,
+    across: str | None = None,
+    down: str | None = None,
+    shade: str | None = None,
+    root: Folder = None,
+) -> Result:
     """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
 
     Counts, out of `*_of`, get Wilson's interval for their rate; a failed seed counts against it.
@@ -20,6 +35,9 @@ def summarise(source: Study | Name, *, root: Folder = None) -> Result:
 
     Args:
         source: A study, its name, or the CSV file of its `per_seed`.
+        across: With this, `down` or `shade`, the plot is a map, with this key along its width.
+        down: The key along the map's height. By default the two are the study's last two keys.
+        shade: The figure that the map shows; by default `ever`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     seeds, table = seeds_of(source, root), []
@@ -57,7 +75,27 @@ def summarise(source: Study | Name, *, root: Folder = None) -> Result:
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    return Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
+    result = Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
+    if not (across or down or shade):
+        return result
+    sides, measure = _sides(seeds.keys, across, down), one_of("measure", shade or "ever", figures)
+
+    def figure() -> Figure:
+        from interp.charts.grid import grid_map
+
+        return grid_map(result.rows, seeds.keys, *sides, measure)
+
+    return replace(result, figure=figure)
+
+
+def _sides(keys: Sequence[str], across: str | None, down: str | None) -> tuple[str, str]:
+    if len(keys) < 2:
+        raise UsageError(f"A map needs two keys, and this study varies {len(keys)}.")
+    across, down = (key and one_of("key", key, keys) for key in (across, down))
+    if across and across == down:
+        raise UsageError(f"A map needs two keys, but both of its sides are {across}.")
+    rest = [key for key in keys if key not in (across, down)]
+    return across or rest.pop(), down or rest.pop()
 
 
 def _cell(seeds: Seeds, row: Record) -> str:

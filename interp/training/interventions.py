@@ -29,6 +29,8 @@ class Regime:
     frozen: Tensor
     zeroed: Tensor
     closed_loop: bool = False
+    projected: Tensor | None = None
+    """Whether each example is in the group whose gradient may not oppose the others'."""
 
 
 def regime(
@@ -49,12 +51,20 @@ def regime(
             now.zeroed |= components.silencing(spec, outputs[: 1 + bool(spec.d_mlp)])
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
         for group, factor in change.reweight.items():
-            members = examples.groups == data.groups.index(one_of("group", group, data.groups))
-            now.importance = now.importance * torch.where(torch.as_tensor(members), factor, 1.0)
+            now.importance = now.importance * torch.where(_members(data, group), factor, 1.0)
+        if change.project is not None:
+            now.projected = _members(data, change.project)
         now.lr = change.lr or now.lr
         now.amsgrad |= change.amsgrad
         now.closed_loop |= change.closed_loop
     return now
+
+
+def _members(data: Dataset, group: str) -> Tensor:
+    index = data.groups.index(one_of("group", group, data.groups))
+    if (groups := data.splits["train"].groups) is None:
+        raise UsageError(f"The task names the group {group}, but puts no training example in it.")
+    return groups == index
 
 
 def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from interp.errors import Diverged
 from interp.models.network import Network
@@ -42,9 +43,8 @@ class Trainer:
         self._adopt_regime()
 
     def steps(self, watch: Watch | None = None) -> Steps[None]:
-        train = self.plan.train
-        examples = len(self.plan.data.splits["train"])
-        batch = schedule.batches(examples, train.batch, lambda n: self.plan.rng("train", n))
+        examples, rng = len(self.plan.data.splits["train"]), partial(self.plan.rng, "train")
+        batch = schedule.examples_by_step(examples, self.plan.train, rng)
         if self.saver.last is None:
             self._observe(watch)
         while not self._is_over():

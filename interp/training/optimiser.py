@@ -1,4 +1,4 @@
-"""Adam on one flat buffer, with frozen elements and sharpness-aware steps."""
+"""Adam on one flat buffer, with frozen elements, sharpness-aware steps and projection."""
 
 from __future__ import annotations
 
@@ -31,16 +31,19 @@ class Optimiser:
         self.regime = regime
         self._frozen = regime.frozen.to(weights.device) if regime.frozen.any() else None
         self._pinned = weights.clone()
+        group, importance = regime.projected, regime.importance
+        self._apart = None if group is None else (importance * ~group, importance * group)
         if regime.amsgrad and "peak" not in self.state:
             self.state["peak"] = self.state["square"].clone()
 
     def step(self, chosen: Tensor, lr: float) -> Steps[float]:
         """Learn from the `chosen` training examples, and return their loss."""
         engine, train, state = self.engine, self.train, self.state
-        request = Request(engine, chosen, self.regime.importance)
-        loss = yield from differentiated(request)
         if train.sam:
-            yield from self._differentiate_uphill(request)
+            loss = yield from differentiated(Request(engine, chosen, self.regime.importance))
+            yield from self._differentiate_uphill(chosen)
+        else:
+            loss = yield from self._differentiate(chosen)
         peaks = [state["peak"]] if self.regime.amsgrad else []
         self._count += 1
         update = torch._fused_adamw_ if train.optimiser == "adamw" else torch._fused_adam_
@@ -54,12 +57,38 @@ class Optimiser:
             torch.where(self._frozen, self._pinned, engine.weights, out=engine.weights)
         return loss
 
-    def _differentiate_uphill(self, request: Request) -> Steps[None]:
+    def _differentiate(self, chosen: Tensor) -> Steps[float]:
+        """Leave the gradient to follow in the engine."""
+        engine = self.engine
+        if self._apart is None:
+            return (yield from differentiated(Request(engine, chosen, self.regime.importance)))
+        loss = yield from differentiated(Request(engine, chosen, self._apart[0]))
+        others = self._free_gradient().clone()
+        loss += yield from differentiated(Request(engine, chosen, self._apart[1]))
+        engine.gradient.copy_(others + without_conflict(self._free_gradient(), others))
+        return loss
+
+    def _differentiate_uphill(self, chosen: Tensor) -> Steps[None]:
         """The gradient at the worst point nearby (Foret et al., arXiv:2010.01412)."""
-        weights, uphill = self.engine.weights, self.engine.gradient
-        if self._frozen is not None:
-            uphill = uphill.masked_fill(self._frozen, 0)
+        weights, uphill = self.engine.weights, self._free_gradient()
         here = weights.clone()
         weights += self.train.sam * uphill / (uphill.norm() + 1e-12)
-        yield from differentiated(request)
+        yield from self._differentiate(chosen)
         weights.copy_(here)
+
+    def _free_gradient(self) -> Tensor:
+        gradient = self.engine.gradient
+        return gradient if self._frozen is None else gradient.masked_fill(self._frozen, 0)
+
+
+def without_conflict(gradient: Tensor, other: Tensor) -> Tensor:
+    """Less its part against `other` (Yu et al., arXiv:2001.06782), and then as long as before.
+
+    If it is wholly against it, only rounding is left to lengthen, and so nothing is.
+    """
+    own, theirs = gradient.cpu().double(), other.cpu().double()
+    if not (overlap := own @ theirs) < 0:
+        return gradient
+    rest = own - overlap / (theirs @ theirs) * theirs
+    kept = rest.norm() / own.norm()
+    return (rest / kept if kept > 1e-5 else 0 * rest).to(gradient)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from interp.config import Settings, flattened, merged
 from interp.errors import UsageError, unknown
 from interp.models.spec import ModelSpec
 from interp.plugins import is_plugin
+from interp.runs.prior import in_prior
 from interp.tasks.base import Task, running
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
@@ -139,11 +140,27 @@ def resolve(
         memory = check_fits(memory, spec, train)
     for intervention in asked.interventions:
         check_intervention(intervention, spec, drawn)
+    _check_prior(train, asked.interventions, len(drawn.splits["train"]))
     check_engine(train, spec, drawn)
     return Plan(
         asked.task_name, task, drawn, spec, train, asked.start, asked.interventions, seed,
         asked.pinned, files, memory,
     )  # fmt: skip
+
+
+def _check_prior(train: Training, interventions: Sequence[Intervention], examples: int) -> None:
+    """Refuse what could let the other examples shape the prior, or lose it."""
+    if not train.prior_steps:
+        return
+    if not in_prior(examples, train.prior_share).any():
+        raise UsageError(f"train.prior_share leaves none of the {examples} examples; raise it.")
+    if any(not isinstance(i.at, int) or i.at < train.prior_steps for i in interventions):
+        raise UsageError(
+            f"With train.prior_steps={train.prior_steps}, intervention.at must be that step or a "
+            "later one, so that nothing but its own examples shapes the prior."
+        )
+    if train.keep and train.keep < 3:
+        raise UsageError("train.keep must be at least 3, to keep the step of train.prior_steps.")
 
 
 def fitted_spec(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:

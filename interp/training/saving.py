@@ -54,7 +54,8 @@ class Saver:
     def completion(self, begun: Begun) -> None:
         train, path = self.plan.train, self.writer.path
         if train.keep:
-            important = [entry["step"] for entry in begun] + self.log.turning_points()
+            begins = [entry["step"] for entry in begun]
+            important = [train.prior_steps, *begins, *self.log.turning_points()]
             self.writer.keep_only(schedule.thinned(layout.steps_in(path), train.keep, important))
         self.writer.update(status="complete")
         if not train.keep_optimiser:

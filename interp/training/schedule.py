@@ -9,10 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.runs.prior import in_prior
 from interp.training.settings import Training
 
 _MOVEMENT = 0.1
 """A change in any accuracy, since the last checkpoint, that earns another."""
+
+
+def examples_by_step(
+    examples: int, train: Training, rng: Callable[[int], np.random.Generator]
+) -> Callable[[int], Tensor]:
+    of_all = batches(examples, train.batch, rng)
+    if not train.prior_steps:
+        return of_all
+    part = in_prior(examples, train.prior_share).nonzero()[:, 0]
+    of_part = batches(len(part), train.batch, rng)
+    return lambda step: part[of_part(step)] if step < train.prior_steps else of_all(step)
 
 
 def batches(
@@ -54,6 +66,8 @@ def is_saved(
     step: int, train: Training, now: Mapping[str, float], then: Mapping[str, float]
 ) -> bool:
     """Whether to save `step`, given the latest metrics and those at the last checkpoint."""
+    if step == train.prior_steps:
+        return True
     if train.save_every:
         return step % train.save_every == 0
     if not is_evaluated(step, train):

@@ -31,6 +31,10 @@ class Training(Config):
     """Divide by the largest second moment so far."""
     sam: float = Field(default=0, ge=0)
     """The radius of sharpness-aware minimisation; 0 turns it off."""
+    prior_steps: int = Field(default=0, ge=0)
+    """Steps that see only `prior_share` of the examples, for a tighter certificate from `bound`."""
+    prior_share: float = Field(default=0.5, gt=0, lt=1)
+    """That share. The certificate rests on the other examples."""
     stop_at: Event | None = None
     """An event that ends training early."""
     eval_every: int = Field(default=32, ge=1)
@@ -90,6 +94,8 @@ class Intervention(Config):
     """A block whose output becomes zero."""
     reweight: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """Factors on the loss of named groups of examples, such as `adversarial`."""
+    project: str | None = None
+    """A group whose gradient loses the part that opposes the others', and keeps its norm."""
     lr: float | None = Field(default=None, gt=0)
     """A new learning rate."""
     closed_loop: bool = False

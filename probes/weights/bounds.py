@@ -26,6 +26,7 @@ from interp.probes.weights.pac_bayes import SIGMAS, certificate, complexity
 from interp.probes.weights.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.results import Record
 from interp.runs.contents import model_content
+from interp.runs.prior import in_prior
 from interp.runs.series import Series
 from interp.tasks.data import Batch
 from interp.tasks.scoring import accuracy, loss, over_scored
@@ -60,6 +61,10 @@ class Bounds:
     bounded_constant_loss: float | None = None
     """These two are on the certificate's loss."""
     vacuous: bool | None = None
+    prior_step: int | None = None
+    """The checkpoint that is the certificate's prior: 0, or `train.prior_steps`."""
+    certified_examples: int | None = None
+    """The training examples that the prior never saw, on which the certificate rests."""
 
 
 def assumed_bound(
@@ -138,9 +143,13 @@ class Bound(Probe):
                 "which is known only of a run that interp trained from fresh ones."
             )
             return [row]
-        prior = flatten(network.spec, subject.at(0).network.weights)
+        prior_step, share = _learned_prior(subject.series)
+        if (subject.step or 0) < prior_step:
+            prior_step = 0
+        unseen = train[~in_prior(len(train), share)] if prior_step else train
+        prior = flatten(network.spec, subject.at(prior_step).network.weights)
         distance = float((flat - prior).cpu().double().norm())
-        sigma, certified = self._certificate(network, train, distance, rng)
+        sigma, certified = self._certificate(network, unseen, distance, rng)
         measured = _gibbs_loss(network, test, sigma, min(self.draws, 200), rng)
         if certified < measured:
             subject.note(
@@ -149,10 +158,14 @@ class Bound(Probe):
             )
         row = replace(row, sigma=sigma, kl=distance**2 / (2 * sigma**2), certificate=certified)
         row = replace(row, bounded_test_loss=measured, bounded_constant_loss=bounded_constant)
+        row = replace(row, prior_step=prior_step, certified_examples=len(unseen))
         return [replace(row, vacuous=not certified < bounded_constant)]
 
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
-        return model_content(series, 0) if series.starts_untrained else None
+        if not series.starts_untrained:
+            return None
+        step, share = _learned_prior(series)
+        return step, share, model_content(series, 0), model_content(series, step)
 
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator
@@ -176,6 +189,13 @@ class Bound(Probe):
             return (paper,)
         label = "certificate (dashed: best constant)"
         return paper, View("certificate", label, (), reference="bounded_constant_loss")
+
+
+def _learned_prior(series: Series) -> tuple[int, float]:
+    """Its step, which is 0 if the run has no such checkpoint, and its share of the examples."""
+    train = series.config.get("train", {})
+    step = train.get("prior_steps", 0)
+    return step if step in series.steps else 0, train.get("prior_share", 0)
 
 
 @torch.no_grad()

@@ -1,0 +1,63 @@
+"""One figure of a study's summary, as a map over two of its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from interp.charts import style
+from interp.results import Record
+
+_MOST_PANELS, _MOST_LABELLED = 24, 144
+
+
+def grid_map(
+    rows: Sequence[Record], keys: Sequence[str], across: str, down: str, measure: str
+) -> Figure:
+    """The other `keys` pick the panel. All share one scale. A cell with no figure is hatched."""
+    others = [key for key in keys if key not in (across, down)]
+    panels: dict[tuple[Any, ...], list[Record]] = {}
+    for row in rows:
+        panels.setdefault(tuple(row[key] for key in others), []).append(row)
+    xs, ys = _values(rows, across), _values(rows, down)
+    is_count = f"{measure}_rate" in rows[0]
+    shaded = f"{measure}_rate" if is_count else measure
+    known = [row[shaded] for row in rows if row[shaded] is not None] or [0]
+    low, high = (0, 1) if is_count else (min(known), max(known))
+
+    columns = min(len(_values(rows, others[-1])), 4) if len(others) > 1 else 3
+    figure, axes = style.panels(min(len(panels), _MOST_PANELS), columns)
+    if len(panels) > _MOST_PANELS:
+        figure.suptitle(f"The first {_MOST_PANELS} of {len(panels)} panels", fontsize=9)
+    for ax, (values, own) in zip(axes, panels.items(), strict=False):
+        cells = np.full((len(ys), len(xs)), np.nan)
+        for row in (row for row in own if row[shaded] is not None):
+            x, y = xs.index(row[across]), ys.index(row[down])
+            cells[y, x] = row[shaded]
+            if cells.size <= _MOST_LABELLED:
+                text = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
+                ink = "black" if row[shaded] > (low + high) / 2 else "white"
+                ax.text(x, y, text, ha="center", va="center", fontsize=7.5, color=ink)
+        style.hatch(ax)
+        image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
+        names = [style.tick(str(x)) for x in xs]
+        ax.set_xticks(range(len(xs)), names, rotation=90 * (sum(map(len, names)) > 28))
+        ax.set_yticks(range(len(ys)), [style.tick(str(y)) for y in ys])
+        title = ", ".join(f"{key} {value}" for key, value in zip(others, values, strict=True))
+        style.label(ax, across, down, title)
+    meaning = f"share of seeds: {measure}" if is_count else measure.replace("_", " ")
+    style.colour_bar(image, axes, meaning)
+    return figure
+
+
+def _values(rows: Sequence[Record], key: str) -> list[Any]:
+    """Numbers in rising order, and anything else in the study's."""
+    values = list(dict.fromkeys(row[key] for row in rows))
+    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.2g}"
