@@ -206,3 +206,13 @@ def test_bounds_on_an_untrained_and_a_trained_model():
     assert untrained["paper_bound"] >= untrained["train_loss"] and untrained["paper_vacuous"]
     assert untrained["certificate"] >= untrained["bounded_test_loss"] and untrained["vacuous"]
     assert learned["bounded_test_loss"] <= learned["certificate"] < learned["bounded_constant_loss"]
+
+
+def test_indicator_terms_count_the_even_parities():
+    settings = {"task.name": "boolean", "task.bits": 5, "task.terms": WRITTEN}
+    data = resolve(settings | {"task.indicator": True}, 0).data
+    bits = every(5)
+    direct = sum(c * (bits[:, list(subset)].sum(1) % 2 == 0) for subset, c in TERMS.items())
+    assert evaluate_terms(terms_of(data), bits) == pytest.approx(direct, abs=1e-6)
+    train = data.splits["train"]
+    assert train.answers.equal(evaluate_terms(terms_of(data), train.inputs[:, :5]))
