@@ -15,6 +15,7 @@ from interp.results import Result
 from interp.runs.layout import Folder
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepared
+from interp.studies.stacks import is_stacked
 from interp.studies.work import as_a_worker
 from interp.studies.workers import worker_count
 from interp.tasks.base import evaluate
@@ -31,16 +32,18 @@ def estimate(
     *,
     quick: bool = False,
     workers: int | None = None,
+    stack: bool | None = None,
     root: Folder = None,
     outputs: Iterable[Path | None] = (),
 ) -> Result:
     """One row per cell: the runs still to do, and their processor time, disk and memory."""
     design, load, folder = prepared(file, quick, settings, root, outputs)
     todo = [job for job in load.jobs if not is_done(job, folder)]
-    workers, left = worker_count(workers, todo), Counter(job.cell for job in todo)
+    apart = [job for job in todo if not is_stacked(job, stack)]
+    workers, left = worker_count(workers, apart), Counter(job.cell for job in todo)
     labels = {job.cell: cell for cell, job in load.members}
     cells = {job.cell: job for _, run in load.members for job in (run, run.donor) if job}
-    rows = []
+    rows, minutes = [], 0.0
     for key, job in cells.items():
         cell = {name: labels.get(key, {}).get(name, "donor") for name in design.keys}
         costs = {"seconds": 0.0, "megabytes": 0.0}
@@ -49,11 +52,15 @@ def estimate(
             costs = {"seconds": left[key] * _seconds(plan)}
             costs["megabytes"] = left[key] * _bytes(plan) / 1e6
         rows.append(cell | {"runs": left[key]} | costs | {"memory_megabytes": job.memory / 1e6})
-    minutes = sum(row["seconds"] for row in rows) / 60 / max(1, min(workers, left.total()))
+        at_once = 1 if is_stacked(job, stack) else max(1, min(workers, len(apart)))
+        minutes += costs["seconds"] / 60 / at_once
+    where = f" on {workers} workers" if apart or not todo else ""
     note = (
-        f"{left.total()} runs to do: about {minutes:,.1f} minutes on {workers} workers, "
+        f"{left.total()} runs to do: about {minutes:,.1f} minutes{where}, "
         f"and {sum(row['megabytes'] for row in rows):,.0f} MB of disk."
     )
+    if len(apart) < len(todo):
+        note += " Stacked runs are timed as if one by one, so on a GPU expect less."
     return Result.of(
         {"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note]
     )

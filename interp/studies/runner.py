@@ -15,15 +15,21 @@ from interp.probes.survey import Progress
 from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.paths import short_labels, without_paths
+from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.runs.writer import locked, share_data, staged
 from interp.storage import write_json
 from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
-from interp.studies.jobs import Workload, is_done, tidy, workload
+from interp.studies.jobs import Job, Workload, is_done, tidy, workload
 from interp.studies.measures import check_measure
 from interp.studies.stacks import on_this_machine
 from interp.studies.work import Setback
+
+_NO_KERNEL = (
+    "The cpu engine could not be built, so runs are training with the slower torch engine. "
+    "Install a C++ compiler where they train, or name one with CXX."
+)
 
 
 def prepared(
@@ -97,6 +103,9 @@ def run_study(
         todo = [job for job in load.jobs if not is_done(job, folder)]
         donors = [job for job in todo if job.folder.startswith("donors/")]
         done, first_with_data = 0, dict[str, Path]()
+        # A run that goes on keeps its engine, whatever could be built now.
+        fresh = {job.folder for job in todo if not (folder / job.folder).exists()}
+        has_warned = False
         if progress:
             progress(0, len(todo))
         for wave in (donors, [job for job in todo if job not in donors]):
@@ -110,6 +119,9 @@ def run_study(
                 else:
                     path = folder / job.folder
                     share_data(path, first_with_data.setdefault(checksum(path / layout.DATA), path))
+                    if not has_warned and job.folder in fresh and _lacked_kernel(job, path):
+                        warnings.warn(_NO_KERNEL, InterpWarning, stacklevel=2)
+                        has_warned = True
                 done += 1
                 if progress:
                     progress(done, len(todo))
@@ -117,6 +129,12 @@ def run_study(
     study = Study(folder)
     _warn_of_pending(study)
     return study
+
+
+def _lacked_kernel(job: Job, path: Path) -> bool:
+    """Whether the run took the torch engine on a CPU, though its settings were not the cause."""
+    record = Run(path).record
+    return job.seat is None and (record["engine"], record["device"]) == ("torch", "cpu")
 
 
 def _for_recipient(donors: Setback) -> Setback:

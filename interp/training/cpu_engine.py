@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 
 from interp.kernel.compiler import load_kernel
+from interp.models.network import Network
 from interp.models.parts import as_features, is_padding
 from interp.models.spec import BLOCK_SETTINGS, ModelSpec
+from interp.models.weights import views
+from interp.positions import from_the_start
 from interp.tasks.data import Batch
 
 _WIDEST = 4096
@@ -49,13 +52,33 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
             return f"model.{key} this large: its rows hold {_WIDEST} numbers"
     if any(batch.targets.is_floating_point() != (spec.outputs == 1) for batch in batches):
         return f"this task's kind of answer with model.outputs={spec.outputs}"
-    if spec.kind == "transformer" and any(_reads_nothing(spec, batch) for batch in batches):
+    if any(_reads_nothing(spec, batch) for batch in batches):
         return "an answer that has only padding to attend to"
     return None
 
 
+def misfit(spec: ModelSpec, batch: Batch) -> str | None:
+    """What a batch has, in its shapes, that this model can't take on any engine."""
+    inputs, has_vectors = batch.inputs, spec.input == "vectors"
+    each = (spec.vocabulary,) if has_vectors else ()
+    if inputs.shape[2:] != each or inputs.is_floating_point() != has_vectors:
+        wanted = f"vectors of {spec.vocabulary} floats" if has_vectors else "tokens"
+        return f"inputs that are not the model's {wanted}"
+    is_exact = spec.kind == "mlp" and has_vectors
+    if batch.length > spec.context or (is_exact and batch.length < spec.context):
+        return f"{batch.length} positions, where the model takes {spec.context}"
+    if len(batch.positions) != len(inputs) or batch.counted.shape != batch.positions.shape:
+        return "positions that don't match its inputs or its mask"
+    if spec.kind == "mlp" and batch.has_several_answers:
+        return "several answers an example, where an MLP gives one"
+    return None
+
+
 def _reads_nothing(spec: ModelSpec, batch: Batch) -> bool:
-    if spec.input != "tokens":
+    if spec.kind == "mlp" or spec.input != "tokens":
+        return False
+    # Every query can read the first position.
+    if not is_padding(spec, batch.inputs[:, :1]).any():
         return False
     readable = ~is_padding(spec, batch.inputs)
     first_answer = _scored(batch).where(batch.counted, batch.length).min(1).values
@@ -65,7 +88,12 @@ def _reads_nothing(spec: ModelSpec, batch: Batch) -> bool:
 
 def _scored(batch: Batch) -> Tensor:
     """Each answer's position from the start, or -1 where it doesn't count."""
-    return (batch.positions.long() % batch.length).where(batch.counted, -1)
+    positions = batch.positions.long()
+    if (positions < 0).any():
+        positions = from_the_start(positions, batch.inputs)
+    if (((positions < 0) | (positions >= batch.length)) & batch.counted).any():
+        raise ValueError(f"An answer is outside its example's {batch.length} positions.")
+    return positions.where(batch.counted, -1)
 
 
 class CpuEngine:
@@ -98,11 +126,15 @@ class CpuEngine:
             # Each of an example's answers has an equal share of its weight.
             self._importance, self._shares = importance, importance.float() / self._answers_each
             self._step = _call(*self._train, targets=self._targets, weights=self._shares)
-        return self._run(self._step, chosen.contiguous())
+        return self._run(self._step, chosen.long().contiguous())
 
     def predict(self, batch: Batch) -> Tensor:
         laid_out = self._laid_out(batch)
-        logits = torch.zeros(*batch.positions.shape, self.spec.outputs)
+        # No split has such an answer, but a task's own metrics may ask for one.
+        if _reads_nothing(self.spec, batch):
+            network = Network(self.spec, views(self.spec, self.weights))
+            return network.predict(batch.inputs, batch.positions)
+        logits = torch.zeros(*batch.positions.shape, self.spec.outputs, dtype=torch.float32)
         self._run(_call(*laid_out, outputs=logits), torch.arange(len(batch)))
         return logits
 
@@ -116,10 +148,12 @@ class CpuEngine:
     def _laid_out(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Inputs and positions. The kernel checks no index and no type, so that is done here."""
         spec, inputs = self.spec, batch.inputs
+        if wrong := misfit(spec, batch):
+            raise ValueError(f"The batch has {wrong}.")
         if spec.input == "tokens" and inputs.max() >= spec.vocabulary:
             raise ValueError(f"Token {int(inputs.max())} is past the model's vocabulary.")
-        if batch.length > spec.context or not batch.counted.any(1).all():
-            raise ValueError("An example is longer than the model's context, or has no answer.")
+        if not batch.counted.any(1).all():
+            raise ValueError("An example has no answer.")
         if spec.kind == "mlp":
             inputs = as_features(spec, inputs)
         inputs = inputs.long() if spec.kind != "mlp" and spec.input == "tokens" else inputs.float()

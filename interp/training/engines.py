@@ -16,7 +16,7 @@ from interp.models.devices import choose_device
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Batch, Dataset
 from interp.training.autograd_engines import LensEngine, TorchEngine, bytes_per_thread
-from interp.training.cpu_engine import CpuEngine, why_unsupported
+from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
 from interp.training.settings import Training
 
 _SLOWER = "Training with the slower torch engine."
@@ -33,11 +33,14 @@ class Engine(Protocol):
         """The mean loss of the `chosen` training examples, each times its `importance`."""
 
     def predict(self, batch: Batch) -> Tensor:
-        """Logits as (example, scored, output), on the CPU."""
+        """Logits as (example, scored, output), on the CPU. Under a mask they mean nothing."""
 
 
 def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
-    """Refuse an engine that was asked for by name and can't train this."""
+    """Refuse data that no engine takes, and an engine that was named and can't train this."""
+    for name, batch in data.splits.items():
+        if wrong := misfit(spec, batch):
+            raise UsageError(f"The task's split {name!r} has {wrong}.")
     device = choose_device(train.device)
     if train.engine == "lens" and spec.kind == "mlp":
         raise UsageError("TransformerLens has no plain MLP; use --engine auto.")

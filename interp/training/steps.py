@@ -43,6 +43,11 @@ def alone(steps: Steps[Outcome]) -> Outcome:
             except StopIteration as end:
                 outcome: Outcome = end.value
                 return outcome
+            except RuntimeError as error:
+                # Python turns the StopIteration of a caller's `watch` into this.
+                if isinstance(error.__cause__, StopIteration):
+                    raise error.__cause__ from None
+                raise
 
 
 @contextmanager

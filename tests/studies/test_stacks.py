@@ -10,6 +10,7 @@ from planted import TINY, random_batch, random_network
 import interp
 from interp.models.weights import flatten
 from interp.runs.study import Study
+from interp.studies.estimate import estimate
 from interp.studies.jobs import Job, Seat
 from interp.studies.stacks import is_stacked, stacks
 from interp.tasks.data import Batch
@@ -162,3 +163,13 @@ def test_stacking_what_cannot_be_stacked_is_refused():
         study("kernel", stack=True, settings={"train.engine": "auto"})
     with pytest.raises(interp.UsageError, match="--cluster or --stack"):
         study("far", stack=True, cluster="unused://")
+
+
+def test_an_estimate_does_not_share_stacked_runs_among_processes(monkeypatch):
+    Path("s.toml").write_text("seeds = 64\n")
+    monkeypatch.setattr("interp.studies.estimate._seconds", lambda plan: 60.0)
+    monkeypatch.setattr("interp.limits.usable_memory", lambda: 10**9)
+    assert "32.0 minutes on 2 workers" in estimate("s.toml", TINY, workers=2).notes[0]
+    # Memory would not hold so many processes.
+    note = estimate("s.toml", TINY, workers=64, stack=True).notes[0]
+    assert "64.0 minutes," in note and "one by one" in note

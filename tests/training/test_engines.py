@@ -1,4 +1,6 @@
 import platform
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -251,3 +253,77 @@ def test_an_answer_with_nothing_to_read_is_left_to_the_torch_engine():
     batch = Batch(torch.tensor([[0, 0, 3]]), torch.tensor([[1]]), torch.tensor([[1]]))
     assert "only padding" in why_unsupported(spec, [batch])
     assert why_unsupported(spec.model_copy(update={"attention": "bidirectional"}), [batch]) is None
+
+
+def test_the_default_dtype_does_not_change_a_run_on_the_kernel():
+    settings = TINY | {"train.engine": "auto"}
+    expected = interp.train("single", None, settings, steps=10).history[-1]
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = interp.train("double", None, settings, steps=10).history[-1]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert found == pytest.approx(expected)
+
+
+ODD_SPLITS = """
+import torch
+from interp.tasks.base import Task
+from interp.tasks.data import Batch, Dataset
+class Odd(Task):
+    odd: str
+    def build(self, rng):
+        x, y = torch.ones(8, 3, 2), torch.zeros(8, 2, dtype=torch.long)
+        test = {
+            "shorter": Batch.of(x[:, :2], y[:, 0]),
+            "several": Batch(x, y, y + 1),
+            "tokens": Batch.of(y, y[:, 0]),
+        }
+        return Dataset({"test": test[self.odd], "train": Batch.of(x, y[:, 0])}, 2, 2, "train")
+"""
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"), [("shorter", "2 positions"), ("several", "several"), ("tokens", "vectors")]
+)
+def test_a_held_out_split_that_the_model_cannot_take_is_refused(odd, words):
+    Path("odd.py").write_text(ODD_SPLITS)
+    with pytest.raises(interp.UsageError, match=f"split 'test' has .*{words}"):
+        interp.train("a", "odd.py:Odd", {"task.odd": odd, "model.kind": "mlp"}, steps=1)
+
+
+def test_the_kernel_answers_a_tasks_own_batch_as_the_network_does_or_refuses():
+    network = random_network(d_mlp=32)
+    engine = cpu_engine(network, random_batch(network.spec))
+    inputs = torch.tensor([[-1, -1, 3, 4], [1, 2, -1, -1]])
+
+    def scored_at(*positions, inputs=inputs):
+        positions = torch.tensor(positions)[:, None]
+        return Batch(inputs, torch.zeros_like(positions), positions)
+
+    for batch in (scored_at(-1, -1), scored_at(1, 1)):
+        torch.testing.assert_close(engine.predict(batch), network(batch.inputs, batch.positions))
+    vectors = torch.ones(2, 4, 11)
+    for batch in (
+        scored_at(3, 4), scored_at(3, -3), scored_at(3, 1, 1), scored_at(3, 1, inputs=vectors)
+    ):  # fmt: skip
+        with pytest.raises(ValueError, match=r"outside|The batch has"):
+            engine.predict(batch)
+
+
+def test_a_watch_can_end_training_with_stop_iteration():
+    rows = iter(range(2))
+    with pytest.raises(StopIteration):
+        interp.train("a", None, TINY, steps=30, watch=lambda row, end: next(rows))
+    assert interp.train("a", resume=True).status == "complete"
+
+
+def test_a_study_without_a_compiler_says_so_once(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    Path("s.toml").write_text("seeds = 2\ntrain.steps = 2\n")
+    with pytest.warns(interp.InterpWarning, match="slower torch engine") as said:
+        interp.run_study("s.toml", TINY | {"train.engine": "auto"}, workers=1)
+    assert len(said) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", interp.InterpWarning)
+        interp.run_study("s.toml", TINY | {"name": "asked-for"}, workers=1)
