@@ -26,6 +26,8 @@ from interp.runs.series import Backend, Series
 _LARGE = 10**10
 """Weights times examples, from which one checkpoint is worth all of PyTorch's threads."""
 _USUAL_EXAMPLES = 1000
+_CHANGED = "changed"
+"""In place of the checksum of a file that was read with two contents. No file matches it."""
 
 
 @dataclass
@@ -67,7 +69,8 @@ class Sweep:
             self.series, step, self.backend, self.steps, of_series=self.of_series, remarks=remarks
         )
         rows, notes, read_series = [], [], False
-        files = noting_reads(self.opened, by_any_code=True) if self.notes_files else nullcontext()
+        just_opened: dict[Path, str] = {}
+        files = noting_reads(just_opened, by_any_code=True) if self.notes_files else nullcontext()
         with alone(), _threads(self.threads), _noting_warnings(remarks), files:
             for probe in self.probes:
                 remarks.notes, remarks.read_series = {}, False
@@ -75,6 +78,9 @@ class Sweep:
                 notes.append(list(remarks.notes))
                 read_series |= remarks.read_series and not probe.declares_what_it_reads()
             digest, backend = subject.checkpoint.digest, subject.checkpoint.model.name
+        for path, value in just_opened.items():
+            if self.opened.setdefault(path, value) != value:
+                self.opened[path] = _CHANGED
         opened = {str(path): value for path, value in self.opened.items()}
         return Measured(rows, notes, list(remarks.warned), digest, backend, read_series, opened)
 

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from interp.authorship import patches
 from interp.errors import InterpWarning, UsageError
 from interp.probes.measuring import Measured, Sweep
 from interp.probes.memo import Warned
@@ -101,7 +102,7 @@ class Recall:
             self._contents.stamps |= self._folder.stamps
         data = series.dataset and self._shared.digest(series.dataset)
         around = [environment.code_digest(), environment.torch_settings(), environment.machine()]
-        how = [list(sweep.probes), declared, sweep.backend, sweep.threads]
+        how = [list(sweep.probes), declared, sweep.backend, sweep.threads, patches()]
         # The user's own code may open files by relative names.
         here = os.getcwd() if sweep.notes_files else None
         return self._contents.digest([data, how, repr([around, here]).encode()])

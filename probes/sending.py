@@ -20,6 +20,7 @@ from typing import Any, ClassVar
 import cloudpickle
 import torch
 
+from interp.authorship import is_the_users, patches
 from interp.errors import UsageError
 from interp.models.weights import Weights
 from interp.probes.base import Probe
@@ -27,7 +28,6 @@ from interp.probes.measuring import Measured, Sweep
 from interp.probes.memo import Memo, Remarks
 from interp.probes.method import names_data
 from interp.runs import environment
-from interp.runs.contents import is_the_users
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 
@@ -85,6 +85,8 @@ class Sender:
     def _order(self) -> _Order:
         if not environment.is_as_imported():
             raise UsageError("interp or a library has changed on disk since it was imported.")
+        if patches():
+            raise UsageError("patches to a library, and global hooks, hold only here.")
         sweep, buffer = replace(self._sweep, of_series=Memo(), remarks=Remarks()), io.BytesIO()
         with _own_modules_by_value(sweep.probes):
             _Pickler(buffer, self._runs).dump(sweep)

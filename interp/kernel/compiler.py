@@ -32,19 +32,28 @@ def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
     """The library built from `source`, with `sizes` as its compile-time constants."""
     arguments = [*_compiler(), *_FLAGS.split(), *(f"-D{k}={v}" for k, v in sizes.items())]
     key = hashlib.sha256(repr((source, arguments, _machine_and_sources())).encode())
-    cached = cache_folder() / "kernels" / f"{key.hexdigest()[:24]}.so"
-    if cached.is_file():
-        with suppress(OSError):
-            return ctypes.CDLL(str(cached))
+    folder, stem = cache_folder() / "kernels", key.hexdigest()[:24]
+    with suppress(OSError):
+        for cached in folder.glob(f"{stem}-*.so"):
+            # A damaged library would crash the process that loads it, or compute something else.
+            if cached.name == _file_name(stem, cached.read_bytes()):
+                return ctypes.CDLL(str(cached))
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            built = Path(folder) / cached.name
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            built = Path(scratch) / f"{stem}.so"
             _compile([*arguments, str(SOURCES / source), "-o", str(built)])
-            with suppress(UsageError):
-                write_whole(cached, built.read_bytes())
-            return ctypes.CDLL(str(cached if cached.is_file() else built))
+            cached = folder / _file_name(stem, content := built.read_bytes())
+            # Either folder may lie on a disk that runs no programs.
+            with suppress(UsageError, OSError):
+                write_whole(cached, content)
+                return ctypes.CDLL(str(cached))
+            return ctypes.CDLL(str(built))
     except OSError as error:
         raise NoKernel(f"The cpu engine could not be built: {error}.") from error
+
+
+def _file_name(stem: str, content: bytes) -> str:
+    return f"{stem}-{hashlib.sha256(content).hexdigest()[:16]}.so"
 
 
 def _compile(command: list[str]) -> None:

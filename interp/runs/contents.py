@@ -6,7 +6,6 @@ import copyreg
 import dis
 import hashlib
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 from functools import cached_property
@@ -19,11 +18,11 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from interp.authorship import is_installed, is_the_users
 from interp.runs.in_memory import InMemory
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 from interp.runs.study import Study
-from interp.user_modules import is_library
 
 _FACTS = ("title", "name", "status", "labels", "steps", "config", "record", "history", "dataset")
 
@@ -117,6 +116,9 @@ class Contents:
         if isinstance(series, Run):
             self.watch(series.path)
         facts = [getattr(series, name) for name in _FACTS]
+        if isinstance(series, Run) and self._reads_code:
+            # The user's code may open files in the run's folder, which a copy need not share.
+            facts.append(series.path.resolve())
         return [facts, [model_content(series, step) for step in series.steps]]
 
     def _code(self, code: Any) -> list[Any]:
@@ -125,7 +127,7 @@ class Contents:
         if isinstance(code, CodeType):
             for module in _imports(code):
                 spec = find_spec(module.partition(".")[0]) if module else None
-                if not (spec and spec.origin and _is_installed(spec.origin)):
+                if not (spec and spec.origin and is_installed(spec.origin)):
                     raise UnknownContent(f"{code.co_name} imports {module} only as it runs")
             names = (code.co_names, code.co_varnames, code.co_freevars, code.co_argcount)
             return [code.co_code, code.co_exceptiontable, code.co_consts, names]
@@ -157,22 +159,6 @@ def model_content(series: Any, step: Steps) -> Any:
     """What stands for one of the series' models in a digest."""
     _check_kind(series)
     return [series.spec, series.digest(step)] if type(series) is Run else series.given(step)
-
-
-def is_the_users(code: Any) -> bool:
-    """Whether a function, class or module is neither ours nor an installed library's."""
-    if isinstance(code, FunctionType):
-        name, file = code.__globals__.get("__name__"), code.__globals__.get("__file__")
-        return name == "__main__" or not (file and _is_installed(file))
-    module = code if isinstance(code, ModuleType) else sys.modules.get(code.__module__)
-    if module is None or module.__name__ == "__main__":
-        return True
-    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return not all(_is_installed(place) for place in places if place)
-
-
-def _is_installed(origin: str) -> bool:
-    return origin in ("built-in", "frozen") or is_library(Path(origin))
 
 
 def _state(value: Any) -> list[Any]:

@@ -7,6 +7,7 @@ import torch
 from planted import random_batch, random_network
 
 from interp import Edit
+from interp.kernel import compiler
 from interp.kernel.compiler import has_compiler
 from interp.models import compiled
 from interp.models.compiled import Compiled
@@ -77,3 +78,29 @@ def test_it_stands_aside_for_what_it_does_not_compute(monkeypatch):
     assert not Compiled.of(doubles, inputs)
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not Compiled.of(random_network(d_mlp=25), inputs)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[: len(content) // 3],
+        lambda content: content.replace(b"right", b"wrong"),
+    ],
+    ids=["cut off", "altered"],
+)
+def test_a_damaged_kernel_is_compiled_again(damage, tmp_path, monkeypatch):
+    (tmp_path / "word.cpp").write_text(
+        'extern "C" char first() { return *(volatile char*)"right"; }'
+    )
+    monkeypatch.setattr(compiler, "SOURCES", tmp_path)
+    monkeypatch.setattr(compiler, "_machine_and_sources", list)
+    monkeypatch.setenv("INTERP_CACHE", "whole")
+    compiler.load_kernel("word.cpp", {})
+    # A library that is loaded stays so under its name, so the damage is done to a copy.
+    (kept,) = (tmp_path / "whole").glob("kernels/*")
+    (copy := tmp_path / "damaged" / "kernels" / kept.name).parent.mkdir(parents=True)
+    copy.write_bytes(damage(kept.read_bytes()))
+    monkeypatch.setenv("INTERP_CACHE", "damaged")
+    assert compiler.load_kernel("word.cpp", {}).first() % 256 == ord("r")
+    monkeypatch.setattr(compiler, "_compile", pytest.fail)
+    assert compiler.load_kernel("word.cpp", {})

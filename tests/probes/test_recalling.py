@@ -250,3 +250,46 @@ def test_no_cache_neither_reads_nor_writes(mine, cli, measured):
     assert cli(f"{line} --no-cache").rows and not Path("cache").exists()
     assert cli(line).rows == cli(f"{line} --no-cache").rows
     assert len(measured) == 3
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_patched_class_and_a_global_hook_count(in_memory, run42, monkeypatch):
+    model, data = run42.model(), run42.data("iid")[:8]
+    source, mlp = model if in_memory else run42, type(model.blocks[0].mlp)
+
+    def baseline():
+        return interp.ablate(source, data=data, head="1.0", backend="lens").rows[0]["baseline"]
+
+    def silence(module, given, output):
+        return 0 * output if type(module) is mlp else None
+
+    first = baseline()
+    with torch.nn.modules.module.register_module_forward_hook(silence):
+        assert baseline() != first
+    monkeypatch.setattr(mlp, "forward", lambda self, x, *rest, **named: 0 * x)
+    assert baseline() != first
+
+
+def test_a_file_of_yours_that_changes_between_checkpoints_leaves_nothing_stale(families):
+    def values(progress=None):
+        def function(model):
+            return float(Path("number" + str(1)).read_text())
+
+        Path("number1").write_text("3")
+        options = {"step": "first,last", "cache": True, "progress": progress}
+        return [
+            row["value"] for row in interp.over_steps(families["mlp"], function, **options).rows
+        ]
+
+    assert values(lambda done, total: Path("number1").write_text("4")) == [3, 4]
+    assert values() == [3, 3]
+
+
+def test_copies_of_a_run_have_their_own_files(families):
+    def function(model, run):
+        return float(next(run.path.glob("*.txt")).read_text())
+
+    for number in (1, 2):
+        path = shutil.copytree(families["mlp"].path, Path(str(number), "copy"))
+        (path / "number.txt").write_text(str(number))
+        assert interp.over_steps(path, function, step=0, cache=True).rows[0]["value"] == number

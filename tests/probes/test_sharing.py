@@ -134,6 +134,12 @@ def test_an_analysis_within_a_measurement_starts_no_workers(run42, eager, no_wor
     assert interp.survey(run42, Nested())[0].rows[0]["rows"] >= len(STEPS)
 
 
+def test_a_global_hook_holds_at_every_checkpoint(run42, eager, here):
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        interp.logit_lens(run42, step=STEPS, workers=2)
+    assert sorted(here) == STEPS
+
+
 def test_bad_resources_are_refused(run42, cli):
     line = f"patch --ckpt {run42.path}"
     cli(f"{line} --workers 0").refuses("--workers", "at least 1")

@@ -6,14 +6,18 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
+from inspect import isroutine
+from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from interp.authorship import patches
 from interp.errors import NotApplicable
 from interp.models.editor import Editor
+from interp.models.edits import Edit
 from interp.models.forward import Trace, forward
 from interp.models.layouts import is_buffer
 from interp.models.lens.adapter import Lens
@@ -23,8 +27,11 @@ from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
 from interp.models.weights import Weights
+from interp.storage import content_digest
 
 _SHORTEST_CHECK = 12
+_ROUNDING = 1e-4
+"""Of the largest logit: two passes that differ by more compute different things."""
 
 
 class LensModel(Model):
@@ -65,11 +72,13 @@ class LensModel(Model):
     def network(self, length: int = 0, data: Iterable[Inputs] = ()) -> Network:
         if self._built_from:
             return self._built_from
-        # A hook may act on one token or one position alone, which random inputs would miss.
-        for batch in data if self.lens.has_hooks else ():
-            verify_on(self.lens, self._converted, batch.inputs, batch.positions)
+        lens = self.lens
+        # These may act on one token or one position alone, which random inputs would miss.
+        if data and (lens.has_hooks or _pads_on_the_left(lens) or patches(lens.model)):
+            for batch in data:
+                verify_on(lens, self._converted, batch.inputs, batch.positions)
         if (length := max(length, _SHORTEST_CHECK)) > self._verified:
-            verify(self.lens, self._converted, length)
+            verify(lens, self._converted, length)
             self._verified = length
         return self._converted
 
@@ -132,13 +141,37 @@ class LensModel(Model):
 
 
 class ConvertedModel(LensModel):
-    """A TransformerLens model run by our forward pass, which is checked at each greater length."""
+    """A TransformerLens model run by our forward pass, which is checked at each greater length.
+
+    The caller still holds the model. If it has changed since the last run, it is converted anew.
+    """
 
     name = "fast"
+    _sketch: list[Any] | None = None
 
     @cached_property
     def _ours(self) -> FastModel:
         return FastModel(self._converted)
+
+    def run(
+        self, batch: Inputs, edits: Iterable[Edit] = (), keep: Iterable[Site | str] = ()
+    ) -> Trace:
+        self._notice_changes()
+        return super().run(batch, edits, keep)
+
+    def run_each(self, batch: Inputs, variants: Iterable[Iterable[Edit]]) -> Iterator[Tensor]:
+        self._notice_changes()
+        yield from super().run_each(batch, variants)
+
+    def _notice_changes(self) -> None:
+        if (sketch := _sketch_of(self.lens)) != self._sketch:
+            self._forget()
+        self._sketch = sketch
+
+    def _forget(self) -> None:
+        self._verified = 0
+        for derived in ("weights", "_converted", "_ours"):
+            vars(self).pop(derived, None)
 
     def _pass(self, editor: Editor) -> Trace:
         self._network_for(editor)
@@ -148,28 +181,80 @@ class ConvertedModel(LensModel):
 class QuickestModel(ConvertedModel):
     """Run by our forward pass where that is known to compute the same, and else through hooks."""
 
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._may_be_ours = True
+        """Once it is not, it never is again, so that `name` claims no more than was done."""
+        self._compared: set[str] = set()
+        """Digests of the batches on which the two have been found to agree."""
+
     @property
     def name(self) -> str:  # type: ignore[override]
-        return ConvertedModel.name if self._is_ours(0) else LensModel.name
+        return ConvertedModel.name if self._is_ours() else LensModel.name
+
+    def _notice_changes(self) -> None:
+        if self._may_be_ours and self._is_plain:
+            super()._notice_changes()
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._compared.clear()
+        vars(self).pop("_is_plain", None)
 
     @cached_property
-    def _may_be_ours(self) -> bool:
-        return self.lens.is_as_built
+    def _is_plain(self) -> bool:
+        return self.lens.is_as_built and not patches(self.lens.model)
 
-    def _is_ours(self, length: int) -> bool:
-        """Once it is not, it never is again, so that `name` claims no more than was done."""
+    def _is_ours(self, editor: Editor | None = None) -> bool:
         # The caller holds the model, and may have put a hook on it since the last pass.
-        if self._may_be_ours and not self.lens.has_hooks:
+        could_be = self._may_be_ours and self._is_plain and not self.lens.has_hooks
+        self._may_be_ours = False
+        if could_be:
             # Whatever keeps a model from being converted, its own hooks may still serve.
             with suppress(Exception):
-                self.network(length)
-                return True
-        self._may_be_ours = False
-        return False
+                self.network()
+                self._may_be_ours = editor is None or self._agrees_on(editor.inputs, editor.scored)
+        return self._may_be_ours
+
+    @torch.no_grad()
+    def _agrees_on(self, inputs: Tensor, scored: Tensor) -> bool:
+        """Random inputs don't show all: TransformerLens may mask padding on the left, say."""
+        digest = content_digest({"inputs": inputs, "scored": scored}, list(inputs.shape))
+        if digest not in self._compared:
+            theirs = self.lens.logits(inputs, scored)
+            ours = self._ours._pass(Editor(self.shape, inputs, scored)).logits
+            if not (ours - theirs).abs().max() <= _ROUNDING * theirs.abs().max():
+                return False
+            self._compared.add(digest)
+        return True
 
     def _pass(self, editor: Editor) -> Trace:
-        is_ours = self._is_ours(editor.inputs.shape[1])
-        return self._ours._pass(editor) if is_ours else LensModel._pass(self, editor)
+        return self._ours._pass(editor) if self._is_ours(editor) else LensModel._pass(self, editor)
+
+
+@torch.no_grad()
+def _sketch_of(lens: Lens) -> list[Any]:
+    """A value that changes with the model's weights, settings and code.
+
+    PyTorch doesn't count a change made through `.data`, so each tensor's rows are summed, with
+    uneven factors. That costs about as much as a pass of one token.
+    """
+    sketch: list[Any] = [repr(vars(lens.config)), _pads_on_the_left(lens), patches(lens.model)]
+    for module in lens.model.modules():
+        held = {
+            k: v for k, v in vars(module).items() if isinstance(v, Number | str) or isroutine(v)
+        }
+        sketch.append((module, held))
+    for tensor in (*lens.model.parameters(), *lens.model.buffers()):
+        rows = torch.atleast_2d(tensor).float()
+        factors = torch.arange(1.0, rows.shape[-1] + 1, device=rows.device).sin()
+        sketch.append((rows @ factors).float().cpu().numpy().tobytes())
+    return sketch
+
+
+def _pads_on_the_left(lens: Lens) -> bool:
+    """TransformerLens then masks the pad tokens that begin an input, and shifts its positions."""
+    return lens.has_tokenizer and getattr(lens.model.tokenizer, "padding_side", None) == "left"
 
 
 def _true_scores(claimed: Any, pattern: Any, q: Any, k: Any) -> Tensor:
