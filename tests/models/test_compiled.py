@@ -54,11 +54,13 @@ def test_it_gives_pytorchs_logits(kind, monkeypatch):
     torch.testing.assert_close(found, under_edits(network, batch), atol=2e-5, rtol=1e-4)
 
 
-def test_an_edit_that_changes_nothing_changes_no_bit():
+def test_an_edit_that_changes_nothing_leaves_the_logits():
+    """To rounding: it computes fewer rows, and a tile's last few are summed in another order."""
     model = FastModel(random_network(context=9))
     batch = padded_batch(model.spec)
     trace = model.run(batch, keep=["0.0"])
-    assert model.run(batch, [Edit("0.0", trace["0.0"].clone())]).logits.equal(trace.logits)
+    edited = model.run(batch, [Edit("0.0", trace["0.0"].clone())])
+    torch.testing.assert_close(edited.logits, trace.logits, atol=1e-6, rtol=1e-6)
 
 
 def test_gradients_still_flow_through_edits():
