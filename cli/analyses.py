@@ -40,11 +40,11 @@ def _on_runs_or_models(
     backend: o.Backend = "auto",
     **options: Any,
 ) -> Any:
-    from interp.models.lens import pretrained
+    import interp
 
     if (ckpt is None) == (model is None):
         raise UsageError("Name what to analyse, with --ckpt RUN or with --model NAME.")
-    source: Any = ckpt if model is None else pretrained(model)
+    source: Any = ckpt if model is None else interp.pretrained(model)
     return _on_runs(name, source, backend, **options)
 
 

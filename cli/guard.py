@@ -14,7 +14,7 @@ from interp.errors import InterpWarning, UsageError
 
 _OUTPUTS = ("csv", "plot", "out")
 _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
-_RUNS = ("ckpt", "more", "source", "first", "second")
+_RUNS = ("ckpt", "more", "source", "first", "second", "model")
 _SAYS_WHAT_IS_MEASURED = (
     "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
     "receiver", "feature", "view", "basis", "key", "against",
@@ -49,14 +49,14 @@ class GuardedCommand(TyperCommand):
 
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
     from interp.outputs import files_among
-    from interp.runs.locate import find
+    from interp.runs.locate import find_source
     from interp.runs.sources import task_inputs
 
     yield from files_among(_values(given, _FILES))
     for name in _values(given, _RUNS):
         # The command itself will say what is wrong with a name.
         with suppress(UsageError):
-            yield from task_inputs(find(name, given.get("root"))[0])
+            yield from task_inputs(find_source(name, given.get("root"))[0])
 
 
 def _values(given: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[Any]:

@@ -27,10 +27,10 @@ def probe(
 ) -> None:
     """Apply your own measurement."""
     import interp
-    from interp.runs.locate import find
+    from interp.runs.locate import find_source
 
     outputs = checked_outputs(json, csv, plot)
-    source, step = find(ckpt, root)
+    source, step = find_source(ckpt, root)
     with counting("checkpoints") as progress:
         result = interp.over_steps(
             source,

@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 from typer import Option
 
 _SOURCE = (
-    "A run or study: its name or path, perhaps with @STEP, @first, @last, @all or @A:B:STRIDE."
+    "A run, a study or a Hugging Face folder: its name or path, perhaps with @STEP, @first, @last, "
+    "@all or @A:B:STRIDE."
+)
+MODEL = (
+    "In place of --ckpt: a name on the Hugging Face hub or in TransformerLens, perhaps with "
+    "revisions, as in @step1000,step2000; or a folder."
 )
 
 Ckpt = Annotated[str | None, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
 NeededCkpt = Annotated[str, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
-Model = Annotated[
-    str | None,
-    Option(
-        "--model", metavar="NAME", help="A published TransformerLens model, in place of --ckpt."
-    ),
-]
+Model = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL)]
 Root = Annotated[
     Path | None,
     Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints."),

@@ -108,8 +108,13 @@ def report(
     more: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Further runs.")] = None,
     ckpt: Annotated[
         list[str] | None,
-        Option("--ckpt", metavar="RUN[@STEP]", help="A run or study. Repeat for several."),
+        Option(
+            "--ckpt",
+            metavar="RUN[@STEP]",
+            help="A run, a study or a Hugging Face folder. Repeat for several.",
+        ),
     ] = None,
+    model: Annotated[list[str] | None, Option("--model", metavar="NAME", help=o.MODEL)] = None,
     out: Out = Path("report.html"),
     data: o.Data = None,
     pairs: Annotated[
@@ -124,13 +129,14 @@ def report(
     shade: o.Shade = None,
     root: o.Root = None,
 ) -> None:
-    """Write one HTML file, which works offline, on runs or a study."""
+    """Write one HTML file, which works offline, on runs, a study or models."""
     import interp
 
     with counting("checkpoints analysed") as progress:
         written = interp.report(
             *(ckpt or []),
             *(more or []),
+            *map(interp.pretrained, model or []),
             progress=progress,
             out=out,
             data=data,

@@ -38,6 +38,7 @@ from .results import Result as Result
 from .runs.export import export as export
 from .runs.in_memory import InMemory as InMemory
 from .runs.locate import load as load, load_study as load_study
+from .runs.pretrained import pretrained as pretrained
 from .runs.run import Run as Run
 from .runs.series import Checkpoint as Checkpoint, Series as Series
 from .runs.study import Study as Study

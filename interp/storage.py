@@ -45,6 +45,15 @@ def write_whole(path: Path, content: bytes | str) -> None:
         raise cannot_write(path, error) from error
 
 
+def stamp(path: str | Path) -> tuple[int, ...] | None:
+    """A value that changes whenever the file does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def cannot_write(path: Path, error: OSError) -> Interrupted:
     return Interrupted(f"Can't write {path}: {error.strerror}. What was saved before is intact.")
 

@@ -24,6 +24,7 @@ from interp.reads import checksum
 from interp.runs import environment
 from interp.runs.cache import Cache
 from interp.runs.contents import Contents, UnknownContent, model_content
+from interp.runs.in_memory import InMemory
 from interp.runs.run import Run
 
 _SEE_THE_SERIES = "series"
@@ -58,7 +59,7 @@ class Recall:
             series, common = self._sweep.series, self._common
             model = model_content(series, step)
             digest = Contents(self._is_asked_for).digest([common, step, model])
-            key = Key(digest, model[1] if isinstance(series, Run) else None)
+            key = Key(digest, None if isinstance(series, InMemory) else model[1])
             if (kept := self._cache.get(key.text)) == _SEE_THE_SERIES:
                 kept = self._cache.get(self._with_series(key))
             is_current = kept is not None and all(map(self._is_as_read, kept["opened"].items()))

@@ -111,7 +111,7 @@ class _Pickler(cloudpickle.Pickler):
         if not isinstance(value, Series):
             return super().reducer_override(value)
         if type(value) is not Run:
-            raise UsageError("only stored runs are sent, not models in memory.")
+            raise UsageError("only stored runs are sent, not models in memory or Hugging Face's.")
         self._runs[path := value.path.resolve()] = value
         read = {name: getattr(value, name) for name in ("steps", "dataset", "history")}
         return object.__new__, (_SentRun,), vars(value) | read | {"path": path}

@@ -20,9 +20,11 @@ from pydantic import BaseModel
 
 from interp.authorship import is_installed, is_the_users
 from interp.runs.in_memory import InMemory
+from interp.runs.pretrained import InFolder, OnHub, Pretrained
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 from interp.runs.study import Study
+from interp.storage import stamp
 
 _FACTS = ("title", "name", "status", "labels", "steps", "config", "record", "history", "dataset")
 
@@ -52,11 +54,11 @@ class Contents:
             self._met = {}
 
     def watch(self, path: str | Path) -> None:
-        self.stamps.setdefault(os.fspath(path), _stamp(path))
+        self.stamps.setdefault(os.fspath(path), stamp(path))
 
     def is_unchanged(self) -> bool:
         """Whether the files are still as they were before they were first read."""
-        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+        return all(stamp(path) == before for path, before in self.stamps.items())
 
     def _text(self, value: Any) -> str:
         kind = type(value)
@@ -151,13 +153,15 @@ class Contents:
 
 def _check_kind(series: Series | Study) -> None:
     """Another kind of series may make its models in any way."""
-    if type(series) not in (Run, InMemory):
-        raise UnknownContent(f"a {type(series).__name__} is neither a run nor models in memory")
+    if type(series) not in (Run, InMemory, InFolder, OnHub):
+        raise UnknownContent(f"a {type(series).__name__} is not one of our own kinds of series")
 
 
 def model_content(series: Any, step: Steps) -> Any:
     """What stands for one of the series' models in a digest."""
     _check_kind(series)
+    if isinstance(series, Pretrained):
+        return series.content(step)
     return [series.spec, series.digest(step)] if type(series) is Run else series.given(step)
 
 
@@ -185,11 +189,3 @@ def _imports(code: CodeType) -> list[str]:
 
 def _hashed(content: Any) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _stamp(path: str | Path) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

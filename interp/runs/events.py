@@ -39,7 +39,8 @@ def watched_for_confirmation(history: History, goal: str) -> int:
 
     It is dated to the first of its evaluations, so a streak that the run's end cut short may be it.
     """
-    streak = list(takewhile(lambda row: _is_confirming(row, goal), reversed(history)))
+    scored = (row for row in reversed(history) if f"{goal}_accuracy" in row)
+    streak = list(takewhile(lambda row: _is_confirming(row, goal), scored))
     if streak and first("confirmation", history, goal) is None:
         return int(streak[-1]["step"]) - 1
     return int(history[-1]["step"])
@@ -64,6 +65,9 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
 
 
 def first(event: Event, history: History, goal: str) -> int | None:
+    if event == "confirmation":
+        # Other figures may have been logged between the evaluations.
+        history = [row for row in history if f"{goal}_accuracy" in row]
     windows = (history[max(0, end - CONFIRMING) : end] for end in range(1, len(history) + 1))
     steps = (occurs(event, window, goal) for window in windows)
     return next((step for step in steps if step is not None), None)

@@ -35,6 +35,8 @@ def model_of(given: Any, backend: Backend) -> Model:
 class InMemory(Series):
     """A model, or `{step: model}`, perhaps with the data of the task that it learned."""
 
+    default_steps = "all"
+
     def __init__(self, models: Any, data: Dataset | None = None) -> None:
         self._models: dict[Any, Any] = (
             dict(models) if isinstance(models, Mapping) else {None: models}

@@ -14,6 +14,7 @@ from interp.models.network import Network
 from interp.runs import layout
 from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder
+from interp.runs.pretrained import InFolder, in_place
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 from interp.runs.study import Study
@@ -39,6 +40,17 @@ def open_folder(path: Path) -> Run | Study:
 
 def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
     """The run or study called `name`, and the text after its `@`, if any."""
+    found, step = find_source(name, root)
+    if isinstance(found, InFolder):
+        raise UsageError(
+            f"{found.name} is a Hugging Face folder, not a run. Analyses and reports take it as it "
+            "is, and interp.pretrained opens it."
+        )
+    return found, step
+
+
+def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder, str | None]:
+    """The same, or a Hugging Face folder."""
     text, folder = os.fspath(name), layout.run_folder(root)
     before, _, after = text.rpartition("@")
     readings = [(text, None), (before, after)] if before else [(text, None)]
@@ -46,6 +58,9 @@ def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
     for path, step in places:
         if _holds_work(path):
             return open_folder(path), step
+    for path, step in places:
+        if series := in_place(path):
+            return series, step
     for path, step in reversed(places):
         # The labels may hold a slash themselves, as the name of an arm may.
         study = next((folder for folder in path.parents if layout.holds_study(folder)), None)
@@ -71,13 +86,13 @@ def open_source(
 ) -> tuple[Series | Study, Steps]:
     """Any source as a series or a study, with the steps asked for.
 
-    Those are `step`; else the ones after `@`; else, of models in memory, all.
+    Those are `step`; else the ones after `@`; else the series' default.
     """
     if isinstance(source, str | os.PathLike):
-        stored_there, after_the_name = find(source, root)
+        stored_there, after_the_name = find_source(source, root)
         return stored_there, after_the_name if step is None else step
     opened = source if isinstance(source, Series | Study) else InMemory(source)
-    return opened, "all" if step is None and isinstance(opened, InMemory) else step
+    return opened, opened.default_steps if step is None and isinstance(opened, Series) else step
 
 
 def each_series(source: Series | Study) -> Iterator[tuple[dict[str, Any], Series]]:

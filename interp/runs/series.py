@@ -43,6 +43,10 @@ class Series(ABC):
     """The settings that it was trained with."""
     record: Mapping[str, Any] = MappingProxyType({})
     """What else is known of its training."""
+    default_steps: Steps = None
+    """Those that an analysis takes unless it is told which."""
+    learns_a_rule = True
+    """Whether held-out accuracy should come near 100%, as it never does in a language model."""
 
     @cached_property
     def labels(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.locate import find_run, stored
 from interp.runs.paths import candidates, portable
+from interp.runs.pretrained import InFolder
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Study
@@ -70,6 +71,8 @@ def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
 
 def task_inputs(source: Series | Study) -> Iterator[Path]:
     """The files that its task names or opens, as far as they are found. No task code is run."""
+    if isinstance(source, InFolder):
+        yield from filter(Path.exists, source.files())
     if not isinstance(source, Run | Study):
         return
     cells = {} if isinstance(source, Run) else {m.path.name[:10]: m for m in source.finished}

@@ -1,7 +1,8 @@
 """The TransformerLens adapter: the one package that imports it, or knows versions 3 and 4 apart."""
 
 from interp.models.lens.adapter import Lens, is_lens_model
-from interp.models.lens.building import pretrained, to_lens
+from interp.models.lens.building import to_lens
+from interp.models.lens.listed import pretrained
 from interp.models.lens.model import ConvertedModel, LensModel, QuickestModel
 
 __all__ = [
