@@ -28,3 +28,18 @@ def pick(activation: Tensor, positions: Int[Tensor, "batch chosen"]) -> Tensor:
 def each_example(positions: Int[Tensor, "batch chosen"]) -> Int[Tensor, "batch 1"]:
     """The index of the first axis that goes with `positions` as that of the second."""
     return torch.arange(len(positions), device=positions.device)[:, None]
+
+
+def unshifted(logits: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+    """Both, less the mean of each expected row, if it has several outputs.
+
+    A shift of all logits means nothing, and GPT-2's is large enough to hide a real difference.
+    """
+    shift = expected.mean(-1, keepdim=True) if expected.shape[-1] > 1 else 0
+    return logits - shift, expected - shift
+
+
+def are_close(logits: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """Whether they differ by at most this share of the largest, once that shift is taken out."""
+    logits, expected = unshifted(logits, expected)
+    return bool((logits - expected).abs().max() <= tolerance * expected.abs().max())

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interp.errors import NotApplicable
 from interp.models import layouts
 from interp.models.lens import native
 from interp.models.network import Network
@@ -37,6 +38,7 @@ class Lens:
         self.device = next(model.parameters()).device
         self.causal = getattr(self.config, "attention_dir", "causal") != "bidirectional"
         self._biases: Weights = getattr(model, "interp_biases", {})
+        self._ignored: dict[str, bool] = {}
 
     @property
     def outputs(self) -> int:
@@ -67,6 +69,8 @@ class Lens:
             wanted.insert(0, ("hook_embed", _hook(lambda _: embedded)))
             inputs = torch.zeros(inputs.shape[:2], dtype=torch.long, device=self.device)
         elif self._could_read_padding(inputs < 0, positions):
+            if self.ignores_edits("blocks.0.attn.hook_pattern"):
+                raise NotApplicable("This model's hooks can't hide padding; pad on the right.")
             wanted = self._hiding(lambda: inputs < 0) + wanted
         picked = []
 
@@ -81,6 +85,17 @@ class Lens:
         ):
             logits = self.model(inputs.clamp(min=0))
         return logits if any(picked) else pick(logits, positions)
+
+    def ignores_edits(self, name: str) -> bool:
+        """Some hooks on a Hugging Face model only show a copy. A NaN put there reaches no logit."""
+        if not self.is_bridge or self.is_native or self.has_hooks:
+            return False
+        if name not in self._ignored:
+            tokens, last = torch.zeros(1, 2, dtype=torch.long), torch.ones(1, 1, dtype=torch.long)
+            with torch.no_grad():
+                logits = self.logits(tokens, last, {name: lambda value: value * torch.nan})
+            self._ignored[name] = bool(logits.isfinite().all())
+        return self._ignored[name]
 
     def _could_read_padding(self, padding: Tensor, positions: Tensor) -> bool:
         """A causal model never reads what follows the scored positions."""

@@ -18,6 +18,7 @@ from interp.models.lens.adapter import Lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
+from interp.models.tensors import unshifted
 from interp.models.weights import Weights, checked
 
 _STILL_WORK = "Ablation, patching and fingerprints work on any model."
@@ -25,7 +26,7 @@ _STILL_WORK = "Ablation, patching and fingerprints work on any model."
 
 def converted(lens: Lens) -> Network:
     """In float32. Before it is used on inputs of some length, `verify` it at that length."""
-    if field := why_unsupported(vars(lens.config), _defaults(lens.config)):
+    if field := why_unsupported(_fields(lens), _defaults(lens.config)):
         raise NotApplicable(
             f"This needs our own forward pass, which doesn't compute {field}. {_STILL_WORK}"
         )
@@ -71,8 +72,9 @@ def verify_on(lens: Lens, network: Network, inputs: Tensor, positions: Tensor) -
 def _compare(
     lens: Lens, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
 ) -> None:
-    theirs = lens.logits(inputs, positions).float().flatten(1)
-    ours = network(inputs.to(lens.device), positions.to(lens.device)).flatten(1)
+    theirs = lens.logits(inputs, positions).float()
+    ours = network(inputs.to(lens.device), positions.to(lens.device))
+    ours, theirs = (logits.flatten(1) for logits in unshifted(ours, theirs))
     if not (ours - theirs).norm(dim=1).max() <= tolerance * theirs.norm(dim=1).max():
         raise NotApplicable(
             f"This needs our own forward pass, and on inputs of {inputs.shape[1]} tokens the model "
@@ -90,15 +92,13 @@ def _defaults(config: Any) -> dict[str, Any]:
 
 def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
     config = lens.config
-    given = settings_of(vars(config))
+    given = settings_of(_fields(lens))
     if given.get("norm") and "ln_final.w" in tensors:
         given["norm"] = given["norm"].removesuffix("Pre")
     if lens.is_bridge and not getattr(config, "use_attn_scale", True):
         given["attn_scale"] = None
     if lens.is_native and "rotary_pairs" in given:
         given["rotary_pairs"] = "adjacent"
-    if given.get("positions") == "rotary" and not given["rotary_dim"]:
-        given["rotary_dim"] = _rotary_width(lens)
     if lens.own_spec:
         given |= lens.own_spec.model_dump(include={"input", "pad_token", "readout"})
     keys = len(tensors.get("blocks.0.attn.W_K", ()))
@@ -111,11 +111,18 @@ def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
     return ModelSpec.parse(given | sizes, "model")
 
 
-def _rotary_width(lens: Lens) -> int | None:
-    """Version 4 leaves it to the Hugging Face config to say that only part of a head turns."""
-    config = getattr(getattr(lens.model, "original_model", None), "config", None)
-    share = (getattr(config, "rope_parameters", None) or {}).get("partial_rotary_factor")
-    return int(share * lens.config.d_head) if share else None
+def _fields(lens: Lens) -> dict[str, Any]:
+    """Its config. A bridge leaves it to the Hugging Face config to say how heads turn."""
+    fields = dict(vars(lens.config))
+    original = getattr(getattr(lens.model, "original_model", None), "config", None)
+    rope = getattr(original, "rope_parameters", None) or {}
+    if share := rope.get("partial_rotary_factor"):
+        fields["rotary_dim"] = int(share * lens.config.d_head)
+    if base := rope.get("rope_theta"):
+        fields["rotary_base"] = base
+    if rope.get("rope_type", "default") != "default":
+        fields["rope_scaling"] = rope["rope_type"]
+    return fields
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from interp.models.model import FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
+from interp.models.tensors import are_close
 from interp.models.weights import Weights
 from interp.storage import content_digest
 
@@ -128,7 +129,9 @@ class LensModel(Model):
         # Its native models hide their scores, which rotary queries and keys don't give back.
         is_rotary = getattr(self.lens.config, "positional_embedding_type", None) == "rotary"
         is_hidden = self.lens.is_native and is_rotary and site.kind == "scores"
-        return is_shared or is_moved or is_hidden or site.kind.endswith("_input")
+        if is_shared or is_moved or is_hidden or site.kind.endswith("_input"):
+            return True
+        return site in editor.edited and self.lens.ignores_edits(site.hook(self.shape.layers))
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
@@ -223,7 +226,7 @@ class QuickestModel(ConvertedModel):
         if digest not in self._compared:
             theirs = self.lens.logits(inputs, scored)
             ours = self._ours._pass(Editor(self.shape, inputs, scored)).logits
-            if not (ours - theirs).abs().max() <= _ROUNDING * theirs.abs().max():
+            if not are_close(ours, theirs, _ROUNDING):
                 return False
             self._compared.add(digest)
         return True

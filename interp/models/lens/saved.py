@@ -17,13 +17,15 @@ import torch
 
 from interp.errors import InterpWarning, NotApplicable, UsageError, is_out_of_memory
 from interp.models.lens.library import lens_library
+from interp.models.tensors import are_close
 
 TOKENIZER_FILES = (
     "tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt",
     "merges.txt", "special_tokens_map.json", "added_tokens.json",
 )  # fmt: skip
 """Every saved tokenizer has one of the first three."""
-_LISTED = 3
+_LISTED, _CHECKED = 3, 32
+"""How many tensors a message names, and the tokens on which the two libraries are compared."""
 
 
 @contextmanager
@@ -99,9 +101,13 @@ class Saved:
         if not self.has_tokenizer:
             return None
         with loading(self):
-            from transformers import AutoTokenizer
+            from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-            return AutoTokenizer.from_pretrained(
+            # AutoTokenizer would remake a user's own tokenizer as the one usual for the model.
+            file = self.file("tokenizer_config.json")
+            kind = json.loads(file.read_bytes()).get("tokenizer_class") if file else None
+            is_own = kind in ("PreTrainedTokenizerFast", "TokenizersBackend")
+            return (PreTrainedTokenizerFast if is_own else AutoTokenizer).from_pretrained(
                 self.place, revision=self.revision, trust_remote_code=False, padding_side="right"
             )
 
@@ -111,9 +117,6 @@ class Saved:
         if config.get("quantization_config"):
             raise NotApplicable(f"{self} is quantised, and only plain weights are analysed.")
         with loading(self):
-            from transformer_lens.model_bridge.sources._bridge_builder import (
-                build_bridge_from_module,
-            )
             from transformers import AutoModelForCausalLM
 
             module, found = AutoModelForCausalLM.from_pretrained(
@@ -125,11 +128,8 @@ class Saved:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-            kind = type(module).__name__
-            self._check(config, kind, found)
-            bridge = build_bridge_from_module(
-                module.eval(), kind, hf_config=module.config, model_name=name
-            )
+            self._check(config, kind := type(module).__name__, found)
+            bridge = _bridged(module.eval(), name)
         if config.get("auto_map"):
             warnings.warn(
                 f"{name} comes with code of its own, which is not run. What is analysed is "
@@ -158,6 +158,32 @@ class Saved:
                     f"The weights of {self} don't fit its config.json: as a {kind} it {fault} "
                     f"{', '.join(sorted(names)[:_LISTED])}{more}."
                 )
+
+
+def _bridged(module: Any, name: str) -> Any:
+    """TransformerLens computes attention anew, and overlooks some settings, so it is checked."""
+    from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
+
+    kind, vocabulary = type(module).__name__, module.get_input_embeddings().num_embeddings
+    length = min(_CHECKED, getattr(module.config, "max_position_embeddings", _CHECKED))
+    tokens = torch.randint(vocabulary, (1, length), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        expected = module(tokens).logits
+    if not expected.isfinite().all():
+        raise NotApplicable(f"The logits of {name} are not numbers, as after training diverges.")
+    try:
+        bridge = build_bridge_from_module(module, kind, hf_config=module.config, model_name=name)
+    except (AssertionError, AttributeError, NotImplementedError, ValueError) as error:
+        raise NotApplicable(
+            f"{name} is a {kind} of a kind that this version of TransformerLens has no hooks for."
+        ) from error
+    with torch.no_grad():
+        if not are_close(bridge.eval()(tokens), expected, 1e-3):
+            raise NotApplicable(
+                f"TransformerLens gives other logits for {name} than transformers does: this "
+                f"{kind} has a setting that it overlooks."
+            )
+    return bridge
 
 
 def give_tokenizer(bridge: Any, tokenizer: Any, as_listed: bool) -> None:
