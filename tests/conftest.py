@@ -61,6 +61,14 @@ def run42():
     return interp.load(REPOSITORY / "checkpoints" / "run42")
 
 
+@pytest.fixture(scope="session")
+def trainer_folder(tmp_path_factory):
+    """What transformers' Trainer leaves of a tiny GPT-NeoX that learns to name the other person."""
+    import hugging
+
+    return hugging.train(tmp_path_factory.mktemp("trainer") / "trainer_out")
+
+
 @pytest.fixture
 def reference():
     if not REFERENCE.is_dir():
