@@ -13,9 +13,11 @@ import torch
 from interp.errors import NotApplicable, UsageError, unknown
 from interp.models.shape import ModelShape
 from interp.positions import from_the_start
+from interp.probes.first_row import first_row
 from interp.tasks.checks import checked_batch, checked_pairs
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.tasks.examples import Format, Table, read_examples, read_pairs
+from interp.tasks.examples import Format, Note, Table, read_examples, read_pairs
+from interp.tasks.pairing import differences, paired
 
 ExampleSource = Table | Batch | Mapping[str, Batch]
 PairSource = Table | Pairs
@@ -24,11 +26,15 @@ Rows = TypeVar("Rows", Batch, Pairs)
 _CPU = torch.device("cpu")
 
 
-def splits_from(data: ExampleSource | None, own: Dataset | None, form: Format) -> dict[str, Batch]:
+def splits_from(
+    data: ExampleSource | None, own: Dataset | None, form: Format, note: Note
+) -> dict[str, Batch]:
     """The user's `data` if given, else the series' `own`."""
     if data is None:
         if own is None:
-            raise NotApplicable("This model has no data of its own; give some with --data FILE.")
+            raise NotApplicable(
+                "This model has no data of its own; give some with --data FILE or --pairs FILE."
+            )
         return _counted_from_the_start(own.splits)
     batches = {"data": data} if isinstance(data, Batch) else data
     if isinstance(batches, Mapping) and all(isinstance(b, Batch) for b in batches.values()):
@@ -36,10 +42,15 @@ def splits_from(data: ExampleSource | None, own: Dataset | None, form: Format) -
             raise UsageError("The data has no splits; give at least one Batch.")
         sizes = (form.vocabulary, form.context, form.outputs)
         return {name: checked_batch(b, "The data", *sizes).to(_CPU) for name, b in batches.items()}
-    return read_examples(data, form)
+    splits = read_examples(data, form, note)
+    if form.tokenizer:
+        note(first_row(next(iter(splits.values())), form))
+    return splits
 
 
-def pairs_from(wanted: PairSource, own: Dataset | None, form: Format) -> dict[str, Pairs]:
+def pairs_from(
+    wanted: PairSource, own: Dataset | None, form: Format, note: Note
+) -> dict[str, Pairs]:
     """The series' `own` pairs of a kind, of several with commas, or `all`; else the user's."""
     if isinstance(wanted, Pairs):
         sizes = (form.vocabulary, form.context, form.outputs)
@@ -55,7 +66,27 @@ def pairs_from(wanted: PairSource, own: Dataset | None, form: Format) -> dict[st
         if not Path(wanted).expanduser().exists() and not Path(wanted).suffix:
             raise unknown("kind of pairs, or file,", wanted, [*stored, "all"])
     name = Path(wanted).name if isinstance(wanted, str | os.PathLike) else "pairs"
-    return {name: read_pairs(wanted, form)}
+    pairs = read_pairs(wanted, form, note)
+    if form.tokenizer:
+        note(first_row(pairs, form))
+    return {name: pairs}
+
+
+def splits_from_pairs(pairs: dict[str, Pairs], note: Note) -> dict[str, Batch]:
+    """One split for each kind of pairs, under its name."""
+    note("The examples are the pairs' clean inputs, each with its answer and its wrong answer.")
+    return {kind: one.sides[0] for kind, one in pairs.items()}
+
+
+def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
+    pairs = paired(batch)
+    apart = differences(pairs.clean, pairs.corrupt).double().mean()
+    note(
+        f"{len(pairs):,} pairs were made from {len(batch):,} examples, each of an example and the "
+        f"nearest with another answer. They differ at {apart:.1f} positions on average, and "
+        "effects cover all that differs; --pairs gives your own."
+    )
+    return {"data": pairs}
 
 
 def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:

@@ -8,14 +8,19 @@ from __future__ import annotations
 from typing import Literal
 
 from interp.probes.options import (
+    Answers,
     Data,
+    FirstToken,
     Heads,
     Layers,
+    Margin,
     Metric,
     Mode,
     MorePairs,
     MostExamples,
     PairData,
+    PairsAsData,
+    Prompts,
     Seed,
     SmallestGap,
     Split,
@@ -31,11 +36,15 @@ from interp.runs.series import Backend, Steps
 def ablate(
     source: Source,
     *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     mode: Mode = "resample",
     metric: Metric = "logit-diff",
     layer: Layers = None,
     head: Heads = None,
-    data: Data = None,
     split: Split = None,
     fold: bool = False,
     seed: Seed = 0,
@@ -52,11 +61,16 @@ def ablate(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         mode: What replaces an ablated head: its output on another input, its mean, or 0.
         metric: What to measure. Accuracy needs all of an example's answers to be right.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
         split: Only this split of the data.
         fold: Fold LayerNorm and value biases first. Only zero ablation depends on it.
         seed: The seed of everything drawn at random.
@@ -78,11 +92,16 @@ def ablate(
 def patch(
     source: Source,
     *,
+    data: Data = None,
     pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     site: str = "z",
     layer: Layers = None,
     head: Heads = None,
     by_position: bool = False,
+    metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     step: Steps = None,
@@ -101,13 +120,21 @@ def patch(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
+        data: In place of pairs: your own examples, each to be paired with the nearest one that has
+            another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         site: Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
         by_position: Patch one position at a time.
-        smallest_gap: Under this gap, in logits, effects are undefined.
+        metric: What effects are measured on; auto is prob-diff for sets of answers only.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -127,10 +154,14 @@ def patch(
 def fingerprint(
     source: Source,
     *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     basis: Literal["activations", "weights"] = "activations",
     layer: Layers = None,
     head: Heads = None,
-    data: Data = None,
     split: Split = None,
     permutations: int = 2000,
     seed: Seed = 0,
@@ -149,11 +180,16 @@ def fingerprint(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         basis: Where the circuits come from. The weights ignore positions and earlier layers, so
             trust them in the first layer only.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
         split: Only this split of the data.
         permutations: How many make each null.
         seed: The seed of everything drawn at random.
@@ -175,13 +211,16 @@ def fingerprint(
 def heads(
     source: Source,
     *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     min_drop: float = 0.1,
     min_effect: float = 0.2,
     mode: Mode = "resample",
     layer: Layers = None,
     head: Heads = None,
-    data: Data = None,
-    pairs: PairData = "rule",
     shortcut_pairs: MorePairs = None,
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
@@ -202,16 +241,22 @@ def heads(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
+        data: Your own examples. A model that has no pairs, or no examples, gets them from the
+            other.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         min_drop: The accuracy that ablating a robust head costs.
         min_effect: The patching effect that is needed both ways.
         mode: What replaces an ablated head: its output on another input, its mean, or 0.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
         shortcut_pairs: Your own shortcut pairs, in the form of the rule's.
-        smallest_gap: Under this gap, in logits, effects are undefined.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -269,6 +314,10 @@ def diff(
     second: Source,
     *,
     data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     split: Split = None,
     swap: bool | None = None,
     smallest_gap: SmallestGap = 0.5,
@@ -290,9 +339,15 @@ def diff(
             `second` may be a series.
         second: The one to compare it with. A study is compared with itself, run by run.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         swap: Whether to swap weights; by default, whenever the models are related.
-        smallest_gap: Under this gap, in logits, effects are undefined.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
         seed: The seed of everything drawn at random.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
@@ -309,9 +364,14 @@ def diff(
 def path_patch(
     source: Source,
     *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     receiver: str = "logits",
     sender: str = "all",
-    pairs: PairData = "rule",
+    metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     step: Steps = None,
@@ -327,12 +387,20 @@ def path_patch(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
+        data: In place of pairs: your own examples, each to be paired with the nearest one that has
+            another answer.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         receiver: logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several
             with commas.
         sender: embed, mlp0, a head such as 0.1, or all; several with commas.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        smallest_gap: Under this gap, in logits, effects are undefined.
+        metric: What effects are measured on; auto is prob-diff for sets of answers only.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -352,11 +420,16 @@ def path_patch(
 def circuit(
     source: Source,
     *,
-    keep: float = 0.9,
+    data: Data = None,
     pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    keep: float = 0.9,
     search: Literal["auto", "exact", "gradients"] = "auto",
     examples: MostExamples = 256,
     controls: int = 20,
+    metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     integration_steps: int | None = None,
@@ -375,14 +448,22 @@ def circuit(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        keep: The share of the gap to keep.
+        data: In place of pairs: your own examples, each to be paired with the nearest one that has
+            another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        keep: The share of the gap to keep.
         search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
             exactly.
         examples: Use at most this many examples.
         controls: Random circuits to compare with.
-        smallest_gap: Under this gap, in logits, effects are undefined.
+        metric: What effects are measured on; auto is prob-diff for sets of answers only.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
         seed: The seed of everything drawn at random.
         integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
@@ -404,8 +485,13 @@ def attribute(
     source: Source,
     *,
     data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     split: Split = None,
     seed: Seed = 0,
+    metric: Margin = "auto",
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -420,8 +506,15 @@ def attribute(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         seed: The seed of everything drawn at random.
+        metric: What `total` is measured on; auto is prob-diff for sets of answers only. `direct` is
+            always in logits, since only those add up.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -441,6 +534,10 @@ def logit_lens(
     source: Source,
     *,
     data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     split: Split = None,
     step: Steps = None,
     backend: Backend = "auto",
@@ -456,6 +553,11 @@ def logit_lens(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -475,8 +577,12 @@ def logit_lens(
 def decode(
     source: Source,
     *,
-    feature: str | None = None,
     data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    feature: str | None = None,
     split: Split = None,
     examples: MostExamples = 1024,
     seed: Seed = 0,
@@ -496,8 +602,13 @@ def decode(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        feature: The task's features to read, with commas between; by default all.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        feature: The task's features to read, with commas between; by default all.
         split: Only this split of the data.
         examples: Use at most this many examples.
         seed: The seed of everything drawn at random.
@@ -564,6 +675,10 @@ def sharpness(
     source: Source,
     *,
     data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
     split: Split = None,
     examples: MostExamples = 1024,
     draws: int = 32,
@@ -588,6 +703,11 @@ def sharpness(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         examples: How many examples each draw takes.
         draws: Random directions for the trace and the noise.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,8 @@ def _digest(value: Any) -> str | None:
         return content_digest({"": value}, list(value.shape))
     if isinstance(value, Mapping):
         return content_digest({}, [[str(key), plain(_described(v))] for key, v in value.items()])
+    if isinstance(value, Set):
+        return content_digest({}, sorted(map(repr, value)))
     if isinstance(value, list | tuple):
         return content_digest({}, [plain(_described(item)) for item in value])
     if hasattr(value, "to_dict") and hasattr(value, "columns"):

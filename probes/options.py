@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, GetPydanticSchema
 
 from interp.probes.data import ExampleSource, PairSource
 from interp.probes.selection import read_heads, read_layers
+from interp.tasks.reading import AnswerReading, PromptReading
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Flag:
 
     kind: Literal["text", "file", "texts", "numbers"]
     metavar: str | None = None
+
+
+def _with_hyphens(name: Any) -> Any:
+    return name.replace("_", "-") if isinstance(name, str) else name
 
 
 _AS_GIVEN = GetPydanticSchema(lambda _, handler: handler(Any))
@@ -56,6 +61,29 @@ PairData = Annotated[
     ),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
+PairsAsData = Annotated[
+    PairSource | None,
+    _AS_GIVEN,
+    Field(description="In place of examples: pairs, whose clean side is measured."),
+    Flag("text", "rule|shortcut|all|FILE"),
+]
+Prompts = Annotated[
+    PromptReading,
+    Field(
+        description="Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt."
+    ),
+]
+Answers = Annotated[
+    AnswerReading,
+    BeforeValidator(_with_hyphens),
+    Field(
+        description="Whether answers are text as written, text that gets a space before it, or "
+        "token ids; auto stops in doubt."
+    ),
+]
+FirstToken = Annotated[
+    bool, Field(description="Whether a text gets the model's usual first token, if it lacks it.")
+]
 MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]
 Mode = Annotated[
     Literal["resample", "mean", "zero"],
@@ -64,12 +92,22 @@ Mode = Annotated[
     ),
 ]
 Metric = Annotated[
-    Literal["logit-diff", "loss", "accuracy", "token-accuracy", "kl"],
-    BeforeValidator(lambda name: name.replace("_", "-") if isinstance(name, str) else name),
+    Literal["logit-diff", "prob-diff", "loss", "accuracy", "token-accuracy", "kl"],
+    BeforeValidator(_with_hyphens),
     Field(description="What to measure. Accuracy needs all of an example's answers to be right."),
+]
+Margin = Annotated[
+    Literal["auto", "logit-diff", "prob-diff"],
+    BeforeValidator(_with_hyphens),
+    Field(description="What effects are measured on; auto is prob-diff for sets of answers only."),
 ]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
 SmallestGap = Annotated[
-    float, Field(ge=0, description="Under this gap, in logits, effects are undefined.")
+    float,
+    Field(
+        ge=0,
+        description="Under this gap in logits, or a tenth of it in probability, effects are "
+        "undefined.",
+    ),
 ]
 Seed = Annotated[int, Field(ge=0, description="The seed of everything drawn at random.")]

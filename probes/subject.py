@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from interp.errors import NotApplicable, one_of
 from interp.models.network import Network
 from interp.models.shape import ModelShape
-from interp.probes.data import ExampleSource, PairSource, pairs_from, splits_from
+from interp.probes.data import (
+    ExampleSource,
+    PairSource,
+    pairs_from,
+    pairs_from_examples,
+    splits_from,
+    splits_from_pairs,
+)
 from interp.probes.hooks import HookBackend
 from interp.probes.memo import Memo, Remarks
+from interp.probes.own_data import OwnData
 from interp.probes.selection import Head, chosen_heads, numbered
 from interp.runs.series import Backend, Checkpoint, Series
 from interp.statistics.intervals import FEWEST_EXAMPLES, TOO_FEW
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format
+from interp.tasks.reading import Reading
 
 T = TypeVar("T")
 
@@ -132,20 +142,31 @@ class Subject:
     @property
     def format(self) -> Format:
         model, data = self.checkpoint.model, self.dataset
-        encode = model.tokenizer.encode if model.tokenizer else None
         if model.spec:
-            return Format.of(model.spec, data.readout_token if data else None, encode)
-        return Format(self.shape.vocabulary, self.shape.context, self.shape.outputs, encode=encode)
+            return Format.of(model.spec, data.readout_token if data else None, model.tokenizer)
+        sizes = self.shape.vocabulary, self.shape.context, self.shape.outputs
+        return Format(*sizes, tokenizer=model.tokenizer)
 
     def splits(
-        self, data: ExampleSource | None = None, split: str | None = None
+        self, data: OwnData | ExampleSource | None = None, split: str | None = None
     ) -> dict[str, Batch]:
-        """The user's `data` if given, else the series'; only `split`, if that is given."""
-        splits = self.once(("data", data), lambda: splits_from(data, self.dataset, self.format))
+        """The user's `data` if given, else the series'; only `split`, if that is given.
+
+        Of an `OwnData`, that is its examples, or else the clean side of its pairs.
+        """
+        if not isinstance(data, OwnData):
+            splits = self._read(splits_from, data, Reading())
+        elif data.data is None and data.pairs is not None:
+            splits = splits_from_pairs(self.pairs(data), self.note)
+        else:
+            splits = self._read(splits_from, data.data, data.reading)
         return splits if split is None else {one_of("split", split, splits): splits[split]}
 
     def held_out(
-        self, data: ExampleSource | None = None, split: str | None = None, typical: bool = False
+        self,
+        data: OwnData | ExampleSource | None = None,
+        split: str | None = None,
+        typical: bool = False,
     ) -> Batch:
         """One split: by default that which tests the rule, or with `typical` an unbiased one."""
         splits = self.splits(data, split)
@@ -153,9 +174,24 @@ class Subject:
         liked = [*(["iid"] if typical else []), goal, "test", "validation", *splits]
         return next(splits[name] for name in liked if name in splits)
 
-    def pairs(self, wanted: PairSource = "rule") -> dict[str, Pairs]:
-        """The series' pairs of a kind, of several with commas, or `all`; else the user's own."""
-        return self.once(("pairs", wanted), lambda: pairs_from(wanted, self.dataset, self.format))
+    def pairs(self, wanted: OwnData | PairSource = "rule") -> dict[str, Pairs]:
+        """The series' pairs of a kind, of several with commas, or `all`; else the user's own.
+
+        An `OwnData` that has examples, and leaves its pairs at the default, gets pairs of those.
+        """
+        if not isinstance(wanted, OwnData):
+            return self._read(pairs_from, wanted, Reading())
+        pairs = "rule" if wanted.pairs is None else wanted.pairs
+        if wanted.data is None or not (isinstance(pairs, str) and pairs == "rule"):
+            return self._read(pairs_from, pairs, wanted.reading)
+        batch = self.held_out(wanted)
+        return self.once(("paired", batch), lambda: pairs_from_examples(batch, self.note))
+
+    def _read(self, reader: Callable[..., T], source: Any, reading: Reading) -> T:
+        def read() -> T:
+            return reader(source, self.dataset, replace(self.format, reading=reading), self.note)
+
+        return self.once((reader, source, *vars(reading).values()), read)
 
     outline = shape
     """The name that `shape` has in probes written for version 0.1.0."""

@@ -18,16 +18,16 @@ _JOINED = re.compile(r"-?\d+(,-?\d+)+")
 
 
 def split_rows(
-    rows: Sequence[Row], is_text: Callable[[Row, str], bool], is_regression: bool
+    rows: Sequence[Row], is_set: Callable[[Row, str], bool], is_regression: bool
 ) -> list[list[Row]]:
     """Each row as one copy for each of its answers, in which these cells hold a single value.
 
-    A cell that `is_text` is never split. The copies read `1,000` as the table's other values say
+    A cell that `is_set` is never split. The copies read `1,000` as the table's other values say
     that they must.
     """
     # Where a position such as `2,4` shows that commas separate positions, `2,0` is two as well.
     commas_separate = any(_is_no_whole_number(row.get("position")) for row in rows)
-    split = [_split(row, commas_separate, is_text, is_regression) for row in rows]
+    split = [_split(row, commas_separate, is_set, is_regression) for row in rows]
     cells = (copy.get(column) for copies in split for copy in copies for column in _COLUMNS)
     if (notation := numerals.notation_of(cells)) == "unknown":
         return split
@@ -40,17 +40,14 @@ def _is_no_whole_number(text: str) -> bool:
 
 
 def _split(
-    row: Row, commas_separate: bool, is_text: Callable[[Row, str], bool], is_regression: bool
+    row: Row, commas_separate: bool, is_set: Callable[[Row, str], bool], is_regression: bool
 ) -> list[Row]:
     values = {"position": lists.values(row, "position", commas_separate)}
     count = len(values["position"])
     for column in ("answer", "wrong"):
-        if is_text(row, column):
+        if is_set(row, column):
             if count > 1:
-                raise row.error(
-                    f"position has {count} numbers, and an answer in text is one token; for "
-                    "several answers, write the input and the answers as token ids"
-                )
+                raise row.error(f"position has {count} numbers, and a set is scored at only one")
             continue
         values[column] = _answers(row, column, count, is_regression)
         # A blank cell is repeated too, and is refused as blank when it is read.
@@ -89,5 +86,6 @@ def _mismatch(row: Row, column: str, given: int, count: int) -> str:
     last = " ".join(map(str, range(-given, 0)[:8])) + " ..." * (given > 8)
     return (
         f"{holds}, which may be read at the input's last positions or follow it. Add a column "
-        f"called position that says where each is read, such as '{last}' for the last {given}"
+        f"called position that says where each is read, such as '{last}' for the last {given}. "
+        "If any one of them counts, they are a set, which stands in braces"
     )

@@ -35,7 +35,29 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
             )
         if not answers.is_floating_point():
             _check_range(answers, outputs, f"{what} has the answer")
-    return replace(batch, positions=positions)
+    answer_set = _checked_set(batch, "answer_set", batch.targets, what, outputs)
+    wrong_set = _checked_set(batch, "wrong_set", batch.usable_wrong, what, outputs)
+    return replace(batch, positions=positions, answer_set=answer_set, wrong_set=wrong_set)
+
+
+def _checked_set(
+    batch: Batch, name: str, one_member: Tensor | None, what: str, outputs: int
+) -> Tensor | None:
+    if (members := getattr(batch, name)) is None:
+        return None
+    is_table = members.ndim == 2 and len(members) == len(batch) and not members.is_floating_point()
+    if not is_table or batch.has_several_answers or batch.targets.is_floating_point():
+        raise UsageError(
+            f"{what} has {name} of shape {tuple(members.shape)}. A set holds classes, as "
+            f"({len(batch)}, member), and is scored at one position."
+        )
+    _check_range(members[members != PADDING], outputs, f"{what} has the answer")
+    if one_member is None or not (members == one_member).any(1).all():
+        raise UsageError(f"{what} has {name}, and needs one member of each as its single answer.")
+    ordered = members.sort(1).values
+    if ((ordered.diff(dim=1) == 0) & (ordered[:, 1:] != PADDING)).any():
+        raise UsageError(f"{what} has a class twice in {name}; fill shorter sets with {PADDING}.")
+    return _as_index(members)
 
 
 def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, outputs: int) -> Pairs:
@@ -53,7 +75,8 @@ def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, output
         raise UsageError(f"{what} has inputs that differ in length; count positions from 0.")
     answers = _as_index(pairs.answer), _as_index(pairs.wrong)
     positions = clean.positions.view_as(pairs.positions)
-    return Pairs(clean.inputs, corrupt.inputs, *answers, positions, pairs.mask)
+    sets = clean.answer_set, clean.wrong_set
+    return Pairs(clean.inputs, corrupt.inputs, *answers, positions, pairs.mask, *sets)
 
 
 def check_dataset(data: Dataset) -> None:
@@ -64,6 +87,8 @@ def check_dataset(data: Dataset) -> None:
     sizes = (data.vocabulary, sys.maxsize, data.outputs)
     for name, batch in data.splits.items():
         what = f"The task's split {name!r}"
+        if batch.answer_set is not None:
+            raise UsageError(f"{what} has an answer_set; training takes one right class an answer.")
         if len(batch.inputs):
             _check_usable_as_it_is(batch, checked_batch(batch, what, *sizes), what)
     for name, pairs in data.pairs.items():

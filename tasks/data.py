@@ -15,7 +15,7 @@ from interp.errors import DamagedFile
 from interp.storage import content_digest, read_tensors, write_tensors
 
 PADDING = -1
-"""Fills token rows on the right, where rows differ in length."""
+"""Fills rows of tokens, or sets of answers, on the right, where they differ in length."""
 
 
 class _Rows:
@@ -88,6 +88,11 @@ class Batch(_Rows):
     """Facts about each example, for linear probes and metrics."""
     mask: Tensor | None = None
     """Which of the scored positions count, where examples differ in their number of answers."""
+    answer_set: Tensor | None = None
+    """Where any of several classes is right, at one scored position: (example, member). It is
+    scored in place of `targets`, which holds one member."""
+    wrong_set: Tensor | None = None
+    """The same for `wrong`."""
 
     @classmethod
     def of(cls, inputs: Tensor, answers: Tensor, **rest: Any) -> Batch:
@@ -97,6 +102,10 @@ class Batch(_Rows):
     @property
     def has_several_answers(self) -> bool:
         return self.positions.shape[1] > 1
+
+    @property
+    def has_sets(self) -> bool:
+        return self.answer_set is not None or self.wrong_set is not None
 
     @property
     def counted(self) -> Bool[Tensor, "example scored"]:
@@ -148,6 +157,9 @@ class Pairs(_Rows):
     """The corrupt input's."""
     positions: Tensor
     mask: Tensor | None = None
+    answer_set: Tensor | None = None
+    wrong_set: Tensor | None = None
+    """As in a `Batch`."""
 
     @classmethod
     def of(cls, clean: Tensor, corrupt: Tensor, answer: Tensor, wrong: Tensor) -> Pairs:
@@ -159,6 +171,7 @@ class Pairs(_Rows):
         """The clean inputs and the corrupt ones, both scored by `answer` against `wrong`."""
         targets, positions = (t.reshape(len(self), -1) for t in (self.answer, self.positions))
         clean = Batch(self.clean, targets, positions, wrong=self.wrong, mask=self.mask)
+        clean = replace(clean, answer_set=self.answer_set, wrong_set=self.wrong_set)
         return clean, replace(clean, inputs=self.corrupt)
 
 

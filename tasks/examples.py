@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from interp.errors import UsageError
+from interp.tasks.answer_sets import set_members
 from interp.tasks.answers import split_rows
-from interp.tasks.data import Batch, Pairs, padded
+from interp.tasks.columns import INPUTS, Sheet, Table as Table, read_sheet
+from interp.tasks.data import PADDING, Batch, Pairs, padded
+from interp.tasks.reading import Reading
+from interp.tasks.tokenizing import Tokenizing
 from interp.text import lists
-from interp.text.tables import Row, column_key, read_rows
+from interp.text.tables import Row
+from interp.text.tokenizer import Tokenizer
 
-Encode = Callable[[str, bool], list[int]]
-"""Text to token ids; the flag says that it starts a prompt, and so may need a first token."""
-
-
-class Frame(Protocol):
-    """A pandas DataFrame, which is slow to import."""
-
-    @property
-    def columns(self) -> Any: ...
-
-    def to_dict(self, *arguments: Any, **options: Any) -> Any: ...
+Note = Callable[[str], None]
+"""Told what the user should know of how a table was read."""
 
 
-Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
-"""A CSV file, a DataFrame, or a list of rows."""
+def _unheard(sentence: str) -> None:
+    """For a caller that shows no notes."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +37,33 @@ class Format:
     context: int
     outputs: int
     vectors: bool = False
-    encode: Encode | None = None
+    tokenizer: Tokenizer | None = None
     readout_token: int | None = None
     """Appended to rows that leave it out."""
     pad_token: int | None = None
     readout: int | Literal["before-padding"] = -1
+    reading: Reading = Reading()
 
     @classmethod
-    def of(cls, spec: Any, readout_token: int | None, encode: Encode | None = None) -> Format:
+    def of(cls, spec: Any, readout_token: int | None, tokenizer: Tokenizer | None = None) -> Format:
         """The format of a `ModelSpec`."""
         sizes = (spec.vocabulary, spec.context, spec.outputs, spec.input == "vectors")
-        return cls(*sizes, encode, readout_token, spec.pad_token, spec.readout)
+        return cls(*sizes, tokenizer, readout_token, spec.pad_token, spec.readout)
+
+    def in_numbers(self, sheet: Sheet, note: Note = _unheard) -> Sheet:
+        """The table with token ids in place of its text."""
+        if self.tokenizer is not None and not self.vectors:
+            tokenizing = Tokenizing(sheet, self.tokenizer, self.reading, note)
+            sheet = replace(sheet, rows=tokenizing.rows(self.vocabulary, self.outputs))
+        elif not {self.reading.prompts, self.reading.answers} <= {"auto", "ids"}:
+            raise UsageError("This model has no tokenizer, so its prompts and answers are no text.")
+        return replace(sheet, rows=_with_clear_lists(sheet.rows))
 
     def sequence(self, row: Row, column: str) -> list[Any]:
+        """One input that stands alone, in text or in numbers."""
+        return self.numbers(self.in_numbers(Sheet([row], {column: column})).rows[0], column)
+
+    def numbers(self, row: Row, column: str) -> list[Any]:
         text = row.get(column)
         if not text:
             raise row.error(f"{column} is empty")
@@ -65,9 +73,7 @@ class Format:
             return values
         if lists.is_list_of_ids(text):
             return self.completed(lists.ids(row, column, self.vocabulary), row, column)
-        if self.encode is None:
-            raise row.error(f"{column} is {text[:40]!r}; write token ids, with spaces between")
-        return self.completed(self.encode(text, True), row, column)
+        raise row.error(f"{column} is {text[:40]!r}; write token ids, with spaces between")
 
     def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
         if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:
@@ -81,18 +87,10 @@ class Format:
             )
         return tokens
 
-    def is_text(self, row: Row, column: str, prompt: str) -> bool:
-        """Whether an answer is for the tokenizer to read."""
-        if self.encode is None or self.outputs == 1 or not (text := row.get(column)):
-            return False
-        return not all(map(lists.is_list_of_ids, (prompt, text)))
-
-    def answer(self, row: Row, column: str, prompt: str) -> float:
+    def answer(self, row: Row, column: str) -> float:
         text = row.get(column)
         if self.outputs == 1:
             return row.real(column, lists.lone(text))
-        if self.encode is not None and self.is_text(row, column, prompt):
-            return _one_token(self.encode, row, column, prompt)
         index = {"false": 0, "true": 1}.get(lists.lone(text).lower())
         index = row.integer(column, lists.lone(text)) if index is None else index
         if not 0 <= index < self.outputs:
@@ -115,64 +113,103 @@ class Format:
         return padded(sequences)
 
 
-def read_examples(source: Any, form: Format) -> dict[str, Batch]:
+def read_examples(source: Any, form: Format, note: Note = _unheard) -> dict[str, Batch]:
     """`tokens,answer`, and perhaps `position`, `wrong` and `split`, as one batch per split.
 
     `answer`, `position` and `wrong` may each hold several numbers.
     """
     splits: dict[str, list[list[Row]]] = {}
-    rows = _rows(source, ("tokens", "answer"))
+    sheet = form.in_numbers(read_sheet(source, ("tokens", "answer"), note), note)
     for column in ("wrong", "split"):
-        blank = [row for row in rows if not row.get(column)]
-        if 0 < len(blank) < len(rows):
+        blank = [row for row in sheet.rows if not row.get(column)]
+        if 0 < len(blank) < len(sheet.rows):
             raise blank[0].error(f"{column} is empty, though other rows have it")
-    for copies in _one_per_answer(rows, "tokens", form):
+    for copies in _one_per_answer(sheet, form):
         splits.setdefault(copies[0].get("split").lower() or "data", []).append(copies)
-    return {name: _batch(members, "tokens", form) for name, members in splits.items()}
+    return {name: _batch(sheet, rows, form) for name, rows in splits.items()}
 
 
-def read_pairs(source: Any, form: Format) -> Pairs:
+def read_pairs(source: Any, form: Format, note: Note = _unheard) -> Pairs:
     """`clean,corrupt,answer,wrong`, and perhaps `position`."""
-    rows = _one_per_answer(_rows(source, ("clean", "corrupt", "answer", "wrong")), "clean", form)
-    corrupts = []
+    sheet = form.in_numbers(read_sheet(source, ("clean", "corrupt", "answer", "wrong"), note), note)
+    rows, corrupts = _one_per_answer(sheet, form), []
     for row, *_ in rows:
-        clean, corrupt = form.sequence(row, "clean"), form.sequence(row, "corrupt")
+        clean, corrupt = form.numbers(row, "clean"), form.numbers(row, "corrupt")
         if len(clean) != len(corrupt):
             lengths = f"clean has {len(clean)} tokens and corrupt has {len(corrupt)}"
             raise row.error(f"{lengths}; patching needs them equally long")
         corrupts.append(corrupt)
-    batch, wrong = _batch(rows, "clean", form), _answers(rows, "wrong", "clean", form)
-    right, wrong, positions = (t.squeeze(1) for t in (batch.targets, wrong, batch.positions))
-    return Pairs(batch.inputs, form.stacked(corrupts), right, wrong, positions, batch.mask)
+    batch = _batch(sheet, rows, form)
+    if batch.wrong is None:
+        raise rows[0][0].error("wrong is empty")
+    answers = batch.targets.squeeze(1), batch.wrong, batch.positions.squeeze(1)
+    sets = batch.answer_set, batch.wrong_set
+    return Pairs(batch.inputs, form.stacked(corrupts), *answers, batch.mask, *sets)
 
 
-def _one_per_answer(rows: list[Row], prompt: str, form: Format) -> list[list[Row]]:
-    def is_text(row: Row, column: str) -> bool:
-        return form.is_text(row, column, row.get(prompt))
+def _members(sheet: Sheet, row: Row, column: str, form: Format) -> list[str] | None:
+    if form.outputs == 1 or column not in sheet.answers:
+        return None
+    return set_members(row, column, form.outputs, sheet.holds_sets(column))
 
-    return split_rows(rows, is_text, form.outputs == 1)
+
+def _one_per_answer(sheet: Sheet, form: Format) -> list[list[Row]]:
+    def is_set(row: Row, column: str) -> bool:
+        return _members(sheet, row, column, form) is not None
+
+    return split_rows(sheet.rows, is_set, form.outputs == 1)
 
 
-def _batch(rows: list[list[Row]], prompt: str, form: Format) -> Batch:
+def _batch(sheet: Sheet, rows: list[list[Row]], form: Format) -> Batch:
     sequences, positions = [], []
     for copies in rows:
-        sequences.append(form.sequence(copies[0], prompt))
+        sequences.append(form.numbers(copies[0], sheet.inputs[0]))
         positions.append(places := [form.position(copy, sequences[-1]) for copy in copies])
         if len(set(places)) < len(places):
             twice = max(places, key=places.count)
             raise copies[0].error(f"position {twice} is given twice; each answer needs its own")
     mask = _filled([[True] * len(copies) for copies in rows]).bool()
-    return Batch(
+    targets, answer_set = _answers(sheet, rows, "answer", form)
+    batch = Batch(
         form.stacked(sequences),
-        _answers(rows, "answer", prompt, form),
+        targets,
         _filled(positions),
-        wrong=_answers(rows, "wrong", prompt, form).squeeze(1) if rows[0][0].get("wrong") else None,
         mask=None if mask.all() else mask,
+        answer_set=answer_set,
     )
+    if not rows[0][0].get("wrong"):
+        return batch
+    wrong, wrong_set = _answers(sheet, rows, "wrong", form)
+    if answer_set is not None or wrong_set is not None:
+        right = targets if answer_set is None else answer_set
+        _refuse_overlap(rows, right, wrong if wrong_set is None else wrong_set)
+    return replace(batch, wrong=wrong.squeeze(1), wrong_set=wrong_set)
 
 
-def _answers(rows: list[list[Row]], column: str, prompt: str, form: Format) -> Tensor:
-    return _filled([[form.answer(r, column, r.get(prompt)) for r in copies] for copies in rows])
+def _refuse_overlap(rows: list[list[Row]], right: Tensor, wrong: Tensor) -> None:
+    for (row,), ours, others in zip(rows, right.tolist(), wrong.tolist(), strict=True):
+        if both := set(ours) & set(others) - {PADDING}:
+            raise row.error(f"answer and wrong both hold the token or class {min(both)}")
+
+
+def _answers(
+    sheet: Sheet, rows: list[list[Row]], column: str, form: Format
+) -> tuple[Tensor, Tensor | None]:
+    """One class for each answer, and the whole sets if any answer has several."""
+    classes = [[_classes(sheet, row, column, form) for row in copies] for copies in rows]
+    firsts = _filled([[members[0] for members in answers] for answers in classes])
+    if all(len(members) == 1 for answers in classes for members in answers):
+        return firsts, None
+    if several := [copies[0] for copies in rows if len(copies) > 1]:
+        raise several[0].error("it has several positions, and a table with sets is scored at one")
+    return firsts, padded([members for (members,) in classes])
+
+
+def _classes(sheet: Sheet, row: Row, column: str, form: Format) -> list[Any]:
+    if (members := _members(sheet, row, column, form)) is None:
+        return [form.answer(row, column)]
+    copies = (replace(row, cells={column: member}) for member in members)
+    return sorted({form.answer(copy, column) for copy in copies})
 
 
 def _filled(rows: list[list[Any]]) -> Tensor:
@@ -181,36 +218,11 @@ def _filled(rows: list[list[Any]]) -> Tensor:
     return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows])
 
 
-def _rows(source: Any, needed: tuple[str, ...]) -> list[Row]:
-    wanted = "the columns " + ", ".join(needed)
-    if not isinstance(source, str | os.PathLike):
-        return _with_clear_lists(_table_rows(source, needed, wanted))
-    _, rows = read_rows(Path(source).expanduser(), lambda keys: set(needed) <= set(keys), wanted)
-    return _with_clear_lists(rows)
-
-
-def _table_rows(source: Any, needed: tuple[str, ...], wanted: str) -> list[Row]:
-    is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
-    records = source.to_dict("records") if is_frame else source
-    is_table = isinstance(records, list | tuple) and all(isinstance(r, Mapping) for r in records)
-    if not (is_table and records):
-        raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")
-    rows = []
-    for index, record in enumerate(records):
-        cells = {column_key(str(name)): lists.as_text(value) for name, value in record.items()}
-        rows.append(Row("The table", index, cells))
-        if len(cells) < len(source.columns if is_frame else record):
-            raise rows[-1].error("two of its columns have the same name; keep one")
-    if not set(needed) <= set(rows[0].cells):
-        raise UsageError(f"The table needs {wanted}.")
-    return rows
-
-
 def _with_clear_lists(rows: list[Row]) -> list[Row]:
     """Where one input such as `3,11` shows that commas separate ids, `1,200` is two ids too."""
 
     def joined(row: Row) -> dict[str, str]:
-        inputs = {column: row.get(column) for column in ("tokens", "clean", "corrupt")}
+        inputs = {column: row.get(column) for column in INPUTS}
         return {k: text for k, text in inputs.items() if re.fullmatch(r"\d+(,\d+)+", text)}
 
     texts = (text for row in rows for text in joined(row).values())
@@ -220,13 +232,3 @@ def _with_clear_lists(rows: list[Row]) -> list[Row]:
         replace(row, cells=row.cells | {k: f"[{text}]" for k, text in joined(row).items()})
         for row in rows
     ]
-
-
-def _one_token(encode: Encode, row: Row, column: str, prompt: str) -> int:
-    """A word that follows a word has a space before it, whether or not the CSV kept one."""
-    word = row.get(column)
-    spaced = row.cells[column].startswith(" ") or (word[0].isalnum() and prompt[-1] not in "\"'([")
-    tokens = encode(f" {word}" if spaced else word, False)
-    if len(tokens) != 1:
-        raise row.error(f"{column} {word[:40]!r} is {len(tokens)} tokens; it must be one")
-    return tokens[0]

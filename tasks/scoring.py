@@ -1,22 +1,25 @@
 """How right a model's logits are. Float targets mean regression.
 
 The first functions score each answer. Those that take a `Batch` give one figure an example, over
-its scored positions.
+its scored positions, and also score sets of answers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
-from interp.tasks.data import Batch
+from interp.errors import NotApplicable
+from interp.tasks.data import PADDING, Batch
 
 Logits = Float[Tensor, "example scored output"]
 Scores = Float[Tensor, " example"]
+Score = Callable[[Tensor, Batch], Tensor]
 
 
 def losses(logits: Float[Tensor, "*answer output"], targets: Tensor) -> Float[Tensor, " *answer"]:
@@ -45,11 +48,24 @@ def over_scored(values: Shaped[Tensor, "example scored *rest"], batch: Batch) ->
 
 
 def loss(logits: Logits, batch: Batch) -> Scores:
+    """For a set of answers, minus the logarithm of the probability of the whole set."""
+    if batch.answer_set is not None:
+        is_right = _is_member(batch.answer_set, logits)
+        right, rest = (logits.where(some, -1e30).logsumexp(-1) for some in (is_right, ~is_right))
+        return F.softplus(rest - right)[:, 0]
     return over_scored(losses(logits, batch.usable_targets), batch)
 
 
+def _is_member(members: Int[Tensor, "example member"], logits: Logits) -> Tensor:
+    """For each logit, whether its class is in the example's set."""
+    classes = members.where(members != PADDING, members.amax(1, keepdim=True))
+    return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, classes[:, None], True)
+
+
 def token_accuracy(logits: Logits, batch: Batch) -> Scores:
-    """The share of an example's answers that are right."""
+    """The share of an example's answers that are right. Any member of a set is."""
+    if batch.answer_set is not None:
+        return (logits.argmax(-1) == batch.answer_set).any(1).double()
     return over_scored(correct(logits, batch.usable_targets), batch)
 
 
@@ -61,14 +77,42 @@ def accuracy(logits: Logits, batch: Batch) -> Scores:
 def logit_diff(logits: Logits, batch: Batch) -> Scores:
     """The answer's logit minus that of `wrong`, or minus the mean of all other classes.
 
+    A set's logit is the mean of its members', so that the difference stays linear in the logits.
     For regression it is the output, signed so that moving towards the answer raises it.
     """
-
-    def logit_of(classes: Tensor) -> Tensor:
-        return logits.gather(-1, classes[..., None])
-
-    margins = _margins(logit_of, lambda: logits.sum(-1, keepdim=True), logits.shape[-1], batch)
+    margins = _margins(
+        partial(_picked, logits), lambda: logits.sum(-1, keepdim=True), logits.shape[-1], batch
+    )
     return over_scored(margins[..., 0], batch)
+
+
+def prob_diff(logits: Logits, batch: Batch) -> Scores:
+    """The probability of the answer minus that of `wrong`, or minus that of all other classes.
+
+    A set's probability is the sum of its members'.
+    """
+    if batch.targets.is_floating_point():
+        raise NotApplicable("A regression has no probabilities for prob-diff; use logit-diff.")
+    of_class, wrong = partial(_picked, logits.softmax(-1)), batch.usable_wrong
+    right, _ = _total(of_class, batch.usable_targets, batch.answer_set)
+    against = 1 - right if wrong is None else _total(of_class, wrong, batch.wrong_set)[0]
+    return over_scored((right - against)[..., 0], batch)
+
+
+def _picked(values: Logits, classes: Tensor) -> Tensor:
+    """The values of `classes`, in their shape with one more axis."""
+    return values.gather(-1, classes.reshape(*values.shape[:2], -1)).view(*classes.shape, 1)
+
+
+def _total(
+    of_class: Callable[[Tensor], Tensor], classes: Tensor, members: Tensor | None
+) -> tuple[Tensor, Tensor | int]:
+    """The sum over each example's set, and the set's size. Without sets, the value of `classes`."""
+    if members is None:
+        return of_class(classes), 1
+    is_member = (members != PADDING)[..., None]
+    values = of_class(members.clamp(min=0)).where(is_member, 0)
+    return values.sum(1, keepdim=True), is_member.sum(1, keepdim=True)
 
 
 def margin_weights(
@@ -84,8 +128,11 @@ def _margins(
     targets, wrong = batch.usable_targets, batch.usable_wrong
     if targets.is_floating_point():
         return (targets if wrong is None else targets - wrong).sign()[..., None] * of_all()
-    right = of_class(targets)
-    return right - ((of_all() - right) / max(outputs - 1, 1) if wrong is None else of_class(wrong))
+    right, size = _total(of_class, targets, batch.answer_set)
+    if wrong is None:
+        return right / size - (of_all() - right) / (outputs - size + (size == outputs))
+    against, wrong_size = _total(of_class, wrong, batch.wrong_set)
+    return right / size - against / wrong_size
 
 
 def divergence(logits: Logits, reference: Logits, batch: Batch) -> Scores:
@@ -99,8 +146,9 @@ def at_readout(values: Shaped[Tensor, "example scored *rest"], batch: Batch) -> 
     return values[torch.arange(len(batch)), batch.last_slot]
 
 
-METRICS: dict[str, Callable[[Tensor, Batch], Tensor]] = {
+METRICS: dict[str, Score] = {
     "logit-diff": logit_diff,
+    "prob-diff": prob_diff,
     "loss": loss,
     "accuracy": accuracy,
     "token-accuracy": token_accuracy,

@@ -21,6 +21,7 @@ from interp.models.shortcuts import Landmarks
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
+from interp.text.tokenizer import Tokenizer
 
 
 class Inputs(Protocol):
@@ -34,13 +35,6 @@ class Inputs(Protocol):
 
     @property
     def mask(self) -> Tensor | None: ...
-
-
-class Tokenizer(Protocol):
-    def encode(self, text: str, starts: bool) -> list[int]:
-        """`starts` says that the text begins a prompt, and so may need a first token."""
-
-    def names(self, tokens: Tensor) -> list[str]: ...
 
 
 class Model(ABC):

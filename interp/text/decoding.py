@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import tomllib
 import unicodedata
 from pathlib import Path
@@ -19,7 +20,18 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """The file's text, in any common encoding, with every line ending as a newline."""
+    """The file's text, in any common encoding, and `tidied`."""
+    return tidied(decoded(path))
+
+
+def tidied(text: str) -> str:
+    """With every line ending as a newline, and one spelling for each accented letter."""
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text)
+
+
+def decoded(path: Path) -> str:
+    """The file's characters as they are, but for the marks at which a file starts and ends."""
     try:
         limits.check(f"The size of {path} in bytes", path.stat().st_size, limits.TEXT_BYTES)
         data = path.read_bytes()
@@ -40,8 +52,8 @@ def read_text(path: Path) -> str:
             f"{path} is not a text file, or is UTF-16 with no byte-order mark; save it as plain "
             "text, in UTF-8."
         )
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    return unicodedata.normalize("NFC", text)
+    # Files that were joined have a byte-order mark at the start of each.
+    return re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

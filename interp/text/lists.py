@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from interp.config import why_commas_are_unclear
@@ -18,6 +18,8 @@ _WRAPPERS = re.compile(
 
 def as_text(value: Any) -> str:
     """A Python value as a cell, with every element and digit. A missing value is blank."""
+    if isinstance(value, Set):
+        return "{" + ", ".join(sorted(repr(_plain(member)) for member in value)) + "}"
     plain = _plain(value)
     # pandas' NA and NaT can't be compared, and are known by name so as not to import pandas.
     is_missing = plain is None or type(plain).__name__ in ("NAType", "NaTType") or plain != plain

@@ -7,14 +7,14 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from interp import limits
 from interp.errors import UsageError
 from interp.text import numerals
-from interp.text.decoding import read_text
+from interp.text.decoding import decoded, tidied
 from interp.text.numerals import Notation
 
 DELIMITERS = ",;\t|"
@@ -23,6 +23,7 @@ _NUMBER_LIST = r"(?:tensor\(|array\()?[\[(]+-?[\d. ][-+\deE. ,;\t|]*[\])]+"
 _FORMULA = re.compile(r"'*(\s*[-=+@＝＋－＠]| *[\t\r\n])")
 _QUOTED = "\0"
 """Marks a quoted cell on its way through `csv.reader`. No text file holds this character."""
+_IN_QUOTES = r'"(?P<quoted>(?:[^"]++|"")*+)"'
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Line:
     cells: list[str]
     quoted: tuple[int, ...] = ()
     """The places of the cells that stood in quotes."""
+    written: Sequence[str] = ()
+    """The cells with no character changed."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,18 @@ class Row:
     quoted: tuple[str, ...] = ()
     """The columns whose cells stood in quotes."""
     notation: Notation = "unknown"
+    written: dict[str, str] = field(default_factory=dict)
+    """A file's cells with no character changed, but for the spaces that its header has too."""
 
     def get(self, column: str) -> str:
         return self.cells.get(column, "").strip()
+
+    def as_written(self, column: str) -> str:
+        return (self.written or self.cells).get(column, "")
+
+    def may_be_padded(self, column: str) -> bool:
+        """Whether spaces around the cell may be the file's layout, and no part of its text."""
+        return column in self.written and column not in self.quoted
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.source}, row {self.number}: {problem}.")
@@ -79,22 +91,25 @@ def lines(text: str, delimiter: str, source: object, whole: str = _NUMBER_LIST) 
     """The rows that hold anything.
 
     Spaces around a quoted cell are dropped. A cell that matches the pattern `whole`, by default a
-    list such as `[1, 2]`, needs no quotes.
+    list such as `[1, 2]`, needs no quotes. Quotes that don't enclose a cell are part of it.
     """
 
     def requoted(cell: re.Match[str]) -> str:
-        return f'"{cell["bare"]}"' if cell["quoted"] is None else f'"{_QUOTED}{cell["quoted"]}"'
+        if cell["quoted"] is not None:
+            return f'"{_QUOTED}{cell["quoted"]}"'
+        return '"' + cell["bare"].replace('"', '""') + '"'
 
     csv.field_size_limit(max(csv.field_size_limit(), 2**24))
-    content = f'"(?P<quoted>(?:[^"]++|"")*+)"|(?P<bare>{whole})'
+    content = f'{_IN_QUOTES}|(?P<bare>{whole}|"[^{delimiter}\n]*)'
     tidy = re.sub(rf"(?<![^{delimiter}\n]) *+(?:{content}) *+(?![^{delimiter}\n])", requoted, text)
     reader = csv.reader(io.StringIO(tidy), delimiter=delimiter)
     try:
         for marked in reader:
-            cells = [unguarded(cell.replace(_QUOTED, "")) for cell in marked]
+            written = [cell.replace(_QUOTED, "") for cell in marked]
+            cells = [unguarded(tidied(cell)) for cell in written]
             if any(cell.strip() for cell in cells):
                 quoted = tuple(i for i, cell in enumerate(marked) if cell.startswith(_QUOTED))
-                yield Line(reader.line_num, cells, quoted)
+                yield Line(reader.line_num, cells, quoted, written)
     except csv.Error as error:
         raise UsageError(f"{source}, row {reader.line_num}: {error}.") from error
 
@@ -109,7 +124,7 @@ def read_rows(
 
     `is_header` is given a line's `column_key`s, and `names` turns the headings into columns.
     """
-    text = read_text(path)
+    text = _with_newlines(decoded(path))
     top = "\n".join(text.split("\n", _TITLE_LINES)[:_TITLE_LINES])
     headers = [
         (line.number, -len(line.cells), delimiter, line.cells)
@@ -130,7 +145,11 @@ def read_rows(
             continue
         quoted = tuple(columns[i] for i in line.quoted if i < width)
         cells = dict(zip(columns, line.cells, strict=False))
-        rows.append(Row(str(path), line.number, cells, quoted))
+        written = {
+            column: cell if column in quoted else _unpadded(cell, heading)
+            for column, cell, heading in zip(columns, line.written, headings, strict=False)
+        }
+        rows.append(Row(str(path), line.number, cells, quoted, written=written))
         if any(cell.strip() for cell in line.cells[width:]):
             problem = f"it has more cells than the header; quote any that contain {delimiter!r}"
             raise rows[-1].error(problem)
@@ -138,6 +157,23 @@ def read_rows(
     if not rows:
         raise UsageError(f"{path} has a header but no rows.")
     return [column for column in columns if column], rows
+
+
+def _with_newlines(text: str) -> str:
+    """A file with one kind of line ending means a newline by it, also in a cell.
+
+    Where it has several kinds, those in quotes are part of their cells.
+    """
+    if len(set(re.findall(r"\r\n?|\n", text))) < 2:
+        return re.sub(r"\r\n?", "\n", text)
+    inside = rf"[^{DELIMITERS}\r\n]"
+    cell_or_ending = rf"(?<!{inside}) *+{_IN_QUOTES} *+(?!{inside})|\r\n?"
+    return re.sub(cell_or_ending, lambda found: "\n" if found[0][0] == "\r" else found[0], text)
+
+
+def _unpadded(cell: str, heading: str) -> str:
+    cell = cell.lstrip() if heading[:1].isspace() else cell
+    return cell.rstrip() if heading[-1:].isspace() else cell
 
 
 def guarded(text: str) -> str:

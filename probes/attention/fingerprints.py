@@ -15,14 +15,15 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.attention.token_circuits import Circuits, from_activations, from_weights
 from interp.probes.base import Probe
-from interp.probes.options import Data, Heads, Layers, Seed, Split
+from interp.probes.options import Heads, Layers, Seed, Split
+from interp.probes.own_data import OwnData
 from interp.probes.selection import Head, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.contents import model_content
 from interp.runs.series import Series
 from interp.statistics.ranks import spearman, spearman_cap, spearman_null
-from interp.tasks.data import Batch
+from interp.tasks.data import PADDING, Batch
 
 _MOST_CLASSES = 128
 
@@ -58,7 +59,7 @@ class PositionMass:
     """What it would get from even attention."""
 
 
-class Fingerprints(Probe):
+class Fingerprints(OwnData, Probe):
     """Rank each head's QK and OV circuits against token features.
 
     Attention is that from the scored positions, each of which counts alike.
@@ -70,7 +71,6 @@ class Fingerprints(Probe):
     in the first layer only."""
     layer: Layers = None
     head: Heads = None
-    data: Data = None
     split: Split = None
     permutations: int = Field(default=2000, ge=20, le=100_000)
     """How many make each null."""
@@ -80,11 +80,12 @@ class Fingerprints(Probe):
         heads = subject.chosen_heads(self.layer, self.head)
         if subject.format.vectors:
             raise NotApplicable("Fingerprints rank tokens, and this model's inputs are vectors.")
-        batch = subject.held_out(self.data, self.split, typical=True)
+        batch = subject.held_out(self, self.split, typical=True)
         tokens, features = _token_features(subject, batch)
         classes = torch.arange(subject.shape.outputs)
         if len(classes) > _MOST_CLASSES:
-            classes = batch.targets[batch.counted].unique()[:_MOST_CLASSES]
+            answers = batch.targets[batch.counted] if batch.answer_set is None else batch.answer_set
+            classes = answers[answers != PADDING].unique()[:_MOST_CLASSES]
         if self.basis == "weights" and subject.network.spec.rotary_width:
             subject.note("Positions are rotary, so the weights give QK at a distance of 0.")
         about = (batch, tokens, classes)

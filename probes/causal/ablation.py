@@ -18,7 +18,8 @@ from interp.models.sites import Site
 from interp.probes.base import Probe
 from interp.probes.causal.resampling import AlignedMean, chunks_with_donor, from_next, to_resample
 from interp.probes.data import in_chunks
-from interp.probes.options import Data, Heads, Layers, Metric, Mode, Seed, Split
+from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split
+from interp.probes.own_data import OwnData
 from interp.probes.rows import optional
 from interp.probes.selection import Head
 from interp.probes.subject import Subject
@@ -52,7 +53,7 @@ class AblatedHead:
     """Beside the accuracy of examples with several answers: the share of those that are right."""
 
 
-class Ablation(Probe):
+class Ablation(OwnData, Probe):
     """Remove each head in turn, and measure what is lost."""
 
     name = "ablate"
@@ -60,7 +61,6 @@ class Ablation(Probe):
     metric: Metric = "logit-diff"
     layer: Layers = None
     head: Heads = None
-    data: Data = None
     split: Split = None
     fold: bool = False
     """Fold LayerNorm and value biases first. Only zero ablation depends on it."""
@@ -70,7 +70,7 @@ class Ablation(Probe):
         heads = subject.chosen_heads(self.layer, self.head)
         if self.metric == "kl" and subject.shape.outputs == 1:
             raise NotApplicable("A regression has no distribution for kl; use --metric loss.")
-        splits, model = subject.splits(self.data, self.split), subject.checkpoint.model
+        splits, model = subject.splits(self, self.split), subject.checkpoint.model
         if self.fold:
             model = FastModel(folded(subject.network_for(*splits.values())))
         if self.mode == "zero":

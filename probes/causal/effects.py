@@ -24,9 +24,9 @@ class Effect:
     direction: str
     """`denoise` puts a clean activation into the corrupt run, and `noise` the reverse."""
     raw: float
-    """The logit difference that is restored, or lost."""
+    """The logit difference, or other `metric`, that is restored or lost."""
     gap: float
-    """The clean run's logit difference minus the corrupt run's."""
+    """The same of the clean run, minus that of the corrupt run."""
     effect: float
     """`raw` over `gap`, unclipped: 0 is nothing, and 1 the whole gap."""
     low: float

@@ -16,12 +16,14 @@ from interp.models.model import Model
 from interp.models.sites import Site
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.options import Heads, Layers, PairData, Seed, SmallestGap
+from interp.probes.causal.margins import chosen_margin, smallest_gap_for
+from interp.probes.options import Heads, Layers, Margin, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
 from interp.probes.rows import optional
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
-from interp.tasks.scoring import logit_diff
+from interp.tasks.scoring import Score, logit_diff
 
 _ACTIVATIONS = ("z", "q", "k", "v", "resid_pre", "resid_post", "attn_out", "mlp_out")
 _SHORT_NAMES = {"resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out"}
@@ -38,7 +40,7 @@ class PatchEffect:
     outcome: Effect
 
 
-class Patching(Probe):
+class Patching(OwnPairs, Probe):
     """Swap activations between paired inputs, both ways.
 
     `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
@@ -46,13 +48,13 @@ class Patching(Probe):
     """
 
     name = "patch"
-    pairs: PairData = "rule"
     site: str = "z"
     """Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out."""
     layer: Layers = None
     head: Heads = None
     by_position: bool = False
     """Patch one position at a time."""
+    metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
@@ -65,12 +67,14 @@ class Patching(Probe):
                 raise UsageError(f"The site {name} has no heads; drop --head, or use --site z.")
             heads = [(layer, None) for layer in subject.layers(self.layer)]
         model, rows = subject.checkpoint.model, []
-        for kind, pairs in subject.pairs(self.pairs).items():
+        for kind, pairs in subject.pairs(self).items():
             positions = range(pairs.length) if self.by_position else [None]
             places = [(layer, head, position) for layer, head in heads for position in positions]
             sites = [_site(name, *place).where_it_counts(model.shape) for place in places]
-            margins = partial(patched_margins, model, sites)
-            effects = pair_effects(subject, pairs, margins, self.smallest_gap, self.seed)
+            score = chosen_margin(subject, self.metric, pairs)
+            margins = partial(patched_margins, model, sites, score=score)
+            smallest = smallest_gap_for(score, self.smallest_gap)
+            effects = pair_effects(subject, pairs, margins, smallest, self.seed)
             rows += [
                 PatchEffect(layer=layer, head=head, site=name, position=at, pairs=kind, outcome=one)
                 for (layer, head, at), both in zip(places, effects, strict=True)
@@ -91,14 +95,14 @@ def _site(activation: str, layer: int, head: int | None, position: int | None) -
 
 
 def patched_margins(
-    model: Model, sites: list[Site], pairs: Pairs
+    model: Model, sites: list[Site], pairs: Pairs, score: Score = logit_diff
 ) -> Float[Tensor, "side run example"]:
-    """Each side's logit difference, untouched and then with each site from the other side."""
+    """Each side's score, untouched and then with each site from the other side."""
     clean, corrupt = pairs.sides
     traces = {side: model.run(side, keep=sites) for side in (clean, corrupt)}
     margins = []
     for into, source in ((corrupt, clean), (clean, corrupt)):
         runs = model.run_each(into, ([Edit(site, traces[source][site])] for site in sites))
-        patched = [logit_diff(logits, into) for logits in runs]
-        margins.append(torch.stack([logit_diff(traces[into].logits, into), *patched]))
+        patched = [score(logits, into) for logits in runs]
+        margins.append(torch.stack([score(traces[into].logits, into), *patched]))
     return torch.stack(margins)

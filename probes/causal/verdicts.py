@@ -17,7 +17,8 @@ from interp.probes.base import Probe
 from interp.probes.causal.ablation import AblatedHead, Ablation
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
-from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, PairData, Seed, SmallestGap
+from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
 from interp.probes.rows import optional
 from interp.probes.selection import Head
 from interp.probes.subject import Subject
@@ -52,7 +53,7 @@ class HeadVerdict:
     """The share of heads that carry the rule. `first_robust_step` is the first step with one."""
 
 
-class Verdicts(Probe):
+class Verdicts(OwnPairs, Probe):
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
@@ -69,7 +70,7 @@ class Verdicts(Probe):
     layer: Layers = None
     head: Heads = None
     data: Data = None
-    pairs: PairData = "rule"
+    """Your own examples. A model that has no pairs, or no examples, gets them from the other."""
     shortcut_pairs: MorePairs = None
     """Your own shortcut pairs, in the form of the rule's."""
     smallest_gap: SmallestGap = SMALLEST_GAP
@@ -81,9 +82,9 @@ class Verdicts(Probe):
     def measure(self, subject: Subject) -> list[HeadVerdict]:
         where: dict[str, Any] = {"layer": self.layer, "head": self.head, "seed": self.seed}
         evidence = self._patched(subject, where)
-        ablation = Ablation(
-            mode=self.mode, metric="accuracy", data=subject.held_out(self.data), **where
-        )
+        has_own_examples = self.data is None and subject.dataset is not None
+        examples = subject.held_out(None if has_own_examples else self)
+        ablation = Ablation(mode=self.mode, metric="accuracy", data=examples, **where)
         rows = [
             self._judge(row, evidence[row.layer, row.head]) for row in ablation.measure(subject)
         ]
@@ -99,11 +100,14 @@ class Verdicts(Probe):
         sources = {"rule": self.pairs, "shortcut": self.shortcut_pairs}
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
+        options = self.data_options() | where | {"smallest_gap": self.smallest_gap}
+        if subject.dataset and "rule" in subject.dataset.pairs:
+            options["data"] = None
         evidence: dict[Head, dict[str, float]] = defaultdict(dict)
         for kind, pairs in sources.items():
             if pairs is None:
                 continue
-            for row in Patching(pairs=pairs, smallest_gap=self.smallest_gap, **where).rows(subject):
+            for row in Patching(**options | {"pairs": pairs}).rows(subject):
                 figures = {f"{kind}_{row['direction']}": row["effect"], f"{kind}_gap": row["gap"]}
                 evidence[row["layer"], row["head"]] |= figures
         return evidence

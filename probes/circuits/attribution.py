@@ -16,8 +16,10 @@ from interp.models.graph import Graph
 from interp.models.model import FastModel
 from interp.models.tensors import pick
 from interp.probes.base import Probe
+from interp.probes.causal.margins import chosen_margin
 from interp.probes.causal.resampling import chunks_with_donor, from_next
-from interp.probes.options import Data, Seed, Split
+from interp.probes.options import Margin, Seed, Split
+from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.statistics import intervals
@@ -33,30 +35,32 @@ class Contribution:
     low: float
     high: float
     total: float
-    """What resampling it costs, through later parts too. This doesn't sum to anything."""
+    """What resampling it costs in `metric`, through later parts too. These don't add up."""
     total_low: float
     total_high: float
     logit_diff: float
 
 
-class Attribution(Probe):
+class Attribution(OwnData, Probe):
     """Split the logit difference among the parts that write it."""
 
     name = "attribute"
-    data: Data = None
     split: Split = None
     seed: Seed = 0
+    metric: Margin = "auto"
+    """What `total` is measured on; auto is prob-diff for sets of answers only. `direct` is always
+    in logits, since only those add up."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Contribution]:
-        batch = subject.held_out(self.data, self.split)
+        batch = subject.held_out(self, self.split)
         graph, parts = Graph(subject.network_for(batch)), []
-        model = FastModel(graph.network)
+        model, score = FastModel(graph.network), chosen_margin(subject, self.metric, batch)
         for chunk in chunks_with_donor(batch, model.shape, self.seed):
             trace = model.run(chunk, keep=[writer.site for writer in graph.writers])
-            margins = logit_diff(trace.logits, chunk)
+            margins, before = logit_diff(trace.logits, chunk), score(trace.logits, chunk)
             runs = model.run_each(chunk, _each_resampled(graph, trace, chunk))
-            lost = torch.stack([margins - logit_diff(logits, chunk) for logits in runs])
+            lost = torch.stack([before - score(logits, chunk) for logits in runs])
             parts.append(torch.cat([margins[None], _direct(graph, trace, chunk), lost])[:, :-1])
         whole, *shares = intervals.means(torch.cat(parts, dim=1).double().numpy(), self.seed)
         subject.note_if_few(len(batch))

@@ -14,9 +14,11 @@ from pydantic import Field
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
+from interp.probes.causal.margins import chosen_margin, smallest_gap_for
 from interp.probes.circuits import search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import MostExamples, PairData, Seed, SmallestGap
+from interp.probes.options import Margin, MostExamples, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.statistics.intervals import FEWEST_EXAMPLES
@@ -53,7 +55,7 @@ class CircuitEdge:
     """The sum of every edge's attribution, which an exact integral would make 1."""
 
 
-class CircuitSearch(Probe):
+class CircuitSearch(OwnPairs, Probe):
     """Find a small set of edges that keeps the behaviour.
 
     The search sees half of the pairs, and all figures come from the other half.
@@ -62,12 +64,12 @@ class CircuitSearch(Probe):
     name = "circuit"
     keep: float = Field(default=0.9, gt=0, le=1)
     """The share of the gap to keep."""
-    pairs: PairData = "rule"
     search: Literal["auto", "exact", "gradients"] = "auto"
     """By default exact up to 200 edges. With gradients, the top 20 edges are confirmed exactly."""
     examples: MostExamples = 256
     controls: int = Field(default=20, ge=1, le=10_000)
     """Random circuits to compare with."""
+    metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
     integration_steps: int | None = Field(default=None, ge=1, le=10_000)
@@ -75,13 +77,14 @@ class CircuitSearch(Probe):
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[CircuitEdge]:
-        pair_sets = subject.pairs(self.pairs)
+        pair_sets = subject.pairs(self)
         graph = Graph(subject.network_for(*pair_sets.values()))
         return [row for named in pair_sets.items() for row in self._find(subject, graph, *named)]
 
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
         rng, total = np.random.default_rng(self.seed), int(graph.edges.sum())
-        seen, held = (EdgePatcher(graph, half) for half in self._halves(subject, pairs, rng))
+        score = chosen_margin(subject, self.metric, pairs)
+        seen, held = (EdgePatcher(graph, half, score) for half in self._halves(subject, pairs, rng))
         if not np.isfinite(self._scored(subject, held, held.clean).effect):
             return [CircuitEdge(kind, gap=held.gap)]
         if seen.gap <= 0:
@@ -131,7 +134,8 @@ class CircuitSearch(Probe):
 
     def _scored(self, subject: Subject, held: EdgePatcher, margins: np.ndarray) -> Effect:
         runs = (held.clean, held.corrupt, margins[None], held.clean[None])
-        return effects(subject.note, *runs, self.smallest_gap, self.seed)[0][0]
+        smallest = smallest_gap_for(held.score, self.smallest_gap)
+        return effects(subject.note, *runs, smallest, self.seed)[0][0]
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
         return partial(_drawn, rows)

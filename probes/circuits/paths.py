@@ -14,11 +14,13 @@ from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.options import PairData, Seed, SmallestGap
+from interp.probes.causal.margins import chosen_margin, smallest_gap_for
+from interp.probes.options import Margin, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
-from interp.tasks.scoring import logit_diff
+from interp.tasks.scoring import Score
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class PathEffect:
     outcome: Effect
 
 
-class PathPatching(Probe):
+class PathPatching(OwnPairs, Probe):
     """Patch only the direct path from one part to another."""
 
     name = "path_patch"
@@ -38,12 +40,12 @@ class PathPatching(Probe):
     commas."""
     sender: str = "all"
     """embed, mlp0, a head such as 0.1, or all; several with commas."""
-    pairs: PairData = "rule"
+    metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[PathEffect]:
-        pair_sets = subject.pairs(self.pairs)
+        pair_sets = subject.pairs(self)
         graph = Graph(subject.network_for(*pair_sets.values()))
         senders = _named("sender", self.sender, graph.senders)
         receivers = _named("receiver", self.receiver, graph.receivers)
@@ -52,9 +54,12 @@ class PathPatching(Probe):
             raise UsageError(
                 f"No path leads from {self.sender} to {self.receiver}; the sender must come first."
             )
-        rows, margins = [], partial(_margins, graph, edges)
+        rows = []
         for kind, pairs in pair_sets.items():
-            effects = pair_effects(subject, pairs, margins, self.smallest_gap, self.seed)
+            score = chosen_margin(subject, self.metric, pairs)
+            margins = partial(_margins, graph, edges, score)
+            smallest = smallest_gap_for(score, self.smallest_gap)
+            effects = pair_effects(subject, pairs, margins, smallest, self.seed)
             rows += [
                 PathEffect(graph.senders[s], graph.receivers[r], kind, effect)
                 for (s, r), both in zip(edges, effects, strict=True)
@@ -78,17 +83,17 @@ def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
 
 @torch.no_grad()
 def _margins(
-    graph: Graph, edges: list[tuple[int, int]], pairs: Pairs
+    graph: Graph, edges: list[tuple[int, int]], score: Score, pairs: Pairs
 ) -> Float[Tensor, "side run example"]:
     clean, corrupt = pairs.sides
     traces = {side: graph.run(side) for side in (clean, corrupt)}
     sides = []
     for into, source in ((corrupt, clean), (clean, corrupt)):
-        margins = [logit_diff(traces[into].logits.cpu(), into)]
+        margins = [score(traces[into].logits.cpu(), into)]
         for edge in edges:
             swap = torch.zeros(graph.edges.shape)
             swap[edge] = 1
             logits = graph.swapped(into, traces[into], traces[source].kept, swap)
-            margins.append(logit_diff(logits, into))
+            margins.append(score(logits, into))
         sides.append(torch.stack(margins))
     return torch.stack(sides)

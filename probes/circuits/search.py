@@ -14,7 +14,7 @@ from interp.models.forward import Trace
 from interp.models.graph import Graph
 from interp.probes.data import in_chunks
 from interp.tasks.data import Batch, Pairs
-from interp.tasks.scoring import logit_diff
+from interp.tasks.scoring import Score, logit_diff
 
 Edges = Bool[Tensor, "sender receiver"]
 _HELD_NUMBERS = 2**26
@@ -23,14 +23,14 @@ _HELD_NUMBERS = 2**26
 class EdgePatcher:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
-    def __init__(self, graph: Graph, pairs: Pairs) -> None:
-        shape = graph.network.shape
+    def __init__(self, graph: Graph, pairs: Pairs, score: Score = logit_diff) -> None:
+        shape, self.score = graph.network.shape, score
         self.graph, self.chunks = graph, [chunk.sides for chunk in in_chunks(pairs, shape)]
         kept = pairs.length * 4 * shape.layers * shape.d_model
         numbers = len(pairs) * (kept + pairs.positions[0].numel() * shape.outputs)
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
         sides = [
-            [logit_diff(trace.logits.cpu(), batch) for trace in traces]
+            [score(trace.logits.cpu(), batch) for trace in traces]
             for batch, *traces in self._passes()
         ]
         self.clean, self.corrupt = (
@@ -47,7 +47,7 @@ class EdgePatcher:
 
     def _margins(self, swap: Tensor) -> Iterator[Tensor]:
         for batch, clean, corrupt in self._passes():
-            yield logit_diff(self.graph.swapped(batch, clean, corrupt.kept, swap), batch)
+            yield self.score(self.graph.swapped(batch, clean, corrupt.kept, swap), batch)
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
         return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()

@@ -12,7 +12,8 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.base import Probe
 from interp.probes.data import in_chunks
-from interp.probes.options import Data, Split
+from interp.probes.options import Split
+from interp.probes.own_data import OwnData
 from interp.probes.representations.streams import scored_streams
 from interp.probes.rows import optional
 from interp.probes.subject import Subject
@@ -32,11 +33,10 @@ class EarlyAnswer:
     """Where examples have several answers."""
 
 
-class LogitLens(Probe):
+class LogitLens(OwnData, Probe):
     """Read the answer off the residual stream after each layer."""
 
     name = "logit_lens"
-    data: Data = None
     split: Split = None
 
     @torch.no_grad()
@@ -44,7 +44,7 @@ class LogitLens(Probe):
         if not subject.shape.heads:
             raise NotApplicable("This model is an MLP: it has no residual stream to read.")
         rows = []
-        for split, batch in subject.splits(self.data, self.split).items():
+        for split, batch in subject.splits(self, self.split).items():
             network = subject.network_for(batch)
             metrics = [scoring.logit_diff, scoring.loss, scoring.accuracy]
             metrics += [scoring.token_accuracy] if batch.has_several_answers else []

@@ -13,7 +13,8 @@ from torch import Tensor
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
 from interp.probes.base import Probe
-from interp.probes.options import Data, MostExamples, Seed, Split
+from interp.probes.options import MostExamples, Seed, Split
+from interp.probes.own_data import OwnData
 from interp.probes.representations.streams import scored_streams
 from interp.probes.rows import optional
 from interp.probes.subject import Subject
@@ -103,7 +104,7 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return np.bincount(owners, values) / np.bincount(owners)
 
 
-class Decoding(Probe):
+class Decoding(OwnData, Probe):
     """Fit linear probes for a task's features at each layer.
 
     On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
@@ -113,13 +114,12 @@ class Decoding(Probe):
     name = "decode"
     feature: str | None = None
     """The task's features to read, with commas between; by default all."""
-    data: Data = None
     split: Split = None
     examples: MostExamples = 1024
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[FeatureReading]:
-        batch = subject.held_out(self.data, self.split, typical=True)
+        batch = subject.held_out(self, self.split, typical=True)
         if self.examples and len(batch) > self.examples:
             chosen = np.random.default_rng(self.seed).permutation(len(batch))[: self.examples]
             batch = batch[torch.from_numpy(chosen)]
@@ -130,6 +130,8 @@ class Decoding(Probe):
         subject.note_if_few(len(batch))
         features = {"label": batch.targets} | batch.features
         names = self.feature.split(",") if self.feature else [k for k in features if k != "unseen"]
+        if "label" in names and batch.answer_set is not None:
+            raise NotApplicable("A linear probe reads one label an example, and these have sets.")
         rows = []
         for site, stream in scored_streams(subject.checkpoint.model, batch).items():
             for name in names:

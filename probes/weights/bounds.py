@@ -122,6 +122,8 @@ class Bound(Probe):
         if subject.dataset is None or "train" not in subject.dataset.splits:
             raise NotApplicable("A bound needs a run whose training examples are known.")
         train, test = subject.dataset.splits["train"], subject.held_out(typical=True)
+        if train.answer_set is not None:
+            raise NotApplicable("A bound needs one right class for each answer, not a set.")
         if train.groups is not None:
             subject.note(
                 "The bounds hold on the training distribution, and the test split has another."

@@ -11,7 +11,6 @@ import torch
 from jaxtyping import Float
 
 from interp.charts.views import View
-from interp.config import Config
 from interp.errors import NotApplicable, UsageError
 from interp.models import components
 from interp.models.network import Network
@@ -20,7 +19,8 @@ from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
 from interp.probes.circuits.alignment import matched_heads
 from interp.probes.data import in_chunks
-from interp.probes.options import Data, Seed, SmallestGap, Split
+from interp.probes.options import Seed, SmallestGap, Split
+from interp.probes.own_data import OwnData
 from interp.probes.rows import optional
 from interp.probes.subject import Subject
 from interp.probes.survey import survey
@@ -68,7 +68,7 @@ class MatchedHead:
     similarity: float | None = optional()
 
 
-class DiffOptions(Config):
+class DiffOptions(OwnData):
     """Find which weights made two checkpoints differ.
 
     `second` stands where the clean run does in patching: `denoise` puts a component of it into
@@ -76,7 +76,6 @@ class DiffOptions(Config):
     models get their heads matched instead.
     """
 
-    data: Data = None
     split: Split = None
     swap: bool | None = None
     """Whether to swap weights; by default, whenever the models are related."""
@@ -95,7 +94,7 @@ class Difference(DiffOptions, Probe):
     def measure(self, subject: Subject) -> list[SwappedComponent] | list[MatchedHead]:
         first, second = self._sides(subject)
         with_data = first if first.dataset and not second.dataset else second
-        batch = with_data.held_out(self.data, self.split)
+        batch = with_data.held_out(self, self.split)
         networks = [one.network_for(batch) for one in (first, second)]
         margins, by_token = np.stack([_scores(network, batch) for network in networks], axis=1)
         before, after = np.floor(by_token)

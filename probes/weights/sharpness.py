@@ -17,7 +17,8 @@ from interp.charts.views import View
 from interp.models.network import Network
 from interp.models.weights import flatten
 from interp.probes.base import Probe
-from interp.probes.options import Data, MostExamples, Seed, Split
+from interp.probes.options import MostExamples, Seed, Split
+from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import loss_shares
 from interp.results import Record
@@ -44,7 +45,7 @@ class Curvature:
     """Of all the weights."""
 
 
-class Sharpness(Probe):
+class Sharpness(OwnData, Probe):
     """Measure how sharp the loss is around the weights.
 
     Each of the `draws` takes its own random direction and its own examples, so `trace` and
@@ -53,7 +54,6 @@ class Sharpness(Probe):
     """
 
     name = "sharpness"
-    data: Data = None
     split: Split = None
     examples: MostExamples = 1024
     """How many examples each draw takes."""
@@ -66,7 +66,7 @@ class Sharpness(Probe):
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[Curvature]:
-        splits = subject.splits(self.data, self.split)
+        splits = subject.splits(self, self.split)
         split = "train" if "train" in splits else next(iter(splits))
         network, batch = subject.network_for(splits[split]), splits[split]
         flat, rng = flatten(network.spec, network.weights), np.random.default_rng(self.seed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -156,11 +157,18 @@ class Lens:
         return getattr(self.model, "tokenizer", None) is not None
 
     def encode(self, text: str, starts: bool) -> list[int]:
-        options = {} if starts else {"prepend_bos": False}
-        return list(self.model.to_tokens(text, truncate=False, **options)[0].tolist())
+        own = list(self.model.tokenizer(text, add_special_tokens=False)["input_ids"])
+        if not starts:
+            return own
+        usual = list(self.model.to_tokens(text, truncate=False)[0].tolist())
+        # A causal model answers at the prompt's last token, so it gets no end token after that.
+        has_end = self.causal and usual[-len(own) :] != own == usual[-len(own) - 1 : -1]
+        return usual[:-1] if has_end else usual
 
     def names(self, tokens: Tensor) -> list[str]:
-        return list(self.model.to_str_tokens(tokens))
+        decode = partial(self.model.tokenizer.decode, clean_up_tokenization_spaces=False)
+        # SentencePiece drops the space of a text's first token, so each is decoded after itself.
+        return [decode([token] * 2)[len(decode([token])) :] for token in tokens.tolist()]
 
     def tensors(self) -> Weights:
         """The model's weights, under our names."""

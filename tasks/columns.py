@@ -1,0 +1,138 @@
+"""A user's table as rows, whichever of the field's usual names its columns have."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from interp.errors import UsageError
+from interp.text import lists
+from interp.text.tables import Row, column_key, read_rows
+
+
+class Frame(Protocol):
+    """A pandas DataFrame, which is slow to import."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def to_dict(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
+"""A CSV file, a DataFrame, or a list of rows."""
+
+INPUTS = ("tokens", "clean", "corrupt")
+ANSWERS = ("answer", "wrong")
+
+_ID_ENDINGS = ("_idx", "_id", "_ids")
+_SET_NAMES = ("answers", "correct_answers", "wrong_answers", "incorrect_answers")
+
+
+def _with_ids(*names: str) -> list[str]:
+    return [name + ending for name in names for ending in ("", *_ID_ENDINGS)]
+
+
+_PROMPTS = ["prompt", "text", "clean_prompt", "clean_text", "clean_ids", "input", "input_ids"]
+_OTHER_NAMES = {
+    "tokens": ["clean", "token_ids", *_PROMPTS],
+    "clean": ["tokens", "token_ids", *_PROMPTS],
+    "corrupt": [
+        name + ending
+        for name in ("corrupt", "corrupted", "counterfactual")
+        for ending in ("", "_prompt", "_text", "_ids")
+    ],
+    "answer": [*_with_ids("answer", "correct"), "correct_answer", *_SET_NAMES[:2]],
+    "wrong": [
+        *_with_ids("wrong", "incorrect"),
+        "wrong_answer",
+        "incorrect_answer",
+        *_SET_NAMES[2:],
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table's rows, under our names for its columns."""
+
+    rows: list[Row]
+    headings: dict[str, str]
+    """The user's name for each column of inputs or answers that the table has."""
+
+    @property
+    def inputs(self) -> list[str]:
+        return [column for column in INPUTS if column in self.headings]
+
+    @property
+    def answers(self) -> list[str]:
+        return [column for column in ANSWERS if column in self.headings]
+
+    def holds_ids(self, column: str) -> bool:
+        """Whether its heading says so, as `correct_idx` does."""
+        return self.headings[column].endswith(_ID_ENDINGS)
+
+    def holds_sets(self, column: str) -> bool:
+        """Whether its heading says so, as `wrong_answers` does."""
+        return self.headings[column] in _SET_NAMES
+
+
+def read_sheet(source: Any, needed: tuple[str, ...], note: Callable[[str], None]) -> Sheet:
+    """A table with the `needed` columns. It may have `wrong` even if that is not needed."""
+    wanted = "the columns " + ", ".join(needed)
+
+    def is_header(keys: Collection[str]) -> bool:
+        return all(_candidates(column, keys) for column in needed)
+
+    if isinstance(source, str | os.PathLike):
+        keys, rows = read_rows(Path(source).expanduser(), is_header, wanted)
+    elif not is_header(keys := list((rows := _table_rows(source, wanted))[0].cells)):
+        raise UsageError(f"The table needs {wanted}.")
+    headings = {}
+    for column in dict.fromkeys([*needed, "wrong"]):
+        names = _candidates(column, keys)
+        if column not in (*needed, *keys) and set(needed) <= set(keys):
+            # A table that uses our names may have any other column, for purposes of its own.
+            for name in names:
+                note(
+                    f"The column {name} is not read; to use it as the wrong answer, call it wrong."
+                )
+            continue
+        if len(names) > 1:
+            raise UsageError(
+                f"{rows[0].source} has both {names[0]} and {names[1]}; call the one to use {column}."
+            )
+        headings |= dict.fromkeys([column], names[0]) if names else {}
+    ours = {name: column for column, name in headings.items() if name != column}
+    return Sheet([_renamed(row, ours) for row in rows] if ours else rows, headings)
+
+
+def _candidates(column: str, keys: Collection[str]) -> list[str]:
+    return [column] if column in keys else [name for name in _OTHER_NAMES[column] if name in keys]
+
+
+def _renamed(row: Row, ours: dict[str, str]) -> Row:
+    def under_our_names(cells: dict[str, str]) -> dict[str, str]:
+        return {ours.get(name, name): cell for name, cell in cells.items()}
+
+    cells, written = under_our_names(row.cells), under_our_names(row.written)
+    quoted = tuple(ours.get(name, name) for name in row.quoted)
+    return replace(row, cells=cells, written=written, quoted=quoted)
+
+
+def _table_rows(source: Any, wanted: str) -> list[Row]:
+    is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
+    records = source.to_dict("records") if is_frame else source
+    is_table = isinstance(records, list | tuple) and all(isinstance(r, Mapping) for r in records)
+    if not (is_table and records):
+        raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")
+    rows = []
+    for index, record in enumerate(records):
+        cells = {column_key(str(name)): lists.as_text(value) for name, value in record.items()}
+        rows.append(Row("The table", index, cells))
+        if len(cells) < len(source.columns if is_frame else record):
+            raise rows[-1].error("two of its columns have the same name; keep one")
+    return rows

@@ -1,0 +1,88 @@
+"""Text as a model's tokens: a prompt, and the one token that follows it."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import cache
+
+import torch
+
+from interp.text.tokenizer import Tokenizer
+
+_NEUTRAL_ENDINGS = ("\n", ".", "0", "a")
+"""Texts to put an answer after, where it would merge with its own prompt."""
+
+
+def ending_of(prompt: str) -> str:
+    """Its last word, with the space before it and any after. No more bears on the next token."""
+    word = prompt.rsplit(maxsplit=1)[-1] if prompt.strip() else prompt
+    return prompt[max(prompt.rindex(word) - 1, 0) :]
+
+
+class Speller:
+    """A tokenizer, with the questions that reading a table asks of it."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        # Sets of answers put the same few texts after many prompts.
+        self._encode = cache(lambda text: tokenizer.encode(text, False))
+        self._name = cache(lambda token: tokenizer.names(torch.tensor([token]))[0])
+
+    def names(self, tokens: list[int]) -> list[str]:
+        return [self._name(token) for token in tokens]
+
+    def prompt(self, text: str, first_token: bool) -> list[int]:
+        """With the model's usual first token, if that is wanted and the text doesn't have it."""
+        own = self._tokenizer.encode(text, False)
+        usual = self._tokenizer.encode(text, True) if first_token and own else own
+        return own if usual[: len(own) + 1] == own[:1] + own else usual
+
+    def after(self, ending: str, text: str) -> list[int]:
+        """The tokens of `text` where it follows a prompt.
+
+        Alone it may have others: SentencePiece takes any text to start a word.
+        """
+        readings = []
+        for before in (ending, *_NEUTRAL_ENDINGS):
+            start, whole = self._encode(before), self._encode(before + text)
+            if whole[: len(start)] == start and (rest := whole[len(start) :]):
+                if len(rest) == 1 and self._spells(rest[0], text, exactly=before != ending):
+                    return rest
+                readings.append(rest)
+        return readings[0] if readings else []
+
+    def token_after(self, ending: str, text: str) -> int | None:
+        """None unless `text` is one token there. The token for what is unknown is not."""
+        tokens = self.after(ending, text)
+        return tokens[0] if len(tokens) == 1 and self._spells(tokens[0], text) else None
+
+    def _spells(self, token: int, text: str, exactly: bool = False) -> bool:
+        """A tokenizer may itself drop capitals or spaces."""
+        spellings = {
+            unicodedata.normalize("NFKC", one if exactly else one.strip()).casefold()
+            for one in (self._name(token), text)
+        }
+        return len(spellings) == 1
+
+    def may_continue(self, ending: str, word: str) -> bool:
+        """Whether `word`, written with no space, may be meant to go on from the prompt's end."""
+        if self.token_after(ending, word) is None:
+            return False
+        last, first = ending[-1], word[0]
+        if not first.isalpha() or last.isdigit():
+            return True
+        if not last.isalpha():
+            stands_alone = not any(character.isalnum() for character in ending) and " " in ending
+            return not (stands_alone or last in ",;:!?)" or (last == "." and first.isupper()))
+        if first.lower() == first.upper():
+            return True  # A script without capitals may well have no spaces either.
+        stem = " " + re.split(r"[\W\d_]", ending)[-1]
+        pieces = len(self._encode(stem)) - len(self._encode(" a")) + 1
+        makes_a_word = len(self._encode(stem + word)) <= len(self._encode(stem))
+        return makes_a_word or (pieces > 1 and not first.isupper())
+
+
+def needs_space(ending: str, text: str) -> bool:
+    """Whether `text` is a word or a number that would touch the prompt's end."""
+    return text[0].isalnum() and not ending[-1].isspace() and ending[-1] not in "\"'([{“‘"

@@ -1,0 +1,62 @@
+"""Pairs made from examples. The definition is ours."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.errors import NotApplicable
+from interp.tasks.data import Batch, Pairs, present
+
+MOST_EXAMPLES = 2048
+"""Each is compared with every other, so a larger split is sampled."""
+
+
+def paired(batch: Batch) -> Pairs:
+    """Each example with the nearest one of its length and positions that has another answer.
+
+    That answer is the pair's `wrong`, and must be the example's own `wrong` if it has one. No
+    example is used twice, so that pairs are as independent as their examples.
+    """
+    if batch.has_sets:
+        raise NotApplicable("Examples with sets of answers can't be paired; give --pairs FILE.")
+    # A file may be sorted, and the first examples have the most partners to choose from.
+    order = np.random.default_rng(0).permutation(len(batch))[:MOST_EXAMPLES]
+    batch = batch[torch.from_numpy(order)]
+    matches = _matches(batch)
+    if 4 * len(matches) < len(batch):
+        answer = "another answer" if batch.wrong is None else "their `wrong` as its answer"
+        raise NotApplicable(
+            f"This needs pairs, and only {2 * len(matches)} of {len(batch)} examples have a partner "
+            f"that is as long and has {answer}; give --pairs FILE."
+        )
+    clean, corrupt = (batch[side] for side in torch.tensor(matches).T)
+    answers = (one.squeeze(1) for one in (clean.targets, corrupt.targets, clean.positions))
+    answer, wrong, positions = answers
+    return Pairs(clean.inputs, corrupt.inputs, answer, wrong, positions, clean.mask)
+
+
+def _matches(batch: Batch) -> list[tuple[int, int]]:
+    targets, wrong = batch.usable_targets, batch.usable_wrong
+    layout = torch.cat([present(batch.inputs), batch.positions.where(batch.counted, -1)], dim=1)
+    layouts = layout.unique(dim=0, return_inverse=True)[1]
+    is_free, matches = torch.ones(len(batch), dtype=torch.bool), []
+    for index in range(len(batch)):
+        if not is_free[index]:
+            continue
+        fits = is_free & (layouts == layouts[index]) & (targets != targets[index]).any(1)
+        if wrong is not None:
+            fits &= (targets == wrong[index]).all(1)
+        others = fits.nonzero()[:, 0]
+        distances = differences(batch.inputs[others], batch.inputs[index])
+        if (differs := distances > 0).any():
+            matches.append((index, int(others[differs][distances[differs].argmin()])))
+            is_free[list(matches[-1])] = False
+    return matches
+
+
+def differences(inputs: Tensor, others: Tensor) -> Tensor:
+    """The number of positions at which each input differs from its counterpart."""
+    differs = inputs != others
+    return (differs.any(-1) if inputs.is_floating_point() else differs).sum(1)

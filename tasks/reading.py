@@ -1,0 +1,109 @@
+"""Which cells of a table are text and which are token ids, and the options that settle it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.tasks.answer_sets import set_members
+from interp.tasks.columns import Sheet
+from interp.text import lists
+from interp.text.tables import Row
+
+PromptReading = Literal["auto", "text", "ids"]
+AnswerReading = Literal["auto", "as-written", "spaced", "ids"]
+
+_PRINTED_LIST = re.compile(r"(tensor\(|array\()?\[.*\d.*[\])]|\(\d+,.*\)", re.DOTALL)
+_PRINTED_NUMBER = re.compile(r"(tensor|array|(np|numpy)\.\w+)\(\d.*\)")
+_ID = re.compile(r"(0|[1-9][0-9]{0,8})(\.0+)?")
+_UNUSUAL_IN_TEXT = 10_000
+"""Few prompts count this high, and most lists of a language model's ids do."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a table is read for a model that has a tokenizer."""
+
+    prompts: PromptReading = "auto"
+    answers: AnswerReading = "auto"
+    first_token: bool = True
+
+
+def is_printed(text: str) -> bool:
+    """Whether it is ids as Python prints them, such as `[1, 2]` or `tensor(3)`."""
+    is_wrapped = _PRINTED_LIST.fullmatch(text) or _PRINTED_NUMBER.fullmatch(text)
+    return bool(is_wrapped) and lists.is_list_of_ids(text)
+
+
+def prompts_in_ids(
+    sheet: Sheet, reading: Reading, vocabulary: int, note: Callable[[str], None]
+) -> Callable[[Row, str], bool]:
+    """Says of each input whether it is ids. Numbers that may as well be text are refused."""
+    named = {column for column in sheet.inputs if sheet.holds_ids(column)}
+    if reading.prompts != "auto":
+        return lambda row, column: column in named or reading.prompts == "ids"
+    cells = [(row, column) for row in sheet.rows for column in sheet.inputs if column not in named]
+    unmarked = [(row, column) for row, column in cells if not is_printed(row.get(column))]
+    if numbers := [(row, column) for row, column in unmarked if _is_numbers(row.get(column))]:
+        items = (item for row, column in unmarked for item in row.get(column).split())
+        if not _look_like_ids(items, vocabulary):
+            row, column = numbers[0]
+            raise row.error(
+                f"{column} is {row.get(column)[:40]!r}, which may be text or token ids; say which "
+                "with --prompts text or --prompts ids, or write ids in square brackets"
+            )
+        note("The prompts are read as token ids; --prompts text reads them as text.")
+    return lambda row, column: column in named or bool(numbers) or is_printed(row.get(column))
+
+
+def _is_numbers(text: str) -> bool:
+    """Ids start and end with a digit, so `1, 2, 3,` is text."""
+    return text[:1].isdecimal() and text[-1].isdecimal() and lists.is_list_of_ids(text)
+
+
+def _look_like_ids(items: Iterable[str], vocabulary: int) -> bool:
+    numbers = [float(item) if _ID.fullmatch(item) else vocabulary for item in items]
+    return _UNUSUAL_IN_TEXT <= max(numbers, default=0) < vocabulary
+
+
+def answer_texts(sheet: Sheet, row: Row, column: str, most: int) -> list[str]:
+    """The cell's one answer, or the members of its set. A blank cell has none."""
+    if members := set_members(row, column, most, sheet.holds_sets(column)):
+        return members
+    text = row.as_written(column)
+    # No token is a word and then a space, so spaces there can only be the file's layout.
+    text = text.rstrip(" ") if row.may_be_padded(column) else text
+    return [text] if text else []
+
+
+def answers_in_ids(
+    sheet: Sheet, reading: Reading, text_rows: list[Row], outputs: int, note: Callable[[str], None]
+) -> set[str]:
+    """The columns that hold ids beside the prompts of `text_rows`.
+
+    A column of bare numbers that may as well be text is refused.
+    """
+    named = {column for column in sheet.answers if sheet.holds_ids(column)}
+    if reading.answers != "auto":
+        return set(sheet.answers) if reading.answers == "ids" else named
+    numeric: dict[str, list[str]] = {}
+    for column in (column for column in sheet.answers if column not in named):
+        texts = [text for row in text_rows for text in answer_texts(sheet, row, column, outputs)]
+        items = [item for text in texts if not is_printed(text) for item in text.split(" ")]
+        if items and all(map(_ID.fullmatch, items)):
+            numeric[column] = items
+    if not numeric:
+        return named
+    prompts = (row.get(sheet.inputs[0]) for row in text_rows)
+    items = [item for items in numeric.values() for item in items]
+    if _look_like_ids(items, outputs) and not any(re.search(r"\d{4}", one) for one in prompts):
+        note(f"The numbers under {' and '.join(numeric)} are read as token ids.")
+        return named | set(numeric)
+    row, column = text_rows[0], next(iter(numeric))
+    raise row.error(
+        f"{column} is {row.get(column)[:40]!r}, which may be text or a token id. Give --answers "
+        "as-written if it goes on from the prompt with no space, --answers spaced if it follows "
+        "a space, or --answers ids"
+    )
