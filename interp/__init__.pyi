@@ -30,6 +30,7 @@ from .probes.functions import (
     spectrum as spectrum,
 )
 from .probes.measurement import over_steps as over_steps
+from .probes.own_data import OwnData as OwnData
 from .probes.subject import Subject as Subject
 from .probes.survey import survey as survey
 from .reports.attention import attention as attention

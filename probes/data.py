@@ -15,8 +15,9 @@ from interp.models.shape import ModelShape
 from interp.positions import from_the_start
 from interp.probes.first_row import first_row
 from interp.tasks.checks import checked_batch, checked_pairs
+from interp.tasks.columns import Note
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.tasks.examples import Format, Note, Table, read_examples, read_pairs
+from interp.tasks.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.pairing import differences, paired
 
 ExampleSource = Table | Batch | Mapping[str, Batch]

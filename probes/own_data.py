@@ -22,6 +22,12 @@ class OwnData(Config):
     def reading(self) -> Reading:
         return Reading(self.prompts, self.answers, self.first_token)
 
+    @property
+    def needs_pairs(self) -> bool:
+        """Whether it has the user's examples, and leaves its pairs at their default."""
+        is_default = self.pairs is None or (isinstance(self.pairs, str) and self.pairs == "rule")
+        return self.data is not None and is_default
+
     def data_options(self) -> dict[str, Any]:
         """These five, to pass on to another probe."""
         return {name: getattr(self, name) for name in OwnData.model_fields}

@@ -181,8 +181,8 @@ class Subject:
         """
         if not isinstance(wanted, OwnData):
             return self._read(pairs_from, wanted, Reading())
-        pairs = "rule" if wanted.pairs is None else wanted.pairs
-        if wanted.data is None or not (isinstance(pairs, str) and pairs == "rule"):
+        if not wanted.needs_pairs:
+            pairs = "rule" if wanted.pairs is None else wanted.pairs
             return self._read(pairs_from, pairs, wanted.reading)
         batch = self.held_out(wanted)
         return self.once(("paired", batch), lambda: pairs_from_examples(batch, self.note))

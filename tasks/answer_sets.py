@@ -1,4 +1,4 @@
-"""A cell that holds a set of answers, any of which counts: `{he, she}`, or `33..99`."""
+"""A cell that holds a set of answers, any of which counts: `he|she`, `{he, she}` or `33..99`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from interp.text import lists
 from interp.text.tables import Row
 
 _RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})")
+_BETWEEN_BARS = re.compile(r"(?:<\|\w+\|>|[^|])+")
+"""The bars of a special token, such as `<|endoftext|>`, separate nothing."""
 
 
 def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) -> list[str] | None:
@@ -23,7 +25,7 @@ def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) 
     if _RANGE.fullmatch(text):
         return _expanded(row, column, text, most)
     if len(text) < 3 or text[0] + text[-1] not in brackets:
-        return None
+        return _barred_members(row, column, most) if "|" in text else None
     inner = row.as_written(column).strip()[1:-1].strip()
     if inner.startswith(("'", '"')):
         return _quoted_members(row, column, inner)
@@ -31,6 +33,15 @@ def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) 
         raise row.error(f"in {column}, {reason}")
     if not (items := lists.parts(inner)):
         raise row.error(f"{column} is an empty set")
+    return [member for item in items for member in _expanded(row, column, item, most)]
+
+
+def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
+    """A member keeps the space before it, unless the bar has one on both sides."""
+    text = row.as_written(column).rstrip(" ").replace(" | ", "|")
+    items = _BETWEEN_BARS.findall(text)
+    if len(items) < 2 or "|".join(items) != text:
+        return None
     return [member for item in items for member in _expanded(row, column, item, most)]
 
 

@@ -87,5 +87,5 @@ def _mismatch(row: Row, column: str, given: int, count: int) -> str:
     return (
         f"{holds}, which may be read at the input's last positions or follow it. Add a column "
         f"called position that says where each is read, such as '{last}' for the last {given}. "
-        "If any one of them counts, they are a set, which stands in braces"
+        "If any one of them counts, they are a set, with | between"
     )

@@ -25,11 +25,15 @@ class Frame(Protocol):
 Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
 """A CSV file, a DataFrame, or a list of rows."""
 
+Note = Callable[[str], None]
+"""Told what the user should know of how a table was read."""
+
 INPUTS = ("tokens", "clean", "corrupt")
 ANSWERS = ("answer", "wrong")
 
 _ID_ENDINGS = ("_idx", "_id", "_ids")
-_SET_NAMES = ("answers", "correct_answers", "wrong_answers", "incorrect_answers")
+_RIGHT_SETS = ("answers", "correct_answers")
+_WRONG_SETS = ("wrong_answers", "incorrect_answers")
 
 
 def _with_ids(*names: str) -> list[str]:
@@ -45,13 +49,8 @@ _OTHER_NAMES = {
         for name in ("corrupt", "corrupted", "counterfactual")
         for ending in ("", "_prompt", "_text", "_ids")
     ],
-    "answer": [*_with_ids("answer", "correct"), "correct_answer", *_SET_NAMES[:2]],
-    "wrong": [
-        *_with_ids("wrong", "incorrect"),
-        "wrong_answer",
-        "incorrect_answer",
-        *_SET_NAMES[2:],
-    ],
+    "answer": [*_with_ids("answer", "correct"), "correct_answer", *_RIGHT_SETS],
+    "wrong": [*_with_ids("wrong", "incorrect"), "wrong_answer", "incorrect_answer", *_WRONG_SETS],
 }
 
 
@@ -77,41 +76,45 @@ class Sheet:
 
     def holds_sets(self, column: str) -> bool:
         """Whether its heading says so, as `wrong_answers` does."""
-        return self.headings[column] in _SET_NAMES
+        return self.headings[column] in (*_RIGHT_SETS, *_WRONG_SETS)
 
 
-def read_sheet(source: Any, needed: tuple[str, ...], note: Callable[[str], None]) -> Sheet:
+def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
     """A table with the `needed` columns. It may have `wrong` even if that is not needed."""
     wanted = "the columns " + ", ".join(needed)
 
     def is_header(keys: Collection[str]) -> bool:
-        return all(_candidates(column, keys) for column in needed)
+        return all(column in keys or _other_names(column, keys) for column in needed)
 
     if isinstance(source, str | os.PathLike):
         keys, rows = read_rows(Path(source).expanduser(), is_header, wanted)
     elif not is_header(keys := list((rows := _table_rows(source, wanted))[0].cells)):
         raise UsageError(f"The table needs {wanted}.")
-    headings = {}
+    # A table that uses our names may have any other column, for purposes of its own.
+    has_our_names, headings = set(needed) <= set(keys), {}
     for column in dict.fromkeys([*needed, "wrong"]):
-        names = _candidates(column, keys)
-        if column not in (*needed, *keys) and set(needed) <= set(keys):
-            # A table that uses our names may have any other column, for purposes of its own.
-            for name in names:
-                note(
-                    f"The column {name} is not read; to use it as the wrong answer, call it wrong."
-                )
-            continue
-        if len(names) > 1:
-            raise UsageError(
-                f"{rows[0].source} has both {names[0]} and {names[1]}; call the one to use {column}."
-            )
-        headings |= dict.fromkeys([column], names[0]) if names else {}
+        others = _other_names(column, keys)
+        if column in keys or has_our_names:
+            headings |= {column: column} if column in keys else {}
+            for name in others:
+                note(f"The column {name} is not read; to use it as {column}, {_how(column, keys)}.")
+        elif len(others) > 1:
+            source_name = rows[0].source
+            raise UsageError(f"{source_name} has both {others[0]} and {others[1]}; keep one.")
+        elif others:
+            headings[column] = others[0]
     ours = {name: column for column, name in headings.items() if name != column}
     return Sheet([_renamed(row, ours) for row in rows] if ours else rows, headings)
 
 
-def _candidates(column: str, keys: Collection[str]) -> list[str]:
-    return [column] if column in keys else [name for name in _OTHER_NAMES[column] if name in keys]
+def _other_names(column: str, keys: Collection[str]) -> list[str]:
+    # Alone, `answers` often holds the right answer and then the wrong one, which is no set.
+    is_usable = {"answers": any(name in keys for name in _WRONG_SETS)}
+    return [name for name in _OTHER_NAMES[column] if name in keys and is_usable.get(name, True)]
+
+
+def _how(column: str, keys: Collection[str]) -> str:
+    return f"drop the column {column}" if column in keys else "call it that"
 
 
 def _renamed(row: Row, ours: dict[str, str]) -> Row:

@@ -66,9 +66,11 @@ class Speller:
         return len(spellings) == 1
 
     def may_continue(self, ending: str, word: str) -> bool:
-        """Whether `word`, written with no space, may be meant to go on from the prompt's end."""
-        if self.token_after(ending, word) is None:
-            return False
+        """Whether `word`, written with no space, may be meant to go on from the prompt's end.
+
+        Numbers may. So may a word that makes one token with the prompt's last, as in "up" and "on",
+        or that follows a rare word, which may be a fragment.
+        """
         last, first = ending[-1], word[0]
         if not first.isalpha() or last.isdigit():
             return True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,16 +12,13 @@ from torch import Tensor
 from interp.errors import UsageError
 from interp.tasks.answer_sets import set_members
 from interp.tasks.answers import split_rows
-from interp.tasks.columns import INPUTS, Sheet, Table as Table, read_sheet
+from interp.tasks.columns import INPUTS, Note, Sheet, Table as Table, read_sheet
 from interp.tasks.data import PADDING, Batch, Pairs, padded
 from interp.tasks.reading import Reading
 from interp.tasks.tokenizing import Tokenizing
 from interp.text import lists
 from interp.text.tables import Row
 from interp.text.tokenizer import Tokenizer
-
-Note = Callable[[str], None]
-"""Told what the user should know of how a table was read."""
 
 
 def _unheard(sentence: str) -> None:
@@ -53,8 +49,9 @@ class Format:
     def in_numbers(self, sheet: Sheet, note: Note = _unheard) -> Sheet:
         """The table with token ids in place of its text."""
         if self.tokenizer is not None and not self.vectors:
-            tokenizing = Tokenizing(sheet, self.tokenizer, self.reading, note)
-            sheet = replace(sheet, rows=tokenizing.rows(self.vocabulary, self.outputs))
+            sizes = self.vocabulary, self.outputs
+            tokenizing = Tokenizing(sheet, self.tokenizer, self.reading, note, *sizes)
+            sheet = replace(sheet, rows=tokenizing.rows())
         elif not {self.reading.prompts, self.reading.answers} <= {"auto", "ids"}:
             raise UsageError("This model has no tokenizer, so its prompts and answers are no text.")
         return replace(sheet, rows=_with_clear_lists(sheet.rows))

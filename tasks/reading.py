@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from interp.tasks.answer_sets import set_members
-from interp.tasks.columns import Sheet
+from interp.tasks.columns import Note, Sheet
 from interp.text import lists
 from interp.text.tables import Row
 
@@ -38,7 +37,7 @@ def is_printed(text: str) -> bool:
 
 
 def prompts_in_ids(
-    sheet: Sheet, reading: Reading, vocabulary: int, note: Callable[[str], None]
+    sheet: Sheet, reading: Reading, vocabulary: int, note: Note
 ) -> Callable[[Row, str], bool]:
     """Says of each input whether it is ids. Numbers that may as well be text are refused."""
     named = {column for column in sheet.inputs if sheet.holds_ids(column)}
@@ -47,7 +46,7 @@ def prompts_in_ids(
     cells = [(row, column) for row in sheet.rows for column in sheet.inputs if column not in named]
     unmarked = [(row, column) for row, column in cells if not is_printed(row.get(column))]
     if numbers := [(row, column) for row, column in unmarked if _is_numbers(row.get(column))]:
-        items = (item for row, column in unmarked for item in row.get(column).split())
+        items = (item for row, column in unmarked for item in lists.parts(row.get(column)))
         if not _look_like_ids(items, vocabulary):
             row, column = numbers[0]
             raise row.error(
@@ -55,6 +54,8 @@ def prompts_in_ids(
                 "with --prompts text or --prompts ids, or write ids in square brackets"
             )
         note("The prompts are read as token ids; --prompts text reads them as text.")
+    elif 0 < len(unmarked) < len(cells):
+        note("The prompts in brackets are read as token ids; --prompts text reads them as text.")
     return lambda row, column: column in named or bool(numbers) or is_printed(row.get(column))
 
 
@@ -68,39 +69,30 @@ def _look_like_ids(items: Iterable[str], vocabulary: int) -> bool:
     return _UNUSUAL_IN_TEXT <= max(numbers, default=0) < vocabulary
 
 
-def answer_texts(sheet: Sheet, row: Row, column: str, most: int) -> list[str]:
-    """The cell's one answer, or the members of its set. A blank cell has none."""
-    if members := set_members(row, column, most, sheet.holds_sets(column)):
-        return members
-    text = row.as_written(column)
-    # No token is a word and then a space, so spaces there can only be the file's layout.
-    text = text.rstrip(" ") if row.may_be_padded(column) else text
-    return [text] if text else []
-
-
 def answers_in_ids(
-    sheet: Sheet, reading: Reading, text_rows: list[Row], outputs: int, note: Callable[[str], None]
+    sheet: Sheet,
+    texts: Mapping[str, list[str]],
+    text_rows: list[Row],
+    is_token: Callable[[str], bool],
+    outputs: int,
+    note: Note,
 ) -> set[str]:
-    """The columns that hold ids beside the prompts of `text_rows`.
+    """Of the columns whose `texts` answer the prompts of `text_rows`, those that hold ids.
 
     A column of bare numbers that may as well be text is refused.
     """
-    named = {column for column in sheet.answers if sheet.holds_ids(column)}
-    if reading.answers != "auto":
-        return set(sheet.answers) if reading.answers == "ids" else named
     numeric: dict[str, list[str]] = {}
-    for column in (column for column in sheet.answers if column not in named):
-        texts = [text for row in text_rows for text in answer_texts(sheet, row, column, outputs)]
-        items = [item for text in texts if not is_printed(text) for item in text.split(" ")]
+    for column, answers in texts.items():
+        items = [item for text in answers if not is_printed(text) for item in text.split(" ")]
         if items and all(map(_ID.fullmatch, items)):
             numeric[column] = items
     if not numeric:
-        return named
-    prompts = (row.get(sheet.inputs[0]) for row in text_rows)
+        return set()
     items = [item for items in numeric.values() for item in items]
-    if _look_like_ids(items, outputs) and not any(re.search(r"\d{4}", one) for one in prompts):
+    is_about_numbers = any(re.search(r"\d", row.get(sheet.inputs[0])) for row in text_rows)
+    if _look_like_ids(items, outputs) and not is_about_numbers and not all(map(is_token, items)):
         note(f"The numbers under {' and '.join(numeric)} are read as token ids.")
-        return named | set(numeric)
+        return set(numeric)
     row, column = text_rows[0], next(iter(numeric))
     raise row.error(
         f"{column} is {row.get(column)[:40]!r}, which may be text or a token id. Give --answers "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from torch import Tensor
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
 from interp.probes.base import Probe
+from interp.probes.options import FirstToken, Prompts
+from interp.probes.own_data import OwnData
 from interp.probes.resources import resources
 from interp.probes.subject import Subject
 from interp.probes.survey import survey
@@ -26,14 +28,13 @@ from interp.text.lists import as_text
 from interp.text.tables import Row
 
 
-class Patterns(Probe):
+class Patterns(OwnData, Probe):
     """Every head's attention on one input, as the properties that circuitsvis takes."""
 
     name = "attention"
     tokens: Any = None
     labels: Any = None
     layer: int | None = None
-    data: Any = None
 
     def measure(self, subject: Subject) -> list[Record]:
         heads, layers, inputs = subject.heads(), subject.layers(self.layer), self._input(subject)
@@ -50,10 +51,11 @@ class Patterns(Probe):
 
     def _input(self, subject: Subject) -> Tensor:
         if self.tokens is None:
-            first = subject.held_out(self.data).inputs[:1]
+            first = subject.held_out(self).inputs[:1]
             return first[present(first)]
         row = Row("The input", 1, {"tokens": as_text(self.tokens)})
-        return subject.format.stacked([subject.format.sequence(row, "tokens")])[0]
+        form = replace(subject.format, reading=self.reading)
+        return form.stacked([form.sequence(row, "tokens")])[0]
 
     def _names(self, subject: Subject, inputs: Tensor) -> list[str]:
         if inputs.is_floating_point():
@@ -100,6 +102,8 @@ def attention(
     workers: int | None = None,
     cluster: str | None = None,
     cache: bool | None = None,
+    prompts: Prompts = "auto",
+    first_token: FirstToken = True,
 ) -> AttentionView:
     """Show where each head looks.
 
@@ -115,7 +119,10 @@ def attention(
         workers: At most this many local processes, as for `survey`.
         cluster: The address of a Dask scheduler, to do the work there.
         cache: False neither reads nor writes the cache.
+        prompts: Whether a string such as '1 2 3' is `text` or token `ids`; `auto` stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
     """
-    probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer}, "")
+    reading = {"prompts": prompts, "first_token": first_token}
+    probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer} | reading, "")
     with resources(workers, cluster, cache):
         return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)

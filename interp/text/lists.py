@@ -19,7 +19,8 @@ _WRAPPERS = re.compile(
 def as_text(value: Any) -> str:
     """A Python value as a cell, with every element and digit. A missing value is blank."""
     if isinstance(value, Set):
-        return "{" + ", ".join(sorted(repr(_plain(member)) for member in value)) + "}"
+        members = sorted(repr(_plain(member)) for member in value)
+        return "{" + ", ".join(members) + "}" if members else ""
     plain = _plain(value)
     # pandas' NA and NaT can't be compared, and are known by name so as not to import pandas.
     is_missing = plain is None or type(plain).__name__ in ("NAType", "NaTType") or plain != plain

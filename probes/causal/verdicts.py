@@ -101,7 +101,8 @@ class Verdicts(OwnPairs, Probe):
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
         options = self.data_options() | where | {"smallest_gap": self.smallest_gap}
-        if subject.dataset and "rule" in subject.dataset.pairs:
+        has_own_pairs = subject.dataset is not None and "rule" in subject.dataset.pairs
+        if has_own_pairs or not self.needs_pairs:
             options["data"] = None
         evidence: dict[Head, dict[str, float]] = defaultdict(dict)
         for kind, pairs in sources.items():

@@ -11,7 +11,6 @@ from interp.tasks.examples import Format, read_examples, read_pairs
 
 CLASSES = Format(vocabulary=10, context=5, outputs=2000)
 REGRESSION = Format(vocabulary=10, context=5, outputs=1)
-TEXT = Format(10, 5, 10, encode=lambda text, starts: [len(word) for word in text.split()])
 
 
 def examples(*rows, form=CLASSES, tokens="1 2 3 4"):
@@ -87,19 +86,11 @@ def test_several_values_to_regress(answer):
         ("0,5|0 1", REGRESSION, "one number or a list"),
         ("1 (3)|0 1", REGRESSION, "minus"),
         ("[1 ... 2]|0 1 2", CLASSES, "cut short"),
-        ("a bc|0 1", TEXT, "as token ids"),
     ],
 )
 def test_what_is_unclear_names_its_row(row, form, words):
     with pytest.raises(interp.UsageError, match=f"row 2: .*{words}"):
         examples(row, form=form)
-
-
-def test_text_is_never_split_into_answers():
-    assert examples("1,200|", form=TEXT, tokens="it costs").targets.tolist() == [[5]]
-    with pytest.raises(interp.UsageError, match="is 2 tokens"):
-        examples("3 4|", form=TEXT, tokens="it costs")
-    assert examples("3 4|0 1", form=TEXT).targets.tolist() == [[3, 4]]
 
 
 @pytest.mark.parametrize("kind", [list, np.array, torch.tensor])

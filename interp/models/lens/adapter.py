@@ -157,13 +157,14 @@ class Lens:
         return getattr(self.model, "tokenizer", None) is not None
 
     def encode(self, text: str, starts: bool) -> list[int]:
-        own = list(self.model.tokenizer(text, add_special_tokens=False)["input_ids"])
-        if not starts:
-            return own
-        usual = list(self.model.to_tokens(text, truncate=False)[0].tolist())
-        # A causal model answers at the prompt's last token, so it gets no end token after that.
-        has_end = self.causal and usual[-len(own) :] != own == usual[-len(own) - 1 : -1]
-        return usual[:-1] if has_end else usual
+        tokenizer = self.model.tokenizer
+        if starts and not self.causal:
+            # An encoder also expects its mark after the text. A causal model answers before that.
+            return list(self.model.to_tokens(text, truncate=False)[0].tolist())
+        tokens = list(tokenizer(text, add_special_tokens=False)["input_ids"])
+        gets_first = starts and self.config.default_prepend_bos
+        first = tokenizer.bos_token_id if gets_first else None
+        return tokens if first is None else [first, *tokens]
 
     def names(self, tokens: Tensor) -> list[str]:
         decode = partial(self.model.tokenizer.decode, clean_up_tokenization_spaces=False)
