@@ -109,8 +109,8 @@ def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
 
 def _other_names(column: str, keys: Collection[str]) -> list[str]:
     # Alone, `answers` often holds the right answer and then the wrong one, which is no set.
-    is_usable = {"answers": any(name in keys for name in _WRONG_SETS)}
-    return [name for name in _OTHER_NAMES[column] if name in keys and is_usable.get(name, True)]
+    left_out = {column} if any(name in keys for name in _WRONG_SETS) else {column, "answers"}
+    return [name for name in _OTHER_NAMES[column] if name in keys and name not in left_out]
 
 
 def _how(column: str, keys: Collection[str]) -> str:

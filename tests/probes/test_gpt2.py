@@ -1,4 +1,4 @@
-"""Indirect object identification, against Wang et al. (arXiv:2211.00593). It downloads GPT-2."""
+"""Indirect objects, against Wang et al. (arXiv:2211.00593), and years. It downloads GPT-2."""
 
 import json
 import resource
@@ -21,8 +21,17 @@ PAIRS = "clean,corrupt,answer,wrong\n" + "".join(
 )
 
 
-def denoised(*command):
-    Path("pairs.csv").write_text(PAIRS)
+YEARS = [("war", 1732), ("siege", 1352), ("feud", 1417), ("dynasty", 1268), ("voyage", 1543)]
+GREATER = "clean,corrupt,answer,wrong\n" + "".join(
+    f"The {noun} lasted from the year {year} to the year {year // 100},"
+    f"The {noun} lasted from the year {year // 100}01 to the year {year // 100},"
+    f"{year % 100 + 1}..99,00..{year % 100}\n"
+    for noun, year in YEARS
+)
+
+
+def denoised(*command, pairs=PAIRS):
+    Path("pairs.csv").write_text(pairs)
     line = [
         sys.executable,
         "-m",
@@ -64,3 +73,10 @@ def test_paths_to_the_logits_rank_the_name_movers():
         key=lambda row: -abs(row["effect"]),
     )
     assert {"9.9", "9.6", "10.7", "11.10"} <= {row["sender"] for row in heads[:6]}
+
+
+def test_greater_than_runs_from_a_csv():
+    rows = denoised("path-patch", "--answers", "as-written", pairs=GREATER)
+    assert 1 < rows[0]["gap"] < 2
+    ranked = [row["sender"] for row in sorted(rows, key=lambda row: -row["effect"])]
+    assert {"mlp9", "mlp10", "9.1"} <= set(ranked[:5])
