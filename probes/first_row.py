@@ -12,10 +12,10 @@ _PROMPT_ENDS, _SET_ENDS = 24, 2
 
 
 def first_row(rows: Batch | Pairs, form: Format) -> str:
-    def shown(tokens: Tensor, ends: int, are_tokens: bool = True) -> str:
+    def shown(tokens: Tensor, ends: int, are_tokens: bool = True, is_set: bool = False) -> str:
         tokens = tokens[tokens != PADDING]
         names = form.tokenizer.names(tokens) if form.tokenizer and are_tokens else tokens.tolist()
-        listed = [repr(name) for name in names]
+        listed = [repr(name) for name in (sorted(names) if is_set else names)]
         if len(listed) > 2 * ends + 1:
             listed[ends:-ends] = [f"({len(listed) - 2 * ends} more)"]
         return " ".join(listed)
@@ -31,8 +31,7 @@ def first_row(rows: Batch | Pairs, form: Format) -> str:
     ):
         are_tokens = form.outputs >= form.vocabulary
         if members is not None:
-            ordered = members[0].sort().values
-            parts.append(f"{name} {{{shown(ordered, _SET_ENDS, are_tokens)}}}")
+            parts.append(f"{name} {{{shown(members[0], _SET_ENDS, are_tokens, is_set=True)}}}")
         elif classes is not None:
             parts.append(f"{name} {shown(classes[batch.counted], _PROMPT_ENDS, are_tokens)}")
     what = "pair" if isinstance(rows, Pairs) else "example"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -87,6 +88,13 @@ class Tokenizing:
             raise row.error(
                 f"{column} {end} with a space, which may be part of the prompt or only set the "
                 "cells apart. Delete it, or keep it with quotes around the cell or --prompts text"
+            )
+        if text != text.strip(" "):
+            self.note("A prompt starts or ends with a space, and the model reads that too.")
+        if not unicodedata.is_normalized("NFC", text):
+            self.note(
+                "A prompt is not in Unicode's usual form, NFC, as when an accent is stored apart "
+                "from its letter. It is read as it is, and may have other tokens than it seems to."
             )
         return self._speller.prompt(text, self.reading.first_token)
 

@@ -84,7 +84,9 @@ def train(folder, steps=600, every=100, kind="gpt_neox", seed=0):
     )  # fmt: skip
 
     def accuracy(result):
-        return {"accuracy": (result.predictions[:, -2].argmax(-1) == result.label_ids[:, -1]).mean()}
+        return {
+            "accuracy": (result.predictions[:, -2].argmax(-1) == result.label_ids[:, -1]).mean()
+        }
 
     trainer = transformers.Trainer(
         model(kind, seed, spread=0.05), settings, transformers.default_data_collator, data, data,

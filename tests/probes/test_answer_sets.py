@@ -111,6 +111,7 @@ def test_greater_than_from_a_file_is_measured_on_probabilities(backend):
     assert column(patched, "gap") == pytest.approx([clean - corrupt] * 2, abs=1e-6)
     assert column(patched, "raw") == pytest.approx([clean - corrupt] * 2, abs=1e-6)
     assert any("probability difference" in note for note in patched.notes)
+    assert any("answer {'13' '14' (83 more) '98' '99'}" in note for note in patched.notes)
     paths = interp.path_patch(model, backend=backend, **options)
     assert paths.rows[0]["gap"] == pytest.approx(clean - corrupt, abs=1e-6)
     ablated = interp.ablate(model, metric="prob-diff", backend=backend, **options)

@@ -72,6 +72,13 @@ def test_a_prompt_needs_no_option(form, cell, text):
     assert prompts(read(form, f'tokens,answer\n{cell}," he"\n')) == [ids(text)]
 
 
+@pytest.mark.parametrize(("text", "words"), [("The pilot ", "a space"), ("cafe\u0301", "NFC")])
+def test_a_note_points_to_what_cannot_be_seen(form, text, words):
+    notes = []
+    read(form, (text, " he"), notes)
+    assert [words in note for note in notes] == [True]
+
+
 def test_spaces_around_a_prompt_are_layout_only_if_the_header_has_them(form):
     batch = read(form, "answer , tokens \nhe , The pilot said \n")
     assert prompts(batch) == [ids("The pilot said")] and batch.answers.item() == token(" he")
