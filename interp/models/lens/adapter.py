@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -171,11 +172,19 @@ class Lens:
         return getattr(self.model, "tokenizer", None) is not None
 
     def encode(self, text: str, starts: bool) -> list[int]:
-        options = {} if starts else {"prepend_bos": False}
-        return list(self.model.to_tokens(text, truncate=False, **options)[0].tolist())
+        tokenizer = self.model.tokenizer
+        if starts and not self.causal:
+            # An encoder also expects its mark after the text. A causal model answers before that.
+            return list(self.model.to_tokens(text, truncate=False)[0].tolist())
+        tokens = list(tokenizer(text, add_special_tokens=False)["input_ids"])
+        gets_first = starts and self.config.default_prepend_bos
+        first = tokenizer.bos_token_id if gets_first else None
+        return tokens if first is None else [first, *tokens]
 
     def names(self, tokens: Tensor) -> list[str]:
-        return list(self.model.to_str_tokens(tokens))
+        decode = partial(self.model.tokenizer.decode, clean_up_tokenization_spaces=False)
+        # SentencePiece drops the space of a text's first token, so each is decoded after itself.
+        return [decode([token] * 2)[len(decode([token])) :] for token in tokens.tolist()]
 
     def tensors(self) -> Weights:
         """The model's weights, under our names."""
