@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
@@ -127,6 +127,16 @@ def report(
     across: o.Across = None,
     down: o.Down = None,
     shade: o.Shade = None,
+    prompts: Annotated[
+        Literal["auto", "text", "ids"], Option(help="Whether prompts such as '1 2 3' are text.")
+    ] = "auto",
+    answers: Annotated[
+        Literal["auto", "as-written", "spaced", "ids"],
+        Option(help="Whether answers are text, text that gets a space before it, or token ids."),
+    ] = "auto",
+    first_token: Annotated[
+        bool, Option(help="Whether a text gets the model's usual first token.")
+    ] = True,
     root: o.Root = None,
 ) -> None:
     """Write one HTML file, which works offline, on runs, a study or models."""
@@ -149,6 +159,9 @@ def report(
             across=across,
             down=down,
             shade=shade,
+            prompts=prompts,
+            answers=answers,
+            first_token=first_token,
         )
     print(*written.summary, f"The report is {written.path}.", sep="\n")
 

@@ -20,6 +20,7 @@ from .probes.functions import (
     conflict as conflict,
     decode as decode,
     diff as diff,
+    faithfulness as faithfulness,
     fingerprint as fingerprint,
     grok as grok,
     heads as heads,

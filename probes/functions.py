@@ -12,6 +12,7 @@ from interp.probes.options import (
     Data,
     FirstToken,
     Heads,
+    IntegrationSteps,
     Layers,
     Margin,
     Metric,
@@ -432,7 +433,7 @@ def circuit(
     metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
-    integration_steps: int | None = None,
+    integration_steps: IntegrationSteps = None,
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -479,6 +480,65 @@ def circuit(
             but your own code.
     """
     return call_analysis("circuit", locals())
+
+
+def faithfulness(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    examples: MostExamples = 256,
+    controls: int = 3,
+    metric: Margin = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    integration_steps: IntegrationSteps = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+
+    Edges are ranked on half of the pairs, and all figures come from the other half.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: In place of pairs: your own examples, each to be paired with the nearest one that has
+            another answer.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        examples: Use at most this many examples.
+        controls: Random rankings, whose curves are averaged.
+        metric: What effects are measured on; auto is prob-diff for sets of answers only.
+        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+            undefined.
+        seed: The seed of everything drawn at random.
+        integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("faithfulness", locals())
 
 
 def attribute(

@@ -102,6 +102,14 @@ Margin = Annotated[
     Field(description="What effects are measured on; auto is prob-diff for sets of answers only."),
 ]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
+IntegrationSteps = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        le=10_000,
+        description="Behind the attributions: by default 32 up to 200 edges, and 8 beyond.",
+    ),
+]
 SmallestGap = Annotated[
     float,
     Field(

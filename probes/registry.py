@@ -13,6 +13,7 @@ from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts
 from interp.probes.circuits.attribution import Attribution
 from interp.probes.circuits.circuit import CircuitSearch
+from interp.probes.circuits.faithfulness import Faithfulness
 from interp.probes.circuits.paths import PathPatching
 from interp.probes.curves.grokking import Grokking, Thresholds, judge_curves
 from interp.probes.representations.lens import LogitLens
@@ -59,6 +60,7 @@ ANALYSES = {
     ),
     "path_patch": Analysis(PathPatching, "--ckpt run42 --receiver 1.0.v"),
     "circuit": Analysis(CircuitSearch, "--ckpt run42 --plot circuit.svg"),
+    "faithfulness": Analysis(Faithfulness, "--ckpt run42 --plot curve.svg"),
     "attribute": Analysis(Attribution, "--ckpt run42"),
     "logit_lens": Analysis(LogitLens, "--ckpt run42"),
     "decode": Analysis(Decoding, "--ckpt run42 --feature shortcut"),

@@ -70,7 +70,10 @@ class Format:
             return values
         if lists.is_list_of_ids(text):
             return self.completed(lists.ids(row, column, self.vocabulary), row, column)
-        raise row.error(f"{column} is {text[:40]!r}; write token ids, with spaces between")
+        raise row.error(
+            f"{column} is {text[:40]!r}; write token ids, with spaces between, since the model has "
+            "no tokenizer"
+        )
 
     def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
         if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:

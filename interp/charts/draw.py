@@ -14,7 +14,7 @@ from interp.charts import style
 from interp.charts.views import View
 from interp.errors import NotApplicable
 
-_MOST_PANELS, _MOST_LINES, _MOST_BARS = 18, 10, 32
+_MOST_PANELS, _MOST_LINES, _MOST_BARS, _MOST_NAMED_ROWS = 18, 10, 32, 16
 
 
 def draw(
@@ -33,15 +33,20 @@ def draw(
         figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=9)
     for index, (ax, (view, title, rows)) in enumerate(zip(axes, plans, strict=False)):
         varies = view.x in rows and rows[view.x].nunique() > 1
+        alike = pd.concat([own for other, _, own in plans if other is view])
         if varies and (view.style == "map" or view.x == "position"):
+            if view.series == ("layer", "head") and (total := len(_names(alike))) > _MOST_BARS:
+                rows = rows[rows["_series"].isin(_strongest(view, alike, _MOST_NAMED_ROWS))]
+                title += f"{', ' if title else ''}the largest {_MOST_NAMED_ROWS} of {total}"
             _map(ax, view, rows, rows[view.x], rows["_series"], title)
         elif varies:
-            alike = pd.concat([own for other, _, own in plans if other is view])
             _lines(ax, view, rows, title, _colours(view, alike))
         elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
             _map(ax, view, rows, rows["head"], rows["layer"], title)
         else:
             _bars(ax, view, rows, title)
+        if varies and view.log_x:
+            ax.set_xscale("log")
         if varies and view.x == "since_onset":
             style.signed_axis(ax, rows[view.x].abs().max())
         if varies and view.x == "step":
@@ -182,7 +187,7 @@ def _map(
         edges, np.arange(len(grid) + 1) - 0.5, cells, cmap=colours, vmin=low, vmax=high
     )
     mesh.set_rasterized(cells.size > 400)
-    every = len(grid) // 16 + 1
+    every = (len(grid) - 1) // _MOST_NAMED_ROWS + 1
     ax.set_yticks(range(0, len(grid), every), map(style.literal, grid.index[::every]))
     ax.invert_yaxis()
     if across.name != "step":

@@ -25,3 +25,4 @@ class View:
     style: Literal["lines", "map"] = "lines"
     log: bool = False
     limits: tuple[float, float] | None = None
+    log_x: bool = False

@@ -35,16 +35,23 @@ def mask(spec: ModelSpec, components: Iterable[str]) -> Bool[Tensor, " parameter
     chosen = torch.zeros(spec.parameters, dtype=torch.bool)
     tensors = views(spec, chosen)
     for component in components:
-        pattern, head = _locate(component)
-        names = [name for name in tensors if re.match(pattern, name)]
-        if not names or (head is not None and head >= spec.heads):
-            blocks = [f"L{layer}" for layer in range(spec.layers)]
-            raise unknown("component", component, [*parts(spec), *blocks, "B", "all"])
-        for name in names:
-            # Keys and values that a head shares count as its own.
-            rows = slice(None) if head is None else head * len(tensors[name]) // spec.heads
+        for name, rows in rows_of(spec, component).items():
             tensors[name][rows] = True
     return chosen
+
+
+def rows_of(spec: ModelSpec, component: str) -> dict[str, int | slice]:
+    """The tensors that a component has a part in, each with the index of that part."""
+    pattern, head = _locate(component)
+    shapes = {name: shape for name, shape in spec.shapes().items() if re.match(pattern, name)}
+    if not shapes or (head is not None and head >= spec.heads):
+        blocks = [f"L{layer}" for layer in range(spec.layers)]
+        raise unknown("component", component, [*parts(spec), *blocks, "B", "all"])
+    # Keys and values that a head shares count as its own.
+    return {
+        name: slice(None) if head is None else head * shape[0] // spec.heads
+        for name, shape in shapes.items()
+    }
 
 
 def silencing(spec: ModelSpec, sites: Iterable[Site]) -> Bool[Tensor, " parameter"]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
 from interp.probes.base import Probe
-from interp.probes.options import FirstToken, Prompts
+from interp.probes.options import FirstToken, Heads, Prompts
 from interp.probes.own_data import OwnData
 from interp.probes.resources import resources
 from interp.probes.subject import Subject
@@ -35,17 +35,19 @@ class Patterns(OwnData, Probe):
     tokens: Any = None
     labels: Any = None
     layer: int | None = None
+    head: Heads = None
 
     def measure(self, subject: Subject) -> list[Record]:
-        heads, layers, inputs = subject.heads(), subject.layers(self.layer), self._input(subject)
-        sites = [Site("pattern", layer) for layer in layers]
-        trace = subject.checkpoint.model.run(Batch.of(inputs[None], torch.zeros(1)), keep=sites)
-        patterns = torch.cat([trace[site][0] for site in sites]).cpu().double()
+        heads, inputs = subject.chosen_heads(self.layer, self.head), self._input(subject)
+        sites = {layer: Site("pattern", layer) for layer, _ in heads}
+        batch = Batch.of(inputs[None], torch.zeros(1))
+        trace = subject.checkpoint.model.run(batch, keep=sites.values())
+        patterns = torch.stack([trace[sites[i]][0, head] for i, head in heads]).cpu().double()
         names = self._names(subject, inputs)
         names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
         return [
             {"attention": patterns.round(decimals=4).tolist(), "tokens": names}
-            | {"attentionHeadNames": [head_name(layer, head) for layer in layers for head in heads]}
+            | {"attentionHeadNames": [head_name(*head) for head in heads]}
             | {"maskUpperTri": subject.shape.causal}
         ]
 

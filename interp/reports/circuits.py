@@ -18,11 +18,7 @@ _READABLE = 0.9
 
 
 def circuits(report: ReportData) -> None:
-    probe = CircuitSearch(
-        pairs=report.pairs or ("all" if report.series.dataset else "rule"),
-        examples=128,
-        controls=10,
-    )
+    probe = CircuitSearch(**report.on_pairs("all"), examples=128, controls=10)
     (result,) = report.measure(probe, steps=report.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
@@ -62,8 +58,9 @@ def readability(report: ReportData) -> None:
         data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
     )
     names = {"shortcut": "shortcut"} if has_shortcut else {}
-    names["label"] = "rule's answer"
-    (result,) = report.measure(Decoding(feature=",".join(names), data=report.data, examples=512))
+    names["label"] = "rule's answer" if data else "answer"
+    probe = Decoding(feature=",".join(names), examples=512, **report.on_examples)
+    (result,) = report.measure(probe)
     section = report.chapter.section("What can be read")
     for feature, name in names.items():
         readable = [
@@ -91,7 +88,7 @@ def changed_weights(report: ReportData) -> None:
     points = sorted(report.turning_points.values())
     if points[0] == points[-1]:
         return
-    probe = Difference(other_step=points[-1], data=report.data)
+    probe = Difference(other_step=points[-1], **report.on_examples)
     rows: list[Record] = report.measure(probe, steps=points[:1])[0].rows
     series, panels = ("component",), ("direction",)
     report.chapter.section("Which weights changed").chart(

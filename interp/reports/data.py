@@ -33,6 +33,26 @@ class ReportData:
     progress: Progress | None = None
     results: dict[str, Result] = field(default_factory=dict)
     """What one section measured, and another may draw."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The options that say how text is read."""
+    is_text: bool = False
+    """Whether the model has a tokenizer."""
+    leading: list[str] | None = None
+    """The heads to show, where there are too many to show all."""
+
+    @property
+    def on_examples(self) -> dict[str, Any]:
+        """The options of a probe of examples. The user's pairs stand in if there are none."""
+        has_examples = self.data is not None or self.series.dataset is not None
+        return {"data": self.data, "pairs": None if has_examples else self.pairs} | self.reading
+
+    def on_pairs(self, kind: str = "rule") -> dict[str, Any]:
+        """Those of a probe of pairs: the user's, the series' of this `kind`, or else derived."""
+        if self.pairs is not None:
+            return {"pairs": self.pairs} | self.reading
+        if self.series.dataset and self.series.dataset.pairs:
+            return {"pairs": kind}
+        return {"data": self.data} | self.reading
 
     @property
     def task_data(self) -> Dataset:
@@ -61,6 +81,10 @@ class ReportData:
             points["shortcut"] = saturated[len(saturated) // 2]
         if "rule" in points:
             points["rule"] = self._from(self.series.events["generalisation"] or points["rule"])
+        if self.series.dataset is None:
+            # With no task, events say little or nothing of where its circuits changed.
+            middle = {"middle": self.asked[len(self.asked) // 2]}
+            points = {"start": self.asked[0]} | (points or middle)
         end = self.asked[-1]
         return {name: step for name, step in points.items() if step != end} | {"end": end}
 

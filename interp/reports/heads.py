@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from interp.charts.views import View
 from interp.errors import NotApplicable
@@ -13,62 +15,105 @@ from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts, carriers
+from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
 from interp.reports.attention import Patterns
+from interp.reports.behaviour import behaviour
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
+from interp.results import Record
+from interp.tasks.data import Batch
 
 _EXAMPLES = 1024
+_MOST_HEADS, _LEADING = 32, 12
+"""Of a model with more heads than the first, tables and patterns show as many as the second."""
 _ATTENTION_NUMBERS = 200_000
 """The budget for attention patterns, past which only the turning points get a frame."""
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
 
 def heads(report: ReportData) -> None:
-    subject = Subject(report.series, report.steps[-1])
-    subject.heads()
-    splits = subject.splits(report.data)
-    held_out = {
-        k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"
-    } or splits
-    probes: dict[str, Probe] = {"ablate": Ablation(metric="accuracy", data=held_out)}
-    with report.attempt("Patching and verdicts"):
-        kinds = list(subject.pairs(report.pairs or "rule"))
-        if not report.pairs and subject.dataset:
-            kinds = list(subject.dataset.pairs)
-        probes |= {kind: Patching(pairs=report.pairs or kind) for kind in kinds}
-        probes["heads"] = Verdicts(data=held_out, pairs=report.pairs or "rule")
+    held_out, kinds = _inputs(report)
+    metric: Any = "accuracy"
+    if report.is_text:
+        # A language model's top token is seldom the answer, however much it prefers that.
+        has_sets = any(batch.answer_set is not None for batch in held_out.values())
+        metric = "prob-diff" if has_sets else "logit-diff"
+    probes: dict[str, Probe] = {"ablate": Ablation(metric=metric, data=held_out)}
+    probes |= {f"patch {kind}": Patching(**report.on_pairs(kind)) for kind in kinds}
+    if kinds:
+        probes["heads"] = Verdicts(**_for_verdicts(report, held_out))
     report.results |= dict(zip(probes, report.measure(*probes.values()), strict=True))
-
+    patched = [row for kind in kinds for row in report.results[f"patch {kind}"].rows]
+    report.leading = _leading(patched, report.results["ablate"].rows)
+    if patched and report.series.dataset is None:
+        behaviour(report, patched)
     section = report.chapter.section("Heads")
-    _ablation(report, section)
-    if "heads" in probes:
-        _patching(report, section, kinds)
+    _ablation(report, section, metric)
+    if patched:
+        _patching(report, section, patched)
         _verdicts(report, section)
 
 
-def _ablation(report: ReportData, section: Section) -> None:
+def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
+    """The examples to ablate on, and the kinds of pairs to patch."""
+    subject, own = Subject(report.series, report.steps[-1]), report.series.dataset
+    subject.heads()
+    splits, kinds = subject.splits(OwnData(**report.on_examples)), []
+    with report.attempt("Patching and verdicts"):
+        kinds = list(subject.pairs(OwnPairs(**report.on_pairs())))
+        kinds = list(own.pairs) if report.pairs is None and own and own.pairs else kinds
+    section = report.chapter.section("Your data")
+    for note in subject.notes:
+        section.text(note)
+    thinned = {k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"}
+    return thinned or splits, kinds
+
+
+def _for_verdicts(report: ReportData, held_out: dict[str, Batch]) -> dict[str, Any]:
+    """Pairs that are derived come from the same examples as those of the patching beside them."""
+    options = report.on_pairs()
+    return options if "data" in options else options | {"data": held_out}
+
+
+def _leading(patched: list[Record], ablated: list[Record]) -> list[str] | None:
+    """The heads that ever move the output most, unless all can be shown."""
+    sizes: dict[str, float] = defaultdict(float)
+    for row in patched or ablated:
+        name = head_name(row["layer"], row["head"])
+        sizes[name] = max(sizes[name], abs(row["raw" if patched else "change"] or 0))
+    ranked = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    return ranked[:_LEADING] if len(ranked) > _MOST_HEADS else None
+
+
+def _ablation(report: ReportData, section: Section, metric: str) -> None:
     defined = [row for row in report.results["ablate"].rows if row["change"] is not None]
+    name = {"logit-diff": "logit difference", "prob-diff": "probability difference"}
+    lost = f"{name.get(metric, metric)} lost"
     if defined:
         section.chart(
-            "Ablation: accuracy lost when a head's output comes from another input. Below zero, "
-            "the head was doing harm.",
+            f"Ablation: {lost} when a head's output comes from another input. Below zero, the "
+            "head was doing harm.",
             [row | {"lost": -row["change"]} for row in defined],
-            [View("lost", "accuracy lost", panels=("split",), style="map")],
+            [View("lost", lost, panels=("split",), style="map")],
             report.moments,
         )
 
 
-def _patching(report: ReportData, section: Section, kinds: list[str]) -> None:
+def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
     view = View("effect", "effect", panels=("pairs", "direction"), interval=("low", "high"))
     section.chart(
         "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
         "cells are undefined: there the gap is small, uncertain or negative.",
-        [row for kind in kinds for row in report.results[kind].rows],
-        [replace(view, style="map", limits=(-1, 1))],
+        rows,
+        # Among many heads each has a small share, which the full range would hide.
+        [replace(view, style="map", limits=None if report.leading else (-1, 1))],
         report.moments,
     )
+    if report.leading and len(report.steps) > 1:
+        last = [row for row in rows if row["step"] == report.steps[-1]]
+        section.chart(f"The same for every head, at step {report.steps[-1]:,}.", last, [view])
 
 
 def _verdicts(report: ReportData, section: Section) -> None:
@@ -78,6 +123,9 @@ def _verdicts(report: ReportData, section: Section) -> None:
         for moment, step in points.items()
         for row in result.where(step=step)
     ]
+    if leading := report.leading:
+        rows = [row for row in rows if row["head"] in leading or row["verdict"] != "none"]
+        section.text(f"The table has the {len(leading)} leading heads, and any with a verdict.")
     section.table(
         "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of "
         "0.2 both ways on rule pairs; a shortcut head has that effect on shortcut pairs. These "
@@ -87,7 +135,7 @@ def _verdicts(report: ReportData, section: Section) -> None:
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
     onset = report.series.events["onset"]
-    has_rule = onset is not None and onset <= points["end"]
+    has_rule = report.series.learns_a_rule and onset is not None and onset <= points["end"]
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
         begun = report.moments.get(kind, math.inf) <= step
@@ -105,9 +153,11 @@ def _verdicts(report: ReportData, section: Section) -> None:
 
 
 def fingerprints(report: ReportData) -> None:
+    if report.is_text:
+        raise NotApplicable("They rank tokens by their ids, which mean nothing in a text.")
     if report.series.shape.vocabulary < 6:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
-    (result,) = report.measure(Fingerprints(data=report.data))
+    (result,) = report.measure(Fingerprints(**report.on_examples))
     section, classes = report.chapter.section("Fingerprints"), (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
@@ -143,10 +193,13 @@ def conflict(report: ReportData) -> None:
 
 
 def attention(report: ReportData) -> None:
-    shape, subject = report.series.shape, Subject(report.series, report.steps[-1])
-    has_data = report.data is not None or report.series.dataset is not None
-    length = subject.held_out(report.data).length if has_data else min(shape.context, 16)
-    size = shape.layers * shape.heads * length**2
+    shape, leading = report.series.shape, report.leading
+    has_data = any(one is not None for one in (report.data, report.pairs, report.series.dataset))
+    length = min(shape.context, 16)
+    if has_data:
+        examples = OwnData(**report.on_examples)
+        length = Subject(report.series, report.steps[-1]).held_out(examples).length
+    size = (len(leading) if leading else shape.layers * shape.heads) * length**2
     if size > 2 * _ATTENTION_NUMBERS:
         raise NotApplicable(
             "The patterns are too large for a page; use interp.attention, one layer at a time."
@@ -154,10 +207,12 @@ def attention(report: ReportData) -> None:
     tokens = None if has_data else [i % shape.vocabulary for i in range(length)]
     fits = size * len(report.steps) < _ATTENTION_NUMBERS
     steps = report.steps if fits else report.turning_points.values()
-    (result,) = report.measure(Patterns(data=report.data, tokens=tokens), steps=steps)
+    probe = Patterns(**report.on_examples, tokens=tokens, head=leading)
+    (result,) = report.measure(probe, steps=steps)
     section, shown = report.chapter.section("Attention"), [row["step"] for row in result.rows]
     what = "one held-out input" if has_data else "the first few tokens, since the run has no data"
-    section.text(f"Where each head looks on {what}. Rows ask, and columns are read.")
+    which = f"each of the {len(leading)} leading heads" if leading else "each head"
+    section.text(f"Where {which} looks on {what}. Rows ask, and columns are read.")
     section.attention(
         result.rows,
         {"start": 0} | {k: shown.index(step) for k, step in report.turning_points.items()},

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from torch.nn import Module
-
 from interp.charts.views import View
 from interp.errors import UsageError
-from interp.models.network import Network
 from interp.outputs import check_outputs, files_among, write_output
 from interp.probes.data import ExampleSource, PairSource
 from interp.probes.family import family_of
+from interp.probes.options import Answers, FirstToken, Prompts
+from interp.probes.own_data import OwnData
 from interp.probes.resources import resources
 from interp.probes.survey import Progress
 from interp.reports import circuits, donor, heads, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
+from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Source, open_source
 from interp.runs.paths import without_paths
@@ -68,12 +68,16 @@ def report(
     across: str | None = None,
     down: str | None = None,
     shade: str | None = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
 ) -> Report:
     """Write a report, with a chapter for each source.
 
     Args:
-        sources: Runs and studies, or their names; TransformerLens models; or `{step: model}`.
-            `NAME@STEPS` limits a series, and a lone model is shown as step 0.
+        sources: Runs, studies and Hugging Face folders, or their names; any series; TransformerLens
+            models; or `{step: model}`. `NAME@STEPS` limits a series, and a lone model is shown as
+            step 0.
         out: The HTML file to write.
         data: Your own examples: a CSV file, a DataFrame or a `Batch`.
         pairs: Your own pairs: a CSV file, a DataFrame or `Pairs`.
@@ -86,11 +90,15 @@ def report(
         across: The key along the width of a study's map, as for `summarise`.
         down: The key along its height.
         shade: The figure that it shows.
+        prompts: Whether prompts such as '1 2 3' are `text` or token `ids`; `auto` stops in doubt.
+        answers: Whether answers are text `as-written`, `spaced` from the prompt, or `ids`.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
-    numbered = ({0: one} if isinstance(one, Module | Network) else one for one in sources)
-    opened = [open_source(source, None, root) for source in numbered]
+    reading = {"prompts": prompts, "answers": answers, "first_token": first_token}
+    reading = OwnData.parse(reading, "").model_dump(include=set(reading))
+    opened = [open_source(source, None, root) for source in sources]
     runs = [source for source, _ in opened if not isinstance(source, Study)]
     if (across or down or shade) and len(runs) == len(opened):
         raise UsageError("--across, --down and --shade are for a study's map; name a study.")
@@ -98,10 +106,12 @@ def report(
     check_outputs([out], inputs, [run_folder(root)])
 
     def series_chapter(series: Series, step: Steps) -> Chapter:
-        chapter, most = _opening(series), max(12, _CHECKPOINTS // len(runs))
-        asked = series.select(step or "all")
+        asked, most = series.select(step or "all"), max(12, _CHECKPOINTS // len(runs))
+        if asked == [None]:
+            series, asked = _as_step_0(series), [0]
+        chapter, is_text = _opening(series)
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
-        sections = dict(_OPENING)
+        report.reading, report.is_text, sections = reading, is_text, dict(_OPENING)
         with report.attempt("The task's own sections"):
             sections |= family_of(series.dataset).sections
         for what, write in (sections | _CLOSING).items():
@@ -134,24 +144,31 @@ def report(
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
 
 
-def _opening(series: Series) -> Chapter:
-    shape, size = series.shape, sum(w.numel() for w in series.load().model.weights.values())
+def _as_step_0(lone: Series) -> Series:
+    numbered = InMemory({0: lone.given() if isinstance(lone, InMemory) else lone.model()})
+    numbered.name, numbered.dataset, numbered.history = lone.name, lone.dataset, lone.history
+    numbered.learns_a_rule = lone.learns_a_rule
+    return numbered
+
+
+def _opening(series: Series) -> tuple[Chapter, bool]:
+    """Its chapter so far, and whether its models read text."""
+    shape, model = series.shape, series.load().model
     kind = f"{shape.heads}-head transformer" if shape.heads else "MLP"
-    about = f"A {shape.layers}-layer {kind} of {size:,} parameters"
+    # Another library's model may hold a weight twice, or in two forms.
+    size = f"{model.spec.parameters:,} parameters" if model.spec else f"width {shape.d_model:,}"
+    about = f"A {shape.layers}-layer {kind} of {size}"
     if task := series.config.get("task", {}).get("name"):
         about += f"; task: {task.rpartition(':')[2]}"
     facts = {key: series.record.get(key) for key in _FACTS if series.record}
-    return Chapter(
-        series.title,
-        f"{about}.",
-        settings=without_paths({**series.config, **facts} or series.about()),
-    )
+    settings = without_paths({**series.config, **facts} or series.about())
+    return Chapter(series.title, f"{about}.", settings=settings), model.tokenizer is not None
 
 
 def _side_by_side(runs: list[Series]) -> Chapter:
     chapter = Chapter("Side by side", f"{len(runs)} runs, each with its own chapter below.")
     section = chapter.section("Held-out accuracy")
-    scored = [run for run in runs if run.history and f"{run.goal}_accuracy" in run.history[-1]]
+    scored = [run for run in runs if any(f"{run.goal}_accuracy" in row for row in run.history)]
     rows = [
         row
         for run in scored

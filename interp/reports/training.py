@@ -37,7 +37,7 @@ def training(report: ReportData) -> None:
     if not report.series.history:
         return
     run, section = report.series, report.chapter.section("Training")
-    report.chapter.summary += _story(run)
+    report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
     if rows := curve_rows(run):
         section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
     if len(run.history) < 2:
@@ -58,6 +58,19 @@ def training(report: ReportData) -> None:
                 f"would have ended at step {row['early_stop']:,} and lost {lost:.2f}."
             )
         section.text(words)
+
+
+def _progress(run: Series) -> list[str]:
+    """Where the curves began and ended, for a model that no accuracy is expected of."""
+    said = []
+    for column, form in ((f"{run.goal}_loss", ".3g"), (f"{run.goal}_accuracy", ".1%")):
+        steps, values = events.curve(run.history, column)
+        if len(steps) > 1:
+            said.append(
+                f"From step {steps[0]:,} to step {steps[-1]:,}, the {column.replace('_', ' ')} "
+                f"went from {values[0]:{form}} to {values[-1]:{form}}."
+            )
+    return said
 
 
 def _story(run: Series) -> list[str]:

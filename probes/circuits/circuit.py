@@ -13,18 +13,17 @@ from pydantic import Field
 
 from interp.models.graph import Graph
 from interp.probes.base import Probe
-from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
-from interp.probes.causal.margins import chosen_margin, smallest_gap_for
-from interp.probes.circuits import search
+from interp.probes.causal.effects import SMALLEST_GAP
+from interp.probes.causal.margins import chosen_margin
+from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import Margin, MostExamples, Seed, SmallestGap
+from interp.probes.options import IntegrationSteps, Margin, MostExamples, Seed, SmallestGap
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
-from interp.statistics.intervals import FEWEST_EXAMPLES
 from interp.tasks.data import Pairs
 
-_EXACT_EDGES, _CONFIRMED = 200, 20
+_CONFIRMED = 20
 _INCOMPLETE = 0.05
 """How far the attributions' sum may be from 1 before the result says so."""
 
@@ -72,8 +71,7 @@ class CircuitSearch(OwnPairs, Probe):
     metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
-    integration_steps: int | None = Field(default=None, ge=1, le=10_000)
-    """Behind the attributions: by default 32 up to 200 edges, and 8 beyond."""
+    integration_steps: IntegrationSteps = None
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[CircuitEdge]:
@@ -84,14 +82,12 @@ class CircuitSearch(OwnPairs, Probe):
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
         rng, total = np.random.default_rng(self.seed), int(graph.edges.sum())
         score = chosen_margin(subject, self.metric, pairs)
-        seen, held = (EdgePatcher(graph, half, score) for half in self._halves(subject, pairs, rng))
-        if not np.isfinite(self._scored(subject, held, held.clean).effect):
+        both = halves.halves(subject, pairs, self.examples, rng)
+        seen, held = (EdgePatcher(graph, half, score) for half in both)
+        if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
-        if seen.gap <= 0:
-            subject.note("There is no circuit where the half of the pairs searched has no gap.")
-            return [CircuitEdge(kind, gap=held.gap)]
-        is_small = total <= _EXACT_EDGES
-        attributions = seen.attributions(self.integration_steps or (32 if is_small else 8))
+        is_small = total <= search.FEW_EDGES
+        attributions = search.attributions(seen, self.integration_steps)
         if abs((completeness := float(attributions.sum())) - 1) > _INCOMPLETE:
             subject.note(
                 f"Where `completeness` is over {_INCOMPLETE} from 1, the attributions miss part of "
@@ -102,7 +98,7 @@ class CircuitSearch(OwnPairs, Probe):
         else:
             circuit = search.by_attribution(seen, attributions, self.keep)
         edges = sorted(circuit.nonzero().tolist(), key=lambda edge: -abs(attributions[tuple(edge)]))
-        kept = self._scored(subject, held, held.margins(circuit))
+        kept = halves.kept(subject, held, held.margins(circuit), self.smallest_gap, self.seed)
         randoms = [
             held.faithfulness(search.random_circuit(graph, len(edges), rng))
             for _ in range(self.controls)
@@ -120,22 +116,6 @@ class CircuitSearch(OwnPairs, Probe):
                 row = replace(row, effect=kept.effect - without)
             rows.append(replace(row, attribution=float(attributions[s, r])))
         return rows or [whole]
-
-    def _halves(self, subject: Subject, pairs: Pairs, rng: np.random.Generator) -> list[Pairs]:
-        """One to search on, and one to score on."""
-        order = torch.from_numpy(rng.permutation(len(pairs))[: self.examples])
-        if len(order) // 2 < FEWEST_EXAMPLES:
-            subject.note("A circuit is scored on half of the pairs; the search takes the rest.")
-        if len(order) == 1:
-            subject.note(
-                "With one pair nothing is held out, so faithfulness is measured on that pair."
-            )
-        return [pairs[order[::2]], pairs[order[len(order) > 1 :: 2]]]
-
-    def _scored(self, subject: Subject, held: EdgePatcher, margins: np.ndarray) -> Effect:
-        runs = (held.clean, held.corrupt, margins[None], held.clean[None])
-        smallest = smallest_gap_for(held.score, self.smallest_gap)
-        return effects(subject.note, *runs, smallest, self.seed)[0][0]
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
         return partial(_drawn, rows)

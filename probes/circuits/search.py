@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from interp.tasks.data import Batch, Pairs
 from interp.tasks.scoring import Score, logit_diff
 
 Edges = Bool[Tensor, "sender receiver"]
+FEW_EDGES = 200
+"""Up to this many, each can be tried by exact patching."""
 _HELD_NUMBERS = 2**26
 
 
@@ -70,6 +73,19 @@ class EdgePatcher:
         return total * self.graph.edges / (steps * len(self.clean) * self.gap)
 
 
+def attributions(patcher: EdgePatcher, steps: int | None) -> Float[Tensor, "sender receiver"]:
+    """By default a small graph gets more steps, since each costs little."""
+    return patcher.attributions(steps or (32 if patcher.graph.edges.sum() <= FEW_EDGES else 8))
+
+
+def top_edges(graph: Graph, scores: Float[Tensor, "sender receiver"], count: int) -> Edges:
+    """Those of the `count` highest edges that are `connected`."""
+    ranked = scores.masked_fill(~graph.edges, -torch.inf).flatten().argsort(descending=True)
+    chosen = torch.zeros(graph.edges.numel(), dtype=torch.bool)
+    chosen[ranked[:count]] = True
+    return connected(graph, chosen.view_as(graph.edges))
+
+
 def without(circuit: Edges, edge: Iterable[int]) -> Edges:
     smaller = circuit.clone()
     smaller[tuple(edge)] = False
@@ -101,16 +117,10 @@ def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
             return circuit
 
 
-def by_attribution(patcher: EdgePatcher, attributions: Tensor, keep: float) -> Edges:
+def by_attribution(patcher: EdgePatcher, scores: Tensor, keep: float) -> Edges:
     """The shortest run of top-ranked edges that bisection finds faithful, by exact patching."""
     graph = patcher.graph
-    ranked = attributions.abs().masked_fill(~graph.edges, -1).flatten().argsort(descending=True)
-
-    def top(count: int) -> Edges:
-        chosen = torch.zeros(graph.edges.numel(), dtype=torch.bool)
-        chosen[ranked[:count]] = True
-        return connected(graph, chosen.view_as(graph.edges) & graph.edges)
-
+    top = partial(top_edges, graph, scores.abs())
     low, high, every = 0, 1, int(graph.edges.sum())
     while high < every and patcher.faithfulness(top(high)) < keep:
         low, high = high, min(2 * high, every)

@@ -14,7 +14,7 @@ from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError
 from interp.models import components
 from interp.models.network import Network
-from interp.models.weights import flatten, views
+from interp.models.weights import Weights
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
 from interp.probes.circuits.alignment import matched_heads
@@ -135,16 +135,16 @@ class Difference(DiffOptions, Probe):
         self, subject: Subject, first: Network, second: Network, batch: Batch
     ) -> list[SwappedComponent]:
         spec, names = first.spec, ["all", *components.parts(first.spec)]
-        old, new = (flatten(spec, network.weights).to(first.device) for network in (first, second))
+        old, new = first.weights, second.to(first.device).weights
         if spec.key_heads < spec.heads:
             subject.note("A head is swapped with the keys and values that it shares with others.")
         changes, swapped = [], []
         for name in names:
-            mask = components.mask(spec, [name]).to(old.device)
+            part = components.rows_of(spec, name)
             qk, ov = circuit_changes(first, second, name)
-            changes.append((name, float((new - old)[mask].norm() / old[mask].norm()), qk, ov))
-            mixtures = (torch.where(mask, new, old), torch.where(mask, old, new))
-            swapped.append([_scores(Network(spec, views(spec, flat)), batch) for flat in mixtures])
+            changes.append((name, _relative_change(old, new, part), qk, ov))
+            mixtures = (_mixed(old, new, part), _mixed(new, old, part))
+            swapped.append([_scores(Network(spec, weights), batch) for weights in mixtures])
         (denoised, noised), by_token = np.array(swapped).transpose(2, 1, 0, 3)
         # With everything swapped, each model has become the other.
         runs = (denoised[0], noised[0], denoised, noised)
@@ -204,6 +204,22 @@ def compare_checkpoints(
     return survey(
         source, probe, step=step, backend=backend, workers=workers, cluster=cluster, cache=cache
     )[0]
+
+
+def _relative_change(old: Weights, new: Weights, part: dict[str, int | slice]) -> float:
+    norms = [[(new[k][i] - old[k][i]).norm(), old[k][i].norm()] for k, i in part.items()]
+    change, size = torch.tensor(norms).norm(dim=0)
+    return float(change / size)
+
+
+def _mixed(into: Weights, source: Weights, part: dict[str, int | slice]) -> Weights:
+    """Only a tensor that takes from both is copied, since a model may fill much of the memory."""
+    mixed = into | {name: source[name] for name in part}
+    for name, rows in part.items():
+        if rows != slice(None):
+            mixed[name] = into[name].clone()
+            mixed[name][rows] = source[name][rows]
+    return mixed
 
 
 def _moves(right: Float[np.ndarray, "way part example"]) -> Float[np.ndarray, "way part example"]:

@@ -16,7 +16,7 @@ def are_related(first: Subject, second: Subject) -> bool:
     specs = [one.network.spec.model_dump(exclude={"init", "init_scale"}) for one in (first, second)]
     if specs[0] != specs[1]:
         return False
-    if _are_alike(first.network.weights, second.network.weights):
+    if _are_alike(first.network.weights, second.network.weights) or first.series is second.series:
         return True
     starts = (_weights(one.series, "first") for one in (first, second))
     return _are_forks(first.series, second.series) or _are_alike(*starts)
@@ -42,10 +42,12 @@ def _are_forks(first: Series, second: Series) -> bool:
 
 
 def _are_alike(first: Weights, second: Weights) -> bool:
-    def matrices(weights: Weights) -> Tensor:
-        return torch.cat([t.flatten().cpu() for name, t in weights.items() if is_matrix(name)])
-
-    return _cosine(matrices(first), matrices(second)) > 0.5
+    """Whether their matrices, taken together, have a cosine over a half."""
+    products = torch.zeros(3, dtype=torch.float64)
+    for name in filter(is_matrix, first):
+        a, b = first[name].cpu(), second[name].cpu()
+        products += torch.stack([(a * b).sum(), a.square().sum(), b.square().sum()])
+    return bool(products[0] > 0.5 * (products[1] * products[2]).sqrt())
 
 
 def circuit_changes(first: Network, second: Network, component: str) -> tuple[float | None, ...]:

@@ -1,0 +1,52 @@
+"""A report's section on what a model does with the user's pairs, where no task has scored it."""
+
+from __future__ import annotations
+
+from interp.charts.views import View
+from interp.models.sites import head_name
+from interp.reports.data import ReportData
+from interp.results import Record
+
+_NAMED = 3
+
+
+def behaviour(report: ReportData, patched: list[Record]) -> None:
+    """`patched` holds the rows of `patch`, at each step."""
+    gaps = {row["step"]: row["gap"] for row in patched}
+    clear = {row["step"] for row in patched if row["effect"] is not None}
+    said, first, last = report.chapter.summary, report.steps[0], report.steps[-1]
+    if last not in clear:
+        said.append(
+            f"At step {last:,} the model does not clearly tell the pairs apart: their gap is "
+            f"{gaps[last]:.3g}."
+        )
+    elif first == last:
+        said.append(f"The gap between the two sides of the pairs is {gaps[last]:.3g}.")
+    else:
+        half = next(step for step in gaps if step in clear and gaps[step] >= gaps[last] / 2)
+        said.append(
+            f"The gap between the two sides of the pairs is {gaps[first]:.3g} at step {first:,} "
+            f"and {gaps[last]:.3g} at step {last:,}. Of the checkpoints analysed, step {half:,} is "
+            "the first with half of that."
+        )
+    if last in clear:
+        said.append(_strongest([row for row in patched if row["step"] == last]))
+    if first != last:
+        report.chapter.section("Behaviour").chart(
+            "The gap: how much more the model prefers the answer to the wrong one on the clean "
+            "side of a pair than on the corrupt side.",
+            [{"step": step, "gap": gap} for step, gap in gaps.items()],
+            [View("gap", "gap")],
+            report.moments,
+        )
+
+
+def _strongest(rows: list[Record]) -> str:
+    restored = {
+        head_name(row["layer"], row["head"]): row["effect"]
+        for row in rows
+        if row["direction"] == "denoise"
+    }
+    best = sorted(restored, key=restored.__getitem__, reverse=True)[:_NAMED]
+    named = ", ".join(f"{name} ({restored[name]:.0%})" for name in best)
+    return f"At step {rows[0]['step']:,}, the heads that alone restore most of it are {named}."

@@ -1,0 +1,124 @@
+"""Faithfulness curves and their areas, as MIB defines them (Mueller et al., arXiv:2504.13151)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.models.graph import Graph
+from interp.probes.base import Probe
+from interp.probes.causal.effects import SMALLEST_GAP
+from interp.probes.causal.margins import chosen_margin
+from interp.probes.circuits import halves, search
+from interp.probes.circuits.search import EdgePatcher
+from interp.probes.options import IntegrationSteps, Margin, MostExamples, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.tasks.data import Pairs
+
+SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+Ranking = Literal["signed", "absolute", "random"]
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    pairs: str
+    ranking: Ranking
+    """By the edges' attribution (`signed`), by its size (`absolute`), or at `random`."""
+    share: float
+    """Of all edges, the top so many are kept."""
+    edges: int | None
+    """Those of them that lie on a path from the embedding to the logits."""
+    faithfulness: float
+    """The share of the gap that they keep."""
+    low: float
+    high: float
+    cpr: float
+    """The area under this ranking's curve. The field's CPR is that of `signed`."""
+    cmd: float
+    """The area between this ranking's curve and 1. The field's CMD is that of `absolute`."""
+    gap: float
+
+
+class Faithfulness(OwnPairs, Probe):
+    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+
+    Edges are ranked on half of the pairs, and all figures come from the other half.
+    """
+
+    name = "faithfulness"
+    examples: MostExamples = 256
+    controls: int = Field(default=3, ge=1, le=1000)
+    """Random rankings, whose curves are averaged."""
+    metric: Margin = "auto"
+    smallest_gap: SmallestGap = SMALLEST_GAP
+    seed: Seed = 0
+    integration_steps: IntegrationSteps = None
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[CurvePoint]:
+        pair_sets = subject.pairs(self)
+        graph = Graph(subject.network_for(*pair_sets.values()))
+        subject.note("CPR is `cpr` of the signed ranking, and CMD is `cmd` of the absolute one.")
+        return [row for named in pair_sets.items() for row in self._curves(subject, graph, *named)]
+
+    def _curves(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CurvePoint]:
+        rng, score = np.random.default_rng(self.seed), chosen_margin(subject, self.metric, pairs)
+        both = halves.halves(subject, pairs, self.examples, rng)
+        seen, held = (EdgePatcher(graph, half, score) for half in both)
+        rankings: dict[Ranking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
+        if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
+            scores = search.attributions(seen, self.integration_steps)
+            draws = rng.random((self.controls, *scores.shape))
+            rankings |= {"signed": [scores], "absolute": [scores.abs()]}
+            rankings["random"] = list(torch.from_numpy(draws))
+        rows = []
+        for ranking, tries in rankings.items():
+            points = [self._point(subject, held, tries, share) for share in SHARES]
+            curve = np.array([kept for _, kept, _, _ in points])
+            areas = area(curve), area(abs(1 - curve))
+            rows += [
+                CurvePoint(kind, ranking, share, *point, *areas, held.gap)
+                for share, point in zip(SHARES, points, strict=True)
+            ]
+        return rows
+
+    def _point(
+        self, subject: Subject, held: EdgePatcher, tries: list[Tensor], share: float
+    ) -> tuple[int | None, float, float, float]:
+        """The edges and the faithfulness, with its interval, averaged over the rankings."""
+        if not tries:
+            return None, np.nan, np.nan, np.nan
+        count = int(share * int(held.graph.edges.sum()))
+        circuits = [search.top_edges(held.graph, scores, count) for scores in tries]
+        margins = np.mean([held.margins(circuit) for circuit in circuits], axis=0)
+        kept = halves.kept(subject, held, margins, self.smallest_gap, self.seed)
+        edges = round(sum(int(circuit.sum()) for circuit in circuits) / len(circuits))
+        return edges, kept.effect, kept.low, kept.high
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        steps = sorted({row["step"] for row in rows if row.get("step") is not None})
+        series, panels = ("ranking",), ("pairs",)
+        curve = View(
+            "faithfulness", "faithfulness", series, (*panels, "step") if steps else panels,
+            where={"step": steps[-1]} if steps else {}, x="share", interval=("low", "high"),
+            log_x=True,
+        )  # fmt: skip
+        areas = (
+            View(name, name.upper(), series, panels, {"share": 1.0, "ranking": [own, "random"]})
+            for name, own in (("cpr", "signed"), ("cmd", "absolute"))
+        )
+        return (curve, *areas)
+
+
+def area(curve: Float[np.ndarray, " share"]) -> float:
+    """By trapezoids, with the shares on a linear scale."""
+    return float(np.diff(SHARES) @ (curve[1:] + curve[:-1]) / 2)

@@ -1,0 +1,44 @@
+"""Pairs in two halves: one to find a circuit on, and one that scores it."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from interp.probes.causal.effects import Effect, effects
+from interp.probes.causal.margins import smallest_gap_for
+from interp.probes.circuits.search import EdgePatcher
+from interp.probes.subject import Subject
+from interp.statistics.intervals import FEWEST_EXAMPLES
+from interp.tasks.data import Pairs
+
+
+def halves(
+    subject: Subject, pairs: Pairs, most: int | None, rng: np.random.Generator
+) -> list[Pairs]:
+    """Of at most so many pairs in all."""
+    order = torch.from_numpy(rng.permutation(len(pairs))[:most])
+    if len(order) // 2 < FEWEST_EXAMPLES:
+        subject.note("A circuit is scored on half of the pairs; the search takes the rest.")
+    if len(order) == 1:
+        subject.note("With one pair nothing is held out, so faithfulness is measured on that pair.")
+    return [pairs[order[::2]], pairs[order[len(order) > 1 :: 2]]]
+
+
+def kept(
+    subject: Subject, held: EdgePatcher, margins: np.ndarray, smallest_gap: float, seed: int
+) -> Effect:
+    """The share of the gap that a circuit with these margins keeps, unless that is undefined."""
+    runs = (held.clean, held.corrupt, margins[None], held.clean[None])
+    return effects(subject.note, *runs, smallest_gap_for(held.score, smallest_gap), seed)[0][0]
+
+
+def have_gaps(
+    subject: Subject, seen: EdgePatcher, held: EdgePatcher, smallest_gap: float, seed: int
+) -> bool:
+    """Whether there is a behaviour to find a circuit for. If not, a note says why."""
+    if not np.isfinite(kept(subject, held, held.clean, smallest_gap, seed).effect):
+        return False
+    if seen.gap <= 0:
+        subject.note("There is no circuit where the half of the pairs searched has no gap.")
+    return seen.gap > 0
