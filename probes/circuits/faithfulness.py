@@ -68,6 +68,11 @@ class Faithfulness(OwnPairs, Probe):
         pair_sets = subject.pairs(self)
         graph = Graph(subject.network_for(*pair_sets.values()))
         subject.note("CPR is `cpr` of the signed ranking, and CMD is `cmd` of the absolute one.")
+        if (total := int(graph.edges.sum())) * SHARES[0] < 1:
+            subject.note(
+                f"This model has {total} edges, so the smallest shares keep none, and its areas "
+                "don't compare with those of a large model."
+            )
         return [row for named in pair_sets.items() for row in self._curves(subject, graph, *named)]
 
     def _curves(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CurvePoint]:

@@ -53,6 +53,8 @@ class EdgePatcher:
             yield self.score(self.graph.swapped(batch, clean, corrupt.kept, swap), batch)
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
+        if not circuit.any():
+            return self.corrupt
         return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
 
     def faithfulness(self, circuit: Edges) -> float:
