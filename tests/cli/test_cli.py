@@ -216,6 +216,7 @@ ANALYSES = {
     "decode": "--feature label",
     "spectrum": "",
     "circuit": "--examples 8 --controls 1 --search gradients --smallest-gap 0",
+    "faithfulness": "--examples 8 --controls 1 --integration-steps 2",
     "sharpness": "--examples 4 --draws 2",
     "bound": "--draws 1",
     "grok": "",
@@ -237,6 +238,7 @@ WITHOUT = {
         "logit-lens",
         "spectrum",
         "circuit",
+        "faithfulness",
     },
 }
 

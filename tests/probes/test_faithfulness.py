@@ -1,0 +1,59 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from planted import column, gate, gate_pairs, random_network, random_pairs
+
+import interp
+from interp.models.graph import Graph
+from interp.probes.circuits import search
+from interp.probes.circuits.faithfulness import SHARES
+
+
+def test_a_planted_circuit_gives_the_curve_and_areas_worked_out_by_hand():
+    """Of the 13 edges, the two paths need 5, which the top half holds and the top fifth can't."""
+    result = interp.faithfulness(gate("and"), pairs=gate_pairs(), controls=20)
+    for ranking in ("signed", "absolute"):
+        curve = column(result, "faithfulness", ranking=ranking)
+        assert curve == pytest.approx([0] * 8 + [1, 1], abs=1e-4)
+        assert column(result, "share", ranking=ranking) == list(SHARES)
+        assert column(result, "cpr", ranking=ranking) == pytest.approx([0.15 + 0.5] * 10, abs=1e-4)
+        assert column(result, "cmd", ranking=ranking) == pytest.approx([0.349] * 10, abs=1e-4)
+    assert column(result, "cpr", ranking="random")[0] == pytest.approx(0.25, abs=0.03)
+    assert any("13 edges" in note for note in result.notes)
+
+
+def test_a_head_that_does_harm_lifts_the_signed_curve_over_1():
+    network = gate("backup")
+    network.weights["blocks.0.mlp.W_out"].zero_()
+    network.weights["unembed.W_U"][3, 1] = -2
+    result = interp.faithfulness(network, pairs=gate_pairs())
+    halfway = {row["ranking"]: row["faithfulness"] for row in result.where(share=0.5)}
+    assert (halfway["signed"], halfway["absolute"]) == pytest.approx((2, 1), abs=1e-4)
+
+
+def test_the_curve_comes_from_pairs_that_the_ranking_never_saw():
+    network = random_network(layers=3, heads=4)
+    pairs, graph = random_pairs(network, 12), Graph(network)
+    result = interp.faithfulness(network, pairs=pairs, smallest_gap=0, seed=3)
+    order = torch.from_numpy(np.random.default_rng(3).permutation(12))
+    seen, held = (search.EdgePatcher(graph, pairs[order[start::2]]) for start in (0, 1))
+    scores, edges = seen.attributions(8), [tuple(edge) for edge in graph.edges.nonzero().tolist()]
+    for ranking, key in (("signed", float), ("absolute", abs)):
+        ranked = sorted(edges, key=lambda edge: -key(scores[edge].item()))
+        for row in result.where(ranking=ranking):
+            # Edges that lead nowhere are left in here, and must make no difference.
+            circuit = torch.zeros_like(graph.edges)
+            for edge in ranked[: math.floor(row["share"] * len(edges))]:
+                circuit[edge] = True
+            assert row["faithfulness"] == pytest.approx(held.faithfulness(circuit), abs=1e-4)
+            assert row["edges"] <= circuit.sum()
+
+
+def test_without_a_gap_nothing_is_a_number_and_the_plot_still_draws(run42):
+    result = interp.faithfulness(run42, step="first,last", examples=64, controls=1)
+    assert {row[k] for row in result.where(step=0) for k in ("faithfulness", "cpr")} == {None}
+    assert column(result, "faithfulness", step=2000, share=1.0) == pytest.approx([1] * 3)
+    curve, cpr, cmd = result.plot().axes
+    assert (curve.get_xscale(), cpr.get_ylabel(), cmd.get_xlabel()) == ("log", "CPR", "step")
