@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_args
 
 import torch
 
 from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
+from interp.importing.configs import Fields, one_config, warn_of_unused
 from interp.importing.files import Saved
 from interp.importing.rotary import rotary_settings
-from interp.importing.tensors import ELSEWHERE, has_one_norm_per_block
+from interp.importing.tensors import ELSEWHERE, fitted, has_one_norm_per_block
 from interp.models import layouts
 from interp.models.lens import to_lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.network import Network
-from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.spec import Activation, ModelSpec
+from interp.models.weights import Weights, precision
 
 ASSUMED = "assumed"
 """Begins the basis of any setting that is a guess."""
@@ -36,26 +39,85 @@ Evidence = list[tuple[str, Settings]]
 """Settings, each group with its basis. A later group overrules an earlier one."""
 
 
-def infer_spec(saved: Saved, tensors: Weights, given: Settings) -> tuple[ModelSpec, dict[str, str]]:
+def infer_spec(
+    saved: Saved, tensors: Weights, given: Settings, source: object
+) -> tuple[ModelSpec, dict[str, str]]:
     """The spec, and where each setting that shapes don't tell came from."""
+    config: Fields = {}
+    sizes = {} if saved.spec else _sizes(tensors, saved)
     if saved.spec:
         evidence: Evidence = [(_CONFIG, saved.spec)]
     else:
-        is_native = layouts.is_native(layouts.from_hooked(saved.series[max(saved.series)]))
-        stated = _stated(saved.config, tensors, is_native)
-        evidence = [*_guesses(tensors, is_native), (_CONFIG, stated), ("shapes", _sizes(tensors))]
+        config = one_config(saved.configs, sizes, given)
+        stated = _stated(config, saved, tensors, given)
+        warn_of_unused(saved.configs, sizes)
+        guesses = [] if "kind" in sizes else _guesses(tensors, _is_native(saved))
+        evidence = [*guesses, (_CONFIG, stated), ("shapes", sizes)]
         # The config has the exact base, and `weights_for` checks it against the tables.
         shown = rotary_settings(tensors)
         evidence.append((TABLES, {k: v for k, v in shown.items() if stated.get(k) in (None, v)}))
     settings: Settings = {}
     basis = dict.fromkeys(_UNSEEN, _CONFIG if saved.spec else ASSUMED)
-    for source, group in [*evidence, ("--set", given)]:
+    for reason, group in [*evidence, ("--set", given)]:
         settings |= group
-        basis |= {key: source for key in group if key in _UNSEEN}
+        basis |= {key: reason for key in group if key in _UNSEEN}
     if "context" not in settings:
-        settings["context"] = _rotary_context(saved.config, tensors)
+        settings["context"] = _rotary_context(config, tensors)
     spec = ModelSpec.parse(settings, "model")
-    return spec, {key: source for key, source in basis.items() if _matters(key, spec)}
+    try:
+        fitted(spec, tensors, source)
+    except UsageError as error:
+        raise UsageError(f"{error} {_mending(settings, saved.spec or sizes, tensors)}") from None
+    return spec, {key: reason for key, reason in basis.items() if _matters(key, spec)}
+
+
+def check_same_config(
+    saved: Saved, tensors: Weights, spec: ModelSpec, given: Settings, source: object
+) -> None:
+    """A run has one architecture, so an earlier checkpoint's config must not state another."""
+    stated = saved.spec
+    if saved.configs and not stated:
+        config = one_config(saved.configs, _sizes(tensors, saved), given)
+        stated = _stated(config, saved, tensors, given)
+    changes = {k: v for k, v in stated.items() if k in _UNSEEN and k not in given}
+    other = spec.model_copy(update=changes)
+    for key, value in changes.items():
+        if _matters(key, spec) and resolved(other, key) != resolved(spec, key):
+            raise UsageError(
+                f"The config in {source} gives model.{key}={value}, and the last checkpoint is "
+                f"read with {resolved(spec, key)}. Say which holds with --set model.{key}=VALUE."
+            )
+
+
+def resolved(spec: ModelSpec, key: str) -> Any:
+    """A setting's value, with a default that depends on others worked out."""
+    return getattr(
+        spec, {"attn_scale": "score_divisor", "rotary_dim": "rotary_width"}.get(key, key)
+    )
+
+
+def _mending(settings: Settings, sizes: Settings, tensors: Weights) -> str:
+    """The fewest settings under which the tensors fit, as advice."""
+    shown = {"gated": False} | sizes
+    if "blocks.0.attn.W_Q" in tensors:
+        shown["positions"] = "learned" if "pos_embed.W_pos" in tensors else "rotary"
+        shown |= _norm(tensors)[1] | ({"parallel": True} if has_one_norm_per_block(tensors) else {})
+
+    def fits(changes: Settings) -> bool:
+        with suppress(UsageError):
+            return bool(fitted(ModelSpec.parse(settings | changes, "model"), tensors, ""))
+        return False
+
+    if not fits(shown):
+        return ELSEWHERE
+    for key in list(shown):
+        if fits(fewer := {k: v for k, v in shown.items() if k != key}):
+            shown = fewer
+    return f"The weights fit with {as_flags(shown)}"
+
+
+def as_flags(settings: Settings) -> str:
+    return " ".join(f"--set model.{k}={'none' if v is None else v}" for k, v in settings.items())
 
 
 def _matters(key: str, spec: ModelSpec) -> bool:
@@ -64,20 +126,36 @@ def _matters(key: str, spec: ModelSpec) -> bool:
         "rotary_dim": spec.rotary_width, "rotary_base": spec.rotary_width > 2,
         "rotary_pairs": spec.rotary_width > 2,
     }  # fmt: skip
-    return spec.kind == "transformer" and bool(needs.get(key, True))
+    return bool(needs.get(key, True)) if spec.kind == "transformer" else key == "activation"
 
 
-def _stated(config: Mapping[str, Any], tensors: Weights, is_native: bool) -> Settings:
+def _is_native(saved: Saved) -> bool:
+    return layouts.is_native(layouts.from_hooked(saved.last))
+
+
+def _stated(config: Fields, saved: Saved, tensors: Weights, given: Settings) -> Settings:
     """What the config says, less what the model that was built from it ignored."""
     if config and (field := why_unsupported(config, _plain_config())):
         raise UsageError(f"The model's config has {field}, which a run can't hold. {ELSEWHERE}")
-    stated = settings_of(config)
+    try:
+        stated = settings_of(config)
+    except TypeError as error:
+        raise UsageError(f"The model's config has a value of the wrong type: {error}.") from error
+    if stated.get("activation", "relu") not in get_args(Activation) and "activation" not in given:
+        raise UsageError(
+            f"The model's config has act_fn={stated['activation']}, which a run can't hold. If it "
+            f"is one of {', '.join(get_args(Activation))}, say so with --set model.activation=NAME."
+        )
+    if "positional_embedding_type" not in config and "pos_embed.W_pos" not in tensors:
+        stated |= {key: config[key] for key in ("rotary_dim", "rotary_base") if config.get(key)}
+        if "rotary_adjacent_pairs" in config:
+            stated["rotary_pairs"] = "adjacent" if config["rotary_adjacent_pairs"] else "halves"
     if config.get("positional_embedding_type") == "standard":
         stated["positions"] = "learned"
     if "ln_final.w" not in tensors and stated.get("norm") in ("LN", "RMS"):
         # A config that was saved before its weights were folded.
         stated["norm"] += "Pre"
-    if is_native and config.get("architecture") in (None, "TransformerLensNative"):
+    if _is_native(saved) and config.get("architecture") in (None, "TransformerLensNative"):
         # Such a model has adjacent pairs, serial blocks and scaled scores, whatever is asked.
         stated.pop("rotary_pairs", None)
         if stated.get("parallel"):
@@ -87,6 +165,7 @@ def _stated(config: Mapping[str, Any], tensors: Weights, is_native: bool) -> Set
     return stated
 
 
+@cache
 def _plain_config() -> dict[str, Any]:
     """Every field of the installed TransformerLens' config, as a model with no extras has it."""
     spec = ModelSpec(vocabulary=2, context=2, outputs=2, layers=1, d_model=4, d_mlp=4)
@@ -111,12 +190,18 @@ def _norm(tensors: Weights) -> tuple[str, Settings]:
         return "its weights", {"norm": "LN" if "ln_final.b" in tensors else "RMS"}
     # Folding centres the matrices that read the stream, as training never would.
     reader = _needed(tensors, "blocks.0.attn.W_Q", 3).float()
-    if reader.mean(1).abs().max() < 1e-5 * reader.abs().max():
+    kind = torch.finfo(precision(reader))
+    rounding = kind.eps * (reader.abs().mean(1) + kind.tiny) + 1e-5 * reader.abs().max()
+    if reader.any() and (reader.mean(1).abs() <= rounding).all():
         return "its centred weights, as folding leaves them", {"norm": "LNPre"}
     return ASSUMED, {"norm": None}
 
 
-def _sizes(tensors: Weights) -> Settings:
+def _sizes(tensors: Weights, saved: Saved) -> Settings:
+    if layouts.is_two_embedding_mlp(saved.last):
+        width, outputs = tensors["unembed.W_U"].shape
+        inputs = {"kind": "mlp", "context": 2, "vocabulary": len(saved.last["W_x"])}
+        return inputs | {"layers": 1, "d_mlp": width, "outputs": outputs}
     vocabulary = len(_needed(tensors, "embed.W_E", 2))
     heads, d_model, d_head = _needed(tensors, "blocks.0.attn.W_Q", 3).shape
     keys = len(_needed(tensors, "blocks.0.attn.W_K", 3))

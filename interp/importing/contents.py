@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,89 +13,228 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.errors import UsageError
-from interp.models.weights import Weights
+from interp.errors import InterpWarning, UsageError
+from interp.importing.pickles import CONVERT, Skipped
+from interp.importing.steps import UNITS, Counts, first_count, named_counts, stated_counts, whole
+from interp.models.weights import Weights, precision
 
-_LANDMARKS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in")
-_PREFERRED = ("model", "state_dict", "model_state_dict", "model_state", "net", "weights")
-
-
-def series_in(content: Mapping[Any, Any], path: Path) -> dict[int, Weights]:
-    """The weights at each step: a list of checkpoints, a final model, or both."""
-    if content and all(type(key) is int for key in content):
-        content = {"checkpoints": list(content.values()), "epochs": list(content)}
-    series = _listed(content, path)
-    final = _nested(content, path)
-    if final and not (series and _are_equal(final, series[max(series)])):
-        series[_final_step(content, series)] = final
-    if not series:
-        keys = ", ".join(map(str, list(content)[:4])) or "nothing"
-        raise UsageError(
-            f"{path} holds no TransformerLens weights, such as embed.W_E; it has {keys}."
-        )
-    return dict(sorted(series.items()))
+_LANDMARKS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in", "W_x")
+_PREFERRED = ("model", "state_dict", "model_state_dict", "model_state", "net", "weights", "module")
+_SERIES = ("checkpoints", "state_dicts", "snapshots")
+_STEP_LISTS = ("checkpoint_steps", "checkpoint_epochs", "steps", "iterations", "iters", "epochs")
 
 
-def state_dict(content: Any) -> Weights | None:
-    """The tensors, without any prefix that a wrapper such as DataParallel gave their names."""
-    names = [key for key in content if isinstance(key, str)] if isinstance(content, Mapping) else []
+class NoWeights(UsageError):
+    """A file that can be read, and holds something else."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: Weights
+    counts: Counts
+    """The step and the epoch that are stated beside the weights."""
+
+
+def checkpoints_in(content: Any, path: Path) -> tuple[dict[int, Weights], Counts | None]:
+    """The weights at each step. A lone model's step is a placeholder, and its counts come too."""
+    if series := _series(content, content, path):
+        return series, None
+    record = content if isinstance(content, Mapping) else {}
+    lists = {key: own for key in record if (own := _series(record[key], record, path, key))}
+    key = _chosen(lists, _SERIES, path)
+    rest = {k: v for k, v in record.items() if k not in lists} if lists else content
+    final = _one(rest, path)
+    if key is None:
+        if final is None:
+            raise _no_weights(content, path)
+        return {_steps_logged(record): final.weights}, final.counts
+    series = lists[key]
+    if final and not any(_are_equal(final.weights, weights) for weights in series.values()):
+        series[_final_step(final, record, max(series), path)] = final.weights
+    return series, None
+
+
+def state_dict(content: Any, path: Path) -> Weights | None:
+    """The tensors, without what wrappers such as DataParallel and compile add to their names."""
+    if not isinstance(content, Mapping):
+        return None
+    named = {k.replace("_orig_mod.", ""): v for k, v in content.items() if isinstance(k, str)}
     for landmark in _LANDMARKS:
-        if marked := [name for name in names if f".{name}".endswith(f".{landmark}")]:
-            prefix = min(marked, key=len).removesuffix(landmark)
-            return {
-                name.removeprefix(prefix): torch.as_tensor(content[name]).detach()
-                for name in names
-                if name.startswith(prefix) and isinstance(content[name], Tensor | np.ndarray)
-            }
+        marked = (n.removesuffix(landmark) for n in named if f".{n}".endswith(f".{landmark}"))
+        prefixes = {prefix.partition(".")[0]: prefix for prefix in sorted(marked, key=len)[::-1]}
+        if (key := _chosen(prefixes, ("", *_PREFERRED), path)) is None:
+            continue
+        prefix = prefixes[key]
+        inside = {n.removeprefix(prefix): v for n, v in named.items() if n.startswith(prefix)}
+        for name, value in inside.items():
+            if isinstance(value, Skipped) and re.search(r"\.([Wb]_\w+|[wb]|weight|bias)$", name):
+                raise UsageError(f"{name} in {path} is {value}, not a plain tensor. {CONVERT}")
+        return {n: torch.as_tensor(v).detach() for n, v in inside.items() if _is_tensor(v)}
     return None
 
 
-def _nested(content: Any, path: Path, depth: int = 3) -> Weights | None:
-    if (found := state_dict(content)) or not depth or not isinstance(content, Mapping):
-        return found
-    inside = {key: own for key in content if (own := _nested(content[key], path, depth - 1))}
-    preferred = [key for key in _PREFERRED if key in inside]
-    if len(inside) > 1 and not preferred:
-        names = ", ".join(map(str, inside))
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    )
+
+
+def is_module(value: Any) -> bool:
+    """A whole pickled model, whose forward pass is code that we don't see."""
+    return isinstance(value, Skipped) and "_modules" in value
+
+
+def _one(content: Any, path: Path, depth: int = 3) -> Checkpoint | None:
+    """The one model in `content`, with the counts that stand on the way to it."""
+    if isinstance(content, list | tuple):
+        content = {f"item {i}": x for i, x in enumerate(content) if isinstance(x, Mapping)}
+    if not isinstance(content, Mapping) or is_module(content):
+        return None
+    if weights := state_dict(content, path):
+        return Checkpoint(weights, stated_counts(content))
+    keys = [key for key in content if depth and not re.search("optim", str(key))]
+    inside: dict[Any, Checkpoint] = {}
+    for group in ([key for key in _PREFERRED if key in keys], keys):
+        inside = inside or {k: own for k in group if (own := _one(content[k], path, depth - 1))}
+    if (key := _chosen(inside, _PREFERRED, path)) is None:
+        return None
+    return Checkpoint(inside[key].weights, stated_counts(content) | inside[key].counts)
+
+
+def _chosen(options: Mapping[Any, Any], preferred: Sequence[str], path: Path) -> Any:
+    """The key of the only option, or of the usual one among several."""
+    usual = [key for key in preferred if key in options]
+    if len(options) > 1 and not usual:
+        names = ", ".join(map(str, list(options)[:6]))
         raise UsageError(f"{path} holds several models ({names}); save the one you want alone.")
-    return inside[preferred[0]] if preferred else next(iter(inside.values()), None)
+    return next(iter(usual or options), None)
 
 
-def _listed(content: Mapping[Any, Any], path: Path) -> dict[int, Weights]:
-    lists = (content.get(key) for key in ("checkpoints", "state_dicts"))
-    states = next((found for found in lists if isinstance(found, list | tuple)), [])
-    if not states:
+def _series(items: Any, record: Any, path: Path, key: Any = "checkpoints") -> dict[int, Weights]:
+    """`items` by step, if it is a list of checkpoints or a dictionary from step to checkpoint."""
+    steps: list[int] | None = None
+    if re.search("seed|ensemble|optim", str(key)) or not _items(items):
         return {}
-    stated = (content[key] for key in ("checkpoint_epochs", "epochs") if key in content)
-    try:
-        numbered = zip(map(int, next(stated, range(len(states)))), states, strict=True)
-        series = {step: own for step, state in numbered if (own := _nested(state, path))}
-    except (TypeError, ValueError) as error:
+    if isinstance(items, Mapping):
+        keyed = [_step_of_key(own) for own in items]
+        if None in keyed:
+            return {}
+        steps = [step for step in keyed if step is not None]
+    elements = _items(items)
+    # A tuple of a model and its optimiser is one checkpoint.
+    may_be_other = key not in _SERIES or items is record
+    if may_be_other and not all(_one(element, path) for element in elements):
+        return {}
+    checkpoints = [own for element in elements if (own := _one(element, path))]
+    if not checkpoints:
+        return {}
+    if len(checkpoints) == len(elements):
+        steps = steps or _listed_steps(elements, checkpoints, record, key, path)
+        if steps is None:
+            return {}
+    if not steps or not len(set(steps)) == len(checkpoints) == len(elements) or min(steps) < 0:
         raise UsageError(
-            f"{path} doesn't give one epoch for each of its {len(states)} checkpoints."
-        ) from error
-    if len(series) < len(states) or min(series) < 0:
-        raise UsageError(
-            f"{path} has a checkpoint with no weights, or with a repeated or negative epoch."
+            f"{path} has a checkpoint with no weights, or with a repeated or negative step."
         )
-    return series
+    return dict(sorted(zip(steps, (c.weights for c in checkpoints), strict=True)))
 
 
-def _final_step(content: Mapping[Any, Any], series: Mapping[int, Weights]) -> int:
-    """A lone model has the step that the file states. Otherwise it comes after all the rest."""
-    stated = [content[k] for k in ("step", "global_step", "epoch") if type(content.get(k)) is int]
-    if stated and not series:
-        return int(max(stated[0], 0))
-    logged = [_steps_logged(content.get(key)) for key in ("train_losses", "test_losses")]
-    return max(*logged, max(series, default=-1) + 1)
+def _step_of_key(key: Any) -> int | None:
+    step = whole(key)
+    return first_count(named_counts(str(key))) if step is None else step
 
 
-def _steps_logged(losses: Any) -> int:
-    if isinstance(losses, Mapping):
-        return max((int(step) for step in losses if str(step).isdecimal()), default=0)
-    is_array = isinstance(losses, Tensor | np.ndarray) and losses.ndim > 0
-    return len(losses) if is_array or isinstance(losses, list | tuple) else 0
+def _items(container: Any) -> Sequence[Any]:
+    if isinstance(container, Mapping):
+        return list(container.values())
+    return container if isinstance(container, list | tuple) else ()
+
+
+def _listed_steps(
+    elements: Sequence[Any], checkpoints: list[Checkpoint], record: Any, key: Any, path: Path
+) -> list[int] | None:
+    """None for a list that nothing shows to be a series in time."""
+    beside = [record.get(name) for name in _STEP_LISTS] if isinstance(record, Mapping) else []
+    lists = [own.tolist() if isinstance(own, Tensor | np.ndarray) else own for own in beside]
+    lists = [[whole(step) for step in own] for own in lists if isinstance(own, list | tuple)]
+    if all(isinstance(element, list | tuple) for element in elements):
+        counts = [[whole(x) for x in element if type(x) is not float] for element in elements]
+        paired = [[count for count in own if count is not None] for own in counts]
+        if any(paired):
+            lists.insert(0, [own[0] if len(own) == 1 else None for own in paired])
+    for steps in lists:
+        if len(steps) == len(elements) and None not in steps:
+            return list(steps)
+    if all(checkpoint.counts for checkpoint in checkpoints):
+        return _own_steps(checkpoints, path)
+    if key not in _SERIES:
+        return None
+    if lists:
+        raise UsageError(
+            f"{path} doesn't give one step for each of its {len(elements)} checkpoints."
+        )
+    if len(elements) > 1:
+        _warn(
+            f"{path} doesn't say at which steps its checkpoints were saved, so they are numbered "
+            'from 0. To state them, save a list under "steps".'
+        )
+    return list(range(len(elements)))
+
+
+def _own_steps(checkpoints: list[Checkpoint], path: Path) -> list[int]:
+    for unit in UNITS:
+        steps = [c.counts[unit] for c in checkpoints if unit in c.counts]
+        if len(set(steps)) == len(checkpoints):
+            break
+    else:
+        raise UsageError(f"The checkpoints in {path} don't each state a step of their own.")
+    if steps not in (sorted(steps), sorted(steps, reverse=True)):
+        _warn(f"The checkpoints in {path} are not listed in the order of their {unit}s.")
+    return steps
+
+
+def _final_step(final: Checkpoint, record: Mapping[Any, Any], last: int, path: Path) -> int:
+    """The step of a model that is saved beside a series, and is none of its checkpoints."""
+    for step in (first_count(final.counts), _steps_logged(record)):
+        if step is not None and step > last:
+            return step
+    _warn(f"The final model in {path} has no step after those of the series, so it is {last + 1}.")
+    return last + 1
+
+
+def _steps_logged(record: Mapping[Any, Any]) -> int:
+    def length(losses: Any) -> int:
+        if isinstance(losses, Mapping):
+            return max((int(step) for step in losses if str(step).isdecimal()), default=0)
+        is_array = isinstance(losses, Tensor | np.ndarray) and losses.ndim > 0
+        return len(losses) if is_array or isinstance(losses, list | tuple) else 0
+
+    return max(length(record.get(key)) for key in ("train_losses", "test_losses"))
 
 
 def _are_equal(first: Weights, second: Weights) -> bool:
-    return all(name in second and torch.equal(t, second[name]) for name, t in first.items())
+    """To the precision of the coarser one, since a series is often stored in half precision."""
+
+    def equal(one: Tensor, other: Tensor) -> bool:
+        kinds = (precision(one), precision(other))
+        return any(torch.equal(one.to(kind), other.to(kind)) for kind in kinds)
+
+    return all(name in second and equal(tensor, second[name]) for name, tensor in first.items())
+
+
+def _no_weights(content: Any, path: Path) -> UsageError:
+    if model := next((own for own in (content, *_items(content)) if is_module(own)), None):
+        return UsageError(
+            f"{path} holds pickled code ({model.name}), which is never run. {CONVERT}"
+        )
+    if isinstance(content, Skipped) or not isinstance(content, Mapping | list | tuple):
+        what = content if isinstance(content, Skipped) else f"a {type(content).__name__}"
+        return NoWeights(f"{path} holds {what}, not a state dict. {CONVERT}")
+    keys = ", ".join(map(str, list(content)[:4])) if isinstance(content, Mapping) else "a list"
+    return NoWeights(
+        f"{path} holds no TransformerLens weights, such as embed.W_E; it has {keys or 'nothing'}."
+    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=2)

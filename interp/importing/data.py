@@ -98,8 +98,17 @@ def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
         if getattr(spec, size) < needed:
             raise UsageError(
                 f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. "
-                "Check the task's settings."
+                + _mending(spec, data, size, needed)
             )
+
+
+def _mending(spec: ModelSpec, data: Dataset, size: str, needed: int) -> str:
+    if size == "context" and spec.rotary_width:
+        return f"No weight depends on it, so an import may --set model.context={needed}."
+    advice = "The weights fix that size, so check the task's settings"
+    if data.family == "group":
+        return f"{advice}: task.group, task.form and task.offset."
+    return f"{advice}, such as task.length." if size == "context" else f"{advice}."
 
 
 def history_row(task: Task, data: Dataset | None, network: Network) -> dict[str, float]:

@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 import json
-import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from interp import limits
-from interp.errors import DamagedFile, UsageError
-from interp.importing.contents import series_in, state_dict
+from interp.errors import DamagedFile, UsageError, is_out_of_memory
+from interp.importing.configs import FoundConfig, configs_in
+from interp.importing.contents import checkpoints_in
 from interp.importing.losses import Logged
+from interp.importing.pickles import CONVERT, Skipped, load_plain
+from interp.importing.steps import Counts
 from interp.models.weights import Weights
-
-_CONFIG_CLASSES = (
-    "HookedTransformerConfig.HookedTransformerConfig",
-    "config.HookedTransformerConfig.HookedTransformerConfig",
-    "config.hooked_transformer_config.HookedTransformerConfig",
-    "config.transformer_bridge_config.TransformerBridgeConfig",
-)
-_CONVERT = "If you trust it, load it yourself and save model.state_dict() with torch.save."
-
-
-class _InertConfig:
-    """Stands in for a pickled TransformerLens config: it only holds the attributes."""
+from interp.text.decoding import read_text
 
 
 @dataclass
@@ -39,8 +28,9 @@ class Saved:
     """What one file holds."""
 
     series: dict[int, Weights]
-    config: dict[str, Any] = field(default_factory=dict)
-    """A TransformerLens config's attributes."""
+    counts: Counts | None
+    """What a lone model states of its step. It is None for a series, whose steps are its own."""
+    configs: list[FoundConfig]
     spec: dict[str, Any] = field(default_factory=dict)
     """Our own settings, if `interp export` wrote the file."""
     curves: dict[str, Logged] = field(default_factory=dict)
@@ -48,23 +38,16 @@ class Saved:
     examples: int = 0
     """Training and test indices together."""
 
+    @property
+    def last(self) -> Weights:
+        return self.series[max(self.series)]
+
 
 def read_checkpoint(path: Path) -> Saved:
-    content, about = _load(path)
-    if isinstance(content, list | tuple):
-        is_series = bool(content) and all(map(state_dict, content))
-        content = (
-            {"checkpoints": content} if is_series else {str(i): x for i, x in enumerate(content)}
-        )
+    content, spec = _load(path)
+    saved = Saved(*checkpoints_in(content, path), configs_in(content), spec)
     if not isinstance(content, Mapping):
-        raise UsageError(f"{path} holds a {type(content).__name__}, not a state dict. {_CONVERT}")
-    saved = Saved(series_in(content, path), spec=about.get("spec", {}))
-    config = next(
-        (content[key] for key in ("config", "cfg") if key in content), about.get("config")
-    )
-    saved.config = (
-        dict(config) if isinstance(config, Mapping) else dict(getattr(config, "__dict__", {}))
-    )
+        return saved
     try:
         for split in ("train", "test"):
             if losses := _logged(content.get(f"{split}_losses", ())):
@@ -79,7 +62,19 @@ def read_checkpoint(path: Path) -> Saved:
     return saved
 
 
+def read_config(path: Path) -> Any:
+    """What a file holds that has a config and no weights."""
+    if path.suffix.lower() != ".json":
+        return _load(path)[0]
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise DamagedFile(f"{path} is not JSON: {error}.") from error
+
+
 def _logged(losses: Any) -> Logged:
+    if isinstance(losses, Skipped):
+        raise TypeError(losses)
     if isinstance(losses, Mapping):
         return {int(step): float(loss) for step, loss in losses.items()}
     return [float(loss) for loss in losses]
@@ -94,43 +89,16 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
     if start.startswith(b"version https://git-lfs"):
         raise UsageError(f"{path} is a Git LFS pointer, not the weights; run `git lfs pull`.")
     try:
-        if start[8:9] == b"{":
-            with safe_open(path, "pt") as tensors:
-                notes = tensors.metadata() or {}
-                about = {
-                    k: json.loads(notes[k])
-                    for k in ("spec", "config")
-                    if notes.get(k, "").startswith('{"')
-                }
-                names = tensors.keys()
-                return {name: tensors.get_tensor(name) for name in names}, about
-        with (
-            torch.serialization.safe_globals(_harmless()),
-            warnings.catch_warnings(),
-            open(path, "rb") as file,
-        ):
-            warnings.simplefilter("ignore")
-            return torch.load(file, map_location="cpu", weights_only=True), {}
+        if start[8:9] != b"{":
+            return load_plain(path), {}
+        with safe_open(path, "pt") as tensors:
+            notes, names = dict(tensors.metadata() or {}), tensors.keys()
+            spec = json.loads(notes["spec"]) if notes.get("spec", "").startswith('{"') else {}
+            weights = {name: tensors.get_tensor(name) for name in names}
+        return weights | {"metadata": {k: notes[k] for k in notes if k != "spec"}}, spec
     except Exception as error:
-        if found := re.search(r"GLOBAL (\S+)", str(error)):
-            raise UsageError(
-                f"{path} holds pickled code ({found[1]}), which is never run. {_CONVERT}"
-            ) from None
+        if isinstance(error, UsageError) or is_out_of_memory(error):
+            raise
         raise DamagedFile(
-            f"{path} is cut off, or is no checkpoint of plain tensors. {_CONVERT}"
+            f"{path} is cut off, or is no checkpoint of plain tensors. {CONVERT}"
         ) from error
-
-
-def _harmless() -> list[Any]:
-    """Beside tensors, a file may hold a TransformerLens config, and NumPy's numbers and arrays."""
-    allowed: list[Any] = [(_InertConfig, f"transformer_lens.{name}") for name in _CONFIG_CLASSES]
-    builders = {
-        "scalar": np.float64(0).__reduce__()[0],
-        "_reconstruct": np.zeros(0).__reduce__()[0],
-    }
-    allowed += [
-        (f, f"numpy.{core}.multiarray.{name}")
-        for name, f in builders.items()
-        for core in ("core", "_core")
-    ]
-    return [*allowed, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhilqefd")]

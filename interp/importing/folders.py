@@ -1,49 +1,157 @@
-"""A folder of checkpoints as a series, from the numbers in their names."""
+"""A folder of checkpoints as a series."""
 
 from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from interp.errors import InterpWarning, UsageError
+from interp.importing.configs import FoundConfig, configs_in
+from interp.importing.contents import NoWeights
+from interp.importing.files import read_checkpoint, read_config
+from interp.importing.steps import (
+    Counts,
+    first_count,
+    named_counts,
+    own_count,
+    step_of_one,
+    steps_of,
+    without_thousands_marks,
+)
 
 _SUFFIXES = (".pt", ".pth", ".safetensors", ".bin", ".ckpt")
-_NOT_WEIGHTS = re.compile(r"\.|optim|sched|rng|data\.", re.I)
+_NOT_WEIGHTS = re.compile(r"\.|optim|sched|rng|data\.|training_args\.", re.I)
+_CONFIG = re.compile(r"(model_)?(config|cfg|args|hparams)", re.I)
+_APART = re.compile(r"init|final|last|latest|best", re.I)
+"""Words that set a file apart from the numbered ones."""
+
+
+def refuse_hugging_face(source: Path) -> None:
+    """Such a folder is opened in place, unless what it holds are TransformerLens weights."""
+    folder = source if source.is_dir() else source.parent
+    for place in [folder, *(sorted(folder.glob("checkpoint-*")) if source.is_dir() else ())]:
+        if not _has_model_type(place):
+            continue
+        for file in _files(place)[:1] if source.is_dir() else [source]:
+            # Hugging Face's own pickles can be large, and their names say enough.
+            if not file.name.startswith("pytorch_model"):
+                with suppress(UsageError):
+                    read_checkpoint(file)
+                    return
+        raise UsageError(
+            f"{folder} is a Hugging Face folder, which needs no import. Open it in place, as in "
+            f"`interp report --ckpt {folder} --pairs pairs.csv`."
+        )
+
+
+def _has_model_type(folder: Path) -> bool:
+    with suppress(UsageError):
+        config = read_config(folder / "config.json")
+        return isinstance(config, Mapping) and "model_type" in config
+    return False
+
+
+def configs_beside(file: Path, folder: Path) -> list[FoundConfig]:
+    """The configs that the imported folder keeps in files of their own."""
+    paths = (path for place in dict.fromkeys([folder, file.parent]) for path in place.iterdir())
+    return [
+        config
+        for path in sorted(paths)
+        if _CONFIG.fullmatch(path.stem) and path.suffix.lower() in (".json", *_SUFFIXES)
+        for config in configs_in(read_config(path), path.stem)
+    ]
 
 
 def numbered_files(folder: Path) -> dict[int, Path]:
     """A folder's checkpoints by step. `init` comes before the numbered ones, and `final` after."""
-    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES]
-    files = [path for path in files if not _NOT_WEIGHTS.match(path.name)]
-    numbers = {p: own for p in files if (own := re.findall(r"\d+", p.stem.replace(",", "")))}
-    if not numbers:
-        if len(files) != 1:
-            raise UsageError(f"{folder} holds no numbered checkpoints, such as step_100.pt.")
-        return {0: files[0]}
-    steps = _steps(folder, numbers)
-    for path in (path for path in files if path not in numbers):
-        if re.search("init", path.stem, re.I) and 0 not in steps:
-            steps[0] = path
-            continue
-        fate = "it is left out"
-        if re.search("final|last", path.stem, re.I):
-            steps[max(steps) + 1] = path
-            fate = f"it becomes step {max(steps)}"
-        warnings.warn(f"{path.name} has no number, so {fate}.", InterpWarning, stacklevel=2)
+    stated = _with_weights(_candidates(folder), folder)
+    relative = [path.relative_to(folder).with_suffix("").as_posix() for path in stated]
+    names = dict(zip(stated, without_thousands_marks(relative), strict=True))
+    if len(stated) == 1:
+        ((path, counts),) = stated.items()
+        step = step_of_one(f"{folder.resolve().name}/{names[path]}", counts)
+        return {(own_count(names[path], [""]) or 0) if step is None else step: path}
+    series = _numbered(names)
+    if not series and all(stated.values()):
+        series = list(stated)
+    if not series:
+        raise UsageError(f"{folder} holds no numbered checkpoints, such as step_100.pt.")
+    in_series = [names[path] for path in series]
+    numbers = steps_of(in_series, [stated[path] for path in series], folder)
+    steps = dict(zip(numbers, series, strict=True))
+    # Another file's epoch is no use if the series counts steps.
+    units = [u for u in ("step", "epoch") if [stated[path].get(u) for path in series] == numbers]
+    for path in sorted(set(stated) - set(series), key=lambda p: ("init" not in p.stem.lower(), p)):
+        step = first_count({unit: stated[path][unit] for unit in units if unit in stated[path]})
+        _place(path, own_count(names[path], in_series) if step is None else step, steps)
     return dict(sorted(steps.items()))
 
 
-def _steps(folder: Path, numbers: dict[Path, list[str]]) -> dict[int, Path]:
-    """The number after `step`, `epoch` or `iter`; else the last that differs in every name."""
-    stated = {p: re.search(r"(?:step|epoch|iter)\D?(\d+)", p.stem, re.I) for p in numbers}
-    readings = [{int(found[1]): path for path, found in stated.items() if found}]
-    for place in range(1, min(map(len, numbers.values())) + 1):
-        readings.append({int(own[-place]): path for path, own in numbers.items()})
-    for steps in readings:
-        if len(steps) == len(numbers):
-            return steps
-    names = ", ".join(path.name for path in list(numbers)[:3])
-    raise UsageError(
-        f"No number tells the files in {folder} apart ({names}); keep one series to a folder."
-    )
+def _numbered(names: dict[Path, str]) -> list[Path]:
+    """The files of the series proper. The 2 in l2_final.pt doesn't make it one of them."""
+    words = {path: set(_APART.findall(name.lower())) for path, name in names.items()}
+    numbered = [path for path, name in names.items() if re.search(r"\d", name)]
+    shared = set.intersection(*(words[path] for path in numbered)) if numbered else set()
+    return [p for p in numbered if words[p] == shared or named_counts(names[p])] or numbered
+
+
+def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
+    if step is None and "init" in path.stem.lower():
+        step = 0
+    if step is not None and step not in steps:
+        steps[step] = path
+        return
+    fate = f"has the same step as {steps[step].name}" if step is not None else "has no number"
+    if step is None and re.search("final|last|latest", path.stem, re.I):
+        steps[max(steps) + 1] = path
+        _warn(f"{path.name} {fate}, so it becomes step {max(steps)}.")
+    else:
+        _warn(f"{path.name} {fate}, so it is left out.")
+
+
+def _candidates(folder: Path) -> list[Path]:
+    """The files in the folder, or else in its folders such as checkpoint-500."""
+    files = _files(folder)
+    if len(files) > 1 and any(re.search(r"\d", path.stem) for path in files):
+        return files
+    inner = [p for p in sorted(folder.iterdir()) if p.name.isdecimal() or named_counts(p.name)]
+    return files + [file for place in inner if place.is_dir() for file in _files(place)]
+
+
+def _files(folder: Path) -> list[Path]:
+    files = [p for p in sorted(folder.iterdir()) if p.suffix.lower() in _SUFFIXES and p.is_file()]
+    return [p for p in files if not _NOT_WEIGHTS.match(p.name) and not _CONFIG.fullmatch(p.stem)]
+
+
+def _with_weights(files: list[Path], folder: Path) -> dict[Path, Counts]:
+    """What each model states of its step. Files are read one at a time, and none is kept."""
+    stated, failed = {}, {}
+    for path in files:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", InterpWarning)
+                stated[path] = read_checkpoint(path).counts or {}
+        except UsageError as error:
+            failed[path] = error.with_traceback(None)
+    patterns = {_pattern(path) for path in stated}
+    for path, failure in failed.items():
+        is_other = isinstance(failure, NoWeights)
+        may_matter = not is_other and (re.search(r"\d", path.stem) or _APART.search(path.stem))
+        if not stated or _pattern(path) in patterns or may_matter:
+            raise failure
+        if not is_other:
+            _warn(f"{path.name} is left out: {failure}")
+    if not stated:
+        raise UsageError(f"{folder} holds no numbered checkpoints, such as step_100.pt.")
+    return stated
+
+
+def _pattern(path: Path) -> str:
+    return re.sub(r"\d+", "0", path.name)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=2)

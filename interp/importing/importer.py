@@ -11,14 +11,21 @@ from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError, unknown
-from interp.importing.architecture import ASSUMED, TABLES, infer_spec
+from interp.importing.architecture import (
+    ASSUMED,
+    TABLES,
+    as_flags,
+    check_same_config,
+    infer_spec,
+    resolved,
+)
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
 from interp.importing.files import Saved, read_checkpoint
-from interp.importing.folders import numbered_files
+from interp.importing.folders import configs_beside, numbered_files, refuse_hugging_face
 from interp.importing.losses import with_logged
 from interp.importing.readings import compare_readings, fit
-from interp.importing.tensors import in_our_layout, weights_for
-from interp.models.lens.config import settings_of
+from interp.importing.steps import step_of_one, without_thousands_marks
+from interp.importing.tensors import in_our_layout, outside_the_model, weights_for
 from interp.models.network import Network
 from interp.models.weights import Weights
 from interp.outputs import files_among
@@ -46,7 +53,7 @@ def import_run(
     other readings are tried, and one that does better is warned of.
 
     Args:
-        source: A checkpoint file, or a folder of them with steps in their names.
+        source: A checkpoint file, or a folder of them with steps in them or in their names.
         name: The new run's name.
         task: The task that the model was trained on: a built-in one's name, or `FILE.py:Name`.
         settings: `model.*` settings that replace what is assumed, and the task's `task.*` ones.
@@ -58,17 +65,24 @@ def import_run(
     source, path = Path(source).expanduser(), layout.place_for(name, root)
     refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
     given = _import_settings(settings or {}, task)
+    refuse_hugging_face(source)
     files = numbered_files(source) if source.is_dir() else {0: source}
-    saved = read_checkpoint(files[max(files)])
+    saved = _read(files[max(files)], source)
     heads = _stated_heads(saved, given["model"])
-    last = in_our_layout(saved.series[max(saved.series)], heads)
-    spec, basis = infer_spec(saved, last, given["model"])
+    last = in_our_layout(saved.last, heads)
+    spec, basis = infer_spec(saved, last, given["model"], source)
+    if others := outside_the_model(last):
+        _warn(f"These tensors are no part of the model, and are left out: {', '.join(others[:6])}.")
     network = Network(spec, weights_for(spec, last, source))
 
     assumptions = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
         assumptions.append(_assumption("task.group", f"Z{order}", "assumed, from the split's size"))
+    is_group = given["task"] and given["task"].get("name", "group") == "group"
+    if is_group and spec.context == 2 and "form" not in given["task"]:
+        given["task"]["form"] = "ab"
+        assumptions.append(_assumption("task.form", "ab", "the model's two positions"))
     config, opened, built, dataset = task_data(given["task"], spec, saved.trained, path)
     dataset = own_data(spec, dataset, data, pairs)
     record: Settings = {"status": "imported", "source": source.resolve().name} | opened
@@ -83,8 +97,10 @@ def import_run(
     history: dict[int, dict[str, float]] = {}
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
-        for step, tensors, file in _checkpoints(files, saved, source.is_dir()):
+        for step, tensors, file, holder in _checkpoints(files, saved, source):
             renamed = in_our_layout(tensors, heads)
+            if holder is not saved:
+                check_same_config(holder, renamed, spec, given["model"], file)
             weights = weights_for(spec, renamed, file)
             writer.checkpoint(step, weights)
             history[step] = history_row(built, dataset, Network(spec, weights))
@@ -102,8 +118,17 @@ def _import_settings(settings: Mapping[str, Any], task: str | None) -> Settings:
     return given
 
 
+def _read(file: Path, source: Path) -> Saved:
+    saved = read_checkpoint(file)
+    if source.is_dir():
+        saved.configs += configs_beside(file, source)
+    return saved
+
+
 def _stated_heads(saved: Saved, given: Settings) -> int | None:
-    heads = str((settings_of(saved.config) | saved.spec | given).get("heads", ""))
+    stated = {c.fields["n_heads"] for c in saved.configs if type(c.fields.get("n_heads")) is int}
+    only = stated.pop() if len(stated) == 1 else ""
+    heads = str((saved.spec | given).get("heads", only))
     return int(heads) if heads.isdecimal() else None
 
 
@@ -118,15 +143,21 @@ def _warn_of_unchecked(assumptions: list[Settings]) -> None:
 
 
 def _checkpoints(
-    files: dict[int, Path], last: Saved, numbered: bool
-) -> Iterator[tuple[int, Weights, Path]]:
+    files: dict[int, Path], last: Saved, source: Path
+) -> Iterator[tuple[int, Weights, Path, Saved]]:
     """One file at a time, so that a long series needs no more memory than a short one."""
     for step, file in files.items():
-        series = (last if step == max(files) else read_checkpoint(file)).series
-        if numbered and len(files) > 1 and len(series) > 1:
+        saved = last if step == max(files) else _read(file, source)
+        series = saved.series
+        if len(files) > 1 and len(series) > 1:
             raise UsageError(f"{file} is a series in itself; import it alone.")
+        if source.is_dir() and (len(files) > 1 or (step and saved.counts is not None)):
+            series = {step: saved.last}
+        elif saved.counts is not None:
+            own = step_of_one(without_thousands_marks([file.stem])[0], saved.counts)
+            series = series if own is None else {own: saved.last}
         for inner_step, tensors in series.items():
-            yield step if numbered and len(series) == 1 else inner_step, tensors, file
+            yield inner_step, tensors, file, saved
 
 
 def _modulus(saved: Saved, vocabulary: int) -> int | None:
@@ -136,8 +167,7 @@ def _modulus(saved: Saved, vocabulary: int) -> int | None:
 
 
 def _shown(network: Network, key: str) -> str:
-    resolved = {"attn_scale": "score_divisor", "rotary_dim": "rotary_width"}
-    value = getattr(network.spec, resolved.get(key, key))
+    value = resolved(network.spec, key)
     if key == "rotary_base":
         return f"{value:.10g}"
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
@@ -149,25 +179,24 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
     figures = {"accuracy": measured.accuracy, "loss": measured.loss}
     if batch.has_several_answers:
         figures["token_accuracy"] = measured.token_accuracy
-    if network.spec.kind != "transformer":
-        return figures
     settled = [r["setting"].removeprefix("model.") for r in assumptions if r["from"] == TABLES]
-    changes, best, present, ties = compare_readings(network, batch, settled)
+    readings = compare_readings(network, batch, settled)
+    best, present, ties = readings.best, readings.present, readings.ties
     for row in assumptions:
         key = row["setting"].removeprefix("model.")
         if row["from"].startswith(ASSUMED) and key in ties:
             row["from"] += f"; the data can't rule out {ties[key]}"
-    # Near chance, a reading can lower the loss just by being less sure.
-    if changes and (
-        best.token_accuracy >= 0.9 or best.token_accuracy > present.token_accuracy + 0.05
-    ):
-        flags = " ".join(
-            f"--set model.{k}={'none' if v is None else v}" for k, v in changes.items()
+    if readings.changes:
+        doubts = "".join(
+            f"The data can't tell its model.{key} from {value}. "
+            for key, value in readings.rivals.items()
         )
+        if best.token_accuracy < 0.9:
+            doubts += "That is too low to show that the reading is right. "
         _warn(
             f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
-            f"against {present.accuracy:.1%} and {present.loss:.3g}. To use it, import again with "
-            f"--overwrite {flags}"
+            f"against {present.accuracy:.1%} and {present.loss:.3g}. {doubts}To use it, import "
+            f"again with --overwrite {as_flags(readings.changes)}"
         )
     elif not data.is_regression and measured.accuracy < 0.9:
         advice = "If you expect more, check the assumptions and the data."

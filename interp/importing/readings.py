@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,7 +19,9 @@ from interp.tasks.data import Batch, last_positions
 from interp.tasks.scoring import accuracy, loss, token_accuracy
 
 _EXAMPLES = 512
+_ROUNDS = 3
 _JOINT = (
+    ("readout", "attention", "pad_token"),
     ("readout", "attention", "norm"),
     ("parallel", "rotary_dim", "rotary_pairs"),
     ("parallel", "activation"),
@@ -34,19 +37,53 @@ class Fit:
     token_accuracy: float
     """The share of answers that are right, which shows a gain before any example is all right."""
 
+    scores: Tensor
+    """That share for each example."""
+    spread: float
+    """How far apart the logits are. A reading that only widens them is surer, and no better."""
+    loss_at: Callable[[float], float]
+    """The loss once the logits are scaled to some spread."""
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return self.token_accuracy, -self.loss
+
     def beats(self, other: Fit) -> bool:
-        """Clearly, and not just by being surer of answers that were already right."""
-        if not self.ties(other):
-            return self.token_accuracy > other.token_accuracy and self.loss < 1.5 * other.loss
-        return self.loss < 0.9 * other.loss - 1e-4
+        """By more than chance would give, and not just by being surer."""
+        gains = self.scores - other.scores
+        # For right and wrong answers, this is McNemar's test at three standard errors.
+        if gains.sum() > 3 * gains.norm():
+            return self.loss < other.loss
+        is_closer = max(self.loss, self.loss_at(other.spread)) < 0.5 * other.loss - 1e-4
+        return bool(gains.sum() >= 0) and is_closer
 
     def ties(self, other: Fit) -> bool:
         return abs(self.token_accuracy - other.token_accuracy) <= 0.005
 
 
+@dataclass(frozen=True)
+class Readings:
+    present: Fit
+    ties: Settings
+    """Single changes that fit as well as the present reading."""
+    changes: Settings
+    """Those that fit best. Without any one of them, the fit is clearly worse."""
+    best: Fit
+    rivals: Settings
+    """Other values that would do as well in those changes."""
+
+
 def fit(network: Network, batch: Batch) -> Fit:
     logits = network.predict(batch.inputs, batch.positions)
-    return Fit(*(float(score(logits, batch).mean()) for score in (accuracy, loss, token_accuracy)))
+    scores = token_accuracy(logits, batch)
+    # A regression has one output, whose scale is part of its answer.
+    spread = float(logits.std(-1).mean()) if logits.shape[-1] > 1 else 1.0
+
+    def loss_at(other: float) -> float:
+        return float(loss(logits * (other / spread if spread else 1), batch).mean())
+
+    right = float(accuracy(logits, batch).mean())
+    return Fit(right, loss_at(spread), float(scores.mean()), scores, spread, loss_at)
 
 
 def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
@@ -60,13 +97,8 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
     )
 
 
-def compare_readings(
-    network: Network, batch: Batch, settled: Collection[str] = ()
-) -> tuple[Settings, Fit, Fit, Settings]:
-    """The changes that fit best, their fit, the present one, and changes that fit as well.
-
-    The settings that are `settled` stay as they are.
-    """
+def compare_readings(network: Network, batch: Batch, settled: Collection[str] = ()) -> Readings:
+    """The settings that are `settled` stay as they are."""
     spec = network.spec
     batch = batch[
         torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]
@@ -78,28 +110,68 @@ def compare_readings(
         moved = replace(batch, positions=readout_positions(other, batch.inputs)[:, None])
         return fit(Network(other, network.weights), moved if "readout" in choices else batch)
 
-    present = best = tried({})
-    chosen: Settings = {}
+    present = tried({})
+    changes = _supported(_best_changes(spec, choices, tried), tried)
+    best = tried(changes)
+    # Near chance, some one of so many readings gains a little by luck.
+    if best.token_accuracy < min(0.9, present.token_accuracy + 0.05):
+        changes, best = {}, present
+    others = [(key, value) for key, values in choices.items() for value in values[::-1]]
+    ties = {k: v for k, v in others if tried({k: v}).ties(present)}
+    rivals = {
+        k: v
+        for k, v in others
+        if changes.get(k, v) != v and not best.beats(tried(changes | {k: v}))
+    }
+    return Readings(present, ties, changes, best, rivals)
+
+
+def _best_changes(
+    spec: ModelSpec, choices: dict[str, list[Any]], tried: Callable[[Settings], Fit]
+) -> Settings:
+    """Each group of settings takes its best values in turn, until a round changes nothing."""
+
+    @cache
+    def rank(changes: frozenset[tuple[str, Any]]) -> tuple[float, float]:
+        return tried(dict(changes)).rank
+
     groups = [[key for key in joint if key in choices] for joint in _JOINT]
-    groups += [[key] for key in [*choices, *choices]]
-    for keys in groups:
-        for values in itertools.product(*([getattr(spec, k), *choices[k]] for k in keys)):
-            changes = chosen | dict(zip(keys, values, strict=True))
-            changes = {key: value for key, value in changes.items() if value != getattr(spec, key)}
-            if changes != chosen and (other := tried(changes)).beats(best):
-                chosen, best = changes, other
-    rivals = ((key, value) for key, values in choices.items() for value in values[::-1])
-    ties = {k: v for k, v in rivals if tried({k: v}).ties(present)}
-    return chosen, best, present, ties
+    chosen: Settings = {}
+    for _ in range(_ROUNDS):
+        before = chosen
+        for keys in [*groups, *([key] for key in choices)]:
+            options = [chosen]
+            for values in itertools.product(*([getattr(spec, k), *choices[k]] for k in keys)):
+                changes = chosen | dict(zip(keys, values, strict=True))
+                options.append({k: v for k, v in changes.items() if v != getattr(spec, k)})
+            chosen = max(options, key=lambda option: rank(frozenset(option.items())))
+        if chosen == before:
+            break
+    return chosen
+
+
+def _supported(changes: Settings, tried: Callable[[Settings], Fit]) -> Settings:
+    """The fewest of the changes that all of them together don't clearly beat."""
+    best = tried(changes)
+    for count in range(len(changes)):
+        parts = [dict(part) for part in itertools.combinations(changes.items(), count)]
+        fits = ((tried(part), part) for part in parts)
+        if enough := [(own.rank, part) for own, part in fits if not best.beats(own)]:
+            fewer = max(enough, key=lambda option: option[0])[1]
+            return _supported(fewer, tried)
+    return changes
 
 
 def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
+    activations = ["relu", "gelu", "silu"]
+    if spec.kind == "mlp":
+        return {"activation": [name for name in activations if name != spec.activation]}
     choices: dict[str, list[Any]] = {
         "attention": ["causal", "bidirectional"],
         "attn_scale": [None, 1.0],
     }
     if spec.d_mlp:
-        choices["activation"] = ["relu", "gelu", "silu"]
+        choices["activation"] = activations
         choices["parallel"] = [False, True]
     if spec.rotary_width:
         widths = {spec.head_width // share // 2 * 2 for share in (1, 2, 4)}

@@ -9,7 +9,7 @@ from interp.config import Settings
 from interp.errors import UsageError
 from interp.models.layouts import rotary_tables
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights import Weights, precision
 
 _SIN, _COS = ".rotary_sin", ".rotary_cos"
 
@@ -47,10 +47,10 @@ def check_rotary_tables(spec: ModelSpec, tensors: Weights, source: object) -> No
             if _agree(tables, ours):
                 continue
         shown = rotary_settings({layer + _SIN: tables[0], layer + _COS: tables[1]})
-        listed = ", ".join(f"model.{key}={value}" for key, value in shown.items())
+        listed = " ".join(f"--set model.{key}={value}" for key, value in shown.items())
         raise UsageError(
-            f"{layer}{_SIN} in {source} shows {listed}, against the config, the settings or "
-            "another layer. A run has one kind of positions, which must be that of the weights."
+            f"{layer}{_SIN} in {source} shows other positions than the config, the settings or "
+            f"another layer. A run has one kind, and these tables need {listed}"
         )
 
 
@@ -79,8 +79,7 @@ def _bases_near(estimate: float) -> list[float]:
 
 def _agree(tables: Tensor, ours: Tensor) -> bool:
     """To within the rounding of the narrowest type that the tables have passed through."""
-    kinds = (torch.bfloat16, torch.float16, torch.float32)
-    kind = next((k for k in kinds if torch.equal(tables.to(k).float(), tables)), torch.float32)
+    kind = precision(tables)
     # An angle is computed in float32, so its error grows with the position.
     drift = 5e-7 * torch.arange(1, tables.shape[1] + 1)[:, None]
     return bool(((tables - ours).abs() <= torch.finfo(kind).eps * ours.abs() + drift).all())

@@ -14,6 +14,7 @@ from interp.models.weights import Weights, checked
 
 ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
 
+_INSIDE = re.compile(r"(\w*blocks|embed|pos_embed|ln_final|unembed)\.")
 _FEATURES = {
     r"\.[qk]_norm\.": "QK norm",
     r"\.ln\d_post\.": "a norm after each part",
@@ -27,7 +28,14 @@ _FEATURES = {
 
 
 def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
-    tensors = layouts.from_hooked(tensors)
+    if layouts.is_two_embedding_mlp(tensors):
+        return layouts.from_two_embedding_mlp(tensors)
+    if "W_x" in tensors and not any(name.startswith("embed.") for name in tensors):
+        raise UsageError(
+            f"The checkpoint's tensors ({', '.join(list(tensors)[:6])}) don't show how they are "
+            "combined. Of such networks, only relu([W_x[a], W_y[b]] W) W_U is read."
+        )
+    tensors = layouts.with_usual_blocks(layouts.from_hooked(tensors))
     for name in tensors:
         if feature := _feature_shown(name, tensors):
             raise UsageError(
@@ -64,8 +72,8 @@ def has_one_norm_per_block(tensors: Weights) -> bool:
     first, second = (tensors.get(f"blocks.0.ln{i}.w") for i in (1, 2))
     if first is None or "blocks.0.mlp.W_in" not in tensors:
         return False
-    # Gains that were never trained are equal in any model.
-    return second is None or (torch.equal(first, second) and bool((first != 1).any()))
+    # In any model, gains are equal if they were only decayed, or moved by less than is rounded.
+    return second is None or (torch.equal(first, second) and len(first.unique()) > 3)
 
 
 def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
@@ -73,19 +81,27 @@ def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
 
     Any other weight inside the model would change its output, and is refused.
     """
-    shapes = spec.shapes()
-    inside = r"(blocks|embed|pos_embed|ln_final|unembed)\."
-    for name in tensors:
-        if name not in shapes and re.match(inside, name) and not layouts.is_buffer(name):
-            raise UsageError(
-                f"{source} has the tensor {name}, for which this architecture has no place. "
-                f"{ELSEWHERE}"
-            )
     check_rotary_tables(spec, tensors, source)
-    weights = checked(spec, _implied(spec, tensors) | tensors, source)
+    weights = fitted(spec, tensors, source)
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise UsageError(f"{broken[0]} in {source} holds values that are not numbers.")
     return weights
+
+
+def fitted(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
+    """The weights, if their names and shapes are those of `spec`."""
+    shapes = spec.shapes()
+    for name in tensors:
+        if name not in shapes and _INSIDE.match(name) and not layouts.is_buffer(name):
+            raise UsageError(
+                f"{source} has the tensor {name}, for which this architecture has no place."
+            )
+    return checked(spec, _implied(spec, tensors) | tensors, source)
+
+
+def outside_the_model(tensors: Weights) -> list[str]:
+    """The weights of other modules, such as a classifier that reads the logits."""
+    return [n for n in tensors if "." in n and not (_INSIDE.match(n) or layouts.is_buffer(n))]
 
 
 def _implied(spec: ModelSpec, tensors: Weights) -> Weights:

@@ -86,6 +86,30 @@ def from_native(tensors: Mapping[str, Tensor], heads: int) -> Weights:
     return converted
 
 
+def is_two_embedding_mlp(tensors: Mapping[str, Tensor]) -> bool:
+    """Chughtai, Chan and Nanda's network for groups, relu([W_x[a], W_y[b]] W) W_U."""
+    matrices = [tensors[name] for name in ("W_x", "W_y", "W", "W_U") if name in tensors]
+    if len(tensors) != 4 or [matrix.ndim for matrix in matrices] != [2] * 4:
+        return False
+    left, right, hidden, _ = matrices
+    return left.shape == right.shape and len(hidden) == 2 * left.shape[1]
+
+
+def from_two_embedding_mlp(tensors: Mapping[str, Tensor]) -> Weights:
+    """Our MLPs read one-hot tokens, so each embedding is multiplied into its half of W."""
+    left, right = tensors["W"].float().chunk(2)
+    W_in = torch.cat([tensors["W_x"].float() @ left, tensors["W_y"].float() @ right])
+    biases = {"blocks.0.mlp.b_in": torch.zeros(W_in.shape[1])}
+    return {"blocks.0.mlp.W_in": W_in, "unembed.W_U": tensors["W_U"]} | biases
+
+
+def with_usual_blocks(tensors: Mapping[str, Tensor]) -> Weights:
+    """The early attention-only models call their blocks `attn_blocks`."""
+    if any(name.startswith("blocks.") for name in tensors):
+        return dict(tensors)
+    return {re.sub(r"^attn_blocks\.", "blocks.", name): t for name, t in tensors.items()}
+
+
 def is_early(tensors: Mapping[str, Tensor]) -> bool:
     """The layout of the early grokking repositories, known by its flat W_O."""
     return "blocks.0.attn.W_O" in tensors and tensors["blocks.0.attn.W_O"].ndim == 2

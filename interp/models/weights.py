@@ -19,6 +19,14 @@ def is_matrix(name: str) -> bool:
     return ".W_" in name
 
 
+def precision(tensor: Tensor) -> torch.dtype:
+    """The narrowest type that holds these values, which may have been widened since."""
+    halves = (torch.bfloat16, torch.float16)
+    return next(
+        (k for k in halves if torch.equal(tensor.to(k).float(), tensor.float())), torch.float32
+    )
+
+
 def initial_weights(spec: ModelSpec, rng: np.random.Generator) -> Weights:
     """Drawn here, not by TransformerLens, so that a seed means the same under every version."""
     shapes = spec.shapes()

@@ -44,6 +44,9 @@ _HARMLESS = {
 }  # fmt: skip
 """These change no logit, or only once a feature in `_ABSENT` is on."""
 
+COMPUTING_FIELDS = {*_SAME, *_ABSENT, *_READ_ELSEWHERE}
+KNOWN_FIELDS = COMPUTING_FIELDS | _HARMLESS
+
 
 def lens_config(spec: ModelSpec) -> dict[str, Any]:
     """The arguments of the `HookedTransformerConfig` that `spec` describes."""

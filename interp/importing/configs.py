@@ -1,0 +1,220 @@
+"""The configs that a checkpoint holds, under whatever keys, as one TransformerLens config.
+
+Every field is used, refused, known to be about training, or named in a warning.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from interp.config import Settings
+from interp.errors import InterpWarning, UsageError
+from interp.importing.contents import is_module
+from interp.importing.pickles import Skipped
+from interp.models.lens.config import COMPUTING_FIELDS, KNOWN_FIELDS, settings_of
+
+Fields = dict[str, Any]
+
+_ALIASES = {
+    "act_fn": "act_type activation activation_fn activation_function hidden_act nonlinearity",
+    "normalization_type": "normalization norm_type",
+    "eps": "ln_eps norm_eps layer_norm_eps layer_norm_epsilon rms_norm_eps",
+    "n_heads": "n_head num_heads num_attention_heads",
+    "n_layers": "n_layer num_layers num_hidden_layers",
+    "rotary_base": "rope_theta rope_base",
+    "attn_scores_soft_cap": "attn_logit_softcapping",
+    "output_logits_soft_cap": "final_logit_softcapping",
+}
+_FIELD_OF = {alias: field for field, names in _ALIASES.items() for alias in names.split()}
+_DIRECTIONS = {"causal": True, "is_causal": True, "bidirectional": False}
+_TEXTS = ("act_fn", "normalization_type", "attention_dir", "positional_embedding_type")
+_SIZES = {"n_layers": "layers", "n_heads": "heads", "d_model": "d_model", "d_head": "d_head"}
+_SIZES |= {"d_mlp": "d_mlp", "d_vocab": "vocabulary", "d_vocab_out": "outputs"}
+
+_CONFIG_KEY = re.compile(r"cfg|conf|args|hparams|hyper|settings|options", re.I)
+_OPTIMISER = {"lr", "learning_rate", "betas", "weight_decay", "optimizer"}
+_TRAINING = re.compile(
+    r"(.*_)?(lr|rate|decay|wd|betas?\d?|momentum|optim\w*|sched\w*|warmup|batch|epochs?|steps?|"
+    r"iters?|seed|dir|path|name|id|save|log|logging|eval|wandb|grad|dropout|train|test|val|data|"
+    r"dataset|workers|every|loss|thresh|format|version|debug|resume|amp)(_.*)?"
+)
+_IDLE = re.compile(r"NTK_|yarn_|_")
+"""The parameters of features that another field turns on, and an object's private attributes."""
+
+
+@dataclass(frozen=True)
+class FoundConfig:
+    key: str
+    """Where the file keeps it."""
+    fields: Fields
+    """Under TransformerLens' names."""
+    unread: list[str]
+    doubts: list[str]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a model's own config, and not a user's choice of fields."""
+        return {"normalization_type", "positional_embedding_type", "d_head"} <= set(self.fields)
+
+
+def configs_in(content: Any, key: str = "") -> list[FoundConfig]:
+    return list(_search(content, key, 6, set()))
+
+
+def _search(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[FoundConfig]:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError):
+            yield from _search(json.loads(value), key, depth, set())
+    if not depth or not isinstance(value, Mapping | list | tuple) or id(value) in seen:
+        return
+    seen.add(id(value))
+    if not isinstance(value, Mapping):
+        for item in value:
+            yield from _search(item, key, depth - 1, seen)
+    elif not is_module(value):
+        config = _read(value, key)
+        yield from [config] if config else []
+        for name, inner in () if config and config.is_whole else value.items():
+            # Hydra's and pydantic's objects keep their fields one level down.
+            inner_key = key if str(name).startswith("_") else f"{key}.{name}".lstrip(".")
+            if not str(name).startswith(("optim", "sched", "_metadata", "_parent")):
+                yield from _search(inner, inner_key, depth - 1, seen)
+
+
+def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
+    fields: Fields = {}
+    unread = []
+    for name, value in ((n, _plain(v)) for n, v in mapping.items() if isinstance(n, str)):
+        field = _FIELD_OF.get(name, name)
+        if name in _DIRECTIONS and isinstance(value, bool):
+            field, value = "attention_dir", ["bidirectional", "causal"][value == _DIRECTIONS[name]]
+        is_data = isinstance(value, Tensor | np.ndarray) or type(value) in (dict, list)
+        # Under a common word such as `activation`, a log may keep numbers.
+        is_data = is_data or (field in _TEXTS and isinstance(value, int | float))
+        is_misread = field != name and (field in mapping or is_data)
+        if field in KNOWN_FIELDS and not is_misread:
+            fields[field] = _spelled(field, value)
+        elif not isinstance(value, Tensor | np.ndarray | Mapping) and value:
+            is_idle = _IDLE.match(name) or _TRAINING.fullmatch(name.lower())
+            unread += [] if is_idle else [name]
+    is_named = bool(_CONFIG_KEY.search(key.rpartition(".")[2]))
+    if not is_named and not set(fields) & (COMPUTING_FIELDS - {"eps", "dtype"}):
+        return None
+    config = FoundConfig(key, fields, unread, [])
+    if "eps" in mapping and _OPTIMISER & set(mapping) and not config.is_whole:
+        # Adam has an eps too, usually of 1e-8, and a norm's is seldom under 1e-6.
+        owner = "norms'"
+        if isinstance(fields["eps"], float) and fields["eps"] < 1e-6:
+            owner = "optimiser's"
+            del fields["eps"]
+        config.doubts.append(
+            f"{_place(key, 'eps')} may be the optimiser's or the norms', and is taken to be the "
+            f"{owner}. --set model.eps gives that of the norms."
+        )
+    if isinstance(mapping, Skipped) and not mapping and "pathlib" not in mapping.name:
+        config.doubts.append(f"{key} is {mapping}, whose fields can't be read without its code.")
+    return config
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Skipped) and "_val" in value:
+        return value["_val"]  # Hydra wraps each value.
+    is_scalar = isinstance(value, Tensor | np.ndarray | np.generic) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
+def _spelled(field: str, value: Any) -> Any:
+    """The value as TransformerLens spells it, also if it was stored as text."""
+    if not isinstance(value, str):
+        return value
+    if field == "normalization_type":
+        norms = {"ln": "LN", "layernorm": "LN", "rms": "RMS", "rmsnorm": "RMS", "none": None}
+        return (norms | {"lnpre": "LNPre", "rmspre": "RMSPre"}).get(value.lower(), value)
+    with suppress(ValueError):
+        return json.loads(value.lower().replace("none", "null"))
+    return value.lower() if field in _TEXTS else value
+
+
+def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> Fields:
+    """The fields of the configs that best fit weights of these `sizes`.
+
+    Where they disagree, or hold an object, a setting that is `given` must decide.
+    """
+    fields: Fields = {}
+    keys: dict[str, str] = {}
+    for config in _best(configs, sizes):
+        for field, value in config.fields.items():
+            if field not in COMPUTING_FIELDS - {"dtype"}:
+                fields[field] = value
+                continue
+            place, setting = _place(config.key, field), _setting(field)
+            if isinstance(value, Skipped | Tensor | np.ndarray):
+                problem = f"{place} is not a plain value, and can't be read without running code"
+            elif fields.setdefault(field, value) != value and field not in _SIZES:
+                problem = f"{keys[field]} is {fields[field]}, and {place} is {value}"
+            else:
+                keys[field] = place
+                continue
+            if setting not in given:
+                advice = f"Say which holds with --set model.{setting}=VALUE."
+                raise UsageError(f"{problem}. {advice if setting else 'Save one plain config.'}")
+    return fields
+
+
+def warn_of_unused(configs: list[FoundConfig], sizes: Settings) -> None:
+    best = _best(configs, sizes)
+    for config in best:
+        for doubt in config.doubts:
+            _warn(doubt)
+        if misfit := _misfit(config, sizes):
+            _warn(f"{misfit}. Sizes come from the weights, and the rest from that config.")
+    unread = dict.fromkeys(_place(c.key, name) for c in best if c.key for name in c.unread)
+    if unread:
+        _warn(
+            f"These fields are not TransformerLens', and are not used: {', '.join(unread)}. If one "
+            "changes what the model computes, give the setting with --set."
+        )
+
+
+def _best(configs: list[FoundConfig], sizes: Settings) -> list[FoundConfig]:
+    """A teacher's config doesn't fit the weights, and a model's own overrules a command line."""
+    ranks = [
+        (bool(set(c.fields) & set(_SIZES)) and not _misfit(c, sizes), c.is_whole) for c in configs
+    ]
+    if (True, True) in ranks:
+        return [c for c, rank in zip(configs, ranks, strict=True) if rank == (True, True)]
+    any_fits = any(fits for fits, _ in ranks)
+    return [c for c in configs if not (any_fits and _misfit(c, sizes))]
+
+
+def _misfit(config: FoundConfig, sizes: Settings) -> str | None:
+    for field, size in _SIZES.items():
+        stated = config.fields.get(field)
+        if type(stated) is int and stated > 0 and sizes.get(size) not in (None, 0, stated):
+            return f"{_place(config.key, field)} is {stated}, and the weights have {sizes[size]}"
+    return None
+
+
+def _setting(field: str) -> str | None:
+    """The `model.*` setting that replaces a field."""
+    named = {"use_attn_scale": "attn_scale", "rotary_adjacent_pairs": "rotary_pairs"}
+    named |= {"positional_embedding_type": "positions", "n_ctx": "context"}
+    named |= {name: name for name in ("rotary_dim", "rotary_base", "attn_scale")}
+    return named.get(field) or next(iter(settings_of({field: 1})), None)
+
+
+def _place(key: str, field: str) -> str:
+    return f"{key}.{field}" if key else field
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=2)

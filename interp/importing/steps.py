@@ -1,0 +1,204 @@
+"""Which number is a checkpoint's step: the one that it states, else the one in its name."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from interp.errors import InterpWarning, UsageError
+
+Counts = dict[str, int]
+"""How far training had come, by unit."""
+
+UNITS = ("step", "epoch")
+"""The finer one first."""
+_KEYS = {
+    "step": ("global_step", "step", "train_step", "iteration", "iter_num", "iter", "update"),
+    "epoch": ("epoch", "current_epoch"),
+}
+_NOTES = ("meta", "metadata", "state", "trainer_state", "train_state", "info")
+_WORDS = {"step": r"(.*step|it|.*iter|.*iteration|update)s?", "epoch": r"(.*epoch|ep)s?"}
+_NO_COUNT = r".*(seed|loss|acc|accuracy)|ppl|lr|wd|rank|shard|fold|of|layers?|heads?|width|dim"
+_NUMBER = re.compile(r"(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([km](?![a-z]))?")
+_ADVICE = 'Name them like step_100.pt, or save each with its step, under "step".'
+
+
+def whole(value: Any) -> int | None:
+    """`value` as a count, whether Python, NumPy, PyTorch or text holds it."""
+    if isinstance(value, Tensor | np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,18}", value):
+        return int(value)
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return int(value) if is_whole else None
+
+
+def stated_counts(record: Mapping[Any, Any]) -> Counts:
+    """The step and the epoch that a dictionary holds beside its weights."""
+    places = [record, *(record[key] for key in _NOTES if isinstance(record.get(key), Mapping))]
+    counts = {}
+    for unit, keys in _KEYS.items():
+        values = (whole(place.get(key)) for place in places for key in keys)
+        if (count := next((value for value in values if value is not None), None)) is not None:
+            counts[unit] = max(count, 0)
+    return counts
+
+
+@dataclass(frozen=True)
+class _Number:
+    count: int | None
+    """None for a fraction, such as a loss."""
+    before: str
+    """The word before it, if any."""
+    is_joined: bool
+    """Whether nothing but `=` parts it from that word."""
+    unit: str | None
+
+    @property
+    def measures_something_else(self) -> bool:
+        return bool(re.fullmatch(_NO_COUNT, self.before))
+
+
+def _numbers(name: str) -> list[_Number]:
+    name = name.lower()
+    numbers = []
+    for found in _NUMBER.finditer(name):
+        value = Decimal(found[1].replace(",", "")) * {"k": 10**3, "m": 10**6}.get(found[2], 1)
+        is_count = value == int(value) and bool(found[2] or not re.search(r"\.\d+$", found[1]))
+        before, gap = re.findall(r"([a-z]*)([^a-z\d/]?)$", name[: found.start()])[0]
+        # In epoch3_step400, `step` belongs to the 400.
+        after = re.match(r"([a-z]+)(?![a-z\d=])|[_ -]([a-z]+)(?![a-z]|.?\d)", name[found.end() :])
+        # And in 400steps_3, it doesn't belong to the 3.
+        if gap not in "=" and _unit(before) and re.search(rf"\d{before}.$", name[: found.start()]):
+            before = ""
+        unit = _unit(before) or (_unit(after[1] or after[2]) if after else None)
+        numbers.append(_Number(int(value) if is_count else None, before, gap in "=", unit))
+    return numbers
+
+
+def without_thousands_marks(names: Sequence[str]) -> list[str]:
+    """Nobody writes a second number as 000, so step_1_000 is a thousand, and step_1_500 too."""
+    grouped = re.compile(r"(?:step|iter|epoch)s?\D?\d{1,3}(?:[_.]\d{3})+(?!\.?\d)", re.I)
+    if not any(re.search(r"\d[_.]000", count) for n in names for count in grouped.findall(n)):
+        return list(names)
+    return [grouped.sub(lambda found: re.sub(r"(?<=\d)[_.]", "", found[0]), n) for n in names]
+
+
+def _unit(word: str) -> str | None:
+    if word in ("checkpoint", "ckpt"):
+        return "checkpoint"
+    return next((unit for unit, words in _WORDS.items() if re.fullmatch(words, word)), None)
+
+
+def named_counts(name: str) -> Counts:
+    """The numbers that a name itself calls a step, an epoch or a checkpoint."""
+    return {n.unit: n.count for n in _numbers(name) if n.unit and n.count is not None}
+
+
+def first_count(counts: Counts) -> int | None:
+    return next((counts[unit] for unit in (*UNITS, "checkpoint") if unit in counts), None)
+
+
+def step_of_one(name: str, stated: Counts) -> int | None:
+    """A lone checkpoint's step, if it or its name says."""
+    named = named_counts(name)
+    if unit := next((u for u in UNITS if u in stated and named.get(u, stated[u]) != stated[u]), ""):
+        _warn(f"{name} states {unit} {stated[unit]}, against its name. What it states is used.")
+    return first_count(named | stated)
+
+
+def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> list[int]:
+    """A different step for each checkpoint, from one and the same kind of number in all."""
+    numbers = [_numbers(name) for name in names]
+    named = [named_counts(name) for name in names]
+    readings = [
+        (unit, source is stated, steps)
+        for unit in (*UNITS, "checkpoint")
+        for source in (stated, named)
+        if (steps := _distinct([counts.get(unit) for counts in source]))
+    ]
+    if not readings:
+        return _unlabelled(names, numbers, where)
+    unit, is_stated, steps = readings[0]
+    epochs = [(own | said).get("epoch") for own, said in zip(named, stated, strict=True)]
+    by_step = [epochs[place] for place in np.argsort(steps) if epochs[place] is not None]
+    if by_step != sorted(by_step):
+        raise UsageError(
+            f"The steps and the epochs of the checkpoints in {where} ({_some(names)}) give "
+            f"different orders, as when steps start again in each epoch. {_ADVICE}"
+        )
+    in_names = [own for _, is_stated, own in readings if not is_stated] + _columns(numbers)
+    if is_stated and in_names and steps not in in_names:
+        at = next(i for i, step in enumerate(steps) if step != in_names[0][i])
+        _warn(f"{names[at]} states {unit} {steps[at]}, against its name. What it states is used.")
+    elif not is_stated and any(unit in counts for counts in stated):
+        _warn(f"The checkpoints in {where} don't each state their own {unit}, so names are used.")
+    return steps
+
+
+def _unlabelled(names: Sequence[str], numbers: list[list[_Number]], where: object) -> list[int]:
+    columns = _columns(numbers)
+    # A number of eight digits or more may be a date or a time.
+    is_clear = len(columns) == 1 and max(columns[0]) < 10**7
+    # In low_lr_100.pt, the word before the number may not be its own.
+    columns = columns or _columns(numbers, take_doubtful=True)
+    if not columns:
+        raise UsageError(
+            f"No count of steps tells the checkpoints in {where} apart ({_some(names)}). Keep one "
+            f"series to a folder. {_ADVICE}"
+        )
+    if len({tuple(np.argsort(column)) for column in columns}) > 1:
+        raise UsageError(
+            f"Several numbers in the names in {where} ({_some(names)}) may be the step, and they "
+            f"give different orders. {_ADVICE}"
+        )
+    if not is_clear:
+        _warn(
+            f"The names in {where} don't say which number is the step, so {names[-1]} is taken "
+            f"for step {columns[0][-1]}. If that is wrong: {_ADVICE}"
+        )
+    return columns[0]
+
+
+def _columns(numbers: list[list[_Number]], take_doubtful: bool = False) -> list[list[int]]:
+    """The counts that stand at one place in every name and differ in all, from the last place."""
+
+    def may_count(number: _Number) -> bool:
+        is_doubtful = not number.is_joined and number.before not in ("seed", "of", "rank", "shard")
+        return not number.measures_something_else or (take_doubtful and is_doubtful)
+
+    counts = [[n.count for n in own if n.count is not None and may_count(n)] for own in numbers]
+    shared = min(map(len, counts))
+    columns: list[list[int]] = []
+    for place in [*range(-1, -shared - 1, -1), *range(shared)]:
+        if (column := _distinct([own[place] for own in counts])) and column not in columns:
+            columns.append(column)
+    return columns
+
+
+def own_count(name: str, others: Sequence[str]) -> int | None:
+    """The step in a name such as l2_best_300.pt: its one count that the `others` don't all have."""
+    shared = set.intersection(*({n.count for n in _numbers(other)} for other in others))
+    numbers = [n for n in _numbers(name) if not n.measures_something_else]
+    counts = {n.count for n in numbers} - shared - {None}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _distinct(counts: Sequence[int | None]) -> list[int] | None:
+    known = [count for count in counts if count is not None]
+    return known if len(set(known)) == len(counts) else None
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3])
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=2)
