@@ -157,7 +157,7 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
                 fields[field] = value
                 continue
             place, setting = _place(config.key, field), _setting(field)
-            if isinstance(value, Skipped | Tensor | np.ndarray):
+            if isinstance(value, Skipped | type | Tensor | np.ndarray):
                 problem = f"{place} is not a plain value, and can't be read without running code"
             elif fields.setdefault(field, value) != value and field not in _SIZES:
                 problem = f"{keys[field]} is {fields[field]}, and {place} is {value}"
@@ -165,7 +165,7 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
                 keys[field] = place
                 continue
             if setting not in given:
-                advice = f"Say which holds with --set model.{setting}=VALUE."
+                advice = f"Give the setting with --set model.{setting}=VALUE."
                 raise UsageError(f"{problem}. {advice if setting else 'Save one plain config.'}")
     return fields
 

@@ -54,6 +54,10 @@ def load_plain(path: Path) -> Any:
             raise UsageError(
                 f"{path} holds pickled code ({code[1]}), which is never run. {CONVERT}"
             ) from None
+        if re.search("Can only (append|extend)", str(error)):
+            raise UsageError(
+                f"{path} holds a list of a class of its own, which can't be skipped. {CONVERT}"
+            ) from None
         if is_zip and f"Unsupported operand {pickle.FRAME[0]}" in str(error):
             raise UsageError(
                 f"{path} was saved with a pickle_protocol above 3, which PyTorch can't read "
@@ -65,6 +69,9 @@ def load_plain(path: Path) -> Any:
 def _load(path: Path, names: set[str]) -> Any:
     shells: list[Any] = []
     builders = {name: _stand_in(name, shells) for name in names} | _plain_builders()
+    # Methods and inner classes are pickled as a getattr, whose result is then called.
+    member = builders["a member"] = _stand_in("object", shells)
+    builders["builtins.getattr"] = lambda *arguments: member
     allowed: list[Any] = [(builder, name) for name, builder in builders.items()]
     allowed += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS"]
     with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
@@ -86,7 +93,7 @@ def _stand_in(name: str, shells: list[Any]) -> type:
         shells.append(shell)
         return shell
 
-    return type("StandIn", (), {"__new__": make})
+    return type(name, (), {"__new__": make})
 
 
 def _keep_state(shell: dict[Any, Any], state: Any) -> None:

@@ -162,8 +162,10 @@ class Trap:
 
 def test_pickled_code_is_never_run(cli):
     torch.save({"model": random_network().weights, "extra": Trap()}, "model.pt")
-    cli("import model.pt --name mine").refuses("never run", "state_dict")
-    assert not Path("ran").exists() and not Path("checkpoints").exists()
+    assert cli("import model.pt --name mine").status == 0
+    torch.save(Trap(), "alone.pt")
+    cli("import alone.pt --name other").refuses("pickled", "state_dict")
+    assert not Path("ran").exists() and not Path("checkpoints/other").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,136 @@
+"""A config is used or refused field by field, wherever and however the file keeps it."""
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pydantic
+import pytest
+import torch
+from planted import random_network
+from safetensors.torch import save_file
+
+import interp
+from interp.models.lens import to_lens
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Nothing checks"),
+    pytest.mark.filterwarnings("error:(?!Nothing checks):interp.InterpWarning"),
+]
+WEIGHTS = random_network().weights
+
+
+@dataclasses.dataclass
+class Own:
+    pass
+
+
+class Validated(pydantic.BaseModel):
+    act_fn: str = "relu"
+    clip_qkv: float | None = None
+
+
+def own(fields):
+    config = Own()
+    vars(config).update(fields)
+    return config
+
+
+def imported(more, settings=None, weights=WEIGHTS):
+    torch.save({"model": weights} | more, "model.pt")
+    return interp.import_run("model.pt", "mine", None, settings, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda fields: fields,
+        lambda fields: {"model_args": fields},
+        lambda fields: {"anything": own(fields)},
+        lambda fields: {"args": argparse.Namespace(**fields, lr=0.1, batch_size=8)},
+        lambda fields: {"hyper_parameters": {"model": fields, "optim": {"eps": 1e-8}}},
+        lambda fields: {"config": json.dumps(fields)},
+        lambda fields: {"config": Validated(**fields)},
+        lambda fields: {"config": {"lr": 0.1}, "cfg": fields},
+    ],
+)
+def test_a_config_is_read_under_any_key(keep):
+    assert imported(keep({"act_fn": "gelu"})).spec.activation == "gelu"
+    with pytest.raises(interp.UsageError, match="clip_qkv=1.0"):
+        imported(keep({"clip_qkv": 1.0}))
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [{"model_config": '{"act_fn": "gelu", "eps": 0.01}'}, {"act_fn": "gelu", "eps": "0.01"}],
+)
+def test_a_config_and_a_step_in_safetensors_metadata(notes):
+    save_file(WEIGHTS, "model.safetensors", notes | {"step": "70", "use_local_attn": "False"})
+    run = interp.import_run("model.safetensors", "mine")
+    assert (run.spec.activation, run.spec.eps, run.steps) == ("gelu", 0.01, [70])
+
+
+def test_other_usual_names_for_fields():
+    fields = {"act_type": "GeLU", "layer_norm_eps": np.float64(0.01), "causal": False}
+    spec = imported({"config": fields}).spec
+    assert (spec.activation, spec.eps, spec.attention) == ("gelu", 0.01, "bidirectional")
+
+
+def test_rotary_fields_count_without_the_field_that_turns_them_on():
+    weights = random_network(positions="rotary").weights
+    fields = {"rope_theta": 500, "rotary_dim": 4, "rotary_adjacent_pairs": True, "n_ctx": 6}
+    spec = imported({"config": fields}, weights=weights).spec
+    assert (spec.rotary_base, spec.rotary_dim, spec.rotary_pairs) == (500, 4, "adjacent")
+
+
+def test_an_optimisers_eps_is_not_the_norms():
+    assert imported({"opt": torch.optim.Adam([torch.zeros(1)]).state_dict()}).spec.eps == 1e-5
+    with pytest.warns(interp.InterpWarning, match="taken to be the optimiser's"):
+        assert imported({"config": {"lr": 0.1, "eps": 1e-8}}).spec.eps == 1e-5
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"softcap": 30, "lr": 0.1}, "not used: cfg.softcap\\. "),
+        ({"n_layers": 5}, "cfg.n_layers is 5, and the weights have 2"),
+        (range(3), "can't be read"),
+    ],
+)
+def test_what_is_not_used_is_named(config, words):
+    with pytest.warns(interp.InterpWarning, match=words):
+        imported({"cfg": config})
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"cfg": {"act_fn": "relu"}, "args": {"activation": "gelu"}},
+        {"cfg": {"act_fn": torch.nn.GELU()}},
+        {"cfg": {"act_fn": torch.nn.GELU}},
+        {"cfg": {"act_fn": "mine"}},
+    ],
+)
+def test_a_field_with_no_one_reading_needs_its_setting(more):
+    with pytest.raises(interp.UsageError, match="--set model.activation="):
+        imported(more)
+    assert imported(more, {"model.activation": "gelu"}).spec.activation == "gelu"
+
+
+def test_the_models_own_config_comes_before_others():
+    model = to_lens(random_network(activation="gelu"))
+    teacher = vars(model.cfg) | {"n_layers": 9, "n_heads": 4, "clip_qkv": 1.0}
+    more = {"teacher": teacher, "sae_cfg": {"act_fn": "topk"}, "student": model.cfg}
+    assert imported(more, weights=model.state_dict()).spec.activation == "gelu"
+
+
+def test_an_earlier_checkpoints_config_is_not_passed_over():
+    Path("saved").mkdir()
+    torch.save({"model": WEIGHTS, "cfg": {"act_fn": "gelu"}}, "saved/step_1.pt")
+    torch.save({"model": WEIGHTS}, "saved/step_2.pt")
+    with pytest.raises(interp.UsageError, match="step_1.pt gives model.activation=gelu"):
+        interp.import_run("saved", "mine")
+    torch.save({"act_fn": "gelu"}, "saved/config.pt")
+    assert interp.import_run("saved", "mine").spec.activation == "gelu"
