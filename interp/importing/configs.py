@@ -71,9 +71,12 @@ def configs_in(content: Any, key: str = "") -> list[FoundConfig]:
 
 
 def _search(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[FoundConfig]:
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        with suppress(ValueError):
+    if _is_json(value):
+        try:
             yield from _search(json.loads(value), key, depth, set())
+        except ValueError:
+            if _CONFIG_KEY.search(key):
+                yield FoundConfig(key, {}, [], [f"{key} is text but not JSON, and is not used."])
     if not depth or not isinstance(value, Mapping | list | tuple) or id(value) in seen:
         return
     seen.add(id(value))
@@ -105,7 +108,7 @@ def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
             fields[field] = _spelled(field, value)
         elif not isinstance(value, Tensor | np.ndarray | Mapping) and value:
             is_idle = _IDLE.match(name) or _TRAINING.fullmatch(name.lower())
-            unread += [] if is_idle else [name]
+            unread += [] if is_idle or _is_json(value) else [name]
     is_named = bool(_CONFIG_KEY.search(key.rpartition(".")[2]))
     if not is_named and not set(fields) & (COMPUTING_FIELDS - {"eps", "dtype"}):
         return None
@@ -123,6 +126,10 @@ def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
     if isinstance(mapping, Skipped) and not mapping and "pathlib" not in mapping.name:
         config.doubts.append(f"{key} is {mapping}, whose fields can't be read without its code.")
     return config
+
+
+def _is_json(value: Any) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("{")
 
 
 def _plain(value: Any) -> Any:

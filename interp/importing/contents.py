@@ -136,6 +136,8 @@ def _series(items: Any, record: Any, path: Path, key: Any = "checkpoints") -> di
         raise UsageError(
             f"{path} has a checkpoint with no weights, or with a repeated or negative step."
         )
+    if isinstance(items, Mapping) and key not in _SERIES and steps == list(map(whole, items)):
+        _warn(f"The numbers under {key} in {path} are taken for steps of one training run.")
     return dict(sorted(zip(steps, (c.weights for c in checkpoints), strict=True)))
 
 
@@ -165,7 +167,7 @@ def _listed_steps(
     for steps in lists:
         if len(steps) == len(elements) and None not in steps:
             return list(steps)
-    if all(checkpoint.counts for checkpoint in checkpoints):
+    if any(checkpoint.counts for checkpoint in checkpoints):
         return _own_steps(checkpoints, path)
     if key not in _SERIES:
         return None

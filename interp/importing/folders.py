@@ -17,7 +17,7 @@ from interp.importing.steps import (
     first_count,
     named_counts,
     own_count,
-    step_of_one,
+    step_of_only_file,
     steps_of,
     without_thousands_marks,
 )
@@ -33,7 +33,7 @@ def refuse_hugging_face(source: Path) -> None:
     """Such a folder is opened in place, unless what it holds are TransformerLens weights."""
     folder = source if source.is_dir() else source.parent
     for place in [folder, *(sorted(folder.glob("checkpoint-*")) if source.is_dir() else ())]:
-        if not _has_model_type(place):
+        if not (source.exists() and _has_model_type(place)):
             continue
         for file in _files(place)[:1] if source.is_dir() else [source]:
             # Hugging Face's own pickles can be large, and their names say enough.
@@ -72,8 +72,7 @@ def numbered_files(folder: Path) -> dict[int, Path]:
     names = dict(zip(stated, without_thousands_marks(relative), strict=True))
     if len(stated) == 1:
         ((path, counts),) = stated.items()
-        step = step_of_one(f"{folder.resolve().name}/{names[path]}", counts)
-        return {(own_count(names[path], [""]) or 0) if step is None else step: path}
+        return {step_of_only_file(names[path], folder.resolve().name, counts): path}
     series = _numbered(names)
     if not series and all(stated.values()):
         series = list(stated)

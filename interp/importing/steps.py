@@ -71,7 +71,9 @@ def _numbers(name: str) -> list[_Number]:
     numbers = []
     for found in _NUMBER.finditer(name):
         value = Decimal(found[1].replace(",", "")) * {"k": 10**3, "m": 10**6}.get(found[2], 1)
-        is_count = value == int(value) and bool(found[2] or not re.search(r"\.\d+$", found[1]))
+        is_count = value == int(value) < 10**18 and bool(
+            found[2] or not re.search(r"\.\d+$", found[1])
+        )
         before, gap = re.findall(r"([a-z]*)([^a-z\d/]?)$", name[: found.start()])[0]
         # In epoch3_step400, `step` belongs to the 400.
         after = re.match(r"([a-z]+)(?![a-z\d=])|[_ -]([a-z]+)(?![a-z]|.?\d)", name[found.end() :])
@@ -114,8 +116,22 @@ def step_of_one(name: str, stated: Counts) -> int | None:
     return first_count(named | stated)
 
 
+def step_of_only_file(name: str, folder: str, stated: Counts) -> int:
+    """In a folder, any count in the file's name will do, and else a folder's checkpoint-500."""
+    if (step := step_of_one(name, stated)) is not None:
+        return step
+    if _columns([_numbers(name)]):
+        return _unlabelled([name], [_numbers(name)], folder)[0]
+    return first_count(named_counts(folder)) or 0
+
+
 def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> list[int]:
     """A different step for each checkpoint, from one and the same kind of number in all."""
+    if any(re.search(r"-\d{5}-of-\d{5}$", name) for name in names):
+        raise UsageError(
+            f"{where} holds the shards of a model ({_some(names)}). Save each checkpoint as one "
+            "file, such as step_100.pt."
+        )
     numbers = [_numbers(name) for name in names]
     named = [named_counts(name) for name in names]
     readings = [
@@ -134,7 +150,8 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
             f"The steps and the epochs of the checkpoints in {where} ({_some(names)}) give "
             f"different orders, as when steps start again in each epoch. {_ADVICE}"
         )
-    in_names = [own for _, is_stated, own in readings if not is_stated] + _columns(numbers)
+    in_names = [own for of, is_said, own in readings if not is_said and of in (unit, "checkpoint")]
+    in_names += _columns([[number for number in own if not number.unit] for own in numbers])
     if is_stated and in_names and steps not in in_names:
         at = next(i for i, step in enumerate(steps) if step != in_names[0][i])
         _warn(f"{names[at]} states {unit} {steps[at]}, against its name. What it states is used.")
@@ -147,6 +164,9 @@ def _unlabelled(names: Sequence[str], numbers: list[list[_Number]], where: objec
     columns = _columns(numbers)
     # A number of eight digits or more may be a date or a time.
     is_clear = len(columns) == 1 and max(columns[0]) < 10**7
+    # Numbers that are called steps, and yet can't be used, cast doubt on any other.
+    called = {tuple(number.count for number in own if number.unit) for own in numbers}
+    is_clear = is_clear and len(called) == 1
     # In low_lr_100.pt, the word before the number may not be its own.
     columns = columns or _columns(numbers, take_doubtful=True)
     if not columns:

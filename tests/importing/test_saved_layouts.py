@@ -18,7 +18,6 @@ from planted import random_network
 from safetensors.torch import save_file
 
 import interp
-from interp.models.folding import folded
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 WEIGHTS, EARLY = random_network().weights, random_network(1).weights
@@ -71,7 +70,7 @@ OBJECTS = [
     Slotted(), Attributes(a=1), Colour.RED, Point(1, 2), range(3), frozenset([1]), Plain,
     collections.defaultdict(list, a=[1]), collections.deque([1, 2], 5), datetime.date(2020, 1, 1),
     functools.partial(int, "1"), np.random.get_state(), np.random.default_rng(0), np.array(["a"]),
-    torch.nn.GELU(), torch.optim.Adam([torch.zeros(1)]), Tripwire(), Call(open, "ran", "w"),
+    torch.relu, torch.optim.Adam([torch.zeros(1)]), Tripwire(), Call(open, "ran", "w"),
     Call(exec, "open('ran', 'w')"),
 ]  # fmt: skip
 
@@ -168,12 +167,10 @@ def test_the_two_embedding_mlp_computes_the_same_and_takes_a_group():
 @pytest.mark.parametrize("kind", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("width", [16, 256])
 def test_folding_is_seen_in_any_precision_and_only_where_it_was_done(kind, width):
-    folded_network = folded(random_network(d_model=width))
-    for network, norm in (
-        (folded_network, "LNPre"),
-        (random_network(d_model=width, norm=None), None),
-    ):
-        rounded = {name: tensor.to(kind).float() for name, tensor in network.weights.items()}
+    plain = random_network(d_model=width, norm=None).weights
+    centred = {k: t - t.mean(1, keepdim=True) for k, t in plain.items() if k.endswith("W_Q")}
+    for weights, norm in ((plain | centred, "LNPre"), (plain, None)):
+        rounded = {name: tensor.to(kind).float() for name, tensor in weights.items()}
         assert imported(rounded).spec.norm == norm
 
 
