@@ -492,6 +492,7 @@ def faithfulness(
     first_token: FirstToken = True,
     examples: MostExamples = 256,
     controls: int = 3,
+    integrate: Literal["inputs", "edges"] = "inputs",
     metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
@@ -521,6 +522,8 @@ def faithfulness(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         examples: Use at most this many examples.
         controls: Random rankings, whose curves are averaged.
+        integrate: What the integral moves: the embeddings, as in EAP-IG, or all edges, as in
+            `circuit`.
         metric: What effects are measured on; auto is prob-diff for sets of answers only.
         smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
             undefined.

@@ -91,7 +91,8 @@ def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
     elif not is_header(keys := list((rows := _table_rows(source, wanted))[0].cells)):
         raise UsageError(f"The table needs {wanted}.")
     # A table that uses our names may have any other column, for purposes of its own.
-    has_our_names, headings = set(needed) <= set(keys), {}
+    has_our_names = set(needed) <= set(keys)
+    headings: dict[str, str] = {}
     for column in dict.fromkeys([*needed, "wrong"]):
         others = _other_names(column, keys)
         if column in keys or has_our_names:

@@ -26,10 +26,10 @@ def paired(batch: Batch) -> Pairs:
     batch = batch[torch.from_numpy(order)]
     matches = _matches(batch)
     if 4 * len(matches) < len(batch):
-        answer = "another answer" if batch.wrong is None else "their `wrong` as its answer"
+        wanted = "another answer" if batch.wrong is None else "their `wrong` as its answer"
         raise NotApplicable(
             f"This needs pairs, and only {2 * len(matches)} of {len(batch)} examples have a "
-            f"partner that is as long and has {answer}; give --pairs FILE."
+            f"partner that is as long and has {wanted}; give --pairs FILE."
         )
     clean, corrupt = (batch[side] for side in torch.tensor(matches).T)
     answers = (one.squeeze(1) for one in (clean.targets, corrupt.targets, clean.positions))

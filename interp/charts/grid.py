@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from interp.charts import style
-from interp.results import Record
 
 _MOST_PANELS, _MOST_LABELLED = 24, 144
 
 
 def grid_map(
-    rows: Sequence[Record], keys: Sequence[str], across: str, down: str, measure: str
+    rows: Sequence[Mapping[str, Any]], keys: Sequence[str], across: str, down: str, measure: str
 ) -> Figure:
     """The other `keys` pick the panel. All share one scale. A cell with no figure is hatched."""
     others = [key for key in keys if key not in (across, down)]
-    panels: dict[tuple[Any, ...], list[Record]] = {}
+    panels: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
         panels.setdefault(tuple(row[key] for key in others), []).append(row)
     xs, ys = _values(rows, across), _values(rows, down)
@@ -53,7 +52,7 @@ def grid_map(
     return figure
 
 
-def _values(rows: Sequence[Record], key: str) -> list[Any]:
+def _values(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
     """Numbers in rising order, and anything else in the study's."""
     values = list(dict.fromkeys(row[key] for row in rows))
     return sorted(values) if all(isinstance(value, int | float) for value in values) else values

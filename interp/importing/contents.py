@@ -164,9 +164,9 @@ def _listed_steps(
         paired = [[count for count in own if count is not None] for own in counts]
         if any(paired):
             lists.insert(0, [own[0] if len(own) == 1 else None for own in paired])
-    for steps in lists:
-        if len(steps) == len(elements) and None not in steps:
-            return list(steps)
+    for listed in lists:
+        if listed and len(listed) == len(elements) and None not in listed:
+            return list(listed)
     if any(checkpoint.counts for checkpoint in checkpoints):
         return _own_steps(checkpoints, path)
     if key not in _SERIES:

@@ -6,6 +6,7 @@ Senders write to the residual stream: `embed`, heads such as `0.1`, and `mlp0`. 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -137,6 +138,40 @@ class Graph:
         later = [w.site for w in self.writers[1:] if w.site.layer >= touched[0].site.layer]
         edits += [Edit(edited[site], partial(note, site)) for site in later]
         return self.network.trace(inputs, positions, edits, unedited=base).logits.cpu()
+
+    @torch.enable_grad()
+    def first_order_effects(
+        self,
+        batch: Inputs,
+        embedding: Float[Tensor, "batch pos d_model"],
+        changes: dict[Site, Tensor],
+        objective: Callable[[Tensor], Tensor],
+    ) -> Float[Tensor, "sender receiver"]:
+        """How the `objective` of the logits would move if one edge carried its sender's change.
+
+        The gradients are those of the pass that starts from `embedding`.
+        """
+        written = [self.written(nodes.site, changes[nodes.site]) for nodes in self.writers]
+        sent = torch.cat([part.movedim(2, 0).flatten(1) for part in written])
+        effects = sent.new_zeros(self.edges.shape)
+        del written
+
+        def receive(reader: Nodes, gradient: Tensor) -> None:
+            reach = self._reach[reader.span.start]
+            each = gradient.reshape(*gradient.shape[:2], -1, gradient.shape[-1]).movedim(2, 0)
+            effects[:reach, reader.span] = sent[:reach] @ each.flatten(1).T
+
+        def watched(reader: Nodes, stream: Tensor) -> Tensor:
+            stream = stream.view_as(stream)
+            stream.register_hook(partial(receive, reader))
+            return stream
+
+        start = embedding.detach().requires_grad_()
+        edits = [Edit(self.writers[0].site, lambda _: start)]
+        edits += [Edit(reader.site, partial(watched, reader)) for reader in self.readers]
+        logits = self.network.trace(*self._on_device(batch), edits).logits
+        torch.autograd.grad(objective(logits.cpu()), start)
+        return effects.cpu()
 
     def _on_device(self, batch: Inputs) -> tuple[Tensor, Tensor]:
         return batch.inputs.to(self.network.device), batch.positions.to(self.network.device)

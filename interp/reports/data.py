@@ -84,7 +84,10 @@ class ReportData:
         if self.series.dataset is None:
             # With no task, events say little or nothing of where its circuits changed.
             middle = {"middle": self.asked[len(self.asked) // 2]}
-            points = {"start": self.asked[0]} | (points or middle)
+            points = points or middle
+            points = (
+                points if self.asked[0] in points.values() else {"start": self.asked[0]} | points
+            )
         end = self.asked[-1]
         return {name: step for name, step in points.items() if step != end} | {"end": end}
 

@@ -108,7 +108,7 @@ class Verdicts(OwnPairs, Probe):
         for kind, pairs in sources.items():
             if pairs is None:
                 continue
-            for row in Patching(**options | {"pairs": pairs}).rows(subject):
+            for row in Patching.model_validate(options | {"pairs": pairs}).rows(subject):
                 figures = {f"{kind}_{row['direction']}": row["effect"], f"{kind}_gap": row["gap"]}
                 evidence[row["layer"], row["head"]] |= figures
         return evidence

@@ -87,7 +87,7 @@ class CircuitSearch(OwnPairs, Probe):
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
         is_small = total <= search.FEW_EDGES
-        attributions = search.attributions(seen, self.integration_steps)
+        attributions = seen.attributions(self.integration_steps or search.usual_steps(graph))
         if abs((completeness := float(attributions.sum())) - 1) > _INCOMPLETE:
             subject.note(
                 f"Where `completeness` is over {_INCOMPLETE} from 1, the attributions miss part of "

@@ -58,6 +58,8 @@ class Faithfulness(OwnPairs, Probe):
     examples: MostExamples = 256
     controls: int = Field(default=3, ge=1, le=1000)
     """Random rankings, whose curves are averaged."""
+    integrate: Literal["inputs", "edges"] = "inputs"
+    """What the integral moves: the embeddings, as in EAP-IG, or all edges, as in `circuit`."""
     metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
@@ -81,7 +83,8 @@ class Faithfulness(OwnPairs, Probe):
         seen, held = (EdgePatcher(graph, half, score) for half in both)
         rankings: dict[Ranking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
         if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
-            scores = search.attributions(seen, self.integration_steps)
+            integral = seen.input_attributions if self.integrate == "inputs" else seen.attributions
+            scores = integral(self.integration_steps or search.usual_steps(graph))
             draws = rng.random((self.controls, *scores.shape))
             rankings |= {"signed": [scores], "absolute": [scores.abs()]}
             rankings["random"] = list(torch.from_numpy(draws))

@@ -74,10 +74,27 @@ class EdgePatcher:
                 total -= torch.autograd.grad(margins.sum(), swap)[0]
         return total * self.graph.edges / (steps * len(self.clean) * self.gap)
 
+    def input_attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
+        """The same by EAP-IG (Hanna et al., arXiv:2403.17806), which mixes only the embeddings.
 
-def attributions(patcher: EdgePatcher, steps: int | None) -> Float[Tensor, "sender receiver"]:
-    """By default a small graph gets more steps, since each costs little."""
-    return patcher.attributions(steps or (32 if patcher.graph.edges.sum() <= FEW_EDGES else 8))
+        With enough `steps`, the shares of the edges that leave the embedding sum to 1.
+        """
+        total, start = torch.zeros(self.graph.edges.shape), self.graph.writers[0].site
+        for batch, clean, corrupt in self._passes():
+            changes = {site: clean[site] - corrupt[site] for site in clean.kept}
+            objective = partial(self._total_margin, batch)
+            for step in range(steps):
+                mixed = corrupt[start].lerp(clean[start], (step + 0.5) / steps)
+                total += self.graph.first_order_effects(batch, mixed, changes, objective)
+        return total / (steps * len(self.clean) * self.gap)
+
+    def _total_margin(self, batch: Batch, logits: Tensor) -> Tensor:
+        return self.score(logits, batch).sum()
+
+
+def usual_steps(graph: Graph) -> int:
+    """A small graph's integrals get more steps, since each costs little."""
+    return 32 if graph.edges.sum() <= FEW_EDGES else 8
 
 
 def top_edges(graph: Graph, scores: Float[Tensor, "sender receiver"], count: int) -> Edges:

@@ -7,6 +7,8 @@ from planted import column, gate, gate_pairs, random_network, random_pairs
 
 import interp
 from interp.models.graph import Graph
+from interp.models.lens import to_lens
+from interp.models.tensors import pick
 from interp.probes.circuits import search
 from interp.probes.circuits.faithfulness import SHARES
 
@@ -33,13 +35,51 @@ def test_a_head_that_does_harm_lifts_the_signed_curve_over_1():
     assert (halfway["signed"], halfway["absolute"]) == pytest.approx((2, 1), abs=1e-4)
 
 
-def test_the_curve_comes_from_pairs_that_the_ranking_never_saw():
+def test_input_attributions_are_those_of_transformer_lens_hooks():
+    network = random_network(layers=2, heads=2)
+    pairs, graph, model = random_pairs(network, 6), Graph(network), to_lens(network)
+    patcher = search.EdgePatcher(graph, pairs)
+    found = patcher.input_attributions(3)
+    for flag in ("use_split_qkv_input", "use_attn_result", "use_hook_mlp_in"):
+        getattr(model, f"set_{flag}")(True)
+    clean, corrupt = (model.run_with_cache(side)[1] for side in (pairs.clean, pairs.corrupt))
+    start, batch = "blocks.0.hook_resid_pre", pairs.sides[0]
+    for sender, sent, head, receiver, read, reading_head in [
+        ("0.1", "blocks.0.attn.hook_result", 1, "1.0.k", "blocks.1.hook_k_input", 0),
+        ("mlp0", "blocks.0.hook_mlp_out", slice(None), "mlp1", "blocks.1.hook_mlp_in", slice(None)),
+        ("embed", start, slice(None), "logits", "blocks.1.hook_resid_post", slice(None)),
+    ]:
+        expected = 0
+        for share in (1 / 6, 3 / 6, 5 / 6):
+            mixed = share * clean[start] + (1 - share) * corrupt[start]
+            nudge = torch.zeros_like(clean[read], requires_grad=True)
+            hooks = [(start, lambda _, hook, x=mixed: x), (read, lambda x, hook, n=nudge: x + n)]
+            logits = pick(model.run_with_hooks(pairs.clean, fwd_hooks=hooks), batch.positions)
+            (gradient,) = torch.autograd.grad(patcher.score(logits, batch).mean(), nudge)
+            change = (clean[sent] - corrupt[sent])[:, :, head]
+            expected += (change * gradient[:, :, reading_head]).sum().item() / 3 / patcher.gap
+        edge = graph.senders.index(sender), graph.receivers.index(receiver)
+        assert found[edge].item() == pytest.approx(expected, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("block", [{}, {"parallel": True}, {"positions": "rotary"}])
+def test_input_attributions_that_leave_the_embedding_sum_to_1(block):
+    network = random_network(layers=2, heads=2, activation="gelu", **block)
+    graph = Graph(network)
+    found = search.EdgePatcher(graph, random_pairs(network, 6)).input_attributions(200)
+    assert found[0].sum().item() == pytest.approx(1, abs=0.02)
+    assert not found[~graph.edges].any()
+
+
+@pytest.mark.parametrize("integrate", ["inputs", "edges"])
+def test_the_curve_comes_from_pairs_that_the_ranking_never_saw(integrate):
     network = random_network(layers=3, heads=4)
     pairs, graph = random_pairs(network, 12), Graph(network)
-    result = interp.faithfulness(network, pairs=pairs, smallest_gap=0, seed=3)
+    result = interp.faithfulness(network, pairs=pairs, smallest_gap=0, seed=3, integrate=integrate)
     order = torch.from_numpy(np.random.default_rng(3).permutation(12))
     seen, held = (search.EdgePatcher(graph, pairs[order[start::2]]) for start in (0, 1))
-    scores, edges = seen.attributions(8), [tuple(edge) for edge in graph.edges.nonzero().tolist()]
+    scores = seen.input_attributions(8) if integrate == "inputs" else seen.attributions(8)
+    edges = [tuple(edge) for edge in graph.edges.nonzero().tolist()]
     for ranking, key in (("signed", float), ("absolute", abs)):
         ranked = sorted(edges, key=lambda edge: -key(scores[edge].item()))
         for row in result.where(ranking=ranking):

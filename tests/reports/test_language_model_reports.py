@@ -29,7 +29,7 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
     assert f"{best['gap']:.3g} at step 600" in outcome.out
     assert f"are {best['layer']}.{best['head']} ({best['effect']:.0%})" in outcome.out
     assert "rule" not in outcome.out
-    assert "&#39;thanked&#39;" in page and str(trainer_folder) not in page
+    assert "&#39; thanked&#39;" in page and str(trainer_folder) not in page
 
 
 @pytest.mark.slow
