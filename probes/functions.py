@@ -493,6 +493,7 @@ def faithfulness(
     examples: MostExamples = 256,
     controls: int = 3,
     integrate: Literal["inputs", "edges"] = "inputs",
+    refine: int = 1,
     metric: Margin = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
@@ -524,6 +525,8 @@ def faithfulness(
         controls: Random rankings, whose curves are averaged.
         integrate: What the integral moves: the embeddings, as in EAP-IG, or all edges, as in
             `circuit`.
+        refine: Rounds that improve the signed ranking, and so raise CPR. The published methods have
+            0.
         metric: What effects are measured on; auto is prob-diff for sets of answers only.
         smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
             undefined.

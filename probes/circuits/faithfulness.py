@@ -60,6 +60,8 @@ class Faithfulness(OwnPairs, Probe):
     """Random rankings, whose curves are averaged."""
     integrate: Literal["inputs", "edges"] = "inputs"
     """What the integral moves: the embeddings, as in EAP-IG, or all edges, as in `circuit`."""
+    refine: int = Field(default=1, ge=0, le=100)
+    """Rounds that improve the signed ranking, and so raise CPR. The published methods have 0."""
     metric: Margin = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
@@ -70,6 +72,8 @@ class Faithfulness(OwnPairs, Probe):
         pair_sets = subject.pairs(self)
         graph = Graph(subject.network_for(*pair_sets.values()))
         subject.note("CPR is `cpr` of the signed ranking, and CMD is `cmd` of the absolute one.")
+        if self.refine:
+            subject.note("The signed ranking is refined. To compare with EAP-IG, give --refine 0.")
         if (total := int(graph.edges.sum())) * SHARES[0] < 1:
             subject.note(
                 f"This model has {total} edges, so the smallest shares keep none, and its areas "
@@ -86,7 +90,8 @@ class Faithfulness(OwnPairs, Probe):
             integral = seen.input_attributions if self.integrate == "inputs" else seen.attributions
             scores = integral(self.integration_steps or search.usual_steps(graph))
             draws = rng.random((self.controls, *scores.shape))
-            rankings |= {"signed": [scores], "absolute": [scores.abs()]}
+            rankings["signed"] = [search.refined(seen, scores, self.refine)]
+            rankings["absolute"] = [scores.abs()]
             rankings["random"] = list(torch.from_numpy(draws))
         rows = []
         for ranking, tries in rankings.items():

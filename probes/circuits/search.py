@@ -62,6 +62,13 @@ class EdgePatcher:
         return float((self.margins(circuit) - self.corrupt).mean() / self.gap)
 
     @torch.enable_grad()
+    def slopes(self, swap: Float[Tensor, "sender receiver"]) -> Float[Tensor, "sender receiver"]:
+        """How fast faithfulness grows as each edge turns clean, when `swap` of each is corrupt."""
+        total, swap = torch.zeros(self.graph.edges.shape), swap.detach().requires_grad_()
+        for margins in self._margins(swap):
+            total -= torch.autograd.grad(margins.sum(), swap)[0]
+        return total * self.graph.edges / (len(self.clean) * self.gap)
+
     def attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
         """Each edge's share of the gap, by gradients integrated from all clean to all corrupt.
 
@@ -69,10 +76,8 @@ class EdgePatcher:
         """
         total = torch.zeros(self.graph.edges.shape)
         for step in range(steps):
-            swap = (self.graph.edges * (step + 0.5) / steps).requires_grad_()
-            for margins in self._margins(swap):
-                total -= torch.autograd.grad(margins.sum(), swap)[0]
-        return total * self.graph.edges / (steps * len(self.clean) * self.gap)
+            total += self.slopes(self.graph.edges * (step + 0.5) / steps)
+        return total / steps
 
     def input_attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
         """The same by EAP-IG (Hanna et al., arXiv:2403.17806), which mixes only the embeddings.
@@ -95,6 +100,16 @@ class EdgePatcher:
 def usual_steps(graph: Graph) -> int:
     """A small graph's integrals get more steps, since each costs little."""
     return 32 if graph.edges.sum() <= FEW_EDGES else 8
+
+
+def refined(patcher: EdgePatcher, scores: Tensor, rounds: int) -> Float[Tensor, "sender receiver"]:
+    """Each round adds the edges' slopes in the circuit of those that score above 0.
+
+    An edge that helps the whole model may do harm once the harmful ones are gone, and the reverse.
+    """
+    for _ in range(rounds):
+        scores = scores + patcher.slopes((patcher.graph.edges & (scores <= 0)).float())
+    return scores
 
 
 def top_edges(graph: Graph, scores: Float[Tensor, "sender receiver"], count: int) -> Edges:

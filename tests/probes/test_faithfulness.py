@@ -71,6 +71,24 @@ def test_input_attributions_that_leave_the_embedding_sum_to_1(block):
     assert not found[~graph.edges].any()
 
 
+def test_a_round_adds_each_edges_slope_within_the_positive_circuit():
+    network = random_network(layers=2, heads=2, activation="gelu")
+    pairs, graph = random_pairs(network, 6), Graph(network)
+    patcher, (batch, other) = search.EdgePatcher(graph, pairs), pairs.sides
+    scores, traces = patcher.input_attributions(8), (graph.run(batch), graph.run(other).kept)
+    added = search.refined(patcher, scores, 1) - scores
+
+    def kept(edge, nudge):
+        swap = (graph.edges & (scores <= 0)).float()
+        swap[edge] -= nudge
+        return patcher.score(graph.swapped(batch, *traces, swap), batch).mean().item() / patcher.gap
+
+    for edge in map(tuple, graph.edges.nonzero().tolist()):
+        slope = (kept(edge, 0.01) - kept(edge, -0.01)) / 0.02
+        assert added[edge].item() == pytest.approx(slope, rel=0.02, abs=0.01)
+    assert torch.equal(search.refined(patcher, scores, 0), scores)
+
+
 @pytest.mark.parametrize("integrate", ["inputs", "edges"])
 def test_the_curve_comes_from_pairs_that_the_ranking_never_saw(integrate):
     network = random_network(layers=3, heads=4)
@@ -80,8 +98,8 @@ def test_the_curve_comes_from_pairs_that_the_ranking_never_saw(integrate):
     seen, held = (search.EdgePatcher(graph, pairs[order[start::2]]) for start in (0, 1))
     scores = seen.input_attributions(8) if integrate == "inputs" else seen.attributions(8)
     edges = [tuple(edge) for edge in graph.edges.nonzero().tolist()]
-    for ranking, key in (("signed", float), ("absolute", abs)):
-        ranked = sorted(edges, key=lambda edge: -key(scores[edge].item()))
+    for ranking, own in (("signed", search.refined(seen, scores, 1)), ("absolute", scores.abs())):
+        ranked = sorted(edges, key=lambda edge: -own[edge].item())
         for row in result.where(ranking=ranking):
             # Edges that lead nowhere are left in here, and must make no difference.
             circuit = torch.zeros_like(graph.edges)
