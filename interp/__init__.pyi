@@ -27,6 +27,7 @@ from .probes.functions import (
     logit_lens as logit_lens,
     patch as patch,
     path_patch as path_patch,
+    roles as roles,
     sharpness as sharpness,
     spectrum as spectrum,
 )

@@ -45,6 +45,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(said)
 
 
+def with_notes(error: Exception) -> str:
+    """Its kind and its message, and then what was noted on its way up."""
+    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:
     """The error for a name that is not among `known`, with the likeliest intention."""
     names = [str(option) for option in known]

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from interp.errors import CodeFailed, UsageError, is_out_of_memory, unknown
+from interp.errors import CodeFailed, UsageError, is_out_of_memory, unknown, with_notes
 from interp.reads import checksum, noting_reads
 from interp.user_modules import Source, UserModules
 
@@ -77,7 +77,7 @@ class Plugin:
             except Exception as error:
                 if is_out_of_memory(error) or not (line := self._line_of(error)):
                     raise
-                raise CodeFailed(f"{line}: {type(error).__name__}: {error}") from error
+                raise CodeFailed(f"{line}: {with_notes(error)}") from error
 
     def execute(self) -> None:
         self._module = module_from_spec(ModuleSpec(self._name, self.source))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ PairSource = Table | Pairs
 
 Rows = TypeVar("Rows", Batch, Pairs)
 _CPU = torch.device("cpu")
+_MOST_LISTED = 12
 
 
 def splits_from(
@@ -58,11 +60,12 @@ def pairs_from(
         return {"pairs": checked_pairs(wanted, "The set of pairs", *sizes).to(_CPU)}
     stored = own.pairs if own else {}
     if isinstance(wanted, str):
-        kinds = list(stored) if wanted == "all" else wanted.split(",")
+        names = wanted.split(",")
+        kinds = [kind for name in names for kind in (own and own.kinds_of(name)) or [name]]
         if stored and set(kinds) <= set(stored):
             return _counted_from_the_start({kind: stored[kind] for kind in kinds})
-        if set(kinds) <= {"rule", "shortcut"}:
-            lacking = next((f"{kind} " for kind in kinds if kind not in stored), "")
+        if set(kinds) <= {"rule", "shortcut", "all"}:
+            lacking = next((f"{kind} " for kind in kinds if kind not in (*stored, "all")), "")
             raise NotApplicable(f"This model has no {lacking}pairs; give some with --pairs FILE.")
         if not Path(wanted).expanduser().exists() and not Path(wanted).suffix:
             raise unknown("kind of pairs, or file,", wanted, [*stored, "all"])
@@ -88,6 +91,21 @@ def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
         "effects cover all that differs; --pairs gives your own."
     )
     return {"data": pairs}
+
+
+def where_they_differ(kind: str, pairs: Pairs) -> str:
+    """An effect is of what differs: a head that reads only other positions shows none."""
+    differs = (pairs.clean != pairs.corrupt).reshape(*pairs.clean.shape[:2], -1).any(-1)
+    places = differs.any(0).nonzero()[:, 0].tolist()
+    if not places:
+        return f"The two sides of the {kind} pairs are the same."
+    if len(places) == 1:
+        return f"The {kind} pairs differ only at position {places[0]}."
+    runs = [[p for _, p in run] for _, run in groupby(enumerate(places), lambda x: x[1] - x[0])]
+    listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
+    listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
+    each = differs.sum(1).double().mean()
+    return f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:.2g} of them on average."
 
 
 def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:

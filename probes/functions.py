@@ -49,6 +49,7 @@ def ablate(
     split: Split = None,
     fold: bool = False,
     seed: Seed = 0,
+    by_output: bool = False,
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -75,6 +76,7 @@ def ablate(
         split: Only this split of the data.
         fold: Fold LayerNorm and value biases first. Only zero ablation depends on it.
         seed: The seed of everything drawn at random.
+        by_output: Score each of an example's answers by itself, over the examples that have it.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -207,6 +209,63 @@ def fingerprint(
             but your own code.
     """
     return call_analysis("fingerprint", locals())
+
+
+def roles(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    layer: Layers = None,
+    head: Heads = None,
+    split: Split = None,
+    examples: MostExamples = 512,
+    composition: bool = False,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
+
+    A score is the attention that goes to the role's keys, over all the queries that have one. A
+    model with no data is measured on random tokens, repeated once.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        layer: Only these layers, counted from 0.
+        head: Only these heads, such as 1.0; a bare number is that head of each layer.
+        split: Only this split of the data.
+        examples: Use at most this many examples.
+        composition: Add each head's Q-, K- and V-composition with every earlier head.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("roles", locals())
 
 
 def heads(

@@ -75,6 +75,7 @@ class Sweep:
             for probe in self.probes:
                 remarks.notes, remarks.read_series = {}, False
                 rows.append(probe.rows(subject))
+                subject.note_clamps()
                 notes.append(list(remarks.notes))
                 read_series |= remarks.read_series and not probe.declares_what_it_reads()
             digest, backend = subject.checkpoint.digest, subject.checkpoint.model.name

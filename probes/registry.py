@@ -8,6 +8,7 @@ from typing import Any
 
 from interp.config import Config
 from interp.probes.attention.fingerprints import Fingerprints
+from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts
@@ -50,6 +51,7 @@ ANALYSES = {
     "ablate": Analysis(Ablation, "--ckpt run42 --metric accuracy"),
     "patch": Analysis(Patching, "--ckpt run42 --layer 1"),
     "fingerprint": Analysis(Fingerprints, "--ckpt run42@all --layer 0"),
+    "roles": Analysis(Roles, "--model gpt2 --plot roles.svg"),
     "heads": Analysis(Verdicts, "--ckpt run42@all"),
     "conflict": Analysis(GradientConflict, "--ckpt run42@saturation", needs_run=True),
     "diff": Analysis(

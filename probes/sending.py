@@ -78,7 +78,7 @@ class Sender:
             return partial(_measure, order, step, None)
         assert isinstance(self._sweep.series, Run)
         places = {(self._sweep.series.path.resolve(), step), *self._extra}
-        weights = {(path, at): self._runs[path].weights(at) for path, at in places}
+        weights = {(path, at): self._runs[path].stored(at) for path, at in places}
         return partial(_measure, order, step, weights)
 
     @cached_property
@@ -151,9 +151,9 @@ class _SentRun(Run):
     carried: ClassVar[dict[Place, Weights] | None] = None
     """The weights that came with the job, unless the disk is shared."""
 
-    def weights(self, step: Steps = None) -> Weights:
+    def stored(self, step: Steps = None) -> Weights:
         if self.carried is None:
-            return super().weights(step)
+            return super().stored(step)
         if (place := (self.path, self.one_step(step))) not in self.carried:
             raise _Lacking(place)
         return {name: tensor.clone() for name, tensor in self.carried[place].items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from interp.errors import NotApplicable, one_of
@@ -17,6 +17,7 @@ from interp.probes.data import (
     pairs_from_examples,
     splits_from,
     splits_from_pairs,
+    where_they_differ,
 )
 from interp.probes.hooks import HookBackend
 from interp.probes.memo import Memo, Remarks
@@ -29,6 +30,7 @@ from interp.tasks.examples import Format
 from interp.tasks.reading import Reading
 
 T = TypeVar("T")
+_CLAMPS_DROPPED = "The run's clamp is not kept, since a TransformerLens model has only the weights."
 
 
 class Subject:
@@ -96,9 +98,15 @@ class Subject:
         ]
         return self.checkpoint.model.network(max(batch.length for batch in batches), batches)
 
-    @cached_property
+    @property
     def model(self) -> Any:
         """The TransformerLens model; for an MLP, which has none, the `Network`."""
+        if self.shape.heads and self.checkpoint.model.clamps:
+            self.note(_CLAMPS_DROPPED)
+        return self._model
+
+    @cached_property
+    def _model(self) -> Any:
         return self._series.model(self.step) if self.shape.heads else self.network
 
     @cached_property
@@ -115,6 +123,12 @@ class Subject:
     def note(self, sentence: str) -> None:
         """Say something under the result's table, once."""
         self.notes[sentence] = None
+
+    def note_clamps(self) -> None:
+        """Say that the model was run with its clamps, unless a probe took it without."""
+        if (clamps := self.checkpoint.model.clamps) and _CLAMPS_DROPPED not in self.notes:
+            names = ", ".join(map(str, clamps))
+            self.note(f"At the steps where training held {names}, every pass keeps that clamp.")
 
     def note_if_few(self, examples: int) -> None:
         """Say why a result on this many examples has no intervals, if it has none."""
@@ -179,6 +193,12 @@ class Subject:
 
         An `OwnData` that has examples, and leaves its pairs at the default, gets pairs of those.
         """
+        found = self._pairs(wanted)
+        for kind, pairs in found.items():
+            self.note(self.once(("differ", pairs), partial(where_they_differ, kind, pairs)))
+        return found
+
+    def _pairs(self, wanted: OwnData | PairSource) -> dict[str, Pairs]:
         if not isinstance(wanted, OwnData):
             return self._read(pairs_from, wanted, Reading())
         if not wanted.needs_pairs:

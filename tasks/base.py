@@ -11,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.authorship import is_the_users
 from interp.config import Config, Settings
-from interp.errors import CodeFailed, UsageError
+from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import METRICS, at_readout
 
 Predict = Callable[[Batch], Tensor]
 """The model being trained: a batch to its logits, as (example, scored, output)."""
+
+FreshBatches = Callable[[np.random.Generator, int], Batch]
+"""So many new training examples, drawn with nothing but the generator."""
 
 LOGITS_AT_ONCE = 2**22
 """How many an evaluation holds, whatever the vocabulary."""
@@ -49,6 +53,13 @@ class Task(Config):
     def build(self, rng: np.random.Generator) -> Dataset:
         """Draw the data. It must have a split called `train`."""
         raise NotImplementedError
+
+    def fresh_batches(self, data: Dataset) -> FreshBatches | None:
+        """What draws each step's examples, if training is not to use the split `train`.
+
+        That split is then only scored, and `data.facts` must have `fresh` set.
+        """
+        return None
 
     def build_for_import(self, rng: np.random.Generator, trained: Tensor | None) -> Dataset:
         """The data for a model trained elsewhere, perhaps with the indices that it `trained` on.
@@ -94,6 +105,10 @@ def running(task: Task) -> Iterator[None]:
         if type(error) is not UsageError:
             raise
         raise CodeFailed(str(error)) from error
+    except Exception as error:
+        if task._plugin or is_out_of_memory(error) or not is_the_users(type(task)):
+            raise
+        raise CodeFailed(f"{type(task).__name__}: {with_notes(error)}") from error
 
 
 def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict[str, float]:

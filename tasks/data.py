@@ -209,6 +209,14 @@ class Dataset:
     def context(self) -> int:
         return max(batch.inputs.shape[1] for batch in self.splits.values())
 
+    def kinds_of(self, name: str) -> list[str]:
+        """The kinds of pairs that `name` stands for. Unless one is called `rule`, that is all but
+        `shortcut`.
+        """
+        if name in self.pairs:
+            return [name]
+        return [k for k in self.pairs if name == "all" or (name == "rule" and k != "shortcut")]
+
     @property
     def has_vectors(self) -> bool:
         return self.splits[self.goal].inputs.is_floating_point()

@@ -23,16 +23,52 @@ TASKS = {
     "equidistant": "subclasses:Equidistant",
     "equivariant": "subclasses:Equivariant",
     "digits": "digits:Digits",
+    "recall": "induction:Recall",
+    "repeat": "induction:Repeat",
+    "sort": "sorting:Sort",
 }
+_IN_MEMORY = "python:"
+_given: dict[str, type[Task]] = {}
+"""The classes that were passed in place of a name, each in its latest form."""
+
+
+def is_in_memory(name: str) -> bool:
+    return name.startswith(_IN_MEMORY)
+
+
+def task_name(kind: type[Task]) -> str:
+    """The name under which this process knows a class from now on, such as a notebook's."""
+    _given[name := _IN_MEMORY + kind.__name__] = kind
+    return name
+
+
+def with_task_names(settings: Any) -> Any:
+    """The same settings, with a name in place of each task class, however deep it lies."""
+    if isinstance(settings, Task):
+        raise UsageError(
+            f"Give the class {type(settings).__name__} itself, and its fields as task.* settings."
+        )
+    if isinstance(settings, Mapping):
+        return {key: with_task_names(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return list(map(with_task_names, settings))
+    return task_name(settings) if isinstance(settings, type) else settings
 
 
 def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
-    """A built-in task, or the user's own as `file.py:Name` with the code that it came from."""
+    """A built-in task, or the user's own. For `file.py:Name`, also the code that it came from."""
+    kind: Any
     plugin = None
     if is_plugin(name):
         file, member = split_plugin(name)
         plugin = load_plugin(file)
         kind = plugin.member(member)
+    elif is_in_memory(name):
+        if (kind := _given.get(name)) is None:
+            raise UsageError(
+                f"The task {name} was defined in Python, and its code is not stored. Pass its "
+                "class again, as in interp.train(NAME, CLASS, resume=True)."
+            )
     else:
         module, _, member = TASKS[one_of("task", name, TASKS)].partition(":")
         kind = getattr(import_module(f"interp.tasks.{module}"), member)

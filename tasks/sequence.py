@@ -1,11 +1,11 @@
-"""Tasks defined by a function from a short sequence of integers to a class."""
+"""Tasks defined by a function from a short sequence of integers to one class, or to several."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from numbers import Integral
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +14,27 @@ from torch import Tensor
 
 from interp import limits
 from interp.errors import UsageError
-from interp.tasks.base import Sizes, Task
-from interp.tasks.data import Batch, Dataset, Pairs, padded
+from interp.tasks import labels
+from interp.tasks.base import FreshBatches, Sizes, Task
+from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.drawing import BYTES_PER_TOKEN, as_tokens, distinct, take, within_limits
+from interp.tasks.labels import Label, Row
 from interp.tasks.mutation import Tokens, minimal_pairs
 from interp.tasks.scoring import correct
 
-_PATIENCE = 200_000
-"""Draws in a row that may be of no use before a sampler counts as exhausted."""
-_BYTES_PER_TOKEN = 50
+Examples = Annotated[int, Field(ge=1, le=limits.EXAMPLES)] | Literal["fresh"] | None
+Answers = int | Sequence[int] | Mapping[int, int]
+_GROUPS = ["consistent", "adversarial"]
+
+
+class _Example(NamedTuple):
+    x: Tokens
+    label: Label
+    shortcut: Label | None
+
+    @property
+    def group(self) -> int:
+        return int(self.label != self.shortcut)
 
 
 class SequenceTask(Task):
@@ -35,17 +48,22 @@ class SequenceTask(Task):
     """Whether one more token follows them, at which the model answers."""
     ratio: float = Field(default=0.9, ge=0, le=1)
     """Share of training examples on which the shortcut, if there is one, is right."""
-    examples: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
-    """Training examples; by default 4,096, or 30% of a smaller task."""
+    examples: Examples = None
+    """Training examples; by default 4,096, or 30% of a smaller task. `fresh` draws new ones at every
+    step."""
     held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
     """Examples in each other split, and pairs of each kind; by default 512, or 7% of the task."""
 
-    def label(self, x: Tokens) -> int:
-        """The true class, counted from 0."""
+    def label(self, x: Tokens) -> Answers:
+        """The true class, counted from 0.
+
+        A list of classes is written out after the input, one at a time. A dictionary gives the
+        class at each of some positions of the input.
+        """
         raise UsageError(f"{type(self).__name__} needs a method label(self, x).")
 
-    def shortcut(self, x: Tokens) -> int | None:
-        """The class that a simpler rule gives."""
+    def shortcut(self, x: Tokens) -> Answers | None:
+        """What a simpler rule gives, in the form of the label."""
         return None
 
     def inputs(self) -> Iterable[Sequence[int]] | None:
@@ -60,6 +78,12 @@ class SequenceTask(Task):
         """Whether `x` is valid. Pairs are made by changing tokens, and must pass this."""
         return True
 
+    def corruptions(
+        self, x: Tokens, rng: np.random.Generator
+    ) -> Mapping[str, Sequence[int] | None]:
+        """For each kind of pairs, by its name, an input as long as `x` that has another answer."""
+        return {}
+
     def features(self, x: Tokens) -> dict[str, float]:
         """Facts about an input, for linear probes. Integers count as classes."""
         return {}
@@ -71,32 +95,33 @@ class SequenceTask(Task):
     def least_sizes(self) -> Sizes:
         methods = ("inputs", "sample", "build")
         if any(getattr(type(self), name) is not getattr(SequenceTask, name) for name in methods):
-            return Sizes(examples=self.examples or 1)
-        size = self.values ** min(self.length, 64)
-        examples = self.examples or min(4096, max(1, size * 30 // 100))
+            return Sizes(examples=self._stored_examples(1))
+        examples = self._stored_examples(self.values ** min(self.length, 64))
         return Sizes(self.values + self.readout, self.length + self.readout, 2, examples)
 
     def build(self, rng: np.random.Generator) -> Dataset:
         listed = self.inputs()
         pool = None if listed is None else self._pool(listed)
         size = len(pool) if pool else min(self.values ** min(self.length, 64), 10**9)
-        examples = self.examples or min(4096, max(1, size * 30 // 100))
+        examples = self._stored_examples(size)
         held_out = self.held_out or min(512, max(1, size * 7 // 100))
         if self.least_sizes().context > 1:
-            limits.check_data("tokens", (examples + 3 * held_out) * self.length, _BYTES_PER_TOKEN)
-        drawn = _within_limits(self._stream(pool, size, rng), examples + 3 * held_out)
-        stream = _distinct(drawn, self.allows)
-        rows = self._split(stream, examples, held_out, rng)
+            limits.check_data("tokens", (examples + 3 * held_out) * self.length, BYTES_PER_TOKEN)
+        drawn = within_limits(self._stream(pool, size, rng), examples + 3 * held_out)
+        rows = self._split(
+            map(self._example, distinct(drawn, self.allows)), examples, held_out, rng
+        )
 
         alphabet = sorted({t for x in pool for t in x}) if pool else list(range(self.values))
-        top = max(alphabet[-1], *(max(x) for split in rows.values() for x in split))
+        everyone = [one for split in rows.values() for one in split]
+        top = max(alphabet[-1], *(max(one.x + labels.fed_back(one.label)) for one in everyone))
         end = (top + 1,) if self.readout else ()
-        trained = set(rows["train"])
+        trained = {one.x for one in rows["train"]}
         valid = set(pool).__contains__ if pool else lambda x: True
         pairs = self._pairs(
-            [x for name, split in rows.items() if name != "train" for x in split],
+            [one.x for name, split in rows.items() if name != "train" for one in split],
             lambda x: x not in trained and valid(x) and self.allows(x),
-            alphabet, held_out, end, rng,
+            alphabet, top, held_out, rng,
         )  # fmt: skip
         seen = {tuple(sorted(x)) for x in trained}
         splits = {name: self._batch(split, end, seen) for name, split in rows.items()}
@@ -104,26 +129,83 @@ class SequenceTask(Task):
             classes for p in pairs.values() for classes in (p.answer, p.wrong)
         ]
         has_shortcut = "adversarial" in splits
+        ends_alike = end and not any(labels.fed_back(one.label)[1:] for one in everyone)
         return Dataset(
             splits=splits,
             pairs=pairs,
             vocabulary=top + 1 + len(end),
             outputs=max(2, 1 + max(int(classes.max()) for classes in answers)),
             goal="adversarial" if has_shortcut else "test",
-            groups=["consistent", "adversarial"] if has_shortcut else [],
-            readout_token=end[0] if end else None,
+            groups=list(_GROUPS) if has_shortcut else [],
+            readout_token=end[0] if ends_alike else None,
             token_features=self._token_table(top + 1, len(end)),
+            facts={"fresh": True} if self.examples == "fresh" else {},
         )
 
+    def fresh_batches(self, data: Dataset) -> FreshBatches | None:
+        if not data.facts.get("fresh"):
+            return None
+        held = [batch.inputs for name, batch in data.splits.items() if name != "train"]
+        held += [side for pairs in data.pairs.values() for side in (pairs.clean, pairs.corrupt)]
+        held_out = set[Tokens]().union(*map(labels.token_rows, held))
+        listed, top = self.inputs(), data.vocabulary - 1 - self.readout
+        pool, end = None if listed is None else self._pool(listed), (top + 1,) * self.readout
+
+        def kind_of(one: _Example) -> str | None:
+            self._check_tokens(one.x, one.label, top)
+            if labels.laid_out(one.x, one.label, end).tokens in held_out:
+                return None
+            return _GROUPS[one.group] if data.groups else "train"
+
+        def draw(rng: np.random.Generator, count: int) -> Batch:
+            agreeing = int(rng.binomial(count, self.ratio))
+            by_group = dict(zip(_GROUPS, (agreeing, count - agreeing), strict=True))
+            stream = map(self._example, filter(self.allows, self._draws(pool, rng)))
+            taken = take(stream, kind_of, by_group if data.groups else {"train": count})
+            return _scored([one for group in taken.values() for one in group], end)
+
+        return draw
+
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
-        unseen = batch.features["unseen"]
-        if not unseen.any():
+        unseen = batch.features.get("unseen")
+        if unseen is None or not unseen.any() or batch.has_several_answers:
             return {}
         return {"unseen_accuracy": float(correct(logits, batch.answers)[unseen].mean())}
 
+    def _stored_examples(self, size: int) -> int:
+        """Of a task with so many inputs. With fresh data, they serve only the `train_*` metrics."""
+        if isinstance(self.examples, int):
+            return self.examples
+        return min(512 if self.examples else 4096, max(1, size * 30 // 100))
+
+    def _answer(self, method: str, x: Tokens) -> Any:
+        """The `Label` that `label` or `shortcut` gives; for a task with no shortcut, None."""
+        source = f"{type(self).__name__}.{method}"
+        try:
+            given = getattr(self, method)(x)
+        except Exception as error:
+            error.add_note(
+                f"({source} was given {x}. Inputs are also made by changing tokens; if that one is "
+                "not valid, write allows(self, x) to refuse it.)"
+            )
+            raise
+        if given is None and method == "shortcut":
+            return None
+        return labels.checked_label(given, x, source)
+
+    def _example(self, x: Tokens) -> _Example:
+        return _Example(x, self._answer("label", x), self._answer("shortcut", x))
+
+    def _check_tokens(self, x: Tokens, label: Label, top: int) -> None:
+        if (token := max(x + labels.fed_back(label))) > top:
+            raise UsageError(
+                f"{type(self).__name__} has the token {token} in {x} or its label, and the splits "
+                f"had none over {top}. Set task.values to the number of tokens."
+            )
+
     def _pool(self, listed: Iterable[Sequence[int]]) -> list[Tokens]:
         pool, tokens = [], 0
-        for x in map(_tokens, itertools.islice(listed, limits.EXAMPLES + 1)):
+        for x in map(as_tokens, itertools.islice(listed, limits.EXAMPLES + 1)):
             pool.append(x)
             limits.check(
                 "The number of tokens listed", tokens := tokens + len(x), limits.DATA_NUMBERS
@@ -142,7 +224,7 @@ class SequenceTask(Task):
         if pool:
             yield from (pool[i] for i in rng.permutation(size))
         elif self.sample(rng) is not None:
-            yield from (_tokens(self.sample(rng)) for _ in itertools.count())
+            yield from (as_tokens(self.sample(rng)) for _ in itertools.count())
         elif size <= limits.EXAMPLES:
             powers = self.values ** np.arange(self.length)
             for numbers in np.array_split(rng.permutation(size), size // 4096 + 1):
@@ -151,16 +233,25 @@ class SequenceTask(Task):
             while True:
                 yield from map(tuple, rng.integers(self.values, size=(4096, self.length)).tolist())
 
+    def _draws(self, pool: list[Tokens] | None, rng: np.random.Generator) -> Iterator[Tokens]:
+        """Inputs that are drawn independently, so that one may come again."""
+        while pool:
+            yield from (pool[i] for i in rng.integers(len(pool), size=64))
+        while (x := self.sample(rng)) is not None:
+            yield as_tokens(x)
+        while True:
+            yield from map(tuple, rng.integers(self.values, size=(64, self.length)).tolist())
+
     def _split(
-        self, stream: Iterator[Tokens], examples: int, held_out: int, rng: np.random.Generator
-    ) -> dict[str, list[Tokens]]:
-        free = _take(stream, lambda x: "held-out", {"held-out": held_out})["held-out"]
-        if self.shortcut(free[0]) is None:
-            return _take(stream, lambda x: "train", {"train": examples}) | {"test": free}
+        self, stream: Iterator[_Example], examples: int, held_out: int, rng: np.random.Generator
+    ) -> dict[str, list[_Example]]:
+        free = take(stream, lambda one: "held-out", {"held-out": held_out})["held-out"]
+        if free[0].shortcut is None:
+            return take(stream, lambda one: "train", {"train": examples}) | {"test": free}
         agreeing = round(self.ratio * examples)
         wanted = {"consistent": agreeing + held_out, "adversarial": examples - agreeing + held_out}
-        drawn = _take(stream, lambda x: list(wanted)[self.label(x) != self.shortcut(x)], wanted)
-        train = [x for rows in drawn.values() for x in rows[held_out:]]
+        drawn = take(stream, lambda one: _GROUPS[one.group], wanted)
+        train = [one for rows in drawn.values() for one in rows[held_out:]]
         held = {name: rows[:held_out] for name, rows in drawn.items()}
         return {"train": [train[i] for i in rng.permutation(examples)], **held, "iid": free}
 
@@ -169,40 +260,69 @@ class SequenceTask(Task):
         cleans: list[Tokens],
         usable: Callable[[Tokens], bool],
         alphabet: list[int],
+        top: int,
         count: int,
-        end: Tokens,
         rng: np.random.Generator,
     ) -> dict[str, Pairs]:
-        kinds: dict[str, Any] = {"rule": (self.label, self.shortcut)}
-        if self.shortcut(cleans[0]) is not None:
-            kinds["shortcut"] = (self.shortcut, self.label)
+        """The task's named kinds, or else `rule` pairs; and `shortcut` pairs, if it has one."""
+        has_shortcut = self._answer("shortcut", cleans[0]) is not None
+        found = self._corrupted(cleans, usable, rng)
+        named = list(found)
+        label, shortcut = (partial(self._answer, method) for method in ("label", "shortcut"))
+        if not set(named) - {"shortcut"}:
+            found["rule"] = minimal_pairs(cleans, label, shortcut, usable, alphabet, count, rng)
+        if has_shortcut and "shortcut" not in named:
+            found["shortcut"] = minimal_pairs(cleans, shortcut, label, usable, alphabet, count, rng)
+
+        def row(x: Tokens, kind: str) -> Row:
+            answer = shortcut(x) if kind == "shortcut" and has_shortcut else label(x)
+            self._check_tokens(x, answer, top)
+            return labels.laid_out(x, answer, (top + 1,) * self.readout)
+
         pairs = {}
-        for name, (changed, kept) in kinds.items():
-            if found := minimal_pairs(cleans, changed, kept, usable, alphabet, count, rng):
-                clean, corrupt = zip(*found, strict=True)
-                inputs = (padded([x + end for x in side]) for side in (clean, corrupt))
-                answers = (self._classes(changed, side) for side in (clean, corrupt))
-                pairs[name] = Pairs.of(*inputs, *answers)
+        for kind, inputs in found.items():
+            contrasts = (labels.contrasted(row(x, kind), row(y, kind)) for x, y in inputs)
+            if rows := list(itertools.islice(filter(None, contrasts), count)):
+                pairs[kind] = labels.pairs_of(rows)
+            elif kind in named:
+                raise UsageError(
+                    f"{type(self).__name__}.corruptions makes no {kind} pair. A corrupt input must "
+                    "be valid, not trained on, as long as the clean one, and have another answer."
+                )
         return pairs
 
-    def _batch(self, rows: list[Tokens], end: Tokens, seen: set[Tokens]) -> Batch:
-        labels, groups = self._classes(self.label, rows), None
-        features = {"label": labels} | _columns([self.features(x) for x in rows])
-        features["unseen"] = torch.tensor([tuple(sorted(x)) not in seen for x in rows])
-        if self.shortcut(rows[0]) is not None:
-            features["shortcut"] = self._classes(self.shortcut, rows)
-            groups = (features["shortcut"] != labels).long()
-        return Batch.of(padded([x + end for x in rows]), labels, groups=groups, features=features)
-
-    def _classes(self, function: Callable[[Tokens], Any], rows: Sequence[Tokens]) -> Tensor:
-        classes = [function(x) for x in rows]
-        for x, value in zip(rows, classes, strict=True):
-            if not isinstance(value, int | Integral | np.bool_) or value < 0:
+    def _corrupted(
+        self, cleans: list[Tokens], usable: Callable[[Tokens], bool], rng: np.random.Generator
+    ) -> dict[str, list[tuple[Tokens, Tokens]]]:
+        found: dict[str, list[tuple[Tokens, Tokens]]] = {}
+        if type(self).corruptions is SequenceTask.corruptions:
+            return found
+        for x in (cleans[index] for index in rng.permutation(len(cleans))):
+            made = self.corruptions(x, rng)
+            if not (isinstance(made, Mapping) and all(map(_can_name_pairs, made))):
                 raise UsageError(
-                    f"{type(self).__name__}.{function.__name__} gave {value!r} for {x}; "
-                    "it must give a class: a whole number from 0."
+                    f"{type(self).__name__}.corruptions gave {made!r}; it must give a dictionary "
+                    "from names to inputs. A name has no comma, and isn't `all`."
                 )
-        return torch.tensor([int(value) for value in classes])
+            for kind, other in made.items():
+                own = found.setdefault(kind, [])
+                own += [(x, y)] if other is not None and usable(y := as_tokens(other)) else []
+        return found
+
+    def _batch(self, rows: list[_Example], end: Tokens, seen: set[Tokens]) -> Batch:
+        """With the features of its examples. Of several answers, they hold the last."""
+        batch = _scored(rows, end)
+        batch.features["label"] = batch.answers
+        batch.features.update(_columns([self.features(one.x) for one in rows]))
+        if self.examples != "fresh":
+            batch.features["unseen"] = torch.tensor(
+                [tuple(sorted(one.x)) not in seen for one in rows]
+            )
+        if batch.groups is not None:
+            answers = (labels.checked_label(one.shortcut, one.x, "The shortcut") for one in rows)
+            by_shortcut = [_Example(one.x, a, None) for one, a in zip(rows, answers, strict=True)]
+            batch.features["shortcut"] = _scored(by_shortcut, end).answers
+        return batch
 
     def _token_table(self, values: int, special: int) -> dict[str, Tensor]:
         columns = _columns([self.token_features(token) for token in range(values)])
@@ -214,53 +334,13 @@ def _columns(rows: list[dict[str, float]]) -> dict[str, Tensor]:
     return {name: torch.as_tensor(np.array([row[name] for row in rows])) for name in rows[0]}
 
 
-def _tokens(x: Any) -> Tokens:
-    values = np.asarray(x)
-    if values.ndim != 1 or values.dtype.kind not in "iub" or not len(values) or values.min() < 0:
-        raise UsageError(f"An input must be a sequence of whole numbers from 0, not {x!r}.")
-    return tuple(values.astype(int).tolist())
-
-
-def _within_limits(stream: Iterator[Tokens], rows: int) -> Iterator[Tokens]:
-    """Every row is padded to the longest, so each longer one is checked as it comes."""
-    longest = 0
-    for x in stream:
-        if len(x) > longest:
-            longest = len(x)
-            limits.check("The length of an input", longest, limits.CONTEXT)
-            limits.check_data("tokens", rows * longest, _BYTES_PER_TOKEN)
-        yield x
-
-
-def _distinct(stream: Iterator[Tokens], allows: Callable[[Tokens], bool]) -> Iterator[Tokens]:
-    seen: set[Tokens] = set()
-    wasted = 0
-    for x in stream:
-        if x not in seen and allows(x):
-            seen.add(x)
-            wasted = 0
-            yield x
-        elif (wasted := wasted + 1) > _PATIENCE:
-            return
-
-
-def _take(
-    stream: Iterator[Tokens], kind_of: Callable[[Tokens], str], wanted: dict[str, int]
-) -> dict[str, list[Tokens]]:
-    """The stream's next inputs of each kind, as many as `wanted`."""
-    taken: dict[str, list[Tokens]] = {kind: [] for kind in wanted}
-    missing, wasted = sum(wanted.values()), 0
-    for x in stream:
-        kind = kind_of(x)
-        if len(taken[kind]) < wanted[kind]:
-            taken[kind].append(x)
-            missing, wasted = missing - 1, 0
-        if not missing:
-            return taken
-        if (wasted := wasted + 1) > _PATIENCE:
-            break
-    kind = next(kind for kind in wanted if len(taken[kind]) < wanted[kind])
-    raise UsageError(
-        f"The task has too few examples: {wanted[kind]:,} {kind} ones are needed and "
-        f"{len(taken[kind]):,} are left. Lower task.examples or task.held_out."
+def _scored(examples: list[_Example], end: Tokens) -> Batch:
+    has_shortcut = examples[0].shortcut is not None
+    groups = torch.tensor([one.group for one in examples]) if has_shortcut else None
+    return labels.batch_of(
+        [labels.laid_out(one.x, one.label, end) for one in examples], groups=groups
     )
+
+
+def _can_name_pairs(name: Any) -> bool:
+    return isinstance(name, str) and name not in ("", "all") and "," not in name

@@ -32,14 +32,16 @@ from interp.outputs import files_among
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.writer import refuse_existing, staged, start_run
+from interp.tasks.base import Task
 from interp.tasks.data import Dataset
 from interp.tasks.examples import Table
+from interp.tasks.registry import with_task_names
 
 
 def import_run(
     source: str | os.PathLike[str],
     name: str,
-    task: str | None = None,
+    task: str | type[Task] | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
     data: Table | None = None,
@@ -55,7 +57,8 @@ def import_run(
     Args:
         source: A checkpoint file, or a folder of them with steps in them or in their names.
         name: The new run's name.
-        task: The task that the model was trained on: a built-in one's name, or `FILE.py:Name`.
+        task: The task that the model was trained on: a built-in one's name, `FILE.py:Name` or
+            a class.
         settings: `model.*` settings that replace what is assumed, and the task's `task.*` ones.
         data: Your own examples, in place of a task: a CSV file, a DataFrame or a list of rows.
         pairs: Your own pairs, in the same forms. They are stored as the run's `rule` pairs.
@@ -110,8 +113,10 @@ def import_run(
     return Run(path)
 
 
-def _import_settings(settings: Mapping[str, Any], task: str | None) -> Settings:
-    given = merged({"model": {}, "task": {}}, settings, {"task.name": task} if task else {})
+def _import_settings(settings: Mapping[str, Any], task: str | type[Task] | None) -> Settings:
+    given = merged(
+        {"model": {}, "task": {}}, settings, {"task.name": with_task_names(task)} if task else {}
+    )
     for key, value in given.items():
         if key not in ("model", "task") or not isinstance(value, dict):
             raise unknown("setting for an import:", key, ["model.*", "task.*"])

@@ -20,7 +20,7 @@ from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
-from interp.tasks.registry import make_task
+from interp.tasks.registry import make_task, with_task_names
 from interp.tasks.seeds import check_seed, stream
 
 
@@ -31,7 +31,8 @@ class Recorder:
 
     Args:
         name: The new run's name.
-        task: A built-in task's name, or `FILE.py:Name`. Leave it out if the data is your own.
+        task: A built-in task's name, `FILE.py:Name` or a class. Leave it out if the data is your
+            own.
         settings: The task's `task.*` settings.
         seed: Draws the task's data, as it does in `train`.
         overwrite: Whether to replace a run of that name, at the first `save`.
@@ -41,7 +42,7 @@ class Recorder:
     def __init__(
         self,
         name: str,
-        task: str | None = None,
+        task: str | type[Task] | None = None,
         settings: Mapping[str, Any] | None = None,
         *,
         seed: int = 0,
@@ -57,7 +58,7 @@ class Recorder:
         self._task, self._config = Task(), {"name": "recorded"}
         self._files, rng = Dependencies(), stream("task", check_seed(seed))
         if task:
-            task_name, self._task = make_task(given["task"] | {"name": task})
+            task_name, self._task = make_task(given["task"] | {"name": with_task_names(task)})
             self.dataset, self._files = built_with_dependencies(
                 self._task, lambda: self._task.build(rng)
             )

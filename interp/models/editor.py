@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import torch
 from jaxtyping import Bool, Int
@@ -24,6 +24,19 @@ class _Choice(NamedTuple):
     chosen: tuple[Any, ...]
     writable: Tensor | None = None
     """Of positions: false for one that is masked, or that has come up already."""
+
+
+@runtime_checkable
+class LastingEdit(Protocol):
+    """What a pass needs of a `Clamp`."""
+
+    @property
+    def site(self) -> Site: ...
+
+    @property
+    def follows_the_input(self) -> bool: ...
+
+    def edit(self, inputs: Tensor, positions: Tensor, shape: ModelShape) -> Edit: ...
 
 
 class Editor:
@@ -57,6 +70,15 @@ class Editor:
         self.sites = self.edited | {site for sites in self._keep.values() for site in sites}
         for site in self.sites:
             site.check(shape)
+
+    def hold(self, clamps: Sequence[LastingEdit]) -> None:
+        """Put a model's clamps before every copy's own edits, which may thus undo them."""
+        for clamp in reversed(clamps):
+            edit = clamp.edit(self.inputs, self.scored, self.shape)
+            place = self._edits[edit.site.kind, edit.site.layer]
+            place[:0] = [(copy, edit) for copy in range(self.copies)]
+            self.edited.add(edit.site)
+            self.sites.add(edit.site)
 
     def reaches(self, kind: str, layer: int) -> bool:
         return (kind, layer) in self._edits or (kind, layer) in self._keep

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import torch
 
+from interp.errors import NotApplicable
 from interp.models.network import Network
 
 
 def folded(network: Network) -> Network:
+    if fixed := [clamp for clamp in network.clamps if clamp.site.kind != "pattern"]:
+        raise NotApplicable(f"Folding moves biases across the clamp {fixed[0]}.")
     spec, w = network.spec, dict(network.weights)
     # A gate has no bias to take in LayerNorm's, so there the norms stay, and are made plain.
     keeps_norms = spec.gated and spec.norm == "LN"
@@ -36,4 +39,4 @@ def folded(network: Network) -> Network:
         w[at + "attn.b_V"] = torch.zeros_like(w[at + "attn.b_V"])
     absorb("ln_final", ["unembed.W_U"])
     norm = spec.norm if keeps_norms else spec.norm and spec.norm.removesuffix("Pre") + "Pre"
-    return Network(spec.model_copy(update={"norm": norm}), w)
+    return Network(spec.model_copy(update={"norm": norm}), w, network.clamps)

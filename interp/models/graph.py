@@ -39,6 +39,12 @@ class Graph:
         spec, self.network = network.spec, network
         if spec.kind != "transformer":
             raise NotApplicable("This model is an MLP: it has no residual stream, and so no edges.")
+        for clamp in network.clamps:
+            if clamp.follows_the_input or clamp.site.kind in ("resid", "attn"):
+                raise NotApplicable(
+                    f"The clamp {clamp} puts into the stream what no edge carries. Ablation and "
+                    "patching still apply."
+                )
         self.senders, self.receivers = list[str](), list[str]()
         self.writers, self.readers = list[Nodes](), list[Nodes]()
         self._reach: list[int] = []

@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.models.editor import Editor
+from interp.models.editor import Editor, LastingEdit
 from interp.models.edits import Edit
-from interp.models.forward import Trace, forward
+from interp.models.forward import Trace
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.shortcuts import Landmarks
@@ -46,6 +46,7 @@ class Model(ABC):
     spec: ModelSpec | None = None
     """Of a model that is ours, or that we built."""
     tokenizer: Tokenizer | None = None
+    clamps: tuple[LastingEdit, ...] = ()
 
     @property
     @abstractmethod
@@ -101,7 +102,7 @@ class FastModel(Model):
 
     def __init__(self, network: Network) -> None:
         weights = {name: tensor.detach() for name, tensor in network.weights.items()}
-        self._network = Network(network.spec, weights)
+        self._network, self.clamps = replace(network, weights=weights), network.clamps
         self.spec, self.shape, self.device = network.spec, network.shape, network.device
         self._recent: dict[tuple[Any, ...], tuple[Trace, list[int]]] = {}
 
@@ -119,7 +120,7 @@ class FastModel(Model):
         # The caller is handed these very tensors, and may since have changed one in place.
         if unedited and (versions != self._versions(unedited) or editor.inputs.requires_grad):
             unedited = None
-        trace = forward(self._network, editor, unedited)
+        trace = self._network.forward(editor, unedited)
         is_reusable = not (torch.is_inference_mode_enabled() or trace.logits.requires_grad)
         if is_reusable and not editor.edited and editor.copies == 1:
             unedited = replace(trace, kept={})

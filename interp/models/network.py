@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.models.editor import Editor
+from interp.models.editor import Editor, LastingEdit
 from interp.models.edits import Edit
 from interp.models.forward import Trace, forward
 from interp.models.parts import Parts
@@ -21,6 +21,9 @@ from interp.models.sites import Site
 @dataclass(frozen=True)
 class Network(Parts):
     """A spec with its weights. Its passes are differentiable, in the weights and in any edits."""
+
+    clamps: tuple[LastingEdit, ...] = ()
+    """Edits that training made part of the model. Every pass has them."""
 
     @cached_property
     def shape(self) -> ModelShape:
@@ -33,7 +36,7 @@ class Network(Parts):
     def to(self, device: torch.device) -> Network:
         """Weights made under `inference_mode` are copied, so that autograd takes them."""
         moved = {name: w.to(device, copy=w.is_inference()) for name, w in self.weights.items()}
-        return Network(self.spec, moved)
+        return replace(self, weights=moved)
 
     def trace(
         self,
@@ -44,7 +47,11 @@ class Network(Parts):
         unedited: Trace | None = None,
     ) -> Trace:
         """One pass, of inputs on this device. It restarts within an `unedited` one, if given."""
-        return forward(self, Editor(self.shape, inputs, positions, [edits], keep), unedited)
+        return self.forward(Editor(self.shape, inputs, positions, [edits], keep), unedited)
+
+    def forward(self, editor: Editor, unedited: Trace | None = None) -> Trace:
+        editor.hold(self.clamps)
+        return forward(self, editor, None if self.clamps else unedited)
 
     def __call__(
         self, inputs: Tensor, positions: Int[Tensor, "batch scored"], edits: Iterable[Edit] = ()

@@ -30,6 +30,9 @@ def circuits(report: ReportData) -> None:
         partial(circuit_figure, rows),
         rows,
     )
+    last = [row for row in rows if row["step"] == report.steps[-1]]
+    for words in dict.fromkeys(filter(None, (_between_roles(report, row) for row in last))):
+        section.text(words)
     circuits = [
         list(group) for _, group in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
     ]
@@ -49,6 +52,17 @@ def circuits(report: ReportData) -> None:
         "Each circuit beside random ones of its size, and the edges that came and went since the "
         "row above.",
         table,
+    )
+
+
+def _between_roles(report: ReportData, edge: Record) -> str | None:
+    head, _, part = edge["receiver"].rpartition(".")
+    roles = [report.roles.get(name) for name in (edge["sender"], head)]
+    if roles != ["previous-token", "prefix-matching"] or part != "k":
+        return None
+    return (
+        f"On the {edge['pairs']} pairs, the last circuit has the edge {edge['sender']}→{head}.k: a "
+        "previous-token head feeds the keys of a prefix-matching one, which is induction."
     )
 
 

@@ -39,6 +39,8 @@ class ReportData:
     """Whether the model has a tokenizer."""
     leading: list[str] | None = None
     """The heads to show, where there are too many to show all."""
+    roles: dict[str, str] = field(default_factory=dict)
+    """The heads that have a clear role at the last step, with its name."""
 
     @property
     def on_examples(self) -> dict[str, Any]:
@@ -70,6 +72,8 @@ class ReportData:
             named = {"memorised": first["memorisation"], "onset": first["onset"]}
             if (first["memorisation"] or 0) >= (first["onset"] or math.inf):
                 del named["memorised"]
+            if self.series.dataset and self.series.dataset.facts.get("fresh"):
+                named.pop("memorised", None)
         named["relapse"] = events.relapse(self.series.history, self.series.goal)
         return {name: step for name, step in named.items() if step}
 

@@ -14,7 +14,7 @@ from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
-from interp.probes.causal.verdicts import Verdicts, carriers
+from interp.probes.causal.verdicts import Verdicts, carriers, unreached
 from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
@@ -119,7 +119,10 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
 def _verdicts(report: ReportData, section: Section) -> None:
     result, points, said = report.results["heads"], report.turning_points, report.chapter.summary
     rows = [
-        {"moment": moment} | row | {"head": head_name(row["layer"], row["head"])}
+        {"moment": moment}
+        | row
+        | {"head": (name := head_name(row["layer"], row["head"]))}
+        | {"role": report.roles.get(name) if moment == "end" else None}
         for moment, step in points.items()
         for row in result.where(step=step)
     ]
@@ -131,16 +134,23 @@ def _verdicts(report: ReportData, section: Section) -> None:
         "0.2 both ways on rule pairs; a shortcut head has that effect on shortcut pairs. These "
         "definitions are ours.",
         rows,
-        ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
+        ("moment", "step", "head", "role", "verdict", "redundant", "rule_pairs", *_EVIDENCE),
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
     onset = report.series.events["onset"]
     has_rule = report.series.learns_a_rule and onset is not None and onset <= points["end"]
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
+        roles = report.roles if step == points["end"] else {}
+        named = [f"{name} ({roles[name]})" if name in roles else name for name in names]
         begun = report.moments.get(kind, math.inf) <= step
         if begun or (kind == "rule" and has_rule and names):
-            said.append(f"At step {step:,} the {kind} is carried by {listing(names, 'head')}.")
+            said.append(f"At step {step:,} the {kind} is carried by {listing(named, 'head')}.")
+    if names := unreached(result.where(step=points["end"])):
+        said.append(
+            f"No pairs reach {listing(names, 'head')}, though ablation shows a loss there, so the "
+            "verdicts and circuits miss that part. Pairs that differ elsewhere may find it."
+        )
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(report.steps) > 1:
         if any(step < first and step not in report.steps for step in report.series.steps):

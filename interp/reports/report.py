@@ -16,7 +16,7 @@ from interp.probes.options import Answers, FirstToken, Prompts
 from interp.probes.own_data import OwnData
 from interp.probes.resources import resources
 from interp.probes.survey import Progress
-from interp.reports import circuits, donor, heads, training
+from interp.reports import circuits, donor, heads, roles, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.runs.in_memory import InMemory
@@ -35,7 +35,11 @@ _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accur
 
 Sections = dict[str, Callable[[ReportData], None]]
 """Each writes its section, or raises NotApplicable. A family's own stand between these two."""
-_OPENING: Sections = {"Training": training.training, "Heads": heads.heads}
+_OPENING: Sections = {
+    "Training": training.training,
+    "Head roles": roles.roles,
+    "Heads": heads.heads,
+}
 _CLOSING: Sections = {
     "The donor": donor.inheritance,
     "Fingerprints": heads.fingerprints,

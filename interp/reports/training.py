@@ -12,6 +12,7 @@ from interp.runs import events
 from interp.runs.series import Series
 
 _MOST_POINTS = 500
+_KEPT = "Every analysis of a later step keeps that clamp."
 
 
 def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
@@ -40,7 +41,8 @@ def training(report: ReportData) -> None:
     report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
     if rows := curve_rows(run):
         section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
-    if len(run.history) < 2:
+    # With fresh data there is no training set to fit first, and so no grokking.
+    if len(run.history) < 2 or _is_fresh(run):
         return
     with report.attempt("Grokking"):
         result = grok(run)
@@ -58,6 +60,10 @@ def training(report: ReportData) -> None:
                 f"would have ended at step {row['early_stop']:,} and lost {lost:.2f}."
             )
         section.text(words)
+
+
+def _is_fresh(run: Series) -> bool:
+    return bool(run.dataset and run.dataset.facts.get("fresh"))
 
 
 def _progress(run: Series) -> list[str]:
@@ -87,8 +93,13 @@ def _story(run: Series) -> list[str]:
             else f"The shortcut saturated at step {saturated:,}: the model was right where the "
             "shortcut is, and wrong elsewhere."
         )
-    elif first["memorisation"]:
+    elif first["memorisation"] and not _is_fresh(run):
         said.append(f"The training set was fitted by step {first['memorisation']:,}.")
+    if _is_fresh(run) and (wait := events.plateau(run.history, run.goal)):
+        said.append(
+            f"From step {wait.start:,} to step {wait.end:,}, {split}accuracy stayed on a plateau "
+            f"near {wait.level:.0%}."
+        )
     if first["onset"]:
         perfect = (
             f", and reached 100% at step {first['generalisation']:,}"
@@ -111,7 +122,8 @@ def _story(run: Series) -> list[str]:
     said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%}{and_loss}.")
     said += [
         f"An intervention began at step {begun['step']:,}"
-        + (f", freezing {', '.join(begun['frozen'])}." if begun["frozen"] else ".")
+        + (f", freezing {', '.join(begun['frozen'])}" if begun["frozen"] else "")
+        + (f", clamping {', '.join(begun['clamps'])}. {_KEPT}" if "clamps" in begun else ".")
         for begun in run.record.get("begun", [])
     ]
     if run.status in ("unfinished", "diverged"):

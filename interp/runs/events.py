@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -100,6 +100,31 @@ def integral(
     within = np.append(steps[steps < end], end)
     heights = np.interp(within, steps, accuracy)
     return float(np.diff(within) @ (heights[1:] + heights[:-1]) / 2 / (end - steps[0]))
+
+
+class Plateau(NamedTuple):
+    start: int
+    end: int
+    level: float
+
+
+def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
+    """The longest stretch before onset in which held-out accuracy stays within `band`.
+
+    It must take five evaluations, and a third of the time until onset, or else of the whole run.
+    """
+    steps, accuracy = curve(history, f"{goal}_accuracy")
+    onset = first("onset", history, goal)
+    count = len(steps) if onset is None else int((steps < onset).sum())
+    start, longest = 0, slice(0, 0)
+    for end in range(1, count + 1):
+        while np.ptp(accuracy[start:end]) > band:
+            start += 1
+        longest = max(longest, slice(start, end), key=lambda part: part.stop - part.start)
+    within = steps[longest]
+    if len(within) < 5 or 3 * (within[-1] - within[0]) < (onset or steps[-1]) - steps[0]:
+        return None
+    return Plateau(int(within[0]), int(within[-1]), float(np.median(accuracy[longest])))
 
 
 def drawdown(history: History, goal: str, since: int | None = None) -> float | None:

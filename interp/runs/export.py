@@ -44,7 +44,8 @@ def export(
     check_outputs([path], stores=[run_folder(root)])
     if path.exists() and not overwrite:
         raise UsageError(f"{path} already exists. Choose another name, or add --overwrite.")
-    tensors = run.weights(suffix if step is None else step)
+    tensors = run.weights(step := suffix if step is None else step)
+    run.warn_if_clamped(step, "the exported file")
     about = {"spec": spec.model_dump_json()}
     if spec.kind == "transformer":
         about["config"] = json.dumps(lens_config(spec))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, one_of
+from interp.models.clamps import STORED, own_tensors, with_clamps
 from interp.models.devices import choose_device
 from interp.models.lens import to_lens
 from interp.models.network import Network
@@ -117,15 +118,24 @@ class Run(Series):
         return splits[one_of("split", split, splits)]
 
     def pairs(self, kind: str = "rule") -> Pairs:
-        pairs = self._needed_dataset().pairs
+        """Of a task that names its kinds, `rule` stands for the first."""
+        data = self._needed_dataset()
+        pairs, kind = data.pairs, (data.kinds_of(kind) or [kind])[0]
         return pairs[one_of("kind of pairs", kind, pairs)]
 
     def weights(self, step: Steps = None) -> Weights:
         """A checkpoint as a `HookedTransformer` state dict."""
+        stored = self.stored(step)
+        return {name: tensor for name, tensor in stored.items() if not name.startswith(STORED)}
+
+    def stored(self, step: Steps = None) -> Weights:
+        """A checkpoint's weights, and any tensors that the run's clamps need."""
         chosen = self.one_step(step)
         path = self.path / layout.checkpoint(chosen)
         try:
-            return checked(self.spec, read_tensors(path)[0], path)
+            of_clamps = own_tensors(stored := read_tensors(path)[0])
+            weights = {name: tensor for name, tensor in stored.items() if name not in of_clamps}
+            return checked(self.spec, weights, path) | of_clamps
         except DamagedFile as error:
             if not path.exists() and not self._still_recorded([chosen]):
                 thinned = Thinned(
@@ -136,20 +146,34 @@ class Run(Series):
                 raise thinned from error
             raise DamagedFile(f"{error} If you remove it, the other steps still work.") from error
 
+    def clamps(self, step: Steps = None) -> list[str]:
+        """Those that hold at a checkpoint. The one saved as a clamp begins is still without it."""
+        chosen, begun = self.one_step(step), self.record.get("begun", [])
+        return [name for one in begun if one["step"] < chosen for name in one.get("clamps", ())]
+
     def network(self, step: Steps = None) -> Network:
-        return Network(self.spec, self.weights(step))
+        return with_clamps(self.spec, self.stored(step), self.clamps(step))
+
+    def warn_if_clamped(self, step: Steps, what: str) -> None:
+        if clamps := ", ".join(self.clamps(step)):
+            message = (
+                f"{self.title} was trained with the clamp {clamps}, which {what} doesn't keep."
+            )
+            warnings.warn(message, InterpWarning, stacklevel=3)
 
     def model(self, step: Steps = None) -> Any:
         """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`."""
+        self.warn_if_clamped(step, "its TransformerLens model")
         return to_lens(self.network(step))
 
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
-        network = self.network(step)
-        model = model_of(network.to(choose_device()), backend)
-        return Checkpoint(model, self.dataset, self.one_step(step), content_digest(network.weights))
+        stored, clamps = self.stored(step), self.clamps(step)
+        model = model_of(with_clamps(self.spec, stored, clamps).to(choose_device()), backend)
+        digest = content_digest(stored, clamps or None)
+        return Checkpoint(model, self.dataset, self.one_step(step), digest)
 
     def digest(self, step: Steps = None) -> str:
-        return content_digest(self.weights(step))
+        return content_digest(self.stored(step), self.clamps(step) or None)
 
     def about(self) -> dict[str, Any]:
         return {"run": self.title, "weights": "as stored", "model": self.spec.model_dump()}

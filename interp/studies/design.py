@@ -22,9 +22,10 @@ from interp.config import (
     refuse_unclear_count,
 )
 from interp.errors import UsageError, one_of
-from interp.tasks.registry import task_files, with_files
+from interp.tasks.registry import task_files, with_files, with_task_names
 from interp.tasks.seeds import check_seed
 from interp.text.decoding import read_toml
+from interp.training.settings import Intervention
 
 BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -99,7 +100,7 @@ class Design(Config):
             if clash := set(flattened(own)) & set(point):
                 raise UsageError(f"{min(clash)} is set by both the grid and the arm {name}.")
             settings, donor = _located(merged(base, point, own), beside), None
-            if self.donor is not None and _takes_weights(settings):
+            if self.donor is not None and _needs_donor(settings):
                 shared: Settings = {key: own[key] for key in ("task", "model") if key in own}
                 fresh: Settings = merged(base, point, shared) | {"start": {}, "intervention": []}
                 donor = _located(merged(fresh, self.donor), beside)
@@ -139,7 +140,7 @@ def read_design(
             if isinstance(arm, dict):
                 arm.pop("seeds", None)
     whole = {key: given.pop(key) for key in ("grid", "arms") if key in given}
-    for layer in (small if quick else {}, changes or {}):
+    for layer in (small if quick else {}, with_task_names(changes or {})):
         whole |= {key: layer[key] for key in ("grid", "arms") if key in layer}
         rest = {key: value for key, value in layer.items() if key not in ("grid", "arms")}
         if isinstance(grid := whole.get("grid"), dict):
@@ -182,9 +183,12 @@ def _seeds(seeds: Any) -> tuple[int, ...]:
     return listed
 
 
-def _takes_weights(settings: Settings) -> bool:
-    flat = flattened(settings)
-    return bool(flat.get("start.components") or flat.get("start.rescale"))
+def _needs_donor(settings: Settings) -> bool:
+    flat, listed = flattened(settings), settings.get("intervention", [])
+    changes = listed if isinstance(listed, list) else [listed]
+    clamps = [Intervention.parse(change, "intervention").clamp for change in changes]
+    to_donor = any(name.endswith("=donor") for names in clamps for name in names)
+    return to_donor or bool(flat.get("start.components") or flat.get("start.rescale"))
 
 
 def _located(settings: Settings, beside: Path) -> Settings:

@@ -15,11 +15,12 @@ from interp.errors import InterpWarning, UsageError
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
 from interp.studies.reuse import WantedRuns
+from interp.tasks.base import Task
 from interp.tasks.dependencies import Dependencies
-from interp.tasks.registry import with_files
+from interp.tasks.registry import is_in_memory, with_files
 from interp.training.engines import device_for, engine_for, why_slower
 from interp.training.memory import training_bytes
-from interp.training.origin import check_fit, start_digest, start_source
+from interp.training.origin import check_donor_fits, start_digest, start_source
 from interp.training.plan import Plan, read_request, resolve
 from interp.training.session import inherited
 
@@ -46,6 +47,8 @@ class Job:
     memory: int = 0
     seat: Seat | None = None
     """What it needs in a stack of seeds, if its engine can be stacked."""
+    task_class: type[Task] | None = None
+    """A task that has no file goes along to the worker."""
 
     @property
     def cell(self) -> str:
@@ -111,7 +114,7 @@ def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
     if plan.start.donor or plan.start.fork:
         raise UsageError("Give a [donor] table, or start.donor or start.fork, not both.")
     donor_plan = planner(cell.donor)(seed)
-    check_fit(plan.spec, donor_plan.spec, plan.start)
+    check_donor_fits(plan, donor_plan.spec)
     source = (donor_plan, start_digest(donor_plan, root))
     donors = WantedRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
     donor = _job(cell.donor, donors)
@@ -134,7 +137,8 @@ def _job(settings: Settings, wanted: WantedRuns) -> Job:
     # Python shows a warning from one line once, however many cells give it.
     if notice := why_slower(plan.train, plan.spec, plan.data):
         warnings.warn(notice, InterpWarning, stacklevel=1)
-    return Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
+    job = Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
+    return replace(job, task_class=type(plan.task)) if is_in_memory(plan.task_name) else job
 
 
 def _seat(plan: Plan) -> Seat | None:

@@ -51,6 +51,18 @@ def _heads(run: Run) -> Record:
     return {key: last[key] for key in ("first_robust_step", "robust_share")}
 
 
+def _roles(run: Run) -> Record:
+    """For each role, the first checkpoint at which a head has it, and the best score at the last."""
+    table, row = probe.roles(run, step="all", examples=128).table, Record()
+    for role in ("previous", "duplicate", "prefix"):
+        own = table[table["role"] == role]
+        if own["score"].notna().any():
+            formed = own["formed_step"].dropna()
+            row[f"{role}_step"] = int(formed.min()) if len(formed) else None
+            row[f"{role}_score"] = own.loc[own["step"] == run.steps[-1], "score"].max()
+    return row
+
+
 def _conflict(run: Run) -> Record:
     """At the first checkpoint from saturation on."""
     if run.events["saturation"] is None:
@@ -98,6 +110,7 @@ MEASURES: dict[str, Callable[[Run], Record]] = {
     "early": _early,
     "inheritance": _inheritance,
     "heads": _heads,
+    "roles": _roles,
     "conflict": _conflict,
     "fingerprints": _fingerprints,
     "grok": _grok,

@@ -14,9 +14,9 @@ from typing import Any
 
 from interp.errors import CodeFailed, DamagedFile, InterpWarning
 from interp.models.weights import flatten
-from interp.plugins import is_plugin
 from interp.runs.run import Run
 from interp.tasks.dependencies import stored_digest
+from interp.tasks.registry import TASKS
 from interp.training.origin import beginning, start_source
 from interp.training.plan import Plan
 
@@ -72,7 +72,7 @@ class WantedRuns:
             return False
         if plan.files.differing(run.record.get("checksums", {})):
             return False
-        return not is_plugin(plan.task_name) or self._has_the_data(run)
+        return plan.task_name in TASKS or self._has_the_data(run)
 
     def _has_the_data(self, run: Run) -> bool:
         plan, seed = self.plans[0][0], run.record["seed"]

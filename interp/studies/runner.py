@@ -72,7 +72,7 @@ def run_study(
 
     Args:
         file: A study's TOML file, or the name of a built-in study.
-        settings: These override the file's.
+        settings: These override the file's. `task.name` may be a class.
         quick: Run the small version that the file's `[quick]` table describes.
         workers: How many runs train at once. By default there is a process for each core, or a
             stack has all of a cell's seeds, as far as memory holds them.

@@ -10,6 +10,8 @@ from interp.errors import UsageError
 from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
+from interp.tasks.base import Task
+from interp.tasks.registry import with_task_names
 from interp.training.engines import lone_threads
 from interp.training.loop import Watch
 from interp.training.plan import resolve
@@ -22,7 +24,7 @@ _MAY_DIFFER_FROM_DEMO = ("train.device", "train.keep", "train.keep_optimiser")
 
 def train(
     name: str,
-    task: str | None = None,
+    task: str | type[Task] | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
     steps: int | None = None,
@@ -36,7 +38,7 @@ def train(
 
     Args:
         name: The name of the run.
-        task: A built-in task, or your own as `file.py:Name`; by default `max-parity`.
+        task: A built-in task, or your own as `file.py:Name` or as a class; by default `max-parity`.
         settings: The keys of `--set`, dotted or nested. `interp settings` lists them.
         steps: Short for the setting `train.steps`.
         seed: The seed of the data, the first weights and the batches; by default 0.
@@ -47,7 +49,7 @@ def train(
     """
     named = {"task.name": task, "train.steps": steps}
     given = merged(settings or {}, {k: v for k, v in named.items() if v is not None})
-    path = layout.place_for(name, root)
+    given, path = with_task_names(given), layout.place_for(name, root)
     if resume and overwrite:
         raise UsageError("Give --resume or --overwrite, not both.")
     if resume and (path / layout.RECORD).exists():

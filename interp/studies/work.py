@@ -27,6 +27,7 @@ from interp.runs.writer import locked
 from interp.studies.jobs import Job
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
+from interp.tasks.registry import task_name
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.session import train_new, train_on
@@ -57,6 +58,8 @@ def attempt(job: Job, study: Path, threads: int = 1) -> Steps[Setback | None]:
     """Train and measure one run. Whatever goes wrong with it stops no other."""
     try:
         job.files.check_unchanged()
+        if job.task_class:
+            task_name(job.task_class)
         try:
             run = yield from _trained(job, study, threads)
         except Exception:

@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from interp.models.editor import LastingEdit
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
@@ -44,8 +45,12 @@ class TorchEngine:
 
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
         self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
-        self.train = replace(train, features={}).to(weights.device)
         self.threads = threads
+        self.clamps: tuple[LastingEdit, ...] = ()
+        self.take(train)
+
+    def take(self, train: Batch) -> None:
+        self.train = replace(train, features={}).to(self.weights.device)
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         tiles = chosen.tensor_split(self.tiles(len(chosen)))
@@ -77,7 +82,8 @@ class TorchEngine:
         return share.item(), self._gradient_of(share, leaf)
 
     def _forward(self, weights: Tensor, batch: Batch) -> Tensor:
-        return Network(self.spec, views(self.spec, weights))(batch.inputs, batch.positions)
+        network = Network(self.spec, views(self.spec, weights), self.clamps)
+        return network(batch.inputs, batch.positions)
 
     def _gradient_of(self, loss: Tensor, weights: Tensor) -> Tensor:
         return torch.autograd.grad(loss, weights)[0]

@@ -13,6 +13,8 @@ from interp.runs.run import Run
 from interp.runs.sources import began_from, find_start, located_task, namesakes, start_kind
 from interp.tasks.base import running
 from interp.tasks.dependencies import is_stored_as
+from interp.tasks.registry import is_in_memory
+from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
@@ -35,6 +37,7 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
     plan = resolve(merged(given, _located_start(run, settings)), run.record["seed"], run.dataset)
     _check_files(run, plan)
     before = flattened(run.config)
+    before["intervention"] = [one.model_dump(mode="json") for one in stored_interventions(run)]
     for key, value in flattened(plan.config()).items():
         free = key in (*_MAY_CHANGE, *plan.files.checksums)
         if not free and (key in before or key.endswith(".seed")) and value != before.get(key):
@@ -48,17 +51,25 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
 def _check_files(run: Run, plan: Plan) -> None:
     recorded, present = run.record["checksums"], plan.files.checksums
     changed = [key for key, checksum in recorded.items() if present.get(key) != checksum]
+    if is_in_memory(plan.task_name) and not _draws_the_stored_data(run, plan):
+        raise UsageError(
+            f"{plan.task_name} draws other data than when {run.name} began, so it can't resume. "
+            "Restore the class, or train under a new name."
+        )
     # An older run didn't record its modules, so its data has to speak for them.
     if unrecorded := [key for key in present if key not in recorded]:
-        with running(plan.task):
-            data = plan.task.build(plan.rng("task"))
-        changed += [] if is_stored_as(data, run.path / layout.DATA) else unrecorded
+        changed += [] if _draws_the_stored_data(run, plan) else unrecorded
     if changed:
         what = f"file of {changed[0]}" if changed[0].startswith("task.") else changed[0]
         raise UsageError(
             f"The {what} has changed since {run.name} began, so it can't resume. "
             "Restore the file, or train under a new name."
         )
+
+
+def _draws_the_stored_data(run: Run, plan: Plan) -> bool:
+    with running(plan.task):
+        return is_stored_as(plan.task.build(plan.rng("task")), run.path / layout.DATA)
 
 
 def _located_start(run: Run, settings: Settings) -> Settings:

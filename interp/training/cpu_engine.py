@@ -104,10 +104,7 @@ class CpuEngine:
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
         self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
         self.threads = threads
-        self._train = self._laid_out(train)
-        self._targets = self._checked_targets(train)
-        self._answers_each = train.counted.sum(1)
-        self._importance: Tensor | None = None
+        self.take(train)
         self._kernel = kernel = _kernel_for(spec)
         kernel.model_create.restype, kernel.model_run.restype = c_void_p, c_double
         kernel.model_run.argtypes = (c_void_p, ctypes.POINTER(_Call))
@@ -120,6 +117,12 @@ class CpuEngine:
         if not self._model:
             raise MemoryError
         weakref.finalize(self, kernel.model_destroy, self._model)
+
+    def take(self, train: Batch) -> None:
+        self._train = self._laid_out(train)
+        self._targets = self._checked_targets(train)
+        self._answers_each = train.counted.sum(1)
+        self._importance: Tensor | None = None
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         if importance is not self._importance:

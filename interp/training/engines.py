@@ -29,6 +29,9 @@ class Engine(Protocol):
     weights: Tensor
     gradient: Tensor
 
+    def take(self, train: Batch) -> None:
+        """Train on these examples from now on."""
+
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         """The mean loss of the `chosen` training examples, each times its `importance`."""
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from interp.errors import UsageError, one_of
 from interp.models import components
+from interp.models.clamps import Clamp
+from interp.models.roles import OF_TOKENS
+from interp.models.shape import ModelShape
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
-from interp.tasks.data import Dataset
+from interp.positions import from_the_start
+from interp.tasks.data import Batch, Dataset
 from interp.training.settings import Intervention, Training
 
 FOUND_BY_ANALYSIS = ("shortcut-heads", "robust-heads")
@@ -24,22 +28,34 @@ class Regime:
 
     lr: float
     amsgrad: bool
-    importance: Tensor
-    """Each training example's weight in the loss."""
     frozen: Tensor
     zeroed: Tensor
     closed_loop: bool = False
-    projected: Tensor | None = None
-    """Whether each example is in the group whose gradient may not oppose the others'."""
+    factors: list[tuple[int, float]] = field(default_factory=list)
+    """Groups of examples, each with a factor on its loss."""
+    projected: int | None = None
+    """The group whose gradient may not oppose the others'."""
+
+    def importance(self, examples: Batch) -> Tensor:
+        """Each example's weight in the loss."""
+        weights = (
+            torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
+        )
+        for group, factor in self.factors:
+            weights = weights * torch.where(members(examples, group), factor, 1.0)
+        return weights
+
+
+def members(examples: Batch, group: int) -> Tensor:
+    assert examples.groups is not None
+    return examples.groups == group
 
 
 def regime(
     train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]
 ) -> Regime:
-    examples = data.splits["train"]
-    importance = torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
     nothing = components.mask(spec, [])
-    now = Regime(train.lr, train.amsgrad, importance, frozen=nothing, zeroed=nothing.clone())
+    now = Regime(train.lr, train.amsgrad, frozen=nothing, zeroed=nothing.clone())
     for change in begun:
         now.frozen |= components.mask(spec, change.freeze)
         if change.pin is not None:
@@ -50,21 +66,20 @@ def regime(
             outputs = [Site(kind, change.remove_layer) for kind in ("attn", "mlp")]
             now.zeroed |= components.silencing(spec, outputs[: 1 + bool(spec.d_mlp)])
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
-        for group, factor in change.reweight.items():
-            now.importance = now.importance * torch.where(_members(data, group), factor, 1.0)
+        now.factors += [(_index(data, group), factor) for group, factor in change.reweight.items()]
         if change.project is not None:
-            now.projected = _members(data, change.project)
+            now.projected = _index(data, change.project)
         now.lr = change.lr or now.lr
         now.amsgrad |= change.amsgrad
         now.closed_loop |= change.closed_loop
     return now
 
 
-def _members(data: Dataset, group: str) -> Tensor:
+def _index(data: Dataset, group: str) -> int:
     index = data.groups.index(one_of("group", group, data.groups))
-    if (groups := data.splits["train"].groups) is None:
+    if data.splits["train"].groups is None:
         raise UsageError(f"The task names the group {group}, but puts no training example in it.")
-    return groups == index
+    return index
 
 
 def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> None:
@@ -78,7 +93,22 @@ def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> 
         raise UsageError("This task has no shortcut, so intervention.at can't be saturation.")
     for name in set(change.freeze) & set(FOUND_BY_ANALYSIS):
         kind = "shortcut" if name == "shortcut-heads" else "rule"
-        if spec.kind == "mlp" or kind not in data.pairs:
+        if spec.kind == "mlp" or not data.kinds_of(kind):
             raise UsageError(f"Finding {name} needs a transformer, and a task with {kind} pairs.")
+    for clamp in map(Clamp.parse, change.clamp):
+        _check_clamp(clamp, spec, data)
     named = tuple(name for name in change.freeze if name not in FOUND_BY_ANALYSIS)
     regime(Training(), spec, data, [change.model_copy(update={"freeze": named})])
+
+
+def _check_clamp(clamp: Clamp, spec: ModelSpec, data: Dataset) -> None:
+    clamp.site.check(ModelShape.of(spec))
+    if clamp.value in OF_TOKENS and data.has_vectors:
+        raise UsageError(f"The clamp {clamp} compares tokens, and this task's inputs are vectors.")
+    for batch in data.splits.values() if isinstance(clamp.site.positions, tuple) else ():
+        asked = torch.tensor(clamp.site.positions).expand(len(batch), -1)
+        if (
+            not ((at := from_the_start(asked, batch.inputs)) >= 0).all()
+            or (at >= batch.length).any()
+        ):
+            raise UsageError(f"Some of the task's inputs have no position for the clamp {clamp}.")

@@ -6,13 +6,19 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import torch
+from torch import Tensor
+
 from interp.errors import Diverged
 from interp.models.network import Network
 from interp.models.weights import views
 from interp.runs.writer import RunWriter
-from interp.tasks.base import evaluate
+from interp.tasks.base import evaluate, running
+from interp.tasks.checks import checked_batch
 from interp.tasks.data import Dataset
 from interp.training import schedule
+from interp.training.autograd_engines import TorchEngine
+from interp.training.clamping import clamped
 from interp.training.engines import Engine
 from interp.training.interventions import FOUND_BY_ANALYSIS, regime
 from interp.training.optimiser import Optimiser
@@ -28,6 +34,9 @@ Watch = Callable[[Mapping[str, float], int], None]
 FindHeads = Callable[[str, Network, Dataset], list[str]]
 """Turns `shortcut-heads` or `robust-heads` into the names of heads."""
 
+_FRESH = 1
+"""The sub-stream of the task's seed from which each step's fresh examples come."""
+
 
 class Trainer:
     def __init__(
@@ -37,14 +46,13 @@ class Trainer:
         self.step, self.begun = origin.step, origin.begun
         self.log = MetricsLog(origin.history, plan.data.goal)
         self.optimiser = Optimiser(engine, plan.train, origin.optimiser)
-        self.saver = Saver(plan, writer, self.optimiser, self.log)
+        self.saver = Saver(plan, writer, self.optimiser, self.log, origin.clamp_tensors)
         if origin.saved:
             self.saver.mark_saved(self.step)
         self._adopt_regime()
 
     def steps(self, watch: Watch | None = None) -> Steps[None]:
-        examples, rng = len(self.plan.data.splits["train"]), partial(self.plan.rng, "train")
-        batch = schedule.examples_by_step(examples, self.plan.train, rng)
+        batch = self._batches()
         if self.saver.last is None:
             self._observe(watch)
         while not self._is_over():
@@ -52,6 +60,26 @@ class Trainer:
             self.step += 1
             self._observe(watch)
         self.saver.completion(self.begun)
+
+    def _batches(self) -> Callable[[int], Tensor]:
+        """For a step, the indices of its examples among those that the engine has."""
+        plan = self.plan
+        with running(plan.task):
+            draw = plan.task.fresh_batches(plan.data)
+        if draw is None:
+            examples = len(plan.data.splits["train"])
+            return schedule.examples_by_step(examples, plan.train, partial(plan.rng, "train"))
+
+        def fresh(step: int) -> Tensor:
+            sizes = plan.spec.vocabulary, plan.spec.context, plan.spec.outputs
+            with running(plan.task):
+                drawn = draw(plan.rng("task", _FRESH, step), plan.train.batch or 1)
+                drawn = checked_batch(drawn, f"The fresh batch of step {step}", *sizes)
+            self.engine.take(drawn)
+            self.optimiser.weigh(drawn)
+            return torch.arange(len(drawn))
+
+        return fresh
 
     def _is_over(self) -> bool:
         return self.step >= self.plan.train.steps or self.plan.train.stop_at in self.log.reached
@@ -110,13 +138,21 @@ class Trainer:
         ]
 
     def _begin(self, index: int) -> None:
-        network = Network(self.plan.spec, views(self.plan.spec, self.engine.weights))
+        network, change = self._network(), self.plan.interventions[index]
         frozen: list[str] = []
-        for name in self.plan.interventions[index].freeze:
+        for name in change.freeze:
             analysed = name in FOUND_BY_ANALYSIS
             frozen += self.find_heads(name, network, self.plan.data) if analysed else [name]
-        self.begun.append({"index": index, "step": self.step, "frozen": frozen})
+        entry = {"index": index, "step": self.step, "frozen": frozen}
+        self.begun.append(entry | ({"clamps": list(change.clamp)} if change.clamp else {}))
         self._adopt_regime()
+
+    def _network(self) -> Network:
+        """The model as it is now, with the clamps that have begun."""
+        plan, names = self.plan, [name for one in self.begun for name in one.get("clamps", ())]
+        network = Network(plan.spec, views(plan.spec, self.engine.weights))
+        examples = plan.data.splits["train"][: plan.train.eval_examples]
+        return clamped(network, names, self.saver.clamp_tensors, examples)
 
     def _adopt_regime(self) -> None:
         plan = self.plan
@@ -125,3 +161,7 @@ class Trainer:
             for entry in self.begun
         ]
         self.optimiser.adopt(regime(plan.train, plan.spec, plan.data, changes))
+        self.optimiser.weigh(plan.data.splits["train"])
+        if clamps := self._network().clamps:
+            assert isinstance(self.engine, TorchEngine)
+            self.engine.clamps = clamps

@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from interp.tasks.data import Batch
 from interp.training.engines import Engine
-from interp.training.interventions import Regime
+from interp.training.interventions import Regime, members
 from interp.training.settings import Training
 from interp.training.steps import Request, Steps, differentiated
 
@@ -31,16 +32,21 @@ class Optimiser:
         self.regime = regime
         self._frozen = regime.frozen.to(weights.device) if regime.frozen.any() else None
         self._pinned = weights.clone()
-        group, importance = regime.projected, regime.importance
-        self._apart = None if group is None else (importance * ~group, importance * group)
         if regime.amsgrad and "peak" not in self.state:
             self.state["peak"] = self.state["square"].clone()
+
+    def weigh(self, examples: Batch) -> None:
+        """Work out what the regime asks of the examples that the engine trains on."""
+        self._importance, self._apart = self.regime.importance(examples), None
+        if self.regime.projected is not None:
+            group = members(examples, self.regime.projected)
+            self._apart = self._importance * ~group, self._importance * group
 
     def step(self, chosen: Tensor, lr: float) -> Steps[float]:
         """Learn from the `chosen` training examples, and return their loss."""
         engine, train, state = self.engine, self.train, self.state
         if train.sam:
-            loss = yield from differentiated(Request(engine, chosen, self.regime.importance))
+            loss = yield from differentiated(Request(engine, chosen, self._importance))
             yield from self._differentiate_uphill(chosen)
         else:
             loss = yield from self._differentiate(chosen)
@@ -61,7 +67,7 @@ class Optimiser:
         """Leave the gradient to follow in the engine."""
         engine = self.engine
         if self._apart is None:
-            return (yield from differentiated(Request(engine, chosen, self.regime.importance)))
+            return (yield from differentiated(Request(engine, chosen, self._importance)))
         loss = yield from differentiated(Request(engine, chosen, self._apart[0]))
         others = self._free_gradient().clone()
         loss += yield from differentiated(Request(engine, chosen, self._apart[1]))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp.errors import InterpWarning, UsageError
 from interp.models import components
+from interp.models.clamps import DONOR, own_tensors
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights, checked, flatten, initial_weights, views
@@ -18,8 +19,9 @@ from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.storage import content_digest, read_tensors
+from interp.training.clamping import check_donor, donor_tensors
 from interp.training.plan import RECIPIENT, Plan
-from interp.training.settings import Start
+from interp.training.settings import Intervention, Start
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Origin:
     optimiser: dict[str, Tensor] | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     begun: list[dict[str, Any]] = field(default_factory=list)
-    """The interventions under way: each one's index, step and frozen components."""
+    """The interventions under way: each one's index, step, frozen components and clamps."""
+    clamp_tensors: Weights = field(default_factory=dict)
     lineage: dict[str, Any] | None = None
     saved: bool = False
     """Whether this step is already in the run."""
@@ -42,7 +45,9 @@ class Origin:
 def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
     """The run and step that `start.fork` or `start.donor` names."""
     if not (name := plan.start.fork or plan.start.donor):
-        raise UsageError("start.components and start.rescale need start.donor=RUN@STEP.")
+        raise UsageError(
+            "start.components, start.rescale and a clamp to `donor` need start.donor=RUN@STEP."
+        )
     source, wanted = find_run(name, root)
     return source, source.one_step(wanted)
 
@@ -50,13 +55,14 @@ def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
 def beginning(plan: Plan, root: Path) -> Origin:
     if plan.start.fork:
         return _forked(plan, *start_source(plan, root))
-    if not plan.start.needs_donor:
+    if not plan.needs_donor:
         return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     donor, step = start_source(plan, root)
     network = donor.network(step)
     weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT))
     transplant(Network(plan.spec, weights), network, plan.start)
     origin = Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
+    origin.clamp_tensors = donor_tensors(plan.spec, network) if plan.clamps_to_donor else {}
     origin.source_weights = origin.source_digest = content_digest(network.weights)
     return origin
 
@@ -65,10 +71,10 @@ def start_digest(plan: Plan, root: Path) -> str | None:
     """The `source_digest` of the plan's beginning, with the same checks but no weights drawn."""
     if plan.start.fork:
         return beginning(plan, root).source_digest
-    if not plan.start.needs_donor:
+    if not plan.needs_donor:
         return None
     donor, step = start_source(plan, root)
-    check_fit(plan.spec, donor.spec, plan.start)
+    check_donor_fits(plan, donor.spec)
     return content_digest(donor.weights(step))
 
 
@@ -84,6 +90,12 @@ def transplant(recipient: Network, donor: Network, start: Start) -> None:
             )
     for name, where in _masks(recipient.spec, start.components).items():
         recipient.weights[name][where] = donor.weights[name][where]
+
+
+def check_donor_fits(plan: Plan, donor: ModelSpec) -> None:
+    check_fit(plan.spec, donor, plan.start)
+    if plan.clamps_to_donor:
+        check_donor(plan.spec, donor)
 
 
 def check_fit(recipient: ModelSpec, donor: ModelSpec, start: Start) -> None:
@@ -112,15 +124,33 @@ def _forked(plan: Plan, parent: Run, step: int) -> Origin:
         origin.optimiser = state.optimiser
     elif (path := parent.path / layout.optimiser(step)).exists():
         origin.optimiser = read_tensors(path)[0]
-    inherited = plan.config()["intervention"] == parent.config.get("intervention")
-    if inherited:
-        origin.begun = [b for b in parent.record.get("begun", []) if b["step"] <= step]
+    is_inherited = plan.interventions == stored_interventions(parent)
+    if is_inherited:
+        # A clamp that began at this very step begins again, once the step is scored without it.
+        begun = parent.record.get("begun", [])
+        origin.begun = [b for b in begun if b["step"] + ("clamps" in b) <= step]
+    of_clamps = own_tensors(parent.stored(step))
+    origin.clamp_tensors = {
+        name: tensor
+        for name, tensor in of_clamps.items()
+        if is_inherited or (plan.clamps_to_donor and name.startswith(DONOR))
+    }
+    if plan.clamps_to_donor and not any(name.startswith(DONOR) for name in of_clamps):
+        raise UsageError(
+            f"A fork has its clamp's donor from its parent, and {parent.name} has none."
+        )
     kept = "fresh" if origin.optimiser is None else "kept"
     origin.lineage = {"fork": parent.name, "step": step, "optimiser": kept}
     origin.source_weights = content_digest(stored)
     taken = [origin.source_weights, step, origin.history, origin.begun]
-    origin.source_digest = content_digest(origin.optimiser or {}, taken)
+    origin.source_digest = content_digest((origin.optimiser or {}) | origin.clamp_tensors, taken)
     return origin
+
+
+def stored_interventions(run: Run) -> tuple[Intervention, ...]:
+    """Parsed, since a run from an earlier release lacks the settings that came later."""
+    listed = run.config.get("intervention", [])
+    return tuple(Intervention.parse(entry, "intervention") for entry in listed)
 
 
 def resumed(run: Run) -> Origin | None:
@@ -135,5 +165,6 @@ def resumed(run: Run) -> Origin | None:
         return None
     tensors, note = read_tensors(run.path / layout.STATE)
     weights = tensors.pop("weights")
+    of_clamps = {name: tensors.pop(name) for name in own_tensors(tensors)}
     history = [row for row in run.history if row["step"] <= note["step"]]
-    return Origin(weights, note["step"], tensors, history, note["begun"], saved=True)
+    return Origin(weights, note["step"], tensors, history, note["begun"], of_clamps, saved=True)

@@ -18,6 +18,7 @@ from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
+from interp.training.clamping import clamps_of, with_an_engine_for
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
 from interp.training.memory import check_fits, training_bytes
@@ -47,6 +48,15 @@ class Plan:
     """About how many bytes of main memory training takes."""
 
     @property
+    def clamps_to_donor(self) -> bool:
+        return any(clamp.value == "donor" for clamp in clamps_of(self.interventions))
+
+    @property
+    def needs_donor(self) -> bool:
+        """A fork has the donor of its clamps from its parent."""
+        return self.start.needs_donor or (self.clamps_to_donor and not self.start.fork)
+
+    @property
     def seeds(self) -> dict[str, int]:
         return dict.fromkeys(STREAMS, self.seed) | self.pinned
 
@@ -69,7 +79,7 @@ class Plan:
         """
         flat = flattened(self.config(exclude_defaults=True))
         flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
-        if self.start.needs_donor:
+        if self.needs_donor:
             flat["start.stream"] = RECIPIENT
         flat["task.class"] = self.task_name.rpartition(":")[2]
         checksums = self.files.checksums.items()
@@ -110,6 +120,9 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Reque
         Intervention.parse(entry, "intervention")
         for entry in (listed if isinstance(listed, list) else [listed])
     )
+    train = with_an_engine_for(clamps := clamps_of(interventions), train)
+    if start.donor and not (start.needs_donor or any(one.value == "donor" for one in clamps)):
+        raise UsageError("Say what to take from start.donor, as in start.components=E,U.")
     model = given.get("model", {})
     least = {"vocabulary": sizes.vocabulary, "context": sizes.context, "outputs": sizes.outputs}
     smallest = ModelSpec.parse(least | model | {"pad_token": None, "input": "vectors"}, "model")
@@ -140,6 +153,8 @@ def resolve(
         memory = check_fits(memory, spec, train)
     for intervention in asked.interventions:
         check_intervention(intervention, spec, drawn)
+    if drawn.facts.get("fresh") and (train.batch is None or train.prior_steps):
+        raise UsageError("task.examples=fresh needs a train.batch, and takes no train.prior_steps.")
     _check_prior(train, asked.interventions, len(drawn.splits["train"]))
     check_engine(train, spec, drawn)
     return Plan(

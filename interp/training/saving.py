@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from interp.models.weights import views
+from interp.models.weights import Weights, views
 from interp.runs import layout
 from interp.runs.writer import RunWriter
 from interp.storage import write_tensors
@@ -19,8 +19,14 @@ Begun = list[dict[str, Any]]
 
 class Saver:
     def __init__(
-        self, plan: Plan, writer: RunWriter, optimiser: Optimiser, log: MetricsLog
+        self,
+        plan: Plan,
+        writer: RunWriter,
+        optimiser: Optimiser,
+        log: MetricsLog,
+        clamp_tensors: Weights,
     ) -> None:
+        self.clamp_tensors = clamp_tensors
         self.plan, self.writer, self.optimiser, self.log = plan, writer, optimiser, log
         self.last: dict[str, float] | None = None
         """The latest metrics when a step was last saved, with that step."""
@@ -35,7 +41,8 @@ class Saver:
         self.last = self.log.rows[-1] | {"step": step}
 
     def checkpoint(self, step: int, with_optimiser: bool) -> None:
-        self.writer.checkpoint(step, views(self.plan.spec, self.optimiser.engine.weights))
+        weights = views(self.plan.spec, self.optimiser.engine.weights)
+        self.writer.checkpoint(step, weights | self.clamp_tensors)
         if with_optimiser and self.plan.train.keep_optimiser:
             write_tensors(self.writer.path / layout.optimiser(step), self.optimiser.state)
 
@@ -44,6 +51,7 @@ class Saver:
         self.writer.metrics(self.log.rows)
         self.writer.update(begun=begun)
         tensors = self.optimiser.state | {"weights": self.optimiser.engine.weights}
+        tensors |= self.clamp_tensors
         write_tensors(self.writer.path / layout.STATE, tensors, {"step": step, "begun": begun})
         self.mark_saved(step)
 

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, m
 
 from interp import limits
 from interp.config import Config, Names, NumberPair
+from interp.models.clamps import Clamp
 from interp.runs.events import EVENTS, Event
 
 
@@ -64,7 +65,7 @@ class Start(Config):
     fork: str | None = None
     """RUN@STEP to continue from, with its settings, its metrics so far and its optimiser."""
     donor: str | None = None
-    """RUN@STEP to take weights from."""
+    """RUN@STEP to take weights from, or a clamp's values."""
     components: Names = ()
     """The components copied from the donor."""
     rescale: Names = ()
@@ -78,8 +79,6 @@ class Start(Config):
     def _is_one_way(self) -> Self:
         if self.fork and self.donor:
             raise ValueError("Give start.fork or start.donor, not both")
-        if self.donor and not self.needs_donor:
-            raise ValueError("Say what to take from start.donor, as in start.components=E,U")
         return self
 
 
@@ -102,6 +101,14 @@ class Intervention(Config):
     """Multiply the learning rate by 1 minus the latest held-out accuracy."""
     amsgrad: bool = False
     """Turn AMSGrad on."""
+    clamp: Names = ()
+    """Places held at `zero`, their `mean` or their value in the `donor`, as in mlp0=zero; or a
+    pattern held at a role, as in 0.1.pattern=previous."""
+
+    @field_validator("clamp")
+    @classmethod
+    def _are_clamps(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(str(Clamp.parse(name)) for name in names)
 
     @field_validator("at", mode="wrap")
     @classmethod

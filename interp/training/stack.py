@@ -53,7 +53,10 @@ class Stacker:
         for members in self._alike(requests):
             engines, indices = tuple(members.values()), list(members)
             try:
-                stack = self._stacks[engines] = before.get(engines) or Stack(engines)
+                stack = before.get(engines)
+                stack = self._stacks[engines] = (
+                    stack if stack and stack.is_current else Stack(engines)
+                )
                 found = stack.differentiate([requests[index] for index in indices])
                 losses.update(zip(indices, found, strict=True))
             except Exception as error:
@@ -65,7 +68,7 @@ class Stacker:
     def _alike(self, requests: dict[int, Request]) -> Iterator[dict[int, TorchEngine]]:
         kinds: dict[Hashable, list[tuple[int, TorchEngine]]] = defaultdict(list)
         for index, (engine, chosen, _) in requests.items():
-            if type(engine) is TorchEngine:
+            if type(engine) is TorchEngine and not engine.clamps:
                 shapes = tuple((k, t.shape[1:], t.dtype) for k, t in _scored(engine.train).items())
                 kinds[engine.spec, engine.weights.device, len(chosen), shapes].append(
                     (index, engine)
@@ -80,10 +83,16 @@ class Stack:
 
     def __init__(self, engines: Sequence[TorchEngine]) -> None:
         self.engines, self.device = engines, engines[0].weights.device
-        splits = [_scored(engine.train) for engine in engines]
+        self._examples = [engine.train for engine in engines]
+        splits = list(map(_scored, self._examples))
         self.data = {name: torch.cat([split[name] for split in splits]) for name in splits[0]}
         self.starts = torch.tensor([0, *(len(engine.train) for engine in engines[:-1])]).cumsum(0)
         self.of_each = torch.vmap(torch.func.grad_and_value(partial(_loss, engines[0].spec)))
+
+    @property
+    def is_current(self) -> bool:
+        """Runs on fresh data have other examples at every step."""
+        return [engine.train for engine in self.engines] == self._examples
 
     def differentiate(self, requests: Sequence[Request]) -> list[float]:
         rows = (torch.stack([r.chosen for r in requests]) + self.starts[:, None]).to(self.device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,6 +52,8 @@ class AblatedHead:
     baseline_token_accuracy: float | None = optional()
     token_accuracy: float | None = optional()
     """Beside the accuracy of examples with several answers: the share of those that are right."""
+    output: int | None = optional()
+    """With `by_output`, which of an example's answers is scored, from 0."""
 
 
 class Ablation(OwnData, Probe):
@@ -65,6 +68,8 @@ class Ablation(OwnData, Probe):
     fold: bool = False
     """Fold LayerNorm and value biases first. Only zero ablation depends on it."""
     seed: Seed = 0
+    by_output: bool = False
+    """Score each of an example's answers by itself, over the examples that have it."""
 
     def measure(self, subject: Subject) -> list[AblatedHead]:
         heads = subject.chosen_heads(self.layer, self.head)
@@ -78,24 +83,29 @@ class Ablation(OwnData, Probe):
             subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
         rows = []
         for split, batch in splits.items():
-            scores = self.scores(model, batch, heads)
-            subject.note_if_few(len(batch))
-            if len(batch) == 1 and self.mode != "zero":
-                subject.note("One example has no other to stand in for it; use --mode zero.")
-                scores[1:] = np.nan
-            rows += self._rows(split, heads, scores, batch.has_several_answers)
+            for output, scores in self.scores(model, batch, heads).items():
+                subject.note_if_few(scores.shape[1])
+                if len(batch) == 1 and self.mode != "zero":
+                    subject.note("One example has no other to stand in for it; use --mode zero.")
+                    scores[1:] = np.nan
+                found = self._rows(
+                    split, heads, scores, output is None and batch.has_several_answers
+                )
+                rows += [replace(row, output=output) for row in found]
         return rows
 
     def scores(
         self, model: Model, batch: Batch, heads: list[Head]
-    ) -> Float[np.ndarray, "run example"]:
+    ) -> dict[int | None, Float[np.ndarray, "run example"]]:
         """Each example's metric, in a shuffled order: untouched, then with each head ablated.
 
-        For accuracy it is the share of its answers that are right.
+        For accuracy it is the share of its answers that are right. Under the key None it covers
+        all answers, and with `by_output` each has its own key.
         """
         layers = {i: to_resample(Site("z", i), batch, model.shape) for i, _ in heads}
         means = _aligned_means(model, batch, list(layers.values())) if self.mode == "mean" else {}
-        scores = []
+        outputs = range(batch.positions.shape[1]) if self.by_output else [None]
+        scores: dict[int | None, list[Tensor]] = {output: [] for output in outputs}
         for chunk in chunks_with_donor(batch, model.shape, self.seed):
             trace = model.run(chunk, keep=layers.values())
             stand_ins = {
@@ -106,18 +116,29 @@ class Ablation(OwnData, Probe):
                 [Edit(replace(layers[i], heads=(h,)), stand_ins[i][:, :, h : h + 1])]
                 for i, h in heads
             )
-            runs = model.run_each(chunk, variants)
-            ablated = [self._score(logits, trace.logits, chunk) for logits in runs]
-            untouched = self._score(trace.logits, trace.logits, chunk)
-            scores.append(torch.stack([untouched, *ablated])[:, :-1])
-        return torch.cat(scores, dim=1).double().numpy()
+            runs = itertools.chain([trace.logits], model.run_each(chunk, variants))
+            scored = [[self._score(x, trace.logits, chunk, i) for i in scores] for x in runs]
+            for output, own in zip(scores, zip(*scored, strict=True), strict=True):
+                kept = slice(None) if output is None else chunk.counted[:-1, output]
+                scores[output].append(torch.stack(own)[:, :-1][:, kept])
+        joined = {output: torch.cat(parts, dim=1) for output, parts in scores.items()}
+        return {output: one.double().numpy() for output, one in joined.items() if one.numel()}
 
     def _stand_in(self, z: Tensor, batch: Batch, model: Model, mean: AlignedMean | None) -> Tensor:
         if self.mode == "resample":
             return from_next(z, batch, model.shape.pad_token)
         return mean.for_batch(batch) if mean else torch.zeros_like(z)
 
-    def _score(self, logits: Tensor, untouched: Tensor, batch: Batch) -> Float[Tensor, " example"]:
+    def _score(
+        self, logits: Tensor, untouched: Tensor, batch: Batch, output: int | None
+    ) -> Float[Tensor, " example"]:
+        if output is not None:
+            one, wrong = (slice(None), [output]), batch.usable_wrong
+            logits, untouched = logits[one], untouched[one]
+            batch = replace(
+                batch, targets=batch.usable_targets[one], positions=batch.positions[one],
+                wrong=None if wrong is None else wrong[one], mask=None,
+            )  # fmt: skip
         if self.metric == "kl":
             return scoring.divergence(logits, untouched, batch)
         metric = "token-accuracy" if self.metric == "accuracy" else self.metric
@@ -146,8 +167,8 @@ class Ablation(OwnData, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         label = f"{self.metric} after {self.mode} ablation"
-        bounds = ("low", "high")
-        return (View("ablated", label, panels=("split",), interval=bounds, reference="baseline"),)
+        bounds, panels = ("low", "high"), ("split", "output")
+        return (View("ablated", label, panels=panels, interval=bounds, reference="baseline"),)
 
 
 def _aligned_means(model: Model, batch: Batch, sites: list[Site]) -> dict[Site, AlignedMean]:

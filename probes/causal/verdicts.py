@@ -38,10 +38,14 @@ class HeadVerdict:
     """`robust`, `shortcut`, `mixed` (both) or `none`."""
     redundant: bool
     """It passes denoising alone, so it has a backup."""
+    unreached: bool = False
+    """Ablating it costs accuracy, and yet no pairs show it to matter: they differ elsewhere."""
     accuracy_drop: float
     """The held-out accuracy that ablating it costs."""
     token_accuracy_drop: float | None = optional()
     """The same for each answer alone, where examples have several."""
+    rule_pairs: str | None = optional()
+    """Of several kinds of rule pairs, that on which its lesser effect is largest."""
     rule_denoise: float = math.nan
     rule_noise: float = math.nan
     rule_gap: float = math.nan
@@ -89,31 +93,37 @@ class Verdicts(OwnPairs, Probe):
             self._judge(row, evidence[row.layer, row.head]) for row in ablation.measure(subject)
         ]
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
+        if any(row.unreached for row in rows):
+            subject.note(
+                "An `unreached` head matters, but carries nothing that differs within these pairs, "
+                "so its verdict says little. Give pairs that differ at other positions."
+            )
         if len(rows) < len(subject.chosen_heads()):
             subject.note("robust_share and first_robust_step count only the heads asked for.")
         if set(subject.series.steps) - set(subject.asked):
             subject.note("first_robust_step is the first among the steps asked for; @all has more.")
         return [replace(row, robust_share=share) for row in rows]
 
-    def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, dict[str, float]]:
-        """Each head's effects and gaps, under the names that `HeadVerdict` gives them."""
+    def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, list[Record]]:
+        """Each head's rows of `patch`, with the `kind` of evidence that they are."""
         sources = {"rule": self.pairs, "shortcut": self.shortcut_pairs}
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
         options = self.data_options() | where | {"smallest_gap": self.smallest_gap}
-        has_own_pairs = subject.dataset is not None and "rule" in subject.dataset.pairs
+        has_own_pairs = subject.dataset is not None and subject.dataset.kinds_of("rule")
         if has_own_pairs or not self.needs_pairs:
             options["data"] = None
-        evidence: dict[Head, dict[str, float]] = defaultdict(dict)
+        evidence: dict[Head, list[Record]] = defaultdict(list)
         for kind, pairs in sources.items():
             if pairs is None:
                 continue
             for row in Patching.model_validate(options | {"pairs": pairs}).rows(subject):
-                figures = {f"{kind}_{row['direction']}": row["effect"], f"{kind}_gap": row["gap"]}
-                evidence[row["layer"], row["head"]] |= figures
+                evidence[row["layer"], row["head"]].append(row | {"kind": kind})
         return evidence
 
-    def _judge(self, ablated: AblatedHead, evidence: dict[str, float]) -> HeadVerdict:
+    def _judge(self, ablated: AblatedHead, patched: list[Record]) -> HeadVerdict:
+        evidence = _strongest(patched, "rule") | _strongest(patched, "shortcut")
+        sizes = [abs(row["effect"]) for row in patched if math.isfinite(row["effect"])]
         passes = {
             kind: [evidence.get(f"{kind}_{way}", math.nan) >= self.min_effect for way in DIRECTIONS]
             for kind in CARRIES
@@ -127,6 +137,7 @@ class Verdicts(OwnPairs, Probe):
             head=ablated.head,
             verdict=verdict,
             redundant=verdict == "none" and [True, False] in passes.values(),
+            unreached=drop >= self.min_drop > 0 and max(sizes, default=1) < self.min_effect / 4,
             accuracy_drop=drop,
             token_accuracy_drop=None if before is None or after is None else before - after,
             **evidence,
@@ -141,6 +152,29 @@ class Verdicts(OwnPairs, Probe):
         kinds = [k for k in CARRIES if any(math.isfinite(row[f"{k}_gap"]) for row in rows)]
         patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in DIRECTIONS)
         return (*patched, View("accuracy_drop", "accuracy lost to ablation"))
+
+
+def _strongest(patched: list[Record], kind: str) -> Record:
+    """A head's effects and gap on its best set of pairs, under the names in `HeadVerdict`."""
+    sets: dict[str, list[Record]] = defaultdict(list)
+    for row in (row for row in patched if row["kind"] == kind):
+        sets[row["pairs"]].append(row)
+    if not sets:
+        return {}
+
+    def lesser(name: str) -> float:
+        return min(
+            row["effect"] if math.isfinite(row["effect"]) else -math.inf for row in sets[name]
+        )
+
+    rows = sets[best := max(sets, key=lesser)]
+    figures = {f"{kind}_{row['direction']}": row["effect"] for row in rows}
+    named = {"rule_pairs": best} if kind == "rule" and len(sets) > 1 else {}
+    return figures | {f"{kind}_gap": rows[0]["gap"]} | named
+
+
+def unreached(rows: list[Record]) -> list[str]:
+    return [head_name(row["layer"], row["head"]) for row in rows if row["unreached"]]
 
 
 def carriers(rows: list[Record], kind: str) -> list[str]:

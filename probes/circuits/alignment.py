@@ -52,7 +52,11 @@ def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head answer
 
 def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
     """What mean ablation does to each example's logit difference."""
-    scores = Ablation(mode="mean").scores(subject.checkpoint.model, batch, subject.chosen_heads())
+    (scores,) = (
+        Ablation(mode="mean")
+        .scores(subject.checkpoint.model, batch, subject.chosen_heads())
+        .values()
+    )
     return np.asarray(scores[1:] - scores[0])
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from interp.models.network import Network
 from interp.probes.base import Probe
 from interp.probes.spectra.irreps import Decomposition
 from interp.probes.subject import Subject
@@ -119,7 +118,7 @@ def knockout(model: Decomposition) -> list[Knockout]:
             changed = network.weights[name].clone()
             projection = torch.from_numpy(irrep.kernel[model.group.quotient]).to(table)
             (changed if site == "embed" else changed.T)[model.elements] -= projection @ table
-            without = Network(network.spec, network.weights | {name: changed})
+            without = replace(network, weights=network.weights | {name: changed})
             loss, accuracy = model.score(batch, without)
             figures = (loss, baseline_loss, accuracy, baseline - accuracy)
             rows.append(Knockout(site, irrep.name, irrep.dim, key, *figures))

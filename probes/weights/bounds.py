@@ -121,6 +121,10 @@ class Bound(Probe):
     def measure(self, subject: Subject) -> list[Bounds]:
         if subject.dataset is None or "train" not in subject.dataset.splits:
             raise NotApplicable("A bound needs a run whose training examples are known.")
+        if subject.dataset.facts.get("fresh"):
+            raise NotApplicable("A bound needs a fixed training set, and task.examples is fresh.")
+        if subject.checkpoint.model.clamps:
+            raise NotApplicable("A bound is on the weights alone, and this model has a clamp too.")
         train, test = subject.dataset.splits["train"], subject.held_out(typical=True)
         if train.answer_set is not None:
             raise NotApplicable("A bound needs one right class for each answer, not a set.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -135,6 +135,11 @@ class Difference(DiffOptions, Probe):
         self, subject: Subject, first: Network, second: Network, batch: Batch
     ) -> list[SwappedComponent]:
         spec, names = first.spec, ["all", *components.parts(first.spec)]
+        if list(map(str, first.clamps)) != list(map(str, second.clamps)):
+            raise NotApplicable(
+                "The two models have different clamps, so weights alone don't turn one into the "
+                "other. Compare steps with the same clamps, or give --no-swap."
+            )
         old, new = first.weights, second.to(first.device).weights
         if spec.key_heads < spec.heads:
             subject.note("A head is swapped with the keys and values that it shares with others.")
@@ -144,7 +149,8 @@ class Difference(DiffOptions, Probe):
             qk, ov = circuit_changes(first, second, name)
             changes.append((name, _relative_change(old, new, part), qk, ov))
             mixtures = (_mixed(old, new, part), _mixed(new, old, part))
-            swapped.append([_scores(Network(spec, weights), batch) for weights in mixtures])
+            sides = zip((first, second), mixtures, strict=True)
+            swapped.append([_scores(replace(one, weights=w), batch) for one, w in sides])
         (denoised, noised), by_token = np.array(swapped).transpose(2, 1, 0, 3)
         # With everything swapped, each model has become the other.
         runs = (denoised[0], noised[0], denoised, noised)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
@@ -78,7 +78,7 @@ def loss_shares(
 ) -> Iterator[Tensor]:
     """The mean loss at the weights `flat`, in parts that sum to it, to keep memory bounded."""
     for chunk in in_chunks(batch.to(flat.device), network.shape):
-        logits = Network(network.spec, views(network.spec, flat))(chunk.inputs, chunk.positions)
+        logits = replace(network, weights=views(network.spec, flat))(chunk.inputs, chunk.positions)
         yield loss(logits, chunk).sum() / len(batch)
 
 

@@ -18,7 +18,7 @@ from interp.authorship import patches
 from interp.errors import NotApplicable
 from interp.models.editor import Editor
 from interp.models.edits import Edit
-from interp.models.forward import Trace, forward
+from interp.models.forward import Trace
 from interp.models.layouts import is_buffer
 from interp.models.lens.adapter import Lens
 from interp.models.lens.conversion import converted, verify, verify_on
@@ -41,7 +41,7 @@ class LensModel(Model):
     name = "lens"
 
     def __init__(self, model: Any, built_from: Network | None = None) -> None:
-        self._built_from = built_from
+        self._built_from, self.clamps = built_from, built_from.clamps if built_from else ()
         self.lens = lens = Lens(model)
         self.device, self._verified, config = lens.device, 0, lens.config
         self.spec, self.tokenizer = lens.own_spec, lens if lens.has_tokenizer else None
@@ -84,13 +84,17 @@ class LensModel(Model):
         return self._converted
 
     def _pass(self, editor: Editor) -> Trace:
-        if hookless := [site for site in editor.sites if self._has_no_hook(site, editor)]:
+        held = {clamp.site for clamp in self.clamps}
+        if hookless := [
+            s for s in editor.sites | held if self._has_no_hook(s, editor.edited | held)
+        ]:
             try:
-                return forward(self._network_for(editor), editor)
+                return self._network_for(editor).forward(editor)
             except NotApplicable as error:
                 raise NotApplicable(
                     f"TransformerLens has no hook for {hookless[0]}. {error}"
                 ) from error
+        editor.hold(self.clamps)
         places = {Site(site.kind, site.layer) for site in editor.sites}
         # Some of version 4's attention modules call the scores' hook with the pattern.
         doubtful = {site for site in places if site.kind == "scores" and self.lens.is_bridge}
@@ -121,9 +125,9 @@ class LensModel(Model):
         batch = SimpleNamespace(inputs=editor.inputs, positions=editor.scored)
         return self.network(editor.inputs.shape[1], [batch])
 
-    def _has_no_hook(self, site: Site, editor: Editor) -> bool:
+    def _has_no_hook(self, site: Site, edited: set[Site]) -> bool:
         """Separate inputs need flags that we won't set, and a shared key has only one hook."""
-        is_shared = self._shares_keys and site.kind in ("k", "v") and site in editor.edited
+        is_shared = self._shares_keys and site.kind in ("k", "v") and site in edited
         # Version 4 holds our queries and keys in another order or scale; see native.py.
         is_moved = self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k")
         # Its native models hide their scores, which rotary queries and keys don't give back.
@@ -131,7 +135,7 @@ class LensModel(Model):
         is_hidden = self.lens.is_native and is_rotary and site.kind == "scores"
         if is_shared or is_moved or is_hidden or site.kind.endswith("_input"):
             return True
-        return site in editor.edited and self.lens.ignores_edits(site.hook(self.shape.layers))
+        return site in edited and self.lens.ignores_edits(site.hook(self.shape.layers))
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:

@@ -1,0 +1,178 @@
+"""Head roles (Olsson et al., arXiv:2209.11895): where a head attends, and what its weights do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.models.model import Model
+from interp.models.roles import ROLES, keys_of, visible
+from interp.models.sites import Site, head_name
+from interp.probes.attention import weight_scores
+from interp.probes.base import Probe
+from interp.probes.data import in_chunks
+from interp.probes.options import Heads, Layers, MostExamples, Seed, Split
+from interp.probes.own_data import OwnData
+from interp.probes.rows import optional
+from interp.probes.selection import Head, by_layer
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.tasks.data import Batch
+
+CLEAR = 0.5
+"""A head has a role once its score is this far along the way from `uniform` to 1."""
+NAMES = {
+    "previous": "previous-token", "duplicate": "duplicate-token", "prefix": "prefix-matching",
+    "first": "first-position",
+}  # fmt: skip
+_RANDOM_INPUTS, _RANDOM_TOKENS = 16, 32
+
+
+@dataclass(frozen=True)
+class RoleScore:
+    layer: int
+    head: int
+    role: str
+    """`previous`, `duplicate`, `prefix`, `first` or `copying`; or a kind of composition."""
+    score: float
+    uniform: float
+    """What even attention would score, or random weights. `formed_step` is the first of the steps
+    asked for at which the score is halfway from this to 1."""
+    sender: str | None = optional()
+    """For composition, the earlier head whose output this one reads."""
+
+
+class Roles(OwnData, Probe):
+    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
+
+    A score is the attention that goes to the role's keys, over all the queries that have one. A
+    model with no data is measured on random tokens, repeated once.
+    """
+
+    name = "roles"
+    layer: Layers = None
+    head: Heads = None
+    split: Split = None
+    examples: MostExamples = 512
+    composition: bool = False
+    """Add each head's Q-, K- and V-composition with every earlier head."""
+    seed: Seed = 0
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[RoleScore]:
+        heads, batch = subject.chosen_heads(self.layer, self.head), self._inputs(subject)
+        scores, uniform = attention_scores(subject.checkpoint.model, batch, list(by_layer(heads)))
+        if lacking := [role for role in ROLES if math.isnan(uniform[role])]:
+            subject.note(f"No query of these inputs has a key for {' or '.join(lacking)}.")
+        of_weights = self._of_weights(subject, heads)
+        return [
+            row
+            for layer, head in heads
+            for row in (
+                *(
+                    RoleScore(layer, head, r, float(scores[r][layer, head]), uniform[r])
+                    for r in ROLES
+                ),
+                *of_weights.get((layer, head), [RoleScore(layer, head, "copying", math.nan, 0.0)]),
+            )
+        ]
+
+    def _inputs(self, subject: Subject) -> Batch:
+        if any(given is not None for given in (self.data, self.pairs, self.split, subject.dataset)):
+            return subject.held_out(self, self.split, typical=True)[: self.examples]
+        shape, tokenizer = subject.shape, subject.checkpoint.model.tokenizer
+        first = tokenizer.encode("", starts=self.first_token)[:1] if tokenizer else []
+        tokens = np.setdiff1d(np.arange(shape.vocabulary), first)
+        tokens = tokens[tokens != shape.pad_token]
+        length = min(_RANDOM_TOKENS, len(tokens), (shape.context - len(first)) // 2)
+        if subject.format.vectors or length < 2:
+            raise NotApplicable("This model can't read repeated tokens; give inputs with --data.")
+        rng, count = (
+            np.random.default_rng(self.seed),
+            min(self.examples or math.inf, _RANDOM_INPUTS),
+        )
+        halves = [rng.choice(tokens, length, replace=False).tolist() for _ in range(int(count))]
+        subject.note(
+            f"With no data, each input is {length} random tokens, and then the same again."
+        )
+        inputs = torch.tensor([first + half + half for half in halves])
+        return Batch.of(inputs, torch.zeros(len(inputs), dtype=torch.long))
+
+    def _of_weights(self, subject: Subject, heads: list[Head]) -> dict[Head, list[RoleScore]]:
+        try:
+            maps = weight_scores.HeadMaps(subject.network)
+        except NotApplicable as error:
+            if self.composition:
+                raise
+            subject.note(f"`copying` is undefined. {error}")
+            return {}
+        if not maps.classes_are_tokens:
+            subject.note("`copying` is undefined, since this model's classes are not its tokens.")
+        rows = {one: [RoleScore(*one, "copying", maps.copying(*one), 0.0)] for one in heads}
+        if self.composition and maps.spec.rotary_width:
+            subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
+        for one in heads if self.composition else ():
+            rows[one] += [
+                RoleScore(*one, f"{part}-composition", score, maps.chance, head_name(*sender))
+                for part in "qkv"
+                for sender, score in maps.composition(part, *one).items()
+            ]
+        return rows
+
+    def over_series(self, rows: list[Record]) -> list[Record]:
+        def place(row: Record) -> tuple[Any, ...]:
+            return row["layer"], row["head"], row["role"], row.get("sender")
+
+        formed: dict[tuple[Any, ...], int] = {}
+        for row in rows:
+            if row["step"] is not None and is_clear(row):
+                formed[place(row)] = min(row["step"], formed.get(place(row), row["step"]))
+        return [row | {"formed_step": formed.get(place(row))} for row in rows]
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        last = {"step": rows[-1]["step"]} if rows[-1]["step"] is not None else {}
+        composed = (
+            View("score", f"{part.upper()}-composition", ("layer", "head", "sender"),
+                 where={"role": f"{part}-composition"} | last, reference="uniform")
+            for part in "qkv"
+        )  # fmt: skip
+        copying = View("score", "copying score", where={"role": "copying"}, limits=(-1, 1))
+        return (*map(role_view, ROLES), copying, *composed)
+
+
+def role_view(role: str) -> View:
+    label = f"{NAMES[role]} score"
+    return View("score", label, where={"role": role}, reference="uniform", limits=(0, 1))
+
+
+def is_clear(row: Record) -> bool:
+    """Where even attention scores 1 already, no head stands out."""
+    score, uniform = row["score"], row["uniform"]
+    return score is not None and uniform < 1 and score - uniform >= CLEAR * (1 - uniform)
+
+
+def attention_scores(
+    model: Model, batch: Batch, layers: list[int]
+) -> tuple[dict[str, Float[Tensor, "layer head"]], dict[str, float]]:
+    """Each role's scores, and what even attention over the visible keys would get."""
+    shape, sites = model.shape, [Site("pattern", layer) for layer in layers]
+    masses = torch.zeros(len(ROLES), shape.layers, shape.heads, dtype=torch.float64)
+    even, queries = masses.new_zeros(2, len(ROLES))
+    for chunk in in_chunks(batch, shape):
+        trace = model.run(chunk, keep=sites)
+        keys = torch.stack([keys_of(role, chunk.inputs, shape) for role in ROLES]).float()
+        queries += keys.amax(-1).sum((1, 2))
+        even += (keys.sum(-1) / visible(chunk.inputs, shape).sum(-1).clamp(min=1)).sum((1, 2))
+        for site in sites:
+            pattern = trace[site].float().cpu()
+            masses[:, site.layer] += torch.einsum("rbqk,bhqk->rh", keys, pattern)
+    scores = dict(zip(ROLES, masses / queries[:, None, None], strict=True))
+    return scores, dict(zip(ROLES, (even / queries).tolist(), strict=True))

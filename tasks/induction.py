@@ -1,0 +1,162 @@
+"""Two tasks that induction heads solve (Olsson et al., arXiv:2209.11895)."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from interp import limits
+from interp.config import Settings
+from interp.tasks.mutation import Tokens
+from interp.tasks.sequence import Examples, SequenceTask
+
+ATTENTION_ONLY: Settings = {
+    "model": {"d_model": 32, "d_mlp": 0, "norm": "LNPre", "init": "width", "init_scale": 0.8},
+    "train": {"steps": 1500, "batch": 64, "lr": 3e-3, "weight_decay": 0.01, "eval_every": 25},
+}
+"""From the usual small initial weights, such a model waits several times as long."""
+
+
+class Recall(SequenceTask):
+    """Keys and their values, and then one of the keys again. The answer is its value."""
+
+    length: int = Field(default=4, ge=2, lt=limits.CONTEXT // 2)
+    """Keys in an input, each followed by its value. No key or value comes twice among them."""
+    keys: int = Field(default=16, ge=2, le=limits.EXAMPLES)
+    """The first so many tokens are keys."""
+    values: int = Field(default=16, ge=2, le=limits.EXAMPLES)
+    """The next so many are values."""
+    readout: bool = False
+    """Whether one more token follows the query, at which the model answers."""
+    examples: Examples = "fresh"
+    """Training examples; `fresh` draws new ones at every step."""
+
+    @model_validator(mode="after")
+    def _has_enough_tokens(self) -> Self:
+        if self.length > min(self.keys, self.values - 1):
+            raise ValueError("task.keys must be at least task.length, and task.values over it")
+        return self
+
+    def defaults(self, kind: str | None) -> Settings:
+        return {} if kind == "mlp" else ATTENTION_ONLY
+
+    def sample(self, rng: np.random.Generator) -> list[int]:
+        keys = rng.permutation(self.keys)[: self.length].tolist()
+        values = (self.keys + rng.permutation(self.values)[: self.length]).tolist()
+        entries = [token for entry in zip(keys, values, strict=True) for token in entry]
+        return [*entries, keys[rng.integers(self.length)]]
+
+    def label(self, x: Tokens) -> int:
+        return x[x.index(x[-1]) + 1]
+
+    def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
+        """Only `key` pairs change what a previous-token head carries."""
+        asked = x.index(x[-1])
+        other = int(rng.choice([i for i in range(0, len(x) - 1, 2) if i != asked]))
+        unused = sorted(set(range(self.keys, self.keys + self.values)) - set(x))
+        return {
+            "key": _swapped(x, asked, other),
+            "query": (*x[:-1], x[other]),
+            "value": (*x[: asked + 1], int(rng.choice(unused)), *x[asked + 2 :]),
+        }
+
+    def features(self, x: Tokens) -> dict[str, float]:
+        return {"query": x[-1], "entry": x.index(x[-1]) // 2}
+
+    def token_features(self, token: int) -> dict[str, float]:
+        return {"value": token, "is-key": token < self.keys}
+
+
+class Repeat(SequenceTask):
+    """A stretch of tokens comes again. Each is then answered with the one that followed it before.
+
+    If training shows few offsets between the two, attending so far back is a shortcut (Kawata et
+    al., arXiv:2512.18634). The `adversarial` split has offsets that training never shows.
+    """
+
+    length: int = Field(default=20, ge=6, lt=limits.CONTEXT)
+    """Tokens in an input. All differ, apart from the stretch that is repeated."""
+    values: int = Field(default=32, ge=2, le=limits.EXAMPLES)
+    """They run from 0 to this number minus one."""
+    stretch: int = Field(default=4, ge=2)
+    """The length of what is repeated."""
+    offsets: int | None = Field(default=None, ge=1)
+    """How many offsets training shows, evenly spread; by default all but the unseen quarter."""
+    ratio: float = Field(default=1, ge=0, le=1)
+    """Share of training examples that have one of those offsets, and not an unseen one."""
+    readout: bool = False
+    """Whether one more token follows the input. No answer is read there."""
+    examples: Examples = "fresh"
+    """Training examples; `fresh` draws new ones at every step."""
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.length < 2 * self.stretch + 2 or self.values < self.length - self.stretch:
+            raise ValueError(
+                "task.length must be at least 2 × task.stretch + 2, and task.values at least "
+                "task.length - task.stretch"
+            )
+        if (self.offsets or 1) > (most := len(self._trainable())):
+            raise ValueError(
+                f"At this task.length and task.stretch, task.offsets is at most {most}"
+            )
+        return self
+
+    def defaults(self, kind: str | None) -> Settings:
+        return ATTENTION_ONLY
+
+    @cached_property
+    def unseen_offsets(self) -> range:
+        return range(self.stretch + 2, self.length - self.stretch + 1, 4)
+
+    @cached_property
+    def seen_offsets(self) -> list[int]:
+        """The shortest is always among them, so that every position that is scored is trained."""
+        trainable = self._trainable()
+        chosen = np.linspace(0, len(trainable) - 1, self.offsets or len(trainable))
+        return [trainable[round(index)] for index in chosen]
+
+    def _trainable(self) -> list[int]:
+        possible = range(self.stretch, self.length - self.stretch + 1)
+        return [offset for offset in possible if offset not in self.unseen_offsets]
+
+    def sample(self, rng: np.random.Generator) -> list[int]:
+        offsets = self.unseen_offsets if rng.random() < 0.25 else self.seen_offsets
+        offset = offsets[rng.integers(len(offsets))]
+        start = rng.integers(self.length - self.stretch - offset + 1)
+        x: list[int] = rng.permutation(self.values)[: self.length - self.stretch].tolist()
+        return x[: start + offset] + x[start : start + self.stretch] + x[start + offset :]
+
+    def allows(self, x: Tokens) -> bool:
+        return len(set(x)) == self.length - self.stretch
+
+    def label(self, x: Tokens) -> dict[int, int]:
+        return {again: x[first + 1] for again, first in _repeats(x).items()}
+
+    def shortcut(self, x: Tokens) -> dict[int, int]:
+        """Copying by position: from the input's own offset if it is a seen one, else the shortest."""
+        repeats = _repeats(x)
+        offset = min(repeats) - repeats[min(repeats)]
+        offset = offset if offset in self.seen_offsets else self.stretch
+        return {again: x[max(again - offset + 1, 0)] for again in repeats}
+
+    def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
+        """Two tokens change places: in the first stretch (`key`), or in the second (`query`)."""
+        repeats = _repeats(x)
+        one, other = rng.choice(list(repeats), 2, replace=False).tolist()
+        return {"key": _swapped(x, repeats[one], repeats[other]), "query": _swapped(x, one, other)}
+
+
+def _repeats(x: Tokens) -> dict[int, int]:
+    """For each position whose token came before, where it first did."""
+    firsts: dict[int, int] = {}
+    return {i: first for i, token in enumerate(x) if (first := firsts.setdefault(token, i)) < i}
+
+
+def _swapped(x: Tokens, one: int, other: int) -> Tokens:
+    changed = list(x)
+    changed[one], changed[other] = x[other], x[one]
+    return tuple(changed)

@@ -1,0 +1,21 @@
+"""Sorting, whose answer is a list."""
+
+from __future__ import annotations
+
+from interp.config import Settings, merged
+from interp.tasks.induction import ATTENTION_ONLY
+from interp.tasks.mutation import Tokens
+from interp.tasks.sequence import Examples, SequenceTask
+
+
+class Sort(SequenceTask):
+    """After the read-out token, the model writes the values out in rising order."""
+
+    examples: Examples = "fresh"
+    """Training examples; `fresh` draws new ones at every step."""
+
+    def defaults(self, kind: str | None) -> Settings:
+        return merged(ATTENTION_ONLY, {"model.d_mlp": 64})
+
+    def label(self, x: Tokens) -> list[int]:
+        return sorted(x)
