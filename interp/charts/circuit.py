@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,6 +13,8 @@ from matplotlib.lines import Line2D
 from interp.charts import style
 
 _MOST_PANELS, _MOST_EDGES = 12, 60
+_NODE_WIDTH, _NODE_HEIGHT, _PAGE_WIDTH = 0.5, 0.3, 11.5
+"""In inches, with the room around a node."""
 _INPUTS: dict[str, tuple[str, str, Any]] = {
     "q": ("query", "#D55E00", "--"),
     "k": ("key", "#009E73", ":"),
@@ -31,7 +34,10 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
         )
         circuits.setdefault(title, []).append(row)
     chosen = list(circuits.items())[:: -(-len(circuits) // _MOST_PANELS)]
-    figure, axes = style.panels(len(chosen), height=4.2)
+    drawn = [_levels(edges[:_MOST_EDGES]) for _, edges in chosen if edges[0]["sender"]]
+    width = max([3.7, *(_NODE_WIDTH * (len(peers) + 1) for levels in drawn for peers in levels)])
+    height = max([4.2, *(_NODE_HEIGHT * (len(levels) + 3) for levels in drawn)])
+    figure, axes = style.panels(len(chosen), int(_PAGE_WIDTH // width) or 1, height, width)
     for ax, (title, edges) in zip(axes, chosen, strict=True):
         ax.axis("off")
         if edges[0]["sender"] is None:
@@ -59,13 +65,16 @@ def _depth(name: str) -> float:
     return {"embed": -1, "logits": float("inf")}.get(name) or int(name.partition(".")[0])
 
 
+def _levels(edges: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """The nodes from the embedding up, with a layer's heads in the order of their numbers."""
+    names = {name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])}
+    ordered = sorted(names, key=lambda name: (_depth(name), len(name), name))
+    return [list(peers) for _, peers in groupby(ordered, _depth)]
+
+
 def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
-    names = sorted(
-        {name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])}
-    )
     places: dict[str, tuple[float, int]] = {}
-    for level, depth in enumerate(sorted(set(map(_depth, names)))):
-        peers = [name for name in names if _depth(name) == depth]
+    for level, peers in enumerate(_levels(edges)):
         shift = 0.12 * (-1) ** (level // 2) * peers[0].startswith("mlp")
         places |= {
             name: ((i + 1) / (len(peers) + 1) + shift, level) for i, name in enumerate(peers)

@@ -40,7 +40,8 @@ def draw(
                 title += f"{', ' if title else ''}the largest {_MOST_NAMED_ROWS} of {total}"
             _map(ax, view, rows, rows[view.x], rows["_series"], title)
         elif varies:
-            _lines(ax, view, rows, title, _colours(view, alike))
+            kin = pd.concat([own for other, _, own in plans if other.series == view.series])
+            _lines(ax, view, rows, title, _colours(view, alike, _names(kin)))
         elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
             _map(ax, view, rows, rows["head"], rows["layer"], title)
         else:
@@ -105,11 +106,13 @@ def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
     return set(size.nlargest(count).index) if len(size) > count else set(size.index)
 
 
-def _colours(view: View, rows: pd.DataFrame) -> dict[str, str]:
-    """The same in all of a view's panels.
+def _colours(view: View, rows: pd.DataFrame, in_figure: list[str]) -> dict[str, str]:
+    """The same in all of a view's panels, and in the whole figure if it has few names.
 
     Where there are many lines, only the strongest get one.
     """
+    if len(in_figure) <= _MOST_LINES:
+        return {name: style.colour(name, index) for index, name in enumerate(in_figure)}
     named = _strongest(view, rows, _MOST_LINES if len(_names(rows)) <= _MOST_LINES else 8)
     return {n: style.colour(n, i) for i, n in enumerate(n for n in _names(rows) if n in named)}
 
@@ -153,6 +156,8 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
             ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
     upright = sum(map(len, names)) > 28
     ax.set_xticks(range(len(names)), map(style.tick, names), rotation=90 * upright)
+    if len(names) > _MOST_BARS // 2:
+        ax.tick_params(axis="x", labelsize=6)
     ax.set_xlim(-0.7, len(names) - 0.3)
     _finish(ax, view, rows)
     shown = f" (the largest {len(names)} of {total})" if total > len(names) else ""

@@ -43,11 +43,13 @@ def tick(name: str) -> str:
     return literal(name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…")
 
 
-def panels(count: int, columns: int = 3, height: float = 2.7) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, columns: int = 3, height: float = 2.7, width: float = 3.7
+) -> tuple[Figure, list[Axes]]:
     """A figure that belongs to no window, so that it needs no display and no closing."""
     across = 2 if count == 4 and columns == 3 else min(count, columns)
     down = math.ceil(count / across)
-    figure = Figure(figsize=(max(3.7 * across, 6.6), height * down), layout="constrained")
+    figure = Figure(figsize=(max(width * across, 6.6), height * down), layout="constrained")
     axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)

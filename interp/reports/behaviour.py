@@ -15,22 +15,23 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
     gaps = {row["step"]: row["gap"] for row in patched}
     clear = {row["step"] for row in patched if row["effect"] is not None}
     said, first, last = report.chapter.summary, report.steps[0], report.steps[-1]
+    # A lone model has no step of its own.
+    when = f" at step {last:,}" if len(report.series.steps) > 1 else ""
     if last not in clear:
         said.append(
-            f"At step {last:,} the model does not clearly tell the pairs apart: their gap is "
-            f"{gaps[last]:.3g}."
+            f"The model does not clearly tell the pairs apart{when}: their gap is {gaps[last]:.3g}."
         )
     elif first == last:
-        said.append(f"The gap between the two sides of the pairs is {gaps[last]:.3g}.")
+        said.append(f"The gap between the two sides of the pairs is {gaps[last]:.3g}{when}.")
     else:
         half = next(step for step in gaps if step in clear and gaps[step] >= gaps[last] / 2)
         said.append(
             f"The gap between the two sides of the pairs is {gaps[first]:.3g} at step {first:,} "
             f"and {gaps[last]:.3g} at step {last:,}. Of the checkpoints analysed, step {half:,} is "
-            "the first with half of that."
+            "the first with a clear gap of half the last or more."
         )
     if last in clear:
-        said.append(_strongest([row for row in patched if row["step"] == last]))
+        said.append(_strongest([row for row in patched if row["step"] == last], when))
     if first != last:
         report.chapter.section("Behaviour").chart(
             "The gap: how much more the model prefers the answer to the wrong one on the clean "
@@ -41,7 +42,7 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
         )
 
 
-def _strongest(rows: list[Record]) -> str:
+def _strongest(rows: list[Record], when: str) -> str:
     restored = {
         head_name(row["layer"], row["head"]): row["effect"]
         for row in rows
@@ -49,4 +50,4 @@ def _strongest(rows: list[Record]) -> str:
     }
     best = sorted(restored, key=restored.__getitem__, reverse=True)[:_NAMED]
     named = ", ".join(f"{name} ({restored[name]:.0%})" for name in best)
-    return f"At step {rows[0]['step']:,}, the heads that alone restore most of it are {named}."
+    return f"The single heads that restore the largest shares of the gap{when} are {named}."

@@ -11,10 +11,11 @@ from interp.errors import NotApplicable
 from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.representations.linear import Decoding
 from interp.probes.weights.diff import Difference
-from interp.reports.data import ReportData
+from interp.reports.data import ReportData, listing
 from interp.results import Record
+from interp.statistics.intervals import TOO_FEW
 
-_READABLE = 0.9
+_READABLE, _LISTED = 0.9, 30
 
 
 def circuits(report: ReportData) -> None:
@@ -41,8 +42,8 @@ def circuits(report: ReportData) -> None:
             for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")
         }
         if before is not None:
-            line["came"] = ", ".join([edge for edge in edges if edge not in before][:30])
-            line["went"] = ", ".join([edge for edge in before if edge not in edges][:30])
+            line["came"] = _only_in(edges, before)
+            line["went"] = _only_in(before, edges)
         table.append(line)
         before = edges
     section.table(
@@ -50,6 +51,17 @@ def circuits(report: ReportData) -> None:
         "row above.",
         table,
     )
+    if report.series.dataset is None:
+        if without := [f"{row['step']:,}" for row in result.rows if row["sender"] is None]:
+            section.text(f"There is no circuit at {listing(without, 'step')}, for want of a gap.")
+        if TOO_FEW in result.notes:
+            section.text("Half of the pairs score a circuit, and so few give no interval.")
+
+
+def _only_in(edges: list[str], others: list[str]) -> str:
+    own = [edge for edge in edges if edge not in others]
+    more = f" and {len(own) - _LISTED} more" if len(own) > _LISTED else ""
+    return ", ".join(own[:_LISTED]) + more
 
 
 def readability(report: ReportData) -> None:
@@ -66,15 +78,13 @@ def readability(report: ReportData) -> None:
         readable = [
             row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
         ]
-        where = (
-            f"first at step {readable[0]['step']:,}, at {readable[0]['site']}"
-            if readable
-            else "at none"
-        )
-        section.text(
-            f"Among the checkpoints analysed, a linear probe reads the {name} with a score of "
-            f"{_READABLE} {where}."
-        )
+        reads = f"linear probe reads the {name} with a score of {_READABLE}"
+        found = f"no {reads}"
+        if readable:
+            found = f"a {reads} first at step {readable[0]['step']:,}, at {readable[0]['site']}"
+        section.text(f"Among the checkpoints analysed, {found}.")
+    if report.series.dataset is None and TOO_FEW in result.notes:
+        section.text("A probe learns little from so few examples, so a low score shows nothing.")
     section.chart(
         "Cross-validated linear probes at the read-out position, after each layer. Dashed: with "
         "shuffled labels.",

@@ -126,10 +126,12 @@ def _verdicts(report: ReportData, section: Section) -> None:
     if leading := report.leading:
         rows = [row for row in rows if row["head"] in leading or row["verdict"] != "none"]
         section.text(f"The table has the {len(leading)} leading heads, and any with a verdict.")
+    pairs = "rule pairs; a shortcut head has that effect on shortcut pairs"
+    if report.series.dataset is None:
+        pairs = "the pairs. Where the answer is seldom the top token, no head can be robust"
     section.table(
         "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of "
-        "0.2 both ways on rule pairs; a shortcut head has that effect on shortcut pairs. These "
-        "definitions are ours.",
+        f"0.2 both ways on {pairs}. These definitions are ours.",
         rows,
         ("moment", "step", "head", "verdict", "redundant", *_EVIDENCE),
     )
@@ -210,7 +212,8 @@ def attention(report: ReportData) -> None:
     probe = Patterns(**report.on_examples, tokens=tokens, head=leading)
     (result,) = report.measure(probe, steps=steps)
     section, shown = report.chapter.section("Attention"), [row["step"] for row in result.rows]
-    what = "one held-out input" if has_data else "the first few tokens, since the run has no data"
+    what = "one held-out input" if report.series.dataset else "one of your inputs"
+    what = what if has_data else "the first few tokens, since the run has no data"
     which = f"each of the {len(leading)} leading heads" if leading else "each head"
     section.text(f"Where {which} looks on {what}. Rows ask, and columns are read.")
     section.attention(

@@ -107,7 +107,7 @@ def report(
 
     def series_chapter(series: Series, step: Steps) -> Chapter:
         asked, most = series.select(step or "all"), max(12, _CHECKPOINTS // len(runs))
-        if asked == [None]:
+        if has_no_step := asked == [None]:
             series, asked = _as_step_0(series), [0]
         chapter, is_text = _opening(series)
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
@@ -117,8 +117,13 @@ def report(
         for what, write in (sections | _CLOSING).items():
             with report.attempt(what):
                 write(report)
-        chapter.about += f" {len(report.steps)} of {len(series.steps)} checkpoints are analysed."
+        count = f"{len(report.steps)} of {len(series.steps)} checkpoints are analysed."
+        chapter.about += " It has no step, and is shown as step 0." if has_no_step else f" {count}"
         chapter.omitted = without_paths(chapter.omitted)
+        if series.dataset is None and series.shape.heads:
+            # Without a task, the heads are what a report is asked for.
+            lacking = (why for why in chapter.omitted if why.startswith(("Heads", "Patching")))
+            chapter.summary += [f"Not measured. {why}" for why in lacking]
         return chapter
 
     def chapter_on(source: Series | Study, step: Steps) -> Chapter:

@@ -39,7 +39,8 @@ def training(report: ReportData) -> None:
     run, section = report.series, report.chapter.section("Training")
     report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
     if rows := curve_rows(run):
-        section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
+        shown = " and ".join(sorted({row["metric"] for row in rows})).capitalize()
+        section.chart(f"{shown} on each split.", rows, CURVES, report.moments)
     if len(run.history) < 2:
         return
     with report.attempt("Grokking"):
@@ -62,8 +63,8 @@ def training(report: ReportData) -> None:
 
 def _progress(run: Series) -> list[str]:
     """Where the curves began and ended, for a model that no accuracy is expected of."""
-    said = []
-    for column, form in ((f"{run.goal}_loss", ".3g"), (f"{run.goal}_accuracy", ".1%")):
+    said, split = [], run.goal if run.goal in events.splits(run.history) else "train"
+    for column, form in ((f"{split}_loss", ".3g"), (f"{split}_accuracy", ".1%")):
         steps, values = events.curve(run.history, column)
         if len(steps) > 1:
             said.append(

@@ -47,8 +47,9 @@ def watched_for_confirmation(history: History, goal: str) -> int:
 
 
 def occurs(event: Event, history: History, goal: str) -> int | None:
-    """The event's step, if the last row of `history` shows it. Only confirmation lies earlier."""
-    row = history[-1]
+    """The event's step, if the last evaluation shows it. Only confirmation lies earlier."""
+    scored = (row for row in reversed(history) if any(k.endswith("_accuracy") for k in row))
+    row = next(scored, history[-1])
     if event == "confirmation":
         recent = history[-CONFIRMING:]
         held = len(recent) == CONFIRMING and all(_is_confirming(row, goal) for row in recent)

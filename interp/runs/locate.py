@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from interp.errors import DamagedFile, UsageError, unknown
 from interp.models.network import Network
-from interp.runs import layout
+from interp.runs import layout, trainer_folder
 from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder
 from interp.runs.pretrained import InFolder, in_place
@@ -71,6 +71,11 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
             raise DamagedFile(f"{path / layout.RECORD} is missing; restore it from a copy.")
         if os.path.isfile(path) and _holds_work(path.parent) and path.stem.startswith("step-"):
             return Run(path.parent), path.stem.removeprefix("step-")
+        if trainer_folder.was_begun(path):
+            raise UsageError(
+                f"{path} holds no whole model: a config.json beside model.safetensors or "
+                "pytorch_model.bin, or their shards. Save it with save_pretrained."
+            )
         if os.path.isfile(path):
             raise UsageError(f"{path} is a file, not a run. `interp import` makes a run of it.")
     if names := [path.name for path in stored(root)]:

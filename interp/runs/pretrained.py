@@ -229,6 +229,11 @@ def pretrained(name: str | os.PathLike[str]) -> Series:
     if not (before and all(revisions)):
         raise UsageError(f"Can't read {text!r}. Write NAME, or NAME@REVISION,REVISION.")
     official = listed.listed_name(before)
+    if official and os.path.isdir(official):
+        raise UsageError(
+            f"{before} is {official} on the hub, and transformers would load the folder of that "
+            f"name in its place. Write ./{official} for the folder, or run this from elsewhere."
+        )
     if official and not revisions and not listed.would_run_remote_code(official):
         return InMemory(listed.pretrained(official))
     return OnHub(official or before, revisions, is_listed=bool(official))

@@ -49,6 +49,11 @@ def holds_models(folder: Path) -> bool:
     return holds_model(folder) or any(map(holds_model, _subfolders(folder)))
 
 
+def was_begun(folder: Path) -> bool:
+    """Whether a Trainer wrote there, if only its state, as it may under FSDP or DeepSpeed."""
+    return any(os.path.isfile(one / STATE) for one in (folder, *_subfolders(folder)))
+
+
 def _subfolders(folder: Path) -> list[Path]:
     # A Trainer may write a checkpoint as tmp-checkpoint-N, and rename it when it is whole.
     return sorted(path for path in folder.glob("[!.]*/") if not path.name.startswith("tmp-"))

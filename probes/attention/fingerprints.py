@@ -163,6 +163,8 @@ def displacement(now: np.ndarray, before: np.ndarray) -> float:
 def _token_features(subject: Subject, batch: Batch) -> tuple[Tensor, dict[str, np.ndarray]]:
     """The tokens that occur and have features. With no task, a token's one feature is its id."""
     features = subject.dataset.token_features if subject.dataset else {}
+    if not features and subject.checkpoint.model.tokenizer is not None:
+        subject.note("`value` is a token's id, which means nothing in a text; `mass` still holds.")
     features = features or {"value": torch.arange(subject.shape.vocabulary).float()}
     described = torch.stack(list(features.values())).isfinite().all(0).nonzero()[:, 0]
     tokens = described[torch.isin(described, batch.inputs)]

@@ -108,6 +108,14 @@ def test_the_mean_loss_of_all_training_is_no_point_of_the_curve(out):
     assert interp.pretrained(out).history == whole
 
 
+def test_the_last_evaluation_is_final_though_a_loss_was_logged_after_it(out):
+    file = out / "checkpoint-600/trainer_state.json"
+    state = json.loads(file.read_text())
+    state["log_history"].append({"step": 610, "loss": 0.01})
+    file.write_text(json.dumps(state))
+    assert interp.milestones(out).rows[0]["final"] is True
+
+
 def test_accuracy_in_percent_gives_the_same_events(out):
     def to_percent(entry):
         entry.update({k: 100 * v for k, v in entry.items() if k == "eval_accuracy"})
@@ -199,6 +207,24 @@ def test_what_needs_a_run_says_so_and_no_output_replaces_a_model(out, pairs, cli
     for source in ("--ckpt", "--model"):
         cli(f"patch {source} out --pairs p.csv --csv out/checkpoint-100/config.json").refuses()
     assert json.loads((out / "checkpoint-100/config.json").read_text())["model_type"] == "gpt_neox"
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "gpt2-small", "gpt2-small@step1"])
+def test_a_folder_never_stands_in_for_a_published_model_of_its_name(name):
+    hugging.save(hugging.model(), Path("gpt2"))
+    with pytest.raises(UsageError, match="for the folder"):
+        interp.pretrained(name)
+
+
+def test_a_trainer_folder_without_a_whole_model_is_called_that(out, pairs, cli):
+    for file in out.rglob("model.safetensors"):
+        file.unlink()
+    cli("patch --ckpt out --pairs p.csv").refuses("no whole model")
+
+
+def test_fingerprints_of_a_text_say_that_they_rank_ids(out, pairs):
+    notes = interp.fingerprint(out, pairs=pairs, layer=0, permutations=20).notes
+    assert any("token's id" in note for note in notes)
 
 
 def test_revisions_in_a_hub_cache(out, pairs):

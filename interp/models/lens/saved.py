@@ -129,7 +129,7 @@ class Saved:
                 output_loading_info=True,
             )
             self._check(config, kind := type(module).__name__, found)
-            bridge = _bridged(module.eval(), name)
+            bridge = _bridged(module.eval(), name, self)
         if config.get("auto_map"):
             warnings.warn(
                 f"{name} comes with code of its own, which is not run. What is analysed is "
@@ -160,7 +160,7 @@ class Saved:
                 )
 
 
-def _bridged(module: Any, name: str) -> Any:
+def _bridged(module: Any, name: str, saved: Saved) -> Any:
     """TransformerLens computes attention anew, and overlooks some settings, so it is checked."""
     from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
 
@@ -170,7 +170,10 @@ def _bridged(module: Any, name: str) -> Any:
     with torch.no_grad():
         expected = module(tokens).logits
     if not expected.isfinite().all():
-        raise NotApplicable(f"The logits of {name} are not numbers, as after training diverges.")
+        raise NotApplicable(
+            f"The logits of {saved} are not numbers, as after training diverges. In a series, name "
+            "the other steps after @."
+        )
     try:
         bridge = build_bridge_from_module(module, kind, hf_config=module.config, model_name=name)
     except (AssertionError, AttributeError, NotImplementedError, ValueError) as error:
