@@ -10,7 +10,7 @@ from interp.config import why_commas_are_unclear
 from interp.text import lists
 from interp.text.tables import Row
 
-_RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})")
+_RANGE = re.compile(r"( *)([0-9]{1,9})\.\.([0-9]{1,9})")
 _BETWEEN_BARS = re.compile(r"(?:<\|\w+\|>|[^|])+")
 """The bars of a special token, such as `<|endoftext|>`, separate nothing."""
 
@@ -18,22 +18,30 @@ _BETWEEN_BARS = re.compile(r"(?:<\|\w+\|>|[^|])+")
 def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) -> list[str] | None:
     """Each member's text, or None if the cell is no set.
 
-    A member in quotes keeps its spaces. A range counts both ends, and keeps leading zeros.
+    A member in quotes keeps its spaces. A range counts both ends, and its numbers keep its leading
+    zeros and spaces.
     """
     text = row.get(column)
     brackets = ("{}", "[]") if lists_are_sets else ("{}",)
-    if _RANGE.fullmatch(text):
-        return _expanded(row, column, text, most)
-    if len(text) < 3 or text[0] + text[-1] not in brackets:
+    if _RANGE.fullmatch(written := row.as_written(column).rstrip()):
+        return _expanded(row, column, written, most)
+    if text[:1] + text[-1:] not in brackets:
         return _barred_members(row, column, most) if "|" in text else None
     inner = row.as_written(column).strip()[1:-1].strip()
     if inner.startswith(("'", '"')):
         return _quoted_members(row, column, inner)
     if reason := why_commas_are_unclear(inner):
         raise row.error(f"in {column}, {reason}")
-    if not (items := lists.parts(inner)):
+    if not inner:
         raise row.error(f"{column} is an empty set")
+    items = (item for piece in inner.split(",") for item in _items(piece.strip()))
     return [member for item in items for member in _expanded(row, column, item, most)]
+
+
+def _items(piece: str) -> list[str]:
+    """Spaces separate numbers, as NumPy prints them. Other text between commas is one member."""
+    are_numbers = lists.is_list_of_ids(_RANGE.sub(" 0", piece))
+    return (lists.parts(piece) if are_numbers else []) or [piece]
 
 
 def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
@@ -48,10 +56,10 @@ def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
 def _expanded(row: Row, column: str, item: str, most: int) -> list[str]:
     if not (ends := _RANGE.fullmatch(item)):
         return [item]
-    numbers = range(int(ends[1]), int(ends[2]) + 1)
+    numbers = range(int(ends[2]), int(ends[3]) + 1)
     if not 0 < len(numbers) <= most:
         raise row.error(f"{column} has the range {item}; a range counts up, over at most {most}")
-    return [str(number).zfill(len(ends[1])) for number in numbers]
+    return [ends[1] + str(number).zfill(len(ends[2])) for number in numbers]
 
 
 def _quoted_members(row: Row, column: str, inner: str) -> list[str]:

@@ -12,6 +12,8 @@ from interp.text.tokenizer import Tokenizer
 
 _NEUTRAL_ENDINGS = ("\n", ".", "0", "a")
 """Texts to put an answer after, where it would merge with its own prompt."""
+_OPEN_END = re.compile(r"""([\s(\[{“‘„]|(?<![^\s(\[{=])["'`]+)\Z""")
+"""White space, or an opening bracket or quote. A straight quote after a word may close one."""
 
 
 def ending_of(prompt: str) -> str:
@@ -87,4 +89,4 @@ class Speller:
 
 def needs_space(ending: str, text: str) -> bool:
     """Whether `text` is a word or a number that would touch the prompt's end."""
-    return text[0].isalnum() and not ending[-1].isspace() and ending[-1] not in "\"'([{“‘"
+    return text[0].isalnum() and not _OPEN_END.search(ending)

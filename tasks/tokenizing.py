@@ -75,9 +75,10 @@ class Tokenizing:
         text = text.rstrip(" ") if row.may_be_padded(column) else text
         if not text:
             return []
-        if self._is_token(text):
+        holds_sets = self.sheet.holds_sets(column)
+        if self._is_token(text) and not (holds_sets and text.startswith("[")):
             return [text]  # Tokenizers for code have tokens that look like sets, such as `)|(`.
-        return set_members(row, column, self.outputs, self.sheet.holds_sets(column)) or [text]
+        return set_members(row, column, self.outputs, holds_sets) or [text]
 
     def _prompt(self, row: Row, column: str) -> list[int]:
         text = row.as_written(column)
@@ -91,6 +92,11 @@ class Tokenizing:
             )
         if text != text.strip(" "):
             self.note("A prompt starts or ends with a space, and the model reads that too.")
+        if not (seen := text.replace("\n", "")).isprintable():
+            unseen = next(character for character in seen if not character.isprintable())
+            self.note(
+                f"A prompt has the unseen character {unseen!r}, and the model reads that too."
+            )
         if not unicodedata.is_normalized("NFC", text):
             self.note(
                 "A prompt is not in Unicode's usual form, NFC, as when an accent is stored apart "

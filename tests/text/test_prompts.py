@@ -72,7 +72,9 @@ def test_a_prompt_needs_no_option(form, cell, text):
     assert prompts(read(form, f'tokens,answer\n{cell}," he"\n')) == [ids(text)]
 
 
-@pytest.mark.parametrize(("text", "words"), [("The pilot ", "a space"), ("cafe\u0301", "NFC")])
+@pytest.mark.parametrize(
+    ("text", "words"), [("The pilot ", "a space"), ("cafe\u0301", "NFC"), ("The\xa0pilot", "xa0")]
+)
 def test_a_note_points_to_what_cannot_be_seen(form, text, words):
     notes = []
     read(form, (text, " he"), notes)
@@ -138,6 +140,8 @@ def test_a_note_says_what_was_taken_for_ids(form):
         ("The pilot said ", "he", "he"),
         ('The pilot said "', "he", "he"),
         ("Is it red?\n", "Yes", "Yes"),
+        ('said("', "he", "he"),
+        ("The pilot said „", "he", "he"),
         ("Is it red", "?", "?"),
         ("Is it red?", "\n", "\n"),
         ("Is it red?", FIRST, FIRST),
@@ -161,6 +165,8 @@ def test_an_answer_with_one_reading(form, prompt, answer, meant):
         ("The pilot picked up", "on"),
         ("The zxq", "he"),
         ("The pilot-", "he"),
+        ('The pilot said "Yes"', "he"),
+        ("The pilots'", "nurse"),
         ("The pilot said", "10500"),
     ],
 )
@@ -175,6 +181,16 @@ def test_an_answer_that_may_go_on_from_the_prompt_is_never_guessed(form, prompt,
 def test_where_some_answers_have_a_space_the_others_may_be_meant_without(form, answers):
     with pytest.raises(interp.UsageError, match="--answers as-written"):
         read(form, f"tokens,answer\nThe pilot said,{answers}\n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "members"),
+    [("{., ;, (}", [".", ";", "("]), (" 13..13", [" 13"]), ("{51 52, 53..54}", range(51, 55))],
+)
+def test_a_set_has_each_member_as_written(form, cell, members):
+    batch = read(form, ("to 13", cell), answers="as-written")
+    found = batch.targets if batch.answer_set is None else batch.answer_set
+    assert set(found[0].tolist()) == {token(str(member)) for member in members}
 
 
 def test_ids_beside_text(form):
@@ -206,6 +222,8 @@ def test_an_answer_follows_the_token_at_its_position(form):
         ("The pilot said,he she", "bars between"),
         ('The pilot said,"1,200"', "tokens"),
         ("The pilot said,he||she", "tokens"),
+        ('The pilot said,"{the nurse, he}"', "' the nurse' is 2 tokens"),
+        ('The pilot said,"{., ,}"', "empty member"),
         ("The pilot said,he she,0 1", "as token ids"),
         ("The pilot said,", "answer is ''"),
         (",he", "tokens is empty"),
