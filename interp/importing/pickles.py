@@ -23,6 +23,7 @@ from interp.errors import UsageError
 
 CONVERT = "If you trust it, load it yourself and save model.state_dict() with torch.save."
 _MOST_LATE_NAMES = 50
+_PLAIN_TYPES = tuple(type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS")
 
 
 class Skipped(dict[Any, Any]):
@@ -33,6 +34,17 @@ class Skipped(dict[Any, Any]):
 
     def __repr__(self) -> str:
         return f"a pickled {self.name}"
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+
+class _Array(np.ndarray):
+    """It stays empty unless it holds numbers or text, since NumPy takes objects as addresses."""
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state[2], _PLAIN_TYPES):
+            super().__setstate__(state)
 
 
 def load_plain(path: Path) -> Any:
@@ -67,13 +79,21 @@ def load_plain(path: Path) -> Any:
 
 
 def _load(path: Path, names: set[str]) -> Any:
+    # The unpickler sets items only on exact built-in types, and a Counter takes attributes too.
+    try:
+        return _load_into(Counter, path, names)
+    except TypeError:
+        # A Counter can't stand for a key, such as an enum's member or a path.
+        return _load_into(Skipped, path, names)
+
+
+def _load_into(kind: type, path: Path, names: set[str]) -> Any:
     shells: list[Any] = []
-    builders = {name: _stand_in(name, shells) for name in names} | _plain_builders()
-    # Methods and inner classes are pickled as a getattr, whose result is then called.
-    member = builders["a member"] = _stand_in("object", shells)
-    builders["builtins.getattr"] = lambda *arguments: member
-    allowed: list[Any] = [(builder, name) for name, builder in builders.items()]
-    allowed += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS"]
+    other = _stand_in("object", kind, shells)
+    builders = {name: _stand_in(name, kind, shells) for name in names} | _plain_builders(other)
+    # A file can't call what has no dot in its name here, and can only set its state.
+    builders |= {"other": other, "array": _Array, "skipped": Skipped}
+    allowed: list[Any] = [*_PLAIN_TYPES, *((builder, name) for name, builder in builders.items())]
     with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with open(path, "rb") as file:
@@ -84,11 +104,9 @@ def _load(path: Path, names: set[str]) -> Any:
     return content
 
 
-def _stand_in(name: str, shells: list[Any]) -> type:
-    """The unpickler sets items only on exact built-in types, and a Counter takes attributes too."""
-
+def _stand_in(name: str, kind: type, shells: list[Any]) -> type:
     def make(cls: type, *arguments: Any) -> Any:
-        shell: Any = Counter()
+        shell = kind()
         shell.name, shell.__setstate__ = name, partial(_keep_state, shell)
         shells.append(shell)
         return shell
@@ -103,15 +121,25 @@ def _keep_state(shell: dict[Any, Any], state: Any) -> None:
             dict.update(shell, part)
 
 
-def _plain_builders() -> dict[str, Callable[..., Any]]:
+def _plain_builders(other: type) -> dict[str, Callable[..., Any]]:
     """NumPy's numbers and arrays, and the containers that a plain one can replace."""
+
+    def dtype(code: Any, *flags: Any) -> Any:
+        return np.dtype(code, copy=True) if isinstance(np.dtype(code), _PLAIN_TYPES) else other()
+
+    def scalar(kind: Any, data: Any = b"") -> Any:
+        build: Any = np.float64(0).__reduce__()[0]
+        return build(kind, data) if isinstance(kind, _PLAIN_TYPES) else other()
+
     builders: dict[str, Any] = {
-        "numpy.ndarray": np.ndarray,
-        "numpy.dtype": np.dtype,
+        "numpy.ndarray": other,
+        "numpy.dtype": dtype,
+        # Methods and inner classes are pickled as a getattr, whose result is then called.
+        "builtins.getattr": lambda *arguments: other,
         "collections.defaultdict": lambda factory=None: {},
         "collections.deque": lambda items=(), length=None: list(items) if items else [],
     }
     for core in ("core", "_core"):
-        builders[f"numpy.{core}.multiarray.scalar"] = np.float64(0).__reduce__()[0]
-        builders[f"numpy.{core}.multiarray._reconstruct"] = np.zeros(0).__reduce__()[0]
+        builders[f"numpy.{core}.multiarray.scalar"] = scalar
+        builders[f"numpy.{core}.multiarray._reconstruct"] = lambda *arguments: _Array(0)
     return builders

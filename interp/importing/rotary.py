@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -25,10 +27,7 @@ def rotary_settings(tensors: Weights) -> Settings:
     if width == 2 or length == 1:
         return settings
     is_adjacent = torch.equal(tables[..., 0::2], tables[..., 1::2])
-    # The last column turns slowest, and at position 1 its angle is its speed.
-    speed = torch.atan2(*tables[:, 1, -1].double())
-    estimate = float(speed ** (-width / (width - 2)))
-    for base in _bases_near(estimate):
+    for base in _likely_bases(tables[..., ::2] if is_adjacent else tables[..., : width // 2]):
         if _agree(tables, rotary_tables(length, width, base, is_adjacent)):
             pairs = "adjacent" if is_adjacent else "halves"
             return settings | {"rotary_base": base, "rotary_pairs": pairs}
@@ -68,13 +67,24 @@ def _tables(tensors: Weights) -> dict[str, Tensor]:
     return tables
 
 
-def _bases_near(estimate: float) -> list[float]:
-    """The roundest first, since a half-precision table gives only two or three digits."""
-    if not 0 < estimate < 1e30:
-        return []
-    nearby = [estimate * (1 + step / 2000) for step in sorted(range(-40, 41), key=abs)]
+def _likely_bases(tables: Tensor) -> list[float]:
+    """From a column for each pair. The roundest come first, as half precision hides most digits."""
+    angles, (length, pairs) = torch.atan2(*tables.double()).nan_to_num(), tables.shape[1:]
+    # The last position shows a speed best, once the slower pair has told its whole turns.
+    speed, estimates = float(angles[1, -1]), []
+    for pair in range(pairs - 1, 0, -1):
+        expected = speed * (length - 1)
+        angle = expected + math.remainder(angles[-1, pair] - expected, math.tau)
+        speed = angle / (length - 1)
+        if not 1e30 ** (-pair / pairs) < speed < math.pi:
+            speed = 0.0
+            continue
+        estimates.append(speed ** (-pairs / pair))
+        speed **= (pair - 1) / pair
+    spread = [1 + step / 2000 for step in sorted(range(-40, 41), key=abs)]
+    nearby = [*estimates[::-1], *(base * share for base in estimates[:1] for share in spread)]
     rounded = (float(f"{base:.{digits}g}") for digits in range(1, 9) for base in nearby)
-    return [base for base in dict.fromkeys(rounded) if abs(base / estimate - 1) < 0.03]
+    return list(dict.fromkeys(rounded))
 
 
 def _agree(tables: Tensor, ours: Tensor) -> bool:

@@ -18,6 +18,9 @@ from planted import random_network
 from safetensors.torch import save_file
 
 import interp
+from interp.importing.pickles import Skipped, load_plain
+from interp.importing.rotary import rotary_settings
+from interp.models.layouts import rotary_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 WEIGHTS, EARLY = random_network().weights, random_network(1).weights
@@ -71,7 +74,8 @@ OBJECTS = [
     collections.defaultdict(list, a=[1]), collections.deque([1, 2], 5), datetime.date(2020, 1, 1),
     functools.partial(int, "1"), np.random.get_state(), np.random.default_rng(0), np.array(["a"]),
     torch.relu, torch.optim.Adam([torch.zeros(1)]), Tripwire(), Call(open, "ran", "w"),
-    Call(exec, "open('ran', 'w')"),
+    Call(exec, "open('ran', 'w')"), {Colour.RED: 1, Path("a"): {Path("b")}},
+    np.array([Tripwire(), 1]), np.datetime64("2020"), np.zeros(2, [("a", "f4")]),
 ]  # fmt: skip
 
 
@@ -231,3 +235,18 @@ def test_a_hugging_face_folder_needs_no_import(cli, source, folder):
     trainer_folder({"transformer.wte.weight": torch.ones(3, 2)}, model_type="gpt2")
     cli(f"import {source} --name mine").refuses("needs no import", f"--ckpt {folder} ")
     cli("import out/checkpoint-500/missing.pt --name mine").refuses("There is no file")
+
+
+def test_a_files_bytes_never_become_an_array_of_addresses():
+    torch.save([Call(np.ndarray, (1,), "O", bytes(8)), np.array([1.5], ">f4")], "arrays.pt")
+    addresses, numbers = load_plain(Path("arrays.pt"))
+    assert isinstance(addresses, Skipped) and numbers.tolist() == [1.5]
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("base", [100, 12_345, 5e6, 1e8])
+@pytest.mark.parametrize("is_adjacent", [False, True])
+def test_a_rotary_base_shows_in_half_precision(kind, base, is_adjacent):
+    sin, cos = rotary_tables(512, 64, base, is_adjacent).to(kind)
+    found = rotary_settings({"attn.rotary_sin": sin, "attn.rotary_cos": cos})
+    assert found["rotary_base"] == base
