@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from interp.config import Settings
@@ -37,16 +38,25 @@ _ALIASES = {
 _FIELD_OF = {alias: field for field, names in _ALIASES.items() for alias in names.split()}
 _DIRECTIONS = {"causal": True, "is_causal": True, "bidirectional": False}
 _TEXTS = ("act_fn", "normalization_type", "attention_dir", "positional_embedding_type")
+_SWITCH = re.compile(
+    r"use_.*|attn_only|gated_mlp|parallel_attn_mlp|rotary_adjacent_pairs|final_rms"
+)
+_TRUTH = TypeAdapter(bool)
 _SIZES = {"n_layers": "layers", "n_heads": "heads", "d_model": "d_model", "d_head": "d_head"}
 _SIZES |= {"d_mlp": "d_mlp", "d_vocab": "vocabulary", "d_vocab_out": "outputs"}
 
-_CONFIG_KEY = re.compile(r"cfg|conf|args|hparams|hyper|settings|options", re.I)
+_CONFIG_KEY = re.compile(r"cfg|conf|args|params|hyper|settings|options|^arch", re.I)
 _OPTIMISER = {"lr", "learning_rate", "betas", "weight_decay", "optimizer"}
 _TRAINING = re.compile(
     r"(.*_)?(lr|rate|decay|wd|betas?\d?|momentum|optim\w*|sched\w*|warmup|batch|epochs?|steps?|"
     r"iters?|seed|dir|path|name|id|save|log|logging|eval|wandb|grad|dropout|train|test|val|data|"
     r"dataset|workers|every|loss|thresh|format|version|debug|resume|amp)(_.*)?"
 )
+_COMPUTING = re.compile(
+    r"(.*_)?(attn|attention|act|activation|(?<!grad_)norm|ln|rope|rotary|pos|\w*cap|qkv?|pad|logits?)"
+    r"_(?!.*drop).*"
+)
+"""Words that make a field such as `activation_name` no part of training."""
 _IDLE = re.compile(r"NTK_|yarn_|_")
 """The parameters of features that another field turns on, and an object's private attributes."""
 
@@ -71,11 +81,13 @@ def configs_in(content: Any, key: str = "") -> list[FoundConfig]:
 
 
 def _search(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[FoundConfig]:
-    if _is_json(value):
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(value, str) and re.search(r"[{=]|:\s", value):
+        last = key.rpartition(".")[2]
         try:
             yield from _search(json.loads(value), key, depth, set())
         except ValueError:
-            if _CONFIG_KEY.search(key):
+            if _CONFIG_KEY.search(key if _is_json(value) else last) and not _is_idle(last):
                 yield FoundConfig(key, {}, [], [f"{key} is text but not JSON, and is not used."])
     if not depth or not isinstance(value, Mapping | list | tuple) or id(value) in seen:
         return
@@ -89,31 +101,45 @@ def _search(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[FoundC
         for name, inner in () if config and config.is_whole else value.items():
             # Hydra's and pydantic's objects keep their fields one level down.
             inner_key = key if str(name).startswith("_") else f"{key}.{name}".lstrip(".")
-            if not str(name).startswith(("optim", "sched", "_metadata", "_parent")):
+            if not str(name).startswith(("optim", "adam", "sched", "_metadata", "_parent")):
                 yield from _search(inner, inner_key, depth - 1, seen)
 
 
 def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
     fields: Fields = {}
-    unread = []
+    others: Fields = {}
     for name, value in ((n, _plain(v)) for n, v in mapping.items() if isinstance(n, str)):
         field = _FIELD_OF.get(name, name)
+        if name in _DIRECTIONS or (name in KNOWN_FIELDS and _SWITCH.fullmatch(name)):
+            with suppress(ValidationError):
+                value = _TRUTH.validate_python(value)
         if name in _DIRECTIONS and isinstance(value, bool):
             field, value = "attention_dir", ["bidirectional", "causal"][value == _DIRECTIONS[name]]
         is_data = isinstance(value, Tensor | np.ndarray) or type(value) in (dict, list)
         # Under a common word such as `activation`, a log may keep numbers.
         is_data = is_data or (field in _TEXTS and isinstance(value, int | float))
         is_misread = field != name and (field in mapping or is_data)
+        is_misread = is_misread or (field == "attn_scale" and isinstance(value, bool))
         if field in KNOWN_FIELDS and not is_misread:
-            fields[field] = _spelled(field, value)
-        elif not isinstance(value, Tensor | np.ndarray | Mapping) and value:
-            is_idle = _IDLE.match(name) or _TRAINING.fullmatch(name.lower())
-            unread += [] if is_idle or _is_json(value) else [name]
-    is_named = bool(_CONFIG_KEY.search(key.rpartition(".")[2]))
-    if not is_named and not set(fields) & (COMPUTING_FIELDS - {"eps", "dtype"}):
-        return None
-    config = FoundConfig(key, fields, unread, [])
-    if "eps" in mapping and _OPTIMISER & set(mapping) and not config.is_whole:
+            spelled = _spelled(field, value)
+            if field not in fields or fields[field] is None:
+                fields[field] = spelled
+            elif fields[field] != spelled:
+                others[name] = value
+        elif not (isinstance(mapping[name], Tensor | np.ndarray | Mapping) or _is_json(value)):
+            # Lists beside the weights are logs and series.
+            others |= {name: value} if key or not isinstance(value, list | tuple) else {}
+    config = FoundConfig(key, fields, [], [])
+    # In a model's own config, what is false is a feature that is off.
+    named = (n for n, v in others.items() if (v if config.is_whole else v is not None))
+    config.unread.extend(name for name in named if not _is_idle(name))
+    outer, _, last = key.rpartition(".")
+    telling = set(fields) & COMPUTING_FIELDS - ({"eps", "dtype"} & set(mapping))
+    if not telling and not _CONFIG_KEY.search(last):
+        is_part = _CONFIG_KEY.search(outer) and not _is_idle(last)
+        unread = config.unread + ["eps"] * ("eps" in fields)
+        return FoundConfig(key, {}, unread, []) if is_part else None
+    if "eps" in mapping and (_OPTIMISER & set(mapping) or _is_idle(last)) and not config.is_whole:
         # Adam has an eps too, usually of 1e-8, and a norm's is seldom under 1e-6.
         owner = "norms'"
         if isinstance(fields["eps"], float) and fields["eps"] < 1e-6:
@@ -126,6 +152,11 @@ def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
     if isinstance(mapping, Skipped) and not mapping and "pathlib" not in mapping.name:
         config.doubts.append(f"{key} is {mapping}, whose fields can't be read without its code.")
     return config
+
+
+def _is_idle(name: str) -> bool:
+    is_training = _TRAINING.fullmatch(name.lower()) and not _COMPUTING.fullmatch(name.lower())
+    return bool(is_training or _IDLE.match(name))
 
 
 def _is_json(value: Any) -> bool:
@@ -143,6 +174,7 @@ def _spelled(field: str, value: Any) -> Any:
     """The value as TransformerLens spells it, also if it was stored as text."""
     if not isinstance(value, str):
         return value
+    value = value.strip()
     if field == "normalization_type":
         norms = {"ln": "LN", "layernorm": "LN", "rms": "RMS", "rmsnorm": "RMS", "none": None}
         return (norms | {"lnpre": "LNPre", "rmspre": "RMSPre"}).get(value.lower(), value)
@@ -166,7 +198,9 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
             place, setting = _place(config.key, field), _setting(field)
             if isinstance(value, Skipped | type | Tensor | np.ndarray):
                 problem = f"{place} is not a plain value, and can't be read without running code"
-            elif fields.setdefault(field, value) != value and field not in _SIZES:
+            elif _SWITCH.fullmatch(field) and not isinstance(value, bool | None):
+                problem = f"{place} is {value!r}, and not true or false"
+            elif fields.setdefault(field, value) not in [value] and field not in _SIZES:
                 problem = f"{keys[field]} is {fields[field]}, and {place} is {value}"
             else:
                 keys[field] = place
@@ -174,6 +208,8 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
             if setting not in given:
                 advice = f"Give the setting with --set model.{setting}=VALUE."
                 raise UsageError(f"{problem}. {advice if setting else 'Save one plain config.'}")
+    if sizes.get("d_mlp"):
+        fields.pop("attn_only", None)
     return fields
 
 
@@ -184,7 +220,10 @@ def warn_of_unused(configs: list[FoundConfig], sizes: Settings) -> None:
             _warn(doubt)
         if misfit := _misfit(config, sizes):
             _warn(f"{misfit}. Sizes come from the weights, and the rest from that config.")
-    unread = dict.fromkeys(_place(c.key, name) for c in best if c.key for name in c.unread)
+    for config in configs if not any(own.is_whole for own in best) else ():
+        if not any(config is own for own in best):
+            _warn(f"{_misfit(config, sizes)}, so that config is taken for another model's.")
+    unread = dict.fromkeys(_place(c.key, name) for c in best for name in c.unread)
     if unread:
         _warn(
             f"These fields are not TransformerLens', and are not used: {', '.join(unread)}. If one "

@@ -23,6 +23,7 @@ from interp.importing.steps import (
 )
 
 _SUFFIXES = (".pt", ".pth", ".safetensors", ".bin", ".ckpt")
+_UNREAD_SUFFIXES = (".yaml", ".yml", ".toml", ".txt", ".pkl", ".pickle")
 _NOT_WEIGHTS = re.compile(r"\.|optim|sched|rng|data\.|training_args\.", re.I)
 _CONFIG = re.compile(r"(model_)?(config|cfg|args|hparams)", re.I)
 _APART = re.compile(r"init|final|last|latest|best", re.I)
@@ -54,15 +55,21 @@ def _has_model_type(folder: Path) -> bool:
     return False
 
 
-def configs_beside(file: Path, folder: Path) -> list[FoundConfig]:
-    """The configs that the imported folder keeps in files of their own."""
-    paths = (path for place in dict.fromkeys([folder, file.parent]) for path in place.iterdir())
-    return [
-        config
-        for path in sorted(paths)
-        if _CONFIG.fullmatch(path.stem) and path.suffix.lower() in (".json", *_SUFFIXES)
-        for config in configs_in(read_config(path), path.stem)
-    ]
+def configs_beside(file: Path, source: Path) -> list[FoundConfig]:
+    """The configs that an imported folder keeps in files of their own, and doubts for the rest."""
+    places = {file.parent, source} if source.is_dir() else {file.parent}
+    paths = (path for place in places for path in place.glob("*") if _CONFIG.fullmatch(path.stem))
+    configs = []
+    for path in sorted(paths):
+        if source.is_dir() and path.suffix.lower() in (".json", *_SUFFIXES):
+            configs += configs_in(read_config(path), path.stem)
+        elif path != file and path.suffix.lower() in (".json", *_SUFFIXES, *_UNREAD_SUFFIXES):
+            doubt = (
+                f"{path} is not read. If it is this model's config, give its settings with --set, "
+                "or import a folder that holds it as JSON."
+            )
+            configs.append(FoundConfig(path.stem, {}, [], [doubt]))
+    return configs
 
 
 def numbered_files(folder: Path) -> dict[int, Path]:
@@ -83,7 +90,8 @@ def numbered_files(folder: Path) -> dict[int, Path]:
     steps = dict(zip(numbers, series, strict=True))
     # Another file's epoch is no use if the series counts steps.
     units = [u for u in ("step", "epoch") if [stated[path].get(u) for path in series] == numbers]
-    for path in sorted(set(stated) - set(series), key=lambda p: ("init" not in p.stem.lower(), p)):
+    others = [path for path in stated if path not in series]
+    for path in sorted(others, key=lambda p: ("init" not in p.stem.lower(), names[p])):
         step = first_count({unit: stated[path][unit] for unit in units if unit in stated[path]})
         _place(path, own_count(names[path], in_series) if step is None else step, steps)
     return dict(sorted(steps.items()))

@@ -120,7 +120,7 @@ def _import_settings(settings: Mapping[str, Any], task: str | None) -> Settings:
 
 def _read(file: Path, source: Path) -> Saved:
     saved = read_checkpoint(file)
-    if source.is_dir():
+    if source.is_dir() or not (saved.configs or saved.spec):
         saved.configs += configs_beside(file, source)
     return saved
 

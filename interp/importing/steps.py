@@ -26,7 +26,8 @@ _KEYS = {
 _NOTES = ("meta", "metadata", "state", "trainer_state", "train_state", "info")
 _WORDS = {"step": r"(.*step|it|.*iter|.*iteration|update)s?", "epoch": r"(.*epoch|ep)s?"}
 _NO_COUNT = r".*(seed|loss|acc|accuracy)|ppl|lr|wd|rank|shard|fold|of|layers?|heads?|width|dim"
-_NUMBER = re.compile(r"(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([km](?![a-z]))?")
+_NUMBER = re.compile(r"(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([kmb](?![a-z]))?")
+_FACTORS = {"k": 10**3, "m": 10**6, "b": 10**9}
 _ADVICE = 'Name them like step_100.pt, or save each with its step, under "step".'
 
 
@@ -67,10 +68,11 @@ class _Number:
 
 
 def _numbers(name: str) -> list[_Number]:
-    name = name.lower()
+    # In s1e10, each letter has a number of its own, and the e is no exponent.
+    name = re.sub(r"(?<![a-z])([a-z]\d+)(?=e\d)", r"\1_", name.lower())
     numbers = []
     for found in _NUMBER.finditer(name):
-        value = Decimal(found[1].replace(",", "")) * {"k": 10**3, "m": 10**6}.get(found[2], 1)
+        value = Decimal(found[1].replace(",", "")) * _FACTORS.get(found[2], 1)
         is_count = value == int(value) < 10**18 and bool(
             found[2] or not re.search(r"\.\d+$", found[1])
         )
@@ -206,7 +208,8 @@ def _columns(numbers: list[list[_Number]], take_doubtful: bool = False) -> list[
 def own_count(name: str, others: Sequence[str]) -> int | None:
     """The step in a name such as l2_best_300.pt: its one count that the `others` don't all have."""
     shared = set.intersection(*({n.count for n in _numbers(other)} for other in others))
-    numbers = [n for n in _numbers(name) if not n.measures_something_else]
+    # Lightning calls a second last.ckpt last-v1.ckpt.
+    numbers = [n for n in _numbers(name) if not n.measures_something_else and n.before != "v"]
     counts = {n.count for n in numbers} - shared - {None}
     return counts.pop() if len(counts) == 1 else None
 

@@ -97,6 +97,15 @@ def test_an_optimisers_eps_is_not_the_norms():
         ({"softcap": 30, "lr": 0.1}, "not used: cfg.softcap\\. "),
         ({"n_layers": 5}, "cfg.n_layers is 5, and the weights have 2"),
         (range(3), "can't be read"),
+        ({"scale_attn_weights": False, "attn_scale": True}, "cfg.scale_attn_weights, cfg.attn_sc"),
+        ({"activation_name": "gelu", "attn_dropout": 0.1, "grad_norm_val": 1}, "name\\. "),
+        ({"activation": "relu", "hidden_act": "gelu"}, "not used: cfg.hidden_act"),
+        (
+            {"attention": {"softcap": 30}, "data": {"rows": 5}},
+            "not used: cfg.attention.softcap\\. ",
+        ),
+        ("act_fn: gelu", "text but not JSON"),
+        ({"a": {"d_vocab": 999, "act_fn": "gelu"}, "b": {"n_layers": 2}}, "another model's"),
     ],
 )
 def test_what_is_not_used_is_named(config, words):
@@ -134,3 +143,38 @@ def test_an_earlier_checkpoints_config_is_not_passed_over():
         interp.import_run("saved", "mine")
     torch.save({"act_fn": "gelu"}, "saved/config.pt")
     assert interp.import_run("saved", "mine").spec.activation == "gelu"
+
+
+@pytest.mark.parametrize("no", [False, 0, np.False_, "False", "no", "0"])
+def test_a_switch_however_it_is_spelled(no):
+    spec = imported({"cfg": {"use_attn_scale": no, "causal": no}}).spec
+    assert (spec.attn_scale, spec.attention) == (1, "bidirectional")
+
+
+def test_a_switch_that_is_neither_on_nor_off_is_refused():
+    with pytest.raises(interp.UsageError, match="not true or false.*model.attn_scale"):
+        imported({"cfg": {"use_attn_scale": "maybe"}})
+
+
+def test_fields_under_a_key_that_names_no_config():
+    assert imported({"shape": {"layer_norm_eps": 0.1}}).spec.eps == 0.1
+    with pytest.warns(interp.InterpWarning, match="not used: softcap\\. "):
+        imported({"act_fn": "gelu", "softcap": 30, "losses": [1.0]})
+
+
+@pytest.mark.parametrize(("name", "source"), [("hparams.yaml", ""), ("config.json", "step_1.pt")])
+def test_a_config_file_that_is_not_read_is_named(name, source):
+    Path("saved").mkdir()
+    torch.save(WEIGHTS, "saved/step_1.pt")
+    Path("saved", name).write_text('{"act_fn": "gelu"}')
+    with pytest.warns(interp.InterpWarning, match=f"{name} is not read"):
+        interp.import_run(Path("saved", source), "mine")
+
+
+def test_a_field_that_is_no_number_is_refused():
+    with pytest.raises(interp.UsageError, match="model.eps"):
+        imported({"cfg": {"eps": float("nan")}})
+
+
+def test_a_models_buffers_are_no_fields():
+    assert imported({"params": to_lens(random_network()).state_dict()}).steps == [0]

@@ -56,6 +56,8 @@ def folder(names, **counts):
         ("init_scale8_100 init_scale8_200", [100, 200]),
         ("100/model 200/model", [100, 200]),
         ("model_100", [100]),
+        ("step_900k step_1M step_1B", [900_000, 10**6, 10**9]),
+        ("s1e1 s1e2 s1e20", [1, 2, 20]),
     ],
 )
 def test_steps_from_names(names, steps):
@@ -154,3 +156,8 @@ def test_a_list_without_one_step_for_each_is_refused(content):
 def test_a_lone_file_has_only_a_step_that_is_called_one(name, step):
     torch.save(A, name)
     assert outcome(name) == ([step], "")
+
+
+def test_a_version_is_no_step():
+    steps, said = outcome(folder("step=100 step=200 last last-v1"))
+    assert steps == [100, 200, 201, 202] and "last-v1.pt has no number" in said
