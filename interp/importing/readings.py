@@ -19,6 +19,8 @@ from interp.tasks.data import Batch, last_positions
 from interp.tasks.scoring import accuracy, loss, token_accuracy
 
 _EXAMPLES = 512
+_FEWEST_FOR_LOSS = 30
+"""On fewer examples, some wrong reading often halves the loss by luck."""
 _ROUNDS = 3
 _JOINT = (
     ("readout", "attention", "pad_token"),
@@ -55,7 +57,7 @@ class Fit:
         if gains.sum() > 3 * gains.norm():
             return self.loss < other.loss
         is_closer = max(self.loss, self.loss_at(other.spread)) < 0.5 * other.loss - 1e-4
-        return bool(gains.sum() >= 0) and is_closer
+        return bool(gains.sum() >= 0) and is_closer and len(gains) >= _FEWEST_FOR_LOSS
 
     def ties(self, other: Fit) -> bool:
         return abs(self.token_accuracy - other.token_accuracy) <= 0.005

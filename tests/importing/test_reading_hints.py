@@ -39,3 +39,10 @@ def test_the_right_reading_gets_no_hint_and_nor_do_random_labels(seed):
     assert compare_readings(network, batch).changes == {}
     noise = torch.randint(2, (len(batch),), generator=torch.Generator().manual_seed(seed))
     assert compare_readings(network, Batch.of(batch.inputs, noise)).changes == {}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_examples_support_no_hint(seed):
+    network, batch = padded_task(seed)
+    answers = torch.cat([1 - batch.answers[:1], batch.answers[1:5]])
+    assert compare_readings(network, Batch.of(batch.inputs[:5], answers)).changes == {}
