@@ -105,7 +105,10 @@ def where_they_differ(kind: str, pairs: Pairs) -> str:
     listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
     listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
     each = differs.sum(1).double().mean()
-    return f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:.2g} of them on average."
+    return (
+        f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:.2g} of "
+        "them on average."
+    )
 
 
 def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:

@@ -137,7 +137,7 @@ class Repeat(SequenceTask):
         return {again: x[first + 1] for again, first in _repeats(x).items()}
 
     def shortcut(self, x: Tokens) -> dict[int, int]:
-        """Copying by position: from the input's own offset if it is a seen one, else the shortest."""
+        """Copying by position: at the input's own offset if that is seen, else the shortest."""
         repeats = _repeats(x)
         offset = min(repeats) - repeats[min(repeats)]
         offset = offset if offset in self.seen_offsets else self.stretch

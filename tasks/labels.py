@@ -30,9 +30,9 @@ def checked_label(given: Any, x: Tokens, source: str) -> Label:
         places = {k % len(x) for k in given if isinstance(k, Integral) and -len(x) <= k < len(x)}
         if len(places) == len(given) > 0 and all(map(_is_class, given.values())):
             return dict(sorted((int(k) % len(x), int(value)) for k, value in given.items()))
-    elif isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1):
-        if len(given) and all(map(_is_class, given)):
-            return tuple(map(int, given))
+    is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
+    if is_list and len(given) and all(map(_is_class, given)):
+        return tuple(map(int, given))
     raise UsageError(
         f"{source} gave {given!r} for {x}; it must give a class: a whole number from 0. Several "
         "are a list, or a dictionary from positions in the input to classes."

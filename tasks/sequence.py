@@ -49,8 +49,8 @@ class SequenceTask(Task):
     ratio: float = Field(default=0.9, ge=0, le=1)
     """Share of training examples on which the shortcut, if there is one, is right."""
     examples: Examples = None
-    """Training examples; by default 4,096, or 30% of a smaller task. `fresh` draws new ones at every
-    step."""
+    """Training examples; by default 4,096, or 30% of a smaller task. `fresh` draws new ones at
+    every step."""
     held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
     """Examples in each other split, and pairs of each kind; by default 512, or 7% of the task."""
 

@@ -40,7 +40,8 @@ def training(report: ReportData) -> None:
     run, section = report.series, report.chapter.section("Training")
     report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
     if rows := curve_rows(run):
-        section.chart("Accuracy and loss on each split.", rows, CURVES, report.moments)
+        shown = " and ".join(sorted({row["metric"] for row in rows})).capitalize()
+        section.chart(f"{shown} on each split.", rows, CURVES, report.moments)
     # With fresh data there is no training set to fit first, and so no grokking.
     if len(run.history) < 2 or _is_fresh(run):
         return
@@ -68,8 +69,8 @@ def _is_fresh(run: Series) -> bool:
 
 def _progress(run: Series) -> list[str]:
     """Where the curves began and ended, for a model that no accuracy is expected of."""
-    said = []
-    for column, form in ((f"{run.goal}_loss", ".3g"), (f"{run.goal}_accuracy", ".1%")):
+    said, split = [], run.goal if run.goal in events.splits(run.history) else "train"
+    for column, form in ((f"{split}_loss", ".3g"), (f"{split}_accuracy", ".1%")):
         steps, values = events.curve(run.history, column)
         if len(steps) > 1:
             said.append(

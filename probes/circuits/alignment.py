@@ -52,11 +52,8 @@ def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head answer
 
 def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
     """What mean ablation does to each example's logit difference."""
-    (scores,) = (
-        Ablation(mode="mean")
-        .scores(subject.checkpoint.model, batch, subject.chosen_heads())
-        .values()
-    )
+    model, heads = subject.checkpoint.model, subject.chosen_heads()
+    scores = Ablation(mode="mean").scores(model, batch, heads)[None]
     return np.asarray(scores[1:] - scores[0])
 
 
