@@ -136,3 +136,9 @@ def same_files(first, second):
     return names[0] == names[1] and all(
         (first.path / name).read_bytes() == (second.path / name).read_bytes() for name in compared
     )
+
+
+def study_of(settings, **options):
+    """Of one cell, with two seeds."""
+    Path("study.toml").write_text("seeds = 2")
+    return interp.run_study("study.toml", settings, **options)

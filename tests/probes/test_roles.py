@@ -9,6 +9,7 @@ from planted import blank, column, random_batch, random_network, saved
 
 import interp
 from interp.models.folding import folded
+from interp.models.model import FastModel
 from interp.models.network import Network
 from interp.tasks.data import Batch
 
@@ -81,7 +82,7 @@ def test_scores_are_those_of_a_plain_loop(attention):
     inputs = random_batch(network.spec).inputs
     inputs[:, -1] = 0
     batch = Batch.of(inputs, inputs[:, -1])
-    pattern = network.trace(inputs, batch.positions, keep=["1.1.pattern"])["1.1.pattern"][:, 0]
+    pattern = FastModel(network).run(batch, keep=["1.1.pattern"])["1.1.pattern"][:, 0]
     found = {role: [] for role in ("previous", "duplicate", "prefix", "first")}
     for x, attends in zip(inputs.tolist(), pattern, strict=True):
         real = [i for i, token in enumerate(x) if token != 3]

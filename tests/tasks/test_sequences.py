@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import same_files
+from planted import same_files, study_of
 
 import interp
 from interp.tasks.induction import Recall, Repeat
@@ -71,7 +71,7 @@ def test_lists_may_differ_in_length():
     for x, answers in scored(data.splits["train"]):
         assert list(answers.values()) == Evens().label(x[:3])
     pairs = data.pairs["rule"]
-    assert (pairs.answer != pairs.wrong)[pairs.counted].all()
+    assert (pairs.answer != pairs.wrong)[pairs.mask].all()
 
 
 def test_fresh_data_is_all_that_is_not_held_out():
@@ -103,7 +103,7 @@ def test_fresh_data_resumes_to_the_bit(task, more):
 def test_engines_and_stacks_see_the_same_fresh_data():
     settings = SMALL | {"task.name": "repeat", "train.steps": 10}
     on_torch = settings | {"train.engine": "torch"}
-    stacked = interp.run_study({"name": "study", "seeds": 2} | on_torch, stack=True, workers=2)[1]
+    stacked = study_of(on_torch, stack=True, workers=2)[1]
     for name, own in {"quick": settings, "torch": on_torch}.items():
         losses = interp.train(name, settings=own, seed=1).metrics["iid_loss"]
         assert list(losses) == pytest.approx(list(stacked.metrics["iid_loss"]), rel=1e-4)
@@ -119,10 +119,10 @@ def test_a_class_with_no_file_trains_alone_and_in_a_study():
 
     settings = SMALL | {"task.examples": 64, "train.steps": 5, "train.engine": "torch"}
     alone = interp.train("alone", defined(2), settings, seed=1)
-    design = {"name": "study", "seeds": 2} | settings
-    study = interp.run_study(design | {"task.name": defined(2)}, workers=2)
+    study = study_of(settings | {"task.name": defined(2)}, workers=2)
     assert study[1].digest() == alone.digest()
-    assert interp.run_study(design | {"task.name": defined(3)}, workers=1)[1].spec.outputs == 3
+    with pytest.warns(interp.InterpWarning, match="outside the design"):
+        assert study_of(settings | {"task.name": defined(3)}, workers=1)[1].spec.outputs == 3
     with pytest.raises(interp.UsageError, match="draws other data"):
         interp.train("alone", defined(3), steps=10, resume=True)
     assert interp.train("alone", defined(2), steps=10, resume=True).steps[-1] == 10

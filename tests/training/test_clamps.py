@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from planted import TINY, column, same_files
+from planted import TINY, column, same_files, study_of
 
 import interp
 from interp import Edit, InterpWarning, NotApplicable, UsageError
@@ -97,7 +97,7 @@ def test_an_engine_that_cannot_clamp_is_never_chosen():
 
 def test_a_stacked_study_keeps_the_clamp():
     settings = SMALL | {"task.name": "recall", "train.steps": 10, "intervention.clamp": "0.0=zero"}
-    study = interp.run_study({"name": "study", "seeds": 2} | settings, stack=True, workers=2)
+    study = study_of(settings, stack=True, workers=2)
     assert study[1].digest() == interp.train("alone", settings=settings, seed=1).digest()
 
 
