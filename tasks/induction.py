@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from interp.tasks.sequence import Examples, SequenceTask
 
 ATTENTION_ONLY: Settings = {
     "model": {"d_model": 32, "d_mlp": 0, "norm": "LNPre", "init": "width", "init_scale": 0.8},
-    "train": {"steps": 1500, "batch": 64, "lr": 3e-3, "weight_decay": 0.01, "eval_every": 25},
+    "train": {"steps": 2000, "batch": 64, "lr": 3e-3, "weight_decay": 0.01, "eval_every": 25},
 }
 """From the usual small initial weights, such a model waits several times as long."""
 
@@ -150,6 +150,7 @@ class Repeat(SequenceTask):
         return {"key": _swapped(x, repeats[one], repeats[other]), "query": _swapped(x, one, other)}
 
 
+@lru_cache(maxsize=1)
 def _repeats(x: Tokens) -> dict[int, int]:
     """For each position whose token came before, where it first did."""
     firsts: dict[int, int] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from interp.tasks.mutation import Tokens
 
 Label = int | Tokens | dict[int, int]
 """A class; classes that are written out after the input; or a class at each of some positions."""
+_WHOLE = (int, Integral, np.bool_)
 
 
 class Row(NamedTuple):
@@ -24,23 +25,25 @@ class Row(NamedTuple):
 
 
 def checked_label(given: Any, x: Tokens, source: str) -> Label:
-    if _is_class(given):
+    if isinstance(given, dict | Mapping):
+        end, whole = len(x), all(isinstance(k, _WHOLE) for k in given)
+        if whole and _are_classes(given.values()) and -end <= min(given) <= max(given) < end:
+            label = dict(sorted((int(k) % end, int(value)) for k, value in given.items()))
+            if len(label) == len(given):
+                return label
+    elif isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1):
+        if _are_classes(given):
+            return tuple(map(int, given))
+    elif _are_classes([given]):
         return int(given)
-    if isinstance(given, Mapping):
-        places = {k % len(x) for k in given if isinstance(k, Integral) and -len(x) <= k < len(x)}
-        if len(places) == len(given) > 0 and all(map(_is_class, given.values())):
-            return dict(sorted((int(k) % len(x), int(value)) for k, value in given.items()))
-    is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
-    if is_list and len(given) and all(map(_is_class, given)):
-        return tuple(map(int, given))
     raise UsageError(
         f"{source} gave {given!r} for {x}; it must give a class: a whole number from 0. Several "
         "are a list, or a dictionary from positions in the input to classes."
     )
 
 
-def _is_class(value: Any) -> bool:
-    return isinstance(value, int | Integral | np.bool_) and value >= 0
+def _are_classes(values: Collection[Any]) -> bool:
+    return len(values) > 0 and all(isinstance(value, _WHOLE) and value >= 0 for value in values)
 
 
 def fed_back(label: Label) -> Tokens:

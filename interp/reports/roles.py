@@ -31,7 +31,7 @@ def roles(report: ReportData) -> None:
             section.text(note)
     section.chart(
         "The attention that each head gives to the keys of a role. The grey mark is what even "
-        "attention would give; a head has the role once it is halfway from there to 1.",
+        "attention would give; a head has the role at a third of the way from there to 1.",
         [*(losses if is_series else []), *rows],
         [CURVES[1], *map(role_view, shown)],
         report.moments,

@@ -27,8 +27,9 @@ from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch
 
-CLEAR = 0.5
-"""A head has a role once its score is this far along the way from `uniform` to 1."""
+CLEAR = 1 / 3
+"""A head has a role once its score is this far along the way from `uniform` to 1. A task may need
+the role at only half of the queries, as `recall` does, and the head then gets under halfway."""
 NAMES = {
     "previous": "previous-token", "duplicate": "duplicate-token", "prefix": "prefix-matching",
     "first": "first-position",
@@ -45,7 +46,7 @@ class RoleScore:
     score: float
     uniform: float
     """What even attention would score, or random weights. `formed_step` is the first of the steps
-    asked for at which the score is halfway from this to 1."""
+    asked for at which the score is a third of the way from this to 1."""
     sender: str | None = optional()
     """For composition, the earlier head whose output this one reads."""
 
@@ -87,7 +88,8 @@ class Roles(OwnData, Probe):
 
     def _inputs(self, subject: Subject) -> Batch:
         if any(given is not None for given in (self.data, self.pairs, self.split, subject.dataset)):
-            return subject.held_out(self, self.split, typical=True)[: self.examples]
+            # By default where a shortcut is wrong, so that it can't pass for a role.
+            return subject.held_out(self, self.split)[: self.examples]
         shape, tokenizer = subject.shape, subject.checkpoint.model.tokenizer
         first = tokenizer.encode("", starts=self.first_token)[:1] if tokenizer else []
         tokens = np.setdiff1d(np.arange(shape.vocabulary), first)
