@@ -30,19 +30,8 @@ GREATER = "clean,corrupt,answer,wrong\n" + "".join(
 )
 
 
-def denoised(*command, pairs=PAIRS):
-    Path("pairs.csv").write_text(pairs)
-    line = [
-        sys.executable,
-        "-m",
-        "interp",
-        *command,
-        "--model",
-        "gpt2",
-        "--pairs",
-        "pairs.csv",
-        "--json",
-    ]
+def rows_of(*command):
+    line = [sys.executable, "-m", "interp", *command, "--model", "gpt2", "--json"]
     done = subprocess.run(line, capture_output=True, text=True)
     if "Can't load the model" in done.stderr:
         pytest.skip("GPT-2 can't be downloaded here")
@@ -51,7 +40,13 @@ def denoised(*command, pairs=PAIRS):
         1 if sys.platform == "darwin" else 1024
     )
     assert peak < 4e9
-    return [row for row in json.loads(done.stdout)["rows"] if row["direction"] == "denoise"]
+    return json.loads(done.stdout)["rows"]
+
+
+def denoised(*command, pairs=PAIRS):
+    Path("pairs.csv").write_text(pairs)
+    rows = rows_of(*command, "--pairs", "pairs.csv")
+    return [row for row in rows if row["direction"] == "denoise"]
 
 
 def test_patching_finds_the_published_heads():
@@ -73,6 +68,16 @@ def test_paths_to_the_logits_rank_the_name_movers():
         key=lambda row: -abs(row["effect"]),
     )
     assert {"9.9", "9.6", "10.7", "11.10"} <= {row["sender"] for row in heads[:6]}
+
+
+def test_roles_finds_the_published_heads_with_no_data():
+    rows = sorted(rows_of("roles"), key=lambda row: -row["score"])
+    heads = {
+        role: [f"{row['layer']}.{row['head']}" for row in rows if row["role"] == role]
+        for role in ("previous", "prefix")
+    }
+    assert heads["previous"][0] == "4.11"
+    assert set(heads["prefix"][:5]) == {"5.1", "5.5", "6.9", "7.2", "7.10"}
 
 
 def test_greater_than_runs_from_a_csv():
