@@ -16,6 +16,7 @@ from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
+from interp.storage import content_digest
 
 STORED = "clamp/"
 """Begins the names of a clamp's own tensors, which a checkpoint holds beside its weights."""
@@ -45,6 +46,12 @@ class Clamp:
 
     def __str__(self) -> str:
         return f"{self.site}={self.value}"
+
+    @property
+    def digest(self) -> str:
+        """Two clamps of one name may hold different means, or have different donors."""
+        mean = {} if self.mean is None else {"mean": self.mean}
+        return content_digest(self.donor.weights if self.donor else mean, str(self))
 
     @property
     def follows_the_input(self) -> bool:

@@ -9,7 +9,8 @@ from interp.models.network import Network
 
 
 def folded(network: Network) -> Network:
-    if fixed := [clamp for clamp in network.clamps if clamp.site.kind != "pattern"]:
+    # A value bias moves past a pattern only if each of its rows sums to 1.
+    if fixed := [c for c in network.clamps if c.site.kind != "pattern" or c.value == "zero"]:
         raise NotApplicable(f"Folding moves biases across the clamp {fixed[0]}.")
     spec, w = network.spec, dict(network.weights)
     # A gate has no bias to take in LayerNorm's, so there the norms stay, and are made plain.

@@ -40,10 +40,10 @@ class Graph:
         if spec.kind != "transformer":
             raise NotApplicable("This model is an MLP: it has no residual stream, and so no edges.")
         for clamp in network.clamps:
-            if clamp.follows_the_input or clamp.site.kind in ("resid", "attn"):
+            if clamp.follows_the_input or clamp.site.kind.endswith(("resid", "attn", "_input")):
                 raise NotApplicable(
-                    f"The clamp {clamp} puts into the stream what no edge carries. Ablation and "
-                    "patching still apply."
+                    f"The clamp {clamp} gives a part of the model what no edge carries. Ablation "
+                    "and patching still apply."
                 )
         self.senders, self.receivers = list[str](), list[str]()
         self.writers, self.readers = list[Nodes](), list[Nodes]()

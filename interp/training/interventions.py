@@ -13,7 +13,7 @@ from interp.models import components
 from interp.models.clamps import Clamp
 from interp.models.roles import OF_TOKENS
 from interp.models.shape import ModelShape
-from interp.models.sites import Site
+from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
 from interp.positions import from_the_start
 from interp.tasks.data import Batch, Dataset
@@ -105,6 +105,12 @@ def _check_clamp(clamp: Clamp, spec: ModelSpec, data: Dataset) -> None:
     clamp.site.check(ModelShape.of(spec))
     if clamp.value in OF_TOKENS and data.has_vectors:
         raise UsageError(f"The clamp {clamp} compares tokens, and this task's inputs are vectors.")
+    # Pairs are scored at only some of the answers, so they would meet another model.
+    if clamp.site.positions == SCORED and any(b.has_several_answers for b in data.splits.values()):
+        raise UsageError(
+            f"The clamp {clamp} needs one answer an example, and this task has several. Name a "
+            "position, or leave it out to clamp them all."
+        )
     for batch in data.splits.values() if isinstance(clamp.site.positions, tuple) else ():
         asked = torch.tensor(clamp.site.positions).expand(len(batch), -1)
         if (

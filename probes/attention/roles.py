@@ -116,6 +116,8 @@ class Roles(OwnData, Probe):
                 raise
             subject.note(f"`copying` is undefined. {error}")
             return {}
+        if subject.checkpoint.model.clamps:
+            subject.note("`copying` and composition are of the weights alone, without any clamp.")
         if not maps.classes_are_tokens:
             subject.note("`copying` is undefined, since this model's classes are not its tokens.")
         rows = {one: [RoleScore(*one, "copying", maps.copying(*one), 0.0)] for one in heads}

@@ -135,7 +135,7 @@ class Difference(DiffOptions, Probe):
         self, subject: Subject, first: Network, second: Network, batch: Batch
     ) -> list[SwappedComponent]:
         spec, names = first.spec, ["all", *components.parts(first.spec)]
-        if list(map(str, first.clamps)) != list(map(str, second.clamps)):
+        if [one.digest for one in first.clamps] != [one.digest for one in second.clamps]:
             raise NotApplicable(
                 "The two models have different clamps, so weights alone don't turn one into the "
                 "other. Compare steps with the same clamps, or give --no-swap."

@@ -144,3 +144,30 @@ def test_a_run_stored_before_a_kind_of_intervention_existed_resumes_and_forks():
     fork = interp.train("fork", settings={"start.fork": "run"}, steps=30)
     assert fork.record["begun"] == record["begun"]
     assert fork.digest() == interp.train("run", steps=30, resume=True).digest()
+
+
+@pytest.mark.parametrize("clamp", ["1.0.k_input=mean", "mlp1.input=zero"])
+def test_no_edge_is_patched_through_a_clamped_input(clamp):
+    with pytest.raises(NotApplicable, match="what no edge carries"):
+        interp.path_patch(train("run", clamp), receiver="all")
+
+
+def test_folding_keeps_the_clamped_models_loss_or_is_refused():
+    run, options = train("run", "0.0.pattern=previous"), {"metric": "loss", "fold": True}
+    folded = interp.ablate(run, split="test", **options).rows[0]["baseline"]
+    assert folded == pytest.approx(run.history[-1]["test_loss"], rel=1e-5)
+    assert any("without any clamp" in note for note in interp.roles(run).notes)
+    with pytest.raises(NotApplicable, match="Folding moves biases"):
+        interp.ablate(train("zero", "0.0.pattern=zero"), **options)
+
+
+def test_weights_are_not_swapped_between_different_means():
+    train("early", "0.1=mean"), train("late", "0.1=mean", at=10)
+    assert interp.diff("early@10", "early@15", swap=True).rows
+    with pytest.raises(NotApplicable, match="different clamps"):
+        interp.diff("early", "late", swap=True)
+
+
+def test_the_scored_position_is_clamped_only_where_there_is_one():
+    with pytest.raises(UsageError, match="needs one answer an example"):
+        interp.train("run", "repeat", SMALL | {"intervention.clamp": "0.0@scored=zero"})
