@@ -69,6 +69,9 @@ class Recall(SequenceTask):
     def token_features(self, token: int) -> dict[str, float]:
         return {"value": token, "is-key": token < self.keys}
 
+    def _token_classes(self) -> int:
+        return self.keys + self.values
+
 
 class Repeat(SequenceTask):
     """A stretch of tokens comes again. Each is then answered with the one that followed it before.
@@ -148,6 +151,9 @@ class Repeat(SequenceTask):
         repeats = _repeats(x)
         one, other = rng.choice(list(repeats), 2, replace=False).tolist()
         return {"key": _swapped(x, repeats[one], repeats[other]), "query": _swapped(x, one, other)}
+
+    def _token_classes(self) -> int:
+        return self.values
 
 
 @lru_cache(maxsize=1)

@@ -115,6 +115,7 @@ class SequenceTask(Task):
         alphabet = sorted({t for x in pool for t in x}) if pool else list(range(self.values))
         everyone = [one for split in rows.values() for one in split]
         top = max(alphabet[-1], *(max(one.x + labels.fed_back(one.label)) for one in everyone))
+        top = max(top, self._token_classes() - 1)
         end = (top + 1,) if self.readout else ()
         trained = {one.x for one in rows["train"]}
         valid = set(pool).__contains__ if pool else lambda x: True
@@ -134,7 +135,7 @@ class SequenceTask(Task):
             splits=splits,
             pairs=pairs,
             vocabulary=top + 1 + len(end),
-            outputs=max(2, 1 + max(int(classes.max()) for classes in answers)),
+            outputs=max(2, self._token_classes(), *(1 + int(one.max()) for one in answers)),
             goal="adversarial" if has_shortcut else "test",
             groups=list(_GROUPS) if has_shortcut else [],
             readout_token=end[0] if ends_alike else None,
@@ -171,6 +172,10 @@ class SequenceTask(Task):
         if unseen is None or not unseen.any() or batch.has_several_answers:
             return {}
         return {"unseen_accuracy": float(correct(logits, batch.answers)[unseen].mean())}
+
+    def _token_classes(self) -> int:
+        """How many tokens are classes too. Fresh data may hold one that the splits lack."""
+        return 0
 
     def _stored_examples(self, size: int) -> int:
         """Of a task with so many inputs. With fresh data, they serve only the `train_*` metrics."""

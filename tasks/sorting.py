@@ -19,3 +19,6 @@ class Sort(SequenceTask):
 
     def label(self, x: Tokens) -> list[int]:
         return sorted(x)
+
+    def _token_classes(self) -> int:
+        return self.values

@@ -174,3 +174,9 @@ def test_corruptions_that_make_no_pairs_are_refused(corrupt, words):
 
     with pytest.raises(interp.UsageError, match=words):
         built(Corrupted())
+
+
+@pytest.mark.parametrize(("task", "tokens"), [(Recall, 3016), (Repeat, 3000), (Sort, 3000)])
+def test_every_token_is_a_class_though_the_splits_lack_some(task, tokens):
+    data = built(task(values=3000, held_out=4, examples=4))
+    assert data.outputs == tokens <= data.vocabulary
