@@ -154,7 +154,9 @@ class SequenceTask(Task):
 
         def kind_of(one: _Example) -> str | None:
             self._check_tokens(one.x, one.label, top)
-            if labels.laid_out(one.x, one.label, end).tokens in held_out:
+            # The sides of a shortcut pair go on with the shortcut's list.
+            answers = [one.label, one.shortcut] if isinstance(one.shortcut, tuple) else [one.label]
+            if any(labels.laid_out(one.x, answer, end).tokens in held_out for answer in answers):
                 return None
             return _GROUPS[one.group] if data.groups else "train"
 

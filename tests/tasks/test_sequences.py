@@ -180,3 +180,18 @@ def test_corruptions_that_make_no_pairs_are_refused(corrupt, words):
 def test_every_token_is_a_class_though_the_splits_lack_some(task, tokens):
     data = built(task(values=3000, held_out=4, examples=4))
     assert data.outputs == tokens <= data.vocabulary
+
+
+class Pair(interp.SequenceTask):
+    def label(self, x):
+        return [x[0], x[0]]
+
+    def shortcut(self, x):
+        return [x[1], x[1]]
+
+
+def test_fresh_data_holds_no_side_of_a_shortcut_pair_of_lists():
+    task = Pair(length=4, values=5, examples="fresh", held_out=10, ratio=0.2)
+    data = built(task)
+    drawn = task.fresh_batches(data)(np.random.default_rng(0), 4000).inputs
+    assert not token_rows(drawn[:, :4]) & token_rows(data.pairs["shortcut"].corrupt[:, :4])
