@@ -44,15 +44,24 @@ def task_name(kind: type[Task]) -> str:
 
 def with_task_names(settings: Any) -> Any:
     """The same settings, with a name in place of each task class, however deep it lies."""
-    if isinstance(settings, Task):
-        raise UsageError(
-            f"Give the class {type(settings).__name__} itself, and its fields as task.* settings."
-        )
-    if isinstance(settings, Mapping):
-        return {key: with_task_names(value) for key, value in settings.items()}
-    if isinstance(settings, list):
-        return list(map(with_task_names, settings))
-    return task_name(settings) if isinstance(settings, type) else settings
+    met: dict[str, type] = {}
+
+    def named(value: Any) -> Any:
+        if isinstance(value, Task):
+            raise UsageError(
+                f"Give the class {type(value).__name__} itself, and its fields as task.* settings."
+            )
+        if isinstance(value, Mapping):
+            return {key: named(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(named, value))
+        if not isinstance(value, type):
+            return value
+        if met.setdefault(value.__name__, value) is not value:
+            raise UsageError(f"Two task classes are called {value.__name__}; rename one.")
+        return task_name(value)
+
+    return named(settings)
 
 
 def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:

@@ -195,3 +195,15 @@ def test_fresh_data_holds_no_side_of_a_shortcut_pair_of_lists():
     data = built(task)
     drawn = task.fresh_batches(data)(np.random.default_rng(0), 4000).inputs
     assert not token_rows(drawn[:, :4]) & token_rows(data.pairs["shortcut"].corrupt[:, :4])
+
+
+def test_two_classes_of_one_name_are_not_taken_for_one():
+    def picking(position):
+        class Pick(interp.SequenceTask):
+            def label(self, x):
+                return x[position]
+
+        return {"task": {"name": Pick}}
+
+    with pytest.raises(interp.UsageError, match="Two task classes are called Pick"):
+        interp.run_study("imbalance", {"arms": {"first": picking(0), "last": picking(-1)}})
