@@ -15,6 +15,7 @@ from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts, carriers, unreached
+from interp.probes.data import where_they_differ
 from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
@@ -23,7 +24,7 @@ from interp.reports.behaviour import behaviour
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 from interp.results import Record
-from interp.tasks.data import Batch
+from interp.tasks.data import Batch, Pairs
 
 _EXAMPLES = 1024
 _MOST_HEADS, _LEADING = 32, 12
@@ -58,17 +59,22 @@ def heads(report: ReportData) -> None:
 
 def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
     """The examples to ablate on, and the kinds of pairs to patch."""
-    subject, own = Subject(report.series, report.steps[-1]), report.series.dataset
+    subject = Subject(report.series, report.steps[-1])
     subject.heads()
     splits, kinds = subject.splits(OwnData(**report.on_examples)), []
     with report.attempt("Patching and verdicts"):
-        kinds = list(subject.pairs(OwnPairs(**report.on_pairs())))
-        kinds = list(own.pairs) if report.pairs is None and own and own.pairs else kinds
+        kinds = list(_task_pairs(report) or subject.pairs(OwnPairs(**report.on_pairs())))
     section = report.chapter.section("Your data")
     for note in subject.notes:
         section.text(note)
     thinned = {k: b[:: len(b) // _EXAMPLES + 1] for k, b in splits.items() if k != "train"}
     return thinned or splits, kinds
+
+
+def _task_pairs(report: ReportData) -> dict[str, Pairs]:
+    """None if the user gave pairs in their place."""
+    own = report.series.dataset
+    return own.pairs if own and report.pairs is None else {}
 
 
 def _for_verdicts(report: ReportData, held_out: dict[str, Batch]) -> dict[str, Any]:
@@ -111,6 +117,8 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
         [replace(view, style="map", limits=None if report.leading else (-1, 1))],
         report.moments,
     )
+    for kind, pairs in _task_pairs(report).items():
+        section.text(where_they_differ(kind, pairs))
     if report.leading and len(report.steps) > 1:
         last = [row for row in rows if row["step"] == report.steps[-1]]
         section.chart(f"The same for every head, at step {report.steps[-1]:,}.", last, [view])

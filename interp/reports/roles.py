@@ -46,4 +46,5 @@ def _sentence(report: ReportData, role: str, rows: list[Record]) -> str:
     if len(report.steps) == 1:
         return f"{said}."
     first = min(row["formed_step"] for row in rows)
-    return f"{said}; of the checkpoints analysed, step {first:,} is the first to show that."
+    who = "that head" if len(rows) == 1 else "one of them"
+    return f"{said}; of the checkpoints analysed, step {first:,} is the first where {who} has it."

@@ -107,14 +107,18 @@ class Plateau(NamedTuple):
     start: int
     end: int
     level: float
+    metric: str
 
 
 def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
     """The longest stretch before onset in which held-out accuracy stays within `band`.
 
     It must take five evaluations, and a third of the time until onset, or else of the whole run.
+    Several answers are counted one by one, since all are seldom right until most are.
     """
-    steps, accuracy = curve(history, f"{goal}_accuracy")
+    has_several = any(f"{goal}_token_accuracy" in row for row in history)
+    metric = "token_accuracy" if has_several else "accuracy"
+    steps, accuracy = curve(history, f"{goal}_{metric}")
     onset = first("onset", history, goal)
     count = len(steps) if onset is None else int((steps < onset).sum())
     start, longest = 0, slice(0, 0)
@@ -125,7 +129,7 @@ def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
     within = steps[longest]
     if len(within) < 5 or 3 * (within[-1] - within[0]) < (onset or steps[-1]) - steps[0]:
         return None
-    return Plateau(int(within[0]), int(within[-1]), float(np.median(accuracy[longest])))
+    return Plateau(int(within[0]), int(within[-1]), float(np.median(accuracy[longest])), metric)
 
 
 def drawdown(history: History, goal: str, since: int | None = None) -> float | None:

@@ -159,6 +159,8 @@ def _strongest(patched: list[Record], kind: str) -> Record:
     sets: dict[str, list[Record]] = defaultdict(list)
     for row in (row for row in patched if row["kind"] == kind):
         sets[row["pairs"]].append(row)
+    if kind == "rule" and len(sets) > 1:
+        sets.pop("shortcut", None)
     if not sets:
         return {}
 

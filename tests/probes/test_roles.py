@@ -165,3 +165,9 @@ def test_outputs_are_scored_apart_and_average_to_the_whole():
     alone = Batch(inputs[:10], batch.targets[:10, 2:], positions[:10, 2:])
     expected = column(interp.ablate(network, data=alone, mode="zero"), "ablated")
     assert [row["ablated"] for row in last] == pytest.approx(expected, abs=1e-5)
+
+
+def test_shortcut_pairs_among_all_are_no_evidence_of_the_rule():
+    run = interp.train("run", settings=TINY, steps=40)
+    default, every = (interp.heads(run, pairs=kind).table for kind in ("rule", "all"))
+    assert default.equals(every)
