@@ -104,9 +104,9 @@ def where_they_differ(kind: str, pairs: Pairs) -> str:
     runs = [[p for _, p in run] for _, run in groupby(enumerate(places), lambda x: x[1] - x[0])]
     listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
     listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
-    each = differs.sum(1).double().mean()
+    each = round(float(differs.sum(1).double().mean()), 1)
     return (
-        f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:.2g} of "
+        f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:g} of "
         "them on average."
     )
 

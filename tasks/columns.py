@@ -32,6 +32,7 @@ INPUTS = ("tokens", "clean", "corrupt")
 ANSWERS = ("answer", "wrong")
 
 _ID_ENDINGS = ("_idx", "_id", "_ids")
+_LIKE_POSITION = ("positions", "pos")
 _RIGHT_SETS = ("answers", "correct_answers")
 _WRONG_SETS = ("wrong_answers", "incorrect_answers")
 
@@ -104,6 +105,8 @@ def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
             raise UsageError(f"{source_name} has both {others[0]} and {others[1]}; keep one.")
         elif others:
             headings[column] = others[0]
+    for name in (name for name in _LIKE_POSITION if name in keys):
+        note(f"The column {name} is not read; to use it as position, {_how('position', keys)}.")
     ours = {name: column for column, name in headings.items() if name != column}
     return Sheet([_renamed(row, ours) for row in rows] if ours else rows, headings)
 

@@ -25,6 +25,10 @@ from interp.tasks.scoring import correct
 Examples = Annotated[int, Field(ge=1, le=limits.EXAMPLES)] | Literal["fresh"] | None
 Answers = int | Sequence[int] | Mapping[int, int]
 _GROUPS = ["consistent", "adversarial"]
+_REMEDY = (
+    " Inputs are also made by changing tokens; if that one is not valid, write allows(self, x) to "
+    "refuse it."
+)
 
 
 class _Example(NamedTuple):
@@ -109,7 +113,7 @@ class SequenceTask(Task):
             limits.check_data("tokens", (examples + 3 * held_out) * self.length, BYTES_PER_TOKEN)
         drawn = within_limits(self._stream(pool, size, rng), examples + 3 * held_out)
         rows = self._split(
-            map(self._example, distinct(drawn, self.allows)), examples, held_out, rng
+            map(self._example, distinct(drawn, self._allows)), examples, held_out, rng
         )
 
         alphabet = sorted({t for x in pool for t in x}) if pool else list(range(self.values))
@@ -121,7 +125,7 @@ class SequenceTask(Task):
         valid = set(pool).__contains__ if pool else lambda x: True
         pairs = self._pairs(
             [one.x for name, split in rows.items() if name != "train" for one in split],
-            lambda x: x not in trained and valid(x) and self.allows(x),
+            lambda x: x not in trained and valid(x) and self._allows(x),
             alphabet, top, held_out, rng,
         )  # fmt: skip
         seen = {tuple(sorted(x)) for x in trained}
@@ -163,7 +167,7 @@ class SequenceTask(Task):
         def draw(rng: np.random.Generator, count: int) -> Batch:
             agreeing = int(rng.binomial(count, self.ratio))
             by_group = dict(zip(_GROUPS, (agreeing, count - agreeing), strict=True))
-            stream = map(self._example, filter(self.allows, self._draws(pool, rng)))
+            stream = map(self._example, filter(self._allows, self._draws(pool, rng)))
             taken = take(stream, kind_of, by_group if data.groups else {"train": count})
             return _scored([one for group in taken.values() for one in group], end)
 
@@ -187,21 +191,31 @@ class SequenceTask(Task):
 
     def _answer(self, method: str, x: Tokens) -> Any:
         """The `Label` that `label` or `shortcut` gives; for a task with no shortcut, None."""
-        source = f"{type(self).__name__}.{method}"
-        try:
-            given = getattr(self, method)(x)
-        except Exception as error:
-            error.add_note(
-                f"({source} was given {x}. Inputs are also made by changing tokens; if that one is "
-                "not valid, write allows(self, x) to refuse it.)"
-            )
-            raise
+        given = self._call(method, x)
         if given is None and method == "shortcut":
             return None
-        return labels.checked_label(given, x, source)
+        return labels.checked_label(given, x, f"{type(self).__name__}.{method}")
+
+    def _call(self, method: str, x: Tokens, *rest: Any) -> Any:
+        """If the user's method raises, the error shows its input."""
+        try:
+            return getattr(self, method)(x, *rest)
+        except Exception as error:
+            remedy = _REMEDY if method in ("label", "shortcut") else ""
+            error.add_note(f"({type(self).__name__}.{method} was given {x}.{remedy})")
+            raise
+
+    def _allows(self, x: Tokens) -> bool:
+        return bool(self._call("allows", x))
 
     def _example(self, x: Tokens) -> _Example:
-        return _Example(x, self._answer("label", x), self._answer("shortcut", x))
+        label, shortcut = self._answer("label", x), self._answer("shortcut", x)
+        if shortcut is not None and type(shortcut) is not type(label):
+            raise UsageError(
+                f"For {x}, {type(self).__name__}.label gave {label} and shortcut gave {shortcut}. "
+                "Both must be classes, or lists, or dictionaries, or they could never agree."
+            )
+        return _Example(x, label, shortcut)
 
     def _check_tokens(self, x: Tokens, label: Label, top: int) -> None:
         if (token := max(x + labels.fed_back(label))) > top:
@@ -305,7 +319,7 @@ class SequenceTask(Task):
         if type(self).corruptions is SequenceTask.corruptions:
             return found
         for x in (cleans[index] for index in rng.permutation(len(cleans))):
-            made = self.corruptions(x, rng)
+            made = self._call("corruptions", x, rng)
             if not (isinstance(made, Mapping) and all(map(_can_name_pairs, made))):
                 raise UsageError(
                     f"{type(self).__name__}.corruptions gave {made!r}; it must give a dictionary "
@@ -320,7 +334,7 @@ class SequenceTask(Task):
         """With the features of its examples. Of several answers, they hold the last."""
         batch = _scored(rows, end)
         batch.features["label"] = batch.answers
-        batch.features.update(_columns([self.features(one.x) for one in rows]))
+        batch.features.update(_columns([self._call("features", one.x) for one in rows]))
         if self.examples != "fresh":
             batch.features["unseen"] = torch.tensor(
                 [tuple(sorted(one.x)) not in seen for one in rows]

@@ -15,6 +15,7 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 
 _MOST_PANELS, _MOST_LINES, _MOST_BARS, _MOST_NAMED_ROWS = 18, 10, 32, 16
+_BETWEEN_HEADS = ["layer", "head", "sender"]
 
 
 def draw(
@@ -71,8 +72,7 @@ def _panels_of(
     # In a table joined from several, rows of another kind lack this view's series.
     series = [c for c in view.series if c in table and table[c].notna().any()]
     table = table.dropna(subset=series)
-    joint = "." if series[:2] == ["layer", "head"] else ", "
-    names = [joint.join(map(_name, row)) for row in table[series].to_numpy(object)]
+    names = [_joined(series, list(map(_name, row))) for row in table[series].to_numpy(object)]
     table = table.assign(_series=names, **{view.value: table[view.value].astype(float)})
     split = [c for c in (*keys, *view.panels) if c in table and c not in (*series, view.x)]
     if not split or table.empty:
@@ -88,6 +88,13 @@ def _panels_of(
     return planned
 
 
+def _joined(series: list[str], parts: list[str]) -> str:
+    if series == _BETWEEN_HEADS:
+        layer, head, sender = parts
+        return f"{sender}→{layer}.{head}"
+    return ("." if series[:2] == ["layer", "head"] else ", ").join(parts)
+
+
 def _name(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
@@ -98,6 +105,8 @@ def _names(rows: pd.DataFrame) -> list[str]:
 
 def _series_title(view: View, rows: pd.DataFrame) -> str:
     named = [c for c in view.series if c in rows and rows[c].notna().any()]
+    if named == _BETWEEN_HEADS:
+        return "sender→head"
     return "head" if named == ["layer", "head"] else ", ".join(named)
 
 

@@ -163,13 +163,20 @@ def _verdicts(report: ReportData, section: Section) -> None:
         )
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(report.steps) > 1:
+        on = _on_pairs(result.where(step=first))
         if any(step < first and step not in report.steps for step in report.series.steps):
             said.append(
                 f"Of the {len(report.steps)} checkpoints analysed, step {first:,} is the first to "
-                "have a robust head; some earlier ones were not analysed."
+                f"have a robust head{on}; some earlier ones were not analysed."
             )
         else:
-            said.append(f"The first checkpoint with a robust head is step {first:,}.")
+            said.append(f"The first checkpoint with a robust head is step {first:,}{on}.")
+
+
+def _on_pairs(rows: list[Record]) -> str:
+    """The kinds of pairs that show a robust head, since some test only part of a rule."""
+    kinds = {row.get("rule_pairs") for row in rows if carriers([row], "rule")} - {None}
+    return f", on the {' and '.join(sorted(kinds))} pairs" if kinds else ""
 
 
 def fingerprints(report: ReportData) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from interp.models.sites import head_name
-from interp.probes.attention.roles import NAMES, Roles, is_clear, role_view
+from interp.probes.attention.roles import NAMES, SOME_STEPS, Roles, is_clear, role_view
 from interp.reports.data import ReportData, listing
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record
@@ -27,7 +27,7 @@ def roles(report: ReportData) -> None:
     span = range(report.steps[0], report.steps[-1] + 1)
     losses = [r for r in curve_rows(report.series) if r["metric"] == "loss" and r["step"] in span]
     for note in result.notes:
-        if "copying" not in note:
+        if "copying" not in note and note != SOME_STEPS:
             section.text(note)
     section.chart(
         "The attention that each head gives to the keys of a role. The grey mark is what even "

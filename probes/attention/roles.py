@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ from interp.probes.rows import optional
 from interp.probes.selection import Head, by_layer
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.runs.series import Series
 from interp.tasks.data import Batch
 
 CLEAR = 1 / 3
@@ -35,6 +37,9 @@ NAMES = {
     "first": "first-position",
 }  # fmt: skip
 _RANDOM_INPUTS, _RANDOM_TOKENS = 16, 32
+_NOISY_RANK = 8
+"""With so few eigenvalues, about one random head in twenty passes for copying; with 4, one in 4."""
+SOME_STEPS = "formed_step is the first among the steps asked for; @all has more."
 
 
 @dataclass(frozen=True)
@@ -67,12 +72,17 @@ class Roles(OwnData, Probe):
     """Add each head's Q-, K- and V-composition with every earlier head."""
     seed: Seed = 0
 
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        return bool(set(series.steps) - set(asked))
+
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[RoleScore]:
         heads, batch = subject.chosen_heads(self.layer, self.head), self._inputs(subject)
         scores, uniform = attention_scores(subject.checkpoint.model, batch, list(by_layer(heads)))
         if lacking := [role for role in ROLES if math.isnan(uniform[role])]:
             subject.note(f"No query of these inputs has a key for {' or '.join(lacking)}.")
+        if self.depends_on(subject.series, subject.asked):
+            subject.note(SOME_STEPS)
         of_weights = self._of_weights(subject, heads)
         return [
             row
@@ -118,8 +128,15 @@ class Roles(OwnData, Probe):
             return {}
         if subject.checkpoint.model.clamps:
             subject.note("`copying` and composition are of the weights alone, without any clamp.")
-        if not maps.classes_are_tokens:
-            subject.note("`copying` is undefined, since this model's classes are not its tokens.")
+        if maps.no_copying:
+            subject.note(f"`copying` is undefined, since {maps.no_copying}.")
+        elif maps.copying_rank <= _NOISY_RANK:
+            subject.note(
+                f"`copying` sums only {maps.copying_rank} eigenvalues here, so random weights "
+                "often reach a third, and its formed_step says little."
+            )
+        if self.composition and not any(layer for layer, _ in heads):
+            subject.note("Composition needs an earlier layer, and heads of layer 0 have none.")
         rows = {one: [RoleScore(*one, "copying", maps.copying(*one), 0.0)] for one in heads}
         if self.composition and maps.spec.rotary_width:
             subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
@@ -142,9 +159,10 @@ class Roles(OwnData, Probe):
         return [row | {"formed_step": formed.get(place(row))} for row in rows]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        last = {"step": rows[-1]["step"]} if rows[-1]["step"] is not None else {}
+        step = rows[-1]["step"]
+        last, when = ({}, "") if step is None else ({"step": step}, f" at step {step:,}")
         composed = (
-            View("score", f"{part.upper()}-composition", ("layer", "head", "sender"),
+            View("score", f"{part.upper()}-composition{when}", ("layer", "head", "sender"),
                  where={"role": f"{part}-composition"} | last, reference="uniform")
             for part in "qkv"
         )  # fmt: skip

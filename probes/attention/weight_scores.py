@@ -31,13 +31,28 @@ class HeadMaps:
         return self.spec.input == "tokens" and 0 <= self.spec.vocabulary - self.spec.outputs <= 1
 
     @property
+    def copying_rank(self) -> int:
+        """How many eigenvalues `copying` sums. Centring takes one from the classes."""
+        spec = self.spec
+        return min(spec.head_width, spec.outputs - 1, spec.d_model - self._centres)
+
+    @property
+    def no_copying(self) -> str | None:
+        """Why `copying` has no meaning, if it has none."""
+        if not self.classes_are_tokens:
+            return "this model's classes are not its tokens"
+        if self.copying_rank < 2:
+            return "a head's circuit has one eigenvalue here, and any weights would score 1 or -1"
+        return None
+
+    @property
     def chance(self) -> float:
         """The root mean square of the composition of random matrices, whatever their rank."""
         return 1 / math.sqrt(self.spec.d_model - self._centres)
 
     def copying(self, layer: int, head: int) -> float:
         """Σλ / Σ|λ| over the eigenvalues of W_E W_V W_O W_U, which are those of a small matrix."""
-        if not self.classes_are_tokens:
+        if self.no_copying:
             return math.nan
         reads, writes = (self._matrix(part, layer)[head] for part in "VO")
         values = torch.linalg.eigvals(writes.T @ self._unembed_then_embed @ reads)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from planted import blank, column, random_batch, random_network, saved
+from planted import TINY, blank, column, random_batch, random_network, saved
 
 import interp
 from interp.models.folding import folded
@@ -171,3 +171,36 @@ def test_shortcut_pairs_among_all_are_no_evidence_of_the_rule():
     run = interp.train("run", settings=TINY, steps=40)
     default, every = (interp.heads(run, pairs=kind).table for kind in ("rule", "all"))
     assert default.equals(every)
+
+
+@pytest.mark.parametrize("sizes", [{"vocabulary": 3, "outputs": 2}, {"outputs": 11, "d_head": 1}])
+def test_one_eigenvalue_is_no_copying_score(sizes):
+    result = interp.roles(random_network(**sizes))
+    assert all(row["score"] is row["formed_step"] is None for row in result.where(role="copying"))
+    assert "one eigenvalue" in " ".join(result.notes)
+
+
+def test_a_copying_score_that_chance_may_reach_has_a_note(planted):
+    assert "only 4 eigenvalues" in " ".join(
+        interp.roles(random_network(outputs=11, d_head=4)).notes
+    )
+    assert "eigenvalues" not in " ".join(interp.roles(planted).notes)
+
+
+def test_formed_step_says_when_steps_were_left_out():
+    run = interp.train("new", "recall", {"task.held_out": 16}, steps=2)
+    for step, is_said in (("last", True), ("all", False), ("last", True)):
+        assert ("@all has more" in " ".join(interp.roles(run, step=step).notes)) == is_said
+
+
+def test_composition_names_both_heads_or_says_why_there_is_none(planted):
+    axes = interp.roles(planted, composition=True, head="1.0").plot().axes
+    bars = next(ax for ax in axes if ax.get_ylabel() == "K-composition at step 0")
+    assert [tick.get_text() for tick in bars.get_xticklabels()] == ["0.0→1.0", "0.1→1.0"]
+    assert "earlier layer" in " ".join(interp.roles(planted, composition=True, layer=0).notes)
+
+
+def test_a_column_of_positions_is_not_dropped_in_silence():
+    rows = [{"tokens": "1 2 3", "answer": 1, "Positions": 0}]
+    notes = interp.ablate(random_network(), data=rows, mode="zero").notes
+    assert "The column positions is not read; to use it as position, call it that." in notes

@@ -207,3 +207,20 @@ def test_two_classes_of_one_name_are_not_taken_for_one():
 
     with pytest.raises(interp.UsageError, match="Two task classes are called Pick"):
         interp.run_study("imbalance", {"arms": {"first": picking(0), "last": picking(-1)}})
+
+
+@pytest.mark.parametrize("method", ["corruptions", "allows", "features", "shortcut"])
+def test_any_method_that_raises_shows_its_input(method):
+    broken = type("Broken", (Evens,), {method: lambda self, x, *rest: x[99]})
+    with pytest.raises(interp.UsageError, match=rf"Broken.{method} was given \(\d+, "):
+        interp.train("run", broken, {"task.examples": 8, "task.held_out": 4}, steps=1)
+
+
+@pytest.mark.parametrize("answer", [0, {-1: 0}])
+def test_a_shortcut_in_another_form_than_the_label_is_refused(answer):
+    class Mixed(Pair):
+        def shortcut(self, x):
+            return answer
+
+    with pytest.raises(interp.UsageError, match="could never agree"):
+        built(Mixed())
