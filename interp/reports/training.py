@@ -98,8 +98,8 @@ def _story(run: Series) -> list[str]:
         said.append(f"The training set was fitted by step {first['memorisation']:,}.")
     if _is_fresh(run) and (wait := events.plateau(run.history, run.goal)):
         said.append(
-            f"From step {wait.start:,} to step {wait.end:,}, {split}{wait.metric.replace('_', ' ')} "
-            f"stayed on a plateau near {wait.level:.0%}."
+            f"From step {wait.start:,} to step {wait.end:,}, {split}"
+            f"{wait.metric.replace('_', ' ')} stayed on a plateau near {wait.level:.0%}."
         )
     if first["onset"]:
         perfect = (
