@@ -43,7 +43,7 @@ def checked_label(given: Any, x: Tokens, source: str) -> Label:
 
 
 def _are_classes(values: Collection[Any]) -> bool:
-    return len(values) > 0 and all(isinstance(value, _WHOLE) and value >= 0 for value in values)
+    return len(values) > 0 and all(isinstance(one, _WHOLE) and int(one) >= 0 for one in values)
 
 
 def fed_back(label: Label) -> Tokens:

@@ -142,7 +142,7 @@ class SequenceTask(Task):
             outputs=max(2, self._token_classes(), *(1 + int(one.max()) for one in answers)),
             goal="adversarial" if has_shortcut else "test",
             groups=list(_GROUPS) if has_shortcut else [],
-            readout_token=end[0] if ends_alike else None,
+            readout_token=top + 1 if ends_alike else None,
             token_features=self._token_table(top + 1, len(end)),
             facts={"fresh": True} if self.examples == "fresh" else {},
         )

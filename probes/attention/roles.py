@@ -153,9 +153,9 @@ class Roles(OwnData, Probe):
             return row["layer"], row["head"], row["role"], row.get("sender")
 
         formed: dict[tuple[Any, ...], int] = {}
-        for row in rows:
-            if row["step"] is not None and is_clear(row):
-                formed[place(row)] = min(row["step"], formed.get(place(row), row["step"]))
+        clear = [row for row in rows if row["step"] is not None and is_clear(row)]
+        for row in sorted(clear, key=lambda row: row["step"]):
+            formed.setdefault(place(row), row["step"])
         return [row | {"formed_step": formed.get(place(row))} for row in rows]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:

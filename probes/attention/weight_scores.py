@@ -60,9 +60,9 @@ class HeadMaps:
 
     def composition(self, part: str, layer: int, head: int) -> dict[Head, float]:
         """‖AB‖ / (‖A‖ ‖B‖), where A is an earlier head's OV circuit, and B reads it as `part`."""
-        near, far = {"q": "QK", "k": "KQ", "v": "VO"}[part]
+        near, far = {"q": ("Q", "K"), "k": ("K", "Q"), "v": ("V", "O")}[part]
         reads = self._reduced(near, far, layer)[head]
-        scores = {}
+        scores: dict[Head, float] = {}
         for earlier in range(layer):
             writes = self._reduced("O", "V", earlier)
             ratios = (writes.mT @ reads).norm(dim=(1, 2)) / (writes.norm(dim=(1, 2)) * reads.norm())
