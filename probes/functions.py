@@ -123,8 +123,8 @@ def patch(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: In place of pairs: your own examples, each to be paired with the nearest one that has
-            another answer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
         prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
@@ -301,8 +301,8 @@ def heads(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples. A model that has no pairs, or no examples, gets them from the
-            other.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            A model that has no pairs, or no examples, gets them from the other.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
         prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
@@ -447,8 +447,8 @@ def path_patch(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: In place of pairs: your own examples, each to be paired with the nearest one that has
-            another answer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
         prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
@@ -508,8 +508,8 @@ def circuit(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: In place of pairs: your own examples, each to be paired with the nearest one that has
-            another answer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
         prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
@@ -572,8 +572,8 @@ def faithfulness(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: In place of pairs: your own examples, each to be paired with the nearest one that has
-            another answer.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
         pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
             Python a DataFrame or Pairs.
         prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.

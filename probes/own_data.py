@@ -37,6 +37,6 @@ class OwnPairs(OwnData):
     """A base for a probe of pairs, which hands itself to `subject.pairs`."""
 
     data: Data = None
-    """In place of pairs: your own examples, each to be paired with the nearest one that has another
-    answer."""
+    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. In
+    place of pairs, each is paired with the nearest one that has another answer."""
     pairs: PairData = "rule"

@@ -74,7 +74,8 @@ class Verdicts(OwnPairs, Probe):
     layer: Layers = None
     head: Heads = None
     data: Data = None
-    """Your own examples. A model that has no pairs, or no examples, gets them from the other."""
+    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. A
+    model that has no pairs, or no examples, gets them from the other."""
     shortcut_pairs: MorePairs = None
     """Your own shortcut pairs, in the form of the rule's."""
     smallest_gap: SmallestGap = SMALLEST_GAP

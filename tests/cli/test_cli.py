@@ -42,7 +42,8 @@ def test_every_command_has_an_example_and_options_mean_one_thing(cli):
     for name, command in COMMANDS.items():
         assert f"Example: interp {name}" in cli(f"{name} --help").out
         for option in command.params:
-            meanings.setdefault(option.opts[0], set()).add(option.help)
+            first_sentence = (option.help or "").partition(". ")[0].rstrip(".")
+            meanings.setdefault(option.opts[0], set()).add(first_sentence)
     for shared in (
         "--root",
         "--json",
