@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
+from interp.positions import from_the_start
 from interp.tasks.data import Batch, Pairs, present
 
 MOST_EXAMPLES = 2048
@@ -17,13 +21,14 @@ def paired(batch: Batch) -> Pairs:
     """Each example with the nearest one of its length and positions that has another answer.
 
     That answer is the pair's `wrong`, and must be the example's own `wrong` if it has one. No
-    example is used twice, so that pairs are as independent as their examples.
+    example is used twice, so that pairs are as independent as their examples. As a task's own pairs
+    are, these are scored at the answers in which their sides differ.
     """
     if batch.has_sets:
         raise NotApplicable("Examples with sets of answers can't be paired; give --pairs FILE.")
     # A file may be sorted, and the first examples have the most partners to choose from.
     order = np.random.default_rng(0).permutation(len(batch))[:MOST_EXAMPLES]
-    batch = batch[torch.from_numpy(order)]
+    batch = _in_order(batch[torch.from_numpy(order)])
     matches = _matches(batch)
     if 4 * len(matches) < len(batch):
         wanted = "another answer" if batch.wrong is None else "their `wrong` as its answer"
@@ -34,7 +39,21 @@ def paired(batch: Batch) -> Pairs:
     clean, corrupt = (batch[side] for side in torch.tensor(matches).T)
     answers = (one.squeeze(1) for one in (clean.targets, corrupt.targets, clean.positions))
     answer, wrong, positions = answers
-    return Pairs(clean.inputs, corrupt.inputs, answer, wrong, positions, clean.mask)
+    differs = clean.usable_targets != corrupt.usable_targets
+    mask = None if differs.all() else differs
+    return Pairs(clean.inputs, corrupt.inputs, answer, wrong, positions, mask)
+
+
+def _in_order(batch: Batch) -> Batch:
+    """With each example's answers by position, so that two examples' can be compared."""
+    if not batch.has_several_answers:
+        return batch
+    positions = from_the_start(batch.positions, batch.inputs, batch.mask)
+    order = positions.where(batch.counted, batch.length).argsort(dim=1, stable=True)
+    columns = {"positions": positions, "targets": batch.targets, "mask": batch.mask}
+    columns["wrong"] = batch.usable_wrong
+    moved: dict[str, Any] = {k: t.gather(1, order) for k, t in columns.items() if t is not None}
+    return replace(batch, **moved)
 
 
 def _matches(batch: Batch) -> list[tuple[int, int]]:

@@ -84,3 +84,26 @@ def test_the_commands_take_either_file(cli, run42):
     assert cli(f"logit-lens --ckpt {run42.path} --pairs pairs.csv --json").rows[0]["split"] == (
         "pairs.csv"
     )
+
+
+def several_answers():
+    rng = torch.Generator().manual_seed(0)
+    inputs = PAIRS.clean
+    positions = torch.tensor([0, 1, -1]).expand(len(inputs), 3)
+    return Batch(inputs, torch.randint(2, positions.shape, generator=rng), positions)
+
+
+@pytest.mark.parametrize("name", ["ablate", "attribute", "patch"])
+def test_the_order_of_an_examples_answers_changes_nothing(name):
+    batch = several_answers()
+    order = torch.rand(len(batch), 3, generator=torch.Generator().manual_seed(1)).argsort(1)
+    mixed = Batch(batch.inputs, batch.targets.gather(1, order), batch.positions.gather(1, order))
+    assert mixed.answers.equal(batch.answers)
+    figure = {"ablate": "ablated", "attribute": "total", "patch": "raw"}[name]
+    first, second = (column(getattr(interp, name)(NETWORK, data=b), figure) for b in (batch, mixed))
+    assert first == pytest.approx(second, abs=1e-5)
+
+
+def test_derived_pairs_are_scored_only_where_their_answers_differ():
+    pairs = paired(several_answers())
+    assert pairs.mask.equal(pairs.answer != pairs.wrong) and pairs.mask.any(1).all()
