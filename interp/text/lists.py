@@ -40,8 +40,9 @@ def parts(text: str) -> list[str]:
 
 
 def lone(text: str) -> str:
-    """A single value without what a library prints around it, as in `tensor([3])`."""
+    """A single value without what a library prints around it, as in `tensor([3])` or `(3,)`."""
     # Bare round brackets stay: to an accountant, (3) is minus three.
+    text = re.sub(r"^\((.*),\)$", r"[\1]", text)
     is_printed = text.lstrip().startswith("[") or _WRAPPERS.search(text)
     return _WRAPPERS.sub("", text).strip("[]() ") if is_printed else text
 

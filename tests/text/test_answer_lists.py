@@ -125,3 +125,9 @@ def test_an_import_stores_masks_and_logs_both_accuracies(cli):
     assert run.metrics.data_accuracy.tolist() == [0.5] == [run.record["fit"]["accuracy"]]
     assert run.metrics.data_token_accuracy[0] == pytest.approx(5 / 6)
     assert run.record["fit"]["token_accuracy"] == pytest.approx(5 / 6)
+
+
+def test_tuples_of_one_are_read_as_pandas_saves_them():
+    batch = examples("(5, 6)|(0, 1)|(7, 8)", "(4,)|(-1,)|(3,)")
+    assert batch.answers.tolist() == [6, 4] and batch.readout.tolist() == [1, 3]
+    assert batch.wrong[batch.mask].tolist() == [7, 8, 3]
