@@ -21,6 +21,7 @@ def minimal_pairs(
     alphabet: list[int],
     count: int,
     rng: np.random.Generator,
+    can_be_scored: Callable[[Tokens, Tokens], object] = lambda clean, corrupt: True,
 ) -> list[tuple[Tokens, Tokens]]:
     """Up to `count` pairs on which `changed` differs and `kept` doesn't.
 
@@ -34,7 +35,8 @@ def minimal_pairs(
             clean = cleans[index]
             before, same = changed(clean), kept(clean)
             for corrupt in _mutations(clean, distance, alphabet, rng):
-                if usable(corrupt) and changed(corrupt) != before and kept(corrupt) == same:
+                differs = usable(corrupt) and changed(corrupt) != before and kept(corrupt) == same
+                if differs and can_be_scored(clean, corrupt):
                     pairs.append((clean, corrupt))
                     break
         if pairs:

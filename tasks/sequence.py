@@ -290,19 +290,26 @@ class SequenceTask(Task):
         found = self._corrupted(cleans, usable, rng)
         named = list(found)
         label, shortcut = (partial(self._answer, method) for method in ("label", "shortcut"))
-        if not set(named) - {"shortcut"}:
-            found["rule"] = minimal_pairs(cleans, label, shortcut, usable, alphabet, count, rng)
-        if has_shortcut and "shortcut" not in named:
-            found["shortcut"] = minimal_pairs(cleans, shortcut, label, usable, alphabet, count, rng)
 
         def row(x: Tokens, kind: str) -> Row:
             answer = shortcut(x) if kind == "shortcut" and has_shortcut else label(x)
             self._check_tokens(x, answer, top)
             return labels.laid_out(x, answer, (top + 1,) * self.readout)
 
+        def contrast(kind: str, x: Tokens, y: Tokens) -> tuple[Row, Row] | None:
+            return labels.contrasted(row(x, kind), row(y, kind))
+
+        search = (usable, alphabet, count, rng)
+        if not set(named) - {"shortcut"}:
+            scored = partial(contrast, "rule")
+            found["rule"] = minimal_pairs(cleans, label, shortcut, *search, scored)
+        if has_shortcut and "shortcut" not in named:
+            scored = partial(contrast, "shortcut")
+            found["shortcut"] = minimal_pairs(cleans, shortcut, label, *search, scored)
+
         pairs = {}
         for kind, inputs in found.items():
-            contrasts = (labels.contrasted(row(x, kind), row(y, kind)) for x, y in inputs)
+            contrasts = (contrast(kind, x, y) for x, y in inputs)
             if rows := list(itertools.islice(filter(None, contrasts), count)):
                 pairs[kind] = labels.pairs_of(rows)
             elif kind in named:
