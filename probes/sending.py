@@ -9,8 +9,8 @@ import tempfile
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -88,7 +88,8 @@ class Sender:
         if patches():
             raise UsageError("patches to a library, and global hooks, hold only here.")
         sweep, buffer = replace(self._sweep, of_series=Memo(), remarks=Remarks()), io.BytesIO()
-        with _own_modules_by_value(sweep.probes):
+        is_ours = all(probe.is_built_in() for probe in sweep.probes)
+        with nullcontext() if is_ours else own_modules_by_value():
             _Pickler(buffer, self._runs).dump(sweep)
         files = {}
         for name in (name for probe in sweep.probes for name in _data_names(probe).values()):
@@ -118,12 +119,11 @@ class _Pickler(cloudpickle.Pickler):
 
 
 @contextmanager
-def _own_modules_by_value(probes: Sequence[Probe]) -> Iterator[None]:
+def own_modules_by_value() -> Iterator[None]:
     """A worker may not find the user's modules, or find them edited since we imported them."""
-    modules = [] if all(probe.is_built_in() for probe in probes) else list(sys.modules.items())
     with ExitStack() as stack:
         known = cloudpickle.list_registry_pickle_by_value()
-        for name, module in modules:
+        for name, module in list(sys.modules.items()):
             is_plain = type(module) is ModuleType and module.__name__ == name
             if is_plain and name not in known and is_the_users(module):
                 cloudpickle.register_pickle_by_value(module)

@@ -12,10 +12,10 @@ from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
+from interp.studies.carried import CarriedTask
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
 from interp.studies.reuse import WantedRuns
-from interp.tasks.base import Task
 from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import is_in_memory, with_files
 from interp.training.engines import device_for, engine_for, why_slower
@@ -47,7 +47,7 @@ class Job:
     memory: int = 0
     seat: Seat | None = None
     """What it needs in a stack of seeds, if its engine can be stacked."""
-    task_class: type[Task] | None = None
+    task_class: CarriedTask | None = None
     """A task that has no file goes along to the worker."""
 
     @property
@@ -138,7 +138,8 @@ def _job(settings: Settings, wanted: WantedRuns) -> Job:
     if notice := why_slower(plan.train, plan.spec, plan.data):
         warnings.warn(notice, InterpWarning, stacklevel=1)
     job = Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
-    return replace(job, task_class=type(plan.task)) if is_in_memory(plan.task_name) else job
+    carried = CarriedTask(type(plan.task)) if is_in_memory(plan.task_name) else None
+    return replace(job, task_class=carried)
 
 
 def _seat(plan: Plan) -> Seat | None:

@@ -27,7 +27,6 @@ from interp.runs.writer import locked
 from interp.studies.jobs import Job
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
-from interp.tasks.registry import task_name
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.session import train_new, train_on
@@ -59,7 +58,7 @@ def attempt(job: Job, study: Path, threads: int = 1) -> Steps[Setback | None]:
     try:
         job.files.check_unchanged()
         if job.task_class:
-            task_name(job.task_class)
+            job.task_class.register()
         try:
             run = yield from _trained(job, study, threads)
         except Exception:

@@ -1,5 +1,8 @@
 """Sequence tasks with several answers, fresh data, and pairs of their own."""
 
+import functools
+import importlib
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -224,3 +227,38 @@ def test_a_shortcut_in_another_form_than_the_label_is_refused(answer):
 
     with pytest.raises(interp.UsageError, match="could never agree"):
         built(Mixed())
+
+
+def test_pairs_are_found_though_most_changes_alter_the_length_of_a_list():
+    class Distinct(interp.SequenceTask):
+        def label(self, x):
+            return sorted(set(x))
+
+    assert len(built(Distinct(values=7, held_out=64, examples=64)).pairs["rule"]) > 56
+
+
+def test_workers_get_a_class_as_it_is_here_and_not_as_its_file_has_it(monkeypatch):
+    Path("moduli.py").write_text(
+        "import interp\nK = 2\nclass Sum(interp.SequenceTask):\n"
+        "    def label(self, x): return sum(x) % K\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    moduli = importlib.import_module("moduli")
+    monkeypatch.setattr(moduli, "K", 3)
+    study = study_of(SMALL | {"task.name": moduli.Sum, "train.steps": 1}, workers=2)
+    assert [run.spec.outputs for run in study] == [3, 3]
+
+
+def test_a_class_that_workers_cant_load_is_not_taken_for_a_lack_of_memory(monkeypatch):
+    total = functools.cache(lambda x: sum(x))
+    total.__module__, total.__qualname__ = "__main__", "total"
+    monkeypatch.setattr(sys.modules["__main__"], "total", total, raising=False)
+
+    class Cached(interp.SequenceTask):
+        def label(self, x):
+            return total(x) % 2
+
+    settings = SMALL | {"task.name": Cached, "train.steps": 1}
+    with pytest.warns(interp.InterpWarning, match=r"Cached can't be sent.*'total'.*workers=1"):
+        study_of(settings, workers=2)
+    assert [run.status for run in study_of(settings, workers=1)] == ["complete"] * 2
