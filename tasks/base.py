@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.authorship import is_the_users
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
@@ -106,7 +105,9 @@ def running(task: Task) -> Iterator[None]:
             raise
         raise CodeFailed(str(error)) from error
     except Exception as error:
-        if task._plugin or is_out_of_memory(error) or not is_the_users(type(task)):
+        # A class made by `type(...)` claims the module of its metaclass, which is a library's.
+        is_ours = type(task).__module__.startswith("interp.")
+        if task._plugin or is_out_of_memory(error) or is_ours:
             raise
         raise CodeFailed(f"{type(task).__name__}: {with_notes(error)}") from error
 
