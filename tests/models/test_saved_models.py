@@ -63,7 +63,7 @@ def test_attributions_sum_to_transformers_logit_difference(kind, changes):
     made, folder = saved(kind, **changes)
     last, lines = made(TOKENS).logits[:, -1], [" ".join(map(str, row)) for row in TOKENS.tolist()]
     Path("data.csv").write_text("tokens,answer,wrong\n" + "".join(f"{x},6,7\n" for x in lines))
-    result = interp.attribute(folder, data="data.csv")
+    result = interp.attribute(folder, data="data.csv", prompts="ids", answers="ids")
     expected = float((last[:, 6] - last[:, 7]).mean())
     assert sum(row["direct"] for row in result.rows) == pytest.approx(expected, abs=1e-4)
     assert result.method["backend"] == "fast"
