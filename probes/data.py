@@ -97,16 +97,17 @@ def where_they_differ(kind: str, pairs: Pairs) -> str:
     """An effect is of what differs: a head that reads only other positions shows none."""
     differs = (pairs.clean != pairs.corrupt).reshape(*pairs.clean.shape[:2], -1).any(-1)
     places = differs.any(0).nonzero()[:, 0].tolist()
+    named = kind if kind == "pairs" else f"{kind} pairs"
     if not places:
-        return f"The two sides of the {kind} pairs are the same."
+        return f"The two sides of the {named} are the same."
     if len(places) == 1:
-        return f"The {kind} pairs differ only at position {places[0]}."
+        return f"The {named} differ only at position {places[0]}."
     runs = [[p for _, p in run] for _, run in groupby(enumerate(places), lambda x: x[1] - x[0])]
     listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
     listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
     each = round(float(differs.sum(1).double().mean()), 1)
     return (
-        f"The {kind} pairs differ at positions {', '.join(listed)}: each pair at {each:g} of "
+        f"The {named} differ at positions {', '.join(listed)}: each pair at {each:g} of "
         "them on average."
     )
 

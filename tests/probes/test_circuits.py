@@ -58,8 +58,9 @@ def test_planted_circuits_are_recovered():
 def test_completeness_says_how_much_of_the_gap_the_attributions_recover(run42):
     options = {"search": "gradients", "examples": 64, "controls": 1}
     rough, fine = (interp.circuit(run42, integration_steps=n, **options) for n in (2, None))
-    assert abs(rough.rows[0]["completeness"] - 1) > 0.05 and "completeness" in rough.notes[0]
-    assert fine.rows[0]["completeness"] == pytest.approx(1, abs=0.02) and not fine.notes
+    assert abs(rough.rows[0]["completeness"] - 1) > 0.05 and "completeness" in rough.notes[-1]
+    assert fine.rows[0]["completeness"] == pytest.approx(1, abs=0.02)
+    assert "completeness" not in " ".join(fine.notes)
 
 
 def test_path_patching_separates_the_direct_path_from_the_backup():

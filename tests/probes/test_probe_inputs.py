@@ -66,8 +66,9 @@ def test_mean_ablation_takes_the_mean_at_the_readouts():
 def test_each_kind_of_undefined_effect_gets_its_own_reason(run42):
     pairs = run42.pairs()
     swapped = Pairs.of(pairs.clean, pairs.corrupt, pairs.wrong, pairs.answer)
-    assert "prefers `wrong`" in interp.patch(run42, pairs=swapped).notes[0]
-    assert "both sides alike" in interp.patch(run42, step=0).notes[0]
+    where, why = interp.patch(run42, pairs=swapped).notes
+    assert where.startswith("The pairs differ at") and "prefers `wrong`" in why
+    assert "both sides alike" in interp.patch(run42, step=0).notes[-1]
 
 
 def test_missing_pairs_are_called_by_their_kind(families):
