@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 import interp
 from interp.charts.circuit import circuit_figure
@@ -36,10 +37,18 @@ def curves(name: str) -> None:
     """Held-out accuracy, with a panel for each cell of a study and a line for each seed."""
     study = interp.load_study(name)
     runs = zip(study.finished, study.runs, strict=True)
-    table = pd.concat([run.metrics.assign(**member.labels) for member, run in runs])
-    goal = study.runs[0].goal
-    view = View(f"{goal}_accuracy", f"{goal} accuracy", (), limits=(0, 1))
-    save_figure(draw(table, [view], study.keys), HERE / f"{name}.png")
+    table = pd.concat(
+        run.metrics.assign(**member.labels, accuracy=run.metrics[f"{run.goal}_accuracy"])
+        for member, run in runs
+    )
+    goals = {run.goal for run in study.runs}
+    split = "held-out" if len(goals) > 1 else goals.pop()
+    view = View("accuracy", f"{split} accuracy", (), limits=(0, 1))
+    figure = draw(table, [view], study.keys)
+    longest, *others = sorted(figure.axes, key=lambda axes: -axes.get_xlim()[1])
+    for axes in others:
+        axes.sharex(longest)
+    save_figure(figure, HERE / f"{name}.png")
 
 
 def grokking() -> None:
@@ -61,6 +70,34 @@ def grokking() -> None:
         save_figure(draw(rows, views), HERE / f"grokking-{arm}.png")
 
 
+def induction() -> None:
+    """Also finds where the models that solve `repeat` look, counted from the earlier copy."""
+    curves("induction")
+    study, rows = interp.load_study("induction"), []
+    for member, run in zip(study.finished, study.runs, strict=True):
+        if run.goal == "adversarial" and run.events["onset"] is not None:
+            rows.append(member.labels | _favourite_distance(run))
+    pd.DataFrame(rows).to_csv(HERE / "induction-distances.csv", index=False)
+
+
+def _favourite_distance(run: interp.Run) -> dict[str, float]:
+    """The head and the distance after a scored token's earlier copy that get most attention."""
+    batch = run.dataset.splits["adversarial"]
+    _, cache = run.model().run_with_cache(batch.inputs)
+    asked = batch.inputs.gather(1, batch.positions)
+    earlier_copy = (batch.inputs[:, None] == asked[..., None]).int().argmax(-1)
+    distances = torch.arange(batch.length) - earlier_copy[..., None]
+    attention = cache["pattern", 1].take_along_dim(batch.positions[:, None, :, None], dim=2)
+    masses = {
+        (head, distance): float((attention[:, head] * (distances == distance)).sum(-1).mean())
+        for head in range(attention.shape[1])
+        for distance in range(-batch.length, batch.length)
+    }
+    (head, distance), mass = max(masses.items(), key=lambda item: item[1])
+    return {"head": head, "distance": distance, "attention": round(mass, 4)}
+
+
 if __name__ == "__main__":
+    own = {"run42": run42, "grokking": grokking, "induction": induction}
     for name in sys.argv[1:]:
-        {"run42": run42, "grokking": grokking}.get(name, partial(curves, name))()
+        own.get(name, partial(curves, name))()
