@@ -24,6 +24,44 @@ def _against(study: str, arm: str, base: str, measure: str, style: str = ".2f") 
     return contrast(result.where(arm=arm)[0], style)
 
 
+def _arms(study: str, start: str) -> list[str]:
+    return [arm for arm in pd.read_csv(HERE / f"{study}.csv").arm.unique() if arm.startswith(start)]
+
+
+def recall() -> list[Row]:
+    untouched, *others = _arms("induction", "recall")
+    speedups = {arm: _against("induction", arm, untouched, "onset_step") for arm in others}
+    return [
+        {"arm": arm, "onset_step": _of("induction", arm, "onset_step")}
+        | {"speed-up": speedups.get(arm, "")}
+        | {
+            column: _of("induction", arm, column, ".2f")
+            for column in ("test_accuracy", "previous_score", "prefix_score")
+        }
+        for arm in (untouched, *others)
+    ]
+
+
+def repeat() -> list[Row]:
+    distances = pd.read_csv(HERE / "induction-distances.csv")
+
+    def favourites(arm: str) -> str:
+        counts = distances[distances.arm == arm].distance.value_counts().sort_index()
+        return ", ".join(f"{distance} in {seeds}" for distance, seeds in counts.items())
+
+    return [
+        {
+            "offsets": arm.split()[1],
+            "onset_step": _of("induction", arm, "onset_step"),
+            "seen offsets": _of("induction", arm, "consistent_token_accuracy", ".2f"),
+            "unseen offsets": _of("induction", arm, "adversarial_token_accuracy", ".2f"),
+            "prefix_score": _of("induction", arm, "prefix_score", ".2f"),
+            "distance, in so many seeds": favourites(arm),
+        }
+        for arm in _arms("induction", "repeat")
+    ]
+
+
 def transfer() -> list[Row]:
     one, two, three, s5 = "transfer-z113", "transfer-z31", "stability-z31", "conjugation-small"
     wide = "aba, wide"

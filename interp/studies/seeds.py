@@ -135,7 +135,7 @@ def cautions_on_means(cells: Iterable[list[Record]]) -> list[str]:
         )
     if mixed := sum(len(set(successes(rows, "ever"))) > 1 for rows in cells):
         notes.append(
-            f"In {mixed} cells only some seeds reach the rule (`ever`), so they don't scatter "
-            "around one value. Read the counts there, rather than the intervals of means."
+            f"In {mixed} of the cells only some seeds reach the rule (`ever`), so they don't "
+            "scatter around one value. Read the counts there, rather than the intervals of means."
         )
     return notes
