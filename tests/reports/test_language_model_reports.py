@@ -26,8 +26,8 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
     assert outcome.status == 0, outcome.err
     page = Path("report.html").read_text()
     assert titles(page) == [
-        "Training", "Your data", "Behaviour", "Heads", "Attention", "Circuits", "What can be read",
-        "Which weights changed",
+        "Training", "Head roles", "Your data", "Behaviour", "Heads", "Attention", "Circuits",
+        "What can be read", "Which weights changed",
     ]  # fmt: skip
     rows = interp.patch(trainer_folder, pairs="p.csv").where(direction="denoise")
     best = max(rows, key=lambda row: row["effect"])
@@ -80,7 +80,8 @@ def test_a_map_of_many_heads_names_each_of_the_largest():
 def test_a_lone_model_is_given_no_step_in_words(trainer_folder):
     pairs = hugging.pairs_file(Path("p.csv"), 8)
     written = interp.report(trainer_folder / "model.safetensors", pairs=pairs)
-    assert written.summary and "step" not in " ".join(written.summary)
+    curve, *on_the_model = written.summary
+    assert "train loss went" in curve and on_the_model and "step" not in " ".join(on_the_model)
     page = written.path.read_text()
     assert "It has no step" in page and "no linear probe reads" in page
     assert "so few give no interval" in page and "so few examples" in page
