@@ -12,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.errors import DamagedFile
-from interp.positions import from_the_start
 from interp.storage import content_digest, read_tensors, write_tensors
 
 PADDING = -1
@@ -117,9 +116,9 @@ class Batch(_Rows):
 
     @property
     def last_slot(self) -> Int[Tensor, " example"]:
-        """The column of each example's last scored position. They may be listed in any order."""
-        places = from_the_start(self.positions, self.inputs).where(self.counted, -1)
-        return self.positions.shape[1] - 1 - places.flip(1).argmax(1)
+        """Each example's last column that counts."""
+        from_the_end = self.counted.flip(1).int().argmax(1)
+        return self.positions.shape[1] - 1 - from_the_end
 
     @property
     def answers(self) -> Tensor:
@@ -128,7 +127,7 @@ class Batch(_Rows):
 
     @property
     def readout(self) -> Int[Tensor, " example"]:
-        """Each example's last scored position."""
+        """The position of that answer."""
         return self.positions.gather(1, self.last_slot[:, None])[:, 0]
 
     @property

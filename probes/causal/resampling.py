@@ -47,7 +47,8 @@ def from_next(
     donors = activation.roll(-1, 0)
     if activation.shape[1] == 1:
         return donors
-    real, moved = _is_real(batch, pad_token).roll(-1, 0), batch.readout.roll(-1) - batch.readout
+    real, readout = _is_real(batch, pad_token).roll(-1, 0), _readout(batch)
+    moved = readout.roll(-1) - readout
     if real.all() and not moved.any():
         return donors
     places = torch.arange(real.shape[1])
@@ -79,9 +80,14 @@ class AlignedMean:
         return means[_distances(batch, len(counts) // 2)]
 
 
+def _readout(batch: Batch) -> Int[Tensor, " example"]:
+    """Answers may be listed in any order, so it need not be the last one's position."""
+    return batch.positions.where(batch.counted, 0).amax(1)
+
+
 def _distances(batch: Batch, length: int) -> Int[Tensor, "example position"]:
     """From each example's read-out, with the length added so that none is negative."""
-    return torch.arange(length) - batch.readout[:, None].clamp(max=length - 1) + length
+    return torch.arange(length) - _readout(batch)[:, None].clamp(max=length - 1) + length
 
 
 def _is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example position"]:

@@ -98,7 +98,6 @@ def test_the_order_of_an_examples_answers_changes_nothing(name):
     batch = several_answers()
     order = torch.rand(len(batch), 3, generator=torch.Generator().manual_seed(1)).argsort(1)
     mixed = Batch(batch.inputs, batch.targets.gather(1, order), batch.positions.gather(1, order))
-    assert mixed.answers.equal(batch.answers)
     figure = {"ablate": "ablated", "attribute": "total", "patch": "raw"}[name]
     first, second = (column(getattr(interp, name)(NETWORK, data=b), figure) for b in (batch, mixed))
     assert first == pytest.approx(second, abs=1e-5)

@@ -30,14 +30,21 @@ def test_a_step_follows_the_projected_sum(group, engine, frozen):
     """With no averaging, Adam's first moment is the last gradient."""
     settings = TINY | {"train.batch": None, "train.betas": (0, 0.9), "train.engine": engine}
     settings |= {"train.lr": 0.01, "train.save_every": 1}
-    change = {"at": 40, "project": group, "freeze": frozen}
-    run = interp.train("a", None, settings | {"intervention": change}, steps=41)
-    train, free = run.data("train"), ~components.mask(run.spec, frozen)
-    inside = train.groups == run.dataset.groups.index(group)
-    own, other = (
-        mean_gradient(run.network(40), train[rows]) * rows.float().mean() * free
-        for rows in (inside, ~inside)
-    )
+
+    def gradients(run, step):
+        train, free = run.data("train"), ~components.mask(run.spec, frozen)
+        inside = train.groups == run.dataset.groups.index(group)
+        return [
+            mean_gradient(run.network(step), train[rows]) * rows.float().mean() * free
+            for rows in (inside, ~inside)
+        ]
+
+    # Which steps have a conflict depends on the processor's rounding.
+    plain = interp.train("plain", None, settings, steps=40)
+    step = min(range(1, 41), key=lambda step: torch.cosine_similarity(*gradients(plain, step), 0))
+    change = {"at": step, "project": group, "freeze": frozen}
+    run = interp.train("a", None, settings | {"intervention": change}, steps=step + 1)
+    own, other = gradients(run, step)
     assert torch.cosine_similarity(own, other, 0) < -0.1
     followed = read_tensors(run.path / "state.safetensors")[0]["mean"] - other
     assert torch.cosine_similarity(followed, other, 0).abs() < 1e-3
