@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def test_the_report_on_recall_names_both_heads_and_the_edge_between_them():
     run = interp.train("recall", "recall", seed=1)
     assert run.history[-1]["test_accuracy"] >= 0.99
-    written = interp.report(run, step="0,onset,last")
+    written = interp.report("recall@0,onset,last")
     told = " ".join(written.summary)
     assert re.search(r"plateau near 2\d%", told) and "No pairs reach" not in told
     assert re.search(r"previous-token role is held by heads? 0\.", told)
