@@ -181,10 +181,12 @@ def test_a_cluster_is_sent_files_and_the_other_checkpoints_that_a_probe_reads(ru
 
 
 SCRIPT = """
-import sys, time
+import signal, sys, time
 import interp
 from interp import sharing
 
+# A shell's background job ignores interrupts, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 sharing.START_SECONDS, sharing._TRIAL_SECONDS = 1e-9, 0
 
 def wait(done, total):

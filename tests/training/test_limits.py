@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from planted import TINY_FLAGS
+from planted import TINY, TINY_FLAGS
 from projects import study, write
 
 import interp
@@ -95,6 +95,8 @@ torch.set_num_threads(1)
 def peak():
     status = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
+# PyTorch's first step takes some 20 MB, whatever the model.
+training.train("first", None, {TINY}, steps=1)
 before = peak()
 training.train("a", None, {settings}, steps=2)
 print(peak() - before)
