@@ -141,7 +141,7 @@ def test_weights_that_change_between_passes_are_followed(kind, change):
     model, batch = to_lens(network), random_batch(network.spec)
     wrapped = kind(model)
     wrapped.run(batch)
-    change(next(weight for name, weight in model.named_parameters() if "blocks.0.attn" in name))
+    change(next(model.blocks[0].attn.parameters()))
     assert backend_of(wrapped, model, batch) == "fast"
     change(next(model.parameters()))
     (found,), (expected,) = (one.run_each(batch, [EDITS]) for one in (wrapped, LensModel(model)))

@@ -98,6 +98,17 @@ def test_an_edited_pattern_counts_or_is_refused(kind):
         assert "no hook" in str(refusal)
 
 
+def test_a_hook_of_the_users_does_not_hide_that_an_edit_is_ignored():
+    model = interp.pretrained(saved("opt")[1]).load(backend="lens").model
+    model.lens.model.add_hook("blocks.0.hook_resid_pre", lambda value, hook: value[:5, :9] + 0)
+    plain = model.run(BATCH).logits
+    assert not torch.allclose(model.run(BATCH, [Edit(Site("z", 0), 0)]).logits, plain)
+    try:
+        assert not torch.allclose(model.run(BATCH, [Edit(Site("pattern", 0), 0)]).logits, plain)
+    except NotApplicable as refusal:
+        assert "no hook" in str(refusal)
+
+
 def test_shards_half_precision_and_the_older_format_open():
     made = hugging.model("llama").requires_grad_(False).bfloat16()
     hugging.save(made, Path("shards"), max_shard_size="8KB")

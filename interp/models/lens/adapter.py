@@ -70,7 +70,7 @@ class Lens:
             wanted.insert(0, ("hook_embed", _hook(lambda _: embedded)))
             inputs = torch.zeros(inputs.shape[:2], dtype=torch.long, device=self.device)
         elif self._could_read_padding(inputs < 0, positions):
-            if self.ignores_edits("blocks.0.attn.hook_pattern"):
+            if self.ignores_edits("blocks.0.attn.hook_pattern", inputs):
                 raise NotApplicable("This model's hooks can't hide padding; pad on the right.")
             wanted = self._hiding(lambda: inputs < 0) + wanted
         picked = []
@@ -87,12 +87,14 @@ class Lens:
             logits = self.model(inputs.clamp(min=0))
         return logits if any(picked) else pick(logits, positions)
 
-    def ignores_edits(self, name: str) -> bool:
+    def ignores_edits(self, name: str, inputs: Tensor) -> bool:
         """Some hooks on a Hugging Face model only show a copy. A NaN put there reaches no logit."""
-        if not self.is_bridge or self.is_native or self.has_hooks:
+        if not self.is_bridge or self.is_native:
             return False
         if name not in self._ignored:
-            tokens, last = torch.zeros(1, 2, dtype=torch.long), torch.ones(1, 1, dtype=torch.long)
+            # A user's hook may need inputs of the shape that it was written for.
+            tokens = inputs.clamp(min=0) if self.has_hooks else torch.zeros(1, 2, dtype=torch.long)
+            last = torch.full((len(tokens), 1), tokens.shape[1] - 1)
             with torch.no_grad():
                 logits = self.logits(tokens, last, {name: lambda value: value * torch.nan})
             self._ignored[name] = bool(logits.isfinite().all())

@@ -85,9 +85,8 @@ class LensModel(Model):
 
     def _pass(self, editor: Editor) -> Trace:
         held = {clamp.site for clamp in self.clamps}
-        if hookless := [
-            s for s in editor.sites | held if self._has_no_hook(s, editor.edited | held)
-        ]:
+        changed, inputs = editor.edited | held, editor.inputs
+        if hookless := [s for s in editor.sites | held if self._has_no_hook(s, changed, inputs)]:
             try:
                 return self._network_for(editor).forward(editor)
             except NotApplicable as error:
@@ -125,7 +124,7 @@ class LensModel(Model):
         batch = SimpleNamespace(inputs=editor.inputs, positions=editor.scored)
         return self.network(editor.inputs.shape[1], [batch])
 
-    def _has_no_hook(self, site: Site, edited: set[Site]) -> bool:
+    def _has_no_hook(self, site: Site, edited: set[Site], inputs: Tensor) -> bool:
         """Separate inputs need flags that we won't set, and a shared key has only one hook."""
         is_shared = self._shares_keys and site.kind in ("k", "v") and site in edited
         # Version 4 holds our queries and keys in another order or scale; see native.py.
@@ -135,7 +134,7 @@ class LensModel(Model):
         is_hidden = self.lens.is_native and is_rotary and site.kind == "scores"
         if is_shared or is_moved or is_hidden or site.kind.endswith("_input"):
             return True
-        return site in edited and self.lens.ignores_edits(site.hook(self.shape.layers))
+        return site in edited and self.lens.ignores_edits(site.hook(self.shape.layers), inputs)
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
