@@ -30,12 +30,13 @@ def test_logits_are_transformers_own_and_attributions_sum_to_their_difference(na
     with torch.no_grad():
         expected = torch.stack([theirs(tokens).logits[0, -1] for tokens in inputs])
     del theirs
-    series = interp.pretrained(name)
+    # On Pythia-14m, transformers' own logits in float32 are 0.003 from those in float64.
+    series, least = interp.pretrained(name), 0.01 if name.endswith("14m") else 2e-3
     for backend in ("fast", "lens"):
         model = series.load(backend=backend).model
         ours = [model.run(interp.Batch.of(x, torch.zeros(1))).logits[0, 0] for x in inputs]
-        # On Pythia, transformers' own logits in float32 are 0.003 from those in float64.
-        assert (torch.stack(ours) - expected).abs().max() < (0.02 if "pythia" in name else 0.004)
+        # Pythia-70m's logits lie near 1,000, where float32 holds no more than this.
+        assert (torch.stack(ours) - expected).abs().max() < 2e-5 * expected.abs().max() + least
     del model
     rows = [{"prompt": prompt, "answer": " she", "wrong": " he"} for prompt in PROMPTS]
     she, he = (words(word)["input_ids"][-1] for word in (" she", " he"))

@@ -60,7 +60,8 @@ def test_completeness_says_how_much_of_the_gap_the_attributions_recover(run42):
     rough, fine = (interp.circuit(run42, integration_steps=n, **options) for n in (2, None))
     assert abs(rough.rows[0]["completeness"] - 1) > 0.05 and "completeness" in rough.notes[-1]
     assert fine.rows[0]["completeness"] == pytest.approx(1, abs=0.02)
-    assert "completeness" not in " ".join(fine.notes)
+    (only_note,) = fine.notes
+    assert only_note.startswith("The rule pairs differ")
 
 
 def test_path_patching_separates_the_direct_path_from_the_backup():
