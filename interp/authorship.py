@@ -19,6 +19,11 @@ def is_installed(origin: str) -> bool:
     return origin in ("built-in", "frozen") or is_library(Path(origin))
 
 
+def is_ours(kind: type) -> bool:
+    """Whether a class comes with interp."""
+    return kind.__module__.startswith("interp.")
+
+
 def is_the_users(code: Any) -> bool:
     """Whether a function, class or module is neither ours nor an installed library's."""
     if isinstance(code, FunctionType):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from interp.authorship import is_ours
 from interp.charts.views import View
 from interp.config import Config
 from interp.probes.method import described_options
@@ -40,7 +41,7 @@ class Probe(Config):
 
     def is_built_in(self) -> bool:
         """The user's own code is cached, and sent to other processes, only on request."""
-        return type(self).__module__.startswith("interp.")
+        return is_ours(type(self))
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         """A chance to add columns that depend on all of one series' rows."""

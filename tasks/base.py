@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.authorship import is_ours
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
@@ -106,8 +107,7 @@ def running(task: Task) -> Iterator[None]:
         raise CodeFailed(str(error)) from error
     except Exception as error:
         # A class made by `type(...)` claims the module of its metaclass, which is a library's.
-        is_ours = type(task).__module__.startswith("interp.")
-        if task._plugin or is_out_of_memory(error) or is_ours:
+        if task._plugin or is_out_of_memory(error) or is_ours(type(task)):
             raise
         raise CodeFailed(f"{type(task).__name__}: {with_notes(error)}") from error
 

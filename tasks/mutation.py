@@ -21,7 +21,7 @@ def minimal_pairs(
     alphabet: list[int],
     count: int,
     rng: np.random.Generator,
-    can_be_scored: Callable[[Tokens, Tokens], object] = lambda clean, corrupt: True,
+    can_be_scored: Callable[[Tokens, Tokens], object],
 ) -> list[tuple[Tokens, Tokens]]:
     """Up to `count` pairs on which `changed` differs and `kept` doesn't.
 

@@ -82,7 +82,7 @@ def induction() -> None:
 
 def _favourite_distance(run: interp.Run) -> dict[str, float]:
     """The head and the distance after a scored token's earlier copy that get most attention."""
-    batch = run.dataset.splits["adversarial"]
+    batch = run.data("adversarial")
     _, cache = run.model().run_with_cache(batch.inputs)
     asked = batch.inputs.gather(1, batch.positions)
     earlier_copy = (batch.inputs[:, None] == asked[..., None]).int().argmax(-1)
