@@ -17,7 +17,7 @@ _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
 _RUNS = ("ckpt", "more", "source", "first", "second", "model")
 _SAYS_WHAT_IS_MEASURED = (
     "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
-    "receiver", "feature", "view", "basis", "key", "against",
+    "receiver", "feature", "view", "basis", "key", "against", "task", "dims",
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from .errors import (
 from .importing.importer import import_run as import_run
 from .importing.recorder import Recorder as Recorder
 from .models.edits import Edit as Edit
+from .models.places import Place as Place
 from .models.sites import Site as Site
 from .probes.base import Probe as Probe
 from .probes.functions import (

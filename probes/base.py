@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from interp.authorship import is_ours
 from interp.charts.views import View
 from interp.config import Config
-from interp.probes.method import described_options
+from interp.probes.method import described_options, holds_own_code
 from interp.probes.rows import as_record
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -41,7 +41,7 @@ class Probe(Config):
 
     def is_built_in(self) -> bool:
         """The user's own code is cached, and sent to other processes, only on request."""
-        return is_ours(type(self))
+        return is_ours(type(self)) and not any(map(holds_own_code, vars(self).values()))
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         """A chance to add columns that depend on all of one series' rows."""

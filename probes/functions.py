@@ -12,19 +12,23 @@ from interp.probes.options import (
     Data,
     FirstToken,
     Heads,
+    Held,
     IntegrationSteps,
     Layers,
-    Margin,
     Metric,
     Mode,
     MorePairs,
     MostExamples,
+    Only,
     PairData,
     PairsAsData,
+    Places,
     Prompts,
     Seed,
     SmallestGap,
     Split,
+    Sweep,
+    Top,
 )
 from interp.probes.registry import call_analysis
 from interp.probes.survey import Progress
@@ -42,8 +46,13 @@ def ablate(
     prompts: Prompts = "auto",
     answers: Answers = "auto",
     first_token: FirstToken = True,
+    at: Places = None,
+    only: Only = False,
+    hold: Held = None,
+    top: Top = None,
     mode: Mode = "resample",
     metric: Metric = "logit-diff",
+    site: Sweep = "z",
     layer: Layers = None,
     head: Heads = None,
     split: Split = None,
@@ -58,7 +67,7 @@ def ablate(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Remove each head in turn, and measure what is lost.
+    """Remove each head in turn, or any places, and measure what is lost.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -69,12 +78,22 @@ def ablate(
         answers: Whether answers are text as written, text that gets a space before it, or token
             ids; auto stops in doubt.
         first_token: Whether a text gets the model's usual first token, if it lacks it.
-        mode: What replaces an ablated head: its output on another input, its mean, or 0.
-        metric: What to measure. Accuracy needs all of an example's answers to be right.
+        at: Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. Those with
+            commas between are edited together.
+        only: Edit every head but those named, to ask whether they suffice.
+        hold: Places that keep their unedited values, and so can't respond.
+        top: Of a sweep's neurons, measure only so many, ranked by gradients. By default all of up
+            to 256, and else 32.
+        mode: What replaces an activation: that on another input, its mean, or 0.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        site: What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre,
+            resid_post, attn_out, mlp_out. Or neurons.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
         split: Only this split of the data.
-        fold: Fold LayerNorm and value biases first. Only zero ablation depends on it.
+        fold: Fold LayerNorm and value biases first. Zero ablation and your own values depend on it.
         seed: The seed of everything drawn at random.
         by_output: Score each of an example's answers by itself, over the examples that have it.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
@@ -100,11 +119,15 @@ def patch(
     prompts: Prompts = "auto",
     answers: Answers = "auto",
     first_token: FirstToken = True,
-    site: str = "z",
+    at: Places = None,
+    only: Only = False,
+    hold: Held = None,
+    top: Top = None,
+    site: Sweep = "z",
     layer: Layers = None,
     head: Heads = None,
     by_position: bool = False,
-    metric: Margin = "auto",
+    metric: Metric = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     step: Steps = None,
@@ -131,12 +154,21 @@ def patch(
         answers: Whether answers are text as written, text that gets a space before it, or token
             ids; auto stops in doubt.
         first_token: Whether a text gets the model's usual first token, if it lacks it.
-        site: Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out.
+        at: Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. Those with
+            commas between are edited together.
+        only: Edit every head but those named, to ask whether they suffice.
+        hold: Places that keep their unedited values, and so can't respond.
+        top: Of a sweep's neurons, measure only so many, ranked by gradients. By default all of up
+            to 256, and else 32.
+        site: What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre,
+            resid_post, attn_out, mlp_out. Or neurons.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
         by_position: Patch one position at a time.
-        metric: What effects are measured on; auto is prob-diff for sets of answers only.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
@@ -311,11 +343,11 @@ def heads(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         min_drop: The accuracy that ablating a robust head costs.
         min_effect: The patching effect that is needed both ways.
-        mode: What replaces an ablated head: its output on another input, its mean, or 0.
+        mode: What replaces an activation: that on another input, its mean, or 0.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
         shortcut_pairs: Your own shortcut pairs, in the form of the rule's.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
@@ -406,7 +438,7 @@ def diff(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         swap: Whether to swap weights; by default, whenever the models are related.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -431,7 +463,7 @@ def path_patch(
     first_token: FirstToken = True,
     receiver: str = "logits",
     sender: str = "all",
-    metric: Margin = "auto",
+    metric: Metric = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     step: Steps = None,
@@ -458,8 +490,10 @@ def path_patch(
         receiver: logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several
             with commas.
         sender: embed, mlp0, a head such as 0.1, or all; several with commas.
-        metric: What effects are measured on; auto is prob-diff for sets of answers only.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
@@ -489,7 +523,7 @@ def circuit(
     search: Literal["auto", "exact", "gradients"] = "auto",
     examples: MostExamples = 256,
     controls: int = 20,
-    metric: Margin = "auto",
+    metric: Metric = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     integration_steps: IntegrationSteps = None,
@@ -521,8 +555,10 @@ def circuit(
             exactly.
         examples: Use at most this many examples.
         controls: Random circuits to compare with.
-        metric: What effects are measured on; auto is prob-diff for sets of answers only.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
@@ -553,7 +589,7 @@ def faithfulness(
     controls: int = 3,
     integrate: Literal["inputs", "edges"] = "inputs",
     refine: int = 1,
-    metric: Margin = "auto",
+    metric: Metric = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
     integration_steps: IntegrationSteps = None,
@@ -586,8 +622,10 @@ def faithfulness(
             `circuit`.
         refine: Rounds that improve the signed ranking, and so raise CPR. The published methods have
             0.
-        metric: What effects are measured on; auto is prob-diff for sets of answers only.
-        smallest_gap: Under this gap in logits, or a tenth of it in probability, effects are
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
         integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
@@ -616,7 +654,7 @@ def attribute(
     first_token: FirstToken = True,
     split: Split = None,
     seed: Seed = 0,
-    metric: Margin = "auto",
+    metric: Metric = "auto",
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -638,8 +676,8 @@ def attribute(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         split: Only this split of the data.
         seed: The seed of everything drawn at random.
-        metric: What `total` is measured on; auto is prob-diff for sets of answers only. `direct` is
-            always in logits, since only those add up.
+        metric: What `total` is measured on, as in `patch`. `direct` is always in logits, since only
+            those add up.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and

@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from interp.errors import UsageError
 from interp.plugins import load_plugin, split_plugin
 from interp.probes.base import Probe
+from interp.probes.method import source_digest
 from interp.probes.resources import resources
 from interp.probes.subject import Subject
 from interp.probes.survey import Progress, apply_probe
@@ -19,7 +19,6 @@ from interp.results import Record, Result, plain
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Steps
-from interp.storage import content_digest
 
 
 class _Measurement(Probe):
@@ -44,8 +43,8 @@ class _Measurement(Probe):
 
     def options(self) -> Record:
         record = {"function": getattr(self.function, "__name__", "function")}
-        with suppress(OSError, TypeError):
-            record["function_digest"] = content_digest({}, inspect.getsource(self.function))
+        if digest := source_digest(self.function):
+            record["function_digest"] = digest
         return record
 
 

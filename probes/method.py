@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from interp.models.places import Place
 from interp.outputs import files_among
+from interp.probes.causal.metrics import OwnMetric
 from interp.results import Record, plain
 from interp.runs.series import Series
 from interp.runs.study import Study
@@ -25,7 +29,22 @@ def described_options(options: Mapping[str, Any]) -> Record:
         record[key] = _described(value)
         for file in files_among([value]) if names_data(key) else ():
             record[f"{key}_digest"] = file_digest(file)
+        if isinstance(value, OwnMetric):
+            record |= {key: value.name, f"{key}_digest": source_digest(value.function)}
     return record
+
+
+def source_digest(function: Any) -> str | None:
+    with suppress(OSError, TypeError):
+        return content_digest({}, inspect.getsource(function))
+    return None
+
+
+def holds_own_code(value: Any) -> bool:
+    """Whether an option is, or has within it, a function or a task of the user's."""
+    if isinstance(value, tuple):
+        return any(map(holds_own_code, value))
+    return callable(value.value if isinstance(value, Place) else value)
 
 
 def names_data(option: str) -> bool:
@@ -58,6 +77,9 @@ def _digest(value: Any) -> str | None:
         return value.digest()
     if isinstance(value, torch.Tensor):
         return content_digest({"": value}, list(value.shape))
+    if isinstance(value, Place):
+        own = source_digest(value.value) if callable(value.value) else value.value
+        return _digest([str(value.site), value.label, value.basis, own, value.add])
     if isinstance(value, Mapping):
         return content_digest({}, [[str(key), plain(_described(v))] for key, v in value.items()])
     if isinstance(value, Set):

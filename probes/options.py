@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema
+from torch import Tensor
 
+from interp.models.places import Place
+from interp.probes.causal.metrics import read_metric
 from interp.probes.data import ExampleSource, PairSource
-from interp.probes.selection import read_heads, read_layers
+from interp.probes.selection import read_dimensions, read_heads, read_layers, read_places
+from interp.tasks.base import Task
+from interp.tasks.data import Batch
 from interp.tasks.reading import AnswerReading, PromptReading
 
 
@@ -87,20 +92,60 @@ FirstToken = Annotated[
 MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]
 Mode = Annotated[
     Literal["resample", "mean", "zero"],
-    Field(
-        description="What replaces an ablated head: its output on another input, its mean, or 0."
-    ),
+    Field(description="What replaces an activation: that on another input, its mean, or 0."),
 ]
 Metric = Annotated[
-    Literal["logit-diff", "prob-diff", "loss", "accuracy", "token-accuracy", "kl"],
-    BeforeValidator(_with_hyphens),
-    Field(description="What to measure. Accuracy needs all of an example's answers to be right."),
+    str | Callable[[Tensor, Batch], Any],
+    _AS_GIVEN,
+    BeforeValidator(read_metric),
+    Field(
+        description="What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, "
+        "kl, or your own function of logits and batch, which gives a number for each example. "
+        "auto is logit-diff, or prob-diff for sets of answers."
+    ),
+    Flag("text", "NAME|FILE.py:NAME"),
 ]
-Margin = Annotated[
-    Literal["auto", "logit-diff", "prob-diff"],
-    BeforeValidator(_with_hyphens),
-    Field(description="What effects are measured on; auto is prob-diff for sets of answers only."),
+AnyPlaces = Annotated[
+    str | Place | Sequence[str | Place | Sequence[str | Place]] | None,
+    _AS_GIVEN,
+    BeforeValidator(read_places),
+    Flag("texts", "PLACES"),
 ]
+Places = Annotated[
+    AnyPlaces,
+    Field(
+        description="Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. "
+        "Those with commas between are edited together."
+    ),
+]
+Held = Annotated[
+    AnyPlaces, Field(description="Places that keep their unedited values, and so can't respond.")
+]
+Sweep = Annotated[
+    str,
+    Field(
+        description="What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre, "
+        "resid_post, attn_out, mlp_out. Or neurons."
+    ),
+]
+Only = Annotated[
+    bool, Field(description="Edit every head but those named, to ask whether they suffice.")
+]
+Top = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        description="Of a sweep's neurons, measure only so many, ranked by gradients. By default "
+        "all of up to 256, and else 32.",
+    ),
+]
+Dimensions = Annotated[
+    int | str | Sequence[int],
+    _AS_GIVEN,
+    BeforeValidator(read_dimensions),
+    Flag("text", "1,2,4"),
+]
+TaskCode = Annotated[str | type[Task] | None, _AS_GIVEN, Flag("text", "NAME|FILE.py:NAME")]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
 IntegrationSteps = Annotated[
     int | None,
@@ -114,7 +159,7 @@ SmallestGap = Annotated[
     float,
     Field(
         ge=0,
-        description="Under this gap in logits, or a tenth of it in probability, effects are "
+        description="Under this gap, or a tenth of it in probability, accuracy or kl, effects are "
         "undefined.",
     ),
 ]

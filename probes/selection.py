@@ -1,4 +1,4 @@
-"""Which heads a probe is asked about: `layer` and `head`, each one value or several."""
+"""What a probe is asked about: layers, heads or places, each one value or several."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
+from interp.config import listed
 from interp.errors import UsageError
+from interp.models.places import Place
 
 Head = tuple[int, int]
 """A layer, and a head's number within it."""
@@ -42,6 +44,42 @@ def read_layers(given: Any) -> Any:
 def read_heads(given: Any) -> Any:
     """A name such as `1.0` is that head. A bare number is the head of that number in each layer."""
     return None if given is None else _one_or_several([*map(_head, _each(given))])
+
+
+def read_dimensions(given: Any) -> tuple[int, ...]:
+    counts = [str(count) for count in _each(listed(given))]
+    if not counts or not all(count.isdecimal() and int(count) for count in counts):
+        raise ValueError("Give whole numbers from 1 up, such as 1,2,4")
+    return tuple(sorted(set(map(int, counts))))
+
+
+def read_places(given: Any) -> Any:
+    """One entry for each row of a result. An entry of names alone is kept as their text."""
+    if given is None:
+        return None
+    entries = [together(entry) for entry in _each(given)]
+    if not entries:
+        raise ValueError("Name at least one, or leave it out")
+    return tuple(
+        ",".join(place.label for place in entry) if all(map(_is_a_name, entry)) else entry
+        for entry in entries
+    )
+
+
+def together(entry: Any) -> tuple[Place, ...]:
+    """The places that are edited at once: a `Place`, names with commas between, or a list of those."""
+    names = [x for one in _each(entry) for x in (one.split(",") if isinstance(one, str) else [one])]
+    places = tuple(one if isinstance(one, Place) else Place(one) for one in names)
+    plain = [place.label for place in places if _is_a_name(place)]
+    if not places:
+        raise UsageError("A list of places can't be empty.")
+    if twice := [name for name in plain if plain.count(name) > 1]:
+        raise UsageError(f"{twice[0]} is named twice among places that are edited together.")
+    return places
+
+
+def _is_a_name(place: Place) -> bool:
+    return place.basis is None and not place.has_own_value and place.label == str(place.site)
 
 
 def numbered(kind: str, wanted: int | Iterable[int] | None, count: int) -> list[int]:

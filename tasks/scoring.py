@@ -86,17 +86,27 @@ def logit_diff(logits: Logits, batch: Batch) -> Scores:
     return over_scored(margins[..., 0], batch)
 
 
+def prob(logits: Logits, batch: Batch) -> Scores:
+    """The probability of the answer. A set's is the sum of its members'."""
+    right, _ = _total(_probability_of(logits, batch), batch.usable_targets, batch.answer_set)
+    return over_scored(right[..., 0], batch)
+
+
 def prob_diff(logits: Logits, batch: Batch) -> Scores:
     """The probability of the answer minus that of `wrong`, or minus that of all other classes.
 
     A set's probability is the sum of its members'.
     """
-    if batch.targets.is_floating_point():
-        raise NotApplicable("A regression has no probabilities for prob-diff; use logit-diff.")
-    of_class, wrong = partial(_picked, logits.softmax(-1)), batch.usable_wrong
+    of_class, wrong = _probability_of(logits, batch), batch.usable_wrong
     right, _ = _total(of_class, batch.usable_targets, batch.answer_set)
     against = 1 - right if wrong is None else _total(of_class, wrong, batch.wrong_set)[0]
     return over_scored((right - against)[..., 0], batch)
+
+
+def _probability_of(logits: Logits, batch: Batch) -> Callable[[Tensor], Tensor]:
+    if batch.targets.is_floating_point():
+        raise NotApplicable("A regression has no probabilities; use --metric logit-diff or loss.")
+    return partial(_picked, logits.softmax(-1))
 
 
 def _picked(values: Logits, classes: Tensor) -> Tensor:
@@ -148,6 +158,7 @@ def at_readout(values: Shaped[Tensor, "example scored *rest"], batch: Batch) -> 
 
 METRICS: dict[str, Score] = {
     "logit-diff": logit_diff,
+    "prob": prob,
     "prob-diff": prob_diff,
     "loss": loss,
     "accuracy": accuracy,

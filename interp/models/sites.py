@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher, get_close_matches
 from typing import Any, Final, Literal, NamedTuple
 
 from interp.errors import NotApplicable, UsageError, one_of
@@ -43,6 +44,17 @@ KINDS: Final = {
     "mlp": Kind("hook_mlp_out", "mlp{}", "d_model", "mlp"),
 }
 """In the order in which a block reaches them."""
+
+_ALSO_CALLED = {
+    "z": ("h", "lh", "ah", "attn"),
+    "q": ("query",),
+    "k": ("key",),
+    "v": ("value",),
+    "neurons": ("mlp", "n", "ln", "mlpneuron"),
+    "resid": ("residual", "residpost", "stream"),
+    "attn": ("attention",),
+}
+"""In other tools and in papers. These only serve to suggest our spelling."""
 
 _AFTER_A_BLOCK = "hook_resid_post"
 _BY_HOOK = {about.hook: (kind, 0) for kind, about in KINDS.items()} | {_AFTER_A_BLOCK: ("resid", 1)}
@@ -83,9 +95,17 @@ class Site:
     def has_heads(self) -> bool:
         return KINDS[self.kind].part == "head"
 
+    @property
+    def is_one_space(self) -> bool:
+        """Whether its last axis holds one vector, in which a direction has a meaning."""
+        is_one_head = not self.has_heads or len(self.heads or ()) == 1
+        return is_one_head and KINDS[self.kind].width != "context"
+
     @classmethod
     def parse(cls, name: str) -> Site:
         """From a name such as `1.0`, `1.0.pattern`, `mlp1.n17` or `resid1@-1`."""
+        if not isinstance(name, str):
+            raise UsageError(f'Write a place as text, such as "1.0" or "mlp1", not {name!r:.60}.')
         place, at, position = name.strip().lower().partition("@")
         where: Any = position if at else None
         if re.fullmatch(r"-?\d+", position):
@@ -97,9 +117,11 @@ class Site:
             if match and (where == SCORED or not isinstance(where, str)):
                 named = {k: (int(v),) for k, v in match.groupdict().items() if v != "*"}
                 return cls(kind, named["layer"][0], named.get("head"), where, named.get("unit"))
+        guess = _nearest_spelling(place, position)
         raise UsageError(
-            f"Can't read the place {name!r}. Write it like 1.0, 1.0.q, 1.0.pattern, attn1, mlp1, "
-            "mlp1.n17 or resid1, and add @2 or @-1 for one position."
+            f"Can't read the place {name!r}.{f' Did you mean {guess}?' if guess else ''} Places "
+            "are like 1.0, 1.0.q, 1.0.pattern, attn1, mlp1, mlp1.n17 or resid1, with @2 or @-1 "
+            "for one position."
         )
 
     @classmethod
@@ -136,6 +158,10 @@ class Site:
         kind, later = short[one_of("site", name, short)]
         return cls(kind, layer + later)
 
+    def activation(self, layers: int) -> str:
+        """Its short name, as a sweep takes it."""
+        return self.kind if self.kind == "neurons" else self.hook(layers).rpartition("hook_")[2]
+
     def where_it_counts(self, shape: ModelShape) -> Site:
         """Only the scored positions, if no other can reach the logits. A pass skips the rest."""
         if self.kind == "resid":
@@ -143,6 +169,10 @@ class Site:
         else:
             is_last = self.layer == shape.layers - 1 and not KINDS[self.kind].is_read_by_others
         return replace(self, positions=SCORED) if is_last and self.positions is None else self
+
+    def width(self, shape: ModelShape) -> int:
+        """The length of its last axis, before any units are chosen."""
+        return int(getattr(shape, KINDS[self.kind].width))
 
     def check(self, shape: ModelShape) -> None:
         """Refuse a place that the model lacks."""
@@ -154,10 +184,32 @@ class Site:
         for axis, chosen, count in (
             ("layers", [self.layer], shape.layers + (self.kind == "resid")),
             ("heads", self.heads, shape.heads),
-            ("units", self.units, getattr(shape, about.width)),
+            ("neurons" if self.kind == "neurons" else "units", self.units, self.width(shape)),
         ):
             if not all(0 <= index < count for index in chosen or ()):
                 raise UsageError(f"The model has no {self}: there, {axis} are 0 to {count - 1}.")
+
+
+def _nearest_spelling(place: str, position: str) -> str | None:
+    """With the same numbers, in the kind of site whose names are most like the letters."""
+    numbers = re.findall(r"\d+|\*", place)
+    letters = re.sub(r"[^a-z]|blocks?|layer|hook|head", "", place)
+    guesses = {}
+    for kind, about in KINDS.items():
+        if len(numbers) == 1 + (about.part == "head" or kind == "neurons"):
+            stem = ".".join(numbers[: 1 + (about.part == "head")])
+            guess = about.spelling.format(stem) + (numbers[1] if kind == "neurons" else "")
+            for name in (about.spelling, about.hook, kind, *_ALSO_CALLED.get(kind, ())):
+                known = re.sub(r"[^a-z]|hook", "", name)
+                guesses[SequenceMatcher(None, letters, known).ratio()] = guess
+    if max(guesses, default=0) < 0.6 or not (letters or len(numbers) == 2):
+        return None
+    if "resid" in letters and "post" in letters and numbers[0].isdecimal():
+        guesses[1] = str(Site("resid", int(numbers[0]) + 1))
+    words = {"last": "-1", "end": "-1", "first": "0", SCORED: SCORED}
+    where = [words[word] for word in get_close_matches(position, words, n=1)]
+    where = re.findall(r"-?\d+", position) or where
+    return "@".join([guesses[max(guesses)], *where[:1]])
 
 
 def head_name(layer: int, head: int) -> str:

@@ -1,9 +1,9 @@
-"""Head ablation."""
+"""Ablation: of each head in turn, or of any places."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,35 +12,32 @@ from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.models.edits import Edit
 from interp.models.folding import folded
 from interp.models.model import FastModel, Model
-from interp.models.sites import Site
 from interp.probes.base import Probe
-from interp.probes.causal.resampling import AlignedMean, chunks_with_donor, from_next, to_resample
-from interp.probes.data import in_chunks
-from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split
+from interp.probes.causal.metrics import SCORERS, Scorer, scorer_for
+from interp.probes.causal.resampling import ablation_scenes, by_layout, to_resample
+from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
+from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
+from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split, Sweep
 from interp.probes.own_data import OwnData
 from interp.probes.rows import optional
-from interp.probes.selection import Head
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.statistics import intervals
-from interp.tasks import scoring
 from interp.tasks.data import Batch
 
 
-@dataclass(frozen=True)
-class AblatedHead:
-    layer: int
-    head: int
+@dataclass(frozen=True, kw_only=True)
+class AblatedHead(Where):
     mode: str
+    """`value` where every place has a value of the user's own."""
     split: str
     metric: str
     baseline: float
     """The metric with nothing ablated."""
     ablated: float
-    """The metric without this head."""
+    """The metric without this head, or these places."""
     low: float
     high: float
     """With `low`, the 95% interval of `ablated`."""
@@ -54,27 +51,29 @@ class AblatedHead:
     """Beside the accuracy of examples with several answers: the share of those that are right."""
     output: int | None = optional()
     """With `by_output`, which of an example's answers is scored, from 0."""
+    estimate: float | None = optional()
+    """Where gradients chose the neurons: the `change` that they predict."""
+    parts: Interaction | None = optional()
 
 
-class Ablation(OwnData, Probe):
-    """Remove each head in turn, and measure what is lost."""
+class Ablation(Aimed, OwnData, Probe):
+    """Remove each head in turn, or any places, and measure what is lost."""
 
     name = "ablate"
     mode: Mode = "resample"
     metric: Metric = "logit-diff"
+    site: Sweep = "z"
     layer: Layers = None
     head: Heads = None
     split: Split = None
     fold: bool = False
-    """Fold LayerNorm and value biases first. Only zero ablation depends on it."""
+    """Fold LayerNorm and value biases first. Zero ablation and your own values depend on it."""
     seed: Seed = 0
     by_output: bool = False
     """Score each of an example's answers by itself, over the examples that have it."""
 
     def measure(self, subject: Subject) -> list[AblatedHead]:
-        heads = subject.chosen_heads(self.layer, self.head)
-        if self.metric == "kl" and subject.shape.outputs == 1:
-            raise NotApplicable("A regression has no distribution for kl; use --metric loss.")
+        targets = self.targets(subject, self.site, self.layer, self.head)
         splits, model = subject.splits(self, self.split), subject.checkpoint.model
         if self.fold:
             model = FastModel(folded(subject.network_for(*splits.values())))
@@ -83,98 +82,128 @@ class Ablation(OwnData, Probe):
             subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
         rows = []
         for split, batch in splits.items():
-            for output, scores in self.scores(model, batch, heads).items():
+            self.check(targets, subject, batch.inputs)
+            scorer, chosen = scorer_for(self.metric, batch, subject.note), targets
+            if swept_site(self.site) == "neurons":
+                chosen = self._neurons(subject, model, batch, targets, scorer)
+            trials = self._trials(model, batch, chosen)
+            groups = self._groups(subject, batch, trials)
+            for output, scores in self.scores(model, groups, trials, scorer).items():
                 subject.note_if_few(scores.shape[1])
-                if len(batch) == 1 and self.mode != "zero":
+                if len(batch) == 1 and self.mode != "zero" and trials.sources:
                     subject.note("One example has no other to stand in for it; use --mode zero.")
                     scores[1:] = np.nan
-                found = self._rows(
-                    split, heads, scores, output is None and batch.has_several_answers
-                )
+                is_several = output is None and batch.has_several_answers
+                found = self._rows(split, trials, scores, scorer.name, is_several)
                 rows += [replace(row, output=output) for row in found]
         return rows
 
+    def _trials(self, model: Model, batch: Batch, targets: list[Target]) -> Trials:
+        return Trials(targets, self.held, partial(to_resample, batch=batch, shape=model.shape))
+
+    def _groups(self, subject: Subject, batch: Batch, trials: Trials) -> list[Batch]:
+        """Examples that may stand in for each other. A pattern fits only its own layout."""
+        if self.mode == "zero" or all(site.kind != "pattern" for site in trials.sources):
+            return [batch]
+        groups = by_layout(batch, subject.shape.pad_token)
+        if len(groups) == 1:
+            return [batch]
+        kept = [batch[rows] for rows in groups if len(rows) > 1]
+        if not kept:
+            raise NotApplicable(
+                "A pattern can stand in only for that of an input of the same length and read-out, "
+                "and no two of these share them. Use --mode zero, or give more examples."
+            )
+        left_out = len(groups) - len(kept)
+        subject.note(
+            "For a pattern's sake, stand-ins come from inputs of the same length and read-out."
+            + f" Examples that have no such other are left out: {left_out}." * bool(left_out)
+        )
+        return kept
+
+    def _neurons(
+        self, subject: Subject, model: Model, batch: Batch, layers: list[Target], scorer: Scorer
+    ) -> list[Target]:
+        if (count := self.count_of_neurons(layers, subject)) is None:
+            return each_neuron(layers, model.shape)
+        trials, total, ranker = self._trials(model, batch, layers), 0.0, None
+        for scene in ablation_scenes(model, batch, trials, self.mode, self.seed, is_swept=False):
+            ranker = ranker or for_ranking(scorer, scene, subject.note)
+            total += trials.slopes(model, scene, ranker, counted=slice(-1))
+        is_of_the_metric = ranker is scorer and not self.by_output
+        return top_neurons(layers, np.asarray(total) / len(batch), count, is_of_the_metric)
+
     def scores(
-        self, model: Model, batch: Batch, heads: list[Head]
+        self, model: Model, groups: list[Batch], trials: Trials, scorer: Scorer
     ) -> dict[int | None, Float[np.ndarray, "run example"]]:
-        """Each example's metric, in a shuffled order: untouched, then with each head ablated.
+        """Each example's metric, in a shuffled order, in each of the trials' passes.
 
         For accuracy it is the share of its answers that are right. Under the key None it covers
         all answers, and with `by_output` each has its own key.
         """
-        layers = {i: to_resample(Site("z", i), batch, model.shape) for i, _ in heads}
-        means = _aligned_means(model, batch, list(layers.values())) if self.mode == "mean" else {}
-        outputs = range(batch.positions.shape[1]) if self.by_output else [None]
+        scorer = SCORERS["token-accuracy"] if scorer is SCORERS["accuracy"] else scorer
+        outputs = range(groups[0].positions.shape[1]) if self.by_output else [None]
         scores: dict[int | None, list[Tensor]] = {output: [] for output in outputs}
-        for chunk in chunks_with_donor(batch, model.shape, self.seed):
-            trace = model.run(chunk, keep=layers.values())
-            stand_ins = {
-                layer: self._stand_in(trace[site], chunk, model, means.get(site))
-                for layer, site in layers.items()
-            }
-            variants = (
-                [Edit(replace(layers[i], heads=(h,)), stand_ins[i][:, :, h : h + 1])]
-                for i, h in heads
-            )
-            runs = itertools.chain([trace.logits], model.run_each(chunk, variants))
-            scored = [[self._score(x, trace.logits, chunk, i) for i in scores] for x in runs]
-            for output, own in zip(scores, zip(*scored, strict=True), strict=True):
-                kept = slice(None) if output is None else chunk.counted[:-1, output]
-                scores[output].append(torch.stack(own)[:, :-1][:, kept])
-        joined = {output: torch.cat(parts, dim=1) for output, parts in scores.items()}
+        for batch in groups:
+            for scene in ablation_scenes(model, batch, trials, self.mode, self.seed):
+                runs = trials.logits(model, scene)
+                scored = [[_score(scorer, x, scene, output) for output in scores] for x in runs]
+                for output, own in zip(scores, zip(*scored, strict=True), strict=True):
+                    kept = slice(None) if output is None else scene.batch.counted[:-1, output]
+                    scores[output].append(torch.stack(own)[:, :-1][:, kept])
+        joined = {output: torch.cat(parts, dim=1).detach() for output, parts in scores.items()}
         return {output: one.double().numpy() for output, one in joined.items() if one.numel()}
 
-    def _stand_in(self, z: Tensor, batch: Batch, model: Model, mean: AlignedMean | None) -> Tensor:
-        if self.mode == "resample":
-            return from_next(z, batch, model.shape.pad_token)
-        return mean.for_batch(batch) if mean else torch.zeros_like(z)
-
-    def _score(
-        self, logits: Tensor, untouched: Tensor, batch: Batch, output: int | None
-    ) -> Float[Tensor, " example"]:
-        if output is not None:
-            one, wrong = (slice(None), [output]), batch.usable_wrong
-            logits, untouched = logits[one], untouched[one]
-            batch = replace(
-                batch, targets=batch.usable_targets[one], positions=batch.positions[one],
-                wrong=None if wrong is None else wrong[one], mask=None,
-            )  # fmt: skip
-        if self.metric == "kl":
-            return scoring.divergence(logits, untouched, batch)
-        metric = "token-accuracy" if self.metric == "accuracy" else self.metric
-        return scoring.METRICS[metric](logits, batch)
-
     def _rows(
-        self, split: str, heads: list[Head], scores: np.ndarray, has_several_answers: bool
+        self, split: str, trials: Trials, scores: np.ndarray, metric: str, is_several: bool
     ) -> list[AblatedHead]:
-        by_token: list[float | None] = [None] * len(scores)
-        if self.metric == "accuracy":
-            by_token = scores.mean(1).tolist() if has_several_answers else by_token
+        count, is_ours = len(trials.targets), isinstance(self.metric, str)
+        by_token: list[float | None] = [None] * (count + 1)
+        if is_ours and metric == "accuracy":
+            by_token = trials.combined(scores).mean(1).tolist() if is_several else by_token
             scores = np.floor(scores)
-        ablated, changes = scores[1:], scores[1:] - scores[0]
-        if self.metric == "accuracy" or (
-            self.metric == "token-accuracy" and not has_several_answers
-        ):
-            estimates = [*map(intervals.share, ablated), *map(intervals.share_change, changes)]
+        scores = trials.combined(scores)
+        ablated, changes = scores[1 : count + 1], scores[1:] - scores[0]
+        if is_ours and (metric == "accuracy" or (metric == "token-accuracy" and not is_several)):
+            found = [*map(intervals.share, ablated), *map(intervals.share_change, changes[:count])]
+            found += intervals.means(changes[count:], self.seed) if trials.joint else []
         else:
-            estimates = intervals.means(np.concatenate([ablated, changes]), self.seed)
-        rows, about = [], (self.mode, split, self.metric, scores[0].mean())
-        for index, (layer, head) in enumerate(heads):
-            without, change = estimates[index], estimates[len(heads) + index]
-            tokens = (by_token[0], by_token[index + 1])
-            rows.append(AblatedHead(layer, head, *about, *without, *change, *tokens))
+            found = intervals.means(np.concatenate([ablated, changes]), self.seed)
+        rows, interactions = [], iter(found[2 * count :])
+        for index, target in enumerate(trials.targets):
+            without, change, where = found[index], found[count + index], target.where
+            is_steered = bool(target.places) and all(one.has_own_value for one in target.places)
+            row = AblatedHead(
+                **vars(where if self.at or where.site != "z" else replace(where, site=None)),
+                mode="value" if is_steered else self.mode, split=split, metric=metric,
+                baseline=scores[0].mean(), ablated=without.value, low=without.low, high=without.high,
+                change=change.value, change_low=change.low, change_high=change.high,
+                baseline_token_accuracy=by_token[0], token_accuracy=by_token[index + 1],
+                estimate=target.estimate,
+                parts=Interaction.of(change.value, *next(interactions)) if target.has_parts else None,
+            )  # fmt: skip
+            rows.append(row)
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        label = f"{self.metric} after {self.mode} ablation"
-        bounds, panels = ("low", "high"), ("split", "output")
-        return (View("ablated", label, panels=panels, interval=bounds, reference="baseline"),)
+        metric, series = rows[0]["metric"] if rows else "", self.series_of(rows)
+        is_steered = bool(rows) and all(row["mode"] == "value" for row in rows)
+        label = f"{metric} after {'the edit' if is_steered else f'{self.mode} ablation'}"
+        label += " of all other heads" * self.only
+        panels = ("split", "output")
+        view = View(
+            "ablated", label, series, panels, interval=("low", "high"), reference="baseline"
+        )
+        return view, *interaction_views(rows, panels)
 
 
-def _aligned_means(model: Model, batch: Batch, sites: list[Site]) -> dict[Site, AlignedMean]:
-    means = {site: AlignedMean(model.shape.pad_token) for site in sites}
-    for chunk in in_chunks(batch, model.shape):
-        trace = model.run(chunk, keep=sites)
-        for site, mean in means.items():
-            mean.add(trace[site], chunk)
-    return means
+def _score(scorer: Scorer, logits: Tensor, scene: Scene, output: int | None) -> Tensor:
+    batch, clean = scene.batch, scene.clean
+    if output is not None:
+        one, wrong = (slice(None), [output]), batch.usable_wrong
+        logits, clean = logits[one], clean[one]
+        batch = replace(
+            batch, targets=batch.usable_targets[one], positions=batch.positions[one],
+            wrong=None if wrong is None else wrong[one], mask=None,
+        )  # fmt: skip
+    return scorer(logits, batch, clean)

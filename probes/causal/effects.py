@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from interp.probes.causal.metrics import Scorer
 from interp.probes.data import in_chunks
 from interp.probes.subject import Subject
 from interp.statistics import intervals
@@ -42,17 +43,20 @@ def pair_effects(
     subject: Subject,
     pairs: Pairs,
     margins: Callable[[Pairs], Float[torch.Tensor, "side run example"]],
+    scorer: Scorer,
     smallest_gap: float,
     seed: int,
+    combined: Callable[[np.ndarray], np.ndarray] = lambda scores: scores,
 ) -> list[list[Effect]]:
     """`effects`, with the pairs taken a chunk at a time.
 
-    `margins` gives, for the corrupt side and then the clean, its own logit difference followed by
-    that under each patch.
+    `margins` gives, for the corrupt side and then the clean, its own score followed by that under
+    each patch. `combined` may make other rows of each side's.
     """
     parts = [margins(chunk) for chunk in in_chunks(pairs, subject.shape)]
-    corrupt, clean = torch.cat(parts, dim=-1).double().numpy()
-    return effects(subject.note, clean[0], corrupt[0], corrupt[1:], clean[1:], smallest_gap, seed)
+    corrupt, clean = map(combined, torch.cat(parts, dim=-1).double().numpy())
+    runs = (clean[0], corrupt[0], corrupt[1:], clean[1:])
+    return effects(subject.note, *runs, smallest_gap * scorer.scale, seed, scorer.sense)
 
 
 def effects(
@@ -63,15 +67,18 @@ def effects(
     noised: Float[np.ndarray, "patch example"],
     smallest_gap: float = SMALLEST_GAP,
     seed: int = 0,
-    either_sign: bool = False,
+    sense: int = 1,
 ) -> list[list[Effect]]:
-    """For each patch, its effect in each of the two directions."""
+    """For each patch, its effect in each of the two directions.
+
+    The gap must have the sign of `sense`, unless that is 0.
+    """
     gaps, raw = clean - corrupt, np.stack([denoised - corrupt, clean - noised])
     (gap,) = intervals.means(gaps[None], seed)
     if len(gaps) < intervals.FEWEST_EXAMPLES:
         note(intervals.TOO_FEW)
     compared = np.concatenate([*raw, raw[0] - raw[1]])
-    if problem := _why_undefined(gap, gaps, smallest_gap, either_sign):
+    if problem := _why_undefined(gap, gaps, smallest_gap, sense):
         note(f"An effect is undefined where {problem}. `raw` still holds.")
         shares = [intervals.Estimate(np.nan)] * len(compared)
     else:
@@ -91,19 +98,20 @@ def effects(
 
 
 def _why_undefined(
-    gap: intervals.Estimate, gaps: Float[np.ndarray, " example"], smallest: float, either_sign: bool
+    gap: intervals.Estimate, gaps: Float[np.ndarray, " example"], smallest: float, sense: int
 ) -> str | None:
     if not np.isfinite(gap.value):
-        return "the model's logits are not numbers"
+        return "the model's logits, or their scores, are not numbers"
     if abs(gap.value) < smallest or not gap.value:
         return f"its gap is within {smallest:g} of 0: on average the model treats both sides alike"
     # Without an interval, two standard errors serve as a rule of thumb.
     error = gaps.std(ddof=1) / np.sqrt(len(gaps)) if len(gaps) > 1 else 0
     if not (gap.excludes_zero if np.isfinite(gap.low) else abs(gap.value) > 2 * error):
         return "its gap varies too much between examples to be told from 0"
-    if gap.value < 0 and not either_sign:
+    if gap.value * sense < 0:
         return (
-            "its gap is negative: the model prefers `wrong` more on the clean input than on the "
-            "corrupt one. If the pairs are your own, check that no columns are swapped"
+            f"its gap is {'negative' if sense > 0 else 'positive'}: the model prefers `wrong` more "
+            "on the clean input than on the corrupt one. If the pairs are your own, check that no "
+            "columns are swapped"
         )
     return None

@@ -5,42 +5,39 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.charts.views import View
-from interp.errors import UsageError, one_of
-from interp.models.edits import Edit
+from interp.errors import NotApplicable
 from interp.models.model import Model
-from interp.models.sites import Site
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.causal.margins import chosen_margin, smallest_gap_for
-from interp.probes.options import Heads, Layers, Margin, Seed, SmallestGap
+from interp.probes.causal.metrics import LOGIT_DIFF, Scorer, scorer_for
+from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
+from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
+from interp.probes.data import in_chunks
+from interp.probes.options import Heads, Layers, Metric, Seed, SmallestGap, Sweep
 from interp.probes.own_data import OwnPairs
 from interp.probes.rows import optional
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
-from interp.tasks.scoring import Score, logit_diff
-
-_ACTIVATIONS = ("z", "q", "k", "v", "resid_pre", "resid_post", "attn_out", "mlp_out")
-_SHORT_NAMES = {"resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchEffect:
-    layer: int
-    head: int | None
-    site: str
-    position: int | None = optional()
-    """With `by_position`."""
+class PatchEffect(Where):
+    site: str | None
     pairs: str
     outcome: Effect
+    estimate: float | None = optional()
+    """Where gradients chose the neurons: the `raw` that they predict."""
+    parts: Interaction | None = optional()
 
 
-class Patching(OwnPairs, Probe):
+class Patching(Aimed, OwnPairs, Probe):
     """Swap activations between paired inputs, both ways.
 
     `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
@@ -48,61 +45,89 @@ class Patching(OwnPairs, Probe):
     """
 
     name = "patch"
-    site: str = "z"
-    """Per head: z, q, k, v. Whole: resid_pre, resid_post, attn_out, mlp_out."""
+    site: Sweep = "z"
     layer: Layers = None
     head: Heads = None
     by_position: bool = False
     """Patch one position at a time."""
-    metric: Margin = "auto"
+    metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[PatchEffect]:
-        name = self.site.removeprefix("hook_").replace("-", "_")
-        name = one_of("site", _SHORT_NAMES.get(name, name), _ACTIVATIONS)
-        heads: list[tuple[int, int | None]] = [*subject.chosen_heads(self.layer, self.head)]
-        if not Site.of_activation(name, 0).has_heads:
-            if self.head is not None:
-                raise UsageError(f"The site {name} has no heads; drop --head, or use --site z.")
-            heads = [(layer, None) for layer in subject.layers(self.layer)]
-        model, rows = subject.checkpoint.model, []
+        targets, rows = self.targets(subject, self.site, self.layer, self.head), []
+        if self.by_position and not subject.shape.heads:
+            raise NotApplicable("This model is an MLP, whose neurons have no positions.")
         for kind, pairs in subject.pairs(self).items():
-            positions = range(pairs.length) if self.by_position else [None]
-            places = [(layer, head, position) for layer, head in heads for position in positions]
-            sites = [_site(name, *place).where_it_counts(model.shape) for place in places]
-            score = chosen_margin(subject, self.metric, pairs)
-            margins = partial(patched_margins, model, sites, score=score)
-            smallest = smallest_gap_for(score, self.smallest_gap)
-            effects = pair_effects(subject, pairs, margins, smallest, self.seed)
-            rows += [
-                PatchEffect(layer=layer, head=head, site=name, position=at, pairs=kind, outcome=one)
-                for (layer, head, at), both in zip(places, effects, strict=True)
-                for one in both
-            ]
+            self.check(targets, subject, torch.cat([pairs.clean, pairs.corrupt]))
+            scorer, chosen, slopes = scorer_for(self.metric, pairs, subject.note), targets, None
+            if swept_site(self.site) == "neurons":
+                chosen, slopes = self._neurons(subject, pairs, targets, scorer)
+            if self.by_position:
+                chosen = [one.at_position(at) for one in chosen for at in range(pairs.length)]
+            trials = self._trials(subject, chosen)
+            margins = partial(patched_margins, subject.checkpoint.model, trials, scorer=scorer)
+            limits = (self.smallest_gap, self.seed)
+            effects = pair_effects(subject, pairs, margins, scorer, *limits, trials.combined)
+            interactions = iter(effects[len(chosen) :])
+            for target, both in zip(chosen, effects, strict=False):
+                extra = next(interactions) if target.has_parts else None
+                for way, one in enumerate(both):
+                    row = PatchEffect(**vars(target.where), pairs=kind, outcome=one)
+                    if extra:
+                        found = (extra[way].effect, extra[way].low, extra[way].high)
+                        row = replace(row, parts=Interaction.of(one.effect, *found))
+                    if slopes is not None:
+                        row = replace(row, estimate=slopes[row.layer][way, row.neuron])
+                    rows.append(row)
         return rows
 
+    def _trials(self, subject: Subject, targets: list[Target]) -> Trials:
+        return Trials(targets, self.held, lambda site: site.where_it_counts(subject.shape))
+
+    def _neurons(
+        self, subject: Subject, pairs: Pairs, layers: list[Target], scorer: Scorer
+    ) -> tuple[list[Target], dict[int | None, np.ndarray] | None]:
+        """With each layer's predictions, by direction and neuron, if they are of the rows' metric."""
+        if (count := self.count_of_neurons(layers, subject)) is None:
+            return each_neuron(layers, subject.shape), None
+        model, trials = subject.checkpoint.model, self._trials(subject, layers)
+        total, ranker = 0.0, None
+        for chunk in in_chunks(pairs, model.shape):
+            denoising, noising = _scenes(model, trials, chunk)
+            ranker = ranker or for_ranking(scorer, noising, subject.note)
+            restored, changed = (trials.slopes(model, s, ranker) for s in (denoising, noising))
+            total += np.stack([restored, -changed], axis=1)
+        slopes = np.asarray(total) / len(pairs)
+        chosen = top_neurons(layers, np.abs(slopes).max(1), count, is_of_the_metric=False)
+        by_layer = {one.where.layer: own for one, own in zip(layers, slopes, strict=True)}
+        return chosen, by_layer if ranker is scorer and not self.by_position else None
+
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        label, panels = "share of the gap", ("pairs", "direction")
+        label = "share of the gap" + ", by all other heads" * self.only
+        series, panels = self.series_of(rows), ("pairs", "direction")
         if self.by_position:
-            return (View("effect", label, panels=(*panels, "step"), x="position"),)
-        return (View("effect", label, panels=panels, interval=("low", "high")),)
+            return (View("effect", label, series, (*panels, "step"), x="position"),)
+        view = View("effect", label, series, panels, interval=("low", "high"))
+        return view, *interaction_views(rows, panels)
 
 
-def _site(activation: str, layer: int, head: int | None, position: int | None) -> Site:
-    heads, positions = (None if index is None else (index,) for index in (head, position))
-    return replace(Site.of_activation(activation, layer), heads=heads, positions=positions)
+def _scenes(model: Model, trials: Trials, pairs: Pairs) -> tuple[Scene, Scene]:
+    """The corrupt side, which takes the clean side's activations, and then the reverse."""
+    sides = pairs.sides
+    clean, corrupt = (model.run(side, keep=[*trials.sources, *trials.held]) for side in sides)
+    return (
+        Scene(sides[1], corrupt, clean.__getitem__, clean.logits, scored_as=sides[0]),
+        Scene(sides[0], clean, corrupt.__getitem__, clean.logits),
+    )
 
 
 def patched_margins(
-    model: Model, sites: list[Site], pairs: Pairs, score: Score = logit_diff
+    model: Model, trials: Trials, pairs: Pairs, scorer: Scorer = LOGIT_DIFF
 ) -> Float[Tensor, "side run example"]:
-    """Each side's score, untouched and then with each site from the other side."""
-    clean, corrupt = pairs.sides
-    traces = {side: model.run(side, keep=sites) for side in (clean, corrupt)}
-    margins = []
-    for into, source in ((corrupt, clean), (clean, corrupt)):
-        runs = model.run_each(into, ([Edit(site, traces[source][site])] for site in sites))
-        patched = [score(logits, into) for logits in runs]
-        margins.append(torch.stack([score(traces[into].logits, into), *patched]))
-    return torch.stack(margins)
+    """Each side's score, untouched and then in each of the trials' passes."""
+    sides = [
+        torch.stack([scene.score(scorer, logits) for logits in trials.logits(model, scene)])
+        for scene in _scenes(model, trials, pairs)
+    ]
+    return torch.stack(sides).detach()

@@ -1,21 +1,28 @@
 """What stands in for an activation: another example's, or the mean.
 
-Both align on the read-out, which is an example's last scored position. An activation that has one
-position is taken to be that of the read-out.
+Both align on the read-out, which is an example's last scored position. A site at one position
+takes the other examples' activation at that same position.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.models.forward import Trace
+from interp.models.model import Model
 from interp.models.shape import ModelShape
-from interp.models.sites import Site
+from interp.models.sites import SCORED, Site
+from interp.models.tensors import each_example
+from interp.probes.causal.trials import Scene, Trials
+from interp.probes.data import in_chunks
 from interp.tasks.data import Batch, present
 
 
@@ -24,14 +31,66 @@ def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
     return site if batch.has_several_answers else site.where_it_counts(shape)
 
 
-def chunks_with_donor(batch: Batch, shape: ModelShape, seed: int) -> Iterator[Batch]:
+def ablation_scenes(
+    model: Model, batch: Batch, trials: Trials, mode: str, seed: int, is_swept: bool = True
+) -> Iterator[Scene]:
+    """The chunks of `chunks_with_donor`, each with what stands in for its sites."""
+    # Examples differ in where they are scored, so their stand-ins are found among all positions.
+    read = {
+        site: replace(site, positions=None)
+        if batch.has_several_answers and site.positions == SCORED
+        else site
+        for site in (() if mode == "zero" else trials.sources)
+    }
+    means = _aligned_means(model, batch, [*read.values()]) if mode == "mean" else {}
+
+    def stand_in(chunk: Batch, trace: Trace, site: Site) -> Tensor:
+        if mode == "zero":
+            return torch.zeros(())
+        if mode == "mean":
+            found = means[read[site]].for_batch(chunk)
+        else:
+            found = from_next(_by_position(site, trace[read[site]]), chunk, model.shape.pad_token)
+        if read[site] != site and found.shape[1] > 1:
+            found = found[each_example(chunk.positions), chunk.positions.where(chunk.counted, 0)]
+        return _by_position(site, found)
+
+    for chunk in chunks_with_donor(batch, model.shape, seed, is_swept):
+        trace = model.run(chunk, keep=[*trials.held, *(() if means else read.values())])
+        yield Scene(chunk, trace, partial(stand_in, chunk, trace), trace.logits)
+
+
+def _by_position(site: Site, activation: Tensor) -> Tensor:
+    """A pattern has its heads before its positions. This swaps them, or swaps them back."""
+    return activation.transpose(1, 2) if site.kind == "pattern" else activation
+
+
+def _aligned_means(model: Model, batch: Batch, sites: Sequence[Site]) -> dict[Site, AlignedMean]:
+    means = {site: AlignedMean(model.shape.pad_token) for site in sites}
+    for chunk in in_chunks(batch, model.shape) if sites else ():
+        trace = model.run(chunk, keep=sites)
+        for site, mean in means.items():
+            mean.add(_by_position(site, trace[site]), chunk)
+    return means
+
+
+def by_layout(batch: Batch, pad_token: int | None) -> list[Int[Tensor, " example"]]:
+    """The examples that have their padding and their read-out in the same places, in groups."""
+    layouts = torch.cat([_is_real(batch, pad_token).long(), _readout(batch)[:, None]], dim=1)
+    _, group, counts = layouts.unique(dim=0, return_inverse=True, return_counts=True)
+    return list(group.argsort(stable=True).split(counts.tolist()))
+
+
+def chunks_with_donor(
+    batch: Batch, shape: ModelShape, seed: int, is_swept: bool = True
+) -> Iterator[Batch]:
     """The examples in a shuffled ring, in chunks that end with one example too many.
 
     That one is only the last example's donor: drop its result.
     """
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))
     closed = torch.cat([order, order[:1]])
-    most = shape.chunk(batch.length, batch.positions.shape[1], is_swept=True)
+    most = shape.chunk(batch.length, batch.positions.shape[1], is_swept)
     # Chunks of one size spare a last pass over a few examples.
     size = math.ceil(len(batch) / math.ceil(len(batch) / most))
     return (batch[closed[start : start + size + 1]] for start in range(0, len(batch), size))

@@ -10,6 +10,9 @@ from jaxtyping import Float
 
 from interp.models.sites import SCORED, Site, head_name
 from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.metrics import LOGIT_DIFF
+from interp.probes.causal.resampling import to_resample
+from interp.probes.causal.trials import Trials
 from interp.probes.data import in_chunks
 from interp.probes.subject import Subject
 from interp.tasks.data import Batch
@@ -52,8 +55,11 @@ def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head answer
 
 def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
     """What mean ablation does to each example's logit difference."""
-    model, heads = subject.checkpoint.model, subject.chosen_heads()
-    scores = Ablation(mode="mean").scores(model, batch, heads)[None]
+    sites = [Site("z", layer, (head,)) for layer, head in subject.chosen_heads()]
+    trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, subject.shape))
+    scores = Ablation(mode="mean").scores(subject.checkpoint.model, [batch], trials, LOGIT_DIFF)[
+        None
+    ]
     return np.asarray(scores[1:] - scores[0])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from jaxtyping import Float
@@ -16,9 +17,9 @@ from interp.models.graph import Graph
 from interp.models.model import FastModel
 from interp.models.tensors import pick
 from interp.probes.base import Probe
-from interp.probes.causal.margins import chosen_margin
+from interp.probes.causal.metrics import scorer_for
 from interp.probes.causal.resampling import chunks_with_donor, from_next
-from interp.probes.options import Margin, Seed, Split
+from interp.probes.options import Metric, Seed, Split
 from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -47,20 +48,23 @@ class Attribution(OwnData, Probe):
     name = "attribute"
     split: Split = None
     seed: Seed = 0
-    metric: Margin = "auto"
-    """What `total` is measured on; auto is prob-diff for sets of answers only. `direct` is always
-    in logits, since only those add up."""
+    metric: Metric = "auto"
+    """What `total` is measured on, as in `patch`. `direct` is always in logits, since only those
+    add up."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Contribution]:
         batch = subject.held_out(self, self.split)
         graph, parts = Graph(subject.network_for(batch)), []
-        model, score = FastModel(graph.network), chosen_margin(subject, self.metric, batch)
+        model, score = FastModel(graph.network), scorer_for(self.metric, batch, subject.note)
         for chunk in chunks_with_donor(batch, model.shape, self.seed):
             trace = model.run(chunk, keep=[writer.site for writer in graph.writers])
-            margins, before = logit_diff(trace.logits, chunk), score(trace.logits, chunk)
-            runs = model.run_each(chunk, _each_resampled(graph, trace, chunk))
-            lost = torch.stack([before - score(logits, chunk) for logits in runs])
+            margins = logit_diff(trace.logits, chunk)
+            runs = chain(
+                [trace.logits], model.run_each(chunk, _each_resampled(graph, trace, chunk))
+            )
+            scores = torch.stack([score(logits, chunk, trace.logits) for logits in runs])
+            lost = (scores[0] - scores[1:]) * (score.sense or 1)
             parts.append(torch.cat([margins[None], _direct(graph, trace, chunk), lost])[:, :-1])
         whole, *shares = intervals.means(torch.cat(parts, dim=1).double().numpy(), self.seed)
         subject.note_if_few(len(batch))

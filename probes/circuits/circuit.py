@@ -14,10 +14,10 @@ from pydantic import Field
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.causal.margins import chosen_margin
+from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import IntegrationSteps, Margin, MostExamples, Seed, SmallestGap
+from interp.probes.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -68,7 +68,7 @@ class CircuitSearch(OwnPairs, Probe):
     examples: MostExamples = 256
     controls: int = Field(default=20, ge=1, le=10_000)
     """Random circuits to compare with."""
-    metric: Margin = "auto"
+    metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
     integration_steps: IntegrationSteps = None
@@ -81,13 +81,14 @@ class CircuitSearch(OwnPairs, Probe):
 
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
         rng, total = np.random.default_rng(self.seed), int(graph.edges.sum())
-        score = chosen_margin(subject, self.metric, pairs)
+        score = scorer_for(self.metric, pairs, subject.note)
         both = halves.halves(subject, pairs, self.examples, rng)
         seen, held = (EdgePatcher(graph, half, score) for half in both)
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
         is_small = total <= search.FEW_EDGES
-        attributions = seen.attributions(self.integration_steps or search.usual_steps(graph))
+        steps = self.integration_steps or search.usual_steps(graph)
+        attributions = seen.for_gradients(subject.note).attributions(steps)
         if abs((completeness := float(attributions.sum())) - 1) > _INCOMPLETE:
             subject.note(
                 f"Where `completeness` is over {_INCOMPLETE} from 1, the attributions miss part of "

@@ -15,10 +15,10 @@ from interp.charts.views import View
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.causal.margins import chosen_margin
+from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import IntegrationSteps, Margin, MostExamples, Seed, SmallestGap
+from interp.probes.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
@@ -62,7 +62,7 @@ class Faithfulness(OwnPairs, Probe):
     """What the integral moves: the embeddings, as in EAP-IG, or all edges, as in `circuit`."""
     refine: int = Field(default=1, ge=0, le=100)
     """Rounds that improve the signed ranking, and so raise CPR. The published methods have 0."""
-    metric: Margin = "auto"
+    metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
     integration_steps: IntegrationSteps = None
@@ -82,11 +82,12 @@ class Faithfulness(OwnPairs, Probe):
         return [row for named in pair_sets.items() for row in self._curves(subject, graph, *named)]
 
     def _curves(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CurvePoint]:
-        rng, score = np.random.default_rng(self.seed), chosen_margin(subject, self.metric, pairs)
+        rng, score = np.random.default_rng(self.seed), scorer_for(self.metric, pairs, subject.note)
         both = halves.halves(subject, pairs, self.examples, rng)
         seen, held = (EdgePatcher(graph, half, score) for half in both)
         rankings: dict[Ranking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
         if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
+            seen = seen.for_gradients(subject.note)
             integral = seen.input_attributions if self.integrate == "inputs" else seen.attributions
             scores = integral(self.integration_steps or search.usual_steps(graph))
             draws = rng.random((self.controls, *scores.shape))

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from interp.probes.causal.effects import Effect, effects
-from interp.probes.causal.margins import smallest_gap_for
 from interp.probes.circuits.search import EdgePatcher
 from interp.probes.subject import Subject
 from interp.statistics.intervals import FEWEST_EXAMPLES
@@ -30,7 +29,8 @@ def kept(
 ) -> Effect:
     """The share of the gap that a circuit with these margins keeps, unless that is undefined."""
     runs = (held.clean, held.corrupt, margins[None], held.clean[None])
-    return effects(subject.note, *runs, smallest_gap_for(held.score, smallest_gap), seed)[0][0]
+    smallest = smallest_gap * held.score.scale
+    return effects(subject.note, *runs, smallest, seed, held.score.sense)[0][0]
 
 
 def have_gaps(
@@ -39,6 +39,6 @@ def have_gaps(
     """Whether there is a behaviour to find a circuit for. If not, a note says why."""
     if not np.isfinite(kept(subject, held, held.clean, smallest_gap, seed).effect):
         return False
-    if seen.gap <= 0:
+    if seen.gap * held.gap <= 0:
         subject.note("There is no circuit where the half of the pairs searched has no gap.")
-    return seen.gap > 0
+    return seen.gap * held.gap > 0

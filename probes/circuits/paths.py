@@ -14,13 +14,12 @@ from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.causal.margins import chosen_margin, smallest_gap_for
-from interp.probes.options import Margin, Seed, SmallestGap
+from interp.probes.causal.metrics import Scorer, scorer_for
+from interp.probes.options import Metric, Seed, SmallestGap
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
-from interp.tasks.scoring import Score
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class PathPatching(OwnPairs, Probe):
     commas."""
     sender: str = "all"
     """embed, mlp0, a head such as 0.1, or all; several with commas."""
-    metric: Margin = "auto"
+    metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
@@ -56,10 +55,9 @@ class PathPatching(OwnPairs, Probe):
             )
         rows = []
         for kind, pairs in pair_sets.items():
-            score = chosen_margin(subject, self.metric, pairs)
+            score = scorer_for(self.metric, pairs, subject.note)
             margins = partial(_margins, graph, edges, score)
-            smallest = smallest_gap_for(score, self.smallest_gap)
-            effects = pair_effects(subject, pairs, margins, smallest, self.seed)
+            effects = pair_effects(subject, pairs, margins, score, self.smallest_gap, self.seed)
             rows += [
                 PathEffect(graph.senders[s], graph.receivers[r], kind, effect)
                 for (s, r), both in zip(edges, effects, strict=True)
@@ -83,17 +81,17 @@ def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
 
 @torch.no_grad()
 def _margins(
-    graph: Graph, edges: list[tuple[int, int]], score: Score, pairs: Pairs
+    graph: Graph, edges: list[tuple[int, int]], score: Scorer, pairs: Pairs
 ) -> Float[Tensor, "side run example"]:
     clean, corrupt = pairs.sides
     traces = {side: graph.run(side) for side in (clean, corrupt)}
-    sides = []
+    sides, unedited = [], traces[clean].logits.cpu()
     for into, source in ((corrupt, clean), (clean, corrupt)):
-        margins = [score(traces[into].logits.cpu(), into)]
+        margins = [score(traces[into].logits.cpu(), clean, unedited)]
         for edge in edges:
             swap = torch.zeros(graph.edges.shape)
             swap[edge] = 1
             logits = graph.swapped(into, traces[into], traces[source].kept, swap)
-            margins.append(score(logits, into))
+            margins.append(score(logits, clean, unedited))
         sides.append(torch.stack(margins))
     return torch.stack(sides)

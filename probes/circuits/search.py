@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,9 +13,9 @@ from torch import Tensor
 
 from interp.models.forward import Trace
 from interp.models.graph import Graph
+from interp.probes.causal.metrics import LOGIT_DIFF, Scorer
 from interp.probes.data import in_chunks
 from interp.tasks.data import Batch, Pairs
-from interp.tasks.scoring import Score, logit_diff
 
 Edges = Bool[Tensor, "sender receiver"]
 FEW_EDGES = 200
@@ -26,20 +26,28 @@ _HELD_NUMBERS = 2**26
 class EdgePatcher:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
-    def __init__(self, graph: Graph, pairs: Pairs, score: Score = logit_diff) -> None:
-        shape, self.score = graph.network.shape, score
+    def __init__(self, graph: Graph, pairs: Pairs, score: Scorer = LOGIT_DIFF) -> None:
+        shape, self.score, self._pairs = graph.network.shape, score, pairs
         self.graph, self.chunks = graph, [chunk.sides for chunk in in_chunks(pairs, shape)]
         kept = pairs.length * 4 * shape.layers * shape.d_model
         numbers = len(pairs) * (kept + pairs.positions[0].numel() * shape.outputs)
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
         sides = [
-            [score(trace.logits.cpu(), batch) for trace in traces]
+            [score(trace.logits.cpu(), batch, traces[0].logits.cpu()) for trace in traces]
             for batch, *traces in self._passes()
         ]
         self.clean, self.corrupt = (
             torch.cat(side).double().numpy() for side in zip(*sides, strict=True)
         )
         self.gap = float((self.clean - self.corrupt).mean())
+
+    def for_gradients(self, note: Callable[[str], None]) -> EdgePatcher:
+        """Itself, unless its metric has no gradient."""
+        batch, clean, _ = next(iter(self._passes()))
+        if self.score.has_gradient(batch, clean.logits.cpu()):
+            return self
+        note(f"{self.score.name} has no gradient, so attributions are of the logit difference.")
+        return EdgePatcher(self.graph, self._pairs)
 
     def _computed(self) -> Iterator[tuple[Batch, Trace, Trace]]:
         for clean, corrupt in self.chunks:
@@ -50,7 +58,8 @@ class EdgePatcher:
 
     def _margins(self, swap: Tensor) -> Iterator[Tensor]:
         for batch, clean, corrupt in self._passes():
-            yield self.score(self.graph.swapped(batch, clean, corrupt.kept, swap), batch)
+            logits = self.graph.swapped(batch, clean, corrupt.kept, swap)
+            yield self.score(logits, batch, clean.logits.cpu())
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
         if not circuit.any():
@@ -87,14 +96,14 @@ class EdgePatcher:
         total, start = torch.zeros(self.graph.edges.shape), self.graph.writers[0].site
         for batch, clean, corrupt in self._passes():
             changes = {site: clean[site] - corrupt[site] for site in clean.kept}
-            objective = partial(self._total_margin, batch)
+            objective = partial(self._total_margin, batch, clean.logits.cpu())
             for step in range(steps):
                 mixed = corrupt[start].lerp(clean[start], (step + 0.5) / steps)
                 total += self.graph.first_order_effects(batch, mixed, changes, objective)
         return total / (steps * len(self.clean) * self.gap)
 
-    def _total_margin(self, batch: Batch, logits: Tensor) -> Tensor:
-        return self.score(logits, batch).sum()
+    def _total_margin(self, batch: Batch, clean: Tensor, logits: Tensor) -> Tensor:
+        return self.score(logits, batch, clean).sum()
 
 
 def usual_steps(graph: Graph) -> int:

@@ -154,7 +154,7 @@ class Difference(DiffOptions, Probe):
         (denoised, noised), by_token = np.array(swapped).transpose(2, 1, 0, 3)
         # With everything swapped, each model has become the other.
         runs = (denoised[0], noised[0], denoised, noised)
-        outcomes = effects(subject.note, *runs, self.smallest_gap, self.seed, either_sign=True)
+        outcomes = effects(subject.note, *runs, self.smallest_gap, self.seed, sense=0)
         exact_moves, token_moves = _moves(np.floor(by_token)), _moves(by_token).mean(-1)
         rows = []
         for index, change in enumerate(changes):

@@ -12,6 +12,7 @@ from interp.models.sites import Site
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.effects import effects
 from interp.probes.causal.patching import patched_margins
+from interp.probes.causal.trials import Trials
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
@@ -129,7 +130,8 @@ def test_patching_effects_of_a_real_model(run42, rng):
     covered = []
     for step, kind in ((256, "shortcut"), (1056, "rule"), (2000, "rule")):
         model, sites = run42.load(step).model, Site.parse_several("0.0,0.1,1.0,1.1")
-        corrupt, clean = patched_margins(model, sites, run42.pairs(kind)).double().numpy()
+        trials = Trials.of_sites(sites, lambda site: site)
+        corrupt, clean = patched_margins(model, trials, run42.pairs(kind)).double().numpy()
 
         def rows(chosen, corrupt=corrupt, clean=clean):
             runs = (clean[0, chosen], corrupt[0, chosen], corrupt[1:, chosen], clean[1:, chosen])

@@ -1,0 +1,219 @@
+"""What `ablate` and `patch` edit for each of their rows: places by name, or a sweep."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.config import Config
+from interp.errors import NotApplicable, UsageError, one_of
+from interp.models.places import Place
+from interp.models.shape import ModelShape
+from interp.models.sites import Site
+from interp.probes.options import Held, Only, Places, Top
+from interp.probes.rows import optional
+from interp.probes.selection import together
+from interp.probes.subject import Subject
+from interp.results import Record
+
+_SWEPT = (
+    "z",
+    "q",
+    "k",
+    "v",
+    "pattern",
+    "resid_pre",
+    "resid_post",
+    "attn_out",
+    "mlp_out",
+    "neurons",
+)
+_SHORT_NAMES = {
+    "resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out",
+    "neuron": "neurons", "patterns": "pattern",
+}  # fmt: skip
+_ALL_EXACT, _USUAL_TOP = 256, 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    at: str | None = optional()
+    """With `at`, and in a sweep over neurons: the places by name."""
+    layer: int | None
+    head: int | None
+    """With `layer` and `site`, empty where the row's places share none."""
+    site: str | None = optional()
+    neuron: int | None = optional()
+    position: int | None = optional()
+    """With `by_position`."""
+    only: bool | None = optional()
+    hold: str | None = optional()
+    """As the options of those names were given."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """One row's places, which are edited together."""
+
+    where: Where
+    places: tuple[Place, ...]
+    estimate: float | None = None
+    """What gradients predict, of a neuron that they chose."""
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether the user named several places, which then have an interaction."""
+        return len(self.places) > 1 and not self.where.only
+
+    def at_position(self, position: int) -> Target:
+        if fixed := [place for place in self.places if place.site.positions is not None]:
+            raise UsageError(f"{fixed[0].site} names a position, so it can't go --by-position.")
+        moved = (one.moved_to(replace(one.site, positions=(position,))) for one in self.places)
+        return replace(self, where=replace(self.where, position=position), places=tuple(moved))
+
+
+class Aimed(Config):
+    """The options by which an intervention is aimed, beside its own `site`, `layer` and `head`."""
+
+    at: Places = None
+    only: Only = False
+    hold: Held = None
+    top: Top = None
+
+    @property
+    def held(self) -> tuple[Place, ...]:
+        places = tuple(place for entry in self.hold or () for place in together(entry))  # type: ignore[union-attr]
+        if any(place.has_own_value for place in places):
+            raise UsageError("A place that is held keeps its own value, so it takes no other.")
+        return places
+
+    def targets(self, subject: Subject, site: str, layer: Any, head: Any) -> list[Target]:
+        """A sweep over neurons gives whole layers here, for `top_neurons` to choose from."""
+        name = swept_site(site)
+        if self.top is not None and name != "neurons":
+            raise UsageError("--top chooses among neurons, so it needs --site neurons.")
+        if self.at is None:
+            entries = [(Place(one),) for one in _sweep(subject, name, layer, head)]
+        elif name != "z" or layer is not None or head is not None:
+            raise UsageError("--at says all that is edited; drop --site, --layer and --head.")
+        else:
+            entries = [together(entry) for entry in self.at]  # type: ignore[union-attr]
+        for place in itertools.chain(*entries):
+            place.site.check(subject.shape)
+        shared = {"only": self.only or None, "hold": _label(self.held) or None}
+        targets, labels = [], _told_apart([_label(places) for places in entries])
+        for places, label in zip(entries, labels, strict=True):
+            where = _where(places, subject.shape, at=label if self.at else None, **shared)
+            if self.at is None:
+                where = replace(
+                    where, layer=places[0].site.layer - (name == "resid_post"), site=name
+                )
+            targets.append(Target(where, _others(places, subject.shape) if self.only else places))
+        return targets
+
+    def check(self, targets: Sequence[Target], subject: Subject, inputs: Tensor) -> None:
+        for place in itertools.chain(self.held, *(target.places for target in targets)):
+            place.check(subject.shape, inputs)
+
+    def count_of_neurons(self, layers: Sequence[Target], subject: Subject) -> int | None:
+        """How many to choose by gradients; None if all are measured."""
+        total = len(layers) * subject.shape.d_mlp
+        count = self.top or (total if total <= _ALL_EXACT else _USUAL_TOP)
+        if count >= total:
+            return None
+        subject.note(
+            f"These are the {count} of {total:,} neurons that gradients rank highest, for each "
+            "checkpoint by itself, then measured exactly. Gradients can miss a neuron whose effect "
+            "saturates; --top takes more."
+        )
+        return count
+
+    def series_of(self, rows: list[Record]) -> tuple[str, ...]:
+        """The columns that name a row in a figure."""
+        return ("at",) if rows and "at" in rows[0] else ("layer", "head")
+
+
+def swept_site(given: str) -> str:
+    name = given.strip().lower().removeprefix("hook_").replace("-", "_")
+    return one_of("site", _SHORT_NAMES.get(name, name), _SWEPT)
+
+
+def each_neuron(layers: Sequence[Target], shape: ModelShape) -> list[Target]:
+    return [_neuron(layer, unit) for layer in layers for unit in range(shape.d_mlp)]
+
+
+def top_neurons(
+    layers: Sequence[Target],
+    estimates: Float[np.ndarray, "layer neuron"],
+    count: int,
+    is_of_the_metric: bool,
+) -> list[Target]:
+    """The largest first, whatever their sign."""
+    order = np.argsort(-np.abs(estimates), axis=None, kind="stable")[:count]
+    return [
+        replace(_neuron(layers[i], unit), estimate=estimates[i, unit] if is_of_the_metric else None)
+        for i, unit in np.transpose(np.unravel_index(order, estimates.shape)).tolist()
+    ]
+
+
+def _neuron(layer: Target, unit: int) -> Target:
+    place = Place(replace(layer.places[0].site, units=(unit,)))
+    return Target(replace(layer.where, at=place.label, neuron=unit), (place,))
+
+
+def _sweep(subject: Subject, name: str, layer: Any, head: Any) -> list[Site]:
+    kind = Site("neurons", 0) if name == "neurons" else Site.of_activation(name, 0)
+    if kind.has_heads:
+        if not subject.shape.heads:
+            raise NotApplicable(
+                "This model is an MLP: it has no attention heads to measure. Use --site neurons."
+            )
+        return [replace(kind, layer=i, heads=(h,)) for i, h in subject.chosen_heads(layer, head)]
+    if head is not None:
+        raise UsageError(f"The site {name} has no heads; drop --head, or use --site z.")
+    return [replace(kind, layer=kind.layer + index) for index in subject.layers(layer)]
+
+
+def _label(places: Sequence[Place]) -> str:
+    return ",".join(place.label for place in places)
+
+
+def _told_apart(labels: list[str]) -> list[str]:
+    """Two directions at one site have one description, and a figure would merge their rows."""
+    return [
+        f"{label} #{labels[: index + 1].count(label)}" if labels.count(label) > 1 else label
+        for index, label in enumerate(labels)
+    ]
+
+
+def _where(places: Sequence[Place], shape: ModelShape, **rest: Any) -> Where:
+    def shared(values: list[Any]) -> Any:
+        return values[0] if len(set(values)) == 1 else None
+
+    sites = [place.site for place in places]
+    layer = shared([min(site.layer, shape.layers - 1) for site in sites])
+    heads = [(site.layer, head) for site in sites for head in site.heads or (None, None)]
+    units = [(site.layer, unit) for site in sites for unit in site.units or (None, None)]
+    head, neuron = ((shared(both) or (None, None))[1] for both in (heads, units))
+    site = shared([site.activation(shape.layers) for site in sites])
+    return Where(layer=layer, head=head, site=site, neuron=neuron, **rest)
+
+
+def _others(places: Sequence[Place], shape: ModelShape) -> tuple[Place, ...]:
+    """The same site of every head that is not among them."""
+    sites = [place.site for place in places]
+    is_whole = all(p.basis is None and not p.has_own_value and not p.site.positions for p in places)
+    if not (is_whole and sites[0].has_heads and len({site.kind for site in sites}) == 1):
+        raise UsageError(
+            "--only takes whole heads, all at the same site, such as 0.1,1.0 or 0.1.pattern; "
+            f"{_label(places)} is not that."
+        )
+    named = {(site.layer, head) for site in sites for head in site.heads or range(shape.heads)}
+    rest = {i: [h for h in range(shape.heads) if (i, h) not in named] for i in range(shape.layers)}
+    return tuple(Place(Site(sites[0].kind, i, tuple(heads))) for i, heads in rest.items() if heads)
