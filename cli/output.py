@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
     from interp.results import Result
 
-_FOR_FILES_ONLY = ("gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap")
+_FOR_FILES_ONLY = (
+    "gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap", "basis",
+)  # fmt: skip
 _ALWAYS_SHOWN = ("effect", "low", "high", "rho", "key", "alpha0", "alpha1", "intensity")
 
 

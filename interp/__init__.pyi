@@ -31,9 +31,11 @@ from .probes.functions import (
     roles as roles,
     sharpness as sharpness,
     spectrum as spectrum,
+    subspace as subspace,
 )
 from .probes.measurement import over_steps as over_steps
 from .probes.own_data import OwnData as OwnData
+from .probes.representations.activations import activations as activations
 from .probes.subject import Subject as Subject
 from .probes.survey import survey as survey
 from .reports.attention import attention as attention

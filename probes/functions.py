@@ -9,7 +9,9 @@ from typing import Literal
 
 from interp.probes.options import (
     Answers,
+    AnyPlaces,
     Data,
+    Dimensions,
     FirstToken,
     Heads,
     Held,
@@ -20,6 +22,7 @@ from interp.probes.options import (
     MorePairs,
     MostExamples,
     Only,
+    OwnTask,
     PairData,
     PairsAsData,
     Places,
@@ -788,6 +791,70 @@ def decode(
             but your own code.
     """
     return call_analysis("decode", locals())
+
+
+def subspace(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    feature: str | None = None,
+    at: AnyPlaces = None,
+    dims: Dimensions = "1,2,4",
+    task: OwnTask = None,
+    split: Split = None,
+    examples: MostExamples = 2048,
+    iterations: int = 100,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Fit the subspace that carries a task's variable, by interchange interventions.
+
+    It is fitted on half of the examples, and scored on the others. docs/causal.md defines the
+    controls, and how a task of your own declares its variables.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of a variable: pairs, in which the clean input should come to give `wrong`
+            once it takes the subspace from the corrupt one.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        feature: The variables, with commas between; by default `shortcut` if there is one, else
+            `label`.
+        at: A stream or a head, such as resid1@-1 or 1.0; by default each later stream, where
+            scored.
+        dims: The sizes of subspace to fit.
+        task: The code of a task of your own, which declares its variables.
+        split: Only this split of the data.
+        examples: Use at most this many examples.
+        iterations: Of gradient descent, for each subspace.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("subspace", locals())
 
 
 def spectrum(

@@ -20,6 +20,7 @@ from interp.runs.series import Series
 from interp.runs.study import Study
 from interp.storage import content_digest
 from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.registry import TaskCode
 
 
 def described_options(options: Mapping[str, Any]) -> Record:
@@ -31,6 +32,8 @@ def described_options(options: Mapping[str, Any]) -> Record:
             record[f"{key}_digest"] = file_digest(file)
         if isinstance(value, OwnMetric):
             record |= {key: value.name, f"{key}_digest": source_digest(value.function)}
+        if isinstance(value, TaskCode):
+            record |= {key: value.name, f"{key}_digest": source_digest(value.kind)}
     return record
 
 

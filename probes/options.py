@@ -16,6 +16,7 @@ from interp.probes.selection import read_dimensions, read_heads, read_layers, re
 from interp.tasks.base import Task
 from interp.tasks.data import Batch
 from interp.tasks.reading import AnswerReading, PromptReading
+from interp.tasks.registry import TaskCode
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,12 @@ Dimensions = Annotated[
     BeforeValidator(read_dimensions),
     Flag("text", "1,2,4"),
 ]
-TaskCode = Annotated[str | type[Task] | None, _AS_GIVEN, Flag("text", "NAME|FILE.py:NAME")]
+OwnTask = Annotated[
+    str | type[Task] | None,
+    _AS_GIVEN,
+    BeforeValidator(lambda given: given and TaskCode.of(given)),
+    Flag("text", "FILE.py:NAME"),
+]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
 IntegrationSteps = Annotated[
     int | None,

@@ -11,6 +11,7 @@ from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
+from interp.probes.causal.subspace import Subspace
 from interp.probes.causal.verdicts import Verdicts
 from interp.probes.circuits.attribution import Attribution
 from interp.probes.circuits.circuit import CircuitSearch
@@ -66,6 +67,7 @@ ANALYSES = {
     "attribute": Analysis(Attribution, "--ckpt run42"),
     "logit_lens": Analysis(LogitLens, "--ckpt run42"),
     "decode": Analysis(Decoding, "--ckpt run42 --feature shortcut"),
+    "subspace": Analysis(Subspace, "--ckpt run42@256 --feature shortcut --at resid2@-1"),
     "spectrum": Analysis(Spectrum, "--ckpt z113@all --view progress", needs_run=True),
     "sharpness": Analysis(Sharpness, "--ckpt run42 --examples 256"),
     "bound": Analysis(Bound, "--ckpt run42 --draws 50", needs_run=True),

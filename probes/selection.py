@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -67,7 +68,7 @@ def read_places(given: Any) -> Any:
 
 
 def together(entry: Any) -> tuple[Place, ...]:
-    """The places that are edited at once: a `Place`, names with commas between, or a list of those."""
+    """Places that are edited at once: a `Place`, names with commas between, or a list of those."""
     names = [x for one in _each(entry) for x in (one.split(",") if isinstance(one, str) else [one])]
     places = tuple(one if isinstance(one, Place) else Place(one) for one in names)
     plain = [place.label for place in places if _is_a_name(place)]
@@ -76,6 +77,27 @@ def together(entry: Any) -> tuple[Place, ...]:
     if twice := [name for name in plain if plain.count(name) > 1]:
         raise UsageError(f"{twice[0]} is named twice among places that are edited together.")
     return places
+
+
+def entries_of(option: Any) -> list[tuple[Place, ...]]:
+    """What `read_places` gave, as each row's places."""
+    return [together(entry) for entry in option or ()]
+
+
+def places_in(option: Any) -> tuple[Place, ...]:
+    """All that an option names, however it groups them."""
+    return tuple(place for entry in entries_of(option) for place in entry)
+
+
+def told_apart(labels: list[str]) -> list[str]:
+    """Two directions at one site have one description, and a figure would merge their rows."""
+    totals, seen = Counter(labels), Counter[str]()
+
+    def numbered(label: str) -> str:
+        seen[label] += 1
+        return f"{label} #{seen[label]}" if totals[label] > 1 else label
+
+    return [*map(numbered, labels)]
 
 
 def _is_a_name(place: Place) -> bool:

@@ -7,9 +7,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from interp.errors import NotApplicable, one_of
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import NotApplicable, UsageError, one_of
 from interp.models.network import Network
+from interp.models.places import Place
 from interp.models.shape import ModelShape
+from interp.models.sites import Site
+from interp.probes import passes
+from interp.probes.causal.metrics import scorer_for
 from interp.probes.data import (
     ExampleSource,
     PairSource,
@@ -22,8 +30,10 @@ from interp.probes.data import (
 from interp.probes.hooks import HookBackend
 from interp.probes.memo import Memo, Remarks
 from interp.probes.own_data import OwnData
+from interp.probes.passes import Edits
 from interp.probes.selection import Head, chosen_heads, numbered
 from interp.runs.series import Backend, Checkpoint, Series
+from interp.statistics import intervals
 from interp.statistics.intervals import FEWEST_EXAMPLES, TOO_FEW
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format
@@ -34,7 +44,7 @@ _CLAMPS_DROPPED = "The run's clamp is not kept, since a TransformerLens model ha
 
 
 class Subject:
-    """What `Probe.measure` is given. `checkpoint.model.run(batch, edits, keep)` runs the model."""
+    """What `Probe.measure` is given. `read`, `logits` and `score` run the model, with edits."""
 
     def __init__(
         self,
@@ -113,6 +123,34 @@ class Subject:
     def backend(self) -> HookBackend:
         """The model, for probes that speak in TransformerLens' hook names."""
         return HookBackend(self.checkpoint.model, lambda: self.model)
+
+    def read(self, batch: Batch, at: str | Site | Place, edits: Edits = ()) -> Tensor:
+        """What is at a place, for every example, after any `edits`."""
+        place = at if isinstance(at, Place) else Place(at)
+        return passes.read(self.checkpoint.model, batch, [place], edits)[0]
+
+    def logits(self, batch: Batch, edits: Edits = ()) -> Float[Tensor, "example scored output"]:
+        """The model's, at each example's scored positions, after any `edits`."""
+        return torch.cat([t.logits for _, t in passes.traces(self.checkpoint.model, batch, edits)])
+
+    def score(
+        self, batch: Batch, edits: Edits = (), metric: Any = "logit-diff"
+    ) -> Float[Tensor, " example"]:
+        """Each example's metric, after any `edits`. It takes the metrics that `ablate` does."""
+        scorer = scorer_for(metric, batch, self.note)
+        return passes.scores(self.checkpoint.model, batch, edits, scorer)
+
+    def interval(self, values: Any, name: str = "value", seed: int = 0) -> dict[str, float]:
+        """The mean of one number an example, with its 95% interval, as a row's three columns.
+
+        They are `name`, `name_low` and `name_high`. Zeros and ones are taken for a share.
+        """
+        numbers = torch.as_tensor(values).detach().cpu().double().numpy()
+        if numbers.ndim != 1 or not len(numbers):
+            raise UsageError(f"An interval needs one number an example, not {numbers.shape}.")
+        self.note_if_few(len(numbers))
+        columns = (name, f"{name}_low", f"{name}_high")
+        return dict(zip(columns, intervals.of_any(numbers, seed), strict=True))
 
     def at(self, step: int) -> Subject:
         """The same series at another step."""

@@ -99,7 +99,7 @@ def survey(
     """
     one_of("backend", backend, get_args(Backend))
     opened, step = open_source(source, step, root)
-    chosen, left_out = _chosen(opened, step)
+    chosen, left_out = chosen_checkpoints(opened, step)
     findings = [_Findings(probe, notes=dict.fromkeys(left_out)) for probe in probes]
     digests, data_digests, total = [], [], sum(len(steps) for _, steps in chosen)
     tables, warned, backends = [list[Record]() for _ in probes], set[Warned](), set[str]()
@@ -170,7 +170,7 @@ def _may_share(probes: Sequence[Probe], workers: Workers) -> bool:
     return all(probe.is_built_in() for probe in probes) and choose_device().type == "cpu"
 
 
-def _chosen(
+def chosen_checkpoints(
     source: Series | Study, step: Steps
 ) -> tuple[list[tuple[Series, list[Any]]], list[str]]:
     """Each series with its steps, and a note on a study's runs that are left out."""

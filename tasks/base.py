@@ -17,6 +17,7 @@ from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import METRICS, at_readout
+from interp.tasks.variables import Variable
 
 Predict = Callable[[Batch], Tensor]
 """The model being trained: a batch to its logits, as (example, scored, output)."""
@@ -68,6 +69,10 @@ class Task(Config):
         """
         data = self.build(rng)
         return replace(data, splits={k: batch for k, batch in data.splits.items() if k != "train"})
+
+    def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
+        """The steps of its rule, for `subspace`. `label` and `shortcut` need not be among them."""
+        return {}
 
     def defaults(self, kind: str | None) -> Settings:
         """The `model.*` and `train.*` settings that suit this task, and `model.kind` if given."""

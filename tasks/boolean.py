@@ -20,6 +20,7 @@ from interp.errors import UsageError
 from interp.tasks.base import Predict, Sizes, Task
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.scoring import correct
+from interp.tasks.variables import Variable
 from interp.text import numerals
 
 Terms = dict[tuple[int, ...], float]
@@ -93,6 +94,18 @@ class BooleanTask(Task):
             },
             family="boolean",
         )
+
+    def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
+        """The parity of each term. A chain writes its steps out, and so has none."""
+
+        def variable(subset: tuple[int, ...], coefficient: float) -> Variable:
+            sign = character(subset, batch.inputs).double()[:, None]
+            rest = batch.targets - coefficient * sign
+            parity = (sign[:, 0] < 0).long()
+            return Variable(parity, lambda base, source: rest[base] + coefficient * sign[source])
+
+        terms = {} if self.chain else terms_of(data)
+        return {f"parity-{term_name(s)}": variable(s, c) for s, c in terms.items() if s}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
         scores = super().metrics(data, batch, predict)

@@ -18,6 +18,7 @@ from interp.tasks.groups.catalogue import named_group
 from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.group import Group
 from interp.tasks.groups.splits import read_split
+from interp.tasks.variables import Variable
 
 _PAIRS = 512
 
@@ -66,6 +67,18 @@ class GroupTask(Task):
         if self.split:
             return self.build(rng)
         return self._dataset(self._group(), None if trained is None else trained.numpy(), rng)
+
+    def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
+        table, (a, b) = data.extras["answers"] + self.offset, batch.inputs.T[:2] - self.offset
+        are_elements = all(0 <= one.min() <= one.max() < len(table) for one in (a, b))
+        if not (are_elements and torch.equal(table[a, b], batch.answers)):
+            raise UsageError(
+                "These examples are not the task's, so a and b have no meaning in them."
+            )
+        return {
+            "a": Variable(a, lambda base, source: table[a[source], b[base], None].double()),
+            "b": Variable(b, lambda base, source: table[a[base], b[source], None].double()),
+        }
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
         if self.target != "conjugation":

@@ -66,6 +66,11 @@ class Recall(SequenceTask):
     def features(self, x: Tokens) -> dict[str, float]:
         return {"query": x[-1], "entry": x.index(x[-1]) // 2}
 
+    def answer_with(self, x: Tokens, variable: str, value: int) -> int | None:
+        if variable == "entry":
+            return x[2 * value + 1]
+        return self.label((*x[:-1], value)) if value in x else None
+
     def token_features(self, token: int) -> dict[str, float]:
         return {"value": token, "is-key": token < self.keys}
 
@@ -145,6 +150,14 @@ class Repeat(SequenceTask):
         offset = min(repeats) - repeats[min(repeats)]
         offset = offset if offset in self.seen_offsets else self.stretch
         return {again: x[max(again - offset + 1, 0)] for again in repeats}
+
+    def variables(self, x: Tokens) -> dict[str, float]:
+        again, first = min(_repeats(x).items())
+        return {"offset": again - first}
+
+    def answer_with(self, x: Tokens, variable: str, value: int) -> dict[int, int] | None:
+        repeats = _repeats(x)
+        return {again: x[again - value + 1] for again in repeats} if value <= min(repeats) else None
 
     def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
         """Two tokens change places: in the first stretch (`key`), or in the second (`query`)."""

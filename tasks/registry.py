@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -86,15 +87,33 @@ def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
     return kind, plugin
 
 
+@dataclass(frozen=True)
+class TaskCode:
+    """A task's class, for an analysis that needs more of it than the stored data."""
+
+    name: str
+    kind: type[Task]
+    plugin: Plugin | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> TaskCode:
+        if isinstance(given, TaskCode):
+            return given
+        name = task_name(given) if isinstance(given, type) else str(given)
+        return cls(name, *class_and_plugin(name))
+
+    def __call__(self, settings: Mapping[str, Any]) -> Task:
+        with self.plugin.running() if self.plugin else nullcontext():
+            task = self.kind.parse(settings, "task")
+        task._plugin = self.plugin
+        return task
+
+
 def make_task(settings: Mapping[str, Any]) -> tuple[str, Task]:
     """The task's name and the task, from the `task.*` settings, with their paths made absolute."""
     given = with_files(settings, {k: path.resolve() for k, path in task_files(settings).items()})
     name = str(given.pop("name", DEFAULT_TASK))
-    kind, plugin = class_and_plugin(name)
-    with plugin.running() if plugin else nullcontext():
-        task = kind.parse(given, "task")
-    task._plugin = plugin
-    return name, task
+    return name, TaskCode.of(name)(given)
 
 
 def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, Path]:

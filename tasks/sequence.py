@@ -15,12 +15,13 @@ from torch import Tensor
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks import labels
-from interp.tasks.base import FreshBatches, Sizes, Task
+from interp.tasks.base import FreshBatches, Sizes, Task, running
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.drawing import BYTES_PER_TOKEN, as_tokens, distinct, take, within_limits
 from interp.tasks.labels import Label, Row
 from interp.tasks.mutation import Tokens, minimal_pairs
 from interp.tasks.scoring import correct
+from interp.tasks.variables import Variable, sequence_variables
 
 Examples = Annotated[int, Field(ge=1, le=limits.EXAMPLES)] | Literal["fresh"] | None
 Answers = int | Sequence[int] | Mapping[int, int]
@@ -91,6 +92,14 @@ class SequenceTask(Task):
     def features(self, x: Tokens) -> dict[str, float]:
         """Facts about an input, for linear probes. Integers count as classes."""
         return {}
+
+    def variables(self, x: Tokens) -> dict[str, float]:
+        """The steps of the rule whose subspaces can be fitted; by default the `features`."""
+        return self.features(x)
+
+    def answer_with(self, x: Tokens, variable: str, value: Any) -> Answers | None:
+        """The label that `x` would have if that variable had this value; None if it has none."""
+        return None
 
     def token_features(self, token: int) -> dict[str, float]:
         """Facts about a token, for fingerprints."""
@@ -172,6 +181,20 @@ class SequenceTask(Task):
             return _scored([one for group in taken.values() for one in group], end)
 
         return draw
+
+    def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
+        if type(self).answer_with is SequenceTask.answer_with:
+            return {}
+
+        def answer_with(x: Tokens, variable: str, value: Any) -> Label | None:
+            with running(self):
+                given = self._call("answer_with", x, variable, value)
+                source = f"{type(self).__name__}.answer_with"
+                return None if given is None else labels.checked_label(given, x, source)
+
+        label, variables = partial(self._answer, "label"), partial(self._call, "variables")
+        end = (data.vocabulary - 1,) * self.readout
+        return sequence_variables(batch, end, label, variables, answer_with)
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
         unseen = batch.features.get("unseen")

@@ -17,6 +17,14 @@ class _ResidueTask(SequenceTask):
     def features(self, x: Tokens) -> dict[str, float]:
         return {"max": max(x), "first": x[0], "sum": float(sum(x))}
 
+    def variables(self, x: Tokens) -> dict[str, float]:
+        """Residues: of each element, as `x0`, and of the sum of the first few, as `prefix2`."""
+        elements = {f"x{index}": value % self.modulus for index, value in enumerate(x)}
+        return elements | {f"prefix{n}": sum(x[:n]) % self.modulus for n in range(2, len(x))}
+
+    def answer_with(self, x: Tokens, variable: str, value: int) -> int:
+        return (sum(x) - int(self.variables(x)[variable]) + value) % self.modulus
+
     def token_features(self, token: int) -> dict[str, float]:
         residues = {f"residue-{r}": float(token % self.modulus == r) for r in range(self.modulus)}
         return {"value": token, **residues}

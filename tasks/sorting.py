@@ -20,5 +20,11 @@ class Sort(SequenceTask):
     def label(self, x: Tokens) -> list[int]:
         return sorted(x)
 
+    def variables(self, x: Tokens) -> dict[str, float]:
+        return {"least": min(x)}
+
+    def answer_with(self, x: Tokens, variable: str, value: int) -> list[int]:
+        return [value]
+
     def _token_classes(self) -> int:
         return self.values

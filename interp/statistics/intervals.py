@@ -80,6 +80,15 @@ def share_change(change: Float[np.ndarray, " example"]) -> Estimate:
     return Estimate(point, max(-1, gained - lost - reach), min(1, gained - lost + reach))
 
 
+def of_any(values: Float[np.ndarray, " example"], seed: int) -> Estimate:
+    """The mean, with whichever of these intervals suits the values."""
+    if np.isin(values, (0, 1)).all():
+        return share(values)
+    return (
+        share_change(values) if np.isin(values, (-1, 0, 1)).all() else means(values[None], seed)[0]
+    )
+
+
 def _reach(
     residuals: Float[np.ndarray, "quantity example"], base: Float[np.ndarray, " example"], seed: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -173,14 +173,15 @@ class Ablation(Aimed, OwnData, Probe):
         for index, target in enumerate(trials.targets):
             without, change, where = found[index], found[count + index], target.where
             is_steered = bool(target.places) and all(one.has_own_value for one in target.places)
+            parts = Interaction.of(change.value, *next(interactions)) if target.has_parts else None
             row = AblatedHead(
                 **vars(where if self.at or where.site != "z" else replace(where, site=None)),
                 mode="value" if is_steered else self.mode, split=split, metric=metric,
-                baseline=scores[0].mean(), ablated=without.value, low=without.low, high=without.high,
+                baseline=scores[0].mean(),
+                ablated=without.value, low=without.low, high=without.high,
                 change=change.value, change_low=change.low, change_high=change.high,
                 baseline_token_accuracy=by_token[0], token_accuracy=by_token[index + 1],
-                estimate=target.estimate,
-                parts=Interaction.of(change.value, *next(interactions)) if target.has_parts else None,
+                estimate=target.estimate, parts=parts,
             )  # fmt: skip
             rows.append(row)
         return rows

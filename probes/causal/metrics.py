@@ -28,6 +28,8 @@ class Scorer:
     """Whether a better answer raises it or lowers it; 0 if that is not known."""
     scale: float = 1.0
     """How far it ranges, where logits range over 1. The smallest gap is scaled by this."""
+    compares: bool = False
+    """Whether it is a distance from the unedited logits, where its gradient is then 0."""
 
     def __call__(self, logits: Tensor, batch: Batch, clean: Tensor) -> Float[Tensor, " example"]:
         return self.score(logits, batch, clean)
@@ -61,7 +63,7 @@ SCORERS = {
         _of_answers("loss", sense=-1),
         _of_answers("accuracy", scale=0.1),
         _of_answers("token-accuracy", scale=0.1),
-        Scorer("kl", _divergence, sense=-1, scale=0.1),
+        Scorer("kl", _divergence, sense=-1, scale=0.1, compares=True),
     )
 }
 _LONGER_NAMES = {"probability": "prob", "logit-difference": "logit-diff"}

@@ -78,7 +78,7 @@ class Patching(Aimed, OwnPairs, Probe):
                         found = (extra[way].effect, extra[way].low, extra[way].high)
                         row = replace(row, parts=Interaction.of(one.effect, *found))
                     if slopes is not None:
-                        row = replace(row, estimate=slopes[row.layer][way, row.neuron])
+                        row = replace(row, estimate=float(slopes[row.layer][way, row.neuron]))
                     rows.append(row)
         return rows
 
@@ -88,7 +88,7 @@ class Patching(Aimed, OwnPairs, Probe):
     def _neurons(
         self, subject: Subject, pairs: Pairs, layers: list[Target], scorer: Scorer
     ) -> tuple[list[Target], dict[int | None, np.ndarray] | None]:
-        """With each layer's predictions, by direction and neuron, if they are of the rows' metric."""
+        """With each layer's predictions by direction and neuron, if they apply to the rows."""
         if (count := self.count_of_neurons(layers, subject)) is None:
             return each_neuron(layers, subject.shape), None
         model, trials = subject.checkpoint.model, self._trials(subject, layers)

@@ -18,7 +18,7 @@ from interp.models.shape import ModelShape
 from interp.models.sites import Site
 from interp.probes.options import Held, Only, Places, Top
 from interp.probes.rows import optional
-from interp.probes.selection import together
+from interp.probes.selection import entries_of, places_in, told_apart
 from interp.probes.subject import Subject
 from interp.results import Record
 
@@ -88,7 +88,7 @@ class Aimed(Config):
 
     @property
     def held(self) -> tuple[Place, ...]:
-        places = tuple(place for entry in self.hold or () for place in together(entry))  # type: ignore[union-attr]
+        places = places_in(self.hold)
         if any(place.has_own_value for place in places):
             raise UsageError("A place that is held keeps its own value, so it takes no other.")
         return places
@@ -98,16 +98,13 @@ class Aimed(Config):
         name = swept_site(site)
         if self.top is not None and name != "neurons":
             raise UsageError("--top chooses among neurons, so it needs --site neurons.")
-        if self.at is None:
-            entries = [(Place(one),) for one in _sweep(subject, name, layer, head)]
-        elif name != "z" or layer is not None or head is not None:
+        if self.at and (name != "z" or layer is not None or head is not None):
             raise UsageError("--at says all that is edited; drop --site, --layer and --head.")
-        else:
-            entries = [together(entry) for entry in self.at]  # type: ignore[union-attr]
+        entries = entries_of(self.at) or [(Place(x),) for x in _sweep(subject, name, layer, head)]
         for place in itertools.chain(*entries):
             place.site.check(subject.shape)
         shared = {"only": self.only or None, "hold": _label(self.held) or None}
-        targets, labels = [], _told_apart([_label(places) for places in entries])
+        targets, labels = [], told_apart([_label(places) for places in entries])
         for places, label in zip(entries, labels, strict=True):
             where = _where(places, subject.shape, at=label if self.at else None, **shared)
             if self.at is None:
@@ -182,14 +179,6 @@ def _sweep(subject: Subject, name: str, layer: Any, head: Any) -> list[Site]:
 
 def _label(places: Sequence[Place]) -> str:
     return ",".join(place.label for place in places)
-
-
-def _told_apart(labels: list[str]) -> list[str]:
-    """Two directions at one site have one description, and a figure would merge their rows."""
-    return [
-        f"{label} #{labels[: index + 1].count(label)}" if labels.count(label) > 1 else label
-        for index, label in enumerate(labels)
-    ]
 
 
 def _where(places: Sequence[Place], shape: ModelShape, **rest: Any) -> Where:

@@ -18,7 +18,7 @@ from interp.models.forward import Trace
 from interp.models.model import Model
 from interp.models.places import Place
 from interp.models.sites import Site
-from interp.probes.causal.metrics import LOGIT_DIFF, SCORERS, Scorer
+from interp.probes.causal.metrics import LOGIT_DIFF, Scorer
 from interp.probes.causal.targets import Target, Where
 from interp.results import Record
 from interp.tasks.data import Batch
@@ -160,8 +160,8 @@ def _key(places: Sequence[Place]) -> tuple[Site | Place, ...]:
 
 
 def for_ranking(scorer: Scorer, scene: Scene, note: Callable[[str], None]) -> Scorer:
-    """The metric, if its gradient says anything. That of KL is 0 where nothing is edited."""
-    if scorer is not SCORERS["kl"] and scorer.has_gradient(scene.batch, scene.clean):
+    """The metric, if its gradient says anything."""
+    if not scorer.compares and scorer.has_gradient(scene.batch, scene.clean):
         return scorer
     note(f"{scorer.name} has no useful gradient, so neurons are ranked by the logit difference.")
     return LOGIT_DIFF

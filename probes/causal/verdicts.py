@@ -90,8 +90,10 @@ class Verdicts(OwnPairs, Probe):
         has_own_examples = self.data is None and subject.dataset is not None
         examples = subject.held_out(None if has_own_examples else self)
         ablation = Ablation(mode=self.mode, metric="accuracy", data=examples, **where)
+        heads = subject.chosen_heads(self.layer, self.head)
         rows = [
-            self._judge(row, evidence[row.layer, row.head]) for row in ablation.measure(subject)
+            self._judge(head, row, evidence[head])
+            for head, row in zip(heads, ablation.measure(subject), strict=True)
         ]
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
         if any(row.unreached for row in rows):
@@ -122,7 +124,7 @@ class Verdicts(OwnPairs, Probe):
                 evidence[row["layer"], row["head"]].append(row | {"kind": kind})
         return evidence
 
-    def _judge(self, ablated: AblatedHead, patched: list[Record]) -> HeadVerdict:
+    def _judge(self, head: Head, ablated: AblatedHead, patched: list[Record]) -> HeadVerdict:
         evidence = _strongest(patched, "rule") | _strongest(patched, "shortcut")
         sizes = [abs(row["effect"]) for row in patched if math.isfinite(row["effect"])]
         passes = {
@@ -134,8 +136,8 @@ class Verdicts(OwnPairs, Probe):
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]
         before, after = ablated.baseline_token_accuracy, ablated.token_accuracy
         return HeadVerdict(
-            layer=ablated.layer,
-            head=ablated.head,
+            layer=head[0],
+            head=head[1],
             verdict=verdict,
             redundant=verdict == "none" and [True, False] in passes.values(),
             unreached=drop >= self.min_drop > 0 and max(sizes, default=1) < self.min_effect / 4,

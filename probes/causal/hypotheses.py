@@ -1,0 +1,114 @@
+"""What `subspace` tests: a variable, with pairs to fit on and other pairs to score on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.errors import NotApplicable, UsageError, unknown
+from interp.probes.causal.interchange import Swaps, swaps_among, swaps_of
+from interp.probes.causal.resampling import by_layout
+from interp.probes.subject import Subject
+from interp.tasks.base import running
+from interp.tasks.data import Batch, Pairs
+from interp.tasks.registry import TASKS, TaskCode
+from interp.tasks.variables import Variable, stored_variables
+
+if TYPE_CHECKING:
+    from interp.probes.causal.subspace import Subspace
+
+_FITTED_PAIRS = 1024
+"""Where there are fewer examples, each is fitted with several sources."""
+_FEWEST_PAIRS = 8
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    name: str
+    pool: Batch
+    """The inputs that the swaps index."""
+    values: Tensor | None
+    """The variable, for each of those; pairs don't say."""
+    fit: Swaps
+    test: Swaps
+
+    def __post_init__(self) -> None:
+        if (count := min(len(self.fit), len(self.test))) < _FEWEST_PAIRS:
+            raise NotApplicable(
+                f"Swapping {self.name} changes the answer in only {count} pairs of one half of the "
+                f"data, and each half needs {_FEWEST_PAIRS}. Give more examples."
+            )
+
+
+def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[Hypothesis]:
+    """With `needs_layout`, a source has its padding and its read-out where its example has."""
+    if options.pairs is not None:
+        if options.feature or options.data is not None or options.split or options.task:
+            raise UsageError(
+                "--pairs says what is swapped; drop --feature, --data, --split, --task."
+            )
+        return [_of_pairs(kind, pairs, options) for kind, pairs in subject.pairs(options).items()]
+    pool = subject.held_out(options, options.split, typical=True)
+    if pool.has_sets:
+        raise NotApplicable("These examples have sets of answers; give the swaps with --pairs.")
+    pool = pool[_order(len(pool), options)]
+    groups = by_layout(pool, subject.shape.pad_token) if needs_layout else [torch.arange(len(pool))]
+    middle, found = len(pool) // 2, []
+    fitted = [members for group in groups if len(members := group[group < middle])]
+    tested = [members for group in groups if len(members := group[group >= middle])]
+    if not fitted:
+        raise NotApplicable(
+            "A subspace is fitted on some examples and scored on others; give more."
+        )
+    for name, variable in _variables(subject, options, pool).items():
+        rng, rounds = np.random.default_rng(options.seed), -(-_FITTED_PAIRS // middle)
+        fit = swaps_among(pool, variable, fitted, min(rounds, middle), rng)
+        test = swaps_among(pool, variable, tested, 1, rng)
+        for swaps in (fit, test):
+            _check_classes(swaps, name, subject.shape.outputs)
+        found.append(Hypothesis(name, pool, variable.values, fit, test))
+    return found
+
+
+def _order(count: int, options: Subspace) -> Tensor:
+    shuffled = np.random.default_rng(options.seed).permutation(count)
+    return torch.from_numpy(shuffled[: options.examples])
+
+
+def _of_pairs(kind: str, pairs: Pairs, options: Subspace) -> Hypothesis:
+    pool, swaps = swaps_of(pairs[_order(len(pairs), options)])
+    return Hypothesis(kind, pool, None, swaps[: len(swaps) // 2], swaps[len(swaps) // 2 :])
+
+
+def _check_classes(swaps: Swaps, name: str, outputs: int) -> None:
+    for targets in (swaps.base.targets, swaps.before.targets):
+        if len(targets) and not targets.is_floating_point() and targets.max() >= outputs:
+            raise UsageError(
+                f"With {name} swapped, the task answers {int(targets.max())}, and the model's "
+                f"classes are 0 to {outputs - 1}."
+            )
+
+
+def _variables(subject: Subject, options: Subspace, pool: Batch) -> dict[str, Variable]:
+    known = stored_variables(pool)
+    names = [name.strip() for name in (options.feature or next(iter(known))).split(",")]
+    if set(names) <= set(known):
+        return {name: known[name] for name in names}
+    settings = dict(subject.series.config.get("task") or {})
+    trained_on = settings.pop("name", None)
+    code = options.task or (trained_on if trained_on in TASKS else None)
+    if code and subject.dataset:
+        task = TaskCode.of(code)(settings)
+        with running(task):
+            known = task.variables_in(subject.dataset, pool) | known
+    if missing := [name for name in names if name not in known]:
+        error = unknown("variable", missing[0], known)
+        if code is None and trained_on:
+            hint = "The task's own code may declare more; name it with --task FILE.py:NAME."
+            raise UsageError(f"{error} {hint}")
+        raise error
+    return {name: known[name] for name in names}

@@ -1,0 +1,249 @@
+"""Which subspace carries a variable, and whether the model uses it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.errors import UsageError
+from interp.models.model import FastModel, Model
+from interp.models.network import Network
+from interp.models.places import Place
+from interp.models.sites import SCORED, Site
+from interp.models.weights import initial_weights
+from interp.probes import passes
+from interp.probes.base import Probe
+from interp.probes.causal.hypotheses import Hypothesis, hypotheses
+from interp.probes.causal.interchange import Interchange, random_basis
+from interp.probes.options import (
+    AnyPlaces,
+    Dimensions,
+    MostExamples,
+    OwnTask,
+    PairsAsData,
+    Seed,
+    Split,
+)
+from interp.probes.own_data import OwnData
+from interp.probes.representations.linear import cross_validated
+from interp.probes.selection import entries_of, read_dimensions
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.runs.series import Series
+from interp.statistics import intervals
+
+ENOUGH = 0.8
+"""The accuracy from which a variable counts as used, or as read."""
+_RANDOM_SUBSPACES = 8
+
+
+@dataclass(frozen=True)
+class FittedSubspace:
+    at: str
+    feature: str
+    dims: int
+    accuracy: float
+    """The share of held-out pairs on which patching the subspace gives the swapped answer."""
+    low: float
+    high: float
+    """With `low`, its 95% interval."""
+    unpatched: float
+    """The same share with no patch."""
+    whole: float
+    """With the whole site patched."""
+    shifted: float
+    """With the site moved by the difference of its means at the two values of the variable."""
+    random: float
+    """With random subspaces of this size."""
+    shuffled: float
+    """With a subspace that is fitted, and scored, on shuffled answers."""
+    untrained: float
+    """With one that is fitted in the same architecture, freshly initialised."""
+    baseline: float
+    """How often the model, with no patch, gives the answer that the hypothesis gives."""
+    readable: float
+    """The score of `decode`'s linear probe for the variable, at this place's best position."""
+    read: bool | None
+    """Whether that is at least 0.8, and halfway or more from chance to 1."""
+    used: bool | None
+    """Whether the accuracy is at least 0.8 and stands against every control; undefined without an
+    interval."""
+    dimension: int | None
+    """The fewest `dims` that are `used`, and that reach 95% of this place's best accuracy."""
+    basis: list[list[float]]
+    """The subspace, as orthonormal rows, for `interp.Place`. The terminal leaves it out."""
+
+
+class Subspace(OwnData, Probe):
+    """Fit the subspace that carries a task's variable, by interchange interventions.
+
+    It is fitted on half of the examples, and scored on the others. docs/causal.md defines the
+    controls, and how a task of your own declares its variables.
+    """
+
+    name = "subspace"
+    pairs: PairsAsData = None
+    """In place of a variable: pairs, in which the clean input should come to give `wrong` once it
+    takes the subspace from the corrupt one."""
+    feature: str | None = None
+    """The variables, with commas between; by default `shortcut` if there is one, else `label`."""
+    at: AnyPlaces = None
+    """A stream or a head, such as resid1@-1 or 1.0; by default each later stream, where scored."""
+    dims: Dimensions = "1,2,4"
+    """The sizes of subspace to fit."""
+    task: OwnTask = None
+    """The code of a task of your own, which declares its variables."""
+    split: Split = None
+    examples: MostExamples = 2048
+    iterations: int = Field(default=100, ge=1, le=100_000)
+    """Of gradient descent, for each subspace."""
+    seed: Seed = 0
+
+    def depends_on(self, series: Series, asked: Any) -> Any:
+        return dict(series.config.get("task", {}))
+
+    def measure(self, subject: Subject) -> list[FittedSubspace]:
+        sites, rows = self._sites(subject), []
+        needs_layout = any(site.positions is None for site in sites)
+        key = (type(self), *vars(self).values())
+        find = partial(hypotheses, subject, self, needs_layout)
+        for hypothesis in subject.once(key, find):
+            subject.note_if_few(len(hypothesis.test))
+            for site in sites:
+                fit_afresh = partial(self._untrained, subject, hypothesis, site)
+                untrained = subject.once((*key, hypothesis.name, site), fit_afresh)
+                rows += self._rows(subject.checkpoint.model, hypothesis, site, untrained)
+        return rows
+
+    def _sites(self, subject: Subject) -> list[Site]:
+        shape = subject.shape
+        usual = [
+            Site("resid", layer + 1, positions=SCORED) if shape.heads else Site("neurons", layer)
+            for layer in range(shape.layers)
+        ]
+        sites = [*map(_one_space, entries_of(self.at))] or usual
+        for site in sites:
+            site.check(shape)
+            if max(self._sizes) > (width := len(site.units or ()) or site.width(shape)):
+                raise UsageError(f"{site} has {width} dimensions, so --dims can't go over that.")
+        return list(dict.fromkeys(sites))
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return read_dimensions(self.dims)
+
+    def _rng(self, purpose: int, dims: int = 0) -> np.random.Generator:
+        """A row is then the same whichever others are asked for."""
+        return np.random.default_rng([self.seed, purpose, dims])
+
+    def _untrained(self, subject: Subject, hypothesis: Hypothesis, site: Site) -> dict[int, float]:
+        model = subject.checkpoint.model
+        if model.spec is None:
+            subject.note(
+                "Our own forward pass lacks this architecture, so `untrained` is undefined."
+            )
+            return dict.fromkeys(self._sizes, math.nan)
+        fresh = Network(model.spec, initial_weights(model.spec, self._rng(0))).to(model.device)
+        trial = _interchange(FastModel(fresh), hypothesis, site)
+        return {dims: self._fit(trial, hypothesis, dims)[1].mean() for dims in self._sizes}
+
+    def _fit(self, trial: Interchange, of: Hypothesis, dims: int) -> tuple[Tensor, np.ndarray]:
+        basis = trial.fitted(of.fit, dims, self.iterations, self._rng(1, dims))
+        return basis, trial.right(of.test, trial.patch(basis))
+
+    def _rows(
+        self, model: Model, hypothesis: Hypothesis, site: Site, untrained: dict[int, float]
+    ) -> list[FittedSubspace]:
+        trial, test, shift = _interchange(model, hypothesis, site), hypothesis.test, None
+        if (values := hypothesis.values) is not None and not values.is_floating_point():
+            shift = trial.shift(values, hypothesis.fit.examples.unique())
+        readable, read = _reading(trial.activations, values, self.seed)
+        shared: dict[str, Any] = {
+            "at": str(site), "feature": hypothesis.name, "readable": readable, "read": read,
+            "unpatched": trial.right(test).mean(),
+            "whole": trial.right(test, trial.patch(None)).mean(),
+            "shifted": trial.right(test, shift).mean() if shift else math.nan,
+            "baseline": trial.right(replace(test, base=test.before, before=test.base)).mean(),
+        }  # fmt: skip
+        rng, rows = self._rng(2), []
+        control = replace(hypothesis, fit=hypothesis.fit.shuffled(rng), test=test.shuffled(rng))
+        for dims in self._sizes:
+            (basis, right), rng = self._fit(trial, hypothesis, dims), self._rng(3, dims)
+            bases = [random_basis(dims, basis.shape[1], rng) for _ in range(_RANDOM_SUBSPACES)]
+            accuracy, low, high = intervals.share(right.astype(float))
+            row = FittedSubspace(
+                **shared, dims=dims, accuracy=accuracy, low=low, high=high,
+                random=float(np.mean([trial.right(test, trial.patch(one)) for one in bases])),
+                shuffled=self._fit(trial, control, dims)[1].mean(), untrained=untrained[dims],
+                used=False, dimension=None, basis=basis.tolist(),
+            )  # fmt: skip
+            rows.append(replace(row, used=None if math.isnan(low) else is_used(row)))
+        best = max(row.accuracy for row in rows)
+        enough = [row.dims for row in rows if row.used and row.accuracy >= 0.95 * best]
+        return [replace(row, dimension=min(enough, default=None)) for row in rows]
+
+    def over_series(self, rows: list[Record]) -> list[Record]:
+        def first(verdict: str, own: list[Record]) -> int | None:
+            steps = [row["step"] for row in own if row[verdict] and row["step"] is not None]
+            return min(map(int, steps), default=None)
+
+        alike: dict[tuple[str, str], list[Record]] = {}
+        for row in rows:
+            alike.setdefault((row["at"], row["feature"]), []).append(row)
+        firsts = {
+            key: {"first_used_step": first("used", own), "first_read_step": first("read", own)}
+            for key, own in alike.items()
+        }
+        return [row | firsts[row["at"], row["feature"]] for row in rows]
+
+    def views(self, rows: list[Record]) -> tuple[View, ...]:
+        used = View(
+            "accuracy", "interchange accuracy (broken: untrained)", ("dims",), ("feature", "at"),
+            interval=("low", "high"), reference="untrained", limits=(0, 1),
+        )  # fmt: skip
+        if len({row["step"] for row in rows}) < 2 or all(row["read"] is None for row in rows):
+            return (used,)
+        once = {"dims": min(self._sizes)}
+        return used, View("readable", "linear probe", ("at",), ("feature",), once, limits=(0, 1))
+
+
+def is_used(row: FittedSubspace) -> bool:
+    """A fit can join a direction that is read by nothing to one that nothing writes (Makelov et
+    al., arXiv:2311.17030). Patches that involve no fitting must therefore work too, in part.
+    """
+    controls = np.nanmax([row.unpatched, row.random, row.shuffled, row.untrained])
+    halfway = (max(row.unpatched, row.shuffled) + row.accuracy) / 2
+    is_natural = np.nanmax([row.whole, row.shifted]) >= halfway
+    return bool(min(row.accuracy, row.baseline) >= ENOUGH and row.low > controls and is_natural)
+
+
+def _one_space(places: tuple[Place, ...]) -> Site:
+    site, is_plain = places[0].site, places[0].basis is None and not places[0].has_own_value
+    if len(places) > 1 or not (is_plain and site.is_one_space):
+        given = ",".join(place.label for place in places)
+        raise UsageError(
+            "A subspace is fitted within one stream or one head, given by its name, such as "
+            f"resid1@-1 or 1.0; {given} is not that. Repeat --at for more."
+        )
+    return site
+
+
+def _interchange(model: Model, hypothesis: Hypothesis, site: Site) -> Interchange:
+    return Interchange(model, site, passes.read(model, hypothesis.pool, [Place(site)])[0])
+
+
+def _reading(activations: Tensor, values: Tensor | None, seed: int) -> tuple[float, bool | None]:
+    if values is None or not activations.isfinite().all():
+        return math.nan, None
+    positions = torch.unbind(activations.flatten(2), 1)
+    readings = [cross_validated(one.numpy(), values.numpy(), seed) for one in positions]
+    best = max(readings, key=lambda reading: reading.score)
+    return best.score, bool(best.score >= max(ENOUGH, (1 + best.shuffled) / 2))

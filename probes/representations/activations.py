@@ -1,0 +1,215 @@
+"""`interp.activations`: what is at a place, over examples, steps and runs, with labelled axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp import limits
+from interp.errors import UsageError, one_of
+from interp.models.devices import outside_inference_mode
+from interp.models.places import Place
+from interp.models.shape import ModelShape
+from interp.models.sites import KINDS, SCORED
+from interp.positions import from_the_start
+from interp.probes import passes
+from interp.probes.memo import Memo
+from interp.probes.options import (
+    Answers,
+    AnyPlaces,
+    Data,
+    FirstToken,
+    MostExamples,
+    PairsAsData,
+    Prompts,
+    Split,
+)
+from interp.probes.own_data import OwnData
+from interp.probes.selection import places_in, told_apart
+from interp.probes.subject import Subject
+from interp.probes.survey import chosen_checkpoints
+from interp.runs.layout import Folder
+from interp.runs.locate import Source, open_source
+from interp.runs.series import Backend, Series, Steps
+from interp.runs.study import Study
+from interp.tasks.data import PADDING, Batch, present
+from interp.text.lists import as_text
+from interp.text.tables import Row
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class _Request(OwnData):
+    at: AnyPlaces
+    tokens: Any
+    split: Split
+    examples: MostExamples
+
+    def batch(self, subject: Subject) -> Batch:
+        if self.tokens is None:
+            return subject.held_out(self, self.split, typical=True)[: self.examples]
+        if any(given is not None for given in (self.data, self.pairs, self.split)):
+            raise UsageError("`tokens` takes the place of data, pairs and split; give only one.")
+        given = self.tokens.tolist() if hasattr(self.tokens, "tolist") else self.tokens
+        is_several = isinstance(given, list | tuple) and given and not isinstance(given[0], int)
+        form = replace(subject.format, reading=self.reading)
+        rows = [
+            form.sequence(Row("The input", number, {"tokens": as_text(one)}), "tokens")
+            for number, one in enumerate(given if is_several else [given], start=1)
+        ]
+        return Batch.of(form.stacked(rows), torch.zeros(len(rows)))[: self.examples]
+
+
+@outside_inference_mode()
+def activations(
+    source: Source,
+    at: str | Place | Sequence[str | Place],
+    *,
+    tokens: str | Sequence[Any] | Tensor | None = None,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    split: Split = None,
+    examples: MostExamples = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+) -> xr.DataArray | dict[str, xr.DataArray]:
+    """Give what is at a place, as an xarray with named axes; for several, a dictionary of them.
+
+    The axes are `run` for a study, `step` for a series, `example`, `position`, `head` at a head's
+    site, and then `unit`, `neuron`, `key` or `direction`. None is dropped for having one entry.
+    Padding is NaN. The coordinates `token` and `answer`, and the task's features, label examples.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        at: A place such as `1.0.pattern`, `1.*` or `resid1@-1`, or an `interp.Place`; or several.
+        tokens: An input without an answer, as ids or text, or a list of them.
+        data: Your own examples, as for `ablate`; by default a held-out split.
+        pairs: In place of examples: pairs, whose clean side is read.
+        split: This split of the data.
+        examples: Only the first so many.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: The same of answers.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        step: Which checkpoints, as for `survey`.
+        backend: What runs the model: `auto`, `fast` or `lens`.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
+    given = locals()
+    request = _Request.parse({name: given[name] for name in _Request.model_fields}, "")
+    one_of("backend", backend, get_args(Backend))
+    if not (places := places_in(request.at)) or any(place.has_own_value for place in places):
+        raise UsageError("Name a place to read, such as resid1; one that is read takes no value.")
+    opened, step = open_source(source, step, root)
+    chosen, notes = chosen_checkpoints(opened, step)
+    total, found = sum(len(steps) for _, steps in chosen), []
+    for series, steps in chosen:
+        found.append(_of_series(series, steps, backend, request, total, notes))
+    arrays = {}
+    for index, label in enumerate(told_apart([place.label for place in places])):
+        array = found[0][index]
+        if isinstance(opened, Study):
+            array = _of_study([series for series, _ in chosen], [own[index] for own in found])
+        arrays[label] = array.rename(label).assign_attrs(notes=list(dict.fromkeys(notes)))
+    is_one = len(arrays) == 1 and isinstance(at, str | Place)
+    return next(iter(arrays.values())) if is_one else arrays
+
+
+def _of_series(
+    series: Series,
+    steps: list[Any],
+    backend: Backend,
+    request: _Request,
+    total: int,
+    notes: list[str],
+) -> list[xr.DataArray]:
+    """One array for each place. `total` counts the checkpoints of the whole call."""
+    places, memo, values = places_in(request.at), Memo(), list[list[Tensor]]()
+    for step in steps:
+        subject = Subject(series, step, backend, steps, of_series=memo)
+        model, batch = subject.checkpoint.model, request.batch(subject)
+        if not values:
+            each = sum(one.numel() for one in passes.read(model, batch[:1], places))
+            what = "The number of values at these places, over these examples and checkpoints,"
+            limits.check(what, each * len(batch) * total, limits.DATA_NUMBERS)
+        values.append(passes.read(model, batch, places))
+        subject.note_clamps()
+        notes += subject.notes
+    tokenizer, arrays = model.tokenizer, []
+    for place, own in zip(places, zip(*values, strict=True), strict=True):
+        array = _labelled(torch.stack(own).detach(), place, batch, model.shape)
+        if tokenizer and "token" in array.coords:
+            names = [
+                _names(tokenizer.names, row) for row in torch.from_numpy(array["token"].values)
+            ]
+            array = array.assign_coords(text=(("example", "position"), names))
+        arrays.append(array[0] if steps == [None] else array.assign_coords(step=steps))
+    return arrays
+
+
+def _names(names_of: Any, tokens: Tensor) -> list[str]:
+    names = iter(names_of(tokens[tokens != PADDING]))
+    return ["" if token == PADDING else next(names) for token in tokens.tolist()]
+
+
+def _labelled(values: Tensor, place: Place, batch: Batch, shape: ModelShape) -> xr.DataArray:
+    import xarray as xr
+
+    site, has_keys = place.site, KINDS[place.site.kind].width == "context"
+    last = {"neurons": "neuron"}.get(site.kind, "key" if has_keys else "unit")
+    last = last if place.basis is None else "direction"
+    middle = ("head", "position") if has_keys else ("position", "head")[: 1 + site.has_heads]
+    array = xr.DataArray(values.numpy(), dims=("step", "example", *middle, last))
+    labels: dict[str, Any] = {axis: np.arange(size) for axis, size in array.sizes.items()}  # type: ignore[misc]
+    labels |= {"head": list(site.heads)} if site.heads else {}
+    labels |= {last: list(site.units)} if site.units and place.basis is None else {}
+    del labels["step"]
+    facts = {"answer": batch.answers, **batch.features}
+    for name, fact in facts.items():
+        if fact.shape == (len(batch),) and name not in (
+            *array.dims,
+            "token",
+            "text",
+            "run",
+            "seed",
+        ):
+            labels[name] = ("example", fact.numpy())
+    if not shape.heads:
+        return array.assign_coords(labels)
+    positions, is_real = _positions(site.positions, batch)
+    labels |= {"position": list(site.positions)} if isinstance(site.positions, tuple) else {}
+    if not batch.inputs.is_floating_point():
+        tokens = batch.inputs.gather(1, positions).where(is_real, PADDING)
+        labels["token"] = (("example", "position"), tokens.numpy())
+    counts = xr.DataArray(is_real.numpy(), dims=("example", "position"))
+    if has_keys:
+        counts = counts & xr.DataArray(present(batch.inputs).numpy(), dims=("example", "key"))
+    return (array if counts.all() else array.where(counts)).assign_coords(labels)
+
+
+def _positions(asked: Any, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Where each entry along `position` lies in its input, and whether anything is there."""
+    if asked == SCORED:
+        return batch.positions.where(batch.counted, 0), batch.counted
+    wanted = torch.tensor(asked or range(batch.length)).expand(len(batch), -1)
+    positions = from_the_start(wanted, batch.inputs)
+    return positions, present(batch.inputs).gather(1, positions)
+
+
+def _of_study(runs: list[Series], arrays: list[xr.DataArray]) -> xr.DataArray:
+    """Runs may differ in their steps and sizes, and what one lacks is NaN."""
+    import xarray as xr
+
+    joined = xr.concat(arrays, "run", coords="different", compat="equals", join="outer")
+    labels = {key: ("run", [run.labels.get(key) for run in runs]) for key in runs[0].labels}
+    return joined.assign_coords(labels | {"run": [run.title for run in runs]})
