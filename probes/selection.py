@@ -29,7 +29,8 @@ def _head(given: Any) -> int | str:
         return ".".join(str(int(part)) for part in text.split("."))
     if isinstance(given, Integral) or re.fullmatch(r"[-+]?\d+", text):
         return int(given)
-    raise ValueError("Write a name such as 1.0, or a number; for several, repeat --head")
+    together = f", and ablate or patch them together with --at {text}" * ("," in text)
+    raise ValueError(f"Write a name such as 1.0, or a number; for several, repeat --head{together}")
 
 
 def _one_or_several(values: list[Any]) -> Any:
