@@ -26,6 +26,11 @@ def run42() -> None:
     maps = View("effect", "patching effect", panels=("pairs",), style="map", limits=(-1, 1))
     table = pd.DataFrame([*curve_rows(run), *patched]).dropna(how="all", axis=1)
     save_figure(draw(table, [CURVES[0], maps]), HERE / "run42.png")
+    routes = interp.patch(run, pairs="all", step="all", at=["0.*.pattern", "0.*.v"])
+    lines = View("effect", "share of the gap", ("at",), ("pairs",), interval=("low", "high"))
+    save_figure(
+        draw(pd.DataFrame(routes.where(direction="noise")), [lines]), HERE / "run42-route.png"
+    )
     circuits = interp.circuit(run, pairs="all", step=[256, 2000])
     found = [row for row in circuits.rows if row["sender"]]
     circuits.to_csv(HERE / "run42-circuits.csv")

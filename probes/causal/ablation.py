@@ -166,7 +166,7 @@ class Ablation(Aimed, OwnData, Probe):
         ablated, changes = scores[1 : count + 1], scores[1:] - scores[0]
         if is_ours and (metric == "accuracy" or (metric == "token-accuracy" and not is_several)):
             found = [*map(intervals.share, ablated), *map(intervals.share_change, changes[:count])]
-            found += intervals.means(changes[count:], self.seed) if trials.joint else []
+            found += [intervals.of_any(one, self.seed) for one in changes[count:]]
         else:
             found = intervals.means(np.concatenate([ablated, changes]), self.seed)
         rows, interactions = [], iter(found[2 * count :])

@@ -85,3 +85,18 @@ def test_greater_than_runs_from_a_csv():
     assert 1 < rows[0]["gap"] < 2
     ranked = [row["sender"] for row in sorted(rows, key=lambda row: -row["effect"])]
     assert {"mlp9", "mlp10", "9.1"} <= set(ranked[:5])
+
+
+def test_holding_the_later_heads_shows_the_name_movers_backups():
+    """Wang et al. find that other heads take over when the name movers are knocked out."""
+    at = ("patch", "--pairs", "pairs.csv", "--at", "9.9,9.6")
+    Path("pairs.csv").write_text(PAIRS)
+    total, direct = (rows_of(*at, *held)[1] for held in ((), ("--hold", "10.*,11.*")))
+    assert direct["direction"] == "noise" and direct["effect"] > total["effect"] + 0.2
+    lens = rows_of(*at, "--hold", "10.*,11.*", "--backend", "lens")[1]
+    assert lens["interaction"] == pytest.approx(direct["interaction"], abs=1e-3)
+
+
+def test_gradients_find_the_neurons_that_exact_patching_confirms():
+    rows = denoised("patch", "--site", "neurons", "--top", "8", pairs=GREATER)
+    assert len(rows) == 8 and all(row["raw"] * row["estimate"] > 0 for row in rows)

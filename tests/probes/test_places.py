@@ -187,7 +187,7 @@ def test_backup_heads_show_nothing_alone_and_everything_together():
     ablated = interp.ablate(gate("or"), pairs=pairs, at=at, mode="zero", metric="accuracy")
     assert column(ablated, "change") == [0, 0, -1]
     assert column(ablated, "interaction") == [None, None, -1]
-    assert (ablated.rows[2]["alone"], ablated.rows[2]["interaction_high"]) == (0, -1)
+    assert ablated.rows[2]["alone"] == 0 and -1 < ablated.rows[2]["interaction_high"] < -0.85
     patched = interp.patch(gate("or"), pairs=pairs, at=at)
     assert column(patched, "effect", direction="noise") == pytest.approx([0, 0, 1], abs=1e-5)
     assert column(patched, "interaction", at=at[2]) == pytest.approx([-1, 1], abs=1e-5)
@@ -368,3 +368,15 @@ def test_over_a_series_and_a_study_with_a_plot(cli, run42):
     for options in ({"at": ["0.0,1.1"], "hold": "mlp1"}, {"site": "neurons", "top": 2}):
         result = interp.ablate(study, step="all", split="iid", **options)
         assert set(column(result, "seed")) == {0, 1} and result.plot().axes
+
+
+def test_an_imported_run_gives_what_its_models_give(run42):
+    recorder, pairs = interp.Recorder("imported"), run42.pairs()[:64]
+    recorder.save(7, run42.model())
+    options = {"pairs": pairs, "at": "0.1.v,1.0.pattern", "hold": "mlp1"}
+    for call in (interp.ablate, interp.patch):
+        found, expected = (call(run, **options) for run in (recorder.run, run42))
+        for figure in ("low", "interaction_high"):
+            assert column(found, figure) == pytest.approx(column(expected, figure), abs=1e-4)
+    fitted = interp.subspace(recorder.run, pairs=pairs, at="resid2@-1", dims=1)
+    assert column(fitted, "used") == [True]
