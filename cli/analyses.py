@@ -63,6 +63,23 @@ def _diff(
     return getattr(interp, name)(first, second, backend=backend, **options)
 
 
+def _align(
+    name: str,
+    /,
+    sources: Annotated[
+        list[str] | None, Argument(metavar="STUDY|RUN RUN ...", help="Each perhaps with @STEP.")
+    ] = None,
+    ckpt: o.Ckpt = None,
+    step: Annotated[
+        str | None,
+        Option(metavar="STEP|EVENT", help="Where all are compared; by default at their last."),
+    ] = None,
+    backend: o.Backend = "auto",
+    **options: Any,
+) -> Any:
+    return _on_runs(name, [*filter(None, [ckpt]), *(sources or ())], backend, step=step, **options)  # type: ignore[arg-type]
+
+
 def _grok(
     name: str,
     /,
@@ -87,7 +104,7 @@ def _survey_options(
     """Its parameters are those of every command that goes over checkpoints."""
 
 
-_OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "grok": _grok}
+_OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "align": _align, "grok": _grok}
 
 
 def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:

@@ -14,10 +14,11 @@ from interp.errors import InterpWarning, UsageError
 
 _OUTPUTS = ("csv", "plot", "out")
 _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
-_RUNS = ("ckpt", "more", "source", "first", "second", "model")
+_RUNS = ("ckpt", "more", "source", "first", "second", "model", "sources")
 _SAYS_WHAT_IS_MEASURED = (
     "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
     "receiver", "feature", "view", "basis", "key", "against", "task", "dims",
+    "cell", "found_on", "component",
 )  # fmt: skip
 
 

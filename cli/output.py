@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _FOR_FILES_ONLY = (
     "gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap", "basis",
+    "chains",
 )  # fmt: skip
 _ALWAYS_SHOWN = ("effect", "low", "high", "rho", "key", "alpha0", "alpha1", "intensity")
 

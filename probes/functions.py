@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from interp.probes.options import (
@@ -16,6 +17,7 @@ from interp.probes.options import (
     Heads,
     Held,
     IntegrationSteps,
+    Keep,
     Layers,
     Metric,
     Mode,
@@ -27,6 +29,7 @@ from interp.probes.options import (
     PairsAsData,
     Places,
     Prompts,
+    Search,
     Seed,
     SmallestGap,
     Split,
@@ -522,8 +525,8 @@ def circuit(
     prompts: Prompts = "auto",
     answers: Answers = "auto",
     first_token: FirstToken = True,
-    keep: float = 0.9,
-    search: Literal["auto", "exact", "gradients"] = "auto",
+    keep: Keep = 0.9,
+    search: Search = "auto",
     examples: MostExamples = 256,
     controls: int = 20,
     metric: Metric = "auto",
@@ -578,6 +581,137 @@ def circuit(
             but your own code.
     """
     return call_analysis("circuit", locals())
+
+
+def evolution(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    keep: Keep = 0.9,
+    search: Search = "auto",
+    examples: MostExamples = 256,
+    metric: Metric = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    edges: bool = False,
+    found_on: str | None = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Follow a circuit over training, and say when it changed.
+
+    Each checkpoint's circuit is tried in every other checkpoint. docs/same-circuit.md says what
+    counts as a change.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        keep: The share of the gap to keep.
+        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
+            exactly.
+        examples: Use at most this many examples.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
+            undefined.
+        seed: The seed of everything drawn at random.
+        edges: Give each edge's effect through time, in place of that matrix.
+        found_on: Try the circuits of this other kind of pairs, such as shortcut, on `pairs`.
+        step: The checkpoints to compare, as for `survey`; by default all.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("evolution", locals())
+
+
+def align(
+    *sources: Source | Sequence[Source],
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    keep: Keep = 0.9,
+    search: Search = "auto",
+    examples: MostExamples = 256,
+    metric: Metric = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads",
+    cell: str | None = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Match the heads of several runs, and compare their solutions.
+
+    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
+
+    Args:
+        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
+        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
+            Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        keep: The share of the gap to keep.
+        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
+            exactly.
+        examples: Use at most this many examples.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
+            undefined.
+        seed: The seed of everything drawn at random.
+        view: Every two heads; kinds of solution; each edge's share of the runs; each circuit in
+            every other run; layers by CKA; how often each irrep is key; or a study's cells.
+        cell: Of a study, only the runs with these settings, such as task.ratio=0.9.
+        step: A step or an event, such as `generalisation`; by default each run's last. A study's
+            runs that lack it are left out.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("align", locals())
 
 
 def faithfulness(
@@ -957,6 +1091,71 @@ def sharpness(
             but your own code.
     """
     return call_analysis("sharpness", locals())
+
+
+def llc(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    component: str = "all",
+    split: Split = None,
+    examples: MostExamples = 256,
+    step_size: float = 3e-05,
+    nbeta: float = 30,
+    localisation: float = 1000,
+    chains: int = 4,
+    burn_in: int = 200,
+    draws: int = 200,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Estimate the local learning coefficient, whole or by component.
+
+    It is half the number of directions that the loss pins down near the weights, as far as the
+    settings resolve them. Compare only figures that were made with the same settings.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: In place of examples: pairs, whose clean side is measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids; auto stops in doubt.
+        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        component: Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each.
+        split: The examples whose loss is sampled; by default the training split.
+        examples: How many each step takes.
+        step_size: ε. Each step adds noise of this variance.
+        nbeta: nβ, the inverse temperature.
+        localisation: γ, the pull back to the checkpoint.
+        chains:
+        burn_in: Steps of each chain that don't count. It settles in about 5 / (ε γ).
+        draws: Those that do.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    return call_analysis("llc", locals())
 
 
 def bound(

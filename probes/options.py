@@ -153,6 +153,14 @@ OwnTask = Annotated[
     Flag("text", "FILE.py:NAME"),
 ]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
+Keep = Annotated[float, Field(gt=0, le=1, description="The share of the gap to keep.")]
+Search = Annotated[
+    Literal["auto", "exact", "gradients"],
+    Field(
+        description="By default exact up to 200 edges. With gradients, the top 20 edges are "
+        "confirmed exactly."
+    ),
+]
 IntegrationSteps = Annotated[
     int | None,
     Field(

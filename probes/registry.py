@@ -15,11 +15,18 @@ from interp.probes.causal.subspace import Subspace
 from interp.probes.causal.verdicts import Verdicts
 from interp.probes.circuits.attribution import Attribution
 from interp.probes.circuits.circuit import CircuitSearch
+from interp.probes.circuits.evolution import (
+    CrossedCircuit,
+    EvolutionOptions,
+    FollowedEdge,
+    follow_circuits,
+)
 from interp.probes.circuits.faithfulness import Faithfulness
 from interp.probes.circuits.paths import PathPatching
 from interp.probes.curves.grokking import Grokking, Thresholds, judge_curves
 from interp.probes.representations.lens import LogitLens
 from interp.probes.representations.linear import Decoding
+from interp.probes.seeds.align import AlignOptions, Rows, align_runs
 from interp.probes.spectra.spectrum import Spectrum
 from interp.probes.survey import apply_probe
 from interp.probes.weights.bounds import Bound
@@ -30,6 +37,7 @@ from interp.probes.weights.diff import (
     compare_checkpoints,
 )
 from interp.probes.weights.gradients import GradientConflict
+from interp.probes.weights.llc import LearningCoefficient
 from interp.probes.weights.sharpness import Sharpness
 from interp.results import Result
 
@@ -63,6 +71,13 @@ ANALYSES = {
     ),
     "path_patch": Analysis(PathPatching, "--ckpt run42 --receiver 1.0.v"),
     "circuit": Analysis(CircuitSearch, "--ckpt run42 --plot circuit.svg"),
+    "evolution": Analysis(
+        EvolutionOptions,
+        "--ckpt run42@640,1056,2000",
+        call=follow_circuits,
+        rows=CrossedCircuit | FollowedEdge,
+    ),
+    "align": Analysis(AlignOptions, "run42@256 run42@1056 run42", call=align_runs, rows=Rows),
     "faithfulness": Analysis(Faithfulness, "--ckpt run42 --plot curve.svg"),
     "attribute": Analysis(Attribution, "--ckpt run42"),
     "logit_lens": Analysis(LogitLens, "--ckpt run42"),
@@ -70,6 +85,7 @@ ANALYSES = {
     "subspace": Analysis(Subspace, "--ckpt run42@256 --feature shortcut --at resid2@-1"),
     "spectrum": Analysis(Spectrum, "--ckpt z113@all --view progress", needs_run=True),
     "sharpness": Analysis(Sharpness, "--ckpt run42 --examples 256"),
+    "llc": Analysis(LearningCoefficient, "--ckpt run42 --plot chains.svg"),
     "bound": Analysis(Bound, "--ckpt run42 --draws 50", needs_run=True),
     "grok": Analysis(Thresholds, "run42", call=judge_curves, rows=Grokking),
 }

@@ -1,32 +1,23 @@
-"""The one loop over checkpoints and seeds."""
+"""Probes over checkpoints and seeds, as one table each."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import metadata
-from typing import Any, get_args
+from typing import Any
 
-from interp.errors import NotApplicable, UsageError, one_of
-from interp.models.devices import choose_device, outside_inference_mode
+from interp.errors import NotApplicable, UsageError
+from interp.models.devices import outside_inference_mode
 from interp.probes.base import Probe
-from interp.probes.measuring import Measured, Sweep, threads_for, warn_again
-from interp.probes.memo import Warned
-from interp.probes.recalling import Recall
-from interp.probes.resources import Resources, resources
-from interp.probes.sending import Sender
+from interp.probes.resources import resources
+from interp.probes.tour import Progress as Progress, Tour
 from interp.results import Record, Result, plain
+from interp.runs.labels import having
 from interp.runs.layout import Folder
-from interp.runs.locate import Source, each_series, open_source
+from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
-from interp.sharing import Workers
-from interp.storage import content_digest
-
-Progress = Callable[[int, int], None]
-"""Told how many checkpoints are done, and of how many."""
 
 
 @dataclass
@@ -46,25 +37,6 @@ class _Findings:
         method = {"probe": probe.name, **probe.options(), **about}
         drawing = {"views": probe.views(rows), "figure": probe.figure(plain(rows))}
         return Result.of(method, rows, notes=list(self.notes), **drawing, **shared)
-
-
-class _Visit:
-    """One checkpoint, as a task for the workers."""
-
-    def __init__(self, sweep: Sweep, step: Any, sender: Sender, recall: Recall | None) -> None:
-        self.sweep, self.step, self.cores = sweep, step, sweep.threads
-        self._sender, self._recall = sender, recall
-        self._key, self.known = recall.find(step) if recall else (None, None)
-
-    def do(self) -> Measured:
-        return self.sweep.measure(self.step)
-
-    def packed(self, refusal: Exception | None) -> Callable[[], Measured]:
-        return self._sender.packed(self.step, refusal)
-
-    def keep(self, measured: Measured) -> None:
-        if self._recall and self._key and self.known is None:
-            self._recall.keep(self._key, measured)
 
 
 @outside_inference_mode()
@@ -97,35 +69,22 @@ def survey(
         cache: Whether to keep results on disk, and use those that are there. By default, so for
             all but your own code.
     """
-    one_of("backend", backend, get_args(Backend))
     opened, step = open_source(source, step, root)
     chosen, left_out = chosen_checkpoints(opened, step)
     findings = [_Findings(probe, notes=dict.fromkeys(left_out)) for probe in probes]
-    digests, data_digests, total = [], [], sum(len(steps) for _, steps in chosen)
-    tables, warned, backends = [list[Record]() for _ in probes], set[Warned](), set[str]()
+    jobs, tables = [(*one, probes) for one in chosen], [list[Record]() for _ in probes]
+    del chosen
     with resources(workers, cluster, cache) as shared:
-        visits, share = _visits(chosen, probes, backend, shared), _may_share(probes, shared.workers)
-        for visit, measured in shared.workers.map(visits, total, share):
-            visit.keep(measured)
-            for warning in measured.warned:
-                if warning not in warned:
-                    warned.add(warning)
-                    warn_again(warning)
+        tour = Tour(shared, backend, progress)
+        for sweep, at, measured in tour.measure(jobs):
             for index, finding in enumerate(findings):
-                tables[index] += [{"step": visit.step} | row for row in measured.rows[index]]
+                tables[index] += [{"step": at} | row for row in measured.rows[index]]
                 finding.notes |= dict.fromkeys(measured.notes[index])
-            digests.append((visit.step, measured.digest))
-            backends.add(measured.backend)
-            if progress:
-                progress(len(digests), total)
-            if visit.step == visit.sweep.steps[-1]:
-                series = visit.sweep.series
+            if at == sweep.steps[-1]:
                 for finding, table in zip(findings, tables, strict=True):
-                    finding.add(table, series.labels if series is not opened else {})
+                    finding.add(table, sweep.series.labels if sweep.series is not opened else {})
                 tables = [[] for _ in probes]
-                data_digests += [shared.digest(series.dataset)] if series.dataset else []
-    about = opened.about() | _fingerprint(digests, data_digests)
-    about |= {"backend": " and ".join(sorted(backends)), "version": metadata.version("interp")}
+    about = opened.about() | tour.about()
     keys = tuple(opened.keys) if isinstance(opened, Study) else ()
     inputs = list(task_inputs(opened))
     return [finding.result(about, keys=keys, inputs=inputs) for finding in findings]
@@ -147,55 +106,24 @@ def apply_probe(
         return survey(source, options, step=step, backend=backend, root=root, progress=progress)[0]
 
 
-def _visits(
-    chosen: list[tuple[Series, list[Any]]],
-    probes: Sequence[Probe],
-    backend: Backend,
-    shared: Resources,
-) -> Iterator[_Visit]:
-    notes_files = bool(shared.wants_cache) and not all(probe.is_built_in() for probe in probes)
-    while chosen:
-        # A series holds its data, so each is let go once it is measured.
-        series, steps = chosen.pop(0)
-        sweep = Sweep(series, steps, probes, backend, threads_for(series), notes_files)
-        sender = Sender(sweep, shares_disk=shared.workers.cluster is None)
-        recall = Recall(sweep, shared.cache, shared) if shared.cache else None
-        yield from (_Visit(sweep, step, sender, recall) for step in steps)
-
-
-def _may_share(probes: Sequence[Probe], workers: Workers) -> bool:
-    """Unasked, not for the user's code, which may keep state, nor where all would share a GPU."""
-    if workers.count or workers.cluster:
-        return True
-    return all(probe.is_built_in() for probe in probes) and choose_device().type == "cpu"
-
-
 def chosen_checkpoints(
-    source: Series | Study, step: Steps
+    source: Series | Study, step: Steps, cell: str | None = None
 ) -> tuple[list[tuple[Series, list[Any]]], list[str]]:
-    """Each series with its steps, and a note on a study's runs that are left out."""
+    """Each series with its steps, and a note on a study's runs that are left out.
+
+    A `cell` takes only those with its settings.
+    """
     if not isinstance(source, Study):
         return [(source, source.select(step))], []
     if not source.finished:
         raise UsageError(f"The study {source.name} has no finished runs yet.")
-    chosen = []
-    for _, series in each_series(source):
+    chosen, members = [], [member.labels for member in source.members]
+    members = [members[i] for i in having(source.name, members, cell)] if cell else members
+    for series in (run for run in source if not cell or run.labels in members):
         with suppress(NotApplicable):
             chosen.append((series, series.select(step)))
     if not chosen:
         raise NotApplicable(f"No run of {source.name} reached {step}.")
-    missing = len(source.members) - len(chosen)
+    missing = len(members) - len(chosen)
     note = f"{missing} runs are left out: failed, unfinished, or without that step."
     return chosen, [note] if missing else []
-
-
-def _fingerprint(weights: list[tuple[int | None, str]], data: list[str]) -> Record:
-    """Which checkpoints were measured, and what they and their own data held."""
-
-    def together(digests: list[str]) -> str:
-        return digests[0] if len(digests) == 1 else content_digest({}, digests)
-
-    steps = sorted({step for step, _ in weights if step is not None})
-    record: Record = {"steps": steps} if steps else {}
-    record["weights_digest"] = together([digest for _, digest in weights])
-    return record | ({"dataset_digest": together(data)} if data else {})

@@ -75,6 +75,8 @@ def around_options(analysis: Analysis) -> tuple[list[Parameter], list[Parameter]
 def function(name: str, analysis: Analysis) -> str:
     (sources, common), options = around_options(analysis), options_of(analysis)
     signature = [f"{p.name}: {p.annotation}" for p in sources] + ["*"]
+    if sources[0].name == "sources":
+        signature = ["*sources: Source | Sequence[Source]"]
     signature += [f"{p.name}: {p.annotation} = {p.default!r}" for p in (*options, *common)]
     arguments = "\n".join(
         textwrap.fill(f"{p.name}: {p.doc}", 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
@@ -86,7 +88,9 @@ def function(name: str, analysis: Analysis) -> str:
 
 
 def functions() -> str:
-    types = ", ".join(name for name in vars(shared) if name[0].isupper() and name != "Literal")
+    types = ", ".join(
+        name for name in vars(shared) if name[0].isupper() and name not in ("Literal", "Sequence")
+    )
     head = f'''"""Each analysis as a function.
 
 {NOTICE}
@@ -94,6 +98,7 @@ def functions() -> str:
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from interp.probes.options import {types}

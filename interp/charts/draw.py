@@ -92,6 +92,8 @@ def _joined(series: list[str], parts: list[str]) -> str:
     if series == _BETWEEN_HEADS:
         layer, head, sender = parts
         return f"{sender}→{layer}.{head}"
+    if series == ["sender", "receiver"]:
+        return "→".join(parts)
     return ("." if series[:2] == ["layer", "head"] else ", ").join(parts)
 
 

@@ -14,6 +14,20 @@ def singled_out(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> int:
     """The place among `labels` of the one run that has all that is `wanted`."""
+    places = having(study, labels, wanted)
+    if len(places) > 1:
+        open_keys = [key for key in labels[0] if len({labels[p][key] for p in places}) > 1]
+        raise UsageError(
+            f"That is {len(places)} runs of {study}; also give {' and '.join(open_keys)}, as in "
+            f"{open_keys[0]}={labels[places[0]][open_keys[0]]}."
+        )
+    return places[0]
+
+
+def having(
+    study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
+) -> list[int]:
+    """The places of all such runs, of which there must be one."""
     places = list(range(len(labels)))
     for key, value in _assignments(wanted) if isinstance(wanted, str) else wanted.items():
         one_of(f"key of {study}:", key, labels[0])
@@ -22,13 +36,7 @@ def singled_out(
         places = exact or [place for place in places if _means(str(value), labels[place][key])]
         if not places:
             raise unknown(f"{key} in {study}:", str(value), values)
-    if len(places) > 1:
-        open_keys = [key for key in labels[0] if len({labels[p][key] for p in places}) > 1]
-        raise UsageError(
-            f"That is {len(places)} runs of {study}; also give {' and '.join(open_keys)}, as in "
-            f"{open_keys[0]}={labels[places[0]][open_keys[0]]}."
-        )
-    return places[0]
+    return places
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:

@@ -99,6 +99,10 @@ def brief_sharpness(source: Run | Network, data: Batch | None = None) -> Record:
     return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
 
 
+def _llc(run: Run) -> Record:
+    return {"llc": probe.llc(run).rows[0]["llc"]}
+
+
 def _bound(run: Run) -> Record:
     row = probe.bound(run, draws=500).rows[0]
     kept = ("paper_bound", "certificate", "kl", "bounded_test_loss", "bounded_constant_loss")
@@ -115,6 +119,7 @@ MEASURES: dict[str, Callable[[Run], Record]] = {
     "fingerprints": _fingerprints,
     "grok": _grok,
     "sharpness": brief_sharpness,
+    "llc": _llc,
     "bound": _bound,
 }
 """For any task. A family brings more."""

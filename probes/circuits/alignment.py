@@ -2,20 +2,103 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float
+from torch import Tensor
 
-from interp.models.sites import SCORED, Site, head_name
+from interp.models.model import FastModel, Model
+from interp.models.network import Network
+from interp.models.shape import ModelShape
+from interp.models.sites import Site, head_name
+from interp.models.weights import initial_weights
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
 from interp.probes.causal.trials import Trials
 from interp.probes.data import in_chunks
-from interp.probes.subject import Subject
-from interp.tasks.data import Batch
+from interp.tasks.data import Batch, present
+
+_ATTENTION_NUMBERS = 2**19
+"""Kept of a model. A larger one's attention is compared on fewer examples, but at least 8."""
+_NULL_MATCHES = 256
+"""About how many matches between untrained heads the null rests on."""
+_NOTHING = 1e-6
+"""Below this root mean square, a description is rounding error."""
+
+
+@dataclass(frozen=True)
+class Portrait:
+    """What a model's heads do on some inputs. A description is a unit vector."""
+
+    names: list[str]
+    attention: Float[np.ndarray, "head number"]
+    """Where each attends, less what uniform attention gives."""
+    need: Float[np.ndarray, "head example"]
+    """What mean ablation does to each example's logit difference, less the mean of that."""
+    weights: Float[np.ndarray, " head"]
+    """Each head's share of all that those ablations move."""
+
+    @classmethod
+    def of(cls, model: Model, batch: Batch, watched: int) -> Portrait:
+        """Attention is that on the first `watched` examples."""
+        heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
+        sites = [Site("z", layer, (head,)) for layer, head in heads]
+        trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
+        scores = Ablation(mode="mean").scores(model, [batch], trials, LOGIT_DIFF)[None]
+        moved = np.nan_to_num(scores[1:] - scores[0])
+        sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
+        attention, need = _attention(model, batch[:watched]), moved - moved.mean(1, keepdims=True)
+        return cls(
+            [head_name(*h) for h in heads], _unit(attention), _unit(need), sizes / sizes.sum()
+        )
+
+
+def watched_examples(batch: Batch, *shapes: ModelShape) -> int:
+    heads = max(shape.layers * shape.heads for shape in shapes)
+    return max(8, _ATTENTION_NUMBERS // (heads * batch.length**2))
+
+
+def _attention(model: Model, batch: Batch) -> Float[np.ndarray, "head number"]:
+    """From every position that can reach an answer: in the last layer, only the scored ones."""
+    shape, parts = model.shape, []
+    sites = [Site("pattern", layer) for layer in range(shape.layers)]
+    for chunk in in_chunks(batch, shape):
+        trace, (is_real, uniform) = model.run(chunk, keep=sites), _uniform(chunk, shape)
+        is_scored = torch.zeros_like(is_real).scatter(
+            1, chunk.positions.where(chunk.counted, chunk.readout[:, None]), True
+        )
+        queries = [is_real] * (shape.layers - 1) + [is_scored]
+        layers = [
+            (trace[site].float().cpu() - uniform[:, None]).where(counts[:, None, :, None], 0)
+            for site, counts in zip(sites, queries, strict=True)
+        ]
+        parts.append(torch.cat(layers, dim=1).transpose(0, 1).flatten(1))
+    return np.nan_to_num(torch.cat(parts, dim=1).numpy())
+
+
+def _uniform(batch: Batch, shape: ModelShape) -> tuple[Tensor, Tensor]:
+    """Which positions are no padding, and equal attention to all of those that each can see."""
+    is_real = present(batch.inputs)
+    if shape.pad_token is not None and not batch.inputs.is_floating_point():
+        is_real = is_real & (batch.inputs != shape.pad_token)
+    visible = is_real[:, None, :].expand(-1, batch.length, -1).float()
+    visible = visible.tril() if shape.causal else visible
+    return is_real, visible / visible.sum(-1, keepdim=True).clamp(min=1)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    """Heads that do nothing get a direction of their own, and so are alike only to each other."""
+    is_idle = np.sqrt((rows**2).mean(1, keepdims=True)) < _NOTHING
+    rows = np.hstack([np.where(is_idle, 0, rows), is_idle]).astype(np.float32)
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
 
 
 class Match(NamedTuple):
@@ -24,45 +107,76 @@ class Match(NamedTuple):
     similarity: float
 
 
-def matched_heads(first: Subject, second: Subject, batch: Batch) -> list[Match]:
-    """Pair heads by the mean of two correlations: where they attend, and where they are needed."""
+class Matching:
+    """Two models' heads, paired one to one so that the sum of their similarities is greatest."""
+
+    def __init__(self, first: Portrait, second: Portrait) -> None:
+        self._first, self._second = first, second
+        both = first.attention @ second.attention.T + first.need @ second.need.T
+        self.similarity: Float[np.ndarray, "head other"] = (both.astype(float) / 2).clip(-1, 1)
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return _assigned(self.similarity)
+
+    @property
+    def partners(self) -> list[Match]:
+        """Whether or not they beat a null."""
+        ours, theirs = self._first.names, self._second.names
+        return [Match(ours[i], theirs[j], float(self.similarity[i, j])) for i, j in self._pairs]
+
+    @property
+    def likeness(self) -> float:
+        """Of the two models: the partners' mean similarity, each by how much its heads matter."""
+        ours, theirs = np.transpose(self._pairs)
+        weights = self._first.weights[ours] + self._second.weights[theirs]
+        return float(np.average(self.similarity[ours, theirs], weights=weights))
+
+    def relabelling(self, null: float) -> dict[str, str]:
+        """For models of one shape, a name in the second for every head of the first.
+
+        An edge has a counterpart only if heads stay in their layers. So matches within a layer
+        hold, and the other heads take the most similar ones that are left there.
+        """
+        layers = np.array([name.partition(".")[0] for name in self._first.names])
+        worth = self.similarity - 1000.0 * (layers[:, None] != layers)
+        for i, j in self._pairs:
+            worth[i, j] += 100 * (self.similarity[i, j] > null)
+        return {self._first.names[i]: self._second.names[j] for i, j in _assigned(worth)}
+
+
+def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
     from scipy.optimize import linear_sum_assignment
 
-    if not (first.shape.heads and second.shape.heads):
-        return []
-    correlations = [
-        _standardised(describe(first, batch)) @ _standardised(describe(second, batch)).T
-        for describe in (_attention, _need)
-    ]
-    similarity, ours, theirs = np.mean(correlations, axis=0), _names(first), _names(second)
-    chosen = zip(*linear_sum_assignment(similarity, maximize=True), strict=True)
-    return [Match(ours[i], theirs[j], similarity[i, j]) for i, j in chosen]
+    return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()  # type: ignore[no-any-return]
 
 
-def _names(subject: Subject) -> list[str]:
-    return [head_name(*head) for head in subject.chosen_heads()]
+def untrained(model: Model, count: int, side: int, seed: int) -> Iterator[Model]:
+    """The same architecture with fresh weights. There are none if our forward pass lacks it."""
+    for index in range(count if model.spec else 0):
+        assert model.spec is not None
+        weights = initial_weights(model.spec, np.random.default_rng([seed, side, index, 1]))
+        yield FastModel(Network(model.spec, weights).to(model.device))
 
 
-def _attention(subject: Subject, batch: Batch) -> Float[np.ndarray, "head answer_and_key"]:
-    """The attention from each scored position to each position."""
-    sites, parts = [Site("pattern", layer, positions=SCORED) for layer in subject.layers()], []
-    for chunk in in_chunks(batch, subject.shape):
-        trace = subject.checkpoint.model.run(chunk, keep=sites)
-        patterns = torch.cat([trace[site].cpu() for site in sites], dim=1)
-        parts.append(patterns.transpose(0, 1)[:, chunk.counted])
-    return torch.cat(parts, dim=1).flatten(1).double().numpy()
+class Null(NamedTuple):
+    """What one in twenty pairs of untrained models passes."""
 
+    similarity: float
+    """Of two heads that are partners."""
+    likeness: float
 
-def _need(subject: Subject, batch: Batch) -> Float[np.ndarray, "head example"]:
-    """What mean ablation does to each example's logit difference."""
-    sites = [Site("z", layer, (head,)) for layer, head in subject.chosen_heads()]
-    trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, subject.shape))
-    scores = Ablation(mode="mean").scores(subject.checkpoint.model, [batch], trials, LOGIT_DIFF)[
-        None
-    ]
-    return np.asarray(scores[1:] - scores[0])
-
-
-def _standardised(rows: np.ndarray) -> np.ndarray:
-    centred = rows - rows.mean(1, keepdims=True)
-    return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-9))
+    @classmethod
+    def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
+        """For the architectures of these two models."""
+        heads = min(model.shape.layers * model.shape.heads for model in models)
+        count = max(1, round(math.sqrt(_NULL_MATCHES / heads)))
+        sides = [
+            [Portrait.of(fresh, batch, watched) for fresh in untrained(model, count, side, seed)]
+            for side, model in enumerate(models)
+        ]
+        if not (matchings := [Matching(*both) for both in itertools.product(*sides)]):
+            return cls(math.nan, math.nan)
+        similarities = [match.similarity for one in matchings for match in one.partners]
+        likenesses = [one.likeness for one in matchings]
+        return cls(*(float(np.quantile(x, 0.95)) for x in (similarities, likenesses)))

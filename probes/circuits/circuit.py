@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +17,20 @@ from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
+from interp.probes.options import (
+    IntegrationSteps,
+    Keep,
+    Metric,
+    MostExamples,
+    Search,
+    Seed,
+    SmallestGap,
+)
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 
-_CONFIRMED = 20
 _INCOMPLETE = 0.05
 """How far the attributions' sum may be from 1 before the result says so."""
 
@@ -61,10 +68,8 @@ class CircuitSearch(OwnPairs, Probe):
     """
 
     name = "circuit"
-    keep: float = Field(default=0.9, gt=0, le=1)
-    """The share of the gap to keep."""
-    search: Literal["auto", "exact", "gradients"] = "auto"
-    """By default exact up to 200 edges. With gradients, the top 20 edges are confirmed exactly."""
+    keep: Keep = 0.9
+    search: Search = "auto"
     examples: MostExamples = 256
     controls: int = Field(default=20, ge=1, le=10_000)
     """Random circuits to compare with."""
@@ -86,7 +91,6 @@ class CircuitSearch(OwnPairs, Probe):
         seen, held = (EdgePatcher(graph, half, score) for half in both)
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
-        is_small = total <= search.FEW_EDGES
         steps = self.integration_steps or search.usual_steps(graph)
         attributions = seen.for_gradients(subject.note).attributions(steps)
         if abs((completeness := float(attributions.sum())) - 1) > _INCOMPLETE:
@@ -94,7 +98,7 @@ class CircuitSearch(OwnPairs, Probe):
                 f"Where `completeness` is over {_INCOMPLETE} from 1, the attributions miss part of "
                 "the gap; raise --integration-steps. `effect` and `faithfulness` are exact."
             )
-        if exact := self.search == "exact" or (self.search == "auto" and is_small):
+        if exact := search.is_exact(graph, self.search):
             circuit = search.by_elimination(seen, self.keep)
         else:
             circuit = search.by_attribution(seen, attributions, self.keep)
@@ -112,7 +116,7 @@ class CircuitSearch(OwnPairs, Probe):
         rows = []
         for rank, (s, r) in enumerate(edges):
             row = replace(whole, sender=graph.senders[s], receiver=graph.receivers[r])
-            if exact or rank < _CONFIRMED:
+            if exact or rank < search.CONFIRMED:
                 without = held.faithfulness(search.without(circuit, (s, r)))
                 row = replace(row, effect=kept.effect - without)
             rows.append(replace(row, attribution=float(attributions[s, r])))

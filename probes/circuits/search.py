@@ -20,6 +20,8 @@ from interp.tasks.data import Batch, Pairs
 Edges = Bool[Tensor, "sender receiver"]
 FEW_EDGES = 200
 """Up to this many, each can be tried by exact patching."""
+CONFIRMED = 20
+"""Beyond, so many of a circuit's edges get an exact effect."""
 _HELD_NUMBERS = 2**26
 
 
@@ -104,6 +106,10 @@ class EdgePatcher:
 
     def _total_margin(self, batch: Batch, clean: Tensor, logits: Tensor) -> Tensor:
         return self.score(logits, batch, clean).sum()
+
+
+def is_exact(graph: Graph, search: str) -> bool:
+    return search == "exact" or (search == "auto" and int(graph.edges.sum()) <= FEW_EDGES)
 
 
 def usual_steps(graph: Graph) -> int:

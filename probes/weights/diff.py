@@ -13,11 +13,12 @@ from jaxtyping import Float
 from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError
 from interp.models import components
+from interp.models.model import Model
 from interp.models.network import Network
 from interp.models.weights import Weights
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
-from interp.probes.circuits.alignment import matched_heads
+from interp.probes.circuits.alignment import Matching, Null, Portrait, watched_examples
 from interp.probes.data import in_chunks
 from interp.probes.options import Seed, SmallestGap, Split
 from interp.probes.own_data import OwnData
@@ -33,7 +34,7 @@ from interp.runs.study import Study
 from interp.tasks import scoring
 from interp.tasks.data import Batch
 
-_LISTED = 20
+_LISTED, _MATCHED_ON = 20, 256
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ class MatchedHead:
     effect: None = None
     fixed: int | None = optional()
     broken: int | None = optional()
-    match: str | None = optional()
-    """The second model's head that does most nearly the same."""
-    similarity: float | None = optional()
+    match: str | None = None
+    """The second model's head that does the same, as `align` matches them; empty under the null."""
+    similarity: float | None = None
+    null: float | None = None
 
 
 class DiffOptions(OwnData):
@@ -114,10 +116,21 @@ class Difference(DiffOptions, Probe):
         gap = margins[1].mean() - margins[0].mean()
         return [
             MatchedHead("all", gap=gap, fixed=int(fixed.sum()), broken=int(broken.sum())),
-            *(
-                MatchedHead(head, match=match, similarity=similarity)
-                for head, match, similarity in matched_heads(first, second, batch[:512])
-            ),
+            *self._matches(subject, first.checkpoint.model, second.checkpoint.model, batch),
+        ]
+
+    def _matches(
+        self, subject: Subject, first: Model, second: Model, whole: Batch
+    ) -> list[MatchedHead]:
+        if not (first.shape.heads and second.shape.heads):
+            return []
+        models, batch = (first, second), whole[:_MATCHED_ON]
+        watched = watched_examples(batch, first.shape, second.shape)
+        null = subject.once(("null", self), lambda: Null.of(models, batch, watched, self.seed))[0]
+        partners = Matching(*(Portrait.of(model, batch, watched) for model in models)).partners
+        return [
+            MatchedHead(head, match=other if value > null else None, similarity=value, null=null)
+            for head, other, value in partners
         ]
 
     def _sides(self, subject: Subject) -> tuple[Subject, Subject]:
@@ -166,7 +179,9 @@ class Difference(DiffOptions, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         if "similarity" in rows[-1]:
-            return (View("similarity", "similarity to its match", ("component", "match")),)
+            heads = {"component": [row["component"] for row in rows if row["null"] is not None]}
+            label = "similarity to its partner"
+            return (View("similarity", label, ("component",), where=heads, reference="null"),)
         series, once = ("component",), {"direction": "noise"}
         return (
             View("effect", "share of the gap", series, ("direction",), interval=("low", "high")),

@@ -1,0 +1,91 @@
+"""The figures of `align`: a matrix over runs, or bars beside their null."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from interp.charts import style
+from interp.charts.draw import draw
+from interp.charts.views import View
+from interp.errors import NotApplicable
+
+_MOST_TICKS = 24
+_SHARE = View("share", "share of runs", x="", interval=("low", "high"), limits=(0, 1))
+_BARS = {
+    "kinds": View("likeness", "likeness to the typical run", ("kind",), x="", reference="null"),
+    "consensus": replace(
+        _SHARE, series=("sender", "receiver"), panels=("pairs",), reference="random"
+    ),
+    "irreps": replace(_SHARE, series=("irrep",), reference="chance"),
+    "cells": View("between", "likeness (dotted: within)", ("a", "b"), x="", reference="within"),
+}
+
+
+def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
+    if not rows:
+        raise NotApplicable("This result has nothing to draw.")
+    table = pd.DataFrame(rows)
+    if view in _BARS:
+        return draw(table, [_BARS[view]], columns=1 if view == "consensus" else 3)
+    if view == "transfer":
+        kinds = list(table.groupby("pairs", sort=False))
+        figure, axes = style.panels(len(kinds), 2, height=4.4, width=5.4)
+        for ax, (kind, own) in zip(axes, kinds, strict=True):
+            _matrix(ax, _short(own), "a", "b", "faithfulness", (0, 1))
+            style.label(ax, "in the model of", "the circuit of", f"{kind} pairs")
+        return figure
+    figure, (ax,) = style.panels(1, height=5.4)
+    if view == "layers":
+        _matrix(ax, table, "layer_a", "layer_b", "cka", (0, 1))
+        style.label(ax, "layer of another run", "layer of one run", "the mean over pairs of runs")
+        return figure
+    table = _short(table)
+    table = table.assign(
+        down=table["a"] + "  " + table["head_a"], across=table["b"] + "  " + table["head_b"]
+    )
+    grid = _matrix(ax, table, "down", "across", "similarity", (-1, 1))
+    if len(grid) <= 2 * _MOST_TICKS:
+        matched = table[table["matched"]]
+        at = (
+            grid.columns.get_indexer(pd.Index(matched["across"])),
+            grid.index.get_indexer(pd.Index(matched["down"])),
+        )
+        ax.plot(*at, "o", color="white", markeredgecolor="black", markersize=3)
+    style.label(ax, "", "", f"heads; the null is {table['null'].iloc[0]:.2f}, and a dot is a match")
+    return figure
+
+
+def _short(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the study and the settings that all the runs' names begin with."""
+    shared = os.path.commonprefix(list(table["b"]) + [a for a in table["a"] if "=" in a])
+    cut = shared[: max(shared.rfind("/"), shared.rfind(",")) + 1]
+    return table.assign(a=table["a"].str.removeprefix(cut), b=table["b"].str.removeprefix(cut))
+
+
+def _matrix(
+    ax: Axes, table: pd.DataFrame, down: str, across: str, value: str, limits: tuple[int, int]
+) -> pd.DataFrame:
+    grid = table[value].astype(float).groupby([table[down], table[across]]).mean().unstack()
+    grid = grid.reindex(index=table[down].unique(), columns=table[across].unique())
+    if set(grid.columns) <= set(grid.index):
+        grid = grid.reindex([*grid.columns, *grid.index.difference(grid.columns)])
+    colours = style.DIVERGING if limits[0] < 0 else style.SEQUENTIAL
+    cells = np.ma.masked_invalid(grid.to_numpy())
+    image = ax.imshow(
+        cells, colours, vmin=limits[0], vmax=limits[1], aspect="auto", interpolation="nearest"
+    )
+    for axis, names in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
+        every = (len(names) - 1) // _MOST_TICKS + 1
+        axis.set_ticks(range(0, len(names), every), [style.tick(name) for name in names[::every]])
+    ax.tick_params(labelsize=7)
+    ax.tick_params(axis="x", rotation=90)
+    style.colour_bar(image, [ax], value)
+    return grid

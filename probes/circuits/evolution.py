@@ -1,0 +1,291 @@
+"""`interp evolution`: the circuit at every checkpoint, and how those compare."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from interp.charts.views import View
+from interp.errors import UsageError, one_of
+from interp.models.devices import outside_inference_mode
+from interp.models.graph import Graph
+from interp.probes.base import Probe
+from interp.probes.circuits.changes import History
+from interp.probes.circuits.tracking import (
+    Chance,
+    Circuit,
+    Edge,
+    Finding,
+    Found,
+    Searching,
+    Trying,
+    Weighing,
+    overlap,
+)
+from interp.probes.method import described_options
+from interp.probes.resources import resources
+from interp.probes.rows import as_record, optional
+from interp.probes.survey import chosen_checkpoints
+from interp.probes.tour import Progress, Tour
+from interp.results import Record, Result
+from interp.runs.layout import Folder
+from interp.runs.locate import Source, open_source
+from interp.runs.series import Backend, Series, Steps
+from interp.runs.sources import task_inputs
+from interp.runs.study import Study
+
+
+@dataclass(frozen=True)
+class CrossedCircuit:
+    pairs: str
+    found_at: int
+    """The step whose circuit is tried in the model of `step`."""
+    edges: int | None = None
+    faithfulness: float = math.nan
+    """The share of this model's gap that it keeps, on held-out pairs."""
+    low: float = math.nan
+    high: float = math.nan
+    overlap: float | None = None
+    """The edges in both steps' circuits, over those in either."""
+    ceiling: float | None = None
+    """The overlap of one model's circuits from two halves of the pairs: the mean of both steps'."""
+    floor: float | None = None
+    """That of random circuits of these sizes."""
+    change: str | None = None
+    """From the earlier step to the later, whether it `grew`, `shrank` or `was replaced`."""
+    found_on: str | None = optional()
+
+
+@dataclass(frozen=True)
+class FollowedEdge:
+    pairs: str
+    sender: str
+    receiver: str
+    effect: float | None
+    """With `edges`: this step's circuit's faithfulness with the edge, minus that without it."""
+    in_circuit: bool | None
+    in_both_halves: bool | None
+    """Whether the search on the other half of the pairs finds it too."""
+    first_step: int
+    last_step: int
+    """The first and the last, among the steps asked for, at which it is in the circuit."""
+
+
+class EvolutionOptions(Searching):
+    """Follow a circuit over training, and say when it changed.
+
+    Each checkpoint's circuit is tried in every other checkpoint. docs/same-circuit.md says what
+    counts as a change.
+    """
+
+    edges: bool = False
+    """Give each edge's effect through time, in place of that matrix."""
+    found_on: str | None = None
+    """Try the circuits of this other kind of pairs, such as shortcut, on `pairs`."""
+
+
+@dataclass
+class Course:
+    """What is known of one series."""
+
+    series: Series
+    """Never loaded itself, since it would then hold its data."""
+    steps: list[int]
+    found: dict[int, dict[str, Found | None]] = field(default_factory=dict)
+    others: dict[int, Found | None] = field(default_factory=dict)
+    """With `found_on`, the circuits of that kind."""
+    scores: dict[int, dict[str, dict[Circuit, tuple[float, float, float]]]] = field(
+        default_factory=dict
+    )
+    effects: dict[tuple[int, str, Edge], float] = field(default_factory=dict)
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self.found[self.steps[0]])
+
+    def history(self, kind: str) -> History:
+        scores = {step: own[kind] for step, own in self.scores.items()}
+        return History(kind, {step: own[kind] for step, own in self.found.items()}, scores)
+
+    def followed(self, kind: str) -> list[Edge]:
+        """In the order of their births."""
+        found = self.history(kind).circuits.values()
+        return list(dict.fromkeys(edge for one in found for edge in one.circuit[: one.followed]))
+
+
+class Evolution:
+    """The circuits of some series, found once, and the tables that can be made of them."""
+
+    def __init__(
+        self, chosen: list[tuple[Series, list[int]]], options: EvolutionOptions, tour: Tour
+    ) -> None:
+        self.options, self._tour, self.notes = options, tour, dict[str, None]()
+        self.courses = [Course(series, sorted(steps)) for series, steps in chosen]
+        finding = [Finding(**options.searching())]
+        if options.found_on:
+            finding.append(
+                Finding(**options.searching() | {"pairs": options.found_on, "data": None})
+            )
+        for course, step, (own, *other) in self._measure([finding] * len(self.courses), True):
+            course.found[step] = Found.among(own)
+            if other:
+                kinds = Found.among(other[0])
+                course.others[step] = kinds[one_of("kind of pairs", str(options.found_on), kinds)]
+        trying = {id(course): self._trying(course) for course in self.courses}
+        for course, step, (rows,) in self._measure([[probe] for probe in trying.values()]):
+            course.scores[step] = trying[id(course)].scores(rows)
+
+    def _measure(
+        self, probes: list[list[Finding]] | list[list[Probe]], is_new: bool = False
+    ) -> Iterator[tuple[Course, int, list[list[Record]]]]:
+        """With each course's own probes."""
+        planned = list(zip(self.courses, probes, strict=True))
+        jobs = [(copy.copy(course.series), course.steps, own) for course, own in planned]
+        owners = (course for course in self.courses for _ in course.steps)
+        for (_, step, measured), course in zip(
+            self._tour.measure(jobs, is_new), owners, strict=True
+        ):  # type: ignore[arg-type]
+            self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
+            yield course, step, measured.rows
+
+    def _trying(self, course: Course) -> Trying:
+        def circuits(kind: str) -> tuple[Circuit, ...]:
+            found = [*course.history(kind).found.values(), *course.others.values()]
+            return tuple(dict.fromkeys(one.circuit for one in found if one))
+
+        wanted = tuple((kind, circuits(kind)) for kind in course.kinds)
+        return Trying(**self.options.searching(), circuits=wanted)
+
+    @cached_property
+    def _chances(self) -> dict[object, Chance]:
+        return {}
+
+    def _chance(self, course: Course, step: int) -> Chance:
+        series = copy.copy(course.series)
+        key = (series.shape, series.config.get("model", {}).get("parallel"))
+        if key not in self._chances:
+            graph = Graph(series.load(step, self._tour.backend).model.network())
+            self._chances[key] = Chance(graph, self.options.seed)
+        return self._chances[key]
+
+    def sentences(self) -> list[str]:
+        return [
+            f"{course.series.title}: {words}" if len(self.courses) > 1 else words
+            for course in self.courses
+            for kind in course.kinds
+            for words in course.history(kind).sentences()
+        ]
+
+    def crossed(self, course: Course) -> Iterator[Record]:
+        for kind in course.kinds:
+            history = course.history(kind)
+            for step in course.steps:
+                for found_at, theirs in (course.others or history.found).items():
+                    row = self._crossed(course, history, step, found_at, theirs)
+                    yield {"step": step} | as_record(row)
+
+    def _crossed(
+        self, course: Course, history: History, step: int, found_at: int, theirs: Found | None
+    ) -> CrossedCircuit:
+        found_on, ours = self.options.found_on, history.found[step]
+        if theirs is None:
+            return CrossedCircuit(history.kind, found_at, found_on=found_on)
+        score = history.scores[step].get(theirs.circuit, (math.nan,) * 3)
+        tried = (history.kind, found_at, len(theirs.circuit), *score)
+        if ours is None:
+            return CrossedCircuit(*tried, found_on=found_on)
+        floor = self._chance(course, step).floor(len(ours.circuit), len(theirs.circuit))
+        shared = (overlap(ours.circuit, theirs.circuit), (ours.ceiling + theirs.ceiling) / 2, floor)
+        change = None if found_on else history.change(*sorted((step, found_at)))
+        return CrossedCircuit(*tried, *shared, change, found_on)
+
+    def weigh_edges(self) -> None:
+        def weighing(course: Course) -> Probe:
+            circuits = tuple(
+                ((step, kind), found.circuit)
+                for kind in course.kinds
+                for step, found in course.history(kind).circuits.items()
+            )
+            edges = tuple((kind, tuple(course.followed(kind))) for kind in course.kinds)
+            return Weighing(**self.options.searching(), edges=edges, circuits=circuits)
+
+        for course, step, (rows,) in self._measure([[weighing(one)] for one in self.courses]):
+            for row in rows:
+                course.effects[step, row["pairs"], (row["sender"], row["receiver"])] = row["effect"]
+
+    def edges(self, course: Course) -> Iterator[Record]:
+        for kind in course.kinds:
+            history = course.history(kind)
+            for edge in course.followed(kind):
+                alive = [step for step, one in history.circuits.items() if edge in one.circuit]
+                for step, found in history.found.items():
+                    is_in = (
+                        (step in alive, step in alive and edge in found.again)
+                        if found
+                        else (None, None)
+                    )
+                    effect = course.effects.get((step, kind, edge))
+                    row = FollowedEdge(kind, *edge, effect, *is_in, alive[0], alive[-1])
+                    yield {"step": step} | as_record(row)
+
+
+MATRIX_VIEWS = tuple(
+    View(value, value, ("found_at",), ("pairs",), style="map", limits=(0, 1))
+    for value in ("faithfulness", "overlap")
+)
+EDGE_VIEWS = (View("effect", "effect", ("sender", "receiver"), ("pairs",), style="map"),)
+
+
+@outside_inference_mode()
+def follow_circuits(
+    source: Source,
+    options: EvolutionOptions,
+    *,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """`interp.evolution`.
+
+    Args:
+        step: The checkpoints to compare, as for `survey`; by default all.
+    """
+    if options.edges and options.found_on:
+        raise UsageError("--edges follows the circuit of `pairs`; drop --found-on.")
+    opened, step = open_source(source, step, root)
+    chosen, left_out = chosen_checkpoints(opened, "all" if step is None else step)
+    if any(steps == [None] for _, steps in chosen):
+        raise UsageError("A lone model has no evolution; give {step: model}, or use `circuit`.")
+    with resources(workers, cluster, cache) as shared:
+        evolution = Evolution(chosen, options, tour := Tour(shared, backend, progress))
+        if options.edges:
+            evolution.weigh_edges()
+    table, is_study = (
+        evolution.edges if options.edges else evolution.crossed,
+        isinstance(opened, Study),
+    )
+    rows = [
+        (course.series.labels if is_study else {}) | row
+        for course in evolution.courses
+        for row in table(course)
+    ]
+    return Result.of(
+        {
+            "probe": "evolution",
+            **described_options(vars(options)),
+            **opened.about(),
+            **tour.about(),
+        },
+        rows,
+        views=EDGE_VIEWS if options.edges else MATRIX_VIEWS,
+        notes=[*left_out, *evolution.notes, *evolution.sentences()],
+        keys=(*opened.keys, "seed") if isinstance(opened, Study) else (),
+        inputs=list(task_inputs(opened)),
+    )

@@ -1,0 +1,224 @@
+"""Circuits by their edges' names, so that one model's can be compared and tried in another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from interp.models.graph import Graph
+from interp.probes.base import Probe
+from interp.probes.causal.effects import SMALLEST_GAP
+from interp.probes.causal.metrics import scorer_for
+from interp.probes.circuits import halves, search
+from interp.probes.circuits.search import EdgePatcher, Edges
+from interp.probes.options import Keep, Metric, MostExamples, Search, Seed, SmallestGap
+from interp.probes.own_data import OwnPairs
+from interp.probes.subject import Subject
+from interp.results import Record
+from interp.tasks.data import Pairs
+
+Edge = tuple[str, str]
+"""A sender and a receiver."""
+Circuit = tuple[Edge, ...]
+_RANDOM_CIRCUITS = 30
+
+
+def overlap(first: Iterable[Edge], second: Iterable[Edge]) -> float:
+    """Jaccard's: the edges in both, over those in either."""
+    ours, theirs = set(first), set(second)
+    return len(ours & theirs) / len(ours | theirs) if ours or theirs else 1.0
+
+
+def node_of(name: str) -> str:
+    """The part of the model that a sender or a receiver belongs to."""
+    return name[:-2] if name.endswith((".q", ".k", ".v")) else name
+
+
+def renamed(circuit: Iterable[Edge], names: dict[str, str]) -> Circuit:
+    """With other names for some of its heads."""
+
+    def anew(name: str) -> str:
+        return names.get(node := node_of(name), node) + name[len(node) :]
+
+    return tuple((anew(sender), anew(receiver)) for sender, receiver in circuit)
+
+
+@dataclass(frozen=True)
+class Found:
+    """One model's circuit for one kind of pairs."""
+
+    circuit: Circuit
+    again: Circuit
+    """What the search finds on the other half of the pairs."""
+    followed: int
+    """So many of the circuit's first edges are worth an exact effect."""
+
+    @classmethod
+    def among(cls, rows: Iterable[Record]) -> dict[str, Found | None]:
+        """From the rows of `Finding`, by the kind of pairs. Without a gap there is none."""
+
+        def of(row: Record) -> Found:
+            first, second = (tuple((s, r) for s, r in row[key]) for key in ("circuit", "again"))
+            return cls(first, second, row["followed"])
+
+        return {row["pairs"]: of(row) if "circuit" in row else None for row in rows}
+
+    @property
+    def ceiling(self) -> float:
+        return overlap(self.circuit, self.again)
+
+
+class Searching(OwnPairs):
+    """The options of `circuit` that say which circuit is found."""
+
+    keep: Keep = 0.9
+    search: Search = "auto"
+    examples: MostExamples = 256
+    metric: Metric = "auto"
+    smallest_gap: SmallestGap = SMALLEST_GAP
+    seed: Seed = 0
+
+    def searching(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Searching.model_fields}
+
+    def _halves(self, subject: Subject, pairs: Pairs) -> list[EdgePatcher]:
+        """Those that `circuit` takes: one to search on, and one to score on."""
+        graph, score = (
+            Graph(subject.network_for(pairs)),
+            scorer_for(self.metric, pairs, subject.note),
+        )
+        both = halves.halves(subject, pairs, self.examples, np.random.default_rng(self.seed))
+        return [EdgePatcher(graph, half, score) for half in both]
+
+
+class Finding(Searching, Probe):
+    """The circuit that `circuit` finds, and that on the other half of the pairs."""
+
+    name = "finding"
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[Record]:
+        rows: list[Record] = []
+        for kind, pairs in subject.pairs(self).items():
+            seen, held = self._halves(subject, pairs)
+            rows.append({"pairs": kind})
+            if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
+                circuit, again = (self._search(subject, half) for half in (seen, held))
+                followed = (
+                    len(circuit) if search.is_exact(seen.graph, self.search) else search.CONFIRMED
+                )
+                rows[-1] |= {"circuit": circuit, "again": again, "followed": followed}
+        return rows
+
+    def _search(self, subject: Subject, half: EdgePatcher) -> list[list[str]]:
+        graph = half.graph
+        if search.is_exact(graph, self.search):
+            edges = search.by_elimination(half, self.keep).nonzero().tolist()
+        else:
+            scores = half.for_gradients(subject.note).attributions(search.usual_steps(graph))
+            edges = search.by_attribution(half, scores, self.keep).nonzero().tolist()
+            edges.sort(key=lambda edge: -abs(scores[tuple(edge)]))
+        return [[graph.senders[s], graph.receivers[r]] for s, r in edges]
+
+
+class Trying(Searching, Probe):
+    """Given circuits, scored on the half of the pairs that no search for them has seen."""
+
+    name = "trying"
+    circuits: Any = ()
+    """For each kind of pairs: its name, and the circuits to try on it."""
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[Record]:
+        rows, wanted = [], dict(self.circuits)
+        for kind, pairs in subject.pairs(self).items():
+            held, scores = self._halves(subject, pairs)[1], []
+            limits = (self.smallest_gap, self.seed)
+            has_gap = np.isfinite(halves.kept(subject, held, held.clean, *limits).effect)
+            for circuit in wanted.get(kind, ()) if has_gap else ():
+                kept = halves.kept(
+                    subject, held, held.margins(as_edges(held.graph, circuit)), *limits
+                )
+                scores.append([kept.effect, kept.low, kept.high])
+            rows.append({"pairs": kind, "scores": scores})
+        return rows
+
+    def scores(
+        self, rows: Iterable[Record]
+    ) -> dict[str, dict[Circuit, tuple[float, float, float]]]:
+        """From its rows: each circuit's faithfulness and interval, wherever there is a gap."""
+        wanted = dict(self.circuits)
+        return {
+            row["pairs"]: {
+                circuit: (*(np.nan if x is None else x for x in figures),)  # type: ignore[misc]
+                for circuit, figures in zip(
+                    wanted.get(row["pairs"], ()), row["scores"], strict=False
+                )
+            }
+            for row in rows
+        }
+
+
+class Weighing(Searching, Probe):
+    """What given edges each add to a checkpoint's circuit, whether or not they are in it."""
+
+    name = "weighing"
+    edges: Any = ()
+    """For each kind of pairs: its name, and the edges."""
+    circuits: Any = ()
+    """For each step and kind: those two, and the circuit."""
+
+    @torch.no_grad()
+    def measure(self, subject: Subject) -> list[Record]:
+        rows, circuits = [], dict(self.circuits)
+        for kind, pairs in subject.pairs(self).items():
+            if (circuit := circuits.get((subject.step, kind))) is None:
+                continue
+            held = self._halves(subject, pairs)[1]
+            whole = held.faithfulness(as_edges(held.graph, circuit))
+            for edge in dict(self.edges)[kind]:
+                other = held.faithfulness(as_edges(held.graph, {*circuit} ^ {edge}))
+                effect = whole - other if edge in circuit else other - whole
+                rows.append(
+                    {"pairs": kind, "sender": edge[0], "receiver": edge[1], "effect": effect}
+                )
+        return rows
+
+
+def as_edges(graph: Graph, circuit: Iterable[Edge]) -> Edges:
+    senders, receivers = ({n: i for i, n in enumerate(x)} for x in (graph.senders, graph.receivers))
+    edges, named = torch.zeros_like(graph.edges), list(circuit)
+    edges[[senders[s] for s, _ in named], [receivers[r] for _, r in named]] = True
+    return edges
+
+
+class Chance:
+    """What random circuits of given sizes have in common."""
+
+    def __init__(self, graph: Graph, seed: int) -> None:
+        self._graph, self._seed = graph, seed
+        self._drawn, self.floor = cache(self._draw), cache(self._floor)
+
+    def _draw(self, size: int, side: int) -> np.ndarray:
+        rng = np.random.default_rng([self._seed, size, side])
+        drawn = [search.random_circuit(self._graph, size, rng) for _ in range(_RANDOM_CIRCUITS)]
+        return torch.stack(drawn).flatten(1).numpy()
+
+    def _floor(self, first: int, second: int) -> float:
+        """Their mean overlap."""
+        sizes = sorted((first, second))
+        ours, theirs = (
+            self._drawn(size, side).astype(np.float32) for side, size in enumerate(sizes)
+        )
+        both = ours @ theirs.T
+        return float(np.mean(both / (first + second - both))) if first or second else 1.0
+
+    def share(self, edge: Edge, sizes: Sequence[int]) -> float:
+        """How often they have this edge."""
+        place = as_edges(self._graph, [edge]).flatten().numpy()
+        return float(np.mean([self._drawn(size, 0)[:, place].mean() for size in sizes]))

@@ -1,0 +1,108 @@
+"""`interp align`: runs of one shape, compared with one another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from interp.errors import UsageError
+from interp.models.devices import outside_inference_mode
+from interp.probes.circuits.tracking import Searching
+from interp.probes.method import described_options
+from interp.probes.resources import resources
+from interp.probes.seeds import heads, representations
+from interp.probes.seeds.circuits import Circuits, SharedEdge, Transfer
+from interp.probes.seeds.cohort import Cohort, entrants_of
+from interp.probes.survey import chosen_checkpoints
+from interp.probes.tour import Progress, Tour
+from interp.results import Record, Result, plain
+from interp.runs.layout import Folder
+from interp.runs.locate import Source, open_source
+from interp.runs.series import Backend, Steps
+from interp.runs.sources import task_inputs
+from interp.runs.study import Study
+
+Rows = (
+    heads.HeadPair
+    | heads.KindOfRun
+    | SharedEdge
+    | Transfer
+    | representations.LayerPair
+    | representations.KeyIrrep
+    | heads.CellPair
+)
+_VIEWS: dict[str, Callable[[Cohort], list[Record]]] = {
+    "heads": heads.head_pairs,
+    "kinds": heads.kinds,
+    "consensus": lambda cohort: Circuits(cohort).consensus(),
+    "transfer": lambda cohort: Circuits(cohort).transfer(),
+    "layers": representations.layers,
+    "irreps": representations.irreps,
+    "cells": heads.cells,
+}
+
+
+class AlignOptions(Searching):
+    """Match the heads of several runs, and compare their solutions.
+
+    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
+    """
+
+    view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads"
+    """Every two heads; kinds of solution; each edge's share of the runs; each circuit in every
+    other run; layers by CKA; how often each irrep is key; or a study's cells."""
+    cell: str | None = None
+    """Of a study, only the runs with these settings, such as task.ratio=0.9."""
+
+
+@outside_inference_mode()
+def align_runs(
+    sources: Sequence[Source],
+    options: AlignOptions,
+    *,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """`interp.align`.
+
+    Args:
+        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
+        step: A step or an event, such as `generalisation`; by default each run's last. A study's
+            runs that lack it are left out.
+    """
+    listed = [
+        one for given in sources for one in (given if isinstance(given, list | tuple) else [given])
+    ]
+    opened, chosen, notes = [open_source(one, step, root) for one in listed], [], []
+    if options.cell and not any(isinstance(source, Study) for source, _ in opened):
+        raise UsageError("--cell chooses among a study's runs; name a study.")
+    for source, at in opened:
+        own, left_out = chosen_checkpoints(source, at, options.cell)
+        chosen, notes = chosen + own, notes + left_out
+    with resources(workers, cluster, cache) as shared:
+        cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
+        rows = _VIEWS[options.view](cohort)
+    return Result.of(
+        {
+            "probe": "align",
+            **described_options(vars(options)),
+            "runs": cohort.names,
+            **tour.about(),
+        },
+        rows,
+        figure=partial(drawn, options.view, rows),
+        notes=[*notes, *cohort.notes],
+        inputs=[file for source, _ in opened for file in task_inputs(source)],
+    )
+
+
+def drawn(view: str, rows: list[Record]) -> Any:
+    from interp.charts.alignment import alignment_figure
+
+    return alignment_figure(view, plain(rows))

@@ -1,0 +1,197 @@
+"""Models that are compared with one another, and what each does on their common inputs."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.errors import NotApplicable, UsageError
+from interp.models.model import Model
+from interp.probes import passes
+from interp.probes.base import Probe
+from interp.probes.causal.metrics import SCORERS
+from interp.probes.circuits.alignment import Matching, Null, Portrait, watched_examples
+from interp.probes.circuits.tracking import Searching
+from interp.probes.selection import told_apart
+from interp.probes.subject import Subject
+from interp.probes.tour import Tour
+from interp.results import Record
+from interp.runs.series import Series
+from interp.tasks.data import Batch
+from interp.tasks.labels import token_rows
+
+_SHORTFALL = 0.2
+"""How much worse a model may do on the common inputs than on its own, if they share a task."""
+_OWN_EXAMPLES = 256
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    series: Series
+    """Never loaded itself, since it would then hold its data."""
+    step: int | None
+
+
+def entrants_of(chosen: Sequence[tuple[Series, list[Any]]]) -> list[Entrant]:
+    listed = [(series, step) for series, steps in chosen for step in steps]
+    titles = [series.title for series, _ in listed]
+    names = [
+        title if step is None or titles.count(title) == 1 else f"{title}@{step}"
+        for title, (_, step) in zip(titles, listed, strict=True)
+    ]
+    return [Entrant(name, *one) for name, one in zip(told_apart(names), listed, strict=True)]
+
+
+class Cohort:
+    """It holds one model at a time, beside the first. Each fact about them is worked out once."""
+
+    def __init__(self, entrants: list[Entrant], options: Searching, tour: Tour) -> None:
+        if len(entrants) < 2:
+            raise UsageError("Name a study, or two runs or more, to compare with one another.")
+        self.entrants, self.options, self.tour = entrants, options, tour
+        self.names, self.notes = [one.name for one in entrants], dict[str, None]()
+        self.first, self._is_entered = self.subject(entrants[0]), False
+        for one in entrants:
+            if (shape := copy.copy(one.series).shape) != self.first.shape:
+                key = next(k for k, v in vars(shape).items() if v != getattr(self.first.shape, k))
+                raise NotApplicable(
+                    f"{entrants[0].name} and {one.name} differ in {key}, and the runs must have "
+                    "one shape. Choose a study's with --cell KEY=VALUE; `diff` takes any two."
+                )
+
+    def note(self, sentence: str) -> None:
+        self.notes[sentence] = None
+
+    def subject(self, entrant: Entrant) -> Subject:
+        series = copy.copy(entrant.series)
+        return Subject(series, entrant.step, self.tour.backend, [entrant.step], self.notes)
+
+    @cached_property
+    def batch(self) -> Batch:
+        """The user's examples, or else held-out ones of the first run."""
+        is_own = self.options.data is None and self.first.dataset is not None
+        batch = self.first.held_out(None if is_own else self.options, typical=True)
+        order = np.random.default_rng(self.options.seed).permutation(len(batch))
+        return batch[torch.from_numpy(order[: self.options.examples])]
+
+    def models(self) -> Iterator[Model]:
+        """Each in turn. The first time, they are checked against the common inputs."""
+        trained_on, is_new = [], not self._is_entered
+        self.accuracies = list[float]()
+        for done, entrant in enumerate(self.entrants, start=1):
+            subject = self.subject(entrant)
+            model = subject.checkpoint.model
+            self.accuracies.append(_accuracy(model, self.batch))
+            if is_new:
+                self._check_task(entrant, subject, self.accuracies[-1])
+                trained_on.append(_trained_on(subject, self.batch))
+                self.tour.enter(
+                    entrant.step, subject.checkpoint.digest, model.name, subject.dataset
+                )
+            yield model
+            if self.tour.progress:
+                self.tour.progress(done, len(self.entrants))
+        if is_new:
+            self._is_entered, self.trained_on = True, trained_on
+            self.note(self._about_the_inputs(trained_on))
+
+    def _check_task(self, entrant: Entrant, subject: Subject, common: float) -> None:
+        if self.options.data is not None or subject.dataset is None:
+            return
+        own = _accuracy(subject.checkpoint.model, subject.held_out(typical=True)[:_OWN_EXAMPLES])
+        if common < own - _SHORTFALL:
+            raise NotApplicable(
+                f"{entrant.name} gets {own:.0%} of its own held-out examples right, and "
+                f"{common:.0%} of those of {self.names[0]}, so they don't share a task. Pin "
+                "task.seed, choose runs with --cell, or give common inputs with --data."
+            )
+
+    def _about_the_inputs(self, trained_on: list[int | None]) -> str:
+        whose = (
+            "yours"
+            if self.first.dataset is None or self.options.data is not None
+            else f"held out from {self.names[0]}"
+        )
+        known, words = [count for count in trained_on if count is not None], ""
+        if known:
+            words = f" Each run's training split holds from {min(known)} to {max(known)} of them."
+        if len(known) < len(trained_on):
+            words += f" For {len(trained_on) - len(known)} runs, what they trained on isn't stored."
+        return f"The {len(self.batch)} common inputs are {whose}.{words}"
+
+    def measure(self, probes: Sequence[Probe]) -> Iterator[list[Record]]:
+        """Each entrant's rows from a probe of its own, with the workers and the cache."""
+        planned = zip(self.entrants, probes, strict=True)
+        jobs = [(copy.copy(one.series), [one.step], [probe]) for one, probe in planned]
+        for _, _, measured in self.tour.measure(jobs, not self._is_entered):  # type: ignore[arg-type]
+            self.notes |= dict.fromkeys(measured.notes[0])
+            yield measured.rows[0]
+
+    @cached_property
+    def _watched(self) -> int:
+        if not self.first.shape.heads:
+            raise NotApplicable("An MLP has no heads to match; use --view layers or --view irreps.")
+        return watched_examples(self.batch, self.first.shape)
+
+    @cached_property
+    def portraits(self) -> list[Portrait]:
+        return [Portrait.of(model, self.batch, self._watched) for model in self.models()]
+
+    @cached_property
+    def null(self) -> Null:
+        model = self.first.checkpoint.model
+        if model.spec is None:
+            raise NotApplicable(
+                "The null needs untrained models, and our own forward pass lacks this architecture."
+            )
+        return Null.of([model] * 2, self.batch, self._watched, self.options.seed)
+
+    def matching(self, first: int, second: int) -> Matching:
+        return Matching(self.portraits[first], self.portraits[second])
+
+    def pairs(self) -> Iterator[tuple[int, int]]:
+        return itertools.combinations(range(len(self.entrants)), 2)
+
+    @cached_property
+    def likeness(self) -> np.ndarray:
+        """Between every two models."""
+        matrix = np.eye(len(self.entrants))
+        for first, second in self.pairs():
+            matrix[first, second] = matrix[second, first] = self.matching(first, second).likeness
+        return matrix
+
+    def typical(self, among: Sequence[int]) -> int:
+        """The one that is most like the others."""
+        return among[int(self.likeness[np.ix_(among, among)].sum(1).argmax())]
+
+    def about(self, first: int, second: int) -> Record:
+        """The columns that name two of them."""
+        a, b = self.entrants[first], self.entrants[second]
+        return {"step": a.step, "a": a.name, "b": b.name, "step_b": b.step}
+
+
+def _accuracy(model: Model, batch: Batch) -> float:
+    return float(passes.scores(model, batch, (), SCORERS["token-accuracy"]).mean())
+
+
+def _trained_on(subject: Subject, batch: Batch) -> int | None:
+    data = subject.dataset
+    if data is None or "train" not in data.splits or data.facts.get("fresh"):
+        return None
+    seen = _inputs(data.splits["train"].inputs)
+    return sum(bool(_inputs(row[None]) & seen) for row in batch.inputs)
+
+
+def _inputs(inputs: Tensor) -> set[Any]:
+    if inputs.is_floating_point():
+        return {row.numpy().tobytes() for row in inputs.float()}
+    return token_rows(inputs)

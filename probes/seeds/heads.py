@@ -1,0 +1,184 @@
+"""`align`'s views of heads: their matches, the kinds of solution, and a study's cells."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.errors import NotApplicable
+from interp.probes.rows import as_record
+from interp.probes.seeds.cohort import Cohort
+from interp.results import Record
+
+_CLEAR, _APART = 0.5, 0.1
+"""The silhouette from which groups count as kinds, and the least difference in likeness."""
+_PERMUTATIONS = 1999
+
+
+@dataclass(frozen=True)
+class HeadPair:
+    a: str
+    b: str
+    """The two runs. `step` is that of `a`."""
+    step_b: int | None
+    head_a: str
+    head_b: str
+    similarity: float
+    """The mean of two cosines: of where they attend, and of which examples need them."""
+    null: float
+    """What one match in twenty between untrained models passes."""
+    matched: bool
+    """Whether the two are partners, one to one, and above the null."""
+
+
+@dataclass(frozen=True)
+class KindOfRun:
+    run: str
+    kind: int
+    """With the view `kinds`: from 1, the most common."""
+    seeds: int
+    """How many runs are of this kind."""
+    typical: str
+    """The one that is most like the others of its kind."""
+    likeness: float
+    """To that one: the partners' mean similarity, each by how much its heads matter."""
+    null: float
+    accuracy: float
+    trained_on: int | None
+    """Of the common inputs: the share that it gets right, and how many it trained on."""
+
+
+@dataclass(frozen=True)
+class CellPair:
+    a: str
+    b: str
+    within: float
+    between: float
+    """With the view `cells`: the mean likeness of runs of one cell, and of one from each."""
+    null: float
+    p: float
+    p_holm: float
+    """By permuting the runs between the two cells; corrected for all pairs of cells."""
+
+
+def head_pairs(cohort: Cohort) -> list[Record]:
+    rows, null, names = [], cohort.null.similarity, cohort.portraits[0].names
+    for first, second in cohort.pairs():
+        matching, about = cohort.matching(first, second), cohort.about(first, second)
+        matched = {(m.head, m.other) for m in matching.partners if m.similarity > null}
+        cells = zip(
+            itertools.product(names, names), matching.similarity.ravel().tolist(), strict=True
+        )
+        rows += [
+            about
+            | {
+                "head_a": a,
+                "head_b": b,
+                "similarity": value,
+                "null": null,
+                "matched": (a, b) in matched,
+            }
+            for (a, b), value in cells
+        ]
+    share = sum(row["matched"] for row in rows) * len(names) / len(rows)
+    cohort.note(f"{share:.0%} of heads have a partner above the null, as 5% of untrained ones do.")
+    return rows
+
+
+def kinds(cohort: Cohort) -> list[Record]:
+    groups, rows = _groups(cohort.likeness, cohort.null.likeness), []
+    for kind, members in enumerate(groups, start=1):
+        typical = cohort.typical(members)
+        for index in members:
+            row = KindOfRun(
+                cohort.names[index], kind, len(members), cohort.names[typical],
+                cohort.likeness[index, typical], cohort.null.likeness, cohort.accuracies[index],
+                cohort.trained_on[index],
+            )  # fmt: skip
+            rows.append({"step": cohort.entrants[index].step} | as_record(row))
+    cohort.note(_about_kinds(cohort, groups))
+    return rows
+
+
+def _groups(likeness: np.ndarray, null: float) -> list[list[int]]:
+    """By average linkage. Groups that are no more alike than the null are always apart, and others
+    only where the split is clear (Kaufman and Rousseeuw's silhouette).
+    """
+    from scipy.cluster.hierarchy import cut_tree, linkage
+    from scipy.spatial.distance import squareform
+    from sklearn.metrics import silhouette_score
+
+    distance, count = (1 - likeness).clip(0) * (1 - np.eye(len(likeness))), len(likeness)
+    tree = linkage(squareform(distance, checks=False), "average")
+    heights, fewest = tree[::-1, 2], 1 + int((tree[:, 2] >= 1 - null).sum())
+    # `heights[k - 2]` joins two of k groups, and `heights[k - 1]` is the widest join within them.
+    clear = [k for k in range(fewest + 1, count) if heights[k - 2] - heights[k - 1] >= _APART]
+    cuts = {k: cut_tree(tree, k)[:, 0] for k in (fewest, *clear)}
+    scores = {
+        k: silhouette_score(distance, labels, metric="precomputed") if 1 < k < count else 0
+        for k, labels in cuts.items()
+    }
+    best = max(scores, key=scores.__getitem__)
+    labels = cuts[best if scores[best] >= _CLEAR else fewest]
+    return sorted(
+        (np.flatnonzero(labels == k).tolist() for k in np.unique(labels)), key=len, reverse=True
+    )
+
+
+def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
+    def described(members: list[int]) -> str:
+        within = cohort.likeness[np.ix_(members, members)][np.triu_indices(len(members), 1)]
+        typical = cohort.names[cohort.typical(members)]
+        return f"{len(members)} runs like {typical}, with a mean likeness of {within.mean():.2f}"
+
+    shared, null = [members for members in groups if members[1:]], cohort.null.likeness
+    if not shared:
+        return f"No two of these runs are more alike than untrained models are ({null:.2f})."
+    count = (
+        "is one kind of solution" if len(groups) == 1 else f"are {len(groups)} kinds of solution"
+    )
+    lone = len(groups) - len(shared)
+    listed = [*map(described, shared), *[f"and {lone} with one run each"] * bool(lone)]
+    return f"There {count}: {'; '.join(listed)}. The null is {null:.2f}."
+
+
+def cells(cohort: Cohort) -> list[Record]:
+    from interp.statistics.over_seeds import holm
+
+    members: dict[str, list[int]] = {}
+    for index, entrant in enumerate(cohort.entrants):
+        labels = (f"{k}={v}" for k, v in entrant.series.labels.items() if k != "seed")
+        members.setdefault(",".join(labels), []).append(index)
+    if len(members) < 2:
+        raise NotApplicable("These runs are all of one cell, so there are no cells to compare.")
+    # One seed starts from the same weights in every cell, which would pass for a likeness of cells.
+    seeds = np.array([entrant.series.labels.get("seed") for entrant in cohort.entrants])
+    likeness = np.where(seeds[:, None] == seeds, np.nan, cohort.likeness)
+    rng, both = np.random.default_rng(cohort.options.seed), [*itertools.combinations(members, 2)]
+    found = [_contrast(likeness, members[a], members[b], rng) for a, b in both]
+    corrected = holm([p for *_, p in found])
+    steps = {entrant.step for entrant in cohort.entrants}
+    return [
+        {"step": next(iter(steps)) if len(steps) == 1 else None}
+        | as_record(CellPair(a, b, within, between, cohort.null.likeness, p, p_holm))
+        for (a, b), (within, between, p), p_holm in zip(both, found, corrected, strict=True)
+    ]
+
+
+def _contrast(
+    likeness: np.ndarray, first: list[int], second: list[int], rng: np.random.Generator
+) -> tuple[float, float, float]:
+    own = likeness[np.ix_(first + second, first + second)]
+    values, counts = np.nan_to_num(own), np.isfinite(own).astype(float)
+    signs = np.repeat([1.0, -1.0], [len(first), len(second)])
+    signs = np.vstack([signs, rng.permuted(np.tile(signs, (_PERMUTATIONS, 1)), axis=1)])
+    # With signs s, (1 + s sᵀ) / 2 marks the pairs within a cell, and (1 - s sᵀ) / 2 the others.
+    total, count = (((signs @ matrix) * signs).sum(1) for matrix in (values, counts))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        within = (values.sum() + total) / (counts.sum() + count)
+        between = (values.sum() - total) / (counts.sum() - count)
+    apart = within - between
+    p = np.mean(~(apart < apart[0] - 1e-12)) if np.isfinite(apart[0]) else np.nan
+    return float(within[0]), float(between[0]), float(p)

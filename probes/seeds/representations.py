@@ -1,0 +1,119 @@
+"""`align`'s views that need no matching of heads: whole layers, and a group's irreps."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from interp.errors import NotApplicable
+from interp.models.model import Model
+from interp.probes.circuits.alignment import untrained
+from interp.probes.representations.streams import scored_streams
+from interp.probes.rows import as_record
+from interp.probes.seeds.cohort import Cohort
+from interp.probes.spectra.spectrum import Spectrum
+from interp.results import Record
+from interp.tasks.data import Batch
+
+_UNTRAINED = 4
+
+
+@dataclass(frozen=True)
+class LayerPair:
+    layer_a: str
+    layer_b: str
+    cka: float
+    """With the view `layers`: the linear CKA of the two streams, at the scored positions."""
+    untrained: float
+    """That of `a`'s stream with `layer_b` of untrained models: what shared inputs give."""
+
+
+@dataclass(frozen=True)
+class KeyIrrep:
+    irrep: int | str
+    dim: int
+    key: int
+    """With the view `irreps`: in how many of the `seeds` it is key."""
+    seeds: int
+    share: float
+    low: float
+    high: float
+    chance: float
+    """That share if each run chose as many irreps as it has, with none favoured."""
+    p: float
+    p_holm: float
+
+
+def _streams(model: Model, batch: Batch) -> dict[str, Float[np.ndarray, "answer width"]]:
+    """Centred and scaled, so that CKA is the squared norm of a product. Constants are left out."""
+    found = {}
+    for name, stream in scored_streams(model, batch).items():
+        x = stream[batch.counted].double().numpy()
+        if np.isfinite(x).all() and x.std(0).max() > 1e-6 * np.abs(x).max():
+            left, sizes, _ = np.linalg.svd(x - x.mean(0), full_matrices=False)
+            found[name] = (left * sizes / (sizes**4).sum() ** 0.25).astype(np.float32)
+    return found
+
+
+def _cka(first: np.ndarray, second: np.ndarray) -> float:
+    """Kornblith et al., arXiv:1905.00414."""
+    return min(1.0, float(np.square(first.T @ second, dtype=float).sum()))
+
+
+def layers(cohort: Cohort) -> list[Record]:
+    each, rows = [_streams(model, cohort.batch) for model in cohort.models()], []
+    models = untrained(cohort.first.checkpoint.model, _UNTRAINED, 0, cohort.options.seed)
+    fresh = [_streams(model, cohort.batch) for model in models]
+
+    @functools.cache
+    def baseline(run: int, ours: str, theirs: str) -> float:
+        values = [_cka(each[run][ours], one[theirs]) for one in fresh if theirs in one]
+        return float(np.mean(values)) if values else np.nan
+
+    for first, second in cohort.pairs():
+        for ours, theirs in itertools.product(each[first], each[second]):
+            cka = _cka(each[first][ours], each[second][theirs])
+            row = LayerPair(ours, theirs, cka, baseline(first, ours, theirs))
+            rows.append(cohort.about(first, second) | as_record(row))
+    return rows
+
+
+def irreps(cohort: Cohort) -> list[Record]:
+    from interp.statistics.over_seeds import holm, wilson
+
+    tables = set()
+    for entrant in cohort.entrants:
+        data = cohort.subject(entrant).dataset
+        if data is None or "table" not in data.extras:
+            raise NotApplicable(f"Irreps need runs of the group task, and {entrant.name} is none.")
+        tables.add(hash(data.extras["table"].numpy().tobytes()))
+    if len(tables) > 1:
+        raise NotApplicable("These runs are of different groups; choose some with --cell.")
+    keys, before = [], dict(cohort.notes)
+    for rows in cohort.measure([Spectrum(view="irreps")] * len(cohort.entrants)):
+        # The trivial irrep comes first, and can't be key.
+        named = {(row["irrep"], row["dim"]): row["key"] for row in rows}
+        named.pop(next(iter(named)))
+        keys += [list(named.values())] if any(named.values()) else []
+    cohort.notes = before
+    if not keys:
+        raise NotApplicable("None of these runs has key irreps; they appear as a model groks.")
+    if lacking := len(cohort.entrants) - len(keys):
+        cohort.note(f"{lacking} runs have no key irreps, and are left out.")
+    chances, counts, seeds = np.mean(keys, axis=1), np.sum(keys, axis=0).tolist(), len(keys)
+    law = functools.reduce(np.convolve, ([1 - chance, chance] for chance in chances))
+    p = [min(1.0, 2 * min(sum(law[: count + 1]), sum(law[count:]))) for count in counts]
+    steps = {entrant.step for entrant in cohort.entrants}
+    return [
+        {"step": next(iter(steps)) if len(steps) == 1 else None}
+        | as_record(
+            KeyIrrep(
+                *irrep, count, seeds, count / seeds, *wilson(count, seeds), chances.mean(), *tests
+            )
+        )
+        for irrep, count, *tests in zip(named, counts, p, holm(p), strict=True)
+    ]

@@ -1,0 +1,229 @@
+"""The local learning coefficient (Lau et al., arXiv:2308.12108), by Langevin dynamics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from pydantic import Field
+from torch import Tensor
+
+from interp.charts.views import View
+from interp.kernel.compiler import NoKernel
+from interp.models import components
+from interp.models.network import Network
+from interp.models.weights import flatten
+from interp.probes.base import Probe
+from interp.probes.data import in_chunks
+from interp.probes.options import MostExamples, Seed, Split
+from interp.probes.own_data import OwnData
+from interp.probes.subject import Subject
+from interp.probes.weights.sharpness import noise_like
+from interp.results import Record, Result
+from interp.tasks import scoring
+from interp.tasks.data import Batch
+from interp.training.autograd_engines import TorchEngine
+from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
+from interp.training.engines import Engine
+
+_DRIFT, _LARGE_DRIFT = 0.1, 0.5
+"""Between the halves of the draws, as a share of the estimate: if it is significant, and if not."""
+_PLOTTED = 50
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    component: str
+    llc: float
+    """nβ times the mean rise of the loss along the chains."""
+    low: float
+    high: float
+    """With `low`, the 95% interval over chains. It says nothing of other settings."""
+    problem: str | None
+    """Why it is undefined: a chain `diverged`, is `unsettled`, or went `below` the start's loss."""
+    loss: float
+    """At the checkpoint."""
+    chains: list[list[float]]
+    """nβ times each chain's rise, at up to 50 points. The terminal leaves it out."""
+
+
+class LearningCoefficient(OwnData, Probe):
+    """Estimate the local learning coefficient, whole or by component.
+
+    It is half the number of directions that the loss pins down near the weights, as far as the
+    settings resolve them. Compare only figures that were made with the same settings.
+    """
+
+    name = "llc"
+    component: str = "all"
+    """Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each."""
+    split: Split = None
+    """The examples whose loss is sampled; by default the training split."""
+    examples: MostExamples = 256
+    """How many each step takes."""
+    step_size: float = Field(default=3e-5, gt=0)
+    """ε. Each step adds noise of this variance."""
+    nbeta: float = Field(default=30, gt=0)
+    """nβ, the inverse temperature."""
+    localisation: float = Field(default=1000, gt=0)
+    """γ, the pull back to the checkpoint."""
+    chains: int = Field(default=4, ge=3, le=1000)
+    burn_in: int = Field(default=200, ge=0, le=10**6)
+    """Steps of each chain that don't count. It settles in about 5 / (ε γ)."""
+    draws: int = Field(default=200, ge=8, le=10**6)
+    """Those that do."""
+    seed: Seed = 0
+
+    def measure(self, subject: Subject) -> list[Coefficient]:
+        splits = subject.splits(self, self.split)
+        batch = splits["train" if "train" in splits else next(iter(splits))]
+        if (
+            "train" not in splits
+            and self.split is None
+            and self.data is None
+            and self.pairs is None
+        ):
+            subject.note(f"The training split isn't known, so this is of {next(iter(splits))}.")
+        network, rows = subject.network_for(batch), []
+        names = [name.strip() for name in self.component.split(",")]
+        names = ["all", *components.parts(network.spec)] if names == ["each"] else names
+        masks = [components.mask(network.spec, [name]).to(network.device) for name in names]
+        engine, start = _engine(network, batch), flatten(network.spec, network.weights)
+        importance = torch.ones(len(batch)) if batch.weights is None else batch.weights.float()
+        losses = importance * _losses(network, batch)
+
+        def rise(rng: np.random.Generator) -> float:
+            """Over the same examples' loss at the checkpoint, which cancels most of their noise."""
+            size = min(self.examples or len(batch), len(batch))
+            chosen = torch.from_numpy(rng.choice(len(batch), size, replace=False))
+            return engine.differentiate(chosen, importance) - float(losses[chosen].mean())
+
+        for name, mask in zip(names, masks, strict=True):
+            moving = None if mask.all() else mask.nonzero()[:, 0]
+            rises = self.sample(engine.weights, engine.gradient, start, rise, moving)
+            rows.append(self.estimate(name, rises, float(losses.mean())))
+        for problem in dict.fromkeys(row.problem for row in rows if row.problem):
+            subject.note(_ADVICE[problem])
+        return rows
+
+    def sample(
+        self,
+        weights: Tensor,
+        gradient: Tensor,
+        start: Tensor,
+        rise: Callable[[np.random.Generator], float],
+        moving: Int[Tensor, " parameter"] | None = None,
+    ) -> Float[np.ndarray, "chain step"]:
+        """The loss along each chain, over that at `start`.
+
+        `rise` gives that at `weights`, and fills `gradient`. Only the `moving` weights change.
+        """
+        rises = np.full((self.chains, self.burn_in + self.draws), np.nan)
+        part = slice(None) if moving is None else moving
+        for chain, own in enumerate(rises):
+            rng, away = np.random.default_rng([self.seed, chain]), torch.zeros_like(start[part])
+            weights.copy_(start)
+            for step in range(len(own)):
+                own[step] = rise(rng)
+                if not math.isfinite(own[step]):
+                    break
+                away.mul_(1 - self.step_size * self.localisation / 2)
+                away.add_(gradient[part], alpha=-self.step_size * self.nbeta / 2)
+                away.add_(noise_like(away, rng), alpha=math.sqrt(self.step_size))
+                weights[part] = start[part] + away
+        return rises
+
+    def estimate(self, component: str, rises: np.ndarray, loss: float) -> Coefficient:
+        from interp.statistics.over_seeds import mean_interval
+
+        with np.errstate(all="ignore"):
+            values = self.nbeta * rises
+            parts = np.array_split(values, min(_PLOTTED, values.shape[1]), axis=1)
+            chains = np.transpose([part.mean(1) for part in parts]).tolist()
+            kept = values[:, self.burn_in :]
+            problem = _problem(kept)
+        figures = (math.nan,) * 3 if problem else mean_interval(kept.mean(1).tolist())
+        return Coefficient(component, *figures, problem, loss, chains)
+
+    def figure(self, rows: list[Record]) -> Callable[[], Any]:
+        return partial(_drawn, rows, self.burn_in + self.draws, self.burn_in)
+
+
+_ADVICE = {
+    "diverged": "Where a chain diverged, the estimate is undefined; lower --step-size.",
+    "unsettled": "Where the chains are unsettled, the estimate is undefined; raise --burn-in, or "
+    "--localisation.",
+    "below": "Where a chain went below the checkpoint's loss, the estimate is undefined: the "
+    "checkpoint is too far from a minimum. A lower --nbeta may serve.",
+}
+
+
+def _problem(kept: Float[np.ndarray, "chain draw"]) -> str | None:
+    from interp.statistics.over_seeds import mean_interval
+
+    if not np.isfinite(kept**2).all():
+        return "diverged"
+    early, late = (half.mean(1) for half in np.array_split(kept, 2, axis=1))
+    if min(early.min(), late.min()) < 0:
+        return "below"
+    drift, low, high = mean_interval((late - early).tolist())
+    allowed = _LARGE_DRIFT if low <= 0 <= high else _DRIFT
+    return "unsettled" if abs(drift) > allowed * kept.mean() else None
+
+
+def _engine(network: Network, batch: Batch) -> Engine:
+    """The training engines give a loss and its gradient several times as fast as autograd does."""
+    spec, threads = network.spec, torch.get_num_threads()
+    weights = flatten(spec, network.weights).clone()
+    is_plain = not (network.clamps or batch.has_sets or misfit(spec, batch))
+    if weights.is_cpu and is_plain and not why_unsupported(spec, [batch]):
+        with suppress(NoKernel):
+            return CpuEngine(spec, weights, batch, threads)
+    engine = TorchEngine(spec, weights, batch, threads)
+    engine.clamps = network.clamps
+    return engine
+
+
+def _losses(network: Network, batch: Batch) -> Float[Tensor, " example"]:
+    chunks = in_chunks(batch, network.shape)
+    return torch.cat(
+        [scoring.loss(network.predict(x.inputs, x.positions), x) for x in chunks]
+    ).float()
+
+
+def _drawn(rows: list[Record], length: int, burn_in: int) -> Any:
+    """The estimates, and the chains behind those of the last checkpoint."""
+    from interp.charts.draw import draw
+
+    keys = [key for key in list(rows[0])[: list(rows[0]).index("step")] if key != "seed"]
+    last = [
+        row
+        for row in rows
+        if all(row[k] == rows[-1][k] for k in (*keys, "step"))
+        and row.get("seed") == rows[-1].get("seed")
+    ]
+    points = [
+        {key: row[key] for key in keys}
+        | {
+            "of": row["component"],
+            "chain": chain,
+            "draw": (index + 0.5) * length / len(own) - burn_in,
+            "rise": value,
+        }
+        for row in last
+        for chain, own in enumerate(row["chains"])
+        for index, value in enumerate(own)
+    ]
+    at = "" if rows[-1]["step"] is None else f" at step {rows[-1]['step']:,}"
+    views = [
+        View("llc", "local learning coefficient", ("component",), interval=("low", "high")),
+        View("rise", f"nβ × rise of the loss{at}", ("chain",), ("of",), x="draw"),
+    ]
+    return draw(Result.of({}, [*rows, *points]).table, views, keys)
