@@ -20,7 +20,6 @@ from interp.errors import NotApplicable
 _MOST_TICKS = 24
 _SHARE = View("share", "share of runs", x="", interval=("low", "high"), limits=(0, 1))
 _BARS = {
-    "kinds": View("likeness", "likeness to the typical run", ("kind",), x="", reference="null"),
     "consensus": replace(
         _SHARE, series=("sender", "receiver"), panels=("pairs",), reference="random"
     ),
@@ -48,6 +47,13 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
         style.label(ax, "layer of another run", "layer of one run", "the mean over pairs of runs")
         return figure
     table = _short(table)
+    if view == "kinds":
+        _matrix(ax, table, "a", "b", "likeness", (0, 1))
+        for edge in table.drop_duplicates("a").groupby("kind").size().cumsum()[:-1] - 0.5:
+            for line in (ax.axhline, ax.axvline):
+                line(edge, color="white", linewidth=1)
+        style.label(ax, "", "", f"runs by kind; the null is {table['null'].iloc[0]:.2f}")
+        return figure
     table = table.assign(
         down=table["a"] + "  " + table["head_a"], across=table["b"] + "  " + table["head_b"]
     )
@@ -59,7 +65,7 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
             grid.index.get_indexer(pd.Index(matched["down"])),
         )
         ax.plot(*at, "o", color="white", markeredgecolor="black", markersize=3)
-    style.label(ax, "", "", f"heads; the null is {table['null'].iloc[0]:.2f}, and a dot is a match")
+    style.label(ax, "", "", f"dots: matches above the null of {table['null'].iloc[0]:.2f}")
     return figure
 
 

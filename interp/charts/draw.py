@@ -16,6 +16,11 @@ from interp.errors import NotApplicable
 
 _MOST_PANELS, _MOST_LINES, _MOST_BARS, _MOST_NAMED_ROWS = 18, 10, 32, 16
 _BETWEEN_HEADS = ["layer", "head", "sender"]
+_EDGES = ("sender", "receiver")
+_MOST_IN_A_MAP: dict[tuple[str, ...], int] = {
+    ("layer", "head"): _MOST_BARS,
+    _EDGES: _MOST_NAMED_ROWS,
+}
 
 
 def draw(
@@ -36,8 +41,9 @@ def draw(
         varies = view.x in rows and rows[view.x].nunique() > 1
         alike = pd.concat([own for other, _, own in plans if other is view])
         if varies and (view.style == "map" or view.x == "position"):
-            if view.series == ("layer", "head") and (total := len(_names(alike))) > _MOST_BARS:
-                rows = rows[rows["_series"].isin(_strongest(view, alike, _MOST_NAMED_ROWS))]
+            among = rows if view.series == _EDGES else alike
+            if (total := len(_names(among))) > _MOST_IN_A_MAP.get(view.series, total):
+                rows = rows[rows["_series"].isin(_strongest(view, among, _MOST_NAMED_ROWS))]
                 title += f"{', ' if title else ''}the largest {_MOST_NAMED_ROWS} of {total}"
             _map(ax, view, rows, rows[view.x], rows["_series"], title)
         elif varies:
@@ -92,7 +98,7 @@ def _joined(series: list[str], parts: list[str]) -> str:
     if series == _BETWEEN_HEADS:
         layer, head, sender = parts
         return f"{sender}→{layer}.{head}"
-    if series == ["sender", "receiver"]:
+    if tuple(series) == _EDGES:
         return "→".join(parts)
     return ("." if series[:2] == ["layer", "head"] else ", ").join(parts)
 
@@ -109,7 +115,9 @@ def _series_title(view: View, rows: pd.DataFrame) -> str:
     named = [c for c in view.series if c in rows and rows[c].notna().any()]
     if named == _BETWEEN_HEADS:
         return "sender→head"
-    return "head" if named == ["layer", "head"] else ", ".join(named)
+    if tuple(named) == _EDGES:
+        return "edge"
+    return "head" if named == ["layer", "head"] else ", ".join(named).replace("_", " ")
 
 
 def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 from functools import partial
 
 from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.circuits.circuit import CircuitSearch
+from interp.probes.circuits.evolution import EDGE_VIEWS, MATRIX_VIEWS, Evolution, EvolutionOptions
 from interp.probes.representations.linear import Decoding
+from interp.probes.resources import resources
+from interp.probes.tour import Tour
 from interp.probes.weights.diff import Difference
 from interp.reports.data import ReportData, listing
 from interp.results import Record
 from interp.statistics.intervals import TOO_FEW
+from interp.training.schedule import thinned
 
-_READABLE, _LISTED = 0.9, 30
+_READABLE, _PAIRS = 0.9, 128
+_FOLLOWED, _FEW_HEADS = 8, 8
+"""Each checkpoint that is followed costs two searches. With more heads, only turning points are."""
 
 
 def circuits(report: ReportData) -> None:
-    probe = CircuitSearch(**report.on_pairs("all"), examples=128, controls=10)
+    probe = CircuitSearch(**report.on_pairs("all"), examples=_PAIRS, controls=10)
     (result,) = report.measure(probe, steps=report.turning_points.values())
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
@@ -34,26 +39,10 @@ def circuits(report: ReportData) -> None:
     last = [row for row in rows if row["step"] == report.steps[-1]]
     for words in dict.fromkeys(filter(None, (_between_roles(report, row) for row in last))):
         section.text(words)
-    circuits = [
-        list(group) for _, group in itertools.groupby(rows, lambda row: (row["step"], row["pairs"]))
-    ]
-    table, before = [], None
-    for circuit in circuits:
-        edges = [f"{row['sender']}→{row['receiver']}" for row in circuit]
-        line = {
-            key: circuit[0][key]
-            for key in ("step", "pairs", "edges", "faithfulness", "random", "random_best")
-        }
-        if before is not None:
-            line["came"] = _only_in(edges, before)
-            line["went"] = _only_in(before, edges)
-        table.append(line)
-        before = edges
-    section.table(
-        "Each circuit beside random ones of its size, and the edges that came and went since the "
-        "row above.",
-        table,
-    )
+    columns = ("step", "pairs", "edges", "faithfulness", "random", "random_best")
+    circuits = {(row["step"], row["pairs"]): row for row in rows}.values()
+    table = [{key: row[key] for key in columns} for row in circuits]
+    section.table("Each circuit beside random ones of its size.", table)
     if report.series.dataset is None:
         if without := [f"{row['step']:,}" for row in result.rows if row["sender"] is None]:
             section.text(f"There is no circuit at {listing(without, 'step')}, for want of a gap.")
@@ -61,10 +50,35 @@ def circuits(report: ReportData) -> None:
             section.text("Half of the pairs score a circuit, and so few give no interval.")
 
 
-def _only_in(edges: list[str], others: list[str]) -> str:
-    own = [edge for edge in edges if edge not in others]
-    more = f" and {len(own) - _LISTED} more" if len(own) > _LISTED else ""
-    return ", ".join(own[:_LISTED]) + more
+def evolution(report: ReportData) -> None:
+    if len(report.steps) < 2:
+        return
+    if not any(section.title == "Circuits" for section in report.chapter.sections):
+        raise NotApplicable("There is no circuit to follow.")
+    is_large = report.series.shape.layers * report.series.shape.heads > _FEW_HEADS
+    points = report.turning_points.values()
+    steps = sorted(thinned(report.steps, len(points) if is_large else _FOLLOWED, points))
+    options = EvolutionOptions(**report.on_pairs("all"), examples=_PAIRS)
+    with resources() as shared:
+        tour = Tour(shared, report.backend, report.progress)
+        followed = Evolution([(report.series, steps)], options, tour)
+        followed.weigh_edges()
+    section, (course,) = report.chapter.section("How the circuits changed"), followed.courses
+    for sentence in followed.sentences():
+        section.text(sentence)
+    section.chart(
+        "What each edge adds to the circuit of each step. Hatched: no gap, and so no circuit.",
+        list(followed.edges(course)),
+        EDGE_VIEWS,
+        columns=2,
+    )
+    section.chart(
+        "The circuit found at one step, in the model of another: the share of the gap that it "
+        "keeps, and its overlap with that model's own circuit.",
+        list(followed.crossed(course)),
+        MATRIX_VIEWS,
+        columns=2,
+    )
 
 
 def _between_roles(report: ReportData, edge: Record) -> str | None:

@@ -46,6 +46,7 @@ _CLOSING: Sections = {
     "Attention": heads.attention,
     "Gradient conflict": heads.conflict,
     "Circuits": circuits.circuits,
+    "Evolution": circuits.evolution,
     "Linear probes": circuits.readability,
     "Changed weights": circuits.changed_weights,
 }

@@ -9,9 +9,11 @@ from interp.charts.views import View
 from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
 from interp.probes.survey import Progress
+from interp.reports.alignment import alignment
 from interp.reports.page import Chapter
 from interp.results import Record
 from interp.runs import events
+from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.comparison import compare
 from interp.studies.evolution import evolution
@@ -64,6 +66,10 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
         section.text(note)
     _curves(chapter, study)
     _evolution(chapter, study, progress)
+    cells: dict[str, list[Run]] = {}
+    for run in study:
+        cells.setdefault(_cell(study, run.labels) or study.name, []).append(run)
+    alignment(chapter, cells, progress)
     return chapter
 
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from interp.probes.circuits.tracking import Circuit, Found, node_of, overlap, renamed
 
 SHORTFALL = 0.2
-"""A circuit fails in a model if it is this much further from faithful than the model's own."""
+"""With a greater shortfall a circuit fails in a model, and with half of it, it still serves."""
 _SAME_JOB = 0.5
 """The overlap of two heads' edges from which one has the other's job."""
-_VERBS = {(True, False): "grew", (False, True): "shrank", (True, True): "was replaced"}
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,19 @@ class History:
     def score(self, found_at: int, step: int) -> tuple[float, float, float]:
         return self.scores[step][self.circuits[found_at].circuit]
 
-    def fails(self, found_at: int, step: int) -> bool:
+    def shortfall(self, found_at: int, step: int) -> float:
+        """How much further from 1 its faithfulness is than the model's own; 0 within its noise."""
         own, (value, low, high) = self.score(step, step)[0], self.score(found_at, step)
-        return abs(1 - value) - abs(1 - own) > SHORTFALL and not low <= own <= high
+        return 0.0 if low <= own <= high else abs(1 - value) - abs(1 - own)
 
     def change(self, first: int, second: int) -> str | None:
         """The search also flickers between edges that serve equally well, which is no change."""
-        if self.overlap(first, second) >= self.ceiling(first, second):
+        old, new = self.shortfall(first, second), self.shortfall(second, first)
+        if max(old, new) <= SHORTFALL or self.overlap(first, second) >= self.ceiling(first, second):
             return None
-        return _VERBS.get((self.fails(first, second), self.fails(second, first)))
+        if min(old, new) <= SHORTFALL / 2:
+            return "grew" if old > new else "shrank"
+        return "was replaced" if min(old, new) > SHORTFALL else "changed"
 
     def sentences(self) -> list[str]:
         name, steps, asked = f"The {self.kind} circuit", list(self.circuits), list(self.found)
@@ -60,7 +63,7 @@ class History:
                 f"{name} is found {span}; {lacking} of {len(asked)} checkpoints have no gap."
             )
         changes = [f"{name} {change}" for change in self._changes()]
-        steady = f"{name} doesn't change {span}, beyond what the search itself varies."
+        steady = f"{name} shows no change {span}, beyond what the search itself varies."
         return [*words, *(changes or [steady]), *self._hand_overs()]
 
     def _changes(self) -> Iterator[str]:

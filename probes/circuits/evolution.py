@@ -55,7 +55,7 @@ class CrossedCircuit:
     floor: float | None = None
     """That of random circuits of these sizes."""
     change: str | None = None
-    """From the earlier step to the later, whether it `grew`, `shrank` or `was replaced`."""
+    """From the earlier to the later, whether it `grew`, `shrank`, `changed` or `was replaced`."""
     found_on: str | None = optional()
 
 

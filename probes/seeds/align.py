@@ -96,13 +96,17 @@ def align_runs(
             **tour.about(),
         },
         rows,
-        figure=partial(drawn, options.view, rows),
+        figure=figure_of(cohort, options.view, rows),
         notes=[*notes, *cohort.notes],
         inputs=[file for source, _ in opened for file in task_inputs(source)],
     )
 
 
-def drawn(view: str, rows: list[Record]) -> Any:
+def figure_of(cohort: Cohort, view: str, rows: list[Record]) -> Callable[[], Any]:
+    return partial(_drawn, view, heads.likenesses(cohort, rows) if view == "kinds" else rows)
+
+
+def _drawn(view: str, rows: list[Record]) -> Any:
     from interp.charts.alignment import alignment_figure
 
     return alignment_figure(view, plain(rows))

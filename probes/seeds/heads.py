@@ -102,6 +102,16 @@ def kinds(cohort: Cohort) -> list[Record]:
     return rows
 
 
+def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
+    """Of every two runs, in the order of the rows of `kinds`, for their figure."""
+    place = {name: index for index, name in enumerate(cohort.names)}
+    return [
+        {"a": a["run"], "b": b["run"], "kind": a["kind"], "null": a["null"]}
+        | {"likeness": cohort.likeness[place[a["run"]], place[b["run"]]]}
+        for a, b in itertools.product(by_kind, by_kind)
+    ]
+
+
 def _groups(likeness: np.ndarray, null: float) -> list[list[int]]:
     """By average linkage. Groups that are no more alike than the null are always apart, and others
     only where the split is clear (Kaufman and Rousseeuw's silhouette).

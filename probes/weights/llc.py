@@ -35,6 +35,8 @@ from interp.training.engines import Engine
 
 _DRIFT, _LARGE_DRIFT = 0.1, 0.5
 """Between the halves of the draws, as a share of the estimate: if it is significant, and if not."""
+_LEARNED = 0.8
+"""Under this share of the loss of guessing, a model has something to lose."""
 _PLOTTED = 50
 
 
@@ -47,7 +49,8 @@ class Coefficient:
     high: float
     """With `low`, the 95% interval over chains. It says nothing of other settings."""
     problem: str | None
-    """Why it is undefined: a chain `diverged`, is `unsettled`, or went `below` the start's loss."""
+    """Why it is undefined: the chains `diverged`, are `unsettled`, went `below` the checkpoint's
+    loss, or `lost` what it had learned."""
     loss: float
     """At the checkpoint."""
     chains: list[list[float]]
@@ -68,11 +71,11 @@ class LearningCoefficient(OwnData, Probe):
     """The examples whose loss is sampled; by default the training split."""
     examples: MostExamples = 256
     """How many each step takes."""
-    step_size: float = Field(default=3e-5, gt=0)
+    step_size: float = Field(default=1e-5, gt=0)
     """ε. Each step adds noise of this variance."""
-    nbeta: float = Field(default=30, gt=0)
+    nbeta: float = Field(default=100, gt=0)
     """nβ, the inverse temperature."""
-    localisation: float = Field(default=1000, gt=0)
+    localisation: float = Field(default=3000, gt=0)
     """γ, the pull back to the checkpoint."""
     chains: int = Field(default=4, ge=3, le=1000)
     burn_in: int = Field(default=200, ge=0, le=10**6)
@@ -108,7 +111,7 @@ class LearningCoefficient(OwnData, Probe):
         for name, mask in zip(names, masks, strict=True):
             moving = None if mask.all() else mask.nonzero()[:, 0]
             rises = self.sample(engine.weights, engine.gradient, start, rise, moving)
-            rows.append(self.estimate(name, rises, float(losses.mean())))
+            rows.append(self.estimate(name, rises, float(losses.mean()), _guessing(batch)))
         for problem in dict.fromkeys(row.problem for row in rows if row.problem):
             subject.note(_ADVICE[problem])
         return rows
@@ -140,7 +143,10 @@ class LearningCoefficient(OwnData, Probe):
                 weights[part] = start[part] + away
         return rises
 
-    def estimate(self, component: str, rises: np.ndarray, loss: float) -> Coefficient:
+    def estimate(
+        self, component: str, rises: np.ndarray, loss: float, guessing: float = math.inf
+    ) -> Coefficient:
+        """`guessing` is the loss of the best constant answer."""
         from interp.statistics.over_seeds import mean_interval
 
         with np.errstate(all="ignore"):
@@ -149,6 +155,12 @@ class LearningCoefficient(OwnData, Probe):
             chains = np.transpose([part.mean(1) for part in parts]).tolist()
             kept = values[:, self.burn_in :]
             problem = _problem(kept)
+        if (
+            not problem
+            and loss < _LEARNED * guessing
+            and kept.mean() / self.nbeta > (guessing - loss) / 2
+        ):
+            problem = "lost"
         figures = (math.nan,) * 3 if problem else mean_interval(kept.mean(1).tolist())
         return Coefficient(component, *figures, problem, loss, chains)
 
@@ -162,6 +174,8 @@ _ADVICE = {
     "--localisation.",
     "below": "Where a chain went below the checkpoint's loss, the estimate is undefined: the "
     "checkpoint is too far from a minimum. A lower --nbeta may serve.",
+    "lost": "Where the chains lose half of what the model had learned, they measure the distance to "
+    "guessing, and the estimate is undefined; raise --nbeta or --localisation.",
 }
 
 
@@ -189,6 +203,14 @@ def _engine(network: Network, batch: Batch) -> Engine:
     engine = TorchEngine(spec, weights, batch, threads)
     engine.clamps = network.clamps
     return engine
+
+
+def _guessing(batch: Batch) -> float:
+    answers = batch.targets[batch.counted]
+    if answers.is_floating_point():
+        return float(answers.var(correction=0))
+    shares = answers.unique(return_counts=True)[1] / len(answers)
+    return float(-(shares * shares.log()).sum())
 
 
 def _losses(network: Network, batch: Batch) -> Float[Tensor, " example"]:

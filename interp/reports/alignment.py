@@ -1,0 +1,76 @@
+"""A study's report on whether its seeds found the same solution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from interp.errors import NotApplicable
+from interp.probes.circuits.tracking import Searching
+from interp.probes.resources import resources
+from interp.probes.seeds import heads, representations
+from interp.probes.seeds.align import figure_of
+from interp.probes.seeds.circuits import Circuits
+from interp.probes.seeds.cohort import Cohort, entrants_of
+from interp.probes.tour import Progress, Tour
+from interp.reports.page import Chapter, Section
+from interp.runs.run import Run
+
+_MOST_CELLS, _MOST_SEEDS, _MOST_SEARCHED = 4, 30, 8
+
+
+def alignment(
+    chapter: Chapter, cells: Mapping[str, Sequence[Run]], progress: Progress | None
+) -> None:
+    """For the first cells that have two seeds or more, each at its last step."""
+    section = Section("Is it the same solution in every seed?")
+    section.text(
+        f"Up to {_MOST_CELLS} cells, with up to {_MOST_SEEDS} seeds each at their last steps. "
+        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule. `interp align` takes all."
+    )
+    with resources() as shared:
+        tour = Tour(shared, "auto", progress)
+        for cell, runs in [item for item in cells.items() if item[1][1:]][:_MOST_CELLS]:
+            learned = [run for run in runs if run.events["onset"] is not None]
+            with _attempt(chapter, cell):
+                _solutions(section, cell, _cohort(runs[:_MOST_SEEDS], tour))
+                if learned[1:] and runs[0].shape.heads:
+                    _circuits(section, cell, _cohort(learned[:_MOST_SEARCHED], tour))
+    chapter.sections += [section] if section.blocks[1:] else []
+
+
+@contextmanager
+def _attempt(chapter: Chapter, cell: str) -> Iterator[None]:
+    try:
+        yield
+    except NotApplicable as error:
+        chapter.omitted.append(f"Alignment of {cell}: {error}")
+
+
+def _cohort(runs: Sequence[Run], tour: Tour) -> Cohort:
+    return Cohort(entrants_of([(run, run.select()) for run in runs]), Searching(examples=128), tour)
+
+
+def _solutions(section: Section, cell: str, cohort: Cohort) -> None:
+    if cohort.first.shape.heads:
+        view, rows = "kinds", heads.kinds(cohort)
+        caption = "how alike the seeds' heads are, once they are matched by what they do"
+        section.text(f"{cell}: {list(cohort.notes)[-1]}")
+    else:
+        view, rows, caption = "layers", representations.layers(cohort), "linear CKA between layers"
+    section.figure(f"{cell}: {caption}.", figure_of(cohort, view, rows), rows)
+    if "table" in getattr(cohort.first.dataset, "extras", ()):
+        rows = representations.irreps(cohort)
+        caption = f"{cell}: how often each irrep is key. Dotted: chance."
+        section.figure(caption, figure_of(cohort, "irreps", rows), rows)
+
+
+def _circuits(section: Section, cell: str, cohort: Cohort) -> None:
+    circuits = Circuits(cohort)
+    known = len(cohort.notes)
+    edges, tried = circuits.consensus(), circuits.transfer()
+    section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
+    caption = f"{cell}: the share of seeds that have each edge. Dotted: in random circuits."
+    section.figure(caption, figure_of(cohort, "consensus", edges), edges)
+    caption = f"{cell}: the share of one seed's gap that another's circuit keeps."
+    section.figure(caption, figure_of(cohort, "transfer", tried), tried)

@@ -1,0 +1,112 @@
+"""Planted histories: a hand-over, a circuit that grows, a flicker, and nothing at all."""
+
+from pathlib import Path
+
+import pytest
+from planted import TINY, column, gate, gate_pairs, study_of
+
+import interp
+
+PAIRS = gate_pairs(64)
+
+
+def shared(first, second):
+    """Two heads copy a bit straight to the logits, with these weights."""
+    net = gate("or")
+    net.weights["blocks.0.mlp.W_out"][:] = 0
+    net.weights["unembed.W_U"][2:4, 1] = 4 * net.weights["unembed.W_U"].new_tensor([first, second])
+    return net
+
+
+def evolution(*models, **options):
+    return interp.evolution(
+        {10 * i: model for i, model in enumerate(models)}, pairs=PAIRS, **options
+    )
+
+
+def said(result, words):
+    return [note for note in result.notes if words in note]
+
+
+def test_a_hand_over_is_dated():
+    models = [shared(0, 0), *(shared(a, 1 - a) for a in (1, 1, 0.5, 0.5, 0, 0))]
+    result = evolution(*models)
+    assert said(result, "moved") == [
+        "In the pairs circuit, head 0.0's job moved to head 0.1 between steps 20 and 50."
+    ]
+    assert said(result, "grew between steps 20 and 30") and said(
+        result, "shrank between steps 40 and 50"
+    )
+    assert column(result, "faithfulness", found_at=10) == pytest.approx(
+        [None, 1, 1, 0.5, 0.5, 0, 0], abs=1e-5
+    )
+    assert column(result, "overlap", found_at=10) == [None, 1, 1, 0.5, 0.5, 0, 0]
+    assert column(result, "change", found_at=10)[1:] == [
+        None,
+        None,
+        "grew",
+        "grew",
+        *["was replaced"] * 2,
+    ]
+    assert set(column(result, "faithfulness", found_at=0)) == {None}
+
+    edges = evolution(*models, edges=True)
+    lives = {(r["sender"], r["receiver"]): (r["first_step"], r["last_step"]) for r in edges.rows}
+    assert lives == {
+        ("embed", "0.0.v"): (10, 40), ("0.0", "logits"): (10, 40),
+        ("embed", "0.1.v"): (30, 60), ("0.1", "logits"): (30, 60),
+    }  # fmt: skip
+    effects = column(edges, "effect", sender="0.1")
+    assert effects == pytest.approx([None, 0, 0, 0.5, 0.5, 1, 1], abs=1e-5)
+
+
+def test_a_slow_drift_adds_up():
+    result = evolution(*(shared(1 - part, part) for part in (0, 0.08, 0.16, 0.24)))
+    assert said(result, "grew by step 30, slowly, since step 0")
+
+
+def test_a_flicker_between_backups_is_no_change():
+    models = [gate("or") for _ in range(4)]
+    for index, model in enumerate(models):
+        model.weights["unembed.W_U"][2 + index % 2, 1] = 0.1
+    result = evolution(*models)
+    assert min(column(result, "overlap")) < min(column(result, "ceiling"))
+    assert set(column(result, "change")) == {None} and said(result, "shows no change")
+    assert not said(result, "moved")
+
+
+def test_one_model_repeated_shows_no_change_and_agrees_with_circuit(run42):
+    options = {"pairs": run42.pairs("shortcut"), "examples": 64}
+    models = dict.fromkeys((1, 2), run42.network(256))
+    result, edges = (interp.evolution(models, edges=x, **options) for x in (False, True))
+    alone = interp.circuit(run42, step=256, controls=1, integration_steps=1, **options)
+    assert column(result, "overlap") == [1] * 4 and said(result, "shows no change")
+    assert column(result, "faithfulness") == pytest.approx([alone.rows[0]["faithfulness"]] * 4)
+    assert 0 < result.rows[0]["floor"] < result.rows[0]["ceiling"] <= 1
+    effects = [
+        {(r["sender"], r["receiver"]): r["effect"] for r in x}
+        for x in (edges.where(step=2), alone.rows)
+    ]
+    assert effects[0] == pytest.approx(effects[1], abs=1e-6)
+
+
+def test_one_kinds_circuit_is_tried_on_another(cli, run42):
+    line = f"evolution --ckpt {run42.path}@256,2000 --examples 32 --search gradients --json"
+    rows = cli(f"{line} --found-on shortcut --plot matrix.svg").rows
+    (row,) = (row for row in rows if row["faithfulness"] is not None)
+    assert (row["step"], row["found_at"], row["pairs"], row["found_on"]) == (
+        2000,
+        256,
+        "rule",
+        "shortcut",
+    )
+    assert row["faithfulness"] < 0.3 and "overlap" in Path("matrix.svg").read_text()
+    cli(f"{line} --found-on shortcut --edges").refuses("drop --found-on")
+
+
+def test_a_study_without_gaps_says_so_for_each_run():
+    result = interp.evolution(study_of(TINY | {"train.steps": 10}), step=[0, 10])
+    assert column(result, "seed") == [0] * 4 + [1] * 4 and result.plot().axes
+    assert len(said(result, "no rule circuit at any")) == 2
+    with pytest.raises(interp.UsageError, match="lone model"):
+        interp.evolution(gate("or"), pairs=PAIRS)
