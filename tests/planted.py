@@ -89,6 +89,22 @@ def saved(network, task, name="planted"):
     return interp.load(name)
 
 
+def tabulated(task, logits_of, only_trained=False, name="planted"):
+    """An MLP with one neuron per pair (a, b), which writes `logits_of(answer)`."""
+    data = resolve(task, 0).data
+    n, pairs = data.outputs, data.splits["train"].features if only_trained else None
+    net = blank(kind="mlp", vocabulary=n + 1, context=3, outputs=n, layers=1, d_mlp=n * n)
+    a, b = (
+        (pairs["a"], pairs["b"])
+        if pairs
+        else torch.cartesian_prod(torch.arange(n), torch.arange(n)).T
+    )
+    reads = net.weights["blocks.0.mlp.W_in"]
+    reads[a, a * n + b], reads[n + 1 + b, a * n + b], net.weights["blocks.0.mlp.b_in"][:] = 1, 1, -1
+    net.weights["unembed.W_U"][a * n + b] = logits_of(data.extras["answers"][a, b])
+    return saved(net, task, name)
+
+
 def maximum_reader():
     """Head 0.0 attends to the largest value and writes its parity. Head 0.1 is dead."""
     net = blank(vocabulary=13, context=6, outputs=2, layers=1, d_model=4, d_head=1, d_mlp=0)

@@ -26,7 +26,7 @@ def alignment(
     section = Section("Is it the same solution in every seed?")
     section.text(
         f"Up to {_MOST_CELLS} cells, with up to {_MOST_SEEDS} seeds each at their last steps. "
-        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule. `interp align` takes all."
+        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule."
     )
     with resources() as shared:
         tour = Tour(shared, "auto", progress)

@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.models.model import FastModel, Model
@@ -36,7 +36,7 @@ _NOTHING = 1e-6
 
 @dataclass(frozen=True)
 class Portrait:
-    """What a model's heads do on some inputs. A description is a unit vector."""
+    """What a model's heads do on some inputs. A description is a unit vector, or else blank."""
 
     names: list[str]
     attention: Float[np.ndarray, "head number"]
@@ -59,6 +59,10 @@ class Portrait:
         return cls(
             [head_name(*h) for h in heads], _unit(attention), _unit(need), sizes / sizes.sum()
         )
+
+    @cached_property
+    def is_given(self) -> Bool[np.ndarray, "head description"]:
+        return np.stack([self.attention.any(1), self.need.any(1)], axis=1)
 
 
 def watched_examples(batch: Batch, *shapes: ModelShape) -> int:
@@ -95,10 +99,9 @@ def _uniform(batch: Batch, shape: ModelShape) -> tuple[Tensor, Tensor]:
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
-    """Heads that do nothing get a direction of their own, and so are alike only to each other."""
-    is_idle = np.sqrt((rows**2).mean(1, keepdims=True)) < _NOTHING
-    rows = np.hstack([np.where(is_idle, 0, rows), is_idle]).astype(np.float32)
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    is_blank = np.sqrt((rows**2).mean(1, keepdims=True)) < _NOTHING
+    lengths = np.where(is_blank, np.inf, np.linalg.norm(rows, axis=1, keepdims=True))
+    return np.asarray(rows / lengths, dtype=np.float32)
 
 
 class Match(NamedTuple):
@@ -113,7 +116,9 @@ class Matching:
     def __init__(self, first: Portrait, second: Portrait) -> None:
         self._first, self._second = first, second
         both = first.attention @ second.attention.T + first.need @ second.need.T
-        self.similarity: Float[np.ndarray, "head other"] = (both.astype(float) / 2).clip(-1, 1)
+        # What is blank in both heads, as uniform attention is, says nothing of their likeness.
+        telling = (first.is_given[:, None] | second.is_given).sum(-1).clip(1)
+        self.similarity: Float[np.ndarray, "head other"] = (both / telling).clip(-1, 1)
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
@@ -151,12 +156,14 @@ def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
     return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()  # type: ignore[no-any-return]
 
 
-def untrained(model: Model, count: int, side: int, seed: int) -> Iterator[Model]:
+def untrained(model: Model, count: int, side: int, seed: int, **changes: Any) -> Iterator[Model]:
     """The same architecture with fresh weights. There are none if our forward pass lacks it."""
-    for index in range(count if model.spec else 0):
-        assert model.spec is not None
-        weights = initial_weights(model.spec, np.random.default_rng([seed, side, index, 1]))
-        yield FastModel(Network(model.spec, weights).to(model.device))
+    if model.spec is None:
+        return
+    spec = model.spec.model_copy(update=changes)
+    for index in range(count):
+        weights = initial_weights(spec, np.random.default_rng([seed, side, index, 1]))
+        yield FastModel(Network(spec, weights).to(model.device))
 
 
 class Null(NamedTuple):
@@ -171,10 +178,15 @@ class Null(NamedTuple):
         """For the architectures of these two models."""
         heads = min(model.shape.layers * model.shape.heads for model in models)
         count = max(1, round(math.sqrt(_NULL_MATCHES / heads)))
-        sides = [
-            [Portrait.of(fresh, batch, watched) for fresh in untrained(model, count, side, seed)]
-            for side, model in enumerate(models)
-        ]
+
+        def portraits(side: int, **changes: Any) -> list[Portrait]:
+            fresh = untrained(models[side], count, side, seed, **changes)
+            return [Portrait.of(model, batch, watched) for model in fresh]
+
+        sides = [portraits(side) for side in (0, 1)]
+        if not all(one.is_given.all() for own in sides for one in own):
+            # Small initial weights with no norm do nothing measurable, and the null would be 0.
+            sides = [portraits(side, init="width", init_scale=1.0) for side in (0, 1)]
         if not (matchings := [Matching(*both) for both in itertools.product(*sides)]):
             return cls(math.nan, math.nan)
         similarities = [match.similarity for one in matchings for match in one.partners]

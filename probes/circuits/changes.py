@@ -67,12 +67,14 @@ class History:
         return [*words, *(changes or [steady]), *self._hand_overs()]
 
     def _changes(self) -> Iterator[str]:
-        """Each step is compared with the first since the last change, so that a drift adds up."""
+        """A step is also compared with the first since the last change, so that a drift adds up."""
         start = next(iter(self.circuits))
         for before, step in itertools.pairwise(self.circuits):
+            is_sudden = bool(self.change(before, step))
+            start = before if is_sudden else start
             if verb := self.change(start, step):
-                when = "between steps" if start == before else f"by step {step:,}, slowly, since"
-                since = f"{start:,} and {step:,}" if start == before else f"step {start:,}"
+                when = "between steps" if is_sudden else f"by step {step:,}, slowly, since"
+                since = f"{start:,} and {step:,}" if is_sudden else f"step {start:,}"
                 yield (
                     f"{verb} {when} {since}. The overlap is {self.overlap(start, step):.2f}, "
                     f"under a ceiling of {self.ceiling(start, step):.2f}; the old circuit keeps "

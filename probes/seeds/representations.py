@@ -100,6 +100,7 @@ def irreps(cohort: Cohort) -> list[Record]:
         named.pop(next(iter(named)))
         keys += [list(named.values())] if any(named.values()) else []
     cohort.notes = before
+    cohort.note("Key irreps are those of each run's last checkpoint that generalises.")
     if not keys:
         raise NotApplicable("None of these runs has key irreps; they appear as a model groks.")
     if lacking := len(cohort.entrants) - len(keys):

@@ -174,8 +174,8 @@ _ADVICE = {
     "--localisation.",
     "below": "Where a chain went below the checkpoint's loss, the estimate is undefined: the "
     "checkpoint is too far from a minimum. A lower --nbeta may serve.",
-    "lost": "Where the chains lose half of what the model had learned, they measure the distance to "
-    "guessing, and the estimate is undefined; raise --nbeta or --localisation.",
+    "lost": "Where the chains lose half of what the model had learned, they measure the distance "
+    "to guessing, and the estimate is undefined; raise --nbeta or --localisation.",
 }
 
 

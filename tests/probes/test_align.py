@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import TINY, column, maximum_reader, random_batch, random_network
+from planted import TINY, column, maximum_reader, random_batch, random_network, tabulated
 
 import interp
 from interp.models.network import Network
@@ -77,9 +77,7 @@ def test_the_consensus_counts_edges_under_the_matching(run42):
     result = interp.align(models, view="consensus", pairs="shortcut", examples=64)
     head = next(row["sender"] for row in result.rows if row["receiver"] == "logits")
     shares = {(row["sender"], row["receiver"]): row["share"] for row in result.rows}
-    assert shares == dict.fromkeys(
-        [("embed", f"{head}.k"), ("embed", f"{head}.v"), (head, "logits")], 1
-    )
+    assert shares == dict.fromkeys([("embed", f"{head}.k"), (head, "logits")], 1)
     assert max(column(result, "random")) < 0.9 and result.plot().axes
 
 
@@ -151,14 +149,18 @@ def test_seeds_that_have_other_tasks_are_refused(run42):
 
 
 def test_key_irreps_are_counted_beside_chance():
-    settings = {"task.group": "Z11", "task.fraction": 0.9, "model.kind": "mlp", "train.lr": 0.01}
-    runs = [interp.train(f"z{seed}", "group", settings, steps=300, seed=seed) for seed in range(3)]
-    keys = [{row["irrep"] for row in interp.spectrum(run).rows if row["key"]} for run in runs]
-    result = interp.align(runs, view="irreps")
-    assert any(keys) and column(result, "irrep") == [1, 2, 3, 4, 5]
-    assert column(result, "key") == [sum(irrep in own for own in keys) for irrep in range(1, 6)]
-    assert result.rows[0]["chance"] == pytest.approx(np.mean(column(result, "share")))
-    assert result.plot().axes
+    def run(other):
+        def waves(answers):
+            angles = 2 * torch.pi * (answers[:, None] - torch.arange(13)) / 13
+            return 30 * torch.cos(4 * angles) + 30 * torch.cos(other * angles)
+
+        return tabulated({"task.name": "group", "task.group": "Z13"}, waves, name=f"with-{other}")
+
+    result = interp.align([run(other) for other in (1, 2, 3, 5, 6)], view="irreps")
+    assert column(result, "irrep") == [1, 2, 3, 4, 5, 6] and result.plot().axes
+    assert column(result, "key") == [1, 1, 1, 5, 1, 1]
+    assert column(result, "chance") == pytest.approx([1 / 3] * 6)
+    assert column(result, "p", irrep=4) == pytest.approx([2 / 3**5])
 
 
 def test_no_runs_model_or_data_is_held(run42):

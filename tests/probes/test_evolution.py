@@ -77,7 +77,7 @@ def test_a_flicker_between_backups_is_no_change():
 
 def test_one_model_repeated_shows_no_change_and_agrees_with_circuit(run42):
     options = {"pairs": run42.pairs("shortcut"), "examples": 64}
-    models = dict.fromkeys((1, 2), run42.network(256))
+    models = {step: run42.network(256) for step in (1, 2)}
     result, edges = (interp.evolution(models, edges=x, **options) for x in (False, True))
     alone = interp.circuit(run42, step=256, controls=1, integration_steps=1, **options)
     assert column(result, "overlap") == [1] * 4 and said(result, "shows no change")

@@ -66,7 +66,7 @@ def test_a_failed_chain_gives_no_number(problem, centre, settings):
     assert found.problem == problem and np.isnan([found.llc, found.low, found.high]).all()
 
 
-@pytest.mark.parametrize("engine", ["cpu", "torch"])
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("torch", marks=pytest.mark.slow)])
 def test_a_read_out_that_fits_exactly_is_a_quadratic(engine, monkeypatch):
     if engine == "torch":
         monkeypatch.setattr(llc, "why_unsupported", lambda *given: "asked not to")
@@ -90,6 +90,7 @@ def test_run42_by_component_with_its_chains(cli, run42):
     cli(f"{line} --component 0.7").refuses("component")
 
 
+@pytest.mark.slow
 def test_it_is_a_study_measure():
     study = study_of(TINY | {"train.steps": 10, "measure": ["llc"]})
     assert column(interp.per_seed(study), "llc")[0] == interp.llc(study[0]).rows[0]["llc"]

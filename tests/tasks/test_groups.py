@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies as st
-from planted import blank, column, random_network, saved
+from planted import column, random_network, saved, tabulated
 
 import interp
 from interp.probes.spectra.neurons import within_cosets
@@ -167,22 +167,6 @@ def test_targets_splits_and_pairs(settings, rule):
     ]:
         assert torch.equal(rule(inputs[:, 0], inputs[:, 1]) % 11, answers)
     assert not {tuple(x) for x in [*pairs.clean.tolist(), *pairs.corrupt.tolist()]} & rows["train"]
-
-
-def tabulated(task, logits_of, only_trained=False, name="planted"):
-    """An MLP with one neuron per pair (a, b), which writes `logits_of(answer)`."""
-    data = resolve(task, 0).data
-    n, pairs = data.outputs, data.splits["train"].features if only_trained else None
-    net = blank(kind="mlp", vocabulary=n + 1, context=3, outputs=n, layers=1, d_mlp=n * n)
-    a, b = (
-        (pairs["a"], pairs["b"])
-        if pairs
-        else torch.cartesian_prod(torch.arange(n), torch.arange(n)).T
-    )
-    reads = net.weights["blocks.0.mlp.W_in"]
-    reads[a, a * n + b], reads[n + 1 + b, a * n + b], net.weights["blocks.0.mlp.b_in"][:] = 1, 1, -1
-    net.weights["unembed.W_U"][a * n + b] = logits_of(data.extras["answers"][a, b])
-    return saved(net, task, name)
 
 
 Z13 = {"task.name": "group", "task.group": "Z13"}
