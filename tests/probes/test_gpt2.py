@@ -98,5 +98,6 @@ def test_holding_the_later_heads_shows_the_name_movers_backups():
 
 
 def test_gradients_find_the_neurons_that_exact_patching_confirms():
-    rows = denoised("patch", "--site", "neurons", "--top", "8", pairs=GREATER)
+    options = ("--site", "neurons", "--top", "8", "--answers", "as-written")
+    rows = denoised("patch", *options, pairs=GREATER)
     assert len(rows) == 8 and all(row["raw"] * row["estimate"] > 0 for row in rows)
