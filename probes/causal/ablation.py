@@ -166,7 +166,7 @@ class Ablation(Aimed, OwnData, Probe):
         ablated, changes = scores[1 : count + 1], scores[1:] - scores[0]
         if is_ours and (metric == "accuracy" or (metric == "token-accuracy" and not is_several)):
             found = [*map(intervals.share, ablated), *map(intervals.share_change, changes[:count])]
-            found += [intervals.of_any(one, self.seed) for one in changes[count:]]
+            found += [_of_counts(one, self.seed) for one in changes[count:]]
         else:
             found = intervals.means(np.concatenate([ablated, changes]), self.seed)
         rows, interactions = [], iter(found[2 * count :])
@@ -196,6 +196,13 @@ class Ablation(Aimed, OwnData, Probe):
             "ablated", label, series, panels, interval=("low", "high"), reference="baseline"
         )
         return view, *interaction_views(rows, panels)
+
+
+def _of_counts(interaction: Float[np.ndarray, " example"], seed: int) -> intervals.Estimate:
+    """Each example's is a whole number of either sign, even where only 0 and 1 came up."""
+    if np.abs(interaction).max() <= 1:
+        return intervals.share_change(interaction)
+    return intervals.means(interaction[None], seed)[0]
 
 
 def _score(scorer: Scorer, logits: Tensor, scene: Scene, output: int | None) -> Tensor:

@@ -195,6 +195,12 @@ def test_backup_heads_show_nothing_alone_and_everything_together():
     assert column(alone, "ablated") == [1, 1]
 
 
+def test_an_interaction_in_accuracy_may_lie_on_either_side_of_zero():
+    options = {"pairs": gate_pairs(64), "mode": "zero", "metric": "accuracy"}
+    (row,) = interp.ablate(gate("or"), at="0.0,0.1@0", **options).rows
+    assert row["interaction"] == 0 and row["interaction_low"] == -row["interaction_high"] < 0
+
+
 def test_holding_shows_what_self_repair_hides():
     options = {"pairs": gate_pairs(), "at": "0.0"}
     total, direct = (interp.patch(gate("backup"), hold=x, **options) for x in (None, "mlp0"))
