@@ -192,6 +192,10 @@ class Ablation(Aimed, OwnData, Probe):
         label = f"{metric} after {'the edit' if is_steered else f'{self.mode} ablation'}"
         label += " of all other heads" * self.only
         panels = ("split", "output")
+        if swept_site(self.site) == "neurons":
+            # A figure keeps the largest values, and one neuron moves the metric very little.
+            bounds = ("change_low", "change_high")
+            return (View("change", f"change in {metric}", series, panels, interval=bounds),)
         view = View(
             "ablated", label, series, panels, interval=("low", "high"), reference="baseline"
         )

@@ -206,7 +206,7 @@ class Subspace(OwnData, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         used = View(
-            "accuracy", "interchange accuracy (broken: untrained)", ("dims",), ("feature", "at"),
+            "accuracy", "accuracy (dashes: untrained)", ("dims",), ("feature", "at"),
             interval=("low", "high"), reference="untrained", limits=(0, 1),
         )  # fmt: skip
         if len({row["step"] for row in rows}) < 2 or all(row["read"] is None for row in rows):

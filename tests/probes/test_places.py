@@ -182,6 +182,13 @@ def test_gradients_predict_and_rank_the_neurons_of_a_linear_read_out(call, backe
         assert "estimate" not in other.rows[0] and any("no useful" in x for x in other.notes)
 
 
+def test_a_figure_of_many_neurons_shows_those_that_matter_most(run42):
+    result = interp.ablate(run42, data=run42.data("iid")[:64], site="neurons", layer=1)
+    shown = {label.get_text() for label in result.plot().axes[0].get_xticklabels()}
+    ranked = sorted(result.rows, key=lambda row: -abs(row["change"]))
+    assert shown == {row["at"] for row in ranked[:32]}
+
+
 def test_backup_heads_show_nothing_alone_and_everything_together():
     pairs, at = gate_pairs(64), ["0.0", "0.1", "0.0,0.1"]
     ablated = interp.ablate(gate("or"), pairs=pairs, at=at, mode="zero", metric="accuracy")
