@@ -75,6 +75,11 @@ def together(entry: Any) -> tuple[Place, ...]:
     plain = [place.label for place in places if _is_a_name(place)]
     if not places:
         raise UsageError("A list of places can't be empty.")
+    for site in (place.site for place in places):
+        if site.units and site.kind != "neurons":
+            raise UsageError(f"Only neurons have names; for some units of {site}, give a basis.")
+        if isinstance(site.positions, tuple) and len(site.positions) > 1:
+            raise UsageError(f'A place has one position or all; for several, write "{site}".')
     if twice := [name for name in plain if plain.count(name) > 1]:
         raise UsageError(f"{twice[0]} is named twice among places that are edited together.")
     return places

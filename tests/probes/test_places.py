@@ -360,6 +360,14 @@ def test_mistakes_are_named(cli, run42, command, options, words):
     cli(f"{command} --ckpt {run42.path} {options}").refuses(words)
 
 
+def test_a_site_that_has_no_name_is_not_taken_for_another(network):
+    for call in (interp.ablate, interp.activations):
+        for part, words in (({"units": (3,)}, "a basis"), ({"positions": (1, 2)}, "resid1@1,")):
+            with pytest.raises(interp.UsageError, match=words):
+                at = Place(interp.Site("resid", 1, **part))
+                call(network, at=at, data=random_batch(network.spec))
+
+
 def test_a_position_that_only_pads_some_input_is_refused(network):
     pairs = random_pairs(network)
     pairs.clean[0, 4:], pairs.corrupt[0, 4:] = -1, -1
