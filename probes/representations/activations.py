@@ -153,6 +153,7 @@ def _of_series(
                 _names(tokenizer.names, row) for row in torch.from_numpy(array["token"].values)
             ]
             array = array.assign_coords(text=(("example", "position"), names))
+        array = array if request.tokens is None else array.drop_vars("answer")
         arrays.append(array[0] if steps == [None] else array.assign_coords(step=steps))
     return arrays
 
@@ -174,15 +175,9 @@ def _labelled(values: Tensor, place: Place, batch: Batch, shape: ModelShape) -> 
     labels |= {"head": list(site.heads)} if site.heads else {}
     labels |= {last: list(site.units)} if site.units and place.basis is None else {}
     del labels["step"]
-    facts = {"answer": batch.answers, **batch.features}
-    for name, fact in facts.items():
-        if fact.shape == (len(batch),) and name not in (
-            *array.dims,
-            "token",
-            "text",
-            "run",
-            "seed",
-        ):
+    taken = (*array.dims, "token", "text", "run", "seed")
+    for name, fact in {"answer": batch.answers, **batch.features}.items():
+        if fact.shape == (len(batch),) and name not in taken:
             labels[name] = ("example", fact.numpy())
     if not shape.heads:
         return array.assign_coords(labels)

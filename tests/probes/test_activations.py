@@ -43,7 +43,7 @@ def test_padding_is_nan_and_a_negative_position_counts_from_each_end():
     stream, last, pattern = found.values()
     assert stream.isnull().any("unit").values.tolist() == [[False] * 3, [False, False, True]]
     np.testing.assert_allclose(last[1, 0], stream[1, 1], atol=1e-6)
-    assert last["token"].values.tolist() == [[3], [5]]
+    assert last["token"].values.tolist() == [[3], [5]] and "answer" not in last.coords
     assert pattern[1].isnull().sum() == 5 and pattern[0].notnull().all()
 
 
