@@ -35,6 +35,8 @@ class Hypothesis:
     """The variable, for each of those; pairs don't say."""
     fit: Swaps
     test: Swaps
+    confounded: float = 0.0
+    """Of `shortcut` and `label`: the share of tested pairs whose example has the same of both."""
 
     def __post_init__(self) -> None:
         if (count := min(len(self.fit), len(self.test))) < _FEWEST_PAIRS:
@@ -70,8 +72,16 @@ def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[
         test = swaps_among(pool, variable, tested, 1, rng)
         for swaps in (fit, test):
             _check_classes(swaps, name, subject.shape.outputs)
-        found.append(Hypothesis(name, pool, variable.values, fit, test))
+        confounded = _confounded(name, pool[test.examples])
+        found.append(Hypothesis(name, pool, variable.values, fit, test, confounded))
     return found
+
+
+def _confounded(name: str, tested: Batch) -> float:
+    stored = stored_variables(tested)
+    if name not in stored or "shortcut" not in stored:
+        return 0.0
+    return float((stored["shortcut"].values == stored["label"].values).double().mean())
 
 
 def _order(count: int, options: Subspace) -> Tensor:

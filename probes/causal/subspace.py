@@ -43,6 +43,10 @@ from interp.statistics import intervals
 ENOUGH = 0.8
 """The accuracy from which a variable counts as used, or as read."""
 _RANDOM_SUBSPACES = 8
+_CONFOUNDED = (
+    "The shortcut is the label in most of these examples, so a model that follows either would "
+    "pass for both, and neither can be called used. Give a split in which they often differ."
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class FittedSubspace:
     """Whether that is at least 0.8, and halfway or more from chance to 1."""
     used: bool | None
     """Whether the accuracy is at least 0.8 and stands against every control; undefined without an
-    interval."""
+    interval, or if the examples can't tell the shortcut from the label."""
     dimension: int | None
     """The fewest `dims` that are `used`, and that reach 95% of this place's best accuracy."""
     basis: list[list[float]]
@@ -111,13 +115,16 @@ class Subspace(OwnData, Probe):
         return dict(series.config.get("task", {}))
 
     def measure(self, subject: Subject) -> list[FittedSubspace]:
-        sites, rows = self._sites(subject), []
-        needs_layout = any(site.positions is None for site in sites)
-        key = (type(self), *vars(self).values())
-        find = partial(hypotheses, subject, self, needs_layout)
-        for hypothesis in subject.once(key, find):
-            subject.note_if_few(len(hypothesis.test))
-            for site in sites:
+        sites, rows, key = self._sites(subject), [], (type(self), *vars(self).values())
+        of_each_site = [
+            subject.once((*key, is_whole), partial(hypotheses, subject, self, is_whole))
+            for is_whole in (site.positions is None for site in sites)
+        ]
+        for of_one_variable in zip(*of_each_site, strict=True):
+            for site, hypothesis in zip(sites, of_one_variable, strict=True):
+                subject.note_if_few(len(hypothesis.test))
+                if hypothesis.confounded >= ENOUGH:
+                    subject.note(_CONFOUNDED)
                 fit_afresh = partial(self._untrained, subject, hypothesis, site)
                 untrained = subject.once((*key, hypothesis.name, site), fit_afresh)
                 rows += self._rows(subject.checkpoint.model, hypothesis, site, untrained)
@@ -185,7 +192,9 @@ class Subspace(OwnData, Probe):
                 shuffled=self._fit(trial, control, dims)[1].mean(), untrained=untrained[dims],
                 used=False, dimension=None, basis=basis.tolist(),
             )  # fmt: skip
-            rows.append(replace(row, used=None if math.isnan(low) else is_used(row)))
+            used = is_used(row)
+            is_open = math.isnan(low) or (used and hypothesis.confounded >= ENOUGH)
+            rows.append(replace(row, used=None if is_open else used))
         best = max(row.accuracy for row in rows)
         enough = [row.dims for row in rows if row.used and row.accuracy >= 0.95 * best]
         return [replace(row, dimension=min(enough, default=None)) for row in rows]

@@ -112,6 +112,23 @@ def test_a_row_is_the_same_whatever_else_is_asked(run42):
     assert many.rows[-1] == one
 
 
+def test_a_row_of_padded_inputs_is_the_same_beside_a_whole_stream():
+    network = random_network(layers=2)
+    batch = random_batch(network.spec, 80)
+    batch.inputs[40:, 4:], batch.positions[40:] = -1, 3
+    options = {"data": batch, "dims": 1, "iterations": 2}
+    both = interp.subspace(network, at=["resid1", "resid1@-1"], **options)
+    assert both.rows[1:] == interp.subspace(network, at="resid1@-1", **options).rows
+
+
+@pytest.mark.parametrize(("step", "feature"), [(2000, "shortcut"), (256, "label")])
+def test_nothing_is_claimed_where_the_shortcut_is_the_label(run42, step, feature):
+    options = {"at": "resid2@-1", "dims": 1, "iterations": 30, "split": "consistent"}
+    result = interp.subspace(run42, step=step, feature=feature, **options)
+    assert result.rows[0]["accuracy"] > 0.9 and result.rows[0]["used"] is None
+    assert any("pass for both" in note for note in result.notes)
+
+
 def variables_of(task, **settings):
     plan = resolve({"task.name": task} | {f"task.{k}": v for k, v in settings.items()}, 0)
     batch = plan.data.splits[plan.data.goal][:60]
