@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import TINY, blank, column, random_network, random_pairs, study_of
+from planted import TINY, blank, column, random_batch, random_network, random_pairs, study_of
 
 import interp
 from interp.models.lens import to_lens
