@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from interp.charts.views import View
-from interp.errors import UsageError
+from interp.errors import NotApplicable, UsageError
 from interp.models.model import FastModel, Model
 from interp.models.network import Network
 from interp.models.places import Place
@@ -153,12 +153,12 @@ class Subspace(OwnData, Probe):
 
     def _untrained(self, subject: Subject, hypothesis: Hypothesis, site: Site) -> dict[int, float]:
         model = subject.checkpoint.model
-        if model.spec is None:
-            subject.note(
-                "Our own forward pass lacks this architecture, so `untrained` is undefined."
-            )
+        try:
+            spec = model.spec or model.network().spec
+        except NotApplicable:
+            subject.note("Our own forward pass can't run this model, so `untrained` is undefined.")
             return dict.fromkeys(self._sizes, math.nan)
-        fresh = Network(model.spec, initial_weights(model.spec, self._rng(0))).to(model.device)
+        fresh = Network(spec, initial_weights(spec, self._rng(0))).to(model.device)
         trial = _interchange(FastModel(fresh), hypothesis, site)
         return {dims: self._fit(trial, hypothesis, dims)[1].mean() for dims in self._sizes}
 

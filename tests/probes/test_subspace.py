@@ -95,6 +95,17 @@ def test_the_accuracy_equals_a_hand_written_interchange():
     assert row["accuracy"] > row["unpatched"]
 
 
+def test_a_model_from_elsewhere_has_an_untrained_control_if_we_can_run_it():
+    network = random_network(layers=2)
+    model = to_lens(network).requires_grad_(False)
+    del model.interp_spec
+    options = {"pairs": random_pairs(network, 80), "at": "resid1@-1", "dims": 1, "iterations": 2}
+    assert interp.subspace(model, **options).rows[0]["untrained"] is not None
+    model.add_hook("blocks.0.hook_mlp_out", lambda x, hook: 3 * x, is_permanent=True)
+    hooked = interp.subspace(model, **options)
+    assert hooked.rows[0]["untrained"] is None and any("`untrained`" in x for x in hooked.notes)
+
+
 def test_run42_can_read_its_shortcut_before_it_uses_it(cli, run42):
     line = f"subspace --ckpt {run42.path}@0,256,2000 --at resid2@-1 --dims 1"
     rows = cli(f"{line} --json --plot used.svg").rows
