@@ -182,6 +182,13 @@ def test_gradients_predict_and_rank_the_neurons_of_a_linear_read_out(call, backe
         assert "estimate" not in other.rows[0] and any("no useful" in x for x in other.notes)
 
 
+def test_a_figure_of_many_neurons_shows_those_that_matter_most(run42):
+    result = interp.ablate(run42, data=run42.data("iid")[:64], site="neurons", layer=1)
+    shown = {label.get_text() for label in result.plot().axes[0].get_xticklabels()}
+    ranked = sorted(result.rows, key=lambda row: -abs(row["change"]))
+    assert shown == {row["at"] for row in ranked[:32]}
+
+
 def test_backup_heads_show_nothing_alone_and_everything_together():
     pairs, at = gate_pairs(64), ["0.0", "0.1", "0.0,0.1"]
     ablated = interp.ablate(gate("or"), pairs=pairs, at=at, mode="zero", metric="accuracy")
@@ -193,6 +200,12 @@ def test_backup_heads_show_nothing_alone_and_everything_together():
     assert column(patched, "interaction", at=at[2]) == pytest.approx([-1, 1], abs=1e-5)
     alone = interp.ablate(gate("or"), pairs=pairs, only=True, mode="zero", metric="accuracy")
     assert column(alone, "ablated") == [1, 1]
+
+
+def test_an_interaction_in_accuracy_may_lie_on_either_side_of_zero():
+    options = {"pairs": gate_pairs(64), "mode": "zero", "metric": "accuracy"}
+    (row,) = interp.ablate(gate("or"), at="0.0,0.1@0", **options).rows
+    assert row["interaction"] == 0 and row["interaction_low"] == -row["interaction_high"] < 0
 
 
 def test_holding_shows_what_self_repair_hides():
@@ -345,6 +358,14 @@ def test_the_neurons_of_an_mlp():
 @pytest.mark.parametrize("command", ["ablate", "patch"])
 def test_mistakes_are_named(cli, run42, command, options, words):
     cli(f"{command} --ckpt {run42.path} {options}").refuses(words)
+
+
+def test_a_site_that_has_no_name_is_not_taken_for_another(network):
+    for call in (interp.ablate, interp.activations):
+        for part, words in (({"units": (3,)}, "a basis"), ({"positions": (1, 2)}, "resid1@1,")):
+            with pytest.raises(interp.UsageError, match=words):
+                at = Place(interp.Site("resid", 1, **part))
+                call(network, at=at, data=random_batch(network.spec))
 
 
 def test_a_position_that_only_pads_some_input_is_refused(network):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import TINY, blank, column, random_network, random_pairs, study_of
+from planted import TINY, blank, column, random_batch, random_network, random_pairs, study_of
 
 import interp
 from interp.models.lens import to_lens
@@ -95,6 +95,17 @@ def test_the_accuracy_equals_a_hand_written_interchange():
     assert row["accuracy"] > row["unpatched"]
 
 
+def test_a_model_from_elsewhere_has_an_untrained_control_if_we_can_run_it():
+    network = random_network(layers=2)
+    model = to_lens(network).requires_grad_(False)
+    del model.interp_spec
+    options = {"pairs": random_pairs(network, 80), "at": "resid1@-1", "dims": 1, "iterations": 2}
+    assert interp.subspace(model, **options).rows[0]["untrained"] is not None
+    model.add_hook("blocks.0.hook_mlp_out", lambda x, hook: 3 * x, is_permanent=True)
+    hooked = interp.subspace(model, **options)
+    assert hooked.rows[0]["untrained"] is None and any("`untrained`" in x for x in hooked.notes)
+
+
 def test_run42_can_read_its_shortcut_before_it_uses_it(cli, run42):
     line = f"subspace --ckpt {run42.path}@0,256,2000 --at resid2@-1 --dims 1"
     rows = cli(f"{line} --json --plot used.svg").rows
@@ -110,6 +121,23 @@ def test_a_row_is_the_same_whatever_else_is_asked(run42):
     many = interp.subspace(run42, feature="label,x1", at=["1.0", "resid1@2"], dims="1,2", **quick)
     (one,) = interp.subspace(run42, feature="x1", at="resid1@2", dims=2, **quick).rows
     assert many.rows[-1] == one
+
+
+def test_a_row_of_padded_inputs_is_the_same_beside_a_whole_stream():
+    network = random_network(layers=2)
+    batch = random_batch(network.spec, 80)
+    batch.inputs[40:, 4:], batch.positions[40:] = -1, 3
+    options = {"data": batch, "dims": 1, "iterations": 2}
+    both = interp.subspace(network, at=["resid1", "resid1@-1"], **options)
+    assert both.rows[1:] == interp.subspace(network, at="resid1@-1", **options).rows
+
+
+@pytest.mark.parametrize(("step", "feature"), [(2000, "shortcut"), (256, "label")])
+def test_nothing_is_claimed_where_the_shortcut_is_the_label(run42, step, feature):
+    options = {"at": "resid2@-1", "dims": 1, "iterations": 30, "split": "consistent"}
+    result = interp.subspace(run42, step=step, feature=feature, **options)
+    assert result.rows[0]["accuracy"] > 0.9 and result.rows[0]["used"] is None
+    assert any("pass for both" in note for note in result.notes)
 
 
 def variables_of(task, **settings):
