@@ -10,17 +10,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.text.numbers import readable
+from interp.text.numbers import is_matrix, readable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from interp.results import Result
 
-_FOR_FILES_ONLY = (
-    "gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap", "basis",
-    "chains",
-)  # fmt: skip
+_FOR_FILES_ONLY = ("gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap")
 _ALWAYS_SHOWN = ("effect", "low", "high", "rho", "key", "alpha0", "alpha1", "intensity")
 
 
@@ -70,6 +67,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) 
         for column in columns or rows[0]
         if column in rows[0]
         and column not in _FOR_FILES_ONLY
+        and not is_matrix(rows[0][column])
         and (column in _ALWAYS_SHOWN or any(row[column] is not None for row in rows))
     ]
     cells = [[readable(row[column]) for column in shown] for row in rows]

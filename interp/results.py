@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from interp.charts.views import View
 from interp.outputs import files_among, write_output
+from interp.text.numbers import is_matrix
 from interp.text.tables import to_csv
 
 if TYPE_CHECKING:
@@ -91,8 +92,13 @@ class Result:
     def to_csv(self, path: str | Path) -> None:
         write_output(path, to_csv(self.rows), self.inputs)
 
+    @property
+    def _shown(self) -> pd.DataFrame:
+        first = self.rows[0] if self.rows else {}
+        return self.table.drop(columns=[key for key, value in first.items() if is_matrix(value)])
+
     def __repr__(self) -> str:
-        return "\n".join([repr(self.table), *self.notes])
+        return "\n".join([repr(self._shown), *self.notes])
 
     def _repr_html_(self) -> str:
         from interp.charts.export import picture_address
@@ -101,7 +107,7 @@ class Result:
         picture = ""
         if self.views or self.figure:
             picture = f'<img alt="" src="{picture_address(self.plot())}">'
-        table = self.table.to_html(
+        table = self._shown.to_html(
             max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False
         )
         return picture + table + notes

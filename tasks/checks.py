@@ -73,6 +73,9 @@ def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, output
     clean, corrupt = (checked_batch(one, what, vocabulary, context, outputs) for one in pairs.sides)
     if not clean.positions.equal(corrupt.positions):
         raise UsageError(f"{what} has inputs that differ in length; count positions from 0.")
+    is_there = [present(side.inputs).gather(1, side.positions) for side in (clean, corrupt)]
+    if ((is_there[0] != is_there[1]) & clean.counted).any():
+        raise UsageError(f"{what} has an answer at a position where one side is only padding.")
     answers = _as_index(pairs.answer), _as_index(pairs.wrong)
     positions = clean.positions.view_as(pairs.positions)
     sets = clean.answer_set, clean.wrong_set

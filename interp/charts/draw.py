@@ -121,7 +121,9 @@ def _series_title(view: View, rows: pd.DataFrame) -> str:
 
 
 def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
-    size = rows[view.value].abs().groupby(rows["_series"]).max()
+    """Those furthest from the view's reference, or else from 0."""
+    origin = rows[view.reference].astype(float).fillna(0) if view.reference in rows else 0
+    size = (rows[view.value] - origin).abs().groupby(rows["_series"]).max()
     return set(size.nlargest(count).index) if len(size) > count else set(size.index)
 
 

@@ -41,6 +41,8 @@ class Edit:
     def of(self, present: Tensor) -> Tensor:
         """What the edited part becomes."""
         given = self.value(present.clone()) if callable(self.value) else self.value
+        if given is None:
+            raise UsageError(f"The function for {self.site} must return the new value, not None.")
         value = torch.as_tensor(given).to(present)
         fits = value.ndim <= present.ndim and all(
             size in (1, needed)

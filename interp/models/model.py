@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -20,7 +21,7 @@ from interp.models.shape import ModelShape
 from interp.models.shortcuts import Landmarks
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights import Weights, initial_weights
 from interp.text.tokenizer import Tokenizer
 
 
@@ -60,6 +61,11 @@ class Model(ABC):
     @abstractmethod
     def _pass(self, editor: Editor) -> Trace:
         """One pass of inputs that are on the model's device."""
+
+    def untrained(self, rng: np.random.Generator, **settings: Any) -> FastModel:
+        """Its architecture with fresh weights. `NotApplicable` if our forward pass lacks that."""
+        spec = (self.spec or self.network().spec).model_copy(update=settings)
+        return FastModel(Network(spec, initial_weights(spec, rng)).to(self.device))
 
     def run(
         self, batch: Inputs, edits: Iterable[Edit] = (), keep: Iterable[Site | str] = ()

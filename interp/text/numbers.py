@@ -15,3 +15,8 @@ def readable(value: object) -> str:
     if abs(value) >= 1000 or (abs(value) >= 20 and value.is_integer()):
         return f"{value:,.0f}" if abs(value) < 1e9 else f"{value:.2e}"
     return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value + 0.0:.3f}"
+
+
+def is_matrix(cell: object) -> bool:
+    """A table that is shown leaves such a column out; its files keep it."""
+    return isinstance(cell, list) and bool(cell) and isinstance(cell[0], list)

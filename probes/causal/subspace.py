@@ -14,11 +14,9 @@ from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError
-from interp.models.model import FastModel, Model
-from interp.models.network import Network
+from interp.models.model import Model
 from interp.models.places import Place
 from interp.models.sites import SCORED, Site
-from interp.models.weights import initial_weights
 from interp.probes import passes
 from interp.probes.base import Probe
 from interp.probes.causal.hypotheses import Hypothesis, hypotheses
@@ -152,14 +150,12 @@ class Subspace(OwnData, Probe):
         return np.random.default_rng([self.seed, purpose, dims])
 
     def _untrained(self, subject: Subject, hypothesis: Hypothesis, site: Site) -> dict[int, float]:
-        model = subject.checkpoint.model
         try:
-            spec = model.spec or model.network().spec
+            fresh = subject.checkpoint.model.untrained(self._rng(0))
         except NotApplicable:
             subject.note("Our own forward pass can't run this model, so `untrained` is undefined.")
             return dict.fromkeys(self._sizes, math.nan)
-        fresh = Network(spec, initial_weights(spec, self._rng(0))).to(model.device)
-        trial = _interchange(FastModel(fresh), hypothesis, site)
+        trial = _interchange(fresh, hypothesis, site)
         return {dims: self._fit(trial, hypothesis, dims)[1].mean() for dims in self._sizes}
 
     def _fit(self, trial: Interchange, of: Hypothesis, dims: int) -> tuple[Tensor, np.ndarray]:

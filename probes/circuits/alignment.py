@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,11 +15,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.models.model import FastModel, Model
-from interp.models.network import Network
+from interp.errors import NotApplicable
+from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
-from interp.models.weights import initial_weights
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
@@ -157,13 +157,10 @@ def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
 
 
 def untrained(model: Model, count: int, side: int, seed: int, **changes: Any) -> Iterator[Model]:
-    """The same architecture with fresh weights. There are none if our forward pass lacks it."""
-    if model.spec is None:
-        return
-    spec = model.spec.model_copy(update=changes)
-    for index in range(count):
-        weights = initial_weights(spec, np.random.default_rng([seed, side, index, 1]))
-        yield FastModel(Network(spec, weights).to(model.device))
+    """There are none if our forward pass lacks the architecture."""
+    with suppress(NotApplicable):
+        for index in range(count):
+            yield model.untrained(np.random.default_rng([seed, side, index, 1]), **changes)
 
 
 class Null(NamedTuple):

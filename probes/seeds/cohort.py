@@ -148,12 +148,14 @@ class Cohort:
 
     @cached_property
     def null(self) -> Null:
-        model = self.first.checkpoint.model
-        if model.spec is None:
+        null = Null.of(
+            [self.first.checkpoint.model] * 2, self.batch, self._watched, self.options.seed
+        )
+        if np.isnan(null.similarity):
             raise NotApplicable(
                 "The null needs untrained models, and our own forward pass lacks this architecture."
             )
-        return Null.of([model] * 2, self.batch, self._watched, self.options.seed)
+        return null
 
     def matching(self, first: int, second: int) -> Matching:
         return Matching(self.portraits[first], self.portraits[second])

@@ -129,7 +129,7 @@ class Difference(DiffOptions, Probe):
         null = subject.once(("null", self), lambda: Null.of(models, batch, watched, self.seed))[0]
         partners = Matching(*(Portrait.of(model, batch, watched) for model in models)).partners
         return [
-            MatchedHead(head, match=other if value > null else None, similarity=value, null=null)
+            MatchedHead(head, match=None if value <= null else other, similarity=value, null=null)
             for head, other, value in partners
         ]
 

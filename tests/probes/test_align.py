@@ -10,6 +10,7 @@ import torch
 from planted import TINY, column, maximum_reader, random_batch, random_network, tabulated
 
 import interp
+from interp.models.lens import to_lens
 from interp.models.network import Network
 from interp.models.weights import initial_weights
 from interp.probes.seeds.heads import _contrast, _groups
@@ -27,7 +28,9 @@ def permuted(network, layers):
 
 def test_a_permuted_copy_matches_exactly(run42):
     network = run42.network(256)
-    both = [interp.InMemory(one, run42.dataset) for one in (network, permuted(network, [0]))]
+    both = [
+        interp.InMemory(one, run42.dataset) for one in (to_lens(network), permuted(network, [0]))
+    ]
     heads = interp.align(*both, examples=64)
     matched = heads.where(matched=True)
     assert len(heads.rows) == 16 and 0 < heads.rows[0]["null"] < 0.6

@@ -1,5 +1,6 @@
 """Interventions at any place, against hooks that are written out by hand."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -372,6 +373,8 @@ def test_a_position_that_only_pads_some_input_is_refused(network):
     pairs = random_pairs(network)
     pairs.clean[0, 4:], pairs.corrupt[0, 4:] = -1, -1
     padded = Pairs.of(pairs.clean, pairs.corrupt, pairs.answer, pairs.wrong)
+    with pytest.raises(interp.UsageError, match="only padding"):
+        interp.patch(network, pairs=replace(pairs, clean=pairs.clean.clamp(min=0)))
     for call in (interp.ablate, interp.patch):
         with pytest.raises(interp.UsageError, match="positions 0 to 3"):
             call(network, pairs=padded, at="resid1@4")
