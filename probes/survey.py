@@ -10,7 +10,7 @@ from interp.errors import NotApplicable, UsageError
 from interp.models.devices import outside_inference_mode
 from interp.probes.base import Probe
 from interp.probes.resources import resources
-from interp.probes.tour import Progress as Progress, Tour
+from interp.probes.tour import Job, Progress as Progress, Tour
 from interp.results import Record, Result, plain
 from interp.runs.labels import having
 from interp.runs.layout import Folder
@@ -72,7 +72,8 @@ def survey(
     opened, step = open_source(source, step, root)
     chosen, left_out = chosen_checkpoints(opened, step)
     findings = [_Findings(probe, notes=dict.fromkeys(left_out)) for probe in probes]
-    jobs, tables = [(*one, probes) for one in chosen], [list[Record]() for _ in probes]
+    jobs: list[Job] = [(*one, probes) for one in chosen]
+    tables = [list[Record]() for _ in probes]
     del chosen
     with resources(workers, cluster, cache) as shared:
         tour = Tour(shared, backend, progress)
@@ -117,7 +118,8 @@ def chosen_checkpoints(
         return [(source, source.select(step))], []
     if not source.finished:
         raise UsageError(f"The study {source.name} has no finished runs yet.")
-    chosen, members = [], [member.labels for member in source.members]
+    chosen: list[tuple[Series, list[Any]]] = []
+    members = [member.labels for member in source.members]
     members = [members[i] for i in having(source.name, members, cell)] if cell else members
     for series in (run for run in source if not cell or run.labels in members):
         with suppress(NotApplicable):

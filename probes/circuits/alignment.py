@@ -153,7 +153,7 @@ class Matching:
 def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
     from scipy.optimize import linear_sum_assignment
 
-    return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()  # type: ignore[no-any-return]
+    return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()
 
 
 def untrained(model: Model, count: int, side: int, seed: int, **changes: Any) -> Iterator[Model]:

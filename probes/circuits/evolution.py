@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
@@ -87,7 +87,7 @@ class EvolutionOptions(Searching):
     """Try the circuits of this other kind of pairs, such as shortcut, on `pairs`."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Course:
     """What is known of one series."""
 
@@ -126,28 +126,23 @@ class Evolution:
         self.courses = [Course(series, sorted(steps)) for series, steps in chosen]
         finding = [Finding(**options.searching())]
         if options.found_on:
-            finding.append(
-                Finding(**options.searching() | {"pairs": options.found_on, "data": None})
-            )
-        for course, step, (own, *other) in self._measure([finding] * len(self.courses), True):
+            finding.append(finding[0].model_copy(update={"pairs": options.found_on, "data": None}))
+        for course, step, (own, *other) in self._measure(lambda _: finding, is_new=True):
             course.found[step] = Found.among(own)
             if other:
                 kinds = Found.among(other[0])
                 course.others[step] = kinds[one_of("kind of pairs", str(options.found_on), kinds)]
-        trying = {id(course): self._trying(course) for course in self.courses}
-        for course, step, (rows,) in self._measure([[probe] for probe in trying.values()]):
-            course.scores[step] = trying[id(course)].scores(rows)
+        trying = {course: self._trying(course) for course in self.courses}
+        for course, step, (rows,) in self._measure(lambda course: [trying[course]]):
+            course.scores[step] = trying[course].scores(rows)
 
     def _measure(
-        self, probes: list[list[Finding]] | list[list[Probe]], is_new: bool = False
+        self, probes_of: Callable[[Course], Sequence[Probe]], is_new: bool = False
     ) -> Iterator[tuple[Course, int, list[list[Record]]]]:
-        """With each course's own probes."""
-        planned = list(zip(self.courses, probes, strict=True))
-        jobs = [(copy.copy(course.series), course.steps, own) for course, own in planned]
+        jobs = [(copy.copy(one.series), one.steps, probes_of(one)) for one in self.courses]
         owners = (course for course in self.courses for _ in course.steps)
-        for (_, step, measured), course in zip(
-            self._tour.measure(jobs, is_new), owners, strict=True
-        ):  # type: ignore[arg-type]
+        visited = self._tour.measure(jobs, is_new)
+        for (_, step, measured), course in zip(visited, owners, strict=True):
             self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
             yield course, step, measured.rows
 
@@ -159,18 +154,6 @@ class Evolution:
         wanted = tuple((kind, circuits(kind)) for kind in course.kinds)
         return Trying(**self.options.searching(), circuits=wanted)
 
-    @cached_property
-    def _chances(self) -> dict[object, Chance]:
-        return {}
-
-    def _chance(self, course: Course, step: int) -> Chance:
-        series = copy.copy(course.series)
-        key = (series.shape, series.config.get("model", {}).get("parallel"))
-        if key not in self._chances:
-            graph = Graph(series.load(step, self._tour.backend).model.network())
-            self._chances[key] = Chance(graph, self.options.seed)
-        return self._chances[key]
-
     def sentences(self) -> list[str]:
         return [
             f"{course.series.title}: {words}" if len(self.courses) > 1 else words
@@ -180,39 +163,40 @@ class Evolution:
         ]
 
     def crossed(self, course: Course) -> Iterator[Record]:
-        for kind in course.kinds:
-            history = course.history(kind)
-            for step in course.steps:
-                for found_at, theirs in (course.others or history.found).items():
-                    row = self._crossed(course, history, step, found_at, theirs)
-                    yield {"step": step} | as_record(row)
+        found_on, chance = self.options.found_on, None
+        for history, step in itertools.product(map(course.history, course.kinds), course.steps):
+            for found_at, theirs in (course.others or history.found).items():
+                row = CrossedCircuit(history.kind, found_at, found_on=found_on)
+                if theirs:
+                    value, low, high = history.scores[step].get(theirs.circuit, (math.nan,) * 3)
+                    size = len(theirs.circuit)
+                    row = replace(row, edges=size, faithfulness=value, low=low, high=high)
+                if theirs and (ours := history.found[step]):
+                    chance = chance or self._chance(course, step)
+                    row = replace(
+                        row,
+                        overlap=overlap(ours.circuit, theirs.circuit),
+                        ceiling=(ours.ceiling + theirs.ceiling) / 2,
+                        floor=chance.floor(len(ours.circuit), size),
+                        change=None if found_on else history.change(*sorted((step, found_at))),
+                    )
+                yield {"step": step} | as_record(row)
 
-    def _crossed(
-        self, course: Course, history: History, step: int, found_at: int, theirs: Found | None
-    ) -> CrossedCircuit:
-        found_on, ours = self.options.found_on, history.found[step]
-        if theirs is None:
-            return CrossedCircuit(history.kind, found_at, found_on=found_on)
-        score = history.scores[step].get(theirs.circuit, (math.nan,) * 3)
-        tried = (history.kind, found_at, len(theirs.circuit), *score)
-        if ours is None:
-            return CrossedCircuit(*tried, found_on=found_on)
-        floor = self._chance(course, step).floor(len(ours.circuit), len(theirs.circuit))
-        shared = (overlap(ours.circuit, theirs.circuit), (ours.ceiling + theirs.ceiling) / 2, floor)
-        change = None if found_on else history.change(*sorted((step, found_at)))
-        return CrossedCircuit(*tried, *shared, change, found_on)
+    def _chance(self, course: Course, step: int) -> Chance:
+        model = copy.copy(course.series).load(step, self._tour.backend).model
+        return Chance(Graph(model.network()), self.options.seed)
 
     def weigh_edges(self) -> None:
-        def weighing(course: Course) -> Probe:
+        def weighing(course: Course) -> list[Probe]:
             circuits = tuple(
                 ((step, kind), found.circuit)
                 for kind in course.kinds
                 for step, found in course.history(kind).circuits.items()
             )
             edges = tuple((kind, tuple(course.followed(kind))) for kind in course.kinds)
-            return Weighing(**self.options.searching(), edges=edges, circuits=circuits)
+            return [Weighing(**self.options.searching(), edges=edges, circuits=circuits)]
 
-        for course, step, (rows,) in self._measure([[weighing(one)] for one in self.courses]):
+        for course, step, (rows,) in self._measure(weighing):
             for row in rows:
                 course.effects[step, row["pairs"], (row["sender"], row["receiver"])] = row["effect"]
 
@@ -222,13 +206,10 @@ class Evolution:
             for edge in course.followed(kind):
                 alive = [step for step, one in history.circuits.items() if edge in one.circuit]
                 for step, found in history.found.items():
-                    is_in = (
-                        (step in alive, step in alive and edge in found.again)
-                        if found
-                        else (None, None)
-                    )
+                    is_in = edge in found.circuit if found else None
+                    is_firm = is_in and edge in found.again if found else None
                     effect = course.effects.get((step, kind, edge))
-                    row = FollowedEdge(kind, *edge, effect, *is_in, alive[0], alive[-1])
+                    row = FollowedEdge(kind, *edge, effect, is_in, is_firm, alive[0], alive[-1])
                     yield {"step": step} | as_record(row)
 
 

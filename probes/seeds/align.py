@@ -13,7 +13,7 @@ from interp.probes.method import described_options
 from interp.probes.resources import resources
 from interp.probes.seeds import heads, representations
 from interp.probes.seeds.circuits import Circuits, SharedEdge, Transfer
-from interp.probes.seeds.cohort import Cohort, entrants_of
+from interp.probes.seeds.cohort import Cohort, TwoRuns, entrants_of
 from interp.probes.survey import chosen_checkpoints
 from interp.probes.tour import Progress, Tour
 from interp.results import Record, Result, plain
@@ -24,7 +24,8 @@ from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 
 Rows = (
-    heads.HeadPair
+    TwoRuns
+    | heads.HeadPair
     | heads.KindOfRun
     | SharedEdge
     | Transfer
@@ -79,12 +80,11 @@ def align_runs(
     listed = [
         one for given in sources for one in (given if isinstance(given, list | tuple) else [given])
     ]
-    opened, chosen, notes = [open_source(one, step, root) for one in listed], [], []
+    opened = [open_source(one, step, root) for one in listed]
     if options.cell and not any(isinstance(source, Study) for source, _ in opened):
         raise UsageError("--cell chooses among a study's runs; name a study.")
-    for source, at in opened:
-        own, left_out = chosen_checkpoints(source, at, options.cell)
-        chosen, notes = chosen + own, notes + left_out
+    each = [chosen_checkpoints(source, at, options.cell) for source, at in opened]
+    chosen, notes = [one for own, _ in each for one in own], [x for _, own in each for x in own]
     with resources(workers, cluster, cache) as shared:
         cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
         rows = _VIEWS[options.view](cohort)

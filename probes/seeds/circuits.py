@@ -128,8 +128,10 @@ class Circuits:
 
         def offered(kind: str, into: int) -> dict[int | None, Circuit]:
             """Every run's circuit under this one's names, and under None the consensus."""
-            own = {i: self._moved(one.circuit, i, into) for i, one in self.found[kind].items()}
-            return {**own, None: self._moved(agreed[kind][1], agreed[kind][0], into)}
+            own: dict[int | None, Circuit] = {
+                i: self._moved(one.circuit, i, into) for i, one in self.found[kind].items()
+            }
+            return own | {None: self._moved(agreed[kind][1], agreed[kind][0], into)}
 
         def trying(into: int) -> Trying:
             kinds = (kind for kind, found in self.found.items() if into in found)

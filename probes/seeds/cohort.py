@@ -22,7 +22,7 @@ from interp.probes.circuits.alignment import Matching, Null, Portrait, watched_e
 from interp.probes.circuits.tracking import Searching
 from interp.probes.selection import told_apart
 from interp.probes.subject import Subject
-from interp.probes.tour import Tour
+from interp.probes.tour import Job, Tour
 from interp.results import Record
 from interp.runs.series import Series
 from interp.tasks.data import Batch
@@ -39,6 +39,14 @@ class Entrant:
     series: Series
     """Never loaded itself, since it would then hold its data."""
     step: int | None
+
+
+@dataclass(frozen=True)
+class TwoRuns:
+    a: str
+    b: str
+    """The two runs. `step` is that of `a`."""
+    step_b: int | None
 
 
 def entrants_of(chosen: Sequence[tuple[Series, list[Any]]]) -> list[Entrant]:
@@ -131,8 +139,8 @@ class Cohort:
     def measure(self, probes: Sequence[Probe]) -> Iterator[list[Record]]:
         """Each entrant's rows from a probe of its own, with the workers and the cache."""
         planned = zip(self.entrants, probes, strict=True)
-        jobs = [(copy.copy(one.series), [one.step], [probe]) for one, probe in planned]
-        for _, _, measured in self.tour.measure(jobs, not self._is_entered):  # type: ignore[arg-type]
+        jobs: list[Job] = [(copy.copy(one.series), [one.step], [probe]) for one, probe in planned]
+        for _, _, measured in self.tour.measure(jobs, not self._is_entered):
             self.notes |= dict.fromkeys(measured.notes[0])
             yield measured.rows[0]
 
@@ -178,7 +186,7 @@ class Cohort:
     def about(self, first: int, second: int) -> Record:
         """The columns that name two of them."""
         a, b = self.entrants[first], self.entrants[second]
-        return {"step": a.step, "a": a.name, "b": b.name, "step_b": b.step}
+        return {"step": a.step} | vars(TwoRuns(a.name, b.name, b.step))
 
 
 def _accuracy(model: Model, batch: Batch) -> float:

@@ -19,10 +19,6 @@ _PERMUTATIONS = 1999
 
 @dataclass(frozen=True)
 class HeadPair:
-    a: str
-    b: str
-    """The two runs. `step` is that of `a`."""
-    step_b: int | None
     head_a: str
     head_b: str
     similarity: float
@@ -68,20 +64,9 @@ def head_pairs(cohort: Cohort) -> list[Record]:
     for first, second in cohort.pairs():
         matching, about = cohort.matching(first, second), cohort.about(first, second)
         matched = {(m.head, m.other) for m in matching.partners if m.similarity > null}
-        cells = zip(
-            itertools.product(names, names), matching.similarity.ravel().tolist(), strict=True
-        )
-        rows += [
-            about
-            | {
-                "head_a": a,
-                "head_b": b,
-                "similarity": value,
-                "null": null,
-                "matched": (a, b) in matched,
-            }
-            for (a, b), value in cells
-        ]
+        for (i, j), value in np.ndenumerate(matching.similarity):
+            both = names[i], names[j]
+            rows.append(about | vars(HeadPair(*both, float(value), null, both in matched)))
     share = sum(row["matched"] for row in rows) * len(names) / len(rows)
     cohort.note(f"{share:.0%} of heads have a partner above the null, as 5% of untrained ones do.")
     return rows

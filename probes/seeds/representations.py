@@ -106,7 +106,9 @@ def irreps(cohort: Cohort) -> list[Record]:
     if lacking := len(cohort.entrants) - len(keys):
         cohort.note(f"{lacking} runs have no key irreps, and are left out.")
     chances, counts, seeds = np.mean(keys, axis=1), np.sum(keys, axis=0).tolist(), len(keys)
-    law = functools.reduce(np.convolve, ([1 - chance, chance] for chance in chances))
+    law = np.ones(1)
+    for chance in chances:
+        law = np.convolve(law, [1 - chance, chance])
     p = [min(1.0, 2 * min(sum(law[: count + 1]), sum(law[count:]))) for count in counts]
     steps = {entrant.step for entrant in cohort.entrants}
     return [
