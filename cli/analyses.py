@@ -60,7 +60,8 @@ def _diff(
 ) -> Any:
     import interp
 
-    return getattr(interp, name)(first, second, backend=backend, **options)
+    with counting("checkpoints compared"):
+        return getattr(interp, name)(first, second, backend=backend, **options)
 
 
 def _align(
@@ -95,7 +96,8 @@ def _grok(
 
     if (source is None) == (ckpt is None):
         raise UsageError("Name one run, study or CSV file, as in: interp grok run42.")
-    return getattr(interp, name)(source or ckpt, train=train, test=test, **options)
+    with counting("curves"):
+        return getattr(interp, name)(source or ckpt, train=train, test=test, **options)
 
 
 def _survey_options(
@@ -132,10 +134,11 @@ def _add_command(name: str, about: dict[str, Any]) -> None:
         json: o.Json = False,
         csv: o.Csv = None,
         plot: o.Plot = None,
+        whole: o.All = False,
         **given: Any,
     ) -> None:
         outputs = checked_outputs(json, csv, plot)
-        show(analyse(name, root=root, **given), *outputs)
+        show(analyse(name, root=root, **given), *outputs, command=name, whole=whole)
 
     options = [_parameter(*option) for option in about["options"].items()]
     options += _named_parameters(_survey_options) if about["surveys"] else []

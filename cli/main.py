@@ -13,12 +13,13 @@ import typer
 
 from interp.cli import analyses, more, runs, studies
 from interp.cli.guard import GuardedCommand
-from interp.errors import OUT_OF_MEMORY, InterpWarning, UsageError, is_out_of_memory
+from interp.cli.overview import ByQuestion
+from interp.errors import OUT_OF_MEMORY, InterpNote, InterpWarning, UsageError, is_out_of_memory
 
 app = typer.Typer(
     help="Mechanistic interpretability over training time and over seeds.",
     epilog="Example: interp demo",
-    add_completion=False,
+    cls=ByQuestion,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -82,4 +83,4 @@ def _fail(message: str) -> int:
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"{'Note' if isinstance(message, InterpNote) else 'Warning'}: {message}", file=sys.stderr)

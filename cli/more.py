@@ -24,6 +24,7 @@ def probe(
     json: o.Json = False,
     csv: o.Csv = None,
     plot: o.Plot = None,
+    whole: o.All = False,
 ) -> None:
     """Apply your own measurement."""
     import interp
@@ -42,7 +43,7 @@ def probe(
             cluster=cluster,
             cache=cache,
         )
-    show(result, *outputs)
+    show(result, *outputs, command="probe", whole=whole)
 
 
 @app.command(epilog="Example: interp milestones --ckpt run42")
@@ -52,12 +53,14 @@ def milestones(
     root: o.Root = None,
     json: o.Json = False,
     csv: o.Csv = None,
+    whole: o.All = False,
 ) -> None:
     """Give onset, confirmation, integral and drawdown."""
     import interp
 
     outputs = checked_outputs(json, csv, None)
-    show(interp.milestones(ckpt, budget=budget, root=root), *outputs)
+    result = interp.milestones(ckpt, budget=budget, root=root)
+    show(result, *outputs, command="milestones", whole=whole)
 
 
 @app.command(epilog="Example: interp construct --name built --set task.bits=12 --set task.degree=3")

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from interp.runs.layout import EXAMPLE, run_folder
+
 _SOURCE = (
     "A run, a study or a Hugging Face folder: its name or path, perhaps with @STEP, @first, @last, "
     "@all or @A:B:STRIDE."
@@ -14,8 +16,16 @@ MODEL = (
     "revisions, as in @step1000,step2000; or a folder."
 )
 
-Ckpt = Annotated[str | None, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
-NeededCkpt = Annotated[str, Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE)]
+
+def run_names(incomplete: str) -> list[str]:
+    """For the shell to complete. It reads no run, so that it is instant."""
+    stored = (path.name for path in run_folder().glob("[!.]*/"))
+    return sorted(name for name in {*stored, EXAMPLE} if name.startswith(incomplete))
+
+
+_CKPT = Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE, autocompletion=run_names)
+Ckpt = Annotated[str | None, _CKPT]
+NeededCkpt = Annotated[str, _CKPT]
 Model = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL)]
 Root = Annotated[
     Path | None,
@@ -36,6 +46,7 @@ Cache = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
+All = Annotated[bool, Option("--all", help="Print every row of a long table.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PNG, SVG or PDF.")]
 

@@ -7,18 +7,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.text.numbers import is_matrix, readable
+from interp.cli.captions import caption_of, importance
+from interp.text.layout import filled, laid_out
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from interp.results import Result
-
-_FOR_FILES_ONLY = ("gap_low", "gap_high", "change_low", "change_high", "rule_gap", "shortcut_gap")
-_ALWAYS_SHOWN = ("effect", "low", "high", "rho", "key", "alpha0", "alpha1", "intensity")
 
 
 def checked_outputs(
@@ -33,50 +32,35 @@ def checked_outputs(
 
 
 def show(
-    result: Result, json: bool, csv: Path | None, plot: Path | None, columns: Sequence[str] = ()
+    result: Result,
+    json: bool,
+    csv: Path | None,
+    plot: Path | None,
+    columns: Sequence[str] = (),
+    command: str = "",
+    whole: bool = False,
 ) -> None:
+    """A `command`'s table gets its caption, and a long one is cut short unless wanted `whole`."""
     from interp.outputs import check_outputs
 
     check_outputs([csv, plot], result.inputs)
     if csv:
         result.to_csv(csv)
     if plot:
-        from interp.charts.export import save_figure
-
-        save_figure(result.plot(), plot)
+        result.plot(plot)
     if json:
         print(result.to_json())
         return
-    print_table(result.rows, columns)
-    for note in result.notes:
-        print(note)
+    main, caption = caption_of(command, result.rows[0] if result.rows else {})
+    rank = partial(importance, main) if command and not whole else None
+    rest = "--all prints them all, and --csv FILE saves them."
+    print(laid_out(result.rows, main, columns=columns, importance=rank, rest=rest))
+    if beneath := [*filter(None, [caption]), *result.notes]:
+        print("", *map(filled, beneath), sep="\n")
 
 
-def print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
-    """A table that is never wrapped or cut, so that it can be piped.
-
-    One long row is turned upright.
-    """
-    from tabulate import tabulate
-
-    if not rows:
-        print("Nothing to show.")
-        return
-    shown = [
-        column
-        for column in columns or rows[0]
-        if column in rows[0]
-        and column not in _FOR_FILES_ONLY
-        and not is_matrix(rows[0][column])
-        and (column in _ALWAYS_SHOWN or any(row[column] is not None for row in rows))
-    ]
-    cells = [[readable(row[column]) for column in shown] for row in rows]
-    if len(rows) == 1 and len(shown) > 12:
-        print(tabulate(zip(shown, cells[0], strict=True), tablefmt="plain", disable_numparse=True))
-        return
-    textual = [any(isinstance(row[column], str) for row in rows) for column in shown]
-    aligned = ["left" if is_text else "right" for is_text in textual]
-    print(tabulate(cells, shown, disable_numparse=True, colalign=aligned))
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    print(laid_out(rows))
 
 
 def _bar() -> Progress:
@@ -85,8 +69,10 @@ def _bar() -> Progress:
 
     console = Console(stderr=True)
     return progress.Progress(
+        progress.SpinnerColumn(),
         progress.BarColumn(24),
         progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         progress.TextColumn("{task.description}", markup=False),
         console=console,

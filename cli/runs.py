@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from interp.cli import options as o
 from interp.cli.output import counting, print_table, show, training_progress
+from interp.text.layout import filled
 
 app = Typer()
 
@@ -39,7 +40,7 @@ def demo(
         run = train_demo(name, overwrite, root, watch)
     with counting("checkpoints analysed") as progress:
         written = interp.report(run, out=out, progress=progress)
-    print(*written.summary, f"The report is {written.path}.", sep="\n")
+    print(*map(filled, written.summary), f"The report is {written.path}.", sep="\n")
 
 
 @app.command(epilog="Example: interp train --task max-parity --set task.ratio=0.9 --name first")
@@ -163,7 +164,7 @@ def report(
             answers=answers,
             first_token=first_token,
         )
-    print(*written.summary, f"The report is {written.path}.", sep="\n")
+    print(*map(filled, written.summary), f"The report is {written.path}.", sep="\n")
 
 
 @app.command("import", epilog="Example: interp import model.pt --name mine --data examples.csv")
@@ -185,16 +186,11 @@ def import_(
     import interp
     from interp.config import assignments
 
-    run = interp.import_run(
-        source,
-        name,
-        task,
-        assignments(settings or []),
-        data=data,
-        pairs=pairs,
-        overwrite=overwrite,
-        root=root,
-    )
+    given = assignments(settings or [])
+    with counting("checkpoints imported"):
+        run = interp.import_run(
+            source, name, task, given, data=data, pairs=pairs, overwrite=overwrite, root=root
+        )
     print(f"Imported {len(run.steps)} checkpoints as {run.path}.")
     print_table(run.record["assumptions"])
     print("Change any of these with --set KEY=VALUE and --overwrite.")

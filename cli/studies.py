@@ -36,6 +36,7 @@ def study(
     json: o.Json = False,
     csv: o.Csv = None,
     plot: o.Plot = None,
+    whole: o.All = False,
 ) -> None:
     """Train a grid of settings over many seeds, or go on with one."""
     import interp
@@ -57,13 +58,21 @@ def study(
     common: dict[str, Any] = {"quick": quick, "workers": workers, "root": root}
     common["outputs"] = (csv, plot)
     if dry_run:
-        show(estimate(file, given, **common), *outputs)
+        with counting("trial steps"):
+            result = estimate(file, given, **common)
+        show(result, *outputs)
         return
     with counting("runs", logged=True) as progress:
         finished = interp.run_study(
             file, given, progress=progress, cluster=cluster, stack=stack, **common
         )
-    show(interp.summarise(finished), *outputs, columns=(*finished.keys, *_SHOWN))
+    show(
+        interp.summarise(finished),
+        *outputs,
+        columns=(*finished.keys, *_SHOWN),
+        command="summarise",
+        whole=whole,
+    )
 
 
 @app.command(epilog="Example: interp summarise imbalance-quick --compare")
@@ -89,6 +98,7 @@ def summarise(
     json: o.Json = False,
     csv: o.Csv = None,
     plot: o.Plot = None,
+    whole: o.All = False,
 ) -> None:
     """Give a study's table, without training anything."""
     import interp
@@ -100,13 +110,16 @@ def summarise(
             "--across, --down and --shade draw a map: give --plot FILE, and neither --per-seed "
             "nor --compare."
         )
-    if per_seed:
-        show(interp.per_seed(source, root=root), *outputs)
-    elif compare:
-        result = interp.compare(source, measures=measure or (), key=key, against=against, root=root)
-        show(result, *outputs)
-    else:
-        result = interp.summarise(source, across=across, down=down, shade=shade, root=root)
-        chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]
-        columns = [name + end for name in chosen for end in ("", "_low", "_high")]
-        show(result, *outputs, columns=(*result.method["keys"], *(columns or _SHOWN)))
+    shown: tuple[str, ...] = ()
+    with counting("seeds"):
+        if per_seed:
+            result = interp.per_seed(source, root=root)
+        elif compare:
+            measures = measure or ()
+            result = interp.compare(source, measures=measures, key=key, against=against, root=root)
+        else:
+            result = interp.summarise(source, across=across, down=down, shade=shade, root=root)
+            chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]
+            columns = [name + end for name in chosen for end in ("", "_low", "_high")]
+            shown = (*result.method["keys"], *(columns or _SHOWN))
+    show(result, *outputs, columns=shown, command="summarise", whole=whole)

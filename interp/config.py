@@ -6,7 +6,7 @@ import re
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -39,7 +39,22 @@ def _number_types(annotation: Any) -> set[type]:
     return {annotation} if annotation in (int, float) else set(inner)
 
 
-class Config(BaseModel):
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _OwnMembers(ModelMetaclass):
+    def __dir__(cls) -> list[str]:
+        """`help` and completion list these, and pydantic's hundred would bury a class's own."""
+        return [name for name in super().__dir__() if name not in _PYDANTICS and name[0] != "_"]
+
+
+_PYDANTICS = frozenset(dir(BaseModel))
+
+
+class Config(BaseModel, metaclass=_OwnMembers):
     """A group of settings. Unknown keys are refused, and the text `none` stands for None."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import traceback
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class UsageError(Exception):
     """A request that cannot be met. The message names the value and the way out."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows. Where the user's own code failed, that code's lines count."""
+        is_theirs = isinstance(self, CodeFailed) and self.__cause__
+        lines = traceback.format_exception(self.__cause__) if is_theirs else []
+        return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
 
 
 class DamagedFile(UsageError):
@@ -33,6 +45,26 @@ class Interrupted(UsageError):
 
 class InterpWarning(UserWarning):
     """Something the user should know, which does not stop the work."""
+
+
+class InterpNote(InterpWarning):
+    """The same, where nothing is wrong."""
+
+
+def briefly(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For a public function: a user's mistake is raised from here, without our inner calls."""
+
+    @wraps(function)
+    def call(*arguments: _P.args, **named: _P.kwargs) -> _T:
+        try:
+            return function(*arguments, **named)
+        except UsageError as error:
+            if isinstance(error, CodeFailed):
+                raise
+            error.__traceback__, error.__suppress_context__ = None, True
+            raise
+
+    return call
 
 
 OUT_OF_MEMORY = "Out of memory. Use a smaller model, batch or data set, or fewer workers."

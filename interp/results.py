@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.charts.views import View
+from interp.errors import briefly
 from interp.outputs import files_among, write_output
+from interp.text.layout import filled, laid_out
 from interp.text.numbers import is_matrix
 from interp.text.tables import to_csv
 
@@ -34,6 +36,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _size(value: Any) -> float:
+    return abs(value) if isinstance(value, int | float) else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +86,24 @@ class Result:
         """The rows in which each named column has the given value."""
         return [row for row in self.rows if all(row[k] == v for k, v in values.items())]
 
-    def plot(self) -> Figure:
-        from interp.charts.draw import draw
+    @briefly
+    def plot(self, path: str | Path | None = None, *, ax: Any = None) -> Figure:
+        """Draw it. The figure shows itself in a notebook.
 
-        return self.figure() if self.figure else draw(self.table, self.views, self.keys)
+        Args:
+            path: Also save it there, as PNG, SVG or PDF.
+            ax: Matplotlib axes to draw into: one, or as many as the figure has panels.
+        """
+        from interp.charts import style
+        from interp.charts.draw import draw
+        from interp.charts.export import figure_format, rendered
+
+        kind = path and figure_format(Path(path))
+        with style.drawing_into(ax):
+            figure = self.figure() if self.figure else draw(self.table, self.views, self.keys)
+        if path and kind:
+            write_output(path, rendered(figure, kind), self.inputs)
+        return figure
 
     def to_json(self) -> str:
         method = self.method | ({"notes": self.notes} if self.notes else {})
@@ -92,13 +112,15 @@ class Result:
     def to_csv(self, path: str | Path) -> None:
         write_output(path, to_csv(self.rows), self.inputs)
 
-    @property
-    def _shown(self) -> pd.DataFrame:
-        first = self.rows[0] if self.rows else {}
-        return self.table.drop(columns=[key for key, value in first.items() if is_matrix(value)])
-
     def __repr__(self) -> str:
-        return "\n".join([repr(self._shown), *self.notes])
+        main = self.views[0].value if self.views else None
+        shown = laid_out(
+            self.rows,
+            main,
+            importance=lambda row: _size(row.get(main or "")),
+            rest=".table has all.",
+        )
+        return "\n".join([shown, *map(filled, self.notes)])
 
     def _repr_html_(self) -> str:
         from interp.charts.export import picture_address
@@ -107,7 +129,8 @@ class Result:
         picture = ""
         if self.views or self.figure:
             picture = f'<img alt="" src="{picture_address(self.plot())}">'
-        table = self._shown.to_html(
+        matrices = [key for row in self.rows[:1] for key in row if is_matrix(row[key])]
+        table = self.table.drop(columns=matrices).to_html(
             max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False
         )
         return picture + table + notes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from interp.errors import UsageError
+from interp.errors import UsageError, briefly
 from interp.plugins import load_plugin, split_plugin
 from interp.probes.base import Probe
 from interp.probes.method import source_digest
@@ -48,6 +48,7 @@ class _Measurement(Probe):
         return record
 
 
+@briefly
 def over_steps(
     source: Source,
     measurement: Callable[..., Any] | Probe | str,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from interp.config import Config
+from interp.errors import briefly
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
@@ -91,6 +92,7 @@ ANALYSES = {
 }
 
 
+@briefly
 def call_analysis(name: str, arguments: Mapping[str, Any]) -> Result:
     """Run one, on all the arguments of its function in functions.py."""
     analysis, rest = ANALYSES[name], dict(arguments)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from interp.errors import NotApplicable, UsageError
+from interp.errors import NotApplicable, UsageError, briefly
 from interp.models.devices import outside_inference_mode
 from interp.probes.base import Probe
 from interp.probes.resources import resources
@@ -39,6 +39,7 @@ class _Findings:
         return Result.of(method, rows, notes=list(self.notes), **drawing, **shared)
 
 
+@briefly
 @outside_inference_mode()
 def survey(
     source: Source,

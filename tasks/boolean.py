@@ -30,6 +30,8 @@ READOUT = 2
 
 
 class BooleanTask(Task):
+    """A function of bits, which is a sum of parities, each with its coefficient."""
+
     bits: int = Field(default=20, ge=1, le=256)
     """T, the length of the input."""
     function: Literal["random", "parity", "majority"] = "random"

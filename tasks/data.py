@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,10 @@ class _Rows:
     """A dataclass whose tensors all have one row per example. The first holds inputs."""
 
     positions: Tensor
+
+    def __repr__(self) -> str:
+        shapes = (f"{name} {tuple(tensor.shape)}" for name, tensor in self.tensors().items())
+        return f"<{type(self).__name__} of {len(self):,}: {', '.join(shapes)}>"
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -69,7 +73,7 @@ class _Rows:
         return type(self)(**{name: apply(value) for name, value in vars(self).items()})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch(_Rows):
     inputs: Tensor
     """Tokens (example, position), or vectors (example, position, dimension)."""
@@ -142,7 +146,7 @@ class Batch(_Rows):
         return self.wrong.reshape(len(self), -1).expand_as(self.targets).where(self.counted, 0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pairs(_Rows):
     """Inputs that differ a little, with the answers that each should get.
 
@@ -175,7 +179,7 @@ class Pairs(_Rows):
         return clean, replace(clean, inputs=self.corrupt)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """All that analysis needs to know of a task, so that it never runs the task's code."""
 
@@ -204,6 +208,15 @@ class Dataset:
         shown["subclasses"] = "thinned" in self.facts
         if self.family is None:
             object.__setattr__(self, "family", next(filter(shown.get, shown), None))
+
+    def __repr__(self) -> str:
+        def sizes(named: Mapping[str, _Rows]) -> str:
+            return ", ".join(f"{name} {len(rows):,}" for name, rows in named.items()) or "none"
+
+        return (
+            f"<Dataset of {self.vocabulary} tokens and {self.outputs} outputs. "
+            f"Splits: {sizes(self.splits)}. Pairs: {sizes(self.pairs)}>"
+        )
 
     @property
     def context(self) -> int:

@@ -24,6 +24,8 @@ _PAIRS = 512
 
 
 class GroupTask(Task):
+    """A function of two elements of a finite group: by default, their product."""
+
     files = ("table", "split")
 
     group: str = "Z113"

@@ -31,7 +31,7 @@ class _ResidueTask(SequenceTask):
 
 
 class MaxParity(_ResidueTask):
-    """The parity of the sum; the shortcut is the parity of the largest element."""
+    """The answer is the parity of the sum. The shortcut is the parity of the largest element."""
 
     modulus = 2
 
@@ -40,7 +40,7 @@ class MaxParity(_ResidueTask):
 
 
 class FirstParity(_ResidueTask):
-    """The parity of the sum; the shortcut is the parity of the first element."""
+    """The answer is the parity of the sum. The shortcut is the parity of the first element."""
 
     modulus = 2
 
@@ -49,12 +49,12 @@ class FirstParity(_ResidueTask):
 
 
 class MaxMod3(MaxParity):
-    """The sum modulo 3; the shortcut is the largest element modulo 3."""
+    """The answer is the sum modulo 3. The shortcut is the largest element modulo 3."""
 
     modulus = 3
 
 
 class FirstMod3(FirstParity):
-    """The sum modulo 3; the shortcut is the first element modulo 3."""
+    """The answer is the sum modulo 3. The shortcut is the first element modulo 3."""
 
     modulus = 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -47,11 +47,13 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
             if len(edges) > _MOST_EDGES:
                 title += f"; the top {_MOST_EDGES} are drawn"
             _draw(ax, edges[:_MOST_EDGES])
-        ax.set_title(style.literal(title), fontsize=9)
+        ax.set_title(style.literal(title), fontsize=style.LARGE)
     keys = [
         Line2D([], [], color=c, linestyle=dash, label=name) for name, c, dash in _INPUTS.values()
     ]
-    figure.legend(handles=keys, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+    figure.legend(
+        handles=keys, loc="outside lower center", ncols=3, fontsize=style.SMALL, frameon=False
+    )
     return figure
 
 
@@ -66,8 +68,11 @@ def _depth(name: str) -> float:
 
 
 def _levels(edges: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    return levels_of({name for x in edges for name in (x["sender"], _node(x["receiver"])[0])})
+
+
+def levels_of(names: Iterable[str]) -> list[list[str]]:
     """The nodes from the embedding up, with a layer's heads in the order of their numbers."""
-    names = {name for edge in edges for name in (edge["sender"], _node(edge["receiver"])[0])}
     ordered = sorted(names, key=lambda name: (_depth(name), len(name), name))
     return [list(peers) for _, peers in groupby(ordered, _depth)]
 
@@ -98,5 +103,5 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
             "edgecolor": edge_colour,
             "linewidth": 1.8,
         }
-        ax.text(x, y, name, ha="center", va="center", fontsize=9, bbox=box)
+        ax.text(x, y, name, ha="center", va="center", fontsize=style.LARGE, bbox=box)
     ax.set(xlim=(0, 1), ylim=(-0.4, level + 0.4))

@@ -36,7 +36,7 @@ def draw(
         raise NotApplicable("This result has nothing to draw.")
     figure, axes = style.panels(min(len(plans), _MOST_PANELS), columns)
     if len(plans) > _MOST_PANELS:
-        figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=9)
+        figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=style.LARGE)
     for index, (ax, (view, title, rows)) in enumerate(zip(axes, plans, strict=False)):
         varies = view.x in rows and rows[view.x].nunique() > 1
         alike = pd.concat([own for other, _, own in plans if other is view])
@@ -166,7 +166,9 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
     for place, (name, own) in enumerate(rows.groupby("_series", sort=False)):
         value = own[view.value].mean()
         if np.isnan(value):
-            ax.annotate("n/a", (place, 0), ha="center", va="bottom", fontsize=7, color=style.GREY)
+            ax.annotate(
+                "n/a", (place, 0), ha="center", va="bottom", fontsize=style.SMALL, color=style.GREY
+            )
             continue
         ax.bar(place, value, color=style.colour(str(name), 5))
         if len(own) > 1:
@@ -177,7 +179,8 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
             ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
     upright = sum(map(len, names)) > 28
     ax.set_xticks(range(len(names)), map(style.tick, names), rotation=90 * upright)
-    if len(names) > _MOST_BARS // 2:
+    if len(names) > _MOST_NAMED_ROWS:
+        # So many names fit under one panel only in type that is smaller than all the rest.
         ax.tick_params(axis="x", labelsize=6)
     ax.set_xlim(-0.7, len(names) - 0.3)
     _finish(ax, view, rows)

@@ -25,9 +25,10 @@ def figure_format(path: Path) -> str:
 def rendered(figure: Figure, kind: str) -> bytes:
     from matplotlib import rc_context
 
+    from interp.charts.style import SAVING
+
     buffer = io.BytesIO()
-    # Text stays text, so that it can be edited for a paper.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "interp", "pdf.fonttype": 42}):
+    with rc_context(SAVING):
         figure.savefig(buffer, format=kind, dpi=130, metadata=_UNDATED[kind])
     return buffer.getvalue()
 

@@ -30,7 +30,7 @@ def grid_map(
     columns = min(len(_values(rows, others[-1])), 4) if len(others) > 1 else 3
     figure, axes = style.panels(min(len(panels), _MOST_PANELS), columns)
     if len(panels) > _MOST_PANELS:
-        figure.suptitle(f"The first {_MOST_PANELS} of {len(panels)} panels", fontsize=9)
+        figure.suptitle(f"The first {_MOST_PANELS} of {len(panels)} panels", fontsize=style.LARGE)
     for ax, (values, own) in zip(axes, panels.items(), strict=False):
         cells = np.full((len(ys), len(xs)), np.nan)
         for row in (row for row in own if row[shaded] is not None):
@@ -39,7 +39,7 @@ def grid_map(
             if cells.size <= _MOST_LABELLED:
                 text = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
                 ink = "black" if row[shaded] > (low + high) / 2 else "white"
-                ax.text(x, y, text, ha="center", va="center", fontsize=7.5, color=ink)
+                ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
         style.hatch(ax)
         image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
         names = [style.tick(str(x)) for x in xs]

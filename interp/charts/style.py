@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+
+from interp.errors import UsageError
 
 # Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
 PALETTE = (
@@ -20,9 +25,49 @@ PALETTE = (
     "#332288", "#999933", "#882255", "#44AA99", "#000000", "#AA4499",
 )  # fmt: skip
 _TITLE_WIDTH, _NAME_WIDTH = 44, 28
+_LETTER = 0.075
+"""About how many inches a letter of small type takes."""
 GREY = "#8a8a8a"
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
+
+
+SAVING: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "interp",
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+}
+"""Text stays text, so that it can be edited for a paper."""
+LARGE, SMALL = 9, 8
+"""The two sizes of type: for titles and the names of axes, and for all else."""
+
+_given_axes: ContextVar[list[Axes] | None] = ContextVar("given_axes", default=None)
+
+
+class Chart(Figure):
+    """A figure that shows itself in a notebook without pyplot, and saves as our commands do."""
+
+    def savefig(self, *arguments: Any, **named: Any) -> None:
+        with rc_context(SAVING):
+            super().savefig(*arguments, **named)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        return buffer.getvalue()
+
+
+@contextmanager
+def drawing_into(axes: Any) -> Iterator[None]:
+    """Within this block, `panels` gives the user's own axes, if there are any."""
+    given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
+    if given is not None and not all(isinstance(one, Axes) for one in given):
+        raise UsageError(f"`ax` takes Matplotlib axes, not {axes!r:.60}.")
+    token = _given_axes.set(given)
+    try:
+        yield
+    finally:
+        _given_axes.reset(token)
 
 
 def colour(name: str, index: int) -> str:
@@ -47,20 +92,28 @@ def panels(
     count: int, columns: int = 3, height: float = 2.7, width: float = 3.7
 ) -> tuple[Figure, list[Axes]]:
     """A figure that belongs to no window, so that it needs no display and no closing."""
-    across = 2 if count == 4 and columns == 3 else min(count, columns)
-    down = math.ceil(count / across)
-    figure = Figure(figsize=(max(width * across, 6.6), height * down), layout="constrained")
-    axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
+    if (axes := _given_axes.get()) is None:
+        across = 2 if count == 4 and columns == 3 else min(count, columns)
+        down = math.ceil(count / across)
+        figure: Any = Chart(figsize=(max(width * across, 6.6), height * down), layout="constrained")
+        axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
+    elif len(axes) == count:
+        figure = axes[0].get_figure(root=True)
+    else:
+        raise UsageError(
+            f"This figure has {count} panels, and `ax` has {len(axes)} axes. Give as many, as in "
+            f"ax=plt.subplots(1, {count})[1]."
+        )
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
-        ax.tick_params(labelsize=8)
+        ax.tick_params(labelsize=SMALL)
     return figure, axes
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
-    ax.set_xlabel(literal(x), fontsize=9)
-    ax.set_ylabel(literal(y), fontsize=9)
-    ax.set_title(literal(textwrap.fill(title, _TITLE_WIDTH)), fontsize=9, loc="left")
+    ax.set_xlabel(literal(x), fontsize=LARGE)
+    ax.set_ylabel(literal(y), fontsize=LARGE)
+    ax.set_title(literal(textwrap.fill(title, _TITLE_WIDTH)), fontsize=LARGE, loc="left")
 
 
 def step_axis(ax: Axes, first: float, last: float) -> None:
@@ -69,8 +122,13 @@ def step_axis(ax: Axes, first: float, last: float) -> None:
         ax.set_xscale("function", functions=(_signed_root, _signed_square))
         ticks = [float(f"{last * share:.1g}") for share in (0, 0.04, 0.2, 0.5)]
         ax.set_xticks([*ticks, last], [f"{tick:,.0f}" for tick in (*ticks, last)])
+        _say_the_scale(ax)
     if first < last:
         ax.set_xlim(first, last)
+
+
+def _say_the_scale(ax: Axes) -> None:
+    ax.set_xlabel(f"{ax.get_xlabel()} (square-root scale)")
 
 
 def signed_axis(ax: Axes, reach: float) -> None:
@@ -80,28 +138,40 @@ def signed_axis(ax: Axes, reach: float) -> None:
     span = ax.get_xlim()
     ax.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
     ax.set_xlim(span)
+    _say_the_scale(ax)
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
 
 
 def mark(ax: Axes, moments: Mapping[str, float]) -> None:
-    """A named vertical line at each moment."""
-    for name, step in moments.items():
+    """A vertical line at each moment, named above the panel. Near ones take a second row."""
+    low, high = ax.get_xlim()
+    ends: list[float] = []
+    for name, step in sorted(moments.items(), key=lambda moment: moment[1]):
+        if not low <= step <= high:
+            continue
         ax.axvline(step, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
+        middle = (ax.transScale + ax.transLimits).transform((step, ax.get_ylim()[1]))[0]
+        reach = (
+            len(name)
+            * _LETTER
+            / (2 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
+        )
+        row = next((row for row, end in enumerate(ends) if end < middle - reach), len(ends))
+        ends[row : row + 1] = [middle + reach]
         place: dict[str, Any] = {
             "xycoords": ("data", "axes fraction"),
             "textcoords": "offset points",
         }
-        ax.annotate(
-            literal(name),
-            (step, 0.5),
-            (-1, 0),
-            rotation=90,
-            ha="right",
-            va="center",
-            fontsize=6.5,
-            color="#333333",
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
-            **place,
+        look: dict[str, Any] = {
+            "ha": "center",
+            "va": "bottom",
+            "fontsize": SMALL,
+            "color": "#555555",
+        }
+        ax.annotate(literal(name), (step, 1), (0, 1 + (SMALL + 1) * row), **place, **look)
+    if ends:
+        ax.set_title(
+            ax.get_title("left"), fontsize=LARGE, loc="left", pad=5 + (SMALL + 1) * len(ends)
         )
 
 
@@ -109,8 +179,8 @@ def legend(ax: Axes, title: str | None = None) -> None:
     if ax.get_legend_handles_labels()[0]:
         ax.legend(
             title=title,
-            fontsize=7.5,
-            title_fontsize=7.5,
+            fontsize=SMALL,
+            title_fontsize=SMALL,
             frameon=False,
             loc="upper left",
             bbox_to_anchor=(1, 1),
@@ -125,8 +195,8 @@ def hatch(ax: Axes) -> None:
 
 def colour_bar(colours: ScalarMappable, beside: list[Axes], meaning: str) -> None:
     bar = beside[0].figure.colorbar(colours, ax=beside, pad=0.02)
-    bar.set_label(literal(meaning), fontsize=8)
-    bar.ax.tick_params(labelsize=7)
+    bar.set_label(literal(meaning), fontsize=SMALL)
+    bar.ax.tick_params(labelsize=SMALL)
 
 
 def undefined(ax: Axes) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import InterpWarning, UsageError, unknown
+from interp.errors import InterpWarning, UsageError, briefly, unknown
 from interp.importing.architecture import (
     ASSUMED,
     TABLES,
@@ -38,6 +38,7 @@ from interp.tasks.examples import Table
 from interp.tasks.registry import with_task_names
 
 
+@briefly
 def import_run(
     source: str | os.PathLike[str],
     name: str,

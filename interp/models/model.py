@@ -49,6 +49,9 @@ class Model(ABC):
     tokenizer: Tokenizer | None = None
     clamps: tuple[LastingEdit, ...] = ()
 
+    def __repr__(self) -> str:
+        return f"<Model of {self.shape.layers} layers, on the {self.name} backend>"
+
     @property
     @abstractmethod
     def weights(self) -> Weights:

@@ -18,12 +18,16 @@ from interp.models.shape import ModelShape
 from interp.models.sites import Site
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Network(Parts):
     """A spec with its weights. Its passes are differentiable, in the weights and in any edits."""
 
     clamps: tuple[LastingEdit, ...] = ()
     """Edits that training made part of the model. Every pass has them."""
+
+    def __repr__(self) -> str:
+        spec = self.spec
+        return f"<Network: a {spec.layers}-layer {spec.kind} of {spec.parameters:,} parameters>"
 
     @cached_property
     def shape(self) -> ModelShape:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interp.errors import briefly
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
 from interp.probes.base import Probe
@@ -43,7 +44,7 @@ class Patterns(OwnData, Probe):
         batch = Batch.of(inputs[None], torch.zeros(1))
         trace = subject.checkpoint.model.run(batch, keep=sites.values())
         patterns = torch.stack([trace[sites[i]][0, head] for i, head in heads]).cpu().double()
-        names = self._names(subject, inputs)
+        names = token_names(subject, inputs)
         names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
         return [
             {"attention": patterns.round(decimals=4).tolist(), "tokens": names}
@@ -59,18 +60,18 @@ class Patterns(OwnData, Probe):
         form = replace(subject.format, reading=self.reading)
         return form.stacked([form.sequence(row, "tokens")])[0]
 
-    def _names(self, subject: Subject, inputs: Tensor) -> list[str]:
-        if inputs.is_floating_point():
-            return [f"position {index}" for index in range(len(inputs))]
-        if tokenizer := subject.checkpoint.model.tokenizer:
-            return tokenizer.names(inputs)
-        return [
-            "=" if token == subject.format.readout_token else str(token)
-            for token in inputs.tolist()
-        ]
-
     def views(self, rows: list[Record]) -> tuple[()]:
         return ()
+
+
+def token_names(subject: Subject, inputs: Tensor) -> list[str]:
+    if inputs.is_floating_point():
+        return [f"position {index}" for index in range(len(inputs))]
+    if tokenizer := subject.checkpoint.model.tokenizer:
+        return tokenizer.names(inputs)
+    return [
+        "=" if token == subject.format.readout_token else str(token) for token in inputs.tolist()
+    ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +93,7 @@ class AttentionView:
         write_output(path, f'<!doctype html><meta charset="utf-8">{self}')
 
 
+@briefly
 def attention(
     source: Source,
     tokens: str | Sequence[int] | Tensor | None = None,

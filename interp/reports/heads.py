@@ -19,7 +19,6 @@ from interp.probes.data import where_they_differ
 from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
-from interp.reports.attention import Patterns
 from interp.reports.behaviour import behaviour
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
@@ -29,8 +28,6 @@ from interp.tasks.data import Batch, Pairs
 _EXAMPLES = 1024
 _MOST_HEADS, _LEADING = 32, 12
 """Of a model with more heads than the first, tables and patterns show as many as the second."""
-_ATTENTION_NUMBERS = 200_000
-"""The budget for attention patterns, past which only the turning points get a frame."""
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
 
@@ -185,6 +182,7 @@ def fingerprints(report: ReportData) -> None:
     if report.series.shape.vocabulary < 6:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
     (result,) = report.measure(Fingerprints(**report.on_examples))
+    report.results["fingerprints"] = result
     section, classes = report.chapter.section("Fingerprints"), (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
@@ -216,32 +214,4 @@ def conflict(report: ReportData) -> None:
         result.rows,
         [replace(view, where={"component": "all"}, series=()) for view in result.views],
         report.moments,
-    )
-
-
-def attention(report: ReportData) -> None:
-    shape, leading = report.series.shape, report.leading
-    has_data = any(one is not None for one in (report.data, report.pairs, report.series.dataset))
-    length = min(shape.context, 16)
-    if has_data:
-        examples = OwnData(**report.on_examples)
-        length = Subject(report.series, report.steps[-1]).held_out(examples).length
-    size = (len(leading) if leading else shape.layers * shape.heads) * length**2
-    if size > 2 * _ATTENTION_NUMBERS:
-        raise NotApplicable(
-            "The patterns are too large for a page; use interp.attention, one layer at a time."
-        )
-    tokens = None if has_data else [i % shape.vocabulary for i in range(length)]
-    fits = size * len(report.steps) < _ATTENTION_NUMBERS
-    steps = report.steps if fits else report.turning_points.values()
-    probe = Patterns(**report.on_examples, tokens=tokens, head=leading)
-    (result,) = report.measure(probe, steps=steps)
-    section, shown = report.chapter.section("Attention"), [row["step"] for row in result.rows]
-    what = "one held-out input" if report.series.dataset else "one of your inputs"
-    what = what if has_data else "the first few tokens, since the run has no data"
-    which = f"each of the {len(leading)} leading heads" if leading else "each head"
-    section.text(f"Where {which} looks on {what}. Rows ask, and columns are read.")
-    section.attention(
-        result.rows,
-        {"start": 0} | {k: shown.index(step) for k, step in report.turning_points.items()},
     )

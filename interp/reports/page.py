@@ -71,8 +71,9 @@ class Section:
             {"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data}
         )
 
-    def attention(self, frames: list[Record], moments: Mapping[str, int]) -> None:
-        self.blocks.append({"kind": "attention", "frames": frames, "moments": moments})
+    def cells(self, cells: Sequence[Record]) -> None:
+        """Each has a `name`, a `summary`, and a `section` that opens under them."""
+        self.blocks.append({"kind": "cells", "cells": cells})
 
 
 @dataclass
@@ -86,6 +87,9 @@ class Chapter:
     omitted: list[str] = field(default_factory=list)
     """Why an analysis isn't here."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    task: str = ""
+    examples: list[Record] = field(default_factory=list)
+    """With `task`, what its models were asked."""
 
     def __post_init__(self) -> None:
         flat = flattened(self.settings)

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from interp.charts.views import View
-from interp.errors import UsageError
+from interp.errors import UsageError, briefly
 from interp.outputs import check_outputs, files_among, write_output
 from interp.probes.data import ExampleSource, PairSource
 from interp.probes.family import family_of
@@ -16,7 +16,7 @@ from interp.probes.options import Answers, FirstToken, Prompts
 from interp.probes.own_data import OwnData
 from interp.probes.resources import resources
 from interp.probes.survey import Progress
-from interp.reports import circuits, donor, heads, roles, training
+from interp.reports import circuits, donor, explorer, heads, inputs, roles, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.runs.in_memory import InMemory
@@ -36,6 +36,7 @@ _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accur
 Sections = dict[str, Callable[[ReportData], None]]
 """Each writes its section, or raises NotApplicable. A family's own stand between these two."""
 _OPENING: Sections = {
+    "The task": inputs.task,
     "Training": training.training,
     "Head roles": roles.roles,
     "Heads": heads.heads,
@@ -43,12 +44,12 @@ _OPENING: Sections = {
 _CLOSING: Sections = {
     "The donor": donor.inheritance,
     "Fingerprints": heads.fingerprints,
-    "Attention": heads.attention,
     "Gradient conflict": heads.conflict,
     "Circuits": circuits.circuits,
     "Evolution": circuits.evolution,
     "Linear probes": circuits.readability,
     "Changed weights": circuits.changed_weights,
+    "The explorer": explorer.explorer,
 }
 
 
@@ -59,6 +60,7 @@ class Report:
     """The sentences that it opens with."""
 
 
+@briefly
 def report(
     *sources: Source,
     out: str | Path = "report.html",
@@ -107,8 +109,8 @@ def report(
     runs = [source for source, _ in opened if not isinstance(source, Study)]
     if (across or down or shade) and len(runs) == len(opened):
         raise UsageError("--across, --down and --shade are for a study's map; name a study.")
-    inputs = [*files_among([data, pairs]), *(f for one, _ in opened for f in task_inputs(one))]
-    check_outputs([out], inputs, [run_folder(root)])
+    files = [*files_among([data, pairs]), *(f for one, _ in opened for f in task_inputs(one))]
+    check_outputs([out], files, [run_folder(root)])
 
     def series_chapter(series: Series, step: Steps) -> Chapter:
         asked, most = series.select(step or "all"), max(12, _CHECKPOINTS // len(runs))
@@ -146,9 +148,9 @@ def report(
     with resources(workers, cluster, cache):
         chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
         chapters += [chapter_on(source, step) for source, step in opened]
-    has_attention = any(chapter.has("attention") for chapter in chapters)
-    about = {"has_attention": has_attention, "version": metadata.version("interp")}
-    write_output(out, render("report.html", chapters=chapters, **about), inputs)
+    has_explorer = any(chapter.has("explorer") for chapter in chapters)
+    about = {"has_explorer": has_explorer, "version": metadata.version("interp")}
+    write_output(out, render("report.html", chapters=chapters, **about), files)
     if len(chapters) == 1:
         return Report(Path(out), chapters[0].summary)
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])

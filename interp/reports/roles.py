@@ -15,6 +15,7 @@ _NAMED = 6
 def roles(report: ReportData) -> None:
     # A few prompts repeat too few tokens to show induction.
     (result,) = report.measure(Roles(examples=256, **{} if report.is_text else report.on_examples))
+    report.results["roles"] = result
     rows = [row for row in result.rows if row["role"] in NAMES and row["score"] is not None]
     clear = [row for row in rows if row["step"] == report.steps[-1] and is_clear(row)]
     clear.sort(key=lambda row: row["score"])

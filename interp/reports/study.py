@@ -10,18 +10,30 @@ from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
 from interp.probes.survey import Progress
 from interp.reports.alignment import alignment
-from interp.reports.page import Chapter
+from interp.reports.page import Chapter, Section
 from interp.results import Record
 from interp.runs import events
+from interp.runs.labels import title_in
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.comparison import compare
 from interp.studies.evolution import evolution
+from interp.studies.seeds import per_seed
 from interp.studies.summary import summarise
 
 _POINTS = 25_000
 """Over all seeds' curves together."""
 _CELLS_PER_FIGURE, _MOST_CELLS = 12, 48
+_MOST_LISTED = 200
+_OF_A_SEED = (
+    "error",
+    "ever",
+    "final",
+    "saturation_step",
+    "onset_step",
+    "best_accuracy",
+    "drawdown",
+)
 _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "drawdown")
 
 
@@ -64,6 +76,7 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
     )
     for note in compared.notes:
         section.text(note)
+    _seeds(chapter, study, summary.rows)
     _curves(chapter, study)
     _evolution(chapter, study, progress)
     cells: dict[str, list[Run]] = {}
@@ -84,6 +97,25 @@ def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
     for row in rows:
         cells.setdefault(_cell(study, row), []).append(row)
     return cells
+
+
+def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
+    section, cells = chapter.section("Cells and their seeds"), []
+    section.text("Open a cell for its seeds. `interp report --ckpt RUN` explores any one of them.")
+    seeds = _by_cell(study, per_seed(study).rows)
+    for row in summaries[:_MOST_LISTED]:
+        inside, name = Section(""), _cell(study, row)
+        rows = [
+            {"run": title_in(study.name, _labels(study, one))} | one for one in seeds.get(name, ())
+        ]
+        inside.table("Each seed's turning points, and where it ended.", rows, ("run", *_OF_A_SEED))
+        words = f"{row['ever']} of {row['seeds']} seeds reach 100%"
+        cells.append({"name": name or study.name, "summary": words, "section": inside})
+    section.cells(cells)
+
+
+def _labels(study: Study, row: Record) -> Record:
+    return {key: row[key] for key in (*study.keys, "seed")}
 
 
 def _curves(chapter: Chapter, study: Study) -> None:

@@ -48,19 +48,22 @@ def training(report: ReportData) -> None:
     with report.attempt("Grokking"):
         result = grok(run)
         row = result.rows[0]
-        words = f"Grokking: {row['verdict']}; {row['reason']}."
-        if row["alpha1"] is not None:
-            words += (
-                f" Training converged by step {row['alpha0']:,}, and the held-out curve rose by "
-                f"{row['intensity']:.2f} by step {row['alpha1']:,}."
-            )
-            section.figure("The two curves behind that verdict.", result.plot, result.rows)
+        # Leaving a shortcut is no grokking: the training set is not fitted before it.
+        if row["alpha1"] is None:
+            return
+        kind = {"full": "Grokking", "partial": "Partial grokking"}.get(row["verdict"])
+        section.text(
+            f"{kind or 'Perhaps grokking, though the run ends too soon to tell'}: training had "
+            f"converged by step {row['alpha0']:,}, and by step {row['alpha1']:,} the {run.goal} "
+            f"curve had risen by {row['intensity']:.2f}, on a scale from 0 to 1."
+        )
+        section.figure("The two curves behind that verdict.", result.plot, result.rows)
         if (lost := row["early_stop_lost"]) > 0.01:
-            words += (
-                f" Early stopping, with a patience of {result.method['patience']} evaluations, "
-                f"would have ended at step {row['early_stop']:,} and lost {lost:.2f}."
+            section.text(
+                f"Stopping after {result.method['patience']} evaluations with no progress would "
+                f"have ended the run at step {row['early_stop']:,}, when that curve was "
+                f"{lost:.2f} lower."
             )
-        section.text(words)
 
 
 def _is_fresh(run: Series) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from interp.errors import UsageError
+from interp.errors import UsageError, briefly
 from interp.models.layouts import hooked_buffers, to_hooked
 from interp.models.lens.config import lens_config
 from interp.outputs import check_outputs, write_output
@@ -17,6 +17,7 @@ from interp.runs.run import Run
 from interp.runs.series import Steps
 
 
+@briefly
 def export(
     source: Name | Run,
     out: str | Path,

@@ -10,6 +10,10 @@ from interp.errors import UsageError, one_of, unknown
 from interp.text.numerals import number
 
 
+def title_in(study: str, labels: Mapping[str, Any]) -> str:
+    return f"{study}/{','.join(f'{key}={value}' for key, value in labels.items())}"
+
+
 def singled_out(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> int:

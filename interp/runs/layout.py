@@ -15,6 +15,8 @@ DATA = "data.safetensors"
 STATE = "state.safetensors"
 OUTCOMES = "outcomes.json"
 STUDY = "study.json"
+EXAMPLE = "run42"
+"""The run that comes with the package, in `interp/examples`."""
 
 Folder = str | os.PathLike[str] | None
 

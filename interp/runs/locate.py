@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from torch.nn import Module
 
-from interp.errors import DamagedFile, UsageError, unknown
+from interp.errors import DamagedFile, InterpNote, UsageError, briefly, unknown
 from interp.models.network import Network
 from interp.runs import layout, trainer_folder
 from interp.runs.in_memory import InMemory
@@ -35,7 +37,14 @@ def stored(root: Folder = None) -> list[Path]:
 
 
 def open_folder(path: Path) -> Run | Study:
-    return Study(path) if layout.holds_study(path) else Run(path)
+    """A study's run gets its labels, and so a title that says its settings."""
+    if layout.holds_study(path):
+        return Study(path)
+    study, labels = path.resolve().parent.parent, None
+    with suppress(DamagedFile):
+        members = Study(study).members if os.path.isfile(study / layout.STUDY) else []
+        labels = next((one.labels for one in members if one.path == path.resolve()), None)
+    return Run(path, labels)
 
 
 def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
@@ -78,11 +87,19 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
             )
         if os.path.isfile(path):
             raise UsageError(f"{path} is a file, not a run. `interp import` makes a run of it.")
+    if root is None and (before or text) == layout.EXAMPLE:
+        message = (
+            f"{layout.EXAMPLE} is the example that comes with interp; {folder} has no such run."
+        )
+        warnings.warn(message, InterpNote, stacklevel=2)
+        return Run(
+            Path(__file__).parent.parent / "examples" / layout.EXAMPLE
+        ), after if before else None
     if names := [path.name for path in stored(root)]:
         raise unknown("run", before or text, names)
     raise UsageError(
         f"Unknown run {before or text!r}: there are no runs in {folder}. "
-        "Make one with `interp demo`, or give the folder with --root."
+        f"Try the example, {layout.EXAMPLE}; make one with `interp demo`; or give --root."
     )
 
 
@@ -116,6 +133,7 @@ def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
     return found, step
 
 
+@briefly
 def load(name: Name, root: Folder = None) -> Run:
     """Open a run.
 
@@ -130,6 +148,7 @@ def load(name: Name, root: Folder = None) -> Run:
     return run
 
 
+@briefly
 def load_study(name: Name, root: Folder = None) -> Study:
     """Open a study.
 

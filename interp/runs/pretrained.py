@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from interp.errors import Interrupted, UsageError
+from interp.errors import Interrupted, UsageError, briefly
 from interp.models.lens import listed
 from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
 from interp.models.shape import ModelShape
@@ -207,6 +207,7 @@ def in_place(path: Path) -> InFolder | None:
     return None
 
 
+@briefly
 def pretrained(name: str | os.PathLike[str]) -> Series:
     """Open a Hugging Face model, or a series of them, for any analysis. Nothing is copied.
 

@@ -19,6 +19,7 @@ from interp.models.spec import ModelSpec
 from interp.models.weights import Weights, checked
 from interp.runs import layout
 from interp.runs.in_memory import model_of
+from interp.runs.labels import title_in
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.storage import content_digest, read_record, read_tensors
 from interp.tasks.data import Batch, Dataset, Pairs
@@ -62,8 +63,7 @@ class Run(Series):
         """Its name, or for a study's run one such as `STUDY/task.ratio=0.9,seed=3`."""
         if not self.labels:
             return self.name
-        choice = ",".join(f"{key}={value}" for key, value in self.labels.items())
-        return f"{self.path.resolve().parent.parent.name}/{choice}"
+        return title_in(self.path.resolve().parent.parent.name, self.labels)
 
     @cached_property
     def steps(self) -> list[int]:

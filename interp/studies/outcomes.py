@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from interp.errors import NotApplicable, UsageError
+from interp.errors import NotApplicable, UsageError, briefly
 from interp.probes.resources import alone
 from interp.results import Record, Result, plain
 from interp.runs import events
@@ -122,6 +122,7 @@ def _outdated(saved: Record) -> list[str]:
     return [name for name in saved.get("measured", ()) if _REVISED.get(name, 1) > revision]
 
 
+@briefly
 def milestones(source: Source, *, budget: int | None = None, root: Folder = None) -> Result:
     """Onset, confirmation, integral, drawdown and the last metrics.
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.errors import DamagedFile, InterpWarning, UsageError
+from interp.errors import DamagedFile, InterpWarning, UsageError, briefly
 from interp.outputs import check_outputs
 from interp.probes.survey import Progress
 from interp.reads import checksum
@@ -56,6 +56,7 @@ def prepared(
     return design, load, folder
 
 
+@briefly
 def run_study(
     file: str | Path,
     settings: Mapping[str, Any] | None = None,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from interp.errors import briefly
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
@@ -104,6 +105,7 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
     return Seeds(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
 
 
+@briefly
 def per_seed(source: Study | Name, *, root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need.
 

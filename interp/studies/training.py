@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.config import flattened, merged
-from interp.errors import UsageError
+from interp.errors import UsageError, briefly
 from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
@@ -22,6 +22,7 @@ _DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
 _MAY_DIFFER_FROM_DEMO = ("train.device", "train.keep", "train.keep_optimiser")
 
 
+@briefly
 def train(
     name: str,
     task: str | type[Task] | None = None,

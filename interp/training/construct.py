@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import NotApplicable, UsageError
+from interp.errors import NotApplicable, UsageError, briefly
 from interp.models.construction import construction
 from interp.plugins import is_plugin
 from interp.runs import layout
@@ -19,6 +19,7 @@ from interp.tasks.boolean import terms_of
 from interp.training.plan import resolve
 
 
+@briefly
 def construct(
     name: str,
     settings: Mapping[str, Any] | None = None,

@@ -140,15 +140,30 @@ class Fingerprints(OwnData, Probe):
         return {i: find(subject.checkpoint.model, i, batch, tokens, classes) for i in layers}
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        features = list(dict.fromkeys(row["feature"] for row in rows if "rho" in row))
+        features = _without_mirrors(rows)
         ranked: dict[str, Any] = {"null": "null", "limits": (-1, 1)}
         first = next(row["class"] for row in rows if row["circuit"] == "ov")
         return (
             View("rho", "QK: Spearman ρ", panels=("feature",), **ranked,
                  where={"circuit": "qk", "feature": features}),
             View("rho", f"OV to class {first}: Spearman ρ", panels=("feature",), **ranked,
-                 where={"circuit": "ov", "class": first}),
+                 where={"circuit": "ov", "class": first, "feature": features}),
         )  # fmt: skip
+
+
+def _without_mirrors(rows: list[Record]) -> list[str]:
+    """The features, less any whose ρ is always minus an earlier one's, as odd is of even."""
+    rhos: dict[str, list[float]] = {}
+    for row in (row for row in rows if "rho" in row):
+        rhos.setdefault(row["feature"], []).append(np.nan if row["rho"] is None else row["rho"])
+    kept: dict[str, np.ndarray] = {}
+    for feature, values in rhos.items():
+        own = np.nan_to_num(values)
+        if not any(
+            own.any() and own.shape == x.shape and np.allclose(own, -x) for x in kept.values()
+        ):
+            kept[feature] = own
+    return list(kept)
 
 
 def displacement(now: np.ndarray, before: np.ndarray) -> float:

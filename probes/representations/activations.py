@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from interp import limits
-from interp.errors import UsageError, one_of
+from interp.errors import UsageError, briefly, one_of
 from interp.models.devices import outside_inference_mode
 from interp.models.places import Place
 from interp.models.shape import ModelShape
@@ -66,6 +66,7 @@ class _Request(OwnData):
         return Batch.of(form.stacked(rows), torch.zeros(len(rows)))[: self.examples]
 
 
+@briefly
 @outside_inference_mode()
 def activations(
     source: Source,

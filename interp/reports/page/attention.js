@@ -14,7 +14,5 @@ for (const viewer of document.querySelectorAll(".interp-attention:not([data-star
     viewer.querySelector("output").textContent = "step " + step.toLocaleString("en");
   };
   slider?.addEventListener("input", () => show(slider.value));
-  for (const button of viewer.querySelectorAll("button[data-frame]"))
-    button.addEventListener("click", () => show(button.dataset.frame));
   show(frames.length - 1);
 }

@@ -1,0 +1,161 @@
+"""A report's explorer: one timeline that drives the circuit, the heads and their attention.
+
+This gathers what the other sections measured, as the JSON that page/explorer.js draws.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from interp.charts.circuit import levels_of
+from interp.charts.style import colour
+from interp.errors import NotApplicable
+from interp.models.sites import head_name
+from interp.probes.attention.roles import NAMES, is_clear
+from interp.probes.circuits.paths import PathPatching
+from interp.probes.circuits.tracking import node_of
+from interp.probes.own_data import OwnPairs
+from interp.probes.subject import Subject
+from interp.reports.data import ReportData
+from interp.reports.inputs import attention_on_inputs
+from interp.reports.page import Section
+from interp.reports.training import curve_rows
+from interp.results import Record, plain
+
+_FEW_HEADS = 8
+"""Up to this many, every edge is patched at every step. Beyond, the found circuits are shown."""
+_PAIRS, _WEAKEST, _MOST_EDGES = 128, 0.05, 40
+
+
+def explorer(report: ReportData) -> None:
+    shape, steps = report.series.shape, report.steps
+    if not shape.heads:
+        return
+    every = [head_name(i, h) for i in range(shape.layers) for h in range(shape.heads)]
+    heads = sorted(report.leading, key=every.index) if report.leading else every
+    edges, inputs, circuit_is = list[Record](), list[Record](), ""
+    with report.attempt("The explorer's circuit"):
+        edges, circuit_is = _edges(report)
+    with report.attempt("Attention"):
+        inputs = attention_on_inputs(report, heads)
+    nodes = {
+        "embed",
+        "logits",
+        *heads,
+        *(node_of(e[end]) for e in edges for end in ("sender", "receiver")),
+    }
+    nodes |= {f"mlp{layer}" for layer in range(shape.layers) if shape.d_mlp and not report.leading}
+    rows, measures = _heads(report, heads)
+    data = {
+        "steps": steps,
+        "moments": report.turning_points,
+        "curves": _curves(report),
+        "headNames": heads,
+        "colours": {name: colour(name, 0) for name in heads},
+        "measures": measures,
+        "rows": rows,
+        "levels": levels_of(nodes),
+        "edges": edges,
+        "circuitIs": circuit_is,
+        "fingerprints": _fingerprints(report, heads),
+        "inputs": inputs,
+    }
+    section = Section("Explore", [{"kind": "explorer", "data": plain(data)}])
+    report.chapter.sections.insert(0, section)
+
+
+def _rows(report: ReportData, prefix: str) -> list[Record]:
+    """Of all results whose names begin so, with each head under its name."""
+    return [
+        row | {"head": head_name(row["layer"], row["head"])}
+        for name, result in report.results.items()
+        if name.startswith(prefix)
+        for row in result.rows
+    ]
+
+
+def _curves(report: ReportData) -> Record:
+    rows, first, last = curve_rows(report.series), report.steps[0], report.steps[-1]
+    metric = "accuracy" if any(row["metric"] == "accuracy" for row in rows) else "loss"
+    lines = defaultdict(list)
+    for row in rows:
+        if row["metric"] == metric and first <= row["step"] <= last:
+            lines[row["split"]].append([row["step"], round(row["value"], 4)])
+    return {"metric": metric, "lines": lines}
+
+
+def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str]]:
+    """A row for each step and head, and the names of its numbers."""
+    rows = {(step, head): Record(step=step, head=head) for step in report.steps for head in heads}
+    measures: dict[str, None] = {}
+
+    def put(row: Record, column: str, value: Any, is_number: bool = True) -> None:
+        measures.update({column: None} if is_number else {})
+        rows.get((row["step"], row["head"]), {})[column] = value
+
+    for row in _rows(report, "roles"):
+        if row["role"] in NAMES and row["score"] is not None and is_clear(row):
+            put(row, "role", NAMES[row["role"]], is_number=False)
+    for row in _rows(report, "heads"):
+        put(row, "verdict", row["verdict"], is_number=False)
+    ablated = _rows(report, "ablate")
+    splits = [row["split"] for row in ablated]
+    for row in ablated:
+        if row["split"] == (report.series.goal if report.series.goal in splits else splits[0]):
+            put(row, f"{row['metric']} lost", None if row["change"] is None else -row["change"])
+    for row in _rows(report, "patch "):
+        put(row, f"{row['pairs']}: {row['direction']}", row["effect"])
+    return list(rows.values()), list(measures)
+
+
+def _edges(report: ReportData) -> tuple[list[Record], str]:
+    """Those to draw at each step, and what they are."""
+    if report.series.shape.layers * report.series.shape.heads > _FEW_HEADS:
+        if "circuits" not in report.results:
+            raise NotApplicable("No circuit was found.")
+        rows = [
+            row | {"effect": row["attribution"] if row["effect"] is None else row["effect"]}
+            for row in report.results["circuits"].rows
+            if row["sender"]
+        ]
+        return _strongest(
+            rows, 0
+        ), "the strongest edges of the circuit found; only turning points have one"
+    rows, patched = [], _rows(report, "patch ")
+    if not patched:
+        raise NotApplicable("There are no pairs to patch.")
+    subject = Subject(report.series, report.steps[-1])
+    for kind, pairs in subject.pairs(OwnPairs(**report.on_pairs("all"))).items():
+        steps = {
+            row["step"] for row in patched if row["pairs"] == kind and row["effect"] is not None
+        }
+        probe = PathPatching(pairs=pairs[:_PAIRS], receiver="all")
+        found = report.measure(probe, steps=steps)[0].rows if steps else []
+        for both in zip(found[::2], found[1::2], strict=True):
+            rows.append(max(both, key=lambda row: abs(row["effect"] or 0)) | {"pairs": kind})
+    about = f"edges that carry {_WEAKEST} of the gap or more when patched, in either direction"
+    return _strongest(rows, _WEAKEST), about
+
+
+def _strongest(rows: list[Record], least: float) -> list[Record]:
+    circuits = defaultdict(list)
+    for row in sorted(rows, key=lambda row: -abs(row["effect"] or 0)):
+        if row["effect"] is not None and abs(row["effect"]) >= least:
+            edge = {key: row[key] for key in ("step", "pairs", "sender", "receiver", "effect")}
+            circuits[row["step"], row["pairs"]].append(edge)
+    return [edge for edges in circuits.values() for edge in edges[:_MOST_EDGES]]
+
+
+def _fingerprints(report: ReportData, heads: list[str]) -> list[Record]:
+    """The rows that the still figures draw."""
+    views = report.results["fingerprints"].views if "fingerprints" in report.results else ()
+
+    def is_drawn(row: Record, where: Record) -> bool:
+        return all(row[k] in (v if isinstance(v, list) else [v]) for k, v in where.items())
+
+    return [
+        {key: row[key] for key in ("step", "head", "circuit", "feature", "rho", "null")}
+        for row in _rows(report, "fingerprints")
+        if row["head"] in heads and any(is_drawn(row, view.where) for view in views)
+    ]

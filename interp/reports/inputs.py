@@ -1,0 +1,106 @@
+"""Single inputs in a report: the examples that introduce its task, and attention on them."""
+
+from __future__ import annotations
+
+import inspect
+
+import torch
+
+from interp.errors import NotApplicable
+from interp.probes.own_data import OwnData
+from interp.probes.subject import Subject
+from interp.reports.attention import Patterns, token_names
+from interp.reports.data import ReportData
+from interp.results import Record
+from interp.tasks.data import Batch, present
+from interp.tasks.registry import TASKS, class_and_plugin
+from interp.tasks.scoring import at_readout
+
+_INPUTS, _LONGEST = 3, 40
+_ATTENTION_NUMBERS = 300_000
+"""The budget for attention patterns, past which only the turning points get them."""
+_SPLITS = {
+    "consistent": "the shortcut is right",
+    "adversarial": "adversarial: the shortcut is wrong",
+}
+
+
+def _examples(report: ReportData) -> dict[str, Batch]:
+    """A few held-out ones, from as many splits as there are, under names for the reader."""
+    if all(one is None for one in (report.data, report.pairs, report.series.dataset)):
+        return {}
+    splits = Subject(report.series, report.steps[-1]).splits(OwnData(**report.on_examples))
+    held = {name: batch for name, batch in splits.items() if name != "train"} or splits
+    chosen = [(name, row) for row in range(_INPUTS) for name in held if row < len(held[name])]
+    return {
+        _SPLITS.get(name, name)
+        if len(held) >= _INPUTS
+        else f"{_SPLITS.get(name, name)} {row + 1}": held[name][row : row + 1]
+        for name, row in chosen[:_INPUTS]
+    }
+
+
+def task(report: ReportData) -> None:
+    """What the models were asked, in the words of a built-in task and by example."""
+    if (name := report.series.config.get("task", {}).get("name")) in TASKS:
+        report.chapter.task = " ".join(
+            inspect.getdoc(class_and_plugin(name)[0]).split("\n\n")[0].split()
+        )  # type: ignore[union-attr]
+    subject = Subject(report.series, report.steps[-1])
+    for kind, example in _examples(report).items():
+        if example.inputs.is_floating_point():
+            return
+        names = token_names(subject, example.inputs[present(example.inputs)])
+        shown = (
+            [*names[: _LONGEST // 2], " … ", *names[-_LONGEST // 2 :]]
+            if len(names) > _LONGEST
+            else names
+        )
+        row = {"example": kind, "input": ("" if report.is_text else " ").join(shown)}
+        row["answer"] = ", ".join(_answers(subject, example.targets[example.counted]))
+        if "shortcut" in example.features and not example.has_several_answers:
+            (row["by the shortcut"],) = _answers(subject, example.features["shortcut"])
+        report.chapter.examples.append(row)
+
+
+def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
+    if answers.is_floating_point():
+        return [f"{value:.2f}" for value in answers.tolist()]
+    tokenizer = subject.checkpoint.model.tokenizer
+    return tokenizer.names(answers) if tokenizer else [str(one) for one in answers.tolist()]
+
+
+class Answered(Patterns):
+    """With the model's last answer on that input, beside the right one."""
+
+    def measure(self, subject: Subject) -> list[Record]:
+        (row,) = super().measure(subject)
+        if self.tokens is not None:
+            return [row]
+        example = subject.held_out(self)
+        logits = at_readout(subject.logits(example), example)
+        said = logits[:, 0] if example.targets.is_floating_point() else logits.argmax(-1)
+        return [
+            row
+            | {"said": _answers(subject, said)[0], "answer": _answers(subject, example.answers)[0]}
+        ]
+
+
+def attention_on_inputs(report: ReportData, heads: list[str]) -> list[Record]:
+    shape, examples = report.series.shape, _examples(report)
+    probes = {name: Answered(data=example, head=heads) for name, example in examples.items()}
+    lengths = [int(present(example.inputs).sum()) for example in examples.values()]
+    if not examples:
+        lengths = [min(shape.context, 16)]
+        tokens = [index % shape.vocabulary for index in range(lengths[0])]
+        probes = {"the first few tokens": Answered(tokens=tokens, head=heads, **report.reading)}
+    sizes = [len(heads) * length**2 for length in lengths]
+    if sizes[0] > _ATTENTION_NUMBERS:
+        raise NotApplicable(
+            "The patterns are too large for a page; use interp.attention, one layer at a time."
+        )
+    count = len(sizes) if sum(sizes) <= _ATTENTION_NUMBERS / 2 else 1
+    fits = sum(sizes[:count]) * len(report.steps) < _ATTENTION_NUMBERS
+    steps = report.steps if fits else report.turning_points.values()
+    results = report.measure(*list(probes.values())[:count], steps=steps)
+    return [{"name": name, "frames": one.rows} for name, one in zip(probes, results, strict=False)]
