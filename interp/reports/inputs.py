@@ -22,6 +22,7 @@ _ATTENTION_NUMBERS = 300_000
 _SPLITS = {
     "consistent": "the shortcut is right",
     "adversarial": "adversarial: the shortcut is wrong",
+    "iid": "drawn at random",
 }
 
 
