@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark results interface
+.PHONY: demo test test-slow lint benchmark results interface docs outputs
 
 demo: $(VENV)/.installed
 	$(BIN)/interp demo
@@ -25,6 +25,12 @@ benchmark: $(VENV)/.installed-dev
 
 interface: $(VENV)/.installed-dev
 	$(BIN)/python tools/interface.py
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
+
+outputs: $(VENV)/.installed
+	$(BIN)/python tools/pages.py
 
 results: $(VENV)/.installed
 	$(BIN)/python docs/results/tables.py

@@ -8,30 +8,20 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from pages import PAGES, outputs
 from planted import REPOSITORY
-
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```", re.S | re.M)
-
-
-@pytest.fixture
-def example(run42):
-    shutil.copytree(run42.path, "checkpoints/run42")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_pages_commands_run(page, example, cli):
-    """A block with a title is a file to save. One marked `notest` takes too long, or a network."""
-    for language, marks, code in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if title := re.search(r'title="(.*)"', marks):
-            Path(title[1]).write_text(code)
-        elif language == "python" and "notest" not in marks:
-            exec(code, {})
-        elif language == "sh" and "notest" not in marks:
-            for line in code.splitlines():
-                outcome = cli(line.partition("  #")[0].removeprefix("interp "))
-                assert outcome.status == 0, f"{line}\n{outcome.err}"
+def test_a_pages_commands_run_and_print_what_it_shows(page):
+    """Another processor gives other figures, so only the tables' titles are compared."""
+
+    def titles(text):
+        return [line.split() for line in re.findall(r"^(.*)\n-+  -", text, re.M)][:1]
+
+    for shown, fresh in outputs(page, skips_slow=True):
+        assert shown["code"] and titles(shown["code"]) == titles(fresh), "Run `make outputs`."
 
 
 def test_links_lead_somewhere():
@@ -57,7 +47,7 @@ def test_result_tables_are_those_of_the_committed_figures():
 @pytest.mark.parametrize(
     "path", sorted((REPOSITORY / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
-def test_a_notebook_runs(path, example):
+def test_a_notebook_runs(path):
     import nbclient
     import nbformat
 
@@ -72,7 +62,7 @@ def test_a_notebook_runs(path, example):
 
 @pytest.mark.slow
 def test_the_wheel_holds_the_whole_tree():
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "checkpoints")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build")
     shutil.copytree(REPOSITORY, "source", symlinks=True, ignore=ignored)
     subprocess.run(
         [sys.executable, "-m", "build", "source", "--outdir", "dist"],
@@ -90,6 +80,9 @@ def test_the_wheel_holds_the_whole_tree():
         for p in Path("source", top).rglob("*")
         if p.is_file()
     )
-    assert packed == {
+    example = {
+        f"interp/examples/run42/{file.name}" for file in Path("source/checkpoints/run42").iterdir()
+    }
+    assert packed == example | {
         "interp/" + p.relative_to("source").as_posix().removeprefix("interp/") for p in files
     }

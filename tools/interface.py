@@ -1,4 +1,4 @@
-"""Write the functions, the commands' options and the reference page from the probes' own fields.
+"""Write the functions, the commands' options and the reference pages from the code's own fields.
 
 `make interface` runs this, and a test fails while any of these files is out of date. They are
 written out, so that editors and type checkers can read them and `--help` needs no PyTorch.
@@ -14,11 +14,13 @@ import subprocess
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import reference
 from pydantic.fields import FieldInfo
+from reference import argument_docs
 
 from interp.docstrings import declared_fields
 from interp.probes import options as shared
@@ -34,13 +36,6 @@ class Parameter(NamedTuple):
     annotation: str
     default: Any
     doc: str
-
-
-def argument_docs(function: Callable[..., Any]) -> dict[str, str]:
-    """What the `Args:` of its docstring say."""
-    section = textwrap.dedent((inspect.getdoc(function) or "").partition("Args:\n")[2])
-    entries = re.findall(r"^(\w+): (.*(?:\n .*)*)", section, re.MULTILINE)
-    return {name: " ".join(text.split()) for name, text in entries}
 
 
 def options_of(analysis: Analysis) -> list[Parameter]:
@@ -191,10 +186,10 @@ def page_section(name: str, analysis: Analysis) -> str:
 
 def page() -> str:
     opening = (
-        f"# Reference\n\n<!-- {NOTICE} -->\n\n"
+        f"# Analyses\n\n<!-- {NOTICE} -->\n\n"
         "Each analysis is a command and a function: `interp path-patch --smallest-gap 1` is\n"
-        "`interp.path_patch(source, smallest_gap=1)`. [Analysis](analysis.md) says what they\n"
-        "share, and how to read them.\n"
+        "`interp.path_patch(source, smallest_gap=1)`. All take [these options](commands.md#what-every-analysis-takes)\n"
+        "too, and [share their output](analysis.md).\n"
     )
     return "\n".join([opening, *(page_section(*entry) for entry in ANALYSES.items())])
 
@@ -222,6 +217,11 @@ def files() -> dict[Path, str]:
         ROOT / "cli/analyses.json": commands(),
         ROOT / "docs/reference.md": page(),
         ROOT / "interp/__init__.pyi": public_names(),
+    } | {
+        ROOT / f"docs/{name}.md": reference.page(
+            name, "`make interface` writes this from the code; don't edit it."
+        )
+        for name in reference.PAGES
     }
 
 

@@ -1,0 +1,53 @@
+site_name: interp
+site_description: Mechanistic interpretability over training time and over seeds
+site_dir: build/site
+use_directory_urls: false
+strict: true
+validation: { anchors: warn, omitted_files: warn, unrecognized_links: warn }
+exclude_docs: __pycache__/
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+markdown_extensions: [attr_list, tables, pymdownx.highlight, pymdownx.superfences]
+nav:
+  - Start:
+      - README.md
+      - tutorial.md
+      - reports.md
+  - Questions:
+      - heads.md
+      - causal.md
+      - circuits.md
+      - same-circuit.md
+      - induction.md
+      - groups.md
+      - boolean.md
+      - grokking.md
+  - Models and data:
+      - training.md
+      - studies.md
+      - own-work.md
+      - hugging-face.md
+      - text.md
+      - analysis.md
+  - Results:
+      - results/README.md
+      - results/imbalance.md
+      - results/controls.md
+      - results/run42.md
+      - results/same-circuit.md
+      - results/induction.md
+      - results/grokking.md
+      - results/transfer.md
+      - results/boolean.md
+      - results/subclasses.md
+  - Reference:
+      - glossary.md
+      - reference.md
+      - commands.md
+      - api.md
+      - settings.md
+      - format.md
+      - performance.md
+      - architecture.md

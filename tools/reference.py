@@ -1,0 +1,152 @@
+"""The reference pages for the other commands, the Python names and the settings, from the code."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import typer
+
+import interp
+from interp.cli.main import app
+from interp.cli.overview import QUESTIONS, summary_of
+from interp.docstrings import declared_fields
+from interp.probes.registry import ANALYSES
+from interp.tasks.registry import DEFAULT_TASK, TASKS, class_and_plugin
+from interp.training.describe import describe_settings
+
+
+def argument_docs(function: Callable[..., Any]) -> dict[str, str]:
+    """What the `Args:` of its docstring say."""
+    section = textwrap.dedent((inspect.getdoc(function) or "").partition("Args:\n")[2])
+    entries = re.findall(r"^(\w+): (.*(?:\n .*)*)", section, re.MULTILINE)
+    return {name: " ".join(text.split()) for name, text in entries}
+
+
+def table(header: str, rows: list[list[Any]]) -> str:
+    cells = [[" ".join(str(cell).split()).replace("|", "&#124;") for cell in row] for row in rows]
+    lines = [header.split(), ["---"] * len(header.split()), *cells]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
+
+
+def commands() -> Iterator[str]:
+    known: Any = typer.main.get_command(app)
+    yield "`interp COMMAND --help` says the same. `interp --install-completion` lets your shell"
+    yield "complete commands, options and the names of runs.\n"
+    rows = []
+    for question, names in QUESTIONS.items():
+        for name in names:
+            page = "reference.md" if name.replace("-", "_") in ANALYSES else ""
+            first = question if name == names[0] else ""
+            rows.append([first, f"[`{name}`]({page}#{name})", summary_of(known.commands[name])])
+    yield table("question command does", rows)
+    yield "## What every analysis takes\n"
+    shared = [
+        p
+        for p in known.commands["ablate"].params
+        if p.name not in ANALYSES["ablate"].options.model_fields
+    ]
+    yield _options(shared)
+    for name, command in known.commands.items():
+        if name.replace("-", "_") not in ANALYSES:
+            example = command.epilog.removeprefix("Example: ")
+            yield f"## {name}\n\n{summary_of(command)}\n\n    {example}\n"
+            yield _options(command.params)
+
+
+def _options(options: list[Any]) -> str:
+    rows = [
+        [
+            f"`{one.opts[0]}`" if one.opts[0][0] == "-" else one.metavar,
+            _default(one.default),
+            one.help,
+        ]
+        for one in options
+    ]
+    return table("option default meaning", rows)
+
+
+def _default(value: Any) -> str:
+    return (
+        "" if value is None or value is False or value is inspect.Parameter.empty else f"`{value}`"
+    )
+
+
+def api() -> Iterator[str]:
+    analyses = ", ".join(f"[`{name}`](reference.md#{name.replace('_', '-')})" for name in ANALYSES)
+    yield "These are all the names under `interp`. Each analysis is a function too, which takes a"
+    yield f"source, its own options, and those of [`survey`](#survey): {analyses}.\n"
+    for name in sorted(set(interp.__all__) - set(ANALYSES), key=str.lower):
+        value = getattr(interp, name)
+        yield f"## {name}\n\n{(inspect.getdoc(value) or '').partition('Args:')[0].strip()}\n"
+        if docs := argument_docs(value):
+            parameters = inspect.signature(value).parameters
+            rows = [
+                [f"`{key}`", _default(parameters[key].default), doc] for key, doc in docs.items()
+            ]
+            yield table("argument default meaning", rows)
+        if inspect.isclass(value):
+            yield table("member meaning", list(_members(value)))
+
+
+def _members(kind: type) -> Iterator[list[str]]:
+    """Its documented fields, properties and methods, without those of a base that has an entry."""
+    fields, own = declared_fields(kind), vars(kind)
+    for name in own.get("__annotations__", ()):
+        if name[0] != "_" and name in fields and fields[name].doc:
+            yield [f"`{name}`", fields[name].doc]
+    for name, member in own.items():
+        function = getattr(member, "__func__", member)
+        is_described = inspect.isfunction(function) or hasattr(member, "__get__")
+        if name[0] != "_" and is_described and (doc := inspect.getdoc(getattr(kind, name))):
+            takes = ""
+            if inspect.isfunction(function):
+                names = (
+                    key
+                    for key in inspect.signature(function).parameters
+                    if key not in ("self", "cls")
+                )
+                takes = f"({', '.join(names)})"
+            yield [f"`{name}{takes}`", doc.partition("\n\n")[0]]
+
+
+def settings() -> Iterator[str]:
+    yield "`--set`, a study's file and `interp.train` take these keys. `interp settings --task NAME`"
+    yield "prints them with that task's defaults.\n"
+    usual = {row["setting"]: row for row in describe_settings(DEFAULT_TASK).rows}
+
+    def listed(rows: Any) -> str:
+        cells = [[f"`{r['setting']}`", _default(r["default"] or None), r["meaning"]] for r in rows]
+        return table("setting default meaning", cells)
+
+    for section in ("model", "train", "start", "intervention"):
+        yield f"## {section}\n"
+        yield listed(row for key, row in usual.items() if key.startswith(f"{section}."))
+    seen: dict[str, str] = {}
+    for name in TASKS:
+        rows = describe_settings(name).rows
+        own = listed(
+            r for r in rows if r["setting"].startswith("task.") or r != usual[r["setting"]]
+        )
+        about = (inspect.getdoc(class_and_plugin(name)[0]) or "").partition("\n\n")[0]
+        yield f"## Task {name}\n\n{about}\n"
+        yield (
+            own
+            if seen.setdefault(own, name) == name
+            else f"Its settings are those of `{seen[own]}`.\n"
+        )
+
+
+PAGES = {
+    "commands": ("Commands", commands),
+    "api": ("Python", api),
+    "settings": ("Settings", settings),
+}
+
+
+def page(name: str, notice: str) -> str:
+    title, parts = PAGES[name]
+    return "\n".join([f"# {title}\n\n<!-- {notice} -->\n", *filter(None, parts())])
