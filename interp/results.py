@@ -44,6 +44,8 @@ def _size(value: Any) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What every analysis returns: `rows`, their `table` and `plot`, and the `method`."""
+
     method: Record
     """All that is needed to repeat the measurement."""
     rows: list[Record]

@@ -1,6 +1,6 @@
 """Each analysis as a function.
 
-`make interface` writes this from probes/registry.py; don't edit it.
+`make interface` writes this from the code; don't edit it.
 """
 
 from __future__ import annotations

@@ -75,6 +75,8 @@ class _Rows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Batch(_Rows):
+    """Examples, with their answers and where those are read."""
+
     inputs: Tensor
     """Tokens (example, position), or vectors (example, position, dimension)."""
     targets: Tensor

@@ -28,7 +28,7 @@ from interp.probes.registry import ANALYSES, Analysis
 from interp.probes.survey import survey
 
 ROOT = Path(__file__).parent.parent
-NOTICE = "`make interface` writes this from probes/registry.py; don't edit it."
+NOTICE = "`make interface` writes this from the code; don't edit it."
 
 
 class Parameter(NamedTuple):
@@ -188,8 +188,8 @@ def page() -> str:
     opening = (
         f"# Analyses\n\n<!-- {NOTICE} -->\n\n"
         "Each analysis is a command and a function: `interp path-patch --smallest-gap 1` is\n"
-        "`interp.path_patch(source, smallest_gap=1)`. All take [these options](commands.md#what-every-analysis-takes)\n"
-        "too, and [share their output](analysis.md).\n"
+        "`interp.path_patch(source, smallest_gap=1)`. All also take [these\n"
+        "options](commands.md#what-every-analysis-takes), and [share their output](analysis.md).\n"
     )
     return "\n".join([opening, *(page_section(*entry) for entry in ANALYSES.items())])
 
@@ -217,12 +217,7 @@ def files() -> dict[Path, str]:
         ROOT / "cli/analyses.json": commands(),
         ROOT / "docs/reference.md": page(),
         ROOT / "interp/__init__.pyi": public_names(),
-    } | {
-        ROOT / f"docs/{name}.md": reference.page(
-            name, "`make interface` writes this from the code; don't edit it."
-        )
-        for name in reference.PAGES
-    }
+    } | {ROOT / f"docs/{name}.md": reference.page(name, NOTICE) for name in reference.PAGES}
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python tools/pages.py [PAGE ...]
 
-A fenced block with a `title` is a file to save. One marked `notest` takes long or needs a network, so
-the tests skip it. A block marked `text output` holds what the block before it prints.
+A fenced block with a `title` is a file to save. One marked `notest` takes long or needs a network,
+so the tests skip it. A block marked `text output` holds what the block before it prints.
 """
 
 from __future__ import annotations

@@ -94,7 +94,7 @@ def api() -> Iterator[str]:
 
 def _members(kind: type) -> Iterator[list[str]]:
     """Its documented fields, properties and methods, without those of a base that has an entry."""
-    fields, own = declared_fields(kind), vars(kind)
+    fields, own = declared_fields(kind), dict(vars(kind))
     for name in own.get("__annotations__", ()):
         if name[0] != "_" and name in fields and fields[name].doc:
             yield [f"`{name}`", fields[name].doc]
@@ -114,8 +114,8 @@ def _members(kind: type) -> Iterator[list[str]]:
 
 
 def settings() -> Iterator[str]:
-    yield "`--set`, a study's file and `interp.train` take these keys. `interp settings --task NAME`"
-    yield "prints them with that task's defaults.\n"
+    yield "`--set`, a study's file and `interp.train` take these keys."
+    yield "`interp settings --task NAME` prints them with that task's defaults.\n"
     usual = {row["setting"]: row for row in describe_settings(DEFAULT_TASK).rows}
 
     def listed(rows: Any) -> str:

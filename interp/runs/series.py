@@ -26,6 +26,8 @@ Backend = Literal["auto", "fast", "lens"]
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """One step of a series: its model, ready to run, and its data."""
+
     model: Model
     data: Dataset | None
     step: int | None

@@ -12,7 +12,9 @@ import typer
 from planted import TINY, TINY_FLAGS
 
 import interp
+from interp.cli.captions import caption_of
 from interp.cli.main import app
+from interp.text.layout import laid_out
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -33,7 +35,7 @@ def test_help_and_patch_import_only_what_they_need(example):
 
     assert not {"torch", "numpy"} & imported("--help")
     patching = imported("patch", "--ckpt", "run42", "--layer", "1")
-    assert {"denoise", "noise", "low", "high"} <= patching
+    assert {"denoise", "noise", "effect"} <= patching
     assert not {"transformer_lens", "pandas", "matplotlib", "scipy"} & patching
 
 
@@ -253,4 +255,6 @@ def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family
             outcome.refuses()
         else:
             assert outcome.rows, command
+            main, _ = caption_of(command.replace("-", "_"), outcome.rows[0])
+            assert main and max(map(len, laid_out(outcome.rows, main).splitlines())) <= 100, command
     assert cli(f"diff {path}@first {path} --json").rows

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from planted import EASY_TASK, TINY, random_network
+from planted import EASY_TASK, TINY, column, random_network
 
 import interp
 from interp.charts.style import colour
@@ -71,9 +71,17 @@ def drawn(page):
     return page.evaluate("document.querySelector('.drawing > div').id")
 
 
-def test_run42s_report_tells_its_story(run42, opened):
-    written = interp.report(f"{run42.path}@0,256,2000")
-    page = opened(written.path)
+@pytest.fixture(scope="module")
+def story(run42, tmp_path_factory):
+    return interp.report(
+        f"{run42.path}@0,256,2000", out=tmp_path_factory.mktemp("story") / "r.html"
+    )
+
+
+def test_run42s_report_tells_its_story_and_its_explorer_shows_the_rows(run42, story, opened):
+    page = opened(story.path)
+    assert "parity of the largest element" in page.inner_text(".task")
+    assert "adversarial: the shortcut is wrong\t10 7 5 6 7 =\t1\t0" in page.inner_text(".examples")
     summary = page.inner_text(".summary")
     for words in (
         "saturated at step 96",
@@ -82,15 +90,48 @@ def test_run42s_report_tells_its_story(run42, opened):
         "heads 0.0, 0.1 and 1.0",
     ):
         assert words in summary
-    assert {"Heads", "Fingerprints", "Circuits", "Gradient conflict"} <= set(
-        page.locator("h2").all_inner_texts()
-    )
-    before = drawn(page)
-    page.locator("input[type=range]").fill("1")
-    assert drawn(page) != before and page.inner_text("output") == "step 256"
+    titles = page.locator("h2").all_inner_texts()
+    assert titles[0] == "Explore" and "Grokking" not in page.inner_text("main")
+    assert {"Heads", "Fingerprints", "Circuits", "Gradient conflict"} <= set(titles)
     with page.expect_download() as saving:
         page.locator("a.picture").first.click()
     assert "accuracy" in saving.value.path().read_text()
+
+    def nodes():
+        return page.eval_on_selector_all(".node rect", "all => all.map(n => n.outerHTML)")
+
+    places, before = nodes(), drawn(page)
+    page.locator("input[type=range]").focus()
+    for step, kind in ((2000, "rule"), (256, "shortcut")):
+        assert page.inner_text("output") == f"step {step:,}" and nodes() == places
+        header, *lines = (line.split("\t") for line in page.inner_text(".heads").splitlines())
+        shown = {title: list(cells) for title, *cells in zip(header, *lines, strict=True)}
+        effects = column(interp.patch(run42, step=step, pairs=kind), "effect", direction="noise")
+        assert shown[f"{kind}: noise"] == [f"{effect:.2f}" for effect in effects]
+        assert shown["verdict"] == column(interp.heads(run42, step=step), "verdict")
+        paths = interp.path_patch(run42, step=step, pairs=run42.pairs(kind)[:128], receiver="all")
+        strong = {
+            f"{r['sender']} → {r['receiver']}" for r in paths.rows if abs(r["effect"]) >= 0.05
+        }
+        hints = page.locator(".edge title").all_text_contents()
+        assert strong and {hint.partition(",")[0] for hint in hints} == strong
+        page.keyboard.press("ArrowLeft")
+    assert drawn(page) != before and not page.locator(".edge").count()
+
+    page.locator(".heads button", has_text="1.0").press("Enter")
+    assert "#step=0&head=1.0" in page.url and "QK fingerprint" in page.inner_text(".history")
+    page.goto(page.url.partition("#")[0] + "#step=250&head=0.1&input=1")
+    page.wait_for_function("document.querySelector('output').textContent == 'step 256'")
+    assert page.inner_text("span.chosen") == "0.1"
+    assert page.inner_text(".said") == "The model says 0; the answer is 1."
+    (rho,) = column(
+        interp.fingerprint(run42, step=256), "rho", layer=0, head=1, circuit="qk", feature="value"
+    )
+    assert f"step 256\nvalue: {rho:.2f}" in "".join(
+        page.locator(".history title").all_text_contents()
+    )
+    page.emulate_media(media="print")
+    assert not page.is_visible(".explorer") and page.locator("figure img").first.is_visible()
 
 
 @pytest.mark.slow
@@ -130,6 +171,9 @@ def test_a_studys_report_keeps_labels_as_text(opened):
     page = opened(interp.report(study).path)
     assert page.title() == "s" and HOSTILE in page.inner_text(".summary")
     assert {"Rates", "Every seed", "Circuit evolution"} <= set(page.locator("h2").all_inner_texts())
+    page.locator(".cell summary").first.click()
+    assert f"s/arm={HOSTILE},seed=1" in page.inner_text(".cell[open]")
+    assert interp.load(study[0].path).title == study[0].title == f"s/arm={HOSTILE},seed=0"
     interp.summarise(study).to_csv("table.csv")
     assert "\n'=1+1," in Path("table.csv").read_text()
 

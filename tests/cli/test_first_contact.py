@@ -1,0 +1,111 @@
+"""What a new user meets: the example, the help, tables, figures, reprs and errors."""
+
+import os
+import pydoc
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+import typer
+from hypothesis import given, strategies as st
+from matplotlib.figure import Figure
+from planted import TINY
+
+import interp
+from interp.cli.main import app
+from interp.cli.overview import QUESTIONS, summary_of
+from interp.text.layout import laid_out
+
+
+def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
+    outcome = cli("patch --ckpt run42@2000 --layer 1")
+    assert "Note: run42 is the example" in outcome.err and not os.listdir()
+    heading, _, titles, _, first, *rest = outcome.out.splitlines()
+    assert heading.startswith("step: 2000   site: z   pairs: rule")
+    assert titles.split() == ["head", "direction", "raw", "effect"]
+    assert first.startswith("1.0   denoise") and "0.847 [0.8" in first
+    assert any(line.startswith("effect: the share of the gap") for line in rest)
+    cli("patch --ckpt run42 --root elsewhere").refuses("Unknown run")
+    cli("train --name run42 --resume").refuses("no run run42")
+    interp.train("run42", None, TINY, steps=1)
+    assert interp.load("run42").steps == [0, 1]
+
+
+def test_help_lists_every_command_whole_under_a_question(cli):
+    commands, said = typer.main.get_command(app).commands, " ".join(cli("--help").out.split())
+    assert sorted(name for names in QUESTIONS.values() for name in names) == sorted(commands)
+    assert all(f"{name} {summary_of(command)}" in said for name, command in commands.items())
+
+
+def test_the_shell_completes_runs():
+    Path("checkpoints/rule-first").mkdir(parents=True)
+    asked = {
+        "_INTERP_COMPLETE": "complete_bash",
+        "COMP_WORDS": "interp patch --ckpt ru",
+        "COMP_CWORD": "3",
+    }
+    done = subprocess.run(
+        [sys.executable, "-m", "interp"], env=os.environ | asked, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["rule-first", "run42"]
+
+
+def test_a_long_table_shows_its_main_rows_and_how_to_get_the_rest(cli):
+    line = "patch --ckpt run42 --site neurons --layer 1 --pairs rule"
+    short, whole = (cli(f"{line} {more}").out for more in ("--csv all.csv", "--all"))
+    assert short.count("mlp1.n") == 40 and "40 main rows of 256. --all" in short
+    assert "mlp1.n2 " in short and whole.count("mlp1.n") == 256
+    assert "gap_high" in Path("all.csv").read_text()
+
+
+CELLS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(-9, 10**6),
+    st.floats(-1e12, 1e12),
+    st.text("ab ", max_size=150),
+)
+
+
+@given(
+    st.lists(st.lists(CELLS, min_size=24, max_size=24), min_size=1, max_size=4), st.integers(1, 24)
+)
+def test_any_table_fits_and_keeps_every_column(cells, count):
+    rows = [{f"c{i}x": value for i, value in enumerate(row[:count])} for row in cells]
+    text = laid_out(rows)
+    assert max(map(len, text.splitlines() or [""])) <= 100
+    assert all(name in text for name in rows[0] if any(row[name] is not None for row in rows))
+
+
+def test_a_figure_shows_itself_takes_axes_and_saves_as_the_command_does(run42):
+    result = interp.patch(run42, layer=1)
+    figure = result.plot("ours.pdf")
+    figure.savefig("theirs.pdf")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    for name in ("ours.pdf", "theirs.pdf"):
+        assert b"/Type3" not in Path(name).read_bytes()
+    axes = (own := Figure()).subplots(1, 2)
+    assert result.plot(ax=axes) is own and all(len(ax.patches) == 2 for ax in axes)
+    with pytest.raises(interp.UsageError, match="has 2 panels"):
+        result.plot(ax=axes[0])
+
+
+def test_figures_name_their_scale_and_draw_no_mirror_image(run42):
+    figure = interp.fingerprint(run42, step=[0, 2000], layer=0, permutations=20).plot()
+    assert [ax.get_title("left") for ax in figure.axes] == ["value", "residue-0"] * 2
+    assert {ax.get_xlabel() for ax in figure.axes} == {"step (square-root scale)"}
+
+
+def test_reprs_help_and_tracebacks_are_short(run42):
+    for value in (run42.dataset, run42.data("iid"), run42.pairs(), run42.network(), run42.load()):
+        assert len(repr(value)) < 500 and "\n" not in repr(value)
+    manual = pydoc.plain(pydoc.render_doc(interp.SequenceTask))
+    assert len(manual.splitlines()) < 120 and "corruptions" in manual
+    for mistake in (lambda: interp.patch(run42, layer=5), lambda: interp.train("a", "nope")):
+        with pytest.raises(interp.UsageError) as caught:
+            mistake()
+        frames = traceback.extract_tb(caught.tb)
+        assert len([frame for frame in frames if "jaxtyping" not in frame.filename]) <= 4
+        assert len(caught.value._render_traceback_()) == 1
