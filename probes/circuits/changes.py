@@ -43,13 +43,19 @@ class History:
         return 0.0 if low <= own <= high else abs(1 - value) - abs(1 - own)
 
     def change(self, first: int, second: int) -> str | None:
-        """The search also flickers between edges that serve equally well, which is no change."""
+        """The search also flickers between edges that serve equally well, which is no change.
+
+        A flicker can leave one circuit worse than the other, but never each worse than the other.
+        """
         old, new = self.shortfall(first, second), self.shortfall(second, first)
+        if min(old, new) > SHORTFALL:
+            return "was replaced"
         if max(old, new) <= SHORTFALL or self.overlap(first, second) >= self.ceiling(first, second):
             return None
-        if min(old, new) <= SHORTFALL / 2:
-            return "grew" if old > new else "shrank"
-        return "was replaced" if min(old, new) > SHORTFALL else "changed"
+        gained = len(self.circuits[second].circuit) - len(self.circuits[first].circuit)
+        if min(old, new) > SHORTFALL / 2 or gained * (old - new) <= 0:
+            return "changed"
+        return "grew" if gained > 0 else "shrank"
 
     def sentences(self) -> list[str]:
         name, steps, asked = f"The {self.kind} circuit", list(self.circuits), list(self.found)
@@ -60,51 +66,69 @@ class History:
         span, words = f"from step {steps[0]:,} to {steps[-1]:,}", []
         if lacking := len(asked) - len(steps):
             words.append(
-                f"{name} is found {span}; {lacking} of {len(asked)} checkpoints have no gap."
+                f"{name} is found {span}. There is no gap at {lacking} of {len(asked)} checkpoints."
             )
         changes = [f"{name} {change}" for change in self._changes()]
-        steady = f"{name} shows no change {span}, beyond what the search itself varies."
-        return [*words, *(changes or [steady]), *self._hand_overs()]
+        return [*words, *(changes or [f"{name} {self._steady(span)}"]), *self._hand_overs()]
+
+    def _steady(self, span: str) -> str:
+        """A failure that falls short of a change is still told."""
+        tried = itertools.permutations(self.circuits, 2)
+        found_at, step = max(tried, key=lambda steps: self.shortfall(*steps))
+        if self.shortfall(found_at, step) <= SHORTFALL:
+            return f"shows no change {span}, beyond what the search itself varies."
+        return (
+            f"shows no clear change {span}, though that of step {found_at:,} keeps "
+            f"{self._kept(found_at, step)}."
+        )
+
+    def _kept(self, found_at: int, step: int) -> str:
+        theirs, own = (self.score(at, step)[0] for at in (found_at, step))
+        return f"{theirs:.2f} of the gap at step {step:,} (whose own keeps {own:.2f})"
 
     def _changes(self) -> Iterator[str]:
         """A step is also compared with the first since the last change, so that a drift adds up."""
         start = next(iter(self.circuits))
         for before, step in itertools.pairwise(self.circuits):
-            is_sudden = bool(self.change(before, step))
-            start = before if is_sudden else start
+            start = before if self.change(before, step) else start
             if verb := self.change(start, step):
-                when = "between steps" if is_sudden else f"by step {step:,}, slowly, since"
-                since = f"{start:,} and {step:,}" if is_sudden else f"step {start:,}"
+                pace = "" if start == before else ", over several checkpoints"
                 yield (
-                    f"{verb} {when} {since}. The overlap is {self.overlap(start, step):.2f}, "
-                    f"under a ceiling of {self.ceiling(start, step):.2f}; the old circuit keeps "
-                    f"{self.score(start, step)[0]:.2f} of the new model's gap, and the new one "
-                    f"{self.score(step, start)[0]:.2f} of the old model's."
+                    f"{verb} between steps {start:,} and {step:,}{pace}. The overlap is "
+                    f"{self.overlap(start, step):.2f}, beside a ceiling of "
+                    f"{self.ceiling(start, step):.2f}. The old circuit keeps "
+                    f"{self._kept(start, step)}, and the new one {self._kept(step, start)}."
                 )
                 start = step
 
     def _hand_overs(self) -> list[str]:
         """Dated by the nearest two steps at which neither circuit serves the other's model."""
-        jobs = {step: _jobs(found.circuit) for step, found in self.circuits.items()}
-        spans = sorted(itertools.combinations(jobs, 2), key=lambda span: span[1] - span[0])
-        moves: dict[tuple[str, str], tuple[int, int]] = {}
+        spans = sorted(itertools.combinations(self.circuits, 2), key=lambda span: span[1] - span[0])
+        moves: list[tuple[int, int, str, str]] = []
         for first, second in (span for span in spans if self.change(*span) == "was replaced"):
-            came = {head: job for head, job in jobs[second].items() if head not in jobs[first]}
-            for head in (head for head in jobs[first] if came and head not in jobs[second]):
-                alike = {other: overlap(jobs[first][head], job) for other, job in came.items()}
-                if alike[heir := max(alike, key=alike.__getitem__)] >= _SAME_JOB:
-                    moves.setdefault((head, heir), (first, second))
+            for head, heir in _heirs(self.circuits[first].circuit, self.circuits[second].circuit):
+                during = [move for move in moves if move[0] < second and first < move[1]]
+                if not any(giver == head or taker == heir for *_, giver, taker in during):
+                    moves.append((first, second, head, heir))
         return [
             f"In the {self.kind} circuit, head {head}'s job moved to head {heir} between steps "
             f"{first:,} and {second:,}."
-            for (head, heir), (first, second) in sorted(moves.items(), key=lambda move: move[1])
+            for first, second, head, heir in sorted(moves)
         ]
 
 
-def _jobs(circuit: Circuit) -> dict[str, Circuit]:
-    """Each head's edges, with its own name taken out."""
-    heads = dict.fromkeys(node_of(name) for edge in circuit for name in edge if "." in name)
-    return {
-        head: renamed((edge for edge in circuit if head in map(node_of, edge)), {head: "head"})
-        for head in heads
-    }
+def _heirs(old: Circuit, new: Circuit) -> list[tuple[str, str]]:
+    """Each head that left with each that came and has its job, the most alike first."""
+    before, after = (
+        {node_of(name) for edge in circuit for name in edge if "." in name}
+        for circuit in (old, new)
+    )
+
+    def job(head: str, circuit: Circuit) -> Circuit:
+        """Its edges. Other heads that came or went are nameless too: they may move with it."""
+        names = dict.fromkeys(before ^ after, "another") | {head: "head"}
+        return renamed((edge for edge in circuit if head in map(node_of, edge)), names)
+
+    both = itertools.product(sorted(before - after), sorted(after - before))
+    alike = {(head, heir): overlap(job(head, old), job(heir, new)) for head, heir in both}
+    return sorted((pair for pair in alike if alike[pair] >= _SAME_JOB), key=lambda x: -alike[x])

@@ -6,6 +6,8 @@ import pytest
 from planted import TINY, column, gate, gate_pairs, study_of
 
 import interp
+from interp.probes.circuits.changes import History
+from interp.probes.circuits.tracking import Found
 
 PAIRS = gate_pairs(64)
 
@@ -62,7 +64,7 @@ def test_a_hand_over_is_dated():
 
 def test_a_slow_drift_adds_up():
     result = evolution(*(shared(1 - part, part) for part in (0, 0.08, 0.16, 0.24)))
-    assert said(result, "grew by step 30, slowly, since step 0")
+    assert said(result, "grew between steps 0 and 30, over several checkpoints")
 
 
 def test_a_flicker_between_backups_is_no_change():
@@ -110,3 +112,45 @@ def test_a_study_without_gaps_says_so_for_each_run():
     assert len(said(result, "no rule circuit at any")) == 2
     with pytest.raises(interp.UsageError, match="lone model"):
         interp.evolution(gate("or"), pairs=PAIRS)
+
+
+def sentences(*circuits, shared=(), kept=lambda found_at, step: 0.1):
+    """Each circuit is a path of heads, beside the edges `shared`. Every ceiling is 0.5 or less."""
+    paths = [["embed", *heads.split(), "logits"] for heads in circuits]
+    edges = [(*zip(path, path[1:], strict=False), *shared) for path in paths]
+    found = {step: Found(one, one[: len(one) // 2], 0) for step, one in enumerate(edges)}
+    scores = {
+        step: {one: (1.0 if one == own else kept(at, step),) * 3 for at, one in enumerate(edges)}
+        for step, own in enumerate(edges)
+    }
+    return History("rule", found, scores).sentences()
+
+
+def test_failures_are_told_though_most_edges_stay():
+    shared = [(f"mlp{layer}", "logits") for layer in range(8)]
+    replaced, moved = sentences("0.0", "1.1", shared=shared)
+    assert (
+        "was replaced between steps 0 and 1" in replaced and "0.0's job moved to head 1.1" in moved
+    )
+    (unclear,) = sentences("0.0", "1.1", shared=shared, kept=lambda found_at, step: found_at)
+    assert "no clear change" in unclear and "step 0 keeps 0.00 of the gap at step 1" in unclear
+
+
+@pytest.mark.parametrize(
+    ("circuits", "moves"),
+    [
+        (["0.0 1.0", "0.1 1.1"], ["0.0 0.1 0 1", "1.0 1.1 0 1"]),
+        (["0.0", "0.1", "0.2"], ["0.0 0.1 0 1", "0.1 0.2 1 2"]),
+        (["0.0", "0.1", "0.0", "0.1"], ["0.0 0.1 0 1", "0.1 0.0 1 2", "0.0 0.1 2 3"]),
+    ],
+)
+def test_each_hand_over_is_told_once(circuits, moves):
+    told = "In the rule circuit, head {}'s job moved to head {} between steps {} and {}."
+    expected = [told.format(*move.split()) for move in moves]
+    assert [words for words in sentences(*circuits) if "moved" in words] == expected
+
+
+def test_only_a_circuit_with_more_edges_grew():
+    for circuits, verb in ((["0.0", "0.1 1.0"], "grew"), (["0.0 1.0", "0.1"], "changed")):
+        (words,) = sentences(*circuits, kept=lambda found_at, step: found_at)
+        assert f"circuit {verb} between" in words
