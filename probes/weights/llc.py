@@ -16,6 +16,7 @@ from pydantic import Field
 from torch import Tensor
 
 from interp.charts.views import View
+from interp.errors import UsageError
 from interp.kernel.compiler import NoKernel
 from interp.models import components
 from interp.models.network import Network
@@ -37,6 +38,8 @@ _DRIFT, _LARGE_DRIFT = 0.1, 0.5
 """Between the halves of the draws, as a share of the estimate: if it is significant, and if not."""
 _LEARNED = 0.8
 """Under this share of the loss of guessing, a model has something to lose."""
+_ROUNDING = 1e-4
+"""If the loss never moves by this share of itself, the weights that move have no effect on it."""
 _PLOTTED = 50
 
 
@@ -85,6 +88,11 @@ class LearningCoefficient(OwnData, Probe):
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[Coefficient]:
+        if (pull := self.step_size * self.localisation) > 1:
+            raise UsageError(
+                f"--step-size times --localisation is {pull:g}. Above 1 the chains spread too far, "
+                "and the estimate is too high; lower one of them."
+            )
         splits = subject.splits(self, self.split)
         batch = splits["train" if "train" in splits else next(iter(splits))]
         if (
@@ -150,7 +158,8 @@ class LearningCoefficient(OwnData, Probe):
         from interp.statistics.over_seeds import mean_interval
 
         with np.errstate(all="ignore"):
-            values = self.nbeta * rises
+            is_flat = np.abs(rises).max() < _ROUNDING * loss
+            values = np.zeros_like(rises) if is_flat else self.nbeta * rises
             parts = np.array_split(values, min(_PLOTTED, values.shape[1]), axis=1)
             chains = np.transpose([part.mean(1) for part in parts]).tolist()
             kept = values[:, self.burn_in :]

@@ -88,6 +88,15 @@ def test_run42_by_component_with_its_chains(cli, run42):
     assert np.mean(head["chains"]) < np.mean(whole["chains"]) / 3
     assert "rise of the loss" in Path("chains.svg").read_text()
     cli(f"{line} --component 0.7").refuses("component")
+    cli(f"{line} --step-size 1e-3").refuses("times --localisation is 3")
+
+
+def test_weights_without_effect_have_a_coefficient_of_zero():
+    network = random_network()
+    network.weights["ln_final.w"][:] = 0
+    options = {"examples": 8, "burn_in": 4, "draws": 8, "component": "0.0,0.1,mlp0"}
+    result = interp.llc(network, data=random_batch(network.spec), **options)
+    assert column(result, "llc") == [0] * 3
 
 
 @pytest.mark.slow
