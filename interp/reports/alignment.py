@@ -60,7 +60,8 @@ def _solutions(section: Section, cell: str, cohort: Cohort) -> None:
         view, rows, caption = "layers", representations.layers(cohort), "linear CKA between layers"
     section.figure(f"{cell}: {caption}.", figure_of(cohort, view, rows), rows)
     if "table" in getattr(cohort.first.dataset, "extras", ()):
-        rows = representations.irreps(cohort)
+        known, rows = len(cohort.notes), representations.irreps(cohort)
+        section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
         caption = f"{cell}: how often each irrep is key. Dotted: chance."
         section.figure(caption, figure_of(cohort, "irreps", rows), rows)
 

@@ -32,6 +32,8 @@ _NULL_MATCHES = 256
 """About how many matches between untrained heads the null rests on."""
 _NOTHING = 1e-6
 """Below this root mean square, a description is rounding error."""
+_ONE_IN_TWENTY = 1.645
+"""In standard deviations of a normal law."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,8 @@ class Null(NamedTuple):
     similarity: float
     """Of two heads that are partners."""
     likeness: float
+    usual: float
+    """Their mean likeness."""
 
     @classmethod
     def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
@@ -185,7 +189,22 @@ class Null(NamedTuple):
             # Small initial weights with no norm do nothing measurable, and the null would be 0.
             sides = [portraits(side, init="width", init_scale=1.0) for side in (0, 1)]
         if not (matchings := [Matching(*both) for both in itertools.product(*sides)]):
-            return cls(math.nan, math.nan)
+            return cls(math.nan, math.nan, math.nan)
         similarities = [match.similarity for one in matchings for match in one.partners]
         likenesses = [one.likeness for one in matchings]
-        return cls(*(float(np.quantile(x, 0.95)) for x in (similarities, likenesses)))
+        similarity, likeness = (float(np.quantile(x, 0.95)) for x in (similarities, likenesses))
+        # A large model gets only a pair or so, and then its heads must say how far pairs vary.
+        usual, spread = float(np.mean(likenesses)), float(np.std(similarities)) / math.sqrt(heads)
+        return cls(similarity, max(likeness, usual + _ONE_IN_TWENTY * spread), usual)
+
+    def is_beaten(self, likeness: float, size: int, among: int) -> bool:
+        """Whether the most alike `size` of `among` untrained models seldom have this mean likeness.
+
+        By a normal law, with Bonferroni's correction for every size and choice of a group.
+        """
+        from scipy.special import log_ndtr
+
+        spread = max(self.likeness - self.usual, _NOTHING) / _ONE_IN_TWENTY
+        excess = (likeness - self.usual) / spread * math.sqrt(math.comb(size, 2))
+        groups = math.comb(among, size) * (among - 1)
+        return bool(log_ndtr(-excess) + math.log(groups) < math.log(0.05))

@@ -75,7 +75,7 @@ def align_runs(
     Args:
         sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
         step: A step or an event, such as `generalisation`; by default each run's last. A study's
-            runs that lack it are left out.
+            runs that never reached the event are left out.
     """
     listed = [
         one for given in sources for one in (given if isinstance(given, list | tuple) else [given])
@@ -88,6 +88,11 @@ def align_runs(
     with resources(workers, cluster, cache) as shared:
         cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
         rows = _VIEWS[options.view](cohort)
+    if options.view != "cells" and not cohort.are_independent:
+        cohort.note(
+            "Some of these share a run or a seed, and so began with the same weights. Nulls, "
+            "intervals and tests are for independent runs."
+        )
     return Result.of(
         {
             "probe": "align",

@@ -73,12 +73,12 @@ class Circuits:
             self.found |= {kind: found} if len(found) > 1 else {}
             if lacking := len(each) - len(found):
                 cohort.note(
-                    f"{lacking} of {len(each)} runs have no {kind} circuit, for want of a gap."
+                    f"There is no gap, and so no {kind} circuit, in {lacking} of {len(each)} runs."
                 )
         if not self.found:
             raise NotApplicable(
-                "Under two of these runs have a circuit, for want of a gap on their pairs. Try "
-                "another --step, or other --pairs."
+                "Fewer than two of these runs have a circuit, for want of a gap on their pairs. "
+                "Try another --step, or other --pairs."
             )
 
     @cached_property

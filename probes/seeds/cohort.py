@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,12 +25,15 @@ from interp.probes.selection import told_apart
 from interp.probes.subject import Subject
 from interp.probes.tour import Job, Tour
 from interp.results import Record
+from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.tasks.data import Batch
 from interp.tasks.labels import token_rows
 
 _SHORTFALL = 0.2
 """How much worse a model may do on the common inputs than on its own, if they share a task."""
+_DEVIATIONS = 4
+"""On few inputs it may be worse by so many standard errors, which is safe for a hundred runs."""
 _OWN_EXAMPLES = 256
 
 
@@ -39,6 +43,11 @@ class Entrant:
     series: Series
     """Never loaded itself, since it would then hold its data."""
     step: int | None
+
+    @property
+    def run(self) -> Hashable:
+        """The same for all steps of one run, however often it was opened."""
+        return self.series.path.resolve() if isinstance(self.series, Run) else id(self.series)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,22 @@ class Cohort:
     def note(self, sentence: str) -> None:
         self.notes[sentence] = None
 
+    @property
+    def step(self) -> int | None:
+        """That of all, if they have the same."""
+        steps = {one.step for one in self.entrants}
+        return steps.pop() if len(steps) == 1 else None
+
+    @property
+    def are_independent(self) -> bool:
+        """Whether each began with weights of its own, as far as is known."""
+        seeds = [(one.series.record.get("seed"), one.run) for one in self.entrants]
+        return len({run if seed is None else seed for seed, run in seeds}) == len(seeds)
+
+    def refuse_repeats(self) -> None:
+        if len({one.run for one in self.entrants}) < len(self.entrants):
+            raise UsageError("This view's test counts each run once; name one step of each.")
+
     def subject(self, entrant: Entrant) -> Subject:
         series = copy.copy(entrant.series)
         return Subject(series, entrant.step, self.tour.backend, [entrant.step], self.notes)
@@ -115,8 +140,10 @@ class Cohort:
     def _check_task(self, entrant: Entrant, subject: Subject, common: float) -> None:
         if self.options.data is not None or subject.dataset is None:
             return
-        own = _accuracy(subject.checkpoint.model, subject.held_out(typical=True)[:_OWN_EXAMPLES])
-        if common < own - _SHORTFALL:
+        batch = subject.held_out(typical=True)[:_OWN_EXAMPLES]
+        own = _accuracy(subject.checkpoint.model, batch)
+        noise = 0.5 * math.sqrt(1 / len(batch) + 1 / len(self.batch))
+        if common < own - max(_SHORTFALL, _DEVIATIONS * noise):
             raise NotApplicable(
                 f"{entrant.name} gets {own:.0%} of its own held-out examples right, and "
                 f"{common:.0%} of those of {self.names[0]}, so they don't share a task. Pin "
@@ -131,9 +158,10 @@ class Cohort:
         )
         known, words = [count for count in trained_on if count is not None], ""
         if known:
-            words = f" Each run's training split holds from {min(known)} to {max(known)} of them."
+            held = f"from {min(known)} to {max(known)}" if len(set(known)) > 1 else known[0]
+            words = f" Each run's training split holds {held} of them."
         if len(known) < len(trained_on):
-            words += f" For {len(trained_on) - len(known)} runs, what they trained on isn't stored."
+            words += f" What {'some' if known else 'the'} runs trained on isn't stored."
         return f"The {len(self.batch)} common inputs are {whose}.{words}"
 
     def measure(self, probes: Sequence[Probe]) -> Iterator[list[Record]]:

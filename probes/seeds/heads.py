@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import NotApplicable
+from interp.probes.circuits.alignment import Null
 from interp.probes.rows import as_record
 from interp.probes.seeds.cohort import Cohort
 from interp.results import Record
@@ -68,12 +69,12 @@ def head_pairs(cohort: Cohort) -> list[Record]:
             both = names[i], names[j]
             rows.append(about | vars(HeadPair(*both, float(value), null, both in matched)))
     share = sum(row["matched"] for row in rows) * len(names) / len(rows)
-    cohort.note(f"{share:.0%} of heads have a partner above the null, as 5% of untrained ones do.")
+    cohort.note(f"{share:.0%} of heads have a partner above the null, where chance gives 5%.")
     return rows
 
 
 def kinds(cohort: Cohort) -> list[Record]:
-    groups, rows = _groups(cohort.likeness, cohort.null.likeness), []
+    groups, rows = _groups(cohort.likeness, cohort.null), []
     for kind, members in enumerate(groups, start=1):
         typical = cohort.typical(members)
         for index in members:
@@ -97,9 +98,10 @@ def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
     ]
 
 
-def _groups(likeness: np.ndarray, null: float) -> list[list[int]]:
+def _groups(likeness: np.ndarray, null: Null) -> list[list[int]]:
     """By average linkage. Groups that are no more alike than the null are always apart, and others
-    only where the split is clear (Kaufman and Rousseeuw's silhouette).
+    only where the split is clear (Kaufman and Rousseeuw's silhouette). A group that chance could
+    make among so many runs is none.
     """
     from scipy.cluster.hierarchy import cut_tree, linkage
     from scipy.spatial.distance import squareform
@@ -107,7 +109,7 @@ def _groups(likeness: np.ndarray, null: float) -> list[list[int]]:
 
     distance, count = (1 - likeness).clip(0) * (1 - np.eye(len(likeness))), len(likeness)
     tree = linkage(squareform(distance, checks=False), "average")
-    heights, fewest = tree[::-1, 2], 1 + int((tree[:, 2] >= 1 - null).sum())
+    heights, fewest = tree[::-1, 2], 1 + int((tree[:, 2] >= 1 - null.likeness).sum())
     # `heights[k - 2]` joins two of k groups, and `heights[k - 1]` is the widest join within them.
     clear = [k for k in range(fewest + 1, count) if heights[k - 2] - heights[k - 1] >= _APART]
     cuts = {k: cut_tree(tree, k)[:, 0] for k in (fewest, *clear)}
@@ -117,35 +119,49 @@ def _groups(likeness: np.ndarray, null: float) -> list[list[int]]:
     }
     best = max(scores, key=scores.__getitem__)
     labels = cuts[best if scores[best] >= _CLEAR else fewest]
-    return sorted(
-        (np.flatnonzero(labels == k).tolist() for k in np.unique(labels)), key=len, reverse=True
-    )
+    groups = []
+    for members in (np.flatnonzero(labels == k).tolist() for k in np.unique(labels)):
+        is_real = members[1:] and null.is_beaten(_within(likeness, members), len(members), count)
+        groups += [members] if is_real else [[index] for index in members]
+    return sorted(groups, key=len, reverse=True)
+
+
+def _within(likeness: np.ndarray, members: list[int]) -> float:
+    return float(likeness[np.ix_(members, members)][np.triu_indices(len(members), 1)].mean())
 
 
 def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
     def described(members: list[int]) -> str:
-        within = cohort.likeness[np.ix_(members, members)][np.triu_indices(len(members), 1)]
-        typical = cohort.names[cohort.typical(members)]
-        return f"{len(members)} runs like {typical}, with a mean likeness of {within.mean():.2f}"
+        accuracies = sorted(cohort.accuracies[index] for index in members)
+        ends = dict.fromkeys(f"{value:.0%}" for value in (accuracies[0], accuracies[-1]))
+        return (
+            f"{len(members)} runs like {cohort.names[cohort.typical(members)]}, with a mean "
+            f"likeness of {_within(cohort.likeness, members):.2f} and {' to '.join(ends)} right"
+        )
 
     shared, null = [members for members in groups if members[1:]], cohort.null.likeness
     if not shared:
-        return f"No two of these runs are more alike than untrained models are ({null:.2f})."
+        return f"These runs are no more alike than untrained models are. The null is {null:.2f}."
     count = (
         "is one kind of solution" if len(groups) == 1 else f"are {len(groups)} kinds of solution"
     )
     lone = len(groups) - len(shared)
-    listed = [*map(described, shared), *[f"and {lone} with one run each"] * bool(lone)]
+    listed = [*map(described, shared), *[f"and {lone} of a single run"] * bool(lone)]
     return f"There {count}: {'; '.join(listed)}. The null is {null:.2f}."
 
 
 def cells(cohort: Cohort) -> list[Record]:
     from interp.statistics.over_seeds import holm
 
+    cohort.refuse_repeats()
     members: dict[str, list[int]] = {}
+    studies = [entrant.series.title.partition("/")[0] for entrant in cohort.entrants]
     for index, entrant in enumerate(cohort.entrants):
-        labels = (f"{k}={v}" for k, v in entrant.series.labels.items() if k != "seed")
-        members.setdefault(",".join(labels), []).append(index)
+        if not entrant.series.labels:
+            raise NotApplicable(f"Cells are those of studies, and {entrant.name} is in none.")
+        labels = ",".join(f"{k}={v}" for k, v in entrant.series.labels.items() if k != "seed")
+        name = f"{studies[index]}/{labels}".rstrip("/") if len(set(studies)) > 1 else labels
+        members.setdefault(name, []).append(index)
     if len(members) < 2:
         raise NotApplicable("These runs are all of one cell, so there are no cells to compare.")
     # One seed starts from the same weights in every cell, which would pass for a likeness of cells.
@@ -154,9 +170,10 @@ def cells(cohort: Cohort) -> list[Record]:
     rng, both = np.random.default_rng(cohort.options.seed), [*itertools.combinations(members, 2)]
     found = [_contrast(likeness, members[a], members[b], rng) for a, b in both]
     corrected = holm([p for *_, p in found])
-    steps = {entrant.step for entrant in cohort.entrants}
+    if np.isnan(corrected).any():
+        cohort.note("Two cells have a test only if one of them has two seeds or more.")
     return [
-        {"step": next(iter(steps)) if len(steps) == 1 else None}
+        {"step": cohort.step}
         | as_record(CellPair(a, b, within, between, cohort.null.likeness, p, p_holm))
         for (a, b), (within, between, p), p_holm in zip(both, found, corrected, strict=True)
     ]

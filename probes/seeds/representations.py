@@ -85,6 +85,7 @@ def layers(cohort: Cohort) -> list[Record]:
 def irreps(cohort: Cohort) -> list[Record]:
     from interp.statistics.over_seeds import holm, wilson
 
+    cohort.refuse_repeats()
     tables = set()
     for entrant in cohort.entrants:
         data = cohort.subject(entrant).dataset
@@ -104,15 +105,14 @@ def irreps(cohort: Cohort) -> list[Record]:
     if not keys:
         raise NotApplicable("None of these runs has key irreps; they appear as a model groks.")
     if lacking := len(cohort.entrants) - len(keys):
-        cohort.note(f"{lacking} runs have no key irreps, and are left out.")
+        cohort.note(f"Left out for want of key irreps: {lacking} of {len(cohort.entrants)} runs.")
     chances, counts, seeds = np.mean(keys, axis=1), np.sum(keys, axis=0).tolist(), len(keys)
     law = np.ones(1)
     for chance in chances:
         law = np.convolve(law, [1 - chance, chance])
     p = [min(1.0, 2 * min(sum(law[: count + 1]), sum(law[count:]))) for count in counts]
-    steps = {entrant.step for entrant in cohort.entrants}
     return [
-        {"step": next(iter(steps)) if len(steps) == 1 else None}
+        {"step": cohort.step}
         | as_record(
             KeyIrrep(
                 *irrep, count, seeds, count / seeds, *wilson(count, seeds), chances.mean(), *tests

@@ -127,6 +127,8 @@ class Difference(DiffOptions, Probe):
         models, batch = (first, second), whole[:_MATCHED_ON]
         watched = watched_examples(batch, first.shape, second.shape)
         null = subject.once(("null", self), lambda: Null.of(models, batch, watched, self.seed))[0]
+        if np.isnan(null):
+            subject.note("There is no null for this architecture, so every partner is listed.")
         partners = Matching(*(Portrait.of(model, batch, watched) for model in models)).partners
         return [
             MatchedHead(head, match=None if value <= null else other, similarity=value, null=null)
@@ -179,7 +181,7 @@ class Difference(DiffOptions, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         if "similarity" in rows[-1]:
-            heads = {"component": [row["component"] for row in rows if row["null"] is not None]}
+            heads = {"component": [row["component"] for row in rows if row["component"] != "all"]}
             label = "similarity to its partner"
             return (View("similarity", label, ("component",), where=heads, reference="null"),)
         series, once = ("component",), {"direction": "noise"}

@@ -13,6 +13,7 @@ import interp
 from interp.models.lens import to_lens
 from interp.models.network import Network
 from interp.models.weights import initial_weights
+from interp.probes.circuits.alignment import Null
 from interp.probes.seeds.heads import _contrast, _groups
 from interp.tasks.data import Dataset
 
@@ -48,6 +49,8 @@ def test_untrained_models_match_as_often_as_the_null_allows(run42):
     fresh = [Network(run42.spec, initial_weights(run42.spec, rng)) for _ in range(24)]
     result = interp.align(fresh, data=run42.data("iid"), examples=64)
     assert 0.005 < 4 * np.mean(column(result, "matched")) < 0.1
+    kinds = interp.align(fresh, data=run42.data("iid"), examples=64, view="kinds")
+    assert set(column(kinds, "seeds")) == {1} and "no more alike" in kinds.notes[-1]
     unrelated = interp.diff(*fresh[:2], data=run42.data("iid")[:64]).rows[1:]
     assert all((row["match"] is None) == (row["similarity"] <= row["null"]) for row in unrelated)
     assert None in [row["match"] for row in unrelated]
@@ -90,7 +93,7 @@ def test_kinds_that_share_a_part_are_told_apart_and_noise_is_not():
     def counts(within, between):
         noise = rng.normal(0, 0.03, (20, 20))
         likeness = np.where(kind[:, None] == kind, within, between) + noise + noise.T
-        return [len(group) for group in _groups(likeness, null=0.2)]
+        return [len(group) for group in _groups(likeness, Null(0.3, 0.2, 0.13))]
 
     assert counts(0.9, 0.6) == [10, 10] and counts(0.4, 0.1) == [10, 10]
     assert all(counts(0.6, 0.6) == [20] for _ in range(20)) and counts(0, 0) == [1] * 20
@@ -141,6 +144,9 @@ def test_a_studys_cells_and_seeds(cli):
     assert "training split holds from 0 to" in cli("align grid --cell model.layers=2").out
     cli(f"{line} --view consensus").refuses("for want of a gap")
     cli(f"{line} --view irreps").refuses("group task")
+    cli(f"{line} --view cells --step 0,10").refuses("one step of each")
+    assert "began with the same weights" in cli(f"{line} --view kinds").out
+    assert "same weights" not in cli("align grid --cell model.layers=1,task.ratio=0.5").out
     cli("align grid/seed=0,task.ratio=0.5,model.layers=1").refuses("two runs or more")
 
 
@@ -164,6 +170,8 @@ def test_key_irreps_are_counted_beside_chance():
     assert column(result, "key") == [1, 1, 1, 5, 1, 1]
     assert column(result, "chance") == pytest.approx([1 / 3] * 6)
     assert column(result, "p", irrep=4) == pytest.approx([2 / 3**5])
+    with pytest.raises(interp.UsageError, match="each run once"):
+        interp.align("with-1", "with-1", view="irreps")
 
 
 def test_no_runs_model_or_data_is_held(run42):
@@ -174,3 +182,17 @@ def test_no_runs_model_or_data_is_held(run42):
     held = []
     interp.align(f"{run42.path}@0:400:1", examples=16, progress=count)
     assert len(held) > 6 and held[-1] == held[2]
+
+
+def test_few_inputs_are_no_sign_of_another_task(run42):
+    guessers = [interp.InMemory(run42.network(step), run42.dataset) for step in (96, 256)]
+    for seed in range(6):
+        assert interp.align(guessers, view="layers", examples=3, seed=seed).rows
+
+
+def test_two_studies_are_two_cells():
+    for name, seeds in (("one", "[0, 1]"), ("other", "[2, 3]")):
+        Path(f"{name}.toml").write_text(f"seeds = {seeds}")
+        interp.run_study(f"{name}.toml", TINY | {"train.steps": 1})
+    (row,) = interp.align("one", "other", view="cells").rows
+    assert (row["a"], row["b"]) == ("one", "other") and row["p"] > 0.25
