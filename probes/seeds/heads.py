@@ -142,12 +142,11 @@ def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
     shared, null = [members for members in groups if members[1:]], cohort.null.likeness
     if not shared:
         return f"These runs are no more alike than untrained models are. The null is {null:.2f}."
-    count = (
-        "is one kind of solution" if len(groups) == 1 else f"are {len(groups)} kinds of solution"
-    )
-    lone = len(groups) - len(shared)
-    listed = [*map(described, shared), *[f"and {lone} of a single run"] * bool(lone)]
-    return f"There {count}: {'; '.join(listed)}. The null is {null:.2f}."
+    count = "is one kind" if len(shared) == 1 else f"are {len(shared)} kinds"
+    words = f"There {count} of solution: {'; '.join(map(described, shared))}."
+    if lone := len(groups) - len(shared):
+        words += f" That leaves {lone} of {len(cohort.names)} runs, each in a group of its own."
+    return f"{words} The null is {null:.2f}."
 
 
 def cells(cohort: Cohort) -> list[Record]:

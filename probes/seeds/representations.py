@@ -79,6 +79,8 @@ def layers(cohort: Cohort) -> list[Record]:
             cka = _cka(each[first][ours], each[second][theirs])
             row = LayerPair(ours, theirs, cka, baseline(first, ours, theirs))
             rows.append(cohort.about(first, second) | as_record(row))
+    if not rows:
+        raise NotApplicable("CKA is undefined: no two runs have layers that vary on these inputs.")
     return rows
 
 

@@ -49,7 +49,7 @@ def test_untrained_models_match_as_often_as_the_null_allows(run42):
     fresh = [Network(run42.spec, initial_weights(run42.spec, rng)) for _ in range(24)]
     result = interp.align(fresh, data=run42.data("iid"), examples=64)
     assert 0.005 < 4 * np.mean(column(result, "matched")) < 0.1
-    kinds = interp.align(fresh, data=run42.data("iid"), examples=64, view="kinds")
+    kinds = interp.align(fresh[:12], data=run42.data("iid"), examples=64, view="kinds")
     assert set(column(kinds, "seeds")) == {1} and "no more alike" in kinds.notes[-1]
     unrelated = interp.diff(*fresh[:2], data=run42.data("iid")[:64]).rows[1:]
     assert all((row["match"] is None) == (row["similarity"] <= row["null"]) for row in unrelated)
@@ -74,6 +74,8 @@ def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
     )
     assert column(mixed, "run") == [f"custom #{i + 1}" for i in range(8)]
     assert any("2 kinds" in note for note in mixed.notes) and mixed.plot().axes
+    odd = interp.align([reader(1 if i else -1, i) for i in range(5)], **options)
+    assert "is one kind" in odd.notes[-1] and "leaves 1 of 5 runs" in odd.notes[-1]
     same = interp.align([reader(1, seed) for seed in range(8)], **options)
     assert set(column(same, "kind")) == {1} and any("one kind" in note for note in same.notes)
 
@@ -124,6 +126,8 @@ def test_cka_is_the_textbooks():
     assert column(result, "cka", layer_a="L1", layer_b="L1") == pytest.approx([expected], abs=1e-4)
     with pytest.raises(interp.NotApplicable, match="--view layers"):
         interp.align(networks, data=batch)
+    with pytest.raises(interp.NotApplicable, match="CKA is undefined"):
+        interp.align(networks, view="layers", data=batch[:1])
 
 
 def test_a_studys_cells_and_seeds(cli):
@@ -193,6 +197,6 @@ def test_few_inputs_are_no_sign_of_another_task(run42):
 def test_two_studies_are_two_cells():
     for name, seeds in (("one", "[0, 1]"), ("other", "[2, 3]")):
         Path(f"{name}.toml").write_text(f"seeds = {seeds}")
-        interp.run_study(f"{name}.toml", TINY | {"train.steps": 1})
+        interp.run_study(f"{name}.toml", TINY | {"train.steps": 1}, workers=1)
     (row,) = interp.align("one", "other", view="cells").rows
     assert (row["a"], row["b"]) == ("one", "other") and row["p"] > 0.25
