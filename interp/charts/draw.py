@@ -147,7 +147,9 @@ def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str
         look["label"] = style.literal(name) if name in named and name else None
         for _, line in own.groupby("seed") if seeds else [(0, own)]:
             line = line.sort_values(view.x)
-            marker = "." if len(line) < 40 and name in named and not seeds else ""
+            # A point between two that are undefined has no line to show it.
+            is_broken = line[view.value].isna().any()
+            marker = "." if len(line) < 40 and name in named and (is_broken or not seeds) else ""
             ax.plot(line[view.x], line[view.value], marker=marker, markersize=4, **look)
             look["label"] = None
         if view.interval and not seeds and name in named:

@@ -19,13 +19,14 @@ from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
 
 _READABLE, _PAIRS = 0.9, 128
-_FOLLOWED, _FEW_HEADS = 8, 8
+_FOLLOWED, _FEW_HEADS = 6, 8
 """Each checkpoint that is followed costs two searches. With more heads, only turning points are."""
 
 
 def circuits(report: ReportData) -> None:
     probe = CircuitSearch(**report.on_pairs("all"), examples=_PAIRS, controls=10)
     (result,) = report.measure(probe, steps=report.turning_points.values())
+    report.results["circuits"] = result
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
         raise NotApplicable(" ".join(["No turning point has a circuit.", *result.notes]))

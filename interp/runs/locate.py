@@ -87,7 +87,7 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
             )
         if os.path.isfile(path):
             raise UsageError(f"{path} is a file, not a run. `interp import` makes a run of it.")
-    if root is None and (before or text) == layout.EXAMPLE:
+    if (before or text) == layout.EXAMPLE and folder.resolve() == layout.run_folder().resolve():
         message = (
             f"{layout.EXAMPLE} is the example that comes with interp; {folder} has no such run."
         )

@@ -12,7 +12,7 @@ from interp.text.numbers import UNDEFINED, is_matrix, readable
 
 Row = Mapping[str, Any]
 WIDTH = 100
-_MOST_ROWS, _MAIN_ROWS = 60, 40
+_FEW_ROWS, _MOST_ROWS, _MAIN_ROWS = 4, 60, 40
 _NARROWEST_TEXT = 32
 _KEPT_IF_BLANK = ("effect", "rho", "key", "alpha0", "alpha1", "intensity")
 _SAID_BY_A_PLACE = ("layer", "head", "site", "neuron")
@@ -138,7 +138,7 @@ def _fitted(table: list[_Column]) -> list[str]:
     """Across if it fits; else upright if that does; else in parts, each with the rows' labels."""
     if _width(table) <= WIDTH:
         return _across(table)
-    if len(table[0].cells) < len(table) and max(map(len, upright := _upright(table))) <= WIDTH:
+    if len(table[0].cells) <= _FEW_ROWS and max(map(len, upright := _upright(table))) <= WIDTH:
         return upright
     labels = list(itertools.takewhile(lambda one: one.is_label, table))
     while _width(labels) > 0.6 * WIDTH:

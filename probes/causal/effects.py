@@ -79,7 +79,7 @@ def effects(
         note(intervals.TOO_FEW)
     compared = np.concatenate([*raw, raw[0] - raw[1]])
     if problem := _why_undefined(gap, gaps, smallest_gap, sense):
-        note(f"An effect is undefined where {problem}. `raw` still holds.")
+        note(f"An effect is undefined where {problem}.")
         shares = [intervals.Estimate(np.nan)] * len(compared)
     else:
         shares = intervals.ratios(compared, gaps, seed)

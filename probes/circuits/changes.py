@@ -28,6 +28,11 @@ class History:
     def circuits(self) -> dict[int, Found]:
         return {step: found for step, found in self.found.items() if found}
 
+    @property
+    def _name(self) -> str:
+        """Pairs that are given in Python have no kind but `pairs`."""
+        return "circuit" if self.kind == "pairs" else f"{self.kind} circuit"
+
     def ceiling(self, first: int, second: int) -> float:
         return (self.circuits[first].ceiling + self.circuits[second].ceiling) / 2
 
@@ -58,11 +63,11 @@ class History:
         return "grew" if gained > 0 else "shrank"
 
     def sentences(self) -> list[str]:
-        name, steps, asked = f"The {self.kind} circuit", list(self.circuits), list(self.found)
+        name, steps, asked = f"The {self._name}", list(self.circuits), list(self.found)
         if not steps:
-            return [f"There is no {self.kind} circuit at any of these steps, for want of a gap."]
+            return [f"There is no {self._name} at any of these steps, for want of a gap."]
         if len(steps) == 1:
-            return [f"Only step {steps[0]:,} has a {self.kind} circuit."] * (len(asked) > 1)
+            return [f"Only step {steps[0]:,} has a {self._name}."] * (len(asked) > 1)
         span, words = f"from step {steps[0]:,} to {steps[-1]:,}", []
         if lacking := len(asked) - len(steps):
             words.append(
@@ -111,7 +116,7 @@ class History:
                 if not any(giver == head or taker == heir for *_, giver, taker in during):
                     moves.append((first, second, head, heir))
         return [
-            f"In the {self.kind} circuit, head {head}'s job moved to head {heir} between steps "
+            f"In the {self._name}, head {head}'s job moved to head {heir} between steps "
             f"{first:,} and {second:,}."
             for first, second, head, heir in sorted(moves)
         ]

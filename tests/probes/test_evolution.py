@@ -34,7 +34,7 @@ def test_a_hand_over_is_dated():
     models = [shared(0, 0), *(shared(a, 1 - a) for a in (1, 1, 0.5, 0.5, 0, 0))]
     result = evolution(*models)
     assert said(result, "moved") == [
-        "In the pairs circuit, head 0.0's job moved to head 0.1 between steps 20 and 50."
+        "In the circuit, head 0.0's job moved to head 0.1 between steps 20 and 50."
     ]
     assert said(result, "grew between steps 20 and 30") and said(
         result, "shrank between steps 40 and 50"
