@@ -70,6 +70,8 @@ CAPTIONS: dict[str, dict[str, str]] = {
         "ever": "the seeds that reach 100% held-out accuracy at any step; `final`, at the last.",
     },
 }
+FOR_FILES_ONLY = {"heads": ("rule_gap", "shortcut_gap")}
+"""Columns that `patch` shows, and that would make this table too wide for one piece."""
 
 
 def caption_of(command: str, row: Mapping[str, Any]) -> tuple[str | None, str]:

@@ -700,7 +700,7 @@ def align(
             every other run; layers by CKA; how often each irrep is key; or a study's cells.
         cell: Of a study, only the runs with these settings, such as task.ratio=0.9.
         step: A step or an event, such as `generalisation`; by default each run's last. A study's
-            runs that lack it are left out.
+            runs that never reached the event are left out.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.

@@ -128,5 +128,7 @@ def chosen_checkpoints(
     if not chosen:
         raise NotApplicable(f"No run of {source.name} reached {step}.")
     missing = len(members) - len(chosen)
-    note = f"{missing} of {len(members)} runs are left out: failed, unfinished, or without that step."
+    note = (
+        f"{missing} of {len(members)} runs are left out: failed, unfinished, or without that step."
+    )
     return chosen, [note] if missing else []

@@ -58,7 +58,8 @@ def laid_out(
     names = [name for name in columns or rows[0] if any(name in row for row in named)]
     table = _columns(named, names, main)
     constant = [c for c in table if rows[1:] and c.name != main and len(set(c.cells)) == 1]
-    constant = constant if len(constant) < len(table) else []
+    if all(one.is_label for one in table if one not in constant):
+        constant = [one for one in constant if one.is_label and len(constant) < len(table)]
     table = [one for one in table if one not in constant]
     if importance and len(rows) > _MOST_ROWS:
         kept = _main_rows([*map(importance, rows)])
