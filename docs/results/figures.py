@@ -56,6 +56,11 @@ def curves(name: str) -> None:
     save_figure(figure, HERE / f"{name}.png")
 
 
+def rates(name: str) -> None:
+    """From the study's CSV file, so that it needs no runs."""
+    interp.summarise(HERE / f"{name}.csv").plot(HERE / f"{name}.png")
+
+
 def grokking() -> None:
     probes = Spectrum(), Spectrum(view="progress")
     shares, progress = interp.survey(interp.load_study("grokking"), *probes, step="all")
@@ -104,5 +109,6 @@ def _favourite_distance(run: interp.Run) -> dict[str, float]:
 
 if __name__ == "__main__":
     own = {"run42": run42, "grokking": grokking, "induction": induction}
+    own["pathway"] = partial(rates, "pathway")
     for name in sys.argv[1:]:
         own.get(name, partial(curves, name))()

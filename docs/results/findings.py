@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from cells import Row, contrast, figure
+from scipy import stats
 
 import interp
 
@@ -205,3 +207,114 @@ def changed_weights() -> list[Row]:
     }
     shown = pd.DataFrame(columns).map(lambda x: "" if pd.isna(x) else f"{round(x, 2) + 0:.2f}")
     return shown.reset_index().to_dict("records")
+
+
+def foretelling() -> list[Row]:
+    """Each figure at saturation by its area under the ROC curve, and one test of the best."""
+    seeds = pd.read_csv(HERE / "escape.csv").sort_values("seed")
+    names = {
+        "gradient_cosine": "cosine of the two gradients",
+        "gradient_ratio": "ratio of their norms",
+        "qk_displacement": "QK displacement since step 0",
+        "ov_displacement": "OV displacement since step 0",
+        "qk_rho_value": "QK fingerprint of the value",
+        "qk_rho_residue-0": "QK fingerprint of parity",
+        "ov_rho_value": "OV fingerprint of the value",
+        "ov_rho_residue-0": "OV fingerprint of parity",
+    }
+
+    def area(half: pd.DataFrame, column: str) -> tuple[float, list[pd.Series]]:
+        sides = [half[column][half.onset_step.notna() == escapes] for escapes in (True, False)]
+        return _area(*sides), sides
+
+    areas = {column: area(seeds[:60], column)[0] for column in names}
+    best, *others = sorted(areas, key=lambda column: -abs(areas[column] - 0.5))
+    value, sides = area(seeds[60:], best)
+    low, high = stats.bootstrap(
+        sides, _area, vectorized=False, n_resamples=2000, random_state=0
+    ).confidence_interval
+    tested = f"{value:.2f} [{low:.2f}, {high:.2f}], p {stats.mannwhitneyu(*sides).pvalue:.2g}"
+    rest = [areas[column] for column in others[1:]]
+    lines = [
+        (names[best], f"{areas[best]:.2f}", tested),
+        (names[others[0]], f"{areas[others[0]]:.2f}", ""),
+        (
+            "the other six: conflict, displacements, fingerprints",
+            f"{min(rest):.2f} to {max(rest):.2f}",
+            "",
+        ),
+    ]
+    return [
+        dict(zip(("figure at saturation", "first 60 seeds", "other 60"), x, strict=True))
+        for x in lines
+    ]
+
+
+def _area(above: pd.Series, below: pd.Series) -> float:
+    return float((np.sign(np.subtract.outer(np.asarray(above), np.asarray(below))).mean() + 1) / 2)
+
+
+def same_circuit() -> list[Row]:
+    rows = []
+    for task, name in (("parity", "`max-parity`"), ("recall", "`recall`")):
+        kinds, tried = (
+            pd.read_csv(HERE / f"same-circuit-{task}-{view}.csv") for view in ("kinds", "transfer")
+        )
+        tried = tried[tried.a != "consensus"]
+        rows.append(
+            {
+                "task": name,
+                "seeds": len(kinds),
+                "seeds of each kind": ", ".join(map(str, kinds.groupby("kind").size())),
+                "overlap of two seeds": _over_pairs(tried, "overlap"),
+                "floor, ceiling": f"{tried['floor'].mean():.2f}, {tried.ceiling.mean():.2f}",
+                "faithfulness in another seed": _over_pairs(tried, "faithfulness"),
+                "in its own": f"{tried.own.mean():.2f}",
+            }
+        )
+    return rows
+
+
+def _over_pairs(pairs: pd.DataFrame, column: str) -> str:
+    """Pairs share their seeds, so the interval is the jackknife's, which leaves out one seed."""
+    runs = pairs.b.unique()
+    without = np.array([pairs[column][(pairs.a != run) & (pairs.b != run)].mean() for run in runs])
+    reach = stats.t.ppf(0.975, len(runs) - 1) * np.sqrt((len(runs) - 1) * without.var())
+    return f"{pairs[column].mean():.2f} ± {reach:.2f}"
+
+
+def descent() -> list[Row]:
+    seeds = pd.read_csv(HERE / "same-circuit-descent.csv")
+
+    def mean(values: pd.Series) -> str:
+        return f"{values.mean():.2f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.2f}"
+
+    same = stats.binomtest(int((seeds.shortcut_head == seeds.rule_head).sum()), len(seeds))
+    lines = [
+        (
+            "overlap of the two circuits",
+            mean(seeds.overlap),
+            f"floor {seeds['floor'].mean():.2f}, ceiling {seeds.ceiling.mean():.2f}",
+        ),
+        (
+            "share of the rule's gap that the shortcut's circuit keeps",
+            mean(seeds.faithfulness),
+            "0.9 for the rule's own",
+        ),
+        (
+            "seeds whose main head of layer 0 is the same for both",
+            f"{same.k} of {same.n}",
+            f"half by chance, p {same.pvalue:.2g}",
+        ),
+        (
+            "effect of layer 0's patterns: shortcut, then rule",
+            f"{mean(seeds.shortcut_pattern)}, {mean(seeds.rule_pattern)}",
+            "",
+        ),
+        (
+            "effect of its values: the same",
+            f"{mean(seeds.shortcut_values)}, {mean(seeds.rule_values)}",
+            "",
+        ),
+    ]
+    return [dict(zip(("figure", "over seeds", "beside"), line, strict=True)) for line in lines]
