@@ -6,10 +6,10 @@ strict: true
 validation: { anchors: warn, omitted_files: warn, unrecognized_links: warn }
 exclude_docs: __pycache__/
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
-markdown_extensions: [attr_list, tables, pymdownx.highlight, pymdownx.superfences]
+  name: readthedocs
+  highlightjs: false
+hooks: [tools/fences.py]
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Start:
       - README.md

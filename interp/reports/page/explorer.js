@@ -16,14 +16,15 @@ function startExplorer(root) {
     draw();
   }
 
+  // Says whether the address names a view of this explorer.
   function readAddress() {
     const asked = new URLSearchParams(location.hash.slice(1));
-    if ((asked.get("run") ?? firstChapter) !== root.dataset.chapter) return;
+    if ((asked.get("run") ?? firstChapter) !== root.dataset.chapter) return false;
     const step = Number(asked.get("step") ?? state.step);
     state.step = steps.reduce((a, b) => (Math.abs(b - step) < Math.abs(a - step) ? b : a));
     if (heads.includes(asked.get("head"))) state.head = asked.get("head");
     if (data.inputs[asked.get("input")]) state.input = Number(asked.get("input"));
-    if (asked.has("step") || asked.has("head")) root.scrollIntoView();
+    return asked.has("step") || asked.has("head");
   }
 
   const chart = (title, lines, more) =>
@@ -101,8 +102,9 @@ function startExplorer(root) {
     button.addEventListener("click", () => change({ step: Number(button.dataset.step) }));
   for (const event of ["hashchange", "load"])
     addEventListener(event, () => {
-      readAddress();
+      const isAskedFor = readAddress();
       draw();
+      if (isAskedFor) root.scrollIntoView();
     });
 }
 
