@@ -8,6 +8,7 @@ exclude_docs: __pycache__/
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 hooks: [tools/fences.py]
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
