@@ -1134,14 +1134,14 @@ def llc(
             ids; auto stops in doubt.
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         component: Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each.
-        split: The examples whose loss is sampled; by default the training split.
+        split: Only this split of the data. By default it is the training split.
         examples: How many each step takes.
         step_size: ε. Each step adds noise of this variance.
         nbeta: nβ, the inverse temperature.
         localisation: γ, the pull back to the checkpoint.
-        chains:
+        chains: How many chains to run. The interval is over them.
         burn_in: Steps of each chain that don't count. It settles in about 5 / (ε γ).
-        draws: Those that do.
+        draws: Steps of each chain that count.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.

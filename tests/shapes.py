@@ -5,14 +5,39 @@ Other types are mypy's business, and some tests pass a wrong one on purpose.
 
 import functools
 import inspect
+import types
 import typing
+from contextlib import suppress
 
-from jaxtyping import AbstractArray
+import jaxtyping
+from jaxtyping import AbstractArray, jaxtyped
 
 
 def _arrays(hint):
-    choices = typing.get_args(hint) if typing.get_origin(hint) is typing.Union else [hint]
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    choices = typing.get_args(hint) if is_union else [hint]
     return tuple(one for one in choices if inspect.isclass(one) and issubclass(one, AbstractArray))
+
+
+def _names_an_array(function):
+    for hint in getattr(function, "__annotations__", {}).values():
+        with suppress(NameError):
+            if _arrays(eval(hint, function.__globals__) if isinstance(hint, str) else hint):
+                return True
+    return False
+
+
+def pytest_addoption():
+    """Spare plain functions: wrapping them all makes drawing data several times as slow.
+
+    This is the first hook that pytest calls, before anything of ours is imported.
+    """
+
+    def decorate(target, typechecker):
+        function = target.__init__ if inspect.isclass(target) else target
+        return jaxtyped(target, typechecker=typechecker) if _names_an_array(function) else target
+
+    jaxtyping.jaxtyped = lambda typechecker: functools.partial(decorate, typechecker=typechecker)
 
 
 def checked(function):

@@ -27,14 +27,12 @@ def test_a_pages_commands_run_and_print_what_it_shows(page):
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(
-            r"\]\(([^)#:]+)#?([^)]*)\)", page.read_text(encoding="utf-8")
+            r"\]\(([^)#:]+)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")
         ):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
             if anchor:
-                assert (
-                    f"# {anchor.replace('-', ' ')}\n"
-                    in (page.parent / target).read_text(encoding="utf-8").lower()
-                )
+                text = (page.parent / target).read_text(encoding="utf-8").lower()
+                assert f"#-{anchor}\n" in text.replace(" ", "-"), f"{page.name}: {anchor}"
 
 
 def test_result_tables_are_those_of_the_committed_figures():

@@ -71,7 +71,7 @@ class LearningCoefficient(OwnData, Probe):
     component: str = "all"
     """Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each."""
     split: Split = None
-    """The examples whose loss is sampled; by default the training split."""
+    """Only this split of the data. By default it is the training split."""
     examples: MostExamples = 256
     """How many each step takes."""
     step_size: float = Field(default=1e-5, gt=0)
@@ -81,10 +81,11 @@ class LearningCoefficient(OwnData, Probe):
     localisation: float = Field(default=3000, gt=0)
     """γ, the pull back to the checkpoint."""
     chains: int = Field(default=4, ge=3, le=1000)
+    """How many chains to run. The interval is over them."""
     burn_in: int = Field(default=200, ge=0, le=10**6)
     """Steps of each chain that don't count. It settles in about 5 / (ε γ)."""
     draws: int = Field(default=200, ge=8, le=10**6)
-    """Those that do."""
+    """Steps of each chain that count."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[Coefficient]:

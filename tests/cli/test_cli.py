@@ -222,12 +222,15 @@ ANALYSES = {
     "faithfulness": "--examples 8 --controls 1 --integration-steps 2",
     "sharpness": "--examples 4 --draws 2",
     "bound": "--draws 1",
+    "roles": "",
+    "subspace": "--iterations 2 --dims 1 --examples 128",
+    "llc": "--burn-in 0 --draws 8",
     "grok": "",
     "milestones": "",
 }
 WITHOUT = {
     "shortcut": {"spectrum"},
-    "group": {"conflict"},
+    "group": {"conflict", "subspace"},  # S3 has too few examples to fit one.
     "boolean": {"conflict"},
     "chain": {"conflict"},
     "vectors": {"fingerprint", "spectrum"},
@@ -242,6 +245,7 @@ WITHOUT = {
         "spectrum",
         "circuit",
         "faithfulness",
+        "roles",
     },
 }
 

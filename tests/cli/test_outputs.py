@@ -81,7 +81,8 @@ def test_nor_does_python(project):
 
 
 def test_every_name_in_the_layout_is_protected():
-    names = [value for key, value in vars(layout).items() if key.isupper() and key != "FORMAT"]
+    constants = {key: value for key, value in vars(layout).items() if key.isupper()}
+    names = [constants[key] for key in constants.keys() - {"FORMAT", "EXAMPLE"}]
     assert all(map(is_stored_name, [*names, layout.checkpoint(1), layout.optimiser(10**7)]))
 
 

@@ -275,7 +275,7 @@ def test_a_name_reads_back(name):
         ({}, "2.0", "layers are 0 to 1"),
         ({}, "resid3", "layers are 0 to 2"),
         ({}, "0.2.q", "heads are 0 to 1"),
-        ({}, "mlp0.n24", "units are 0 to 23"),
+        ({}, "mlp0.n24", "neurons are 0 to 23"),
         ({}, "0.0@6", "counted from 0"),
         ({}, "0.0@-7", "counted from 0"),
         ({}, "head 1", "Can't read the place"),

@@ -52,8 +52,11 @@ def test_such_a_model_learns_resumes_and_takes_every_analysis():
     assert resumed.digest() == run.digest() != run.digest(0)
     quick = {"circuit": {"examples": 8, "search": "gradients", "controls": 1, "smallest_gap": 0}}
     quick |= {"bound": {"draws": 2}, "sharpness": {"draws": 2}, "diff": {"second": "modern@0"}}
-    for name in set(ANALYSES) - {"spectrum"}:
+    quick |= {"llc": {"burn_in": 0, "draws": 8}, "subspace": {"iterations": 2, "dims": "1"}}
+    quick |= {"evolution": {"examples": 8, "smallest_gap": 0, "step": "0,last"}}
+    for name in set(ANALYSES) - {"spectrum", "align"}:
         assert getattr(interp, name)(run, **quick.get(name, {})).rows
+    assert interp.align([run, resumed]).rows
     assert interp.fingerprint(run, basis="weights").notes
 
 

@@ -11,6 +11,7 @@ from interp.models.lens import to_lens
 from interp.models.tensors import pick
 from interp.probes.circuits import search
 from interp.probes.circuits.faithfulness import SHARES
+from interp.tasks.scoring import logit_diff
 
 
 def test_a_planted_circuit_gives_the_curve_and_areas_worked_out_by_hand():
@@ -55,7 +56,7 @@ def test_input_attributions_are_those_of_transformer_lens_hooks():
             nudge = torch.zeros_like(clean[read], requires_grad=True)
             hooks = [(start, lambda _, hook, x=mixed: x), (read, lambda x, hook, n=nudge: x + n)]
             logits = pick(model.run_with_hooks(pairs.clean, fwd_hooks=hooks), batch.positions)
-            (gradient,) = torch.autograd.grad(patcher.score(logits, batch).mean(), nudge)
+            (gradient,) = torch.autograd.grad(logit_diff(logits, batch).mean(), nudge)
             change = (clean[sent] - corrupt[sent])[:, :, head]
             expected += (change * gradient[:, :, reading_head]).sum().item() / 3 / patcher.gap
         edge = graph.senders.index(sender), graph.receivers.index(receiver)
@@ -81,7 +82,7 @@ def test_a_round_adds_each_edges_slope_within_the_positive_circuit():
     def kept(edge, nudge):
         swap = (graph.edges & (scores <= 0)).float()
         swap[edge] -= nudge
-        return patcher.score(graph.swapped(batch, *traces, swap), batch).mean().item() / patcher.gap
+        return logit_diff(graph.swapped(batch, *traces, swap), batch).mean().item() / patcher.gap
 
     for edge in map(tuple, graph.edges.nonzero().tolist()):
         slope = (kept(edge, 0.01) - kept(edge, -0.01)) / 0.02
@@ -114,4 +115,4 @@ def test_without_a_gap_nothing_is_a_number_and_the_plot_still_draws(run42):
     assert {row[k] for row in result.where(step=0) for k in ("faithfulness", "cpr")} == {None}
     assert column(result, "faithfulness", step=2000, share=1.0) == pytest.approx([1] * 3)
     curve, cpr, cmd = result.plot().axes
-    assert (curve.get_xscale(), cpr.get_ylabel(), cmd.get_xlabel()) == ("log", "CPR", "step")
+    assert (curve.get_xscale(), cpr.get_ylabel(), cmd.get_ylabel()) == ("log", "CPR", "CMD")

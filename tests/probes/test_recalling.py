@@ -55,13 +55,16 @@ QUICK = {
     "sharpness": {"examples": 8, "draws": 2, "eigenvalue": False},
     "bound": {"draws": 2},
     "decode": {"examples": 32},
+    "subspace": {"examples": 128, "iterations": 3, "dims": "1"},
+    "llc": {"burn_in": 0, "draws": 8},
+    "evolution": {"examples": 16},
 }
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        *sorted(set(ANALYSES) - {"grok", "diff", "bound"}),
+        *sorted(set(ANALYSES) - {"grok", "diff", "bound", "align"}),
         pytest.param("bound", marks=pytest.mark.slow),
     ],
 )
@@ -69,10 +72,22 @@ def test_every_analysis_is_kept_exactly(name, families, measured):
     run = families[{"spectrum": "group", "bound": "boolean"}.get(name, "shortcut")]
     options = {"step": "first,last", **QUICK.get(name, {})}
     fresh = getattr(interp, name)(run, cache=False, **options)
-    assert not Path("cache").exists()
+    once = [*measured]
+    assert {*once} == {0, 40} and {path.name for path in Path().glob("cache/*")} <= {"kernels"}
     for _ in range(2):
         assert everything(getattr(interp, name)(run, **options)) == everything(fresh)
-    assert measured == [0, 40] * 2
+    assert measured == once * 2
+
+
+def test_the_circuits_of_an_alignment_are_kept_exactly(mine, measured):
+    def aligned(cache):
+        runs = [f"{mine}@onset", f"{mine}@last"]
+        return everything(interp.align(runs, view="consensus", examples=32, cache=cache))
+
+    fresh, kept = aligned(False), aligned(True)
+    assert len({*measured}) == 2
+    measured.clear()
+    assert aligned(True) == kept == fresh and not measured
 
 
 def test_a_grown_series_costs_only_its_new_checkpoints(measured):

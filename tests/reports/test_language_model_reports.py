@@ -26,8 +26,8 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
     assert outcome.status == 0, outcome.err
     page = Path("report.html").read_text()
     assert titles(page) == [
-        "Training", "Head roles", "Your data", "Behaviour", "Heads", "Attention", "Circuits",
-        "What can be read", "Which weights changed",
+        "Explore", "Training", "Head roles", "Your data", "Behaviour", "Heads", "Circuits",
+        "How the circuits changed", "What can be read", "Which weights changed",
     ]  # fmt: skip
     rows = interp.patch(trainer_folder, pairs="p.csv").where(direction="denoise")
     best = max(rows, key=lambda row: row["effect"])
@@ -45,7 +45,7 @@ def test_examples_are_enough_and_another_architecture_keeps_its_heads(cli):
     outcome = cli("report --model ./opt --data d.csv")
     assert outcome.status == 0, outcome.err
     page = Path("report.html").read_text()
-    assert {"Heads", "Attention"} <= set(titles(page)) and "Circuits" not in titles(page)
+    assert {"Explore", "Heads"} <= set(titles(page)) and "Circuits" not in titles(page)
     assert "pairs were made" in page and "Circuits: This needs our own forward pass" in page
 
 

@@ -53,7 +53,7 @@ def test_a_report_takes_models_in_memory(run42):
     own = {"data": run42.data("iid")[:48], "pairs": run42.pairs()[:32]}
     for source in ({step: run42.network(step) for step in STEPS}, run42.model()):
         page = interp.report(source, **own).path.read_text(encoding="utf-8")
-        assert all(f">{title}<" in page for title in ("Heads", "Attention", "Circuits"))
+        assert all(f">{title}<" in page for title in ("Explore", "Heads", "Circuits"))
 
 
 @pytest.mark.parametrize(
