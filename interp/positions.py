@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
+
+
+def present(inputs: Tensor, pad_token: int | None = None) -> Bool[Tensor, "example position"]:
+    """False where a row is only padded, or holds a model's own `pad_token`."""
+    if inputs.is_floating_point():
+        return torch.ones(inputs.shape[:2], dtype=torch.bool, device=inputs.device)
+    return inputs >= 0 if pad_token is None else (inputs >= 0) & (inputs != pad_token)
 
 
 def from_the_start(
@@ -15,6 +22,5 @@ def from_the_start(
     One that reaches back past the start stays negative. One that the `mask` leaves out becomes 0.
     """
     ends = torch.arange(1, inputs.shape[1] + 1, device=positions.device)
-    is_real = True if inputs.is_floating_point() else inputs >= 0
-    positions = positions + (positions < 0) * (ends * is_real).amax(-1, keepdim=True)
+    positions = positions + (positions < 0) * (ends * present(inputs)).amax(-1, keepdim=True)
     return positions if mask is None else positions.where(mask.bool(), 0)

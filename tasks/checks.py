@@ -8,8 +8,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.positions import from_the_start
-from interp.tasks.data import PADDING, Batch, Dataset, Pairs, present
+from interp.positions import from_the_start, present
+from interp.tasks.data import PADDING, Batch, Dataset, Pairs
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:

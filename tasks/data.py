@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.errors import DamagedFile
+from interp.positions import present
 from interp.storage import content_digest, read_tensors, write_tensors
 
 PADDING = -1
@@ -302,13 +303,6 @@ def _widened(tensor: Tensor) -> Tensor:
 def padded(rows: Sequence[Sequence[int]]) -> Int[Tensor, "example position"]:
     width = max(map(len, rows))
     return torch.tensor([[*row, *[PADDING] * (width - len(row))] for row in rows])
-
-
-def present(inputs: Tensor) -> Bool[Tensor, "example position"]:
-    """False where a row is only padded."""
-    if inputs.is_floating_point():
-        return torch.ones(inputs.shape[:2], dtype=torch.bool, device=inputs.device)
-    return inputs != PADDING
 
 
 def last_positions(inputs: Tensor) -> Int[Tensor, " example"]:

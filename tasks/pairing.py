@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.positions import from_the_start
-from interp.tasks.data import Batch, Pairs, present
+from interp.positions import from_the_start, present
+from interp.tasks.data import Batch, Pairs
 
 MOST_EXAMPLES = 2048
 """Each is compared with every other, so a larger split is sampled."""

@@ -91,7 +91,6 @@ def _matrix(
     for axis, names in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
         every = (len(names) - 1) // _MOST_TICKS + 1
         axis.set_ticks(range(0, len(names), every), [style.tick(name) for name in names[::every]])
-    ax.tick_params(labelsize=7)
     ax.tick_params(axis="x", rotation=90)
     style.colour_bar(image, [ax], value)
     return grid

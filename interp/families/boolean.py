@@ -45,7 +45,7 @@ def _spectrum_section(report: ReportData) -> None:
     caption = "The effective number of terms, and the average sensitivity."
     section.table(caption, degrees.rows[:1], ("sparsity", "sensitivity"))
 
-    with report.attempt("The comparison with the construction"):
+    with report.chapter.attempt("The comparison with the construction"):
         (counting,) = report.measure(Spectrum(view="mechanism"), steps=last)
         caption = "Does the first layer attend to a term's bits and count them, as constructed?"
         section.table(caption, counting.rows)
@@ -57,7 +57,7 @@ def _sharpness_section(report: ReportData) -> None:
     (sharpness,) = report.measure(Sharpness(examples=64, draws=16), steps=few)
     section.chart("From 16 draws, each on 64 training examples.", sharpness.rows, sharpness.views)
 
-    with report.attempt("Bounds"):
+    with report.chapter.attempt("Bounds"):
         (bound,) = report.measure(Bound(draws=500), steps=report.steps[-1:])
         section.table("The paper's bound assumes its sub-Gaussian constant.", bound.rows, _PAPER)
         if bound.rows[0]["certificate"] is not None:

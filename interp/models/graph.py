@@ -25,6 +25,11 @@ from interp.models.tensors import pick
 from interp.positions import from_the_start
 
 
+def node_of(name: str) -> str:
+    """The part of the model that a sender or a receiver belongs to."""
+    return name[:-2] if name.endswith((".q", ".k", ".v")) else name
+
+
 @dataclass(frozen=True)
 class Nodes:
     """The senders, or the receivers, that share a site: a layer's heads, or one other part."""

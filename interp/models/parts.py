@@ -14,6 +14,7 @@ from torch import Tensor
 from interp.models.spec import ModelSpec
 from interp.models.tensors import are_constant, pick
 from interp.models.weights import Weights
+from interp.positions import present
 
 # ReLU works in place: nothing else reads its input.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -159,7 +160,7 @@ def rotary_angles(spec: ModelSpec, positions: Tensor) -> Float[Tensor, "*positio
 
 
 def is_padding(spec: ModelSpec, tokens: Tensor) -> Bool[Tensor, "batch pos"]:
-    return tokens < 0 if spec.pad_token is None else (tokens < 0) | (tokens == spec.pad_token)
+    return ~present(tokens, spec.pad_token)
 
 
 def as_features(spec: ModelSpec, inputs: Tensor) -> Float[Tensor, "batch feature"]:

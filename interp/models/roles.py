@@ -10,6 +10,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from interp.models.shape import ModelShape
+from interp.positions import present
 
 Role = Literal["previous", "duplicate", "prefix", "first"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -19,11 +20,7 @@ OF_TOKENS = ("duplicate", "prefix")
 
 def visible(inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query key"]:
     """Padding neither asks nor is read."""
-    real = torch.ones(inputs.shape[:2], dtype=torch.bool, device=inputs.device)
-    if not inputs.is_floating_point():
-        real = (
-            inputs >= 0 if shape.pad_token is None else (inputs >= 0) & (inputs != shape.pad_token)
-        )
+    real = present(inputs, shape.pad_token)
     both = real[:, :, None] & real[:, None]
     return both.tril() if shape.causal else both
 

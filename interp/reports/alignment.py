@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
-from interp.errors import NotApplicable
 from interp.probes.circuits.tracking import Searching
 from interp.probes.resources import resources
 from interp.probes.seeds import heads, representations
@@ -32,19 +30,11 @@ def alignment(
         tour = Tour(shared, "auto", progress)
         for cell, runs in [item for item in cells.items() if item[1][1:]][:_MOST_CELLS]:
             learned = [run for run in runs if run.events["onset"] is not None]
-            with _attempt(chapter, cell):
+            with chapter.attempt(f"Alignment of {cell}"):
                 _solutions(section, cell, _cohort(runs[:_MOST_SEEDS], tour))
                 if learned[1:] and runs[0].shape.heads:
                     _circuits(section, cell, _cohort(learned[:_MOST_SEARCHED], tour))
     chapter.sections += [section] if section.blocks[1:] else []
-
-
-@contextmanager
-def _attempt(chapter: Chapter, cell: str) -> Iterator[None]:
-    try:
-        yield
-    except NotApplicable as error:
-        chapter.omitted.append(f"Alignment of {cell}: {error}")
 
 
 def _cohort(runs: Sequence[Run], tour: Tour) -> Cohort:

@@ -13,6 +13,7 @@ from torch import Tensor
 from interp.errors import briefly
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
+from interp.positions import present
 from interp.probes.base import Probe
 from interp.probes.options import FirstToken, Heads, Prompts
 from interp.probes.own_data import OwnData
@@ -24,7 +25,7 @@ from interp.results import Record
 from interp.runs.layout import Folder
 from interp.runs.locate import Source
 from interp.runs.series import Backend, Steps
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 from interp.text.lists import as_text
 from interp.text.tables import Row
 

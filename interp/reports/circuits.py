@@ -19,8 +19,8 @@ from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
 
 _READABLE, _PAIRS = 0.9, 128
-_FOLLOWED, _FEW_HEADS = 6, 8
-"""Each checkpoint that is followed costs two searches. With more heads, only turning points are."""
+_FOLLOWED = 6
+"""Each checkpoint that is followed costs two searches. A large model has only turning points."""
 
 
 def circuits(report: ReportData) -> None:
@@ -56,9 +56,8 @@ def evolution(report: ReportData) -> None:
         return
     if not any(section.title == "Circuits" for section in report.chapter.sections):
         raise NotApplicable("There is no circuit to follow.")
-    is_large = report.series.shape.layers * report.series.shape.heads > _FEW_HEADS
     points = report.turning_points.values()
-    steps = sorted(thinned(report.steps, len(points) if is_large else _FOLLOWED, points))
+    steps = sorted(thinned(report.steps, len(points) if report.is_large else _FOLLOWED, points))
     options = EvolutionOptions(**report.on_pairs("all"), examples=_PAIRS)
     with resources() as shared:
         tour = Tour(shared, report.backend, report.progress)

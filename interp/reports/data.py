@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -41,6 +39,11 @@ class ReportData:
     """The heads to show, where there are too many to show all."""
     roles: dict[str, str] = field(default_factory=dict)
     """The heads that have a clear role at the last step, with its name."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has too many heads for every edge to be patched at every step."""
+        return self.series.shape.layers * self.series.shape.heads > 8
 
     @property
     def on_examples(self) -> dict[str, Any]:
@@ -115,14 +118,6 @@ class ReportData:
         return survey(
             self.series, *probes, step=chosen, backend=self.backend, progress=self.progress
         )
-
-    @contextmanager
-    def attempt(self, what: str) -> Iterator[None]:
-        """Leave out what doesn't apply to this run, and say why."""
-        try:
-            yield
-        except NotApplicable as error:
-            self.chapter.omitted.append(f"{what}: {error}")
 
 
 def listing(names: list[str], noun: str) -> str:

@@ -11,10 +11,10 @@ from typing import Any
 from interp.charts.circuit import levels_of
 from interp.charts.style import colour
 from interp.errors import NotApplicable
+from interp.models.graph import node_of
 from interp.models.sites import head_name
 from interp.probes.attention.roles import NAMES, is_clear
 from interp.probes.circuits.paths import PathPatching
-from interp.probes.circuits.tracking import node_of
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
 from interp.reports.data import ReportData
@@ -23,8 +23,6 @@ from interp.reports.page import Section
 from interp.reports.training import curve_rows
 from interp.results import Record, plain
 
-_FEW_HEADS = 8
-"""Up to this many, every edge is patched at every step. Beyond, the found circuits are shown."""
 _PAIRS, _WEAKEST, _MOST_EDGES = 128, 0.05, 40
 
 
@@ -35,9 +33,9 @@ def explorer(report: ReportData) -> None:
     every = [head_name(i, h) for i in range(shape.layers) for h in range(shape.heads)]
     heads = sorted(report.leading, key=every.index) if report.leading else every
     edges, inputs, circuit_is = list[Record](), list[Record](), ""
-    with report.attempt("The explorer's circuit"):
+    with report.chapter.attempt("The explorer's circuit"):
         edges, circuit_is = _edges(report)
-    with report.attempt("Attention"):
+    with report.chapter.attempt("Attention"):
         inputs = attention_on_inputs(report, heads)
     nodes = {
         "embed",
@@ -111,7 +109,7 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str
 
 def _edges(report: ReportData) -> tuple[list[Record], str]:
     """Those to draw at each step, and what they are."""
-    if report.series.shape.layers * report.series.shape.heads > _FEW_HEADS:
+    if report.is_large:
         if "circuits" not in report.results:
             raise NotApplicable("No circuit was found.")
         rows = [

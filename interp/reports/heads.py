@@ -59,7 +59,7 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
     subject = Subject(report.series, report.steps[-1])
     subject.heads()
     splits, kinds = subject.splits(OwnData(**report.on_examples)), []
-    with report.attempt("Patching and verdicts"):
+    with report.chapter.attempt("Patching and verdicts"):
         kinds = list(_task_pairs(report) or subject.pairs(OwnPairs(**report.on_pairs())))
     section = report.chapter.section("Your data")
     for note in subject.notes:

@@ -7,12 +7,13 @@ import inspect
 import torch
 
 from interp.errors import NotApplicable
+from interp.positions import present
 from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
 from interp.reports.attention import Patterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 from interp.tasks.registry import TASKS, class_and_plugin
 from interp.tasks.scoring import at_readout
 

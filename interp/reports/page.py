@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -16,6 +17,7 @@ from markupsafe import Markup
 from interp.charts.export import address
 from interp.charts.views import View
 from interp.config import flattened
+from interp.errors import NotApplicable
 from interp.reports.pictures import Drawing, picture
 from interp.results import Record, Result
 from interp.text.numbers import readable
@@ -97,6 +99,14 @@ class Chapter:
 
     def has(self, kind: str) -> bool:
         return any(block["kind"] == kind for section in self.sections for block in section.blocks)
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Leave out what doesn't apply, and say why."""
+        try:
+            yield
+        except NotApplicable as error:
+            self.omitted.append(f"{what}: {error}")
 
     def section(self, title: str) -> Section:
         self.sections.append(Section(title))

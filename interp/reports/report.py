@@ -119,10 +119,10 @@ def report(
         chapter, is_text = _opening(series)
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
         report.reading, report.is_text, sections = reading, is_text, dict(_OPENING)
-        with report.attempt("The task's own sections"):
+        with report.chapter.attempt("The task's own sections"):
             sections |= family_of(series.dataset).sections
         for what, write in (sections | _CLOSING).items():
-            with report.attempt(what):
+            with report.chapter.attempt(what):
                 write(report)
         count = f"{len(report.steps)} of {len(series.steps)} checkpoints are analysed."
         chapter.about += " It has no step, and is shown as step 0." if has_no_step else f" {count}"

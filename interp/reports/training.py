@@ -45,7 +45,7 @@ def training(report: ReportData) -> None:
     # With fresh data there is no training set to fit first, and so no grokking.
     if len(run.history) < 2 or _is_fresh(run):
         return
-    with report.attempt("Grokking"):
+    with report.chapter.attempt("Grokking"):
         result = grok(run)
         row = result.rows[0]
         # Leaving a shortcut is no grokking: the training set is not fitted before it.

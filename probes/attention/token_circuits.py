@@ -12,8 +12,9 @@ from torch import Tensor
 
 from interp.models.model import Model
 from interp.models.sites import SCORED, Site
+from interp.positions import present
 from interp.probes.data import in_chunks
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,8 @@ def _visible(
     model: Model, batch: Batch, scores: Float[Tensor, "example head scored key"]
 ) -> Bool[Tensor, "example scored key"]:
     """The scores show any mask of the model's own, such as a sliding window."""
-    visible = present(batch.inputs)[:, None] & batch.counted[..., None] & (scores[:, 0] > -1e4)
-    if model.shape.pad_token is not None:
-        visible &= batch.inputs[:, None] != model.shape.pad_token
+    real = present(batch.inputs, model.shape.pad_token)
+    visible = real[:, None] & batch.counted[..., None] & (scores[:, 0] > -1e4)
     if model.shape.causal:
         visible &= torch.arange(batch.length) <= batch.positions[..., None]
     return visible

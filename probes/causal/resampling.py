@@ -21,9 +21,10 @@ from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.tensors import each_example
+from interp.positions import present
 from interp.probes.causal.trials import Scene, Trials
 from interp.probes.data import in_chunks
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 
 
 def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
@@ -151,7 +152,5 @@ def _distances(batch: Batch, length: int) -> Int[Tensor, "example position"]:
 
 def _is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example position"]:
     """False on padding, unless the model answers there."""
-    real = present(batch.inputs)
-    if pad_token is not None and not batch.inputs.is_floating_point():
-        real = real & (batch.inputs != pad_token)
+    real = present(batch.inputs, pad_token)
     return real.scatter(1, batch.positions.where(batch.counted, batch.readout[:, None]), True)

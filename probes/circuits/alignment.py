@@ -19,12 +19,13 @@ from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
+from interp.positions import present
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
 from interp.probes.causal.trials import Trials
 from interp.probes.data import in_chunks
-from interp.tasks.data import Batch, present
+from interp.tasks.data import Batch
 
 _ATTENTION_NUMBERS = 2**19
 """Kept of a model. A larger one's attention is compared on fewer examples, but at least 8."""
@@ -92,9 +93,7 @@ def _attention(model: Model, batch: Batch) -> Float[np.ndarray, "head number"]:
 
 def _uniform(batch: Batch, shape: ModelShape) -> tuple[Tensor, Tensor]:
     """Which positions are no padding, and equal attention to all of those that each can see."""
-    is_real = present(batch.inputs)
-    if shape.pad_token is not None and not batch.inputs.is_floating_point():
-        is_real = is_real & (batch.inputs != shape.pad_token)
+    is_real = present(batch.inputs, shape.pad_token)
     visible = is_real[:, None, :].expand(-1, batch.length, -1).float()
     visible = visible.tril() if shape.causal else visible
     return is_real, visible / visible.sum(-1, keepdim=True).clamp(min=1)

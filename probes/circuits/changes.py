@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from interp.probes.circuits.tracking import Circuit, Found, node_of, overlap, renamed
+from interp.models.graph import node_of
+from interp.probes.circuits.tracking import Circuit, Found, overlap, renamed
 
 SHORTFALL = 0.2
 """With a greater shortfall a circuit fails in a model, and with half of it, it still serves."""

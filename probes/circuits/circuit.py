@@ -14,9 +14,7 @@ from pydantic import Field
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
-from interp.probes.circuits.search import EdgePatcher
 from interp.probes.options import (
     IntegrationSteps,
     Keep,
@@ -86,9 +84,7 @@ class CircuitSearch(OwnPairs, Probe):
 
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
         rng, total = np.random.default_rng(self.seed), int(graph.edges.sum())
-        score = scorer_for(self.metric, pairs, subject.note)
-        both = halves.halves(subject, pairs, self.examples, rng)
-        seen, held = (EdgePatcher(graph, half, score) for half in both)
+        seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
         steps = self.integration_steps or search.usual_steps(graph)

@@ -15,7 +15,6 @@ from interp.charts.views import View
 from interp.models.graph import Graph
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
 from interp.probes.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
@@ -82,9 +81,8 @@ class Faithfulness(OwnPairs, Probe):
         return [row for named in pair_sets.items() for row in self._curves(subject, graph, *named)]
 
     def _curves(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CurvePoint]:
-        rng, score = np.random.default_rng(self.seed), scorer_for(self.metric, pairs, subject.note)
-        both = halves.halves(subject, pairs, self.examples, rng)
-        seen, held = (EdgePatcher(graph, half, score) for half in both)
+        rng = np.random.default_rng(self.seed)
+        seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
         rankings: dict[Ranking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
         if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             seen = seen.for_gradients(subject.note)

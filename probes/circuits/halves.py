@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from interp.models.graph import Graph
 from interp.probes.causal.effects import Effect, effects
+from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits.search import EdgePatcher
 from interp.probes.subject import Subject
 from interp.statistics.intervals import FEWEST_EXAMPLES
@@ -13,15 +17,22 @@ from interp.tasks.data import Pairs
 
 
 def halves(
-    subject: Subject, pairs: Pairs, most: int | None, rng: np.random.Generator
-) -> list[Pairs]:
+    subject: Subject,
+    graph: Graph,
+    pairs: Pairs,
+    metric: Any,
+    most: int | None,
+    rng: np.random.Generator,
+) -> list[EdgePatcher]:
     """Of at most so many pairs in all."""
+    score = scorer_for(metric, pairs, subject.note)
     order = torch.from_numpy(rng.permutation(len(pairs))[:most])
     if len(order) // 2 < FEWEST_EXAMPLES:
         subject.note("A circuit is scored on half of the pairs; the search takes the rest.")
     if len(order) == 1:
         subject.note("With one pair nothing is held out, so faithfulness is measured on that pair.")
-    return [pairs[order[::2]], pairs[order[len(order) > 1 :: 2]]]
+    both = order[::2], order[len(order) > 1 :: 2]
+    return [EdgePatcher(graph, pairs[half], score) for half in both]
 
 
 def kept(

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.models.forward import Trace
-from interp.models.graph import Graph
+from interp.models.graph import Graph, node_of
 from interp.probes.causal.metrics import LOGIT_DIFF, Scorer
 from interp.probes.data import in_chunks
 from interp.tasks.data import Batch, Pairs
@@ -181,7 +181,7 @@ def by_attribution(patcher: EdgePatcher, scores: Tensor, keep: float) -> Edges:
 
 def _owners(graph: Graph) -> Tensor:
     """For each receiver, the sender that it is part of; for the logits, one past the last."""
-    names = [name[:-2] if name[-2] == "." else name for name in graph.receivers[:-1]]
+    names = map(node_of, graph.receivers[:-1])
     return torch.tensor([*map(graph.senders.index, names), len(graph.senders)])
 
 

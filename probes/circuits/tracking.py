@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from interp.models.graph import Graph
+from interp.models.graph import Graph, node_of
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher, Edges
 from interp.probes.options import Keep, Metric, MostExamples, Search, Seed, SmallestGap
@@ -32,11 +31,6 @@ def overlap(first: Iterable[Edge], second: Iterable[Edge]) -> float:
     """Jaccard's: the edges in both, over those in either."""
     ours, theirs = set(first), set(second)
     return len(ours & theirs) / len(ours | theirs) if ours or theirs else 1.0
-
-
-def node_of(name: str) -> str:
-    """The part of the model that a sender or a receiver belongs to."""
-    return name[:-2] if name.endswith((".q", ".k", ".v")) else name
 
 
 def renamed(circuit: Iterable[Edge], names: dict[str, str]) -> Circuit:
@@ -88,12 +82,8 @@ class Searching(OwnPairs):
 
     def _halves(self, subject: Subject, pairs: Pairs) -> list[EdgePatcher]:
         """Those that `circuit` takes: one to search on, and one to score on."""
-        graph, score = (
-            Graph(subject.network_for(pairs)),
-            scorer_for(self.metric, pairs, subject.note),
-        )
-        both = halves.halves(subject, pairs, self.examples, np.random.default_rng(self.seed))
-        return [EdgePatcher(graph, half, score) for half in both]
+        graph, rng = Graph(subject.network_for(pairs)), np.random.default_rng(self.seed)
+        return halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
 
 
 class Finding(Searching, Probe):

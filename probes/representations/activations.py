@@ -16,7 +16,7 @@ from interp.models.devices import outside_inference_mode
 from interp.models.places import Place
 from interp.models.shape import ModelShape
 from interp.models.sites import KINDS, SCORED
-from interp.positions import from_the_start
+from interp.positions import from_the_start, present
 from interp.probes import passes
 from interp.probes.memo import Memo
 from interp.probes.options import (
@@ -37,7 +37,7 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
-from interp.tasks.data import PADDING, Batch, present
+from interp.tasks.data import PADDING, Batch
 from interp.text.lists import as_text
 from interp.text.tables import Row
 
