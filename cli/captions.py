@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
 
 _SHARE = (
-    "the share of the gap that it carries, from 0 to 1. denoise: is it enough to restore the "
+    "the share of the gap that it carries, where 1 is all. denoise: is it enough to restore the "
     "answer? noise: is it needed?"
 )
 
@@ -50,7 +49,8 @@ CAPTIONS: dict[str, dict[str, str]] = {
     "decode": {"score": "how well a linear probe reads the feature; `shuffled` is chance."},
     "subspace": {
         "accuracy": "how often swapping the subspace swaps the answer. `used` weighs that against "
-        "the controls."
+        "the controls: no patch, the `whole` site, a shift by its means, a `random` subspace, "
+        "`shuffled` answers and an `untrained` model. `read`: a linear probe finds the feature."
     },
     "spectrum": {
         "share": "the part of the squared norm that lies there.",
@@ -63,27 +63,27 @@ CAPTIONS: dict[str, dict[str, str]] = {
     "sharpness": {"trace": "of the Hessian of the loss; the higher, the sharper the minimum."},
     "llc": {"llc": "about half the number of directions that the loss pins down here."},
     "bound": {"certificate": "an upper bound on the noisy model's test loss, with no assumption."},
-    "grok": {"verdict": "whether held-out performance rose long after training had converged."},
+    "grok": {
+        "verdict": "whether the held-out curve rose (at step alpha1) long after the training curve "
+        "had converged (at alpha0). `early stop lost` is how much lower early stopping leaves it."
+    },
     "milestones": {"onset_step": "the first step at 90% held-out accuracy."},
     "summarise": {
-        "difference": "of this cell from its baseline. `p holm` allows for there being several.",
+        "difference": "this cell's mean, or rate, minus its baseline's. A `speedup` over 1 means "
+        "sooner. `p holm` corrects over all comparisons of one measure.",
         "ever": "the seeds that reach 100% held-out accuracy at any step; `final`, at the last.",
+        "onset_step": "the median, over seeds, of the first step at 90% held-out accuracy.",
     },
 }
-FOR_FILES_ONLY = {"heads": ("rule_gap", "shortcut_gap")}
-"""Columns that `patch` shows, and that would make this table too wide for one piece."""
+SPARE = {
+    "heads": ("rule_gap", "shortcut_gap"),
+    "circuit": ("of", "gap", "random_best", "completeness", "attribution"),
+    "subspace": ("baseline", "readable", "first_used_step", "first_read_step"),
+}
+"""Columns that are left out where they would break a table in two."""
 
 
-def caption_of(command: str, row: Mapping[str, Any]) -> tuple[str | None, str]:
+def caption_of(command: str, columns: Collection[str]) -> tuple[str | None, str]:
     """The first of its columns that the table has, with its sentence."""
-    main = next((column for column in CAPTIONS.get(command, ()) if column in row), None)
+    main = next((column for column in CAPTIONS.get(command, ()) if column in columns), None)
     return main, f"{main.replace('_', ' ')}: {CAPTIONS[command][main]}" if main else ""
-
-
-def importance(main: str | None, row: Mapping[str, Any]) -> float:
-    """A row that claims something comes before all others, and then the largest figures."""
-    claims = [row.get(column) for column in ("matched", "used", "consensus", "key")]
-    claims += [isinstance(row.get("change"), str), row.get("verdict") not in (None, "none")]
-    value = row.get(main or "")
-    size = abs(value) if isinstance(value, int | float) else 0
-    return any(claim is True for claim in claims) + size / (1 + size)

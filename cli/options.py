@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+import interp
 from interp.runs.layout import EXAMPLE, run_folder
 
 _SOURCE = (
@@ -20,7 +21,21 @@ MODEL = (
 def run_names(incomplete: str) -> list[str]:
     """For the shell to complete. It reads no run, so that it is instant."""
     stored = (path.name for path in run_folder().glob("[!.]*/"))
-    return sorted(name for name in {*stored, EXAMPLE} if name.startswith(incomplete))
+    names, (run, at, _) = {*stored, EXAMPLE}, incomplete.partition("@")
+    names = {f"{run}@{steps}" for steps in ("all", "first", "last")} if at else names
+    return sorted(name for name in names if name.startswith(incomplete))
+
+
+def study_names(incomplete: str) -> list[str]:
+    built_in = Path(interp.__file__).parent / "studies" / "builtin"
+    names = [*(file.stem for file in built_in.glob("*.toml")), *map(str, Path().glob("*.toml"))]
+    return sorted(name for name in names if name.startswith(incomplete))
+
+
+def task_names(incomplete: str) -> list[str]:
+    from interp.tasks.registry import TASKS
+
+    return [name for name in TASKS if name.startswith(incomplete)]
 
 
 _CKPT = Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE, autocompletion=run_names)
@@ -52,7 +67,12 @@ Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PN
 
 Name = Annotated[str, Option("--name", metavar="NAME", help="The name of the new run.")]
 Task = Annotated[
-    str | None, Option(metavar="NAME", help="A built-in task, or your own as file.py:Name.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A built-in task, or your own as file.py:Name.",
+        autocompletion=task_names,
+    ),
 ]
 Set = Annotated[
     list[str] | None,

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.cli.captions import FOR_FILES_ONLY, caption_of, importance
+from interp.cli.captions import SPARE, caption_of
 from interp.text.layout import filled, laid_out
 
 if TYPE_CHECKING:
@@ -51,11 +50,10 @@ def show(
     if json:
         print(result.to_json())
         return
-    main, caption = caption_of(command, first := result.rows[0] if result.rows else {})
-    columns = columns or [name for name in first if name not in FOR_FILES_ONLY.get(command, ())]
-    rank = partial(importance, main) if command and not whole else None
-    rest = "--all prints them all, and --csv FILE saves them."
-    print(laid_out(result.rows, main, columns=columns, importance=rank, rest=rest))
+    first = result.rows[0] if result.rows else {}
+    main, caption = caption_of(command, [name for name in columns or first if name in first])
+    rest = "--all prints them all, and --csv FILE saves them." if command and not whole else None
+    print(laid_out(result.rows, main, columns=columns, spare=SPARE.get(command, ()), rest=rest))
     if beneath := [*filter(None, [caption]), *result.notes]:
         print("", *map(filled, beneath), sep="\n")
 

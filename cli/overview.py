@@ -6,6 +6,8 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+from interp.docstrings import summary_of
+
 QUESTIONS = {
     "How do I start?": ("demo", "report", "runs"),
     "How do I get a model?": ("train", "settings", "import", "export", "construct"),
@@ -19,15 +21,12 @@ QUESTIONS = {
 }
 
 
-def summary_of(command: Any) -> str:
-    """The first paragraph of its help."""
-    return " ".join(command.help.partition("\n\n")[0].split())
-
-
 class ByQuestion(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for question, names in QUESTIONS.items():
             formatter.write(f"\n{question}\n")
             with formatter.indentation():
-                formatter.write_dl([(n.ljust(width), summary_of(self.commands[n])) for n in names])
+                formatter.write_dl(
+                    [(n.ljust(width), summary_of(self.commands[n].help)) for n in names]
+                )

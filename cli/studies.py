@@ -18,7 +18,12 @@ _SHOWN = (
 @app.command(epilog="Example: interp study imbalance --quick")
 def study(
     file: Annotated[
-        str | None, Argument(metavar="NAME|FILE.toml", help="A built-in study, or your own file.")
+        str | None,
+        Argument(
+            metavar="NAME|FILE.toml",
+            help="A built-in study, or your own file.",
+            autocompletion=o.study_names,
+        ),
     ] = None,
     listing: Annotated[bool, Option("--list", help="List the built-in studies.")] = False,
     printing: Annotated[bool, Option("--print", help="Print the study's file, to copy.")] = False,
@@ -78,7 +83,12 @@ def study(
 @app.command(epilog="Example: interp summarise imbalance-quick --compare")
 def summarise(
     source: Annotated[
-        str, Argument(metavar="STUDY|FILE.csv", help="A study, or what --per-seed saved of one.")
+        str,
+        Argument(
+            metavar="STUDY|FILE.csv",
+            help="A study, or what --per-seed saved of one.",
+            autocompletion=o.run_names,
+        ),
     ],
     per_seed: Annotated[bool, Option("--per-seed", help="One row per seed.")] = False,
     compare: Annotated[

@@ -15,6 +15,11 @@ class Declared(NamedTuple):
     """The string that follows the field, which Python itself doesn't keep; empty if none does."""
 
 
+def summary_of(doc: str | None) -> str:
+    """Its first paragraph, on one line."""
+    return " ".join((doc or "").strip().partition("\n\n")[0].split())
+
+
 def declared_fields(kind: type) -> dict[str, Declared]:
     """The annotated fields of a class and of its bases, as far as their source can be read."""
     fields: dict[str, Declared] = {}

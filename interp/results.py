@@ -38,10 +38,6 @@ def plain(value: Any) -> Any:
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
-def _size(value: Any) -> float:
-    return abs(value) if isinstance(value, int | float) else 0
-
-
 @dataclass(frozen=True, eq=False)
 class Result:
     """What every analysis returns: `rows`, their `table` and `plot`, and the `method`."""
@@ -98,13 +94,12 @@ class Result:
         """
         from interp.charts import style
         from interp.charts.draw import draw
-        from interp.charts.export import figure_format, rendered
+        from interp.charts.export import save_figure
 
-        kind = path and figure_format(Path(path))
         with style.drawing_into(ax):
             figure = self.figure() if self.figure else draw(self.table, self.views, self.keys)
-        if path and kind:
-            write_output(path, rendered(figure, kind), self.inputs)
+        if path:
+            save_figure(figure, Path(path), self.inputs)
         return figure
 
     def to_json(self) -> str:
@@ -116,12 +111,7 @@ class Result:
 
     def __repr__(self) -> str:
         main = self.views[0].value if self.views else None
-        shown = laid_out(
-            self.rows,
-            main,
-            importance=lambda row: _size(row.get(main or "")),
-            rest=".table has all.",
-        )
+        shown = laid_out(self.rows, main, rest=".table has all.")
         return "\n".join([shown, *map(filled, self.notes)])
 
     def _repr_html_(self) -> str:

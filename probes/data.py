@@ -105,11 +105,9 @@ def where_they_differ(kind: str, pairs: Pairs) -> str:
     runs = [[p for _, p in run] for _, run in groupby(enumerate(places), lambda x: x[1] - x[0])]
     listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
     listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
-    each = round(float(differs.sum(1).double().mean()), 1)
-    return (
-        f"The {named} differ at positions {', '.join(listed)}: each pair at {each:g} of "
-        "them on average."
-    )
+    counts = differs.sum(1).double()
+    each = f"{round(float(counts.mean()), 1):g} of the positions {', '.join(listed)}"
+    return f"Each of the {named} differs at {each}{', on average' * (len(counts.unique()) > 1)}."
 
 
 def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch
+from matplotlib.path import Path
 
-from interp.charts import style
+from interp.charts import routes, style
 
 _MOST_PANELS, _MOST_EDGES = 12, 60
 _NODE_WIDTH, _NODE_HEIGHT, _PAGE_WIDTH = 0.5, 0.3, 11.5
@@ -46,7 +48,7 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
             title += f"\n{len(edges)} edges keep {edges[0]['faithfulness']:.0%}"
             if len(edges) > _MOST_EDGES:
                 title += f"; the top {_MOST_EDGES} are drawn"
-            _draw(ax, edges[:_MOST_EDGES])
+            _draw(ax, edges[:_MOST_EDGES], width, height)
         ax.set_title(style.literal(title), fontsize=style.LARGE)
     keys = [
         Line2D([], [], color=c, linestyle=dash, label=name) for name, c, dash in _INPUTS.values()
@@ -57,44 +59,28 @@ def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
-def _node(receiver: str) -> tuple[str, str]:
-    return (receiver[:-2], receiver[-1].strip("v")) if receiver[-2] == "." else (receiver, "")
-
-
-def _depth(name: str) -> float:
-    if name.startswith("mlp"):
-        return int(name[3:]) + 0.5
-    return {"embed": -1, "logits": float("inf")}.get(name) or int(name.partition(".")[0])
-
-
 def _levels(edges: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    return levels_of({name for x in edges for name in (x["sender"], _node(x["receiver"])[0])})
+    ends = (routes.ends_of(edge["sender"], edge["receiver"]) for edge in edges)
+    return routes.levels_of({name for both in ends for name in both})
 
 
-def levels_of(names: Iterable[str]) -> list[list[str]]:
-    """The nodes from the embedding up, with a layer's heads in the order of their numbers."""
-    ordered = sorted(names, key=lambda name: (_depth(name), len(name), name))
-    return [list(peers) for _, peers in groupby(ordered, _depth)]
-
-
-def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
-    places: dict[str, tuple[float, int]] = {}
-    for level, peers in enumerate(_levels(edges)):
-        shift = 0.12 * (-1) ** (level // 2) * peers[0].startswith("mlp")
-        places |= {
-            name: ((i + 1) / (len(peers) + 1) + shift, level) for i, name in enumerate(peers)
-        }
-    for edge in edges:
-        target, part = _node(edge["receiver"])
-        start, end = places[edge["sender"]], places[target]
-        bend = {"q": 0.2, "k": -0.2, "": 0.0}[part]
-        if end[1] - start[1] > 1:
-            # It passes a level, so it must go round the nodes there.
-            bend += 0.3 if end[0] >= start[0] else -0.3
-        size = abs(edge["attribution"] if edge["effect"] is None else edge["effect"])
-        arrow = {"arrowstyle": "-|>", "color": _INPUTS[part][1], "linestyle": _INPUTS[part][2]}
-        look = {"linewidth": 0.6 + 2.5 * min(size, 1), "connectionstyle": f"arc3,rad={bend}"}
-        ax.annotate("", end, start, arrowprops=arrow | look | {"shrinkA": 10, "shrinkB": 12})
+def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]], width: float, height: float) -> None:
+    """`width` and `height` are the panel's, in inches."""
+    places = routes.places_of(levels := _levels(edges))
+    ends = [routes.ends_of(edge["sender"], edge["receiver"]) for edge in edges]
+    half_width, half_height = 0.25 / width, 0.16 * len(levels) / height
+    found = routes.bends(places, ends, 1.25 * half_width)
+    for edge, (sender, target), bend in zip(edges, ends, found, strict=True):
+        x, y = routes.curve(places[sender], places[target], bend)
+        is_outside = (abs(x - x[-1]) > half_width) | (y[-1] - y > half_height)
+        effect = edge["attribution"] if edge["effect"] is None else edge["effect"]
+        part = edge["receiver"].removeprefix(target).strip(".v")
+        arrow = FancyArrowPatch(
+            path=Path(np.column_stack([x, y])[is_outside]), arrowstyle="-|>", mutation_scale=9,
+            color=_INPUTS[part][1], linestyle=_INPUTS[part][2], alpha=0.3 if effect < 0 else 1,
+            linewidth=0.6 + 2.5 * min(abs(effect), 1),
+        )  # fmt: skip
+        ax.add_patch(arrow)
     for name, (x, y) in places.items():
         edge_colour = style.colour(name, 0) if "." in name else style.GREY
         box = {
@@ -104,4 +90,4 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]]) -> None:
             "linewidth": 1.8,
         }
         ax.text(x, y, name, ha="center", va="center", fontsize=style.LARGE, bbox=box)
-    ax.set(xlim=(0, 1), ylim=(-0.4, level + 0.4))
+    ax.set(xlim=(0, 1), ylim=(-0.4, len(levels) - 0.6))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,8 +34,8 @@ def rendered(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    write_output(path, rendered(figure, figure_format(path)))
+def save_figure(figure: Figure, path: Path, inputs: Iterable[Path] = ()) -> None:
+    write_output(path, rendered(figure, figure_format(path)), inputs)
 
 
 def address(content: bytes, media_type: str) -> str:

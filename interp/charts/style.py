@@ -106,7 +106,7 @@ def panels(
         )
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
-        ax.tick_params(labelsize=SMALL)
+        ax.tick_params(which="both", labelsize=SMALL)
     return figure, axes
 
 

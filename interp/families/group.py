@@ -29,7 +29,7 @@ _TIMELINE = (
     CURVES[0],
     View("loss", "loss", ("measure",), log=True),
     View("share", "share of the embedding", ("irrep",), where={"site": "embed"}),
-    View("lost", "accuracy lost to ablation"),
+    View("lost", "accuracy drop, when ablated"),
 )
 
 

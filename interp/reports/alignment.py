@@ -24,7 +24,9 @@ def alignment(
     section = Section("Is it the same solution in every seed?")
     section.text(
         f"Up to {_MOST_CELLS} cells, with up to {_MOST_SEEDS} seeds each at their last steps. "
-        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule."
+        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule. A cell's seeds are "
+        "compared on common held-out inputs. These are "
+        "drawn at random, so a shortcut gets some of them right."
     )
     with resources() as shared:
         tour = Tour(shared, "auto", progress)

@@ -13,18 +13,18 @@ from interp.probes.representations.linear import Decoding
 from interp.probes.resources import resources
 from interp.probes.tour import Tour
 from interp.probes.weights.diff import Difference
-from interp.reports.data import ReportData, listing
+from interp.reports.data import CIRCUIT_PAIRS, ReportData, listing
 from interp.results import Record
 from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
 
-_READABLE, _PAIRS = 0.9, 128
+_READABLE = 0.9
 _FOLLOWED = 6
 """Each checkpoint that is followed costs two searches. A large model has only turning points."""
 
 
 def circuits(report: ReportData) -> None:
-    probe = CircuitSearch(**report.on_pairs("all"), examples=_PAIRS, controls=10)
+    probe = CircuitSearch(**report.on_pairs("all"), examples=CIRCUIT_PAIRS, controls=10)
     (result,) = report.measure(probe, steps=report.turning_points.values())
     report.results["circuits"] = result
     rows = [row for row in result.rows if row["sender"] is not None]
@@ -33,14 +33,14 @@ def circuits(report: ReportData) -> None:
     section = report.chapter.section("Circuits")
     section.figure(
         "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
-        "edges are missed more.",
+        "edges are missed more, and pale ones work against the answer.",
         partial(circuit_figure, rows),
         rows,
     )
     last = [row for row in rows if row["step"] == report.steps[-1]]
     for words in dict.fromkeys(filter(None, (_between_roles(report, row) for row in last))):
         section.text(words)
-    columns = ("step", "pairs", "edges", "faithfulness", "random", "random_best")
+    columns = ("step", "pairs", "edges", "faithfulness", "low", "high", "random", "random_best")
     circuits = {(row["step"], row["pairs"]): row for row in rows}.values()
     table = [{key: row[key] for key in columns} for row in circuits]
     section.table("Each circuit beside random ones of its size.", table)
@@ -58,12 +58,17 @@ def evolution(report: ReportData) -> None:
         raise NotApplicable("There is no circuit to follow.")
     points = report.turning_points.values()
     steps = sorted(thinned(report.steps, len(points) if report.is_large else _FOLLOWED, points))
-    options = EvolutionOptions(**report.on_pairs("all"), examples=_PAIRS)
+    options = EvolutionOptions(**report.on_pairs("all"), examples=CIRCUIT_PAIRS)
     with resources() as shared:
         tour = Tour(shared, report.backend, report.progress)
         followed = Evolution([(report.series, steps)], options, tour)
         followed.weigh_edges()
     section, (course,) = report.chapter.section("How the circuits changed"), followed.courses
+    if len(steps) < len(report.steps):
+        section.text(
+            f"This section searches only {listing([f'{step:,}' for step in steps], 'step')}, so a "
+            "circuit may begin or end between two of those. `interp evolution` takes them all."
+        )
     for sentence in followed.sentences():
         section.text(sentence)
     section.chart(

@@ -17,6 +17,9 @@ from interp.runs.series import Backend, Series
 from interp.tasks.data import Dataset
 from interp.training.schedule import thinned
 
+CIRCUIT_PAIRS = 128
+"""How many pairs a report patches its edges on."""
+
 
 @dataclass
 class ReportData:

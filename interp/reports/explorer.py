@@ -6,24 +6,24 @@ This gathers what the other sections measured, as the JSON that page/explorer.js
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import cycle
 from typing import Any
 
-from interp.charts.circuit import levels_of
-from interp.charts.style import colour
+from interp.charts import routes
+from interp.charts.style import GREY, PALETTE, colour
 from interp.errors import NotApplicable
-from interp.models.graph import node_of
 from interp.models.sites import head_name
 from interp.probes.attention.roles import NAMES, is_clear
 from interp.probes.circuits.paths import PathPatching
 from interp.probes.own_data import OwnPairs
 from interp.probes.subject import Subject
-from interp.reports.data import ReportData
+from interp.reports.data import CIRCUIT_PAIRS, ReportData
 from interp.reports.inputs import attention_on_inputs
 from interp.reports.page import Section
 from interp.reports.training import curve_rows
 from interp.results import Record, plain
 
-_PAIRS, _WEAKEST, _MOST_EDGES = 128, 0.05, 40
+_WEAKEST, _MOST_EDGES = 0.05, 40
 
 
 def explorer(report: ReportData) -> None:
@@ -37,14 +37,16 @@ def explorer(report: ReportData) -> None:
         edges, circuit_is = _edges(report)
     with report.chapter.attempt("Attention"):
         inputs = attention_on_inputs(report, heads)
-    nodes = {
-        "embed",
-        "logits",
-        *heads,
-        *(node_of(e[end]) for e in edges for end in ("sender", "receiver")),
-    }
+    nodes = {"embed", "logits", *heads}
+    nodes |= {end for edge in edges for end in routes.ends_of(edge["sender"], edge["receiver"])}
     nodes |= {f"mlp{layer}" for layer in range(shape.layers) if shape.d_mlp and not report.leading}
     rows, measures = _heads(report, heads)
+    named = dict.fromkeys(row["pairs"] for row in (*_rows(report, "patch "), *edges))
+    kinds = dict(zip(named, cycle(PALETTE)))
+    looks = {name: {"colour": GREY} for name in measures}
+    for kind, shade in kinds.items():
+        looks[f"{kind}: denoise"] = {"colour": shade, "style": "dashed"}
+        looks[f"{kind}: noise"] = {"colour": shade}
     data = {
         "steps": steps,
         "moments": report.turning_points,
@@ -53,14 +55,47 @@ def explorer(report: ReportData) -> None:
         "colours": {name: colour(name, 0) for name in heads},
         "measures": measures,
         "rows": rows,
-        "levels": levels_of(nodes),
-        "edges": edges,
+        "headsAre": _about_heads(report, measures),
+        "palette": PALETTE,
+        "looks": looks,
+        "circuit": _drawing(nodes, edges) | {"kinds": kinds},
         "circuitIs": circuit_is,
         "fingerprints": _fingerprints(report, heads),
         "inputs": inputs,
     }
     section = Section("Explore", [{"kind": "explorer", "data": plain(data)}])
     report.chapter.sections.insert(0, section)
+
+
+def _drawing(nodes: set[str], edges: list[Record]) -> Record:
+    """Nodes keep their places, and edges their bends, from step to step. Widths are in pixels."""
+    levels = routes.levels_of(nodes)
+    places, width = routes.places_of(levels), max(420, 64 * (1 + max(map(len, levels))))
+    named = [(edge["sender"], edge["receiver"], edge["pairs"]) for edge in edges]
+    distinct = list(dict.fromkeys(named))
+    found = routes.bends(places, [routes.ends_of(*edge[:2]) for edge in distinct], 32 / width)
+    bend_of = dict(zip(distinct, found, strict=True))
+    bent = [edge | {"bend": bend_of[name]} for edge, name in zip(edges, named, strict=True)]
+    return {"places": places, "width": width, "edges": bent}
+
+
+def _ablated_split(report: ReportData) -> str | None:
+    splits = [row["split"] for row in _rows(report, "ablate")]
+    return report.series.goal if report.series.goal in splits else next(iter(splits), None)
+
+
+def _about_heads(report: ReportData, measures: list[str]) -> str:
+    said = []
+    if split := _ablated_split(report):
+        said.append(f"The {measures[0]} is what ablating the head costs, on the {split} split.")
+    if "heads" in report.results:
+        said.append(
+            "The other figures are shares of the gap: denoise asks whether a head is enough, and "
+            "noise whether it is needed. A robust head has 0.2 both ways on the rule's pairs, and "
+            "an accuracy drop of 0.1; a shortcut head has 0.2 both ways on the shortcut's; a "
+            "mixed one has both."
+        )
+    return " ".join(said)
 
 
 def _rows(report: ReportData, prefix: str) -> list[Record]:
@@ -92,16 +127,16 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str
         measures.update({column: None} if is_number else {})
         rows.get((row["step"], row["head"]), {})[column] = value
 
-    for row in _rows(report, "roles"):
+    # Of two clear roles, a head is given that with the higher score.
+    for row in sorted(_rows(report, "roles"), key=lambda row: row["score"] or 0):
         if row["role"] in NAMES and row["score"] is not None and is_clear(row):
             put(row, "role", NAMES[row["role"]], is_number=False)
     for row in _rows(report, "heads"):
         put(row, "verdict", row["verdict"], is_number=False)
-    ablated = _rows(report, "ablate")
-    splits = [row["split"] for row in ablated]
-    for row in ablated:
-        if row["split"] == (report.series.goal if report.series.goal in splits else splits[0]):
-            put(row, f"{row['metric']} lost", None if row["change"] is None else -row["change"])
+    split = _ablated_split(report)
+    for row in _rows(report, "ablate"):
+        if row["split"] == split:
+            put(row, f"{row['metric']} drop", None if row["change"] is None else -row["change"])
     for row in _rows(report, "patch "):
         put(row, f"{row['pairs']}: {row['direction']}", row["effect"])
     return list(rows.values()), list(measures)
@@ -128,7 +163,7 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
         steps = {
             row["step"] for row in patched if row["pairs"] == kind and row["effect"] is not None
         }
-        probe = PathPatching(pairs=pairs[:_PAIRS], receiver="all")
+        probe = PathPatching(pairs=pairs[:CIRCUIT_PAIRS], receiver="all")
         found = report.measure(probe, steps=steps)[0].rows if steps else []
         for both in zip(found[::2], found[1::2], strict=True):
             rows.append(max(both, key=lambda row: abs(row["effect"] or 0)) | {"pairs": kind})
@@ -153,7 +188,7 @@ def _fingerprints(report: ReportData, heads: list[str]) -> list[Record]:
         return all(row[k] in (v if isinstance(v, list) else [v]) for k, v in where.items())
 
     return [
-        {key: row[key] for key in ("step", "head", "circuit", "feature", "rho", "null")}
+        {key: row[key] for key in ("step", "head", "circuit", "class", "feature", "rho", "null")}
         for row in _rows(report, "fingerprints")
         if row["head"] in heads and any(is_drawn(row, view.where) for view in views)
     ]

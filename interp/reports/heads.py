@@ -93,10 +93,10 @@ def _leading(patched: list[Record], ablated: list[Record]) -> list[str] | None:
 def _ablation(report: ReportData, section: Section, metric: str) -> None:
     defined = [row for row in report.results["ablate"].rows if row["change"] is not None]
     name = {"logit-diff": "logit difference", "prob-diff": "probability difference"}
-    lost = f"{name.get(metric, metric)} lost"
+    lost = f"{name.get(metric, metric)} drop"
     if defined:
         section.chart(
-            f"Ablation: {lost} when a head's output comes from another input. Below zero, the "
+            f"Ablation: the {lost} when a head's output comes from another input. Below zero, the "
             "head was doing harm.",
             [row | {"lost": -row["change"]} for row in defined],
             [View("lost", lost, panels=("split",), style="map")],

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
-
 import torch
 
+from interp.docstrings import summary_of
 from interp.errors import NotApplicable
 from interp.positions import present
 from interp.probes.own_data import OwnData
@@ -13,9 +12,8 @@ from interp.probes.subject import Subject
 from interp.reports.attention import Patterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
-from interp.tasks.data import Batch
+from interp.tasks.data import PADDING, Batch
 from interp.tasks.registry import TASKS, class_and_plugin
-from interp.tasks.scoring import at_readout
 
 _INPUTS, _LONGEST = 3, 40
 _ATTENTION_NUMBERS = 300_000
@@ -43,11 +41,10 @@ def _examples(report: ReportData) -> dict[str, Batch]:
 
 
 def task(report: ReportData) -> None:
-    """What the models were asked, in the words of a built-in task and by example."""
+    """What the models were asked, in the task's own words and by example."""
+    report.chapter.task = report.series.record.get("task_description", "")
     if (name := report.series.config.get("task", {}).get("name")) in TASKS:
-        report.chapter.task = " ".join(
-            inspect.getdoc(class_and_plugin(name)[0]).split("\n\n")[0].split()
-        )  # type: ignore[union-attr]
+        report.chapter.task = summary_of(class_and_plugin(name)[0].__doc__)
     subject = Subject(report.series, report.steps[-1])
     for kind, example in _examples(report).items():
         if example.inputs.is_floating_point():
@@ -59,7 +56,7 @@ def task(report: ReportData) -> None:
             else names
         )
         row = {"example": kind, "input": ("" if report.is_text else " ").join(shown)}
-        row["answer"] = ", ".join(_answers(subject, example.targets[example.counted]))
+        row["answer"] = _right_answers(subject, example)
         if "shortcut" in example.features and not example.has_several_answers:
             (row["by the shortcut"],) = _answers(subject, example.features["shortcut"])
         report.chapter.examples.append(row)
@@ -72,20 +69,24 @@ def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
     return tokenizer.names(answers) if tokenizer else [str(one) for one in answers.tolist()]
 
 
+def _right_answers(subject: Subject, example: Batch) -> str:
+    named = ", ".join(_answers(subject, example.targets[example.counted]))
+    others = 0 if example.answer_set is None else int((example.answer_set != PADDING).sum()) - 1
+    return f"{named}, or any of {others} more" if others else named
+
+
 class Answered(Patterns):
-    """With the model's last answer on that input, beside the right one."""
+    """With the model's answers on that input, beside the right ones."""
 
     def measure(self, subject: Subject) -> list[Record]:
         (row,) = super().measure(subject)
         if self.tokens is not None:
             return [row]
         example = subject.held_out(self)
-        logits = at_readout(subject.logits(example), example)
+        logits = subject.logits(example)[example.counted]
         said = logits[:, 0] if example.targets.is_floating_point() else logits.argmax(-1)
-        return [
-            row
-            | {"said": _answers(subject, said)[0], "answer": _answers(subject, example.answers)[0]}
-        ]
+        row["said"] = ", ".join(_answers(subject, said))
+        return [row | {"answer": _right_answers(subject, example)}]
 
 
 def attention_on_inputs(report: ReportData, heads: list[str]) -> list[Record]:

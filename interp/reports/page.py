@@ -20,7 +20,7 @@ from interp.config import flattened
 from interp.errors import NotApplicable
 from interp.reports.pictures import Drawing, picture
 from interp.results import Record, Result
-from interp.text.numbers import readable
+from interp.text.layout import columns_of
 from interp.text.tables import to_csv
 
 _MOST_CSV_ROWS = 25_000
@@ -66,8 +66,12 @@ class Section:
         tidy = Result.of({}, rows).rows
         if not tidy:
             return
-        shown = [c for c in columns or tidy[0] if any(row.get(c) is not None for row in tidy)]
-        cells = [[readable(row[column]) for column in shown] for row in tidy]
+        filled = [c for c in columns or tidy[0] if any(row.get(c) is not None for row in tidy)]
+        table = columns_of(tidy, filled)
+        shown = [column.title for column in table]
+        cells = [
+            [cell.strip() for cell in row] for row in zip(*(c.cells for c in table), strict=True)
+        ]
         data = address(to_csv(tidy).encode(), "text/csv")
         self.blocks.append(
             {"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data}
@@ -134,4 +138,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.policies["json.dumps_kwargs"] = {}  # Lines keep their order, and so their colours.
     return pages.get_template(template).render(circuitsvis=circuitsvis_script, **values)

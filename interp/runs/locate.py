@@ -24,6 +24,8 @@ from interp.runs.study import Study
 Name = str | os.PathLike[str]
 Source = Name | Series | Study | Module | Network | Mapping[int, Module | Network]
 """What an analysis takes: a run, a study, their name, any series, a model, or `{step: model}`."""
+_NOTED: dict[Any, Any] = {}
+"""Lets Python show the note on the example once. It belongs to no line of code."""
 
 
 def _holds_work(path: Path) -> bool:
@@ -91,7 +93,7 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
         message = (
             f"{layout.EXAMPLE} is the example that comes with interp; {folder} has no such run."
         )
-        warnings.warn(message, InterpNote, stacklevel=2)
+        warnings.warn_explicit(message, InterpNote, "interp", 0, registry=_NOTED)
         return Run(
             Path(__file__).parent.parent / "examples" / layout.EXAMPLE
         ), after if before else None

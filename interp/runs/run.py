@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, one_of
+from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, briefly, one_of
 from interp.models.clamps import STORED, own_tensors, with_clamps
 from interp.models.devices import choose_device
 from interp.models.lens import to_lens
@@ -113,16 +113,19 @@ class Run(Series):
         is_ours = "engine" in self.record or self.status == "constructed"
         return is_ours and self.steps[0] == 0 and not self.lineage
 
+    @briefly
     def data(self, split: str) -> Batch:
         splits = self._needed_dataset().splits
         return splits[one_of("split", split, splits)]
 
+    @briefly
     def pairs(self, kind: str = "rule") -> Pairs:
         """Of a task that names its kinds, `rule` stands for the first."""
         data = self._needed_dataset()
         pairs, kind = data.pairs, (data.kinds_of(kind) or [kind])[0]
         return pairs[one_of("kind of pairs", kind, pairs)]
 
+    @briefly
     def weights(self, step: Steps = None) -> Weights:
         """A checkpoint as a `HookedTransformer` state dict."""
         stored = self.stored(step)
@@ -151,6 +154,7 @@ class Run(Series):
         chosen, begun = self.one_step(step), self.record.get("begun", [])
         return [name for one in begun if one["step"] < chosen for name in one.get("clamps", ())]
 
+    @briefly
     def network(self, step: Steps = None) -> Network:
         return with_clamps(self.spec, self.stored(step), self.clamps(step))
 
@@ -159,8 +163,9 @@ class Run(Series):
             message = (
                 f"{self.title} was trained with the clamp {clamps}, which {what} doesn't keep."
             )
-            warnings.warn(message, InterpWarning, stacklevel=3)
+            warnings.warn(message, InterpWarning, stacklevel=4)
 
+    @briefly
     def model(self, step: Steps = None) -> Any:
         """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`."""
         self.warn_if_clamped(step, "its TransformerLens model")

@@ -69,7 +69,7 @@ def compare(
     notes = [*seeds.notes, *_notes(table)]
     if any(row["test"] != "fisher" and math.isfinite(row["low"]) for row in table):
         cells = {id(rows): rows for _, *both in neighbours for rows in both}
-        notes += cautions_on_means(cells.values())
+        notes += cautions_on_means(cells.values(), all(row["test"] != "paired t" for row in table))
     return Result.of(method, table, notes=notes, inputs=seeds.inputs)
 
 

@@ -125,8 +125,11 @@ def successes(rows: list[Record], column: str) -> list[bool]:
     return [bool(row.get(column)) for row in judged]
 
 
-def cautions_on_means(cells: Iterable[list[Record]]) -> list[str]:
-    """Notes on where Student's interval, and the t-test with it, may claim too much."""
+def cautions_on_means(cells: Iterable[list[Record]], of_times: bool = False) -> list[str]:
+    """Notes on where Student's interval, and the t-test with it, may claim too much.
+
+    Times say for themselves which seeds never arrived.
+    """
     cells = [rows for rows in cells if len(rows) >= FEWEST_FOR_MEANS]
     notes = []
     if any(len(rows) < _MANY_SEEDS for rows in cells):
@@ -135,9 +138,9 @@ def cautions_on_means(cells: Iterable[list[Record]]) -> list[str]:
             "scatter evenly around one value. An outcome that none of them showed can make the "
             "interval far too narrow, and p far too small."
         )
-    if mixed := sum(len(set(successes(rows, "ever"))) > 1 for rows in cells):
+    if not of_times and (mixed := sum(len(set(successes(x, "ever"))) > 1 for x in cells)):
         notes.append(
-            f"In {mixed} of the cells only some seeds reach the rule (`ever`), so they don't "
+            f"In {mixed} of the cells only some seeds reach 100% (`ever`), so they don't "
             "scatter around one value. Read the counts there, rather than the intervals of means."
         )
     return notes

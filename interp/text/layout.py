@@ -8,20 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from interp.text.main_rows import main_rows
 from interp.text.numbers import UNDEFINED, is_matrix, readable
 
 Row = Mapping[str, Any]
 WIDTH = 100
-_FEW_ROWS, _MOST_ROWS, _MAIN_ROWS = 4, 60, 40
+_FEW_ROWS, _MOST_ROWS = 4, 60
 _NARROWEST_TEXT = 32
-_KEPT_IF_BLANK = ("effect", "rho", "key", "alpha0", "alpha1", "intensity")
+_KEPT_IF_BLANK = ("effect", "rho", "key", "alpha0", "alpha1", "intensity", "formed_step")
 _SAID_BY_A_PLACE = ("layer", "head", "site", "neuron")
 _OF_ANY_SIZE = ("loss", "p", "holm", "kl")
 """A column whose name ends so spans orders of magnitude, and each cell chooses its decimals."""
 
 
 @dataclass(frozen=True)
-class _Column:
+class Column:
     name: str
     cells: list[str]
     is_text: bool
@@ -45,26 +46,30 @@ def laid_out(
     main: str | None = None,
     *,
     columns: Sequence[str] = (),
-    importance: Callable[[Row], float] | None = None,
-    rest: str = "",
+    spare: Sequence[str] = (),
+    rest: str | None = None,
 ) -> str:
     """What is constant goes in a heading, unless it is `main`, and an interval beside its figure.
 
-    A long table is cut to the rows of greatest `importance`, and then ends with the words `rest`.
+    The `spare` columns are left out if the table is too wide with them. Given the words `rest`, a
+    long table is cut to its main rows, and ends with those words.
     """
     if not rows:
         return "Nothing to show."
     named, footer = [_with_head_names(row) for row in rows], []
     names = [name for name in columns or rows[0] if any(name in row for row in named)]
-    table = _columns(named, names, main)
+    table = columns_of(named, names, main)
     constant = [c for c in table if rows[1:] and c.name != main and len(set(c.cells)) == 1]
     if all(one.is_label for one in table if one not in constant):
         constant = [one for one in constant if one.is_label and len(constant) < len(table)]
     table = [one for one in table if one not in constant]
-    if importance and len(rows) > _MOST_ROWS:
-        kept = _main_rows([*map(importance, rows)])
+    if rest is not None and len(rows) > _MOST_ROWS:
+        kept, which = main_rows(rows, main)
         table = [replace(one, cells=[one.cells[index] for index in kept]) for one in table]
-        footer = [filled(f"These are the {len(kept)} main rows of {len(rows):,}. {rest}")]
+        footer = [filled(f"These are {which}. {rest}")]
+    if _width(table) > WIDTH and (dropped := [one for one in table if one.name in spare]):
+        table = [one for one in table if one not in dropped]
+        footer += [filled(f"Only --csv and --json have: {', '.join(c.title for c in dropped)}.")]
     heading = _packed([f"{one.title}: {one.cells[0].rstrip()}" for one in constant])
     return "\n".join([*heading, *[""] * bool(heading), *_fitted(table), *footer])
 
@@ -81,16 +86,8 @@ def _with_head_names(row: Row) -> Row:
     return row
 
 
-def _main_rows(importance: list[float]) -> list[int]:
-    """Of rows that tie for the last places, some from all along the table."""
-    least = sorted(importance)[-_MAIN_ROWS]
-    above = [index for index, value in enumerate(importance) if value > least]
-    tied = [index for index, value in enumerate(importance) if value == least]
-    room = _MAIN_ROWS - len(above)
-    return sorted([*above, *(tied[-1 - place * len(tied) // room] for place in range(room))])
-
-
-def _columns(rows: Sequence[Row], names: list[str], main: str | None) -> list[_Column]:
+def columns_of(rows: Sequence[Row], names: list[str], main: str | None = None) -> list[Column]:
+    """Their cells as text, with each interval beside its figure. Reports use these too."""
     bounds = {name: (f"{name}_low", f"{name}_high") for name in names}
     if "low" in names[1:]:
         bounds[names[names.index("low") - 1]] = ("low", "high")
@@ -110,7 +107,7 @@ def _columns(rows: Sequence[Row], names: list[str], main: str | None) -> list[_C
             widest = max(map(len, spans))
             cells = [cell + span.ljust(widest) for cell, span in zip(cells, spans, strict=True)]
         is_label = name != main and name not in bounds and ("." in name or float not in kinds)
-        table.append(_Column(name, cells, str in kinds and name not in bounds, is_label))
+        table.append(Column(name, cells, str in kinds and name not in bounds, is_label))
     return table
 
 
@@ -131,11 +128,11 @@ def _writer(name: str, values: list[Any]) -> Callable[[Any], str]:
     return lambda value: UNDEFINED if value is None else f"{value:z.{decimals}f}"
 
 
-def _width(table: list[_Column], text: int = _NARROWEST_TEXT) -> int:
+def _width(table: list[Column], text: int = _NARROWEST_TEXT) -> int:
     return sum(one.width(text) + 2 for one in table) - 2
 
 
-def _fitted(table: list[_Column]) -> list[str]:
+def _fitted(table: list[Column]) -> list[str]:
     """Across if it fits; else upright if that does; else in parts, each with the rows' labels."""
     if _width(table) <= WIDTH:
         return _across(table)
@@ -144,14 +141,14 @@ def _fitted(table: list[_Column]) -> list[str]:
     labels = list(itertools.takewhile(lambda one: one.is_label, table))
     while _width(labels) > 0.6 * WIDTH:
         labels.pop()
-    parts: list[list[_Column]] = [[]]
+    parts: list[list[Column]] = [[]]
     for column in table[len(labels) :]:
         parts += [[]] if parts[-1] and _width([*labels, *parts[-1], column]) > WIDTH else []
         parts[-1].append(column)
     return [line for part in parts for line in ("", *_across([*labels, *part]))][1:]
 
 
-def _across(table: list[_Column]) -> list[str]:
+def _across(table: list[Column]) -> list[str]:
     fitting = (text for text in range(WIDTH, 0, -1) if _width(table, text) <= WIDTH)
     text = max(next(fitting, 0), _NARROWEST_TEXT)
     widths = [one.width(text) for one in table]
@@ -176,7 +173,7 @@ def _across(table: list[_Column]) -> list[str]:
     return [*lines([one.title for one in table], -1), "  ".join("-" * w for w in widths), *body]
 
 
-def _upright(table: list[_Column]) -> list[str]:
+def _upright(table: list[Column]) -> list[str]:
     """A line for each column, which suits a few wide rows."""
     lines = [[one.title, *(cell.strip() for cell in one.cells)] for one in table]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]

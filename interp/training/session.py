@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
+from interp.docstrings import summary_of
 from interp.errors import UsageError
 from interp.plugins import is_plugin, split_plugin
 from interp.reads import checksum
@@ -48,6 +50,8 @@ def train_new(
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
     record |= {"lineage": origin.lineage, "engine": engine.name}
     record |= {"device": engine.weights.device.type} | opened_files(plan.files, path)
+    if not is_ours(type(plan.task)):
+        record["task_description"] = summary_of(type(plan.task).__doc__)
     if origin.source_weights:
         record["start_weights"] = origin.source_weights
     with staged(path, overwrite) as draft:

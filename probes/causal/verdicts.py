@@ -154,7 +154,7 @@ class Verdicts(OwnPairs, Probe):
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         kinds = [k for k in CARRIES if any(math.isfinite(row[f"{k}_gap"]) for row in rows)]
         patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in DIRECTIONS)
-        return (*patched, View("accuracy_drop", "accuracy lost to ablation"))
+        return (*patched, View("accuracy_drop", "accuracy drop, when ablated"))
 
 
 def _strongest(patched: list[Record], kind: str) -> Record:

@@ -99,7 +99,7 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
     jumped = intensity >= limits.rise and top - plateau >= limits.gap
     grokked = jumped and alpha1 - origin >= limits.delay * fitting
     if joined and not grokked:
-        return verdict("none", "test followed training with no long wait")
+        return verdict("none", "the held-out curve never lagged training for long")
     if not joined and _is_rising(steps, test, 0.1, max(0.02, 0.15 * intensity, 2 * noise)):
         return verdict("too-short", "test is still rising at the end")
     if not grokked:

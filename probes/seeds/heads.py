@@ -136,7 +136,8 @@ def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
         ends = dict.fromkeys(f"{value:.0%}" for value in (accuracies[0], accuracies[-1]))
         return (
             f"{len(members)} runs like {cohort.names[cohort.typical(members)]}, with a mean "
-            f"likeness of {_within(cohort.likeness, members):.2f} and {' to '.join(ends)} right"
+            f"likeness of {_within(cohort.likeness, members):.2f} and {' to '.join(ends)} "
+            "of the common inputs right"
         )
 
     shared, null = [members for members in groups if members[1:]], cohort.null.likeness

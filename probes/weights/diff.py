@@ -104,6 +104,9 @@ class Difference(DiffOptions, Probe):
         if len(subject.asked) == 1 and not subject.series.labels:
             subject.note(_listed("fixed", fixed))
             subject.note(_listed("broken", broken))
+        other, side = (first, "first") if self.other_is_first else (second, "second")
+        if other.step is not None:
+            subject.note(f"The {side} model is that of step {other.step:,}; `step` is the other's.")
         related = are_related(first, second)
         if related and self.swap is not False:
             return self._swaps(subject, networks[0], networks[1], batch)

@@ -15,7 +15,8 @@ from planted import TINY
 
 import interp
 from interp.cli.main import app
-from interp.cli.overview import QUESTIONS, summary_of
+from interp.cli.overview import QUESTIONS
+from interp.docstrings import summary_of
 from interp.text.layout import laid_out
 
 
@@ -36,7 +37,7 @@ def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
 def test_help_lists_every_command_whole_under_a_question(cli):
     commands, said = typer.main.get_command(app).commands, " ".join(cli("--help").out.split())
     assert sorted(name for names in QUESTIONS.values() for name in names) == sorted(commands)
-    assert all(f"{name} {summary_of(command)}" in said for name, command in commands.items())
+    assert all(f"{name} {summary_of(command.help)}" in said for name, command in commands.items())
 
 
 def test_the_shell_completes_runs():
@@ -58,6 +59,14 @@ def test_a_long_table_shows_its_main_rows_and_how_to_get_the_rest(cli):
     assert short.count("mlp1.n") == 40 and "40 main rows of 256. --all" in short
     assert "mlp1.n2 " in short and whole.count("mlp1.n") == 256
     assert "gap_high" in Path("all.csv").read_text()
+
+
+def test_a_long_series_loses_steps_and_keeps_its_heads():
+    rows = [{"step": s, "head": str(h), "effect": h + s / 99} for s in range(20) for h in range(8)]
+    text = laid_out(rows, "effect", rest="")
+    cells = [line.split() for line in text.splitlines()[2:-1]]
+    assert [cell[:2] for cell in cells[::8]] == [[str(s), "0"] for s in (0, 5, 10, 15, 19)]
+    assert "40 main rows of 160, from 5 of 20 steps" in text
 
 
 CELLS = st.one_of(

@@ -59,7 +59,7 @@ def test_of_many_heads_the_leading_ones_are_shown():
     largest = max(rows, key=lambda row: abs(row["raw"]))
     shown = set(re.findall(r"<td>(\d\.\d)</td><td>none</td>", page))
     assert len(shown) == 12 and f"{largest['layer']}.{largest['head']}" in shown
-    assert "each of the 12 leading heads" in page
+    assert "The table has the 12 leading heads" in page
 
 
 def test_a_map_of_many_heads_names_each_of_the_largest():

@@ -9,7 +9,9 @@ import pytest
 from planted import EASY_TASK, TINY, column, random_network
 
 import interp
+from interp.charts import routes
 from interp.charts.style import colour
+from interp.reports import inputs
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter
 
@@ -66,9 +68,9 @@ def opened():
 
 def drawn(page):
     page.wait_for_function(
-        "[...document.querySelectorAll('.drawing canvas')].some(c => c.clientWidth > 300)"
+        "[...document.querySelectorAll('.interp-drawing canvas')].some(c => c.clientWidth > 300)"
     )
-    return page.evaluate("document.querySelector('.drawing > div').id")
+    return page.evaluate("document.querySelector('.interp-drawing > div').id")
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +191,38 @@ def test_an_attention_view_is_offline_and_follows_the_model(run42, opened):
     assert drawn(page) and page.title() == ""
     (frame,) = interp.attention(random_network(attention="bidirectional"), [1, 2, 3]).frames
     assert not frame["maskUpperTri"] and frame["attention"][0][0][2] > 0
+
+
+def test_an_own_task_is_described_and_all_its_answers_are_shown():
+    class Sorted(interp.SequenceTask):
+        """Sort the numbers.
+
+        This is too much detail.
+        """
+
+        def label(self, x):
+            return sorted(x)
+
+    run = interp.train("own", Sorted, TINY, steps=0)
+    report = ReportData(run, run.steps, 6, Chapter("", ""))
+    inputs.task(report)
+    assert report.chapter.task == "Sort the numbers."
+    (frame,) = inputs.attention_on_inputs(report, ["0.0"])[0]["frames"]
+    batch = run.data(run.goal)[:1]
+    said = run.network()(batch.inputs, batch.positions).argmax(-1)
+    for key, tokens in (("said", said), ("answer", batch.targets)):
+        assert frame[key] == ", ".join(map(str, tokens[0].tolist())) and tokens.numel() > 1
+
+
+def test_edges_go_round_other_nodes_and_one_another():
+    places = routes.places_of([["embed"], ["0.0", "0.1"], ["mlp0"], ["1.0", "1.1"], ["logits"]])
+    edges = [("embed", "logits"), ("0.0", "1.1"), ("0.0", "1.1"), ("embed", "0.0")]
+    bends = routes.bends(places, edges, 0.07)
+    assert bends[1] != bends[2] and bends[3] == 0
+    for ends, bend in zip(edges, bends, strict=True):
+        x, y = routes.curve(*map(places.get, ends), bend)
+        others = (place for name, place in places.items() if name not in ends)
+        assert all(abs(x[y == level] - across).min(initial=1) >= 0.07 for across, level in others)
 
 
 def test_a_long_series_is_thinned_around_its_turning_points(run42):

@@ -1,6 +1,5 @@
 // The explorer's two kinds of drawing. Users' text goes in only as text nodes.
 
-const PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#332288"];
 const SVG_TAGS = new Set(["svg", "g", "path", "line", "rect", "circle", "text", "title"]);
 
 function element(tag, attributes = {}, ...children) {
@@ -23,7 +22,8 @@ function along(steps, step) {
 }
 
 // `lines` maps each name to its [step, value] points. A null value breaks its line.
-function lineChart({ title, lines, steps, now, range, band, width, height, choose }) {
+// `looks` may give a line its own colour and dashes.
+function lineChart({ title, lines, steps, now, range, band, width, height, palette, looks = {}, choose }) {
   const values = Object.values(lines).flatMap((points) => points.map(([, value]) => value ?? 0));
   const [low, high] = [Math.min(...range, ...values), Math.max(...range, ...values)];
   const [left, right, top, bottom] = [36, width - 12, 6, height - 18];
@@ -33,22 +33,22 @@ function lineChart({ title, lines, steps, now, range, band, width, height, choos
   const add = (...parts) => chart.appendChild(element(...parts));
 
   if (band) add("rect", { x: left, width: right - left, y: y(band), height: y(-band) - y(band), class: "band" });
-  for (const value of new Set([low, 0, high])) {
+  for (const value of [0, ...[low, high].filter((end) => Math.abs(y(end) - y(0)) > 11)]) {
     add("line", { x1: left, x2: right, y1: y(value), y2: y(value), class: "grid" });
     add("text", { x: left - 4, y: y(value) + 4, "text-anchor": "end" }, String(+value.toFixed(1)));
   }
   const every = Math.ceil((steps.length * 60) / width);
   for (const step of steps.filter((_, index) => (steps.length - 1 - index) % every === 0))
     add("text", { x: Math.min(x(step), width - 18), y: height - 3, "text-anchor": "middle" }, stepName(step));
-  add("line", { x1: x(now), x2: x(now), y1: top, y2: bottom, class: "now" });
+  if (steps.length > 1) add("line", { x1: x(now), x2: x(now), y1: top, y2: bottom, class: "now" });
 
   const key = element("p", { class: "key" }, element("b", {}, title));
   Object.entries(lines).forEach(([name, points], index) => {
-    const colour = PALETTE[index % PALETTE.length];
+    const { colour = palette[index % palette.length], style = "" } = looks[name] ?? {};
     const moves = points.map(([step, value], i) =>
       value == null ? "" : `${points[i - 1]?.[1] == null ? "M" : "L"}${x(step)},${y(value)}h0`);
-    add("path", { d: moves.join(""), stroke: colour, class: "line" });
-    key.append(element("span", { style: `border-color: ${colour}` }, name));
+    add("path", { d: moves.join(""), stroke: colour, class: `line ${steps.length > 1 ? style : "lone"}` });
+    key.append(element("span", { style: `border-color: ${colour}`, class: style }, name));
   });
 
   // A strip over each checkpoint gives its values on hovering, and goes there on a click.
@@ -65,30 +65,24 @@ function lineChart({ title, lines, steps, now, range, band, width, height, choos
   return element("div", {}, key, chart);
 }
 
-// `levels` lists the nodes from the embedding up, so they keep their places whatever the edges.
-function circuitChart({ levels, edges, kinds, colours, chosen, choose }) {
-  const width = Math.max(420, 56 * Math.max(...levels.map((level) => level.length)));
-  const [gap, places] = [levels.length > 8 ? 34 : 58, {}];
-  const height = gap * (levels.length - 1) + 30;
-  levels.forEach((level, depth) =>
-    level.forEach((name, i) => {
-      places[name] = [(width * (i + 1)) / (level.length + 1), height - 15 - gap * depth];
-    }));
+// `places` and each edge's `bend` come from charts/routes.py, and hold for every step.
+function circuitChart({ places: shares, width, edges, kinds, colours, chosen, choose }) {
+  const top = Math.max(...Object.values(shares).map(([, level]) => level));
+  const gap = top > 7 ? 34 : 58;
+  const height = gap * top + 30;
+  const places = Object.fromEntries(
+    Object.entries(shares).map(([name, [share, level]]) => [name, [width * share, height - 15 - gap * level]]));
   const chart = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Circuit" });
 
   for (const edge of edges) {
     const [, target, part] = edge.receiver.match(/^(.*?)(?:\.([qkv]))?$/);
     const [[x1, y1], [x2, y2]] = [places[edge.sender], places[target]];
-    const kind = kinds.indexOf(edge.pairs);
-    const side = Math.sign(x1 + x2 - width) || 1;
-    const around = y1 - y2 > gap ? side * 0.55 * (y1 - y2) : 0;
-    const bend = around + ({ q: -22, k: 22 }[part] ?? 0) + 9 * kind;
     const hint = `${edge.sender} → ${edge.receiver}, on ${edge.pairs} pairs: ${figure(edge.effect)}`;
     const look = {
-      d: `M${x1},${y1}Q${(x1 + x2) / 2 + bend},${(y1 + y2) / 2} ${x2},${y2}`,
-      stroke: PALETTE[kind % PALETTE.length],
+      d: `M${x1},${y1}Q${(x1 + x2) / 2 + edge.bend * width},${(y1 + y2) / 2} ${x2},${y2}`,
+      stroke: kinds[edge.pairs],
       "stroke-width": 1 + 6 * Math.min(1, Math.abs(edge.effect)),
-      class: `edge ${part ?? ""}`,
+      class: `edge ${part ?? ""} ${edge.effect < 0 ? "negative" : ""}`,
     };
     chart.append(element("path", look, element("title", {}, hint)));
   }
@@ -99,6 +93,6 @@ function circuitChart({ levels, edges, kinds, colours, chosen, choose }) {
     const node = chart.appendChild(element("g", { class: `node ${state}` }, box, label));
     if (name in colours) node.addEventListener("click", () => choose(name));
   }
-  const names = kinds.map((kind, i) => element("span", { style: `border-color: ${PALETTE[i % PALETTE.length]}` }, `${kind} pairs`));
+  const names = Object.entries(kinds).map(([kind, colour]) => element("span", { style: `border-color: ${colour}` }, `${kind} pairs`));
   return element("div", {}, element("p", { class: "key" }, ...names), chart);
 }

@@ -5,7 +5,6 @@ function startExplorer(root) {
   const data = JSON.parse(part("script").textContent);
   const { steps } = data;
   const heads = data.headNames;
-  const kinds = [...new Set(data.edges.map((edge) => edge.pairs))].sort();
   const [slider, inputs] = [part("input"), part("select")];
   const state = { step: steps.at(-1), head: heads[0], input: Math.min(1, data.inputs.length - 1) };
 
@@ -28,7 +27,7 @@ function startExplorer(root) {
   }
 
   const chart = (title, lines, more) =>
-    lineChart({ title, lines, steps, now: state.step, width: 480, height: 110, choose: (step) => change({ step }), ...more });
+    lineChart({ title, lines, steps, palette: data.palette, now: state.step, width: 480, height: 110, choose: (step) => change({ step }), ...more });
   const linesOf = (rows, nameOf, valueOf) => {
     const lines = {};
     for (const row of rows) (lines[nameOf(row)] ??= []).push([row.step, valueOf(row)]);
@@ -56,12 +55,14 @@ function startExplorer(root) {
   function drawHistory() {
     const own = data.rows.filter((row) => row.head === state.head);
     const effects = Object.fromEntries(data.measures.map((name) => [name, own.map((row) => [row.step, row[name]])]));
-    const charts = data.measures.length ? [chart("Effects", effects, { range: [0, 1] })] : [];
+    const charts = data.measures.length ? [chart("Effects", effects, { range: [0, 1], looks: data.looks })] : [];
     for (const circuit of ["qk", "ov"]) {
       const rows = data.fingerprints.filter((row) => row.head === state.head && row.circuit === circuit);
       const band = Math.max(...rows.map((row) => row.null ?? 0));
       const lines = linesOf(rows, (row) => row.feature, (row) => row.rho);
-      if (rows.length) charts.push(chart(`${circuit.toUpperCase()} fingerprint, ρ (grey: chance)`, lines, { range: [-1, 1], band }));
+      if (!rows.length) continue;
+      const name = circuit === "qk" ? "QK fingerprint" : `OV fingerprint to class ${rows[0].class}`;
+      charts.push(chart(`${name}, ρ (grey: chance)`, lines, { range: [-1, 1], band }));
     }
     part(".history").replaceChildren(...charts);
   }
@@ -71,13 +72,11 @@ function startExplorer(root) {
     const frame = frames.find((one) => one.step === state.step);
     inputs.selectedIndex = state.input;
     part(".said").textContent = frame?.said ? `The model says ${frame.said}; the answer is ${frame.answer}.` : "";
-    // circuitsvis draws into an element once, so each frame gets a new one.
-    const target = element("div", { id: `attention-${Math.random().toString(36).slice(2)}` });
-    part(".drawing").replaceChildren(target);
-    if (!frame) return target.append(`Attention is kept at steps ${frames.map((one) => one.step).join(", ")}.`);
+    if (!frame)
+      return part(".interp-drawing").replaceChildren(`Attention is kept at steps ${frames.map((one) => one.step).join(", ")}.`);
     const attention = frame.attention[frame.attentionHeadNames.indexOf(state.head)];
     const { tokens, maskUpperTri } = frame;
-    CircuitsVis.render(target.id, CircuitsVis.AttentionPattern, { tokens, attention, maskUpperTri, positiveColor: data.colours[state.head] });
+    drawWithCircuitsVis(part(".interp-drawing"), "AttentionPattern", { tokens, attention, maskUpperTri, positiveColor: data.colours[state.head] });
   }
 
   function draw() {
@@ -86,11 +85,10 @@ function startExplorer(root) {
     for (const name of root.querySelectorAll("span.chosen")) name.textContent = state.head;
     const { metric, lines } = data.curves;
     if (Object.keys(lines).length)
-      part(".curves").replaceChildren(chart(metric, lines, { range: [0, 1], width: 1000, height: 100 }));
-    const edges = data.edges.filter((edge) => edge.step === state.step);
-    const { levels, colours } = data;
+      part(".curves").replaceChildren(chart(metric, lines, { range: [0, 1], width: root.clientWidth, height: 100 }));
+    const edges = data.circuit.edges.filter((edge) => edge.step === state.step);
     part(".circuit").replaceChildren(
-      circuitChart({ levels, edges, kinds, colours, chosen: state.head, choose: (head) => change({ head }) }));
+      circuitChart({ ...data.circuit, edges, colours: data.colours, chosen: state.head, choose: (head) => change({ head }) }));
     drawHeads();
     drawHistory();
     if (data.inputs.length) drawAttention();
@@ -100,6 +98,7 @@ function startExplorer(root) {
   inputs.addEventListener("input", () => change({ input: inputs.selectedIndex }));
   for (const button of root.querySelectorAll("button[data-step]"))
     button.addEventListener("click", () => change({ step: Number(button.dataset.step) }));
+  addEventListener("resize", draw);
   for (const event of ["hashchange", "load"])
     addEventListener(event, () => {
       const isAskedFor = readAddress();
