@@ -12,8 +12,8 @@ import typer
 
 import interp
 from interp.cli.main import app
-from interp.cli.overview import QUESTIONS, summary_of
-from interp.docstrings import declared_fields
+from interp.cli.overview import QUESTIONS
+from interp.docstrings import declared_fields, summary_of
 from interp.probes.registry import ANALYSES
 from interp.tasks.registry import DEFAULT_TASK, TASKS, class_and_plugin
 from interp.training.describe import describe_settings
@@ -41,7 +41,9 @@ def commands() -> Iterator[str]:
         for name in names:
             page = "reference.md" if name.replace("-", "_") in ANALYSES else ""
             first = question if name == names[0] else ""
-            rows.append([first, f"[`{name}`]({page}#{name})", summary_of(known.commands[name])])
+            rows.append(
+                [first, f"[`{name}`]({page}#{name})", summary_of(known.commands[name].help)]
+            )
     yield table("question command does", rows)
     yield "## What every analysis takes\n"
     shared = [
@@ -53,7 +55,7 @@ def commands() -> Iterator[str]:
     for name, command in known.commands.items():
         if name.replace("-", "_") not in ANALYSES:
             example = command.epilog.removeprefix("Example: ")
-            yield f"## {name}\n\n{summary_of(command)}\n\n    {example}\n"
+            yield f"## {name}\n\n{summary_of(command.help)}\n\n    {example}\n"
             yield _options(command.params)
 
 

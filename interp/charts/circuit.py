@@ -81,7 +81,7 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]], width: float, height: fl
             linewidth=0.6 + 2.5 * min(abs(effect), 1),
         )  # fmt: skip
         ax.add_patch(arrow)
-    for name, (x, y) in places.items():
+    for name, place in places.items():
         edge_colour = style.colour(name, 0) if "." in name else style.GREY
         box = {
             "boxstyle": "round",
@@ -89,5 +89,5 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]], width: float, height: fl
             "edgecolor": edge_colour,
             "linewidth": 1.8,
         }
-        ax.text(x, y, name, ha="center", va="center", fontsize=style.LARGE, bbox=box)
+        ax.text(*place, name, ha="center", va="center", fontsize=style.LARGE, bbox=box)
     ax.set(xlim=(0, 1), ylim=(-0.4, len(levels) - 0.6))
