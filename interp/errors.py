@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
+import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import wraps
@@ -49,6 +50,10 @@ class InterpWarning(UserWarning):
 
 class InterpNote(InterpWarning):
     """The same, where nothing is wrong."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=2)
 
 
 def briefly(function: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from interp.config import Settings
-from interp.errors import InterpWarning, UsageError
+from interp.errors import UsageError, warn
 from interp.importing.contents import is_module
 from interp.importing.pickles import Skipped
 from interp.models.lens.config import COMPUTING_FIELDS, KNOWN_FIELDS, settings_of
@@ -217,15 +216,15 @@ def warn_of_unused(configs: list[FoundConfig], sizes: Settings) -> None:
     best = _best(configs, sizes)
     for config in best:
         for doubt in config.doubts:
-            _warn(doubt)
+            warn(doubt)
         if misfit := _misfit(config, sizes):
-            _warn(f"{misfit}. Sizes come from the weights, and the rest from that config.")
+            warn(f"{misfit}. Sizes come from the weights, and the rest from that config.")
     for config in configs if not any(own.is_whole for own in best) else ():
         if not any(config is own for own in best):
-            _warn(f"{_misfit(config, sizes)}, so that config is taken for another model's.")
+            warn(f"{_misfit(config, sizes)}, so that config is taken for another model's.")
     unread = dict.fromkeys(_place(c.key, name) for c in best for name in c.unread)
     if unread:
-        _warn(
+        warn(
             f"These fields are not TransformerLens', and are not used: {', '.join(unread)}. If one "
             "changes what the model computes, give the setting with --set."
         )
@@ -260,7 +259,3 @@ def _setting(field: str) -> str | None:
 
 def _place(key: str, field: str) -> str:
     return f"{key}.{field}" if key else field
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=2)

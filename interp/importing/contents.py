@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.errors import InterpWarning, UsageError
+from interp.errors import UsageError, warn
 from interp.importing.pickles import CONVERT, Skipped
 from interp.importing.steps import UNITS, Counts, first_count, named_counts, stated_counts, whole
 from interp.models.weights import Weights, precision
@@ -137,7 +136,7 @@ def _series(items: Any, record: Any, path: Path, key: Any = "checkpoints") -> di
             f"{path} has a checkpoint with no weights, or with a repeated or negative step."
         )
     if isinstance(items, Mapping) and key not in _SERIES and steps == list(map(whole, items)):
-        _warn(f"The numbers under {key} in {path} are taken for steps of one training run.")
+        warn(f"The numbers under {key} in {path} are taken for steps of one training run.")
     return dict(sorted(zip(steps, (c.weights for c in checkpoints), strict=True)))
 
 
@@ -176,7 +175,7 @@ def _listed_steps(
             f"{path} doesn't give one step for each of its {len(elements)} checkpoints."
         )
     if len(elements) > 1:
-        _warn(
+        warn(
             f"{path} doesn't say at which steps its checkpoints were saved, so they are numbered "
             'from 0. To state them, save a list under "steps".'
         )
@@ -191,7 +190,7 @@ def _own_steps(checkpoints: list[Checkpoint], path: Path) -> list[int]:
     else:
         raise UsageError(f"The checkpoints in {path} don't each state a step of their own.")
     if steps not in (sorted(steps), sorted(steps, reverse=True)):
-        _warn(f"The checkpoints in {path} are not listed in the order of their {unit}s.")
+        warn(f"The checkpoints in {path} are not listed in the order of their {unit}s.")
     return steps
 
 
@@ -200,7 +199,7 @@ def _final_step(final: Checkpoint, record: Mapping[Any, Any], last: int, path: P
     for step in (first_count(final.counts), _steps_logged(record)):
         if step is not None and step > last:
             return step
-    _warn(f"The final model in {path} has no step after those of the series, so it is {last + 1}.")
+    warn(f"The final model in {path} has no step after those of the series, so it is {last + 1}.")
     return last + 1
 
 
@@ -236,7 +235,3 @@ def _no_weights(content: Any, path: Path) -> UsageError:
     return NoWeights(
         f"{path} holds no TransformerLens weights, such as embed.W_E; it has {keys or 'nothing'}."
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=2)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from interp.errors import InterpWarning, UsageError
+from interp.errors import InterpWarning, UsageError, warn
 from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import NoWeights
 from interp.importing.files import read_checkpoint, read_config
@@ -114,9 +114,9 @@ def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
     fate = f"has the same step as {steps[step].name}" if step is not None else "has no number"
     if step is None and re.search("final|last|latest", path.stem, re.I):
         steps[max(steps) + 1] = path
-        _warn(f"{path.name} {fate}, so it becomes step {max(steps)}.")
+        warn(f"{path.name} {fate}, so it becomes step {max(steps)}.")
     else:
-        _warn(f"{path.name} {fate}, so it is left out.")
+        warn(f"{path.name} {fate}, so it is left out.")
 
 
 def _candidates(folder: Path) -> list[Path]:
@@ -150,7 +150,7 @@ def _with_weights(files: list[Path], folder: Path) -> dict[Path, Counts]:
         if not stated or _pattern(path) in patterns or may_matter:
             raise failure
         if not is_other:
-            _warn(f"{path.name} is left out: {failure}")
+            warn(f"{path.name} is left out: {failure}")
     if not stated:
         raise UsageError(f"{folder} holds no numbered checkpoints, such as step_100.pt.")
     return stated
@@ -158,7 +158,3 @@ def _with_weights(files: list[Path], folder: Path) -> dict[Path, Counts]:
 
 def _pattern(path: Path) -> str:
     return re.sub(r"\d+", "0", path.name)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=2)

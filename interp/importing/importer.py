@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import InterpWarning, UsageError, briefly, unknown
+from interp.errors import UsageError, briefly, unknown, warn
 from interp.importing.architecture import (
     ASSUMED,
     TABLES,
@@ -76,7 +75,7 @@ def import_run(
     last = in_our_layout(saved.last, heads)
     spec, basis = infer_spec(saved, last, given["model"], source)
     if others := outside_the_model(last):
-        _warn(f"These tensors are no part of the model, and are left out: {', '.join(others[:6])}.")
+        warn(f"These tensors are no part of the model, and are left out: {', '.join(others[:6])}.")
     network = Network(spec, weights_for(spec, last, source))
 
     assumptions = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
@@ -145,7 +144,7 @@ def _assumption(setting: str, value: str, basis: str) -> Settings:
 def _warn_of_unchecked(assumptions: list[Settings]) -> None:
     guessed = ", ".join(r["setting"] for r in assumptions if r["from"].startswith(ASSUMED))
     if guessed:
-        _warn(f"Nothing checks these assumptions: {guessed}. Give --task or --data to test them.")
+        warn(f"Nothing checks these assumptions: {guessed}. Give --task or --data to test them.")
 
 
 def _checkpoints(
@@ -199,7 +198,7 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
         )
         if best.token_accuracy < 0.9:
             doubts += "That is too low to show that the reading is right. "
-        _warn(
+        warn(
             f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
             f"against {present.accuracy:.1%} and {present.loss:.3g}. {doubts}To use it, import "
             f"again with --overwrite {as_flags(readings.changes)}"
@@ -208,9 +207,5 @@ def _check_reading(network: Network, data: Dataset, assumptions: list[Settings])
         advice = "If you expect more, check the assumptions and the data."
         if data.family == "group":
             advice += " A group's elements may be in another order: give task.table=FILE."
-        _warn(f"Accuracy is only {measured.accuracy:.1%}. {advice}")
+        warn(f"Accuracy is only {measured.accuracy:.1%}. {advice}")
     return figures
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=3)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 
-from interp.errors import InterpWarning
+from interp.errors import warn
 
 Logged = list[float] | dict[int, float]
 """A plain list, which doesn't say when it was logged; or the loss at each step."""
@@ -43,14 +42,14 @@ def _placed(lists: Mapping[str, list[float]], saved: Sequence[int]) -> dict[str,
             steps = timeline
         elif len(losses) == len(saved) > 2 and _covers(len(timeline), saved):
             steps = saved
-            _warn(f"{lengths}. The first is read as one value for each checkpoint.")
+            warn(f"{lengths}. The first is read as one value for each checkpoint.")
         elif stride := _stride(len(timeline), len(losses)):
             spacing = stride * (timeline[1] - timeline[0])
             is_even = isinstance(timeline, range)
             steps = range(0, len(losses) * spacing, spacing) if is_even else timeline[::stride]
-            _warn(f"{lengths}. The first is read as logged at {_first_of(steps)}. {_advice(name)}")
+            warn(f"{lengths}. The first is read as logged at {_first_of(steps)}. {_advice(name)}")
         else:
-            _warn(f"{lengths}, so the first has no known steps and is left out. {_advice(name)}")
+            warn(f"{lengths}, so the first has no known steps and is left out. {_advice(name)}")
             continue
         placed[name] = dict(zip(steps, losses, strict=False))
     return placed
@@ -73,9 +72,9 @@ def _timeline(name: str, count: int, saved: Sequence[int]) -> Sequence[int]:
     spans = (saved[-1], saved[-1] + 1, saved[-1] + _last_gap(saved))
     if stride := next(filter(None, (_stride(span, count) for span in spans)), None):
         steps = range(0, count * stride, stride)
-        _warn(f"{mismatch}. They are read as logged at {_first_of(steps)}. {_advice(name)}")
+        warn(f"{mismatch}. They are read as logged at {_first_of(steps)}. {_advice(name)}")
         return steps
-    _warn(
+    warn(
         f"{mismatch}. They are numbered from 0, so the steps of the losses may not be those of the "
         f"checkpoints. {_advice(name)}"
     )
@@ -108,7 +107,3 @@ def _first_of(steps: Sequence[int]) -> str:
 
 def _advice(name: str) -> str:
     return f"To state the steps, save {name}es as a dictionary from step to loss."
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=2)

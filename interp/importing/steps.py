@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from interp.errors import InterpWarning, UsageError
+from interp.errors import UsageError, warn
 
 Counts = dict[str, int]
 """How far training had come, by unit."""
@@ -114,7 +113,7 @@ def step_of_one(name: str, stated: Counts) -> int | None:
     """A lone checkpoint's step, if it or its name says."""
     named = named_counts(name)
     if unit := next((u for u in UNITS if u in stated and named.get(u, stated[u]) != stated[u]), ""):
-        _warn(f"{name} states {unit} {stated[unit]}, against its name. What it states is used.")
+        warn(f"{name} states {unit} {stated[unit]}, against its name. What it states is used.")
     return first_count(named | stated)
 
 
@@ -156,9 +155,9 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
     in_names += _columns([[number for number in own if not number.unit] for own in numbers])
     if is_stated and in_names and steps not in in_names:
         at = next(i for i, step in enumerate(steps) if step != in_names[0][i])
-        _warn(f"{names[at]} states {unit} {steps[at]}, against its name. What it states is used.")
+        warn(f"{names[at]} states {unit} {steps[at]}, against its name. What it states is used.")
     elif not is_stated and any(unit in counts for counts in stated):
-        _warn(f"The checkpoints in {where} don't each state their own {unit}, so names are used.")
+        warn(f"The checkpoints in {where} don't each state their own {unit}, so names are used.")
     return steps
 
 
@@ -182,7 +181,7 @@ def _unlabelled(names: Sequence[str], numbers: list[list[_Number]], where: objec
             f"give different orders. {_ADVICE}"
         )
     if not is_clear:
-        _warn(
+        warn(
             f"The names in {where} don't say which number is the step, so {names[-1]} is taken "
             f"for step {columns[0][-1]}. If that is wrong: {_ADVICE}"
         )
@@ -221,7 +220,3 @@ def _distinct(counts: Sequence[int | None]) -> list[int] | None:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3])
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InterpWarning, stacklevel=2)
