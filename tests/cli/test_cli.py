@@ -250,6 +250,7 @@ WITHOUT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", WITHOUT)
 def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family):
     path = families[family].path

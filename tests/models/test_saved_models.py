@@ -40,6 +40,7 @@ def edit_config(folder, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "changes"), OURS + OTHERS)
 def test_logits_and_an_ablation_equal_transformers_own(kind, changes):
     made, folder = saved(kind, **changes)

@@ -15,6 +15,8 @@ from interp.charts.draw import draw
 from interp.charts.views import View
 from interp.reports.training import CURVES, curve_rows
 
+pytestmark = pytest.mark.slow
+
 
 def titles(page):
     return re.findall("<h2>(.*)</h2>", page)
@@ -37,7 +39,6 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
     assert "&#39; thanked&#39;" in page and str(trainer_folder) not in page
 
 
-@pytest.mark.slow
 def test_examples_are_enough_and_another_architecture_keeps_its_heads(cli):
     hugging.save(hugging.model("opt"), Path("opt"))
     lines = [f"{clean},{answer}\n" for clean, _, answer, _ in hugging.stories()]
@@ -49,7 +50,6 @@ def test_examples_are_enough_and_another_architecture_keeps_its_heads(cli):
     assert "pairs were made" in page and "Circuits: This needs our own forward pass" in page
 
 
-@pytest.mark.slow
 def test_of_many_heads_the_leading_ones_are_shown():
     for step in (1, 2):
         made = hugging.model("llama", step, num_hidden_layers=5, num_attention_heads=8)

@@ -19,6 +19,8 @@ from interp import InterpWarning, UsageError
 from interp.models.lens.saved import Saved
 from interp.runs.trainer_folder import step_named
 
+pytestmark = pytest.mark.slow
+
 STEPS = [100, 200, 300, 400, 500, 600]
 
 
