@@ -35,6 +35,7 @@ def test_links_lead_somewhere():
                 assert f"#-{anchor}\n" in text.replace(" ", "-"), f"{page.name}: {anchor}"
 
 
+@pytest.mark.slow
 def test_result_tables_are_those_of_the_committed_figures():
     script = REPOSITORY / "docs" / "results" / "tables.py"
     done = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)

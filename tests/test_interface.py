@@ -18,6 +18,7 @@ TOOL = runpy.run_path(str(REPOSITORY / "tools" / "interface.py"))
 FUNCTIONS = [name for name in interp.__all__ if inspect.isfunction(getattr(interp, name))]
 
 
+@pytest.mark.slow
 def test_what_is_generated_is_up_to_date():
     for path, text in TOOL["files"]().items():
         assert path.read_text(encoding="utf-8") == text, f"Run `make interface` for {path.name}."

@@ -53,6 +53,7 @@ def promised():
     return json.loads((STORED / "interface.json").read_text())
 
 
+@pytest.mark.slow
 def test_names_parameters_options_and_settings_are_kept(promised):
     now = public_names()
     for name, then in promised["python"].items():
@@ -67,6 +68,7 @@ def test_names_parameters_options_and_settings_are_kept(promised):
         assert set(keys) <= {row["setting"] for row in describe_settings(task).rows}
 
 
+@pytest.mark.slow
 def test_json_columns_are_kept(promised, cli, run42):
     shutil.copytree(STORED / "format-1", "checkpoints")
     shutil.copytree(run42.path, "checkpoints/run42")
@@ -125,6 +127,7 @@ def test_data_that_names_no_family_keeps_the_one_that_its_keys_gave_it():
     assert family(facts={"table": "lookup"}, extras={"terms": None}) is None
 
 
+@pytest.mark.slow
 def test_a_run_that_scored_only_last_answers_is_marked_and_goes_on_with_a_warning():
     chain = {"task.bits": 6, "task.function": "parity", "task.chain": True, "model.d_model": 16}
     run = interp.train("a", "boolean", chain, steps=2)

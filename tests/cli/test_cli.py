@@ -24,6 +24,7 @@ def example(run42):
     return Path(shutil.copytree(run42.path, "checkpoints/run42"))
 
 
+@pytest.mark.slow
 def test_help_and_patch_import_only_what_they_need(example):
     def imported(*arguments):
         code = f"import sys; from interp.cli.main import run; run({arguments}); print(*sys.modules)"

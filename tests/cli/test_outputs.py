@@ -99,6 +99,7 @@ def test_overwriting_a_run_deletes_nothing_else(cli):
     assert cli(line).status == 0
 
 
+@pytest.mark.slow
 def test_a_reader_is_told_that_training_thinned_the_run(recwarn):
     settings = {"train.save_every": 1, "train.keep": 2}
     readers = []

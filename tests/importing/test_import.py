@@ -184,6 +184,7 @@ def test_missing_and_foreign_tensors_are_errors(cli, change, word):
     cli("import model.pt --name mine").refuses(word)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "truth",
     [
@@ -217,6 +218,7 @@ def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
     assert same_logits(run, network) and run.record["fit"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_folding_by_transformer_lens_is_recognised(run42):
     model = run42.model()
     weights = model.fold_layer_norm(dict(model.state_dict()))
@@ -226,6 +228,7 @@ def test_folding_by_transformer_lens_is_recognised(run42):
     assert "train" not in run.dataset.splits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vectors", "mlp", "boolean"])
 def test_export_then_import_is_the_same_model(families, family):
     run = families[family]
@@ -248,6 +251,7 @@ def test_a_recorder_saves_an_own_loop():
     assert isinstance(recorder.dataset.splits["train"], Batch)
 
 
+@pytest.mark.slow
 def test_the_published_palindrome_table(reference):
     with warnings.catch_warnings():
         warnings.simplefilter("error", interp.InterpWarning)

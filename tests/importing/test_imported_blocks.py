@@ -114,6 +114,7 @@ def test_one_norm_per_block_is_taken_for_a_parallel_block(is_dropped):
     assert error(run, model) < 1e-4 and "one norm" in bases(run)["parallel"]
 
 
+@pytest.mark.slow
 @hooked_only
 def test_data_finds_the_block_that_a_file_hides():
     model = library_model(**BLOCKS["gptj"])
@@ -204,6 +205,7 @@ def test_settings_that_contradict_the_tables_are_refused():
         imported({"model": state, "config": ROTARY | {"rotary_base": 500}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("block", BLOCKS)
 def test_a_recorder_takes_any_block_in_any_precision(block, kind):

@@ -27,12 +27,14 @@ def padded_task(seed, **truth):
     return assumed, Batch.of(inputs[sure], (margins[sure] > 0).long())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_settings_that_hide_one_another_are_found_with_no_others(seed):
     readings = compare_readings(*padded_task(seed, **TRUTH))
     assert readings.changes.items() <= TRUTH.items() and readings.best.accuracy > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_right_reading_gets_no_hint_and_nor_do_random_labels(seed):
     network, batch = padded_task(seed)

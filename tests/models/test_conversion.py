@@ -127,6 +127,7 @@ def test_the_method_tells_configs_apart_and_ignores_compiling():
     assert plain == compiled != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [torch.bfloat16, torch.float16, "compiled"], ids=str)
 @pytest.mark.parametrize("positions", ["standard", "rotary"])
 def test_half_precision_and_compiled_models(kind, positions):

@@ -99,6 +99,7 @@ def by_hooks(network, batch, edits):
     return logits[torch.arange(EXAMPLES)[:, None], batch.positions]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data())
 def test_any_edits_give_the_logits_and_gradients_of_hooks(data):

@@ -114,6 +114,7 @@ def test_a_model_with_its_own_edits_is_not_silently_converted():
         interp.attribute(model, data=random_batch(network.spec))
 
 
+@pytest.mark.slow
 def test_weight_level_probes_take_a_lens_model(run42):
     model, own = run42.model(), {"data": run42.data("adversarial")[:64]}
     for probe, figure, options in [

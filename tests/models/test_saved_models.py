@@ -59,6 +59,7 @@ def test_logits_and_an_ablation_equal_transformers_own(kind, changes):
         assert torch.allclose(logits(folder, edits, backend), ablated, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "changes"), OURS)
 def test_attributions_sum_to_transformers_logit_difference(kind, changes):
     made, folder = saved(kind, **changes)
@@ -70,6 +71,7 @@ def test_attributions_sum_to_transformers_logit_difference(kind, changes):
     assert result.method["backend"] == "fast"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "changes"), OTHERS)
 def test_other_architectures_get_a_plain_word_on_the_rest(kind, changes):
     with pytest.raises(NotApplicable, match="needs our own forward pass"):
@@ -123,6 +125,7 @@ def test_shards_half_precision_and_the_older_format_open():
         assert torch.allclose(logits(folder), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -33,6 +33,7 @@ def drawn_pairs(data, count):
     return Pairs(clean, corrupt, 0 * positions, 0 * positions + 1, positions, mask)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.data())
 def test_patches_between_inputs_with_a_common_prefix(data):
@@ -97,6 +98,7 @@ def test_an_edit_that_changes_nothing_still_has_its_gradient_at_every_position()
     assert slopes[0][:, 0].abs().max() > 1e-3
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(architectures(), st.sampled_from([1, 2, 6]), st.sampled_from([None, 2]))
 def test_many_examples_over_few_tokens(kind, scored, pad_token):

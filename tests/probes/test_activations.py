@@ -52,6 +52,7 @@ def test_text_is_labelled_with_its_tokens():
     assert [text.strip() for text in found["text"].values[1]][1:] == ["he", "ran", ""]
 
 
+@pytest.mark.slow
 def test_steps_runs_and_features_are_labelled(run42):
     stream = interp.activations(run42, "resid2@-1", step=[0, 256])
     assert stream.dims == ("step", "example", "position", "unit")

@@ -27,6 +27,7 @@ def permuted(network, layers):
     return replace(network, weights=weights)
 
 
+@pytest.mark.slow
 def test_a_permuted_copy_matches_exactly(run42):
     network = run42.network(256)
     both = [
@@ -44,6 +45,7 @@ def test_a_permuted_copy_matches_exactly(run42):
     assert column(layers, "cka", layer_a="L1", layer_b="L1") == pytest.approx([1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_untrained_models_match_as_often_as_the_null_allows(run42):
     rng = np.random.default_rng(99)
     fresh = [Network(run42.spec, initial_weights(run42.spec, rng)) for _ in range(24)]
@@ -130,6 +132,7 @@ def test_cka_is_the_textbooks():
         interp.align(networks, view="layers", data=batch[:1])
 
 
+@pytest.mark.slow
 def test_a_studys_cells_and_seeds(cli):
     Path("grid.toml").write_text(
         'seeds = 3\n[grid]\n"task.ratio" = [0.5, 0.9]\n"model.layers" = [1, 2]'
@@ -178,6 +181,7 @@ def test_key_irreps_are_counted_beside_chance():
         interp.align("with-1", "with-1", view="irreps")
 
 
+@pytest.mark.slow
 def test_no_runs_model_or_data_is_held(run42):
     def count(done, total):
         gc.collect()

@@ -15,6 +15,7 @@ MODERN = {"positions": "rotary", "rotary_dim": 2, "heads": 4, "kv_heads": 2, "no
 MODERN |= {"gated": True, "parallel": True, "activation": "silu"}
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(architectures())
 def test_identities_hold_on_any_architecture(kind):
@@ -41,6 +42,7 @@ def test_a_parallel_block_has_no_edge_from_its_heads_to_its_mlp():
         assert set(column(result, "sender")) == {"embed", "0.0", "0.1", "mlp0"} | heads_too
 
 
+@pytest.mark.slow
 def test_such_a_model_learns_resumes_and_takes_every_analysis():
     model = {f"model.{key}": value for key, value in MODERN.items()}
     chosen = TINY | model | {"train.engine": "auto", "train.lr": 0.01}

@@ -58,6 +58,7 @@ def test_a_chain_is_scored_on_the_models_own_steps():
     assert torch.equal(own_chain(batch.inputs, 4, slips_at_first).argmax(1), 1 - batch.answers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [1, 2, 3, 5, 8, 12])
 def test_the_construction_matches_its_function_everywhere(bits):
     rng, inputs = np.random.default_rng(bits), every(bits)
@@ -91,6 +92,7 @@ def test_every_probe_sees_the_construction_for_what_it_is():
         assert row["overlap"] > 0.99 and row["count_r2"] > 0.99 and row["shuffled_r2"] < 0.1
 
 
+@pytest.mark.slow
 def test_estimates_from_queries_hold_the_truth_within_their_errors():
     run = interp.construct(
         "built", {"task.bits": 24, "task.terms": WRITTEN, "task.examples": 8, "task.held_out": 8}
@@ -103,6 +105,7 @@ def test_estimates_from_queries_hold_the_truth_within_their_errors():
     assert abs(rows[0]["sensitivity"] - sensitivity) < 4 * rows[0]["sensitivity_error"] < 1
 
 
+@pytest.mark.slow
 def test_a_parity_of_high_degree_is_never_put_at_a_lower_one():
     parity = {"task.function": "parity", "task.degree": 8, "task.examples": 8, "task.held_out": 8}
     result = interp.spectrum(
@@ -114,6 +117,7 @@ def test_a_parity_of_high_degree_is_never_put_at_a_lower_one():
         assert row["weight"] is None or abs(row["weight"] - row["target"]) < 0.25
 
 
+@pytest.mark.slow
 def test_trace_and_eigenvalue_match_the_exact_hessian():
     network = random_network(
         layers=1, heads=1, d_model=4, d_mlp=3, vocabulary=3, context=3, outputs=2, activation="gelu"
@@ -129,6 +133,7 @@ def test_trace_and_eigenvalue_match_the_exact_hessian():
     )
 
 
+@pytest.mark.slow
 def test_the_traces_error_covers_the_choice_of_examples():
     """Only the last quarter of these examples is sharp, and each draw sees a sixteenth."""
     network = random_network(
@@ -143,12 +148,14 @@ def test_the_traces_error_covers_the_choice_of_examples():
     assert np.mean([row["trace"] for row in rows]) == pytest.approx(exact.trace().item(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_construction_is_bounded_as_a_trained_model_is():
     run = interp.construct("built", {"task.bits": 6, "task.terms": "1: 0 1"})
     as_a_run = interp.bound(run, draws=1).rows[0]["paper_bound"]
     assert take_measure("construction", run)["built_paper_bound"] == pytest.approx(as_a_run)
 
 
+@pytest.mark.slow
 def test_only_weights_that_we_drew_are_a_prior(families):
     run = families["group"]
     task = {"task": {key: value for key, value in run.config["task"].items() if key != "name"}}
@@ -190,6 +197,7 @@ def test_the_certificate_holds_as_often_as_it_promises():
     assert failures <= 3 and naive > 30
 
 
+@pytest.mark.slow
 def test_bounds_on_an_untrained_and_a_trained_model():
     settings = {
         "task.bits": 16,

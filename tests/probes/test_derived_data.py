@@ -24,6 +24,7 @@ def test_pairs_give_their_clean_side_as_examples(name):
     assert any("the pairs' clean inputs" in note for note in derived.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patch", "path_patch", "circuit"])
 def test_examples_are_paired(name):
     analyse = getattr(interp, name)

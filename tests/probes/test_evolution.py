@@ -30,6 +30,7 @@ def said(result, words):
     return [note for note in result.notes if words in note]
 
 
+@pytest.mark.slow
 def test_a_hand_over_is_dated():
     models = [shared(0, 0), *(shared(a, 1 - a) for a in (1, 1, 0.5, 0.5, 0, 0))]
     result = evolution(*models)
@@ -77,6 +78,7 @@ def test_a_flicker_between_backups_is_no_change():
     assert not said(result, "moved")
 
 
+@pytest.mark.slow
 def test_one_model_repeated_shows_no_change_and_agrees_with_circuit(run42):
     options = {"pairs": run42.pairs("shortcut"), "examples": 64}
     models = {step: run42.network(256) for step in (1, 2)}
@@ -92,6 +94,7 @@ def test_one_model_repeated_shows_no_change_and_agrees_with_circuit(run42):
     assert effects[0] == pytest.approx(effects[1], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_one_kinds_circuit_is_tried_on_another(cli, run42):
     line = f"evolution --ckpt {run42.path}@256,2000 --examples 32 --search gradients --json"
     rows = cli(f"{line} --found-on shortcut --plot matrix.svg").rows
@@ -106,6 +109,7 @@ def test_one_kinds_circuit_is_tried_on_another(cli, run42):
     cli(f"{line} --found-on shortcut --edges").refuses("drop --found-on")
 
 
+@pytest.mark.slow
 def test_a_study_without_gaps_says_so_for_each_run():
     result = interp.evolution(study_of(TINY | {"train.steps": 10}), step=[0, 10])
     assert column(result, "seed") == [0] * 4 + [1] * 4 and result.plot().axes

@@ -63,6 +63,7 @@ def test_input_attributions_are_those_of_transformer_lens_hooks():
         assert found[edge].item() == pytest.approx(expected, rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [{}, {"parallel": True}, {"positions": "rotary"}])
 def test_input_attributions_that_leave_the_embedding_sum_to_1(block):
     network = random_network(layers=2, heads=2, activation="gelu", **block)

@@ -169,6 +169,7 @@ def live_tensor_bytes():
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
+@pytest.mark.slow
 def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
     def growth(probe):
         held = []

@@ -17,6 +17,7 @@ def test_the_priors_examples_are_evenly_spaced_and_never_change():
     assert in_prior(5, 0.5).tolist() == [False, False, True, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [64, None])
 def test_the_other_examples_have_no_say_in_the_prior(batch, monkeypatch):
     settings = SMALL | {"train.prior_steps": 13, "train.prior_share": 0.3, "train.batch": batch}
@@ -36,6 +37,7 @@ def test_the_other_examples_have_no_say_in_the_prior(batch, monkeypatch):
     assert same(13) and not same(14)
 
 
+@pytest.mark.slow
 def test_a_learned_prior_certifies_what_the_initial_one_cannot():
     settings = SMALL | {"train.prior_steps": 150, "train.keep": 3}
     settings["intervention"] = {"at": 150, "lr": 1e-4}

@@ -66,7 +66,8 @@ def test_a_failed_chain_gives_no_number(problem, centre, settings):
     assert found.problem == problem and np.isnan([found.llc, found.low, found.high]).all()
 
 
-@pytest.mark.parametrize("engine", ["cpu", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["cpu", "torch"])
 def test_a_read_out_that_fits_exactly_is_a_quadratic(engine, monkeypatch):
     if engine == "torch":
         monkeypatch.setattr(llc, "why_unsupported", lambda *given: "asked not to")
@@ -80,6 +81,7 @@ def test_a_read_out_that_fits_exactly_is_a_quadratic(engine, monkeypatch):
     assert row["low"] < np.sum(10 * h / (10 * h + 200)) / 2 < row["high"]
 
 
+@pytest.mark.slow
 def test_run42_by_component_with_its_chains(cli, run42):
     line = f"llc --ckpt {run42.path} --examples 32 --chains 3 --burn-in 60 --draws 40"
     hot = f"{line} --step-size 1e-4 --localisation 500 --nbeta 10"
@@ -91,6 +93,7 @@ def test_run42_by_component_with_its_chains(cli, run42):
     cli(f"{line} --step-size 1e-3").refuses("times --localisation is 3")
 
 
+@pytest.mark.slow
 def test_weights_without_effect_have_a_coefficient_of_zero():
     network = random_network()
     network.weights["ln_final.w"][:] = 0

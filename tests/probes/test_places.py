@@ -165,6 +165,7 @@ def test_sweeps_are_their_places_one_by_one(network):
         assert column(moving, figure) == pytest.approx(column(fixed, figure), abs=1e-6)
 
 
+@pytest.mark.slow
 @BACKENDS
 @pytest.mark.parametrize("call", [interp.ablate, interp.patch])
 def test_gradients_predict_and_rank_the_neurons_of_a_linear_read_out(call, backend):
@@ -265,6 +266,7 @@ def test_two_directions_are_two_rows_and_two_methods(network):
     assert first.method["at"] != second.method["at"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [interp.ablate, interp.patch, interp.path_patch, interp.circuit])
 def test_every_analysis_takes_every_metric(call, run42):
     Path("own.py").write_text(
@@ -380,6 +382,7 @@ def test_a_position_that_only_pads_some_input_is_refused(network):
             call(network, pairs=padded, at="resid1@4")
 
 
+@pytest.mark.slow
 def test_over_a_series_and_a_study_with_a_plot(cli, run42):
     for command in ("ablate --split iid", "patch"):
         line = f"{command} --ckpt {run42.path}@256,2000 --at 1.0,1.1 --at 1.0.pattern --json"
@@ -394,6 +397,7 @@ def test_over_a_series_and_a_study_with_a_plot(cli, run42):
         assert set(column(result, "seed")) == {0, 1} and result.plot().axes
 
 
+@pytest.mark.slow
 def test_an_imported_run_gives_what_its_models_give(run42):
     recorder, pairs = interp.Recorder("imported"), run42.pairs()[:64]
     recorder.save(7, run42.model())

@@ -14,6 +14,7 @@ def measured(rows):
     return sorted({f"{row['layer']}.{row['head']}" for row in rows})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["ablate --split iid", "patch", "fingerprint", "heads"])
 @pytest.mark.parametrize(
     ("options", "heads"),
@@ -78,6 +79,7 @@ def test_missing_pairs_are_called_by_their_kind(families):
         interp.patch(families["boolean"], pairs="rule,shortcut")
 
 
+@pytest.mark.slow
 def test_everything_made_under_inference_mode_still_gets_gradients(families):
     def tables():
         run = interp.load(families["shortcut"].path)
@@ -108,6 +110,7 @@ class NoDoubles(torch.Tensor):
         return result
 
 
+@pytest.mark.slow
 def test_no_double_is_put_on_the_device(families, monkeypatch):
     def moved(network, device):
         return Network(

@@ -61,13 +61,8 @@ QUICK = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *sorted(set(ANALYSES) - {"grok", "diff", "bound", "align"}),
-        pytest.param("bound", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(set(ANALYSES) - {"grok", "diff", "align"}))
 def test_every_analysis_is_kept_exactly(name, families, measured):
     run = families[{"spectrum": "group", "bound": "boolean"}.get(name, "shortcut")]
     options = {"step": "first,last", **QUICK.get(name, {})}
@@ -79,6 +74,7 @@ def test_every_analysis_is_kept_exactly(name, families, measured):
     assert measured == once * 2
 
 
+@pytest.mark.slow
 def test_the_circuits_of_an_alignment_are_kept_exactly(mine, measured):
     def aligned(cache):
         runs = [f"{mine}@onset", f"{mine}@last"]
@@ -175,6 +171,7 @@ def test_a_note_made_once_for_a_series_is_kept_with_each_checkpoint(families, me
     assert measured == [0, 40]
 
 
+@pytest.mark.slow
 def test_the_other_side_of_a_diff_counts(mine, run42, measured):
     first = interp.diff(run42, "mine@0", swap=False).rows
     assert interp.diff(run42, "mine@0", swap=False).rows == first and len(measured) == 1
@@ -251,6 +248,7 @@ def test_a_model_in_memory_counts_with_its_weights_and_hooks(run42, measured):
     assert baseline() != second
 
 
+@pytest.mark.slow
 def test_a_report_made_again_measures_and_draws_nothing(families, cli, measured, monkeypatch):
     line = f"report --ckpt {families['group'].path}@last --out"
     assert cli(f"{line} first.html").status == 0

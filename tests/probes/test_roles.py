@@ -58,6 +58,7 @@ def test_the_planted_edge_is_the_one_composition(planted):
     assert scores["q-composition"] == scores["v-composition"] == 0
 
 
+@pytest.mark.slow
 def test_only_key_pairs_reach_the_previous_token_head(planted):
     verdicts = {kind: interp.heads(planted, pairs=kind) for kind in ("query", "rule")}
     missed, found = (result.where(layer=0, head=0)[0] for result in verdicts.values())
@@ -69,6 +70,7 @@ def test_only_key_pairs_reach_the_previous_token_head(planted):
     assert "No pairs reach head 0.0" in told
 
 
+@pytest.mark.slow
 def test_an_untrained_head_scores_its_null():
     run = interp.train("new", "recall", {"model.init_scale": 0.02}, steps=1)
     for row in interp.roles(run, step=0).rows:

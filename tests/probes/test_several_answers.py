@@ -34,6 +34,7 @@ def test_four_wrong_of_five_is_not_accurate():
     assert (whole["fixed"], whole["broken"]) == (10, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "backend"), [(NETWORK, "fast"), (to_lens(NETWORK), "lens")], ids=["fast", "lens"]
 )
@@ -107,6 +108,7 @@ class HalfCopy(interp.Task):
         return Dataset({"train": split(512), "test": split(400)}, 4, 4, "test")
 
 
+@pytest.mark.slow
 def test_training_logs_exact_match_and_no_event_follows_from_the_last_answer():
     run = interp.train(
         "a", f"{__file__}:HalfCopy", {"model.d_model": 16, "train.lr": 0.01}, steps=100

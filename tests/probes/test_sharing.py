@@ -64,6 +64,7 @@ class Where(interp.Probe):
         return [{"process": os.getpid(), "threads": torch.get_num_threads()}]
 
 
+@pytest.mark.slow
 def test_rows_are_the_same_to_the_bit_on_any_number_of_workers(run42, eager, here):
     probes = (Verdicts(layer=0), Fingerprints(layer=0, permutations=20), Decoding(examples=64))
     torch.set_num_threads(2)
@@ -78,6 +79,7 @@ def test_rows_are_the_same_to_the_bit_on_any_number_of_workers(run42, eager, her
     assert 0 < len(here) < 4 and not workers_alive()
 
 
+@pytest.mark.slow
 def test_your_own_code_goes_to_workers_and_errors_come_as_in_one_process(families, run42, eager):
     Path("helper.py").write_text("import os\ndef process():\n    return os.getpid()\n")
     Path("own.py").write_text("import helper\ndef where(model):\n    return helper.process()\n")
@@ -165,6 +167,7 @@ def cluster_elsewhere():
         yield cluster.scheduler_address
 
 
+@pytest.mark.slow
 def test_a_cluster_is_sent_files_and_the_other_checkpoints_that_a_probe_reads(run42, here):
     with cluster_elsewhere() as address:
         Path("my.csv").write_text(EXAMPLES)

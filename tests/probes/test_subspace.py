@@ -32,6 +32,7 @@ def on_a_plane():
     return net, Batch.of(TOKENS[:, None], TOKENS % 4, features={"shortcut": spare}), turn[:2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["fast", "lens"])
 def test_a_planted_subspace_is_recovered_with_its_dimension(backend):
     net, batch, plane = on_a_plane()
@@ -54,6 +55,7 @@ def test_a_planted_subspace_is_recovered_with_its_dimension(backend):
     assert own["used"] and own["readable"] is None and own["shifted"] is None
 
 
+@pytest.mark.slow
 def test_a_variable_that_is_readable_and_unused_is_not_claimed():
     net, batch, _ = on_a_plane()
     for row in interp.subspace(net, data=batch, feature="shortcut", at="resid0").rows:
@@ -106,6 +108,7 @@ def test_a_model_from_elsewhere_has_an_untrained_control_if_we_can_run_it():
     assert hooked.rows[0]["untrained"] is None and any("`untrained`" in x for x in hooked.notes)
 
 
+@pytest.mark.slow
 def test_run42_can_read_its_shortcut_before_it_uses_it(cli, run42):
     line = f"subspace --ckpt {run42.path}@0,256,2000 --at resid2@-1 --dims 1"
     rows = cli(f"{line} --json --plot used.svg").rows
@@ -116,6 +119,7 @@ def test_run42_can_read_its_shortcut_before_it_uses_it(cli, run42):
     assert "basis" not in cli(f"{line} --iterations 1").out
 
 
+@pytest.mark.slow
 def test_a_row_is_the_same_whatever_else_is_asked(run42):
     quick = {"iterations": 3, "examples": 128}
     many = interp.subspace(run42, feature="label,x1", at=["1.0", "resid1@2"], dims="1,2", **quick)
@@ -132,6 +136,7 @@ def test_a_row_of_padded_inputs_is_the_same_beside_a_whole_stream():
     assert both.rows[1:] == interp.subspace(network, at="resid1@-1", **options).rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "feature"), [(2000, "shortcut"), (256, "label")])
 def test_nothing_is_claimed_where_the_shortcut_is_the_label(run42, step, feature):
     options = {"at": "resid2@-1", "dims": 1, "iterations": 30, "split": "consistent"}
@@ -186,6 +191,7 @@ def test_swapped_answers_are_those_of_the_spliced_input():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "feature", "settings"),
     [
@@ -202,6 +208,7 @@ def test_other_tasks_claim_nothing_of_a_model_that_has_not_learned(task, feature
     assert not any(row["used"] for row in rows) and all(row["accuracy"] < 0.7 for row in rows)
 
 
+@pytest.mark.slow
 def test_a_users_task_is_run_only_when_it_is_named(cli):
     code = """
 import interp
@@ -239,6 +246,7 @@ def test_mistakes_are_named(cli, run42, options, words):
     cli(f"subspace --ckpt {run42.path} {options}").refuses(words)
 
 
+@pytest.mark.slow
 def test_over_a_study_and_a_run_whose_store_has_moved(run42):
     study = study_of(TINY | {"train.steps": 10, "task.held_out": 128})
     result = interp.subspace(study, feature="x0", at="resid1@0", dims=1, iterations=2, step="all")

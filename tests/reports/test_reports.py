@@ -80,6 +80,7 @@ def story(run42, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_run42s_report_tells_its_story_and_its_explorer_shows_the_rows(run42, story, opened):
     page = opened(story.path)
     assert "parity of the largest element" in page.inner_text(".task")
@@ -166,6 +167,7 @@ def test_several_runs_and_a_donor(families, opened):
     assert "4 of 4 heads have the donor's" in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_a_studys_report_keeps_labels_as_text(opened):
     Path("easy.py").write_text(EASY_TASK)
     Path("s.toml").write_text(STUDY)

@@ -1,5 +1,6 @@
 """A run's section on how its circuits changed, and a study's on whether its seeds agree."""
 
+import pytest
 import torch
 from planted import TINY, gate, gate_pairs, study_of, tabulated
 
@@ -17,6 +18,7 @@ def contents(chapter):
     return words, sum(block["kind"] == "figure" for block in blocks)
 
 
+@pytest.mark.slow
 def test_a_runs_section_dates_a_hand_over():
     models = {step: gate("or") for step in (0, 10)}
     for head, model in enumerate(models.values()):

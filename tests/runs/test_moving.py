@@ -23,6 +23,7 @@ def project(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Another reading")
 def test_a_moved_project_shows_no_path_and_goes_on(project, monkeypatch, cli):
     write("b.py", BOOLEAN)

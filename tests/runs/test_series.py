@@ -20,6 +20,7 @@ def study():
     return interp.load_study("study")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["network", "model"])
 def test_models_by_step_give_the_runs_figures(run42, kind):
     models = {step: getattr(run42, kind)(step) for step in reversed(STEPS)}
@@ -49,6 +50,7 @@ def test_models_in_memory_can_be_given_a_tasks_data(run42):
     )
 
 
+@pytest.mark.slow
 def test_a_report_takes_models_in_memory(run42):
     own = {"data": run42.data("iid")[:48], "pairs": run42.pairs()[:32]}
     for source in ({step: run42.network(step) for step in STEPS}, run42.model()):
@@ -100,6 +102,7 @@ def test_only_the_keys_that_single_out_a_run_are_needed():
         study["seed=1"]
 
 
+@pytest.mark.slow
 def test_a_figure_does_not_depend_on_the_other_steps_asked_for(run42, families):
     for probe, run, options in [
         (interp.fingerprint, run42, {"layer": 0}),
@@ -162,6 +165,7 @@ def test_a_probe_written_on_hook_names_keeps_working(run42, backend, hook):
     assert max(row["same"], row["error"]) < 1e-3 < row["moved"]
 
 
+@pytest.mark.slow
 def test_a_new_family_is_one_module(monkeypatch):
     import interp.families
 

@@ -20,6 +20,8 @@ from interp.statistics import intervals, over_seeds
 from interp.statistics.ranks import spearman, spearman_null
 from interp.tasks.boolean import evaluate_terms
 
+pytestmark = pytest.mark.slow
+
 FEWEST = intervals.FEWEST_EXAMPLES
 RATES = np.linspace(0.02, 0.98, 25)
 SHAPES = {

@@ -16,6 +16,7 @@ def both_ways(finished):
     return finished, "seeds.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [interp.NotApplicable("It has no heads."), KeyError("a bug")])
 def test_a_time_that_was_not_measured_is_not_censored(monkeypatch, error):
     def heads(run):
@@ -51,6 +52,7 @@ def test_a_streak_that_is_cut_short_may_have_been_the_confirmation(accuracies, w
     assert events.watched_for_confirmation(history, "test") == watched
 
 
+@pytest.mark.slow
 def test_stopping_at_onset_does_not_look_like_slower_confirmation(run42):
     Path("s.toml").write_text(
         f"seeds = 4\nstart = {{donor = '{run42.path}', components = 'all'}}\n"

@@ -136,6 +136,7 @@ def test_a_chosen_baseline(cli):
     cli(f"{line} --against slo").refuses("slow?")
 
 
+@pytest.mark.slow
 def test_stopping_at_the_rule_leaves_the_integral_as_on_the_whole_budget():
     result = interp.per_seed(study(EASY + '[grid]\n"train.stop_at" = ["none", "generalisation"]'))
     whole, stopped = (result.where(**{"train.stop_at": at})[0] for at in ("none", "generalisation"))
@@ -152,6 +153,7 @@ def test_contradicting_the_shortcut_is_not_the_rule():
     assert (row["ever"], row["final"], row["onset_step"]) == (False, False, None)
 
 
+@pytest.mark.slow
 def test_a_measure_that_fails_costs_only_its_own_figures(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(measures.MEASURES, "grok", lambda run: 1 / 0)
@@ -168,6 +170,7 @@ def test_a_seed_that_was_not_measured_is_no_failure():
     assert [(row["full"], row["full_of"]) for row in rows] == [(1, 2), (None, 0)]
 
 
+@pytest.mark.slow
 def test_rows_saved_under_earlier_definitions_are_not_served_as_they_are():
     stored = study('measure = ["early"]\n' + EASY)
     right = interp.per_seed(stored)

@@ -51,6 +51,7 @@ def test_a_map_that_cannot_be_drawn_says_why(seeds, cli):
     assert cli(f"summarise {seeds} --down arm --plot m.png").status == 0 and Path("m.png").exists()
 
 
+@pytest.mark.slow
 def test_a_studys_report_has_the_map_and_its_seeds_start_where_asked(cli):
     settings = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
     grid = '[grid]\n"task.ratio" = [0.5, 0.9]\n"train.lr" = [0.01]'

@@ -43,6 +43,7 @@ def project(layout):
     return helper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_edited_helper_gives_new_runs_and_the_old_ones_count_again(layout):
     helper = project(layout)
@@ -163,6 +164,7 @@ def test_a_fork_is_no_kin_of_its_parents_namesake():
     assert not are_related(fork, Subject(trained("p", seed=1, overwrite=True), 2))
 
 
+@pytest.mark.slow
 def test_the_demo_reuses_only_a_demo(cli, monkeypatch):
     monkeypatch.setattr(
         "interp.studies.training._DEMO", {"train.steps": 0, "train.engine": "torch"}
@@ -182,6 +184,7 @@ UNFOLLOWED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", UNFOLLOWED)
 def test_a_helper_that_is_not_followed_shows_in_the_data(way):
     write("t.py", task("rule(x)", UNFOLLOWED[way]))
@@ -212,6 +215,7 @@ def test_a_task_that_never_draws_the_same_data_is_not_trained_for_ever():
         assert study().runs[0].path == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "name", "released"),
     [

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 DONOR = 'donor.train.lr = 0.01\nstart.components = "E"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["", DONOR])
 @pytest.mark.parametrize(
     "error",

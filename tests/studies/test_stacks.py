@@ -71,6 +71,7 @@ def assert_follows(stacked, lone):
             assert next(curves) == pytest.approx(next(curves), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_each_seed_follows_its_lone_run_with_its_own_events_and_stop(heights, device):
     lone = study("lone", workers=1)
@@ -81,6 +82,7 @@ def test_each_seed_follows_its_lone_run_with_its_own_events_and_stop(heights, de
     assert heights[0] == 4 and heights[-1] < 4
 
 
+@pytest.mark.slow
 def test_an_interrupted_stack_goes_on(heights, monkeypatch):
     differentiate = stack.Stack.differentiate
 
@@ -99,6 +101,7 @@ def test_an_interrupted_stack_goes_on(heights, monkeypatch):
     assert_follows(resumed, whole)
 
 
+@pytest.mark.slow
 def test_a_stack_that_memory_cannot_hold_is_halved(heights, monkeypatch):
     differentiate = stack.Stack.differentiate
 

@@ -25,6 +25,7 @@ def table(name):
     return interp.per_seed(name).rows
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_same_alone_or_in_a_study_and_only_what_is_new_is_trained(cli):
     first = study()
     assert (
@@ -102,6 +103,7 @@ start.components = ["U"]
 """
 
 
+@pytest.mark.slow
 def test_donors_are_shared_and_a_real_cluster_gives_the_same_table():
     distributed = pytest.importorskip("distributed")
     Path("own.py").write_text(EASY_TASK)
@@ -151,21 +153,17 @@ def test_killing_a_worker_and_then_the_parent_loses_nothing():
     )
 
 
-QUICKEST = ("imbalance", "pathway", "grokking", "transfer", "subclass-shift")
-
-
-@pytest.mark.parametrize(
-    "name", [n if n in QUICKEST else pytest.param(n, marks=pytest.mark.slow) for n in built_in()]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", built_in())
 def test_every_built_in_study_runs_at_its_quick_size(name, cli):
-    small = "--set train.engine=torch --set train.steps=2 --set seeds=1" * (name in QUICKEST)
     assert name in cli("study --list").out
     Path("copy.toml").write_text(cli(f"study {name} --print").out)
 
-    rows = cli(f"study copy.toml --quick --workers 1 {small} --json").rows
+    rows = cli("study copy.toml --quick --workers 1 --json").rows
     assert rows and all(row["seeds"] >= 1 and row["failed"] == 0 for row in rows)
 
 
+@pytest.mark.slow
 def test_early_accuracy_and_what_is_kept_of_the_donor():
     Path("own.py").write_text(EASY_TASK)
     arms = '[arms.copied]\nstart.components = ["B"]\n[arms.scaled]\nstart.rescale = ["B"]\n'

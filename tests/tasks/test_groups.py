@@ -227,6 +227,7 @@ def test_the_conjugacy_shortcut_is_logged(families):
     assert all(row["train_in_class"] >= row["train_accuracy"] for row in run.history)
 
 
+@pytest.mark.slow
 def test_the_published_spectra(reference):
     published = {
         ("z113-addition.pt", "task.group", "Z113"): {

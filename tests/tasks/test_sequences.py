@@ -42,6 +42,7 @@ def test_recall_asks_for_a_keys_value_and_each_kind_of_pair_changes_its_own_part
         assert pairs.wrong.tolist() == [Recall().label(tuple(x)) for x in pairs.corrupt.tolist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offsets", [1, 3, None])
 def test_repeat_scores_every_repeated_token_and_holds_offsets_back(offsets):
     task = Repeat(offsets=offsets)
@@ -89,6 +90,7 @@ def test_fresh_data_is_all_that_is_not_held_out():
     assert max(drawn.values()) < 2 * min(drawn.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "more"),
     [
@@ -112,6 +114,7 @@ def test_engines_and_stacks_see_the_same_fresh_data():
         assert list(losses) == pytest.approx(list(stacked.metrics["iid_loss"]), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_class_with_no_file_trains_alone_and_in_a_study():
     def defined(modulus):
         class Local(interp.SequenceTask):
@@ -237,6 +240,7 @@ def test_pairs_are_found_though_most_changes_alter_the_length_of_a_list():
     assert len(built(Distinct(values=7, held_out=64, examples=64)).pairs["rule"]) > 56
 
 
+@pytest.mark.slow
 def test_workers_get_a_class_as_it_is_here_and_not_as_its_file_has_it(monkeypatch):
     Path("moduli.py").write_text(
         "import interp\nK = 2\nclass Sum(interp.SequenceTask):\n"
@@ -249,6 +253,7 @@ def test_workers_get_a_class_as_it_is_here_and_not_as_its_file_has_it(monkeypatc
     assert [run.spec.outputs for run in study] == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_class_that_workers_cant_load_is_not_taken_for_a_lack_of_memory(monkeypatch):
     total = functools.cache(lambda x: sum(x))
     total.__module__, total.__qualname__ = "__main__", "total"

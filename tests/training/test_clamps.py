@@ -28,6 +28,7 @@ def donor():
     return interp.train("donor", "recall", SMALL, steps=5, seed=7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clamp", CLAMPS)
 def test_a_clamped_run_resumes_to_the_bit_and_is_analysed_as_it_was_scored(clamp, donor):
     more = {"start.donor": "donor"} if "donor" in clamp else {}
@@ -72,6 +73,7 @@ def test_each_value_is_the_edit_that_it_names(donor):
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_begins_at_an_event():
     easy = TINY | {"task.ratio": 1, "train.lr": 0.01, "intervention.at": "memorisation"}
     run = interp.train("run", "first-parity", easy | {"intervention.clamp": "mlp1=zero"}, steps=80)

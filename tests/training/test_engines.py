@@ -79,7 +79,7 @@ CASES = [
 ]
 WIDE_HEADS = {"heads": 2, "d_head": 37, "d_model": 50, "vocabulary": 3}
 """With few tokens, the first block then looks up its scores and values, even in long inputs."""
-SEEDS = [*range(4), *(pytest.param(s, marks=pytest.mark.slow) for s in range(4, 20))]
+SEEDS = [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 20))]
 
 
 def drawn_cases(seed):
@@ -123,6 +123,7 @@ def test_the_kernel_is_right_with_narrower_vectors(flag, monkeypatch):
         assert_same_step(cpu_engine(network, batch, 2), reference, batch, step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_kernel_gives_the_same_bits_on_any_number_of_threads(seed):
     for network, batch, step in drawn_cases(seed):
@@ -138,6 +139,7 @@ def test_the_kernel_gives_the_same_bits_on_any_number_of_threads(seed):
             assert team.predict(batch).equal(alone.predict(batch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 def test_the_mlp_kernel_equals_autograd_on_any_number_of_threads(activation):
     network = random_network(kind="mlp", layers=3, d_mlp=37, activation=activation)
@@ -178,6 +180,7 @@ def test_without_a_compiler_training_goes_on_and_says_so(monkeypatch):
         interp.train("b", None, TINY | {"train.engine": "cpu"}, steps=2)
 
 
+@pytest.mark.slow
 def test_the_cpu_engine_resumes_to_the_same_bits_whatever_the_threads():
     settings = TINY | {"train.engine": "auto", "train.save_every": 10}
     whole = interp.train("whole", None, settings, steps=40)
@@ -255,6 +258,7 @@ def test_an_answer_with_nothing_to_read_is_left_to_the_torch_engine():
     assert why_unsupported(spec.model_copy(update={"attention": "bidirectional"}), [batch]) is None
 
 
+@pytest.mark.slow
 def test_the_default_dtype_does_not_change_a_run_on_the_kernel():
     settings = TINY | {"train.engine": "auto"}
     expected = interp.train("single", None, settings, steps=10).history[-1]
@@ -292,6 +296,7 @@ def test_a_held_out_split_that_the_model_cannot_take_is_refused(odd, words):
         interp.train("a", "odd.py:Odd", {"task.odd": odd, "model.kind": "mlp"}, steps=1)
 
 
+@pytest.mark.slow
 def test_the_kernel_answers_a_tasks_own_batch_as_the_network_does_or_refuses():
     network = random_network(d_mlp=32)
     engine = cpu_engine(network, random_batch(network.spec))

@@ -23,6 +23,7 @@ def test_a_gradient_that_is_all_conflict_leaves_nothing():
     assert not without_conflict(-0.3 * other, other).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "engine", "frozen"), [("adversarial", "torch", []), ("consistent", "cpu", ["U"])]
 )

@@ -69,6 +69,7 @@ def test_the_run_records_its_initial_scale():
     assert run.weights(0)["blocks.1.attn.W_O"].std() == pytest.approx(0.1, rel=0.05)
 
 
+@pytest.mark.slow
 def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
     changes = [
         {"at": 10, "freeze": ["0.1"], "closed_loop": True, "amsgrad": True},
@@ -96,6 +97,7 @@ def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
     assert fatal > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_leaves_whole_checkpoints(sent):
     command = f"-m interp train --name cut --steps 99999 {TINY_FLAGS} --set train.save_every=1"
