@@ -61,6 +61,7 @@ def columns(line):
     return {key: [row[key] for row in rows] for key in rows[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", LINES)
 def test_a_commands_figures_are_those_recorded(line):
     then, now = json.loads(RECORDED.read_text())[line], columns(line)
