@@ -24,7 +24,7 @@ _BARS = {
         _SHARE, series=("sender", "receiver"), panels=("pairs",), reference="random"
     ),
     "irreps": replace(_SHARE, series=("irrep",), reference="chance"),
-    "cells": View("between", "likeness (dotted: within)", ("a", "b"), x="", reference="within"),
+    "cells": View("between", "likeness between cells", ("a", "b"), x="", reference="within"),
 }
 
 

@@ -64,7 +64,8 @@ def draw(
             style.undefined(ax)
         follower = plans[index + 1] if index + 1 < len(axes) else None
         if follower is None or _names(follower[2]) != _names(rows):
-            style.legend(ax, _series_title(view, rows))
+            style.legend(ax, _series_title(view, rows) if varies else None)
+    style.make_room(figure)
     return figure
 
 
@@ -157,6 +158,8 @@ def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str
             ax.fill_between(line[view.x], low, high, color=shade, alpha=0.15, linewidth=0)
         if view.reference and not seeds and name in named:
             ax.plot(line[view.x], line[view.reference], "--", color=style.GREY, linewidth=0.8)
+    if not seeds:
+        _name_the_reference(ax, view, rows, "--", style.GREY)
     _finish(ax, view, rows)
     style.label(ax, view.x.replace("_", " "), view.label, title)
 
@@ -179,8 +182,8 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
             ax.plot([place] * 2, own[list(view.interval)].astype(float).iloc[0], "k", linewidth=1)
         if view.reference:
             ax.hlines(own[view.reference].astype(float).mean(), place - 0.5, place + 0.5, "k", ":")
-    upright = sum(map(len, names)) > 28
-    ax.set_xticks(range(len(names)), map(style.tick, names), rotation=90 * upright)
+    _name_the_reference(ax, view, rows, ":", "k")
+    style.name_places(ax, names)
     if len(names) > _MOST_NAMED_ROWS:
         # So many names fit under one panel only in type that is smaller than all the rest.
         ax.tick_params(axis="x", labelsize=6)
@@ -188,6 +191,12 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
     _finish(ax, view, rows)
     shown = f" (the largest {len(names)} of {total})" if total > len(names) else ""
     style.label(ax, _series_title(view, rows) + shown, view.label, title)
+
+
+def _name_the_reference(ax: Axes, view: View, rows: pd.DataFrame, dashes: str, shade: str) -> None:
+    """One entry in the legend, for all the marks of the reference."""
+    if view.reference in rows and rows[view.reference].notna().any():
+        ax.plot([], [], linestyle=dashes, color=shade, label=str(view.reference).replace("_", " "))
 
 
 def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:

@@ -42,12 +42,12 @@ def grid_map(
                 ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
         style.hatch(ax)
         image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
-        names = [style.tick(str(x)) for x in xs]
-        ax.set_xticks(range(len(xs)), names, rotation=90 * (sum(map(len, names)) > 28))
+        style.name_places(ax, [str(x) for x in xs])
         ax.set_yticks(range(len(ys)), [style.tick(str(y)) for y in ys])
         title = ", ".join(f"{key} {value}" for key, value in zip(others, values, strict=True))
         style.label(ax, across, down, title)
     meaning = f"share of seeds: {measure}" if is_count else measure.replace("_", " ")
+    style.make_room(figure)
     style.colour_bar(image, axes, meaning)
     return figure
 

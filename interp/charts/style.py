@@ -6,7 +6,7 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -86,6 +86,23 @@ def literal(text: object) -> str:
 def tick(name: str) -> str:
     """A name cut short enough to leave its panel some room."""
     return literal(name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…")
+
+
+def name_places(ax: Axes, names: Sequence[str]) -> None:
+    """Names under the places 0, 1, 2 and on. They stand upright if they won't fit side by side."""
+    upright = sum(map(len, names)) > _NAME_WIDTH
+    ax.set_xticks(range(len(names)), map(tick, names), rotation=90 * upright)
+
+
+def make_room(figure: Figure) -> None:
+    """Grow a figure of our own by its upright names, which would otherwise squeeze its panels."""
+    if _given_axes.get() is None:
+        longest: dict[float, int] = {}
+        for ax in figure.axes:
+            row = ax.get_position().y0
+            upright = [len(name.get_text()) for name in ax.get_xticklabels() if name.get_rotation()]
+            longest[row] = max([longest.get(row, 0), *upright])
+        figure.set_figheight(figure.get_figheight() + _LETTER * sum(longest.values()))
 
 
 def panels(

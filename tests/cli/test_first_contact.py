@@ -7,6 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 from hypothesis import given, strategies as st
@@ -14,6 +15,8 @@ from matplotlib.figure import Figure
 from planted import TINY
 
 import interp
+from interp.charts.draw import draw
+from interp.charts.views import View
 from interp.cli.main import app
 from interp.cli.overview import QUESTIONS
 from interp.docstrings import summary_of
@@ -105,6 +108,18 @@ def test_figures_name_their_scale_and_draw_no_mirror_image(run42):
     figure = interp.fingerprint(run42, step=[0, 2000], layer=0, permutations=20).plot()
     assert [ax.get_title("left") for ax in figure.axes] == ["value", "residue-0"] * 2
     assert {ax.get_xlabel() for ax in figure.axes} == {"step (square-root scale)"}
+
+
+def test_upright_names_leave_a_panel_its_height_and_a_reference_is_named():
+    def drawn(names):
+        table = pd.DataFrame({"arm": names, "share": 0.5, "chance": 0.2})
+        figure = draw(table, [View("share", "share", ("arm",), reference="chance")])
+        figure.draw_without_rendering()
+        return figure.axes[0]
+
+    short, long = drawn(["a", "b"]), drawn(["freeze the shortcut heads", "remove the last layer"])
+    assert long.bbox.height >= short.bbox.height
+    assert [entry.get_text() for entry in long.get_legend().get_texts()] == ["chance"]
 
 
 def test_reprs_help_and_tracebacks_are_short(run42):
