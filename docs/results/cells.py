@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+import interp
+
+HERE = Path(__file__).parent
 Row = dict[str, Any]
 _BOUNDED = {"measured": "", "at least": "≥ ", "at most": "≤ ", "unknown": "both censored: "}
 
@@ -34,3 +40,25 @@ def contrast(row: Row, style: str) -> str:
         size, ends = f"{row['difference']:+{style}}", (row["low"], row["high"])
     interval = "" if None in ends else f" [{ends[0]:{style}}, {ends[1]:{style}}]"
     return f"{size}{interval}, p {p}"
+
+
+def saved(study: str) -> pd.DataFrame:
+    return pd.read_csv(HERE / f"{study}.csv")
+
+
+def figure_of(study: str, column: str, style: str = ".1%", **cell: Any) -> str:
+    """In the one cell that has these labels, each named by the last part of its key."""
+    return figure(_row_of(interp.summarise(HERE / f"{study}.csv"), cell), column, style)
+
+
+def contrast_of(study: str, measure: str, baseline: str, style: str = ".2f", **cell: Any) -> str:
+    """The same against a baseline such as `arm=scratch`."""
+    key, _, against = baseline.partition("=")
+    result = interp.compare(HERE / f"{study}.csv", key=key, against=against, measures=[measure])
+    return contrast(_row_of(result, cell), style)
+
+
+def _row_of(result: interp.Result, cell: Row) -> Row:
+    keys = {key.rpartition(".")[2]: key for key in result.rows[0]}
+    (row,) = result.where(**{keys[name]: value for name, value in cell.items()})
+    return row

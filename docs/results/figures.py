@@ -1,23 +1,22 @@
-"""Redraw these pages' figures from stored runs: `python docs/results/figures.py NAME...`."""
+"""Redraw these pages' figures: `python docs/results/figures.py NAME...`."""
 
 from __future__ import annotations
 
 import sys
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 import torch
+from cells import HERE, saved
 
 import interp
+from interp.charts import style
 from interp.charts.circuit import circuit_figure
 from interp.charts.draw import draw
 from interp.charts.export import save_figure
 from interp.charts.views import View
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.training import CURVES, curve_rows
-
-HERE = Path(__file__).parent
 
 
 def run42() -> None:
@@ -56,9 +55,38 @@ def curves(name: str) -> None:
     save_figure(figure, HERE / f"{name}.png")
 
 
-def rates(name: str) -> None:
-    """From the study's CSV file, so that it needs no runs."""
-    interp.summarise(HERE / f"{name}.csv").plot(HERE / f"{name}.png")
+def rates(name: str, count: str, meaning: str, series: str = "arm", x: str = "step") -> None:
+    """The share of seeds that `count` counts: as bars, or as lines if `x` is a key of the study."""
+    view = View(
+        f"{count}_rate",
+        f"share of seeds that {meaning}",
+        (series,),
+        x=x,
+        interval=(f"{count}_low", f"{count}_high"),
+        limits=(0, 1),
+    )
+    table = interp.summarise(HERE / f"{name}.csv").table
+    save_figure(draw(table, [view]), HERE / f"{name}.png")
+
+
+def ratio_map(name: str) -> None:
+    summary = interp.summarise(HERE / f"{name}.csv", across="task.ratio", down="model.init_scale")
+    summary.plot(HERE / f"{name}.png")
+
+
+def boolean_gap() -> None:
+    sizes = saved("boolean-gap").groupby("task.examples")
+    figure, axes = style.panels(len(sizes))
+    for ax, (examples, runs) in zip(axes, sizes, strict=True):
+        for colour, (sam, own) in zip(style.PALETTE, runs.groupby("train.sam"), strict=False):
+            name = "SAM" if sam else "plain"
+            ax.loglog(
+                own.trace, own.generalisation_gap, "o", markersize=4, color=colour, label=name
+            )
+        ax.set(xlim=(30, 4000), ylim=(2e-4, 4))
+        style.label(ax, "trace of the Hessian", "generalisation gap", f"{examples} examples")
+    style.legend(axes[-1], "training")
+    save_figure(figure, HERE / "boolean-gap.png")
 
 
 def grokking() -> None:
@@ -107,8 +135,14 @@ def _favourite_distance(run: interp.Run) -> dict[str, float]:
     return {"head": head, "distance": distance, "attention": round(mass, 4)}
 
 
+FROM_RUNS = {"run42": run42, "grokking": grokking, "induction": induction}
+FROM_CSV = {
+    "pathway": partial(rates, "pathway", "ever", "reach 100%"),
+    "modulo-3": partial(rates, "modulo-3", "ever", "reach 100%", "task.name", "task.ratio"),
+    "imbalance-map": partial(ratio_map, "imbalance-map"),
+    "boolean-gap": boolean_gap,
+}
+
 if __name__ == "__main__":
-    own = {"run42": run42, "grokking": grokking, "induction": induction}
-    own["pathway"] = partial(rates, "pathway")
     for name in sys.argv[1:]:
-        own.get(name, partial(curves, name))()
+        (FROM_RUNS | FROM_CSV).get(name, partial(curves, name))()

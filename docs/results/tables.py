@@ -5,26 +5,25 @@ A table stands under a comment that names a CSV file and its columns, each perha
     <!-- summarise imbalance ever drawdown:.1% -->    each cell's figures, with their intervals
     <!-- means boolean trace:,.0f -->                 the same without
     <!-- compare transfer arm=EU integral -->         against one value of a key, or its first
-    <!-- findings transfer -->                        what that function of findings.py gives
+    <!-- rows findings.recall -->                     what that function of a script here gives
 
 With `--check`, nothing is written, and a stale page is an error.
 """
 
 from __future__ import annotations
 
+import pkgutil
 import re
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-import findings
-from cells import Row, contrast, figure
+from cells import HERE, Row, contrast, figure
 
 import interp
 
-HERE = Path(__file__).parent
-TABLE = re.compile(r"(<!-- (summarise|means|compare|findings) (.*?) -->\n)(?:\|.*\n)*")
+TABLE = re.compile(r"(<!-- (summarise|means|compare|rows) (.*?) -->\n)(?:\|.*\n)*")
 
 
 def _summary(file: Path, styles: dict[str, str], with_interval: bool) -> list[Row]:
@@ -53,8 +52,8 @@ def _rewritten(found: re.Match[str]) -> str:
     kind, (name, *words) = found[2], shlex.split(found[3])
     file, baseline = HERE / f"{name}.csv", words.pop(0) if kind == "compare" else ""
     styles = {word.partition(":")[0]: word.partition(":")[2] or ".2f" for word in words}
-    if kind == "findings":
-        rows = getattr(findings, name)()
+    if kind == "rows":
+        rows = pkgutil.resolve_name(name)()
     elif kind == "compare":
         rows = _comparison(file, baseline, styles)
     else:

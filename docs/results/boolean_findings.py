@@ -1,0 +1,92 @@
+"""The tables of boolean.md that set one figure against another."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from cells import Row, saved
+from scipy import stats
+
+LEARNED = 0.05
+"""The loss under which a function counts as fitted, in training, or as learned, in testing."""
+PREDICTORS = {"trace": "trace", "squared_norm": "squared norm", "paper_bound": "paper's bound"}
+RESAMPLES = 9999
+
+
+def _mean_rho(first: np.ndarray, second: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Spearman's ρ over functions, averaged over the sample sizes, which are the axis before."""
+    ranks = (stats.rankdata(values, axis=axis) for values in (first, second))
+    return stats.pearsonr(*ranks, axis=axis).statistic.mean(-1)
+
+
+@cache
+def correlation(column: str, sam: float, examples: int | None = None) -> tuple[float, ...]:
+    """Of the gap with `column`: ρ, the two ends of its interval, and p.
+
+    A function comes at every sample size, so whole functions are resampled, and permuted.
+    """
+    runs = saved("boolean-gap").query("`train.sam` == @sam")
+    runs = runs if examples is None else runs[runs["task.examples"] == examples]
+    gaps, values = (
+        runs.pivot(index="task.examples", columns="seed", values=name).to_numpy()
+        for name in ("generalisation_gap", column)
+    )
+    functions = np.tile(np.arange(gaps.shape[1]), (RESAMPLES, 1))
+    random = np.random.default_rng(0)
+    drawn, shuffled = (
+        random.choice(functions[0], functions.shape),
+        random.permuted(functions, axis=1),
+    )
+    rho = float(_mean_rho(gaps, values))
+    resampled = _mean_rho(*(one[:, drawn].swapaxes(0, 1) for one in (gaps, values)))
+    null = _mean_rho(gaps[None], values[:, shuffled].swapaxes(0, 1))
+    p = (1 + np.sum(np.abs(null) >= abs(rho))) / (1 + RESAMPLES)
+    return rho, *np.quantile(resampled, [0.025, 0.975]), p
+
+
+def pooled(column: str, sam: float) -> str:
+    return "{:.2f} [{:.2f}, {:.2f}], p {:.1g}".format(*correlation(column, sam))
+
+
+def correlations() -> list[Row]:
+    sizes = saved("boolean-gap")["task.examples"].unique()
+    return [
+        {"ρ of the gap with": name, "training": training}
+        | {f"{size} examples": f"{correlation(column, sam, size)[0]:.2f}" for size in sizes}
+        | {"their mean": pooled(column, sam)}
+        for column, name in PREDICTORS.items()
+        for sam, training in ((0.0, "plain"), (0.05, "SAM"))
+    ]
+
+
+def times_the_trained(kind: str, column: str, indicator: bool) -> str:
+    """The construction's figure over the trained model's: a geometric mean, with its interval."""
+    runs = saved("boolean-indicator").query("`task.indicator` == @indicator")
+    logs = np.log(runs[f"{kind}_{column}"] / runs[column])
+    ends = np.exp([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval()])
+    return "{} [{}, {}]".format(*(f"{float(f'{end:.2g}'):,g}" for end in ends))
+
+
+def construction() -> list[Row]:
+    return [
+        {"χ": chi, "construction": f"`{kind}`"}
+        | {name: times_the_trained(kind, column, indicator) for column, name in PREDICTORS.items()}
+        for indicator, chi in ((False, "±1"), (True, "1 or 0"))
+        for kind in ("rough", "built")
+    ]
+
+
+def learned() -> list[Row]:
+    """For each degree and sparsity: how many functions are learned, and their mean trace."""
+
+    def cell(runs: pd.DataFrame) -> str:
+        traces = runs.trace[runs.test_loss < LEARNED]
+        return f"{len(traces)}/{len(runs)}" + (f", {traces.mean():.0f}" if len(traces) else "")
+
+    return [
+        {"degree": degree}
+        | {f"sparsity {n}": cell(own) for n, own in runs.groupby("task.sparsity")}
+        for degree, runs in saved("boolean").groupby("task.degree")
+    ]
