@@ -90,3 +90,18 @@ def learned() -> list[Row]:
         | {f"sparsity {n}": cell(own) for n, own in runs.groupby("task.sparsity")}
         for degree, runs in saved("boolean").groupby("task.degree")
     ]
+
+
+def growth() -> tuple[str, str]:
+    """The factors by which the trace grows with one more degree, and with twice the terms.
+
+    They come from one least-squares fit to its logarithm, over the learned functions.
+    """
+    runs = saved("boolean").query("test_loss < @LEARNED")
+    causes = np.c_[runs["task.degree"], np.log2(runs["task.sparsity"]), np.ones(len(runs))]
+    slopes, (residual,), *_ = np.linalg.lstsq(causes, np.log(runs.trace))
+    spare = len(runs) - causes.shape[1]
+    errors = np.sqrt(residual / spare * np.diag(np.linalg.inv(causes.T @ causes)))
+    factors = np.exp([slopes, *stats.t.interval(0.95, spare, slopes, errors)]).T
+    degree, terms, _ = ("{:.2f}× [{:.2f}, {:.2f}]".format(*factor) for factor in factors)
+    return degree, terms

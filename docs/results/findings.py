@@ -48,6 +48,22 @@ def repeat() -> list[Row]:
     ]
 
 
+def forecast() -> list[Row]:
+    study, rows = "imbalance-forecast", []
+    for layers in (1, 2):
+        for scale in (0.01, 0.08):
+            setting = {"layers": layers, "init_scale": scale}
+            rows.append(
+                setting
+                | {
+                    f"ever at {r:.0%}": figure_of(study, "ever", ratio=r, **setting)
+                    for r in (0.5, 0.9)
+                }
+                | {"difference": contrast_of(study, "ever", "task.ratio=0.5", **setting)}
+            )
+    return rows
+
+
 def excluded_loss() -> list[Row]:
     progress, seeds = (
         saved(name).query("arm == 'Z113'") for name in ("grokking-progress", "grokking")
