@@ -27,6 +27,7 @@ def table() -> list[Row]:
 def shortcuts() -> list[Claim]:
     ever = partial(figure_of, column="ever")
     gain = partial(contrast_of, measure="ever", baseline="task.ratio=0.5", ratio=0.9)
+    rise = partial(contrast_of, "modulo-3", "ever", "task.ratio=0.3333", name="max-mod3")
     return [
         (
             "A more reliable shortcut takes two layers from 0/30 seeds to 23/30",
@@ -44,6 +45,12 @@ def shortcuts() -> list[Claim]:
             "With decay 0.4, 21/30 succeed, and 15 of those fall back",
             f"{ever('imbalance-decay', layers=2, ratio=0.9)}; all six relapse, and five recover",
             "**Agrees**, if a passing relapse counts",
+        ),
+        (
+            "On the modulo-3 tasks, success is U-shaped around chance",
+            f"over chance, `max-mod3` gains {rise(ratio=0.1)} at a ratio of 0.1, and "
+            f"{rise(ratio=0.7)} at 0.7. `first-mod3` gains more",
+            "**Agrees**, but success falls again at 0.9",
         ),
         (
             "The minority's gradient is 9 to 17 times the majority's",
@@ -88,8 +95,8 @@ def boolean() -> list[Claim]:
         ),
         (
             "Its PAC-Bayes bound limits the test loss",
-            "it holds for all 60 functions with 8,192 examples, and fails in 6 of 32 runs with 128. "
-            "Our own certificate, with a learned prior, is "
+            "it holds for all 60 functions with 8,192 examples, and fails in 6 of 32 runs with "
+            "128. Our own certificate, with a learned prior, is "
             f"{figure_of('learned-prior', 'certificate', '.3f', arm='learned')}; the best constant "
             f"has {figure_of('learned-prior', 'bounded_constant_loss', '.3f', arm='learned')}",
             "**Agrees** at the paper's sample size, though it rests on an assumed constant",

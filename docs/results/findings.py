@@ -49,19 +49,29 @@ def repeat() -> list[Row]:
 
 
 def forecast() -> list[Row]:
-    study, rows = "imbalance-forecast", []
-    for layers in (1, 2):
-        for scale in (0.01, 0.08):
-            setting = {"layers": layers, "init_scale": scale}
-            rows.append(
-                setting
-                | {
-                    f"ever at {r:.0%}": figure_of(study, "ever", ratio=r, **setting)
-                    for r in (0.5, 0.9)
-                }
-                | {"difference": contrast_of(study, "ever", "task.ratio=0.5", **setting)}
+    study = "imbalance-forecast"
+    return [
+        setting
+        | {
+            "balanced": figure_of(study, "ever", ratio=0.5, **setting),
+            "imbalanced": figure_of(study, "ever", ratio=0.9, **setting),
+            "difference": contrast_of(study, "ever", "task.ratio=0.5", **setting),
+        }
+        for setting in ({"layers": n, "init_scale": s} for n in (1, 2) for s in (0.01, 0.08))
+    ]
+
+
+def modulo_3() -> list[Row]:
+    return [
+        {"ratio": ratio}
+        | {
+            f"`{task}`": contrast_of(
+                "modulo-3", "ever", "task.ratio=0.3333", name=task, ratio=ratio
             )
-    return rows
+            for task in ("max-mod3", "first-mod3")
+        }
+        for ratio in (0.05, 0.1, 0.2, 0.5, 0.7, 0.9)
+    ]
 
 
 def excluded_loss() -> list[Row]:
