@@ -116,7 +116,35 @@ def boolean() -> list[Claim]:
 
 
 def subclasses() -> list[Claim]:
-    return []
+    full = partial(figure_of, "subclass-causes", "full")
+    change = partial(contrast_of, "subclass-causes", "full", "arm=thinned")
+    sweep = partial(figure_of, "subclass-shift")
+    return [
+        (
+            "Thinning subclasses brings a late rise in test accuracy",
+            f"{full(arm='thinned')} grok, on `equidistant`",
+            "**Agrees**",
+        ),
+        (
+            "The shift is its cause",
+            f"with no shift, {full(arm='balanced 40')} grok. With the shift but no decay, or "
+            f"smaller initial weights, the share changes by {change(arm='no decay')}",
+            "**Disagrees**: it is neither needed nor enough",
+        ),
+        (
+            "It comes on `equivariant` data too",
+            f"{sweep('full', arm='equivariant', fraction=0.0)} with half of the subclasses unseen: "
+            "the late rise is of 5 points at most",
+            "**Undecided**. Its size is under our threshold; a rate would take 8 seeds",
+        ),
+        (
+            "It comes in a transformer, and on digits",
+            "a partial rise in "
+            f"{figure_of('subclass-controls', 'partial', arm='transformer')} and "
+            f"{sweep('partial', arm='digits', fraction=0.01)}",
+            "**Agrees** that a late rise occurs. It stops short",
+        ),
+    ]
 
 
 def transfer() -> list[Claim]:
