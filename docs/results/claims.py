@@ -134,11 +134,11 @@ def subclasses() -> list[Claim]:
         (
             "It comes on `equivariant` data too",
             f"{sweep('full', arm='equivariant', fraction=0.0)} with half of the subclasses unseen: "
-            "the late rise is of 5 points at most",
-            "**Undecided**. Its size is under our threshold; a rate would take 8 seeds",
+            "the late rise is of about 5 points",
+            "**Undecided**. That is under our threshold, on 3 seeds; a count needs 7",
         ),
         (
-            "It comes in a transformer, and on digits",
+            "It comes in a transformer; digits are announced",
             "a partial rise in "
             f"{figure_of('subclass-controls', 'partial', arm='transformer')} and "
             f"{sweep('partial', arm='digits', fraction=0.01)}",
