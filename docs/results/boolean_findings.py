@@ -2,37 +2,44 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
 from cells import Row, saved
 from scipy import stats
 
 LEARNED = 0.05
-"""The loss under which a function counts as fitted, in training, or as learned, in testing."""
+"""The test loss under which a function counts as learned."""
 PREDICTORS = {"trace": "trace", "squared_norm": "squared norm", "paper_bound": "paper's bound"}
 RESAMPLES = 9999
 
 
-def _mean_rho(first: np.ndarray, second: np.ndarray, axis: int = -1) -> np.ndarray:
-    """Spearman's ρ over functions, averaged over the sample sizes, which are the axis before."""
-    ranks = (stats.rankdata(values, axis=axis) for values in (first, second))
-    return stats.pearsonr(*ranks, axis=axis).statistic.mean(-1)
+def _mean_rho(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Spearman's ρ over the last axis, of functions, averaged over the sample sizes before it."""
+    ranks = (stats.rankdata(values, axis=-1) for values in (first, second))
+    return stats.pearsonr(*ranks, axis=-1).statistic.mean(-1)
 
 
-@cache
-def correlation(column: str, sam: float, examples: int | None = None) -> tuple[float, ...]:
-    """Of the gap with `column`: ρ, the two ends of its interval, and p.
+def _grids(column: str, sam: float) -> list[pd.DataFrame]:
+    """The gap and `column`, with a row for each sample size and a column for each function."""
+    runs = saved("boolean-gap").query("`train.sam` == @sam")
+    return [
+        runs.pivot(index="task.examples", columns="seed", values=name)
+        for name in ("generalisation_gap", column)
+    ]
+
+
+def _by_size(column: str, sam: float) -> Row:
+    gaps, values = _grids(column, sam)
+    rhos = gaps.corrwith(values, axis=1, method="spearman")
+    return {f"{size} examples": f"{rho:.2f}" for size, rho in rhos.items()}
+
+
+def pooled(column: str, sam: float) -> str:
+    """The mean ρ of the gap with `column`, with its interval and p.
 
     A function comes at every sample size, so whole functions are resampled, and permuted.
     """
-    runs = saved("boolean-gap").query("`train.sam` == @sam")
-    runs = runs if examples is None else runs[runs["task.examples"] == examples]
-    gaps, values = (
-        runs.pivot(index="task.examples", columns="seed", values=name).to_numpy()
-        for name in ("generalisation_gap", column)
-    )
+    gaps, values = (grid.to_numpy() for grid in _grids(column, sam))
     functions = np.tile(np.arange(gaps.shape[1]), (RESAMPLES, 1))
     random = np.random.default_rng(0)
     drawn, shuffled = (
@@ -43,18 +50,14 @@ def correlation(column: str, sam: float, examples: int | None = None) -> tuple[f
     resampled = _mean_rho(*(one[:, drawn].swapaxes(0, 1) for one in (gaps, values)))
     null = _mean_rho(gaps[None], values[:, shuffled].swapaxes(0, 1))
     p = (1 + np.sum(np.abs(null) >= abs(rho))) / (1 + RESAMPLES)
-    return rho, *np.quantile(resampled, [0.025, 0.975]), p
-
-
-def pooled(column: str, sam: float) -> str:
-    return "{:.2f} [{:.2f}, {:.2f}], p {:.1g}".format(*correlation(column, sam))
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    return f"{rho:.2f} [{low:.2f}, {high:.2f}], p {p:.1g}"
 
 
 def correlations() -> list[Row]:
-    sizes = saved("boolean-gap")["task.examples"].unique()
     return [
         {"ρ of the gap with": name, "training": training}
-        | {f"{size} examples": f"{correlation(column, sam, size)[0]:.2f}" for size in sizes}
+        | _by_size(column, sam)
         | {"their mean": pooled(column, sam)}
         for column, name in PREDICTORS.items()
         for sam, training in ((0.0, "plain"), (0.05, "SAM"))

@@ -55,14 +55,14 @@ def curves(name: str) -> None:
     save_figure(figure, HERE / f"{name}.png")
 
 
-def rates(name: str, count: str, meaning: str, series: str = "arm", x: str = "step") -> None:
-    """The share of seeds that `count` counts: as bars, or as lines if `x` is a key of the study."""
+def rates(name: str, series: str = "arm", x: str = "step") -> None:
+    """The share of seeds that reach the rule: as bars, or as lines if `x` is a key of the study."""
     view = View(
-        f"{count}_rate",
-        f"share of seeds that {meaning}",
+        "ever_rate",
+        "share of seeds that reach 100%",
         (series,),
         x=x,
-        interval=(f"{count}_low", f"{count}_high"),
+        interval=("ever_low", "ever_high"),
         limits=(0, 1),
     )
     table = interp.summarise(HERE / f"{name}.csv").table
@@ -137,8 +137,8 @@ def _favourite_distance(run: interp.Run) -> dict[str, float]:
 
 FROM_RUNS = {"run42": run42, "grokking": grokking, "induction": induction}
 FROM_CSV = {
-    "pathway": partial(rates, "pathway", "ever", "reach 100%"),
-    "modulo-3": partial(rates, "modulo-3", "ever", "reach 100%", "task.name", "task.ratio"),
+    "pathway": partial(rates, "pathway"),
+    "modulo-3": partial(rates, "modulo-3", "task.name", "task.ratio"),
     "imbalance-map": partial(ratio_map, "imbalance-map"),
     "boolean-gap": boolean_gap,
 }
