@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ def draw(
     figure, axes = style.panels(min(len(plans), _MOST_PANELS), columns)
     if len(plans) > _MOST_PANELS:
         figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=style.LARGE)
-    for index, (ax, (view, title, rows)) in enumerate(zip(axes, plans, strict=False)):
+    legend_titles = []
+    for ax, (view, title, rows) in zip(axes, plans, strict=False):
         varies = view.x in rows and rows[view.x].nunique() > 1
         alike = pd.concat([own for other, _, own in plans if other is view])
         if varies and (view.style == "map" or view.x == "position"):
@@ -62,11 +64,19 @@ def draw(
             style.mark(ax, moments or {})
         if rows[view.value].isna().all():
             style.undefined(ax)
-        follower = plans[index + 1] if index + 1 < len(axes) else None
-        if follower is None or _names(follower[2]) != _names(rows):
-            style.legend(ax, _series_title(view, rows) if varies else None)
+        legend_titles.append(_series_title(view, rows) if varies else None)
+    _add_legends(axes, legend_titles)
     style.make_room(figure)
     return figure
+
+
+def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:
+    """Neighbours share the last one's legend, if it would say the same."""
+    entries = [ax.get_legend_handles_labels()[1] for ax in axes]
+    legends = list(zip(titles, entries, strict=True))
+    for ax, legend, following in zip_longest(axes, legends, legends[1:]):
+        if legend != following:
+            style.legend(ax, legend[0])
 
 
 def _panels_of(

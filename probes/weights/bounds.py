@@ -189,12 +189,10 @@ class Bound(Probe):
         return sigma, bound(sigma, self.draws)
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        label = "the paper's bound (dashed: test loss)"
-        paper = View("paper_bound", label, (), reference="test_loss", log=True)
+        paper = View("paper_bound", "the paper's bound", (), reference="test_loss", log=True)
         if rows[0]["certificate"] is None:
             return (paper,)
-        label = "certificate (dashed: best constant)"
-        return paper, View("certificate", label, (), reference="bounded_constant_loss")
+        return paper, View("certificate", "certificate", (), reference="bounded_constant_loss")
 
 
 def _learned_prior(series: Series) -> tuple[int, float]:

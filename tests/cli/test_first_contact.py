@@ -122,6 +122,15 @@ def test_upright_names_leave_a_panel_its_height_and_a_reference_is_named():
     assert [entry.get_text() for entry in long.get_legend().get_texts()] == ["chance"]
 
 
+@pytest.mark.parametrize("steps", [[0], [0, 10]], ids=["bars", "lines"])
+def test_panels_share_a_legend_only_if_they_have_the_same_reference(steps):
+    table = pd.DataFrame({"step": steps, "mass": 0.5, "uniform": 0.2, "shuffled": 0.1})
+    views = [View("mass", "mass", (), reference=r) for r in ("uniform", "shuffled", "shuffled")]
+    legends = [ax.get_legend() for ax in draw(table, views).axes]
+    entries = [legend and [text.get_text() for text in legend.get_texts()] for legend in legends]
+    assert entries == [["uniform"], None, ["shuffled"]]
+
+
 def test_reprs_help_and_tracebacks_are_short(run42):
     for value in (run42.dataset, run42.data("iid"), run42.pairs(), run42.network(), run42.load()):
         assert len(repr(value)) < 500 and "\n" not in repr(value)
