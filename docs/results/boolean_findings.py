@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
-from cells import Row, saved
+from cells import Row, contrast_of, saved
 from scipy import stats
 
 LEARNED = 0.05
@@ -64,10 +66,31 @@ def correlations() -> list[Row]:
     ]
 
 
+def flattened() -> list[Row]:
+    """What sharpness-aware training does to the trace and the gap of the same function."""
+    (gaps, traces), (sam_gaps, sam_traces) = (_grids("trace", sam) for sam in (0.0, 0.05))
+    change = partial(contrast_of, "boolean-gap", "generalisation_gap", "train.sam=0.0", ".3f")
+    return [
+        {
+            "examples": size,
+            "trace, as a factor": _factor(sam_traces.loc[size] / traces.loc[size]),
+            "plain gap": f"{gaps.loc[size].mean():.3f}",
+            "its change": change(examples=size),
+            "as a factor": _factor(sam_gaps.loc[size] / gaps.loc[size]),
+        }
+        for size in gaps.index
+    ]
+
+
 def times_the_trained(kind: str, column: str, indicator: bool) -> str:
-    """The construction's figure over the trained model's: a geometric mean, with its interval."""
+    """The construction's figure over the trained model's."""
     runs = saved("boolean-indicator").query("`task.indicator` == @indicator")
-    logs = np.log(runs[f"{kind}_{column}"] / runs[column])
+    return _factor(runs[f"{kind}_{column}"] / runs[column])
+
+
+def _factor(ratios: pd.Series) -> str:
+    """A geometric mean, with Student's interval."""
+    logs = np.log(ratios)
     ends = np.exp([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval()])
     return "{} [{}, {}]".format(*(f"{float(f'{end:.2g}'):,g}" for end in ends))
 

@@ -37,7 +37,7 @@ def contrast(row: Row, style: str) -> str:
         size = f"{_BOUNDED[row['speedup_is']]}{row['speedup']:.1f}×"
         ends, style = (row["speedup_low"], row["speedup_high"]), ".1f"
     else:
-        size, ends = f"{row['difference']:+{style}}", (row["low"], row["high"])
+        size, ends = f"{row['difference']:+z{style}}", (row["low"], row["high"])
     interval = "" if None in ends else f" [{ends[0]:{style}}, {ends[1]:{style}}]"
     return f"{size}{interval}, p {p}"
 

@@ -32,14 +32,15 @@ def shortcuts() -> list[Claim]:
         (
             "A more reliable shortcut takes two layers from 0/30 seeds to 23/30",
             f"{gain('imbalance', layers=2)}; from larger initial weights, "
-            f"{gain('imbalance-forecast', layers=2, init_scale=0.08)}",
-            "**Agrees**, but only from small initial weights",
+            f"{ever('imbalance-forecast', layers=2, ratio=0.5, init_scale=0.08)} need no shortcut",
+            "**Agrees** from small initial weights. A smaller gain from larger ones is "
+            "**undecided**, and would take 26 seeds",
         ),
         (
             "One layer is trapped on the shortcut",
             f"{ever('imbalance', layers=1, ratio=0.9)} escape; from larger initial weights, "
             f"{ever('imbalance-forecast', layers=1, ratio=0.9, init_scale=0.08)}",
-            "**Agrees**, with the same limit",
+            "**Agrees** at our defaults. Scale, decay and task can each undo it",
         ),
         (
             "With decay 0.4, 21/30 succeed, and 15 of those fall back",
@@ -75,28 +76,29 @@ def boolean() -> list[Claim]:
             "the trace grows {} with each degree, and {} with twice the terms".format(
                 *boolean_findings.growth()
             ),
-            "**Agrees**",
+            "**Agrees**, by a fit chosen afterwards, on the 28 functions that were learned",
         ),
         (
             "Flatter minima generalise better",
             f"ρ of trace and gap {boolean_findings.pooled('trace', 0.0)}. Flattening changes the "
             f"gap by {sam(examples=128)} with 128 examples, and {sam(examples=256)} with 256",
-            "**Agrees** as a prediction; as a cause, only on the smallest sample",
+            "**Agrees** as a prediction and, as a cause, with 128 examples. With 256 that is "
+            "**undecided**, and would take 85 functions",
         ),
         (
             "The construction is about 100 times sharper than a trained model",
-            f"{times('built', 'trace')} when exact; {times('rough', 'trace')} at the paper's logit",
-            "**Agrees** for the exact one",
+            f"{times('rough', 'trace')} times, at the paper's attention logit",
+            "**Agrees** in direction, and **disagrees** in size",
         ),
         (
             "Its norm is about 100 times larger",
-            f"squared, {times('built', 'squared_norm')} and {times('rough', 'squared_norm')}",
+            f"its square is {times('rough', 'squared_norm')} times a trained model's",
             "**Disagrees**",
         ),
         (
             "Its PAC-Bayes bound limits the test loss",
-            "it holds for all 60 functions with 8,192 examples, and fails in 6 of 32 runs with "
-            "128. Our own certificate, with a learned prior, is "
+            "it holds for all 60 functions with 8,192 examples. Our own certificate, with a "
+            "learned prior, is "
             f"{figure_of('learned-prior', 'certificate', '.3f', arm='learned')}; the best constant "
             f"has {figure_of('learned-prior', 'bounded_constant_loss', '.3f', arm='learned')}",
             "**Agrees** at the paper's sample size, though it rests on an assumed constant",
@@ -133,16 +135,16 @@ def subclasses() -> list[Claim]:
         ),
         (
             "It comes on `equivariant` data too",
-            f"{sweep('full', arm='equivariant', fraction=0.0)} with half of the subclasses unseen: "
-            "the late rise is of about 5 points",
-            "**Undecided**. That is under our threshold, on 3 seeds; a count needs 7",
+            "test accuracy is 95% by step 100, even with half of the subclasses unseen, and later "
+            f"rises to {sweep('test_accuracy', arm='equivariant', fraction=0.0)}",
+            "**Agrees** that it rises late, but by our thresholds none of nine runs groks",
         ),
         (
             "It comes in a transformer; digits are announced",
             "a partial rise in "
-            f"{figure_of('subclass-controls', 'partial', arm='transformer')} and "
-            f"{sweep('partial', arm='digits', fraction=0.01)}",
-            "**Agrees** that a late rise occurs. It stops short",
+            f"{figure_of('subclass-controls', 'partial', arm='transformer')} transformers, and in "
+            f"{sweep('partial', arm='digits', fraction=0.01)} models of the digits at f = 0.01",
+            "**Agrees** that a late rise occurs, though mostly it stops short",
         ),
     ]
 

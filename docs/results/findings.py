@@ -48,6 +48,23 @@ def repeat() -> list[Row]:
     ]
 
 
+def regions() -> list[Row]:
+    """Gains in `ever` over r = 0.5. The decays share their seeds, so each seed counts once."""
+    by = ["model.init_scale", "model.layers", "seed"]
+    shares = saved("imbalance-map").pivot_table("ever", by, "task.ratio")
+
+    def gain(seeds: pd.DataFrame, ratio: float) -> str:
+        gains = seeds[ratio] - seeds[0.5]
+        low, high = np.clip(stats.ttest_1samp(gains, 0).confidence_interval(), -1, 1)
+        return f"{gains.mean():+z.2f} [{low:.2f}, {high:.2f}]"
+
+    return [
+        {"init scale": scale, "layers": layers, "balanced": f"{seeds[0.5].mean():.2f}"}
+        | {f"gain at r = {ratio}": gain(seeds, ratio) for ratio in (0.7, 0.9)}
+        for (scale, layers), seeds in shares.groupby(by[:2])
+    ]
+
+
 def forecast() -> list[Row]:
     study = "imbalance-forecast"
     return [

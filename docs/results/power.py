@@ -3,6 +3,7 @@
     python docs/results/power.py rates 0.55 0.1 0.01     two true rates, and perhaps the level
     python docs/results/power.py order 0.9               the chance that one arm's seed is ahead
     python docs/results/power.py correlation 0.4         the true rank correlation
+    python docs/results/power.py paired 0.5              the mean difference, in standard deviations
 
 With Holm's correction over k comparisons, a level of 0.05 / k is always enough.
 """
@@ -52,6 +53,16 @@ def correlation(rho: float, level: float = 0.05) -> int | None:
     return _fewest(lambda n: float((n - 3) * math.atanh(rho) ** 2 >= (1 + rho**2 / 2) * reach**2))
 
 
+def paired(effect: float, level: float = 0.05) -> int | None:
+    """Pairs of seeds for the t-test. The square of its statistic has a non-central F law."""
+
+    def power(seeds: int) -> float:
+        critical = stats.f.isf(level, 1, seeds - 1)
+        return float(stats.ncf.sf(critical, 1, seeds - 1, seeds * effect**2))
+
+    return _fewest(power)
+
+
 def _fewest(power: Callable[[int], float]) -> int | None:
     """To within a twentieth, or None beyond `MOST`."""
     seeds = 2
@@ -63,5 +74,5 @@ def _fewest(power: Callable[[int], float]) -> int | None:
 
 
 if __name__ == "__main__":
-    kinds = {"rates": rates, "order": order, "correlation": correlation}
+    kinds = {"rates": rates, "order": order, "correlation": correlation, "paired": paired}
     print(kinds[sys.argv[1]](*map(float, sys.argv[2:])))

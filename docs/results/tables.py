@@ -58,7 +58,7 @@ def _rewritten(found: re.Match[str]) -> str:
         rows = _comparison(file, baseline, styles)
     else:
         rows = _summary(file, styles, with_interval=kind == "summarise")
-    header = [column.rpartition(".")[2].replace("_", " ") for column in rows[0]]
+    header = [re.sub(r"^[a-z]+\.", "", column).replace("_", " ") for column in rows[0]]
     lines = [header, ["---"] * len(header), *(map(str, row.values()) for row in rows)]
     return found[1] + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

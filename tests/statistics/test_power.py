@@ -26,3 +26,8 @@ def test_correlation():
     rng = np.random.default_rng(0)
     studies = rng.multivariate_normal([0, 0], [[1, pearson], [pearson, 1]], (500, seeds))
     assert 0.75 < np.mean([stats.spearmanr(study).pvalue < 0.05 for study in studies]) < 0.9
+
+
+def test_paired():
+    studies = np.random.default_rng(0).normal(0.6, 1, (2000, power["paired"](0.6)))
+    assert 0.77 < np.mean(stats.ttest_1samp(studies, 0, axis=1).pvalue < 0.05) < 0.85
