@@ -32,9 +32,10 @@ def shortcuts() -> list[Claim]:
         (
             "A more reliable shortcut takes two layers from 0/30 seeds to 23/30",
             f"{gain('imbalance', layers=2)}; from larger initial weights, "
-            f"{ever('imbalance-forecast', layers=2, ratio=0.5, init_scale=0.08)} need no shortcut",
+            f"{ever('imbalance-forecast', layers=2, ratio=0.5, init_scale=0.08)} succeed on "
+            "balanced data",
             "**Agrees** from small initial weights. A smaller gain from larger ones is "
-            "**undecided**, and would take 26 seeds",
+            "**undecided**, and would take 60 seeds",
         ),
         (
             "One layer is trapped on the shortcut",
@@ -69,7 +70,7 @@ def shortcuts() -> list[Claim]:
 
 def boolean() -> list[Claim]:
     times = partial(boolean_findings.times_the_trained, indicator=True)
-    sam = partial(contrast_of, "boolean-gap", "generalisation_gap", "train.sam=0.0")
+    sam = {row["examples"]: row["as a factor"] for row in boolean_findings.flattened()}
     return [
         (
             "Few terms of low degree allow flat minima",
@@ -80,8 +81,8 @@ def boolean() -> list[Claim]:
         ),
         (
             "Flatter minima generalise better",
-            f"ρ of trace and gap {boolean_findings.pooled('trace', 0.0)}. Flattening changes the "
-            f"gap by {sam(examples=128)} with 128 examples, and {sam(examples=256)} with 256",
+            f"ρ of trace and gap {boolean_findings.pooled('trace', 0.0)}. Flattening multiplies "
+            f"the gap by {sam[128]} with 128 examples, and by {sam[256]} with 256",
             "**Agrees** as a prediction and, as a cause, with 128 examples. With 256 that is "
             "**undecided**, and would take 85 functions",
         ),
@@ -137,7 +138,7 @@ def subclasses() -> list[Claim]:
             "It comes on `equivariant` data too",
             "test accuracy is 95% by step 100, even with half of the subclasses unseen, and later "
             f"rises to {sweep('test_accuracy', arm='equivariant', fraction=0.0)}",
-            "**Agrees** that it rises late, but by our thresholds none of nine runs groks",
+            "**Disagrees** by our thresholds: the late rise is too small in all nine runs",
         ),
         (
             "It comes in a transformer; digits are announced",
@@ -150,77 +151,82 @@ def subclasses() -> list[Claim]:
 
 
 def transfer() -> list[Claim]:
-    one, two, three, s5 = "transfer-z113", "transfer-z31", "stability-z31", "conjugation-small"
-    wide = "aba, wide"
-    pinned = [_of(three, arm, "drawdown") for arm in ("continued", "pin 0", "pin 1", "pin 2")]
+    parts = partial(contrast_of, "transfer-parts", baseline="arm=EU", arm="EUB")
+    blocks = partial(contrast_of, "transfer-blocks", baseline="arm=scratch")
     return [
         (
-            "B on top of E and U (Z113, one layer): early accuracy +5.46 points; "
-            "confirmation 617 ± 129 steps sooner",
-            f"early accuracy {_against(one, 'EUB', 'EU', 'early_accuracy')}; "
-            f"confirmation {_against(one, 'EUB', 'EU', 'confirmation_step')}",
-            "**Agrees** in direction on early accuracy. The time is **undecided**. Our early "
-            "window and step counts are not the paper's",
+            "B on top of E and U, at one layer: early accuracy +0.055, and confirmation "
+            "617 ± 129 steps sooner",
+            f"early accuracy {parts('early_accuracy')}; confirmation {parts('confirmation_step')}",
+            "**Agrees**. Our early window and step counts are not the paper's",
         ),
         (
-            "Full transfer (Z31, two layers): onset 8.1 times sooner",
-            f"onset {_against(two, 'EUB', 'scratch', 'onset_step')}; "
-            f"integral {_against(two, 'EUB', 'scratch', 'integral')}",
-            "**Agrees** that it helps, by the integral. The time is **undecided**, though its "
-            "interval lies under the paper's figure",
+            "A full copy of two layers: onset 8.1 times sooner",
+            blocks("onset_step", arm="EUB"),
+            "**Agrees**, with perhaps a little less",
         ),
         (
-            "Leaving out E (Z31, two layers): far worse than scratch",
-            f"integral {_against(two, 'B', 'scratch', 'integral')} for B, and "
-            f"{_against(two, 'UB', 'scratch', 'integral')} for U and B",
-            "**Undecided**: the same direction, but not significant. At one layer U and B help",
+            "Without E, two layers are far worse than scratch",
+            "with B alone, 2 seeds of 8 reach onset, against 7; the area under the accuracy "
+            f"changes by {blocks('integral', arm='B')}",
+            "**Agrees** that B alone is worse",
+        ),
+        *relapse(),
+        *conjugation(),
+    ]
+
+
+def relapse() -> list[Claim]:
+    drawdown = partial(figure_of, "relapse", "drawdown")
+    change = partial(contrast_of, "relapse", "drawdown", "arm=continued", ".1%")
+    return [
+        (
+            "Continued AdamW relapses, by 11.9% to 80.6%",
+            f"{drawdown(arm='continued')} at three layers, and "
+            f"{figure_of('transfer-parts', 'drawdown', arm='EUB')} at one",
+            "**Agrees** that three layers relapse. Ours, in minibatches, fall further",
         ),
         (
-            "Conjugation from `[a, b]` (S5, one layer): stalls at 34.5% ± 6.2%, within b's class",
-            f"{_of(s5, 'ab, narrow', 'test_accuracy')} at width 64, and "
-            f"{_of(s5, 'ab, wide', 'test_accuracy')} at 128, with "
-            f"{_of(s5, 'ab, wide', 'test_in_class', '.2%')} in b's class",
-            "The shortcut **agrees**. The stall **disagrees** at width 128, where three seeds pass "
-            "97%, and is **undecided** at 64",
-        ),
-        (
-            "From `[a, b, a]`, wider than the group: 98.0% ± 1.0%; 80.1% at equal size",
-            f"{_of(s5, wide, 'test_accuracy')}; at equal size "
-            f"{_against(s5, f'{wide}, equal size', wide, 'test_accuracy', '.1%')}",
-            "The order **agrees**. The levels are **undecided**: ours are still rising",
-        ),
-        (
-            "The same, against scratch: onset 3.2 times sooner",
-            _against(s5, wide, f"{wide}, scratch", "onset_step"),
-            "**Undecided**: we see no gain, but seeds of both arms never reach onset",
-        ),
-        (
-            "Continued AdamW: drawdown 11.9% to 80.6%",
-            f"{_of(one, 'EUB', 'drawdown')}, {_of(two, 'EUB', 'drawdown')} and {pinned[0]} at one "
-            "layer (Z113), two and three (Z31)",
-            "Relapse **agrees** on our deeper models, and is deeper",
-        ),
-        (
-            "Pinning longer prefixes (Z31, three layers): drawdown 76.0%, 31.3%, 0.32%, 0.04%",
-            ", ".join(pinned),
+            "Pinning ever more of three layers cuts that: 76.0%, 31.3%, 0.32%, 0.04%",
+            ", ".join(drawdown(arm=arm) for arm in ("continued", "pin 0", "pin 1", "pin 2")),
             "The trend **agrees**. We take the four to be no pinning, then 0, 1 and 2 blocks",
         ),
         (
-            "The closed-loop rate (Z31, three layers): drawdown 0.00% to 0.12%",
-            _of(three, "closed loop", "drawdown"),
-            "**Agrees**, as far as 97 validation pairs can tell",
-        ),
-        (
-            "The same, against a small rate (S5, one layer): 87.1% against 81.7%",
-            _against(s5, f"{wide}, closed loop", f"{wide}, small rate", "test_accuracy", ".1%"),
-            "**Undecided**: the same direction, but not significant",
+            "A closed-loop rate holds it to 0.12% at most",
+            f"{drawdown(arm='closed loop')}, a change of {change(arm='closed loop')}",
+            "**Agrees**, but a fixed small rate does as well",
         ),
     ]
 
 
-def _of(study: str, arm: str, column: str, style: str = ".1%") -> str:
-    return figure_of(study, column, style, arm=arm)
-
-
-def _against(study: str, arm: str, base: str, measure: str, style: str = ".2f") -> str:
-    return contrast_of(study, measure, f"arm={base}", style, arm=arm)
+def conjugation() -> list[Claim]:
+    wide = "aba, wide"
+    accuracy = partial(figure_of, "conjugation-long", "test_accuracy")
+    in_class = partial(figure_of, "conjugation-long", "test_in_class", ".2%")
+    onset = partial(contrast_of, "conjugation-long", "onset_step")
+    gain = partial(contrast_of, "conjugation-long", "test_accuracy", style=".1%")
+    return [
+        (
+            "Conjugation in S5 from `[a, b]` stalls at 34.5% ± 6.2%, within b's class",
+            f"{accuracy(arm='ab, narrow')} at width 64, and {accuracy(arm='ab, wide')} at 128, "
+            f"with {in_class(arm='ab, wide')} in b's class",
+            "The shortcut **agrees**, and the stall **disagrees**. Ours have one layer",
+        ),
+        (
+            "From `[a, b, a]`, and wider than the group: 98.0% ± 1.0%, but 80.1% at equal size",
+            f"{accuracy(arm=wide)}, and {accuracy(arm=f'{wide}, equal size')} at equal size, "
+            f"where onset is {onset(f'arm={wide}', arm=f'{wide}, equal size')}",
+            "The first level **agrees**. Equal size is slower, but that it ends lower is "
+            "**undecided**, and would take 11 seeds",
+        ),
+        (
+            "There a donor brings onset 3.2 times sooner",
+            onset(f"arm={wide}, scratch", arm=wide),
+            "**Disagrees**, at one layer and half of the paper's width",
+        ),
+        (
+            "There the closed loop ends above a small rate: 87.1% against 81.7%",
+            gain(f"arm={wide}, small rate", arm=f"{wide}, closed loop"),
+            "**Undecided**: the same direction, but it would take 11 seeds",
+        ),
+    ]
