@@ -19,7 +19,7 @@ from interp.tasks.checks import checked_batch, checked_pairs
 from interp.tasks.columns import Note
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.examples import Format, Table, read_examples, read_pairs
-from interp.tasks.pairing import differences, paired
+from interp.tasks.pairing import differences, paired, visible_to_causal_model
 
 ExampleSource = Table | Batch | Mapping[str, Batch]
 PairSource = Table | Pairs
@@ -91,6 +91,33 @@ def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
         "effects cover all that differs; --pairs gives your own."
     )
     return {"data": pairs}
+
+
+def visible_pairs(found: dict[str, Pairs], shape: ModelShape, note: Note) -> dict[str, Pairs]:
+    """Of each kind, the pairs whose difference reaches a scored position of this model.
+
+    A kind that has none is left out, and is refused if no other kind is left.
+    """
+    if not (shape.causal and shape.heads):
+        return found
+    visible: dict[str, Pairs] = {}
+    refusals: list[NotApplicable] = []
+    for kind, pairs in found.items():
+        try:
+            visible[kind] = visible_to_causal_model(kind, pairs)
+        except NotApplicable as refusal:
+            refusals.append(refusal)
+            continue
+        if dropped := len(pairs) - len(visible[kind]):
+            note(
+                f"{dropped:,} of {len(pairs):,} pairs are left out, because their inputs differ "
+                "only after the position that is scored."
+            )
+    if refusals and not visible:
+        raise refusals[0]
+    for reason in refusals:
+        note(str(reason))
+    return visible
 
 
 def where_they_differ(kind: str, pairs: Pairs) -> str:

@@ -1,4 +1,4 @@
-"""Pairs made from examples. The definition is ours."""
+"""Pairs made from examples, by our own definition, and the pairs that a causal model can see."""
 
 from __future__ import annotations
 
@@ -73,6 +73,31 @@ def _matches(batch: Batch) -> list[tuple[int, int]]:
             matches.append((index, int(others[differs][distances[differs].argmin()])))
             is_free[list(matches[-1])] = False
     return matches
+
+
+def visible_to_causal_model(kind: str, pairs: Pairs) -> Pairs:
+    """The pairs without the answers that are scored before the first difference of their inputs.
+
+    A causal model has read the same tokens on both sides there, so its logits are equal whatever
+    its weights. A pair that is left with no answer is dropped.
+    """
+    clean = pairs.sides[0]
+    differs = (pairs.clean != pairs.corrupt).reshape(len(pairs), pairs.length, -1).any(-1)
+    # Two equal inputs get position 0 here, and so stay: patching a run with itself is a control.
+    first_difference = differs.int().argmax(1, keepdim=True)
+    positions = from_the_start(clean.positions, clean.inputs, clean.mask)
+    is_visible = clean.counted & (positions >= first_difference)
+    if is_visible.equal(clean.counted):
+        return pairs
+    if not is_visible.any():
+        named = "pairs" if kind == "pairs" else f"{kind} pairs"
+        raise NotApplicable(
+            f"The two inputs of the {named} differ only after the position that is scored, as when "
+            "the answer is the next token, so no causal model can tell them apart. Give pairs that "
+            "differ earlier with --pairs FILE, or write corruptions(self, x, rng) in the task."
+        )
+    mask = is_visible if clean.has_several_answers else pairs.mask
+    return replace(pairs, mask=mask)[is_visible.any(1)]
 
 
 def differences(inputs: Tensor, others: Tensor) -> Tensor:
