@@ -69,10 +69,14 @@ CAPTIONS: dict[str, dict[str, str]] = {
     },
     "milestones": {"onset_step": "the first step at 90% held-out accuracy."},
     "summarise": {
-        "difference": "this cell's mean, or rate, minus its baseline's. A `speedup` over 1 means "
+        "difference": "for a count, this cell's rate minus its baseline's. For a number or a time, "
+        "the median over seeds of this cell's value minus the baseline's. A `speedup` over 1 means "
         "sooner. `p holm` corrects over all comparisons of one measure.",
-        "ever": "the seeds that reach 100% held-out accuracy at any step; `final`, at the last.",
-        "onset_step": "the median, over seeds, of the first step at 90% held-out accuracy.",
+        "ever": "whether a seed reaches 100% held-out accuracy at any step. `final`: whether it "
+        "has that at the last step. On a task with a shortcut, both mean 100% adversarial accuracy "
+        "with at least 80% consistent accuracy. A cell counts such seeds, with their rate's "
+        "interval.",
+        "onset_step": "the first step at 90% held-out accuracy; for a cell, the median over seeds.",
     },
 }
 SPARE = {
