@@ -13,6 +13,7 @@ _SHOWN = (
     "seeds", "failed", "ever", "ever_low", "ever_high", "final", "final_low", "final_high",
     "onset_step", "consistent_accuracy", "adversarial_accuracy", "test_accuracy", "test_loss",
 )  # fmt: skip
+_OF_A_MEASURE = ("", "_low", "_high", "_sd", "_median", "_median_low", "_median_high")
 
 
 @app.command(epilog="Example: interp study imbalance --quick")
@@ -120,16 +121,18 @@ def summarise(
             "--across, --down and --shade draw a map: give --plot FILE, and neither --per-seed "
             "nor --compare."
         )
+    if (per_seed and compare) or ((key or against) and not compare):
+        raise UsageError("--key and --against go with --compare, and --per-seed goes without it.")
     shown: tuple[str, ...] = ()
+    measures = measure or ()
     with counting("seeds"):
         if per_seed:
-            result = interp.per_seed(source, root=root)
+            result = interp.per_seed(source, measures=measures, root=root)
         elif compare:
-            measures = measure or ()
             result = interp.compare(source, measures=measures, key=key, against=against, root=root)
         else:
             result = interp.summarise(source, across=across, down=down, shade=shade, root=root)
-            chosen = [one_of("measure", name, result.rows[0]) for name in measure or ()]
-            columns = [name + end for name in chosen for end in ("", "_low", "_high")]
+            chosen = [one_of("measure", name, result.rows[0]) for name in measures]
+            columns = [name + end for name in chosen for end in _OF_A_MEASURE]
             shown = (*result.method["keys"], *(columns or _SHOWN))
     show(result, *outputs, columns=shown, command="summarise", whole=whole)

@@ -78,7 +78,8 @@ class Result:
 
         frame = pd.DataFrame(self.rows)
         blank = [column for column in frame if frame[column].isna().all()]
-        return frame.astype(dict.fromkeys(blank, float))
+        # Converting many columns leaves the frame in fragments, which a copy joins again.
+        return frame.astype(dict.fromkeys(blank, float)).copy()
 
     def where(self, **values: Any) -> list[Record]:
         """The rows in which each named column has the given value."""

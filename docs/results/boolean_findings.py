@@ -9,6 +9,8 @@ import pandas as pd
 from cells import Row, contrast_of, saved
 from scipy import stats
 
+from interp.statistics import over_seeds
+
 LEARNED = 0.05
 """The test loss under which a function counts as learned."""
 PREDICTORS = {"trace": "trace", "squared_norm": "squared norm", "paper_bound": "paper's bound"}
@@ -37,23 +39,17 @@ def _by_size(column: str, sam: float) -> Row:
 
 
 def pooled(column: str, sam: float) -> str:
-    """The mean ρ of the gap with `column`, with its interval and p.
+    """The mean ρ of the gap with `column`, with the p of a permutation test.
 
-    A function comes at every sample size, so whole functions are resampled, and permuted.
+    A function comes at every sample size, so whole functions are permuted.
     """
     gaps, values = (grid.to_numpy() for grid in _grids(column, sam))
     functions = np.tile(np.arange(gaps.shape[1]), (RESAMPLES, 1))
-    random = np.random.default_rng(0)
-    drawn, shuffled = (
-        random.choice(functions[0], functions.shape),
-        random.permuted(functions, axis=1),
-    )
+    shuffled = np.random.default_rng(0).permuted(functions, axis=1)
     rho = float(_mean_rho(gaps, values))
-    resampled = _mean_rho(*(one[:, drawn].swapaxes(0, 1) for one in (gaps, values)))
     null = _mean_rho(gaps[None], values[:, shuffled].swapaxes(0, 1))
     p = (1 + np.sum(np.abs(null) >= abs(rho))) / (1 + RESAMPLES)
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    return f"{rho:.2f} [{low:.2f}, {high:.2f}], p {p:.1g}"
+    return f"{rho:.2f}, p {p:.1g}"
 
 
 def correlations() -> list[Row]:
@@ -89,9 +85,8 @@ def times_the_trained(kind: str, column: str, indicator: bool) -> str:
 
 
 def _factor(ratios: pd.Series) -> str:
-    """A geometric mean, with Student's interval."""
-    logs = np.log(ratios)
-    ends = np.exp([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval()])
+    """The median ratio, with the sign test's interval."""
+    ends = over_seeds.median(ratios.tolist())
     return "{} [{}, {}]".format(*(f"{float(f'{end:.2g}'):,g}" for end in ends))
 
 
@@ -121,13 +116,10 @@ def learned() -> list[Row]:
 def growth() -> tuple[str, str]:
     """The factors by which the trace grows with one more degree, and with twice the terms.
 
-    They come from one least-squares fit to its logarithm, over the learned functions.
+    They come from one least-squares fit to its logarithm, over the learned functions. The study's
+    three seeds are too few for an interval.
     """
     runs = saved("boolean").query("test_loss < @LEARNED")
     causes = np.c_[runs["task.degree"], np.log2(runs["task.sparsity"]), np.ones(len(runs))]
-    slopes, (residual,), *_ = np.linalg.lstsq(causes, np.log(runs.trace))
-    spare = len(runs) - causes.shape[1]
-    errors = np.sqrt(residual / spare * np.diag(np.linalg.inv(causes.T @ causes)))
-    factors = np.exp([slopes, *stats.t.interval(0.95, spare, slopes, errors)]).T
-    degree, terms, _ = ("{:.2f}× [{:.2f}, {:.2f}]".format(*factor) for factor in factors)
-    return degree, terms
+    degree, terms, _ = np.exp(np.linalg.lstsq(causes, np.log(runs.trace))[0])
+    return f"{degree:.2f}×", f"{terms:.2f}×"

@@ -24,35 +24,53 @@ def figure(row: Row, column: str, style: str, with_interval: bool = True) -> str
     if value is None:
         return "n/a"
     if f"{column}_rate" in row:
-        interval = f" [{low:.0%}, {high:.0%}]" if with_interval else ""
-        return f"{value}/{row[f'{column}_of']}{interval}"
-    reach = f" ± {(high - low) / 2:{style}}" if with_interval and low is not None else ""
-    return f"{value:{style}}{reach}{seen}"
+        ends = interval(low, high, ".0%") if with_interval else ""
+        return f"{value}/{row[f'{column}_of']}{ends}"
+    if not with_interval:
+        return f"{value:{style}}{seen}"
+    spread = "" if row[f"{column}_sd"] is None else f", sd {row[f'{column}_sd']:{style}}"
+    if low is not None:
+        return f"{value:{style}}{interval(low, high, style)}{spread}{seen}"
+    median, *ends = (row[f"{column}_median{end}"] for end in ("", "_low", "_high"))
+    middle = f"; median {median:{style}}{interval(*ends, style)}" if any(ends) else ""
+    return f"{value:{style}}{spread}{middle}{seen}"
+
+
+def interval(low: float | None, high: float | None, style: str) -> str:
+    """An interval as it follows its figure. Censored seeds can leave one end open."""
+    if low is None and high is None:
+        return ""
+    lower_end = "−∞" if low is None else f"{low:z{style}}"
+    upper_end = "∞" if high is None else f"{high:z{style}}"
+    return f" [{lower_end}, {upper_end}]"
 
 
 def contrast(row: Row, style: str) -> str:
     """From a row of `interp.compare`: the difference or speed-up, its interval, and Holm's p."""
-    p = "n/a" if row["p_holm"] is None else f"{row['p_holm']:.2g}"
+    p = row["p_holm"]
     if row["test"] == "log-rank":
         size = f"{_BOUNDED[row['speedup_is']]}{row['speedup']:.1f}×"
-        ends, style = (row["speedup_low"], row["speedup_high"]), ".1f"
+        size += interval(row["speedup_low"], row["speedup_high"], ".1f")
     else:
-        size, ends = f"{row['difference']:+z{style}}", (row["low"], row["high"])
-    interval = "" if None in ends else f" [{ends[0]:{style}}, {ends[1]:{style}}]"
-    return f"{size}{interval}, p {p}"
+        size = f"{row['difference']:+z{style}}{interval(row['low'], row['high'], style)}"
+    return f"{size}, p {'n/a' if p is None else f'{p:.2g}'}"
 
 
 def saved(study: str) -> pd.DataFrame:
     return pd.read_csv(HERE / f"{study}.csv")
 
 
-def figure_of(study: str, column: str, style: str = ".1%", **cell: Any) -> str:
-    """In the one cell that has these labels, each named by the last part of its key."""
-    return figure(_row_of(interp.summarise(HERE / f"{study}.csv"), cell), column, style)
+def figure_of(
+    study: str, column: str, style: str = ".1%", with_interval: bool = True, **cell: Any
+) -> str:
+    """A figure of the one cell that has these labels, each named by the last part of its key."""
+    return figure(
+        _row_of(interp.summarise(HERE / f"{study}.csv"), cell), column, style, with_interval
+    )
 
 
 def contrast_of(study: str, measure: str, baseline: str, style: str = ".2f", **cell: Any) -> str:
-    """The same against a baseline such as `arm=scratch`."""
+    """One cell's comparison with a baseline such as `arm=scratch`."""
     key, _, against = baseline.partition("=")
     result = interp.compare(HERE / f"{study}.csv", key=key, against=against, measures=[measure])
     return contrast(_row_of(result, cell), style)

@@ -77,7 +77,8 @@ def boolean() -> list[Claim]:
             "the trace grows {} with each degree, and {} with twice the terms".format(
                 *boolean_findings.growth()
             ),
-            "**Agrees**, by a fit chosen afterwards, on the 28 functions that were learned",
+            "**Undecided**: the direction agrees, but the fit was chosen afterwards, and its 28 "
+            "functions come from three seeds",
         ),
         (
             "Flatter minima generalise better",
@@ -137,7 +138,8 @@ def subclasses() -> list[Claim]:
         (
             "It comes on `equivariant` data too",
             "test accuracy is 95% by step 100, even with half of the subclasses unseen, and later "
-            f"rises to {sweep('test_accuracy', arm='equivariant', fraction=0.0)}",
+            "rises to "
+            + sweep("test_accuracy", with_interval=False, arm="equivariant", fraction=0.0),
             "**Disagrees** by our thresholds: the late rise is too small in all nine runs",
         ),
         (
@@ -158,12 +160,13 @@ def transfer() -> list[Claim]:
             "B on top of E and U, at one layer: early accuracy +0.055, and confirmation "
             "617 ± 129 steps sooner",
             f"early accuracy {parts('early_accuracy')}; confirmation {parts('confirmation_step')}",
-            "**Agrees**. Our early window and step counts are not the paper's",
+            "**Agrees** on confirmation. Early accuracy is higher in all eight seeds, but is "
+            "**undecided** after the planned correction, which would take 9 seeds",
         ),
         (
             "A full copy of two layers: onset 8.1 times sooner",
             blocks("onset_step", arm="EUB"),
-            "**Agrees**, with perhaps a little less",
+            "**Agrees**",
         ),
         (
             "Without E, two layers are far worse than scratch",
@@ -187,7 +190,10 @@ def relapse() -> list[Claim]:
         ),
         (
             "Pinning ever more of three layers cuts that: 76.0%, 31.3%, 0.32%, 0.04%",
-            ", ".join(drawdown(arm=arm) for arm in ("continued", "pin 0", "pin 1", "pin 2")),
+            ", ".join(
+                drawdown(with_interval=False, arm=arm)
+                for arm in ("continued", "pin 0", "pin 1", "pin 2")
+            ),
             "The trend **agrees**, but we need about one block more. Ours freeze nothing, then E "
             "and U, then one and two blocks as well; the paper's four may differ",
         ),
@@ -203,7 +209,7 @@ def relapse() -> list[Claim]:
 def conjugation() -> list[Claim]:
     wide = "aba, wide"
     accuracy = partial(figure_of, "conjugation-long", "test_accuracy")
-    in_class = partial(figure_of, "conjugation-long", "test_in_class", ".2%")
+    in_class = partial(figure_of, "conjugation-long", "test_in_class", ".2%", False)
     onset = partial(contrast_of, "conjugation-long", "onset_step")
     gain = partial(contrast_of, "conjugation-long", "test_accuracy", style=".1%")
     return [
@@ -223,7 +229,8 @@ def conjugation() -> list[Claim]:
         (
             "There a donor brings onset 3.2 times sooner",
             onset(f"arm={wide}, scratch", arm=wide),
-            "**Disagrees**, at one layer and half of the paper's width",
+            "**Undecided**: we find no gain, at one layer and half of the paper's width, but the "
+            "interval holds 3.2. It would take 12 seeds",
         ),
         (
             "There the closed loop ends above a small rate: 87.1% against 81.7%",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from cells import Row, contrast_of, figure_of, saved
+from cells import Row, contrast_of, figure_of, interval, saved
 from scipy import stats
+
+from interp.statistics import over_seeds
 
 
 def _arms(study: str, start: str) -> list[str]:
@@ -54,9 +56,8 @@ def regions() -> list[Row]:
     shares = saved("imbalance-map").pivot_table("ever", by, "task.ratio")
 
     def gain(seeds: pd.DataFrame, ratio: float) -> str:
-        gains = seeds[ratio] - seeds[0.5]
-        low, high = np.clip(stats.ttest_1samp(gains, 0).confidence_interval(), -1, 1)
-        return f"{gains.mean():+z.2f} [{low:.2f}, {high:.2f}]"
+        mean, *ends = over_seeds.bounded_mean((seeds[ratio] - seeds[0.5]).tolist(), -1, 1)
+        return f"{mean:+z.2f}{interval(*ends, '.2f')}"
 
     return [
         {"init scale": scale, "layers": layers, "balanced": f"{seeds[0.5].mean():.2f}"}
@@ -162,10 +163,10 @@ def foretelling() -> list[Row]:
     areas = {column: area(seeds[:60], column)[0] for column in names}
     best, *others = sorted(areas, key=lambda column: -abs(areas[column] - 0.5))
     value, sides = area(seeds[60:], best)
-    low, high = stats.bootstrap(
-        sides, _area, vectorized=False, n_resamples=2000, random_state=0
-    ).confidence_interval
-    tested = f"{value:.2f} [{low:.2f}, {high:.2f}], p {stats.mannwhitneyu(*sides).pvalue:.2g}"
+    # No seed is in two pairs, so their outcomes are independent and their mean is bounded.
+    ahead = [float(_area([one], [other])) for one, other in zip(*sides, strict=False)]
+    ends = interval(*over_seeds.bounded_mean(ahead)[1:], ".2f")
+    tested = f"{value:.2f}{ends}, p {stats.mannwhitneyu(*sides, method='exact').pvalue:.2g}"
     rest = [areas[column] for column in others[1:]]
     lines = [
         (names[best], f"{areas[best]:.2f}", tested),
@@ -184,67 +185,3 @@ def foretelling() -> list[Row]:
 
 def _area(above: pd.Series, below: pd.Series) -> float:
     return float((np.sign(np.subtract.outer(np.asarray(above), np.asarray(below))).mean() + 1) / 2)
-
-
-def same_circuit() -> list[Row]:
-    rows = []
-    for task, name in (("parity", "`max-parity`"), ("recall", "`recall`")):
-        kinds, tried = (saved(f"same-circuit-{task}-{view}") for view in ("kinds", "transfer"))
-        tried = tried[tried.a != "consensus"]
-        rows.append(
-            {
-                "task": name,
-                "seeds": len(kinds),
-                "seeds of each kind": ", ".join(map(str, kinds.groupby("kind").size())),
-                "overlap of two seeds": _over_pairs(tried, "overlap"),
-                "floor, ceiling": f"{tried['floor'].mean():.2f}, {tried.ceiling.mean():.2f}",
-                "faithfulness in another seed": _over_pairs(tried, "faithfulness"),
-                "in its own": f"{tried.own.mean():.2f}",
-            }
-        )
-    return rows
-
-
-def _over_pairs(pairs: pd.DataFrame, column: str) -> str:
-    """Pairs share their seeds, so the interval is the jackknife's, which leaves out one seed."""
-    runs = pairs.b.unique()
-    without = np.array([pairs[column][(pairs.a != run) & (pairs.b != run)].mean() for run in runs])
-    reach = stats.t.ppf(0.975, len(runs) - 1) * np.sqrt((len(runs) - 1) * without.var())
-    return f"{pairs[column].mean():.2f} ± {reach:.2f}"
-
-
-def descent() -> list[Row]:
-    seeds = saved("same-circuit-descent")
-
-    def mean(values: pd.Series) -> str:
-        return f"{values.mean():.2f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.2f}"
-
-    same = stats.binomtest(int((seeds.shortcut_head == seeds.rule_head).sum()), len(seeds))
-    lines = [
-        (
-            "overlap of the two circuits",
-            mean(seeds.overlap),
-            f"floor {seeds['floor'].mean():.2f}, ceiling {seeds.ceiling.mean():.2f}",
-        ),
-        (
-            "share of the rule's gap that the shortcut's circuit keeps",
-            mean(seeds.faithfulness),
-            "0.9 for the rule's own",
-        ),
-        (
-            "seeds whose main head of layer 0 is the same for both",
-            f"{same.k} of {same.n}",
-            f"half by chance, p {same.pvalue:.2g}",
-        ),
-        (
-            "effect of layer 0's patterns: shortcut, then rule",
-            f"{mean(seeds.shortcut_pattern)}, {mean(seeds.rule_pattern)}",
-            "",
-        ),
-        (
-            "effect of its values: the same",
-            f"{mean(seeds.shortcut_values)}, {mean(seeds.rule_values)}",
-            "",
-        ),
-    ]
-    return [dict(zip(("figure", "over seeds", "beside"), line, strict=True)) for line in lines]

@@ -54,11 +54,15 @@ def correlation(rho: float, level: float = 0.05) -> int | None:
 
 
 def paired(effect: float, level: float = 0.05) -> int | None:
-    """Pairs of seeds for the t-test. The square of its statistic has a non-central F law."""
+    """Pairs of seeds for the sign-flip test, on 2,000 simulated samples of normal differences."""
 
     def power(seeds: int) -> float:
-        critical = stats.f.isf(level, 1, seeds - 1)
-        return float(stats.ncf.sf(critical, 1, seeds - 1, seeds * effect**2))
+        rng = np.random.default_rng(0)
+        differences = rng.normal(effect, 1, (2000, seeds))
+        flipped_sums = differences @ rng.choice([-1.0, 1.0], (seeds, 4000))
+        sums = differences.sum(1, keepdims=True)
+        p = np.mean(np.abs(flipped_sums) >= np.abs(sums) - 1e-9, axis=1)
+        return float(np.mean(p < level))
 
     return _fewest(power)
 

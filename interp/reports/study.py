@@ -53,7 +53,7 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
 
     section = chapter.section("Rates")
     section.figure(
-        "Seeds that reach 100% held-out accuracy at any step, and at the last, with Wilson "
+        "Seeds that reach 100% held-out accuracy at any step, and at the last, with exact 95% "
         "intervals.",
         summary.plot,
         summary.rows,

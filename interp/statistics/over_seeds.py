@@ -1,80 +1,163 @@
-"""Statistics whose unit is the seed. Intervals are 95%, and tests two-sided.
+"""Intervals and tests whose unit is the seed. Intervals are 95%, and tests are two-sided.
 
-What the seeds are too few to support is NaN.
+Seeds often succeed or fail outright, and a few seeds can miss one outcome altogether. So nothing
+here assumes a shape for their distribution. A figure that the seeds are too few to support is NaN.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-from scipy import stats
+from jaxtyping import Float
+from scipy import interpolate, optimize, special, stats
 
-Times = Sequence[tuple[float | None, float]]
-"""For each seed, the step of an event or None, and the step at which watching ended."""
+from interp.statistics.intervals import Estimate
 
-FEWEST_FOR_MEANS = 3
-"""With two seeds that each succeed or fail outright, the t-test errs one time in eight."""
 FEWEST_FOR_MEDIANS = 6
 """Five seeds all lie on one side of the true median one time in 16, which is more than 5%."""
-_PERMUTATIONS = 19_999
-"""Enough to list every split of 8 seeds against 8. Larger cells get this many random splits."""
+PERMUTATIONS = 19_999
+"""A permutation test lists every rearrangement up to this many, and else draws this many."""
+_TAIL = 0.025
+_MOST_POINTS = 2000
+"""The work of `bounded_mean` is quadratic, so more seeds than this are averaged in groups first.
+The groups' means have the same bounds and the same true mean as the seeds."""
+_LEVELS = (np.arange(2000) + 0.5) / 2000
+"""Evenly spaced quantile levels, over which `_lowest_difference` averages."""
 
 
-def wilson(successes: int, trials: int) -> tuple[float, float]:
+def rate(successes: int, trials: int) -> Estimate:
+    """The share of successes, with the exact interval of Clopper and Pearson."""
     if not trials:
-        return np.nan, np.nan
-    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
+        return Estimate(math.nan)
+    failures = trials - successes
+    low = stats.beta.ppf(_TAIL, successes, failures + 1) if successes else 0
+    high = stats.beta.isf(_TAIL, successes + 1, failures) if failures else 1
+    return Estimate(successes / trials, float(low), float(high))
 
 
-def newcombe(first: Sequence[bool], second: Sequence[bool]) -> tuple[float, float, float]:
-    """The first rate minus the second, with Newcombe's interval, which joins Wilson's two."""
+def rate_difference(first: Sequence[bool], second: Sequence[bool]) -> Estimate:
+    """The first rate minus the second.
+
+    The interval melds the two rates' exact intervals (Fay, Proschan and Brittain, 2015). It leaves
+    out zero exactly where Fisher's one-sided test has a p under 0.025.
+    """
     if not (first and second):
-        return np.nan, np.nan, np.nan
-    rate, other = sum(first) / len(first), sum(second) / len(second)
-    low, high = wilson(sum(first), len(first))
-    other_low, other_high = wilson(sum(second), len(second))
-    below = math.hypot(rate - low, other_high - other)
-    above = math.hypot(high - rate, other - other_low)
-    return rate - other, rate - other - below, rate - other + above
+        return Estimate(math.nan)
+    own = sum(first), len(first)
+    other = sum(second), len(second)
+    difference = own[0] / own[1] - other[0] / other[1]
+    return Estimate(difference, _lowest_difference(*own, *other), -_lowest_difference(*other, *own))
+
+
+@cache
+def _lowest_difference(wins: int, trials: int, other_wins: int, other_trials: int) -> float:
+    """The 2.5% quantile of the difference between two beta distributions.
+
+    The first gives the lower end of one rate's exact interval, and the second the upper end of
+    the other's. With no wins the first is always 0, and with no losses the second is always 1.
+    """
+    if wins == 0:
+        return -rate(other_wins, other_trials).high
+    if other_wins == other_trials:
+        return rate(wins, trials).low - 1
+    others = special.betaincinv(other_wins + 1, other_trials - other_wins, _LEVELS)
+
+    def excess(difference: float) -> float:
+        below = special.betainc(wins, trials - wins + 1, (others + difference).clip(0, 1))
+        return float(below.mean()) - _TAIL
+
+    return float(optimize.brentq(excess, -1, 1, xtol=1e-9))
 
 
 def fisher(first: Sequence[bool], second: Sequence[bool]) -> float:
+    """The p of Fisher's exact test that two groups of seeds succeed at the same rate."""
     if not (first and second):
         return np.nan
     table = [[sum(group), len(group) - sum(group)] for group in (first, second)]
     return float(stats.fisher_exact(table).pvalue)
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The mean, and Student's interval around it."""
-    mean = float(np.mean(values)) if len(values) else np.nan
-    if not _shows_spread(values):
-        return mean, np.nan, np.nan
-    reach = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-    return mean, mean - reach, mean + reach
+def bounded_mean(values: Sequence[float], low: float = 0.0, high: float = 1.0) -> Estimate:
+    """The mean of a figure that can't leave [low, high], such as an accuracy.
+
+    The interval is that of Gaffke, and of Learned-Miller and Thomas (arXiv:1905.06208). It allows
+    for one more seed, at the bound, that the sample may have missed. On values of 0 and 1 it is
+    Clopper and Pearson's interval.
+    """
+    if not len(values):
+        return Estimate(math.nan)
+    points = np.asarray(values, dtype=float)
+    if (size := math.ceil(len(points) / _MOST_POINTS)) > 1:
+        points = np.array([group.mean() for group in np.array_split(points, len(points) // size)])
+    lower_end = _lower_quantile(np.append(points, low))
+    upper_end = -_lower_quantile(-np.append(points, high))
+    return Estimate(float(np.mean(values)), lower_end, upper_end + 0.0)
 
 
-def ratio_interval(pairs: Sequence[tuple[float, float]]) -> tuple[float, float, float]:
-    """The geometric mean of the pairs' ratios, with its interval. Undefined if any value is 0."""
-    if not all(top > 0 and bottom > 0 for top, bottom in pairs):
-        return np.nan, np.nan, np.nan
-    ratio, low, high = np.exp(mean_interval([np.log(top / bottom) for top, bottom in pairs]))
-    return float(ratio), float(low), float(high)
+def _lower_quantile(points: Float[np.ndarray, " point"]) -> float:
+    """The 2.5% quantile of the mean of `points`, under weights from a flat Dirichlet.
+
+    That mean's density is the B-spline whose knots are the points (Curry and Schoenberg, 1966).
+    Its integral is a spline of one degree more, so the quantile needs no random draws.
+    """
+    lowest = float(points.min())
+    width = float(np.ptp(points))
+    if width == 0:
+        return lowest
+    count = len(points)
+    knots = np.concatenate([[-1] * count, np.sort(points - lowest) / width, [2] * count])
+    chance_below = interpolate.BSpline(knots, np.repeat([0.0, 1.0], count), count - 1)
+    quantile = optimize.brentq(lambda x: chance_below(x) - _TAIL, 0, 1, xtol=1e-9)
+    return lowest + width * float(quantile)
 
 
-def paired_test(differences: Sequence[float]) -> float:
-    """The paired t-test's p."""
-    if len(differences) >= FEWEST_FOR_MEANS and not np.any(differences):
-        return 1.0
-    return float(stats.ttest_1samp(differences, 0).pvalue) if _shows_spread(differences) else np.nan
+def standard_deviation(values: Sequence[float]) -> float:
+    """The sample standard deviation, which needs two seeds."""
+    return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
 
-def _shows_spread(values: Sequence[float]) -> bool:
-    """A few equal values don't show that the next seed would give the same."""
-    return len(values) >= FEWEST_FOR_MEANS and bool(np.ptp(values) > 1e-12 * np.abs(values).max())
+def median(values: Sequence[float]) -> Estimate:
+    """The median, with the sign test's exact interval from six seeds on."""
+    if not len(values):
+        return Estimate(math.nan)
+    return Estimate(float(np.median(values)), *median_interval(values, values))
+
+
+def median_interval(at_least: Sequence[float], at_most: Sequence[float]) -> tuple[float, float]:
+    """The sign test's interval for a median, where each seed's value is known to lie in a range.
+
+    The value of seed i is at least `at_least[i]` and at most `at_most[i]`, either of which may be
+    infinite. An end of the interval that the ranges leave open is infinite too.
+    """
+    if len(at_least) < FEWEST_FOR_MEDIANS:
+        return math.nan, math.nan
+    rank = int(stats.binom.ppf(_TAIL, len(at_least), 0.5))
+    return float(sorted(at_least)[rank - 1]), float(sorted(at_most)[-rank])
+
+
+def sign_flip_test(differences: Sequence[float]) -> float:
+    """The p of paired differences: how often flipping their signs gives a sum as far from zero.
+
+    The test is exact where the setting changes nothing. With n seeds, p is at least 2 / 2**n.
+    """
+    if not len(differences):
+        return math.nan
+    moved = np.sort([difference for difference in differences if difference != 0])
+    is_listed = 2 ** len(moved) <= PERMUTATIONS
+    rng = np.random.default_rng(0)
+    sums = np.zeros(1 if is_listed else PERMUTATIONS)
+    for difference in moved:
+        if is_listed:
+            sums = np.concatenate([sums + difference, sums - difference])
+        else:
+            sums += np.where(rng.random(PERMUTATIONS) < 0.5, difference, -difference)
+    if not is_listed:
+        sums = np.append(sums, moved.sum())
+    rounding = 1e-9 * np.abs(moved).sum()
+    return float(np.mean(np.abs(sums) >= abs(moved.sum()) - rounding))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -86,63 +169,25 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(value) for value in adjusted]
 
 
-def median_time(times: Times) -> tuple[float, float, float]:
-    """The Kaplan-Meier median, and the sign test's exact interval, which lies between two seeds.
-
-    A censored seed counts as arriving at once for the lower end, and as never arriving for the
-    upper. What lies past the end of watching is NaN.
-    """
-    arrivals = sorted(step for step, _ in times if step is not None)
-    if not arrivals:
-        return np.nan, np.nan, np.nan
-    ends = [end for step, end in times if step is None]
-    survival = stats.ecdf(stats.CensoredData(arrivals, right=ends)).sf
-    crossed = survival.quantiles[survival.probabilities <= 0.5 + 1e-9]
-    median = float(crossed[0]) if len(crossed) else np.nan
-    if len(times) < FEWEST_FOR_MEDIANS:
-        return median, np.nan, np.nan
-    rank = int(stats.binom.ppf(0.025, len(times), 0.5))
-    low, high = sorted(arrivals + ends)[rank - 1], (arrivals + [np.nan] * len(ends))[-rank]
-    return median, float(low), float(high)
+FEWEST_FOR_MEANS = 3
 
 
-def watched_alike(first: Times, second: Times) -> tuple[Times, Times]:
-    """Both sets of seeds, censored where watching first ended for a seed that had not arrived.
-
-    Without this, a cell could look faster or slower than another for its budget alone.
-    """
-    horizon = min((end for step, end in (*first, *second) if step is None), default=math.inf)
-
-    def cut(times: Times) -> Times:
-        return [(None if step is None or step > horizon else step, horizon) for step, _ in times]
-
-    return cut(first), cut(second)
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    if not trials:
+        return np.nan, np.nan
+    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
-def log_rank(first: Times, second: Times) -> float:
-    """The log-rank test's p, from the ways to split the seeds in two.
+def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The mean, and Student's interval around it."""
+    mean = float(np.mean(values)) if len(values) else np.nan
+    if not _shows_spread(values):
+        return mean, np.nan, np.nan
+    reach = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    return mean, mean - reach, mean + reach
 
-    The usual large-sample p is four times too small on five seeds against five.
-    """
-    first, second = watched_alike(first, second)
-    steps = np.array([math.inf if step is None else step for step, _ in (*first, *second)])
-    if not (first and second) or np.isinf(steps).all():
-        return np.nan
-    # A seed's score is whether it arrived, less the hazard that it lived through.
-    arrivals, counts = np.unique(steps[np.isfinite(steps)], return_counts=True)
-    waiting = len(steps) - np.searchsorted(np.sort(steps), arrivals)
-    hazard = np.append(0, np.cumsum(counts / waiting))
-    scores = np.isfinite(steps) - hazard[np.searchsorted(arrivals, steps, side="right")]
-    # SciPy wants two seeds on each side. A lone seed is simply each seed in turn.
-    if min(len(first), len(second)) == 1:
-        lone = scores[0 if len(first) == 1 else -1]
-        return float(np.mean(np.abs(scores) >= abs(lone) - 1e-9))
-    test = stats.permutation_test(
-        np.split(scores, [len(first)]),
-        lambda own, other, axis: np.abs(own.sum(axis)).round(9),
-        alternative="greater",
-        n_resamples=_PERMUTATIONS,
-        batch=1000,
-        random_state=0,
-    )
-    return float(test.pvalue)
+
+def _shows_spread(values: Sequence[float]) -> bool:
+    """A few equal values don't show that the next seed would give the same."""
+    return len(values) >= FEWEST_FOR_MEANS and bool(np.ptp(values) > 1e-12 * np.abs(values).max())

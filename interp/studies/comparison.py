@@ -11,8 +11,8 @@ from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name
 from interp.runs.study import Study
-from interp.statistics import over_seeds
-from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
+from interp.statistics import event_times, over_seeds
+from interp.studies.seeds import Seeds, seeds_of, successes
 
 _DIFFERENCE, _SPEEDUP = ("difference", "low", "high"), ("speedup", "speedup_low", "speedup_high")
 _SPEEDUP_IS = {
@@ -39,9 +39,10 @@ def compare(
 ) -> Result:
     """Each cell against the one that differs only in having a key's first value, or `against`.
 
-    Counts get Newcombe's interval and Fisher's test, and numbers a t-test paired by seed. Times get
-    the log-rank test, by permutation. Their `difference` and `speedup` (the geometric mean of the
-    baseline's time over the cell's) are of times cut off at the budget, and `speedup_is` says what
+    Counts get the difference of their rates, and Fisher's exact test. Numbers are paired by seed:
+    they get the median difference, and a test that flips the differences' signs. Times get the
+    log-rank test, the median difference, and a `speedup`: the median of the baseline's time over
+    the cell's. A seed that never arrives counts there as its budget, and `speedup_is` says what
     that leaves of the true ratio. `p_holm` corrects over all comparisons of one measure.
 
     Args:
@@ -67,9 +68,6 @@ def compare(
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
     notes = [*seeds.notes, *_notes(table)]
-    if any(row["test"] != "fisher" and math.isfinite(row["low"]) for row in table):
-        cells = {id(rows): rows for _, *both in neighbours for rows in both}
-        notes += cautions_on_means(cells.values(), all(row["test"] != "paired t" for row in table))
     return Result.of(method, table, notes=notes, inputs=seeds.inputs)
 
 
@@ -101,7 +99,7 @@ def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) ->
     shared = {row["seed"] for row in own} & {row["seed"] for row in base}
     return (
         {"pairs": len(shared)}
-        | _named(_DIFFERENCE, over_seeds.newcombe(mine, theirs))
+        | _named(_DIFFERENCE, over_seeds.rate_difference(mine, theirs))
         | {"test": "fisher", "p": over_seeds.fisher(mine, theirs)}
     )
 
@@ -116,25 +114,27 @@ def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) 
         return {"pairs": 0} | undefined | {"test": _UNLIKE_BUDGETS, "p": math.nan}
     return (
         {"pairs": len(differences)}
-        | _named(_DIFFERENCE, over_seeds.mean_interval(differences))
-        | {"test": "paired t", "p": over_seeds.paired_test(differences)}
+        | _named(_DIFFERENCE, over_seeds.median(differences))
+        | {"test": "sign-flip", "p": over_seeds.sign_flip_test(differences)}
     )
 
 
 def _times(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
     mine, theirs = seeds.times(own, measure), seeds.times(base, measure)
-    watched = over_seeds.watched_alike(list(mine.values()), list(theirs.values()))
+    watched = event_times.watched_alike(list(mine.values()), list(theirs.values()))
     pairs = _paired(
         dict(zip(mine, watched[0], strict=True)), dict(zip(theirs, watched[1], strict=True))
     )
-    capped = [[end if step is None else step for step, end in pair] for pair in pairs]
-    own_censored, base_censored = (any(pair[side][0] is None for pair in pairs) for side in (0, 1))
+    own_times = [pair[0] for pair in pairs]
+    base_times = [pair[1] for pair in pairs]
+    own_censored = any(step is None for step, _ in own_times)
+    base_censored = any(step is None for step, _ in base_times)
     return (
         {"pairs": len(pairs)}
-        | _named(_DIFFERENCE, over_seeds.mean_interval([step - other for step, other in capped]))
-        | _named(_SPEEDUP, over_seeds.ratio_interval([(other, step) for step, other in capped]))
+        | _named(_DIFFERENCE, event_times.median_delay(own_times, base_times))
+        | _named(_SPEEDUP, event_times.median_speedup(own_times, base_times))
         | {"speedup_is": _SPEEDUP_IS[own_censored, base_censored] if pairs else None}
-        | {"test": "log-rank", "p": over_seeds.log_rank(*watched)}
+        | {"test": "log-rank", "p": event_times.log_rank(*watched)}
     )
 
 
@@ -156,7 +156,8 @@ def _notes(table: list[Record]) -> Iterator[str]:
         yield (
             "A seed that never arrives counts as arriving at the end of the shorter budget. "
             "`speedup_is` says whether the true ratio is then at least or at most the one shown; "
-            "with such seeds on both sides it is unknown."
+            "with such seeds on both sides it is unknown. The intervals allow for any later "
+            "arrival, so one of their ends may be open."
         )
     if unlike := dict.fromkeys(row["measure"] for row in table if row["test"] == _UNLIKE_BUDGETS):
         yield (
@@ -164,8 +165,9 @@ def _notes(table: list[Record]) -> Iterator[str]:
             "over more steps differs even for the same curve. Compare a time such as onset_step, "
             "or take `interp milestones --budget STEPS`."
         )
-    if any(row["test"] in ("paired t", "log-rank") and math.isnan(row["low"]) for row in table):
+    paired = [row for row in table if row["test"] in ("sign-flip", "log-rank")]
+    if any(row["pairs"] < over_seeds.FEWEST_FOR_MEDIANS for row in paired):
         yield (
-            f"An interval paired by seed needs {over_seeds.FEWEST_FOR_MEANS} seeds that both cells "
-            "have, whose differences are not all the same."
+            f"The interval of a median difference needs {over_seeds.FEWEST_FOR_MEDIANS} seeds that "
+            "both cells have. With fewer, the sign-flip test can't give a p under 0.05 either."
         )

@@ -20,7 +20,7 @@ from interp.runs.study import Member
 from interp.storage import write_json
 from interp.studies.measures import mean_accuracy, take_measure
 
-REVISION = 3
+REVISION = 4
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
 _REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"), 2)
 """The revision in which each measure last changed."""
@@ -28,6 +28,9 @@ _REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"
 
 def outcomes(run: Series, budget: int | None = None) -> Record:
     """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
+
+    Like `best_accuracy` and the events, they credit adversarial accuracy only where consistent
+    accuracy is at least 80%, since a model that always contradicts the shortcut has no rule.
 
     A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
     run's last step; `confirmation_step` is so at `confirmation_budget`. `integral` covers `planned`
@@ -44,7 +47,7 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     row |= {f"{event}_step": step for event, step in run.events.items()}
     row["confirmation_budget"] = events.watched_for_confirmation(history, run.goal)
     row["best_accuracy"] = max(
-        (line[accuracy] for line in history if accuracy in line), default=None
+        (events.rule_accuracy(line, run.goal) for line in history if accuracy in line), default=None
     )
     row["integral"] = mean_accuracy(run, planned)
     row["drawdown"] = events.drawdown(history, run.goal)

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from interp.errors import briefly
+from interp.errors import briefly, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
-from interp.statistics.over_seeds import FEWEST_FOR_MEANS
 from interp.studies.outcomes import notes_on_runs, saved_outcomes
 from interp.studies.seed_table import read_seed_table
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
-_MANY_SEEDS = 20
-"""From here on, Student's interval covers 90% or more in the cases that our tests try."""
+_SHARES = re.compile(
+    r"""(.*_)?accuracy | integral | drawdown | total_variation | certificate
+    | (robust|key|donor_key)_share | donor_key_chance | donor_heads_kept
+    | (previous|duplicate|prefix)_score | bounded_(test|constant)_loss
+    | .*_in_class | test_subclass_\d+ | (qk|ov)_rho_.*""",
+    re.VERBOSE,
+)
+"""The figures that lie between 0 and 1 by their definition."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,18 @@ class Seeds:
                     kind = "time" if column.endswith("_step") else "number"
                     kinds.setdefault(column, "rate" if isinstance(value, bool) else kind)
         return kinds
+
+    def bounds(self, column: str) -> tuple[float, float] | None:
+        """The range that a figure can't leave, if it has one that we know.
+
+        A figure that some seed has outside that range, such as an accuracy in percent, has none.
+        """
+        if column != "gradient_cosine" and not _SHARES.fullmatch(column):
+            return None
+        low = -1.0 if column == "gradient_cosine" else 0.0
+        values = (row[column] for row in self.rows if row.get(column) is not None)
+        # A sum of shares in single precision can pass 1 in its last digit.
+        return (low, 1.0) if all(low <= value <= 1 + 1e-6 for value in values) else None
 
     def times(self, rows: list[Record], column: str) -> dict[int, tuple[float | None, float]]:
         """Each seed's step of an event, or None, with the step at which watching ended.
@@ -106,16 +124,25 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
 
 
 @briefly
-def per_seed(source: Study | Name, *, root: Folder = None) -> Result:
+def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need.
 
     Args:
         source: A study, its name, or such a CSV file.
+        measures: Keep only these figures, beside the keys, `seed` and `status`. By default all are
+            kept, and only such a table can be read back.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
+    rows = seeds.rows
+    if measures:
+        # A time that no seed reached is no figure of a summary, but it is a column here.
+        columns = {column for row in rows for column in row} - {*seeds.keys, "seed", "status"}
+        chosen = [one_of("measure", name, sorted(columns)) for name in measures]
+        kept = (*seeds.keys, "seed", "status", *chosen)
+        rows = [{column: row.get(column) for column in kept} for row in rows]
     return Result.of(
-        {"study": seeds.name}, seeds.rows, keys=seeds.keys, notes=seeds.notes, inputs=seeds.inputs
+        {"study": seeds.name}, rows, keys=seeds.keys, notes=seeds.notes, inputs=seeds.inputs
     )
 
 
@@ -123,24 +150,3 @@ def successes(rows: list[Record], column: str) -> list[bool]:
     """Each seed's yes or no. A failed seed is a no, and one that was not measured is neither."""
     judged = (row for row in rows if row["status"] == "failed" or row.get(column) is not None)
     return [bool(row.get(column)) for row in judged]
-
-
-def cautions_on_means(cells: Iterable[list[Record]], of_times: bool = False) -> list[str]:
-    """Notes on where Student's interval, and the t-test with it, may claim too much.
-
-    Times say for themselves which seeds never arrived.
-    """
-    cells = [rows for rows in cells if len(rows) >= FEWEST_FOR_MEANS]
-    notes = []
-    if any(len(rows) < _MANY_SEEDS for rows in cells):
-        notes.append(
-            f"With under {_MANY_SEEDS} seeds, the interval and t-test of a mean hold only if seeds "
-            "scatter evenly around one value. An outcome that none of them showed can make the "
-            "interval far too narrow, and p far too small."
-        )
-    if not of_times and (mixed := sum(len(set(successes(x, "ever"))) > 1 for x in cells)):
-        notes.append(
-            f"In {mixed} of the cells only some seeds reach 100% (`ever`), so they don't "
-            "scatter around one value. Read the counts there, rather than the intervals of means."
-        )
-    return notes

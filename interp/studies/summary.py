@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -12,8 +13,9 @@ from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name
 from interp.runs.study import Study
-from interp.statistics import over_seeds
-from interp.studies.seeds import Seeds, cautions_on_means, seeds_of, successes
+from interp.statistics import event_times, over_seeds
+from interp.statistics.intervals import Estimate
+from interp.studies.seeds import Seeds, seeds_of, successes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,9 +32,11 @@ def summarise(
 ) -> Result:
     """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
 
-    Counts, out of `*_of`, get Wilson's interval for their rate; a failed seed counts against it.
-    Numbers get their mean, with Student's interval from three seeds on. Times get their
-    Kaplan-Meier median, with an exact interval from six. `*_seeds` counts the seeds that have one.
+    A count, out of `*_of` seeds, has the exact interval of its rate; a failed seed counts against
+    it. A time is the Kaplan-Meier median. Any other number is the mean, beside its standard
+    deviation `*_sd` and its median `*_median`. Only the mean of a bounded figure, such as an
+    accuracy, has an interval. A median has one from six seeds on. `*_seeds` counts the seeds that
+    have the figure.
 
     Args:
         source: A study, its name, or the CSV file of its `per_seed`.
@@ -41,34 +45,25 @@ def summarise(
         shade: The figure that the map shows; by default `ever`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
-    seeds, table = seeds_of(source, root), []
+    seeds = seeds_of(source, root)
     figures = seeds.figures()
-    estimate: tuple[float | None, float, float]
+    bounds = {column: seeds.bounds(column) for column in figures}
+    table = []
     for labels, rows in seeds.cells().items():
         line: Record = dict(zip(seeds.keys, labels, strict=True))
         line |= {"seeds": len(rows), "failed": sum(row["status"] == "failed" for row in rows)}
         for column, kind in figures.items():
-            values = [row[column] for row in rows if row.get(column) is not None]
             if kind == "rate":
-                judged = successes(rows, column)
-                count = sum(judged) if judged or not rows else None
-                estimate = (count, *over_seeds.wilson(sum(judged), len(judged)))
-                line[f"{column}_rate"] = sum(judged) / len(judged) if judged else None
-                line[f"{column}_of"] = len(judged)
+                line |= _count(rows, column)
+            elif kind == "time":
+                line |= _time(seeds, rows, column)
             else:
-                timed = kind == "time"
-                estimate = (
-                    over_seeds.median_time(list(seeds.times(rows, column).values()))
-                    if timed
-                    else over_seeds.mean_interval(values)
-                )
-                line[f"{column}_seeds"] = len(values)
-            line |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))
+                line |= _number(rows, column, bounds[column])
         table.append(line)
     notes = [
         f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
     ]
-    notes += [*seeds.notes, *cautions_on_means(seeds.cells().values())]
+    notes += seeds.notes
     views = tuple(
         View(f"{count}_rate", f"share of seeds: {count}", seeds.keys, limits=(0, 1),
              interval=(f"{count}_low", f"{count}_high"))
@@ -87,6 +82,38 @@ def summarise(
         return grid_map(result.rows, seeds.keys, *sides, measure)
 
     return replace(result, figure=figure)
+
+
+def _count(rows: list[Record], column: str) -> Record:
+    judged = successes(rows, column)
+    rate = over_seeds.rate(sum(judged), len(judged))
+    count = sum(judged) if judged or not rows else None
+    totals = {f"{column}_rate": rate.value, f"{column}_of": len(judged)}
+    return totals | _with_interval(column, rate) | {column: count}
+
+
+def _time(seeds: Seeds, rows: list[Record], column: str) -> Record:
+    arrived = sum(row.get(column) is not None for row in rows)
+    median = event_times.median_time(list(seeds.times(rows, column).values()))
+    return {f"{column}_seeds": arrived} | _with_interval(column, median)
+
+
+def _number(rows: list[Record], column: str, bounds: tuple[float, float] | None) -> Record:
+    values = [row[column] for row in rows if row.get(column) is not None]
+    if bounds:
+        mean = over_seeds.bounded_mean(values, *bounds)
+    else:
+        mean = Estimate(math.fsum(values) / len(values) if values else math.nan)
+    return (
+        {f"{column}_seeds": len(values)}
+        | _with_interval(column, mean)
+        | {f"{column}_sd": over_seeds.standard_deviation(values)}
+        | _with_interval(f"{column}_median", over_seeds.median(values))
+    )
+
+
+def _with_interval(column: str, estimate: Estimate) -> Record:
+    return {column: estimate.value, f"{column}_low": estimate.low, f"{column}_high": estimate.high}
 
 
 def _sides(keys: Sequence[str], across: str | None, down: str | None) -> tuple[str, str]:

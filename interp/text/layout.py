@@ -103,12 +103,19 @@ def columns_of(rows: Sequence[Row], names: list[str], main: str | None = None) -
             # A count of seeds has the interval of its rate.
             write = "{:.0%}".format if f"{name}_rate" in rows[0] else write
             ends = ([row.get(end) for end in bounds[name]] for row in rows)
-            spans = ["" if None in both else f" [{', '.join(map(write, both))}]" for both in ends]
+            spans = [_interval(low, high, write) for low, high in ends]
             widest = max(map(len, spans))
             cells = [cell + span.ljust(widest) for cell, span in zip(cells, spans, strict=True)]
         is_label = name != main and name not in bounds and ("." in name or float not in kinds)
         table.append(Column(name, cells, str in kinds and name not in bounds, is_label))
     return table
+
+
+def _interval(low: Any, high: Any, write: Callable[[Any], str]) -> str:
+    """An interval as it follows its figure. One end may be open, where seeds were censored."""
+    if low is None and high is None:
+        return ""
+    return f" [{'-inf' if low is None else write(low)}, {'inf' if high is None else write(high)}]"
 
 
 def _writer(name: str, values: list[Any]) -> Callable[[Any], str]:

@@ -16,7 +16,7 @@ from interp.probes.causal.trials import Trials
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
 from interp.probes.subject import Subject
-from interp.statistics import intervals, over_seeds
+from interp.statistics import event_times, intervals, over_seeds
 from interp.statistics.ranks import spearman, spearman_null
 from interp.tasks.boolean import evaluate_terms
 
@@ -49,61 +49,69 @@ def width(estimates):
     return np.mean([one[-1] - one[-2] for one in estimates])
 
 
-@pytest.mark.parametrize("seeds", [1, 3, 5])
+@pytest.mark.parametrize("seeds", [1, 3, 8])
 def test_rates_and_their_differences(seeds):
-    """Counts are discrete, so coverage is summed exactly, and averaged over the true rates."""
+    """Counts are discrete, so coverage is summed exactly, and must hold at every true rate."""
     counts = range(seeds + 1)
     chances = {rate: stats.binom.pmf(counts, seeds, rate) for rate in RATES}
-    alone = [over_seeds.wilson(k, seeds) for k in counts]
-    covered = [chances[rate] @ [holds(one, rate) for one in alone] for rate in RATES]
-    assert np.mean(covered) >= 0.945 and min(covered) > 0.8
+    alone = [over_seeds.rate(k, seeds) for k in counts]
+    assert min(chances[rate] @ [holds(one, rate) for one in alone] for rate in RATES) >= 0.95
 
     tables = [(outcomes(a, seeds), outcomes(b, seeds)) for a in counts for b in counts]
-    apart = [over_seeds.newcombe(*table) for table in tables]
+    apart = [over_seeds.rate_difference(*table) for table in tables]
     covered = [
         np.outer(chances[a], chances[b]).ravel() @ [holds(one, a - b) for one in apart]
         for a, b in itertools.product(RATES, RATES)
     ]
-    assert np.mean(covered) >= 0.945
+    assert min(covered) >= 0.95
     assert all(-1 <= low <= value <= high <= 1 and low < high for value, low, high in apart)
     rejected = [over_seeds.fisher(*table) <= 0.05 for table in tables]
     assert all(np.outer(chance, chance).ravel() @ rejected <= 0.05 for chance in chances.values())
 
 
+@pytest.mark.parametrize("seeds", [3, 8, 30])
+def test_the_mean_of_a_bounded_figure(rng, seeds):
+    """Student's interval covers the second of these 48% of the time, at three seeds."""
+    size = (500, seeds)
+    draws = {
+        0.5: rng.random(size),
+        0.6: np.where(rng.random(size) < 0.2, 1, rng.normal(0.5, 0.005, size)),
+        0.95: (rng.random(size) < 0.95).astype(float),
+        1 / 11: rng.beta(0.3, 3, size),
+    }
+    for truth, studies in draws.items():
+        assert np.mean([holds(over_seeds.bounded_mean(one), truth) for one in studies]) >= 0.94
+
+
 @pytest.mark.parametrize("shape", SHAPES)
-def test_means_and_paired_differences(rng, shape):
-    draws = SHAPES[shape](rng, (1500, 2, over_seeds.FEWEST_FOR_MEANS))
+@pytest.mark.parametrize("seeds", [over_seeds.FEWEST_FOR_MEDIANS, 12])
+def test_paired_differences_where_the_setting_changes_nothing(rng, shape, seeds):
+    draws = SHAPES[shape](rng, (1500, 2, seeds))
     differences = draws[:, 0] - draws[:, 1]
-    assert 0.01 < np.mean([over_seeds.paired_test(one) <= 0.05 for one in differences]) < 0.06
-    means = [over_seeds.mean_interval(one) for one in differences]
-    assert 0.94 < np.mean([holds(one, 0) for one in means]) < 0.99
-    assert width(means) < 5 * differences.std()
-    speedups = [over_seeds.ratio_interval(np.exp(one.T)) for one in draws[:500]]
-    assert 0.93 < np.mean([holds(one, 1) for one in speedups]) < 1
+    assert 0.015 < np.mean([over_seeds.sign_flip_test(one) <= 0.05 for one in differences]) < 0.062
+    assert 0.945 < np.mean([holds(over_seeds.median(one), 0) for one in differences]) < 0.985
 
 
-@pytest.mark.parametrize(
-    ("rate", "coverages"), [(0.5, [0.75, 0.93, 0.94, 0.96]), (0.2, [0.48, 0.67, 0.88, 0.91])]
-)
-def test_a_paired_mean_falls_short_where_only_one_arm_is_all_or_nothing(rng, rate, coverages):
-    """docs/studies.md quotes these figures. The other arm is steady, at the same mean."""
-    for seeds, expected in zip((3, 5, 10, 20), coverages, strict=True):
-        noise = rng.normal(0, 0.01, (2, 2000, seeds))
-        differences = (rng.random((2000, seeds)) < rate) + noise[0] - (rate + noise[1])
-        covered = np.mean([holds(over_seeds.mean_interval(one), 0) for one in differences])
-        assert covered == pytest.approx(expected, abs=0.03)
+def test_unpaired_tests_hold_where_cells_share_their_seeds_luck(rng):
+    """A seed's luck carries over from one cell to the other, which only makes p larger."""
+    fisher, log_rank = [], []
+    for _ in range(300):
+        steps = rng.lognormal(size=6) * rng.lognormal(0, 0.5, (2, 6))
+        times = [[(t if t <= 1 else None, 1) for t in cell] for cell in steps]
+        fisher.append(over_seeds.fisher(*(steps <= 1).tolist()))
+        log_rank.append(event_times.log_rank(*times))
+    assert np.mean(np.array([fisher, log_rank]) <= 0.05, axis=1).max() <= 0.05
 
 
-def test_one_cells_mean_holds_only_where_seeds_scatter_around_one_value(rng):
-    """docs/studies.md quotes the last two figures."""
+@pytest.mark.parametrize("budget", [1.5, 4, 999])
+def test_a_speedup_holds_the_true_ratio_whatever_is_censored(rng, budget):
+    def times(scale):
+        return [(t if t <= budget else None, budget) for t in scale * rng.lognormal(size=8)]
 
-    def coverage(shape, truth):
-        draws = SHAPES[shape](rng, (1500, over_seeds.FEWEST_FOR_MEANS))
-        return np.mean([holds(over_seeds.mean_interval(one), truth) for one in draws])
-
-    assert coverage("normal", 0) == pytest.approx(0.95, abs=0.015)
-    assert coverage("all or nothing", 0.5) == pytest.approx(0.75, abs=0.03)
-    assert coverage("skewed", np.exp(0.5)) == pytest.approx(0.83, abs=0.03)
+    assert (
+        np.mean([holds(event_times.median_speedup(times(1), times(3)), 3) for _ in range(500)])
+        >= 0.95
+    )
 
 
 @pytest.mark.parametrize("budget", [0.9, 2, 99])
@@ -111,11 +119,11 @@ def test_the_median_time(rng, budget):
     def times(count):
         return [(t if t <= budget else None, budget) for t in rng.exponential(size=count)]
 
-    found = [over_seeds.median_time(times(over_seeds.FEWEST_FOR_MEDIANS)) for _ in range(400)]
-    # An end that lies past the end of watching is undefined, and claims nothing.
+    found = [event_times.median_time(times(over_seeds.FEWEST_FOR_MEDIANS)) for _ in range(400)]
+    # An end that lies past the end of watching is open, and claims nothing.
     assert np.mean([not (low > np.log(2) or high < np.log(2)) for _, low, high in found]) >= 0.95
     assert np.mean([np.isfinite(low) for _, low, _ in found]) > 0.9
-    assert np.isnan(over_seeds.median_time(times(over_seeds.FEWEST_FOR_MEDIANS - 1))[1:]).all()
+    assert np.isnan(event_times.median_time(times(over_seeds.FEWEST_FOR_MEDIANS - 1))[1:]).all()
 
 
 @pytest.mark.parametrize(("seeds", "budgets"), [(4, (99, 99)), (5, (1.5, 1.5)), (5, (1, 3))])
@@ -123,7 +131,7 @@ def test_the_log_rank_test(rng, seeds, budgets):
     def times(budget):
         return [(t if t <= budget else None, budget) for t in rng.exponential(size=seeds).round(1)]
 
-    p = np.array([over_seeds.log_rank(*map(times, budgets)) for _ in range(400)])
+    p = np.array([event_times.log_rank(*map(times, budgets)) for _ in range(400)])
     assert np.mean(p <= 0.05) < 0.06 and np.mean(p <= 0.5) > 0.25
 
 

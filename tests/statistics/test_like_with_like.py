@@ -62,16 +62,3 @@ def test_stopping_at_onset_does_not_look_like_slower_confirmation(run42):
     )
     for source in both_ways(interp.run_study("s.toml", workers=1)):
         assert interp.compare(source, measures=["confirmation_step"]).rows[0]["p"] is None
-
-
-@pytest.mark.parametrize(("seeds", "mixed"), [(5, False), (20, False), (20, True)])
-def test_tables_say_where_the_interval_of_a_mean_may_be_too_narrow(seeds, mixed):
-    lines = [
-        f"{arm},{seed},complete,{mixed and seed < 3},false,{(seed * step) % 7}"
-        for arm, step in (("a", 1), ("b", 2))
-        for seed in range(seeds)
-    ]
-    Path("seeds.csv").write_text("\n".join(["arm,seed,status,ever,final,integral", *lines]))
-    for result in (interp.summarise("seeds.csv"), interp.compare("seeds.csv")):
-        said = " ".join(result.notes)
-        assert ("under 20 seeds" in said, "only some seeds" in said) == (seeds < 20, mixed)

@@ -6,7 +6,7 @@ import numpy as np
 from planted import REPOSITORY
 from scipy import stats
 
-from interp.statistics.over_seeds import fisher
+from interp.statistics.over_seeds import fisher, sign_flip_test
 
 power = runpy.run_path(REPOSITORY / "docs" / "results" / "power.py")
 
@@ -29,5 +29,5 @@ def test_correlation():
 
 
 def test_paired():
-    studies = np.random.default_rng(0).normal(0.6, 1, (2000, power["paired"](0.6)))
-    assert 0.77 < np.mean(stats.ttest_1samp(studies, 0, axis=1).pvalue < 0.05) < 0.85
+    studies = np.random.default_rng(0).normal(1, 1, (1000, power["paired"](1)))
+    assert 0.77 < np.mean([sign_flip_test(study) < 0.05 for study in studies]) < 0.87
