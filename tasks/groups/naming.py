@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.tasks.groups.catalogue import named_group
 from interp.tasks.groups.group import Group
 
 
@@ -38,14 +39,26 @@ def _frequency(angle: float, order: int) -> int:
 def _symmetric(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[int, str]:
     """A partition is known by its dimension and by the sum of the transpositions, its content.
 
-    S6 has two classes that could be the transpositions; the one with the earlier element is taken.
+    S6 has two classes that could be the transpositions, and an automorphism exchanges them. So of
+    an S6 that is given as a table, only the irreps that both classes name alike get their names.
     """
     n = next((n for n in range(3, 7) if math.factorial(n) == group.order), 0)
     sizes = np.bincount(group.classes)[group.classes]
     swaps = np.flatnonzero((group.element_orders == 2) & (sizes == math.comb(n, 2)))
     if not len(swaps):
         return {}
-    contents = (math.comb(n, 2) * characters[:, swaps[0]].real / dims).round().astype(int)
+    is_named_s6 = group.name.strip().upper() in ("S6", "S_6")
+    if is_named_s6 and np.array_equal(group.table, named_group("S6").table):
+        # In lexicographic order, the first element of order 2 exchanges the last two points.
+        swaps = swaps[:1]
+    one_of_each_class = swaps[np.unique(group.classes[swaps], return_index=True)[1]]
+    first, *others = (_by_content(n, characters[:, swap].real, dims) for swap in one_of_each_class)
+    return {i: name for i, name in first.items() if all(own.get(i) == name for own in others)}
+
+
+def _by_content(n: int, at_a_swap: np.ndarray, dims: np.ndarray) -> dict[int, str]:
+    """The names of Sn's irreps, given their characters at a transposition; none if it is not Sn."""
+    contents = (math.comb(n, 2) * at_a_swap / dims).round().astype(int)
     found = list(zip(dims.tolist(), contents.tolist(), strict=True))
     shapes = {_signature(shape): shape for shape in _partitions(n, n)}
     if sorted(found) != sorted(shapes):

@@ -83,6 +83,16 @@ def test_complex_and_quaternionic_types_are_covered():
     assert [indicators(name) for name in ("S4", "A4", "Q8")] == [{1}, {0, 1}, {-1, 1}]
 
 
+@pytest.mark.slow
+def test_a_table_of_s6_names_only_what_its_outer_automorphism_keeps():
+    ours = named_group("S6")
+    standard = next(irrep for irrep in irreps(ours) if irrep.name == "standard")
+    assert standard.character[1].real == pytest.approx(3)
+    names = {irrep.name for irrep in irreps(Group(ours.table, "table.csv"))}
+    kept = {"trivial", "sign", "[4,2]", "[2,2,1,1]", "[3,2,1]"}
+    assert names == kept | {"5a", "5b", "5c", "5d", "10a", "10b"}
+
+
 def test_usual_names_in_any_order():
     def names(group):
         return {irrep.name: irrep for irrep in irreps(group)}
