@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +17,8 @@ T = TypeVar("T")
 BYTES_PER_TOKEN = 50
 _PATIENCE = 200_000
 """Draws in a row that may be of no use before a sampler counts as exhausted."""
+_FEW_REPEATS = 0.01
+"""Dropping this share of the draws changes their distribution too little to matter."""
 
 
 def as_tokens(x: Any) -> Tokens:
@@ -45,6 +49,23 @@ def distinct(stream: Iterator[Tokens], allows: Callable[[Tokens], bool]) -> Iter
             yield x
         elif (wasted := wasted + 1) > _PATIENCE:
             return
+
+
+def counted(stream: Iterator[Tokens], draws: Counter[Tokens]) -> Iterator[Tokens]:
+    """The stream as it is, while `draws` counts how often each input comes."""
+    for x in stream:
+        draws[x] += 1
+        yield x
+
+
+def repeats_matter(taken: list[Tokens], draws: Counter[Tokens]) -> bool:
+    """Whether a split of distinct inputs misrepresents a sampler, which drew some of them again."""
+    return sum(draws[x] - 1 for x in taken) > _FEW_REPEATS * len(taken)
+
+
+def lottery(share: float, rng: np.random.Generator) -> Callable[[Tokens], bool]:
+    """A test that a random `share` of inputs pass. An input keeps its first result."""
+    return cache(lambda x: bool(rng.random() < share))
 
 
 def take(

@@ -74,6 +74,9 @@ class Recall(SequenceTask):
     def token_features(self, token: int) -> dict[str, float]:
         return {"value": token, "is-key": token < self.keys}
 
+    def _draws_evenly(self) -> bool:
+        return type(self).sample is Recall.sample
+
     def _token_classes(self) -> int:
         return self.keys + self.values
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -17,7 +18,16 @@ from interp.errors import UsageError
 from interp.tasks import labels
 from interp.tasks.base import FreshBatches, Sizes, Task, running
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.tasks.drawing import BYTES_PER_TOKEN, as_tokens, distinct, take, within_limits
+from interp.tasks.drawing import (
+    BYTES_PER_TOKEN,
+    as_tokens,
+    counted,
+    distinct,
+    lottery,
+    repeats_matter,
+    take,
+    within_limits,
+)
 from interp.tasks.labels import Label, Row
 from interp.tasks.mutation import Tokens, minimal_pairs
 from interp.tasks.scoring import correct
@@ -26,6 +36,8 @@ from interp.tasks.variables import Variable, sequence_variables
 Examples = Annotated[int, Field(ge=1, le=limits.EXAMPLES)] | Literal["fresh"] | None
 Answers = int | Sequence[int] | Mapping[int, int]
 _GROUPS = ["consistent", "adversarial"]
+_MOST_HELD_OUT_OF_FRESH = 0.2
+"""Fresh training never draws a held-out input, so only this share of inputs may be held out."""
 _REMEDY = (
     " Inputs are also made by changing tokens; if that one is not valid, write allows(self, x) to "
     "refuse it."
@@ -76,7 +88,10 @@ class SequenceTask(Task):
         return None
 
     def sample(self, rng: np.random.Generator) -> Sequence[int] | None:
-        """One random input, in place of `inputs` where there are too many to list."""
+        """One random input, in place of `inputs` where there are too many to list.
+
+        Training follows this distribution, and held-out inputs are ones that it never has.
+        """
         return None
 
     def allows(self, x: Tokens) -> bool:
@@ -121,9 +136,15 @@ class SequenceTask(Task):
         if self.least_sizes().context > 1:
             limits.check_data("tokens", (examples + 3 * held_out) * self.length, BYTES_PER_TOKEN)
         drawn = within_limits(self._stream(pool, size, rng), examples + 3 * held_out)
-        rows = self._split(
-            map(self._example, distinct(drawn, self._allows)), examples, held_out, rng
-        )
+        draws = Counter[Tokens]()
+        stream = distinct(counted(drawn, draws), self._allows)
+        rows = self._split(map(self._example, stream), examples, held_out, rng)
+        may_hold_out: Callable[[Tokens], bool] = _any_input
+        taken = ([one.x for one in split] for split in rows.values())
+        if not pool and not self._draws_evenly() and any(repeats_matter(x, draws) for x in taken):
+            if self.examples == "fresh":
+                may_hold_out = lottery(_MOST_HELD_OUT_OF_FRESH, rng)
+            rows = self._split_with_repeats(drawn, examples, held_out, may_hold_out, rng)
 
         alphabet = sorted({t for x in pool for t in x}) if pool else list(range(self.values))
         everyone = [one for split in rows.values() for one in split]
@@ -134,7 +155,7 @@ class SequenceTask(Task):
         valid = set(pool).__contains__ if pool else lambda x: True
         pairs = self._pairs(
             [one.x for name, split in rows.items() if name != "train" for one in split],
-            lambda x: x not in trained and valid(x) and self._allows(x),
+            lambda x: x not in trained and valid(x) and self._allows(x) and may_hold_out(x),
             alphabet, top, held_out, rng,
         )  # fmt: skip
         seen = {tuple(sorted(x)) for x in trained}
@@ -205,6 +226,10 @@ class SequenceTask(Task):
     def _token_classes(self) -> int:
         """How many tokens are classes too. Fresh data may hold one that the splits lack."""
         return 0
+
+    def _draws_evenly(self) -> bool:
+        """Whether all inputs are equally likely, so that dropping repeats favours none."""
+        return type(self).sample is SequenceTask.sample
 
     def _stored_examples(self, size: int) -> int:
         """Of a task with so many inputs. With fresh data, they serve only the `train_*` metrics."""
@@ -299,6 +324,39 @@ class SequenceTask(Task):
         held = {name: rows[:held_out] for name, rows in drawn.items()}
         return {"train": [train[i] for i in rng.permutation(examples)], **held, "iid": free}
 
+    def _split_with_repeats(
+        self,
+        drawn: Iterator[Tokens],
+        examples: int,
+        held_out: int,
+        may_hold_out: Callable[[Tokens], bool],
+        rng: np.random.Generator,
+    ) -> dict[str, list[_Example]]:
+        """The splits of a `sample` that often draws an input again.
+
+        Training is drawn first and keeps its repeats, so that it follows `sample`. The held-out
+        splits then take distinct inputs that training lacks.
+        """
+        allowed = map(self._example, filter(self._allows, drawn))
+        has_shortcut = next(allowed).shortcut is not None
+        agreeing = round(self.ratio * examples)
+        by_group = dict(zip(_GROUPS, (agreeing, examples - agreeing), strict=True))
+        taken = take(
+            allowed,
+            lambda one: _GROUPS[one.group] if has_shortcut else "train",
+            by_group if has_shortcut else {"train": examples},
+        )
+        train = [one for rows in taken.values() for one in rows]
+        train = [train[i] for i in rng.permutation(examples)]
+        trained = {one.x for one in train}
+        others = distinct(drawn, lambda x: x not in trained and self._allows(x) and may_hold_out(x))
+        unseen = map(self._example, others)
+        free = take(unseen, lambda one: "held-out", {"held-out": held_out})["held-out"]
+        if not has_shortcut:
+            return {"train": train, "test": free}
+        held = take(unseen, lambda one: _GROUPS[one.group], dict.fromkeys(_GROUPS, held_out))
+        return {"train": train, **held, "iid": free}
+
     def _pairs(
         self,
         cleans: list[Tokens],
@@ -379,6 +437,10 @@ class SequenceTask(Task):
         columns = _columns([self.token_features(token) for token in range(values)])
         blank = torch.full((special,), torch.nan)
         return {name: torch.cat([column.float(), blank]) for name, column in columns.items()}
+
+
+def _any_input(x: Tokens) -> bool:
+    return True
 
 
 def _columns(rows: list[dict[str, float]]) -> dict[str, Tensor]:
