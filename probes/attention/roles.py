@@ -37,8 +37,8 @@ NAMES = {
     "first": "first-position",
 }  # fmt: skip
 _RANDOM_INPUTS, _RANDOM_TOKENS = 16, 32
-_NOISY_RANK = 8
-"""With so few eigenvalues, about one random head in twenty passes for copying; with 4, one in 4."""
+_ROUNDING = 1e-9
+"""A score that ties with its null, as both often do at 1, may differ from it by this much."""
 SOME_STEPS = "formed_step is the first among the steps asked for; @all has more."
 
 
@@ -51,9 +51,11 @@ class RoleScore:
     score: float
     uniform: float
     """What even attention would score, or random weights. `formed_step` is the first of the steps
-    asked for at which the score is a third of the way from this to 1."""
+    asked for at which the score is a third of the way from this to 1, and above any `null`."""
     sender: str | None = optional()
     """For composition, the earlier head whose output this one reads."""
+    null: float | None = optional()
+    """For copying and composition, the score that one head in twenty passes by chance."""
 
 
 class Roles(OwnData, Probe):
@@ -120,7 +122,7 @@ class Roles(OwnData, Probe):
 
     def _of_weights(self, subject: Subject, heads: list[Head]) -> dict[Head, list[RoleScore]]:
         try:
-            maps = weight_scores.HeadMaps(subject.network)
+            maps = weight_scores.HeadMaps(subject.network, self.seed)
         except NotApplicable as error:
             if self.composition:
                 raise
@@ -130,21 +132,21 @@ class Roles(OwnData, Probe):
             subject.note("`copying` and composition are of the weights alone, without any clamp.")
         if maps.no_copying:
             subject.note(f"`copying` is undefined, since {maps.no_copying}.")
-        elif maps.copying_rank <= _NOISY_RANK:
-            subject.note(
-                f"`copying` sums only {maps.copying_rank} eigenvalues here, so random weights "
-                "often reach a third, and its formed_step says little."
-            )
         if self.composition and not any(layer for layer, _ in heads):
             subject.note("Composition needs an earlier layer, and heads of layer 0 have none.")
-        rows = {one: [RoleScore(*one, "copying", maps.copying(*one), 0.0)] for one in heads}
+        rows = {}
+        for one in heads:
+            score, null = maps.copying(*one)
+            rows[one] = [
+                RoleScore(*one, "copying", score, 0.0, null=None if maps.no_copying else null)
+            ]
         if self.composition and maps.spec.rotary_width:
             subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
         for one in heads if self.composition else ():
             rows[one] += [
-                RoleScore(*one, f"{part}-composition", score, maps.chance, head_name(*sender))
+                RoleScore(*one, f"{part}-composition", score, maps.chance, head_name(*sender), null)
                 for part in "qkv"
-                for sender, score in maps.composition(part, *one).items()
+                for sender, (score, null) in maps.composition(part, *one).items()
             ]
         return rows
 
@@ -176,9 +178,11 @@ def role_view(role: str) -> View:
 
 
 def is_clear(row: Record) -> bool:
-    """Where even attention scores 1 already, no head stands out."""
-    score, uniform = row["score"], row["uniform"]
-    return score is not None and uniform < 1 and score - uniform >= CLEAR * (1 - uniform)
+    """Whether the head has the role. Where even attention scores 1 already, no head stands out."""
+    score, uniform, null = row["score"], row["uniform"], row.get("null")
+    if score is None or (null is not None and score <= null + _ROUNDING):
+        return False
+    return bool(uniform < 1 and score - uniform >= CLEAR * (1 - uniform))
 
 
 def attention_scores(

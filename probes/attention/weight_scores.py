@@ -6,8 +6,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -16,11 +18,23 @@ from interp.models.folding import folded
 from interp.models.network import Network
 from interp.probes.selection import Head
 
+_DRAWS = 99
+_DRAWS_OF_WIDE_HEADS = 19
+_WIDE = 32
+"""A head that is wider than this has a narrow null, and each draw of it costs more."""
+
+
+class Score(NamedTuple):
+    value: float
+    null: float
+    """What one head in twenty passes, if its weights are unrelated to those that they meet."""
+
 
 class HeadMaps:
     """The heads' matrices, folded and centred, so that equal functions give equal scores."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, seed: int = 0) -> None:
+        self._seed = seed
         self._network, self.spec = folded(replace(network, clamps=())), network.spec
         self._centres = network.shape.centres
         self._matrices: dict[tuple[str, int], Tensor] = {}
@@ -50,30 +64,71 @@ class HeadMaps:
         """The root mean square of the composition of random matrices, whatever their rank."""
         return 1 / math.sqrt(self.spec.d_model - self._centres)
 
-    def copying(self, layer: int, head: int) -> float:
-        """Σλ / Σ|λ| over the eigenvalues of W_E W_V W_O W_U, which are those of a small matrix."""
-        if self.no_copying:
-            return math.nan
-        reads, writes = (self._matrix(part, layer)[head] for part in "VO")
-        values = torch.linalg.eigvals(writes.T @ self._unembed_then_embed @ reads)
-        return float(values.sum().real / values.abs().sum())
+    def copying(self, layer: int, head: int) -> Score:
+        """Σλ / Σ|λ| over the eigenvalues of W_E W_V W_O W_U.
 
-    def composition(self, part: str, layer: int, head: int) -> dict[Head, float]:
-        """‖AB‖ / (‖A‖ ‖B‖), where A is an earlier head's OV circuit, and B reads it as `part`."""
+        For the null, the circuit's output is rotated at random. That keeps its singular values,
+        and breaks any link between the token that is read and the class that is written.
+        """
+        if self.no_copying:
+            return Score(math.nan, math.nan)
+        circuit = self._copying_circuit(layer, head)
+        if not circuit.isfinite().all():
+            return Score(math.nan, math.nan)
+        rotations = _rotations(len(circuit), len(circuit), self._seed)
+        values = torch.linalg.eigvals(torch.cat([circuit[None], rotations @ circuit]))
+        scores = values.sum(1).real / values.abs().sum(1)
+        return Score(float(scores[0]), float(_one_in_twenty(scores[1:])))
+
+    def _copying_circuit(self, layer: int, head: int) -> Float[Tensor, "rank rank"]:
+        """The smallest square matrix that has the eigenvalues of W_E W_V W_O W_U."""
+        reads, writes = (self._matrix(part, layer)[head] for part in "VO")
+        if self.copying_rank == self.spec.head_width:
+            return writes.T @ self._unembed_then_embed @ reads
+        if self.copying_rank == self.spec.outputs - 1:
+            embed, unembed = (one.double() for one in self._embed_and_unembed)
+            return _without_mean(embed @ reads @ writes.T @ unembed)
+        in_the_stream = reads @ writes.T @ self._unembed_then_embed
+        return _without_mean(in_the_stream) if self._centres else in_the_stream
+
+    def composition(self, part: str, layer: int, head: int) -> dict[Head, Score]:
+        """‖AB‖ / (‖A‖ ‖B‖), where A is an earlier head's OV circuit, and B reads it as `part`.
+
+        For the null, the stream is rotated at random between the two.
+        """
         near, far = {"q": ("Q", "K"), "k": ("K", "Q"), "v": ("V", "O")}[part]
         reads = self._reduced(near, far, layer)[head]
-        scores: dict[Head, float] = {}
+        read_shares = self._shares(near, far, layer)[head]
+        width = self.spec.d_model - self._centres
+        cosines = _rotations(width, len(read_shares), self._seed)[:, : len(read_shares)]
+        reached = cosines.square() @ read_shares
+        scores: dict[Head, Score] = {}
         for earlier in range(layer):
             writes = self._reduced("O", "V", earlier)
             ratios = (writes.mT @ reads).norm(dim=(1, 2)) / (writes.norm(dim=(1, 2)) * reads.norm())
-            scores |= {(earlier, sender): ratio for sender, ratio in enumerate(ratios.tolist())}
+            nulls = _one_in_twenty((reached @ self._shares("O", "V", earlier).T).sqrt())
+            for sender, both in enumerate(zip(ratios.tolist(), nulls.tolist(), strict=True)):
+                scores[earlier, sender] = Score(*both)
         return scores
+
+    def _shares(self, near: str, far: str, layer: int) -> Float[Tensor, "head rank"]:
+        """The share of each circuit's squared norm that lies along each singular direction."""
+        if (key := (f"shares of {near}{far}", layer)) not in self._matrices:
+            values = torch.linalg.svdvals(self._reduced(near, far, layer).nan_to_num())
+            squares = values[:, : self.spec.d_model - self._centres].square()
+            self._matrices[key] = squares / squares.sum(1, keepdim=True)
+        return self._matrices[key]
+
+    @property
+    def _embed_and_unembed(self) -> tuple[Tensor, Tensor]:
+        """Of the tokens that are classes, with the unembedding centred over the classes."""
+        embed, unembed = (self._network.weights[name] for name in ("embed.W_E", "unembed.W_U"))
+        return embed[: self.spec.outputs].cpu(), (unembed - unembed.mean(1, keepdim=True)).cpu()
 
     @cached_property
     def _unembed_then_embed(self) -> Float[Tensor, "d_model d_model"]:
-        embed, unembed = (self._network.weights[name] for name in ("embed.W_E", "unembed.W_U"))
-        centred = unembed - unembed.mean(1, keepdim=True)
-        return (centred @ embed[: self.spec.outputs]).cpu().double()
+        embed, unembed = self._embed_and_unembed
+        return (unembed @ embed).double()
 
     def _matrix(self, part: str, layer: int) -> Float[Tensor, "head d_model d_head"]:
         """W_O is transposed to match the others."""
@@ -87,3 +142,24 @@ class HeadMaps:
             triangle = torch.linalg.qr(self._matrix(far, layer), mode="r").R
             self._matrices[key] = self._matrix(near, layer) @ triangle.mT
         return self._matrices[key]
+
+
+@lru_cache(maxsize=4)
+def _rotations(size: int, columns: int, seed: int) -> Float[Tensor, "draw size column"]:
+    """The first columns of orthogonal matrices that are drawn uniformly."""
+    draws = _DRAWS if columns <= _WIDE else _DRAWS_OF_WIDE_HEADS
+    normal = np.random.default_rng([seed, size, columns]).normal(size=(draws, size, columns))
+    orthogonal, triangle = torch.linalg.qr(torch.from_numpy(normal))
+    return orthogonal * triangle.diagonal(dim1=1, dim2=2).sign()[:, None]
+
+
+def _one_in_twenty(draws: Float[Tensor, "draw ..."]) -> Tensor:
+    """The value that one more draw exceeds with a probability of exactly 5%."""
+    return draws.sort(0).values[-((len(draws) + 1) // 20)]
+
+
+def _without_mean(matrix: Float[Tensor, "size size"]) -> Float[Tensor, "rank rank"]:
+    """The matrix within the vectors that sum to zero, in an orthonormal basis of those."""
+    centring = torch.eye(len(matrix), dtype=matrix.dtype) - 1 / len(matrix)
+    basis = torch.linalg.qr(centring[:, :-1]).Q
+    return basis.T @ matrix @ basis

@@ -182,11 +182,36 @@ def test_one_eigenvalue_is_no_copying_score(sizes):
     assert "one eigenvalue" in " ".join(result.notes)
 
 
-def test_a_copying_score_that_chance_may_reach_has_a_note(planted):
-    assert "only 4 eigenvalues" in " ".join(
-        interp.roles(random_network(outputs=11, d_head=4)).notes
-    )
-    assert "eigenvalues" not in " ".join(interp.roles(planted).notes)
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"outputs": 11, "d_head": 2},
+        {"vocabulary": 4, "outputs": 4, "d_head": 8},
+        {"outputs": 11, "d_model": 4, "d_head": 8},
+    ],
+)
+def test_random_heads_pass_their_nulls_one_time_in_twenty(sizes):
+    rows = [
+        row
+        for seed in range(8)
+        for row in interp.roles(
+            {0: random_network(seed, heads=12, **sizes)}, composition=True, seed=seed, cache=False
+        ).rows
+    ]
+    for role in ("copying", "k-composition"):
+        own = [row for row in rows if row["role"] == role]
+        assert 0 < sum(row["score"] >= row["null"] - 1e-9 for row in own) / len(own) < 0.25
+        assert sum(row["formed_step"] is not None for row in own) / len(own) < 0.09
+
+
+def test_a_narrow_head_that_copies_beats_its_null():
+    net = blank(vocabulary=4, context=4, outputs=4, layers=1, heads=2, d_model=4, d_head=4, d_mlp=0)
+    for name in ("embed.W_E", "unembed.W_U", "blocks.0.attn.W_V", "blocks.0.attn.W_O"):
+        net.weights[name][:] = torch.eye(4)
+    net.weights["blocks.0.attn.W_O"][1] *= -1
+    result = interp.roles({0: net})
+    assert column(result, "score", role="copying") == pytest.approx([1, -1])
+    assert column(result, "formed_step", role="copying") == [0, None]
 
 
 def test_formed_step_says_when_steps_were_left_out():
