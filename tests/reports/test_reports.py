@@ -268,3 +268,20 @@ def test_figures_are_labelled_and_each_head_has_one_colour(run42):
         colour("1.1", 7),
     ]
     assert len({colour(f"{layer}.{head}", 0) for layer in range(3) for head in range(4)}) == 12
+
+
+@pytest.mark.slow
+def test_the_explorer_draws_names_that_javascripts_objects_have(opened):
+    class Named(interp.SequenceTask):
+        def label(self, x):
+            return x[0] % 2
+
+        def corruptions(self, x, rng):
+            return {"valueOf": ((x[0] + 1) % 12, *x[1:])}
+
+        def token_features(self, token):
+            return {"toString": token % 2, "__proto__": token}
+
+    run = interp.train("named", Named, TINY | {"model.layers": 1, "train.keep": 2}, steps=1)
+    keys = " ".join(opened(interp.report(run).path).locator(".history .key").all_inner_texts())
+    assert all(name in keys for name in ("valueOf", "toString", "__proto__"))

@@ -23,7 +23,7 @@ function along(steps, step) {
 
 // `lines` maps each name to its [step, value] points. A null value breaks its line.
 // `looks` may give a line its own colour and dashes.
-function lineChart({ title, lines, steps, now, range, band, width, height, palette, looks = {}, choose }) {
+function lineChart({ title, lines, steps, now, range, band, width, height, palette, looks = Object.create(null), choose }) {
   const values = Object.values(lines).flatMap((points) => points.map(([, value]) => value ?? 0));
   const [low, high] = [Math.min(...range, ...values), Math.max(...range, ...values)];
   const [left, right, top, bottom] = [36, width - 12, 6, height - 18];

@@ -1,8 +1,12 @@
 // An explorer's state is a step, a head and an input. The address holds it, as in #step=256&head=1.0.
 
+// Users' names are keys here, so no object may inherit one, such as `constructor`.
+const withoutPrototype = (_, value) =>
+  value && typeof value === "object" && !Array.isArray(value) ? Object.setPrototypeOf(value, null) : value;
+
 function startExplorer(root) {
   const part = (selector) => root.querySelector(selector);
-  const data = JSON.parse(part("script").textContent);
+  const data = JSON.parse(part("script").textContent, withoutPrototype);
   const { steps } = data;
   const heads = data.headNames;
   const [slider, inputs] = [part("input"), part("select")];
@@ -22,14 +26,14 @@ function startExplorer(root) {
     const step = Number(asked.get("step") ?? state.step);
     state.step = steps.reduce((a, b) => (Math.abs(b - step) < Math.abs(a - step) ? b : a));
     if (heads.includes(asked.get("head"))) state.head = asked.get("head");
-    if (data.inputs[asked.get("input")]) state.input = Number(asked.get("input"));
+    if (asked.has("input") && data.inputs[Number(asked.get("input"))]) state.input = Number(asked.get("input"));
     return asked.has("step") || asked.has("head");
   }
 
   const chart = (title, lines, more) =>
     lineChart({ title, lines, steps, palette: data.palette, now: state.step, width: 480, height: 110, choose: (step) => change({ step }), ...more });
   const linesOf = (rows, nameOf, valueOf) => {
-    const lines = {};
+    const lines = Object.create(null);
     for (const row of rows) (lines[nameOf(row)] ??= []).push([row.step, valueOf(row)]);
     return lines;
   };
