@@ -50,7 +50,8 @@ CAPTIONS: dict[str, dict[str, str]] = {
     "subspace": {
         "accuracy": "how often swapping the subspace swaps the answer. `used` weighs that against "
         "the controls: no patch, the `whole` site, a shift by its means, a `random` subspace, "
-        "`shuffled` answers and an `untrained` model. `read`: a linear probe finds the feature."
+        "`shuffled` answers and the best of eight `untrained` models. `read`: a linear probe finds "
+        "the feature."
     },
     "spectrum": {
         "share": "the part of the squared norm that lies there.",

@@ -136,8 +136,8 @@ Top = Annotated[
     int | None,
     Field(
         ge=1,
-        description="Of a sweep's neurons, measure only so many, ranked by gradients. By default "
-        "all of up to 256, and else 32.",
+        description="How many of a sweep's neurons to measure, chosen by their gradients. The "
+        "default is all of them; where that would take too long, this option is required.",
     ),
 ]
 Dimensions = Annotated[

@@ -16,7 +16,7 @@ from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.scoring import METRICS, at_readout
+from interp.tasks.scoring import METRICS, at_readout, with_dominant_answer
 from interp.tasks.variables import Variable
 
 Predict = Callable[[Batch], Tensor]
@@ -79,7 +79,11 @@ class Task(Config):
         return {}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
-        """What is logged for one split at each evaluation."""
+        """What is logged for one split at each evaluation.
+
+        Where over three quarters of the split have one answer, `balanced_accuracy` is the mean of
+        the accuracy on those examples and on the others. A constant answer then scores 0.5.
+        """
         names = ("loss", "accuracy", "token-accuracy")[: 2 + batch.has_several_answers]
         has_more = type(self).more_metrics is not Task.more_metrics
         scores, last_logits = [], []
@@ -89,10 +93,12 @@ class Task(Config):
             logits = predict(chunk)
             scores.append([METRICS[name](logits, chunk) for name in names])
             last_logits += [at_readout(logits, chunk)] if has_more else []
-        row = {
-            name.replace("-", "_"): float(torch.cat(parts).mean())
-            for name, parts in zip(names, zip(*scores, strict=True), strict=True)
-        }
+        each = dict(zip(names, map(torch.cat, zip(*scores, strict=True)), strict=True))
+        row = {name.replace("-", "_"): float(values.mean()) for name, values in each.items()}
+        if (is_dominant := with_dominant_answer(batch)) is not None and not is_dominant.all():
+            right = each["accuracy"].cpu()
+            both = right[is_dominant].mean() + right[~is_dominant].mean()
+            row["balanced_accuracy"] = float(both / 2)
         return row | (self.more_metrics(data, batch, torch.cat(last_logits)) if has_more else {})
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:

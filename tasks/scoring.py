@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from interp.errors import NotApplicable
@@ -20,6 +20,8 @@ from interp.tasks.data import PADDING, Batch
 Logits = Float[Tensor, "example scored output"]
 Scores = Float[Tensor, " example"]
 Score = Callable[[Tensor, Batch], Tensor]
+_DOMINANT = 0.75
+"""An answer dominates a split if more than this share of its examples have it."""
 
 
 def losses(logits: Float[Tensor, "*answer output"], targets: Tensor) -> Float[Tensor, " *answer"]:
@@ -72,6 +74,19 @@ def token_accuracy(logits: Logits, batch: Batch) -> Scores:
 def accuracy(logits: Logits, batch: Batch) -> Scores:
     """1 where all of an example's answers are right."""
     return (token_accuracy(logits, batch) == 1).double()
+
+
+def with_dominant_answer(batch: Batch) -> Bool[Tensor, " example"] | None:
+    """Which examples have the commonest answer, if over three quarters do; otherwise None.
+
+    A model that ignores its input can then score well, so accuracy alone says little.
+    """
+    if not len(batch):
+        return None
+    answers = batch.targets.where(batch.counted, PADDING).cpu()
+    # An answer that most examples have is also the commonest in each column.
+    has_it = (answers == answers.mode(0).values).all(1)
+    return has_it if has_it.double().mean() > _DOMINANT else None
 
 
 def logit_diff(logits: Logits, batch: Batch) -> Scores:

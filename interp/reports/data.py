@@ -62,6 +62,13 @@ class ReportData:
             return {"pairs": kind}
         return {"data": self.data} | self.reading
 
+    def has_rule_at(self, step: int) -> bool:
+        """Whether the last evaluation up to this step shows the model to follow the rule."""
+        goal = self.series.goal
+        scored = [r for r in self.series.history if r["step"] <= step and f"{goal}_accuracy" in r]
+        is_accurate = bool(scored) and events.rule_accuracy(scored[-1], goal) >= events.ONSET
+        return self.series.learns_a_rule and is_accurate
+
     @property
     def task_data(self) -> Dataset:
         if self.series.dataset is None:

@@ -15,7 +15,7 @@ from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts, carriers, unreached
-from interp.probes.data import where_they_differ
+from interp.probes.data import visible_pairs, where_they_differ
 from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
@@ -40,7 +40,7 @@ def heads(report: ReportData) -> None:
         metric = "prob-diff" if has_sets else "logit-diff"
     probes: dict[str, Probe] = {"ablate": Ablation(metric=metric, data=held_out)}
     probes |= {f"patch {kind}": Patching(**report.on_pairs(kind)) for kind in kinds}
-    if kinds:
+    if has_rule_pairs := bool(set(kinds) - {"shortcut"}):
         probes["heads"] = Verdicts(**_for_verdicts(report, held_out))
     report.results |= dict(zip(probes, report.measure(*probes.values()), strict=True))
     patched = [row for kind in kinds for row in report.results[f"patch {kind}"].rows]
@@ -51,6 +51,7 @@ def heads(report: ReportData) -> None:
     _ablation(report, section, metric)
     if patched:
         _patching(report, section, patched)
+    if has_rule_pairs:
         _verdicts(report, section)
 
 
@@ -69,9 +70,11 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
 
 
 def _task_pairs(report: ReportData) -> dict[str, Pairs]:
-    """None if the user gave pairs in their place."""
+    """The task's pairs that the model can tell apart, unless the user gave pairs instead."""
     own = report.series.dataset
-    return own.pairs if own and report.pairs is None else {}
+    if own is None or report.pairs is not None:
+        return {}
+    return visible_pairs(own.pairs, report.series.shape, lambda note: None)
 
 
 def _for_verdicts(report: ReportData, held_out: dict[str, Batch]) -> dict[str, Any]:
@@ -136,22 +139,22 @@ def _verdicts(report: ReportData, section: Section) -> None:
         section.text(f"The table has the {len(leading)} leading heads, and any with a verdict.")
     pairs = "rule pairs; a shortcut head has that effect on shortcut pairs"
     if report.series.dataset is None:
-        pairs = "the pairs. Where the answer is seldom the top token, no head can be robust"
+        pairs = "the pairs"
     section.table(
-        "Verdicts at the turning points. A robust head costs 0.1 of accuracy and has an effect of "
-        f"0.2 both ways on {pairs}. These definitions are ours.",
+        "Verdicts at the turning points. In a model with 60% held-out accuracy or more, a robust "
+        f"head costs 0.1 of accuracy and has an effect of 0.2 both ways on {pairs}. These "
+        "definitions are ours.",
         rows,
         ("moment", "step", "head", "role", "verdict", "redundant", "rule_pairs", *_EVIDENCE),
     )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
-    onset = report.series.events["onset"]
-    has_rule = report.series.learns_a_rule and onset is not None and onset <= points["end"]
+    has_rule = report.has_rule_at(points["end"])
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
         roles = report.roles if step == points["end"] else {}
         named = [f"{name} ({roles[name]})" if name in roles else name for name in names]
         begun = report.moments.get(kind, math.inf) <= step
-        if begun or (kind == "rule" and has_rule and names):
+        if (begun or names) and has_rule if kind == "rule" else begun:
             said.append(f"At step {step:,} the {kind} is carried by {listing(named, 'head')}.")
     if names := unreached(result.where(step=points["end"])):
         said.append(

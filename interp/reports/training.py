@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 
 from interp.charts.views import View
 from interp.probes.functions import grok
@@ -83,6 +84,54 @@ def _progress(run: Series) -> list[str]:
     return said
 
 
+def _about_the_rule(run: Series, split: str) -> list[str]:
+    """Whether the rule arrived and stayed. `split` names the held-out split in a sentence."""
+    goal, onset = f"{run.goal}_accuracy", run.events["onset"]
+    scored = [row for row in run.history if goal in row]
+    if onset is None:
+        if passed := [row for row in scored if row[goal] >= events.ONSET]:
+            return [f"The rule never arrived: {split}accuracy passed 90% {_why_not(passed[-1])}."]
+        if len(run.history) > 1:
+            return [f"The rule never arrived: {split}accuracy stayed under 90%."]
+        return []
+    after = {
+        int(row["step"]): events.rule_accuracy(row, run.goal)
+        for row in scored
+        if row["step"] >= onset
+    }
+    under = [step for step, accuracy in after.items() if accuracy < events.ONSET]
+    if max(after) in under:
+        return [
+            f"The model does not end with the rule: {split}accuracy passed 90% at step {onset:,}, "
+            "but that did not last."
+        ]
+    said = []
+    if onset:
+        perfect = run.events["generalisation"]
+        and_perfect = f", and reached 100% at step {perfect:,}" if perfect else ""
+        said.append(
+            f"The rule arrived at step {onset:,}, when {split}accuracy passed 90%{and_perfect}."
+        )
+    lowest = min(after, key=after.__getitem__)
+    if after[lowest] < events.MOSTLY_RIGHT:
+        regained = min(step for step in after if step > max(under))
+        said.append(
+            f"The rule was lost for a time: accuracy fell to {after[lowest]:.0%} at step "
+            f"{lowest:,}, and has stayed at 90% or more only since step {regained:,}."
+        )
+    return said
+
+
+def _why_not(row: Mapping[str, float]) -> str:
+    """Why an accuracy of 90% in this row of the metrics is no sign of the rule."""
+    if row.get("consistent_accuracy", 1) < events.MOSTLY_RIGHT:
+        return (
+            "only while the model was often wrong where the shortcut is right, as one that "
+            "contradicts the shortcut is"
+        )
+    return "only because most examples have one answer, and the model was often wrong on the others"
+
+
 def _story(run: Series) -> list[str]:
     first, goal = run.events, f"{run.goal}_accuracy"
     if not (last := next((row for row in reversed(run.history) if goal in row), None)):
@@ -104,23 +153,7 @@ def _story(run: Series) -> list[str]:
             f"From step {wait.start:,} to step {wait.end:,}, {split}"
             f"{wait.metric.replace('_', ' ')} stayed on a plateau near {wait.level:.0%}."
         )
-    if first["onset"]:
-        perfect = (
-            f", and reached 100% at step {first['generalisation']:,}"
-            if first["generalisation"]
-            else ""
-        )
-        said.append(
-            f"The rule arrived at step {first['onset']:,}, when {split}accuracy passed "
-            f"90%{perfect}."
-        )
-    elif first["onset"] is None and any(row.get(goal, 0) >= 0.9 for row in run.history):
-        said.append(
-            "The rule never arrived: adversarial accuracy passed 90% only while the model was "
-            "often wrong where the shortcut is right, as one that contradicts the shortcut is."
-        )
-    elif first["onset"] is None and len(run.history) > 1:
-        said.append(f"The rule never arrived: {split}accuracy stayed under 90%.")
+    said += _about_the_rule(run, split)
     loss = last.get(f"checkpoint_{run.goal}_loss", last.get(f"{run.goal}_loss"))
     and_loss = "" if loss is None else f" and the loss {loss:.3g}"
     said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%}{and_loss}.")

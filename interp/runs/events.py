@@ -17,6 +17,10 @@ CONFIRMING = 5
 """Evaluations in a row, at 95% or more, that confirm the rule."""
 MOSTLY_RIGHT = 0.8
 """The consistent accuracy below which adversarial accuracy is no sign of the rule."""
+ONSET = 0.9
+"""The held-out accuracy from which a model counts as following the rule."""
+_STEADY_LOSS = 0.05
+"""On a plateau, the held-out loss falls by at most this share of its highest value."""
 
 
 def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
@@ -25,9 +29,15 @@ def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
     A model that always contradicts the shortcut is right wherever that is wrong. So adversarial
     accuracy counts only if the model is also mostly right where the shortcut is.
     """
-    accuracy = row.get(f"{goal}_accuracy", 0)
-    consistent = row.get("consistent_accuracy", 1) if goal == "adversarial" else 1
+    accuracy = _earned_accuracy(row, goal, 0)
+    consistent = _earned_accuracy(row, "consistent", 1) if goal == "adversarial" else 1
     return accuracy if consistent >= MOSTLY_RIGHT else min(accuracy, consistent)
+
+
+def _earned_accuracy(row: Mapping[str, float], split: str, default: float) -> float:
+    """A split that mostly has one answer also has a balanced accuracy, and the lower one counts."""
+    accuracy = row.get(f"{split}_accuracy", default)
+    return min(accuracy, row.get(f"{split}_balanced_accuracy", accuracy))
 
 
 def _is_confirming(row: Mapping[str, float], goal: str) -> bool:
@@ -59,7 +69,7 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
         "saturation": lambda: (
             row.get("consistent_accuracy", 0) >= 0.99 and row.get("adversarial_accuracy", 1) <= 0.2
         ),
-        "onset": lambda: rule_accuracy(row, goal) >= 0.9,
+        "onset": lambda: rule_accuracy(row, goal) >= ONSET,
         "generalisation": lambda: rule_accuracy(row, goal) >= 1,
     }
     return int(row["step"]) if tests[event]() else None
@@ -113,6 +123,7 @@ class Plateau(NamedTuple):
 def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
     """The longest stretch before onset in which held-out accuracy stays within `band`.
 
+    The held-out loss must not fall by over 5% within it, since the model is then still learning.
     It must take five evaluations, and a third of the time until onset, or else of the whole run.
     Several answers are counted one by one, since all are seldom right until most are.
     """
@@ -121,9 +132,16 @@ def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
     steps, accuracy = curve(history, f"{goal}_{metric}")
     onset = first("onset", history, goal)
     count = len(steps) if onset is None else int((steps < onset).sum())
+    loss_steps, losses = curve(history, f"{goal}_loss")
+    losses = np.interp(steps, loss_steps, losses) if len(losses) else np.ones(len(steps))
+
+    def is_flat(part: slice) -> bool:
+        has_fallen = losses[part][-1] < (1 - _STEADY_LOSS) * losses[part].max()
+        return not (np.ptp(accuracy[part]) > band or has_fallen)
+
     start, longest = 0, slice(0, 0)
     for end in range(1, count + 1):
-        while np.ptp(accuracy[start:end]) > band:
+        while end - start > 1 and not is_flat(slice(start, end)):
             start += 1
         longest = max(longest, slice(start, end), key=lambda part: part.stop - part.start)
     within = steps[longest]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,8 +16,9 @@ from interp.errors import NotApplicable
 from interp.models.folding import folded
 from interp.models.model import FastModel, Model
 from interp.probes.base import Probe
+from interp.probes.causal.donors import DonorGroup, balancing_pool, donor_groups
 from interp.probes.causal.metrics import SCORERS, Scorer, scorer_for
-from interp.probes.causal.resampling import ablation_scenes, by_layout, to_resample
+from interp.probes.causal.resampling import ablation_scenes, to_resample
 from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
 from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
 from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split, Sweep
@@ -73,6 +75,10 @@ class Ablation(Aimed, OwnData, Probe):
     """Score each of an example's answers by itself, over the examples that have it."""
 
     def measure(self, subject: Subject) -> list[AblatedHead]:
+        return self.ablated(subject, other_examples(subject, self))
+
+    def ablated(self, subject: Subject, others: Sequence[Batch]) -> list[AblatedHead]:
+        """The rows. A split that mostly has one answer takes its donors from `others`."""
         targets = self.targets(subject, self.site, self.layer, self.head)
         splits, model = subject.splits(self, self.split), subject.checkpoint.model
         if self.fold:
@@ -80,14 +86,18 @@ class Ablation(Aimed, OwnData, Probe):
         if self.mode == "zero":
             weights = "folded" if self.fold else "as they are; --fold folds LayerNorm and b_V first"
             subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
+        is_of_neurons = swept_site(self.site) == "neurons"
+        if is_of_neurons:
+            self.check_cost_of_neurons(targets, model.shape, list(splits.values()))
         rows = []
         for split, batch in splits.items():
             self.check(targets, subject, batch.inputs)
-            scorer, chosen = scorer_for(self.metric, batch, subject.note), targets
-            if swept_site(self.site) == "neurons":
-                chosen = self._neurons(subject, model, batch, targets, scorer)
-            trials = self._trials(model, batch, chosen)
-            groups = self._groups(subject, batch, trials)
+            scorer = scorer_for(self.metric, batch, subject.note)
+            trials = self._trials(model, batch, targets)
+            groups = self._groups(subject, batch, others, trials)
+            if is_of_neurons:
+                chosen = self._neurons(subject, model, groups, trials, scorer)
+                trials = self._trials(model, batch, chosen)
             for output, scores in self.scores(model, groups, trials, scorer).items():
                 subject.note_if_few(scores.shape[1])
                 if len(batch) == 1 and self.mode != "zero" and trials.sources:
@@ -101,40 +111,49 @@ class Ablation(Aimed, OwnData, Probe):
     def _trials(self, model: Model, batch: Batch, targets: list[Target]) -> Trials:
         return Trials(targets, self.held, partial(to_resample, batch=batch, shape=model.shape))
 
-    def _groups(self, subject: Subject, batch: Batch, trials: Trials) -> list[Batch]:
-        """Examples that may stand in for each other. A pattern fits only its own layout."""
-        if self.mode == "zero" or all(site.kind != "pattern" for site in trials.sources):
-            return [batch]
-        groups = by_layout(batch, subject.shape.pad_token)
-        if len(groups) == 1:
-            return [batch]
-        kept = [batch[rows] for rows in groups if len(rows) > 1]
-        if not kept:
+    def _groups(
+        self, subject: Subject, batch: Batch, others: Sequence[Batch], trials: Trials
+    ) -> list[DonorGroup]:
+        """The split's examples with their donors. A pattern fits only its own layout."""
+        needs_donors = self.mode != "zero" and bool(trials.sources)
+        pool = pool_for(subject, batch, others) if needs_donors else None
+        has_pattern = needs_donors and any(site.kind == "pattern" for site in trials.sources)
+        pad_token = subject.shape.pad_token
+        groups = donor_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern)
+        if not groups:
             raise NotApplicable(
                 "A pattern can stand in only for that of an input of the same length and read-out, "
                 "and no two of these share them. Use --mode zero, or give more examples."
             )
-        left_out = len(groups) - len(kept)
-        subject.note(
-            "For a pattern's sake, stand-ins come from inputs of the same length and read-out."
-            + f" Examples that have no such other are left out: {left_out}." * bool(left_out)
-        )
-        return kept
+        if left_out := len(batch) - sum(len(group.examples) for group in groups):
+            subject.note(
+                "A pattern's stand-in must come from an input of the same length and read-out. "
+                f"Examples that have no such other are left out: {left_out}."
+            )
+        return groups
 
     def _neurons(
-        self, subject: Subject, model: Model, batch: Batch, layers: list[Target], scorer: Scorer
+        self,
+        subject: Subject,
+        model: Model,
+        groups: list[DonorGroup],
+        layers: Trials,
+        scorer: Scorer,
     ) -> list[Target]:
-        if (count := self.count_of_neurons(layers, subject)) is None:
-            return each_neuron(layers, model.shape)
-        trials, total, ranker = self._trials(model, batch, layers), 0.0, None
-        for scene in ablation_scenes(model, batch, trials, self.mode, self.seed, is_swept=False):
-            ranker = ranker or for_ranking(scorer, scene, subject.note)
-            total += trials.slopes(model, scene, ranker, counted=slice(-1))
+        """The neurons to measure. Each target of `layers` is one layer's neurons."""
+        if (count := self.count_of_neurons(layers.targets, subject)) is None:
+            return each_neuron(layers.targets, model.shape)
+        total, ranker = 0.0, None
+        for group in groups:
+            for scene in ablation_scenes(model, group, layers, self.mode, is_swept=False):
+                ranker = ranker or for_ranking(scorer, scene, subject.note)
+                total += layers.slopes(model, scene, ranker)
+        estimates = np.asarray(total) / sum(len(group.examples) for group in groups)
         is_of_the_metric = ranker is scorer and not self.by_output
-        return top_neurons(layers, np.asarray(total) / len(batch), count, is_of_the_metric)
+        return top_neurons(layers.targets, estimates, count, is_of_the_metric)
 
     def scores(
-        self, model: Model, groups: list[Batch], trials: Trials, scorer: Scorer
+        self, model: Model, groups: list[DonorGroup], trials: Trials, scorer: Scorer
     ) -> dict[int | None, Float[np.ndarray, "run example"]]:
         """Each example's metric, in a shuffled order, in each of the trials' passes.
 
@@ -142,15 +161,15 @@ class Ablation(Aimed, OwnData, Probe):
         all answers, and with `by_output` each has its own key.
         """
         scorer = SCORERS["token-accuracy"] if scorer is SCORERS["accuracy"] else scorer
-        outputs = range(groups[0].positions.shape[1]) if self.by_output else [None]
+        outputs = range(groups[0].examples.positions.shape[1]) if self.by_output else [None]
         scores: dict[int | None, list[Tensor]] = {output: [] for output in outputs}
-        for batch in groups:
-            for scene in ablation_scenes(model, batch, trials, self.mode, self.seed):
+        for group in groups:
+            for scene in ablation_scenes(model, group, trials, self.mode):
                 runs = trials.logits(model, scene)
                 scored = [[_score(scorer, x, scene, output) for output in scores] for x in runs]
                 for output, own in zip(scores, zip(*scored, strict=True), strict=True):
-                    kept = slice(None) if output is None else scene.batch.counted[:-1, output]
-                    scores[output].append(torch.stack(own)[:, :-1][:, kept])
+                    kept = slice(None) if output is None else scene.batch.counted[:, output]
+                    scores[output].append(torch.stack(own)[:, kept])
         joined = {output: torch.cat(parts, dim=1).detach() for output, parts in scores.items()}
         return {output: one.double().numpy() for output, one in joined.items() if one.numel()}
 
@@ -200,6 +219,29 @@ class Ablation(Aimed, OwnData, Probe):
             "ablated", label, series, panels, interval=("low", "high"), reference="baseline"
         )
         return view, *interaction_views(rows, panels)
+
+
+def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
+    """Where donors may be found outside a split: the run's held-out splits, or the user's splits.
+
+    One table of the user's own, on a model with no data, has nothing outside it.
+    """
+    if subject.dataset is not None:
+        splits = subject.splits()
+        return [batch for name, batch in splits.items() if name != "train" or len(splits) == 1]
+    given = subject.splits(options)
+    return list(given.values()) if len(given) > 1 and options.data is not None else []
+
+
+def pool_for(subject: Subject, batch: Batch, others: Sequence[Batch]) -> Batch | None:
+    """`balancing_pool`, with a note that says where the stand-ins then come from."""
+    pool = balancing_pool(batch, others)
+    if pool is not None:
+        subject.note(
+            "Where over three quarters of a split have one answer, its stand-ins come from all "
+            "held-out examples, with every answer equally likely."
+        )
+    return pool
 
 
 def _of_counts(interaction: Float[np.ndarray, " example"], seed: int) -> intervals.Estimate:

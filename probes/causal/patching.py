@@ -58,7 +58,12 @@ class Patching(Aimed, OwnPairs, Probe):
         targets, rows = self.targets(subject, self.site, self.layer, self.head), []
         if self.by_position and not subject.shape.heads:
             raise NotApplicable("This model is an MLP, whose neurons have no positions.")
-        for kind, pairs in subject.pairs(self).items():
+        found = subject.pairs(self)
+        if swept_site(self.site) == "neurons":
+            batches = [pairs.sides[0] for pairs in found.values()]
+            positions = max(batch.length for batch in batches) if self.by_position else 1
+            self.check_cost_of_neurons(targets, subject.shape, batches, passes=2 * positions)
+        for kind, pairs in found.items():
             self.check(targets, subject, torch.cat([pairs.clean, pairs.corrupt]))
             scorer, chosen, slopes = scorer_for(self.metric, pairs, subject.note), targets, None
             if swept_site(self.site) == "neurons":

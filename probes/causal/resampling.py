@@ -1,19 +1,17 @@
-"""What stands in for an activation: another example's, or the mean.
+"""What stands in for an ablated activation: a donor's, or the donors' mean.
 
-Both align on the read-out, which is an example's last scored position. A site at one position
-takes the other examples' activation at that same position.
+donors.py chooses the donors. One of another layout is aligned on the read-out, which is an
+example's last scored position. A site at one position takes the donors' activation there.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.models.forward import Trace
@@ -21,7 +19,7 @@ from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.tensors import each_example
-from interp.positions import present
+from interp.probes.causal.donors import DonorGroup, is_real, last_scored
 from interp.probes.causal.trials import Scene, Trials
 from interp.probes.data import in_chunks
 from interp.tasks.data import Batch
@@ -33,32 +31,38 @@ def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
 
 
 def ablation_scenes(
-    model: Model, batch: Batch, trials: Trials, mode: str, seed: int, is_swept: bool = True
+    model: Model, group: DonorGroup, trials: Trials, mode: str, is_swept: bool = True
 ) -> Iterator[Scene]:
-    """The chunks of `chunks_with_donor`, each with what stands in for its sites."""
+    """The group's examples, a chunk at a time, each with what stands in for its sites."""
     # Examples differ in where they are scored, so their stand-ins are found among all positions.
     read = {
         site: replace(site, positions=None)
-        if batch.has_several_answers and site.positions == SCORED
+        if group.examples.has_several_answers and site.positions == SCORED
         else site
         for site in (() if mode == "zero" else trials.sources)
     }
-    means = _aligned_means(model, batch, [*read.values()]) if mode == "mean" else {}
+    means = _aligned_means(model, group.donors, [*read.values()]) if mode == "mean" else {}
 
-    def stand_in(chunk: Batch, trace: Trace, site: Site) -> Tensor:
+    def stand_in(rows: slice, of_donors: Trace | None, site: Site) -> Tensor:
         if mode == "zero":
             return torch.zeros(())
-        if mode == "mean":
+        chunk = group.examples[rows]
+        if of_donors is None:
             found = means[read[site]].for_batch(chunk)
         else:
-            found = from_next(_by_position(site, trace[read[site]]), chunk, model.shape.pad_token)
+            activation = _by_position(site, of_donors[read[site]])
+            found = aligned(activation, group.donors[rows], chunk, model.shape.pad_token)
         if read[site] != site and found.shape[1] > 1:
             found = found[each_example(chunk.positions), chunk.positions.where(chunk.counted, 0)]
         return _by_position(site, found)
 
-    for chunk in chunks_with_donor(batch, model.shape, seed, is_swept):
-        trace = model.run(chunk, keep=[*trials.held, *(() if means else read.values())])
-        yield Scene(chunk, trace, partial(stand_in, chunk, trace), trace.logits)
+    for rows in group.chunks(model.shape, is_swept):
+        of_donors = None
+        if mode == "resample" and read:
+            of_donors = model.run(group.donors[rows], keep=read.values())
+        chunk = group.examples[rows]
+        trace = model.run(chunk, keep=trials.held)
+        yield Scene(chunk, trace, partial(stand_in, rows, of_donors), trace.logits)
 
 
 def _by_position(site: Site, activation: Tensor) -> Tensor:
@@ -75,46 +79,27 @@ def _aligned_means(model: Model, batch: Batch, sites: Sequence[Site]) -> dict[Si
     return means
 
 
-def by_layout(batch: Batch, pad_token: int | None) -> list[Int[Tensor, " example"]]:
-    """The examples that have their padding and their read-out in the same places, in groups."""
-    layouts = torch.cat([_is_real(batch, pad_token).long(), _readout(batch)[:, None]], dim=1)
-    _, group, counts = layouts.unique(dim=0, return_inverse=True, return_counts=True)
-    return list(group.argsort(stable=True).split(counts.tolist()))
-
-
-def chunks_with_donor(
-    batch: Batch, shape: ModelShape, seed: int, is_swept: bool = True
-) -> Iterator[Batch]:
-    """The examples in a shuffled ring, in chunks that end with one example too many.
-
-    That one is only the last example's donor: drop its result.
-    """
-    order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))
-    closed = torch.cat([order, order[:1]])
-    most = shape.chunk(batch.length, batch.positions.shape[1], is_swept)
-    # Chunks of one size spare a last pass over a few examples.
-    size = math.ceil(len(batch) / math.ceil(len(batch) / most))
-    return (batch[closed[start : start + size + 1]] for start in range(0, len(batch), size))
-
-
-def from_next(
-    activation: Float[Tensor, "example position *unit"], batch: Batch, pad_token: int | None
+def aligned(
+    activation: Float[Tensor, "example position *unit"],
+    donors: Batch,
+    examples: Batch,
+    pad_token: int | None,
 ) -> Float[Tensor, "example position *unit"]:
-    """Each example gets the next one's activation at the same distance from the read-out.
+    """The donors' activation, moved so that each donor's read-out lies at its example's.
 
-    Past either end of that donor, its nearest token stands in.
+    Past either end of a donor, its nearest token stands in.
     """
-    donors = activation.roll(-1, 0)
     if activation.shape[1] == 1:
-        return donors
-    real, readout = _is_real(batch, pad_token).roll(-1, 0), _readout(batch)
-    moved = readout.roll(-1) - readout
+        return activation
+    real = is_real(donors, pad_token)
+    moved = last_scored(donors) - last_scored(examples)
     if real.all() and not moved.any():
-        return donors
+        return activation
     places = torch.arange(real.shape[1])
-    first, last = places.where(real, len(places)).amin(1), (places * real).amax(1)
+    first = places.where(real, len(places)).amin(1)
+    last = (places * real).amax(1)
     positions = (places + moved[:, None]).clamp(first[:, None], last[:, None])
-    return donors[torch.arange(len(donors))[:, None], positions]
+    return activation[torch.arange(len(activation))[:, None], positions]
 
 
 class AlignedMean:
@@ -127,7 +112,7 @@ class AlignedMean:
 
     def add(self, activation: Float[Tensor, "example position ..."], batch: Batch) -> None:
         length = activation.shape[1]
-        real = _is_real(batch, self._pad_token) if length > 1 else slice(None)
+        real = is_real(batch, self._pad_token) if length > 1 else slice(None)
         distances = _distances(batch, length)[real].flatten()
         values = activation.cpu()[real].reshape(len(distances), *activation.shape[2:]).double()
         totals = values.new_zeros(2 * length, *values.shape[1:])
@@ -140,17 +125,6 @@ class AlignedMean:
         return means[_distances(batch, len(counts) // 2)]
 
 
-def _readout(batch: Batch) -> Int[Tensor, " example"]:
-    """Answers may be listed in any order, so it need not be the last one's position."""
-    return batch.positions.where(batch.counted, 0).amax(1)
-
-
 def _distances(batch: Batch, length: int) -> Int[Tensor, "example position"]:
     """From each example's read-out, with the length added so that none is negative."""
-    return torch.arange(length) - _readout(batch)[:, None].clamp(max=length - 1) + length
-
-
-def _is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example position"]:
-    """False on padding, unless the model answers there."""
-    real = present(batch.inputs, pad_token)
-    return real.scatter(1, batch.positions.where(batch.counted, batch.readout[:, None]), True)
+    return torch.arange(length) - last_scored(batch)[:, None].clamp(max=length - 1) + length

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from interp.charts.views import View
-from interp.errors import NotApplicable, UsageError
+from interp.errors import UsageError
 from interp.models.model import Model
 from interp.models.places import Place
 from interp.models.sites import SCORED, Site
@@ -34,6 +34,7 @@ from interp.probes.own_data import OwnData
 from interp.probes.representations.linear import cross_validated
 from interp.probes.selection import entries_of, read_dimensions
 from interp.probes.subject import Subject
+from interp.probes.untrained import untrained_models
 from interp.results import Record
 from interp.runs.series import Series
 from interp.statistics import intervals
@@ -41,6 +42,7 @@ from interp.statistics import intervals
 ENOUGH = 0.8
 """The accuracy from which a variable counts as used, or as read."""
 _RANDOM_SUBSPACES = 8
+_UNTRAINED_MODELS = 8
 _CONFOUNDED = (
     "The shortcut is the label in most of these examples, so a model that follows either would "
     "pass for both, and neither can be called used. Give a split in which they often differ."
@@ -68,7 +70,9 @@ class FittedSubspace:
     shuffled: float
     """With a subspace that is fitted, and scored, on shuffled answers."""
     untrained: float
-    """With one that is fitted in the same architecture, freshly initialised."""
+    """With one that is fitted in the same architecture, freshly initialised: the mean of eight."""
+    untrained_best: float
+    """The highest of those eight, which `used` must beat."""
     baseline: float
     """How often the model, with no patch, gives the answer that the hypothesis gives."""
     readable: float
@@ -76,8 +80,9 @@ class FittedSubspace:
     read: bool | None
     """Whether that is at least 0.8, and halfway or more from chance to 1."""
     used: bool | None
-    """Whether the accuracy is at least 0.8 and stands against every control; undefined without an
-    interval, or if the examples can't tell the shortcut from the label."""
+    """Whether the accuracy is at least 0.8 and stands against every control. It is undefined
+    without an interval or an untrained control, or if the examples can't tell the shortcut from the
+    label."""
     dimension: int | None
     """The fewest `dims` that are `used`, and that reach 95% of this place's best accuracy."""
     basis: list[list[float]]
@@ -124,7 +129,8 @@ class Subspace(OwnData, Probe):
                 if hypothesis.confounded >= ENOUGH:
                     subject.note(_CONFOUNDED)
                 fit_afresh = partial(self._untrained, subject, hypothesis, site)
-                untrained = subject.once((*key, hypothesis.name, site), fit_afresh)
+                clamps = (clamp.digest for clamp in subject.checkpoint.model.clamps)
+                untrained = subject.once((*key, hypothesis.name, site, *clamps), fit_afresh)
                 rows += self._rows(subject.checkpoint.model, hypothesis, site, untrained)
         return rows
 
@@ -149,21 +155,28 @@ class Subspace(OwnData, Probe):
         """A row is then the same whichever others are asked for."""
         return np.random.default_rng([self.seed, purpose, dims])
 
-    def _untrained(self, subject: Subject, hypothesis: Hypothesis, site: Site) -> dict[int, float]:
-        try:
-            fresh = subject.checkpoint.model.untrained(self._rng(0))
-        except NotApplicable:
-            subject.note("Our own forward pass can't run this model, so `untrained` is undefined.")
-            return dict.fromkeys(self._sizes, math.nan)
-        trial = _interchange(fresh, hypothesis, site)
-        return {dims: self._fit(trial, hypothesis, dims)[1].mean() for dims in self._sizes}
+    def _untrained(
+        self, subject: Subject, hypothesis: Hypothesis, site: Site
+    ) -> dict[int, list[float]]:
+        """For each size of subspace, the accuracy of a fit in each untrained model."""
+        found: dict[int, list[float]] = {dims: [] for dims in self._sizes}
+        for fresh in untrained_models(subject.checkpoint.model, _UNTRAINED_MODELS, self.seed):
+            trial = _interchange(fresh, hypothesis, site)
+            for dims, accuracies in found.items():
+                accuracies.append(float(self._fit(trial, hypothesis, dims)[1].mean()))
+        if not all(found.values()):
+            subject.note(
+                "Our own forward pass can't run this architecture, so `untrained` is undefined, "
+                "and `used` is either no or undefined."
+            )
+        return {dims: accuracies or [math.nan] for dims, accuracies in found.items()}
 
     def _fit(self, trial: Interchange, of: Hypothesis, dims: int) -> tuple[Tensor, np.ndarray]:
         basis = trial.fitted(of.fit, dims, self.iterations, self._rng(1, dims))
         return basis, trial.right(of.test, trial.patch(basis))
 
     def _rows(
-        self, model: Model, hypothesis: Hypothesis, site: Site, untrained: dict[int, float]
+        self, model: Model, hypothesis: Hypothesis, site: Site, untrained: dict[int, list[float]]
     ) -> list[FittedSubspace]:
         trial, test, shift = _interchange(model, hypothesis, site), hypothesis.test, None
         if (values := hypothesis.values) is not None and not values.is_floating_point():
@@ -185,11 +198,13 @@ class Subspace(OwnData, Probe):
             row = FittedSubspace(
                 **shared, dims=dims, accuracy=accuracy, low=low, high=high,
                 random=float(np.mean([trial.right(test, trial.patch(one)) for one in bases])),
-                shuffled=self._fit(trial, control, dims)[1].mean(), untrained=untrained[dims],
+                shuffled=self._fit(trial, control, dims)[1].mean(),
+                untrained=float(np.mean(untrained[dims])), untrained_best=max(untrained[dims]),
                 used=False, dimension=None, basis=basis.tolist(),
             )  # fmt: skip
             used = is_used(row)
-            is_open = math.isnan(low) or (used and hypothesis.confounded >= ENOUGH)
+            lacks_control = hypothesis.confounded >= ENOUGH or math.isnan(row.untrained)
+            is_open = math.isnan(low) or (used and lacks_control)
             rows.append(replace(row, used=None if is_open else used))
         best = max(row.accuracy for row in rows)
         enough = [row.dims for row in rows if row.used and row.accuracy >= 0.95 * best]
@@ -224,7 +239,7 @@ def is_used(row: FittedSubspace) -> bool:
     """A fit can join a direction that is read by nothing to one that nothing writes (Makelov et
     al., arXiv:2311.17030). Patches that involve no fitting must therefore work too, in part.
     """
-    controls = np.nanmax([row.unpatched, row.random, row.shuffled, row.untrained])
+    controls = np.nanmax([row.unpatched, row.random, row.shuffled, row.untrained_best])
     halfway = (max(row.unpatched, row.shuffled) + row.accuracy) / 2
     is_natural = np.nanmax([row.whole, row.shifted]) >= halfway
     return bool(min(row.accuracy, row.baseline) >= ENOUGH and row.low > controls and is_natural)

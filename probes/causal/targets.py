@@ -21,6 +21,7 @@ from interp.probes.rows import optional
 from interp.probes.selection import entries_of, places_in, told_apart
 from interp.probes.subject import Subject
 from interp.results import Record
+from interp.tasks.data import Batch
 
 _SWEPT = (
     "z",
@@ -38,7 +39,12 @@ _SHORT_NAMES = {
     "resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out",
     "neuron": "neurons", "patterns": "pattern",
 }  # fmt: skip
-_ALL_EXACT, _USUAL_TOP = 256, 32
+_ALWAYS_EXACT = 256
+"""A sweep over this many neurons is never refused, whatever the size of its data."""
+_MOST_MULTIPLICATIONS = 10**13
+"""The most work that a sweep does without `top`: a few minutes on one core."""
+_MOST_SCORES = 5 * 10**7
+"""The most scores, one for each example and row, that a sweep holds without `top`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,22 +124,51 @@ class Aimed(Config):
         for place in itertools.chain(self.held, *(target.places for target in targets)):
             place.check(subject.shape, inputs)
 
+    def check_cost_of_neurons(
+        self, layers: Sequence[Target], shape: ModelShape, batches: Sequence[Batch], passes: int = 1
+    ) -> None:
+        """Refuse to measure every neuron where that is too much work, unless `top` is given.
+
+        Each neuron takes so many `passes` over each batch.
+        """
+        neurons = len(layers) * shape.d_mlp
+        if self.top is not None or neurons <= _ALWAYS_EXACT:
+            return
+        first_layers = [target.places[0].site.layer for target in layers]
+        work = sum(_multiplications(shape, i, batch) for i in first_layers for batch in batches)
+        scores = neurons * max(map(len, batches))
+        if passes * shape.d_mlp * work > _MOST_MULTIPLICATIONS or passes * scores > _MOST_SCORES:
+            raise UsageError(
+                f"Measuring all {neurons:,} neurons on this data would take too long. Give --top "
+                "32 to measure only those that gradients rank highest, or use --layer or fewer "
+                f"examples. --top {neurons} measures them all, however long that takes."
+            )
+
     def count_of_neurons(self, layers: Sequence[Target], subject: Subject) -> int | None:
         """How many to choose by gradients; None if all are measured."""
         total = len(layers) * subject.shape.d_mlp
-        count = self.top or (total if total <= _ALL_EXACT else _USUAL_TOP)
-        if count >= total:
+        if self.top is None or self.top >= total:
             return None
         subject.note(
-            f"These are the {count} of {total:,} neurons that gradients rank highest, for each "
-            "checkpoint by itself, then measured exactly. Gradients can miss a neuron whose effect "
-            "saturates; --top takes more."
+            f"These are the {self.top} of {total:,} neurons that gradients rank highest at each "
+            "checkpoint, measured exactly. A neuron that is not listed may have a larger effect."
         )
-        return count
+        return self.top
 
     def series_of(self, rows: list[Record]) -> tuple[str, ...]:
         """The columns that name a row in a figure."""
         return ("at",) if rows and "at" in rows[0] else ("layer", "head")
+
+
+def _multiplications(shape: ModelShape, layer: int, batch: Batch) -> int:
+    """Roughly, in one pass over the batch from this layer on."""
+    per_block = shape.d_model * (4 * shape.heads * shape.d_head + 2 * shape.d_mlp)
+    per_block += 2 * shape.heads * shape.d_head * batch.length
+    blocks = (shape.layers - layer) * batch.length * per_block
+    if not shape.heads:
+        blocks = (shape.layers - layer) * shape.d_mlp**2
+    read_out = batch.positions.shape[1] * shape.d_model * shape.outputs
+    return len(batch) * (blocks + read_out)
 
 
 def swept_site(given: str) -> str:

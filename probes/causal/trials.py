@@ -130,9 +130,9 @@ class Trials:
         return np.stack([scores[0], *rows])
 
     def slopes(
-        self, model: Model, scene: Scene, scorer: Scorer, counted: slice = slice(None)
+        self, model: Model, scene: Scene, scorer: Scorer
     ) -> Float[np.ndarray, "target neuron"]:
-        """To first order, how editing each neuron by itself changes the sum of `counted` scores.
+        """To first order, how editing each neuron by itself changes the sum of the scores.
 
         Each target is one layer's neurons, so that one pass serves them all.
         """
@@ -144,7 +144,7 @@ class Trials:
                 for place, gate in zip(places, gates, strict=True)
             ]
             logits = model.run(scene.batch, self._holding(scene, places) + edits).logits
-            total = scene.score(scorer, logits)[counted].sum()
+            total = scene.score(scorer, logits).sum()
             if not total.requires_grad:
                 return np.zeros(gates.shape)
             return torch.autograd.grad(total, gates)[0].cpu().double().numpy()

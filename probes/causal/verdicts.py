@@ -6,26 +6,27 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
 from interp.charts.views import View
+from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.sites import head_name
 from interp.probes.base import Probe
-from interp.probes.causal.ablation import AblatedHead, Ablation
+from interp.probes.causal.ablation import AblatedHead, Ablation, other_examples
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
 from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, Seed, SmallestGap
-from interp.probes.own_data import OwnPairs
+from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.rows import optional
 from interp.probes.selection import Head
 from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.in_memory import InMemory
 from interp.runs.series import Series
-from interp.tasks.data import Dataset
+from interp.tasks.data import Batch, Dataset
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
 
@@ -61,8 +62,9 @@ class Verdicts(OwnPairs, Probe):
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.
-    Your own `data` should be examples on which the shortcut is wrong.
+    pairs has `min_effect` both ways, in a model that reaches `min_accuracy`. A shortcut head passes
+    the patching test on shortcut pairs. Your own `data` should be examples on which the shortcut is
+    wrong.
     """
 
     name = "heads"
@@ -70,6 +72,8 @@ class Verdicts(OwnPairs, Probe):
     """The accuracy that ablating a robust head costs."""
     min_effect: float = Field(default=0.2, ge=0)
     """The patching effect that is needed both ways."""
+    min_accuracy: ClassVar[float] = 0.6
+    """The held-out accuracy that a model needs before any of its heads counts as robust."""
     mode: Mode = "resample"
     layer: Layers = None
     head: Heads = None
@@ -91,15 +95,22 @@ class Verdicts(OwnPairs, Probe):
         examples = subject.held_out(None if has_own_examples else self)
         ablation = Ablation(mode=self.mode, metric="accuracy", data=examples, **where)
         heads = subject.chosen_heads(self.layer, self.head)
+        ablated = ablation.ablated(subject, self._other_examples(subject, examples))
+        accuracy = self._accuracy(subject, ablated[0].baseline)
         rows = [
-            self._judge(head, row, evidence[head])
-            for head, row in zip(heads, ablation.measure(subject), strict=True)
+            self._judge(head, row, evidence[head], accuracy >= self.min_accuracy)
+            for head, row in zip(heads, ablated, strict=True)
         ]
+        if accuracy < self.min_accuracy and any(r.rule_noise >= self.min_effect for r in rows):
+            subject.note(
+                f"A model with under {self.min_accuracy:.0%} held-out accuracy has not learned the "
+                "rule, so none of its heads is robust, whatever their effects."
+            )
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
         if any(row.unreached for row in rows):
             subject.note(
-                "An `unreached` head matters, but carries nothing that differs within these pairs, "
-                "so its verdict says little. Give pairs that differ at other positions."
+                "Ablating an `unreached` head costs accuracy, but it carries nothing that differs "
+                "within these pairs. To judge it, give pairs that differ at other positions."
             )
         if len(rows) < len(subject.chosen_heads()):
             subject.note("robust_share and first_robust_step count only the heads asked for.")
@@ -107,24 +118,54 @@ class Verdicts(OwnPairs, Probe):
             subject.note("first_robust_step is the first among the steps asked for; @all has more.")
         return [replace(row, robust_share=share) for row in rows]
 
+    def _pair_options(self, subject: Subject) -> dict[str, Any]:
+        """The user's examples are paired only where there are no other rule pairs."""
+        has_own_pairs = subject.dataset is not None and subject.dataset.kinds_of("rule")
+        unused = {"data": None} if has_own_pairs or not self.needs_pairs else {}
+        return self.data_options() | unused
+
+    def _other_examples(self, subject: Subject, examples: Batch) -> list[Batch]:
+        """Donors for examples that mostly have one answer. Rule pairs always have a second one."""
+        others = other_examples(subject, self) or [examples]
+        for pairs in subject.pairs(OwnData(**self._pair_options(subject))).values():
+            clean, corrupt = pairs.sides
+            others += [clean, replace(corrupt, targets=pairs.wrong.reshape(len(pairs), -1))]
+        return others
+
+    def _accuracy(self, subject: Subject, on_the_examples: float) -> float:
+        """The better of that on the ablated examples, and on typical held-out ones.
+
+        A shortcut holds adversarial accuracy under chance while the rule is already forming.
+        """
+        if on_the_examples >= self.min_accuracy or subject.dataset is None:
+            return on_the_examples
+        typical = subject.score(subject.held_out(typical=True), metric="accuracy")
+        return max(on_the_examples, float(typical.mean()))
+
     def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, list[Record]]:
         """Each head's rows of `patch`, with the `kind` of evidence that they are."""
         sources = {"rule": self.pairs, "shortcut": self.shortcut_pairs}
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
-        options = self.data_options() | where | {"smallest_gap": self.smallest_gap}
-        has_own_pairs = subject.dataset is not None and subject.dataset.kinds_of("rule")
-        if has_own_pairs or not self.needs_pairs:
-            options["data"] = None
+        options = self._pair_options(subject) | where | {"smallest_gap": self.smallest_gap}
         evidence: dict[Head, list[Record]] = defaultdict(list)
         for kind, pairs in sources.items():
             if pairs is None:
                 continue
-            for row in Patching.model_validate(options | {"pairs": pairs}).rows(subject):
+            try:
+                rows = Patching.model_validate(options | {"pairs": pairs}).rows(subject)
+            except NotApplicable as refusal:
+                if kind == "rule" or self.shortcut_pairs is not None:
+                    raise
+                subject.note(str(refusal))
+                continue
+            for row in rows:
                 evidence[row["layer"], row["head"]].append(row | {"kind": kind})
         return evidence
 
-    def _judge(self, head: Head, ablated: AblatedHead, patched: list[Record]) -> HeadVerdict:
+    def _judge(
+        self, head: Head, ablated: AblatedHead, patched: list[Record], is_accurate: bool
+    ) -> HeadVerdict:
         evidence = _strongest(patched, "rule") | _strongest(patched, "shortcut")
         sizes = [abs(row["effect"]) for row in patched if math.isfinite(row["effect"])]
         passes = {
@@ -132,7 +173,8 @@ class Verdicts(OwnPairs, Probe):
             for kind in CARRIES
         }
         drop = 0.0 - ablated.change
-        robust, shortcut = all(passes["rule"]) and drop >= self.min_drop, all(passes["shortcut"])
+        robust = is_accurate and all(passes["rule"]) and drop >= self.min_drop
+        shortcut = all(passes["shortcut"])
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]
         before, after = ablated.baseline_token_accuracy, ablated.token_accuracy
         return HeadVerdict(

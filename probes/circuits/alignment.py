@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,22 +14,27 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
 from interp.positions import present
 from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.donors import donor_groups
 from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
 from interp.probes.causal.trials import Trials
 from interp.probes.data import in_chunks
+from interp.probes.untrained import untrained_models
 from interp.tasks.data import Batch
 
 _ATTENTION_NUMBERS = 2**19
 """Kept of a model. A larger one's attention is compared on fewer examples, but at least 8."""
-_NULL_MATCHES = 256
-"""About how many matches between untrained heads the null rests on."""
+_NULL_HEADS = 96
+"""About how many untrained heads the null draws for each of the two models that it is for."""
+_MOST_NULL_MODELS = 24
+"""The most untrained models that it draws for each."""
+_NULL_RESAMPLES = 200
+_FEW_MODELS = 12
 _NOTHING = 1e-6
 """Below this root mean square, a description is rounding error."""
 _ONE_IN_TWENTY = 1.645
@@ -55,7 +59,8 @@ class Portrait:
         heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
         sites = [Site("z", layer, (head,)) for layer, head in heads]
         trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
-        scores = Ablation(mode="mean").scores(model, [batch], trials, LOGIT_DIFF)[None]
+        groups = donor_groups(batch, "mean", 0, model.shape.pad_token)
+        scores = Ablation(mode="mean").scores(model, groups, trials, LOGIT_DIFF)[None]
         moved = np.nan_to_num(scores[1:] - scores[0])
         sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
         attention, need = _attention(model, batch[:watched]), moved - moved.mean(1, keepdims=True)
@@ -157,15 +162,47 @@ def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
     return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()
 
 
-def untrained(model: Model, count: int, side: int, seed: int, **changes: Any) -> Iterator[Model]:
-    """There are none if our forward pass lacks the architecture."""
-    with suppress(NotApplicable):
-        for index in range(count):
-            yield model.untrained(np.random.default_rng([seed, side, index, 1]), **changes)
+def before_training(model: Model) -> Hashable:
+    """What a model has that it did not learn. Models that share this share a null."""
+    spec = model.spec.model_dump_json() if model.spec else model.shape
+    return spec, *map(str, model.clamps)
+
+
+def _untrained_portraits(
+    model: Model, count: int, side: int, batch: Batch, watched: int, seed: int
+) -> list[Portrait]:
+    def drawn(count: int, **settings: Any) -> list[Portrait]:
+        fresh = untrained_models(model, count, seed, side, **settings)
+        return [Portrait.of(one, batch, watched) for one in fresh]
+
+    portraits = drawn(count)
+    if (given := min((one.is_given.sum() for one in portraits), default=None)) is None:
+        return []
+    # Small initial weights with no norm do nothing measurable, and the null would then be 0.
+    larger = {"init": "width", "init_scale": 1.0}
+    if given < portraits[0].is_given.size and drawn(1, **larger)[0].is_given.sum() > given:
+        return drawn(count, **larger)
+    return portraits
+
+
+def _safe_percentile(
+    values: Float[np.ndarray, "pair value"], pairs: list[tuple[int, int]], seed: int
+) -> float:
+    """The 95th percentile of a figure of pairs of models, at the top of its own uncertainty.
+
+    Pairs share their models, so whole models are resampled, with the Bayesian bootstrap.
+    """
+    first, second = np.transpose(pairs)
+    order = values.argsort(axis=None)
+    rng = np.random.default_rng(seed)
+    of_models = rng.exponential(size=(_NULL_RESAMPLES, second.max() + 1))
+    weights = (of_models[:, first] * of_models[:, second])[:, order // values.shape[1]].cumsum(1)
+    percentiles = values.ravel()[order][(weights < 0.95 * weights[:, -1:]).sum(1)]
+    return float(np.quantile(percentiles, 0.9))
 
 
 class Null(NamedTuple):
-    """What one in twenty pairs of untrained models passes."""
+    """What at most one in twenty pairs of untrained models passes."""
 
     similarity: float
     """Of two heads that are partners."""
@@ -175,26 +212,30 @@ class Null(NamedTuple):
 
     @classmethod
     def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
-        """For the architectures of these two models."""
+        """For the architectures and the clamps of these two models."""
         heads = min(model.shape.layers * model.shape.heads for model in models)
-        count = max(1, round(math.sqrt(_NULL_MATCHES / heads)))
-
-        def portraits(side: int, **changes: Any) -> list[Portrait]:
-            fresh = untrained(models[side], count, side, seed, **changes)
-            return [Portrait.of(model, batch, watched) for model in fresh]
-
-        sides = [portraits(side) for side in (0, 1)]
-        if not all(one.is_given.all() for own in sides for one in own):
-            # Small initial weights with no norm do nothing measurable, and the null would be 0.
-            sides = [portraits(side, init="width", init_scale=1.0) for side in (0, 1)]
-        if not (matchings := [Matching(*both) for both in itertools.product(*sides)]):
+        count = min(max(1, _NULL_HEADS // heads), _MOST_NULL_MODELS)
+        portraits = [
+            portrait
+            for side, model in enumerate(models)
+            for portrait in _untrained_portraits(model, count, side, batch, watched, seed)
+        ]
+        if len(portraits) < 2 * count:
             return cls(math.nan, math.nan, math.nan)
-        similarities = [match.similarity for one in matchings for match in one.partners]
-        likenesses = [one.likeness for one in matchings]
-        similarity, likeness = (float(np.quantile(x, 0.95)) for x in (similarities, likenesses))
+        pairs = list(itertools.product(range(count), range(count, 2 * count)))
+        if before_training(models[0]) == before_training(models[1]):
+            pairs = [(i, j) for j in range(2 * count) for i in range(j)]
+        matchings = [Matching(portraits[i], portraits[j]) for i, j in pairs]
+        similarities = np.array([[match.similarity for match in m.partners] for m in matchings])
+        likenesses = np.array([[matching.likeness] for matching in matchings])
+        similarity = _safe_percentile(similarities, pairs, seed)
+        likeness = _safe_percentile(likenesses, pairs, seed)
         # A large model gets only a pair or so, and then its heads must say how far pairs vary.
-        usual, spread = float(np.mean(likenesses)), float(np.std(similarities)) / math.sqrt(heads)
-        return cls(similarity, max(likeness, usual + _ONE_IN_TWENTY * spread), usual)
+        usual = float(likenesses.mean())
+        if 2 * count < _FEW_MODELS:
+            spread = float(similarities.std()) / math.sqrt(heads)
+            likeness = max(likeness, usual + _ONE_IN_TWENTY * spread)
+        return cls(similarity, likeness, usual)
 
     def is_beaten(self, likeness: float, size: int, among: int) -> bool:
         """Whether the most alike `size` of `among` untrained models seldom have this mean likeness.

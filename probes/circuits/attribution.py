@@ -17,8 +17,10 @@ from interp.models.graph import Graph
 from interp.models.model import FastModel
 from interp.models.tensors import pick
 from interp.probes.base import Probe
+from interp.probes.causal.ablation import other_examples, pool_for
+from interp.probes.causal.donors import donor_groups
 from interp.probes.causal.metrics import scorer_for
-from interp.probes.causal.resampling import chunks_with_donor, from_next
+from interp.probes.causal.resampling import aligned
 from interp.probes.options import Metric, Seed, Split
 from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
@@ -57,15 +59,18 @@ class Attribution(OwnData, Probe):
         batch = subject.held_out(self, self.split)
         graph, parts = Graph(subject.network_for(batch)), []
         model, score = FastModel(graph.network), scorer_for(self.metric, batch, subject.note)
-        for chunk in chunks_with_donor(batch, model.shape, self.seed):
-            trace = model.run(chunk, keep=[writer.site for writer in graph.writers])
+        pool = pool_for(subject, batch, other_examples(subject, self))
+        (group,) = donor_groups(batch, "resample", self.seed, model.shape.pad_token, pool)
+        sites = [writer.site for writer in graph.writers]
+        for rows in group.chunks(model.shape):
+            chunk, donors = group.examples[rows], group.donors[rows]
+            resampled = _each_resampled(graph, model.run(donors, keep=sites), donors, chunk)
+            trace = model.run(chunk, keep=sites)
             margins = logit_diff(trace.logits, chunk)
-            runs = chain(
-                [trace.logits], model.run_each(chunk, _each_resampled(graph, trace, chunk))
-            )
+            runs = chain([trace.logits], model.run_each(chunk, resampled))
             scores = torch.stack([score(logits, chunk, trace.logits) for logits in runs])
             lost = (scores[0] - scores[1:]) * (score.sense or 1)
-            parts.append(torch.cat([margins[None], _direct(graph, trace, chunk), lost])[:, :-1])
+            parts.append(torch.cat([margins[None], _direct(graph, trace, chunk), lost]))
         whole, *shares = intervals.means(torch.cat(parts, dim=1).double().numpy(), self.seed)
         subject.note_if_few(len(batch))
         names, undefined = [*graph.senders, "bias"], intervals.Estimate(torch.nan)
@@ -100,10 +105,12 @@ def _direct(graph: Graph, trace: Trace, batch: Batch) -> Float[Tensor, "part exa
     return over_scored(shares, batch).T.cpu()
 
 
-def _each_resampled(graph: Graph, trace: Trace, batch: Batch) -> Iterator[list[Edit]]:
+def _each_resampled(
+    graph: Graph, of_donors: Trace, donors: Batch, examples: Batch
+) -> Iterator[list[Edit]]:
     for site in (writer.site for writer in graph.writers):
-        donors = from_next(trace[site], batch, graph.network.spec.pad_token)
+        stand_in = aligned(of_donors[site], donors, examples, graph.network.spec.pad_token)
         if not site.has_heads:
-            yield [Edit(site, donors)]
-        for head, value in enumerate(donors.split(1, dim=2) if site.has_heads else ()):
+            yield [Edit(site, stand_in)]
+        for head, value in enumerate(stand_in.split(1, dim=2) if site.has_heads else ()):
             yield [Edit(replace(site, heads=(head,)), value)]

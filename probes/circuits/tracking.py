@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from interp.models.graph import Graph, node_of
+from interp.models.sites import head_name
 from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
@@ -188,16 +190,39 @@ def as_edges(graph: Graph, circuit: Iterable[Edge]) -> Edges:
 
 
 class Chance:
-    """What random circuits of given sizes have in common."""
+    """What random circuits of given sizes have in common.
 
-    def __init__(self, graph: Graph, seed: int) -> None:
-        self._graph, self._seed = graph, seed
+    Circuits of different runs are compared after their heads are matched, which raises their
+    overlap. With `matches_heads` the random circuits get that help too: within each layer, their
+    heads are renamed in the order of their number of edges.
+    """
+
+    def __init__(self, graph: Graph, seed: int, matches_heads: bool = False) -> None:
+        self._graph = graph
+        self._seed = seed
+        self._matches_heads = matches_heads
         self._drawn, self.floor = cache(self._draw), cache(self._floor)
 
     def _draw(self, size: int, side: int) -> np.ndarray:
         rng = np.random.default_rng([self._seed, size, side])
         drawn = [search.random_circuit(self._graph, size, rng) for _ in range(_RANDOM_CIRCUITS)]
+        if self._matches_heads:
+            drawn = [*map(self._with_heads_in_order, drawn)]
         return torch.stack(drawn).flatten(1).numpy()
+
+    def _with_heads_in_order(self, edges: Edges) -> Edges:
+        graph = self._graph
+        circuit = [(graph.senders[s], graph.receivers[r]) for s, r in edges.nonzero().tolist()]
+        return as_edges(graph, renamed(circuit, self._names_in_order(circuit)))
+
+    def _names_in_order(self, circuit: Iterable[Edge]) -> dict[str, str]:
+        """New names by which head 0 of each layer has the most edges, and head 1 the next most."""
+        edges_of = Counter(node_of(end) for edge in circuit for end in edge)
+        shape, names = self._graph.network.shape, {}
+        for layer in range(shape.layers):
+            heads = [head_name(layer, head) for head in range(shape.heads)]
+            names |= zip(sorted(heads, key=lambda head: -edges_of[head]), heads, strict=True)
+        return names
 
     def _floor(self, first: int, second: int) -> float:
         """Their mean overlap."""
@@ -208,7 +233,9 @@ class Chance:
         both = ours @ theirs.T
         return float(np.mean(both / (first + second - both))) if first or second else 1.0
 
-    def share(self, edge: Edge, sizes: Sequence[int]) -> float:
-        """How often they have this edge."""
+    def share(self, edge: Edge, sizes: Sequence[int], reference: Circuit) -> float:
+        """How often they have this edge, whose heads are named as in the circuit `reference`."""
+        if self._matches_heads:
+            (edge,) = renamed([edge], self._names_in_order(reference))
         place = as_edges(self._graph, [edge]).flatten().numpy()
         return float(np.mean([self._drawn(size, 0)[:, place].mean() for size in sizes]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -42,6 +43,8 @@ _VIEWS: dict[str, Callable[[Cohort], list[Record]]] = {
     "irreps": representations.irreps,
     "cells": heads.cells,
 }
+_MOST_ROWS = 1_000_000
+"""The largest table that `align` builds. It takes about half a gigabyte of memory."""
 
 
 class AlignOptions(Searching):
@@ -87,11 +90,12 @@ def align_runs(
     chosen, notes = [one for own, _ in each for one in own], [x for _, own in each for x in own]
     with resources(workers, cluster, cache) as shared:
         cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
+        _check_size(cohort, options.view)
         rows = _VIEWS[options.view](cohort)
     if options.view != "cells" and not cohort.are_independent:
         cohort.note(
-            "Some of these share a run or a seed, and so began with the same weights. Nulls, "
-            "intervals and tests are for independent runs."
+            "Some of these share a run or a seed, and so began with the same weights. Their "
+            "likeness includes that inheritance, and a share of the runs has no interval or test."
         )
     return Result.of(
         {
@@ -105,6 +109,22 @@ def align_runs(
         notes=[*notes, *cohort.notes],
         inputs=[file for source, _ in opened for file in task_inputs(source)],
     )
+
+
+def _check_size(cohort: Cohort, view: str) -> None:
+    """Refuse a table that would be too large, before any run is measured."""
+    shape, runs = cohort.first.shape, len(cohort.entrants)
+    rows_of_two_runs = {
+        "heads": (shape.layers * shape.heads) ** 2,
+        "layers": (shape.layers + 1) ** 2,
+        "transfer": 2,
+    }
+    if (rows := math.comb(runs, 2) * rows_of_two_runs.get(view, 0)) > _MOST_ROWS:
+        raise UsageError(
+            f"The view {view} of {runs:,} runs would have {rows:,} rows, and the limit is "
+            f"{_MOST_ROWS:,}. Name fewer runs, choose some with --cell, or use --view kinds, which "
+            "has one row for each run."
+        )
 
 
 def figure_of(cohort: Cohort, view: str, rows: list[Record]) -> Callable[[], Any]:

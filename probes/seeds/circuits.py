@@ -39,7 +39,7 @@ class SharedEdge:
     low: float
     high: float
     random: float
-    """That share among random circuits of their sizes."""
+    """That share among random circuits of their sizes, whose heads are matched too."""
     consensus: bool
     """Whether over half of the runs have it."""
     seeds: int
@@ -63,7 +63,7 @@ class Transfer:
 
 class Circuits:
     def __init__(self, cohort: Cohort) -> None:
-        self.cohort, self._null = cohort, cohort.null.similarity
+        self.cohort = cohort
         self._names = cohort.portraits[0].names
         probes = [Finding(**cohort.options.searching())] * len(cohort.entrants)
         each = [Found.among(rows) for rows in cohort.measure(probes)]
@@ -83,12 +83,15 @@ class Circuits:
 
     @cached_property
     def _chance(self) -> Chance:
-        return Chance(Graph(self.cohort.first.network), self.cohort.options.seed)
+        return Chance(
+            Graph(self.cohort.first.network), self.cohort.options.seed, matches_heads=True
+        )
 
     def _moved(self, circuit: Circuit, source: int, into: int) -> Circuit:
         if source == into:
             return circuit
-        return renamed(circuit, self.cohort.matching(source, into).relabelling(self._null))
+        null = self.cohort.null_of_heads(source, into)
+        return renamed(circuit, self.cohort.matching(source, into).relabelling(null))
 
     def _counts(self, kind: str) -> tuple[int, Counter[Edge]]:
         """The most typical run, and how many runs have each edge under its names."""
@@ -97,8 +100,6 @@ class Circuits:
         return reference, Counter(edge for circuit in moved for edge in circuit)
 
     def consensus(self) -> list[Record]:
-        from interp.statistics.over_seeds import wilson
-
         rows = []
         for kind, found in self.found.items():
             (reference, counts), seeds = self._counts(kind), len(found)
@@ -107,7 +108,8 @@ class Circuits:
                 self.cohort.entrants[reference],
             )
             for edge, count in counts.most_common():
-                shares = (count / seeds, *wilson(count, seeds), self._chance.share(edge, sizes))
+                random = self._chance.share(edge, sizes, found[reference].circuit)
+                shares = (*self.cohort.rate(count, seeds), random)
                 row = SharedEdge(kind, *edge, *shares, 2 * count > seeds, seeds, entrant.name)
                 rows.append({"step": entrant.step} | as_record(row))
             common, everywhere = (

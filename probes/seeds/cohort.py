@@ -19,7 +19,13 @@ from interp.models.model import Model
 from interp.probes import passes
 from interp.probes.base import Probe
 from interp.probes.causal.metrics import SCORERS
-from interp.probes.circuits.alignment import Matching, Null, Portrait, watched_examples
+from interp.probes.circuits.alignment import (
+    Matching,
+    Null,
+    Portrait,
+    before_training,
+    watched_examples,
+)
 from interp.probes.circuits.tracking import Searching
 from interp.probes.selection import told_apart
 from interp.probes.subject import Subject
@@ -27,6 +33,7 @@ from interp.probes.tour import Job, Tour
 from interp.results import Record
 from interp.runs.run import Run
 from interp.runs.series import Series
+from interp.statistics.intervals import Estimate
 from interp.tasks.data import Batch
 from interp.tasks.labels import token_rows
 
@@ -99,6 +106,12 @@ class Cohort:
         """Whether each began with weights of its own, as far as is known."""
         seeds = [(one.series.record.get("seed"), one.run) for one in self.entrants]
         return len({run if seed is None else seed for seed, run in seeds}) == len(seeds)
+
+    def rate(self, count: int, runs: int) -> Estimate:
+        """A share of the runs. It has an interval only if they are independent."""
+        from interp.statistics.over_seeds import rate
+
+        return rate(count, runs) if self.are_independent else Estimate(count / runs)
 
     def refuse_repeats(self) -> None:
         if len({one.run for one in self.entrants}) < len(self.entrants):
@@ -179,19 +192,33 @@ class Cohort:
         return watched_examples(self.batch, self.first.shape)
 
     @cached_property
+    def _measured(self) -> list[tuple[Portrait, Null]]:
+        """Each run's heads, and the null for runs with its initialisation and its clamps."""
+        nulls: dict[Hashable, Null] = {}
+        measured = []
+        for model in self.models():
+            if (key := before_training(model)) not in nulls:
+                nulls[key] = Null.of([model, model], self.batch, self._watched, self.options.seed)
+            if np.isnan(nulls[key].similarity):
+                raise NotApplicable(
+                    "The null needs untrained models, and our own forward pass lacks this "
+                    "architecture."
+                )
+            measured.append((Portrait.of(model, self.batch, self._watched), nulls[key]))
+        return measured
+
+    @cached_property
     def portraits(self) -> list[Portrait]:
-        return [Portrait.of(model, self.batch, self._watched) for model in self.models()]
+        return [portrait for portrait, _ in self._measured]
 
     @cached_property
     def null(self) -> Null:
-        null = Null.of(
-            [self.first.checkpoint.model] * 2, self.batch, self._watched, self.options.seed
-        )
-        if np.isnan(null.similarity):
-            raise NotApplicable(
-                "The null needs untrained models, and our own forward pass lacks this architecture."
-            )
-        return null
+        """The strictest of the runs' nulls for likeness."""
+        return max((null for _, null in self._measured), key=lambda null: null.likeness)
+
+    def null_of_heads(self, first: int, second: int) -> float:
+        """The similarity that two runs' heads must beat: the stricter of their two nulls."""
+        return max(self._measured[index][1].similarity for index in (first, second))
 
     def matching(self, first: int, second: int) -> Matching:
         return Matching(self.portraits[first], self.portraits[second])

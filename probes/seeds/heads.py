@@ -25,7 +25,7 @@ class HeadPair:
     similarity: float
     """The mean of two cosines: of where they attend, and of which examples need them."""
     null: float
-    """What one match in twenty between untrained models passes."""
+    """What at most one match in twenty passes, between untrained models with the same clamps."""
     matched: bool
     """Whether the two are partners, one to one, and above the null."""
 
@@ -57,19 +57,22 @@ class CellPair:
     null: float
     p: float
     p_holm: float
-    """By permuting the runs between the two cells; corrected for all pairs of cells."""
+    """By exchanging runs between the two cells, seed by seed; corrected for all pairs of cells."""
 
 
 def head_pairs(cohort: Cohort) -> list[Record]:
-    rows, null, names = [], cohort.null.similarity, cohort.portraits[0].names
+    rows, names = [], cohort.portraits[0].names
     for first, second in cohort.pairs():
+        null = cohort.null_of_heads(first, second)
         matching, about = cohort.matching(first, second), cohort.about(first, second)
         matched = {(m.head, m.other) for m in matching.partners if m.similarity > null}
         for (i, j), value in np.ndenumerate(matching.similarity):
             both = names[i], names[j]
             rows.append(about | vars(HeadPair(*both, float(value), null, both in matched)))
     share = sum(row["matched"] for row in rows) * len(names) / len(rows)
-    cohort.note(f"{share:.0%} of heads have a partner above the null, where chance gives 5%.")
+    cohort.note(
+        f"{share:.0%} of heads have a partner above the null, where chance gives at most 5%."
+    )
     return rows
 
 
@@ -168,7 +171,7 @@ def cells(cohort: Cohort) -> list[Record]:
     seeds = np.array([entrant.series.labels.get("seed") for entrant in cohort.entrants])
     likeness = np.where(seeds[:, None] == seeds, np.nan, cohort.likeness)
     rng, both = np.random.default_rng(cohort.options.seed), [*itertools.combinations(members, 2)]
-    found = [_contrast(likeness, members[a], members[b], rng) for a, b in both]
+    found = [_contrast(likeness, members[a], members[b], rng, seeds) for a, b in both]
     corrected = holm([p for *_, p in found])
     if np.isnan(corrected).any():
         cohort.note("Two cells have a test only if one of them has two seeds or more.")
@@ -179,13 +182,31 @@ def cells(cohort: Cohort) -> list[Record]:
     ]
 
 
+def _exchanged(signs: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Random assignments of the runs to two cells, as rows of signs.
+
+    The two runs of a seed that both cells have are not independent, so they stay in opposite cells.
+    """
+    _, seed_of_run, runs_of_seed = np.unique(seeds, return_inverse=True, return_counts=True)
+    exchanged = signs * rng.choice([1, -1], (_PERMUTATIONS, len(runs_of_seed)))[:, seed_of_run]
+    is_alone = runs_of_seed[seed_of_run] == 1
+    exchanged[:, is_alone] = rng.permuted(np.tile(signs[is_alone], (_PERMUTATIONS, 1)), axis=1)
+    return np.asarray(exchanged)
+
+
 def _contrast(
-    likeness: np.ndarray, first: list[int], second: list[int], rng: np.random.Generator
+    likeness: np.ndarray,
+    first: list[int],
+    second: list[int],
+    rng: np.random.Generator,
+    seeds: np.ndarray | None = None,
 ) -> tuple[float, float, float]:
+    """The mean likeness within two cells and between them, and the p of their difference."""
     own = likeness[np.ix_(first + second, first + second)]
     values, counts = np.nan_to_num(own), np.isfinite(own).astype(float)
     signs = np.repeat([1.0, -1.0], [len(first), len(second)])
-    signs = np.vstack([signs, rng.permuted(np.tile(signs, (_PERMUTATIONS, 1)), axis=1)])
+    own_seeds = np.arange(len(signs)) if seeds is None else seeds[first + second]
+    signs = np.vstack([signs, _exchanged(signs, own_seeds, rng)])
     # With signs s, (1 + s sᵀ) / 2 marks the pairs within a cell, and (1 - s sᵀ) / 2 the others.
     total, count = (((signs @ matrix) * signs).sum(1) for matrix in (values, counts))
     with np.errstate(invalid="ignore", divide="ignore"):

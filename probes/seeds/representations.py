@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,12 @@ from jaxtyping import Float
 
 from interp.errors import NotApplicable
 from interp.models.model import Model
-from interp.probes.circuits.alignment import untrained
+from interp.probes.circuits.alignment import before_training
 from interp.probes.representations.streams import scored_streams
 from interp.probes.rows import as_record
 from interp.probes.seeds.cohort import Cohort
 from interp.probes.spectra.spectrum import Spectrum
+from interp.probes.untrained import untrained_models
 from interp.results import Record
 from interp.tasks.data import Batch
 
@@ -65,19 +67,24 @@ def _cka(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def layers(cohort: Cohort) -> list[Record]:
-    each, rows = [_streams(model, cohort.batch) for model in cohort.models()], []
-    models = untrained(cohort.first.checkpoint.model, _UNTRAINED, 0, cohort.options.seed)
-    fresh = [_streams(model, cohort.batch) for model in models]
+    each, starts, rows = [], [], []
+    fresh: dict[Hashable, list[dict[str, np.ndarray]]] = {}
+    for model in cohort.models():
+        each.append(_streams(model, cohort.batch))
+        starts.append(before_training(model))
+        if starts[-1] not in fresh:
+            models = untrained_models(model, _UNTRAINED, cohort.options.seed)
+            fresh[starts[-1]] = [_streams(one, cohort.batch) for one in models]
 
     @functools.cache
-    def baseline(run: int, ours: str, theirs: str) -> float:
-        values = [_cka(each[run][ours], one[theirs]) for one in fresh if theirs in one]
+    def baseline(run: int, ours: str, start: Hashable, theirs: str) -> float:
+        values = [_cka(each[run][ours], one[theirs]) for one in fresh[start] if theirs in one]
         return float(np.mean(values)) if values else np.nan
 
     for first, second in cohort.pairs():
         for ours, theirs in itertools.product(each[first], each[second]):
             cka = _cka(each[first][ours], each[second][theirs])
-            row = LayerPair(ours, theirs, cka, baseline(first, ours, theirs))
+            row = LayerPair(ours, theirs, cka, baseline(first, ours, starts[second], theirs))
             rows.append(cohort.about(first, second) | as_record(row))
     if not rows:
         raise NotApplicable("CKA is undefined: no two runs have layers that vary on these inputs.")
@@ -85,7 +92,7 @@ def layers(cohort: Cohort) -> list[Record]:
 
 
 def irreps(cohort: Cohort) -> list[Record]:
-    from interp.statistics.over_seeds import holm, wilson
+    from interp.statistics.over_seeds import holm
 
     cohort.refuse_repeats()
     tables = set()
@@ -113,12 +120,12 @@ def irreps(cohort: Cohort) -> list[Record]:
     for chance in chances:
         law = np.convolve(law, [1 - chance, chance])
     p = [min(1.0, 2 * min(sum(law[: count + 1]), sum(law[count:]))) for count in counts]
+    if not cohort.are_independent:
+        p = [np.nan] * len(counts)
     return [
         {"step": cohort.step}
         | as_record(
-            KeyIrrep(
-                *irrep, count, seeds, count / seeds, *wilson(count, seeds), chances.mean(), *tests
-            )
+            KeyIrrep(*irrep, count, seeds, *cohort.rate(count, seeds), chances.mean(), *tests)
         )
         for irrep, count, *tests in zip(named, counts, p, holm(p), strict=True)
     ]

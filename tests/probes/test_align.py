@@ -10,6 +10,7 @@ import torch
 from planted import TINY, column, maximum_reader, random_batch, random_network, tabulated
 
 import interp
+from interp.models.clamps import Clamp
 from interp.models.lens import to_lens
 from interp.models.network import Network
 from interp.models.weights import initial_weights
@@ -50,12 +51,43 @@ def test_untrained_models_match_as_often_as_the_null_allows(run42):
     rng = np.random.default_rng(99)
     fresh = [Network(run42.spec, initial_weights(run42.spec, rng)) for _ in range(24)]
     result = interp.align(fresh, data=run42.data("iid"), examples=64)
-    assert 0.005 < 4 * np.mean(column(result, "matched")) < 0.1
+    assert 0.005 < 4 * np.mean(column(result, "matched")) < 0.06
     kinds = interp.align(fresh[:12], data=run42.data("iid"), examples=64, view="kinds")
     assert set(column(kinds, "seeds")) == {1} and "no more alike" in kinds.notes[-1]
     unrelated = interp.diff(*fresh[:2], data=run42.data("iid")[:64]).rows[1:]
     assert all((row["match"] is None) == (row["similarity"] <= row["null"]) for row in unrelated)
     assert None in [row["match"] for row in unrelated]
+
+
+@pytest.mark.slow
+def test_a_clamp_is_no_likeness_whichever_run_comes_first():
+    networks = [random_network(seed, d_mlp=0, layers=1) for seed in range(7)]
+    clamps = (Clamp.parse("0.*.pattern=previous"),)
+    models = [networks[0], *(replace(network, clamps=clamps) for network in networks[1:])]
+    batch = random_batch(networks[0].spec, 48)
+    assert set(column(interp.align(models, data=batch, view="kinds"), "seeds")) == {1}
+    heads = interp.align(models, data=batch)
+    assert min(column(heads, "null", a="custom #2")) > 0.5
+    assert 2 * np.mean(column(heads, "matched")) < 0.15
+
+
+def test_a_table_that_would_be_too_large_is_refused_at_once():
+    network = random_network(layers=8, heads=16, d_head=1, d_mlp=0)
+    with pytest.raises(interp.UsageError, match=r"1,081,344 rows.*--view kinds"):
+        interp.align([network] * 12)
+
+
+def test_cells_that_share_their_seeds_are_exchanged_seed_by_seed():
+    rng, seeds = np.random.default_rng(0), np.tile(np.arange(7), 2)
+
+    def p(shift):
+        points = rng.normal(size=(7, 8))[seeds] + 0.3 * rng.normal(size=(14, 8))
+        points[:7, 0] += shift
+        likeness = np.where(seeds[:, None] == seeds, np.nan, np.corrcoef(points))
+        return _contrast(likeness, list(range(7)), list(range(7, 14)), rng, seeds)[2]
+
+    assert np.mean([p(0) <= 0.05 for _ in range(200)]) < 0.08
+    assert p(8) == pytest.approx(2 / 2**7, abs=0.01)
 
 
 def reader(sign, seed):
@@ -88,7 +120,9 @@ def test_the_consensus_counts_edges_under_the_matching(run42):
     head = next(row["sender"] for row in result.rows if row["receiver"] == "logits")
     shares = {(row["sender"], row["receiver"]): row["share"] for row in result.rows}
     assert shares == dict.fromkeys([("embed", f"{head}.k"), (head, "logits")], 1)
-    assert max(column(result, "random")) < 0.9 and result.plot().axes
+    # Once heads are matched, every circuit of two edges has a head that writes to the logits.
+    assert column(result, "random", receiver="logits") == [1]
+    assert column(result, "random", sender="embed")[0] < 0.6 and result.plot().axes
 
 
 def test_kinds_that_share_a_part_are_told_apart_and_noise_is_not():

@@ -173,12 +173,12 @@ def test_gradients_predict_and_rank_the_neurons_of_a_linear_read_out(call, backe
     network = random_network(norm=None, layers=2, d_mlp=300)
     model, figure = to_lens(network), "change" if call is interp.ablate else "raw"
     options = {"pairs": random_pairs(network), "site": "neurons", "layer": 1, "backend": backend}
-    top, whole = call(model, **options), call(model, top=300, **options)
+    top, whole = call(model, top=32, **options), call(model, **options)
     assert column(top, "estimate") == pytest.approx(column(top, figure), abs=1e-5)
     ranked = sorted(whole.rows, key=lambda row: -abs(row[figure]))
     assert column(top, "at") == [row["at"] for row in ranked[: len(top.rows)]]
     assert len(set(column(top, "at"))) == 32 and any("32 of 300" in note for note in top.notes)
-    assert "estimate" not in whole.rows[0]
+    assert "estimate" not in whole.rows[0] and len(set(column(whole, "at"))) == 300
     for metric in ("accuracy", "kl"):
         other = call(model, metric=metric, top=3, **options)
         assert "estimate" not in other.rows[0] and any("no useful" in x for x in other.notes)
@@ -296,6 +296,15 @@ def test_patching_on_kl_measures_from_the_clean_run(network, model):
     left = kl(hooked(model, pairs.corrupt, "0.1", cache.__getitem__))
     row = interp.patch(model, pairs=pairs, at="0.1", metric="kl", smallest_gap=0).rows[0]
     assert row["effect"] == pytest.approx(1 - left / kl(corrupt[:, -1]), abs=1e-4)
+
+
+@pytest.mark.parametrize("call", [interp.ablate, interp.patch])
+def test_a_sweep_that_is_too_much_work_asks_for_top(call):
+    network = random_network(layers=1, d_model=64, d_mlp=30_000)
+    pairs = random_pairs(network, 2)[torch.arange(64) % 2]
+    with pytest.raises(interp.UsageError, match=r"all 30,000 neurons .* --top"):
+        call(network, pairs=pairs, site="neurons")
+    assert len(set(column(call(network, pairs=pairs[:4], site="neurons", top=2), "at"))) == 2
 
 
 def test_patterns_are_taken_only_from_inputs_of_the_same_layout(network):

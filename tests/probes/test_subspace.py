@@ -114,6 +114,7 @@ def test_run42_can_read_its_shortcut_before_it_uses_it(cli, run42):
     rows = cli(f"{line} --json --plot used.svg").rows
     assert [row["used"] for row in rows] == [False, True, False]
     assert rows[0]["readable"] > 0.85 and rows[0]["untrained"] > rows[0]["unpatched"] + 0.2
+    assert rows[0]["untrained"] < rows[0]["untrained_best"] < rows[1]["low"]
     assert (rows[0]["first_read_step"], rows[0]["first_used_step"]) == (0, 256)
     assert "linear probe" in Path("used.svg").read_text()
     assert "basis" not in cli(f"{line} --iterations 1").out

@@ -24,6 +24,7 @@ def test_the_report_on_recall_names_both_heads_and_the_edge_between_them():
 def test_one_layer_stays_on_the_plateau():
     run = interp.train("recall", "recall", {"model.layers": 1}, steps=1000)
     assert 0.2 < run.metrics["test_accuracy"].max() < 0.35
+    assert {row["verdict"] for row in interp.heads(run, pairs="value").rows} == {"none"}
     assert all(row["formed_step"] is None for row in interp.roles(run).where(role="prefix"))
 
 

@@ -1,0 +1,52 @@
+"""What a report says of the curves of training, on curves that are planted."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.reports.training import _story
+from interp.runs import events
+
+
+def history_of(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return [{"step": 10 * i} | dict(zip(columns, row, strict=True)) for i, row in enumerate(rows)]
+
+
+@pytest.fixture
+def told(run42):
+    def story(**columns):
+        series = interp.InMemory(run42.network(0), run42.dataset)
+        series.history = history_of(**columns)
+        return " ".join(_story(series))
+
+    return story
+
+
+def test_the_rule_has_arrived_only_if_it_is_there_at_the_end(told):
+    kept = told(adversarial_accuracy=[0.5, 0.92, 0.88, 1.0])
+    assert "The rule arrived at step 10" in kept and "lost" not in kept
+    lost = told(adversarial_accuracy=[0.5, 0.92, 1.0, 0.1])
+    assert "rule arrived" not in lost and "passed 90% at step 10, but that did not last" in lost
+    regained = told(adversarial_accuracy=[0.5, 0.92, 0.2, 0.85, 0.95])
+    assert "fell to 20% at step 20" in regained and "since step 40" in regained
+
+
+def test_giving_the_commonest_answer_is_not_the_rule(told):
+    story = told(
+        adversarial_accuracy=[0.0, 1.0],
+        consistent_accuracy=[0.1, 0.9],
+        consistent_balanced_accuracy=[0.5, 0.5],
+    )
+    assert "never arrived" in story and "most examples have one answer" in story
+    lopsided = history_of(test_accuracy=[0.95, 0.95, 0.99], test_balanced_accuracy=[0.5, 0.6, 0.93])
+    assert events.first("onset", lopsided, "test") == 20
+
+
+def test_a_plateau_needs_a_steady_loss_too():
+    def plateau(losses):
+        return events.plateau(history_of(test_accuracy=[0.25] * 20, test_loss=losses), "test")
+
+    assert plateau(np.linspace(1.4, 1.38, 20))[:3] == (0, 190, 0.25)
+    assert plateau(np.geomspace(1.4, 0.9, 20)) is None
+    assert plateau([3, 2, *[1.4] * 15, 1.2, 1.0, 0.8])[:2] == (20, 160)
