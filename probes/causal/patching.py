@@ -58,12 +58,12 @@ class Patching(Aimed, OwnPairs, Probe):
         targets, rows = self.targets(subject, self.site, self.layer, self.head), []
         if self.by_position and not subject.shape.heads:
             raise NotApplicable("This model is an MLP, whose neurons have no positions.")
-        found = subject.pairs(self)
+        of_each_kind = subject.pairs(self)
         if swept_site(self.site) == "neurons":
-            batches = [pairs.sides[0] for pairs in found.values()]
+            batches = [pairs.sides[0] for pairs in of_each_kind.values()]
             positions = max(batch.length for batch in batches) if self.by_position else 1
             self.check_cost_of_neurons(targets, subject.shape, batches, passes=2 * positions)
-        for kind, pairs in found.items():
+        for kind, pairs in of_each_kind.items():
             self.check(targets, subject, torch.cat([pairs.clean, pairs.corrupt]))
             scorer, chosen, slopes = scorer_for(self.metric, pairs, subject.note), targets, None
             if swept_site(self.site) == "neurons":

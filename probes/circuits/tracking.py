@@ -218,7 +218,8 @@ class Chance:
     def _names_in_order(self, circuit: Iterable[Edge]) -> dict[str, str]:
         """New names by which head 0 of each layer has the most edges, and head 1 the next most."""
         edges_of = Counter(node_of(end) for edge in circuit for end in edge)
-        shape, names = self._graph.network.shape, {}
+        shape = self._graph.network.shape
+        names: dict[str, str] = {}
         for layer in range(shape.layers):
             heads = [head_name(layer, head) for head in range(shape.heads)]
             names |= zip(sorted(heads, key=lambda head: -edges_of[head]), heads, strict=True)
