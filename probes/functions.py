@@ -88,8 +88,8 @@ def ablate(
             commas between are edited together.
         only: Edit every head but those named, to ask whether they suffice.
         hold: Places that keep their unedited values, and so can't respond.
-        top: Of a sweep's neurons, measure only so many, ranked by gradients. By default all of up
-            to 256, and else 32.
+        top: How many of a sweep's neurons to measure, chosen by their gradients. The default is all
+            of them; where that would take too long, this option is required.
         mode: What replaces an activation: that on another input, its mean, or 0.
         metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
             your own function of logits and batch, which gives a number for each example. auto is
@@ -164,8 +164,8 @@ def patch(
             commas between are edited together.
         only: Edit every head but those named, to ask whether they suffice.
         hold: Places that keep their unedited values, and so can't respond.
-        top: Of a sweep's neurons, measure only so many, ranked by gradients. By default all of up
-            to 256, and else 32.
+        top: How many of a sweep's neurons to measure, chosen by their gradients. The default is all
+            of them; where that would take too long, this option is required.
         site: What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre,
             resid_post, attn_out, mlp_out. Or neurons.
         layer: Only these layers, counted from 0.
@@ -333,8 +333,9 @@ def heads(
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways. A shortcut head passes the patching test on shortcut pairs.
-    Your own `data` should be examples on which the shortcut is wrong.
+    pairs has `min_effect` both ways, in a model that reaches `min_accuracy`. A shortcut head passes
+    the patching test on shortcut pairs. Your own `data` should be examples on which the shortcut is
+    wrong.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -1215,7 +1216,8 @@ def grok(
 ) -> Result:
     """Say whether a training curve groks, and when.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss).
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss), where the loss counts from
+    the level at which the training loss settles.
 
     Args:
         source: A run or a study, or its name; or a CSV file of curves.

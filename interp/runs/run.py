@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import csv
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,9 @@ from interp.runs import layout
 from interp.runs.in_memory import model_of
 from interp.runs.labels import title_in
 from interp.runs.series import Backend, Checkpoint, Series, Steps
-from interp.storage import content_digest, read_record, read_tensors
+from interp.storage import content_digest, read_record, read_tensors, stamp
 from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.seeds import STREAMS
 from interp.text.tables import numbers_from_csv
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Run(Series):
     def __init__(self, path: Path, labels: Mapping[str, Any] | None = None) -> None:
         self.path, self.labels = path, dict(labels or {})
         self.name = path.resolve().name
+        self._record_stamp = stamp(path / layout.RECORD)
         needed = ("config", "status", "steps")
         self.record: dict[str, Any] = read_record(path / layout.RECORD, layout.FORMAT, needed)
         try:
@@ -54,6 +57,7 @@ class Run(Series):
             self._recorded_steps = {int(step) for step in self.record["steps"]}
         except (AttributeError, KeyError, TypeError, ValueError, UsageError) as error:
             raise DamagedFile(f"{path / layout.RECORD} is damaged: {error}") from error
+        self._stamps = self._lasting_stamps()
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.task_name}, {len(self.steps)} checkpoints, {self.status}>"
@@ -68,7 +72,8 @@ class Run(Series):
     @cached_property
     def steps(self) -> list[int]:
         """The steps that have a checkpoint."""
-        steps = layout.steps_in(self.path)
+        with self._reading():
+            steps = layout.steps_in(self.path)
         missing = sorted(self._recorded_steps - set(steps))
         if missing and (missing := self._still_recorded(missing)):
             files = ", ".join(map(layout.checkpoint, missing[:3]))
@@ -81,7 +86,8 @@ class Run(Series):
         """The metrics as plain rows, without their blank cells."""
         path = self.path / layout.METRICS
         try:
-            rows = numbers_from_csv(path.read_bytes().decode("utf-8"))
+            with self._reading():
+                rows = numbers_from_csv(path.read_bytes().decode("utf-8"))
             return [row | {"step": int(row["step"])} for row in rows]
         except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
             raise DamagedFile(f"{path} is missing or damaged; restore it from a copy.") from error
@@ -96,7 +102,10 @@ class Run(Series):
     @cached_property
     def dataset(self) -> Dataset | None:
         """The task's data. A model imported without a task has none."""
-        return Dataset.load(self.path / layout.DATA) if self.record.get("data", True) else None
+        if not self.record.get("data", True):
+            return None
+        with self._reading():
+            return Dataset.load(self.path / layout.DATA)
 
     @property
     def goal(self) -> str:
@@ -107,6 +116,11 @@ class Run(Series):
     def lineage(self) -> dict[str, Any]:
         """The `fork` or `donor` that it began from, and at which `step`. Empty for a fresh run."""
         return dict(self.record.get("lineage") or {})
+
+    @property
+    def seeds(self) -> dict[str, int]:
+        """The seeds of the data (`task`), the first weights (`model`) and the batches (`train`)."""
+        return dict(self.record.get("seeds") or dict.fromkeys(STREAMS, self.record.get("seed", 0)))
 
     @property
     def starts_untrained(self) -> bool:
@@ -136,7 +150,9 @@ class Run(Series):
         chosen = self.one_step(step)
         path = self.path / layout.checkpoint(chosen)
         try:
-            of_clamps = own_tensors(stored := read_tensors(path)[0])
+            with self._reading():
+                stored = read_tensors(path)[0]
+            of_clamps = own_tensors(stored)
             weights = {name: tensor for name, tensor in stored.items() if name not in of_clamps}
             return checked(self.spec, weights, path) | of_clamps
         except DamagedFile as error:
@@ -182,6 +198,29 @@ class Run(Series):
 
     def about(self) -> dict[str, Any]:
         return {"run": self.title, "weights": "as stored", "model": self.spec.model_dump()}
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Refuse what is read here if another run has taken this one's place since it was opened.
+
+        A run that only goes on training rewrites its record too, but keeps its folder and its
+        first checkpoint.
+        """
+        try:
+            yield
+        finally:
+            if stamp(self.path / layout.RECORD) not in (None, self._record_stamp):
+                stamps = zip(self._stamps, self._lasting_stamps(), strict=True)
+                if any(then and now and then != now for then, now in stamps):
+                    raise UsageError(
+                        f"The run {self.name} was replaced after you loaded it. Load it again."
+                    )
+
+    def _lasting_stamps(self) -> list[tuple[int, ...] | None]:
+        """The folder's inode, and the inode, size and time of writing of the first checkpoint."""
+        folder = stamp(self.path)
+        first = stamp(self.path / layout.checkpoint(min(self._recorded_steps, default=0)))
+        return [folder and folder[:1], first and first[:3]]
 
     def _still_recorded(self, steps: list[int]) -> list[int]:
         """Training takes a step out of the record before it removes the file."""

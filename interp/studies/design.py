@@ -25,7 +25,7 @@ from interp.errors import UsageError, one_of
 from interp.tasks.registry import task_files, with_files, with_task_names
 from interp.tasks.seeds import check_seed
 from interp.text.decoding import read_toml
-from interp.training.settings import Intervention
+from interp.training.settings import read_interventions
 
 BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -89,8 +89,8 @@ class Design(Config):
         seeds_in_all = sum(len(_seeds(arm.get("seeds", self.seeds))) for arm in arms.values())
         count = math.prod(map(len, self.grid.values())) * seeds_in_all
         limits.check("The study's number of runs", count, limits.STUDY_RUNS)
-        sections = ("task", "model", "train", "start", "intervention")
-        base = {key: getattr(self, key) for key in sections}
+        base = {key: getattr(self, key) for key in ("task", "model", "train", "start")}
+        base |= {"intervention": self.intervention} if self.intervention else {}
         cells = []
         for (name, arm), *values in itertools.product(arms.items(), *self.grid.values()):
             point = dict(zip(self.grid, values, strict=True))
@@ -102,7 +102,8 @@ class Design(Config):
             settings, donor = _located(merged(base, point, own), beside), None
             if self.donor is not None and _needs_donor(settings):
                 shared: Settings = {key: own[key] for key in ("task", "model") if key in own}
-                fresh: Settings = merged(base, point, shared) | {"start": {}, "intervention": []}
+                fresh: Settings = merged(base, point, shared) | {"start": {}}
+                fresh.pop("intervention", None)
                 donor = _located(merged(fresh, self.donor), beside)
             labels = ({"arm": name} if self.arms else {}) | {k: _label(v) for k, v in point.items()}
             cells.append(Cell(labels, settings, donor, seeds))
@@ -184,9 +185,8 @@ def _seeds(seeds: Any) -> tuple[int, ...]:
 
 
 def _needs_donor(settings: Settings) -> bool:
-    flat, listed = flattened(settings), settings.get("intervention", [])
-    changes = listed if isinstance(listed, list) else [listed]
-    clamps = [Intervention.parse(change, "intervention").clamp for change in changes]
+    flat = flattened(settings)
+    clamps = [change.clamp for change in read_interventions(settings.get("intervention", []))]
     to_donor = any(name.endswith("=donor") for names in clamps for name in names)
     return to_donor or bool(flat.get("start.components") or flat.get("start.rescale"))
 

@@ -20,8 +20,8 @@ from interp.studies.work import as_a_worker
 from interp.studies.workers import worker_count
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
-from interp.training.plan import Plan, resolve
-from interp.training.session import inherited
+from interp.training.forks import plan_new
+from interp.training.plan import Plan
 
 _USUAL_CHECKPOINTS = 40
 
@@ -48,7 +48,7 @@ def estimate(
         cell = {name: labels.get(key, {}).get(name, "donor") for name in design.keys}
         costs = {"seconds": 0.0, "megabytes": 0.0}
         if left[key]:
-            plan = resolve(*inherited(job.settings, job.seed, folder.parent))
+            plan = plan_new(job.settings, job.seed, folder.parent)
             costs = {"seconds": left[key] * _seconds(plan)}
             costs["megabytes"] = left[key] * _bytes(plan) / 1e6
         rows.append(cell | {"runs": left[key]} | costs | {"memory_megabytes": job.memory / 1e6})

@@ -19,10 +19,11 @@ from interp.studies.reuse import WantedRuns
 from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import is_in_memory, with_files
 from interp.training.engines import device_for, engine_for, why_slower
+from interp.training.forks import forked, inherited, parents_optimiser, plan_new
 from interp.training.memory import training_bytes
-from interp.training.origin import check_donor_fits, start_digest, start_source
-from interp.training.plan import Plan, read_request, resolve
-from interp.training.session import inherited
+from interp.training.origin import check_donor_fits, donor_digest, start_source
+from interp.training.plan import Plan, read_request
+from interp.training.replay import State
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Job:
     """What it needs in a stack of seeds, if its engine can be stacked."""
     task_class: CarriedTask | None = None
     """A task that has no file goes along to the worker."""
+    optimiser: State | None = field(default=None, compare=False)
+    """A fork's optimiser state, which is replayed once for all its seeds."""
 
     @property
     def cell(self) -> str:
@@ -104,20 +107,32 @@ def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
     root, seed = study.parent, cell.seeds[0]
 
     def planner(settings: Settings) -> Callable[[int], Plan]:
-        return lambda seed: resolve(*inherited(settings, seed, root), trains_here=trains_here)
+        return lambda seed: plan_new(settings, seed, root, trains_here)
+
+    def source_of(plan: Plan, plan_for: Callable[[int], Plan]) -> tuple[str | None, State | None]:
+        """The digest of what the plan starts from, and for a fork its parent's optimiser state."""
+        if not plan.start.fork:
+            return donor_digest(plan, root), None
+        # Of any two seeds, one is not the parent's, and planning checks that it has an effect.
+        for other in cell.seeds[1:2]:
+            plan_for(other)
+        optimiser = parents_optimiser(plan, root)
+        return forked(plan, root, optimiser).source_digest, optimiser
 
     plan_for = planner(cell.settings)
     plan = plan_for(seed)
     if cell.donor is None:
-        plans = [(plan, start_digest(plan, root))]
-        return _job(cell.settings, WantedRuns(study / "runs", cell.seeds, plan_for, plans))
+        start, optimiser = source_of(plan, plan_for)
+        runs = WantedRuns(study / "runs", cell.seeds, plan_for, [(plan, start)])
+        return replace(_job(cell.settings, runs), optimiser=optimiser)
     if plan.start.donor or plan.start.fork:
         raise UsageError("Give a [donor] table, or start.donor or start.fork, not both.")
     donor_plan = planner(cell.donor)(seed)
     check_donor_fits(plan, donor_plan.spec)
-    source = (donor_plan, start_digest(donor_plan, root))
+    start, optimiser = source_of(donor_plan, planner(cell.donor))
+    source = (donor_plan, start)
     donors = WantedRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
-    donor = _job(cell.donor, donors)
+    donor = replace(_job(cell.donor, donors), optimiser=optimiser)
     runs = WantedRuns(
         study / "runs", cell.seeds, plan_for, [(plan, None), source], Path(donor.cell).name
     )

@@ -8,17 +8,19 @@ import json
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from interp.errors import CodeFailed, DamagedFile, InterpWarning
+from interp.errors import CodeFailed, DamagedFile, InterpWarning, UsageError
 from interp.models.weights import flatten
 from interp.runs.run import Run
 from interp.tasks.dependencies import stored_digest
-from interp.tasks.registry import TASKS
-from interp.training.origin import beginning, start_source
+from interp.tasks.registry import TASKS, is_in_memory
+from interp.training.origin import start_source
 from interp.training.plan import Plan
+from interp.training.recognition import what_changed
+from interp.training.session import beginning
 
 
 @dataclass(frozen=True)
@@ -72,21 +74,34 @@ class WantedRuns:
             return False
         if plan.files.differing(run.record.get("checksums", {})):
             return False
-        return plan.task_name in TASKS or self._has_the_data(run)
-
-    def _has_the_data(self, run: Run) -> bool:
-        plan, seed = self.plans[0][0], run.record["seed"]
+        if plan.task_name in TASKS and not plan.start.fork:
+            return True
         try:
-            drawn = stored_digest((plan if seed == plan.seed else self.plan_for(seed)).data)
-            if run.dataset and drawn == run.dataset.digest():
-                return True
-            if drawn == stored_digest(self.plan_for(seed).data):
+            plan = plan if seed == plan.seed else self.plan_for(seed)
+            if not self._has_the_data(run, plan):
                 return False
+            if plan.task_name in TASKS:
+                return True
+            assert run.dataset is not None
+            return what_changed(run, replace(plan, data=run.dataset)) is None
         except (CodeFailed, DamagedFile):
             return False
+
+    def _has_the_data(self, run: Run, plan: Plan) -> bool:
+        drawn = stored_digest(plan.data)
+        if run.dataset and drawn == run.dataset.digest():
+            return True
+        if drawn == stored_digest(self.plan_for(plan.seed).data):
+            return False
+        if is_in_memory(plan.task_name):
+            raise UsageError(
+                f"{plan.task_name} has no file, and draws other data each time, so nothing shows "
+                "whether its stored runs are still its own. Draw only from the `rng` that the task "
+                "is given, or give the study another name."
+            )
         message = (
-            f"{Path(plan.task_name).name} draws other data each time, so stored runs are reused "
-            "without a check of their data. Draw only from the `rng` that the task is given."
+            f"{Path(plan.task_name).name} draws other data each time, so stored runs are known "
+            "only by its files and their metrics. Draw only from the `rng` that the task is given."
         )
         warnings.warn(message, InterpWarning, stacklevel=2)
         return True
@@ -101,6 +116,7 @@ class WantedRuns:
             return (
                 origin.step in run.steps
                 and flatten(plan.spec, run.weights(origin.step)).equal(origin.weights)
+                and (origin.optimiser is None or run.lineage["optimiser"] == "kept")
                 and run.history[: len(origin.history)] == origin.history
             )
         return False

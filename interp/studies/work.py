@@ -86,7 +86,13 @@ def _trained(job: Job, study: Path, threads: int) -> Steps[Run]:
     if not (path / layout.RECORD).exists():
         return (
             yield from train_new(
-                path, settings, job.seed, find_heads, approve=is_as_planned, threads=threads
+                path,
+                settings,
+                job.seed,
+                find_heads,
+                approve=is_as_planned,
+                threads=threads,
+                optimiser=job.optimiser,
             )
         )
     # A worker whose parent was killed may take a moment to let go.

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 
+from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
 from interp.errors import Diverged, InterpWarning, UsageError
 from interp.runs import layout
@@ -16,13 +18,18 @@ from interp.tasks.dependencies import is_stored_as
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve
+from interp.training.recognition import what_changed
+from interp.training.settings import read_interventions
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
 
 
 def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
     if "engine" not in run.record:
-        raise UsageError(f"{run.name} was not trained here. Fork it: --set start.fork={run.name}.")
+        raise UsageError(
+            f"{run.name} was not trained by interp. Fork it: --set start.fork={run.name} "
+            "--set start.optimiser=fresh --name NEW."
+        )
     if run.status == "diverged":
         raise Diverged(run.record["error"])
     if seed not in (None, run.record["seed"]):
@@ -33,6 +40,8 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
     name = str(task.get("name", run.task_name))
     if name.rpartition(":")[2] != run.task_name.rpartition(":")[2]:
         raise UsageError(f"{run.name} trains on {run.task_name}, not {name}; drop --task.")
+    if "fork" in run.lineage and _has_interventions(run, settings.get("intervention", [])):
+        settings = {key: value for key, value in settings.items() if key != "intervention"}
     given = merged(run.config, settings, {"task": located_task(run, task)})
     plan = resolve(merged(given, _located_start(run, settings)), run.record["seed"], run.dataset)
     _check_files(run, plan)
@@ -45,7 +54,18 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
                 f"{run.name} has {key}={before.get(key)}, not {value}. "
                 f"To change a setting, fork it: --set start.fork={run.name} --name NEW."
             )
+    if not is_ours(type(plan.task)) and (change := what_changed(run, plan)):
+        raise UsageError(
+            f"The task {name.rpartition(':')[2]} {change} than when {run.name} was trained, so "
+            "the run can't resume. Restore the task, or train under a new name."
+        )
     return plan
+
+
+def _has_interventions(run: Run, given: object) -> bool:
+    """A fork stores its parent's interventions too, so it may be given only some of its own."""
+    stored = stored_interventions(run)
+    return all(change in stored for change in read_interventions(given))
 
 
 def _check_files(run: Run, plan: Plan) -> None:
@@ -69,7 +89,11 @@ def _check_files(run: Run, plan: Plan) -> None:
 
 def _draws_the_stored_data(run: Run, plan: Plan) -> bool:
     with running(plan.task):
-        return is_stored_as(plan.task.build(plan.rng("task")), run.path / layout.DATA)
+        drawn = plan.task.build(plan.rng("task"))
+    if "fork" in run.lineage:
+        # A fork may have left out the held-out examples that its parent trained on.
+        drawn = replace(drawn, splits=plan.data.splits | {"train": drawn.splits["train"]})
+    return is_stored_as(drawn, run.path / layout.DATA)
 
 
 def _located_start(run: Run, settings: Settings) -> Settings:

@@ -32,7 +32,9 @@ class Optimiser:
         self.regime = regime
         self._frozen = regime.frozen.to(weights.device) if regime.frozen.any() else None
         self._pinned = weights.clone()
-        if regime.amsgrad and "peak" not in self.state:
+        if not regime.amsgrad:
+            self.state.pop("peak", None)
+        elif "peak" not in self.state:
             self.state["peak"] = self.state["square"].clone()
 
     def weigh(self, examples: Batch) -> None:

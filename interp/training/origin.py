@@ -1,27 +1,26 @@
-"""Where a run begins: fresh weights, a donor's parts, a fork, or its own saved state."""
+"""Where a run begins: fresh weights, a donor's parts, or its own saved state."""
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from interp.errors import InterpWarning, UsageError
+from interp.errors import UsageError
 from interp.models import components
-from interp.models.clamps import DONOR, own_tensors
+from interp.models.clamps import own_tensors
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, checked, flatten, initial_weights, views
+from interp.models.weights import Weights, flatten, initial_weights, views
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.storage import content_digest, read_tensors
 from interp.training.clamping import check_donor, donor_tensors
 from interp.training.plan import RECIPIENT, Plan
-from interp.training.settings import Intervention, Start
+from interp.training.settings import Intervention, Start, read_interventions
 
 
 @dataclass
@@ -36,6 +35,8 @@ class Origin:
     lineage: dict[str, Any] | None = None
     saved: bool = False
     """Whether this step is already in the run."""
+    is_evaluated: bool = True
+    """Whether this step gets a row of metrics."""
     source_weights: str | None = None
     """Identifies the weights of the donor or parent, by which it is known again."""
     source_digest: str | None = None
@@ -52,9 +53,8 @@ def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
     return source, source.one_step(wanted)
 
 
-def beginning(plan: Plan, root: Path) -> Origin:
-    if plan.start.fork:
-        return _forked(plan, *start_source(plan, root))
+def first_weights(plan: Plan, root: Path) -> Origin:
+    """Where a run that is no fork begins: at fresh weights, with any parts of a donor's."""
     if not plan.needs_donor:
         return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     donor, step = start_source(plan, root)
@@ -67,10 +67,8 @@ def beginning(plan: Plan, root: Path) -> Origin:
     return origin
 
 
-def start_digest(plan: Plan, root: Path) -> str | None:
-    """The `source_digest` of the plan's beginning, with the same checks but no weights drawn."""
-    if plan.start.fork:
-        return beginning(plan, root).source_digest
+def donor_digest(plan: Plan, root: Path) -> str | None:
+    """The `source_digest` of a run with a donor, with the same checks but no weights drawn."""
     if not plan.needs_donor:
         return None
     donor, step = start_source(plan, root)
@@ -114,53 +112,13 @@ def _masks(spec: ModelSpec, names: tuple[str, ...]) -> Weights:
     return {name: where for name, where in masks.items() if where.any()}
 
 
-def _forked(plan: Plan, parent: Run, step: int) -> Origin:
-    if plan.train.steps <= step:
-        raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
-    stored = parent.weights(step)
-    weights = flatten(plan.spec, checked(plan.spec, stored, parent.name))
-    origin = Origin(weights, step, history=[row for row in parent.history if row["step"] < step])
-    if (state := resumed(parent)) and state.step == step:
-        origin.optimiser = state.optimiser
-    elif (path := parent.path / layout.optimiser(step)).exists():
-        origin.optimiser = read_tensors(path)[0]
-    is_inherited = plan.interventions == stored_interventions(parent)
-    if is_inherited:
-        # A clamp that began at this very step begins again, once the step is scored without it.
-        begun = parent.record.get("begun", [])
-        origin.begun = [b for b in begun if b["step"] + ("clamps" in b) <= step]
-    of_clamps = own_tensors(parent.stored(step))
-    origin.clamp_tensors = {
-        name: tensor
-        for name, tensor in of_clamps.items()
-        if is_inherited or (plan.clamps_to_donor and name.startswith(DONOR))
-    }
-    if plan.clamps_to_donor and not any(name.startswith(DONOR) for name in of_clamps):
-        raise UsageError(
-            f"A fork has its clamp's donor from its parent, and {parent.name} has none."
-        )
-    kept = "fresh" if origin.optimiser is None else "kept"
-    origin.lineage = {"fork": parent.name, "step": step, "optimiser": kept}
-    origin.source_weights = content_digest(stored)
-    taken = [origin.source_weights, step, origin.history, origin.begun]
-    origin.source_digest = content_digest((origin.optimiser or {}) | origin.clamp_tensors, taken)
-    return origin
-
-
 def stored_interventions(run: Run) -> tuple[Intervention, ...]:
     """Parsed, since a run from an earlier release lacks the settings that came later."""
-    listed = run.config.get("intervention", [])
-    return tuple(Intervention.parse(entry, "intervention") for entry in listed)
+    return read_interventions(run.config.get("intervention", []))
 
 
-def resumed(run: Run) -> Origin | None:
+def saved_state(run: Run) -> Origin | None:
     """The state in which `run` last saved itself, if it has one."""
-    if run.scored_only_last_answers:
-        message = (
-            f"{run.name} logged the accuracy of each example's last answer. From here on accuracy "
-            "needs all answers to be right, so it may fall though the model is no worse."
-        )
-        warnings.warn(message, InterpWarning, stacklevel=2)
     if not (run.path / layout.STATE).exists():
         return None
     tensors, note = read_tensors(run.path / layout.STATE)

@@ -22,7 +22,7 @@ from interp.training.clamping import clamps_of, with_an_engine_for
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
 from interp.training.memory import check_fits, training_bytes
-from interp.training.settings import Intervention, Start, Training
+from interp.training.settings import Intervention, Start, Training, read_interventions
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
 RECIPIENT = 1
@@ -46,6 +46,8 @@ class Plan:
     files: Dependencies
     memory: int
     """About how many bytes of main memory training takes."""
+    derived: frozenset[str] = frozenset()
+    """The settings that follow from the seed and a fork's parent, and so don't identify a cell."""
 
     @property
     def clamps_to_donor(self) -> bool:
@@ -78,6 +80,7 @@ class Plan:
         The unnamed files are those that the task imports or opens, and no setting names.
         """
         flat = flattened(self.config(exclude_defaults=True))
+        flat = {key: value for key, value in flat.items() if key not in self.derived}
         flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
         if self.needs_donor:
             flat["start.stream"] = RECIPIENT
@@ -115,11 +118,7 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Reque
         sizes = task.least_sizes()
     train = Training.parse(given.get("train", {}), "train")
     start = Start.parse(given.get("start", {}), "start")
-    listed = given.get("intervention", [])
-    interventions = tuple(
-        Intervention.parse(entry, "intervention")
-        for entry in (listed if isinstance(listed, list) else [listed])
-    )
+    interventions = read_interventions(given.get("intervention", []))
     train = with_an_engine_for(clamps := clamps_of(interventions), train)
     if start.donor and not (start.needs_donor or any(one.value == "donor" for one in clamps)):
         raise UsageError("Say what to take from start.donor, as in start.components=E,U.")

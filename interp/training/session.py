@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,20 +10,21 @@ from typing import Any
 from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
 from interp.docstrings import summary_of
-from interp.errors import UsageError
-from interp.plugins import is_plugin, split_plugin
-from interp.reads import checksum
+from interp.errors import InterpWarning, UsageError
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.paths import portable
 from interp.runs.run import Run
-from interp.runs.sources import located_task, opened_files, stored_task
+from interp.runs.sources import opened_files, stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.training.continuation import continuation
 from interp.training.engines import make_engine
+from interp.training.forks import forked, parents_optimiser, plan_new
 from interp.training.loop import FindHeads, Trainer, Watch
-from interp.training.origin import Origin, beginning, resumed, start_source
-from interp.training.plan import Plan, resolve
+from interp.training.origin import Origin, first_weights, saved_state, start_source
+from interp.training.plan import Plan
+from interp.training.recognition import first_batch_digest
+from interp.training.replay import State
 from interp.training.steps import Steps
 
 
@@ -35,14 +37,15 @@ def train_new(
     overwrite: bool = False,
     approve: Callable[[Plan, Origin], None] | None = None,
     threads: int = 1,
+    optimiser: State | None = None,
 ) -> Steps[Run]:
     """`approve` sees what the run rests on before anything is stored, and may raise."""
     flat = flattened(merged(settings))
     starts = [str(flat[key]) for key in ("start.fork", "start.donor") if flat.get(key)]
     refuse_existing(path, overwrite, (find_run(name, path.parent)[0].path for name in starts))
-    plan = resolve(*inherited(settings, seed, path.parent))
+    plan = plan_new(settings, seed, path.parent)
     refuse_existing(path, overwrite, plan.files.paths.values())
-    origin = beginning(plan, path.parent)
+    origin = beginning(plan, path.parent, optimiser)
     if approve:
         approve(plan, origin)
     engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, threads)
@@ -52,6 +55,8 @@ def train_new(
     record |= {"device": engine.weights.device.type} | opened_files(plan.files, path)
     if not is_ours(type(plan.task)):
         record["task_description"] = summary_of(type(plan.task).__doc__)
+        if first_batch := first_batch_digest(plan):
+            record["first_batch"] = first_batch
     if origin.source_weights:
         record["start_weights"] = origin.source_weights
     with staged(path, overwrite) as draft:
@@ -61,28 +66,11 @@ def train_new(
     return Run(path)
 
 
-def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tuple[Settings, int]:
-    """A new run's settings and seed. A fork takes its parent's as its defaults."""
-    given = merged(settings)
-    if not (fork := flattened(given).get("start.fork")):
-        return given, seed or 0
-    parent = find_run(str(fork), root)[0]
-    defaults = {key: value for key, value in parent.config.items() if key not in ("start", "task")}
-    defaults["train"] = defaults.get("train", {}) | {"stop_at": None, "keep": None}
-    task = given.get("task", {})
-    if isinstance(task, dict) and _is_task_of(parent, str(task.get("name", parent.task_name))):
-        defaults["task"] = located_task(parent, task, may_differ=True)
-    return merged(defaults, given), parent.record.get("seed", 0) if seed is None else seed
-
-
-def _is_task_of(run: Run, name: str) -> bool:
-    """A user's task stays the same one when its file is moved, renamed or edited in place."""
-    if not (is_plugin(name) and is_plugin(run.task_name)):
-        return name == run.task_name
-    (file, member), (its_file, its_member) = split_plugin(name), split_plugin(run.task_name)
-    recorded = run.record.get("checksums", {}).get("task.name")
-    is_copy = file.is_file() and checksum(file) == recorded
-    return member == its_member and (file.name == its_file.name or is_copy)
+def beginning(plan: Plan, root: Path, optimiser: State | None = None) -> Origin:
+    """Where a new run begins. Give a fork's `optimiser` if it is known, to save a replay."""
+    if plan.start.fork:
+        return forked(plan, root, optimiser or parents_optimiser(plan, root))
+    return first_weights(plan, root)
 
 
 def train_on(
@@ -103,7 +91,14 @@ def train_on(
             if "start_weights" in run.record and config["start"] != run.config["start"]:
                 RunWriter(path, run.record).update(config=config)
             return Run(path)
-        origin = resumed(run)
+        if run.scored_only_last_answers:
+            message = (
+                f"{run.name} logged the accuracy of each example's last answer. From here on "
+                "accuracy needs all answers to be right, so it may fall though the model is no "
+                "worse."
+            )
+            warnings.warn(message, InterpWarning, stacklevel=2)
+        origin = saved_state(run)
         if origin is None and run.status == "complete":
             raise UsageError(
                 f"{run.name} kept no optimiser state, so it can't go further. "

@@ -18,6 +18,8 @@ class Training(Config):
     """Optimiser steps."""
     batch: int | None = Field(default=256, ge=1, le=limits.EXAMPLES)
     """Examples per step; `none` takes the whole training split."""
+    fresh_seed: Literal["task", "train"] = "task"
+    """Which seed draws the batches of fresh data. A fork with a seed of its own takes `train`."""
     optimiser: Literal["adamw", "adam"] = "adamw"
     """`adamw` decays the weights apart from the gradient; `adam` adds an L2 term to it."""
     lr: float = Field(default=1e-3, gt=0)
@@ -47,7 +49,7 @@ class Training(Config):
     keep: int | None = Field(default=None, ge=1)
     """How many checkpoints a finished run keeps, its ends and events first; by default all."""
     keep_optimiser: bool = True
-    """Keep the optimiser's state at events and at the end, to fork or extend the run exactly."""
+    """Keep the optimiser's state at events and at the end, so that a fork there needs no replay."""
     engine: Literal["auto", "cpu", "torch", "lens"] = "auto"
     """What computes the gradients."""
     device: str = "auto"
@@ -63,7 +65,11 @@ class Training(Config):
 
 class Start(Config):
     fork: str | None = None
-    """RUN@STEP to continue from, with its settings, its metrics so far and its optimiser."""
+    """RUN@STEP to continue exactly, except in the settings that you change."""
+    optimiser: Literal["kept", "fresh"] = "kept"
+    """Whether a fork goes on with its parent's optimiser state, or starts a new optimiser."""
+    interventions: Literal["kept", "dropped"] = "kept"
+    """Whether a fork has its parent's interventions as well as its own."""
     donor: str | None = None
     """RUN@STEP to take weights from, or a clamp's values."""
     components: Names = ()
@@ -79,6 +85,13 @@ class Start(Config):
     def _is_one_way(self) -> Self:
         if self.fork and self.donor:
             raise ValueError("Give start.fork or start.donor, not both")
+        if self.fork and self.needs_donor:
+            raise ValueError(
+                "A fork takes all of its parent's weights, so start.components and start.rescale "
+                "can have no effect"
+            )
+        if not self.fork and (self.optimiser, self.interventions) != ("kept", "kept"):
+            raise ValueError("start.optimiser and start.interventions need start.fork")
         return self
 
 
@@ -123,3 +136,9 @@ class Intervention(Config):
         if set(self.model_dump(exclude_defaults=True)) <= {"at"}:
             raise ValueError("An intervention needs something to do, such as intervention.freeze")
         return self
+
+
+def read_interventions(given: object) -> tuple[Intervention, ...]:
+    """The setting `intervention`, which holds one of them or a list."""
+    listed = given if isinstance(given, list) else [given]
+    return tuple(Intervention.parse(entry, "intervention") for entry in listed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
@@ -54,10 +55,12 @@ def alone(steps: Steps[Outcome]) -> Outcome:
 def one_fast_thread() -> Iterator[None]:
     """PyTorch's own threads would change the last bits. Denormals would slow late training."""
     threads = torch.get_num_threads()
+    # PyTorch has no way to ask, but the flag applies to Python's own arithmetic too.
+    was_flushing = sys.float_info.min / 2 == 0
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(was_flushing)
         torch.set_num_threads(threads)

@@ -215,6 +215,37 @@ def test_a_task_that_never_draws_the_same_data_is_not_trained_for_ever():
         assert study().runs[0].path == before
 
 
+NOTEBOOK = """
+class T(interp.SequenceTask):
+    examples: object = "fresh"
+    def label(self, x): return x[0] % 2
+    def more_metrics(self, data, batch, logits): return {"score": SCORE}
+    def fresh_batches(self, data):
+        draw = super().fresh_batches(data)
+        return lambda rng, count: draw(rng, count - FEWER)
+"""
+
+
+@pytest.mark.parametrize("edit", [{"SCORE": 0.75}, {"FEWER": 1}])
+def test_an_edit_to_a_class_with_no_file_is_noticed_though_its_data_is_the_same(edit):
+    def defined(**values):
+        cell = {"interp": interp, "__name__": "__main__", "SCORE": 0.25, "FEWER": 0} | values
+        exec(NOTEBOOK, cell)
+        return cell["T"]
+
+    def member(kind):
+        write("s.toml", "seeds = 1\ntask.held_out = 8\ntrain = {steps = 2, engine = 'torch'}")
+        return interp.run_study("s.toml", {"task.name": kind}, workers=1).runs[0]
+
+    before = member(defined())
+    assert member(defined()).path == before.path
+    with pytest.warns(interp.InterpWarning, match="outside the design"):
+        assert member(defined(**edit)).path != before.path
+    interp.train("a", defined(), {"task.held_out": 8, "train.engine": "torch"}, steps=2)
+    with pytest.raises(interp.UsageError, match="than when a was trained"):
+        interp.train("a", defined(**edit), steps=4, resume=True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "name", "released"),

@@ -179,17 +179,14 @@ def test_shortcut_heads_are_found_and_frozen_at_saturation():
     assert torch.equal(part(run, begun["step"], *begun["frozen"]), part(run, 120, *begun["frozen"]))
 
 
-def test_a_fork_with_its_optimiser_goes_on_as_the_parent_would():
-    trained("parent", 20, seed=3)
-    fork = interp.train("fork", None, {"start.fork": "parent@20"}, steps=30)
-    assert fork.record["lineage"] == {"fork": "parent", "step": 20, "optimiser": "kept"}
-    assert torch.equal(part(fork, 30, "all"), part(trained("whole", seed=3), 30, "all"))
-    assert (
-        interp.train("early", None, {"start.fork": "parent@10"}, steps=12).record["lineage"][
-            "optimiser"
-        ]
-        == "fresh"
-    )
+def test_a_run_that_was_replaced_refuses_to_mix_its_files():
+    held, growing = trained("a"), trained("b", 10)
+    assert held.weights() and held.dataset
+    interp.train("a", None, TINY, steps=30, seed=1, overwrite=True)
+    for read in (held.weights, lambda: held.history):
+        with pytest.raises(interp.UsageError, match="was replaced"):
+            read()
+    assert interp.train("b", steps=20, resume=True).digest(10) == growing.digest(10)
 
 
 def test_a_donors_parts_are_copied_or_matched_in_scale():

@@ -1,0 +1,98 @@
+"""Refusing a fork's settings that could have no effect, because their time has passed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from interp.errors import UsageError
+from interp.runs import events
+from interp.runs.run import Run
+from interp.training.origin import stored_interventions
+from interp.training.plan import Plan
+from interp.training.settings import Intervention, Training
+
+
+def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> None:
+    """`history` has the parent's rows of metrics that the fork takes over."""
+    if plan.train.steps <= step:
+        raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
+    for key, reason in _idle_settings(plan, parent, step).items():
+        section, _, name = key.partition(".")
+        if _value(plan.config(), section, name) != _value(parent.config, section, name):
+            raise UsageError(
+                f"{key} can have no effect in a fork of {parent.name} at step {step}: {reason}."
+            )
+    _check_seed(plan, parent)
+    passed = {e for e in events.EVENTS if events.first(e, history, plan.data.goal) is not None}
+    if plan.train.stop_at in passed:
+        raise UsageError(
+            f"{parent.name} reached {plan.train.stop_at} before step {step}, so a fork there with "
+            "that train.stop_at would take no step."
+        )
+    inherited = stored_interventions(parent)
+    for change in plan.interventions:
+        if change not in inherited:
+            _check_time(change, plan, step, has_passed=change.at in passed)
+
+
+def _value(config: dict[str, Any], section: str, name: str) -> Any:
+    """A setting, or its default if the run was stored before that setting existed."""
+    defaults = Training().model_dump(mode="json") if section == "train" else {}
+    return (defaults | config.get(section, {})).get(name)
+
+
+def _idle_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
+    """The settings that can change nothing from `step` on, each with the reason."""
+    drawn = "the weights are the parent's"
+    idle = dict.fromkeys(("model.seed", "model.init", "model.init_scale"), drawn)
+    if "init" not in parent.config["model"]:
+        idle = {"model.seed": drawn}
+
+    def longest(name: str) -> int:
+        return int(max(getattr(plan.train, name), _value(parent.config, "train", name)))
+
+    if longest("warmup") <= step + 1:
+        idle["train.warmup"] = "the warm-up is over by then"
+    if longest("prior_steps") <= step:
+        over = "the steps that shape the prior are over by then"
+        idle |= dict.fromkeys(("train.prior_steps", "train.prior_share"), over)
+    inherited = stored_interventions(parent)
+    begun = (entry for entry in parent.record.get("begun", []) if entry["step"] <= step)
+    in_force = [one for entry in begun if (one := inherited[entry["index"]]) in plan.interventions]
+    if any(change.lr for change in in_force):
+        idle["train.lr"] = "an intervention has set the rate, so give intervention.lr"
+    if any(change.amsgrad for change in in_force):
+        idle["train.amsgrad"] = "an intervention has turned AMSGrad on"
+    return idle
+
+
+def _check_seed(plan: Plan, parent: Run) -> None:
+    """A fork's seed changes the order of its batches, so there must be an order to change."""
+    has_own_seed = plan.seed != parent.record.get("seed", 0)
+    if has_own_seed and "train" in plan.pinned:
+        raise UsageError(
+            "A fork's seed changes only the order of its batches, and train.seed has fixed that. "
+            "Give one of the two."
+        )
+    batch = plan.train.batch
+    is_full_batch = batch is None or batch >= len(plan.data.splits["train"])
+    has_own_order = has_own_seed or plan.seeds["train"] != parent.seeds["train"]
+    if has_own_order and is_full_batch and not plan.data.facts.get("fresh"):
+        raise UsageError(
+            f"A fork's seed changes only the order of its batches, and this fork takes all its "
+            f"examples at every step. Keep the seed of {parent.name}, which is "
+            f"{parent.record.get('seed', 0)}, or give a smaller train.batch."
+        )
+
+
+def _check_time(change: Intervention, plan: Plan, step: int, has_passed: bool) -> None:
+    if has_passed or (isinstance(change.at, int) and 0 < change.at < step):
+        raise UsageError(
+            f"intervention.at={change.at} lies before step {step}, where the fork starts. Fork "
+            "earlier, or leave intervention.at out to begin at once."
+        )
+    if isinstance(change.at, int) and change.at >= plan.train.steps:
+        raise UsageError(
+            f"intervention.at={change.at} can have no effect, since the fork ends at step "
+            f"{plan.train.steps}. Raise --steps."
+        )

@@ -1,0 +1,201 @@
+"""A fork continues its parent exactly, except in what the user changes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from interp.config import Settings, flattened, merged
+from interp.errors import UsageError
+from interp.models.clamps import DONOR, STORED, own_tensors
+from interp.models.weights import Weights, checked, flatten
+from interp.plugins import is_plugin, split_plugin
+from interp.reads import checksum
+from interp.runs.locate import find_run
+from interp.runs.run import Run
+from interp.runs.sources import located_task
+from interp.storage import content_digest
+from interp.tasks.data import Dataset
+from interp.tasks.registry import is_in_memory
+from interp.training import schedule
+from interp.training.engines import engine_for
+from interp.training.fork_checks import check_fork
+from interp.training.held_out import has_same_held_out, without_trained_inputs
+from interp.training.origin import Origin, start_source, stored_interventions
+from interp.training.plan import Plan, resolve
+from interp.training.replay import State, optimiser_at
+from interp.training.settings import Intervention, read_interventions
+
+_FOLLOW_THE_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
+"""The settings that a fork derives from its seed and its parent, unless the user gives them."""
+
+
+def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tuple[Settings, int]:
+    """A new run's settings and seed. A fork takes its parent's as its defaults."""
+    given = merged(settings)
+    if not (fork := flattened(given).get("start.fork")):
+        return given, seed or 0
+    parent = find_run(str(fork), root)[0]
+    defaults = {key: value for key, value in parent.config.items() if key not in ("start", "task")}
+    defaults["train"] = defaults.get("train", {}) | {"stop_at": None, "keep": None}
+    task = given.get("task", {})
+    if isinstance(task, dict) and _is_task_of(parent, str(task.get("name", parent.task_name))):
+        defaults["task"] = located_task(parent, task, may_differ=True)
+    parents_seed = parent.record.get("seed", 0)
+    seed = parents_seed if seed is None else seed
+    if seed != parents_seed:
+        defaults["train"].pop("seed", None)
+    if seed != parent.seeds["task"]:
+        defaults = merged(defaults, {"task.seed": parent.seeds["task"]})
+    return merged(defaults, given) | {"intervention": _interventions(given, parent)}, seed
+
+
+def _is_task_of(run: Run, name: str) -> bool:
+    """A user's task stays the same one when its file is moved, renamed or edited in place."""
+    if not (is_plugin(name) and is_plugin(run.task_name)):
+        return name == run.task_name
+    file, member = split_plugin(name)
+    its_file, its_member = split_plugin(run.task_name)
+    recorded = run.record.get("checksums", {}).get("task.name")
+    is_copy = file.is_file() and checksum(file) == recorded
+    return member == its_member and (file.name == its_file.name or is_copy)
+
+
+def _interventions(given: Settings, parent: Run) -> list[Settings]:
+    """The parent's interventions, followed by those of the fork that only it has."""
+    choice = flattened(given).get("start.interventions")
+    kept = () if choice == "dropped" else stored_interventions(parent)
+    own = read_interventions(given.get("intervention", []))
+    if kept and "intervention" in given and not own and choice is None:
+        raise UsageError(
+            f"A fork keeps the interventions of {parent.name}, so an empty list can have no "
+            "effect. Give start.interventions=dropped to go on without them, or =kept."
+        )
+    added = [change for change in own if change not in kept]
+    for change in added:
+        if twin := next((one for one in kept if _differ_only_in_time(one, change)), None):
+            raise UsageError(
+                f"The fork keeps this intervention from {parent.name}, where it begins at "
+                f"{twin.at}. Leave it out, or move it with start.interventions=dropped."
+            )
+    return [change.model_dump(mode="json") for change in (*kept, *added)]
+
+
+def _differ_only_in_time(first: Intervention, second: Intervention) -> bool:
+    return first.model_copy(update={"at": second.at}) == second
+
+
+def plan_new(
+    settings: Mapping[str, Any], seed: int | None, root: Path, trains_here: bool = True
+) -> Plan:
+    """The plan of a new run. A fork's also takes its data, batches and engine from its parent."""
+    plan = resolve(*inherited(settings, seed, root), trains_here=trains_here)
+    if not plan.start.fork:
+        return plan
+    parent, step = start_source(plan, root)
+    given = flattened(merged(settings))
+    data = _data(plan, parent, step)
+    changes = {}
+    if data.facts.get("fresh") and plan.seeds["train"] != parent.seeds["train"]:
+        changes["fresh_seed"] = given.get("train.fresh_seed", "train")
+    # A parent that had no compiler took the torch engine, which rounds in its own way.
+    would_take = engine_for(plan.train, plan.spec, list(data.splits.values()))
+    if (plan.train.engine, would_take, parent.record.get("engine")) == ("auto", "cpu", "torch"):
+        changes["engine"] = "torch"
+    train = plan.train.model_copy(update=changes)
+    plan = replace(plan, data=data, train=train, derived=_FOLLOW_THE_SEED - set(given))
+    check_fork(plan, parent, step, _history(plan, parent, step))
+    return plan
+
+
+def _data(plan: Plan, parent: Run, step: int) -> Dataset:
+    """The parent's stored data if the task is unchanged, and else the new data without leaks."""
+    theirs = parent.dataset
+    if theirs and "train" in theirs.splits and _has_parents_task(plan, parent):
+        return theirs
+    if step == 0 and parent.starts_untrained:
+        return plan.data
+    return without_trained_inputs(plan.data, parent)
+
+
+def _has_parents_task(plan: Plan, parent: Run) -> bool:
+    """Whether the task's code, files, settings and seed are all known to be the parent's."""
+    if is_in_memory(plan.task_name) or not _is_task_of(parent, plan.task_name):
+        return False
+    fields = type(plan.task).model_fields.keys() - set(plan.task.files)
+    own = plan.task.model_dump(mode="json", include=fields)
+    # A setting that the parent was stored without must be at its default.
+    changed = plan.task.model_dump(include=fields, exclude_defaults=True)
+    stored = parent.config["task"]
+    return (
+        all(stored[k] == value if k in stored else k not in changed for k, value in own.items())
+        and plan.seeds["task"] == parent.seeds["task"]
+        and plan.files.checksums == parent.record.get("checksums", {})
+    )
+
+
+def _history(plan: Plan, parent: Run, step: int) -> list[dict[str, float]]:
+    """The parent's metrics so far. On other held-out examples, they say nothing of the fork."""
+    if not has_same_held_out(plan.data, parent.dataset):
+        return []
+    return [row for row in parent.history if row["step"] < step]
+
+
+def parents_optimiser(plan: Plan, root: Path) -> State | None:
+    """The optimiser's state with which a fork begins. None stands for a new optimiser."""
+    if plan.start.optimiser == "fresh":
+        return None
+    return optimiser_at(*start_source(plan, root), plan)
+
+
+def forked(plan: Plan, root: Path, optimiser: State | None) -> Origin:
+    """The state of the fork's parent at the step that the fork begins from."""
+    parent, step = start_source(plan, root)
+    stored = parent.weights(step)
+    weights = flatten(plan.spec, checked(plan.spec, stored, parent.name))
+    # Training updates the state in place, and a study's forks share it.
+    own_state = optimiser and {name: tensor.clone() for name, tensor in optimiser.items()}
+    origin = Origin(weights, step, own_state, _history(plan, parent, step))
+    origin.begun = _under_way(plan, parent, step)
+    origin.clamp_tensors = _clamp_tensors(plan, parent, step, origin.begun)
+    # One more evaluation than the parent had could move an event, or a closed loop's rate.
+    was_evaluated = any(row["step"] == step for row in parent.history)
+    origin.is_evaluated = (
+        was_evaluated or not origin.history or schedule.is_evaluated(step, plan.train)
+    )
+    origin.lineage = {"fork": parent.name, "step": step, "optimiser": plan.start.optimiser}
+    origin.source_weights = content_digest(stored)
+    taken = [origin.source_weights, step, origin.history, origin.begun]
+    origin.source_digest = content_digest((optimiser or {}) | origin.clamp_tensors, taken)
+    return origin
+
+
+def _under_way(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
+    """The parent's begun interventions that the fork has too, numbered as in the fork.
+
+    One that began at this very step is left out. It begins again once the step is evaluated.
+    """
+    theirs = stored_interventions(parent)
+    unmatched = dict(enumerate(plan.interventions))
+    entries = []
+    for entry in parent.record.get("begun", []):
+        equals = (i for i, change in unmatched.items() if change == theirs[entry["index"]])
+        if entry["step"] < step and (index := next(equals, None)) is not None:
+            del unmatched[index]
+            entries.append(entry | {"index": index})
+    return entries
+
+
+def _clamp_tensors(plan: Plan, parent: Run, step: int, begun: list[dict[str, Any]]) -> Weights:
+    """The means of the clamps under way, and the parent's donor if a clamp needs one."""
+    tensors = own_tensors(parent.stored(step))
+    donor = {name: tensor for name, tensor in tensors.items() if name.startswith(DONOR)}
+    if plan.clamps_to_donor and not donor:
+        raise UsageError(
+            f"A fork has its clamp's donor from its parent, and {parent.name} has none."
+        )
+    held = {STORED + clamp for entry in begun for clamp in entry.get("clamps", ())}
+    means = {name: tensor for name, tensor in tensors.items() if name in held}
+    return means | (donor if plan.clamps_to_donor else {})

@@ -1,0 +1,65 @@
+"""Whether a user's task, as it is now, still behaves as it did when a run was stored.
+
+We can't know all that a user's code rests on, and a class in a notebook has no file at all. So the
+task is asked again for what training took from it, and its answers are compared.
+"""
+
+from __future__ import annotations
+
+import math
+
+from interp.models.weights import flatten
+from interp.runs.run import Run
+from interp.tasks.base import evaluate
+from interp.training.autograd_engines import TorchEngine
+from interp.training.engines import make_engine
+from interp.training.plan import Plan
+from interp.training.stepper import fresh_batches
+
+_ROUNDING = 1e-4
+
+
+def first_batch_digest(plan: Plan) -> str | None:
+    """Identifies the examples that a run on fresh data draws for step 0."""
+    batch_of = fresh_batches(plan)
+    return batch_of(0).digest() if batch_of else None
+
+
+def what_changed(run: Run, plan: Plan) -> str | None:
+    """What the task of `plan` now does otherwise than in `run`, or None if nothing is found.
+
+    Both must have the same data. A figure that differs at every call is not compared.
+    """
+    recorded, drawn = run.record.get("first_batch"), first_batch_digest(plan)
+    if recorded not in (None, drawn) and drawn == first_batch_digest(plan):
+        return "draws other fresh batches"
+    if run.scored_only_last_answers:
+        return None
+    logged = [row for row in run.history if row["step"] in run.steps]
+    for row in logged[-1:] + logged[:-1][:1]:
+        step = int(row["step"])
+        now = _metrics(run, plan, step)
+        names = {*now, *row} - {"step", "lr", "weight_norm"}
+        if differing := [name for name in sorted(names) if _differ(now, row, name)]:
+            again = _metrics(run, plan, step)
+            if steady := [name for name in differing if not _differ(now, again, name)]:
+                return f"gives another {steady[0]}"
+    return None
+
+
+def _metrics(run: Run, plan: Plan, step: int) -> dict[str, float]:
+    network = run.network(step)
+    train = plan.train
+    if run.record["engine"] != "cpu":
+        train = train.model_copy(update={"engine": run.record["engine"]})
+    engine = make_engine(train, plan.spec, flatten(plan.spec, network.weights), plan.data)
+    if isinstance(engine, TorchEngine):
+        engine.clamps = network.to(engine.weights.device).clamps
+    return evaluate(plan.task, plan.data, engine.predict, train.eval_examples)
+
+
+def _differ(first: dict[str, float], second: dict[str, float], name: str) -> bool:
+    one, other = first.get(name, math.nan), second.get(name, math.nan)
+    if not (math.isfinite(one) or math.isfinite(other)):
+        return False
+    return not math.isclose(one, other, rel_tol=_ROUNDING, abs_tol=_ROUNDING)

@@ -1,0 +1,124 @@
+"""The optimiser's state at any checkpoint of a stored run: read from a file, or replayed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from interp.errors import UsageError
+from interp.models.clamps import own_tensors
+from interp.models.weights import flatten, initial_weights
+from interp.runs import layout
+from interp.runs.run import Run
+from interp.runs.sources import find_start, located_task
+from interp.storage import read_tensors
+from interp.tasks.base import Task
+from interp.tasks.registry import make_task
+from interp.tasks.seeds import STREAMS
+from interp.training.engines import make_engine
+from interp.training.origin import Origin, saved_state, stored_interventions
+from interp.training.plan import Plan
+from interp.training.settings import Training
+from interp.training.stepper import Stepper
+from interp.training.steps import alone
+
+State = dict[str, Tensor]
+
+
+class NoOptimiserState(UsageError):
+    def __init__(self, run: Run, step: int, reason: str) -> None:
+        super().__init__(
+            f"{run.name} has no optimiser state for step {step}, and {reason}. Fork it at a step "
+            "that has one, such as an event, or accept a new optimiser with "
+            "--set start.optimiser=fresh."
+        )
+
+
+def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
+    """The state with which `run` went on from `step`. None stands for a new optimiser.
+
+    If the state was not stored, training is replayed from the last step that has one. The replay
+    must reach the stored weights to the bit. `fork` is the plan that needs the state: its task
+    draws any fresh data, if it is the run's own.
+    """
+    if (path := run.path / layout.optimiser(step)).exists():
+        return read_tensors(path)[0]
+    if (latest := saved_state(run)) and latest.step == step:
+        return latest.optimiser
+    first = run.lineage["step"] if "fork" in run.lineage else 0
+    if step == 0 or (step == first and run.lineage["optimiser"] == "fresh"):
+        return None
+    if "engine" not in run.record:
+        raise NoOptimiserState(run, step, "it was not trained by interp")
+    if step == first:
+        if not (parent := find_start(run)):
+            raise NoOptimiserState(run, step, "the run that it was forked from can't be found")
+        return optimiser_at(parent, step, fork)
+    stored = (s for s in run.steps if s < step and (run.path / layout.optimiser(s)).exists())
+    return _replayed(run, max(stored, default=first), step, fork)
+
+
+def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
+    plan = _plan_of(run, fork)
+    if start in run.steps:
+        weights = run.weights(start)
+    elif not run.lineage:
+        weights = initial_weights(plan.spec, plan.rng("model"))
+    else:
+        raise NoOptimiserState(run, end, f"its checkpoint {start}, to replay from, is gone")
+    begun = run.record.get("begun", [])
+    origin = Origin(
+        flatten(plan.spec, weights),
+        start,
+        optimiser_at(run, start, fork),
+        [row for row in run.history if row["step"] < start],
+        [entry for entry in begun if entry["step"] < start],
+        own_tensors(run.stored(end)),
+    )
+    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
+    stepper = Stepper(plan, origin, engine)
+    rows = {row["step"]: row for row in run.history}
+    saved = set(run.steps)
+    while stepper.step < end:
+        # What the run found by evaluating is in its files, so the replay evaluates nothing.
+        if stepper.step in rows:
+            stepper.log.add(rows[stepper.step])
+        for entry in begun:
+            if entry["step"] == stepper.step:
+                stepper.begin(entry)
+        alone(stepper.advance())
+        stepper.step += 1
+        if stepper.step in saved and not engine.weights.cpu().equal(
+            flatten(plan.spec, run.weights(stepper.step))
+        ):
+            raise NoOptimiserState(
+                run,
+                end,
+                f"a replay from step {start} doesn't reach its stored weights. Another kind of "
+                "processor, another release or a stack of seeds rounds differently",
+            )
+    return {name: tensor.cpu() for name, tensor in stepper.optimiser.state.items()}
+
+
+def _plan_of(run: Run, fork: Plan) -> Plan:
+    """The plan that `run` followed, with its stored data."""
+    assert run.dataset is not None
+    settings = {key: value for key, value in run.config["train"].items() if key != "seed"}
+    settings |= {"engine": run.record["engine"], "device": fork.train.device}
+    return replace(
+        fork,
+        task=_task_of(run, fork) if run.dataset.facts.get("fresh") else Task(),
+        data=run.dataset,
+        spec=run.spec,
+        train=Training.parse(settings, "train"),
+        interventions=stored_interventions(run),
+        pinned={section: run.seeds[section] for section in STREAMS},
+    )
+
+
+def _task_of(run: Run, fork: Plan) -> Task:
+    """The run's task. The fork may have been told where its file lies now."""
+    is_same_class = fork.task_name.rpartition(":")[2] == run.task_name.rpartition(":")[2]
+    settings = located_task(run, {"name": fork.task_name} if is_same_class else {}, True)
+    return make_task({key: value for key, value in settings.items() if key != "seed"})[1]
