@@ -16,6 +16,8 @@ from interp.text.tables import Row, column_key, read_rows, with_notation
 _NEEDED = ("seed", "status", "ever", "final")
 _TEXT = ("error", "unmeasured", "unmeasured_times")
 _TRUTHS = {"true": True, "false": False}
+_BLANK = ("", "nan", "n/a")
+_NOTATIONS: tuple[Notation, ...] = ("point", "comma")
 
 
 def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
@@ -26,6 +28,7 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
     keys, rest = tuple(columns[: columns.index("seed")]), columns[columns.index("seed") :]
     if "status" in keys:
         raise UsageError(f"{path} must have the grid's keys first, then seed, then the rest.")
+    rest = [column for column in rest if _is_read(lines, column)]
     lines = with_notation(lines, [column for column in rest if column not in _TEXT])
     table = {key: _labels(lines, key, keys) for key in keys}
     table |= {column: _figures(lines, column) for column in rest}
@@ -36,6 +39,19 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
             raise line.error(f"seed {row['seed']} appears twice in its cell")
         seen.add(identity)
     return keys, rows
+
+
+def _is_read(lines: list[Row], column: str) -> bool:
+    """A column of the user's own that holds only words, such as comments, is no figure."""
+    endings = ("budget", "_step", "loss", "accuracy")
+    if column in (*_NEEDED, *_TEXT, "planned") or column.endswith(endings):
+        return True
+    cells = {line.glance(column).lower() for line in lines} - set(_BLANK)
+    return not cells or any(
+        cell in _TRUTHS or numerals.number(cell, notation) is not None
+        for cell in cells
+        for notation in _NOTATIONS
+    )
 
 
 def _names(headings: list[str]) -> list[str]:
@@ -112,7 +128,7 @@ def _figure(line: Row, column: str, notation: Notation) -> Any:
         if text.lower() not in truths:
             raise line.error(f"{column} is {text!r}; it must be true or false")
         return truths[text.lower()]
-    return None if text.lower() in ("", "nan", "n/a") else _number(line, column, notation)
+    return None if text.lower() in _BLANK else _number(line, column, notation)
 
 
 def _number(line: Row, column: str, notation: Notation) -> float:

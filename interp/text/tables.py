@@ -6,7 +6,8 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ class Line:
     """The cells with no character changed."""
 
 
+class Repeated(str):
+    """A cell whose heading stands twice in its table. That is an error only if the cell is read."""
+
+
 @dataclass(frozen=True)
 class Row:
     source: str
@@ -49,9 +54,16 @@ class Row:
     """A file's cells with no character changed, but for the spaces that its header has too."""
 
     def get(self, column: str) -> str:
+        if isinstance(cell := self.cells.get(column, ""), Repeated):
+            raise UsageError(f"In {self.source}, the column {column} appears twice; keep one.")
+        return cell.strip()
+
+    def glance(self, column: str) -> str:
+        """The cell of a column that may turn out not to be needed, even if it appears twice."""
         return self.cells.get(column, "").strip()
 
     def as_written(self, column: str) -> str:
+        self.get(column)
         return (self.written or self.cells).get(column, "")
 
     def may_be_padded(self, column: str) -> bool:
@@ -78,7 +90,7 @@ class Row:
 
 def with_notation(rows: list[Row], columns: Sequence[str]) -> list[Row]:
     """The rows, reading `1,000` as the other cells of these numeric `columns` say they must."""
-    notation = numerals.notation_of(row.get(column) for row in rows for column in columns)
+    notation = numerals.notation_of(row.glance(column) for row in rows for column in columns)
     return rows if notation == "unknown" else [replace(row, notation=notation) for row in rows]
 
 
@@ -136,15 +148,14 @@ def read_rows(
         raise UsageError(f"{path} needs a header row with {wanted}.")
     start, _, delimiter, headings = min(headers)
     columns, keys = list(names(headings)), [column_key(cell) for cell in headings]
-    if twice := [column for column in columns if column and columns.count(column) > 1]:
-        raise UsageError(f"{path}, row {start}: the column {twice[0]} appears twice; keep one.")
+    repeated = {column for column, count in Counter(columns).items() if column and count > 1}
     width = max(i for i, key in enumerate(keys) if key) + 1
     rows = []
     for line in lines(text, delimiter, path):
         if line.number <= start or [column_key(cell) for cell in line.cells] == keys:
             continue
         quoted = tuple(columns[i] for i in line.quoted if i < width)
-        cells = dict(zip(columns, line.cells, strict=False))
+        cells = with_repeats_marked(zip(columns, line.cells, strict=False), repeated)
         written = {
             column: cell if column in quoted else _unpadded(cell, heading)
             for column, cell, heading in zip(columns, line.written, headings, strict=False)
@@ -156,7 +167,16 @@ def read_rows(
         limits.check(f"The number of rows in {path}", len(rows), limits.EXAMPLES)
     if not rows:
         raise UsageError(f"{path} has a header but no rows.")
-    return [column for column in columns if column], rows
+    return [column for column in dict.fromkeys(columns) if column], rows
+
+
+def with_repeats_marked(cells: Iterable[tuple[str, str]], repeated: Set[str]) -> dict[str, str]:
+    """A row's cells by column. A `repeated` column has the first of its cells that is filled."""
+    marked: dict[str, str] = {}
+    for column, cell in cells:
+        if not marked.get(column):
+            marked[column] = Repeated(cell) if column in repeated else cell
+    return marked
 
 
 def _with_newlines(text: str) -> str:

@@ -101,10 +101,13 @@ def _pair(metrics: dict[Metric, Series]) -> tuple[Metric, Metric] | None:
     """Accuracies, unless losses were logged much more often."""
 
     def only(kind: str | None, splits: tuple[str | None, ...]) -> Metric | None:
-        for split in splits:
-            if matching := [m for m in metrics if m.split == split and m.kind in (kind, None)]:
-                return matching[0] if len(matching) == 1 else None
-        return None
+        """The curve of the first of `splits` that was logged all along, not just at the end."""
+        of_kind = [metric for metric in metrics if metric.kind in (kind, None)]
+        groups = [group for split in splits if (group := [m for m in of_kind if m.split == split])]
+        if not groups:
+            return None
+        chosen = _first_dense(groups, lambda group: max(len(metrics[m].rows) for m in group))
+        return chosen[0] if len(chosen) == 1 else None
 
     if [(m.split, m.is_curve) for m in metrics] == [("train", False), ("test", False)]:
         # The user chose these two.

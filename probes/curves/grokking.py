@@ -50,7 +50,8 @@ class Grokking:
 class Thresholds(Config):
     """Say whether a training curve groks, and when.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss).
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss), where the loss counts from
+    the level at which the training loss settles.
     """
 
     gap: float = Field(default=0.15, gt=0, lt=1)
@@ -78,7 +79,8 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
         return verdict("too-short", "there are under five evaluations")
     steps, test, train = curves.test.steps, _smoothed(curves.test), _smoothed(curves.train)
     top, end = float(train.max()), steps[-1]
-    if top < 1 - limits.close and _is_rising(curves.train.steps, train, 0.25):
+    may_rise = curves.are_losses or top < 1 - limits.close
+    if may_rise and _is_rising(curves.train.steps, train, 0.25):
         return verdict("too-short", "training has not converged")
     alpha0 = curves.train.steps[np.argmax(train >= top - limits.close)].item()
     row = replace(row, alpha0=alpha0)

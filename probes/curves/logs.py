@@ -33,8 +33,12 @@ class Series:
     column: str
     rows: list[tuple[float, Row]] = field(default_factory=list)
     """Each row that has a value, with its step."""
+    fault: UsageError | None = None
+    """Why it can't be used."""
 
     def points(self) -> dict[float, float]:
+        if self.fault:
+            raise self.fault
         seen: dict[float, tuple[float, Row]] = {}
         for step, row in self.rows:
             text = row.get(self.column)
@@ -94,7 +98,7 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
     measured = [column for column in columns if column not in (*_STEPS, *_RUNS, *tags)]
     curves = [c for c in measured if c == "value" or metric_named(c).kind or column_key(c) in asked]
     rows = with_notation(rows, [clock, *curves])
-    timed = _timed(rows, clock, curves)
+    timed, untimed = _timed(rows, clock)
     keys += [c for c in measured if c not in curves and " - " not in c and _is_setting(timed, c)]
 
     runs: Log = defaultdict(dict)
@@ -104,11 +108,18 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
         for column in (column for column in measured if column not in keys):
             run, _, metric = column.rpartition(" - ")
             named = runs[(*labels, ("run", run)) if run else labels]
-            if row.get(column).lower() not in _BLANK:
+            if row.glance(column).lower() not in _BLANK:
                 # In a long table the tags name the value, and say nothing of the other columns.
                 words = [metric] if "value" in columns else [*prefix, metric]
                 name = "_".join(prefix if column == "value" and prefix else words)
                 named.setdefault(name, Series(column)).rows.append((step, row))
+    for column in curves:
+        if row_without := next(
+            (r for r in untimed if r.glance(column).lower() not in _BLANK), None
+        ):
+            for series in (s for named in runs.values() for s in named.values()):
+                if series.column == column:
+                    series.fault = row_without.error(f"it has {column} but no {clock}")
     # Beside W&B's runs, a column such as the wall time belongs to no run.
     if any(" - " in column for column in curves):
         runs = {
@@ -127,19 +138,20 @@ def _column(heading: str) -> str:
     return run + dash + (metric if is_camel else column_key(metric))
 
 
-def _timed(rows: list[Row], clock: str, curves: list[str]) -> list[tuple[float, Row]]:
-    """The rows that have a step, each with it."""
+def _timed(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[Row]]:
+    """The rows that have a step, each with it; and the rows that have none."""
     notation = rows[0].notation
     # Epochs may have fractions, so in their column 1.500 can be one and a half.
     if not clock.startswith("epoch"):
         notation = numerals.notation_of_counts((row.get(clock) for row in rows), notation)
     timed = []
+    untimed = []
     for row in rows:
         if row.get(clock).lower() not in _BLANK:
             timed.append((row.real(clock, numerals.unspaced(row.get(clock)), notation), row))
-        elif filled := [column for column in curves if row.get(column).lower() not in _BLANK]:
-            raise row.error(f"it has {filled[0]} but no {clock}")
-    return timed
+        else:
+            untimed.append(row)
+    return timed, untimed
 
 
 def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
@@ -150,7 +162,7 @@ def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
     """
     steps: dict[str, set[float]] = defaultdict(set)
     for step, row in timed:
-        steps[row.get(column)].add(step)
+        steps[row.glance(column)].add(step)
     starts = {min(logged) for logged in steps.values()}
     are_logs = "" not in steps and all(len(logged) > 1 for logged in steps.values())
     return len(steps) > 1 and len(starts) == 1 and are_logs

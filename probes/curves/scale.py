@@ -21,7 +21,7 @@ class Curve:
     name: str
     steps: np.ndarray
     values: np.ndarray
-    """From 0 to 1, and higher is better: an accuracy, or exp(-loss)."""
+    """From 0 to 1, and higher is better: an accuracy, or exp(-loss) above the loss's floor."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Curves:
     test: Curve
     notes: tuple[str, ...] = ()
     """What was assumed in reading them."""
+    are_losses: bool = False
+    """Whether their top is only the best that training reached, and not a perfect score."""
 
 
 def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
@@ -62,12 +64,24 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
             f"{metrics[1].name} ends at step {test_steps[-1]:.12g}, and {metrics[0].name} at "
             f"{train_steps[-1]:.12g}. Check that they count the same steps."
         )
+    floor = _floor(train)
     curves = []
     for metric, (steps, values) in zip(metrics, series, strict=True):
         whole = steps.astype(int) if (steps % 1 == 0).all() else steps
-        heights = np.exp(-values) if is_loss else values / (100 if top > 1.5 else 1)
+        heights = (
+            np.exp(-(values - floor).clip(0)) if is_loss else values / (100 if top > 1.5 else 1)
+        )
         curves.append(Curve(f"exp(-{metric.name})" if is_loss else metric.name, whole, heights))
-    return Curves(curves[0], curves[1], tuple(notes))
+    return Curves(curves[0], curves[1], tuple(notes), is_loss)
+
+
+def _floor(train: np.ndarray) -> float:
+    """The level at which a training loss settles: the lowest median of a twentieth of the log.
+
+    Where part of each example can't be predicted, no model's loss goes near zero. Losses count
+    from this level, so adding a constant to both curves changes no verdict.
+    """
+    return float(min(np.median(part) for part in np.array_split(train, min(20, len(train)))))
 
 
 def check_kind(metric: Metric, points: Points) -> None:

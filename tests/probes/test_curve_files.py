@@ -130,3 +130,43 @@ def test_a_name_that_only_mentions_loss_does_not_make_accuracies_losses(named):
     losses = {"low_loss_train": -np.log(TRAIN), "low_loss_test": -np.log(LATE)}
     saved("log.csv", {"step": STEPS} | losses)
     assert verdicts(**named) == [("full", 4000)]
+
+
+def grokking_log(floor=0.0, noise=0.0):
+    steps, rng = np.arange(0, 10000, 50), np.random.default_rng(0)
+    train, held_out = (3 / (1 + np.exp((steps - at) / 100)) for at in (400, 6000))
+    jitter = rng.normal(0, noise, len(steps))
+    return pd.DataFrame(
+        {"step": steps, "loss": floor + train + jitter, "val_loss": floor + held_out}
+    )
+
+
+def verdict_on(log):
+    log.to_csv("log.csv", index=False)
+    return interp.grok("log.csv").rows[0]
+
+
+def test_a_floor_under_both_losses_changes_no_figure():
+    plain = verdict_on(grokking_log())
+    assert plain["verdict"] == "full" and verdict_on(grokking_log(4.7)) == pytest.approx(plain)
+    assert verdict_on(grokking_log(2.3, noise=0.05))["verdict"] == "full"
+    kept_up = grokking_log(2.3).assign(val_loss=lambda log: log.loss + 0.02)
+    assert verdict_on(kept_up)["verdict"] == "none"
+    assert verdict_on(grokking_log(2.3).head(11))["reason"] == "training has not converged"
+
+
+@pytest.mark.parametrize("column", ["test_loss", "train_loss"])
+def test_a_closing_summary_is_no_curve(column):
+    log = grokking_log()
+    closed = pd.concat([log, pd.DataFrame({"step": [10000], column: [0.5]})])
+    assert verdict_on(closed) == verdict_on(log)
+
+
+def test_a_column_that_is_not_read_may_hold_anything():
+    log = grokking_log()
+    extra = pd.DataFrame([["a", "b", 1, 2]] * len(log), columns=["note", "Note", *["aux_loss"] * 2])
+    untidy = pd.concat([log, extra], axis=1)
+    untidy.loc[len(log)] = [None] * 5 + [3, 3]
+    assert verdict_on(untidy) == verdict_on(log)
+    with pytest.raises(interp.UsageError, match="val_loss appears twice"):
+        verdict_on(pd.concat([log, log.val_loss], axis=1))

@@ -188,6 +188,11 @@ def test_per_seed_shows_only_the_measures_asked_for(cli):
     cli("summarise seeds.csv --key arm").refuses("go with --compare")
 
 
+def test_a_column_of_comments_is_passed_over():
+    (row,) = interp.summarise(seeds("comment", a=["looked odd", None])).rows
+    assert row["ever"] == 2 and "comment" not in row
+
+
 def test_a_chosen_baseline(cli):
     seeds("onset_step", never=[None] * 3, slow=[200, 400, 800], fast=[100, 200, 400])
     line = "summarise seeds.csv --compare --measure onset_step"
