@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,7 @@ import typer
 
 from interp.cli import analyses, more, runs, studies
 from interp.cli.guard import GuardedCommand
+from interp.cli.output import say
 from interp.cli.overview import ByQuestion
 from interp.errors import OUT_OF_MEMORY, InterpNote, InterpWarning, UsageError, is_out_of_memory
 
@@ -69,6 +71,9 @@ def main() -> None:
     # Thread pools slow small models down, badly so on a busy machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # On Windows, output to a pipe or a file has an encoding that lacks most letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     if any(sys.argv[1:2] == [command.name] for command in analyses.app.registered_commands):
         # Python's last search for garbage takes a sixth of a short command. It is needed only
@@ -78,9 +83,9 @@ def main() -> None:
 
 
 def _fail(message: str) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    say(f"Error: {message}", file=sys.stderr)
     return 2
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"{'Note' if isinstance(message, InterpNote) else 'Warning'}: {message}", file=sys.stderr)
+    say(f"{'Note' if isinstance(message, InterpNote) else 'Warning'}: {message}", file=sys.stderr)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from interp.cli import options as o
-from interp.cli.output import checked_outputs, counting, show
+from interp.cli.output import checked_outputs, counting, say, show
 
 app = Typer()
 
@@ -88,4 +88,4 @@ def construct(
         overwrite=overwrite,
         root=root,
     )
-    print(f"Saved {run.path}, with a test loss of {run.history[-1]['test_loss']:.2g}.")
+    say(f"Saved {run.path}, with a test loss of {run.history[-1]['test_loss']:.2g}.")

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from interp.cli.captions import SPARE, caption_of
 from interp.text.layout import filled, laid_out
+from interp.text.terminal import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -58,6 +59,11 @@ def show(
         print("", *map(filled, beneath), sep="\n")
 
 
+def say(*lines: str, file: TextIO | None = None) -> None:
+    """Print lines that may hold a user's text, whose control characters must stay inert."""
+    print(printable("\n".join(lines)), file=file)
+
+
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     print(laid_out(rows))
 
@@ -89,11 +95,11 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
     task, began = bar.add_task(what, total=None), time.monotonic()
 
     def update(done: int, total: int, detail: str = "") -> None:
-        bar.update(task, completed=done, total=total, description=f"{what}  {detail}")
+        bar.update(task, completed=done, total=total, description=printable(f"{what}  {detail}"))
         if logged and bar.disable and total and (tenth := 10 * done // total) not in tenths:
             tenths.add(tenth)
             left = timedelta(seconds=round((time.monotonic() - began) * (total - done) / done))
-            print(f"{done}/{total} {what}, {left} left  {detail}".rstrip(), file=sys.stderr)
+            say(f"{done}/{total} {what}, {left} left  {detail}".rstrip(), file=sys.stderr)
 
     with bar:
         yield update

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 from interp.cli import options as o
-from interp.cli.output import counting, print_table, show, training_progress
+from interp.cli.output import counting, print_table, say, show, training_progress
 from interp.text.layout import filled
 
 app = Typer()
@@ -33,14 +33,12 @@ def demo(
 
     out = out or Path(f"{name}.html")
     check_outputs([out], new_run=place_for(name, root))
-    print(
-        "Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr
-    )
+    say("Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr)
     with training_progress() as watch:
         run = train_demo(name, overwrite, root, watch)
     with counting("checkpoints analysed") as progress:
         written = interp.report(run, out=out, progress=progress)
-    print(*map(filled, written.summary), f"The report is {written.path}.", sep="\n")
+    say(*map(filled, written.summary), f"The report is {written.path}.")
 
 
 @app.command(epilog="Example: interp train --task max-parity --set task.ratio=0.9 --name first")
@@ -77,9 +75,7 @@ def train(
             overwrite=overwrite,
             root=root,
         )
-    print(
-        f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine."
-    )
+    say(f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine.")
     last = run.history[-1]
     scores = [
         {"split": split, "loss": last[f"{split}_loss"], "accuracy": last[f"{split}_accuracy"]}
@@ -164,7 +160,7 @@ def report(
             answers=answers,
             first_token=first_token,
         )
-    print(*map(filled, written.summary), f"The report is {written.path}.", sep="\n")
+    say(*map(filled, written.summary), f"The report is {written.path}.")
 
 
 @app.command("import", epilog="Example: interp import model.pt --name mine --data examples.csv")
@@ -191,15 +187,15 @@ def import_(
         run = interp.import_run(
             source, name, task, given, data=data, pairs=pairs, overwrite=overwrite, root=root
         )
-    print(f"Imported {len(run.steps)} checkpoints as {run.path}.")
+    say(f"Imported {len(run.steps)} checkpoints as {run.path}.")
     print_table(run.record["assumptions"])
-    print("Change any of these with --set KEY=VALUE and --overwrite.")
+    say("Change any of these with --set KEY=VALUE and --overwrite.")
     if fit := run.record.get("fit"):
         shares = {key.replace("_", " "): fit[key] for key in fit if key.endswith("accuracy")}
         scores = ", ".join(
             f"{name} {share:.2%}" for name, share in shares.items() if share is not None
         )
-        print(f"At step {run.steps[-1]}: {scores}, loss {fit['loss']:.4g}.")
+        say(f"At step {run.steps[-1]}: {scores}, loss {fit['loss']:.4g}.")
 
 
 @app.command(epilog="Example: interp export --ckpt run42@last --out model.safetensors")
@@ -212,4 +208,4 @@ def export(
     """Save one checkpoint as a HookedTransformer state dict."""
     import interp
 
-    print(f"Saved {interp.export(ckpt, out, overwrite=overwrite, root=root)}.")
+    say(f"Saved {interp.export(ckpt, out, overwrite=overwrite, root=root)}.")

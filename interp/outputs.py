@@ -51,6 +51,8 @@ def check_outputs(
             raise UsageError(f"{path} is a folder; name a file.")
         if os.path.exists(path) and not os.path.isfile(path):
             continue  # A device or a pipe loses nothing.
+        if os.path.isfile(path) and not os.access(path, os.W_OK):
+            raise UsageError(f"{path} is read-only. Make it writable, or choose another name.")
         if any(_are_same(path, other) for other in paths[:index]):
             raise UsageError(
                 f"Two outputs would both be written to {path}. Give each its own name."

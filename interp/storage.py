@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +36,8 @@ def write_whole(path: Path, content: bytes | str) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(partial, "wb") as file:
+            with open(partial, "wb", opener=_opener_for(target)) as file:
+                copy_permissions(target, partial)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -43,6 +46,31 @@ def write_whole(path: Path, content: bytes | str) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from error
+
+
+def _opener_for(target: Path) -> Callable[[str, int], int]:
+    """A file that is to replace another starts out private, so that no one opens it too early."""
+    mode = 0o600 if target.exists() else 0o666
+    return lambda name, flags: os.open(name, flags, mode)
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the permissions, owner and group of the file or folder that it will replace."""
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return
+    mode = stat.S_IMODE(status.st_mode)
+    if hasattr(os, "chown"):
+        # Only root may give a file away, and others only to a group that they are in.
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+        if new.stat().st_gid != status.st_gid:
+            mode &= ~stat.S_IRWXG
+    # Some file systems, such as FAT, have no permissions to set.
+    with suppress(PermissionError):
+        new.chmod(mode)
 
 
 def stamp(path: str | Path) -> tuple[int, ...] | None:

@@ -18,6 +18,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from interp.errors import UsageError
+from interp.text.terminal import printable
 
 # Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
 PALETTE = (
@@ -80,7 +81,7 @@ def colour(name: str, index: int) -> str:
 
 def literal(text: object) -> str:
     """Text that matplotlib won't read as mathematics, or hide from a legend."""
-    return re.sub(r"^_", " _", str(text).replace("$", r"\$"))
+    return re.sub(r"^_", " _", printable(str(text)).replace("$", r"\$"))
 
 
 def tick(name: str) -> str:

@@ -19,7 +19,7 @@ from interp.errors import Interrupted, UsageError
 from interp.outputs import is_stored_name, is_within
 from interp.runs import layout
 from interp.runs.events import History
-from interp.storage import cannot_write, write_json, write_tensors, write_whole
+from interp.storage import cannot_write, copy_permissions, write_json, write_tensors, write_whole
 from interp.tasks.data import Dataset
 from interp.text.tables import numbers_to_csv
 
@@ -109,6 +109,7 @@ def staged(path: Path, overwrite: bool = False) -> Iterator[Path]:
     replaced = draft.with_name(draft.name.replace("new", "old"))
     try:
         draft.mkdir(parents=True)
+        copy_permissions(path, draft)
         yield draft
         refuse_existing(path, overwrite)
         if (path / layout.RECORD).exists():

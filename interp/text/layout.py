@@ -10,6 +10,7 @@ from typing import Any
 
 from interp.text.main_rows import main_rows
 from interp.text.numbers import UNDEFINED, is_matrix, readable
+from interp.text.terminal import one_line, printable
 
 Row = Mapping[str, Any]
 WIDTH = 100
@@ -31,7 +32,7 @@ class Column:
 
     @property
     def title(self) -> str:
-        return self.name.replace("_", " ")
+        return one_line(self.name.replace("_", " "))
 
     def width(self, text: int = 10**9) -> int:
         """A title may be broken at its spaces, and text is wrapped at so many characters."""
@@ -75,7 +76,7 @@ def laid_out(
 
 
 def filled(text: str) -> str:
-    return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
+    return textwrap.fill(printable(text), WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def _with_head_names(row: Row) -> Row:
@@ -98,7 +99,7 @@ def columns_of(rows: Sequence[Row], names: list[str], main: str | None = None) -
         if all(value is None for value in values) and name not in (main, *_KEPT_IF_BLANK):
             continue
         write, kinds = _writer(name, values), {type(value) for value in values}
-        cells = [*map(write, values)]
+        cells = [one_line(write(value)) for value in values]
         if name in bounds:
             # A count of seeds has the interval of its rate.
             write = "{:.0%}".format if f"{name}_rate" in rows[0] else write

@@ -1,10 +1,13 @@
 """No output replaces an input, or a file of a run."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from planted import TINY_FLAGS
+from planted import TINY, TINY_FLAGS
 from projects import GROUP, Z4, contents, study, task, trained, write
 
 import interp
@@ -129,3 +132,28 @@ def test_no_table_replaces_a_file_that_the_task_opens(cli):
     for result in (*map(interp.milestones, (run, imported)), *(f(finished) for f in tables)):
         with pytest.raises(interp.UsageError, match="is an input"):
             result.to_csv("words/w.csv")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such permissions.")
+def test_what_is_replaced_keeps_its_permissions():
+    Path("private.csv").touch(0o600)
+    interp.Result.of({}, [{"a": 1}]).to_csv("private.csv")
+    assert Path("private.csv").stat().st_mode & 0o777 == 0o600
+    interp.train("r", None, TINY, steps=0).path.chmod(0o700)
+    assert interp.train("r", None, TINY, steps=0, overwrite=True).path.stat().st_mode & 0o77 == 0
+
+
+def test_control_characters_reach_neither_the_terminal_nor_a_figure(cli):
+    rows = [f"{arm},0,failed,,,\x1b[2J" for arm in ("plain", "\x1b[31mred\x07\u202e")]
+    Path("s.csv").write_text("\n".join(["arm,seed,status,ever,final,error", *rows]), "utf-8")
+    shown = cli("summarise s.csv --plot s.svg")
+    assert r"\x1b[31mred\x07\u202e" in shown.out and shown.out.replace("\n", "").isprintable()
+    assert r"\x1b[31mred" in "".join(ElementTree.parse("s.svg").getroot().itertext())
+    refused = cli("summarise s.csv --compare --against blue")
+    assert r"\x1b[31mred" in refused.err and "\x1b" not in refused.err
+
+
+def test_help_survives_an_encoding_that_lacks_greek():
+    command = [sys.executable, "-m", "interp", "llc", "--help"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"\\u03" in subprocess.run(command, env=environment, capture_output=True).stdout
