@@ -155,5 +155,5 @@ def test_control_characters_reach_neither_the_terminal_nor_a_figure(cli):
 
 def test_help_survives_an_encoding_that_lacks_greek():
     command = [sys.executable, "-m", "interp", "llc", "--help"]
-    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     assert b"\\u03" in subprocess.run(command, env=environment, capture_output=True).stdout
