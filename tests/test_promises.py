@@ -136,7 +136,8 @@ def test_a_run_that_scored_only_last_answers_is_marked_and_goes_on_with_a_warnin
     older.to_csv(run.path / "metrics.csv", index=False)
     with pytest.warns(interp.InterpWarning, match="last answer"):
         result = interp.milestones(interp.train("a", steps=4, resume=True))
-    assert result.rows[0]["last_answer_only"] and "too good" in result.notes[0]
+    assert result.rows[0]["last_answer_only"] and "undefined" in result.notes[0]
+    assert result.rows[0]["ever"] is None and "test_accuracy" not in result.rows[0]
 
 
 def test_probes_are_still_found_where_they_first_were(run42):

@@ -51,8 +51,12 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     )
     row["integral"] = mean_accuracy(run, planned)
     row["drawdown"] = events.drawdown(history, run.goal)
-    row |= {"last_answer_only": True} if run.scored_only_last_answers else {}
-    return dict(plain(row | {key: value for key, value in last.items() if key not in row}))
+    row |= {key: value for key, value in last.items() if key not in row}
+    if run.scored_only_last_answers:
+        kept = {key: value for key, value in row.items() if key.endswith(("loss", "norm"))}
+        row = dict.fromkeys(("ever", "final")) | {"budget": row["budget"], "planned": planned}
+        row |= kept | {"last_answer_only": True}
+    return dict(plain(row))
 
 
 def notes_on_runs(rows: Sequence[Record]) -> list[str]:
@@ -67,8 +71,8 @@ def notes_on_runs(rows: Sequence[Record]) -> list[str]:
     if count := sum(bool(row.get("last_answer_only")) for row in rows):
         notes.append(
             f"{count} runs (`last_answer_only`) logged the accuracy of each example's last answer, "
-            "where accuracy needs all to be right. Their events and rates may be too good; train "
-            "them anew to compare them with others."
+            "where accuracy needs all to be right, so their events and accuracies are undefined. "
+            "Run the study again, or train them anew."
         )
     return notes
 
@@ -110,7 +114,8 @@ def saved_outcomes(member: Member) -> Record:
     saved = member.outcomes or {}
     row = {key: value for key, value in saved.items() if key not in ("measured", "revision")}
     if saved and saved.get("revision", 1) < REVISION:
-        row |= outcomes(Run(member.path))
+        renewed = outcomes(Run(member.path))
+        row = renewed if renewed.get("last_answer_only") else row | renewed
     if outdated := _outdated(saved):
         reason = (
             f"the figures of {', '.join(outdated)} follow an earlier release's definitions. "

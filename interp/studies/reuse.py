@@ -74,6 +74,10 @@ class WantedRuns:
             return False
         if plan.files.differing(run.record.get("checksums", {})):
             return False
+        if any(b.has_several_answers for b in plan.data.splits.values()) and (
+            run.scored_only_last_answers
+        ):
+            return False
         if plan.task_name in TASKS and not plan.start.fork:
             return True
         try:

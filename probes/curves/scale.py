@@ -38,7 +38,7 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
     """The training and the held-out metric, each from 0 to 1."""
     both = " and ".join(metric.name for metric in metrics)
     series = [np.array(sorted(points.items())).T for points in logged]
-    (train_steps, train), (test_steps, test) = series
+    train, test = (values for _, values in series)
     kinds, notes = {metric.kind for metric in metrics if metric.kind}, []
     if len(kinds) > 1:
         raise UsageError(f"{both} must both be accuracies, or both losses.")
@@ -59,11 +59,6 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
         if test.max() - test[0] > _RISE:
             raise UsageError(f"{doubt} Give both as fractions, or write % after each percentage.")
         notes.append(f"{doubt} Both are read as percentages.")
-    if test_steps[-1] - train_steps[0] < (train_steps[-1] - train_steps[0]) / 2:
-        notes.append(
-            f"{metrics[1].name} ends at step {test_steps[-1]:.12g}, and {metrics[0].name} at "
-            f"{train_steps[-1]:.12g}. Check that they count the same steps."
-        )
     floor = _floor(train)
     curves = []
     for metric, (steps, values) in zip(metrics, series, strict=True):
