@@ -93,6 +93,28 @@ def test_format_1_opens_whole_and_goes_on():
     assert todo == [0]
 
 
+@pytest.mark.slow
+def test_what_release_8a5a0b4_stored_opens_whole_and_goes_on():
+    shutil.copytree(STORED / "release-8a5a0b4", "checkpoints")
+    forks = interp.load_study("forks").runs
+    for run in [*map(interp.load, ("clamped", "parent")), *interp.load_study("study").runs, *forks]:
+        found = interp.ablate(run, data=run.data(run.goal), metric="loss").rows[0]["baseline"]
+        assert found == pytest.approx(run.history[-1][f"{run.goal}_loss"], rel=1e-4)
+    assert interp.summarise("study").rows[0]["early_accuracy_seeds"] == 2
+    assert interp.train("clamped", steps=20, resume=True).clamps() == ["0.0=mean"]
+    fork = forks[1].path
+    assert interp.train(fork.name, steps=15, resume=True, root=fork.parent).steps == [5, 10, 15]
+    todo = []
+    interp.run_study("checkpoints/study.toml", progress=lambda done, total: todo.append(total))
+    assert todo == [0]
+    # Its last optimiser state is stored, so this fork needs no replay on another processor.
+    from_the_end = {"start.fork": "parent@10", "train.steps": 12}
+    with pytest.warns(interp.InterpWarning, match="runs of forks are outside the design"):
+        again = interp.run_study("checkpoints/forks.toml", from_the_end, workers=1)
+    parent = interp.load("parent")
+    assert again.runs[1].dataset.digest() == parent.dataset.digest()
+
+
 class Margin(interp.Probe):
     """As probes were written against `subject`, with one answer a pair."""
 

@@ -54,7 +54,7 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
                 f"{run.name} has {key}={before.get(key)}, not {value}. "
                 f"To change a setting, fork it: --set start.fork={run.name} --name NEW."
             )
-    if not is_ours(type(plan.task)) and (change := what_changed(run, plan)):
+    if not is_ours(type(plan.task)) and (change := what_changed(run, plan, may_log_more=True)):
         raise UsageError(
             f"The task {name.rpartition(':')[2]} {change} than when {run.name} was trained, so "
             "the run can't resume. Restore the task, or train under a new name."

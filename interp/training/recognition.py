@@ -25,10 +25,11 @@ def first_batch_digest(plan: Plan) -> str | None:
     return batch_of(0).digest() if batch_of else None
 
 
-def what_changed(run: Run, plan: Plan) -> str | None:
+def what_changed(run: Run, plan: Plan, may_log_more: bool = False) -> str | None:
     """What the task of `plan` now does otherwise than in `run`, or None if nothing is found.
 
-    Both must have the same data. A figure that differs at every call is not compared.
+    Both must have the same data. A figure that differs at every call is not compared. With
+    `may_log_more`, neither is one that the run didn't log.
     """
     recorded, drawn = run.record.get("first_batch"), first_batch_digest(plan)
     if recorded not in (None, drawn) and drawn == first_batch_digest(plan):
@@ -39,7 +40,7 @@ def what_changed(run: Run, plan: Plan) -> str | None:
     for row in logged[-1:] + logged[:-1][:1]:
         step = int(row["step"])
         now = _metrics(run, plan, step)
-        names = {*now, *row} - {"step", "lr", "weight_norm"}
+        names = {*row, *([] if may_log_more else now)} - {"step", "lr", "weight_norm"}
         if differing := [name for name in sorted(names) if _differ(now, row, name)]:
             again = _metrics(run, plan, step)
             if steady := [name for name in differing if not _differ(now, again, name)]:
