@@ -17,7 +17,6 @@ from timing import CORES, Row, seconds
 from torch import Tensor
 
 import interp
-from interp.models.lens import pretrained
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.runs import layout
@@ -142,7 +141,10 @@ def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
 
 def gpt2() -> list[Row]:
     """It downloads GPT-2. Loading is left out of both times, and our checks of the model are in."""
-    model, start = pretrained("gpt2"), time.perf_counter()
+    from transformer_lens import HookedTransformer
+
+    model = HookedTransformer.from_pretrained("gpt2", device="cpu", center_unembed=False)
+    start = time.perf_counter()
     ours = [row["raw"] for row in interp.patch(model, pairs=INDIRECT_OBJECTS, cache=False).rows]
     between = time.perf_counter()
     theirs = plain_patching(model, INDIRECT_OBJECTS)

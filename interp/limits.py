@@ -15,6 +15,10 @@ DATA_NUMBERS = 200_000_000
 ACTIVATIONS_PER_BATCH = 1_000_000_000
 GROUP_ORDER = 720
 STUDY_RUNS = 20_000
+SAMPLING_STEPS = 10_000_000
+"""Steps of all the chains of one `llc`, at one checkpoint."""
+SAMPLED_EXAMPLES = 1_000_000_000
+"""Draws times examples in each, of one estimate over random weights."""
 TEXT_BYTES = 256 * 2**20
 CHECKPOINT_BYTES = 8 * 2**30
 

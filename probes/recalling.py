@@ -24,7 +24,7 @@ from interp.reads import checksum
 from interp.runs import environment
 from interp.runs.cache import Cache
 from interp.runs.contents import Contents, UnknownContent, model_content
-from interp.runs.in_memory import InMemory
+from interp.runs.pretrained import Pretrained
 from interp.runs.run import Run
 
 _SEE_THE_SERIES = "series"
@@ -33,8 +33,9 @@ _SEE_THE_SERIES = "series"
 @dataclass(frozen=True)
 class Key:
     text: str
-    weights: str | None
-    """The digest of a stored checkpoint, which training may replace before it is measured."""
+    step: int | None
+    model: Any
+    """What the checkpoint held when the key was made. It may change before it is measured."""
 
 
 class Recall:
@@ -59,7 +60,7 @@ class Recall:
             series, common = self._sweep.series, self._common
             model = model_content(series, step)
             digest = Contents(self._is_asked_for).digest([common, step, model])
-            key = Key(digest, None if isinstance(series, InMemory) else model[1])
+            key = Key(digest, step, model)
             if (kept := self._cache.get(key.text)) == _SEE_THE_SERIES:
                 kept = self._cache.get(self._with_series(key))
             is_current = kept is not None and all(map(self._is_as_read, kept["opened"].items()))
@@ -71,7 +72,7 @@ class Recall:
         return None, None
 
     def keep(self, key: Key, measured: Measured) -> None:
-        if measured.is_foreign or key.weights not in (None, measured.digest) or not self._is_usable:
+        if measured.is_foreign or not self._is_usable or not self._is_of(key, measured):
             return
         try:
             place = self._with_series(key) if measured.read_series else key.text
@@ -82,6 +83,17 @@ class Recall:
             self._cache.put(place, _as_stored(measured))
             if measured.read_series:
                 self._cache.put(key.text, _SEE_THE_SERIES)
+
+    def _is_of(self, key: Key, measured: Measured) -> bool:
+        """Whether the model that was measured is the one that the key names."""
+        series = self._sweep.series
+        if isinstance(series, Run):
+            return bool(key.model[1] == measured.digest)
+        if not isinstance(series, Pretrained):
+            return True
+        with suppress(UsageError):
+            return bool(series.content(key.step) == key.model)
+        return False
 
     def _is_as_read(self, file: tuple[str, str]) -> bool:
         name, recorded = file
@@ -104,9 +116,10 @@ class Recall:
         data = series.dataset and self._shared.digest(series.dataset)
         around = [environment.code_digest(), environment.torch_settings(), environment.machine()]
         how = [list(sweep.probes), declared, sweep.backend, sweep.threads, patches()]
+        parameters = repr(series.parametrisation).encode()
         # The user's own code may open files by relative names.
         here = os.getcwd() if sweep.notes_files else None
-        return self._contents.digest([data, how, repr([around, here]).encode()])
+        return self._contents.digest([data, how, parameters, repr([around, here]).encode()])
 
     def _with_series(self, key: Key) -> str:
         return Contents().digest([key.text, self._series])

@@ -25,6 +25,7 @@ from interp.probes.data import (
     pairs_from_examples,
     splits_from,
     splits_from_pairs,
+    visible_pairs,
     where_they_differ,
 )
 from interp.probes.hooks import HookBackend
@@ -99,14 +100,26 @@ class Subject:
     @property
     def network(self) -> Network:
         """The model as our own forward pass. To run it on data, take it from `network_for`."""
-        return self.checkpoint.model.network()
+        return self._as_stated(self.checkpoint.model.network())
 
     def network_for(self, *data: Batch | Pairs) -> Network:
         """If it is converted from TransformerLens, it is first checked for these inputs."""
         batches = [
             one for rows in data for one in (rows.sides if isinstance(rows, Pairs) else [rows])
         ]
-        return self.checkpoint.model.network(max(batch.length for batch in batches), batches)
+        length = max(batch.length for batch in batches)
+        return self._as_stated(self.checkpoint.model.network(length, batches))
+
+    def _as_stated(self, network: Network) -> Network:
+        """The network, with what the series' record says of its parameters."""
+        for name, tensor in network.weights.items():
+            if tensor.detach().sum().isnan():
+                raise NotApplicable(
+                    f"The model's {name} holds values that are not numbers, as after training "
+                    "diverges. In a series, name the other steps."
+                )
+        stated = self._series.parametrisation
+        return replace(network, parametrisation=stated) if stated else network
 
     @property
     def model(self) -> Any:
@@ -231,7 +244,9 @@ class Subject:
 
         An `OwnData` that has examples, and leaves its pairs at the default, gets pairs of those.
         """
-        found = self._pairs(wanted)
+        given = self._pairs(wanted)
+        key = ("visible", self.shape.causal, *given, *given.values())
+        found = self.once(key, partial(visible_pairs, given, self.shape, self.note))
         for kind, pairs in found.items():
             self.note(self.once(("differ", pairs), partial(where_they_differ, kind, pairs)))
         return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,9 @@ from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
+
+_LISTED = 5
+"""How many steps a note names before its last."""
 
 
 @dataclass
@@ -78,18 +82,35 @@ def survey(
     del chosen
     with resources(workers, cluster, cache) as shared:
         tour = Tour(shared, backend, progress)
+        steps_by_weights: dict[str, list[int]] = {}
         for sweep, at, measured in tour.measure(jobs):
+            steps_by_weights.setdefault(measured.digest, []).append(at)
             for index, finding in enumerate(findings):
                 tables[index] += [{"step": at} | row for row in measured.rows[index]]
                 finding.notes |= dict.fromkeys(measured.notes[index])
             if at == sweep.steps[-1]:
                 for finding, table in zip(findings, tables, strict=True):
                     finding.add(table, sweep.series.labels if sweep.series is not opened else {})
+                    finding.notes |= dict.fromkeys(_repeats(sweep.series, steps_by_weights))
                 tables = [[] for _ in probes]
+                steps_by_weights = {}
     about = opened.about() | tour.about()
     keys = tuple(opened.keys) if isinstance(opened, Study) else ()
     inputs = list(task_inputs(opened))
     return [finding.result(about, keys=keys, inputs=inputs) for finding in findings]
+
+
+def _repeats(series: Series, steps_by_weights: dict[str, list[int]]) -> Iterator[str]:
+    """A note for each set of steps whose checkpoints are copies of one another."""
+    for steps in steps_by_weights.values():
+        if len(steps) > 1:
+            listed = [f"{step:,}" for step in steps]
+            if len(steps) > _LISTED + 1:
+                listed[_LISTED:-1] = ["..."]
+            yield (
+                f"Steps {', '.join(listed[:-1])} and {listed[-1]} of {series.title} hold the same "
+                "weights, so their rows show no change in training."
+            )
 
 
 def apply_probe(

@@ -35,10 +35,12 @@ class Speller:
         return [self._name(token) for token in tokens]
 
     def prompt(self, text: str, first_token: bool) -> list[int]:
-        """With the model's usual first token, if that is wanted and the text doesn't have it."""
+        """With the model's usual first tokens, if they are wanted and the text lacks them."""
         own = self._tokenizer.encode(text, False)
         usual = self._tokenizer.encode(text, True) if first_token and own else own
-        return own if usual[: len(own) + 1] == own[:1] + own else usual
+        added = range(1, len(usual) - len(own) + 1)
+        is_doubled = any(usual[: count + len(own)] == own[:count] + own for count in added)
+        return own if is_doubled else usual
 
     def after(self, ending: str, text: str) -> list[int]:
         """The tokens of `text` where it follows a prompt.

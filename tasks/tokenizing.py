@@ -90,6 +90,11 @@ class Tokenizing:
                 f"{column} {end} with a space, which may be part of the prompt or only set the "
                 "cells apart. Delete it, or keep it with quotes around the cell or --prompts text"
             )
+        if (unknown := self.tokenizer.unknown_part(text)) is not None:
+            raise row.error(
+                f"{column} has {unknown[:40]!r}, which the model's tokenizer doesn't know. Correct "
+                "it, or write the tokenizer's unknown token in its place if you mean that"
+            )
         if text != text.strip(" "):
             self.note("A prompt starts or ends with a space, and the model reads that too.")
         if not (seen := text.replace("\n", "")).isprintable():

@@ -18,8 +18,8 @@ from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import checkpoints_in
 from interp.importing.losses import Logged
 from interp.importing.pickles import CONVERT, Skipped, load_plain
-from interp.importing.steps import Counts
 from interp.models.weights import Weights
+from interp.runs.steps import Counts
 from interp.text.decoding import read_text
 
 

@@ -12,10 +12,12 @@ from interp.errors import InterpWarning, UsageError, warn
 from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import NoWeights
 from interp.importing.files import read_checkpoint, read_config
-from interp.importing.steps import (
+from interp.runs.steps import (
+    SET_APART,
     Counts,
     first_count,
     named_counts,
+    numbered,
     own_count,
     step_of_only_file,
     steps_of,
@@ -26,8 +28,6 @@ _SUFFIXES = (".pt", ".pth", ".safetensors", ".bin", ".ckpt")
 _UNREAD_SUFFIXES = (".yaml", ".yml", ".toml", ".txt", ".pkl", ".pickle")
 _NOT_WEIGHTS = re.compile(r"\.|optim|sched|rng|data\.|training_args\.", re.I)
 _CONFIG = re.compile(r"(model_)?(config|cfg|args|hparams)", re.I)
-_APART = re.compile(r"init|final|last|latest|best", re.I)
-"""Words that set a file apart from the numbered ones."""
 
 
 def refuse_hugging_face(source: Path) -> None:
@@ -73,14 +73,15 @@ def configs_beside(file: Path, source: Path) -> list[FoundConfig]:
 
 
 def numbered_files(folder: Path) -> dict[int, Path]:
-    """A folder's checkpoints by step. `init` comes before the numbered ones, and `final` after."""
+    """A folder's checkpoints by step. One that is called `init` is step 0."""
     stated = _with_weights(_candidates(folder), folder)
     relative = [path.relative_to(folder).with_suffix("").as_posix() for path in stated]
     names = dict(zip(stated, without_thousands_marks(relative), strict=True))
     if len(stated) == 1:
         ((path, counts),) = stated.items()
         return {step_of_only_file(names[path], folder.resolve().name, counts): path}
-    series = _numbered(names)
+    in_series = numbered(list(names.values()))
+    series = [path for path, name in names.items() if name in in_series]
     if not series and all(stated.values()):
         series = list(stated)
     if not series:
@@ -97,14 +98,6 @@ def numbered_files(folder: Path) -> dict[int, Path]:
     return dict(sorted(steps.items()))
 
 
-def _numbered(names: dict[Path, str]) -> list[Path]:
-    """The files of the series proper. The 2 in l2_final.pt doesn't make it one of them."""
-    words = {path: set(_APART.findall(name.lower())) for path, name in names.items()}
-    numbered = [path for path, name in names.items() if re.search(r"\d", name)]
-    shared = set.intersection(*(words[path] for path in numbered)) if numbered else set()
-    return [p for p in numbered if words[p] == shared or named_counts(names[p])] or numbered
-
-
 def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
     if step is None and "init" in path.stem.lower():
         step = 0
@@ -112,11 +105,8 @@ def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
         steps[step] = path
         return
     fate = f"has the same step as {steps[step].name}" if step is not None else "has no number"
-    if step is None and re.search("final|last|latest", path.stem, re.I):
-        steps[max(steps) + 1] = path
-        warn(f"{path.name} {fate}, so it becomes step {max(steps)}.")
-    else:
-        warn(f"{path.name} {fate}, so it is left out.")
+    advice = " To include it, put its step in its name." if step is None else ""
+    warn(f"{path.name} {fate}, so it is left out.{advice}")
 
 
 def _candidates(folder: Path) -> list[Path]:
@@ -146,7 +136,7 @@ def _with_weights(files: list[Path], folder: Path) -> dict[Path, Counts]:
     patterns = {_pattern(path) for path in stated}
     for path, failure in failed.items():
         is_other = isinstance(failure, NoWeights)
-        may_matter = not is_other and (re.search(r"\d", path.stem) or _APART.search(path.stem))
+        may_matter = not is_other and (re.search(r"\d", path.stem) or SET_APART.search(path.stem))
         if not stated or _pattern(path) in patterns or may_matter:
             raise failure
         if not is_other:

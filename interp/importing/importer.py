@@ -23,13 +23,13 @@ from interp.importing.files import Saved, read_checkpoint
 from interp.importing.folders import configs_beside, numbered_files, refuse_hugging_face
 from interp.importing.losses import with_logged
 from interp.importing.readings import compare_readings, fit
-from interp.importing.steps import step_of_one, without_thousands_marks
 from interp.importing.tensors import in_our_layout, outside_the_model, weights_for
 from interp.models.network import Network
 from interp.models.weights import Weights
 from interp.outputs import files_among
 from interp.runs import layout
 from interp.runs.run import Run
+from interp.runs.steps import step_of_one, without_thousands_marks
 from interp.runs.writer import refuse_existing, staged, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset

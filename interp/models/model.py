@@ -6,7 +6,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from interp.models.shape import ModelShape
 from interp.models.shortcuts import Landmarks
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
+from interp.models.tensors import refuse_if_not_numbers
 from interp.models.weights import Weights, initial_weights
 from interp.text.tokenizer import Tokenizer
 
@@ -36,6 +37,14 @@ class Inputs(Protocol):
 
     @property
     def mask(self) -> Tensor | None: ...
+
+
+class DirectPath(NamedTuple):
+    """The linear maps from a layer's heads straight to the logits."""
+
+    writes: Float[Tensor, "head d_head d_model"]
+    """W_O, with the centring and the gains of the norms after it folded in."""
+    unembedding: Float[Tensor, "d_model output"]
 
 
 class Model(ABC):
@@ -64,6 +73,15 @@ class Model(ABC):
     @abstractmethod
     def _pass(self, editor: Editor) -> Trace:
         """One pass of inputs that are on the model's device."""
+
+    def direct_path(self, layer: int) -> DirectPath:
+        """`NotApplicable` if the model has no such path."""
+        network = self.network()
+        writes = network.weights[f"blocks.{layer}.attn.W_O"]
+        if network.shape.centres:
+            writes = writes - writes.mean(-1, keepdim=True)
+        gain = network.weights.get("ln_final.w", 1)
+        return DirectPath(writes * gain, network.weights["unembed.W_U"])
 
     def untrained(self, rng: np.random.Generator, **settings: Any) -> FastModel:
         """Its architecture with fresh weights. `NotApplicable` if our forward pass lacks that."""
@@ -96,6 +114,7 @@ class Model(ABC):
         inputs, positions = batch.inputs.to(self.device), batch.positions.to(self.device)
         mask = None if batch.mask is None else batch.mask.to(self.device, torch.bool)
         trace = self._pass(Editor(self.shape, inputs, positions, variants, keep, mask))
+        refuse_if_not_numbers(trace.logits)
         return replace(trace, logits=trace.logits.float().cpu())
 
 

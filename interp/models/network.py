@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from interp.models.editor import Editor, LastingEdit
 from interp.models.edits import Edit
 from interp.models.forward import Trace, forward
+from interp.models.parametrisation import Parametrisation
 from interp.models.parts import Parts
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
@@ -24,6 +25,8 @@ class Network(Parts):
 
     clamps: tuple[LastingEdit, ...] = ()
     """Edits that training made part of the model. Every pass has them."""
+    parametrisation: Parametrisation = field(default_factory=Parametrisation)
+    """Which of the weights are the model's own parameters."""
 
     def __repr__(self) -> str:
         spec = self.spec
@@ -41,6 +44,14 @@ class Network(Parts):
         """Weights made under `inference_mode` are copied, so that autograd takes them."""
         moved = {name: w.to(device, copy=w.is_inference()) for name, w in self.weights.items()}
         return replace(self, weights=moved)
+
+    def flat_parameters(self) -> Float[Tensor, " parameter"]:
+        """A copy of the model's own parameters, each once."""
+        return self.parametrisation.flatten(self.spec, self.weights)
+
+    def with_parameters(self, flat: Float[Tensor, " parameter"]) -> Network:
+        """The same model at other parameters. Its passes are differentiable in `flat`."""
+        return replace(self, weights=self.parametrisation.weights(self.spec, flat))
 
     def trace(
         self,

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from interp.errors import NotApplicable
+
 
 def is_readable(tensor: Tensor) -> bool:
     """False within a transform such as `torch.func.vmap`, where no branch may depend on it."""
@@ -43,3 +45,15 @@ def are_close(logits: Tensor, expected: Tensor, tolerance: float) -> bool:
     """Whether they differ by at most this share of the largest, once that shift is taken out."""
     logits, expected = unshifted(logits, expected)
     return bool((logits - expected).abs().max() <= tolerance * expected.abs().max())
+
+
+def refuse_if_not_numbers(logits: Tensor) -> None:
+    """The top class of NaN logits is class 0, which would pass for an answer.
+
+    Minus infinity is allowed, since a model may rule out a class that way.
+    """
+    if is_readable(logits) and logits.numel() and not logits.detach().max().isfinite():
+        raise NotApplicable(
+            "The model's logits are not numbers: its weights have diverged, or an edit overflows. "
+            "In a series, name the other steps."
+        )

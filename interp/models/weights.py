@@ -19,6 +19,10 @@ def is_matrix(name: str) -> bool:
     return ".W_" in name
 
 
+def is_bias(name: str) -> bool:
+    return ".b_" in name or name.endswith(".b")
+
+
 def precision(tensor: Tensor) -> torch.dtype:
     """The narrowest type that holds these values, which may have been widened since."""
     halves = (torch.bfloat16, torch.float16)

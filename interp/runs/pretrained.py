@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -11,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import Interrupted, UsageError, briefly
-from interp.models.lens import listed
+from interp.models.lens import Lens, listed
 from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
 from interp.models.shape import ModelShape
-from interp.runs import events, trainer_folder
+from interp.runs import trainer_folder, trainer_log
 from interp.runs.in_memory import InMemory, model_of
 from interp.runs.series import Backend, Checkpoint, Series, Steps
+from interp.runs.steps import step_named, steps_named
+from interp.runs.trainer_lineage import why_not_one_training
 from interp.storage import content_digest, stamp
 
 _INCIDENTAL = ("_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype")
@@ -24,15 +27,19 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "use_cache", "dtype", "t
 
 
 class Pretrained(Series):
-    """Checkpoints are loaded one at a time, and none is kept."""
+    """Checkpoints are loaded one at a time, and none is kept.
+
+    The files may change while the series is held, so each load reads them as they are then.
+    """
 
     learns_a_rule = False
-    _is_listed = False
 
     def __init__(self, name: str, saved: Mapping[Any, Saved]) -> None:
         self.name, self._saved = name, saved
-        self._spare: dict[Any, Checkpoint] = {}
-        """The checkpoint that was loaded for its shape, until the next is asked for."""
+        self._spare: tuple[Any, Checkpoint] | None = None
+        """The checkpoint that was loaded for its shape, and the content that it was made from."""
+        self._latest_tokenizer: tuple[str, Any] | None = None
+        """The tokenizer that was loaded last, and the digest of its files."""
 
     @cached_property
     def steps(self) -> list[Any]:
@@ -40,87 +47,94 @@ class Pretrained(Series):
 
     @cached_property
     def shape(self) -> ModelShape:
+        content = self.content(None)
         checkpoint = self.load()
-        self._spare[checkpoint.step, "auto"] = checkpoint
+        self._spare = (content, checkpoint)
         return checkpoint.model.shape
 
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         step = self.one_step(step)
-        if spare := self._spare.pop((step, backend), None):
+        content = self.content(step)
+        if spare := self._take_spare(step, backend, content):
             return spare
-        digest, model = self.digest(step), model_of(self.model(step), backend)
-        if self.digest(step) != digest:
+        bridge = self.model(step)
+        if self.content(step) != content:
             raise Interrupted(f"{self._saved[step]} was written to while it was read; try again.")
-        return Checkpoint(model, None, step, digest)
+        # Other files may hold the same weights, so a checkpoint is known by the weights themselves.
+        digest = content_digest(Lens(bridge).state())
+        return Checkpoint(model_of(bridge, backend), None, step, digest)
+
+    def _take_spare(self, step: Any, backend: Backend, content: Any) -> Checkpoint | None:
+        spare, self._spare = self._spare, None
+        if spare and (spare[0], spare[1].step, backend) == (content, step, "auto"):
+            return spare[1]
+        return None
 
     def model(self, step: Steps = None) -> Any:
         step = self.one_step(step)
         self._check_belongs(step)
-        self._spare.clear()
+        self._spare = None
         # TransformerLens' modules refer to each other, so the model before this one may linger.
         gc.collect()
         bridge = self._saved[step].model(self.name)
-        if self._tokenizer is not None:
-            give_tokenizer(bridge, self._tokenizer, self._is_listed)
+        if (tokenizer := self._tokenizer()) is not None:
+            give_tokenizer(bridge, tokenizer)
         return bridge
 
     def content(self, step: Steps) -> list[Any]:
         """All that the model of this step is made from."""
         self._check_belongs(self.one_step(step))
-        return [self._config, self.digest(step), self._tokenizer_digest, self._is_listed]
+        return [self._config(), self.digest(step), self._tokenizer_digest()]
 
     def about(self) -> dict[str, Any]:
-        return {"model": self.name, "weights": "as given", "config": self._config}
+        return {"model": self.name, "weights": "as given", "config": self._config()}
 
     def _check_belongs(self, step: Any) -> None:
         saved, last = self._saved[step], self._saved[self.steps[-1]]
-        config = _essential(saved.config())
-        for field in sorted(config.keys() & self._config.keys()):
-            if config[field] != self._config[field]:
+        config, expected = _essential(saved.config()), self._config()
+        for field in sorted(config.keys() & expected.keys()):
+            if config[field] != expected[field]:
                 raise UsageError(
                     f"{saved} and {last} are not checkpoints of one model: their {field} is "
-                    f"{config[field]!r} and {self._config[field]!r}."
+                    f"{config[field]!r} and {expected[field]!r}."
                 )
 
-    @cached_property
     def _config(self) -> dict[str, Any]:
         return _essential(self._saved[self.steps[-1]].config())
 
-    @cached_property
     def _tokenizer(self) -> Any:
         """One for the whole series, so that every checkpoint reads the same tokens."""
-        return self._tokenizer_source.tokenizer()
+        digest = self._tokenizer_digest()
+        if self._latest_tokenizer is None or self._latest_tokenizer[0] != digest:
+            self._latest_tokenizer = (digest, self._tokenizer_source().tokenizer())
+        return self._latest_tokenizer[1]
 
-    @property
     def _tokenizer_source(self) -> Saved:
         return self._saved[self.steps[-1]]
 
-    @cached_property
     def _tokenizer_digest(self) -> str:
         return self.digest()
 
 
 class OnHub(Pretrained):
-    def __init__(self, name: str, revisions: list[str], is_listed: bool) -> None:
-        steps = list(map(trainer_folder.step_named, revisions))
-        if len(revisions) > 1 and None in steps:
+    def __init__(self, name: str, revisions: list[str]) -> None:
+        revisions = list(dict.fromkeys(revisions))
+        by_step: dict[Any, str | None] = {None: None}
+        if len(revisions) == 1:
+            by_step = {step_named(revisions[0]): revisions[0]}
+        elif revisions:
+            by_step = dict(steps_named(revisions, f"the revisions of {name}"))
+        if unnumbered := [revision for revision in revisions if revision not in by_step.values()]:
             raise UsageError(
-                f"The revision {revisions[steps.index(None)]!r} names no step, as step1000 does, "
-                "so it has no place in a series. Analyse it alone."
+                f"The revision {unnumbered[0]!r} names no step, as step1000 does, so it has no "
+                "place in a series. Analyse it alone."
             )
-        saved = [Saved(name, revision) for revision in revisions] or [Saved(name)]
-        named: Any = zip(steps or [None], saved, strict=True)
-        super().__init__(name, trainer_folder.by_step(named))
-        self._is_listed, self.default_steps = is_listed, "all"
-        self._commits: dict[Any, str] = {}
+        super().__init__(name, {step: Saved(name, one) for step, one in by_step.items()})
+        self.default_steps = "all"
 
     def digest(self, step: Steps = None) -> str:
-        """The hub's cache keeps a revision's files in a folder named after its commit."""
-        if (step := self.one_step(step)) not in self._commits:
-            saved = self._saved[step]
-            saved.config()
-            self._commits[step] = Path(saved.file("config.json") or "").parent.name
-        return content_digest({}, [self.name, self._commits[step]])
+        """Of the step's commit, which is known without downloading its weights."""
+        return content_digest({}, [self.name, self._saved[self.one_step(step)].commit])
 
     def about(self) -> dict[str, Any]:
         revisions = [saved.revision or "main" for saved in self._saved.values()]
@@ -135,8 +149,11 @@ class InFolder(Pretrained):
         saved = {step: Saved(str(path)) for step, path in self._folders.items()}
         super().__init__(folder.resolve().name, saved)
         self._hashes: dict[Any, str] = {}
+        self._related: set[Any] = set()
+        """The pairs of neighbouring checkpoints that passed the check, with their files' stamps."""
 
     def digest(self, step: Steps = None) -> str:
+        """Of the step's files, which is known without loading them."""
         folder = self._folders[self.one_step(step)]
         return self._digest_of([folder / "config.json", *trainer_folder.weight_files(folder)])
 
@@ -144,7 +161,7 @@ class InFolder(Pretrained):
         """Those that are read, which no output may replace."""
         for folder in dict.fromkeys([self.path, *self._folders.values()]):
             yield from trainer_folder.weight_files(folder)
-            yield from (folder / n for n in ("config.json", trainer_folder.STATE, *TOKENIZER_FILES))
+            yield from (folder / n for n in ("config.json", trainer_log.STATE, *TOKENIZER_FILES))
 
     def _digest_of(self, files: Iterable[Path]) -> str:
         hashes = []
@@ -156,41 +173,36 @@ class InFolder(Pretrained):
         return content_digest({}, hashes)
 
     @cached_property
-    def _logged(self) -> list[dict[str, float]]:
-        latest_first = map(trainer_folder.logged, reversed(list(self._folders.values())))
-        return next(filter(None, latest_first), None) or trainer_folder.logged(self.path)
+    def history(self) -> list[dict[str, float]]:
+        folders = [*reversed(list(self._folders.values())), self.path]
+        return trainer_log.with_shares(next(filter(None, map(trainer_log.logged, folders)), []))
 
     @cached_property
-    def history(self) -> list[dict[str, float]]:
-        return trainer_folder.with_shares(self._logged)
-
-    @property
     def goal(self) -> str:
-        """A Trainer with several evaluation sets names each, and the first stands for them."""
-        return next(
-            (name for name in events.splits(self.history) if name.startswith("eval")), "eval"
-        )
+        return trainer_log.held_out_set(self.history)
 
     def _check_belongs(self, step: Any) -> None:
         super()._check_belongs(step)
-        folder = self._folders[step]
-        if not trainer_folder.is_beginning_of(trainer_folder.logged(folder), self._logged):
-            raise UsageError(
-                f"{folder} logged other losses than the later checkpoints beside it did, so two "
-                "trainings have written to this folder. Move one's checkpoints elsewhere."
-            )
+        folders = list(self._folders.values())[self.steps.index(step) :]
+        with_state = [folder for folder in folders if (folder / trainer_log.STATE).exists()]
+        for pair in itertools.pairwise(with_state):
+            stamps = tuple((folder, stamp(folder / trainer_log.STATE)) for folder in pair)
+            if stamps not in self._related and (why := why_not_one_training(*pair)):
+                raise UsageError(
+                    f"{pair[0]} and {pair[1].name} come from two trainings: {why}. Move the "
+                    "checkpoints of one training elsewhere, or name a single checkpoint's folder."
+                )
+            self._related.add(stamps)
 
-    @cached_property
     def _tokenizer_source(self) -> Saved:
         """Where a Trainer was not given the tokenizer, people save it beside the checkpoints."""
         folders = list(reversed(list(self._folders.values())))
         folders += [] if self.steps == [None] else [folders[0].resolve().parent]
-        saved = [Saved(str(folder)) for folder in folders]
-        return next((one for one in saved if one.has_tokenizer), saved[0])
+        holders = (one for one in folders if any((one / n).is_file() for n in TOKENIZER_FILES[:3]))
+        return Saved(str(next(holders, folders[0])))
 
-    @cached_property
     def _tokenizer_digest(self) -> str:
-        return self._digest_of(Path(self._tokenizer_source.place, n) for n in TOKENIZER_FILES)
+        return self._digest_of(Path(self._tokenizer_source().place, n) for n in TOKENIZER_FILES)
 
 
 def _essential(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -235,6 +247,6 @@ def pretrained(name: str | os.PathLike[str]) -> Series:
             f"{before} is {official} on the hub, and transformers would load the folder of that "
             f"name in its place. Write ./{official} for the folder, or run this from elsewhere."
         )
-    if official and not revisions and not listed.would_run_remote_code(official):
-        return InMemory(listed.pretrained(official))
-    return OnHub(official or before, revisions, is_listed=bool(official))
+    if official and not revisions and "model_type" not in Saved(official).config():
+        return InMemory(listed.in_own_format(official))
+    return OnHub(official or before, revisions)

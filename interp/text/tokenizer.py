@@ -10,7 +10,10 @@ if TYPE_CHECKING:
 
 class Tokenizer(Protocol):
     def encode(self, text: str, starts: bool) -> list[int]:
-        """The text's own tokens. If it `starts` a prompt, the model's usual first token leads."""
+        """The text's own tokens. If it `starts` a prompt, the model's usual prefix leads."""
 
     def names(self, tokens: Tensor) -> list[str]:
         """What each token adds to a text. One that starts a word has its space."""
+
+    def unknown_part(self, text: str) -> str | None:
+        """The first part of `text` that the tokenizer drops, or turns into its unknown token."""

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from interp import limits
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.attention.token_circuits import Circuits, from_activations, from_weights
@@ -24,8 +25,10 @@ from interp.runs.contents import model_content
 from interp.runs.series import Series
 from interp.statistics.ranks import spearman, spearman_cap, spearman_null
 from interp.tasks.data import PADDING, Batch
+from interp.text.tokenizer import Tokenizer
 
 _MOST_CLASSES = 128
+_FEWEST_NUMERALS = 3
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,11 @@ class Fingerprints(OwnData, Probe):
             raise NotApplicable("Fingerprints rank tokens, and this model's inputs are vectors.")
         batch = subject.held_out(self, self.split, typical=True)
         tokens, features = _token_features(subject, batch)
+        limits.check(
+            "--permutations times the number of tokens that are ranked",
+            self.permutations * len(tokens) * bool(features),
+            limits.DATA_NUMBERS,
+        )
         classes = torch.arange(subject.shape.outputs)
         if len(classes) > _MOST_CLASSES:
             answers = batch.targets[batch.counted] if batch.answer_set is None else batch.answer_set
@@ -91,7 +99,11 @@ class Fingerprints(OwnData, Probe):
         about = (batch, tokens, classes)
         now = self._circuits(subject, *about)
         then = subject.once(("saturated", self), lambda: self._at_saturation(subject, *about))
+        if not features and self.basis == "weights":
+            raise NotApplicable("Too few tokens of these prompts are numbers, so none are ranked.")
         rows: list[Ranking | PositionMass] = []
+        for why in filter(None, (circuits.why_no_ov for circuits in now.values())):
+            subject.note(f"The OV circuits are undefined, since {why}.")
         for layer, head in heads:
             rows += self._rankings((layer, head), now[layer], then.get(layer), features, classes)
             mass, uniform = now[layer].mass, now[layer].uniform
@@ -140,7 +152,8 @@ class Fingerprints(OwnData, Probe):
         return {i: find(subject.checkpoint.model, i, batch, tokens, classes) for i in layers}
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        features = _without_mirrors(rows)
+        if not (features := _without_mirrors(rows)):
+            return (View("mass", "attention to each position", panels=("feature",)),)
         ranked: dict[str, Any] = {"null": "null", "limits": (-1, 1)}
         first = next(row["class"] for row in rows if row["circuit"] == "ov")
         return (
@@ -176,13 +189,31 @@ def displacement(now: np.ndarray, before: np.ndarray) -> float:
 
 
 def _token_features(subject: Subject, batch: Batch) -> tuple[Tensor, dict[str, np.ndarray]]:
-    """The tokens that occur and have features. With no task, a token's one feature is its id."""
+    """The tokens that occur and have features.
+
+    With no task, a token's one feature is its id, or in a text the number that it spells.
+    """
     features = subject.dataset.token_features if subject.dataset else {}
-    if not features and subject.checkpoint.model.tokenizer is not None:
-        subject.note("`value` is a token's id, which means nothing in a text; `mass` still holds.")
+    tokenizer = subject.checkpoint.model.tokenizer
+    if not features and tokenizer is not None:
+        return _numerals(subject, tokenizer, batch)
     features = features or {"value": torch.arange(subject.shape.vocabulary).float()}
     described = torch.stack(list(features.values())).isfinite().all(0).nonzero()[:, 0]
     tokens = described[torch.isin(described, batch.inputs)]
     if not len(tokens):
         raise NotApplicable("These inputs hold none of the tokens that the task describes.")
     return tokens, {name: values[tokens].numpy() for name, values in features.items()}
+
+
+def _numerals(
+    subject: Subject, tokenizer: Tokenizer, batch: Batch
+) -> tuple[Tensor, dict[str, np.ndarray]]:
+    tokens = batch.inputs[batch.inputs != PADDING].unique()
+    names = [name.strip() for name in tokenizer.names(tokens)]
+    values = np.array([float(name) if name.isdecimal() else np.nan for name in names])
+    is_number = np.isfinite(values)
+    if is_number.sum() < _FEWEST_NUMERALS:
+        subject.note("No circuit is ranked, since too few tokens of these prompts are numbers.")
+        return tokens, {}
+    subject.note("`value` is the number that a token spells. Other tokens are not ranked.")
+    return tokens[torch.from_numpy(is_number)], {"value": values[is_number]}

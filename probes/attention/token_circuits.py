@@ -10,6 +10,7 @@ from einops import einsum
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.models.sites import SCORED, Site
 from interp.positions import present
@@ -25,6 +26,8 @@ class Circuits:
     ov: Float[np.ndarray, "head output token"]
     mass: Float[np.ndarray, "head position"] | None = None
     uniform: Float[np.ndarray, " position"] | None = None
+    why_no_ov: str | None = None
+    """Set if the model has no direct path from its heads to its logits, and `ov` is NaN."""
 
 
 def from_weights(
@@ -57,9 +60,13 @@ def from_activations(
     # Each token's row in the sums; the last row collects those that are not asked about.
     row_of = torch.full((shape.vocabulary,), len(tokens))
     row_of[tokens] = torch.arange(len(tokens))
+    try:
+        readers, why_no_ov = _to_logits(model, layer, classes).cpu().double(), None
+    except NotApplicable as error:
+        readers, why_no_ov = torch.full((shape.heads, 1, len(classes)), torch.nan), str(error)
     count, qk, values = (
         torch.zeros(len(tokens) + 1, *size, dtype=torch.float64)
-        for size in ((), (shape.heads,), (shape.heads, shape.d_head))
+        for size in ((), (shape.heads,), readers.shape[:2])
     )
     mass, uniform = count.new_zeros(shape.heads, batch.length), count.new_zeros(batch.length)
     for chunk in in_chunks(batch, shape):
@@ -72,14 +79,15 @@ def from_activations(
         times = seen.sum((1, 2)).double()
         count.index_add_(0, rows.flatten(), times.flatten())
         qk.index_add_(0, rows.flatten(), (centred * seen).sum(2).mT.flatten(0, 1))
-        values.index_add_(0, rows.flatten(), (v * times[..., None, None]).flatten(0, 1))
+        if not why_no_ov:
+            values.index_add_(0, rows.flatten(), (v * times[..., None, None]).flatten(0, 1))
         mass += pattern.transpose(1, 2)[chunk.counted].sum(0)
         uniform += (visible / visible.sum(2, keepdim=True).clamp(min=1)).sum((0, 1))
     count, answers = count[:-1].clamp(min=1), batch.counted.sum()
-    readers = _to_logits(model, layer, classes).cpu().double()
-    ov = einsum(values[:-1], readers, "token head e, head e c -> head c token")
+    ov = einsum(values[:-1], readers.double(), "token head e, head e c -> head c token")
     means = (qk[:-1].T / count, ov / count, mass / answers, uniform / answers)
-    return Circuits(*(mean.numpy() for mean in means))
+    qk_mean, ov_mean, mass_mean, uniform_mean = (mean.numpy() for mean in means)
+    return Circuits(qk_mean, ov_mean, mass_mean, uniform_mean, why_no_ov)
 
 
 def _visible(
@@ -94,13 +102,8 @@ def _visible(
 
 
 def _to_logits(model: Model, layer: int, classes: Tensor) -> Float[Tensor, "head d_head output"]:
-    """W_O W_U with the last norm folded in, and with what all classes share taken out."""
-    weights = model.weights
-    unembed = weights["unembed.W_U"]
+    """W_O W_U with the norms folded in, and with what all classes share taken out."""
+    writes, unembed = model.direct_path(layer)
     if unembed.shape[1] > 1:
         unembed = unembed[:, classes] - unembed.mean(1, keepdim=True)
-    if "ln_final.w" in weights:
-        unembed = weights["ln_final.w"][:, None] * unembed
-    if model.shape.centres:
-        unembed = unembed - unembed.mean(0)
-    return weights[f"blocks.{layer}.attn.W_O"] @ unembed
+    return writes @ unembed

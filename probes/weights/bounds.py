@@ -18,7 +18,6 @@ from torch import Tensor
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.network import Network
-from interp.models.weights import flatten, views
 from interp.probes.base import Probe
 from interp.probes.options import Seed
 from interp.probes.subject import Subject
@@ -79,7 +78,7 @@ def assumed_bound(
     σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured. Where the loss is
     quadratic it is half of σ² times the Hessian's trace.
     """
-    flat = flatten(network.spec, network.weights)
+    flat = network.flat_parameters()
     squared_norm, fitted = (
         float(flat.cpu().double().square().sum()),
         mean_loss(network, train, flat),
@@ -133,7 +132,7 @@ class Bound(Probe):
                 "The bounds hold on the training distribution, and the test split has another."
             )
         network, rng = subject.network_for(train, test), np.random.default_rng(self.seed)
-        flat = flatten(network.spec, network.weights)
+        flat = network.flat_parameters()
         paper = assumed_bound(network, train, rng, self.subgaussian, self.delta)
         constant, bounded_constant = _constant_losses(test)
         row = Bounds(
@@ -153,7 +152,7 @@ class Bound(Probe):
         if (subject.step or 0) < prior_step:
             prior_step = 0
         unseen = train[~in_prior(len(train), share)] if prior_step else train
-        prior = flatten(network.spec, subject.at(prior_step).network.weights)
+        prior = subject.at(prior_step).network.flat_parameters()
         distance = float((flat - prior).cpu().double().norm())
         sigma, certified = self._certificate(network, unseen, distance, rng)
         measured = _gibbs_loss(network, test, sigma, min(self.draws, 200), rng)
@@ -207,9 +206,9 @@ def _gibbs_loss(
     network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
 ) -> float:
     """The mean of independent draws in [0, 1], each of fresh noise on a few random examples."""
-    flat, total = flatten(network.spec, network.weights), 0.0
+    flat, total = network.flat_parameters(), 0.0
     for _ in range(draws):
-        noisy = Network(network.spec, views(network.spec, flat + sigma * noise_like(flat, rng)))
+        noisy = network.with_parameters(flat + sigma * noise_like(flat, rng))
         few = batch[torch.from_numpy(rng.integers(len(batch), size=_BATCH))]
         total += float(bounded_losses(noisy.predict(few.inputs, few.positions), few).mean())
     return total / draws

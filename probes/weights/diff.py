@@ -129,12 +129,13 @@ class Difference(DiffOptions, Probe):
             return []
         models, batch = (first, second), whole[:_MATCHED_ON]
         watched = watched_examples(batch, first.shape, second.shape)
-        null = subject.once(("null", self), lambda: Null.of(models, batch, watched, self.seed))[0]
+        key = ("null", self, *(clamp.digest for model in models for clamp in model.clamps))
+        null = subject.once(key, lambda: Null.of(models, batch, watched, self.seed))[0]
         if np.isnan(null):
-            subject.note("There is no null for this architecture, so every partner is listed.")
+            subject.note("`match` is undefined, since there is no null for this architecture.")
         partners = Matching(*(Portrait.of(model, batch, watched) for model in models)).partners
         return [
-            MatchedHead(head, match=None if value <= null else other, similarity=value, null=null)
+            MatchedHead(head, match=other if value > null else None, similarity=value, null=null)
             for head, other, value in partners
         ]
 
@@ -161,11 +162,15 @@ class Difference(DiffOptions, Probe):
         old, new = first.weights, second.to(first.device).weights
         if spec.key_heads < spec.heads:
             subject.note("A head is swapped with the keys and values that it shares with others.")
+        if first.parametrisation.tied:
+            subject.note("A tied parameter is swapped only where the component uses it.")
+        if why := first.parametrisation.why_unknown:
+            subject.note(f"`weight_change` is undefined, since {why}.")
         changes, swapped = [], []
         for name in names:
             part = components.rows_of(spec, name)
             qk, ov = circuit_changes(first, second, name)
-            changes.append((name, _relative_change(old, new, part), qk, ov))
+            changes.append((name, _relative_change(first, new, part), qk, ov))
             mixtures = (_mixed(old, new, part), _mixed(new, old, part))
             sides = zip((first, second), mixtures, strict=True)
             swapped.append([_scores(replace(one, weights=w), batch) for one, w in sides])
@@ -232,8 +237,13 @@ def compare_checkpoints(
     )[0]
 
 
-def _relative_change(old: Weights, new: Weights, part: dict[str, int | slice]) -> float:
-    norms = [[(new[k][i] - old[k][i]).norm(), old[k][i].norm()] for k, i in part.items()]
+def _relative_change(first: Network, new: Weights, part: dict[str, int | slice]) -> float:
+    """Over the component's own parameters, with a tied one counted once."""
+    if first.parametrisation.why_unknown:
+        return np.nan
+    old = first.weights
+    own = {k: rows for k, rows in part.items() if first.parametrisation.tied.get(k) not in part}
+    norms = [[(new[k][i] - old[k][i]).norm(), old[k][i].norm()] for k, i in own.items()]
     change, size = torch.tensor(norms).norm(dim=0)
     return float(change / size)
 

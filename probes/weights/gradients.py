@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models import components
 from interp.models.network import Network
-from interp.models.weights import flatten, views
 from interp.probes.base import Probe
 from interp.probes.data import in_chunks
 from interp.probes.options import MostExamples
@@ -58,7 +57,7 @@ class GradientConflict(Probe):
         major, minor = (mean_gradient(network, rows[: self.examples]).cpu() for rows in groups)
         rows = []
         for component in ["all", *components.parts(network.spec)]:
-            mask = components.mask(network.spec, [component])
+            mask = parameters_in(network, component)
             a, b = major[mask].double(), minor[mask].double()
             cosine, ratio = float(a @ b / (a.norm() * b.norm())), float(b.norm() / a.norm())
             rows.append(Conflict(component, cosine, ratio, ratio * len(groups[1]) / len(groups[0])))
@@ -73,18 +72,23 @@ class GradientConflict(Probe):
         )
 
 
+def parameters_in(network: Network, component: str) -> Bool[Tensor, " parameter"]:
+    """A tied parameter belongs to each component that uses it."""
+    return network.parametrisation.summed(network.spec, components.mask(network.spec, [component]))
+
+
 def loss_shares(
     network: Network, batch: Batch, flat: Float[Tensor, " parameter"]
 ) -> Iterator[Tensor]:
-    """The mean loss at the weights `flat`, in parts that sum to it, to keep memory bounded."""
+    """The mean loss at the parameters `flat`, in parts that sum to it, to keep memory bounded."""
     for chunk in in_chunks(batch.to(flat.device), network.shape):
-        logits = replace(network, weights=views(network.spec, flat))(chunk.inputs, chunk.positions)
+        logits = network.with_parameters(flat)(chunk.inputs, chunk.positions)
         yield loss(logits, chunk).sum() / len(batch)
 
 
 @torch.enable_grad()
 def mean_gradient(network: Network, batch: Batch) -> Float[Tensor, " parameter"]:
-    flat = flatten(network.spec, network.weights).requires_grad_()
+    flat = network.flat_parameters().requires_grad_()
     total = torch.zeros_like(flat)
     for share in loss_shares(network, batch, flat):
         total += torch.autograd.grad(share, flat)[0]

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
+from interp import limits
 from interp.charts.views import View
 from interp.errors import UsageError
 from interp.kernel.compiler import NoKernel
@@ -26,7 +27,8 @@ from interp.probes.data import in_chunks
 from interp.probes.options import MostExamples, Seed, Split
 from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
-from interp.probes.weights.sharpness import noise_like
+from interp.probes.weights.gradients import parameters_in
+from interp.probes.weights.sharpness import check_sampling, noise_like
 from interp.results import Record, Result
 from interp.tasks import scoring
 from interp.tasks.data import Batch
@@ -41,6 +43,7 @@ _LEARNED = 0.8
 _ROUNDING = 1e-4
 """If the loss never moves by this share of itself, the weights that move have no effect on it."""
 _PLOTTED = 50
+_STEPS = "The number of steps, which is components times --chains times (--burn-in + --draws),"
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,16 @@ class LearningCoefficient(OwnData, Probe):
     """Steps of each chain that count."""
     seed: Seed = 0
 
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        self._check_steps(components=self.component.count(",") + 1)
+        return self
+
+    def _check_steps(self, components: int) -> int:
+        steps = components * self.chains * (self.burn_in + self.draws)
+        limits.check(_STEPS, steps, limits.SAMPLING_STEPS)
+        return steps
+
     def measure(self, subject: Subject) -> list[Coefficient]:
         if (pull := self.step_size * self.localisation) > 1:
             raise UsageError(
@@ -106,8 +119,12 @@ class LearningCoefficient(OwnData, Probe):
         network, rows = subject.network_for(batch), []
         names = [name.strip() for name in self.component.split(",")]
         names = ["all", *components.parts(network.spec)] if names == ["each"] else names
-        masks = [components.mask(network.spec, [name]).to(network.device) for name in names]
-        engine, start = _engine(network, batch), flatten(network.spec, network.weights)
+        for name in names:
+            components.rows_of(network.spec, name)
+        check_sampling("The number of steps", self._check_steps(len(names)), self.examples, batch)
+        start = network.flat_parameters()
+        whole = _engine(network, batch)
+        engine = whole if network.parametrisation.is_default else _InOwnParameters(whole, network)
         importance = torch.ones(len(batch)) if batch.weights is None else batch.weights.float()
         losses = importance * _losses(network, batch)
 
@@ -117,7 +134,8 @@ class LearningCoefficient(OwnData, Probe):
             chosen = torch.from_numpy(rng.choice(len(batch), size, replace=False))
             return engine.differentiate(chosen, importance) - float(losses[chosen].mean())
 
-        for name, mask in zip(names, masks, strict=True):
+        for name in names:
+            mask = parameters_in(network, name).to(network.device)
             moving = None if mask.all() else mask.nonzero()[:, 0]
             rises = self.sample(engine.weights, engine.gradient, start, rise, moving)
             rows.append(self.estimate(name, rises, float(losses.mean()), _guessing(batch)))
@@ -156,8 +174,6 @@ class LearningCoefficient(OwnData, Probe):
         self, component: str, rises: np.ndarray, loss: float, guessing: float = math.inf
     ) -> Coefficient:
         """`guessing` is the loss of the best constant answer."""
-        from interp.statistics.over_seeds import mean_interval
-
         with np.errstate(all="ignore"):
             is_flat = np.abs(rises).max() < _ROUNDING * loss
             values = np.zeros_like(rises) if is_flat else self.nbeta * rises
@@ -171,7 +187,7 @@ class LearningCoefficient(OwnData, Probe):
             and kept.mean() / self.nbeta > (guessing - loss) / 2
         ):
             problem = "lost"
-        figures = (math.nan,) * 3 if problem else mean_interval(kept.mean(1).tolist())
+        figures = (math.nan,) * 3 if problem else _over_chains(kept.mean(1))
         return Coefficient(component, *figures, problem, loss, chains)
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
@@ -190,16 +206,40 @@ _ADVICE = {
 
 
 def _problem(kept: Float[np.ndarray, "chain draw"]) -> str | None:
-    from interp.statistics.over_seeds import mean_interval
-
     if not np.isfinite(kept**2).all():
         return "diverged"
     early, late = (half.mean(1) for half in np.array_split(kept, 2, axis=1))
     if min(early.min(), late.min()) < 0:
         return "below"
-    drift, low, high = mean_interval((late - early).tolist())
+    drift, low, high = _over_chains(late - early)
     allowed = _LARGE_DRIFT if low <= 0 <= high else _DRIFT
     return "unsettled" if abs(drift) > allowed * kept.mean() else None
+
+
+def _over_chains(means: Float[np.ndarray, " chain"]) -> tuple[float, float, float]:
+    """The mean with Student's interval. A chain's mean of many draws is near normal."""
+    from scipy.stats import t
+
+    mean = float(means.mean())
+    half = float(t.ppf(0.975, len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
+    return mean, mean - half, mean + half
+
+
+class _InOwnParameters:
+    """An engine's loss and gradient, for a model that lacks some of its weights or ties some."""
+
+    def __init__(self, engine: Engine, network: Network) -> None:
+        self._engine = engine
+        self._network = network
+        self.weights = network.flat_parameters()
+        self.gradient = torch.zeros_like(self.weights)
+
+    def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
+        network = self._network.with_parameters(self.weights)
+        self._engine.weights.copy_(flatten(network.spec, network.weights))
+        loss = self._engine.differentiate(chosen, importance)
+        self.gradient.copy_(network.parametrisation.summed(network.spec, self._engine.gradient))
+        return loss
 
 
 def _engine(network: Network, batch: Batch) -> Engine:

@@ -13,9 +13,9 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
+from interp import limits
 from interp.charts.views import View
 from interp.models.network import Network
-from interp.models.weights import flatten
 from interp.probes.base import Probe
 from interp.probes.options import MostExamples, Seed, Split
 from interp.probes.own_data import OwnData
@@ -37,12 +37,12 @@ class Curvature:
     trace_error: float
     """Its standard error."""
     top_eigenvalue: float | None
-    """That of one sample of the examples."""
+    """Of the Hessian on the whole split."""
     noisy_loss: float
     """The mean loss under weight noise."""
     noisy_error: float
     norm: float
-    """Of all the weights."""
+    """Of the parameters that the model has, each counted once."""
 
 
 class Sharpness(OwnData, Probe):
@@ -62,14 +62,16 @@ class Sharpness(OwnData, Probe):
     sigma: float = Field(default=0.01, gt=0)
     """The standard deviation of the noise on every weight."""
     eigenvalue: bool = True
-    """Whether to find the top eigenvalue, which costs about as much as the trace."""
+    """Whether to find the top eigenvalue, which takes some 20 passes over the whole split."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[Curvature]:
         splits = subject.splits(self, self.split)
         split = "train" if "train" in splits else next(iter(splits))
-        network, batch = subject.network_for(splits[split]), splits[split]
-        flat, rng = flatten(network.spec, network.weights), np.random.default_rng(self.seed)
+        batch = splits[split]
+        check_sampling("--draws", self.draws, self.examples, batch)
+        network = subject.network_for(batch)
+        flat, rng = network.flat_parameters(), np.random.default_rng(self.seed)
         traces, rises = [], []
         samples = subsets(batch, self.examples or len(batch), rng)
         for sample in itertools.islice(samples, self.draws):
@@ -78,12 +80,7 @@ class Sharpness(OwnData, Probe):
             rises.append(rise_under_noise(network, sample, self.sigma, rng))
         top = None
         if self.eigenvalue:
-            top = _top_eigenvalue(hessian_product(network, sample), len(flat), rng)
-            if len(sample) < len(batch):
-                subject.note(
-                    f"top_eigenvalue is that of {len(sample):,} of the {len(batch):,} examples, "
-                    "and a sample's tends to be the larger; raise --examples for all."
-                )
+            top = _top_eigenvalue(hessian_product(network, batch), len(flat), rng)
         if self.draws < FEWEST_DRAWS:
             subject.note(f"With under {FEWEST_DRAWS} draws, standard errors are themselves rough.")
         loss = mean_loss(network, batch, flat)
@@ -99,6 +96,12 @@ class Sharpness(OwnData, Probe):
         }
         shown = [key for key in labels if rows[0][key] is not None]
         return tuple(View(key, labels[key], ()) for key in shown)
+
+
+def check_sampling(what: str, draws: int, examples: int | None, batch: Batch) -> None:
+    """Refuse so many draws, of so many examples each, that the work would never end."""
+    size = min(examples or len(batch), len(batch))
+    limits.check(f"{what} times --examples", draws * size, limits.SAMPLED_EXAMPLES)
 
 
 @torch.no_grad()
@@ -121,7 +124,7 @@ def rise_under_noise(
     network: Network, batch: Batch, sigma: float, rng: np.random.Generator
 ) -> float:
     """For one draw of noise, averaged with its negative, which cancels the gradient's term."""
-    flat = flatten(network.spec, network.weights)
+    flat = network.flat_parameters()
     noise = sigma * noise_like(flat, rng)
     above, below, here = (mean_loss(network, batch, flat + sign * noise) for sign in (1, -1, 0))
     return (above + below) / 2 - here
@@ -133,7 +136,7 @@ def _error(draws: list[float]) -> float:
 
 def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np.ndarray]:
     """v to H v, exactly, by differentiating twice."""
-    flat = flatten(network.spec, network.weights).requires_grad_()
+    flat = network.flat_parameters().requires_grad_()
 
     @torch.enable_grad()
     def product(direction: np.ndarray) -> np.ndarray:

@@ -74,11 +74,7 @@ def test_steps_from_names(names, steps):
         ("m_5 m_70 last", {"step": [5, 70, 70]}, [5, 70], "same step as m_70.pt"),
         ("m_2 m_1", {"step": [5, 70]}, [5, 70], "m_1 states step 70, against its name"),
         ("step_5 step_70", {"step": [9, 9]}, [5, 70], "names are used"),
-        ("l2_100 l2_200 l2_final", {}, [100, 200, 201], "becomes step 201"),
-        ("m_1_100 m_2_200", {}, [100, 200], "taken for step 200"),
-        ("m_20240301 m_20240302", {}, [20240301, 20240302], "don't say which number"),
-        ("step9_1 step9_2 step50_3", {}, [1, 2, 3], "don't say which number"),
-        ("low_lr_100 low_lr_200", {}, [100, 200], "don't say which number"),
+        ("l2_100 l2_200 l2_final", {}, [100, 200], "put its step in its name"),
     ],
 )
 def test_stated_steps_come_first_and_doubts_are_said(names, counts, steps, words):
@@ -90,6 +86,10 @@ def test_stated_steps_come_first_and_doubts_are_said(names, counts, steps, words
     "names",
     [
         "m_100_93 m_200_41",
+        "m_1_100 m_2_200",
+        "m_20240301 m_20240302",
+        "step9_1 step9_2 step50_3",
+        "low_lr_100 low_lr_200",
         "loss0.93 loss0.41",
         "step100_seed1 step100_seed2",
         "model_seed_1 model_seed_2",
@@ -160,4 +160,4 @@ def test_a_lone_file_has_only_a_step_that_is_called_one(name, step):
 
 def test_a_version_is_no_step():
     steps, said = outcome(folder("step=100 step=200 last last-v1"))
-    assert steps == [100, 200, 201, 202] and "last-v1.pt has no number" in said
+    assert steps == [100, 200] and "last-v1.pt has no number" in said

@@ -21,8 +21,11 @@ OURS = [
     ("gpt_neox", {"use_parallel_residual": False}),
     ("llama", {"rope_parameters": ROPE, "head_dim": 12}),
     ("qwen2", {}),
+    ("opt", {}),
+    ("gptj", {}),
+    ("phi", {}),
 ]
-OTHERS = [(kind, {}) for kind in ("opt", "gemma2", "qwen3", "mistral", "gptj", "phi", "bloom")]
+OTHERS = [(kind, {}) for kind in ("gemma2", "qwen3", "mistral", "bloom")]
 OUTPUT_PROJECTIONS = ("attn.c_proj", "attention.dense", "o_proj", "out_proj", "self_attn.dense")
 
 
@@ -92,24 +95,13 @@ def test_a_setting_that_transformer_lens_overlooks_gives_no_wrong_number():
         assert "other logits" in str(refusal)
 
 
-@pytest.mark.parametrize("kind", ["opt", "gptj", "bloom"])
-def test_an_edited_pattern_counts_or_is_refused(kind):
-    _, folder = saved(kind)
-    try:
-        assert not torch.allclose(logits(folder, [Edit(Site("pattern", 0), 0)]), logits(folder))
-    except NotApplicable as refusal:
-        assert "no hook" in str(refusal)
-
-
 def test_a_hook_of_the_users_does_not_hide_that_an_edit_is_ignored():
     model = interp.pretrained(saved("opt")[1]).load(backend="lens").model
     model.lens.model.add_hook("blocks.0.hook_resid_pre", lambda value, hook: value[:5, :9] + 0)
     plain = model.run(BATCH).logits
     assert not torch.allclose(model.run(BATCH, [Edit(Site("z", 0), 0)]).logits, plain)
-    try:
-        assert not torch.allclose(model.run(BATCH, [Edit(Site("pattern", 0), 0)]).logits, plain)
-    except NotApplicable as refusal:
-        assert "no hook" in str(refusal)
+    no_pattern, no_output = (model.run(BATCH, [Edit(Site(k, 0), 0)]) for k in ("pattern", "z"))
+    assert torch.allclose(no_pattern.logits, no_output.logits, atol=1e-5)
 
 
 def test_shards_half_precision_and_the_older_format_open():
@@ -173,6 +165,9 @@ def test_no_code_that_comes_with_a_model_is_run():
     (folder / "own.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')\n")
     own = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     edit_config(folder, auto_map=own)
+    with pytest.raises(NotApplicable, match="code of its own .own.Model"):
+        logits(folder)
+    edit_config(folder, auto_map=own | {"AutoModelForCausalLM": "own.GPT2LMHeadModel"})
     with pytest.warns(InterpWarning, match="not run"):
         assert torch.allclose(logits(folder), made(TOKENS).logits[:, -1], atol=1e-4)
     edit_config(folder, model_type="own")

@@ -17,7 +17,7 @@ import transformers
 import interp
 from interp import InterpWarning, UsageError
 from interp.models.lens.saved import Saved
-from interp.runs.trainer_folder import step_named
+from interp.runs.steps import step_named
 
 pytestmark = pytest.mark.slow
 
@@ -152,8 +152,8 @@ def test_folders_that_are_left_out_are_named(out):
     ("name", "step"),
     [
         ("checkpoint-500", 500), ("step0", 0), ("global_step_0012", 12), ("Step-7", 7),
-        ("stage1-step1000-tokens4B", 1000), ("step10k", None), ("step1.5", None),
-        ("epoch3", None), ("filter3", None), ("ckpt2-step9", None), ("main", None),
+        ("stage1-step1000-tokens4B", 1000), ("step10k", 10_000), ("step1.5", None),
+        ("epoch3", 3), ("filter3", None), ("ckpt2-step9", 9), ("main", None),
     ],
 )  # fmt: skip
 def test_steps_in_names(name, step):
@@ -224,9 +224,10 @@ def test_a_trainer_folder_without_a_whole_model_is_called_that(out, pairs, cli):
     cli("patch --ckpt out --pairs p.csv").refuses("no whole model")
 
 
-def test_fingerprints_of_a_text_say_that_they_rank_ids(out, pairs):
-    notes = interp.fingerprint(out, pairs=pairs, layer=0, permutations=20).notes
-    assert any("token's id" in note for note in notes)
+def test_fingerprints_of_words_give_attention_and_rank_no_ids(out, pairs):
+    result = interp.fingerprint(out, pairs=pairs, layer=0, head=0, permutations=20)
+    assert sum(row["mass"] for row in result.rows) == pytest.approx(1)
+    assert all(row.get("rho") is None for row in result.rows) and result.plot()
 
 
 def test_revisions_in_a_hub_cache(out, pairs):

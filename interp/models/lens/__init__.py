@@ -2,7 +2,6 @@
 
 from interp.models.lens.adapter import Lens, is_lens_model
 from interp.models.lens.building import to_lens
-from interp.models.lens.listed import pretrained
 from interp.models.lens.model import ConvertedModel, LensModel, QuickestModel
 
 __all__ = [
@@ -11,6 +10,5 @@ __all__ = [
     "LensModel",
     "QuickestModel",
     "is_lens_model",
-    "pretrained",
     "to_lens",
 ]

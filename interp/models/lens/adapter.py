@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp.errors import NotApplicable
 from interp.models import layouts
-from interp.models.lens import native
+from interp.models.lens import native, tokenizer
 from interp.models.network import Network
 from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
@@ -108,11 +108,33 @@ class Lens:
     def has_hooks(self) -> bool:
         """Other than those by which the libraries join their own modules."""
         return any(
-            # A hook point wraps the user's function in one of the library's.
-            type(module).__name__ == "HookPoint" or _package(hook) not in _LIBRARIES
+            _is_the_users(module, hook)
             for module in self.model.modules()
             for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
         )
+
+    @contextmanager
+    def without_own_hooks(self) -> Iterator[None]:
+        """Set aside the hooks that `has_hooks` counts, and put them back in their order."""
+
+        def put_back(hooks: dict[int, Any], before: dict[int, Any]) -> None:
+            # A bridge may have added hooks of its own meanwhile.
+            after = before | hooks
+            hooks.clear()
+            hooks.update(after)
+
+        with ExitStack() as stack:
+            for module in self.model.modules():
+                for hooks in (module._forward_hooks, module._forward_pre_hooks):
+                    if keys := [key for key, hook in hooks.items() if _is_the_users(module, hook)]:
+                        stack.callback(put_back, hooks, dict(hooks))
+                        for key in keys:
+                            del hooks[key]
+            yield
+
+    @property
+    def floating_point_types(self) -> set[torch.dtype]:
+        return {weight.dtype for weight in self.model.parameters() if weight.is_floating_point()}
 
     @property
     def is_as_built(self) -> bool:
@@ -174,19 +196,25 @@ class Lens:
         return getattr(self.model, "tokenizer", None) is not None
 
     def encode(self, text: str, starts: bool) -> list[int]:
-        tokenizer = self.model.tokenizer
         if starts and not self.causal:
             # An encoder also expects its mark after the text. A causal model answers before that.
             return list(self.model.to_tokens(text, truncate=False)[0].tolist())
-        tokens = list(tokenizer(text, add_special_tokens=False)["input_ids"])
-        gets_first = starts and self.config.default_prepend_bos
-        first = tokenizer.bos_token_id if gets_first else None
-        return tokens if first is None else [first, *tokens]
+        tokens = tokenizer.own_tokens(self.model.tokenizer, text)
+        return self._prefix + tokens if starts and self.config.default_prepend_bos else tokens
+
+    @cached_property
+    def _prefix(self) -> list[int]:
+        """A config may ask for a first token that the tokenizer doesn't add by itself."""
+        first = self.model.tokenizer.bos_token_id
+        return tokenizer.added_prefix(self.model.tokenizer) or ([] if first is None else [first])
 
     def names(self, tokens: Tensor) -> list[str]:
         decode = partial(self.model.tokenizer.decode, clean_up_tokenization_spaces=False)
         # SentencePiece drops the space of a text's first token, so each is decoded after itself.
         return [decode([token] * 2)[len(decode([token])) :] for token in tokens.tolist()]
+
+    def unknown_part(self, text: str) -> str | None:
+        return tokenizer.unknown_part(self.model.tokenizer, text)
 
     def tensors(self) -> Weights:
         """The model's weights, under our names."""
@@ -201,15 +229,30 @@ class Lens:
         return layouts.from_native(state, self.config.n_heads) if self.is_bridge else state
 
     def _bridged_tensors(self) -> Weights:
-        tensors = {name: tensor.detach() for name, tensor in self.model.tl_parameters().items()}
-        norms = {"ln_final": self.model.ln_final}
-        for i, block in enumerate(self.model.blocks):
+        """A bridge fills in zeros for what the model lacks, and copies keys that heads share."""
+        model, tensors = self.model, {}
+        group = self.config.n_heads // (
+            getattr(self.config, "n_key_value_heads", None) or self.config.n_heads
+        )
+        for name, tensor in model.tl_parameters().items():
+            if tensor.any() or self._holds(name):
+                is_shared = name.endswith(("_K", "_V")) and len(tensor) == self.config.n_heads
+                tensors[name] = tensor.detach()[::group] if is_shared else tensor.detach()
+        norms = {"ln_final": getattr(model, "ln_final", None)}
+        for i, block in enumerate(model.blocks):
             norms |= {f"blocks.{i}.{n}": getattr(block, n, None) for n in ("ln1", "ln2")}
         for name, norm in norms.items():
             for part in ("weight", "bias"):
                 if (tensor := getattr(norm, part, None)) is not None:
                     tensors[f"{name}.{part[0]}"] = tensor.detach()
         return tensors
+
+    def _holds(self, name: str) -> bool:
+        """Whether a bridge has a tensor at a path such as `blocks.0.attn.b_Q`."""
+        part = self.model
+        for step in name.split("."):
+            part = part[int(step)] if step.isdecimal() else getattr(part, step, None)
+        return isinstance(part, Tensor)
 
     def trainable(self) -> Weights:
         """Every weight, made to need a gradient: version 4 doesn't train the read-out's bias."""
@@ -223,7 +266,13 @@ class Lens:
         return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
 
 
+def _is_the_users(module: torch.nn.Module, hook: object) -> bool:
+    # A hook point wraps the user's function in one of the library's.
+    return type(module).__name__ == "HookPoint" or _package(hook) not in _LIBRARIES
+
+
 def _package(code: object) -> str:
+    code = code.func if isinstance(code, partial) else code
     return str(getattr(code, "__module__", "")).partition(".")[0]
 
 

@@ -16,29 +16,40 @@ from interp import limits
 from interp.errors import NotApplicable, UsageError
 from interp.models.lens.adapter import Lens
 from interp.models.lens.config import settings_of, why_unsupported
+from interp.models.lens.parameters import parametrisation_of
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.tensors import unshifted
-from interp.models.weights import Weights, checked
-
-_STILL_WORK = "Ablation, patching and fingerprints work on any model."
+from interp.models.tensors import refuse_if_not_numbers, unshifted
+from interp.models.weights import Weights, checked, is_bias
 
 
 def converted(lens: Lens) -> Network:
     """In float32. Before it is used on inputs of some length, `verify` it at that length."""
     if field := why_unsupported(_fields(lens), _defaults(lens.config)):
-        raise NotApplicable(
-            f"This needs our own forward pass, which doesn't compute {field}. {_STILL_WORK}"
-        )
+        raise NotApplicable(f"This needs our own forward pass, which doesn't compute {field}.")
     tensors = lens.tensors()
     try:
         spec = _spec(lens, tensors)
-        zeros = {name: torch.zeros(shape) for name, shape in spec.shapes().items() if ".b_" in name}
-        return Network(spec, checked(spec, zeros | tensors, "The model")).to(lens.device)
+        tensors = _arranged(spec, tensors)
+        zeros = {name: torch.zeros(shape) for name, shape in spec.shapes().items() if is_bias(name)}
+        weights = checked(spec, zeros | tensors, "The model")
     except UsageError as error:
         raise NotApplicable(
-            f"This needs our own forward pass, which doesn't fit the model. {error} {_STILL_WORK}"
+            f"This needs our own forward pass, which doesn't fit the model. {error}"
         ) from error
+    parametrisation = parametrisation_of(lens, spec, tensors)
+    return Network(spec, weights, parametrisation=parametrisation).to(lens.device)
+
+
+def _arranged(spec: ModelSpec, tensors: Weights) -> Weights:
+    """The tensors where our pass reads them. `verify` shows whether the model reads them so too."""
+    tensors = dict(tensors)
+    if "pos_embed.W_pos" in tensors:
+        # Some models begin their table with rows that no position uses.
+        tensors["pos_embed.W_pos"] = tensors["pos_embed.W_pos"][-spec.context :]
+    if spec.parallel and not any(".ln2." in name for name in tensors):
+        tensors |= {k.replace(".ln1.", ".ln2."): t for k, t in tensors.items() if ".ln1." in k}
+    return tensors
 
 
 @torch.no_grad()
@@ -73,13 +84,13 @@ def _compare(
     lens: Lens, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
 ) -> None:
     theirs = lens.logits(inputs, positions).float()
+    refuse_if_not_numbers(theirs)
     ours = network(inputs.to(lens.device), positions.to(lens.device))
     ours, theirs = (logits.flatten(1) for logits in unshifted(ours, theirs))
     if not (ours - theirs).norm(dim=1).max() <= tolerance * theirs.norm(dim=1).max():
         raise NotApplicable(
             f"This needs our own forward pass, and on inputs of {inputs.shape[1]} tokens the model "
-            "computes something else: it has hooks of its own, or a feature that ours lacks. "
-            + _STILL_WORK
+            "computes something else: it has hooks of its own, or a feature that ours lacks."
         )
 
 
@@ -93,8 +104,9 @@ def _defaults(config: Any) -> dict[str, Any]:
 def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
     config = lens.config
     given = settings_of(_fields(lens))
-    if given.get("norm") and "ln_final.w" in tensors:
-        given["norm"] = given["norm"].removesuffix("Pre")
+    if given.get("norm"):
+        has_weights = "ln_final.w" in tensors
+        given["norm"] = given["norm"].removesuffix("Pre") + ("" if has_weights else "Pre")
     if lens.is_bridge and not getattr(config, "use_attn_scale", True):
         given["attn_scale"] = None
     if lens.is_native and "rotary_pairs" in given:
@@ -118,6 +130,9 @@ def _fields(lens: Lens) -> dict[str, Any]:
     rope = getattr(original, "rope_parameters", None) or {}
     if share := rope.get("partial_rotary_factor"):
         fields["rotary_dim"] = int(share * lens.config.d_head)
+    if not rope and (width := getattr(original, "rotary_dim", None)):
+        # This older field is GPT-J's, whose pairs are adjacent.
+        fields |= {"rotary_dim": width, "rotary_adjacent_pairs": True}
     if base := rope.get("rope_theta"):
         fields["rotary_base"] = base
     if rope.get("rope_type", "default") != "default":

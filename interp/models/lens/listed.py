@@ -6,6 +6,8 @@ import os
 from typing import Any
 from unittest.mock import patch
 
+from interp.errors import NotApplicable
+from interp.models.devices import choose_device
 from interp.models.lens.library import is_version_3, lens_library
 from interp.models.lens.saved import loading
 
@@ -26,27 +28,20 @@ def listed_name(name: str) -> str | None:
     return None
 
 
-def would_run_remote_code(name: str) -> bool:
-    """Version 3 trusts the code of some listed models without being asked."""
+def in_own_format(name: str) -> Any:
+    """A listed model that transformers can't load, such as `gelu-2l`, with its weights as saved."""
     if not is_version_3():
-        return False
-    with loading(name):
-        from transformer_lens import loading_from_pretrained as published
-
-        # For the first kind, it would do so even to read the config.
-        return name.startswith(published.NEED_REMOTE_CODE_MODELS) or bool(
-            published.get_pretrained_model_config(name, device="cpu").trust_remote_code
+        raise NotApplicable(
+            f"{name} is saved in TransformerLens' own format, which only its version 3 loads."
         )
-
-
-def pretrained(name: str) -> Any:
-    """A listed model, folded as TransformerLens folds by default, but with its logits unshifted."""
     # It asks PyTorch to unpickle some models whole, and this variable overrules it.
     with loading(name) as library, patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
-        if is_version_3():
-            return library.HookedTransformer.from_pretrained(
-                name, device="cpu", center_unembed=False
-            )
-        model = library.TransformerBridge.boot_transformers(name, device="cpu")
-        model.enable_compatibility_mode(disable_warnings=True, center_unembed=False)
-        return model
+        from transformer_lens import loading_from_pretrained as published
+
+        # Version 3 would trust the code of these models without being asked, even for the config.
+        if name.startswith(published.NEED_REMOTE_CODE_MODELS) or (
+            published.get_pretrained_model_config(name, device="cpu").trust_remote_code
+        ):
+            raise NotApplicable(f"{name} needs code of its own, and no such code is ever run.")
+        device = str(choose_device())
+        return library.HookedTransformer.from_pretrained_no_processing(name, device=device)

@@ -1,11 +1,10 @@
-"""A `Model` that runs in TransformerLens, through its hooks. It serves any architecture."""
+"""A `Model` that runs in TransformerLens, through the hooks that pass their checks."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from inspect import isroutine
 from numbers import Number
 from types import SimpleNamespace
@@ -21,8 +20,12 @@ from interp.models.edits import Edit
 from interp.models.forward import Trace
 from interp.models.layouts import is_buffer
 from interp.models.lens.adapter import Lens
+from interp.models.lens.checks import PlaceChecks, UnsoundHook
 from interp.models.lens.conversion import converted, verify, verify_on
-from interp.models.model import FastModel, Inputs, Model
+from interp.models.lens.direct_path import measured_direct_path
+from interp.models.lens.hooked_pass import HookedPass
+from interp.models.lens.trials import Trials
+from interp.models.model import DirectPath, FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
@@ -44,13 +47,19 @@ class LensModel(Model):
         self._built_from, self.clamps = built_from, built_from.clamps if built_from else ()
         self.lens = lens = Lens(model)
         self.device, self._verified, config = lens.device, 0, lens.config
-        self.spec, self.tokenizer = lens.own_spec, lens if lens.has_tokenizer else None
+        self.spec = lens.own_spec
+        self.tokenizer = lens if lens.has_tokenizer else None
+        d_head = config.d_head
+        d_mlp = 0 if getattr(config, "attn_only", False) else config.d_mlp or 4 * config.d_model
+        if lens.is_bridge and not lens.is_native:
+            d_head = self._checks.head_width() or d_head
+            d_mlp = self._checks.neuron_count() or d_mlp
         self.shape = ModelShape(
             layers=config.n_layers,
             heads=config.n_heads,
-            d_head=config.d_head,
+            d_head=d_head,
             d_model=config.d_model,
-            d_mlp=0 if getattr(config, "attn_only", False) else config.d_mlp or 4 * config.d_model,
+            d_mlp=d_mlp,
             context=config.n_ctx,
             vocabulary=config.d_vocab,
             outputs=lens.outputs,
@@ -58,9 +67,14 @@ class LensModel(Model):
             centres=str(config.normalization_type).startswith("LN"),
             pad_token=lens.own_spec.pad_token if lens.own_spec else None,
         )
-        self._shares_keys = (
-            getattr(config, "n_key_value_heads", None) or math.inf
-        ) < config.n_heads
+
+    @cached_property
+    def _trials(self) -> Trials:
+        return Trials(self.lens)
+
+    @cached_property
+    def _checks(self) -> PlaceChecks:
+        return PlaceChecks(self._trials)
 
     @cached_property
     def weights(self) -> Weights:
@@ -83,58 +97,47 @@ class LensModel(Model):
             self._verified = length
         return self._converted
 
+    def direct_path(self, layer: int) -> DirectPath:
+        with suppress(NotApplicable):
+            return super().direct_path(layer)
+        try:
+            return measured_direct_path(self._trials, self._checks, layer)
+        except UnsoundHook as failure:
+            raise NotApplicable(f"a place on the heads' path is not sound: {failure}") from failure
+
     def _pass(self, editor: Editor) -> Trace:
-        held = {clamp.site for clamp in self.clamps}
-        changed, inputs = editor.edited | held, editor.inputs
-        if hookless := [s for s in editor.sites | held if self._has_no_hook(s, changed, inputs)]:
-            try:
-                return self._network_for(editor).forward(editor)
-            except NotApplicable as error:
-                raise NotApplicable(
-                    f"TransformerLens has no hook for {hookless[0]}. {error}"
-                ) from error
+        sites = editor.sites | {clamp.site for clamp in self.clamps}
+        for site in sorted(sites, key=str):
+            if reason := self._why_no_hook(site):
+                try:
+                    return self._network_for(editor).forward(editor)
+                except NotApplicable as error:
+                    raise NotApplicable(
+                        f"{Site(site.kind, site.layer)} can't be used on this model, since "
+                        f"{reason}. {error}"
+                    ) from error
         editor.hold(self.clamps)
-        places = {Site(site.kind, site.layer) for site in editor.sites}
-        # Some of version 4's attention modules call the scores' hook with the pattern.
-        doubtful = {site for site in places if site.kind == "scores" and self.lens.is_bridge}
-        evidence = {Site(kind, site.layer) for site in doubtful for kind in ("pattern", "q", "k")}
-        seen: dict[Site, Tensor | None] = {}
-
-        def visit(site: Site, activation: Tensor) -> Tensor | None:
-            given = activation
-            if site.kind in ("k", "v") and activation.shape[2] < self.shape.heads:
-                given = activation.repeat_interleave(self.shape.heads // activation.shape[2], 2)
-            edited = given if site in doubtful else editor.visit(site.kind, site.layer, given)
-            seen[site] = edited if site in doubtful | evidence else None
-            return None if edited is given else edited.contiguous()
-
-        hooks = {site.hook(self.shape.layers): partial(visit, site) for site in places | evidence}
+        hooked = HookedPass(self.lens, self._checks, editor)
         with self._frozen():
-            logits = self.lens.logits(
-                editor.copied(editor.inputs), editor.copied(editor.scored), hooks
-            )
-        if silent := places - set(seen):
-            raise NotApplicable(f"This model never calls the hook for {min(map(str, silent))}.")
-        for site in doubtful:
-            known = (seen.get(Site(kind, site.layer)) for kind in ("scores", "pattern", "q", "k"))
-            editor.visit(site.kind, site.layer, _true_scores(*known))
-        return Trace(logits, editor.kept)
+            return hooked.run()
 
     def _network_for(self, editor: Editor) -> Network:
         batch = SimpleNamespace(inputs=editor.inputs, positions=editor.scored)
         return self.network(editor.inputs.shape[1], [batch])
 
-    def _has_no_hook(self, site: Site, edited: set[Site], inputs: Tensor) -> bool:
-        """Separate inputs need flags that we won't set, and a shared key has only one hook."""
-        is_shared = self._shares_keys and site.kind in ("k", "v") and site in edited
-        # Version 4 holds our queries and keys in another order or scale; see native.py.
-        is_moved = self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k")
-        # Its native models hide their scores, which rotary queries and keys don't give back.
-        is_rotary = getattr(self.lens.config, "positional_embedding_type", None) == "rotary"
-        is_hidden = self.lens.is_native and is_rotary and site.kind == "scores"
-        if is_shared or is_moved or is_hidden or site.kind.endswith("_input"):
-            return True
-        return site in edited and self.lens.ignores_edits(site.hook(self.shape.layers), inputs)
+    def _why_no_hook(self, site: Site) -> str | None:
+        if site.kind.endswith("_input"):
+            # Separate inputs need flags, which we won't set on the user's model.
+            return "TransformerLens has no hook for one receiver's own input"
+        if self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k"):
+            return "TransformerLens 4 holds our queries and keys in another order or scale"
+        try:
+            self._checks.tap(site.kind, site.layer)
+            if site.kind in ("k", "v"):
+                self._checks.tap("z", site.layer)
+        except UnsoundHook as failure:
+            return str(failure)
+        return None
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
@@ -176,7 +179,7 @@ class ConvertedModel(LensModel):
 
     def _forget(self) -> None:
         self._verified = 0
-        for derived in ("weights", "_converted", "_ours"):
+        for derived in ("weights", "_converted", "_ours", "_trials", "_checks"):
             vars(self).pop(derived, None)
 
     def _pass(self, editor: Editor) -> Trace:
@@ -261,19 +264,3 @@ def _sketch_of(lens: Lens) -> list[Any]:
 def _pads_on_the_left(lens: Lens) -> bool:
     """TransformerLens then masks the pad tokens that begin an input, and shifts its positions."""
     return lens.has_tokenizer and getattr(lens.model.tokenizer, "padding_side", None) == "left"
-
-
-def _true_scores(claimed: Any, pattern: Any, q: Any, k: Any) -> Tensor:
-    """Scores that give `pattern`. Each query's are known only up to a constant.
-
-    The pattern's logarithm always is such, but loses a key whose share is too small to store.
-    """
-    if claimed.min() < 0 or abs(claimed.float().sum(-1).amax() - 1) > 0.02:
-        return torch.as_tensor(claimed)
-    pattern = pattern.float()
-    if q is not None and k is not None:
-        scores = torch.einsum("bqhe,bkhe->bhqk", q.float(), k.float()) / math.sqrt(q.shape[-1])
-        again = scores.masked_fill(pattern == 0, -torch.inf).softmax(-1).nan_to_num()
-        if torch.allclose(again, pattern, atol=1e-4):
-            return scores
-    return torch.log(pattern)

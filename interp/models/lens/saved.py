@@ -6,17 +6,22 @@ The two libraries do the loading. What they would pass over with a log line is a
 from __future__ import annotations
 
 import json
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from interp.errors import InterpWarning, NotApplicable, UsageError, is_out_of_memory
+from interp.models.devices import choose_device
 from interp.models.lens.library import lens_library
+from interp.models.lens.tokenizer import added_prefix
 from interp.models.tensors import are_close
 
 TOKENIZER_FILES = (
@@ -31,7 +36,9 @@ _LISTED, _CHECKED = 3, 32
 @contextmanager
 def loading(what: object) -> Iterator[Any]:
     """TransformerLens, with transformers' progress bars off, and any failure as a plain error."""
-    with lens_library() as library:
+    # Otherwise transformers asks an outside service to convert a model that has only a .bin file.
+    only_reading = patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1")
+    with lens_library() as library, only_reading:
         from transformers.utils import logging
 
         had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
@@ -51,7 +58,14 @@ def loading(what: object) -> Iterator[Any]:
 
 
 def _reason(error: Exception) -> str:
+    from huggingface_hub import constants
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
     said = str(error).strip()
+    if isinstance(error.__cause__ or error, LocalEntryNotFoundError):
+        if constants.HF_HUB_OFFLINE:
+            return "it is not in the hub's cache, and offline mode is on. Unset HF_HUB_OFFLINE."
+        return "it is not in the hub's cache, and the hub can't be reached. Check the connection."
     if "trust_remote_code" in said or "Weights only load failed" in said:
         return "it needs code of its own, or is a damaged pickle, and no such code is ever run."
     return said.partition("\n")[0][:300] or type(error).__name__
@@ -68,16 +82,28 @@ class Saved:
     def __str__(self) -> str:
         return self.place if self.revision is None else f"{self.place}@{self.revision}"
 
+    @cached_property
+    def commit(self) -> str | None:
+        """The commit that the revision stood at when it was first read. A folder has none.
+
+        All of the model's files come from it, even if the branch moves on meanwhile.
+        """
+        if os.path.isdir(self.place):
+            return None
+        with loading(self):
+            from transformers.utils import cached_file
+
+            found = cached_file(self.place, "config.json", revision=self.revision)
+        # The hub's cache keeps a revision's files in a folder named after its commit.
+        return Path(found).parent.name if found else self.revision
+
     def file(self, name: str) -> Path | None:
         """One of its files, downloaded if need be, unless it has none of that name."""
         with loading(self):
             from transformers.utils import cached_file
 
             found = cached_file(
-                self.place,
-                name,
-                revision=self.revision,
-                _raise_exceptions_for_missing_entries=False,
+                self.place, name, revision=self.commit, _raise_exceptions_for_missing_entries=False
             )
         return Path(found) if found else None
 
@@ -108,12 +134,13 @@ class Saved:
             kind = json.loads(file.read_bytes()).get("tokenizer_class") if file else None
             is_own = kind in ("PreTrainedTokenizerFast", "TokenizersBackend")
             return (PreTrainedTokenizerFast if is_own else AutoTokenizer).from_pretrained(
-                self.place, revision=self.revision, trust_remote_code=False, padding_side="right"
+                self.place, revision=self.commit, trust_remote_code=False, padding_side="right"
             )
 
     def model(self, name: str) -> Any:
-        """A `TransformerBridge` in float32, with the weights as they were saved."""
+        """A `TransformerBridge` in float32, with the weights as saved, on the chosen device."""
         config = self.config()
+        device = choose_device()
         if config.get("quantization_config"):
             raise NotApplicable(f"{self} is quantised, and only plain weights are analysed.")
         with loading(self):
@@ -121,7 +148,7 @@ class Saved:
 
             module, found = AutoModelForCausalLM.from_pretrained(
                 self.place,
-                revision=self.revision,
+                revision=self.commit,
                 dtype=torch.float32,
                 attn_implementation="eager",
                 trust_remote_code=False,
@@ -130,6 +157,8 @@ class Saved:
             )
             self._check(config, kind := type(module).__name__, found)
             bridge = _bridged(module.eval(), name, self)
+            if device.type != "cpu":
+                bridge = bridge.to(device, print_details=False)
         if config.get("auto_map"):
             warnings.warn(
                 f"{name} comes with code of its own, which is not run. What is analysed is "
@@ -145,6 +174,12 @@ class Saved:
             raise NotApplicable(
                 f"{self} is a {saved_as[0]}. Only models that predict the next token are "
                 f"analysed, such as {kind}."
+            )
+        own_class = str((config.get("auto_map") or {}).get("AutoModelForCausalLM", kind))
+        if own_class.rpartition(".")[2] != kind:
+            raise NotApplicable(
+                f"{self} needs code of its own ({own_class}), and no such code is ever run. If it "
+                f"computes what transformers' {kind} does, remove auto_map from its config.json."
             )
         faults = {
             "lacks": found["missing_keys"],
@@ -189,21 +224,17 @@ def _bridged(module: Any, name: str, saved: Saved) -> Any:
     return bridge
 
 
-def give_tokenizer(bridge: Any, tokenizer: Any, as_listed: bool) -> None:
-    """Prompts begin as the tokenizer begins them, or `as_listed` as TransformerLens would.
+def give_tokenizer(bridge: Any, tokenizer: Any) -> None:
+    """Prompts begin as the tokenizer begins them.
 
-    Its own set-up would make the tokenizer add a first token that training may never have shown.
+    The bridge's own set-up would add a first token that training may never have shown.
     """
-    with lens_library():
-        from transformer_lens.model_bridge.sources._bridge_builder import detect_tokenizer_bos_eos
-
     if tokenizer.pad_token is None:
         # `to_tokens` asks for padding even of one prompt, which gets none.
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+    prefix = added_prefix(tokenizer)
     config = bridge.cfg
-    config.tokenizer_prepends_bos, config.tokenizer_appends_eos = detect_tokenizer_bos_eos(
-        tokenizer
-    )
-    if not as_listed:
-        config.default_prepend_bos = config.tokenizer_prepends_bos
+    config.default_prepend_bos = config.tokenizer_prepends_bos = bool(prefix)
+    suffix = tokenizer("")["input_ids"][len(prefix) :]
+    config.tokenizer_appends_eos = suffix[-1:] == [tokenizer.eos_token_id]
     bridge.tokenizer = tokenizer

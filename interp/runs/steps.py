@@ -1,9 +1,12 @@
-"""Which number is a checkpoint's step: the one that it states, else the one in its name."""
+"""Which number is a checkpoint's step: the one that it states, else the one in its name.
+
+The same rules read the names of imported files, of a Trainer's folders and of revisions on the hub.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -27,7 +30,9 @@ _WORDS = {"step": r"(.*step|it|.*iter|.*iteration|update)s?", "epoch": r"(.*epoc
 _NO_COUNT = r".*(seed|loss|acc|accuracy)|ppl|lr|wd|rank|shard|fold|of|layers?|heads?|width|dim"
 _NUMBER = re.compile(r"(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([kmb](?![a-z]))?")
 _FACTORS = {"k": 10**3, "m": 10**6, "b": 10**9}
-_ADVICE = 'Name them like step_100.pt, or save each with its step, under "step".'
+_ADVICE = "Put each one's step in its name, as in step_100.pt or checkpoint-100."
+SET_APART = re.compile(r"init|final|last|latest|best", re.I)
+"""Words that set a checkpoint apart from the numbered ones."""
 
 
 def whole(value: Any) -> int | None:
@@ -57,8 +62,6 @@ class _Number:
     """None for a fraction, such as a loss."""
     before: str
     """The word before it, if any."""
-    is_joined: bool
-    """Whether nothing but `=` parts it from that word."""
     unit: str | None
 
     @property
@@ -82,7 +85,7 @@ def _numbers(name: str) -> list[_Number]:
         if gap not in "=" and _unit(before) and re.search(rf"\d{before}.$", name[: found.start()]):
             before = ""
         unit = _unit(before) or (_unit(after[1] or after[2]) if after else None)
-        numbers.append(_Number(int(value) if is_count else None, before, gap in "=", unit))
+        numbers.append(_Number(int(value) if is_count else None, before, unit))
     return numbers
 
 
@@ -107,6 +110,41 @@ def named_counts(name: str) -> Counts:
 
 def first_count(counts: Counts) -> int | None:
     return next((counts[unit] for unit in (*UNITS, "checkpoint") if unit in counts), None)
+
+
+def step_named(name: str) -> int | None:
+    """The step of a lone checkpoint, if its name calls a number one, as `checkpoint-500` does."""
+    return first_count(named_counts(without_thousands_marks([name])[0]))
+
+
+def steps_named(
+    names: Sequence[str], where: object, stated: Callable[[str], Counts] = lambda name: {}
+) -> dict[int, str]:
+    """The names that make a series, by step. Any others are left out.
+
+    `stated` gives what a checkpoint itself says, and is asked only if its name gives no step.
+    """
+    plain = dict(zip(without_thousands_marks(names), names, strict=True))
+    series = numbered(list(plain))
+    is_named = all(named_counts(name).keys() - {"epoch"} for name in series)
+    counts = [{} if is_named else stated(plain[name]) for name in series]
+    if len(series) == 1:
+        step = step_of_one(series[0], counts[0])
+        step = whole(series[0]) if step is None else step
+        return {} if step is None else {step: plain[series[0]]}
+    steps = steps_of(series, counts, where) if series else []
+    return dict(sorted(zip(steps, (plain[name] for name in series), strict=True)))
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """The names of the series proper. The 2 in l2_final.pt doesn't make it one of them."""
+    with_digits = [name for name in names if re.search(r"\d", name)]
+    if len(labelled := [name for name in with_digits if named_counts(name)]) > 1:
+        return labelled
+    words = {name: set(SET_APART.findall(name.lower())) for name in with_digits}
+    shared = set.intersection(*words.values()) if words else set()
+    series = [name for name in with_digits if words[name] == shared or name in labelled]
+    return series or with_digits
 
 
 def step_of_one(name: str, stated: Counts) -> int | None:
@@ -142,6 +180,7 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
         if (steps := _distinct([counts.get(unit) for counts in source]))
     ]
     if not readings:
+        _refuse_repeated_steps(names, named, where)
         return _unlabelled(names, numbers, where)
     unit, is_stated, steps = readings[0]
     epochs = [(own | said).get("epoch") for own, said in zip(named, stated, strict=True)]
@@ -161,41 +200,43 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
     return steps
 
 
+def _refuse_repeated_steps(names: Sequence[str], named: Sequence[Counts], where: object) -> None:
+    """Two names may call one number their step. If all do, that number is only a setting."""
+    steps = [first_count(counts) for counts in named]
+    if len(set(steps)) == 1 and _columns([_numbers(name) for name in names]):
+        return
+    for place, step in enumerate(steps):
+        if step is not None and step in steps[:place]:
+            raise UsageError(
+                f"{names[steps.index(step)]} and {names[place]} in {where} are both step {step}. "
+                f"Keep one series to a folder. {_ADVICE}"
+            )
+
+
 def _unlabelled(names: Sequence[str], numbers: list[list[_Number]], where: object) -> list[int]:
+    """The one number that differs in all the names."""
     columns = _columns(numbers)
-    # A number of eight digits or more may be a date or a time.
-    is_clear = len(columns) == 1 and max(columns[0]) < 10**7
-    # Numbers that are called steps, and yet can't be used, cast doubt on any other.
-    called = {tuple(number.count for number in own if number.unit) for own in numbers}
-    is_clear = is_clear and len(called) == 1
-    # In low_lr_100.pt, the word before the number may not be its own.
-    columns = columns or _columns(numbers, take_doubtful=True)
     if not columns:
         raise UsageError(
             f"No count of steps tells the checkpoints in {where} apart ({_some(names)}). Keep one "
             f"series to a folder. {_ADVICE}"
         )
-    if len({tuple(np.argsort(column)) for column in columns}) > 1:
+    # Numbers that are called steps, and yet can't be used, cast doubt on any other.
+    called = {tuple(number.count for number in own if number.unit) for own in numbers}
+    # A number of eight digits or more may be a date or a time.
+    if len(columns) > 1 or len(called) > 1 or max(columns[0]) >= 10**7:
         raise UsageError(
-            f"Several numbers in the names in {where} ({_some(names)}) may be the step, and they "
-            f"give different orders. {_ADVICE}"
-        )
-    if not is_clear:
-        warn(
-            f"The names in {where} don't say which number is the step, so {names[-1]} is taken "
-            f"for step {columns[0][-1]}. If that is wrong: {_ADVICE}"
+            f"The names in {where} ({_some(names)}) don't say which number is the step. {_ADVICE}"
         )
     return columns[0]
 
 
-def _columns(numbers: list[list[_Number]], take_doubtful: bool = False) -> list[list[int]]:
+def _columns(numbers: list[list[_Number]]) -> list[list[int]]:
     """The counts that stand at one place in every name and differ in all, from the last place."""
-
-    def may_count(number: _Number) -> bool:
-        is_doubtful = not number.is_joined and number.before not in ("seed", "of", "rank", "shard")
-        return not number.measures_something_else or (take_doubtful and is_doubtful)
-
-    counts = [[n.count for n in own if n.count is not None and may_count(n)] for own in numbers]
+    counts = [
+        [one.count for one in own if one.count is not None and not one.measures_something_else]
+        for own in numbers
+    ]
     shared = min(map(len, counts))
     columns: list[list[int]] = []
     for place in [*range(-1, -shared - 1, -1), *range(shared)]:

@@ -1,0 +1,42 @@
+"""Which of a converted model's tensors are parameters of the model that it was converted from."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import replace
+
+import torch
+
+from interp.models.lens.adapter import Lens
+from interp.models.parametrisation import Parametrisation, share_memory, ties_among
+from interp.models.spec import ModelSpec
+from interp.models.weights import Weights
+
+
+def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Parametrisation:
+    """`tensors` are those that the model has, under our names and still in its own memory."""
+    shapes = spec.shapes()
+    own = {name: tensors[name] for name in shapes if name in tensors}
+    absent = tuple(name for name in shapes if name not in own)
+    found = Parametrisation(absent, ties_among(own, share_memory))
+    if not lens.is_bridge or lens.is_native:
+        return found
+    # A bridge gives an unembedding a bias, and may give one to the parts of a fused projection.
+    # The count of the parameters that transformers itself builds shows whether it has done so.
+    expected = _count_as_built(lens)
+    for endings in ((), ("b_U",), ("b_Q", "b_K", "b_V"), ("b_U", "b_Q", "b_K", "b_V")):
+        added = [name for name in own if name.endswith(endings) and not own[name].any()]
+        candidate = replace(found, absent=(*absent, *added))
+        counted = {*candidate.shapes(spec), "unembed.W_U"}
+        if sum(math.prod(shapes[name]) for name in counted) == expected:
+            return candidate
+    return Parametrisation(why_unknown="this model has some that our forward pass doesn't hold")
+
+
+def _count_as_built(lens: Lens) -> int:
+    """The unembedding is counted whether or not it is tied."""
+    original = lens.model.original_model
+    with torch.device("meta"):
+        built = type(original)(copy.deepcopy(original.config))
+    return sum(one.numel() for _, one in built.named_parameters(remove_duplicate=False))
