@@ -38,7 +38,7 @@ from interp.tasks.data import Batch
 from interp.tasks.labels import token_rows
 
 _SHORTFALL = 0.2
-"""How much worse a model may do on the common inputs than on its own, if they share a task."""
+"""Two accuracies that differ by more than this are of different tasks or solutions."""
 _DEVIATIONS = 4
 """On few inputs it may be worse by so many standard errors, which is safe for a hundred runs."""
 _OWN_EXAMPLES = 256
@@ -162,6 +162,14 @@ class Cohort:
                 f"{common:.0%} of those of {self.names[0]}, so they don't share a task. Pin "
                 "task.seed, choose runs with --cell, or give common inputs with --data."
             )
+
+    def levels_of_accuracy(self) -> np.ndarray:
+        """A number for each run, which rises by 1 at each clear gap among the runs' accuracies."""
+        accuracies = np.array(self.accuracies)
+        rising = np.sort(accuracies)
+        noise = 0.5 * math.sqrt(2 / len(self.batch))
+        above_a_gap = rising[1:][np.diff(rising) > max(_SHORTFALL, _DEVIATIONS * noise)]
+        return np.searchsorted(above_a_gap, accuracies, side="right")
 
     def _about_the_inputs(self, trained_on: list[int | None]) -> str:
         whose = (

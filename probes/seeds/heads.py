@@ -77,7 +77,8 @@ def head_pairs(cohort: Cohort) -> list[Record]:
 
 
 def kinds(cohort: Cohort) -> list[Record]:
-    groups, rows = _groups(cohort.likeness, cohort.null), []
+    groups = _groups(cohort.likeness, cohort.null, cohort.levels_of_accuracy())
+    rows = []
     for kind, members in enumerate(groups, start=1):
         typical = cohort.typical(members)
         for index in members:
@@ -101,10 +102,10 @@ def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
     ]
 
 
-def _groups(likeness: np.ndarray, null: Null) -> list[list[int]]:
+def _groups(likeness: np.ndarray, null: Null, levels: np.ndarray | None = None) -> list[list[int]]:
     """By average linkage. Groups that are no more alike than the null are always apart, and others
     only where the split is clear (Kaufman and Rousseeuw's silhouette). A group that chance could
-    make among so many runs is none.
+    make among so many runs is none. Runs at different `levels` of accuracy are always apart.
     """
     from scipy.cluster.hierarchy import cut_tree, linkage
     from scipy.spatial.distance import squareform
@@ -122,6 +123,8 @@ def _groups(likeness: np.ndarray, null: Null) -> list[list[int]]:
     }
     best = max(scores, key=scores.__getitem__)
     labels = cuts[best if scores[best] >= _CLEAR else fewest]
+    if levels is not None:
+        labels = labels + count * levels
     groups = []
     for members in (np.flatnonzero(labels == k).tolist() for k in np.unique(labels)):
         is_real = members[1:] and null.is_beaten(_within(likeness, members), len(members), count)

@@ -114,6 +114,15 @@ def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
     assert set(column(same, "kind")) == {1} and any("one kind" in note for note in same.notes)
 
 
+def test_runs_with_like_heads_but_unlike_accuracy_are_not_one_kind(run42):
+    models = [reader(1, seed) for seed in range(4)]
+    models[0].weights["unembed.b_U"][0] = 100
+    result = interp.align(models, view="kinds", data=run42.data("consistent"))
+    assert {row["run"]: row["seeds"] for row in result.rows} == {
+        "custom #1": 1, "custom #2": 3, "custom #3": 3, "custom #4": 3,
+    }  # fmt: skip
+
+
 def test_the_consensus_counts_edges_under_the_matching(run42):
     models = [interp.InMemory(reader(1, seed), run42.dataset) for seed in range(4)]
     result = interp.align(models, view="consensus", pairs="shortcut", examples=64)
