@@ -166,7 +166,8 @@ IntegrationSteps = Annotated[
     Field(
         ge=1,
         le=10_000,
-        description="Behind the attributions: by default 32 up to 200 edges, and 8 beyond.",
+        description="The steps of the integral behind the attributions. The default is 32 up to "
+        "200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the gap.",
     ),
 ]
 SmallestGap = Annotated[

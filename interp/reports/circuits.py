@@ -115,9 +115,10 @@ def readability(report: ReportData) -> None:
         found = f"no {reads}"
         if readable:
             found = f"a {reads} first at step {readable[0]['step']:,}, at {readable[0]['site']}"
+        elif TOO_FEW in result.notes:
+            section.text(f"There are too few examples to say whether the {name} can be read.")
+            continue
         section.text(f"Among the checkpoints analysed, {found}.")
-    if report.series.dataset is None and TOO_FEW in result.notes:
-        section.text("A probe learns little from so few examples, so a low score shows nothing.")
     section.chart(
         "Cross-validated linear probes at the read-out position, after each layer. Dashed: with "
         "shuffled labels.",

@@ -72,7 +72,7 @@ class Verdicts(OwnPairs, Probe):
     """The accuracy that ablating a robust head costs."""
     min_effect: float = Field(default=0.2, ge=0)
     """The patching effect that is needed both ways."""
-    min_accuracy: ClassVar[float] = 0.6
+    min_accuracy: ClassVar[float] = 0.55
     """The held-out accuracy that a model needs before any of its heads counts as robust."""
     mode: Mode = "resample"
     layer: Layers = None

@@ -29,8 +29,6 @@ from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 
-_INCOMPLETE = 0.05
-"""How far the attributions' sum may be from 1 before the result says so."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +85,15 @@ class CircuitSearch(OwnPairs, Probe):
         seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]
-        steps = self.integration_steps or search.usual_steps(graph)
-        attributions = seen.for_gradients(subject.note).attributions(steps)
-        if abs((completeness := float(attributions.sum())) - 1) > _INCOMPLETE:
+        patcher = seen.for_gradients(subject.note)
+        if self.integration_steps:
+            attributions = patcher.attributions(self.integration_steps)
+        else:
+            attributions = search.usual_attributions(patcher)
+        if not search.is_complete(attributions):
             subject.note(
-                f"Where `completeness` is over {_INCOMPLETE} from 1, the attributions miss part of "
-                "the gap; raise --integration-steps. `effect` and `faithfulness` are exact."
+                f"Where `completeness` is over {search.INCOMPLETE} from 1, the attributions miss "
+                "part of the gap; raise --integration-steps. `effect` and `faithfulness` are exact."
             )
         if exact := search.is_exact(graph, self.search):
             circuit = search.by_elimination(seen, self.keep)
@@ -107,7 +108,7 @@ class CircuitSearch(OwnPairs, Probe):
         whole = CircuitEdge(
             kind, edges=len(edges), of=total, faithfulness=kept.effect, low=kept.low,
             high=kept.high, gap=kept.gap, random=float(np.mean(randoms)), random_best=max(randoms),
-            completeness=completeness,
+            completeness=float(attributions.sum()),
         )  # fmt: skip
         rows = []
         for rank, (s, r) in enumerate(edges):

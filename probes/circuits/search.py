@@ -22,6 +22,8 @@ FEW_EDGES = 200
 """Up to this many, each can be tried by exact patching."""
 CONFIRMED = 20
 """Beyond, so many of a circuit's edges get an exact effect."""
+INCOMPLETE = 0.05
+"""Attributions whose sum is further than this from 1 miss part of the gap."""
 _HELD_NUMBERS = 2**26
 
 
@@ -115,6 +117,18 @@ def is_exact(graph: Graph, search: str) -> bool:
 def usual_steps(graph: Graph) -> int:
     """A small graph's integrals get more steps, since each costs little."""
     return 32 if graph.edges.sum() <= FEW_EDGES else 8
+
+
+def is_complete(attributions: Tensor) -> bool:
+    """Whether they add up to the gap, as those of an exact integral do."""
+    return abs(float(attributions.sum()) - 1) <= INCOMPLETE
+
+
+def usual_attributions(patcher: EdgePatcher) -> Float[Tensor, "sender receiver"]:
+    """With the usual number of steps, or with four times as many if those miss part of the gap."""
+    steps = usual_steps(patcher.graph)
+    attributions = patcher.attributions(steps)
+    return attributions if is_complete(attributions) else patcher.attributions(4 * steps)
 
 
 def refined(patcher: EdgePatcher, scores: Tensor, rounds: int) -> Float[Tensor, "sender receiver"]:

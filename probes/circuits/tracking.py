@@ -112,7 +112,7 @@ class Finding(Searching, Probe):
         if search.is_exact(graph, self.search):
             edges = search.by_elimination(half, self.keep).nonzero().tolist()
         else:
-            scores = half.for_gradients(subject.note).attributions(search.usual_steps(graph))
+            scores = search.usual_attributions(half.for_gradients(subject.note))
             edges = search.by_attribution(half, scores, self.keep).nonzero().tolist()
             edges.sort(key=lambda edge: -abs(scores[tuple(edge)]))
         return [[graph.senders[s], graph.receivers[r]] for s, r in edges]

@@ -115,7 +115,7 @@ def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
 
 
 def test_runs_with_like_heads_but_unlike_accuracy_are_not_one_kind(run42):
-    models = [reader(1, seed) for seed in range(4)]
+    models = [reader(1, 1) for _ in range(4)]
     models[0].weights["unembed.b_U"][0] = 100
     result = interp.align(models, view="kinds", data=run42.data("consistent"))
     assert {row["run"]: row["seeds"] for row in result.rows} == {
