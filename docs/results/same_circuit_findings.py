@@ -15,14 +15,16 @@ def same_circuit() -> list[Row]:
     for task, name in (("parity", "`max-parity`"), ("recall", "`recall`")):
         kinds, tried = (saved(f"same-circuit-{task}-{view}") for view in ("kinds", "transfer"))
         tried = tried[tried.a != "consensus"]
+        tried = tried.assign(over_floor=tried.overlap - tried["floor"])
         rows.append(
             {
                 "task": name,
                 "seeds": len(kinds),
                 "seeds of each kind": ", ".join(map(str, kinds.groupby("kind").size())),
-                "overlap of two seeds": _over_pairs(tried, "overlap"),
+                "overlap of two seeds": _median(_of_couples(tried, "overlap")),
                 "floor, ceiling": f"{tried['floor'].mean():.2f}, {tried.ceiling.mean():.2f}",
-                "faithfulness in another seed": _over_pairs(tried, "faithfulness"),
+                "overlap minus floor": _difference(_of_couples(tried, "over_floor")),
+                "faithfulness in another seed": _median(_of_couples(tried, "faithfulness")),
                 "in its own": f"{tried.own.mean():.2f}",
             }
         )
@@ -34,13 +36,17 @@ def _median(values: pd.Series | list[float]) -> str:
     return f"{median:.2f}{interval(low, high, '.2f')}"
 
 
-def _over_pairs(pairs: pd.DataFrame, column: str) -> str:
-    """The median over pairs of seeds. No seed is in two of them, so that they are independent."""
+def _difference(values: list[float]) -> str:
+    return f"{_median(values)}, p {over_seeds.sign_flip_test(values):.2g}"
+
+
+def _of_couples(pairs: pd.DataFrame, column: str) -> list[float]:
+    """A figure for each couple of seeds. No seed is in two couples, so they are independent."""
     runs = pairs.b.unique()
     couples = zip(runs[::2], runs[1::2], strict=False)
     inside = (pairs.a.isin(couple) & pairs.b.isin(couple) for couple in couples)
     values = np.array([pairs[column][rows].mean() for rows in inside])
-    return _median(values[np.isfinite(values)].tolist())
+    return values[np.isfinite(values)].tolist()
 
 
 def descent() -> list[Row]:
@@ -53,6 +59,7 @@ def descent() -> list[Row]:
             _median(seeds.overlap),
             f"floor {seeds['floor'].mean():.2f}, ceiling {seeds.ceiling.mean():.2f}",
         ),
+        ("that overlap minus its floor", _difference(list(seeds.overlap - seeds["floor"])), ""),
         (
             "share of the rule's gap that the shortcut's circuit keeps",
             _median(seeds.faithfulness),
