@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, Protocol
 
 from interp.errors import UsageError
 from interp.text import lists
-from interp.text.tables import Row, column_key, read_rows
+from interp.text.tables import Row, column_key, read_rows, with_repeats_marked
 
 
 class Frame(Protocol):
@@ -132,14 +134,17 @@ def _renamed(row: Row, ours: dict[str, str]) -> Row:
 
 def _table_rows(source: Any, wanted: str) -> list[Row]:
     is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
-    records = source.to_dict("records") if is_frame else source
+    with warnings.catch_warnings():
+        # pandas warns that it drops a repeated column. Reading such a column is refused below.
+        warnings.filterwarnings("ignore", "DataFrame columns are not unique")
+        records = source.to_dict("records") if is_frame else source
     is_table = isinstance(records, list | tuple) and all(isinstance(r, Mapping) for r in records)
     if not (is_table and records):
         raise UsageError(f"Give a CSV file, a DataFrame or a list of dictionaries, with {wanted}.")
     rows = []
     for index, record in enumerate(records):
-        cells = {column_key(str(name)): lists.as_text(value) for name, value in record.items()}
-        rows.append(Row("The table", index, cells))
-        if len(cells) < len(source.columns if is_frame else record):
-            raise rows[-1].error("two of its columns have the same name; keep one")
+        names = Counter(column_key(str(name)) for name in (source.columns if is_frame else record))
+        repeated = {name for name, count in names.items() if count > 1}
+        cells = ((column_key(str(name)), lists.as_text(value)) for name, value in record.items())
+        rows.append(Row("The table", index, with_repeats_marked(cells, repeated)))
     return rows

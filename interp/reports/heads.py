@@ -141,7 +141,7 @@ def _verdicts(report: ReportData, section: Section) -> None:
     if report.series.dataset is None:
         pairs = "the pairs"
     section.table(
-        "Verdicts at the turning points. In a model with 55% held-out accuracy or more, a robust "
+        "Verdicts at the turning points. In a model that is right on most examples, a robust "
         f"head costs 0.1 of accuracy and has an effect of 0.2 both ways on {pairs}. These "
         "definitions are ours.",
         rows,

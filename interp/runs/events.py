@@ -19,7 +19,7 @@ MOSTLY_RIGHT = 0.8
 """The consistent accuracy below which adversarial accuracy is no sign of the rule."""
 ONSET = 0.9
 """The held-out accuracy from which a model counts as following the rule."""
-_STEADY_LOSS = 0.05
+_STEADY_LOSS = 0.07
 """On a plateau, the held-out loss falls by at most this share of its highest value."""
 
 
@@ -123,8 +123,8 @@ class Plateau(NamedTuple):
 def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
     """The longest stretch before onset in which held-out accuracy stays within `band`.
 
-    The held-out loss must not fall by over 5% within it, since the model is then still learning.
-    It must take five evaluations, and a third of the time until onset, or else of the whole run.
+    The held-out loss must not fall by over 7% within it, since the model is then still learning.
+    It must take five evaluations, and a quarter of the time until onset, or else of the whole run.
     Several answers are counted one by one, since all are seldom right until most are.
     """
     has_several = any(f"{goal}_token_accuracy" in row for row in history)
@@ -145,7 +145,7 @@ def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
             start += 1
         longest = max(longest, slice(start, end), key=lambda part: part.stop - part.start)
     within = steps[longest]
-    if len(within) < 5 or 3 * (within[-1] - within[0]) < (onset or steps[-1]) - steps[0]:
+    if len(within) < 5 or 4 * (within[-1] - within[0]) < (onset or steps[-1]) - steps[0]:
         return None
     return Plateau(int(within[0]), int(within[-1]), float(np.median(accuracy[longest])), metric)
 

@@ -62,9 +62,9 @@ class Verdicts(OwnPairs, Probe):
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways, in a model that reaches `min_accuracy`. A shortcut head passes
-    the patching test on shortcut pairs. Your own `data` should be examples on which the shortcut is
-    wrong.
+    pairs has `min_effect` both ways, in a model that is clearly over `min_accuracy`. A shortcut
+    head passes the patching test on shortcut pairs. Your own `data` should be examples on which the
+    shortcut is wrong.
     """
 
     name = "heads"
@@ -72,8 +72,9 @@ class Verdicts(OwnPairs, Probe):
     """The accuracy that ablating a robust head costs."""
     min_effect: float = Field(default=0.2, ge=0)
     """The patching effect that is needed both ways."""
-    min_accuracy: ClassVar[float] = 0.55
-    """The held-out accuracy that a model needs before any of its heads counts as robust."""
+    min_accuracy: ClassVar[float] = 0.5
+    """The held-out accuracy that a model must exceed, by two standard errors, before any of its
+    heads counts as robust."""
     mode: Mode = "resample"
     layer: Layers = None
     head: Heads = None
@@ -96,15 +97,15 @@ class Verdicts(OwnPairs, Probe):
         ablation = Ablation(mode=self.mode, metric="accuracy", data=examples, **where)
         heads = subject.chosen_heads(self.layer, self.head)
         ablated = ablation.ablated(subject, self._other_examples(subject, examples))
-        accuracy = self._accuracy(subject, ablated[0].baseline)
+        is_accurate = self._is_accurate(subject, ablated[0].baseline, len(examples))
         rows = [
-            self._judge(head, row, evidence[head], accuracy >= self.min_accuracy)
+            self._judge(head, row, evidence[head], is_accurate)
             for head, row in zip(heads, ablated, strict=True)
         ]
-        if accuracy < self.min_accuracy and any(r.rule_noise >= self.min_effect for r in rows):
+        if not is_accurate and any(r.rule_noise >= self.min_effect for r in rows):
             subject.note(
-                f"A model with under {self.min_accuracy:.0%} held-out accuracy has not learned the "
-                "rule, so none of its heads is robust, whatever their effects."
+                f"Where held-out accuracy is not clearly over {self.min_accuracy:.0%}, the model "
+                "has not learned the rule, so no head is robust, whatever its effects."
             )
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
         if any(row.unreached for row in rows):
@@ -132,15 +133,20 @@ class Verdicts(OwnPairs, Probe):
             others += [clean, replace(corrupt, targets=pairs.wrong.reshape(len(pairs), -1))]
         return others
 
-    def _accuracy(self, subject: Subject, on_the_examples: float) -> float:
-        """The better of that on the ablated examples, and on typical held-out ones.
+    def _is_accurate(self, subject: Subject, on_the_examples: float, count: int) -> bool:
+        """Whether the model passes `min_accuracy` on the ablated examples, or on typical ones.
 
         A shortcut holds adversarial accuracy under chance while the rule is already forming.
         """
-        if on_the_examples >= self.min_accuracy or subject.dataset is None:
-            return on_the_examples
+
+        def passes(accuracy: float, count: int) -> bool:
+            error = math.sqrt(accuracy * (1 - accuracy) / count)
+            return accuracy - 2 * error > self.min_accuracy
+
+        if passes(on_the_examples, count) or subject.dataset is None:
+            return passes(on_the_examples, count)
         typical = subject.score(subject.held_out(typical=True), metric="accuracy")
-        return max(on_the_examples, float(typical.mean()))
+        return passes(float(typical.mean()), len(typical))
 
     def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, list[Record]]:
         """Each head's rows of `patch`, with the `kind` of evidence that they are."""

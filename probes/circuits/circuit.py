@@ -30,7 +30,6 @@ from interp.results import Record
 from interp.tasks.data import Pairs
 
 
-
 @dataclass(frozen=True)
 class CircuitEdge:
     """One edge, with the whole circuit's figures. Without a circuit, one row gives the gap."""

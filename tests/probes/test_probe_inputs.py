@@ -142,3 +142,15 @@ def test_no_double_is_put_on_the_device(families, monkeypatch):
     assert interp.diff(f"{run.path}@first", run).rows
     for view in ("irreps", "knockout", "progress", "neurons"):
         assert interp.spectrum(group, view=view).rows
+
+
+def test_a_repeated_column_of_a_table_is_refused_only_if_it_is_read():
+    import pandas as pd
+
+    def ablated(*names):
+        table = pd.DataFrame([["1 2 3", 1, 0, {"any": object()}]], columns=names)
+        return interp.ablate(random_network(), data=table, mode="zero")
+
+    assert ablated("tokens", "answer", "remark", "remark").rows
+    with pytest.raises(interp.UsageError, match="answer appears twice"):
+        ablated("tokens", "answer", "answer", "remark")

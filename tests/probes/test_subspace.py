@@ -17,6 +17,12 @@ CORNERS = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
 TOKENS = torch.arange(400)
 
 
+@pytest.fixture(autouse=True)
+def few_untrained_models(monkeypatch):
+    """Each one costs a fit for every row."""
+    monkeypatch.setattr("interp.probes.causal.subspace._UNTRAINED_MODELS", 2)
+
+
 def on_a_plane():
     """A token's class is a corner of a square, in a plane that is turned at random. Another bit of
     the token lies along a third direction, which nothing reads. The rest is noise.

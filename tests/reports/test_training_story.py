@@ -48,5 +48,5 @@ def test_a_plateau_needs_a_steady_loss_too():
         return events.plateau(history_of(test_accuracy=[0.25] * 20, test_loss=losses), "test")
 
     assert plateau(np.linspace(1.4, 1.38, 20))[:3] == (0, 190, 0.25)
-    assert plateau(np.geomspace(1.4, 0.9, 20)) is None
+    assert plateau(np.geomspace(1.4, 0.8, 20)) is None
     assert plateau([3, 2, *[1.4] * 15, 1.2, 1.0, 0.8])[:2] == (20, 160)
