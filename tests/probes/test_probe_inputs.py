@@ -144,6 +144,7 @@ def test_no_double_is_put_on_the_device(families, monkeypatch):
         assert interp.spectrum(group, view=view).rows
 
 
+@pytest.mark.filterwarnings("ignore:DataFrame columns are not unique")
 def test_a_repeated_column_of_a_table_is_refused_only_if_it_is_read():
     import pandas as pd
 
