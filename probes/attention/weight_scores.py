@@ -18,10 +18,9 @@ from interp.models.folding import folded
 from interp.models.network import Network
 from interp.probes.selection import Head
 
-_DRAWS = 99
-_DRAWS_OF_WIDE_HEADS = 19
-_WIDE = 32
-"""A head that is wider than this has a narrow null, and each draw of it costs more."""
+_DRAWS = {8: 399, 32: 99, math.inf: 19}
+"""The draws behind a null, by the most eigenvalues or singular values that they serve. A wider
+circuit has a narrower null, and each draw of it costs more."""
 
 
 class Score(NamedTuple):
@@ -147,7 +146,7 @@ class HeadMaps:
 @lru_cache(maxsize=4)
 def _rotations(size: int, columns: int, seed: int) -> Float[Tensor, "draw size column"]:
     """The first columns of orthogonal matrices that are drawn uniformly."""
-    draws = _DRAWS if columns <= _WIDE else _DRAWS_OF_WIDE_HEADS
+    draws = next(count for most, count in _DRAWS.items() if columns <= most)
     normal = np.random.default_rng([seed, size, columns]).normal(size=(draws, size, columns))
     orthogonal, triangle = torch.linalg.qr(torch.from_numpy(normal))
     return orthogonal * triangle.diagonal(dim1=1, dim2=2).sign()[:, None]

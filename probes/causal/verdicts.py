@@ -27,6 +27,7 @@ from interp.results import Record
 from interp.runs.in_memory import InMemory
 from interp.runs.series import Series
 from interp.tasks.data import Batch, Dataset
+from interp.tasks.scoring import with_dominant_answer
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
 
@@ -42,7 +43,8 @@ class HeadVerdict:
     unreached: bool = False
     """Ablating it costs accuracy, and yet no pairs show it to matter: they differ elsewhere."""
     accuracy_drop: float
-    """The held-out accuracy that ablating it costs."""
+    """The held-out accuracy that ablating it costs. If most examples have one answer, it is the
+    mean of that on those and on examples with other answers."""
     token_accuracy_drop: float | None = optional()
     """The same for each answer alone, where examples have several."""
     rule_pairs: str | None = optional()
@@ -94,9 +96,8 @@ class Verdicts(OwnPairs, Probe):
         evidence = self._patched(subject, where)
         has_own_examples = self.data is None and subject.dataset is not None
         examples = subject.held_out(None if has_own_examples else self)
-        ablation = Ablation(mode=self.mode, metric="accuracy", data=examples, **where)
         heads = subject.chosen_heads(self.layer, self.head)
-        ablated = ablation.ablated(subject, self._other_examples(subject, examples))
+        ablated = self._ablated(subject, examples, where)
         is_accurate = self._is_accurate(subject, ablated[0].baseline, len(examples))
         rows = [
             self._judge(head, row, evidence[head], is_accurate)
@@ -125,12 +126,42 @@ class Verdicts(OwnPairs, Probe):
         unused = {"data": None} if has_own_pairs or not self.needs_pairs else {}
         return self.data_options() | unused
 
+    def _ablated(
+        self, subject: Subject, examples: Batch, where: dict[str, Any]
+    ) -> list[AblatedHead]:
+        """Each head's row of `ablate`, in accuracy.
+
+        On examples that mostly have one answer, a model that falls back on that answer loses
+        nothing. Examples with other answers are then ablated too, and count for half.
+        """
+
+        def rows(batch: Batch, others: list[Batch]) -> list[AblatedHead]:
+            ablation = Ablation(mode=self.mode, metric="accuracy", data=batch, **where)
+            return ablation.ablated(subject, others)
+
+        if len(examples) < 2 or (is_dominant := with_dominant_answer(examples)) is None:
+            return rows(examples, [])
+        others = self._other_examples(subject, examples)
+        dominant = examples.answers[is_dominant][0]
+        contrary = max((batch[batch.answers != dominant] for batch in others), key=len)
+        if len(contrary) < 2:
+            return rows(examples, others)
+        both = zip(rows(examples, others), rows(contrary[: len(examples)], others), strict=True)
+        return [
+            replace(a, baseline=(a.baseline + b.baseline) / 2, change=(a.change + b.change) / 2)
+            for a, b in both
+        ]
+
     def _other_examples(self, subject: Subject, examples: Batch) -> list[Batch]:
-        """Donors for examples that mostly have one answer. Rule pairs always have a second one."""
+        """More examples, with other answers too: rule pairs always have a second one."""
         others = other_examples(subject, self) or [examples]
         for pairs in subject.pairs(OwnData(**self._pair_options(subject))).values():
             clean, corrupt = pairs.sides
-            others += [clean, replace(corrupt, targets=pairs.wrong.reshape(len(pairs), -1))]
+            own_answers: dict[str, Any] = {
+                "targets": corrupt.usable_wrong,
+                "answer_set": corrupt.wrong_set,
+            }
+            others += [clean, replace(corrupt, **own_answers, wrong=None, wrong_set=None)]
         return others
 
     def _is_accurate(self, subject: Subject, on_the_examples: float, count: int) -> bool:

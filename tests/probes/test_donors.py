@@ -49,6 +49,14 @@ def test_the_mean_of_a_one_answer_split_is_no_longer_that_answer():
     assert row["baseline"] == pytest.approx(4) and abs(row["ablated"]) < 0.6
 
 
+@pytest.mark.parametrize("mode", ["resample", "mean", "zero"])
+def test_a_model_that_falls_back_on_the_splits_one_answer_has_still_lost_its_head(mode):
+    network, data = maximum_task(0)
+    network.weights["unembed.b_U"][0] = 2
+    row = interp.heads(interp.InMemory(network, data), mode=mode).rows[0]
+    assert row["verdict"] == "robust" and row["accuracy_drop"] == pytest.approx(0.5, abs=0.1)
+
+
 def test_verdicts_on_the_users_one_answer_examples_take_donors_from_the_pairs():
     network, data = maximum_task(0)
     result = interp.heads(network, data=data.splits["adversarial"], pairs=data.pairs["rule"])
