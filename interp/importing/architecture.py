@@ -13,6 +13,7 @@ import torch
 from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
+from interp.importing import gpt
 from interp.importing.configs import Fields, one_config, warn_of_unused
 from interp.importing.files import Saved
 from interp.importing.rotary import rotary_settings
@@ -26,6 +27,8 @@ from interp.models.weights import Weights, precision
 
 ASSUMED = "assumed"
 """Begins the basis of any setting that is a guess."""
+UNDECIDED = "undecided"
+"""The basis of a setting that has no default to assume. The data or the user must give it."""
 TABLES = "its rotary tables"
 _CONFIG = "the file's config"
 
@@ -51,7 +54,7 @@ def infer_spec(
         config = one_config(saved.configs, sizes, given)
         stated = _stated(config, saved, tensors, given)
         warn_of_unused(saved.configs, sizes)
-        guesses = [] if "kind" in sizes else _guesses(tensors, _is_native(saved))
+        guesses = [] if "kind" in sizes else _guesses(tensors, saved)
         evidence = [*guesses, (_CONFIG, stated), ("shapes", sizes)]
         # The config has the exact base, and `weights_for` checks it against the tables.
         shown = rotary_settings(tensors)
@@ -173,13 +176,22 @@ def _plain_config() -> dict[str, Any]:
     return dict(vars(to_lens(Network(spec, weights)).cfg))
 
 
-def _guesses(tensors: Weights, is_native: bool) -> Evidence:
-    guesses: Evidence = [_norm(tensors)]
+def _guesses(tensors: Weights, saved: Saved) -> Evidence:
+    if gpt.is_gpt(saved.last):
+        program, activation = gpt.usual_activation(saved.last)
+        return [(f"{ASSUMED}, as in {program}", {"activation": activation, "norm": "LN"})]
+    is_native = _is_native(saved)
+    is_gated = "blocks.0.mlp.W_gate" in tensors
+    # The data is first tried with the likeliest activation.
+    guesses: Evidence = [
+        _norm(tensors),
+        (UNDECIDED, {"activation": "silu" if is_gated else "relu"}),
+    ]
+    if guesses[0][0] == UNDECIDED and layouts.is_early(layouts.with_usual_blocks(saved.last)):
+        guesses.append(("its layout, whose norms have weights", {"norm": None}))
     if "pos_embed.W_pos" not in tensors:
         guesses.append((f"{ASSUMED}, as it has no W_pos", {"positions": "rotary"}))
         guesses.append((ASSUMED, {"rotary_pairs": "adjacent" if is_native else "halves"}))
-    if "blocks.0.mlp.W_gate" in tensors:
-        guesses.append((ASSUMED, {"activation": "silu"}))
     if has_one_norm_per_block(tensors):
         guesses.append((f"{ASSUMED}, as each block has one norm", {"parallel": True}))
     return guesses
@@ -194,7 +206,7 @@ def _norm(tensors: Weights) -> tuple[str, Settings]:
     rounding = kind.eps * (reader.abs().mean(1) + kind.tiny) + 1e-5 * reader.abs().max()
     if reader.any() and (reader.mean(1).abs() <= rounding).all():
         return "its centred weights, as folding leaves them", {"norm": "LNPre"}
-    return ASSUMED, {"norm": None}
+    return UNDECIDED, {"norm": None}
 
 
 def _sizes(tensors: Weights, saved: Saved) -> Settings:
@@ -226,7 +238,8 @@ def _rotary_context(config: Mapping[str, Any], tensors: Weights) -> int:
     if not (length := config.get("n_ctx") or min(lengths, default=0)):
         raise UsageError(
             "The checkpoint has no pos_embed.W_pos, so its positions are taken to be rotary, and "
-            "nothing shows how many it takes. Say so with --set model.context=N."
+            "nothing shows how many it takes. If they are rotary, and not ALiBi, give "
+            "--set model.context=N."
         )
     return min(int(length), limits.CONTEXT)
 

@@ -18,11 +18,16 @@ from torch import Tensor
 
 from interp.config import Settings
 from interp.errors import UsageError, warn
+from interp.importing import gpt
 from interp.importing.contents import is_module
 from interp.importing.pickles import Skipped
 from interp.models.lens.config import COMPUTING_FIELDS, KNOWN_FIELDS, settings_of
+from interp.models.spec import ModelSpec
 
 Fields = dict[str, Any]
+
+_AMBIGUOUS = object()
+"""In place of a field's value, where the field may not be the model's."""
 
 _ALIASES = {
     "act_fn": "act_type activation activation_fn activation_function hidden_act nonlinearity",
@@ -30,6 +35,7 @@ _ALIASES = {
     "eps": "ln_eps norm_eps layer_norm_eps layer_norm_epsilon rms_norm_eps",
     "n_heads": "n_head num_heads num_attention_heads",
     "n_layers": "n_layer num_layers num_hidden_layers",
+    "d_model": "n_embd",
     "rotary_base": "rope_theta rope_base",
     "attn_scores_soft_cap": "attn_logit_softcapping",
     "output_logits_soft_cap": "final_logit_softcapping",
@@ -56,8 +62,11 @@ _COMPUTING = re.compile(
     r"_(?!.*drop).*"
 )
 """Words that make a field such as `activation_name` no part of training."""
-_IDLE = re.compile(r"NTK_|yarn_|_")
-"""The parameters of features that another field turns on, and an object's private attributes."""
+_IDLE = re.compile(
+    r"NTK_|yarn_|_|(block_size|vocab_size|bias|model_type|backend|compile|init_from|\w+_pdrop)$"
+)
+"""The parameters of features that another field turns on, an object's private attributes, and the
+fields of nanoGPT and minGPT that the tensors show or that only training reads."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class FoundConfig:
     """Under TransformerLens' names."""
     unread: list[str]
     doubts: list[str]
+    may_be_anothers: bool = False
+    """Whether it only lies in the same folder as a lone checkpoint."""
 
     @property
     def is_whole(self) -> bool:
@@ -128,6 +139,9 @@ def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
         elif not (isinstance(mapping[name], Tensor | np.ndarray | Mapping) or _is_json(value)):
             # Lists beside the weights are logs and series.
             others |= {name: value} if key or not isinstance(value, list | tuple) else {}
+    preset = gpt.PRESETS.get(str(mapping.get("model_type")))
+    if preset and "n_head" in mapping and mapping["n_head"] is None:
+        fields["n_layers"], fields["n_heads"] = preset
     config = FoundConfig(key, fields, [], [])
     # In a model's own config, what is false is a feature that is off.
     named = (n for n, v in others.items() if (v if config.is_whole else v is not None))
@@ -140,14 +154,10 @@ def _read(mapping: Mapping[Any, Any], key: str) -> FoundConfig | None:
         return FoundConfig(key, {}, unread, []) if is_part else None
     if "eps" in mapping and (_OPTIMISER & set(mapping) or _is_idle(last)) and not config.is_whole:
         # Adam has an eps too, usually of 1e-8, and a norm's is seldom under 1e-6.
-        owner = "norms'"
         if isinstance(fields["eps"], float) and fields["eps"] < 1e-6:
-            owner = "optimiser's"
             del fields["eps"]
-        config.doubts.append(
-            f"{_place(key, 'eps')} may be the optimiser's or the norms', and is taken to be the "
-            f"{owner}. --set model.eps gives that of the norms."
-        )
+        elif fields["eps"] != ModelSpec.model_fields["eps"].default:
+            fields["eps"] = _AMBIGUOUS
     if isinstance(mapping, Skipped) and not mapping and "pathlib" not in mapping.name:
         config.doubts.append(f"{key} is {mapping}, whose fields can't be read without its code.")
     return config
@@ -195,7 +205,9 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
                 fields[field] = value
                 continue
             place, setting = _place(config.key, field), _setting(field)
-            if isinstance(value, Skipped | type | Tensor | np.ndarray):
+            if value is _AMBIGUOUS:
+                problem = f"{place} may be the optimiser's or the norms'"
+            elif isinstance(value, Skipped | type | Tensor | np.ndarray):
                 problem = f"{place} is not a plain value, and can't be read without running code"
             elif _SWITCH.fullmatch(field) and not isinstance(value, bool | None):
                 problem = f"{place} is {value!r}, and not true or false"
@@ -238,7 +250,7 @@ def _best(configs: list[FoundConfig], sizes: Settings) -> list[FoundConfig]:
     if (True, True) in ranks:
         return [c for c, rank in zip(configs, ranks, strict=True) if rank == (True, True)]
     any_fits = any(fits for fits, _ in ranks)
-    return [c for c in configs if not (any_fits and _misfit(c, sizes))]
+    return [c for c in configs if not ((any_fits or c.may_be_anothers) and _misfit(c, sizes))]
 
 
 def _misfit(config: FoundConfig, sizes: Settings) -> str | None:

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from interp.errors import UsageError, warn
+from interp.importing import gpt
 from interp.importing.pickles import CONVERT, Skipped
 from interp.models.weights import Weights, precision
 from interp.runs.steps import UNITS, Counts, first_count, named_counts, stated_counts, whole
 
-_LANDMARKS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in", "W_x")
+_LANDMARKS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in", "W_x", *gpt.LANDMARKS)
 _PREFERRED = ("model", "state_dict", "model_state_dict", "model_state", "net", "weights", "module")
 _SERIES = ("checkpoints", "state_dicts", "snapshots")
 _STEP_LISTS = ("checkpoint_steps", "checkpoint_epochs", "steps", "iterations", "iters", "epochs")
@@ -233,5 +234,6 @@ def _no_weights(content: Any, path: Path) -> UsageError:
         return NoWeights(f"{path} holds {what}, not a state dict. {CONVERT}")
     keys = ", ".join(map(str, list(content)[:4])) if isinstance(content, Mapping) else "a list"
     return NoWeights(
-        f"{path} holds no TransformerLens weights, such as embed.W_E; it has {keys or 'nothing'}."
+        f"{path} holds no weights of TransformerLens, nanoGPT or minGPT, such as embed.W_E; it has "
+        f"{keys or 'nothing'}."
     )

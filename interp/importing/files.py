@@ -18,6 +18,7 @@ from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import checkpoints_in
 from interp.importing.losses import Logged
 from interp.importing.pickles import CONVERT, Skipped, load_plain
+from interp.models.parametrisation import Parametrisation
 from interp.models.weights import Weights
 from interp.runs.steps import Counts
 from interp.text.decoding import read_text
@@ -33,10 +34,14 @@ class Saved:
     configs: list[FoundConfig]
     spec: dict[str, Any] = field(default_factory=dict)
     """Our own settings, if `interp export` wrote the file."""
+    parametrisation: Parametrisation | None = None
+    """The model's own parameters, if `interp export` wrote the file."""
     curves: dict[str, Logged] = field(default_factory=dict)
     trained: Tensor | None = None
     examples: int = 0
     """Training and test indices together."""
+    has_own_config: bool = False
+    """Whether the file itself has a config. `configs` may gain those of the files beside it."""
 
     @property
     def last(self) -> Weights:
@@ -46,6 +51,10 @@ class Saved:
 def read_checkpoint(path: Path) -> Saved:
     content, spec = _load(path)
     saved = Saved(*checkpoints_in(content, path), configs_in(content), spec)
+    saved.has_own_config = bool(saved.configs)
+    if spec:
+        stated = spec.pop("parameters", None)
+        saved.parametrisation = Parametrisation.from_record(stated) if stated else Parametrisation()
     if not isinstance(content, Mapping):
         return saved
     try:
@@ -94,6 +103,8 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
         with safe_open(path, "pt") as tensors:
             notes, names = dict(tensors.metadata() or {}), tensors.keys()
             spec = json.loads(notes["spec"]) if notes.get("spec", "").startswith('{"') else {}
+            if spec and "parameters" in notes:
+                spec["parameters"] = json.loads(notes.pop("parameters"))
             weights = {name: tensors.get_tensor(name) for name in names}
         return weights | {"metadata": {k: notes[k] for k in notes if k != "spec"}}, spec
     except Exception as error:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from interp.errors import InterpWarning, UsageError, warn
-from interp.importing.configs import FoundConfig, configs_in
+from interp.importing import gpt
 from interp.importing.contents import NoWeights
 from interp.importing.files import read_checkpoint, read_config
 from interp.runs.steps import (
@@ -40,8 +41,8 @@ def refuse_hugging_face(source: Path) -> None:
             # Hugging Face's own pickles can be large, and their names say enough.
             if not file.name.startswith("pytorch_model"):
                 with suppress(UsageError):
-                    read_checkpoint(file)
-                    return
+                    if not gpt.is_gpt(read_checkpoint(file).last):
+                        return
         raise UsageError(
             f"{folder} is a Hugging Face folder, which needs no import. Open it in place, as in "
             f"`interp report --ckpt {folder} --pairs pairs.csv`."
@@ -51,25 +52,43 @@ def refuse_hugging_face(source: Path) -> None:
 def _has_model_type(folder: Path) -> bool:
     with suppress(UsageError):
         config = read_config(folder / "config.json")
-        return isinstance(config, Mapping) and "model_type" in config
+        return isinstance(config, Mapping) and "model_type" in config and not _is_of_mingpt(config)
     return False
 
 
-def configs_beside(file: Path, source: Path) -> list[FoundConfig]:
-    """The configs that an imported folder keeps in files of their own, and doubts for the rest."""
+def _is_of_mingpt(config: Mapping[str, Any]) -> bool:
+    """minGPT's model config has a `model_type` too, and calls its context `block_size`."""
+    return "block_size" in config and "transformers_version" not in config
+
+
+def config_files(file: Path, source: Path) -> list[Path]:
+    """The files beside a checkpoint that are named as configs, in a form that can be read."""
+    suffixes = (".json", *_SUFFIXES)
+    beside = _beside(file, source)
+    return [p for p in beside if _CONFIG.fullmatch(p.stem) and p.suffix.lower() in suffixes]
+
+
+def warn_of_unread(files: Iterable[Path], source: Path, read: set[Path]) -> None:
+    """Name each JSON file beside the checkpoints that was not `read`, and each other config."""
+    one_of_each_folder = {file.parent: file for file in files}.values()
+    beside = sorted({path for file in one_of_each_folder for path in _beside(file, source)} - read)
+    unread = {
+        path.name: None
+        for path in beside
+        if path.suffix.lower() == ".json"
+        or (_CONFIG.fullmatch(path.stem) and path.suffix.lower() in _SUFFIXES + _UNREAD_SUFFIXES)
+    }
+    if unread:
+        warn(
+            f"{', '.join(unread)} {'are' if len(unread) > 1 else 'is'} not read. If such a file "
+            "says what the model computes, give those settings with --set, or save them as "
+            "config.json beside the checkpoint."
+        )
+
+
+def _beside(file: Path, source: Path) -> list[Path]:
     places = {file.parent, source} if source.is_dir() else {file.parent}
-    paths = (path for place in places for path in place.glob("*") if _CONFIG.fullmatch(path.stem))
-    configs = []
-    for path in sorted(paths):
-        if source.is_dir() and path.suffix.lower() in (".json", *_SUFFIXES):
-            configs += configs_in(read_config(path), path.stem)
-        elif path != file and path.suffix.lower() in (".json", *_SUFFIXES, *_UNREAD_SUFFIXES):
-            doubt = (
-                f"{path} is not read. If it is this model's config, give its settings with --set, "
-                "or import a folder that holds it as JSON."
-            )
-            configs.append(FoundConfig(path.stem, {}, [], [doubt]))
-    return configs
+    return sorted(path for place in places for path in place.glob("*.*") if path != file)
 
 
 def numbered_files(folder: Path) -> dict[int, Path]:

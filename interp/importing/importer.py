@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,30 @@ from interp.config import Settings, merged
 from interp.errors import UsageError, briefly, unknown, warn
 from interp.importing.architecture import (
     ASSUMED,
-    TABLES,
-    as_flags,
     check_same_config,
     infer_spec,
     resolved,
 )
+from interp.importing.configs import configs_in
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
-from interp.importing.files import Saved, read_checkpoint
-from interp.importing.folders import configs_beside, numbered_files, refuse_hugging_face
+from interp.importing.deciding import decide, doubt_of_accuracy, doubt_stated_settings
+from interp.importing.files import Saved, read_checkpoint, read_config
+from interp.importing.folders import (
+    config_files,
+    numbered_files,
+    refuse_hugging_face,
+    warn_of_unread,
+)
 from interp.importing.losses import with_logged
-from interp.importing.readings import compare_readings, fit
-from interp.importing.tensors import in_our_layout, outside_the_model, weights_for
+from interp.importing.readings import fit
+from interp.importing.tensors import (
+    in_our_layout,
+    outside_the_model,
+    parametrisation_of,
+    weights_for,
+)
 from interp.models.network import Network
+from interp.models.spec import ModelSpec
 from interp.models.weights import Weights
 from interp.outputs import files_among
 from interp.runs import layout
@@ -52,7 +64,8 @@ def import_run(
     """Import a file, or a folder as a series.
 
     What shapes don't tell is listed in the run's `record["assumptions"]`. With a `task` or `data`,
-    other readings are tried, and one that does better is warned of.
+    other readings are tried, and one that is clearly right is used. A setting that has no default,
+    such as the activation, is asked for unless the config, the tensors or the data decide it.
 
     Args:
         source: A checkpoint file, or a folder of them with steps in them or in their names.
@@ -71,6 +84,8 @@ def import_run(
     refuse_hugging_face(source)
     files = numbered_files(source) if source.is_dir() else {0: source}
     saved = _read(files[max(files)], source)
+    beside = {one for file in files.values() for one in config_files(file, source)}
+    warn_of_unread(files.values(), source, beside if _reads_beside(saved, source) else set())
     heads = _stated_heads(saved, given["model"])
     last = in_our_layout(saved.last, heads)
     spec, basis = infer_spec(saved, last, given["model"], source)
@@ -78,7 +93,7 @@ def import_run(
         warn(f"These tensors are no part of the model, and are left out: {', '.join(others[:6])}.")
     network = Network(spec, weights_for(spec, last, source))
 
-    assumptions = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
+    assumptions: list[Settings] = []
     if not given["task"] and data is None and (order := _modulus(saved, spec.vocabulary)):
         given["task"] = {"name": "group", "group": f"Z{order}"}
         assumptions.append(_assumption("task.group", f"Z{order}", "assumed, from the split's size"))
@@ -86,16 +101,32 @@ def import_run(
     if is_group and spec.context == 2 and "form" not in given["task"]:
         given["task"]["form"] = "ab"
         assumptions.append(_assumption("task.form", "ab", "the model's two positions"))
-    config, opened, built, dataset = task_data(given["task"], spec, saved.trained, path)
-    dataset = own_data(spec, dataset, data, pairs)
+
+    def data_for(spec: ModelSpec) -> tuple[Settings, Settings, Task, Dataset | None]:
+        config, opened, built, of_task = task_data(given["task"], spec, saved.trained, path)
+        if (dataset := own_data(spec, of_task, data, pairs)) is not None:
+            check_data_fits(spec, dataset)
+        return config, opened, built, dataset
+
+    config, opened, built, dataset = data_for(spec)
+    decisions = decide(network, dataset, basis)
+    spec = spec.model_copy(update=decisions.found)
+    network = Network(spec, network.weights)
+    if decisions.found.keys() & {"readout", "pad_token"}:
+        config, opened, built, dataset = data_for(spec)
+    for key in basis.keys() & decisions.ties.keys():
+        basis[key] += f"; the data can't rule out {decisions.ties[key]}"
+    basis |= dict.fromkeys(decisions.found, "the data")
+    assumptions[:0] = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
+
     record: Settings = {"status": "imported", "source": source.resolve().name} | opened
     record["assumptions"] = assumptions
     record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
+    record |= (saved.parametrisation or parametrisation_of(spec, saved.last, last)).as_record()
     if dataset is None:
         _warn_of_unchecked(assumptions)
     else:
-        check_data_fits(spec, dataset)
-        record["fit"] = _check_reading(network, dataset, assumptions)
+        record["fit"] = _checked_fit(network, dataset, basis)
 
     history: dict[int, dict[str, float]] = {}
     with staged(path, overwrite) as draft:
@@ -125,13 +156,22 @@ def _import_settings(settings: Mapping[str, Any], task: str | type[Task] | None)
 
 def _read(file: Path, source: Path) -> Saved:
     saved = read_checkpoint(file)
-    if source.is_dir() or not (saved.configs or saved.spec):
-        saved.configs += configs_beside(file, source)
+    if _reads_beside(saved, source):
+        for path in config_files(file, source):
+            found = configs_in(read_config(path), path.stem)
+            saved.configs += [replace(one, may_be_anothers=not source.is_dir()) for one in found]
     return saved
 
 
+def _reads_beside(saved: Saved, source: Path) -> bool:
+    """Beside a lone file that has a config of its own, another config may be another model's."""
+    return not saved.spec and (source.is_dir() or not saved.has_own_config)
+
+
 def _stated_heads(saved: Saved, given: Settings) -> int | None:
-    stated = {c.fields["n_heads"] for c in saved.configs if type(c.fields.get("n_heads")) is int}
+    # nanoGPT also saves its command line, whose sizes don't hold in a resumed training.
+    configs = [config for config in saved.configs if config.key == "model_args"] or saved.configs
+    stated = {c.fields["n_heads"] for c in configs if type(c.fields.get("n_heads")) is int}
     only = stated.pop() if len(stated) == 1 else ""
     heads = str((saved.spec | given).get("heads", only))
     return int(heads) if heads.isdecimal() else None
@@ -178,34 +218,15 @@ def _shown(network: Network, key: str) -> str:
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 
-def _check_reading(network: Network, data: Dataset, assumptions: list[Settings]) -> Settings:
+def _checked_fit(network: Network, data: Dataset, basis: dict[str, str]) -> Settings:
+    """The model's accuracy and loss on the data, with a warning if they speak against it."""
     batch = data.splits[data.goal][:20_000]
     measured = fit(network, batch)
     figures = {"accuracy": measured.accuracy, "loss": measured.loss}
     if batch.has_several_answers:
         figures["token_accuracy"] = measured.token_accuracy
-    settled = [r["setting"].removeprefix("model.") for r in assumptions if r["from"] == TABLES]
-    readings = compare_readings(network, batch, settled)
-    best, present, ties = readings.best, readings.present, readings.ties
-    for row in assumptions:
-        key = row["setting"].removeprefix("model.")
-        if row["from"].startswith(ASSUMED) and key in ties:
-            row["from"] += f"; the data can't rule out {ties[key]}"
-    if readings.changes:
-        doubts = "".join(
-            f"The data can't tell its model.{key} from {value}. "
-            for key, value in readings.rivals.items()
-        )
-        if best.token_accuracy < 0.9:
-            doubts += "That is too low to show that the reading is right. "
-        warn(
-            f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
-            f"against {present.accuracy:.1%} and {present.loss:.3g}. {doubts}To use it, import "
-            f"again with --overwrite {as_flags(readings.changes)}"
-        )
-    elif not data.is_regression and measured.accuracy < 0.9:
-        advice = "If you expect more, check the assumptions and the data."
-        if data.family == "group":
-            advice += " A group's elements may be in another order: give task.table=FILE."
-        warn(f"Accuracy is only {measured.accuracy:.1%}. {advice}")
+    if measured.accuracy == 1 or doubt_stated_settings(network, data, basis):
+        return figures
+    if doubt := doubt_of_accuracy(measured.accuracy, data):
+        warn(doubt)
     return figures

@@ -34,6 +34,8 @@ def _placed(lists: Mapping[str, list[float]], saved: Sequence[int]) -> dict[str,
         return {}
     longest = max(lists, key=lambda name: len(lists[name]))
     timeline = _timeline(longest, len(lists[longest]), saved)
+    if timeline is None:
+        return {}
     placed = {}
     for name, losses in lists.items():
         lengths = f"{name}es has {len(losses):,} values and {longest}es has {len(timeline):,}"
@@ -55,8 +57,8 @@ def _placed(lists: Mapping[str, list[float]], saved: Sequence[int]) -> dict[str,
     return placed
 
 
-def _timeline(name: str, count: int, saved: Sequence[int]) -> Sequence[int]:
-    """The steps of the longest list, as far as the checkpoints' steps tell."""
+def _timeline(name: str, count: int, saved: Sequence[int]) -> Sequence[int] | None:
+    """The steps of the longest list, or None if the checkpoints' steps don't tell them."""
     if count == len(saved) > 1:
         return saved
     if _covers(count, saved) and saved[-1] != count:
@@ -74,11 +76,8 @@ def _timeline(name: str, count: int, saved: Sequence[int]) -> Sequence[int]:
         steps = range(0, count * stride, stride)
         warn(f"{mismatch}. They are read as logged at {_first_of(steps)}. {_advice(name)}")
         return steps
-    warn(
-        f"{mismatch}. They are numbered from 0, so the steps of the losses may not be those of the "
-        f"checkpoints. {_advice(name)}"
-    )
-    return range(count)
+    warn(f"{mismatch}, so the losses have no known steps and are left out. {_advice(name)}")
+    return None
 
 
 def _covers(count: int, saved: Sequence[int]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -21,6 +21,10 @@ from interp.tasks.scoring import accuracy, loss, token_accuracy
 _EXAMPLES = 512
 _FEWEST_FOR_LOSS = 30
 """On fewer examples, some wrong reading often halves the loss by luck."""
+LEARNED = 0.9
+"""The share of right answers from which a good fit shows that a reading is the model's own."""
+_CLEARLY_HIGHER = 1.5
+"""A factor between two losses. By luck, a wrong activation may give a slightly lower loss."""
 _ROUNDS = 3
 _JOINT = (
     ("readout", "attention", "pad_token"),
@@ -43,21 +47,36 @@ class Fit:
     """That share for each example."""
     spread: float
     """How far apart the logits are. A reading that only widens them is surer, and no better."""
-    loss_at: Callable[[float], float]
-    """The loss once the logits are scaled to some spread."""
+    losses_at: Callable[[float], Tensor]
+    """Each example's loss once the logits are scaled to some spread."""
 
     @property
     def rank(self) -> tuple[float, float]:
         return self.token_accuracy, -self.loss
 
+    def is_more_accurate(self, other: Fit) -> bool:
+        """For right and wrong answers, this is McNemar's test at three standard errors."""
+        gains = self.scores - other.scores
+        return bool(gains.sum() > 3 * gains.norm())
+
     def beats(self, other: Fit) -> bool:
         """By more than chance would give, and not just by being surer."""
         gains = self.scores - other.scores
-        # For right and wrong answers, this is McNemar's test at three standard errors.
-        if gains.sum() > 3 * gains.norm():
+        if self.is_more_accurate(other):
             return self.loss < other.loss
-        is_closer = max(self.loss, self.loss_at(other.spread)) < 0.5 * other.loss - 1e-4
+        rescaled = float(self.losses_at(other.spread).mean())
+        is_closer = max(self.loss, rescaled) < 0.5 * other.loss - 1e-4
         return bool(gains.sum() >= 0) and is_closer and len(gains) >= _FEWEST_FOR_LOSS
+
+    def rules_out(self, other: Fit) -> bool:
+        """Whether it beats the other, or has learned the task and is clearly closer to it."""
+        if self.beats(other) or (self.token_accuracy >= LEARNED and self.is_more_accurate(other)):
+            return True
+        ours, theirs = (one.losses_at(self.spread).double() for one in (self, other))
+        gains = theirs - ours
+        is_clear = gains.sum() > 3 * gains.norm() and theirs.mean() > _CLEARLY_HIGHER * ours.mean()
+        is_as_right = self.token_accuracy >= max(LEARNED, other.token_accuracy)
+        return bool(is_clear) and is_as_right and self.loss < other.loss
 
     def ties(self, other: Fit) -> bool:
         return abs(self.token_accuracy - other.token_accuracy) <= 0.005
@@ -81,11 +100,13 @@ def fit(network: Network, batch: Batch) -> Fit:
     # A regression has one output, whose scale is part of its answer.
     spread = float(logits.std(-1).mean()) if logits.shape[-1] > 1 else 1.0
 
-    def loss_at(other: float) -> float:
-        return float(loss(logits * (other / spread if spread else 1), batch).mean())
+    def losses_at(other: float) -> Tensor:
+        return loss(logits * (other / spread if spread else 1), batch)
 
     right = float(accuracy(logits, batch).mean())
-    return Fit(right, loss_at(spread), float(scores.mean()), scores, spread, loss_at)
+    return Fit(
+        right, float(losses_at(spread).mean()), float(scores.mean()), scores, spread, losses_at
+    )
 
 
 def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
@@ -99,31 +120,56 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
     )
 
 
-def compare_readings(network: Network, batch: Batch, settled: Collection[str] = ()) -> Readings:
-    """The settings that are `settled` stay as they are."""
+def only_value_that_fits(
+    network: Network, batch: Batch, changes: Settings, key: str, values: list[Any]
+) -> Settings:
+    """The setting with that one of its `values` which rules out all others, if one does."""
+    batch = _sample(batch)
+    fits = [_fit_with(network, batch, changes | {key: value}) for value in values]
+    for value, own in zip(values, fits, strict=True):
+        if all(own.rules_out(other) for other in fits if other is not own):
+            return {key: value}
+    return {}
+
+
+def _sample(batch: Batch) -> Batch:
+    return batch[torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]]
+
+
+def _fit_with(network: Network, batch: Batch, changes: Settings) -> Fit:
+    spec = network.spec.model_copy(update=changes)
+    if _follows_readout(network.spec, batch):
+        batch = replace(batch, positions=readout_positions(spec, batch.inputs)[:, None])
+    return fit(Network(spec, network.weights), batch)
+
+
+def _follows_readout(spec: ModelSpec, batch: Batch) -> bool:
+    """Whether the examples are scored where the model answers, and not where their rows say."""
+    return torch.equal(batch.positions, readout_positions(spec, batch.inputs)[:, None])
+
+
+def compare_readings(
+    network: Network, batch: Batch, open_settings: Collection[str] | None = None
+) -> Readings:
+    """Only the `open_settings` are changed, and by default all."""
     spec = network.spec
-    batch = batch[
-        torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]
-    ]
-    choices = {key: values for key, values in _choices(spec, batch).items() if key not in settled}
-
-    def tried(changes: Settings) -> Fit:
-        other = spec.model_copy(update=changes)
-        moved = replace(batch, positions=readout_positions(other, batch.inputs)[:, None])
-        return fit(Network(other, network.weights), moved if "readout" in choices else batch)
-
+    batch = _sample(batch)
+    choices = _choices(spec, batch)
+    if open_settings is not None:
+        choices = {key: values for key, values in choices.items() if key in open_settings}
+    tried = partial(_fit_with, network, batch)
     present = tried({})
     changes = _supported(_best_changes(spec, choices, tried), tried)
     best = tried(changes)
     # Near chance, some one of so many readings gains a little by luck.
-    if best.token_accuracy < min(0.9, present.token_accuracy + 0.05):
+    if best.token_accuracy < min(LEARNED, present.token_accuracy + 0.05):
         changes, best = {}, present
     others = [(key, value) for key, values in choices.items() for value in values[::-1]]
     ties = {k: v for k, v in others if tried({k: v}).ties(present)}
     rivals = {
         k: v
         for k, v in others
-        if changes.get(k, v) != v and not best.beats(tried(changes | {k: v}))
+        if changes.get(k, v) != v and not best.rules_out(tried(changes | {k: v}))
     }
     return Readings(present, ties, changes, best, rivals)
 
@@ -184,7 +230,7 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
         choices["norm"] = [None, "LNPre", "RMSPre"]
     if spec.input == "tokens":
         choices["pad_token"] = [None, *_likely_padding(batch.inputs)]
-    if torch.equal(batch.positions, readout_positions(spec, batch.inputs)[:, None]):
+    if _follows_readout(spec, batch):
         choices["readout"] = [-1, 0, -2]
         if spec.pad_token is not None or any(t is not None for t in choices.get("pad_token", [])):
             choices["readout"].append("before-padding")

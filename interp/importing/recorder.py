@@ -103,6 +103,7 @@ class Recorder:
             config = {"task": self._config, "model": network.spec.model_dump(mode="json")}
             record = {"status": "recorded", "seed": self._seed, "config": config}
             record |= {"checksums": self._files.checksums} | opened_files(self._files, self.path)
+            record |= network.parametrisation.as_record()
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
             self._writer, self._spec = RunWriter(self.path, started.record), network.spec

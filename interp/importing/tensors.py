@@ -7,10 +7,12 @@ import re
 import torch
 
 from interp.errors import UsageError
+from interp.importing import gpt
 from interp.importing.rotary import check_rotary_tables
 from interp.models import layouts
+from interp.models.parametrisation import Parametrisation, ties_among
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, checked
+from interp.models.weights import Weights, checked, is_bias
 
 ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
 
@@ -35,6 +37,9 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
             f"The checkpoint's tensors ({', '.join(list(tensors)[:6])}) don't show how they are "
             "combined. Of such networks, only relu([W_x[a], W_y[b]] W) W_U is read."
         )
+    kind = "A TransformerLens 4 state dict"
+    if gpt.is_gpt(tensors):
+        kind, tensors = "A nanoGPT or minGPT state dict", gpt.as_native(tensors)
     tensors = layouts.with_usual_blocks(layouts.from_hooked(tensors))
     for name in tensors:
         if feature := _feature_shown(name, tensors):
@@ -45,7 +50,7 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
         width = len(tensors["blocks.0.attn.q.weight"])
         if not heads or heads < 1 or width % heads:
             raise UsageError(
-                "A TransformerLens 4 state dict doesn't show how many heads it has. "
+                f"{kind} doesn't show how many heads it has. "
                 f"Say so with --set model.heads=N, a divisor of {width}."
             )
         if (keys := len(tensors.get("blocks.0.attn.k.weight", ()))) % (width // heads):
@@ -99,21 +104,44 @@ def fitted(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
     return checked(spec, _implied(spec, tensors) | tensors, source)
 
 
+def parametrisation_of(spec: ModelSpec, saved: Weights, tensors: Weights) -> Parametrisation:
+    """The model's own parameters. `tensors` are the `saved` ones in our layout."""
+    if layouts.is_two_embedding_mlp(saved):
+        return Parametrisation(why_unknown="its embeddings were multiplied into W on import")
+
+    def are_one(first: torch.Tensor, second: torch.Tensor) -> bool:
+        # A file may hold two copies of a tied tensor. Gains and biases also start out equal.
+        is_same = first.dtype == second.dtype and torch.equal(first, second)
+        return first is second or (is_same and bool(first.min() < first.max()))
+
+    absent = tuple(_absent_biases(spec, tensors))
+    held = _implied(spec, tensors) | tensors
+    own = {name: held[name] for name in spec.shapes() if name not in absent}
+    return Parametrisation(absent, ties_among(own, are_one))
+
+
 def outside_the_model(tensors: Weights) -> list[str]:
     """The weights of other modules, such as a classifier that reads the logits."""
     return [n for n in tensors if "." in n and not (_INSIDE.match(n) or layouts.is_buffer(n))]
 
 
+def _absent_biases(spec: ModelSpec, tensors: Weights) -> list[str]:
+    """Those that a layout may leave out. A kind of bias is missing from all blocks or from none."""
+    endings = ["b_U"]
+    endings += ["b_Q", "b_K", "b_V", "b_O"] if _lacks(".attn.b_", tensors) else []
+    endings += ["b_in", "b_out"] if spec.gated and _lacks(".mlp.b_", tensors) else []
+    endings += ["b_in", "b_out", ".b"] if not any(map(is_bias, tensors)) else []
+    return [name for name in spec.shapes() if name.endswith((*endings,)) and name not in tensors]
+
+
+def _lacks(kind: str, tensors: Weights) -> bool:
+    return not any(kind in name for name in tensors)
+
+
 def _implied(spec: ModelSpec, tensors: Weights) -> Weights:
-    """What some layouts leave out. A kind of tensor may be missing from all blocks or from none."""
-
-    def lacks(kind: str) -> bool:
-        return not any(kind in name for name in tensors)
-
-    zeros = ["b_U"]
-    zeros += ["b_Q", "b_K", "b_V", "b_O"] if lacks(".attn.b_") else []
-    zeros += ["b_in", "b_out"] if spec.gated and lacks(".mlp.b_") else []
-    implied = {k: torch.zeros(shape) for k, shape in spec.shapes().items() if k.endswith((*zeros,))}
-    if spec.parallel and lacks(".ln2."):
+    """What some layouts leave out."""
+    shapes = spec.shapes()
+    implied = {name: torch.zeros(shapes[name]) for name in _absent_biases(spec, tensors)}
+    if spec.parallel and _lacks(".ln2.", tensors):
         implied |= {k.replace(".ln1.", ".ln2."): t for k, t in tensors.items() if ".ln1." in k}
     return implied

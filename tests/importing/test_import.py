@@ -15,6 +15,7 @@ from interp.models.lens import to_lens
 from interp.tasks.data import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
+RELU = {"model.activation": "relu"}
 
 
 def same_logits(run, network, step=None):
@@ -42,7 +43,7 @@ def same_logits(run, network, step=None):
 def test_state_dicts_as_people_save_them(wrap):
     network = random_network()
     torch.save(wrap(network.weights), "model.pth")
-    assert same_logits(interp.import_run("model.pth", "mine"), network)
+    assert same_logits(interp.import_run("model.pth", "mine", None, RELU), network)
 
 
 def test_tensors_saved_on_a_gpu(monkeypatch):
@@ -51,7 +52,7 @@ def test_tensors_saved_on_a_gpu(monkeypatch):
         patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0")
         torch.save(network.weights, "model.pt")
     assert b"cuda:0" in Path("model.pt").read_bytes()
-    assert same_logits(interp.import_run("model.pt", "mine"), network)
+    assert same_logits(interp.import_run("model.pt", "mine", None, RELU), network)
 
 
 def test_the_early_grokking_layout():
@@ -66,7 +67,7 @@ def test_the_early_grokking_layout():
                 tensor.mT if name.endswith(("_E", "_Q", "_K", "_V", "W_in", "W_out")) else tensor
             )
     torch.save({"model": early, "epoch": 400}, "model.pth")
-    assert same_logits(interp.import_run("model.pth", "mine"), network, 400)
+    assert same_logits(interp.import_run("model.pth", "mine", None, RELU), network, 400)
 
 
 def test_the_native_layout_needs_its_head_count(cli):
@@ -87,7 +88,7 @@ def test_the_native_layout_needs_its_head_count(cli):
     save_file(native, "model.safetensors")
     cli("import model.safetensors --name mine").refuses("model.heads")
     assert same_logits(
-        interp.import_run("model.safetensors", "mine", None, {"model.heads": "2"}), network
+        interp.import_run("model.safetensors", "mine", None, RELU | {"model.heads": "2"}), network
     )
 
 
@@ -96,7 +97,7 @@ def test_a_folder_is_a_series_in_numeric_order():
     for step in (2, 10, 100):
         torch.save(random_network(step).weights, f"saved/l2_{step}_v1.pt")
     torch.save({"state": {}}, "saved/optimizer_100.pt")
-    run = interp.import_run("saved", "mine")
+    run = interp.import_run("saved", "mine", None, RELU)
     assert run.steps == [2, 10, 100]
     assert all(same_logits(run, random_network(step), step) for step in run.steps)
     Path("saved/l2_10_v1.pt").write_bytes(Path("saved/l2_10_v1.pt").read_bytes()[:900])
@@ -162,7 +163,7 @@ class Trap:
 
 def test_pickled_code_is_never_run(cli):
     torch.save({"model": random_network().weights, "extra": Trap()}, "model.pt")
-    assert cli("import model.pt --name mine").status == 0
+    assert cli("import model.pt --name mine --set model.activation=relu").status == 0
     torch.save(Trap(), "alone.pt")
     cli("import alone.pt --name other").refuses("pickled", "state_dict")
     assert not Path("ran").exists() and not Path("checkpoints/other").exists()
@@ -196,7 +197,7 @@ def test_missing_and_foreign_tensors_are_errors(cli, change, word):
     ],
     ids=str,
 )
-def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
+def test_a_wrong_reading_gives_way_to_the_right_one(truth):
     network = random_network(init_scale=0.3, **truth)
     inputs = random_batch(network.spec, 400).inputs
     inputs[::2, 3:5] = 0
@@ -205,16 +206,20 @@ def test_a_wrong_reading_is_warned_of_with_the_right_one(truth):
     answers = network(inputs, positions)[:, 0].argmax(1)
     rows = [{"tokens": x, "answer": y} for x, y in zip(inputs, answers, strict=True)]
     torch.save(network.weights, "model.pt")
+    stated = {} if "activation" in truth else RELU
     with pytest.warns(
         interp.InterpWarning, match="Another reading does better: accuracy 100"
     ) as caught:
-        interp.import_run("model.pt", "wrong", data=rows)
+        run = interp.import_run("model.pt", "found", None, stated, data=rows)
+    assert same_logits(run, network) and run.record["fit"]["accuracy"] == 1
     assert all(
         f"--set model.{key}={value}" in str(caught[0].message) for key, value in truth.items()
     )
     with warnings.catch_warnings():
         warnings.simplefilter("error", interp.InterpWarning)
-        run = interp.import_run("model.pt", "right", None, {"model": truth}, data=rows)
+        run = interp.import_run(
+            "model.pt", "right", None, {"model": {"activation": "relu"} | truth}, data=rows
+        )
     assert same_logits(run, network) and run.record["fit"]["accuracy"] == 1
 
 
@@ -266,3 +271,26 @@ def test_the_published_palindrome_table(reference):
         result = interp.ablate(run, **options)
         assert column(result, "ablated") == pytest.approx(expected, abs=0.01)
         assert result.rows[0]["baseline"] == pytest.approx(7.489, abs=0.01)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_the_activation_is_asked_for_unless_the_data_decides_it(gated):
+    network = random_network(gated=gated)
+    torch.save(network.weights, "model.pt")
+    batch = random_batch(network.spec)
+    rows = [{"tokens": x, "answer": y} for x, y in zip(batch.inputs, batch.answers, strict=True)]
+    for data in (None, rows):
+        with pytest.raises(interp.UsageError, match="--set model.activation="):
+            interp.import_run("model.pt", "mine", data=data)
+    assert not Path("checkpoints/mine").exists()
+
+
+@pytest.mark.slow
+def test_a_trained_models_data_decides_its_activation(run42):
+    torch.save(run42.weights(), "model.pt")
+    run = interp.import_run("model.pt", "mine", "max-parity")
+    stated = {"setting": "model.activation", "value": "relu", "from": "the data"}
+    assert stated in run.record["assumptions"]
+    with pytest.warns(interp.InterpWarning, match="again with --overwrite .*activation=relu"):
+        wrong = interp.import_run("model.pt", "wrong", "max-parity", {"model.activation": "gelu"})
+    assert wrong.spec.activation == "gelu"

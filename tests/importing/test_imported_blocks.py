@@ -1,7 +1,6 @@
 """Modern blocks, in and out, against models that the installed TransformerLens builds itself."""
 
 import json
-import warnings
 from importlib import metadata
 
 import pytest
@@ -84,6 +83,8 @@ def test_with_its_config_a_model_needs_no_settings(block, as_dict):
 def test_a_bare_state_dict_shows_all_but_a_parallel_block(block):
     model = library_model(**BLOCKS[block])
     settings = {"model.activation": model.cfg.act_fn}
+    if model.cfg.normalization_type not in ("LN", "RMS"):
+        settings["model.norm"] = model.cfg.normalization_type
     run = imported(model.state_dict(), settings)
     assert model.cfg.attn_only or bases(run)["parallel"] == "assumed"
     if model.cfg.parallel_attn_mlp:
@@ -99,7 +100,7 @@ def test_a_bare_state_dict_shows_all_but_a_parallel_block(block):
 def test_rounded_tables_give_the_exact_base(kind, base, length):
     state = library_model(**ROTARY, rotary_base=base, n_ctx=length).state_dict()
     rounded = {k: t.to(kind).float() if t.is_floating_point() else t for k, t in state.items()}
-    assert imported(rounded).spec.rotary_base == base
+    assert imported(rounded, {"model.activation": "gelu"}).spec.rotary_base == base
 
 
 @hooked_only
@@ -109,7 +110,8 @@ def test_one_norm_per_block_is_taken_for_a_parallel_block(is_dropped):
     for block in model.blocks:
         block.ln2 = block.ln1
     run = imported(
-        {k: t for k, t in model.state_dict().items() if not is_dropped or "ln2" not in k}
+        {k: t for k, t in model.state_dict().items() if not is_dropped or "ln2" not in k},
+        {"model.activation": model.cfg.act_fn},
     )
     assert error(run, model) < 1e-4 and "one norm" in bases(run)["parallel"]
 
@@ -121,24 +123,19 @@ def test_data_finds_the_block_that_a_file_hides():
     state = {name: tensor for name, tensor in model.state_dict().items() if "rotary" not in name}
     with pytest.raises(interp.UsageError, match="model.context=N"):
         imported(state)
-    with pytest.warns(interp.InterpWarning, match="does better: accuracy 100") as caught:
-        imported(state, {"model.context": 20}, data=own_answers(model))
-    flags = str(caught[0].message).split(" --set ")[1:]
-    assert set(flags) == {
-        "model.rotary_dim=4",
-        "model.rotary_pairs=adjacent",
-        "model.parallel=True",
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", interp.InterpWarning)
-        settings = dict(flag.split("=") for flag in flags) | {"model.context": 20}
-        assert error(imported(state, settings, data=own_answers(model)), model) < 1e-4
+    given = {"model.context": 20, "model.activation": model.cfg.act_fn}
+    with pytest.warns(interp.InterpWarning, match="does better: accuracy 100"):
+        run = imported(state, given, data=own_answers(model))
+    found = {key for key, basis in bases(run).items() if basis == "the data"}
+    assert found == {"rotary_dim", "rotary_pairs", "parallel"} and error(run, model) < 1e-4
 
 
 @native_only
 def test_a_bare_native_state_dict_lists_its_rotary_settings_as_assumed():
     model = library_model(**LLAMA, n_key_value_heads=2)
-    run = imported(model.state_dict(), {"model.heads": 4, "model.context": 20})
+    run = imported(
+        model.state_dict(), {"model.heads": 4, "model.context": 20, "model.activation": "silu"}
+    )
     assert error(run, model) < 1e-4
     assert {bases(run)[f"rotary_{key}"] for key in ("dim", "base", "pairs")} == {"assumed"}
 

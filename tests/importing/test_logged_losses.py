@@ -19,7 +19,7 @@ def losses(drop, every=1, until=1000):
 
 def imported(epochs=(), task=None, **content):
     def weights(seed):
-        return random_network(seed=seed, vocabulary=6, context=3, outputs=5).weights
+        return random_network(seed=seed, vocabulary=6, context=3, outputs=5, d_mlp=0).weights
 
     if epochs:
         content |= {"checkpoints": list(map(weights, epochs)), "epochs": list(epochs)}
@@ -55,9 +55,10 @@ def test_lengths_that_fit_nothing_are_warned_of():
     assert "test_loss" not in run.metrics
 
 
-def test_more_losses_than_steps_are_warned_of():
+def test_more_losses_than_steps_are_left_out():
     with pytest.warns(interp.InterpWarning, match="1,000 values.* reach step 20"):
-        imported((10, 20), train_losses=losses(40), test_losses=losses(600))
+        run = imported((10, 20), train_losses=losses(40), test_losses=losses(600))
+    assert run.metrics.step.tolist() == [10, 20] and "test_loss" not in run.metrics
 
 
 @pytest.mark.parametrize("epochs", [(), range(100, 1001, 100)])

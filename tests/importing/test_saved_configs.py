@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.filterwarnings("error:(?!Nothing checks):interp.InterpWarning"),
 ]
 WEIGHTS = random_network().weights
+RELU = {"model.activation": "relu"}
 
 
 @dataclasses.dataclass
@@ -81,14 +82,16 @@ def test_other_usual_names_for_fields():
 def test_rotary_fields_count_without_the_field_that_turns_them_on():
     weights = random_network(positions="rotary").weights
     fields = {"rope_theta": 500, "rotary_dim": 4, "rotary_adjacent_pairs": True, "n_ctx": 6}
-    spec = imported({"config": fields}, weights=weights).spec
+    spec = imported({"config": fields}, RELU, weights).spec
     assert (spec.rotary_base, spec.rotary_dim, spec.rotary_pairs) == (500, 4, "adjacent")
 
 
 def test_an_optimisers_eps_is_not_the_norms():
-    assert imported({"opt": torch.optim.Adam([torch.zeros(1)]).state_dict()}).spec.eps == 1e-5
-    with pytest.warns(interp.InterpWarning, match="taken to be the optimiser's"):
-        assert imported({"config": {"lr": 0.1, "eps": 1e-8}}).spec.eps == 1e-5
+    assert imported({"opt": torch.optim.Adam([torch.zeros(1)]).state_dict()}, RELU).spec.eps == 1e-5
+    assert imported({"config": {"lr": 0.1, "eps": 1e-8}}, RELU).spec.eps == 1e-5
+    with pytest.raises(interp.UsageError, match="optimiser's or the norms'.*--set model.eps="):
+        imported({"config": {"lr": 0.1, "eps": 1e-3}}, RELU)
+    assert imported({"config": {"lr": 0.1, "eps": 1e-3}}, RELU | {"model.eps": 1}).spec.eps == 1
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_an_optimisers_eps_is_not_the_norms():
 )
 def test_what_is_not_used_is_named(config, words):
     with pytest.warns(interp.InterpWarning, match=words):
-        imported({"cfg": config})
+        imported({"cfg": config}, RELU)
 
 
 @pytest.mark.parametrize(
@@ -138,16 +141,17 @@ def test_the_models_own_config_comes_before_others():
 def test_an_earlier_checkpoints_config_is_not_passed_over():
     Path("saved").mkdir()
     torch.save({"model": WEIGHTS, "cfg": {"act_fn": "gelu"}}, "saved/step_1.pt")
-    torch.save({"model": WEIGHTS}, "saved/step_2.pt")
+    torch.save({"model": WEIGHTS, "cfg": {"act_fn": "relu"}}, "saved/step_2.pt")
     with pytest.raises(interp.UsageError, match="step_1.pt gives model.activation=gelu"):
         interp.import_run("saved", "mine")
+    torch.save({"model": WEIGHTS}, "saved/step_2.pt")
     torch.save({"act_fn": "gelu"}, "saved/config.pt")
     assert interp.import_run("saved", "mine").spec.activation == "gelu"
 
 
 @pytest.mark.parametrize("no", [False, 0, np.False_, "False", "no", "0"])
 def test_a_switch_however_it_is_spelled(no):
-    spec = imported({"cfg": {"use_attn_scale": no, "causal": no}}).spec
+    spec = imported({"cfg": {"use_attn_scale": no, "causal": no}}, RELU).spec
     assert (spec.attn_scale, spec.attention) == (1, "bidirectional")
 
 
@@ -157,18 +161,32 @@ def test_a_switch_that_is_neither_on_nor_off_is_refused():
 
 
 def test_fields_under_a_key_that_names_no_config():
-    assert imported({"shape": {"layer_norm_eps": 0.1}}).spec.eps == 0.1
+    assert imported({"shape": {"layer_norm_eps": 0.1}}, RELU).spec.eps == 0.1
     with pytest.warns(interp.InterpWarning, match="not used: softcap\\. "):
         imported({"act_fn": "gelu", "softcap": 30, "losses": [1.0]})
 
 
-@pytest.mark.parametrize(("name", "source"), [("hparams.yaml", ""), ("config.json", "step_1.pt")])
-def test_a_config_file_that_is_not_read_is_named(name, source):
+@pytest.mark.parametrize("source", ["", "step_1.pt"])
+@pytest.mark.parametrize("name", ["hparams.yaml", "step_1.json", "Settings.JSON"])
+def test_a_file_that_is_not_read_is_named(name, source):
     Path("saved").mkdir()
     torch.save(WEIGHTS, "saved/step_1.pt")
     Path("saved", name).write_text('{"act_fn": "gelu"}')
-    with pytest.warns(interp.InterpWarning, match=f"{name} is not read"):
-        interp.import_run(Path("saved", source), "mine")
+    with pytest.warns(interp.InterpWarning, match=f"^{name} is not read"):
+        interp.import_run(Path("saved", source), "mine", None, RELU)
+
+
+def test_a_config_beside_a_lone_file_is_read_unless_it_is_another_models():
+    Path("config.json").write_text('{"act_fn": "gelu", "n_layers": 2}')
+    assert imported({}).spec.activation == "gelu"
+    with pytest.warns(interp.InterpWarning, match="config.json is not read"):
+        assert imported({"cfg": {"act_fn": "silu"}}).spec.activation == "silu"
+    Path("config.json").write_text('{"act_fn": "gelu", "n_layers": 7}')
+    with (
+        pytest.warns(interp.InterpWarning, match="another model's"),
+        pytest.raises(interp.UsageError, match="model.activation"),
+    ):
+        imported({})
 
 
 def test_a_field_that_is_no_number_is_refused():
@@ -177,4 +195,4 @@ def test_a_field_that_is_no_number_is_refused():
 
 
 def test_a_models_buffers_are_no_fields():
-    assert imported({"params": to_lens(random_network()).state_dict()}).steps == [0]
+    assert imported({"params": to_lens(random_network()).state_dict()}, RELU).steps == [0]

@@ -24,6 +24,7 @@ from interp.models.layouts import rotary_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 WEIGHTS, EARLY = random_network().weights, random_network(1).weights
+RELU = {"model.activation": "relu"}
 
 
 @dataclasses.dataclass
@@ -81,6 +82,7 @@ OBJECTS = [
 
 def imported(content, settings=None, **options):
     torch.save(content, "model.pt")
+    settings = RELU | (settings or {})
     return interp.import_run("model.pt", "mine", None, settings, overwrite=True, **options)
 
 
@@ -93,7 +95,7 @@ def holds(run, weights, step=None):
 def test_an_object_beside_the_weights_is_skipped_and_not_run(thing, is_zip):
     before = set(torch.serialization.get_safe_globals())
     torch.save({"x": thing, "model": WEIGHTS}, "model.pt", _use_new_zipfile_serialization=is_zip)
-    assert holds(interp.import_run("model.pt", "mine"), WEIGHTS)
+    assert holds(interp.import_run("model.pt", "mine", None, RELU), WEIGHTS)
     assert not Path("ran").exists() and set(torch.serialization.get_safe_globals()) == before
 
 
@@ -173,9 +175,12 @@ def test_the_two_embedding_mlp_computes_the_same_and_takes_a_group():
 def test_folding_is_seen_in_any_precision_and_only_where_it_was_done(kind, width):
     plain = random_network(d_model=width, norm=None).weights
     centred = {k: t - t.mean(1, keepdim=True) for k, t in plain.items() if k.endswith("W_Q")}
-    for weights, norm in ((plain | centred, "LNPre"), (plain, None)):
-        rounded = {name: tensor.to(kind).float() for name, tensor in weights.items()}
-        assert imported(rounded).spec.norm == norm
+    folded, unfolded = (
+        {k: t.to(kind).float() for k, t in w.items()} for w in (plain | centred, plain)
+    )
+    assert imported(folded).spec.norm == "LNPre"
+    with pytest.raises(interp.UsageError, match="--set model.norm="):
+        imported(unfolded)
 
 
 def test_gains_that_only_decayed_are_no_sign_of_a_parallel_block():

@@ -11,7 +11,7 @@ from planted import random_network
 import interp
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
-MODELS = [random_network(seed, layers=1).weights for seed in range(4)]
+MODELS = [random_network(seed, layers=1, d_mlp=0).weights for seed in range(4)]
 A, B = MODELS[:2]
 
 

@@ -159,7 +159,9 @@ def test_a_models_own_state_dict_imports_to_the_same_logits():
     batch = random_batch(network.spec)
     torch.save(to_lens(network).state_dict(), "model.pt")
     with pytest.warns(interp.InterpWarning, match="Nothing checks"):
-        run = interp.import_run("model.pt", "mine", settings={"model.heads": 2})
+        run = interp.import_run(
+            "model.pt", "mine", settings={"model.heads": 2, "model.activation": "relu"}
+        )
     assert torch.allclose(
         run.network()(batch.inputs, batch.positions),
         network(batch.inputs, batch.positions),

@@ -138,6 +138,8 @@ def test_a_batchs_own_sets_are_checked():
 def test_an_import_keeps_sets(cli):
     torch.save(random_network().weights, "model.pt")
     Path("data.csv").write_text("tokens,answer\n1 2 3,0..4\n4 5 6,0..4\n")
-    assert cli("import model.pt --name mine --data data.csv").status == 0
+    assert (
+        cli("import model.pt --name mine --set model.activation=relu --data data.csv").status == 0
+    )
     assert interp.load("mine").metrics.data_accuracy.tolist() == [1]
     assert cli("ablate --ckpt mine --metric accuracy --json").rows[0]["baseline"] == 1

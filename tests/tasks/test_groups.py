@@ -263,5 +263,5 @@ def test_the_published_spectra(reference):
     assert set(column(interp.spectrum(run, view="neurons"), "irrep")) >= set(expected)
     cosets = interp.spectrum(run, view="cosets").table
     assert cosets.concentration.median() < 0.1 * cosets.null.median()
-    with pytest.warns(interp.InterpWarning, match="another order"):
+    with pytest.raises(interp.UsageError, match="another order"):
         interp.import_run(reference / "s5-product.pt", "misordered", "group", {"task.group": "S5"})

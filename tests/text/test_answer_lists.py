@@ -119,7 +119,8 @@ def test_an_import_stores_masks_and_logs_both_accuracies(cli):
     table.to_csv("data.csv")
     table.assign(clean=inputs.tolist(), corrupt=inputs.flip(0).tolist()).to_csv("pairs.csv")
     torch.save(network.weights, "model.pt")
-    assert cli("import model.pt --name mine --data data.csv --pairs pairs.csv").status == 0
+    command = "import model.pt --name mine --set model.activation=relu"
+    assert cli(f"{command} --data data.csv --pairs pairs.csv").status == 0
     run, mask = interp.load("mine"), [[True] * 3, [True, True, False]]
     assert run.data("data").mask.tolist() == run.pairs().mask.tolist() == mask
     assert run.metrics.data_accuracy.tolist() == [0.5] == [run.record["fit"]["accuracy"]]
