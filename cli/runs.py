@@ -204,8 +204,12 @@ def export(
     out: Out = Path("model.safetensors"),
     overwrite: o.Overwrite = False,
     root: o.Root = None,
+    without_clamps: Annotated[
+        bool, Option("--without-clamps", help="Export the bare weights of a clamped model.")
+    ] = False,
 ) -> None:
     """Save one checkpoint as a HookedTransformer state dict."""
     import interp
 
-    say(f"Saved {interp.export(ckpt, out, overwrite=overwrite, root=root)}.")
+    path = interp.export(ckpt, out, overwrite=overwrite, root=root, without_clamps=without_clamps)
+    say(f"Saved {path}.")

@@ -116,7 +116,7 @@ class Recall:
         data = series.dataset and self._shared.digest(series.dataset)
         around = [environment.code_digest(), environment.torch_settings(), environment.machine()]
         how = [list(sweep.probes), declared, sweep.backend, sweep.threads, patches()]
-        parameters = repr(series.parametrisation).encode()
+        parameters = repr(series.record.get("parameters")).encode()
         # The user's own code may open files by relative names.
         here = os.getcwd() if sweep.notes_files else None
         return self._contents.digest([data, how, parameters, repr([around, here]).encode()])

@@ -41,7 +41,6 @@ from interp.tasks.examples import Format
 from interp.tasks.reading import Reading
 
 T = TypeVar("T")
-_CLAMPS_DROPPED = "The run's clamp is not kept, since a TransformerLens model has only the weights."
 
 
 class Subject:
@@ -100,7 +99,7 @@ class Subject:
     @property
     def network(self) -> Network:
         """The model as our own forward pass. To run it on data, take it from `network_for`."""
-        return self._as_stated(self.checkpoint.model.network())
+        return _of_numbers(self.checkpoint.model.network())
 
     def network_for(self, *data: Batch | Pairs) -> Network:
         """If it is converted from TransformerLens, it is first checked for these inputs."""
@@ -108,28 +107,11 @@ class Subject:
             one for rows in data for one in (rows.sides if isinstance(rows, Pairs) else [rows])
         ]
         length = max(batch.length for batch in batches)
-        return self._as_stated(self.checkpoint.model.network(length, batches))
-
-    def _as_stated(self, network: Network) -> Network:
-        """The network, with what the series' record says of its parameters."""
-        for name, tensor in network.weights.items():
-            if tensor.detach().sum().isnan():
-                raise NotApplicable(
-                    f"The model's {name} holds values that are not numbers, as after training "
-                    "diverges. In a series, name the other steps."
-                )
-        stated = self._series.parametrisation
-        return replace(network, parametrisation=stated) if stated else network
-
-    @property
-    def model(self) -> Any:
-        """The TransformerLens model; for an MLP, which has none, the `Network`."""
-        if self.shape.heads and self.checkpoint.model.clamps:
-            self.note(_CLAMPS_DROPPED)
-        return self._model
+        return _of_numbers(self.checkpoint.model.network(length, batches))
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
+        """The TransformerLens model; for an MLP, which has none, the `Network`."""
         return self._series.model(self.step) if self.shape.heads else self.network
 
     @cached_property
@@ -176,8 +158,8 @@ class Subject:
         self.notes[sentence] = None
 
     def note_clamps(self) -> None:
-        """Say that the model was run with its clamps, unless a probe took it without."""
-        if (clamps := self.checkpoint.model.clamps) and _CLAMPS_DROPPED not in self.notes:
+        """Say that the model was run with its clamps, if it has any."""
+        if clamps := self.checkpoint.model.clamps:
             names = ", ".join(map(str, clamps))
             self.note(f"At the steps where training held {names}, every pass keeps that clamp.")
 
@@ -278,3 +260,14 @@ class Subject:
     def run(self) -> Series | None:
         """The series, unless it is a lone model."""
         return None if self.step is None else self.series
+
+
+def _of_numbers(network: Network) -> Network:
+    """The network, unless a weight is NaN. The top class of NaN logits would pass for an answer."""
+    for name, tensor in network.weights.items():
+        if tensor.detach().sum().isnan():
+            raise NotApplicable(
+                f"The model's {name} holds values that are not numbers, as after training "
+                "diverges. In a series, name the other steps."
+            )
+    return network

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import UsageError, one_of
+from interp.models.editor import LastingEdit
 from interp.models.edits import Edit
 from interp.models.network import Network
 from interp.models.roles import OF_TOKENS, ROLES, keys_of, visible
@@ -21,6 +22,10 @@ from interp.storage import content_digest
 STORED = "clamp/"
 """Begins the names of a clamp's own tensors, which a checkpoint holds beside its weights."""
 DONOR = f"{STORED}donor/"
+_OVERRIDING = {
+    "qk": {"q_input", "k_input", "q", "k", "pattern", "z", "attn"},
+    "ov": {"v_input", "v", "z", "attn"},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +94,13 @@ def with_clamps(spec: ModelSpec, stored: Weights, names: Iterable[str]) -> Netwo
         for clamp in map(Clamp.parse, names)
     ]
     return Network(spec, {name: stored[name] for name in spec.shapes()}, tuple(clamps))
+
+
+def overridden_circuits(clamps: Iterable[LastingEdit], layer: int, head: int) -> set[str]:
+    """Which of a head's circuits, `qk` and `ov`, a clamp puts something else in the place of."""
+    sites = (clamp.site for clamp in clamps if clamp.site.layer == layer)
+    kinds = {site.kind for site in sites if site.heads is None or head in site.heads}
+    return {circuit for circuit, overriding in _OVERRIDING.items() if kinds & overriding}
 
 
 def own_tensors(stored: Weights) -> Weights:

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from torch import Tensor
 
 from interp.errors import DamagedFile, NotApplicable
@@ -58,7 +58,7 @@ class Parametrisation:
         others = {*self.absent, *self.tied}
         return {name: shape for name, shape in spec.shapes().items() if name not in others}
 
-    def flatten(self, spec: ModelSpec, weights: Weights) -> Float[Tensor, " parameter"]:
+    def flatten(self, spec: ModelSpec, weights: Weights) -> Shaped[Tensor, " parameter"]:
         return torch.cat([weights[name].reshape(-1) for name in self.shapes(spec)])
 
     def weights(self, spec: ModelSpec, flat: Float[Tensor, " parameter"]) -> Weights:

@@ -25,6 +25,7 @@ def export(
     step: Steps = None,
     overwrite: bool = False,
     root: Folder = None,
+    without_clamps: bool = False,
 ) -> Path:
     """Save a `HookedTransformer` state dict as safetensors.
 
@@ -37,6 +38,8 @@ def export(
         step: One step, `first`, `last`, or an event's name. By default the last.
         overwrite: Whether to replace a file that exists.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        without_clamps: Whether to export the bare weights of a model that has a clamp. No state
+            dict can hold one, so they are another model.
     """
     run, suffix = find_run(source, root)
     path, spec = Path(out), run.spec
@@ -46,8 +49,14 @@ def export(
     if path.exists() and not overwrite:
         raise UsageError(f"{path} already exists. Choose another name, or add --overwrite.")
     tensors = run.weights(step := suffix if step is None else step)
-    run.warn_if_clamped(step, "the exported file")
+    if (clamps := ", ".join(run.clamps(step))) and not without_clamps:
+        raise UsageError(
+            f"{run.title} has the clamp {clamps}, which no state dict can hold. In Python, "
+            "run.model() keeps it. For the bare weights, add --without-clamps."
+        )
     about = {"spec": spec.model_dump_json()}
+    if "parameters" in run.record:
+        about["parameters"] = json.dumps(run.record["parameters"])
     if spec.kind == "transformer":
         about["config"] = json.dumps(lens_config(spec))
         tensors = to_hooked(spec, tensors) | hooked_buffers(spec)

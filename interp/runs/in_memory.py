@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -28,7 +29,10 @@ def model_of(given: Any, backend: Backend) -> Model:
     """A `Network` or a TransformerLens model, on the backend that was asked for."""
     if isinstance(given, Network):
         network = given.to(given.device)
-        return LensModel(to_lens(network), network) if backend == "lens" else FastModel(network)
+        if backend != "lens":
+            return FastModel(network)
+        # A `LensModel` applies the clamps itself, also those that no permanent hook could.
+        return LensModel(to_lens(replace(network, clamps=())), network)
     return {"auto": QuickestModel, "fast": ConvertedModel, "lens": LensModel}[backend](given)
 
 

@@ -6,6 +6,7 @@ import csv
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from interp.models.clamps import STORED, own_tensors, with_clamps
 from interp.models.devices import choose_device
 from interp.models.lens import to_lens
 from interp.models.network import Network
+from interp.models.parametrisation import Parametrisation
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.models.weights import Weights, checked
@@ -24,6 +26,7 @@ from interp.runs.labels import title_in
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.storage import content_digest, read_record, read_tensors, stamp
 from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.pairing import visible_to_causal_model
 from interp.tasks.seeds import STREAMS
 from interp.text.tables import numbers_from_csv
 
@@ -137,7 +140,10 @@ class Run(Series):
         """Of a task that names its kinds, `rule` stands for the first."""
         data = self._needed_dataset()
         pairs, kind = data.pairs, (data.kinds_of(kind) or [kind])[0]
-        return pairs[one_of("kind of pairs", kind, pairs)]
+        chosen = one_of("kind of pairs", kind, pairs)
+        if self.shape.causal and self.shape.heads:
+            return visible_to_causal_model(chosen, pairs[chosen])
+        return pairs[chosen]
 
     @briefly
     def weights(self, step: Steps = None) -> Weights:
@@ -172,24 +178,24 @@ class Run(Series):
 
     @briefly
     def network(self, step: Steps = None) -> Network:
-        return with_clamps(self.spec, self.stored(step), self.clamps(step))
+        return self._network(self.stored(step), self.clamps(step))
 
-    def warn_if_clamped(self, step: Steps, what: str) -> None:
-        if clamps := ", ".join(self.clamps(step)):
-            message = (
-                f"{self.title} was trained with the clamp {clamps}, which {what} doesn't keep."
-            )
-            warnings.warn(message, InterpWarning, stacklevel=4)
+    def _network(self, stored: Weights, clamps: list[str]) -> Network:
+        stated = self.record.get("parameters")
+        own = Parametrisation() if stated is None else Parametrisation.from_record(stated)
+        return replace(with_clamps(self.spec, stored, clamps), parametrisation=own)
 
     @briefly
     def model(self, step: Steps = None) -> Any:
-        """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`."""
-        self.warn_if_clamped(step, "its TransformerLens model")
+        """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`.
+
+        The run's clamps are permanent hooks on it.
+        """
         return to_lens(self.network(step))
 
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         stored, clamps = self.stored(step), self.clamps(step)
-        model = model_of(with_clamps(self.spec, stored, clamps).to(choose_device()), backend)
+        model = model_of(self._network(stored, clamps).to(choose_device()), backend)
         digest = content_digest(stored, clamps or None)
         return Checkpoint(model, self.dataset, self.one_step(step), digest)
 

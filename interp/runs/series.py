@@ -13,7 +13,6 @@ from typing import Any, Literal
 from interp.config import refuse_unclear_commas
 from interp.errors import NotApplicable, UsageError
 from interp.models.model import Model
-from interp.models.parametrisation import Parametrisation
 from interp.models.shape import ModelShape
 from interp.runs import events
 from interp.tasks.data import Dataset
@@ -94,12 +93,6 @@ class Series(ABC):
     def goal(self) -> str:
         """The split whose accuracy says that the rule is learned."""
         return self.dataset.goal if self.dataset else "test"
-
-    @property
-    def parametrisation(self) -> Parametrisation | None:
-        """For an imported or recorded run, which of the stored weights its model really has."""
-        stated = self.record.get("parameters")
-        return None if stated is None else Parametrisation.from_record(stated)
 
     @property
     def lineage(self) -> dict[str, Any]:

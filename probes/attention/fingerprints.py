@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 from interp import limits
 from interp.charts.views import View
 from interp.errors import NotApplicable
+from interp.models.clamps import overridden_circuits
 from interp.probes.attention.token_circuits import Circuits, from_activations, from_weights
 from interp.probes.base import Probe
 from interp.probes.options import Heads, Layers, Seed, Split
@@ -105,7 +106,15 @@ class Fingerprints(OwnData, Probe):
         for why in filter(None, (circuits.why_no_ov for circuits in now.values())):
             subject.note(f"The OV circuits are undefined, since {why}.")
         for layer, head in heads:
-            rows += self._rankings((layer, head), now[layer], then.get(layer), features, classes)
+            if clamped := overridden_circuits(subject.checkpoint.model.clamps, layer, head):
+                subject.note("A circuit that a clamp overrides is undefined.")
+            rankings = self._rankings((layer, head), now[layer], then.get(layer), features, classes)
+            rows += [
+                replace(row, rho=np.nan, null=np.nan, displacement=np.nan)
+                if row.circuit in clamped
+                else row
+                for row in rankings
+            ]
             mass, uniform = now[layer].mass, now[layer].uniform
             if mass is not None and uniform is not None:
                 rows += [

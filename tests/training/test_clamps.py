@@ -9,6 +9,7 @@ from planted import TINY, column, same_files, study_of
 import interp
 from interp import Edit, InterpWarning, NotApplicable, UsageError
 from interp.models.network import Network
+from interp.models.tensors import pick
 
 SMALL = {"task.held_out": 32, "train.batch": 16, "train.eval_every": 5, "train.engine": "torch"}
 SMALL |= {"train.save_every": 5, "model.d_mlp": 16}
@@ -103,13 +104,42 @@ def test_a_stacked_study_keeps_the_clamp():
     assert study[1].digest() == interp.train("alone", settings=settings, seed=1).digest()
 
 
-def test_what_loses_the_clamp_says_so():
+@pytest.mark.slow
+@pytest.mark.parametrize("clamp", [one for one in CLAMPS if "@scored" not in one])
+def test_the_transformer_lens_model_keeps_the_clamp(clamp, donor):
+    run = train("run", clamp, steps=10, **({"start.donor": "donor"} if "donor" in clamp else {}))
+    batch, network, model = run.data("test")[:8], run.network(), run.model()
+    expected = network(batch.inputs, batch.positions)
+    bare = Network(network.spec, network.weights)(batch.inputs, batch.positions)
+    assert (bare - expected).abs().max() > 2e-6
+    model.reset_hooks()
+    assert torch.allclose(pick(model(batch.inputs), batch.positions), expected, atol=1e-6)
+    inputs = batch.inputs.clone()
+    inputs[:4, -2:] = -1
+    ragged = interp.Batch.of(inputs, batch.answers)
+    through_hooks = interp.InMemory(model).load().model.run(ragged).logits
+    assert torch.allclose(through_hooks, run.load().model.run(ragged).logits, atol=1e-6)
+
+
+def test_a_clamp_that_no_hook_can_apply_is_refused():
+    run = train("run", "1.0.v@scored=mean")
+    with pytest.raises(NotApplicable, match="run.network"):
+        run.model()
+
+
+def test_only_the_circuit_that_a_clamp_overrides_has_no_fingerprint():
+    table = interp.fingerprint(train("run", "0.1.pattern=previous"), permutations=20).table
+    ranked = table[~table.feature.str.startswith("position")]
+    undefined = ranked[ranked.rho.isna()]
+    assert set(zip(undefined.layer, undefined["head"], undefined.circuit, strict=True)) == {
+        (0, 1, "qk")
+    }
+
+
+def test_what_would_lose_the_clamp_is_refused(cli):
     run = train("run", "1.0.pattern=prefix")
-    with pytest.warns(InterpWarning, match="doesn't keep"):
-        interp.export(run, "model.safetensors")
-    with pytest.warns(InterpWarning, match="doesn't keep"):
-        result = interp.over_steps(run, lambda model: model.W_E.norm())
-    assert [note[:27] for note in result.notes] == ["The run's clamp is not kept"]
+    cli("export --ckpt run").refuses("1.0.pattern=prefix", "--without-clamps")
+    assert cli("export --ckpt run --without-clamps").status == 0
     with pytest.raises(NotApplicable, match="what no edge carries"):
         interp.circuit(run)
     with pytest.raises(NotApplicable, match="different clamps"):
@@ -158,7 +188,6 @@ def test_folding_keeps_the_clamped_models_loss_or_is_refused():
     run, options = train("run", "0.0.pattern=previous"), {"metric": "loss", "fold": True}
     folded = interp.ablate(run, split="test", **options).rows[0]["baseline"]
     assert folded == pytest.approx(run.history[-1]["test_loss"], rel=1e-5)
-    assert any("without any clamp" in note for note in interp.roles(run).notes)
     with pytest.raises(NotApplicable, match="Folding moves biases"):
         interp.ablate(train("zero", "0.0.pattern=zero"), **options)
 

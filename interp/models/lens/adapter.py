@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -64,6 +65,7 @@ class Lens:
     def logits(self, inputs: Tensor, positions: Tensor, hooks: Hooks | None = None) -> Tensor:
         """The logits at `positions`, under `hooks` that are gone when this returns or fails."""
         inputs, positions = inputs.to(self.device), positions.to(self.device)
+        as_given = inputs
         wanted = [(name, _hook(edit)) for name, edit in (hooks or {}).items()]
         if inputs.is_floating_point():
             embedded = inputs.to(self.model.W_E.dtype) @ self.model.W_E
@@ -81,11 +83,18 @@ class Lens:
 
         with (
             self._evaluating(),
+            self._showing_clamps(as_given),
             self.model.unembed.register_forward_pre_hook(only_scored),
             self.model.hooks(fwd_hooks=wanted),
         ):
             logits = self.model(inputs.clamp(min=0))
         return logits if any(picked) else pick(logits, positions)
+
+    def _showing_clamps(self, inputs: Tensor) -> AbstractContextManager[Any]:
+        """The model is given no padding and no vectors, but its clamps may depend on them."""
+        if hasattr(self.model, "interp_inputs"):
+            return patch.object(self.model, "interp_inputs", inputs)
+        return nullcontext()
 
     def ignores_edits(self, name: str, inputs: Tensor) -> bool:
         """Some hooks on a Hugging Face model only show a copy. A NaN put there reaches no logit."""

@@ -8,13 +8,17 @@ import torch
 
 from interp.models.lens import native
 from interp.models.lens.adapter import Lens
+from interp.models.lens.clamping import hold_clamps
 from interp.models.lens.config import lens_config
 from interp.models.lens.library import is_version_3, lens_library
 from interp.models.network import Network
 
 
 def to_lens(network: Network) -> Any:
-    """A `HookedTransformer` with these weights, or on TransformerLens 4 a `TransformerBridge`."""
+    """A `HookedTransformer` with these weights, or on TransformerLens 4 a `TransformerBridge`.
+
+    Any clamps become permanent hooks.
+    """
     config = lens_config(network.spec) | {"device": str(network.device)}
     with lens_library() as library, torch.random.fork_rng(devices=[]):
         if is_version_3():
@@ -26,4 +30,6 @@ def to_lens(network: Network) -> Any:
     lens.load(network)
     if network.spec.pad_token is not None:
         lens.always_hide_padding(network.spec)
+    if network.clamps:
+        hold_clamps(lens, network)
     return model
