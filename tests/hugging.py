@@ -25,7 +25,14 @@ KINDS = {
     "gptj": {"rotary_dim": 4},
     "phi": WIDE,
     "bloom": {},
-}
+    "phi3": WIDE | {"num_key_value_heads": 2},
+    "olmo2": WIDE | {"num_key_value_heads": 2},
+    "mixtral": WIDE | {"num_key_value_heads": 2, "num_local_experts": 4},
+    "deepseek_v3": WIDE | {
+        "num_key_value_heads": 4, "first_k_dense_replace": 2, "kv_lora_rank": 8, "q_lora_rank": 8,
+        "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 6,
+    },
+}  # fmt: skip
 
 
 def tokenizer(adds_first_token=False):

@@ -40,7 +40,7 @@ def test_logits_are_transformers_own_and_attributions_sum_to_their_difference(na
     del model
     rows = [{"prompt": prompt, "answer": " she", "wrong": " he"} for prompt in PROMPTS]
     she, he = (words(word)["input_ids"][-1] for word in (" she", " he"))
-    parts = interp.attribute(series, data=rows, first_token=False).rows
+    parts = interp.attribute(series, data=rows).rows
     assert sum(part["direct"] for part in parts) == pytest.approx(
         float((expected[:, she] - expected[:, he]).mean()), abs=0.01
     )

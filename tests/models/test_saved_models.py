@@ -7,6 +7,9 @@ import hugging
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tokenizers.processors import TemplateProcessing
+from transformers import AutoModelForCausalLM
+from transformers.utils.import_utils import is_env_variable_true
 
 import interp
 from interp import Batch, Edit, InterpWarning, NotApplicable, Site, UsageError
@@ -188,3 +191,37 @@ def test_prompts_are_tokenized_as_in_training(kind, adds_first_token):
     (words := hugging.tokenizer(adds_first_token)).save_pretrained(folder)
     tokenizer = interp.pretrained(folder).load().model.tokenizer
     assert tokenizer.encode("Ann and Bob", starts=True) == words("Ann and Bob")["input_ids"]
+
+
+@pytest.mark.parametrize("template", ["Hal $A", "Hal Gus $A", "Hal $A Gus", "$A Gus"])
+def test_a_prefix_needs_no_name_and_is_never_doubled(template):
+    _, folder = saved()
+    words = hugging.tokenizer()
+    marks = [(name, hugging.WORDS.index(name)) for name in ("Hal", "Gus")]
+    words.backend_tokenizer.post_processor = TemplateProcessing(template, special_tokens=marks)
+    words.save_pretrained(folder)
+    written = template.partition("$A")[0] + "Ann and Bob"
+    expected = [hugging.WORDS.index(word) for word in written.split()]
+    found = interp.activations(folder, "resid0", tokens=["Ann and Bob", written])
+    assert found["token"].values.tolist() == [expected, expected]
+
+
+def test_a_model_goes_to_the_chosen_device(monkeypatch):
+    _, folder = saved()
+    monkeypatch.setattr("interp.models.lens.saved.choose_device", lambda: torch.device("meta"))
+    bridge = interp.pretrained(folder).model()
+    assert {tensor.device.type for tensor in (*bridge.parameters(), *bridge.buffers())} == {"meta"}
+
+
+def test_transformers_may_not_ask_for_a_conversion_while_we_load(monkeypatch):
+    _, folder = saved()
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    load, seen = AutoModelForCausalLM.from_pretrained, []
+
+    def noting(*arguments, **named):
+        seen.append(is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION"))
+        return load(*arguments, **named)
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", noting)
+    interp.pretrained(folder).model()
+    assert seen == [True] and not is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION")

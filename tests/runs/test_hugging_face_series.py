@@ -203,6 +203,27 @@ def test_the_cache_serves_a_grown_series_and_never_a_changed_one(out, pairs, loa
     assert before != rows() == rows(cache=False)
 
 
+def test_a_held_series_reads_a_new_tokenizer_and_new_weights(out, pairs, monkeypatch):
+    monkeypatch.setenv("INTERP_CACHE", "cache")
+    monkeypatch.setenv("INTERP_CACHE_GB", "1")
+    held, options = interp.pretrained(out), {"pairs": pairs, "layer": 1, "head": 0}
+    assert held.shape.layers == 2
+    shutil.copy(out / "checkpoint-500/model.safetensors", out / "checkpoint-600")
+    before = interp.patch(held, **options).rows
+    assert before[0]["gap"] == pytest.approx(own_gap(out / "checkpoint-500"), abs=1e-3)
+    hugging.tokenizer(adds_first_token=True).save_pretrained(out / "checkpoint-600")
+    after = interp.patch(held, **options).rows
+    assert before != after == interp.patch(out, **options, cache=False).rows
+
+
+def test_steps_that_hold_the_same_weights_are_named_whatever_their_files(out, pairs):
+    made = transformers.AutoModelForCausalLM.from_pretrained(out / "checkpoint-100")
+    made.save_pretrained(out / "checkpoint-300", max_shard_size="20KB")
+    (out / "checkpoint-300/model.safetensors").unlink(missing_ok=True)
+    notes = interp.patch(out, pairs=pairs, step="100:300", layer=0, head=0).notes
+    assert [note[:26] for note in notes if "same weights" in note] == ["Steps 100 and 300 of out h"]
+
+
 def test_what_needs_a_run_says_so_and_no_output_replaces_a_model(out, pairs, cli):
     cli("export --ckpt out").refuses("Hugging Face folder")
     cli("patch --model ./nowhere --pairs p.csv").refuses("save_pretrained")
@@ -258,5 +279,5 @@ def test_revisions_in_a_hub_cache(out, pairs):
     assert dict(json.loads(series)) == pytest.approx(gaps, abs=1e-3)
     assert dict(json.loads(lone)) == pytest.approx({None: gaps[600]}, abs=1e-3)
     assert "'main' names no step" in unnumbered
-    assert "lab/tiny@step7" in absent
+    assert "lab/tiny@step7" in absent and "offline mode" in absent
     assert "NAME@REVISION" in empty

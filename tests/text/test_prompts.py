@@ -311,3 +311,17 @@ def test_a_users_probe_takes_the_same_options():
 
     probe = Answer(data=[{"tokens": "to 13", "answer": "53"}], answers="as-written")
     assert interp.survey(text_model(), probe)[0].rows[0]["answer"] == token("53")
+
+
+@pytest.mark.parametrize(
+    ("kind", "prompt", "unknown"),
+    [("words", "The pliot said", "pliot"), ("pieces", "The pilot Ж said", "Ж")],
+)
+def test_a_prompt_that_the_tokenizer_would_garble_is_refused(kind, prompt, unknown):
+    with pytest.raises(interp.UsageError, match=f"has '{unknown}', which .* doesn't know"):
+        interp.activations(text_model(kind), "resid0", tokens=prompt)
+
+
+def test_the_unknown_token_may_be_written_out():
+    found = interp.activations(text_model("words"), "resid0", tokens="The <unk> said")
+    assert [name.strip() for name in found["text"].values[0][1:]] == ["The", "<unk>", "said"]
