@@ -176,7 +176,10 @@ def _verdicts(report: ReportData, section: Section) -> None:
 def _on_pairs(rows: list[Record]) -> str:
     """The kinds of pairs that show a robust head, since some test only part of a rule."""
     kinds = {row["rule_pairs"] for row in rows if row.get("rule_pairs") and carriers([row], "rule")}
-    return f", on the {' and '.join(sorted(kinds))} pairs" if kinds else ""
+    if not kinds:
+        return ""
+    *first, last = sorted(kinds)
+    return f", on the {', '.join(first)} and {last} pairs" if first else f", on the {last} pairs"
 
 
 def fingerprints(report: ReportData) -> None:

@@ -38,10 +38,12 @@ def test_pairs_that_a_causal_model_cannot_see_do_not_dilute_the_gap():
     whole, seen = (interp.patch(network, pairs=some) for some in (pairs, pairs[:20]))
     assert column(whole, "gap") == pytest.approx(column(seen, "gap"))
     assert any("20 of 40 pairs are left out" in note for note in whole.notes)
+    both_ways = interp.patch(random_network(attention="bidirectional"), pairs=pairs[20:])
+    assert both_ways.rows[0]["gap"] != 0
 
 
 @pytest.mark.slow
-def test_a_next_token_task_has_pairs_only_for_a_bidirectional_model():
+def test_a_next_token_task_has_no_automatic_pairs():
     settings = TINY | {"task.length": 6}
     causal = interp.train("causal", NextToken, settings, steps=1)
     for analysis in (interp.heads, interp.patch, interp.path_patch, interp.circuit):
@@ -50,5 +52,3 @@ def test_a_next_token_task_has_pairs_only_for_a_bidirectional_model():
     page = interp.report("causal@last").path.read_text()
     assert "no causal model" in page and "treats both sides alike" not in page
     assert "Ablation: the accuracy drop" in page
-    both_ways = settings | {"model.attention": "bidirectional"}
-    assert interp.patch(interp.train("both", NextToken, both_ways, steps=1)).rows[0]["gap"] != 0

@@ -17,7 +17,7 @@ def test_the_report_on_recall_names_both_heads_and_the_edge_between_them():
     assert re.search(r"plateau near 2\d%", told) and "No pairs reach" not in told
     assert re.search(r"previous-token role is held by heads? 0\.", told)
     assert re.search(r"prefix-matching role is held by heads? 1\.", told)
-    assert re.search(r"robust head.*, on the [a-z ]+ pairs", told)
+    assert re.search(r"robust head.*, on the [a-z, ]+ pairs", told)
     assert re.search(r"key pairs, .* the edge 0\.\d→1\.\d\.k", written.path.read_text())
 
 

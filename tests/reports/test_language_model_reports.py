@@ -83,7 +83,7 @@ def test_a_lone_model_is_given_no_step_in_words(trainer_folder):
     curve, *on_the_model = written.summary
     assert "train loss went" in curve and on_the_model and "step" not in " ".join(on_the_model)
     page = written.path.read_text()
-    assert "It has no step" in page and "no linear probe reads" in page
+    assert "It has no step" in page and "too few examples to say whether" in page
     assert "so few give no interval" in page and "so few examples" in page
 
 
