@@ -14,10 +14,11 @@ from torch import Tensor
 
 from interp.charts.views import View
 from interp.errors import NotApplicable
+from interp.models.clamps import overridden_circuits
 from interp.models.model import Model
 from interp.models.roles import ROLES, keys_of, visible
 from interp.models.sites import Site, head_name
-from interp.probes.attention import weight_scores
+from interp.probes.attention.weight_scores import HeadMaps, Score
 from interp.probes.base import Probe
 from interp.probes.data import in_chunks
 from interp.probes.options import Heads, Layers, MostExamples, Seed, Split
@@ -103,7 +104,9 @@ class Roles(OwnData, Probe):
             # By default where a shortcut is wrong, so that it can't pass for a role.
             return subject.held_out(self, self.split)[: self.examples]
         shape, tokenizer = subject.shape, subject.checkpoint.model.tokenizer
-        first = tokenizer.encode("", starts=self.first_token)[:1] if tokenizer else []
+        first = tokenizer.encode("", starts=self.first_token) if tokenizer else []
+        # A bidirectional model's tokenizer also adds a closing token, which is no prefix.
+        first = first if shape.causal else first[:1]
         tokens = np.setdiff1d(np.arange(shape.vocabulary), first)
         tokens = tokens[tokens != shape.pad_token]
         length = min(_RANDOM_TOKENS, len(tokens), (shape.context - len(first)) // 2)
@@ -122,31 +125,37 @@ class Roles(OwnData, Probe):
 
     def _of_weights(self, subject: Subject, heads: list[Head]) -> dict[Head, list[RoleScore]]:
         try:
-            maps = weight_scores.HeadMaps(subject.network, self.seed)
+            maps = HeadMaps(subject.network, self.seed)
         except NotApplicable as error:
             if self.composition:
                 raise
             subject.note(f"`copying` is undefined. {error}")
             return {}
-        if subject.checkpoint.model.clamps:
-            subject.note("`copying` and composition are of the weights alone, without any clamp.")
         if maps.no_copying:
             subject.note(f"`copying` is undefined, since {maps.no_copying}.")
         if self.composition and not any(layer for layer, _ in heads):
             subject.note("Composition needs an earlier layer, and heads of layer 0 have none.")
-        rows = {}
-        for one in heads:
-            score, null = maps.copying(*one)
-            rows[one] = [
-                RoleScore(*one, "copying", score, 0.0, null=None if maps.no_copying else null)
-            ]
         if self.composition and maps.spec.rotary_width:
             subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
+
+        def row(head: Head, role: str, score: Score, sender: Head | None = None) -> RoleScore:
+            needed = [(head, "qk" if role in ("q-composition", "k-composition") else "ov")]
+            needed += [] if sender is None else [(sender, "ov")]
+            clamps = subject.checkpoint.model.clamps
+            if any(circuit in overridden_circuits(clamps, *one) for one, circuit in needed):
+                subject.note("The score of a circuit that a clamp overrides is undefined.")
+                score = Score(math.nan, math.nan)
+            null = None if math.isnan(score.null) else score.null
+            if sender is None:
+                return RoleScore(*head, role, score.value, 0.0, null=null)
+            return RoleScore(*head, role, score.value, maps.chance, head_name(*sender), null)
+
+        rows = {one: [row(one, "copying", maps.copying(*one))] for one in heads}
         for one in heads if self.composition else ():
             rows[one] += [
-                RoleScore(*one, f"{part}-composition", score, maps.chance, head_name(*sender), null)
+                row(one, f"{part}-composition", score, sender)
                 for part in "qkv"
-                for sender, (score, null) in maps.composition(part, *one).items()
+                for sender, score in maps.composition(part, *one).items()
             ]
         return rows
 

@@ -1,6 +1,7 @@
 """Head roles, against planted heads, their nulls and the obvious loops."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from planted import TINY, blank, column, random_batch, random_network, saved
 
 import interp
+from interp.models.clamps import Clamp
 from interp.models.folding import folded
 from interp.models.model import FastModel
 from interp.models.network import Network
@@ -202,6 +204,18 @@ def test_random_heads_pass_their_nulls_one_time_in_twenty(sizes):
         own = [row for row in rows if row["role"] == role]
         assert 0 < sum(row["score"] >= row["null"] - 1e-9 for row in own) / len(own) < 0.25
         assert sum(row["formed_step"] is not None for row in own) / len(own) < 0.09
+
+
+def test_a_circuit_that_a_clamp_overrides_has_no_score():
+    clamps = (Clamp.parse("0.0=zero"), Clamp.parse("1.1.pattern=previous"))
+    result = interp.roles(replace(random_network(outputs=11), clamps=clamps), composition=True)
+    undefined = {
+        (row["layer"], row["head"], row["role"][0], row.get("sender"))
+        for row in result.rows
+        if row["score"] is None
+    }
+    of_the_sender = {(1, head, part, "0.0") for head in (0, 1) for part in "qkv"}
+    assert undefined == {(0, 0, "c", None), (1, 1, "q", "0.1"), (1, 1, "k", "0.1")} | of_the_sender
 
 
 def test_a_narrow_head_that_copies_beats_its_null():

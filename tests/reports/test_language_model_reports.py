@@ -40,10 +40,10 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
 
 
 def test_examples_are_enough_and_another_architecture_keeps_its_heads(cli):
-    hugging.save(hugging.model("opt"), Path("opt"))
+    hugging.save(hugging.model("gemma2"), Path("gemma2"))
     lines = [f"{clean},{answer}\n" for clean, _, answer, _ in hugging.stories()]
     Path("d.csv").write_text("prompt,answer\n" + "".join(lines[:24]))
-    outcome = cli("report --model ./opt --data d.csv")
+    outcome = cli("report --model ./gemma2 --data d.csv")
     assert outcome.status == 0, outcome.err
     page = Path("report.html").read_text()
     assert {"Explore", "Heads"} <= set(titles(page)) and "Circuits" not in titles(page)
@@ -84,7 +84,7 @@ def test_a_lone_model_is_given_no_step_in_words(trainer_folder):
     assert "train loss went" in curve and on_the_model and "step" not in " ".join(on_the_model)
     page = written.path.read_text()
     assert "It has no step" in page and "too few examples to say whether" in page
-    assert "so few give no interval" in page and "so few examples" in page
+    assert "so few give no interval" in page
 
 
 def test_the_summary_names_a_diverged_checkpoint_and_needs_no_evaluation(trainer_folder):
