@@ -23,6 +23,7 @@ from interp.models.weights import Weights
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
 _LIBRARIES = ("transformer_lens", "transformers")
+_BRIDGE = "transformer_lens.model_bridge."
 
 
 def is_lens_model(model: object) -> bool:
@@ -117,9 +118,9 @@ class Lens:
     def has_hooks(self) -> bool:
         """Other than those by which the libraries join their own modules."""
         return any(
-            _is_the_users(module, hook)
+            _users_keys(module, hooks)
             for module in self.model.modules()
-            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+            for hooks in (module._forward_hooks, module._forward_pre_hooks)
         )
 
     @contextmanager
@@ -135,7 +136,7 @@ class Lens:
         with ExitStack() as stack:
             for module in self.model.modules():
                 for hooks in (module._forward_hooks, module._forward_pre_hooks):
-                    if keys := [key for key, hook in hooks.items() if _is_the_users(module, hook)]:
+                    if keys := _users_keys(module, hooks):
                         stack.callback(put_back, hooks, dict(hooks))
                         for key in keys:
                             del hooks[key]
@@ -275,9 +276,17 @@ class Lens:
         return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
 
 
-def _is_the_users(module: torch.nn.Module, hook: object) -> bool:
-    # A hook point wraps the user's function in one of the library's.
-    return type(module).__name__ == "HookPoint" or _package(hook) not in _LIBRARIES
+def _users_keys(module: Any, hooks: Mapping[int, object]) -> list[int]:
+    """The keys of those of a module's hooks that are no part of the libraries' own wiring."""
+    if type(module).__name__ != "HookPoint":
+        return [key for key, hook in hooks.items() if _package(hook) not in _LIBRARIES]
+    # A hook point wraps each function in one of the library's, and version 4 notes what it wrapped.
+    wiring = {
+        handle.hook.id
+        for handle in module.fwd_hooks
+        if str(getattr(getattr(handle, "user_hook", None), "__module__", "")).startswith(_BRIDGE)
+    }
+    return [key for key in hooks if key not in wiring]
 
 
 def _package(code: object) -> str:
