@@ -316,6 +316,7 @@ def heads(
     first_token: FirstToken = True,
     min_drop: float = 0.1,
     min_effect: float = 0.2,
+    min_accuracy: float = 0.5,
     mode: Mode = "resample",
     layer: Layers = None,
     head: Heads = None,
@@ -333,9 +334,9 @@ def heads(
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways, in a model that reaches `min_accuracy`. A shortcut head passes
-    the patching test on shortcut pairs. Your own `data` should be examples on which the shortcut is
-    wrong.
+    pairs has `min_effect` both ways, in a model that is clearly over `min_accuracy`. A shortcut
+    head passes the patching test on shortcut pairs. Your own `data` should be examples on which the
+    shortcut is wrong.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -350,6 +351,8 @@ def heads(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         min_drop: The accuracy that ablating a robust head costs.
         min_effect: The patching effect that is needed both ways.
+        min_accuracy: The held-out accuracy that a model must exceed, by two standard errors, before
+            any of its heads counts as robust.
         mode: What replaces an activation: that on another input, its mean, or 0.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
@@ -568,7 +571,9 @@ def circuit(
         smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
-        integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
+        integration_steps: The steps of the integral behind the attributions. The default is 32 up
+            to 200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the
+            gap.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -766,7 +771,9 @@ def faithfulness(
         smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
             undefined.
         seed: The seed of everything drawn at random.
-        integration_steps: Behind the attributions: by default 32 up to 200 edges, and 8 beyond.
+        integration_steps: The steps of the integral behind the attributions. The default is 32 up
+            to 200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the
+            gap.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1077,7 +1084,8 @@ def sharpness(
         examples: How many examples each draw takes.
         draws: Random directions for the trace and the noise.
         sigma: The standard deviation of the noise on every weight.
-        eigenvalue: Whether to find the top eigenvalue, which costs about as much as the trace.
+        eigenvalue: Whether to find the top eigenvalue, which takes some 20 passes over the whole
+            split.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 
@@ -74,7 +74,7 @@ class Verdicts(OwnPairs, Probe):
     """The accuracy that ablating a robust head costs."""
     min_effect: float = Field(default=0.2, ge=0)
     """The patching effect that is needed both ways."""
-    min_accuracy: ClassVar[float] = 0.5
+    min_accuracy: float = Field(default=0.5, ge=0, le=1)
     """The held-out accuracy that a model must exceed, by two standard errors, before any of its
     heads counts as robust."""
     mode: Mode = "resample"
