@@ -54,6 +54,7 @@ def export(
             f"{run.title} has the clamp {clamps}, which no state dict can hold. In Python, "
             "run.model() keeps it. For the bare weights, add --without-clamps."
         )
+    run.warn_if_clamped(step, "the exported file")
     about = {"spec": spec.model_dump_json()}
     if "parameters" in run.record:
         about["parameters"] = json.dumps(run.record["parameters"])

@@ -185,6 +185,14 @@ class Run(Series):
         own = Parametrisation() if stated is None else Parametrisation.from_record(stated)
         return replace(with_clamps(self.spec, stored, clamps), parametrisation=own)
 
+    def warn_if_clamped(self, step: Steps, what: str) -> None:
+        """Warn that `what`, which was asked for, has the weights without the run's clamps."""
+        if clamps := ", ".join(self.clamps(step)):
+            message = (
+                f"{self.title} was trained with the clamp {clamps}, which {what} doesn't keep."
+            )
+            warnings.warn(message, InterpWarning, stacklevel=4)
+
     @briefly
     def model(self, step: Steps = None) -> Any:
         """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`.
