@@ -1224,8 +1224,8 @@ def grok(
 ) -> Result:
     """Say whether a training curve groks, and when.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss), where the loss counts from
-    the level at which the training loss settles.
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
+    loss is subtracted from both curves.
 
     Args:
         source: A run or a study, or its name; or a CSV file of curves.

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from interp.errors import DamagedFile, Interrupted, UsageError
+from interp.errors import Interrupted, UsageError
 from interp.reads import checksum, noting_reads
 from interp.tasks.base import Task, running
 from interp.tasks.checks import check_dataset
@@ -80,10 +80,3 @@ def stored_digest(data: Dataset) -> str:
     with tempfile.TemporaryDirectory() as folder:
         data.save(path := Path(folder, "data.safetensors"))
         return Dataset.load(path).digest()
-
-
-def is_stored_as(data: Dataset, path: Path) -> bool:
-    """Whether the file at `path` holds this very data."""
-    with suppress(DamagedFile):
-        return stored_digest(data) == Dataset.load(path).digest()
-    return False

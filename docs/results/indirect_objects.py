@@ -9,6 +9,8 @@ import csv
 import random
 import sys
 
+START = "<|endoftext|>"
+"""GPT-2 saw this token before each document, and its tokenizer doesn't add it."""
 STORIES = (
     "When {} and {} left the {place}, {} handed a {thing} to",
     "After {} and {} got to the {place}, {} gave a {thing} to",
@@ -27,7 +29,7 @@ def pair(rng: random.Random) -> tuple[str, str, str, str]:
     story, names = rng.choice(STORIES), rng.sample(NAMES, 2)
     words = {"place": rng.choice(PLACES), "thing": rng.choice(THINGS)}
     subject, other = rng.sample(names, 2)
-    clean, corrupt = (story.format(*names, giver, **words) for giver in (subject, other))
+    clean, corrupt = (START + story.format(*names, giver, **words) for giver in (subject, other))
     return clean, corrupt, f" {other}", f" {subject}"
 
 

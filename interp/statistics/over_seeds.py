@@ -167,27 +167,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.full_like(p, np.nan)
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return [float(value) for value in adjusted]
-
-
-FEWEST_FOR_MEANS = 3
-
-
-def wilson(successes: int, trials: int) -> tuple[float, float]:
-    if not trials:
-        return np.nan, np.nan
-    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
-
-
-def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The mean, and Student's interval around it."""
-    mean = float(np.mean(values)) if len(values) else np.nan
-    if not _shows_spread(values):
-        return mean, np.nan, np.nan
-    reach = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-    return mean, mean - reach, mean + reach
-
-
-def _shows_spread(values: Sequence[float]) -> bool:
-    """A few equal values don't show that the next seed would give the same."""
-    return len(values) >= FEWEST_FOR_MEANS and bool(np.ptp(values) > 1e-12 * np.abs(values).max())

@@ -113,7 +113,7 @@ def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
         """The digest of what the plan starts from, and for a fork its parent's optimiser state."""
         if not plan.start.fork:
             return donor_digest(plan, root), None
-        # Of any two seeds, one is not the parent's, and planning checks that it has an effect.
+        # Plan a second seed too, so that seeds with no effect are refused before training.
         for other in cell.seeds[1:2]:
             plan_for(other)
         optimiser = parents_optimiser(plan, root)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -22,8 +23,14 @@ from interp.studies.measures import mean_accuracy, take_measure
 
 REVISION = 4
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
-_REVISED = dict.fromkeys(("early", "heads", "sharpness", "bound", "construction"), 2)
-"""The revision in which each measure last changed."""
+_REVISED = {
+    "early": (2, "early_accuracy"),
+    "heads": (4, "first_robust_step|robust_share"),
+    "sharpness": (2, "trace|trace_error|squared_norm"),
+    "bound": (2, "generalisation_gap|paper_bound|certificate|kl|bounded_.*_loss"),
+    "construction": (2, "(built|rough)_.*"),
+}
+"""The revision in which each measure last changed, and a pattern that matches its columns."""
 
 
 def outcomes(run: Series, budget: int | None = None) -> Record:
@@ -117,9 +124,11 @@ def saved_outcomes(member: Member) -> Record:
         renewed = outcomes(Run(member.path))
         row = renewed if renewed.get("last_answer_only") else row | renewed
     if outdated := _outdated(saved):
+        stale = "|".join(_REVISED[name][1] for name in outdated)
+        row = {key: value for key, value in row.items() if not re.fullmatch(stale, key)}
         reason = (
-            f"the figures of {', '.join(outdated)} follow an earlier release's definitions. "
-            "Run the study again to renew them; it will train nothing."
+            f"the figures of {', '.join(outdated)} follow an earlier release's definitions, and "
+            "are left out. Run the study again to renew them; it will train nothing."
         )
         row["unmeasured"] = " Also, ".join(filter(None, (row.get("unmeasured"), reason)))
     return row
@@ -127,7 +136,11 @@ def saved_outcomes(member: Member) -> Record:
 
 def _outdated(saved: Record) -> list[str]:
     revision = saved.get("revision", 1)
-    return [name for name in saved.get("measured", ()) if _REVISED.get(name, 1) > revision]
+    return [
+        name
+        for name in saved.get("measured", ())
+        if name in _REVISED and _REVISED[name][0] > revision
+    ]
 
 
 @briefly

@@ -19,7 +19,7 @@ from interp.tasks.dependencies import stored_digest
 from interp.tasks.registry import TASKS, is_in_memory
 from interp.training.origin import start_source
 from interp.training.plan import Plan
-from interp.training.recognition import what_changed
+from interp.training.recognition import is_data_of, what_changed
 from interp.training.session import beginning
 
 
@@ -78,7 +78,7 @@ class WantedRuns:
             run.scored_only_last_answers
         ):
             return False
-        if plan.task_name in TASKS and not plan.start.fork:
+        if plan.task_name in TASKS and not (plan.start.fork or plan.start.donor):
             return True
         try:
             plan = plan if seed == plan.seed else self.plan_for(seed)
@@ -94,6 +94,9 @@ class WantedRuns:
     def _has_the_data(self, run: Run, plan: Plan) -> bool:
         drawn = stored_digest(plan.data)
         if run.dataset and drawn == run.dataset.digest():
+            return True
+        # A donor from within the study is not in the plan, which so keeps all held-out examples.
+        if self.donor_key and is_data_of(run, plan.data):
             return True
         if drawn == stored_digest(self.plan_for(plan.seed).data):
             return False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
-from dataclasses import replace
 
 from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
@@ -14,11 +13,10 @@ from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.runs.sources import began_from, find_start, located_task, namesakes, start_kind
 from interp.tasks.base import running
-from interp.tasks.dependencies import is_stored_as
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve
-from interp.training.recognition import what_changed
+from interp.training.recognition import is_data_of, what_changed
 from interp.training.settings import read_interventions
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
@@ -90,10 +88,7 @@ def _check_files(run: Run, plan: Plan) -> None:
 def _draws_the_stored_data(run: Run, plan: Plan) -> bool:
     with running(plan.task):
         drawn = plan.task.build(plan.rng("task"))
-    if "fork" in run.lineage:
-        # A fork may have left out the held-out examples that its parent trained on.
-        drawn = replace(drawn, splits=plan.data.splits | {"train": drawn.splits["train"]})
-    return is_stored_as(drawn, run.path / layout.DATA)
+    return is_data_of(run, drawn)
 
 
 def _located_start(run: Run, settings: Settings) -> Settings:

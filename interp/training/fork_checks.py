@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from interp.errors import UsageError
+from interp.models.weights import checked
 from interp.runs import events
 from interp.runs.run import Run
 from interp.training.origin import stored_interventions
@@ -16,6 +17,12 @@ def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> N
     """`history` has the parent's rows of metrics that the fork takes over."""
     if plan.train.steps <= step:
         raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
+    if plan.start.optimiser == "kept" and plan.spec.shapes() != parent.spec.shapes():
+        checked(plan.spec, parent.weights(step), parent.name)
+        raise UsageError(
+            f"The fork's model lacks some weights of {parent.name}, so their optimiser doesn't "
+            "fit it. Keep the model settings, or give start.optimiser=fresh."
+        )
     for key, reason in _idle_settings(plan, parent, step).items():
         section, _, name = key.partition(".")
         if _value(plan.config(), section, name) != _value(parent.config, section, name):
@@ -56,6 +63,8 @@ def _idle_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
     if longest("prior_steps") <= step:
         over = "the steps that shape the prior are over by then"
         idle |= dict.fromkeys(("train.prior_steps", "train.prior_share"), over)
+    if not plan.data.facts.get("fresh"):
+        idle["train.fresh_seed"] = "the task draws no fresh data"
     inherited = stored_interventions(parent)
     begun = (entry for entry in parent.record.get("begun", []) if entry["step"] <= step)
     in_force = [one for entry in begun if (one := inherited[entry["index"]]) in plan.interventions]
@@ -69,15 +78,17 @@ def _idle_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
 def _check_seed(plan: Plan, parent: Run) -> None:
     """A fork's seed changes the order of its batches, so there must be an order to change."""
     has_own_seed = plan.seed != parent.record.get("seed", 0)
-    if has_own_seed and "train" in plan.pinned:
+    is_fresh = plan.data.facts.get("fresh")
+    if has_own_seed and ("train" in plan.pinned or (is_fresh and plan.train.fresh_seed == "task")):
+        key = "train.seed" if "train" in plan.pinned else "train.fresh_seed=task"
         raise UsageError(
-            "A fork's seed changes only the order of its batches, and train.seed has fixed that. "
+            f"A fork's seed changes only the order of its batches, and {key} has fixed that. "
             "Give one of the two."
         )
     batch = plan.train.batch
     is_full_batch = batch is None or batch >= len(plan.data.splits["train"])
     has_own_order = has_own_seed or plan.seeds["train"] != parent.seeds["train"]
-    if has_own_order and is_full_batch and not plan.data.facts.get("fresh"):
+    if has_own_order and is_full_batch and not is_fresh:
         raise UsageError(
             f"A fork's seed changes only the order of its batches, and this fork takes all its "
             f"examples at every step. Keep the seed of {parent.name}, which is "

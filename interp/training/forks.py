@@ -22,7 +22,11 @@ from interp.tasks.registry import is_in_memory
 from interp.training import schedule
 from interp.training.engines import engine_for
 from interp.training.fork_checks import check_fork
-from interp.training.held_out import has_same_held_out, without_trained_inputs
+from interp.training.held_out import (
+    has_same_held_out,
+    without_donors_examples,
+    without_parents_inputs,
+)
 from interp.training.origin import Origin, start_source, stored_interventions
 from interp.training.plan import Plan, resolve
 from interp.training.replay import State, optimiser_at
@@ -68,6 +72,8 @@ def _interventions(given: Settings, parent: Run) -> list[Settings]:
     choice = flattened(given).get("start.interventions")
     kept = () if choice == "dropped" else stored_interventions(parent)
     own = read_interventions(given.get("intervention", []))
+    if choice == "dropped" and not stored_interventions(parent):
+        raise UsageError(f"start.interventions can have no effect: {parent.name} has none.")
     if kept and "intervention" in given and not own and choice is None:
         raise UsageError(
             f"A fork keeps the interventions of {parent.name}, so an empty list can have no "
@@ -92,6 +98,10 @@ def plan_new(
 ) -> Plan:
     """The plan of a new run. A fork's also takes its data, batches and engine from its parent."""
     plan = resolve(*inherited(settings, seed, root), trains_here=trains_here)
+    if plan.start.donor and (plan.start.components or plan.clamps_to_donor):
+        donor, step = start_source(plan, root)
+        if not (step == 0 and donor.starts_untrained):
+            return replace(plan, data=without_donors_examples(plan.data, donor))
     if not plan.start.fork:
         return plan
     parent, step = start_source(plan, root)
@@ -117,7 +127,7 @@ def _data(plan: Plan, parent: Run, step: int) -> Dataset:
         return theirs
     if step == 0 and parent.starts_untrained:
         return plan.data
-    return without_trained_inputs(plan.data, parent)
+    return without_parents_inputs(plan.data, parent)
 
 
 def _has_parents_task(plan: Plan, parent: Run) -> bool:

@@ -1,18 +1,23 @@
-"""Keeping what a parent trained on out of its fork's held-out splits."""
+"""Keeping what a parent or a donor trained on out of a new run's held-out splits and pairs."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from interp.errors import UsageError
 from interp.runs.run import Run
 from interp.tasks.data import PADDING, Batch, Dataset
 
+Keys = Callable[[Tensor], list[bytes]]
+"""Turns inputs into values that are equal where two inputs are the same example."""
 
-def without_trained_inputs(data: Dataset, parent: Run) -> Dataset:
-    """The fork's `data`, less each held-out example whose input the parent may have trained on.
+
+def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
+    """A fork's `data`, less each held-out example whose input the parent may have trained on.
 
     A parent's split `train` doesn't list all that it saw if it drew fresh data, was itself a fork,
     or was trained elsewhere. Only its own held-out inputs are then known to be unseen.
@@ -20,25 +25,59 @@ def without_trained_inputs(data: Dataset, parent: Run) -> Dataset:
     theirs = parent.dataset
     if theirs is None or has_same_held_out(data, theirs):
         return data
-    listed = {name: set(_keys(batch, theirs)) for name, batch in theirs.splits.items()}
+    own_keys, their_keys = _comparable_keys(data, theirs)
+    listed = {name: set(their_keys(batch.inputs)) for name, batch in theirs.splits.items()}
     is_whole_list = "train" in listed and not theirs.facts.get("fresh")
     is_whole_list &= "fork" not in parent.lineage
     trained = listed.pop("train", set())
-    held_out = set[bytes]().union(*listed.values())
+    known_unseen = None if is_whole_list else set[bytes]().union(*listed.values())
+    return _without(data, own_keys, trained, known_unseen, parent)
+
+
+def without_donors_examples(data: Dataset, donor: Run) -> Dataset:
+    """A recipient's `data`, less the held-out examples that its donor was trained to answer.
+
+    Nothing is left out if the donor learned another task, which shows as another answer to some
+    input that both have.
+    """
+    theirs = donor.dataset
+    if theirs is None or "train" not in theirs.splits or has_same_held_out(data, theirs):
+        return data
+    own_keys, their_keys = _comparable_keys(data, theirs)
+    train = theirs.splits["train"]
+    taught = dict(zip(their_keys(train.inputs), train.answers.tolist(), strict=True))
+    for batch in data.splits.values():
+        examples = zip(own_keys(batch.inputs), batch.answers.tolist(), strict=True)
+        if any(taught.get(key, answer) != answer for key, answer in examples):
+            return data
+    return _without(data, own_keys, set(taught), None, donor)
+
+
+def _without(
+    data: Dataset, keys_of: Keys, trained: set[bytes], known_unseen: set[bytes] | None, source: Run
+) -> Dataset:
+    """Leave out the `trained` inputs and, if `known_unseen` is given, all that it lacks."""
+
+    def is_untrained(inputs: Tensor, among: set[bytes] | None) -> Tensor:
+        keys = keys_of(inputs)
+        return torch.tensor([k not in trained and (among is None or k in among) for k in keys])
+
     splits = dict(data.splits)
     for name in (name for name in splits if name != "train"):
-        keys = _keys(splits[name], data)
-        unseen = [key not in trained and (is_whole_list or key in held_out) for key in keys]
-        if 2 * sum(unseen) < len(keys):
+        kept = is_untrained(splits[name].inputs, known_unseen)
+        if 2 * kept.sum() < len(kept):
             raise UsageError(
-                f"With these task settings, {parent.name} may have trained on "
-                f"{len(keys) - sum(unseen):,} of the {len(keys):,} inputs of the fork's split "
-                f"{name!r}, so that split would not be held out. Keep the parent's task settings, "
-                f"or start a new run from its weights with start.donor={parent.name} and "
-                "start.components=all."
+                f"{source.name} may have trained on {int((~kept).sum()):,} of the {len(kept):,} "
+                f"inputs of the split {name!r}, so that split would not be held out. Keep the task "
+                f"settings of {source.name}, with task.seed={source.seeds['task']}."
             )
-        splits[name] = splits[name][torch.tensor(unseen)]
-    return replace(data, splits=splits)
+        splits[name] = splits[name][kept]
+    pairs = {}
+    for kind, rows in data.pairs.items():
+        kept = is_untrained(rows.clean, known_unseen) & is_untrained(rows.corrupt, None)
+        if kept.any():
+            pairs[kind] = rows[kept]
+    return replace(data, splits=splits, pairs=pairs)
 
 
 def has_same_held_out(data: Dataset, other: Dataset | None) -> bool:
@@ -54,10 +93,27 @@ def has_same_held_out(data: Dataset, other: Dataset | None) -> bool:
     return other is not None and held_out(data) == held_out(other)
 
 
-def _keys(batch: Batch, data: Dataset) -> list[bytes]:
-    """Each input as bytes, without the padding and read-out token that settings may change."""
-    rows = batch.inputs.numpy()
-    if data.has_vectors:
-        return [row.astype("float32").tobytes() for row in rows]
-    content = (rows != PADDING) & (rows != data.readout_token)
-    return [row[kept].astype("int64").tobytes() for row, kept in zip(rows, content, strict=True)]
+def _comparable_keys(first: Dataset, second: Dataset) -> tuple[Keys, Keys]:
+    """For each dataset, keys that can be compared with the other's.
+
+    Settings can change how an example is written, as in `a b =` and `a b a`. So keys have no
+    padding and no read-out token. If each dataset has inputs of one length, keys also stop at the
+    shorter of the two lengths.
+    """
+
+    def contents(inputs: Tensor, data: Dataset) -> list[Tensor]:
+        if data.has_vectors:
+            return list(inputs.float())
+        is_content = (inputs != PADDING) & (inputs != data.readout_token)
+        return list(inputs.long()[is_content].split(is_content.sum(1).tolist()))
+
+    lengths = [
+        {len(row) for row in contents(data.splits[data.goal].inputs, data)}
+        for data in (first, second)
+    ]
+    end = min(map(min, lengths)) if all(len(own) == 1 for own in lengths) else None
+
+    def keys_for(data: Dataset) -> Keys:
+        return lambda inputs: [row[:end].numpy().tobytes() for row in contents(inputs, data)]
+
+    return keys_for(first), keys_for(second)

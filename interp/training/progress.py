@@ -12,11 +12,6 @@ class MetricsLog:
         self.rows, self.goal = rows, goal
         self.reached = {e for e in events.EVENTS if events.first(e, rows, goal) is not None}
 
-    @property
-    def accuracy(self) -> float:
-        """The latest, on the split that tests the rule."""
-        return self.rows[-1][f"{self.goal}_accuracy"]
-
     def add(self, row: dict[str, float]) -> bool:
         """Log a row, and say whether it shows a new event."""
         self.rows.append(row)

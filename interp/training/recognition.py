@@ -7,16 +7,33 @@ task is asked again for what training took from it, and its answers are compared
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 
+from interp.errors import DamagedFile
 from interp.models.weights import flatten
 from interp.runs.run import Run
 from interp.tasks.base import evaluate
+from interp.tasks.data import Dataset
+from interp.tasks.dependencies import stored_digest
 from interp.training.autograd_engines import TorchEngine
 from interp.training.engines import make_engine
 from interp.training.plan import Plan
 from interp.training.stepper import fresh_batches
 
-_ROUNDING = 1e-4
+_RELATIVE_ROUNDING = 1e-3
+_ABSOLUTE_ROUNDING = 1e-7
+
+
+def is_data_of(run: Run, drawn: Dataset) -> bool:
+    """Whether `run` was given this data, apart from any examples that its parent or donor saw."""
+    with suppress(DamagedFile):
+        if stored := run.dataset:
+            if run.lineage:
+                splits = stored.splits | {"train": drawn.splits["train"]}
+                drawn = replace(drawn, splits=splits, pairs=stored.pairs)
+            return stored_digest(drawn) == stored.digest()
+    return False
 
 
 def first_batch_digest(plan: Plan) -> str | None:
@@ -63,4 +80,4 @@ def _differ(first: dict[str, float], second: dict[str, float], name: str) -> boo
     one, other = first.get(name, math.nan), second.get(name, math.nan)
     if not (math.isfinite(one) or math.isfinite(other)):
         return False
-    return not math.isclose(one, other, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+    return not math.isclose(one, other, rel_tol=_RELATIVE_ROUNDING, abs_tol=_ABSOLUTE_ROUNDING)

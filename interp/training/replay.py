@@ -92,12 +92,13 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
         if stepper.step in saved and not engine.weights.cpu().equal(
             flatten(plan.spec, run.weights(stepper.step))
         ):
-            raise NoOptimiserState(
-                run,
-                end,
-                f"a replay from step {start} doesn't reach its stored weights. Another kind of "
-                "processor, another release or a stack of seeds rounds differently",
+            cause = (
+                "Another kind of processor, another release or a stack of seeds rounds differently"
             )
+            if plan.data.facts.get("fresh") and fork.files.differing(run.record["checksums"]):
+                cause = "Its task, which draws the fresh data, has been edited since"
+            reason = f"a replay from step {start} doesn't reach its stored weights. {cause}"
+            raise NoOptimiserState(run, end, reason)
     return {name: tensor.cpu() for name, tensor in stepper.optimiser.state.items()}
 
 

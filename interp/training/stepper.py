@@ -74,8 +74,17 @@ class Stepper:
         now = self.optimiser.regime
         rate = now.lr * min(1, (self.step + 1) / max(1, self.plan.train.warmup))
         if now.closed_loop:
-            rate *= 1 - self.log.accuracy
+            rate *= 1 - self._latest_accuracy()
         return rate
+
+    def _latest_accuracy(self) -> float:
+        """Held-out accuracy at the latest evaluation that the schedule asks for.
+
+        A run that stopped earlier was also evaluated there, which must not change how it goes on.
+        """
+        rows = self.log.rows
+        due = (r for r in reversed(rows) if schedule.is_evaluated(int(r["step"]), self.plan.train))
+        return next(due, rows[0])[f"{self.log.goal}_accuracy"]
 
     def begin(self, entry: dict[str, Any]) -> None:
         """Put an intervention into force. `entry` is as the run's record lists it."""

@@ -12,7 +12,7 @@ from typing import TypeVar
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.probes.curves.logs import Labels, Log, Series, read_log
 from interp.probes.curves.metric_names import HELD_OUT, Metric, metric_named
-from interp.probes.curves.scale import Curve, Curves, Points, check_kind, scaled
+from interp.probes.curves.scale import FEWEST_EVALUATIONS, Curve, Curves, Points, check_kind, scaled
 from interp.results import Record
 from interp.runs import events
 from interp.runs.series import Series as Checkpoints
@@ -61,8 +61,7 @@ def read_curves(
 ) -> list[tuple[Record, Curves]]:
     """A pair of curves for each run, with its labels. A run that has no pair gets a `note`."""
     log = read_log(path, [column_key(name) for name in (train, test) if name])
-    has_two_files = bool(test and Path(test).is_file())
-    if test and has_two_files:
+    if test and Path(test).is_file():
         runs = _of_two_files(log, path, train, Path(test))
     elif train and test:
         runs = _asked_for(log, {"train": train, "test": test})
@@ -83,8 +82,7 @@ def read_curves(
         if labels in pairs:
             points = [metrics[metric].points() for metric in pairs[labels]]
             check_kind(pairs[labels][0], points[0])
-            if has_two_files:
-                _check_same_steps(*points)
+            _check_same_steps(*points)
             judged.append((shown, scaled(pairs[labels], points)))
         else:
             run = ", ".join(f"{key} {value!r}" for key, value in shown.items())
@@ -97,13 +95,14 @@ def read_curves(
 
 
 def _check_same_steps(train: Points, test: Points) -> None:
-    """Refuse two files of which one seems to count steps, and the other epochs."""
+    """Refuse two curves of which one seems to count steps, and the other epochs."""
     start = min(*train, *test)
     shorter, longer = sorted(max(points) - start for points in (train, test))
-    if shorter < longer / 2:
+    # A curve of a few points is too short to judge, whatever it counts.
+    if shorter < longer / 2 and min(len(train), len(test)) >= FEWEST_EVALUATIONS:
         raise UsageError(
             f"The training curve ends at step {max(train):.12g}, and the held-out one at "
-            f"{max(test):.12g}, so the two files may not count the same steps. Give both in one "
+            f"{max(test):.12g}, so they may not count the same steps. Give both in one "
             "unit, over the same stretch of training."
         )
 

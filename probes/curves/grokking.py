@@ -12,6 +12,7 @@ from pydantic import Field
 
 from interp.config import Config
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
+from interp.probes.curves.scale import FEWEST_EVALUATIONS, noise_of
 from interp.probes.rows import as_record
 from interp.results import Record, Result
 from interp.runs.layout import Folder
@@ -50,8 +51,8 @@ class Grokking:
 class Thresholds(Config):
     """Say whether a training curve groks, and when.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss), where the loss counts from
-    the level at which the training loss settles.
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
+    loss is subtracted from both curves.
     """
 
     gap: float = Field(default=0.15, gt=0, lt=1)
@@ -75,7 +76,7 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
     def verdict(name: str, reason: str) -> Grokking:
         return replace(row, verdict=name, reason=reason)
 
-    if min(len(curves.train.steps), len(curves.test.steps)) < 5:
+    if min(len(curves.train.steps), len(curves.test.steps)) < FEWEST_EVALUATIONS:
         return verdict("too-short", "there are under five evaluations")
     steps, test, train = curves.test.steps, _smoothed(curves.test), _smoothed(curves.train)
     top, end = float(train.max()), steps[-1]
@@ -95,7 +96,7 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
     level = top - limits.close if joined else start + 0.9 * (peak - start)
     alpha1 = steps[np.argmax(after & (test >= level))].item()
     plateau = np.median(test[after & (steps <= max((alpha0 + alpha1) / 2, steps[after][0]))])
-    later, noise = test[steps >= alpha1], _noise(curves.test.values)
+    later, noise = test[steps >= alpha1], noise_of(curves.test.values)
     # The peak of a noisy curve is partly luck, so the height is read from its upper quartile.
     intensity = float(np.quantile(later, 0.75) - plateau) if noise > 0.01 else float(peak - plateau)
     jumped = intensity >= limits.rise and top - plateau >= limits.gap
@@ -121,17 +122,14 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
     )
 
 
-def _noise(values: np.ndarray) -> float:
-    """A robust standard deviation of the jitter, which neither a trend nor a jump inflates."""
-    return float(np.median(np.abs(np.diff(values, 2))) / 1.65)
-
-
 def _smoothed(curve: Curve) -> np.ndarray:
     """A running median, which keeps a jump sharp; as wide as the noise needs."""
     from scipy.ndimage import median_filter
 
     values = curve.values
-    half = int(np.clip((_noise(values) / 0.01) ** 2, len(values) >= 20, max(1, len(values) // 30)))
+    half = int(
+        np.clip((noise_of(values) / 0.01) ** 2, len(values) >= 20, max(1, len(values) // 30))
+    )
     padded = np.concatenate([values[:1].repeat(half), values, values[::-1][:half]])
     return np.asarray(median_filter(padded, 2 * half + 1)[half : half + len(values)])
 

@@ -12,6 +12,7 @@ from interp.probes.curves.metric_names import Kind, Metric
 
 Points = dict[float, float]
 """The value at each step."""
+FEWEST_EVALUATIONS = 5
 _RISE = 0.1
 """A rise of held-out accuracy that would matter, if its values are fractions."""
 
@@ -31,7 +32,7 @@ class Curves:
     notes: tuple[str, ...] = ()
     """What was assumed in reading them."""
     are_losses: bool = False
-    """Whether their top is only the best that training reached, and not a perfect score."""
+    """Whether the curves are losses. If so, 1 stands for the lowest training loss."""
 
 
 def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
@@ -70,13 +71,22 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
     return Curves(curves[0], curves[1], tuple(notes), is_loss)
 
 
-def _floor(train: np.ndarray) -> float:
-    """The level at which a training loss settles: the lowest median of a twentieth of the log.
+def noise_of(values: np.ndarray) -> float:
+    """A robust standard deviation of the jitter, which neither a trend nor a jump inflates."""
+    return float(np.median(np.abs(np.diff(values, 2))) / 1.65) if len(values) > 2 else 0.0
 
-    Where part of each example can't be predicted, no model's loss goes near zero. Losses count
-    from this level, so adding a constant to both curves changes no verdict.
+
+def _floor(train: np.ndarray) -> float:
+    """The lowest level of a training loss, which is subtracted from both curves.
+
+    Where part of each example can't be predicted, no model's loss goes near zero. The log is cut
+    into twenty stretches, and the level is the median of those that noise can't tell from the
+    lowest.
     """
-    return float(min(np.median(part) for part in np.array_split(train, min(20, len(train)))))
+    stretches = np.array_split(train, min(20, len(train)))
+    levels = np.array([np.median(stretch) for stretch in stretches])
+    reach = 5 * noise_of(train) / np.sqrt(len(stretches[0]))
+    return float(np.median(levels[levels <= levels.min() + reach]))
 
 
 def check_kind(metric: Metric, points: Points) -> None:

@@ -149,7 +149,8 @@ def verdict_on(log):
 def test_a_floor_under_both_losses_changes_no_figure():
     plain = verdict_on(grokking_log())
     assert plain["verdict"] == "full" and verdict_on(grokking_log(4.7)) == pytest.approx(plain)
-    assert verdict_on(grokking_log(2.3, noise=0.05))["verdict"] == "full"
+    for noise in (0.05, 0.15, 0.3):
+        assert verdict_on(grokking_log(2.3, noise))["verdict"] == "full"
     kept_up = grokking_log(2.3).assign(val_loss=lambda log: log.loss + 0.02)
     assert verdict_on(kept_up)["verdict"] == "none"
     assert verdict_on(grokking_log(2.3).head(11))["reason"] == "training has not converged"
@@ -160,6 +161,13 @@ def test_a_closing_summary_is_no_curve(column):
     log = grokking_log()
     closed = pd.concat([log, pd.DataFrame({"step": [10000], column: [0.5]})])
     assert verdict_on(closed) == verdict_on(log)
+
+
+def test_curves_that_count_in_other_units_are_refused():
+    long = grokking_log().melt("step", var_name="tag")
+    long.loc[long.tag == "val_loss", "step"] //= 50
+    with pytest.raises(interp.UsageError, match="may not count the same steps"):
+        verdict_on(long)
 
 
 def test_a_column_that_is_not_read_may_hold_anything():

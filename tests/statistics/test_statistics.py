@@ -247,6 +247,7 @@ def test_rows_saved_under_earlier_definitions_are_not_served_as_they_are():
         stale = row | {"integral": 0, "early_accuracy": 0}
         (run.path / "outcomes.json").write_text(json.dumps(stale))
     old = interp.per_seed("s")
+    assert "early_accuracy" not in old.rows[0]
     assert (
         column(old, "integral") == column(right, "integral") and "earlier release" in old.notes[0]
     )

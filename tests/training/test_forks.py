@@ -167,6 +167,35 @@ def test_no_change_of_task_holds_out_what_the_parent_trained_on(change):
     assert held_out(fork) == held_out(plain) - inputs(parent, "train")
     assert inputs(fork, "train") == inputs(plain, "train")
     assert fork.history[0]["step"] == 6
+    sides = torch.cat([fork.pairs().clean, fork.pairs().corrupt])
+    assert not inputs(parent, "train") & set(map(tuple, sides.tolist()))
+
+
+def pairs_of_elements(run, split):
+    return {row[:2] for row in inputs(run, split)}
+
+
+def test_an_input_that_is_written_in_another_form_is_still_known():
+    parent = interp.train("parent", "group", GROUP | {"task.fraction": 0.2}, steps=2)
+    fork = fork_of("parent", {"task.form": "aba", "task.seed": 1}, steps=3)
+    assert not pairs_of_elements(fork, "test") & pairs_of_elements(parent, "train")
+
+
+@pytest.mark.parametrize(("target", "is_shared"), [("product", False), ("affine", True)])
+def test_a_recipient_holds_out_nothing_whose_answer_its_donor_learned(target, is_shared):
+    settings = GROUP | {"task.fraction": 0.2}
+    donor = interp.train("donor", "group", settings, steps=2)
+    settings |= {"start.donor": "donor", "start.components": "all", "task.target": target}
+    recipient = interp.train("recipient", "group", settings, steps=0, seed=1)
+    assert bool(inputs(recipient, "test") & inputs(donor, "train")) == is_shared
+
+
+def test_stopping_between_evaluations_does_not_move_a_closed_loop():
+    settings = {"intervention.closed_loop": True, "train.lr": 0.05, "train.eval_every": 8}
+    parent_with(settings, steps=7)
+    whole = interp.train("whole", None, SMALL | settings, steps=12, seed=3)
+    assert fork_of("parent", steps=12).digest() == whole.digest()
+    assert interp.train("parent", steps=12, resume=True).digest() == whole.digest()
 
 
 def test_a_change_that_keeps_the_held_out_examples_keeps_the_metrics():
@@ -206,6 +235,8 @@ def test_a_fork_adds_its_interventions_to_its_parents():
         ({"train.warmup": 4}, "warm-up is over"),
         ({"train.prior_share": 0.3}, "train.prior_share can have no effect"),
         ({"train.lr": 0.1}, "give intervention.lr"),
+        ({"train.fresh_seed": "train"}, "draws no fresh data"),
+        ({"model.layers": 1}, "start.optimiser=fresh"),
         ({"start.components": "E"}, "can have no effect"),
         ({"intervention": []}, "start.interventions=dropped"),
         ({"intervention": {"at": 3, "freeze": "E"}}, "lies before step 6"),
