@@ -42,6 +42,8 @@ _LEARNED = 0.8
 """Under this share of the loss of guessing, a model has something to lose."""
 _ROUNDING = 1e-4
 """If the loss never moves by this share of itself, the weights that move have no effect on it."""
+_NOMINAL_LEVEL = 0.98
+"""Estimates that pass the test of drift are slightly low, so 95% coverage needs a higher level."""
 _PLOTTED = 50
 _STEPS = "The number of steps, which is components times --chains times (--burn-in + --draws),"
 
@@ -187,7 +189,7 @@ class LearningCoefficient(OwnData, Probe):
             and kept.mean() / self.nbeta > (guessing - loss) / 2
         ):
             problem = "lost"
-        figures = (math.nan,) * 3 if problem else _over_chains(kept.mean(1))
+        figures = (math.nan,) * 3 if problem else _with_interval(kept.mean(1))
         return Coefficient(component, *figures, problem, loss, chains)
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
@@ -211,18 +213,28 @@ def _problem(kept: Float[np.ndarray, "chain draw"]) -> str | None:
     early, late = (half.mean(1) for half in np.array_split(kept, 2, axis=1))
     if min(early.min(), late.min()) < 0:
         return "below"
-    drift, low, high = _over_chains(late - early)
-    allowed = _LARGE_DRIFT if low <= 0 <= high else _DRIFT
+    drift, margin = _over_chains(late - early, 0.95)
+    allowed = _LARGE_DRIFT if abs(drift) <= margin else _DRIFT
     return "unsettled" if abs(drift) > allowed * kept.mean() else None
 
 
-def _over_chains(means: Float[np.ndarray, " chain"]) -> tuple[float, float, float]:
-    """The mean with Student's interval. A chain's mean of many draws is near normal."""
+def _with_interval(means: Float[np.ndarray, " chain"]) -> tuple[float, float, float]:
+    """The mean of the chains' means, none of which is negative, and its 95% interval.
+
+    Where few directions raise the loss, a chain's mean is skewed like a χ² variable, and Student's
+    interval covers only 88% of the time. So the interval is taken on the log scale.
+    """
+    mean, margin = _over_chains(means, _NOMINAL_LEVEL)
+    factor = math.exp(margin / mean) if mean else 1.0
+    return mean, mean / factor, mean * factor
+
+
+def _over_chains(values: Float[np.ndarray, " chain"], level: float) -> tuple[float, float]:
+    """The mean, and half the width of Student's interval."""
     from scipy.stats import t
 
-    mean = float(means.mean())
-    half = float(t.ppf(0.975, len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
-    return mean, mean - half, mean + half
+    error = values.std(ddof=1) / math.sqrt(len(values))
+    return float(values.mean()), float(t.ppf((1 + level) / 2, len(values) - 1) * error)
 
 
 class _InOwnParameters:

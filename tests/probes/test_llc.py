@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from planted import TINY, column, random_batch, random_network, study_of
+from scipy.signal import lfilter
 
 import interp
 from interp.probes.weights import llc
@@ -34,6 +35,17 @@ def test_a_quadratic_loss_has_its_analytic_value():
     found = estimate(torch.zeros(100), quadratic(h), burn_in=400, draws=600, **settings)
     exact = np.sum(30 * h / (30 * h + 30)) / 2
     assert found.low < exact < found.high and found.high - found.low < 0.2 * exact
+
+
+def test_the_interval_covers_where_one_soft_direction_raises_the_loss():
+    """The chains' means are most skewed there. Student's interval covers 88% of the time."""
+    probe, rng, curvature = LearningCoefficient(), np.random.default_rng(0), 3.0
+    kept = 1 - probe.step_size * (probe.localisation + probe.nbeta * curvature) / 2
+    noise = rng.normal(0, probe.step_size**0.5, (1500, probe.chains, probe.burn_in + probe.draws))
+    weights = lfilter([1], [1, -kept], noise)
+    exact = probe.nbeta * curvature / 2 * probe.step_size / (1 - kept**2)
+    found = [probe.estimate("all", curvature * chains**2 / 2, 0.0) for chains in weights]
+    assert np.mean([one.low < exact < one.high for one in found if not one.problem]) > 0.94
 
 
 @pytest.mark.parametrize(("rank", "exact"), [(3, 6.5), (4, 8)])
