@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.import_utils import is_env_variable_true
 
 import interp
-from interp import Batch, Edit, InterpWarning, NotApplicable, Site, UsageError
+from interp import Batch, Edit, NotApplicable, Site, UsageError
 
 TOKENS = torch.randint(len(hugging.WORDS), (5, 9), generator=torch.Generator().manual_seed(0))
 BATCH = Batch.of(TOKENS, TOKENS[:, 0])
@@ -171,8 +171,11 @@ def test_no_code_that_comes_with_a_model_is_run():
     with pytest.raises(NotApplicable, match="code of its own .own.Model"):
         logits(folder)
     edit_config(folder, auto_map=own | {"AutoModelForCausalLM": "own.GPT2LMHeadModel"})
-    with pytest.warns(InterpWarning, match="not run"):
-        assert torch.allclose(logits(folder), made(TOKENS).logits[:, -1], atol=1e-4)
+    with pytest.raises(NotApplicable, match="remove auto_map"):
+        logits(folder)
+    edit_config(folder, auto_map={"AutoTokenizer": ["own.Tokenizer", None]})
+    assert torch.allclose(logits(folder), made(TOKENS).logits[:, -1], atol=1e-4)
+    edit_config(folder, auto_map={"AutoConfig": "own.Config"})
     edit_config(folder, model_type="own")
     with pytest.raises(UsageError, match="code of its own"):
         logits(folder)

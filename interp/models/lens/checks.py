@@ -37,7 +37,7 @@ class PlaceChecks:
         self._found: dict[tuple[str, int], Tap | str] = {}
 
     def tap(self, kind: str, layer: int) -> Tap:
-        """Where a site is found in this model. It raises `UnsoundHook` if it is found nowhere."""
+        """Where this model holds a site. Raises `UnsoundHook` if no hook passes the checks."""
         if (kind, layer) not in self._found:
             refuse_if_not_numbers(self._trials.unedited_logits)
             checks: dict[str, Callable[[str, int], Tap]] = {
@@ -63,7 +63,7 @@ class PlaceChecks:
         return None
 
     def neuron_count(self) -> int | None:
-        """That of the first layer which shows its neurons. A config may state another."""
+        """The number of neurons in the first layer that shows any. A config may state another."""
         trials = self._trials
         for layer in range(trials.layers):
             for neurons in trials.shown_at(trials.hook("neurons", layer)):
@@ -231,7 +231,7 @@ class PlaceChecks:
             raise UnsoundHook("its hook only shows a copy, and the model ignores edits there")
 
     def _for_one_head(self, tap: Tap) -> Tap:
-        """The tap, once an edit of each head there is seen to change that head's output alone."""
+        """Check that an edit of one head at `tap` changes only that head's output."""
         trials = self._trials
         z = self._heads("z", tap.layer)
         tokens = trials.tokens[:1].expand(tap.heads, -1)

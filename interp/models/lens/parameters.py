@@ -15,7 +15,11 @@ from interp.models.weights import Weights
 
 
 def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Parametrisation:
-    """`tensors` are those that the model has, under our names and still in its own memory."""
+    """Find the biases that the model lacks, and the tensors that it ties.
+
+    `tensors` are the model's own, under our names. They must not be copies, since a tie is
+    recognised by shared memory.
+    """
     shapes = spec.shapes()
     own = {name: tensors[name] for name in shapes if name in tensors}
     absent = tuple(name for name in shapes if name not in own)
@@ -35,7 +39,7 @@ def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Paramet
 
 
 def _count_as_built(lens: Lens) -> int:
-    """The unembedding is counted whether or not it is tied."""
+    """How many parameters transformers builds from the config, counting a tied one at each use."""
     original = lens.model.original_model
     with torch.device("meta"):
         built = type(original)(copy.deepcopy(original.config))

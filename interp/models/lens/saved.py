@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from unittest.mock import patch
 
 import torch
 
-from interp.errors import InterpWarning, NotApplicable, UsageError, is_out_of_memory
+from interp.errors import NotApplicable, UsageError, is_out_of_memory
 from interp.models.devices import choose_device
 from interp.models.lens.library import lens_library
 from interp.models.lens.tokenizer import added_prefix
@@ -143,6 +142,7 @@ class Saved:
         device = choose_device()
         if config.get("quantization_config"):
             raise NotApplicable(f"{self} is quantised, and only plain weights are analysed.")
+        self._refuse_own_code(config)
         with loading(self):
             from transformers import AutoModelForCausalLM
 
@@ -155,18 +155,21 @@ class Saved:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-            self._check(config, kind := type(module).__name__, found)
+            self._check(config, type(module).__name__, found)
             bridge = _bridged(module.eval(), name, self)
             if device.type != "cpu":
                 bridge = bridge.to(device, print_details=False)
-        if config.get("auto_map"):
-            warnings.warn(
-                f"{name} comes with code of its own, which is not run. What is analysed is "
-                f"transformers' {kind} with its weights.",
-                InterpWarning,
-                stacklevel=2,
-            )
         return bridge
+
+    def _refuse_own_code(self, config: dict[str, Any]) -> None:
+        """Whatever its class is called: an edited copy of transformers' code keeps the name."""
+        classes = config.get("auto_map") or {}
+        if own := classes.get("AutoModelForCausalLM") or classes.get("AutoModel"):
+            raise NotApplicable(
+                f"{self} needs code of its own ({own}), and no such code is ever run. If that code "
+                f"computes what transformers' {config.get('model_type')} does, remove auto_map "
+                "from the config.json of a local copy, and open that folder."
+            )
 
     def _check(self, config: dict[str, Any], kind: str, found: dict[str, Any]) -> None:
         """Transformers fills what it doesn't find with random numbers."""
@@ -174,12 +177,6 @@ class Saved:
             raise NotApplicable(
                 f"{self} is a {saved_as[0]}. Only models that predict the next token are "
                 f"analysed, such as {kind}."
-            )
-        own_class = str((config.get("auto_map") or {}).get("AutoModelForCausalLM", kind))
-        if own_class.rpartition(".")[2] != kind:
-            raise NotApplicable(
-                f"{self} needs code of its own ({own_class}), and no such code is ever run. If it "
-                f"computes what transformers' {kind} does, remove auto_map from its config.json."
             )
         faults = {
             "lacks": found["missing_keys"],
@@ -211,21 +208,25 @@ def _bridged(module: Any, name: str, saved: Saved) -> Any:
         )
     try:
         bridge = build_bridge_from_module(module, kind, hf_config=module.config, model_name=name)
-    except (AssertionError, AttributeError, NotImplementedError, ValueError) as error:
+        with torch.no_grad():
+            found = bridge.eval()(tokens)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
         raise NotApplicable(
-            f"{name} is a {kind} of a kind that this version of TransformerLens has no hooks for."
+            f"{name} is a {kind} of a kind that this version of TransformerLens has no hooks for. "
+            f"Transformers runs it, and TransformerLens says: {_reason(error)}"
         ) from error
-    with torch.no_grad():
-        if not are_close(bridge.eval()(tokens), expected, 1e-3):
-            raise NotApplicable(
-                f"TransformerLens gives other logits for {name} than transformers does: this "
-                f"{kind} has a setting that it overlooks."
-            )
+    if not are_close(found, expected, 1e-3):
+        raise NotApplicable(
+            f"TransformerLens gives other logits for {name} than transformers does: this "
+            f"{kind} has a setting that it overlooks."
+        )
     return bridge
 
 
 def give_tokenizer(bridge: Any, tokenizer: Any) -> None:
-    """Prompts begin as the tokenizer begins them.
+    """Set the bridge's tokenizer, so that a prompt gets only the prefix that the tokenizer adds.
 
     The bridge's own set-up would add a first token that training may never have shown.
     """
