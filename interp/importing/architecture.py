@@ -14,7 +14,7 @@ from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
 from interp.importing import gpt
-from interp.importing.configs import Fields, one_config, warn_of_unused
+from interp.importing.configs import Fields, check_unused, one_config
 from interp.importing.files import Saved
 from interp.importing.rotary import rotary_settings
 from interp.importing.tensors import ELSEWHERE, fitted, has_one_norm_per_block
@@ -53,7 +53,7 @@ def infer_spec(
     else:
         config = one_config(saved.configs, sizes, given)
         stated = _stated(config, saved, tensors, given)
-        warn_of_unused(saved.configs, sizes)
+        check_unused(saved.configs, sizes)
         guesses = [] if "kind" in sizes else _guesses(tensors, saved)
         evidence = [*guesses, (_CONFIG, stated), ("shapes", sizes)]
         # The config has the exact base, and `weights_for` checks it against the tables.

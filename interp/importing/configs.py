@@ -1,15 +1,16 @@
 """The configs that a checkpoint holds, under whatever keys, as one TransformerLens config.
 
-Every field is used, refused, known to be about training, or named in a warning.
+A field that we can't use is refused if its name says that it may change what the model computes.
+Any other is left out: in silence if it is about training, and otherwise with a warning.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _ALIASES = {
     "act_fn": "act_type activation activation_fn activation_function hidden_act nonlinearity",
     "normalization_type": "normalization norm_type",
     "eps": "ln_eps norm_eps layer_norm_eps layer_norm_epsilon rms_norm_eps",
+    "use_attn_scale": "scale_attn_weights",
     "n_heads": "n_head num_heads num_attention_heads",
     "n_layers": "n_layer num_layers num_hidden_layers",
     "d_model": "n_embd",
@@ -49,6 +51,8 @@ _SWITCH = re.compile(
 _TRUTH = TypeAdapter(bool)
 _SIZES = {"n_layers": "layers", "n_heads": "heads", "d_model": "d_model", "d_head": "d_head"}
 _SIZES |= {"d_mlp": "d_mlp", "d_vocab": "vocabulary", "d_vocab_out": "outputs"}
+_IDENTIFYING = {"n_layers", "n_heads", "d_model"}
+"""A model's own config has these right. Other sizes are often padded, or worked out in code."""
 
 _CONFIG_KEY = re.compile(r"cfg|conf|args|params|hyper|settings|options|^arch", re.I)
 _OPTIMISER = {"lr", "learning_rate", "betas", "weight_decay", "optimizer"}
@@ -62,11 +66,21 @@ _COMPUTING = re.compile(
     r"_(?!.*drop).*"
 )
 """Words that make a field such as `activation_name` no part of training."""
+_MAY_COMPUTE = re.compile(
+    r"(.*_)?(attn|attention|act|activation|nonlinearity|\w*norm|ln|rope|rotary|alibi|pos|position|"
+    r"positional|\w*cap|\w*capping|qkv?|logits?|scale|scaling|multiplier|mult|window|causal|mask|"
+    r"resid|residual|parallel)(_.*)?"
+)
+_NO_FORWARD_PASS = re.compile(
+    r"(.*_)?(\w*drop\w*|init\w*|grad\w*|loss|lr|data|max|clip|flash|impl\w*|output|summary)(_.*)?"
+)
+"""An unknown field is refused if it has a word of the first kind, and none of the second."""
 _IDLE = re.compile(
-    r"NTK_|yarn_|_|(block_size|vocab_size|bias|model_type|backend|compile|init_from|\w+_pdrop)$"
+    r"NTK_|yarn_|_|(block_size|vocab_size|bias|model_type|backend|compile|init_from|\w+_pdrop|"
+    r"reorder_and_upcast_attn|add_cross_attention)$"
 )
 """The parameters of features that another field turns on, an object's private attributes, and the
-fields of nanoGPT and minGPT that the tensors show or that only training reads."""
+fields of GPT-2's configs that the tensors show or that only training reads."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +102,23 @@ class FoundConfig:
 
 def configs_in(content: Any, key: str = "") -> list[FoundConfig]:
     return list(_search(content, key, 6, set()))
+
+
+def without_fields(configs: list[FoundConfig], ignored: Collection[str]) -> list[FoundConfig]:
+    """The configs, less the fields and the whole configs that the user says to ignore."""
+
+    def is_kept(config: FoundConfig, name: str) -> bool:
+        return name not in ignored and _place(config.key, name) not in ignored
+
+    return [
+        replace(
+            config,
+            fields={name: value for name, value in config.fields.items() if is_kept(config, name)},
+            unread=[name for name in config.unread if is_kept(config, name)],
+        )
+        for config in configs
+        if config.key not in ignored
+    ]
 
 
 def _search(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[FoundConfig]:
@@ -224,13 +255,29 @@ def one_config(configs: list[FoundConfig], sizes: Settings, given: Settings) -> 
     return fields
 
 
-def warn_of_unused(configs: list[FoundConfig], sizes: Settings) -> None:
+def check_unused(configs: list[FoundConfig], sizes: Settings) -> None:
+    """Refuse a config that may describe another model than we would build, and name the rest."""
     best = _best(configs, sizes)
     for config in best:
-        for doubt in config.doubts:
-            warn(doubt)
-        if misfit := _misfit(config, sizes):
+        misfit = _misfit(config, sizes)
+        if _IDENTIFYING.intersection(_misfits(config, sizes)):
+            fields = ",".join(_place(config.key, field) for field in _misfits(config, sizes))
+            whole = f", or none of it with --set file.ignore={config.key}" if config.key else ""
+            raise UsageError(
+                f"{misfit}, so that config may be another model's. Use the rest of it with "
+                f"--set file.ignore={fields}{whole}."
+            )
+        if misfit:
             warn(f"{misfit}. Sizes come from the weights, and the rest from that config.")
+    places = (_place(c.key, name) for c in best for name in c.unread if _may_compute(c.key, name))
+    if doubtful := list(dict.fromkeys(places)):
+        raise UsageError(
+            "The config has fields that can't be read, and that may change what the model "
+            f"computes: {', '.join(doubtful)}. If one does, give the model.* setting that means "
+            f"the same. To go on without them, add --set file.ignore={','.join(doubtful)}."
+        )
+    for doubt in (doubt for config in best for doubt in config.doubts):
+        warn(doubt)
     for config in configs if not any(own.is_whole for own in best) else ():
         if not any(config is own for own in best):
             warn(f"{_misfit(config, sizes)}, so that config is taken for another model's.")
@@ -240,6 +287,11 @@ def warn_of_unused(configs: list[FoundConfig], sizes: Settings) -> None:
             f"These fields are not TransformerLens', and are not used: {', '.join(unread)}. If one "
             "changes what the model computes, give the setting with --set."
         )
+
+
+def _may_compute(key: str, name: str) -> bool:
+    words = re.sub(r"\W", "_", f"{key.rpartition('.')[2]}_{name}".lower())
+    return bool(_MAY_COMPUTE.fullmatch(words) and not _NO_FORWARD_PASS.fullmatch(name.lower()))
 
 
 def _best(configs: list[FoundConfig], sizes: Settings) -> list[FoundConfig]:
@@ -253,11 +305,21 @@ def _best(configs: list[FoundConfig], sizes: Settings) -> list[FoundConfig]:
     return [c for c in configs if not ((any_fits or c.may_be_anothers) and _misfit(c, sizes))]
 
 
+def _misfits(config: FoundConfig, sizes: Settings) -> list[str]:
+    """The config's sizes that the weights contradict."""
+    stated = {field: config.fields.get(field) for field in _SIZES}
+    return [
+        field
+        for field, size in stated.items()
+        if type(size) is int and size > 0 and sizes.get(_SIZES[field]) not in (None, 0, size)
+    ]
+
+
 def _misfit(config: FoundConfig, sizes: Settings) -> str | None:
-    for field, size in _SIZES.items():
-        stated = config.fields.get(field)
-        if type(stated) is int and stated > 0 and sizes.get(size) not in (None, 0, stated):
-            return f"{_place(config.key, field)} is {stated}, and the weights have {sizes[size]}"
+    """The first of the `_misfits`, as a clause."""
+    for field in _misfits(config, sizes):
+        place, stated = _place(config.key, field), config.fields[field]
+        return f"{place} is {stated}, and the weights have {sizes[_SIZES[field]]}"
     return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,22 +35,35 @@ class Checkpoint:
     """The step and the epoch that are stated beside the weights."""
 
 
-def checkpoints_in(content: Any, path: Path) -> tuple[dict[int, Weights], Counts | None]:
-    """The weights at each step. A lone model's step is a placeholder, and its counts come too."""
-    if series := _series(content, content, path):
+def checkpoints_in(
+    content: Any, path: Path, given: list[int] | None = None
+) -> tuple[dict[int, Weights], Counts | None]:
+    """The weights at each step. A lone model's step is a placeholder, and its counts come too.
+
+    `given` are the user's steps for a list of checkpoints, and replace any that the file states.
+    """
+    if series := _series(content, content, path, given):
         return series, None
     record = content if isinstance(content, Mapping) else {}
-    lists = {key: own for key in record if (own := _series(record[key], record, path, key))}
+    lists = {key: own for key in record if (own := _series(record[key], record, path, given, key))}
     key = _chosen(lists, _SERIES, path)
     rest = {k: v for k, v in record.items() if k not in lists} if lists else content
     final = _one(rest, path)
     if key is None:
         if final is None:
             raise _no_weights(content, path)
+        if given is not None:
+            raise UsageError(f"{path} holds one model and no series, so remove file.steps.")
         return {_steps_logged(record): final.weights}, final.counts
     series = lists[key]
     if final and not any(_are_equal(final.weights, weights) for weights in series.values()):
-        series[_final_step(final, record, max(series), path)] = final.weights
+        if (step := _final_step(final, record, max(series))) is not None:
+            series[step] = final.weights
+        else:
+            warn(
+                f"The final model in {path} has no step after those of the series, so it is left "
+                'out. To include it, save its step under "step".'
+            )
     return series, None
 
 
@@ -110,7 +123,9 @@ def _chosen(options: Mapping[Any, Any], preferred: Sequence[str], path: Path) ->
     return next(iter(usual or options), None)
 
 
-def _series(items: Any, record: Any, path: Path, key: Any = "checkpoints") -> dict[int, Weights]:
+def _series(
+    items: Any, record: Any, path: Path, given: list[int] | None, key: Any = "checkpoints"
+) -> dict[int, Weights]:
     """`items` by step, if it is a list of checkpoints or a dictionary from step to checkpoint."""
     steps: list[int] | None = None
     if re.search("seed|ensemble|optim", str(key)) or not _items(items):
@@ -128,17 +143,34 @@ def _series(items: Any, record: Any, path: Path, key: Any = "checkpoints") -> di
     checkpoints = [own for element in elements if (own := _one(element, path))]
     if not checkpoints:
         return {}
+    if given is not None and len(given) != len(elements):
+        raise UsageError(
+            f"file.steps has {len(given)} steps, and {path} has {len(elements)} checkpoints."
+        )
+    if given is None and steps and key not in _SERIES and _only_counts(items):
+        raise _no_steps(f"The numbers under {key} in {path} may be seeds and not steps")
     if len(checkpoints) == len(elements):
-        steps = steps or _listed_steps(elements, checkpoints, record, key, path)
+        steps = given or steps or _listed_steps(elements, checkpoints, record, key, path)
         if steps is None:
             return {}
     if not steps or not len(set(steps)) == len(checkpoints) == len(elements) or min(steps) < 0:
         raise UsageError(
             f"{path} has a checkpoint with no weights, or with a repeated or negative step."
         )
-    if isinstance(items, Mapping) and key not in _SERIES and steps == list(map(whole, items)):
-        warn(f"The numbers under {key} in {path} are taken for steps of one training run.")
     return dict(sorted(zip(steps, (c.weights for c in checkpoints), strict=True)))
+
+
+def _only_counts(keys: Iterable[Any]) -> bool:
+    """Whether the keys are bare numbers in a row, such as 0, 1 and 2."""
+    numbers = [number for key in keys if (number := whole(key)) is not None]
+    return len(numbers) > 1 and max(numbers) - min(numbers) == len(numbers) - 1
+
+
+def _no_steps(problem: str) -> UsageError:
+    return UsageError(
+        f"{problem}. If its checkpoints are of one training, give the step of each, as in "
+        "--set file.steps=0,100,200."
+    )
 
 
 def _step_of_key(key: Any) -> int | None:
@@ -171,16 +203,9 @@ def _listed_steps(
         return _own_steps(checkpoints, path)
     if key not in _SERIES:
         return None
-    if lists:
-        raise UsageError(
-            f"{path} doesn't give one step for each of its {len(elements)} checkpoints."
-        )
-    if len(elements) > 1:
-        warn(
-            f"{path} doesn't say at which steps its checkpoints were saved, so they are numbered "
-            'from 0. To state them, save a list under "steps".'
-        )
-    return list(range(len(elements)))
+    if lists or len(elements) > 1:
+        raise _no_steps(f"{path} doesn't give one step for each of its {len(elements)} checkpoints")
+    return [0]
 
 
 def _own_steps(checkpoints: list[Checkpoint], path: Path) -> list[int]:
@@ -195,13 +220,12 @@ def _own_steps(checkpoints: list[Checkpoint], path: Path) -> list[int]:
     return steps
 
 
-def _final_step(final: Checkpoint, record: Mapping[Any, Any], last: int, path: Path) -> int:
+def _final_step(final: Checkpoint, record: Mapping[Any, Any], last: int) -> int | None:
     """The step of a model that is saved beside a series, and is none of its checkpoints."""
     for step in (first_count(final.counts), _steps_logged(record)):
         if step is not None and step > last:
             return step
-    warn(f"The final model in {path} has no step after those of the series, so it is {last + 1}.")
-    return last + 1
+    return None
 
 
 def _steps_logged(record: Mapping[Any, Any]) -> int:

@@ -28,7 +28,10 @@ class Decisions:
 
 
 def decide(network: Network, data: Dataset | None, basis: dict[str, str]) -> Decisions:
-    """`basis` says where each setting came from. One that is undecided is never guessed."""
+    """Let the data decide the settings that are assumed or undecided, or ask the user for them.
+
+    `basis` says where each setting came from.
+    """
     undecided = [key for key, source in basis.items() if source == UNDECIDED]
     if data is None:
         if undecided:

@@ -16,6 +16,7 @@ from interp import limits
 from interp.errors import DamagedFile, UsageError, is_out_of_memory
 from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import checkpoints_in
+from interp.importing.file_settings import FileSettings
 from interp.importing.losses import Logged
 from interp.importing.pickles import CONVERT, Skipped, load_plain
 from interp.models.parametrisation import Parametrisation
@@ -48,9 +49,11 @@ class Saved:
         return self.series[max(self.series)]
 
 
-def read_checkpoint(path: Path) -> Saved:
+def read_checkpoint(path: Path, given: FileSettings | None = None) -> Saved:
+    given = given or FileSettings()
     content, spec = _load(path)
-    saved = Saved(*checkpoints_in(content, path), configs_in(content), spec)
+    content = given.with_loss_steps(content, path)
+    saved = Saved(*checkpoints_in(content, path, given.steps), configs_in(content), spec)
     saved.has_own_config = bool(saved.configs)
     if spec:
         stated = spec.pop("parameters", None)

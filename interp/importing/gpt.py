@@ -14,7 +14,7 @@ from interp.errors import UsageError
 from interp.models.weights import Weights
 
 LANDMARKS = ("transformer.wte.weight", "transformer.ln_f.weight", "tok_emb.weight")
-"""A state dict has one of these. The last is that of minGPT before July 2022."""
+"""Tensor names that mark such a checkpoint. minGPT used the last one before July 2022."""
 
 PRESETS = {
     "gpt-nano": (3, 3), "gpt-micro": (4, 4), "gpt-mini": (6, 6), "gopher-44m": (8, 16),

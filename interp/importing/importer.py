@@ -17,9 +17,10 @@ from interp.importing.architecture import (
     infer_spec,
     resolved,
 )
-from interp.importing.configs import configs_in
+from interp.importing.configs import configs_in, without_fields
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
 from interp.importing.deciding import decide, doubt_of_accuracy, doubt_stated_settings
+from interp.importing.file_settings import FileSettings
 from interp.importing.files import Saved, read_checkpoint, read_config
 from interp.importing.folders import (
     config_files,
@@ -72,7 +73,8 @@ def import_run(
         name: The new run's name.
         task: The task that the model was trained on: a built-in one's name, `FILE.py:Name` or
             a class.
-        settings: `model.*` settings that replace what is assumed, and the task's `task.*` ones.
+        settings: `model.*` settings that replace what is assumed, `file.*` ones that say how to
+            read the file, and the task's `task.*` ones.
         data: Your own examples, in place of a task: a CSV file, a DataFrame or a list of rows.
         pairs: Your own pairs, in the same forms. They are stored as the run's `rule` pairs.
         overwrite: Whether to replace a run of that name.
@@ -81,9 +83,15 @@ def import_run(
     source, path = Path(source).expanduser(), layout.place_for(name, root)
     refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
     given = _import_settings(settings or {}, task)
+    reading = FileSettings.parse(given["file"], "file")
+    if reading.steps is not None and source.is_dir():
+        raise UsageError(
+            f"file.steps is for one file that holds a series, and {source} is a folder. Name that "
+            "file, or put each checkpoint's step in its name."
+        )
     refuse_hugging_face(source)
     files = numbered_files(source) if source.is_dir() else {0: source}
-    saved = _read(files[max(files)], source)
+    saved = _read(files[max(files)], source, reading)
     beside = {one for file in files.values() for one in config_files(file, source)}
     warn_of_unread(files.values(), source, beside if _reads_beside(saved, source) else set())
     heads = _stated_heads(saved, given["model"])
@@ -131,7 +139,7 @@ def import_run(
     history: dict[int, dict[str, float]] = {}
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
-        for step, tensors, file, holder in _checkpoints(files, saved, source):
+        for step, tensors, file, holder in _checkpoints(files, saved, source, reading):
             renamed = in_our_layout(tensors, heads)
             if holder is not saved:
                 check_same_config(holder, renamed, spec, given["model"], file)
@@ -145,21 +153,23 @@ def import_run(
 
 
 def _import_settings(settings: Mapping[str, Any], task: str | type[Task] | None) -> Settings:
-    given = merged(
-        {"model": {}, "task": {}}, settings, {"task.name": with_task_names(task)} if task else {}
-    )
+    groups = ("model", "task", "file")
+    named = {"task.name": with_task_names(task)} if task else {}
+    given = merged({group: {} for group in groups}, settings, named)
     for key, value in given.items():
-        if key not in ("model", "task") or not isinstance(value, dict):
-            raise unknown("setting for an import:", key, ["model.*", "task.*"])
+        if key not in groups or not isinstance(value, dict):
+            raise unknown("setting for an import:", key, [f"{group}.*" for group in groups])
     return given
 
 
-def _read(file: Path, source: Path) -> Saved:
-    saved = read_checkpoint(file)
+def _read(file: Path, source: Path, reading: FileSettings, is_last: bool = True) -> Saved:
+    # Only the last file's losses are used, so an earlier one need not hold any.
+    saved = read_checkpoint(file, reading if is_last else None)
     if _reads_beside(saved, source):
         for path in config_files(file, source):
             found = configs_in(read_config(path), path.stem)
             saved.configs += [replace(one, may_be_anothers=not source.is_dir()) for one in found]
+    saved.configs = without_fields(saved.configs, reading.ignore)
     return saved
 
 
@@ -188,11 +198,11 @@ def _warn_of_unchecked(assumptions: list[Settings]) -> None:
 
 
 def _checkpoints(
-    files: dict[int, Path], last: Saved, source: Path
+    files: dict[int, Path], last: Saved, source: Path, reading: FileSettings
 ) -> Iterator[tuple[int, Weights, Path, Saved]]:
     """One file at a time, so that a long series needs no more memory than a short one."""
     for step, file in files.items():
-        saved = last if step == max(files) else _read(file, source)
+        saved = last if step == max(files) else _read(file, source, reading, is_last=False)
         series = saved.series
         if len(files) > 1 and len(series) > 1:
             raise UsageError(f"{file} is a series in itself; import it alone.")

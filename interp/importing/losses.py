@@ -30,54 +30,35 @@ def with_logged(computed: Rows, logged: Mapping[str, Logged]) -> Rows:
 
 
 def _placed(lists: Mapping[str, list[float]], saved: Sequence[int]) -> dict[str, dict[int, float]]:
-    if not lists:
-        return {}
-    longest = max(lists, key=lambda name: len(lists[name]))
-    timeline = _timeline(longest, len(lists[longest]), saved)
-    if timeline is None:
-        return {}
+    """The lists that hold a loss for each step or for each checkpoint. Others are left out."""
     placed = {}
+    longest = max(map(len, lists.values()), default=0)
     for name, losses in lists.items():
-        lengths = f"{name}es has {len(losses):,} values and {longest}es has {len(timeline):,}"
-        steps: Sequence[int]
-        if len(losses) == len(timeline):
-            steps = timeline
-        elif len(losses) == len(saved) > 2 and _covers(len(timeline), saved):
-            steps = saved
-            warn(f"{lengths}. The first is read as one value for each checkpoint.")
-        elif stride := _stride(len(timeline), len(losses)):
-            spacing = stride * (timeline[1] - timeline[0])
-            is_even = isinstance(timeline, range)
-            steps = range(0, len(losses) * spacing, spacing) if is_even else timeline[::stride]
-            warn(f"{lengths}. The first is read as logged at {_first_of(steps)}. {_advice(name)}")
+        steps = _timeline(len(losses), saved)
+        if len(losses) < longest:
+            # It can't have a value for each step, and two values may match two checkpoints by luck.
+            steps = saved if len(losses) == len(saved) > 2 else None
+        if steps is not None:
+            placed[name] = dict(zip(steps, losses, strict=True))
         else:
-            warn(f"{lengths}, so the first has no known steps and is left out. {_advice(name)}")
-            continue
-        placed[name] = dict(zip(steps, losses, strict=False))
+            warn(
+                f"{name}es has {len(losses):,} values, and the checkpoints reach step "
+                f"{saved[-1]:,}. Their steps are unknown, so these losses are left out. If one was "
+                f"logged every N steps from step 0, give --set file.{name}_every=N."
+            )
     return placed
 
 
-def _timeline(name: str, count: int, saved: Sequence[int]) -> Sequence[int] | None:
-    """The steps of the longest list, or None if the checkpoints' steps don't tell them."""
+def _timeline(count: int, saved: Sequence[int]) -> Sequence[int] | None:
+    """The steps of `count` losses, or None if the checkpoints' steps don't tell them."""
     if count == len(saved) > 1:
         return saved
     if _covers(count, saved) and saved[-1] != count:
         return range(count)
-    # A final model that follows a series was given its step by us, so that step is no evidence.
-    if len(saved) > 2 and saved[-1] in (count, saved[-2] + 1):
+    # A final model may have been given its step by this very list, so that step is no evidence.
+    if len(saved) > 2 and saved[-1] == count:
         saved = saved[:-1]
-    if count == len(saved) > 1:
-        return saved
-    if _covers(count, saved):
-        return range(count)
-    mismatch = f"{name}es has {count:,} values, and the checkpoints reach step {saved[-1]:,}"
-    spans = (saved[-1], saved[-1] + 1, saved[-1] + _last_gap(saved))
-    if stride := next(filter(None, (_stride(span, count) for span in spans)), None):
-        steps = range(0, count * stride, stride)
-        warn(f"{mismatch}. They are read as logged at {_first_of(steps)}. {_advice(name)}")
-        return steps
-    warn(f"{mismatch}, so the losses have no known steps and are left out. {_advice(name)}")
-    return None
+    return range(count) if _covers(count, saved) else None
 
 
 def _covers(count: int, saved: Sequence[int]) -> bool:
@@ -87,22 +68,3 @@ def _covers(count: int, saved: Sequence[int]) -> bool:
 
 def _last_gap(saved: Sequence[int]) -> int:
     return saved[-1] - saved[-2] if len(saved) > 1 else 0
-
-
-def _stride(span: int, count: int) -> int | None:
-    """The spacing at which `count` values fill `span` steps, with or without one at the end."""
-    if not 1 < count < span:
-        return None
-    for steps, gaps in ((span, count), (span, count - 1), (span - 1, count - 1), (span - 1, count)):
-        if steps % gaps == 0:
-            return steps // gaps
-    stride = round(span / count)
-    return stride if count in (span // stride, span // stride + 1) else None
-
-
-def _first_of(steps: Sequence[int]) -> str:
-    return f"steps {', '.join(map(str, steps[:3]))} and so on"
-
-
-def _advice(name: str) -> str:
-    return f"To state the steps, save {name}es as a dictionary from step to loss."

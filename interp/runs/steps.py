@@ -5,6 +5,7 @@ The same rules read the names of imported files, of a Trainer's folders and of r
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ Counts = dict[str, int]
 """How far training had come, by unit."""
 
 UNITS = ("step", "epoch")
-"""The finer one first."""
+"""The units in which training is counted. A step is preferred to an epoch."""
 _KEYS = {
     "step": ("global_step", "step", "train_step", "iteration", "iter_num", "iter", "update"),
     "epoch": ("epoch", "current_epoch"),
@@ -28,6 +29,8 @@ _KEYS = {
 _NOTES = ("meta", "metadata", "state", "trainer_state", "train_state", "info")
 _WORDS = {"step": r"(.*step|it|.*iter|.*iteration|update)s?", "epoch": r"(.*epoch|ep)s?"}
 _NO_COUNT = r".*(seed|loss|acc|accuracy)|ppl|lr|wd|rank|shard|fold|of|layers?|heads?|width|dim"
+_RISING = ("stage", "phase", "token", "tokens")
+"""A number after one of these words never falls during one training."""
 _NUMBER = re.compile(r"(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([kmb](?![a-z]))?")
 _FACTORS = {"k": 10**3, "m": 10**6, "b": 10**9}
 _ADVICE = "Put each one's step in its name, as in step_100.pt or checkpoint-100."
@@ -190,6 +193,7 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
             f"The steps and the epochs of the checkpoints in {where} ({_some(names)}) give "
             f"different orders, as when steps start again in each epoch. {_ADVICE}"
         )
+    _refuse_restarted_steps([names[place] for place in np.argsort(steps)], where)
     in_names = [own for of, is_said, own in readings if not is_said and of in (unit, "checkpoint")]
     in_names += _columns([[number for number in own if not number.unit] for own in numbers])
     if is_stated and in_names and steps not in in_names:
@@ -198,6 +202,19 @@ def steps_of(names: Sequence[str], stated: Sequence[Counts], where: object) -> l
     elif not is_stated and any(unit in counts for counts in stated):
         warn(f"The checkpoints in {where} don't each state their own {unit}, so names are used.")
     return steps
+
+
+def _refuse_restarted_steps(names: Sequence[str], where: object) -> None:
+    """Refuse `names`, which are in order of step, if their stages or token counts go backwards."""
+    for word in _RISING:
+        found = [(name, n.count) for name in names for n in _numbers(name) if n.before == word]
+        counted = [(name, count) for name, count in found if count is not None]
+        for (first, before), (second, after) in itertools.pairwise(counted):
+            if first != second and after < before:
+                raise UsageError(
+                    f"In {where}, {first} comes before {second} by its step, and after it by its "
+                    f"{word}, as when steps start again in each stage. Analyse one stage at a time."
+                )
 
 
 def _refuse_repeated_steps(names: Sequence[str], named: Sequence[Counts], where: object) -> None:

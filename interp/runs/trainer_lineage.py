@@ -26,7 +26,7 @@ _UNRELATED = 0.1
 
 
 def why_not_one_training(earlier: Path, later: Path) -> str | None:
-    """A clause that says what shows it, or None if nothing does."""
+    """The evidence that two checkpoints come from different trainings, as a clause, or None."""
     if not (state_in(earlier) and state_in(later)):
         return None
     ours, theirs = _losses(logged(earlier)), _losses(logged(later))
@@ -43,7 +43,7 @@ def why_not_one_training(earlier: Path, later: Path) -> str | None:
 
 
 def _losses(history: History) -> dict[tuple[float, str], str]:
-    """As text, so that NaN equals itself."""
+    """Each logged loss by its step and name. The values are text, so that NaN equals itself."""
     return {
         (row["step"], name): repr(value)
         for row in history
@@ -62,7 +62,7 @@ def _have_same_settings(first: Path, second: Path) -> bool:
 
 
 def _cosine(first: Path, second: Path) -> float | None:
-    """Between the matrices that the first weight files of both folders hold."""
+    """The cosine between two checkpoints, over the matrices in the first weight file of each."""
     ours, theirs = _matrices(first), _matrices(second)
     products = torch.zeros(3, dtype=torch.float64)
     for name in ours.keys() & theirs.keys():
@@ -74,7 +74,7 @@ def _cosine(first: Path, second: Path) -> float | None:
 
 
 def _matrices(folder: Path) -> dict[str, Tensor]:
-    """None of a damaged file, which is reported when its model is loaded."""
+    """The matrices in the first weight file that can be read. Loading reports a damaged one."""
     for file in (file for file in weight_files(folder) if file.suffix != ".json"):
         with suppress(SafetensorError, pickle.UnpicklingError, RuntimeError, OSError, EOFError):
             if file.suffix == ".safetensors":

@@ -15,6 +15,10 @@ History = list[dict[str, float]]
 
 STATE = "trainer_state.json"
 _TIMINGS = ("_runtime", "_per_second", "_time")
+_WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\]]+)\]?(?:, \w+=.*)?\)")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+\.\d+")
+_FULL = 1.001
+"""A mean of ones may pass 1 by rounding."""
 _TRAINED_ON = re.compile(r"(?<![a-z])(train|trn|tr(?![a-z])|seen|memori[sz]ed)", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(val|dev(?!i)|test|held|hold|unseen|not_?seen)", re.IGNORECASE)
 
@@ -82,17 +86,37 @@ def _metrics(entry: Mapping[str, Any]) -> dict[str, float]:
     for name, value in entry.items():
         if name in skipped or name.endswith(_TIMINGS):
             continue
-        # Some callbacks format their numbers as text, and some of those as percentages.
-        with suppress(ValueError, TypeError):
-            is_percent = isinstance(value, str) and value.rstrip().endswith("%")
-            number = float(value.rstrip()[:-1]) / 100 if is_percent else float(value)
+        if (number := _number(value)) is not None:
             metrics["train_loss" if name == "loss" else name] = number
     return metrics
 
 
+def _number(value: Any) -> float | None:
+    """The one number that a logged value holds, or None.
+
+    Callbacks log text such as `93.5%`, `1,234.5` or `tensor(0.5)`. A metric of the `evaluate`
+    library returns a dictionary with one entry, which is often logged as it is.
+    """
+    if isinstance(value, Mapping | list) and len(value) == 1:
+        return _number(next(iter(value.values() if isinstance(value, Mapping) else value)))
+    scale = 1
+    if isinstance(value, str):
+        value = value.strip()
+        if wrapped := _WRAPPED.fullmatch(value):
+            value = wrapped[1]
+        if _GROUPED.fullmatch(value):
+            value = value.replace(",", "")
+        if value.endswith("%"):
+            value, scale = value[:-1], 100
+    with suppress(ValueError, TypeError):
+        return float(value) / scale
+    return None
+
+
 def with_shares(history: History) -> History:
-    """An accuracy that ever passes 1 was logged in percent."""
-    percent = {k for row in history for k, v in row.items() if k.endswith("accuracy") and v > 1}
+    """The history with accuracies as shares. One that ever passes 1 was logged in percent."""
+    entries = (item for row in history for item in row.items())
+    percent = {name for name, value in entries if name.endswith("accuracy") and value > _FULL}
     return [{k: v / 100 if k in percent else v for k, v in row.items()} for row in history]
 
 

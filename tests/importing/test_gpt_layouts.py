@@ -105,6 +105,14 @@ def test_transformers_own_state_dict_with_one_of_its_tied_tensors():
     assert gives_the_logits_of(run, made)
 
 
+@pytest.mark.parametrize("is_scaled", [True, False])
+def test_transformers_own_config_beside_its_state_dict(is_scaled):
+    made, _ = gpt2(scale_attn_weights=is_scaled, activation_function="relu")
+    torch.save({"model": made.state_dict(), "config": made.config.to_dict()}, "model.pt")
+    with pytest.warns(interp.InterpWarning, match="not used|Nothing checks"):
+        assert gives_the_logits_of(interp.import_run("model.pt", "mine"), made)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

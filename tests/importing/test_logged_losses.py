@@ -17,14 +17,15 @@ def losses(drop, every=1, until=1000):
     return [3.0 if step < drop else 0.001 for step in range(0, until, every)]
 
 
-def imported(epochs=(), task=None, **content):
+def imported(epochs=(), task=None, settings=(), **content):
     def weights(seed):
         return random_network(seed=seed, vocabulary=6, context=3, outputs=5, d_mlp=0).weights
 
     if epochs:
         content |= {"checkpoints": list(map(weights, epochs)), "epochs": list(epochs)}
     torch.save(content if epochs else content | {"model": weights(0)}, "model.pt")
-    return interp.import_run("model.pt", "mine", task, {"task.group": "Z5"} if task else {})
+    settings = dict(settings) | ({"task.group": "Z5"} if task else {})
+    return interp.import_run("model.pt", "mine", task, settings, overwrite=True)
 
 
 def moments(run):
@@ -34,11 +35,13 @@ def moments(run):
 
 @pytest.mark.parametrize(
     ("train", "test", "more"),
-    [(1, 10, {}), (10, 1, {}), (1, 20, {"epochs": (0, 500)}), (10, 10, {"epoch": 1000})],
+    [(1, 10, {}), (10, 1, {}), (1, 2, {"epochs": (0, 500)}), (10, 10, {"epoch": 1000})],
 )
-def test_sparse_losses_are_spread_with_a_warning(train, test, more):
-    with pytest.warns(interp.InterpWarning, match="logged at steps 0, [12]0, "):
-        run = imported(train_losses=losses(40, train), test_losses=losses(600, test), **more)
+def test_sparse_losses_are_left_out_until_their_spacing_is_given(train, test, more):
+    logs = {"train_losses": losses(40, train), "test_losses": losses(600, test)} | more
+    with pytest.warns(interp.InterpWarning, match="left out.*--set file.t\\w+_loss_every=N"):
+        assert not {"train_loss", "test_loss"} <= set(imported(**logs).metrics)
+    run = imported(settings={"file.train_loss_every": train, "file.test_loss_every": test}, **logs)
     assert moments(run) == ("full", 40, 600)
 
 

@@ -97,16 +97,9 @@ def test_an_optimisers_eps_is_not_the_norms():
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ({"softcap": 30, "lr": 0.1}, "not used: cfg.softcap\\. "),
-        ({"n_layers": 5}, "cfg.n_layers is 5, and the weights have 2"),
+        ({"flavour": 30, "lr": 0.1, "max_norm": 1}, "not used: cfg.flavour, cfg.max_norm\\. "),
+        ({"d_vocab": 999}, "cfg.d_vocab is 999, and the weights have"),
         (range(3), "can't be read"),
-        ({"scale_attn_weights": False, "attn_scale": True}, "cfg.scale_attn_weights, cfg.attn_sc"),
-        ({"activation_name": "gelu", "attn_dropout": 0.1, "grad_norm_val": 1}, "name\\. "),
-        ({"activation": "relu", "hidden_act": "gelu"}, "not used: cfg.hidden_act"),
-        (
-            {"attention": {"softcap": 30}, "data": {"rows": 5}},
-            "not used: cfg.attention.softcap\\. ",
-        ),
         ("act_fn: gelu", "text but not JSON"),
         ({"a": {"d_vocab": 999, "act_fn": "gelu"}, "b": {"n_layers": 2}}, "another model's"),
     ],
@@ -114,6 +107,29 @@ def test_an_optimisers_eps_is_not_the_norms():
 def test_what_is_not_used_is_named(config, words):
     with pytest.warns(interp.InterpWarning, match=words):
         imported({"cfg": config}, RELU)
+
+
+@pytest.mark.parametrize(
+    ("config", "fields"),
+    [
+        ({"softcap": 30, "lr": 0.1}, "cfg.softcap"),
+        ({"n_layers": 5, "d_model": 999}, "cfg.n_layers,cfg.d_model"),
+        ({"scale_scores": False, "use_alibi": True}, "cfg.scale_scores,cfg.use_alibi"),
+        ({"activation_name": "gelu", "attn_dropout": 0.1}, "cfg.activation_name"),
+        ({"activation": "relu", "hidden_act": "gelu"}, "cfg.hidden_act"),
+        ({"attention": {"kind": "linear"}, "data": {"rows": 5}}, "cfg.attention.kind"),
+    ],
+)
+def test_a_field_that_may_change_the_logits_is_refused_until_it_is_ignored(config, fields):
+    with pytest.raises(interp.UsageError, match=f"--set file.ignore={fields}[.,]"):
+        imported({"cfg": config}, RELU)
+    imported({"cfg": config}, RELU | {"file.ignore": fields})
+
+
+def test_a_whole_config_can_be_ignored():
+    config = {"cfg": {"n_layers": 5, "eps": 0.1}}
+    assert imported(config, RELU | {"file.ignore": "cfg"}).spec.eps == 1e-5
+    assert imported(config, RELU | {"file.ignore": "n_layers"}).spec.eps == 0.1
 
 
 @pytest.mark.parametrize(
@@ -162,8 +178,8 @@ def test_a_switch_that_is_neither_on_nor_off_is_refused():
 
 def test_fields_under_a_key_that_names_no_config():
     assert imported({"shape": {"layer_norm_eps": 0.1}}, RELU).spec.eps == 0.1
-    with pytest.warns(interp.InterpWarning, match="not used: softcap\\. "):
-        imported({"act_fn": "gelu", "softcap": 30, "losses": [1.0]})
+    with pytest.warns(interp.InterpWarning, match="not used: flavour\\. "):
+        imported({"act_fn": "gelu", "flavour": 30, "losses": [1.0]})
 
 
 @pytest.mark.parametrize("source", ["", "step_1.pt"])

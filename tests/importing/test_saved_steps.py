@@ -9,6 +9,7 @@ import torch
 from planted import random_network
 
 import interp
+from interp.runs.steps import steps_named
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
 MODELS = [random_network(seed, layers=1, d_mlp=0).weights for seed in range(4)]
@@ -123,9 +124,8 @@ def test_other_files_are_passed_by_but_not_a_hole_in_the_series():
         ([{"step": 5, "model": A}, {"step": 70, "model": B}], [5, 70], ""),
         ({"history": [(5, A, 0.9), (70, B, 1.0)]}, [5, 70], ""),
         ({"checkpoints": {5: A}, "model": B, "step": 70}, [5, 70], ""),
-        ({"checkpoints": {5: A}, "model": B}, [5, 6], "so it is 6"),
-        ({"models": {0: A, 1: B}}, [0, 1], "taken for steps"),
-        ([A, B], [0, 1], "numbered from 0"),
+        ({"checkpoints": {5: A}, "model": B}, [5], "so it is left out"),
+        ({"models": {0: A, 50: B}}, [0, 50], ""),
         ({"model": A, "meta": {"step": np.int64(70)}, "epoch": 2}, [70], ""),
     ],
 )
@@ -152,6 +152,16 @@ def test_a_list_without_one_step_for_each_is_refused(content):
         interp.import_run("model.pt", "mine")
 
 
+@pytest.mark.parametrize("content", [[A, B], {"checkpoints": [A, B]}, {"models": {0: A, 1: B}}])
+def test_steps_that_a_file_lacks_are_asked_for(content, cli):
+    torch.save(content, "model.pt")
+    command = "import model.pt --name mine --set model.activation=relu"
+    cli(command).refuses("--set file.steps=")
+    cli(f"{command} --set file.steps=5").refuses("1 steps", "2 checkpoints")
+    assert cli(f"{command} --set file.steps=5,70").status == 0
+    assert interp.Run(Path("checkpoints/mine")).steps == [5, 70]
+
+
 @pytest.mark.parametrize(("name", "step"), [("step_2k.pt", 2000), ("z113_seed1.pt", 0)])
 def test_a_lone_file_has_only_a_step_that_is_called_one(name, step):
     torch.save(A, name)
@@ -161,3 +171,19 @@ def test_a_lone_file_has_only_a_step_that_is_called_one(name, step):
 def test_a_version_is_no_step():
     steps, said = outcome(folder("step=100 step=200 last last-v1"))
     assert steps == [100, 200] and "last-v1.pt has no number" in said
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        ("stage1-step9000 stage2-step1000", "one stage at a time"),
+        ("step10-tokens42B step20-tokens5B", "by its tokens"),
+    ],
+)
+def test_steps_that_start_again_are_refused(names, words):
+    with pytest.raises(interp.UsageError, match=words):
+        steps_named(names.split(), "the revisions")
+
+
+def test_stages_whose_steps_go_on_are_one_series():
+    assert list(steps_named(["seed3-stage2-step20", "seed3-stage1-step10"], "here")) == [10, 20]

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import interp
+from interp.runs import trainer_log
 from interp.runs.steps import steps_named
 from interp.runs.trainer_lineage import why_not_one_training
 from interp.runs.trainer_log import held_out_set, logged
@@ -106,3 +107,23 @@ def test_a_folder_that_is_named_by_its_epoch_has_the_trainers_step():
     for epoch in (1, 2):
         checkpoint(f"epoch_{epoch}", global_step=50 * epoch)
     assert interp.pretrained("out").steps == [50, 100]
+
+
+@pytest.mark.parametrize(
+    ("value", "number"),
+    [
+        ({"accuracy": 0.5}, 0.5),
+        ([0.5], 0.5),
+        ("tensor(0.5000, device='cuda:0')", 0.5),
+        ("np.float64(0.5)", 0.5),
+        ("1,234.5", 12.345),
+        (1.0000001, 1.0),
+        ("0,500", None),
+        ({"first": 0.5, "second": 0.7}, None),
+    ],
+)
+def test_an_accuracy_however_it_was_logged(value, number, tmp_path):
+    state = {"log_history": [{"step": 5, "eval_accuracy": value}]}
+    (tmp_path / trainer_log.STATE).write_text(json.dumps(state))
+    (row,) = trainer_log.with_shares(trainer_log.logged(tmp_path))
+    assert row.get("eval_accuracy") == pytest.approx(number)

@@ -1,0 +1,44 @@
+"""The `file.*` settings of an import, with which the user says what a checkpoint file doesn't."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, field_validator
+
+from interp.config import Config
+from interp.errors import UsageError
+
+
+class FileSettings(Config):
+    """How to read a checkpoint file."""
+
+    steps: list[NonNegativeInt] | None = None
+    """The step of each checkpoint in a file that holds a list of them, in the list's order."""
+    train_loss_every: int | None = Field(default=None, ge=1)
+    """The steps between two values of the list `train_losses`, whose first is at step 0."""
+    test_loss_every: int | None = Field(default=None, ge=1)
+    """The steps between two values of the list `test_losses`, whose first is at step 0."""
+    ignore: list[str] = []
+    """The config fields to leave out, such as `cfg.softcap`, or whole configs, such as `cfg`."""
+
+    @field_validator("steps", "ignore", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return [part.strip() for part in given.strip("[]").split(",")]
+        return [given] if isinstance(given, int) else given
+
+    def with_loss_steps(self, content: Any, path: Path) -> Any:
+        """The file's content, with each list of losses that has a spacing as a dictionary."""
+        for split, every in (("train", self.train_loss_every), ("test", self.test_loss_every)):
+            if every is None:
+                continue
+            key = f"{split}_losses"
+            losses = content.get(key) if isinstance(content, Mapping) else None
+            if not (isinstance(losses, list | tuple) or getattr(losses, "ndim", 0) == 1):
+                raise UsageError(f"{path} has no list of {key}, so remove file.{split}_loss_every.")
+            content = {**content, key: {at * every: x for at, x in enumerate(content[key])}}
+        return content
