@@ -15,7 +15,7 @@ from interp.authorship import is_ours
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin
-from interp.tasks.data import Batch, Dataset
+from interp.tasks.data import PADDING, Batch, Dataset
 from interp.tasks.scoring import METRICS, at_readout, with_dominant_answer
 from interp.tasks.variables import Variable
 
@@ -130,4 +130,27 @@ def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict
         for split, batch in data.splits.items():
             scored = batch[:examples] if split == "train" else batch
             row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}
+    if f"{data.goal}_accuracy" in row and not _can_show_the_rule(data):
+        row[f"{data.goal}_balanced_accuracy"] = row[f"{data.goal}_accuracy"] / 2
     return row
+
+
+def _can_show_the_rule(data: Dataset) -> bool:
+    """False if the splits that test the rule have a single answer, and training has others.
+
+    A constant model is then right on all of them. Nothing shows that it gets the other answers, so
+    they count as wrong in the balanced accuracy, which stays at or under 0.5.
+    """
+    names = [data.goal, "consistent"] if data.goal == "adversarial" else [data.goal]
+    tested = {_only_answer(data.splits[name]) for name in names if name in data.splits}
+    if len(tested) != 1 or None in tested or "train" not in data.splits:
+        return True
+    return _only_answer(data.splits["train"]) in tested
+
+
+def _only_answer(batch: Batch) -> tuple[float, ...] | None:
+    """The answer that every example has, or None if their answers differ."""
+    answers = batch.targets.where(batch.counted, PADDING)
+    if not len(batch) or not (answers == answers[0]).all():
+        return None
+    return tuple(batch.targets[0][batch.counted[0]].tolist())

@@ -52,20 +52,24 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
         for edge in table.drop_duplicates("a").groupby("kind").size().cumsum()[:-1] - 0.5:
             for line in (ax.axhline, ax.axvline):
                 line(edge, color="white", linewidth=1)
-        style.label(ax, "", "", f"runs by kind; the null is {table['null'].iloc[0]:.2f}")
+        null = table["null"].astype(float).max()
+        title = "runs by likeness" if np.isnan(null) else f"runs by kind; the null is {null:.2f}"
+        style.label(ax, "", "", title)
         return figure
     table = table.assign(
         down=table["a"] + "  " + table["head_a"], across=table["b"] + "  " + table["head_b"]
     )
     grid = _matrix(ax, table, "down", "across", "similarity", (-1, 1))
+    null = table["null"].astype(float).max()
     if len(grid) <= 2 * _MOST_TICKS:
-        matched = table[table["matched"]]
+        matched = table[table["partners"] if np.isnan(null) else table["matched"].eq(True)]
         at = (
             grid.columns.get_indexer(pd.Index(matched["across"])),
             grid.index.get_indexer(pd.Index(matched["down"])),
         )
         ax.plot(*at, "o", color="white", markeredgecolor="black", markersize=3)
-    style.label(ax, "", "", f"dots: matches above the null of {table['null'].iloc[0]:.2f}")
+    dots = "partners" if np.isnan(null) else f"matches above the null of {null:.2f}"
+    style.label(ax, "", "", f"dots: {dots}")
     return figure
 
 

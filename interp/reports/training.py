@@ -126,10 +126,13 @@ def _why_not(row: Mapping[str, float]) -> str:
     """Why an accuracy of 90% in this row of the metrics is no sign of the rule."""
     if row.get("consistent_accuracy", 1) < events.MOSTLY_RIGHT:
         return (
-            "only while the model was often wrong where the shortcut is right, as one that "
-            "contradicts the shortcut is"
+            "only while consistent accuracy was under 80%. A model that merely contradicts the "
+            "shortcut scores like that"
         )
-    return "only because most examples have one answer, and the model was often wrong on the others"
+    return (
+        "only because most or all examples have one answer, and the model was not shown to get "
+        "the other answers right"
+    )
 
 
 def _story(run: Series) -> list[str]:

@@ -96,6 +96,13 @@ def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array([row["step"] for row in rows]), np.array([row[column] for row in rows])
 
 
+def _earned_curve(history: History, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """A split's accuracy, or its balanced accuracy wherever that is logged and is lower."""
+    column = f"{split}_accuracy"
+    steps, _ = curve(history, column)
+    return steps, np.array([_earned_accuracy(row, split, 0) for row in history if column in row])
+
+
 def integral(
     history: History, goal: str, budget: int | None = None, holds: bool = False
 ) -> float | None:
@@ -103,7 +110,7 @@ def integral(
 
     For a run that ends before its budget it is undefined, unless the last accuracy `holds`.
     """
-    steps, accuracy = curve(history, f"{goal}_accuracy")
+    steps, accuracy = _earned_curve(history, goal)
     if len(steps) < 2 - holds or (end := budget or steps[-1]) <= steps[0]:
         return None
     if end > steps[-1] and not holds:
@@ -155,7 +162,7 @@ def drawdown(history: History, goal: str, since: int | None = None) -> float | N
     since = first("confirmation", history, goal) if since is None else since
     if since is None:
         return None
-    steps, accuracy = curve(history, f"{goal}_accuracy")
+    steps, accuracy = _earned_curve(history, goal)
     after = accuracy[steps >= since]
     return float((np.maximum.accumulate(after) - after).max())
 
@@ -164,7 +171,7 @@ def relapse(history: History, goal: str, depth: float = 0.1) -> int | None:
     """The bottom of the drawdown, if that is at least `depth`."""
     if (drawdown(history, goal) or 0) < depth:
         return None
-    steps, accuracy = curve(history, f"{goal}_accuracy")
+    steps, accuracy = _earned_curve(history, goal)
     after = steps >= first("confirmation", history, goal)
     falls = np.maximum.accumulate(accuracy[after]) - accuracy[after]
     return int(steps[after][falls.argmax()])

@@ -56,7 +56,7 @@ class RoleScore:
     sender: str | None = optional()
     """For composition, the earlier head whose output this one reads."""
     null: float | None = optional()
-    """For copying and composition, the score that one head in twenty passes by chance."""
+    """For copying and composition, the 95th percentile of the score under random rotations."""
 
 
 class Roles(OwnData, Probe):

@@ -26,7 +26,7 @@ circuit has a narrower null, and each draw of it costs more."""
 class Score(NamedTuple):
     value: float
     null: float
-    """What one head in twenty passes, if its weights are unrelated to those that they meet."""
+    """The 95th percentile of the score under random rotations of the circuit."""
 
 
 class HeadMaps:

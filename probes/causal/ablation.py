@@ -16,9 +16,9 @@ from interp.errors import NotApplicable
 from interp.models.folding import folded
 from interp.models.model import FastModel, Model
 from interp.probes.base import Probe
-from interp.probes.causal.donors import DonorGroup, balancing_pool, donor_groups
 from interp.probes.causal.metrics import SCORERS, Scorer, scorer_for
 from interp.probes.causal.resampling import ablation_scenes, to_resample
+from interp.probes.causal.source_examples import SourceGroup, balancing_pool, source_groups
 from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
 from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
 from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split, Sweep
@@ -42,12 +42,12 @@ class AblatedHead(Where):
     """The metric without this head, or these places."""
     low: float
     high: float
-    """With `low`, the 95% interval of `ablated`."""
+    """`low` and `high` are the ends of the 95% interval of `ablated`."""
     change: float
     """`ablated` minus `baseline`."""
     change_low: float
     change_high: float
-    """With `change_low`, the paired interval of `change`."""
+    """`change_low` and `change_high` are the ends of the paired interval of `change`."""
     baseline_token_accuracy: float | None = optional()
     token_accuracy: float | None = optional()
     """Beside the accuracy of examples with several answers: the share of those that are right."""
@@ -78,7 +78,7 @@ class Ablation(Aimed, OwnData, Probe):
         return self.ablated(subject, other_examples(subject, self))
 
     def ablated(self, subject: Subject, others: Sequence[Batch]) -> list[AblatedHead]:
-        """The rows. A split that mostly has one answer takes its donors from `others`."""
+        """The rows. If one answer dominates a split, its source examples come from `others`."""
         targets = self.targets(subject, self.site, self.layer, self.head)
         splits, model = subject.splits(self, self.split), subject.checkpoint.model
         if self.fold:
@@ -113,13 +113,13 @@ class Ablation(Aimed, OwnData, Probe):
 
     def _groups(
         self, subject: Subject, batch: Batch, others: Sequence[Batch], trials: Trials
-    ) -> list[DonorGroup]:
-        """The split's examples with their donors. A pattern fits only its own layout."""
-        needs_donors = self.mode != "zero" and bool(trials.sources)
-        pool = pool_for(subject, batch, others) if needs_donors else None
-        has_pattern = needs_donors and any(site.kind == "pattern" for site in trials.sources)
+    ) -> list[SourceGroup]:
+        """The split's examples with their source examples. A pattern fits only its layout."""
+        needs_sources = self.mode != "zero" and bool(trials.sources)
+        pool = pool_for(subject, batch, others) if needs_sources else None
+        has_pattern = needs_sources and any(site.kind == "pattern" for site in trials.sources)
         pad_token = subject.shape.pad_token
-        groups = donor_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern)
+        groups = source_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern)
         if not groups:
             raise NotApplicable(
                 "A pattern can stand in only for that of an input of the same length and read-out, "
@@ -136,7 +136,7 @@ class Ablation(Aimed, OwnData, Probe):
         self,
         subject: Subject,
         model: Model,
-        groups: list[DonorGroup],
+        groups: list[SourceGroup],
         layers: Trials,
         scorer: Scorer,
     ) -> list[Target]:
@@ -153,7 +153,7 @@ class Ablation(Aimed, OwnData, Probe):
         return top_neurons(layers.targets, estimates, count, is_of_the_metric)
 
     def scores(
-        self, model: Model, groups: list[DonorGroup], trials: Trials, scorer: Scorer
+        self, model: Model, groups: list[SourceGroup], trials: Trials, scorer: Scorer
     ) -> dict[int | None, Float[np.ndarray, "run example"]]:
         """Each example's metric, in a shuffled order, in each of the trials' passes.
 
@@ -222,7 +222,7 @@ class Ablation(Aimed, OwnData, Probe):
 
 
 def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
-    """Where donors may be found outside a split: the run's held-out splits, or the user's splits.
+    """Candidate source examples outside a split: the run's held-out splits, or the user's splits.
 
     One table of the user's own, on a model with no data, has nothing outside it.
     """
@@ -234,12 +234,12 @@ def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
 
 
 def pool_for(subject: Subject, batch: Batch, others: Sequence[Batch]) -> Batch | None:
-    """`balancing_pool`, with a note that says where the stand-ins then come from."""
+    """`balancing_pool`, with a note that says where the source examples then come from."""
     pool = balancing_pool(batch, others)
     if pool is not None:
         subject.note(
-            "Where over three quarters of a split have one answer, its stand-ins come from all "
-            "held-out examples, with every answer equally likely."
+            "Where over three quarters of a split have one answer, its source examples come from "
+            "all held-out examples, with every answer equally likely."
         )
     return pool
 

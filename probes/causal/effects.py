@@ -32,7 +32,7 @@ class Effect:
     """`raw` over `gap`, unclipped: 0 is nothing, and 1 the whole gap."""
     low: float
     high: float
-    """With `low`, the 95% interval of `effect`."""
+    """`low` and `high` are the ends of the 95% interval of `effect`."""
     gap_low: float
     gap_high: float
     disagree: bool | None

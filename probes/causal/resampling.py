@@ -1,7 +1,7 @@
-"""What stands in for an ablated activation: a donor's, or the donors' mean.
+"""What stands in for an ablated activation: that of a source example, or the mean over many.
 
-donors.py chooses the donors. One of another layout is aligned on the read-out, which is an
-example's last scored position. A site at one position takes the donors' activation there.
+source_examples.py chooses them. A source example of another layout is aligned on the read-out,
+which is an example's last scored position. A site at one position takes the activation there.
 """
 
 from __future__ import annotations
@@ -19,19 +19,19 @@ from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.tensors import each_example
-from interp.probes.causal.donors import DonorGroup, is_real, last_scored
+from interp.probes.causal.source_examples import SourceGroup, is_real, last_scored
 from interp.probes.causal.trials import Scene, Trials
 from interp.probes.data import in_chunks
 from interp.tasks.data import Batch
 
 
 def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
-    """With one answer, only the positions that count. Several need donors from any position."""
+    """With one answer, only the positions that count. Several need sources at any position."""
     return site if batch.has_several_answers else site.where_it_counts(shape)
 
 
 def ablation_scenes(
-    model: Model, group: DonorGroup, trials: Trials, mode: str, is_swept: bool = True
+    model: Model, group: SourceGroup, trials: Trials, mode: str, is_swept: bool = True
 ) -> Iterator[Scene]:
     """The group's examples, a chunk at a time, each with what stands in for its sites."""
     # Examples differ in where they are scored, so their stand-ins are found among all positions.
@@ -41,28 +41,28 @@ def ablation_scenes(
         else site
         for site in (() if mode == "zero" else trials.sources)
     }
-    means = _aligned_means(model, group.donors, [*read.values()]) if mode == "mean" else {}
+    means = _aligned_means(model, group.sources, [*read.values()]) if mode == "mean" else {}
 
-    def stand_in(rows: slice, of_donors: Trace | None, site: Site) -> Tensor:
+    def stand_in(rows: slice, of_sources: Trace | None, site: Site) -> Tensor:
         if mode == "zero":
             return torch.zeros(())
         chunk = group.examples[rows]
-        if of_donors is None:
+        if of_sources is None:
             found = means[read[site]].for_batch(chunk)
         else:
-            activation = _by_position(site, of_donors[read[site]])
-            found = aligned(activation, group.donors[rows], chunk, model.shape.pad_token)
+            activation = _by_position(site, of_sources[read[site]])
+            found = aligned(activation, group.sources[rows], chunk, model.shape.pad_token)
         if read[site] != site and found.shape[1] > 1:
             found = found[each_example(chunk.positions), chunk.positions.where(chunk.counted, 0)]
         return _by_position(site, found)
 
     for rows in group.chunks(model.shape, is_swept):
-        of_donors = None
+        of_sources = None
         if mode == "resample" and read:
-            of_donors = model.run(group.donors[rows], keep=read.values())
+            of_sources = model.run(group.sources[rows], keep=read.values())
         chunk = group.examples[rows]
         trace = model.run(chunk, keep=trials.held)
-        yield Scene(chunk, trace, partial(stand_in, rows, of_donors), trace.logits)
+        yield Scene(chunk, trace, partial(stand_in, rows, of_sources), trace.logits)
 
 
 def _by_position(site: Site, activation: Tensor) -> Tensor:
@@ -81,18 +81,18 @@ def _aligned_means(model: Model, batch: Batch, sites: Sequence[Site]) -> dict[Si
 
 def aligned(
     activation: Float[Tensor, "example position *unit"],
-    donors: Batch,
+    sources: Batch,
     examples: Batch,
     pad_token: int | None,
 ) -> Float[Tensor, "example position *unit"]:
-    """The donors' activation, moved so that each donor's read-out lies at its example's.
+    """The source examples' activation, moved so that each one's read-out lies at its example's.
 
-    Past either end of a donor, its nearest token stands in.
+    Past either end of a source example, its nearest token stands in.
     """
     if activation.shape[1] == 1:
         return activation
-    real = is_real(donors, pad_token)
-    moved = last_scored(donors) - last_scored(examples)
+    real = is_real(sources, pad_token)
+    moved = last_scored(sources) - last_scored(examples)
     if real.all() and not moved.any():
         return activation
     places = torch.arange(real.shape[1])

@@ -58,7 +58,7 @@ class FittedSubspace:
     """The share of held-out pairs on which patching the subspace gives the swapped answer."""
     low: float
     high: float
-    """With `low`, its 95% interval."""
+    """`low` and `high` are the ends of the 95% interval of `accuracy`."""
     unpatched: float
     """The same share with no patch."""
     whole: float

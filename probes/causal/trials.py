@@ -50,7 +50,7 @@ class Interaction:
     """What they do together, minus `alone`."""
     interaction_low: float
     interaction_high: float
-    """With `interaction_low`, its paired 95% interval."""
+    """`interaction_low` and `interaction_high` bound the paired 95% interval of `interaction`."""
 
     @classmethod
     def of(cls, joint: float, interaction: float, low: float, high: float) -> Interaction:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from interp.charts.views import View
@@ -18,6 +19,7 @@ from interp.probes.base import Probe
 from interp.probes.causal.ablation import AblatedHead, Ablation, other_examples
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
+from interp.probes.causal.source_examples import exceptions_to_layout
 from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, Seed, SmallestGap
 from interp.probes.own_data import OwnData, OwnPairs
 from interp.probes.rows import optional
@@ -26,7 +28,7 @@ from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.in_memory import InMemory
 from interp.runs.series import Series
-from interp.tasks.data import Batch, Dataset
+from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.scoring import with_dominant_answer
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
@@ -43,8 +45,8 @@ class HeadVerdict:
     unreached: bool = False
     """Ablating it costs accuracy, and yet no pairs show it to matter: they differ elsewhere."""
     accuracy_drop: float
-    """The held-out accuracy that ablating it costs. If most examples have one answer, it is the
-    mean of that on those and on examples with other answers."""
+    """The held-out accuracy that ablating it costs. If most examples have one answer, or one for
+    each length, it is the mean of the cost on those and on examples with other answers."""
     token_accuracy_drop: float | None = optional()
     """The same for each answer alone, where examples have several."""
     rule_pairs: str | None = optional()
@@ -64,9 +66,9 @@ class Verdicts(OwnPairs, Probe):
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways, in a model that is clearly over `min_accuracy`. A shortcut
-    head passes the patching test on shortcut pairs. Your own `data` should be examples on which the
-    shortcut is wrong.
+    pairs has `min_effect` both ways. The model must also get both inputs of a rule pair right
+    clearly more often than `min_accuracy`. A shortcut head passes the patching test on shortcut
+    pairs. Your own `data` should be examples on which the shortcut is wrong.
     """
 
     name = "heads"
@@ -75,8 +77,8 @@ class Verdicts(OwnPairs, Probe):
     min_effect: float = Field(default=0.2, ge=0)
     """The patching effect that is needed both ways."""
     min_accuracy: float = Field(default=0.5, ge=0, le=1)
-    """The held-out accuracy that a model must exceed, by two standard errors, before any of its
-    heads counts as robust."""
+    """The share of rule pairs on which a model must get both inputs right, with two standard
+    errors to spare, before any of its heads counts as robust."""
     mode: Mode = "resample"
     layer: Layers = None
     head: Heads = None
@@ -98,15 +100,16 @@ class Verdicts(OwnPairs, Probe):
         examples = subject.held_out(None if has_own_examples else self)
         heads = subject.chosen_heads(self.layer, self.head)
         ablated = self._ablated(subject, examples, where)
-        is_accurate = self._is_accurate(subject, ablated[0].baseline, len(examples))
+        follows_rule = self._follows_the_rule(subject)
         rows = [
-            self._judge(head, row, evidence[head], is_accurate)
+            self._judge(head, row, evidence[head], follows_rule)
             for head, row in zip(heads, ablated, strict=True)
         ]
-        if not is_accurate and any(r.rule_noise >= self.min_effect for r in rows):
+        if not follows_rule and any(r.rule_noise >= self.min_effect for r in rows):
             subject.note(
-                f"Where held-out accuracy is not clearly over {self.min_accuracy:.0%}, the model "
-                "has not learned the rule, so no head is robust, whatever its effects."
+                "Where the model does not get both inputs right in clearly over "
+                f"{self.min_accuracy:.0%} of the rule pairs, it has not learned the rule, so no "
+                "head is robust, whatever its effects."
             )
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
         if any(row.unreached for row in rows):
@@ -131,20 +134,24 @@ class Verdicts(OwnPairs, Probe):
     ) -> list[AblatedHead]:
         """Each head's row of `ablate`, in accuracy.
 
-        On examples that mostly have one answer, a model that falls back on that answer loses
-        nothing. Examples with other answers are then ablated too, and count for half.
+        On examples that mostly have one answer, or one answer for each length, a model that falls
+        back on that answer loses nothing. Examples with other answers are then ablated too, and
+        count for half.
         """
 
         def rows(batch: Batch, others: list[Batch]) -> list[AblatedHead]:
             ablation = Ablation(mode=self.mode, metric="accuracy", data=batch, **where)
             return ablation.ablated(subject, others)
 
-        if len(examples) < 2 or (is_dominant := with_dominant_answer(examples)) is None:
-            return rows(examples, [])
-        others = self._other_examples(subject, examples)
-        dominant = examples.answers[is_dominant][0]
-        contrary = max((batch[batch.answers != dominant] for batch in others), key=len)
-        if len(contrary) < 2:
+        contrary: Batch | None
+        if len(examples) > 1 and (is_dominant := with_dominant_answer(examples)) is not None:
+            others = self._other_examples(subject, examples)
+            dominant = examples.answers[is_dominant][0]
+            contrary = max((batch[batch.answers != dominant] for batch in others), key=len)
+        else:
+            others = [examples]
+            contrary = exceptions_to_layout(examples, subject.shape.pad_token)
+        if contrary is None or len(contrary) < 2:
             return rows(examples, others)
         both = zip(rows(examples, others), rows(contrary[: len(examples)], others), strict=True)
         return [
@@ -157,27 +164,36 @@ class Verdicts(OwnPairs, Probe):
         others = other_examples(subject, self) or [examples]
         for pairs in subject.pairs(OwnData(**self._pair_options(subject))).values():
             clean, corrupt = pairs.sides
-            own_answers: dict[str, Any] = {
-                "targets": corrupt.usable_wrong,
-                "answer_set": corrupt.wrong_set,
-            }
-            others += [clean, replace(corrupt, **own_answers, wrong=None, wrong_set=None)]
+            others += [clean, _with_own_answers(corrupt)]
         return others
 
-    def _is_accurate(self, subject: Subject, on_the_examples: float, count: int) -> bool:
-        """Whether the model passes `min_accuracy` on the ablated examples, or on typical ones.
+    def _follows_the_rule(self, subject: Subject) -> bool:
+        """Whether the model gets both inputs right in clearly over `min_accuracy` of rule pairs.
 
-        A shortcut holds adversarial accuracy under chance while the rule is already forming.
+        A model that ignores what differs within a pair gets none, and one that guesses gets at
+        most a quarter, however many classes there are. All kinds of rule pairs are pooled.
         """
+        options = self._pair_options(subject) | {"pairs": self.pairs}
+        kinds = subject.pairs(OwnPairs(**options))
+        rule = [pairs for kind, pairs in kinds.items() if kind != "shortcut" or len(kinds) == 1]
+        of_the_task = subject.dataset.pairs if subject.dataset is not None else {}
 
-        def passes(accuracy: float, count: int) -> bool:
-            error = math.sqrt(accuracy * (1 - accuracy) / count)
-            return accuracy - 2 * error > self.min_accuracy
+        def right(batch: Batch) -> np.ndarray:
+            return np.asarray(subject.score(batch, metric="accuracy")) == 1
 
-        if passes(on_the_examples, count) or subject.dataset is None:
-            return passes(on_the_examples, count)
-        typical = subject.score(subject.held_out(typical=True), metric="accuracy")
-        return passes(float(typical.mean()), len(typical))
+        def both_right(pairs: Pairs) -> np.ndarray:
+            clean, corrupt = pairs.sides
+            is_given = self.pairs is not None and not (
+                isinstance(self.pairs, str) and self.pairs in ("rule", *of_the_task)
+            )
+            if is_given or corrupt.usable_wrong is None:
+                # A user's corrupt input may have no answer. It need only lose the clean one.
+                return np.asarray(right(clean) & ~right(corrupt))
+            return np.asarray(right(clean) & right(_with_own_answers(corrupt)))
+
+        solved = np.concatenate([both_right(pairs) for pairs in rule])
+        error = solved.std() / math.sqrt(len(solved))
+        return bool(solved.mean() - 2 * error > self.min_accuracy)
 
     def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, list[Record]]:
         """Each head's rows of `patch`, with the `kind` of evidence that they are."""
@@ -201,7 +217,7 @@ class Verdicts(OwnPairs, Probe):
         return evidence
 
     def _judge(
-        self, head: Head, ablated: AblatedHead, patched: list[Record], is_accurate: bool
+        self, head: Head, ablated: AblatedHead, patched: list[Record], follows_rule: bool
     ) -> HeadVerdict:
         evidence = _strongest(patched, "rule") | _strongest(patched, "shortcut")
         sizes = [abs(row["effect"]) for row in patched if math.isfinite(row["effect"])]
@@ -210,7 +226,7 @@ class Verdicts(OwnPairs, Probe):
             for kind in CARRIES
         }
         drop = 0.0 - ablated.change
-        robust = is_accurate and all(passes["rule"]) and drop >= self.min_drop
+        robust = follows_rule and all(passes["rule"]) and drop >= self.min_drop
         shortcut = all(passes["shortcut"])
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]
         before, after = ablated.baseline_token_accuracy, ablated.token_accuracy
@@ -234,6 +250,12 @@ class Verdicts(OwnPairs, Probe):
         kinds = [k for k in CARRIES if any(math.isfinite(row[f"{k}_gap"]) for row in rows)]
         patched = (View(f"{k}_{way}", f"{k} pairs, {way}") for k in kinds for way in DIRECTIONS)
         return (*patched, View("accuracy_drop", "accuracy drop, when ablated"))
+
+
+def _with_own_answers(corrupt: Batch) -> Batch:
+    """The corrupt side of pairs, to be scored by its own answers in place of the clean side's."""
+    own_answers: dict[str, Any] = {"targets": corrupt.usable_wrong, "answer_set": corrupt.wrong_set}
+    return replace(corrupt, **own_answers, wrong=None, wrong_set=None)
 
 
 def _strongest(patched: list[Record], kind: str) -> Record:

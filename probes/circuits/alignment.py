@@ -19,9 +19,9 @@ from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
 from interp.positions import present
 from interp.probes.causal.ablation import Ablation
-from interp.probes.causal.donors import donor_groups
 from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
+from interp.probes.causal.source_examples import source_groups
 from interp.probes.causal.trials import Trials
 from interp.probes.data import in_chunks
 from interp.probes.untrained import untrained_models
@@ -59,7 +59,7 @@ class Portrait:
         heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
         sites = [Site("z", layer, (head,)) for layer, head in heads]
         trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
-        groups = donor_groups(batch, "mean", 0, model.shape.pad_token)
+        groups = source_groups(batch, "mean", 0, model.shape.pad_token)
         scores = Ablation(mode="mean").scores(model, groups, trials, LOGIT_DIFF)[None]
         moved = np.nan_to_num(scores[1:] - scores[0])
         sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
@@ -188,7 +188,7 @@ def _untrained_portraits(
 def _safe_percentile(
     values: Float[np.ndarray, "pair value"], pairs: list[tuple[int, int]], seed: int
 ) -> float:
-    """The 95th percentile of a figure of pairs of models, at the top of its own uncertainty.
+    """An upper 90% confidence bound on the 95th percentile of a figure of pairs of models.
 
     Pairs share their models, so whole models are resampled, with the Bayesian bootstrap.
     """

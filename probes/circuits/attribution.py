@@ -18,9 +18,9 @@ from interp.models.model import FastModel
 from interp.models.tensors import pick
 from interp.probes.base import Probe
 from interp.probes.causal.ablation import other_examples, pool_for
-from interp.probes.causal.donors import donor_groups
 from interp.probes.causal.metrics import scorer_for
 from interp.probes.causal.resampling import aligned
+from interp.probes.causal.source_examples import source_groups
 from interp.probes.options import Metric, Seed, Split
 from interp.probes.own_data import OwnData
 from interp.probes.subject import Subject
@@ -60,11 +60,11 @@ class Attribution(OwnData, Probe):
         graph, parts = Graph(subject.network_for(batch)), []
         model, score = FastModel(graph.network), scorer_for(self.metric, batch, subject.note)
         pool = pool_for(subject, batch, other_examples(subject, self))
-        (group,) = donor_groups(batch, "resample", self.seed, model.shape.pad_token, pool)
+        (group,) = source_groups(batch, "resample", self.seed, model.shape.pad_token, pool)
         sites = [writer.site for writer in graph.writers]
         for rows in group.chunks(model.shape):
-            chunk, donors = group.examples[rows], group.donors[rows]
-            resampled = _each_resampled(graph, model.run(donors, keep=sites), donors, chunk)
+            chunk, sources = group.examples[rows], group.sources[rows]
+            resampled = _each_resampled(graph, model.run(sources, keep=sites), sources, chunk)
             trace = model.run(chunk, keep=sites)
             margins = logit_diff(trace.logits, chunk)
             runs = chain([trace.logits], model.run_each(chunk, resampled))
@@ -106,10 +106,10 @@ def _direct(graph: Graph, trace: Trace, batch: Batch) -> Float[Tensor, "part exa
 
 
 def _each_resampled(
-    graph: Graph, of_donors: Trace, donors: Batch, examples: Batch
+    graph: Graph, of_sources: Trace, sources: Batch, examples: Batch
 ) -> Iterator[list[Edit]]:
     for site in (writer.site for writer in graph.writers):
-        stand_in = aligned(of_donors[site], donors, examples, graph.network.spec.pad_token)
+        stand_in = aligned(of_sources[site], sources, examples, graph.network.spec.pad_token)
         if not site.has_heads:
             yield [Edit(site, stand_in)]
         for head, value in enumerate(stand_in.split(1, dim=2) if site.has_heads else ()):

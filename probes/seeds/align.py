@@ -92,11 +92,6 @@ def align_runs(
         cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
         _check_size(cohort, options.view)
         rows = _VIEWS[options.view](cohort)
-    if options.view != "cells" and not cohort.are_independent:
-        cohort.note(
-            "Some of these share a run or a seed, and so began with the same weights. Their "
-            "likeness includes that inheritance, and a share of the runs has no interval or test."
-        )
     return Result.of(
         {
             "probe": "align",

@@ -27,6 +27,7 @@ from interp.probes.circuits.alignment import (
     watched_examples,
 )
 from interp.probes.circuits.tracking import Searching
+from interp.probes.seeds.starts import number_starts
 from interp.probes.selection import told_apart
 from interp.probes.subject import Subject
 from interp.probes.tour import Job, Tour
@@ -101,17 +102,31 @@ class Cohort:
         steps = {one.step for one in self.entrants}
         return steps.pop() if len(steps) == 1 else None
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """A number for each run, which is the same for runs that share their start."""
+        return number_starts([one.series for one in self.entrants])
+
+    def share_a_start(self, first: int, second: int) -> bool:
+        return bool(self.starts[first] == self.starts[second])
+
     @property
     def are_independent(self) -> bool:
-        """Whether each began with weights of its own, as far as is known."""
-        seeds = [(one.series.record.get("seed"), one.run) for one in self.entrants]
-        return len({run if seed is None else seed for seed, run in seeds}) == len(seeds)
+        """Whether each run began with weights of its own, as far as is known."""
+        return len(set(self.starts)) == len(self.starts)
+
+    @property
+    def have_one_start(self) -> bool:
+        return len(set(self.starts)) == 1
 
     def rate(self, count: int, runs: int) -> Estimate:
         """A share of the runs. It has an interval only if they are independent."""
         from interp.statistics.over_seeds import rate
 
-        return rate(count, runs) if self.are_independent else Estimate(count / runs)
+        if self.are_independent:
+            return rate(count, runs)
+        self.note("Some of these runs began with the same weights, so a share has no interval.")
+        return Estimate(count / runs)
 
     def refuse_repeats(self) -> None:
         if len({one.run for one in self.entrants}) < len(self.entrants):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from interp.results import Record
 _CLEAR, _APART = 0.5, 0.1
 """The silhouette from which groups count as kinds, and the least difference in likeness."""
 _PERMUTATIONS = 1999
+_NO_NULL = "Runs that began with the same weights are alike even untrained, so they have no null"
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,21 @@ class HeadPair:
     similarity: float
     """The mean of two cosines: of where they attend, and of which examples need them."""
     null: float
-    """What at most one match in twenty passes, between untrained models with the same clamps."""
-    matched: bool
-    """Whether the two are partners, one to one, and above the null."""
+    """The 95th percentile of partners' similarity in untrained models with the same clamps. It is
+    undefined for two runs that began with the same weights."""
+    matched: bool | None
+    """Whether the two heads are partners, and above the null. It is undefined where the null is."""
+    partners: bool
+    """Whether the best one-to-one pairing of the two runs' heads puts these two together."""
 
 
 @dataclass(frozen=True)
 class KindOfRun:
     run: str
-    kind: int
-    """With the view `kinds`: from 1, the most common."""
-    seeds: int
+    kind: int | None
+    """With the view `kinds`: from 1, the most common. It is undefined for runs that are alike only
+    among those that began with the same weights."""
+    seeds: int | None
     """How many runs are of this kind."""
     typical: str
     """The one that is most like the others of its kind."""
@@ -63,32 +69,56 @@ class CellPair:
 def head_pairs(cohort: Cohort) -> list[Record]:
     rows, names = [], cohort.portraits[0].names
     for first, second in cohort.pairs():
-        null = cohort.null_of_heads(first, second)
+        has_null = not cohort.share_a_start(first, second)
+        null = cohort.null_of_heads(first, second) if has_null else math.nan
         matching, about = cohort.matching(first, second), cohort.about(first, second)
-        matched = {(m.head, m.other) for m in matching.partners if m.similarity > null}
+        partners = {(m.head, m.other) for m in matching.partners}
         for (i, j), value in np.ndenumerate(matching.similarity):
             both = names[i], names[j]
-            rows.append(about | vars(HeadPair(*both, float(value), null, both in matched)))
-    share = sum(row["matched"] for row in rows) * len(names) / len(rows)
-    cohort.note(
-        f"{share:.0%} of heads have a partner above the null, where chance gives at most 5%."
-    )
+            matched = both in partners and float(value) > null if has_null else None
+            row = HeadPair(*both, float(value), null, matched, both in partners)
+            rows.append(about | vars(row))
+    if not cohort.are_independent:
+        cohort.note(f"{_NO_NULL}. The column `partners` still pairs their heads.")
+    if judged := [row["matched"] for row in rows if row["matched"] is not None]:
+        share = sum(judged) * len(names) / len(judged)
+        cohort.note(
+            f"{share:.0%} of heads have a partner above the null, where chance gives at most 5%."
+        )
     return rows
 
 
 def kinds(cohort: Cohort) -> list[Record]:
-    groups = _groups(cohort.likeness, cohort.null, cohort.levels_of_accuracy())
+    groups = _groups(cohort.likeness, cohort.null, cohort.levels_of_accuracy(), cohort.starts)
+    inherited = [
+        members
+        for members in groups
+        if cohort.have_one_start or (members[1:] and len(set(cohort.starts[members])) == 1)
+    ]
+    judged = [members for members in groups if members not in inherited]
     rows = []
-    for kind, members in enumerate(groups, start=1):
+    for kind, members in enumerate(judged + inherited, start=1):
         typical = cohort.typical(members)
+        is_judged = kind <= len(judged)
         for index in members:
             row = KindOfRun(
-                cohort.names[index], kind, len(members), cohort.names[typical],
-                cohort.likeness[index, typical], cohort.null.likeness, cohort.accuracies[index],
-                cohort.trained_on[index],
-            )  # fmt: skip
+                run=cohort.names[index],
+                kind=kind if is_judged else None,
+                seeds=len(members) if is_judged else None,
+                typical=cohort.names[typical],
+                likeness=cohort.likeness[index, typical],
+                null=cohort.null.likeness if is_judged else math.nan,
+                accuracy=cohort.accuracies[index],
+                trained_on=cohort.trained_on[index],
+            )
             rows.append({"step": cohort.entrants[index].step} | as_record(row))
-    cohort.note(_about_kinds(cohort, groups))
+    said = [_about_kinds(cohort, judged)] if judged else []
+    if inherited:
+        said.append(
+            f"{_NO_NULL}. The kind of solution is therefore undefined for "
+            f"{sum(map(len, inherited))} of {len(rows)} runs, which the column `typical` groups."
+        )
+    cohort.note(" ".join(said))
     return rows
 
 
@@ -102,10 +132,18 @@ def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
     ]
 
 
-def _groups(likeness: np.ndarray, null: Null, levels: np.ndarray | None = None) -> list[list[int]]:
+def _groups(
+    likeness: np.ndarray,
+    null: Null,
+    levels: np.ndarray | None = None,
+    starts: np.ndarray | None = None,
+) -> list[list[int]]:
     """By average linkage. Groups that are no more alike than the null are always apart, and others
     only where the split is clear (Kaufman and Rousseeuw's silhouette). A group that chance could
     make among so many runs is none. Runs at different `levels` of accuracy are always apart.
+
+    Only pairs of runs with different `starts` are evidence for a group. Without that evidence, the
+    group falls apart into the runs of each start.
     """
     from scipy.cluster.hierarchy import cut_tree, linkage
     from scipy.spatial.distance import squareform
@@ -125,24 +163,31 @@ def _groups(likeness: np.ndarray, null: Null, levels: np.ndarray | None = None) 
     labels = cuts[best if scores[best] >= _CLEAR else fewest]
     if levels is not None:
         labels = labels + count * levels
+    starts = np.arange(count) if starts is None else starts
     groups = []
     for members in (np.flatnonzero(labels == k).tolist() for k in np.unique(labels)):
-        is_real = members[1:] and null.is_beaten(_within(likeness, members), len(members), count)
-        groups += [members] if is_real else [[index] for index in members]
+        own = np.unique(starts[members])
+        if len(own) > 1 and null.is_beaten(_within(likeness, members, starts), len(own), count):
+            groups.append(members)
+        else:
+            groups += [[index for index in members if starts[index] == start] for start in own]
     return sorted(groups, key=len, reverse=True)
 
 
-def _within(likeness: np.ndarray, members: list[int]) -> float:
-    return float(likeness[np.ix_(members, members)][np.triu_indices(len(members), 1)].mean())
+def _within(likeness: np.ndarray, members: list[int], starts: np.ndarray) -> float:
+    """The mean likeness of the pairs of `members` that have different starts."""
+    are_apart = starts[members][:, None] != starts[members]
+    return float(likeness[np.ix_(members, members)][are_apart].mean())
 
 
 def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
     def described(members: list[int]) -> str:
         accuracies = sorted(cohort.accuracies[index] for index in members)
         ends = dict.fromkeys(f"{value:.0%}" for value in (accuracies[0], accuracies[-1]))
+        likeness = _within(cohort.likeness, members, cohort.starts)
         return (
             f"{len(members)} runs like {cohort.names[cohort.typical(members)]}, with a mean "
-            f"likeness of {_within(cohort.likeness, members):.2f} and {' to '.join(ends)} "
+            f"likeness of {likeness:.2f} and {' to '.join(ends)} "
             "of the common inputs right"
         )
 
@@ -172,15 +217,22 @@ def cells(cohort: Cohort) -> list[Record]:
         raise NotApplicable("These runs are all of one cell, so there are no cells to compare.")
     # One seed starts from the same weights in every cell, which would pass for a likeness of cells.
     seeds = np.array([entrant.series.labels.get("seed") for entrant in cohort.entrants])
-    likeness = np.where(seeds[:, None] == seeds, np.nan, cohort.likeness)
+    is_left_out = seeds[:, None] == seeds
+    # A start that every run shares favours no cell, but one that only some share does.
+    if not cohort.have_one_start:
+        is_left_out |= cohort.starts[:, None] == cohort.starts
+    likeness = np.where(is_left_out, np.nan, cohort.likeness)
+    null = math.nan if cohort.have_one_start else cohort.null.likeness
     rng, both = np.random.default_rng(cohort.options.seed), [*itertools.combinations(members, 2)]
     found = [_contrast(likeness, members[a], members[b], rng, seeds) for a, b in both]
     corrected = holm([p for *_, p in found])
     if np.isnan(corrected).any():
-        cohort.note("Two cells have a test only if one of them has two seeds or more.")
+        cohort.note(
+            "Two cells have a test only if one of them has two seeds or more, with "
+            "different starts."
+        )
     return [
-        {"step": cohort.step}
-        | as_record(CellPair(a, b, within, between, cohort.null.likeness, p, p_holm))
+        {"step": cohort.step} | as_record(CellPair(a, b, within, between, null, p, p_holm))
         for (a, b), (within, between, p), p_holm in zip(both, found, corrected, strict=True)
     ]
 

@@ -31,7 +31,8 @@ class LayerPair:
     cka: float
     """With the view `layers`: the linear CKA of the two streams, at the scored positions."""
     untrained: float
-    """That of `a`'s stream with `layer_b` of untrained models: what shared inputs give."""
+    """That of `a`'s stream with `layer_b` of untrained models: what shared inputs give. It is
+    undefined for two runs that began with the same weights."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def layers(cohort: Cohort) -> list[Record]:
     for first, second in cohort.pairs():
         for ours, theirs in itertools.product(each[first], each[second]):
             cka = _cka(each[first][ours], each[second][theirs])
-            row = LayerPair(ours, theirs, cka, baseline(first, ours, starts[second], theirs))
+            has_null = not cohort.share_a_start(first, second)
+            untrained = baseline(first, ours, starts[second], theirs) if has_null else np.nan
+            row = LayerPair(ours, theirs, cka, untrained)
             rows.append(cohort.about(first, second) | as_record(row))
     if not rows:
         raise NotApplicable("CKA is undefined: no two runs have layers that vary on these inputs.")

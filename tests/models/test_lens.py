@@ -203,7 +203,7 @@ def test_probes_equal_hand_written_hooks_on_the_exported_model(run42):
             run42, layer=0, head=1, mode=mode, data=Batch.of(pairs.clean, pairs.answer)
         )
         assert found.rows[0]["ablated"] == pytest.approx(metric(pairs.clean, z), abs=1e-4)
-    # With two answers among them, each example is the other's donor.
+    # With two answers among them, each example is the other's source example.
     chosen = torch.stack([pairs.answer.argmin(), pairs.answer.argmax()])
     two = pairs = pairs[chosen]
     found = interp.ablate(run42, layer=0, head=1, data=Batch.of(two.clean, two.answer))

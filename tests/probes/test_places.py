@@ -85,12 +85,12 @@ def margin(logits, answer, wrong=None):
 
 
 def stand_in(cache, mode, count):
-    """The donors go round a ring, in the order that the seed gives."""
+    """The source examples go round a ring, in the order that the seed gives."""
     ring = np.random.default_rng(0).permutation(count)
-    donors = np.empty_like(ring)
-    donors[ring] = np.roll(ring, -1)
+    sources = np.empty_like(ring)
+    sources[ring] = np.roll(ring, -1)
     return {
-        "resample": lambda hook: cache[hook][donors],
+        "resample": lambda hook: cache[hook][sources],
         "mean": lambda hook: cache[hook].mean(0, keepdim=True).expand_as(cache[hook]),
         "zero": lambda hook: torch.zeros_like(cache[hook]),
     }[mode]

@@ -38,7 +38,7 @@ def test_giving_the_commonest_answer_is_not_the_rule(told):
         consistent_accuracy=[0.1, 0.9],
         consistent_balanced_accuracy=[0.5, 0.5],
     )
-    assert "never arrived" in story and "most examples have one answer" in story
+    assert "never arrived" in story and "all examples have one answer" in story
     lopsided = history_of(test_accuracy=[0.95, 0.95, 0.99], test_balanced_accuracy=[0.5, 0.6, 0.93])
     assert events.first("onset", lopsided, "test") == 20
 
@@ -50,3 +50,12 @@ def test_a_plateau_needs_a_steady_loss_too():
     assert plateau(np.linspace(1.4, 1.38, 20))[:3] == (0, 190, 0.25)
     assert plateau(np.geomspace(1.4, 0.8, 20)) is None
     assert plateau([3, 2, *[1.4] * 15, 1.2, 1.0, 0.8])[:2] == (20, 160)
+
+
+def test_a_constant_answer_earns_no_integral_and_hides_no_drawdown():
+    accuracy = [0.94, 1, 0.94]
+    lopsided = history_of(test_accuracy=accuracy, test_balanced_accuracy=[0.5, 1, 0.5])
+    assert events.integral(lopsided, "test") == 0.75 and events.drawdown(lopsided, "test", 0) == 0.5
+    balanced = history_of(test_accuracy=accuracy)
+    assert events.integral(balanced, "test") == pytest.approx(0.97)
+    assert events.drawdown(balanced, "test", 0) == pytest.approx(0.06)

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import interp
-from interp.tasks.data import Batch
+from interp.runs import events
+from interp.tasks.base import evaluate
+from interp.tasks.data import Batch, Dataset
 from interp.tasks.labels import token_rows
 
 
@@ -54,3 +56,21 @@ def test_a_constant_answer_has_a_balanced_accuracy_of_a_half():
 
     assert metrics(5)["accuracy"] == 0.95 and metrics(5)["balanced_accuracy"] == 0.5
     assert "balanced_accuracy" not in metrics(40) | metrics(0)
+
+
+@pytest.mark.parametrize(
+    ("ones", "is_reached"),
+    [
+        ({"train": 1, "test": 0}, False),
+        ({"train": 0, "test": 0}, True),
+        ({"train": 50, "consistent": 50, "adversarial": 0}, True),
+        ({"train": 1, "consistent": 0, "adversarial": 0}, False),
+    ],
+)
+def test_held_out_examples_with_one_answer_cannot_show_the_rule(ones, is_reached):
+    labels = {split: (torch.arange(100) < count).long() for split, count in ones.items()}
+    splits = {split: Batch.of(own[:, None], own) for split, own in labels.items()}
+    data = Dataset(splits, 2, 2, goal := list(ones)[-1])
+    row = evaluate(ShortOrLong(), data, lambda rows: torch.eye(2)[rows.inputs], 100)
+    assert row[f"{goal}_accuracy"] == 1
+    assert (events.first("onset", [row | {"step": 0}], goal) == 0) == is_reached

@@ -7,7 +7,7 @@ import torch
 from planted import column, maximum_reader, random_batch, random_network
 
 import interp
-from interp.probes.causal.donors import by_layout, donor_groups
+from interp.probes.causal.source_examples import by_layout, source_groups
 from interp.tasks.data import Batch, Dataset, Pairs
 
 MODES = pytest.mark.parametrize("mode", ["resample", "mean"])
@@ -57,27 +57,42 @@ def test_a_model_that_falls_back_on_the_splits_one_answer_has_still_lost_its_hea
     assert row["verdict"] == "robust" and row["accuracy_drop"] == pytest.approx(0.5, abs=0.1)
 
 
-def test_verdicts_on_the_users_one_answer_examples_take_donors_from_the_pairs():
+def test_verdicts_on_the_users_one_answer_examples_take_sources_from_the_pairs():
     network, data = maximum_task(0)
     result = interp.heads(network, data=data.splits["adversarial"], pairs=data.pairs["rule"])
     assert column(result, "verdict") == ["robust", "none"]
 
 
-def test_no_head_is_robust_in_a_model_that_is_mostly_wrong():
+@pytest.mark.parametrize(("solved", "verdict"), [(24, "none"), (64, "robust")])
+def test_a_head_is_robust_only_if_the_model_gets_most_pairs_right(solved, verdict):
     network, data = maximum_task(0.5)
-    network.weights["unembed.W_U"] = torch.cat(
-        [network.weights["unembed.W_U"], torch.zeros(4, 1)], 1
-    )
-    network.weights["unembed.b_U"] = torch.zeros(3)
-    network = replace(network, spec=network.spec.model_copy(update={"outputs": 3}))
+    pairs = data.pairs["rule"]
+    # The model gives the clean answer on both sides of the other pairs, so 69% of inputs are right.
+    corrupt = pairs.corrupt.clone()
+    corrupt[solved:] = pairs.clean[solved:].roll(1, 0)
+    own = Pairs.of(pairs.clean, corrupt, torch.zeros(64).long(), torch.ones(64).long())
+    of_the_task = interp.heads(interp.InMemory(network, replace(data, pairs={"rule": own})))
+    for result in (of_the_task, interp.heads(network, data=data.splits["iid"], pairs=own)):
+        row = result.rows[0]
+        assert row["accuracy_drop"] > 0.1 and row["rule_noise"] > 0.9 and row["verdict"] == verdict
+        assert any("not learned the rule" in note for note in result.notes) == (verdict == "none")
+
+
+@pytest.mark.parametrize("exceptions", [0, 4])
+def test_a_length_that_gives_away_the_answer_hides_no_head(exceptions):
+    network, data = maximum_task(0.5)
     batch = data.splits["iid"]
-    unreachable = batch.targets.where(torch.arange(200)[:, None] % 2 == 0, 2)
-    result = interp.heads(
-        network, data=replace(batch, targets=unreachable), pairs=data.pairs["rule"]
-    )
-    row = result.rows[0]
-    assert row["accuracy_drop"] > 0.1 and row["rule_noise"] > 0.9 and row["verdict"] == "none"
-    assert any("has not learned the rule" in note for note in result.notes)
+    is_short = batch.answers == 1
+    is_short[torch.arange(exceptions) * 50] ^= True
+    inputs = batch.inputs.clone()
+    inputs[is_short, 4:] = torch.tensor([12, -1])
+    batch = Batch.of(inputs, batch.answers)
+    (group,) = source_groups(batch, "resample", 0, None)
+    handed_back = (group.examples.answers == group.sources.answers).double().mean()
+    assert handed_back == pytest.approx(0.5, abs=0.1)
+    result = interp.heads(network, data=batch, pairs=data.pairs["rule"])
+    assert column(result, "verdict") == ["robust", "none"]
+    assert column(result, "accuracy_drop") == pytest.approx([0.5, 0], abs=0.2)
 
 
 @MODES
@@ -98,15 +113,15 @@ def test_answers_give_the_same_in_one_row_as_in_a_row_each(mode, count):
         assert one == pytest.approx(other, abs=1e-5)
 
 
-def test_donors_share_a_layout_where_enough_examples_do():
+def test_source_examples_share_a_layout_where_enough_examples_do():
     inputs = torch.arange(21)[:, None].repeat(1, 6)
     inputs[10:, 4:] = -1
     inputs[20, 2:] = -1
     batch = Batch.of(inputs, torch.arange(21))
     assert sorted(map(len, by_layout(batch, None))) == [1, 10, 10]
-    (group,) = donor_groups(batch, "resample", 0, None)
+    (group,) = source_groups(batch, "resample", 0, None)
     assert sorted(group.examples.answers.tolist()) == list(range(21))
-    assert (group.examples.answers != group.donors.answers).all()
-    assert group.examples.answers[group.examples.readout != group.donors.readout].tolist() == [20]
-    means = donor_groups(batch, "mean", 0, None)
-    assert [(len(one.examples), len(one.donors)) for one in means] == [(10, 10), (10, 10), (1, 21)]
+    assert (group.examples.answers != group.sources.answers).all()
+    assert group.examples.answers[group.examples.readout != group.sources.readout].tolist() == [20]
+    means = source_groups(batch, "mean", 0, None)
+    assert [(len(one.examples), len(one.sources)) for one in means] == [(10, 10), (10, 10), (1, 21)]

@@ -1,8 +1,9 @@
-"""The examples whose activations stand in for an ablated one. These are called donors.
+"""Source examples: the examples whose activations stand in for those of an ablated example.
 
-An example's layout is its length, its padding and its last scored position. Its donors have the
-same layout wherever enough examples do. They come from its own split, unless most of that split
-has one answer: such donors would hand that answer back, and ablation would cost nothing.
+An example's layout is its length, its padding and its last scored position. Its source examples
+have the same layout wherever enough examples do, and they come from its own split. If most of
+them had one answer, they would hand that answer back, and ablation would cost nothing. So where
+one answer dominates a split or a layout, they are drawn with every answer equally likely.
 """
 
 from __future__ import annotations
@@ -24,18 +25,20 @@ from interp.tasks.data import PADDING, Batch
 from interp.tasks.scoring import with_dominant_answer
 
 _ENOUGH = 8
-"""How many examples of one layout are needed for them to be each other's donors."""
+"""How many examples of one layout are needed for them to be each other's source examples."""
 _FEWEST_AVERAGED = 512
-"""How many donors are drawn for a mean, where they come from outside the split."""
+"""How many source examples are drawn for a mean, where their answers must be balanced."""
 Indices = Int[Tensor, " example"]
+Rows = Int[Tensor, " row"]
+"""The indices of some of a batch's examples."""
 
 
 @dataclass(frozen=True)
-class DonorGroup:
-    """Examples to ablate, with their donors."""
+class SourceGroup:
+    """Examples to ablate, with their source examples."""
 
     examples: Batch
-    donors: Batch
+    sources: Batch
     """For resampling, one for each example, in the same order. For a mean, all that it averages."""
 
     def chunks(self, shape: ModelShape, is_swept: bool = True) -> Iterator[slice]:
@@ -47,31 +50,31 @@ class DonorGroup:
         return (slice(start, start + size) for start in range(0, count, size))
 
 
-def donor_groups(
+def source_groups(
     batch: Batch,
     mode: str,
     seed: int,
     pad_token: int | None,
     pool: Batch | None = None,
     needs_layout: bool = False,
-) -> list[DonorGroup]:
-    """The examples of `batch`, in some order, with their donors.
+) -> list[SourceGroup]:
+    """The examples of `batch`, in some order, with their source examples.
 
-    Donors come from `pool` if that is given; see `balancing_pool`. With `needs_layout` every donor
-    has its example's layout, and an example that has no such donor is left out.
+    Source examples come from `pool` if that is given; see `balancing_pool`. With `needs_layout`
+    each has its example's layout, and an example that has no such source is left out.
     """
     if mode == "zero":
         shuffled = batch[_shuffled(torch.arange(len(batch)), seed)]
-        return [DonorGroup(shuffled, shuffled)]
+        return [SourceGroup(shuffled, shuffled)]
     if pool is None:
         chosen = _within(batch, mode, pad_token, needs_layout, seed)
     else:
         chosen = _from_pool(batch, pool, mode, pad_token, needs_layout, seed)
     if mode == "resample" and chosen:
-        examples, donors = zip(*chosen, strict=True)
-        chosen = [(torch.cat(examples), torch.cat(donors))]
-    source = batch if pool is None else pool
-    return [DonorGroup(batch[examples], source[donors]) for examples, donors in chosen]
+        examples, sources = zip(*chosen, strict=True)
+        chosen = [(torch.cat(examples), torch.cat(sources))]
+    drawn_from = batch if pool is None else pool
+    return [SourceGroup(batch[examples], drawn_from[sources]) for examples, sources in chosen]
 
 
 def _shuffled(rows: Tensor, seed: int) -> Tensor:
@@ -81,27 +84,76 @@ def _shuffled(rows: Tensor, seed: int) -> Tensor:
 def _within(
     batch: Batch, mode: str, pad_token: int | None, needs_layout: bool, seed: int
 ) -> list[tuple[Tensor, Tensor]]:
-    """Each example's donor is the next of its layout, shuffled, or else the next of the batch."""
+    """Each example's source is the next of its layout, shuffled, or else the next of the batch."""
     layouts = by_layout(batch, pad_token)
     is_repeated = _is_repeated_across(layouts, batch)
     is_left = torch.ones(len(batch), dtype=torch.bool)
+    rng = np.random.default_rng(seed)
     chosen = []
     for rows in (_shuffled(rows, seed) for rows in layouts):
         is_enough = len(rows) >= _ENOUGH or needs_layout or bool(is_repeated[rows].all())
         if len(layouts) == 1 or (is_enough and len(rows) > 1):
-            chosen.append((rows, rows.roll(-1) if mode == "resample" else rows))
+            sources = rows.roll(-1) if mode == "resample" else rows
+            if _with_layouts_answer(batch, rows, is_repeated) is not None:
+                answers = _numbered_answers(batch)
+                is_varied = len(answers[rows].unique()) > 1
+                candidates = rows if is_varied or needs_layout else torch.arange(len(batch))
+                if len(answers[candidates].unique()) > 1:
+                    sources = _balanced(candidates, answers, len(rows), mode, rng)
+            chosen.append((rows, sources))
             is_left[rows] = False
     if is_left.any() and not needs_layout:
         everyone = _shuffled(torch.arange(len(batch)), seed)
-        donors = everyone.roll(-1)[is_left[everyone]] if mode == "resample" else everyone
-        chosen.append((everyone[is_left[everyone]], donors))
+        sources = everyone.roll(-1)[is_left[everyone]] if mode == "resample" else everyone
+        chosen.append((everyone[is_left[everyone]], sources))
     return chosen
+
+
+def _with_layouts_answer(
+    batch: Batch, rows: Rows, is_repeated: Bool[Tensor, " example"]
+) -> Bool[Tensor, " row"] | None:
+    """Which of one layout's `rows` have the answer that dominates it, or None if no answer does."""
+    if len(rows) < _ENOUGH or is_repeated[rows].all():
+        return None
+    return with_dominant_answer(batch[rows])
+
+
+def exceptions_to_layout(batch: Batch, pad_token: int | None) -> Batch | None:
+    """The examples that lack their layout's dominant answer.
+
+    The result is None unless most of `batch` lies in layouts that one answer dominates.
+    """
+    layouts = by_layout(batch, pad_token)
+    is_repeated = _is_repeated_across(layouts, batch)
+    exceptions = []
+    dominated = 0
+    for rows in layouts:
+        if (has_it := _with_layouts_answer(batch, rows, is_repeated)) is not None:
+            exceptions.append(rows[~has_it])
+            dominated += len(rows)
+    return batch[torch.cat(exceptions)] if 2 * dominated > len(batch) else None
+
+
+def _numbered_answers(batch: Batch) -> Indices:
+    """A number for each example, which is the same for examples that have the same answers."""
+    return batch.targets.where(batch.counted, PADDING).unique(dim=0, return_inverse=True)[1]
+
+
+def _balanced(
+    candidates: Rows, answers: Indices, examples: int, mode: str, rng: np.random.Generator
+) -> Int[Tensor, " source"]:
+    """Source examples for so many `examples`, drawn so that every answer is equally likely."""
+    own = answers[candidates]
+    weights = (1 / own.bincount()[own].double()).numpy()
+    count = examples if mode == "resample" else max(examples, _FEWEST_AVERAGED)
+    return torch.from_numpy(rng.choice(candidates.numpy(), count, p=weights / weights.sum()))
 
 
 def _is_repeated_across(layouts: list[Indices], batch: Batch) -> Bool[Tensor, " example"]:
     """Whether each input also comes under another layout, as when each answer has its own row.
 
-    Such rows give what they would give as one row, however few they are.
+    Rows like these take their source examples from their own layout, even if it has few rows.
+    Writing an input's answers in separate rows then gives the same figures as one row does.
     """
     if len(layouts) == 1:
         return torch.zeros(len(batch), dtype=torch.bool)
@@ -118,7 +170,7 @@ def _from_pool(
     needs_layout: bool,
     seed: int,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Donors are drawn so that every answer is equally likely."""
+    """Source examples are drawn so that every answer is equally likely."""
     rng = np.random.default_rng(seed)
     ours = _layouts(batch, pad_token)
     theirs = _layouts(pool, pad_token)
@@ -130,16 +182,12 @@ def _from_pool(
             candidates = torch.arange(len(pool))
         if not len(candidates):
             continue
-        answers = pool.targets[candidates, 0]
-        weights = (1 / answers.bincount()[answers].double()).numpy()
-        count = len(rows) if mode == "resample" else max(len(rows), _FEWEST_AVERAGED)
-        drawn = rng.choice(candidates.numpy(), count, p=weights / weights.sum())
-        chosen.append((rows, torch.from_numpy(drawn)))
+        chosen.append((rows, _balanced(candidates, pool.targets[:, 0], len(rows), mode, rng)))
     return chosen
 
 
 def balancing_pool(batch: Batch, others: Sequence[Batch]) -> Batch | None:
-    """Donors with a variety of answers, from `others`, if most of `batch` has one answer.
+    """Source examples with varied answers, from `others`, if most of `batch` has one answer.
 
     The pool's inputs are as wide as the batch's, and its targets only number the distinct answers.
     It is None if the batch needs no pool, or if `others` have one answer too.
