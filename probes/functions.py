@@ -334,9 +334,9 @@ def heads(
     """Say which heads carry the rule, and which the shortcut.
 
     A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways, in a model that is clearly over `min_accuracy`. A shortcut
-    head passes the patching test on shortcut pairs. Your own `data` should be examples on which the
-    shortcut is wrong.
+    pairs has `min_effect` both ways. The model must also get both inputs of a rule pair right
+    clearly more often than `min_accuracy`. A shortcut head passes the patching test on shortcut
+    pairs. Your own `data` should be examples on which the shortcut is wrong.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -351,8 +351,8 @@ def heads(
         first_token: Whether a text gets the model's usual first token, if it lacks it.
         min_drop: The accuracy that ablating a robust head costs.
         min_effect: The patching effect that is needed both ways.
-        min_accuracy: The held-out accuracy that a model must exceed, by two standard errors, before
-            any of its heads counts as robust.
+        min_accuracy: The share of rule pairs on which a model must get both inputs right, with two
+            standard errors to spare, before any of its heads counts as robust.
         mode: What replaces an activation: that on another input, its mean, or 0.
         layer: Only these layers, counted from 0.
         head: Only these heads, such as 1.0; a bare number is that head of each layer.
