@@ -24,7 +24,8 @@ class MetricsLog:
         """So far. A collapse can be over within a few evaluations, and leave no checkpoint."""
         if self.rows[-1]["step"] != step or "confirmation" not in self.reached:
             return False
-        return self.accuracy <= 0.9 and events.relapse(self.rows, self.goal) == step
+        has_fallen = events.rule_accuracy(self.rows[-1], self.goal) <= 0.9
+        return has_fallen and events.relapse(self.rows, self.goal) == step
 
     def turning_points(self) -> list[int]:
         steps = [events.first(event, self.rows, self.goal) for event in _WORTH_KEEPING]
