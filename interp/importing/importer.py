@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -48,6 +49,8 @@ from interp.tasks.base import Task
 from interp.tasks.data import Dataset
 from interp.tasks.examples import Table
 from interp.tasks.registry import with_task_names
+
+_BLOCK = re.compile(r"(?:\w*blocks|layers|transformer\.h)\.(\d+)\.")
 
 
 @briefly
@@ -181,6 +184,9 @@ def _reads_beside(saved: Saved, source: Path) -> bool:
 def _stated_heads(saved: Saved, given: Settings) -> int | None:
     # nanoGPT also saves its command line, whose sizes don't hold in a resumed training.
     configs = [config for config in saved.configs if config.key == "model_args"] or saved.configs
+    # A config of another depth is another model's, such as a teacher's.
+    blocks = {found[1] for name in saved.last if (found := _BLOCK.match(name))}
+    configs = [c for c in configs if c.fields.get("n_layers") in (None, len(blocks))]
     stated = {c.fields["n_heads"] for c in configs if type(c.fields.get("n_heads")) is int}
     only = stated.pop() if len(stated) == 1 else ""
     heads = str((saved.spec | given).get("heads", only))

@@ -98,6 +98,13 @@ def test_the_earlier_mingpt_with_separate_queries_keys_and_values():
     assert gives_the_logits_of(interp.import_run("model.pt", "m", None, {"model.heads": 4}), made)
 
 
+def test_another_models_config_does_not_give_the_number_of_heads():
+    torch.save(gpt2()[1], "model.pt")
+    Path("config.json").write_text('{"n_layer": 7, "n_head": 2}')
+    with pytest.raises(interp.UsageError, match="--set model.heads=N"):
+        interp.import_run("model.pt", "mine")
+
+
 def test_transformers_own_state_dict_with_one_of_its_tied_tensors():
     made, _ = gpt2()
     save_file({k: t for k, t in made.state_dict().items() if "lm_head" not in k}, "m.safetensors")
