@@ -59,7 +59,8 @@ class HeadVerdict:
     shortcut_gap: float = math.nan
     """These six are the effects and the gap of `patch`, on each kind of pairs."""
     robust_share: float = math.nan
-    """The share of heads that carry the rule. `first_robust_step` is the first step with one."""
+    """The share of heads that carry the rule. `first_robust_step` is the first of the steps asked
+    for that has such a head. It is undefined if only one step is asked for."""
 
 
 class Verdicts(OwnPairs, Probe):
@@ -119,7 +120,7 @@ class Verdicts(OwnPairs, Probe):
             )
         if len(rows) < len(subject.chosen_heads()):
             subject.note("robust_share and first_robust_step count only the heads asked for.")
-        if set(subject.series.steps) - set(subject.asked):
+        if 1 < len(subject.asked) < len(subject.series.steps):
             subject.note("first_robust_step is the first among the steps asked for; @all has more.")
         return [replace(row, robust_share=share) for row in rows]
 
@@ -243,7 +244,8 @@ class Verdicts(OwnPairs, Probe):
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         steps = [row["step"] for row in rows if row["robust_share"] and row["step"] is not None]
-        first = min(steps, default=None)
+        is_series = len({row["step"] for row in rows}) > 1
+        first = min(steps, default=None) if is_series else None
         return [row | {"first_robust_step": first} for row in rows]
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:

@@ -37,6 +37,7 @@ def test_run42_goes_from_nothing_to_the_shortcut_to_the_rule(run42):
     verdicts = [set(column(result, "verdict", step=step)) for step in (0, 256, 2000)]
     assert verdicts == [{"none"}, {"none", "shortcut"}, {"none", "robust"}]
     assert set(column(result, "first_robust_step")) == {2000}
+    assert set(column(interp.heads(run42), "first_robust_step")) == {None}
     assert sum(file.stat().st_size for file in run42.path.iterdir()) < 9e6
 
 
