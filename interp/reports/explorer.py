@@ -92,7 +92,7 @@ def _about_heads(report: ReportData, measures: list[str]) -> str:
         said.append(
             "The other figures are shares of the gap: denoise asks whether a head is enough, and "
             "noise whether it is needed. A robust head has 0.2 both ways on the rule's pairs, and "
-            "an accuracy drop of 0.1, in a model that gets most rule pairs right. A shortcut "
+            "an accuracy drop of 0.1, in a model that gets most of those pairs right. A shortcut "
             "head has 0.2 both ways on the shortcut's pairs, and a mixed one has both."
         )
     return " ".join(said)

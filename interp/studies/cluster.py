@@ -144,5 +144,8 @@ def _read(path: Path, place: str) -> Files:
 
 
 def _unpack(files: Files, folder: Path) -> None:
+    """A file that is already the same is left alone, so that a loaded `Run` stays valid."""
     for name, content in files.items():
-        write_whole(folder / name, content)
+        path = folder / name
+        if not (path.is_file() and path.read_bytes() == content):
+            write_whole(path, content)

@@ -109,7 +109,7 @@ class Verdicts(OwnPairs, Probe):
         if not follows_rule and any(r.rule_noise >= self.min_effect for r in rows):
             subject.note(
                 "Where the model does not get both inputs right in clearly over "
-                f"{self.min_accuracy:.0%} of the rule pairs, it has not learned the rule, so no "
+                f"{self.min_accuracy:.0%} of the pairs, it has not learned the task, so no "
                 "head is robust, whatever its effects."
             )
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)

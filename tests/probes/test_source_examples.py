@@ -75,7 +75,7 @@ def test_a_head_is_robust_only_if_the_model_gets_most_pairs_right(solved, verdic
     for result in (of_the_task, interp.heads(network, data=data.splits["iid"], pairs=own)):
         row = result.rows[0]
         assert row["accuracy_drop"] > 0.1 and row["rule_noise"] > 0.9 and row["verdict"] == verdict
-        assert any("not learned the rule" in note for note in result.notes) == (verdict == "none")
+        assert any("not learned the task" in note for note in result.notes) == (verdict == "none")
 
 
 @pytest.mark.parametrize("exceptions", [0, 4])
