@@ -120,8 +120,11 @@ class Verdicts(OwnPairs, Probe):
             )
         if len(rows) < len(subject.chosen_heads()):
             subject.note("robust_share and first_robust_step count only the heads asked for.")
-        if 1 < len(subject.asked) < len(subject.series.steps):
-            subject.note("first_robust_step is the first among the steps asked for; @all has more.")
+        if set(subject.series.steps) - set(subject.asked):
+            subject.note(
+                "first_robust_step is the first among the steps asked for, and needs at least two. "
+                "Ask for @all to find when a head became robust."
+            )
         return [replace(row, robust_share=share) for row in rows]
 
     def _pair_options(self, subject: Subject) -> dict[str, Any]:
