@@ -144,7 +144,7 @@ def _read(path: Path, place: str) -> Files:
 
 
 def _unpack(files: Files, folder: Path) -> None:
-    """A file that is already the same is left alone, so that a loaded `Run` stays valid."""
+    """Write `files` into `folder`. Unchanged ones are skipped, so a loaded `Run` stays valid."""
     for name, content in files.items():
         path = folder / name
         if not (path.is_file() and path.read_bytes() == content):

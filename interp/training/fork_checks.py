@@ -14,10 +14,14 @@ from interp.training.settings import Intervention, Training
 
 
 def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> None:
-    """`history` has the parent's rows of metrics that the fork takes over."""
+    """Refuse a fork of `parent` at `step` whose settings can't work, or can have no effect.
+
+    `history` has the parent's rows of metrics that the fork takes over.
+    """
     if plan.train.steps <= step:
         raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
     if plan.start.optimiser == "kept" and plan.spec.shapes() != parent.spec.shapes():
+        # If a weight has another shape, a new optimiser won't help, so that error comes first.
         checked(plan.spec, parent.weights(step), parent.name)
         raise UsageError(
             f"The fork's model lacks some weights of {parent.name}, so their optimiser doesn't "

@@ -36,7 +36,7 @@ class NoOptimiserState(UsageError):
 
 
 def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
-    """The state with which `run` went on from `step`. None stands for a new optimiser.
+    """The state of the optimiser of `run` at `step`, or None if the optimiser was new there.
 
     If the state was not stored, training is replayed from the last step that has one. The replay
     must reach the stored weights to the bit. `fork` is the plan that needs the state: its task

@@ -212,7 +212,7 @@ class Null(NamedTuple):
 
     @classmethod
     def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
-        """For the architectures and the clamps of these two models."""
+        """Build the null from untrained models with the architectures and clamps of `models`."""
         heads = min(model.shape.layers * model.shape.heads for model in models)
         count = min(max(1, _NULL_HEADS // heads), _MOST_NULL_MODELS)
         portraits = [

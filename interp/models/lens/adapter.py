@@ -214,7 +214,10 @@ class Lens:
 
     @cached_property
     def _prefix(self) -> list[int]:
-        """A config may ask for a first token that the tokenizer doesn't add by itself."""
+        """The tokens that go before a prompt: the tokenizer's own prefix, or else its BOS token.
+
+        A config may ask for a first token that the tokenizer doesn't add by itself.
+        """
         first = self.model.tokenizer.bos_token_id
         return tokenizer.added_prefix(self.model.tokenizer) or ([] if first is None else [first])
 

@@ -276,7 +276,7 @@ def _swapped(activation: Tensor) -> Tensor:
 
 
 def _first_sound(candidates: Iterable[T], check: Callable[[T], Tap]) -> Tap:
-    """The first candidate that passes. If none does, the first one's failure is raised."""
+    """The tap of the first candidate that passes `check`. If none does, raise the first failure."""
     failures = []
     for candidate in candidates:
         try:

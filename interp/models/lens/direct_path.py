@@ -38,7 +38,7 @@ def measured_direct_path(trials: Trials, checks: PlaceChecks, layer: int) -> Dir
 
 
 def _written(trials: Trials, checks: PlaceChecks, layer: int) -> Float[Tensor, "head unit d_model"]:
-    """What each unit of each head adds to the stream."""
+    """The vector that each dimension of each head's output `z` adds to the residual stream."""
     z = checks.tap("z", layer)
     heads, width = trials.read([z])[0].shape[2:]
     units = heads * width
