@@ -23,7 +23,7 @@ ON_EVERY_RUN = [
     "ablate --mode zero --fold --metric loss", "patch", "patch --site v --head 0",
     "patch --site mlp_out --by-position", "heads", "fingerprint --head 0.0", "path-patch",
     "attribute", "logit-lens", "decode --feature label --examples 128",
-    "sharpness --examples 16 --draws 4", "grok", "milestones",
+    "sharpness --examples 16 --draws 4", "grok", "milestones", "roles",
 ]  # fmt: skip
 LINES = [f"{line} --ckpt {{{name}}}" for name in PLACES for line in ON_EVERY_RUN] + [
     "ablate --ckpt {run42}@256 --metric accuracy --split iid",
@@ -46,6 +46,17 @@ LINES = [f"{line} --ckpt {{{name}}}" for name in PLACES for line in ON_EVERY_RUN
         for view in ("irreps", "progress", "knockout", "neurons")
     ),
     *(f"spectrum --ckpt {{boolean}} --view {view}" for view in ("terms", "degrees", "mechanism")),
+    "roles --ckpt {run42}@256,last",
+    "subspace --ckpt {run42}@256 --feature shortcut --at resid2@-1 --dims 1 --examples 256 --iterations 20",
+    "llc --ckpt {shortcut} --chains 3 --burn-in 10 --draws 20",
+    "evolution --ckpt {run42}@640,1056,2000 --examples 64",
+    "evolution --ckpt {run42}@640,1056,2000 --examples 64 --edges",
+    *(
+        f"align {{run42}}@256 {{run42}}@1056 {{run42}} --examples 64 --view {view}"
+        for view in ("heads", "kinds", "consensus", "transfer", "layers")
+    ),
+    *(f"align {{study}} --examples 32 --view {view}" for view in ("heads", "kinds", "cells")),
+    "faithfulness --ckpt {run42} --examples 64",
     "summarise {study}",
     "summarise {study} --compare",
 ]
