@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from interp.cli.captions import SPARE, caption_of
-from interp.text.layout import filled, laid_out
+from interp.text.table_layout import filled, laid_out
 from interp.text.terminal import printable
 
 if TYPE_CHECKING:

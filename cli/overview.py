@@ -6,7 +6,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from interp.docstrings import summary_of
+from interp.text.docstrings import summary_of
 
 QUESTIONS = {
     "How do I start?": ("demo", "report", "runs"),

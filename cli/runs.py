@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from interp.cli import options as o
 from interp.cli.output import counting, print_table, say, show, training_progress
-from interp.text.layout import filled
+from interp.text.table_layout import filled
 
 app = Typer()
 

@@ -1,5 +1,10 @@
 # The public names. Editors and type checkers read this file, and so does __init__.py.
 
+from .analysis.own_data import OwnData as OwnData
+from .analysis.own_measurement import over_steps as over_steps
+from .analysis.probe import Probe as Probe
+from .analysis.subject import Subject as Subject
+from .analysis.survey import survey as survey
 from .errors import (
     DamagedFile as DamagedFile,
     Diverged as Diverged,
@@ -12,7 +17,6 @@ from .importing.recorder import Recorder as Recorder
 from .models.edits import Edit as Edit
 from .models.places import Place as Place
 from .models.sites import Site as Site
-from .probes.base import Probe as Probe
 from .probes.functions import (
     ablate as ablate,
     align as align,
@@ -36,11 +40,7 @@ from .probes.functions import (
     spectrum as spectrum,
     subspace as subspace,
 )
-from .probes.measurement import over_steps as over_steps
-from .probes.own_data import OwnData as OwnData
 from .probes.representations.activations import activations as activations
-from .probes.subject import Subject as Subject
-from .probes.survey import survey as survey
 from .reports.attention import attention as attention
 from .reports.report import report as report
 from .results import Result as Result
@@ -59,7 +59,7 @@ from .studies.summary import summarise as summarise
 from .studies.training import train as train
 from .tasks.base import Task as Task
 from .tasks.data import Batch as Batch, Dataset as Dataset, Pairs as Pairs
-from .tasks.sequence import SequenceTask as SequenceTask
+from .tasks.sequence.task import SequenceTask as SequenceTask
 from .training.construct import construct as construct
 
 __version__: str

@@ -56,7 +56,7 @@ def warn(message: str) -> None:
     warnings.warn(message, InterpWarning, stacklevel=2)
 
 
-def briefly(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def hide_traceback(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """For a public function: a user's mistake is raised from here, without our inner calls."""
 
     @wraps(function)

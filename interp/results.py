@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.charts.views import View
-from interp.errors import briefly
+from interp.errors import hide_traceback
 from interp.outputs import files_among, write_output
-from interp.text.layout import filled, laid_out
+from interp.text.delimited import to_csv
 from interp.text.numbers import is_matrix
-from interp.text.tables import to_csv
+from interp.text.table_layout import filled, laid_out
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,7 +85,7 @@ class Result:
         """The rows in which each named column has the given value."""
         return [row for row in self.rows if all(row[k] == v for k, v in values.items())]
 
-    @briefly
+    @hide_traceback
     def plot(self, path: str | Path | None = None, *, ax: Any = None) -> Figure:
         """Draw it. The figure shows itself in a notebook.
 

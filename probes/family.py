@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.run import Run
 from interp.tasks.data import Dataset

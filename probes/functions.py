@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from interp.probes.options import (
+from interp.analysis.options import (
     Answers,
     AnyPlaces,
     Data,
@@ -33,11 +33,11 @@ from interp.probes.options import (
     Seed,
     SmallestGap,
     Split,
-    Sweep,
+    SweptSite,
     Top,
 )
+from interp.analysis.survey import Progress
 from interp.probes.registry import call_analysis
-from interp.probes.survey import Progress
 from interp.results import Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source
@@ -58,7 +58,7 @@ def ablate(
     top: Top = None,
     mode: Mode = "resample",
     metric: Metric = "logit-diff",
-    site: Sweep = "z",
+    site: SweptSite = "z",
     layer: Layers = None,
     head: Heads = None,
     split: Split = None,
@@ -129,7 +129,7 @@ def patch(
     only: Only = False,
     hold: Held = None,
     top: Top = None,
-    site: Sweep = "z",
+    site: SweptSite = "z",
     layer: Layers = None,
     head: Heads = None,
     by_position: bool = False,

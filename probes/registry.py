@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from interp.analysis.survey import apply_probe
 from interp.config import Config
-from interp.errors import briefly
+from interp.errors import hide_traceback
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
@@ -29,7 +30,6 @@ from interp.probes.representations.lens import LogitLens
 from interp.probes.representations.linear import Decoding
 from interp.probes.seeds.align import AlignOptions, Rows, align_runs
 from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.survey import apply_probe
 from interp.probes.weights.bounds import Bound
 from interp.probes.weights.diff import (
     DiffOptions,
@@ -92,7 +92,7 @@ ANALYSES = {
 }
 
 
-@briefly
+@hide_traceback
 def call_analysis(name: str, arguments: Mapping[str, Any]) -> Result:
     """Run one, on all the arguments of its function in functions.py."""
     analysis, rest = ANALYSES[name], dict(arguments)

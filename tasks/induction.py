@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 
 from interp import limits
 from interp.config import Settings
-from interp.tasks.mutation import Tokens
-from interp.tasks.sequence import Examples, SequenceTask
+from interp.tasks.sequence.mutation import Tokens
+from interp.tasks.sequence.task import Examples, SequenceTask
 
 ATTENTION_ONLY: Settings = {
     "model": {"d_model": 32, "d_mlp": 0, "norm": "LNPre", "init": "width", "init_scale": 0.8},

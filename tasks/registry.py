@@ -19,7 +19,7 @@ TASKS = {
     "first-parity": "shortcut:FirstParity",
     "max-mod3": "shortcut:MaxMod3",
     "first-mod3": "shortcut:FirstMod3",
-    "group": "group:GroupTask",
+    "group": "groups.task:GroupTask",
     "boolean": "boolean:BooleanTask",
     "equidistant": "subclasses:Equidistant",
     "equivariant": "subclasses:Equivariant",

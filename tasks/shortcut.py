@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from interp.tasks.mutation import Tokens
-from interp.tasks.sequence import SequenceTask
+from interp.tasks.sequence.mutation import Tokens
+from interp.tasks.sequence.task import SequenceTask
 
 
 class _ResidueTask(SequenceTask):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from interp.config import Settings, merged
 from interp.tasks.induction import ATTENTION_ONLY
-from interp.tasks.mutation import Tokens
-from interp.tasks.sequence import Examples, SequenceTask
+from interp.tasks.sequence.mutation import Tokens
+from interp.tasks.sequence.task import Examples, SequenceTask
 
 
 class Sort(SequenceTask):

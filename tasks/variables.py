@@ -13,10 +13,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.tasks import labels
 from interp.tasks.data import PADDING, Batch
-from interp.tasks.labels import Label, Row
-from interp.tasks.mutation import Tokens
+from interp.tasks.sequence import labels
+from interp.tasks.sequence.labels import Label, Row
+from interp.tasks.sequence.mutation import Tokens
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import interp
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import initial_weights
+from interp.models.weights.state_dict import initial_weights
 from interp.runs.writer import start_run
 from interp.tasks.data import Batch, Pairs
 from interp.training.plan import resolve

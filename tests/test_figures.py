@@ -47,7 +47,8 @@ LINES = [f"{line} --ckpt {{{name}}}" for name in PLACES for line in ON_EVERY_RUN
     ),
     *(f"spectrum --ckpt {{boolean}} --view {view}" for view in ("terms", "degrees", "mechanism")),
     "roles --ckpt {run42}@256,last",
-    "subspace --ckpt {run42}@256 --feature shortcut --at resid2@-1 --dims 1 --examples 256 --iterations 20",
+    "subspace --ckpt {run42}@256 --feature shortcut --at resid2@-1 --dims 1 "
+    "--examples 256 --iterations 20",
     "llc --ckpt {shortcut} --chains 3 --burn-in 10 --draws 20",
     "evolution --ckpt {run42}@640,1056,2000 --examples 64",
     "evolution --ckpt {run42}@640,1056,2000 --examples 64 --edges",

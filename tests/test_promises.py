@@ -160,13 +160,3 @@ def test_a_run_that_scored_only_last_answers_is_marked_and_goes_on_with_a_warnin
         result = interp.milestones(interp.train("a", steps=4, resume=True))
     assert result.rows[0]["last_answer_only"] and "undefined" in result.notes[0]
     assert result.rows[0]["ever"] is None and "test_accuracy" not in result.rows[0]
-
-
-def test_probes_are_still_found_where_they_first_were(run42):
-    from interp.probes.ablation import Ablation
-    from interp.probes.attribution import LogitLens
-    from interp.probes.circuit import Circuit
-
-    results = interp.survey(run42, Ablation(split="iid"), LogitLens(split="iid"))
-    assert [result.method["probe"] for result in results] == ["ablate", "logit_lens"]
-    assert Circuit.name == "circuit"

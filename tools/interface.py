@@ -22,10 +22,10 @@ import reference
 from pydantic.fields import FieldInfo
 from reference import argument_docs
 
-from interp.docstrings import declared_fields
-from interp.probes import options as shared
+from interp.analysis import options as shared
+from interp.analysis.survey import survey
 from interp.probes.registry import ANALYSES, Analysis
-from interp.probes.survey import survey
+from interp.text.docstrings import declared_fields
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "`make interface` writes this from the code; don't edit it."
@@ -96,9 +96,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from interp.probes.options import {types}
+from interp.analysis.options import {types}
 from interp.probes.registry import call_analysis
-from interp.probes.survey import Progress
+from interp.analysis.survey import Progress
 from interp.results import Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source

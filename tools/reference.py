@@ -13,9 +13,9 @@ import typer
 import interp
 from interp.cli.main import app
 from interp.cli.overview import QUESTIONS
-from interp.docstrings import declared_fields, summary_of
 from interp.probes.registry import ANALYSES
 from interp.tasks.registry import DEFAULT_TASK, TASKS, class_and_plugin
+from interp.text.docstrings import declared_fields, summary_of
 from interp.training.describe import describe_settings
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.models.construction import construction
+from interp.models.weights.construction import construction
 from interp.probes.family import Family, SpectrumView
 from interp.probes.spectra import walsh
 from interp.probes.spectra.mechanism import mechanism
 from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.subject import Subject
 from interp.probes.weights.bounds import Bound, assumed_bound
 from interp.probes.weights.sharpness import Sharpness
 from interp.reports.data import ReportData

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from interp.analysis.subject import Subject
 from interp.charts.points import point_clouds
 from interp.charts.views import View
 from interp.probes import functions
@@ -13,7 +14,6 @@ from interp.probes.family import Family, SpectrumView
 from interp.probes.spectra import irrep_views, neurons
 from interp.probes.spectra.irreps import KEY, Decomposition
 from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.subject import Subject
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 from interp.reports.training import CURVES, curve_rows

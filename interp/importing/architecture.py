@@ -18,12 +18,12 @@ from interp.importing.configs import Fields, check_unused, one_config
 from interp.importing.files import Saved
 from interp.importing.rotary import rotary_settings
 from interp.importing.tensors import ELSEWHERE, fitted, has_one_norm_per_block
-from interp.models import layouts
 from interp.models.lens import to_lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.network import Network
 from interp.models.spec import Activation, ModelSpec
-from interp.models.weights import Weights, precision
+from interp.models.weights import layouts
+from interp.models.weights.state_dict import Weights, precision
 
 ASSUMED = "assumed"
 """Begins the basis of any setting that is a guess."""

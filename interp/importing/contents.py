@@ -15,8 +15,15 @@ from torch import Tensor
 from interp.errors import UsageError, warn
 from interp.importing import gpt
 from interp.importing.pickles import CONVERT, Skipped
-from interp.models.weights import Weights, precision
-from interp.runs.steps import UNITS, Counts, first_count, named_counts, stated_counts, whole
+from interp.models.weights.state_dict import Weights, precision
+from interp.runs.checkpoint_steps import (
+    UNITS,
+    Counts,
+    first_count,
+    named_counts,
+    stated_counts,
+    whole,
+)
 
 _LANDMARKS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in", "W_x", *gpt.LANDMARKS)
 _PREFERRED = ("model", "state_dict", "model_state_dict", "model_state", "net", "weights", "module")

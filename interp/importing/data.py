@@ -15,10 +15,10 @@ from interp.importing.readings import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs.sources import opened_files, stored_task
+from interp.tables.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import built_with_dependencies
-from interp.tasks.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.registry import make_task
 
 _SCORED = 2048

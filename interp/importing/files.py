@@ -19,9 +19,9 @@ from interp.importing.contents import checkpoints_in
 from interp.importing.file_settings import FileSettings
 from interp.importing.losses import Logged
 from interp.importing.pickles import CONVERT, Skipped, load_plain
-from interp.models.parametrisation import Parametrisation
-from interp.models.weights import Weights
-from interp.runs.steps import Counts
+from interp.models.weights.parametrisation import Parametrisation
+from interp.models.weights.state_dict import Weights
+from interp.runs.checkpoint_steps import Counts
 from interp.text.decoding import read_text
 
 

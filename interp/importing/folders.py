@@ -13,7 +13,7 @@ from interp.errors import InterpWarning, UsageError, warn
 from interp.importing import gpt
 from interp.importing.contents import NoWeights
 from interp.importing.files import read_checkpoint, read_config
-from interp.runs.steps import (
+from interp.runs.checkpoint_steps import (
     SET_APART,
     Counts,
     first_count,

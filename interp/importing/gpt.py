@@ -11,7 +11,7 @@ import re
 import torch
 
 from interp.errors import UsageError
-from interp.models.weights import Weights
+from interp.models.weights.state_dict import Weights
 
 LANDMARKS = ("transformer.wte.weight", "transformer.ln_f.weight", "tok_emb.weight")
 """Tensor names that mark such a checkpoint. minGPT used the last one before July 2022."""

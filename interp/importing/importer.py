@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import UsageError, briefly, unknown, warn
+from interp.errors import UsageError, hide_traceback, unknown, warn
 from interp.importing.architecture import (
     ASSUMED,
     check_same_config,
@@ -39,21 +39,21 @@ from interp.importing.tensors import (
 )
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights.state_dict import Weights
 from interp.outputs import files_among
 from interp.runs import layout
+from interp.runs.checkpoint_steps import step_of_one, without_thousands_marks
 from interp.runs.run import Run
-from interp.runs.steps import step_of_one, without_thousands_marks
 from interp.runs.writer import refuse_existing, staged, start_run
+from interp.tables.examples import Table
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
-from interp.tasks.examples import Table
 from interp.tasks.registry import with_task_names
 
 _BLOCK = re.compile(r"(?:\w*blocks|layers|transformer\.h)\.(\d+)\.")
 
 
-@briefly
+@hide_traceback
 def import_run(
     source: str | os.PathLike[str],
     name: str,

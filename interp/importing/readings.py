@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from interp.config import Settings
+from interp.models.forward.parts import is_padding
 from interp.models.network import Network
-from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
 from interp.tasks.data import Batch, last_positions
 from interp.tasks.scoring import accuracy, loss, token_accuracy

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from interp.config import Settings
 from interp.errors import UsageError
-from interp.models.layouts import rotary_tables
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, precision
+from interp.models.weights.layouts import rotary_tables
+from interp.models.weights.state_dict import Weights, precision
 
 _SIN, _COS = ".rotary_sin", ".rotary_cos"
 

@@ -9,10 +9,10 @@ import torch
 from interp.errors import UsageError
 from interp.importing import gpt
 from interp.importing.rotary import check_rotary_tables
-from interp.models import layouts
-from interp.models.parametrisation import Parametrisation, ties_among
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, checked, is_bias
+from interp.models.weights import layouts
+from interp.models.weights.parametrisation import Parametrisation, ties_among
+from interp.models.weights.state_dict import Weights, checked, is_bias
 
 ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
 

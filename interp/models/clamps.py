@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from interp.errors import UsageError, one_of
-from interp.models.editor import LastingEdit
 from interp.models.edits import Edit
+from interp.models.forward.editor import LastingEdit
 from interp.models.network import Network
 from interp.models.roles import OF_TOKENS, ROLES, keys_of, visible
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights.state_dict import Weights
 from interp.storage import content_digest
 
 STORED = "clamp/"

@@ -13,7 +13,7 @@ import torch
 from interp.errors import UsageError
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import initial_weights
+from interp.models.weights.state_dict import initial_weights
 
 
 @contextmanager

@@ -17,11 +17,11 @@ from torch import Tensor
 
 from interp.errors import NotApplicable
 from interp.models.edits import Edit
-from interp.models.forward import Trace
+from interp.models.forward.loop import Trace
+from interp.models.forward.tensors import pick
 from interp.models.model import Inputs
 from interp.models.network import Network
 from interp.models.sites import SCORED, Site, head_name
-from interp.models.tensors import pick
 from interp.positions import from_the_start
 
 

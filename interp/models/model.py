@@ -13,16 +13,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.models.editor import Editor, LastingEdit
 from interp.models.edits import Edit
-from interp.models.forward import Trace
+from interp.models.forward.editor import Editor, LastingEdit
+from interp.models.forward.loop import Trace
+from interp.models.forward.partial_pass import ActivationCache
+from interp.models.forward.tensors import refuse_if_not_numbers
 from interp.models.network import Network
 from interp.models.shape import ModelShape
-from interp.models.shortcuts import Landmarks
 from interp.models.sites import Site
 from interp.models.spec import ModelSpec
-from interp.models.tensors import refuse_if_not_numbers
-from interp.models.weights import Weights, initial_weights
+from interp.models.weights.state_dict import Weights, initial_weights
 from interp.text.tokenizer import Tokenizer
 
 
@@ -159,6 +159,6 @@ class FastModel(Model):
 
     def _versions(self, trace: Trace) -> list[int]:
         """PyTorch counts the changes made to each tensor in place."""
-        marks = trace.landmarks or Landmarks()
+        marks = trace.landmarks or ActivationCache()
         tensors = (trace.logits, *marks.streams, *marks.z, *self.weights.values())
         return [tensor._version for tensor in tensors if not tensor.is_inference()]

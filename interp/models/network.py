@@ -10,13 +10,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.models.editor import Editor, LastingEdit
 from interp.models.edits import Edit
-from interp.models.forward import Trace, forward
-from interp.models.parametrisation import Parametrisation
-from interp.models.parts import Parts
+from interp.models.forward.editor import Editor, LastingEdit
+from interp.models.forward.loop import Trace, forward
+from interp.models.forward.parts import Parts
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
+from interp.models.weights.parametrisation import Parametrisation
 
 
 @dataclass(frozen=True, repr=False)

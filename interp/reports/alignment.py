@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from interp.probes.circuits.tracking import Searching
-from interp.probes.resources import resources
+from interp.analysis.resources import resources
+from interp.analysis.tour import Progress, Tour
+from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds import heads, representations
 from interp.probes.seeds.align import figure_of
 from interp.probes.seeds.circuits import Circuits
 from interp.probes.seeds.cohort import Cohort, entrants_of
-from interp.probes.tour import Progress, Tour
 from interp.reports.page import Chapter, Section
 from interp.runs.run import Run
 
@@ -40,7 +40,9 @@ def alignment(
 
 
 def _cohort(runs: Sequence[Run], tour: Tour) -> Cohort:
-    return Cohort(entrants_of([(run, run.select()) for run in runs]), Searching(examples=128), tour)
+    return Cohort(
+        entrants_of([(run, run.select()) for run in runs]), SearchOptions(examples=128), tour
+    )
 
 
 def _solutions(section: Section, cell: str, cohort: Cohort) -> None:

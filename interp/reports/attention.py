@@ -10,24 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.errors import briefly
+from interp.analysis.options import FirstToken, Heads, Prompts
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.resources import resources
+from interp.analysis.subject import Subject
+from interp.analysis.survey import survey
+from interp.errors import hide_traceback
 from interp.models.sites import Site, head_name
 from interp.outputs import write_output
 from interp.positions import present
-from interp.probes.base import Probe
-from interp.probes.options import FirstToken, Heads, Prompts
-from interp.probes.own_data import OwnData
-from interp.probes.resources import resources
-from interp.probes.subject import Subject
-from interp.probes.survey import survey
 from interp.reports.page import render
 from interp.results import Record
 from interp.runs.layout import Folder
 from interp.runs.locate import Source
 from interp.runs.series import Backend, Steps
 from interp.tasks.data import Batch
+from interp.text.delimited import Row
 from interp.text.lists import as_text
-from interp.text.tables import Row
 
 
 class Patterns(OwnData, Probe):
@@ -94,7 +94,7 @@ class AttentionView:
         write_output(path, f'<!doctype html><meta charset="utf-8">{self}')
 
 
-@briefly
+@hide_traceback
 def attention(
     source: Source,
     tokens: str | Sequence[int] | Tensor | None = None,

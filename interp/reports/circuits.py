@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
+from interp.analysis.resources import resources
+from interp.analysis.tour import Tour
 from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.circuits.evolution import EDGE_VIEWS, MATRIX_VIEWS, Evolution, EvolutionOptions
 from interp.probes.representations.linear import Decoding
-from interp.probes.resources import resources
-from interp.probes.tour import Tour
 from interp.probes.weights.diff import Difference
 from interp.reports.data import CIRCUIT_PAIRS, ReportData, listing
 from interp.results import Record

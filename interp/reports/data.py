@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from interp.analysis.probe import Probe
+from interp.analysis.survey import Progress, survey
 from interp.errors import NotApplicable
-from interp.probes.base import Probe
-from interp.probes.survey import Progress, survey
 from interp.reports.page import Chapter
 from interp.results import Result
 from interp.runs import events

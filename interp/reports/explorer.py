@@ -9,14 +9,14 @@ from collections import defaultdict
 from itertools import cycle
 from typing import Any
 
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.subject import Subject
 from interp.charts import routes
 from interp.charts.style import GREY, PALETTE, colour
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
 from interp.probes.attention.roles import NAMES, is_clear
 from interp.probes.circuits.paths import PathPatching
-from interp.probes.own_data import OwnPairs
-from interp.probes.subject import Subject
 from interp.reports.data import CIRCUIT_PAIRS, ReportData
 from interp.reports.inputs import attention_on_inputs
 from interp.reports.page import Section

@@ -7,17 +7,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from interp.analysis.data import visible_pairs, where_they_differ
+from interp.analysis.own_data import OwnData, OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
 from interp.probes.attention.fingerprints import Fingerprints
-from interp.probes.base import Probe
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts, carriers, unreached
-from interp.probes.data import visible_pairs, where_they_differ
-from interp.probes.own_data import OwnData, OwnPairs
-from interp.probes.subject import Subject
 from interp.probes.weights.gradients import GradientConflict
 from interp.reports.behaviour import behaviour
 from interp.reports.data import ReportData, listing

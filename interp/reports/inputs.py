@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import torch
 
-from interp.docstrings import summary_of
+from interp.analysis.own_data import OwnData
+from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.positions import present
-from interp.probes.own_data import OwnData
-from interp.probes.subject import Subject
 from interp.reports.attention import Patterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
 from interp.tasks.data import PADDING, Batch
 from interp.tasks.registry import TASKS, class_and_plugin
+from interp.text.docstrings import summary_of
 
 _INPUTS, _LONGEST = 3, 40
 _ATTENTION_NUMBERS = 300_000

@@ -20,8 +20,8 @@ from interp.config import flattened
 from interp.errors import NotApplicable
 from interp.reports.pictures import Drawing, picture
 from interp.results import Record, Result
-from interp.text.layout import columns_of
-from interp.text.tables import to_csv
+from interp.text.delimited import to_csv
+from interp.text.table_layout import columns_of
 
 _MOST_CSV_ROWS = 25_000
 

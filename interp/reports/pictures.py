@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import matplotlib
 
+from interp.analysis import environment
+from interp.analysis.contents import Contents, UnknownContent
+from interp.analysis.resources import resources
 from interp.charts.export import picture_address
-from interp.probes.resources import resources
-from interp.runs import environment
-from interp.runs.contents import Contents, UnknownContent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from interp.analysis.data import ExampleSource, PairSource
+from interp.analysis.options import Answers, FirstToken, Prompts
+from interp.analysis.own_data import OwnData
+from interp.analysis.resources import resources
+from interp.analysis.survey import Progress
 from interp.charts.views import View
-from interp.errors import UsageError, briefly
+from interp.errors import UsageError, hide_traceback
 from interp.outputs import check_outputs, files_among, write_output
-from interp.probes.data import ExampleSource, PairSource
 from interp.probes.family import family_of
-from interp.probes.options import Answers, FirstToken, Prompts
-from interp.probes.own_data import OwnData
-from interp.probes.resources import resources
-from interp.probes.survey import Progress
 from interp.reports import circuits, donor, explorer, heads, inputs, roles, training
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
@@ -60,7 +60,7 @@ class Report:
     """The sentences that it opens with."""
 
 
-@briefly
+@hide_traceback
 def report(
     *sources: Source,
     out: str | Path = "report.html",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 
+from interp.analysis.survey import Progress
 from interp.charts.views import View
 from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
-from interp.probes.survey import Progress
 from interp.reports.alignment import alignment
 from interp.reports.page import Chapter, Section
 from interp.results import Record

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from interp.errors import UsageError, briefly
-from interp.models.layouts import hooked_buffers, to_hooked
+from interp.errors import UsageError, hide_traceback
 from interp.models.lens.config import lens_config
+from interp.models.weights.layouts import hooked_buffers, to_hooked
 from interp.outputs import check_outputs, write_output
 from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Name, find_run
@@ -17,7 +17,7 @@ from interp.runs.run import Run
 from interp.runs.series import Steps
 
 
-@briefly
+@hide_traceback
 def export(
     source: Name | Run,
     out: str | Path,

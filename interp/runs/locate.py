@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from interp.errors import DamagedFile, InterpNote, UsageError, briefly, unknown
+from interp.errors import DamagedFile, InterpNote, UsageError, hide_traceback, unknown
 from interp.models.network import Network
 from interp.runs import layout, trainer_folder
 from interp.runs.in_memory import InMemory
@@ -135,7 +135,7 @@ def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
     return found, step
 
 
-@briefly
+@hide_traceback
 def load(name: Name, root: Folder = None) -> Run:
     """Open a run.
 
@@ -150,7 +150,7 @@ def load(name: Name, root: Folder = None) -> Run:
     return run
 
 
-@briefly
+@hide_traceback
 def load_study(name: Name, root: Folder = None) -> Study:
     """Open a study.
 

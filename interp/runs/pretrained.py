@@ -11,14 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from interp.errors import Interrupted, UsageError, briefly
+from interp.errors import Interrupted, UsageError, hide_traceback
 from interp.models.lens import Lens, listed
 from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
 from interp.models.shape import ModelShape
 from interp.runs import trainer_folder, trainer_log
+from interp.runs.checkpoint_steps import step_named, steps_named
 from interp.runs.in_memory import InMemory, model_of
 from interp.runs.series import Backend, Checkpoint, Series, Steps
-from interp.runs.steps import step_named, steps_named
 from interp.runs.trainer_lineage import why_not_one_training
 from interp.storage import content_digest, stamp
 
@@ -219,7 +219,7 @@ def in_place(path: Path) -> InFolder | None:
     return None
 
 
-@briefly
+@hide_traceback
 def pretrained(name: str | os.PathLike[str]) -> Series:
     """Open a Hugging Face model, or a series of them, for any analysis. Nothing is copied.
 

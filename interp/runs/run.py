@@ -11,15 +11,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.errors import DamagedFile, InterpWarning, NotApplicable, UsageError, briefly, one_of
+from interp.errors import (
+    DamagedFile,
+    InterpWarning,
+    NotApplicable,
+    UsageError,
+    hide_traceback,
+    one_of,
+)
 from interp.models.clamps import STORED, own_tensors, with_clamps
 from interp.models.devices import choose_device
 from interp.models.lens import to_lens
 from interp.models.network import Network
-from interp.models.parametrisation import Parametrisation
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, checked
+from interp.models.weights.parametrisation import Parametrisation
+from interp.models.weights.state_dict import Weights, checked
 from interp.runs import layout
 from interp.runs.in_memory import model_of
 from interp.runs.labels import title_in
@@ -28,7 +35,7 @@ from interp.storage import content_digest, read_record, read_tensors, stamp
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.pairing import visible_to_causal_model
 from interp.tasks.seeds import STREAMS
-from interp.text.tables import numbers_from_csv
+from interp.text.delimited import numbers_from_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,12 +137,12 @@ class Run(Series):
         is_ours = "engine" in self.record or self.status == "constructed"
         return is_ours and self.steps[0] == 0 and not self.lineage
 
-    @briefly
+    @hide_traceback
     def data(self, split: str) -> Batch:
         splits = self._needed_dataset().splits
         return splits[one_of("split", split, splits)]
 
-    @briefly
+    @hide_traceback
     def pairs(self, kind: str = "rule") -> Pairs:
         """Of a task that names its kinds, `rule` stands for the first."""
         data = self._needed_dataset()
@@ -145,7 +152,7 @@ class Run(Series):
             return visible_to_causal_model(chosen, pairs[chosen])
         return pairs[chosen]
 
-    @briefly
+    @hide_traceback
     def weights(self, step: Steps = None) -> Weights:
         """A checkpoint as a `HookedTransformer` state dict."""
         stored = self.stored(step)
@@ -176,7 +183,7 @@ class Run(Series):
         chosen, begun = self.one_step(step), self.record.get("begun", [])
         return [name for one in begun if one["step"] < chosen for name in one.get("clamps", ())]
 
-    @briefly
+    @hide_traceback
     def network(self, step: Steps = None) -> Network:
         return self._network(self.stored(step), self.clamps(step))
 
@@ -193,7 +200,7 @@ class Run(Series):
             )
             warnings.warn(message, InterpWarning, stacklevel=4)
 
-    @briefly
+    @hide_traceback
     def model(self, step: Steps = None) -> Any:
         """A `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`.
 

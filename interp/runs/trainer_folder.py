@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpWarning, UsageError
-from interp.runs.steps import stated_counts, step_named, steps_named
+from interp.runs.checkpoint_steps import stated_counts, step_named, steps_named
 from interp.runs.trainer_log import STATE, state_in
 
 _CONFIGS = ("config.json", "adapter_config.json")

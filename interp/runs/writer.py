@@ -21,7 +21,7 @@ from interp.runs import layout
 from interp.runs.events import History
 from interp.storage import cannot_write, copy_permissions, write_json, write_tensors, write_whole
 from interp.tasks.data import Dataset
-from interp.text.tables import numbers_to_csv
+from interp.text.delimited import numbers_to_csv
 
 
 class Busy(Interrupted):

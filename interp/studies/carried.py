@@ -7,8 +7,8 @@ from typing import Any
 
 import cloudpickle
 
+from interp.analysis.sending import own_modules_by_value
 from interp.errors import UsageError
-from interp.probes.sending import own_modules_by_value
 from interp.tasks.base import Task
 from interp.tasks.registry import task_name
 

@@ -19,7 +19,7 @@ from interp.runs.sources import opened_files, stored_task
 from interp.runs.writer import locked, staged
 from interp.storage import write_json, write_whole
 from interp.studies.jobs import Job
-from interp.studies.work import Setback, work
+from interp.studies.work import JobFailure, work
 from interp.studies.workers import Executor
 from interp.tasks.dependencies import MODULE, OPENED, Dependencies
 from interp.tasks.registry import with_files
@@ -38,12 +38,12 @@ class JobFiles:
 def on_cluster(address: str) -> Executor:
     dask_distributed()
 
-    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
+    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
         packed = (_packed(job, study) for job in jobs)
         for index, outcome in map_on_cluster(_work_on, packed, address) if jobs else ():
             if isinstance(outcome, Exception):
                 reason = f"The cluster lost this run: {type(outcome).__name__}: {outcome}"
-                outcome = Setback(without_paths(reason)), {}
+                outcome = JobFailure(without_paths(reason)), {}
             setback, files = outcome
             if layout.RECORD in files:
                 _store(files, jobs[index], study)
@@ -91,7 +91,7 @@ def _starts(job: Job) -> dict[str, tuple[Path, str]]:
     return {key: (Path(run), step) for key, (run, _, step) in named.items()}
 
 
-def _work_on(sent: JobFiles) -> tuple[Setback | None, Files]:
+def _work_on(sent: JobFiles) -> tuple[JobFailure | None, Files]:
     folder, job = Path(tempfile.mkdtemp(prefix="interp-")).resolve(), sent.job
     try:
         _unpack(sent.files, folder)

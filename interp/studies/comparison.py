@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from interp.errors import UsageError, briefly, one_of
+from interp.errors import UsageError, hide_traceback, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name
@@ -28,7 +28,7 @@ _UNLIKE_BUDGETS = "none"
 """The `test` of such a mean, between cells that were planned for different steps."""
 
 
-@briefly
+@hide_traceback
 def compare(
     source: Study | Name,
     *,

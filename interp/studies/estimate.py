@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from interp.models.weights import flatten, initial_weights
+from interp.models.weights.state_dict import flatten, initial_weights
 from interp.results import Result
 from interp.runs.layout import Folder
 from interp.studies.jobs import is_done

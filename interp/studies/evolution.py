@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from interp.analysis.probe import Probe
+from interp.analysis.survey import Progress, survey
 from interp.errors import NotApplicable
 from interp.probes.attention.fingerprints import Fingerprints
-from interp.probes.base import Probe
 from interp.probes.causal.verdicts import CARRIES, Verdicts
-from interp.probes.survey import Progress, survey
 from interp.probes.weights.gradients import GradientConflict
 from interp.results import Record, Result
 from interp.runs.run import Run

@@ -27,7 +27,7 @@ from interp.training.replay import State
 
 
 @dataclass(frozen=True)
-class Seat:
+class StackSlot:
     device: str
     memory: int
     """On that device."""
@@ -46,7 +46,7 @@ class Job:
     start: str | None = None
     """The same for a donor or parent from outside the study."""
     memory: int = 0
-    seat: Seat | None = None
+    seat: StackSlot | None = None
     """What it needs in a stack of seeds, if its engine can be stacked."""
     task_class: CarriedTask | None = None
     """A task that has no file goes along to the worker."""
@@ -157,12 +157,12 @@ def _job(settings: Settings, wanted: WantedRuns) -> Job:
     return replace(job, task_class=carried)
 
 
-def _seat(plan: Plan) -> Seat | None:
+def _seat(plan: Plan) -> StackSlot | None:
     splits = plan.data.splits
     if engine_for(plan.train, plan.spec, list(splits.values())) != "torch":
         return None
     need = training_bytes(plan.spec, plan.train, len(splits["train"]), plan.data, is_stacked=True)
-    return Seat(str(device_for(plan.train)), need)
+    return StackSlot(str(device_for(plan.train)), need)
 
 
 def is_done(job: Job, study: Path) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from interp.analysis.survey import survey
 from interp.errors import NotApplicable, one_of
 from interp.models.network import Network
 from interp.probes import functions as probe
 from interp.probes.family import family_named, family_names, family_of
-from interp.probes.survey import survey
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from interp.errors import NotApplicable, UsageError, briefly
-from interp.probes.resources import alone
+from interp.analysis.resources import alone
+from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.layout import OUTCOMES, Folder
@@ -143,7 +143,7 @@ def _outdated(saved: Record) -> list[str]:
     ]
 
 
-@briefly
+@hide_traceback
 def milestones(source: Source, *, budget: int | None = None, root: Folder = None) -> Result:
     """Onset, confirmation, integral, drawdown and the last metrics.
 

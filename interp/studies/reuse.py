@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import CodeFailed, DamagedFile, InterpWarning, UsageError
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.runs.run import Run
 from interp.tasks.dependencies import stored_digest
 from interp.tasks.registry import TASKS, is_in_memory

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.errors import DamagedFile, InterpWarning, UsageError, briefly
+from interp.analysis.survey import Progress
+from interp.errors import DamagedFile, InterpWarning, UsageError, hide_traceback
 from interp.outputs import check_outputs
-from interp.probes.survey import Progress
 from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.paths import short_labels, without_paths
@@ -24,7 +24,7 @@ from interp.studies.design import Design, read_design, study_file
 from interp.studies.jobs import Job, Workload, is_done, tidy, workload
 from interp.studies.measures import check_measure
 from interp.studies.stacks import on_this_machine
-from interp.studies.work import Setback
+from interp.studies.work import JobFailure
 
 _NO_KERNEL = (
     "The cpu engine could not be built, so runs are training with the slower torch engine. "
@@ -56,7 +56,7 @@ def prepared(
     return design, load, folder
 
 
-@briefly
+@hide_traceback
 def run_study(
     file: str | Path,
     settings: Mapping[str, Any] | None = None,
@@ -91,7 +91,7 @@ def run_study(
     if execute is None:
         left = [job for job in load.jobs if not is_done(job, folder)]
         execute = on_this_machine(left, workers, stack)
-    setbacks: dict[str, Setback] = {}
+    setbacks: dict[str, JobFailure] = {}
     if not folder.exists():
         with staged(folder) as draft:
             _record(draft, design, load, setbacks)
@@ -138,12 +138,14 @@ def _lacked_kernel(job: Job, path: Path) -> bool:
     return job.seat is None and (record["engine"], record["device"]) == ("torch", "cpu")
 
 
-def _for_recipient(donors: Setback) -> Setback:
+def _for_recipient(donors: JobFailure) -> JobFailure:
     fate = "failed" if donors.is_failure else "is not finished"
-    return Setback(f"Its donor {fate}. {donors.reason}", donors.is_failure)
+    return JobFailure(f"Its donor {fate}. {donors.reason}", donors.is_failure)
 
 
-def _record(folder: Path, design: Design, load: Workload, setbacks: Mapping[str, Setback]) -> None:
+def _record(
+    folder: Path, design: Design, load: Workload, setbacks: Mapping[str, JobFailure]
+) -> None:
     members, shortened = [], short_labels([labels for labels, _ in load.members])
     for labels, (_, job) in zip(shortened, load.members, strict=True):
         entry = {"labels": labels, "folder": job.folder, "error": None, "interruption": None}

@@ -10,8 +10,8 @@ from typing import Any
 from interp.errors import UsageError
 from interp.results import Record
 from interp.text import numerals
+from interp.text.delimited import Row, column_key, read_rows, with_notation
 from interp.text.numerals import Notation
-from interp.text.tables import Row, column_key, read_rows, with_notation
 
 _NEEDED = ("seed", "status", "ever", "final")
 _TEXT = ("error", "unmeasured", "unmeasured_times")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from interp.errors import briefly, one_of
+from interp.errors import hide_traceback, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
@@ -123,7 +123,7 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
     return Seeds(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
 
 
-@briefly
+@hide_traceback
 def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder = None) -> Result:
     """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need.
 

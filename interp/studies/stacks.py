@@ -13,9 +13,9 @@ import torch
 from interp import limits
 from interp.errors import UsageError
 from interp.studies.jobs import Job
-from interp.studies.work import Setback, as_a_worker, attempt
+from interp.studies.work import JobFailure, as_a_worker, attempt
 from interp.studies.workers import Executor, local, worker_count
-from interp.training.stack import together
+from interp.training.stack import run_stacked
 
 _TALLEST = 64
 """Each run holds a lock file open, and some systems allow a process only 256 open files."""
@@ -32,7 +32,7 @@ def on_this_machine(jobs: list[Job], workers: int | None, stack: bool | None) ->
         raise UsageError("Only the torch engine stacks seeds; add --set train.engine=torch.")
     in_processes = local(worker_count(workers, [j for j in jobs if not is_stacked(j, stack)]))
 
-    def execute(wave: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
+    def execute(wave: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
         for seeds in stacks([job for job in wave if is_stacked(job, stack)], workers):
             yield from _trained_together(seeds, study.resolve())
         yield from in_processes([job for job in wave if not is_stacked(job, stack)], study)
@@ -58,8 +58,8 @@ def _fitting(job: Job) -> int:
     return max(1, int(min(free / job.seat.memory, main / job.memory)))
 
 
-def _trained_together(seeds: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
-    with closing(together([attempt(job, study) for job in seeds])) as ending:
+def _trained_together(seeds: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
+    with closing(run_stacked([attempt(job, study) for job in seeds])) as ending:
         for _ in seeds:
             with as_a_worker():
                 index, setback = next(ending)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from interp.charts.views import View
-from interp.errors import UsageError, briefly, one_of
+from interp.errors import UsageError, hide_traceback, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Name
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@briefly
+@hide_traceback
 def summarise(
     source: Study | Name,
     *,

@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.config import flattened, merged
-from interp.errors import UsageError, briefly
+from interp.errors import UsageError, hide_traceback
 from interp.probes.causal.verdicts import find_heads
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.tasks.base import Task
 from interp.tasks.registry import with_task_names
+from interp.training.coroutine import run_to_end
 from interp.training.engines import lone_threads
 from interp.training.loop import Watch
 from interp.training.plan import resolve
 from interp.training.session import train_new, train_on
-from interp.training.steps import alone
 
 _DEMO = {"train.steps": 2000, "train.weight_decay": 0.4}
 _MAY_DIFFER_FROM_DEMO = ("train.device", "train.keep", "train.keep_optimiser")
 
 
-@briefly
+@hide_traceback
 def train(
     name: str,
     task: str | type[Task] | None = None,
@@ -54,10 +54,12 @@ def train(
     if resume and overwrite:
         raise UsageError("Give --resume or --overwrite, not both.")
     if resume and (path / layout.RECORD).exists():
-        return alone(train_on(path, given, seed, find_heads, watch, lone_threads()))
+        return run_to_end(train_on(path, given, seed, find_heads, watch, lone_threads()))
     if resume and not given:
         raise UsageError(f"There is no run {name} in {path.parent} to resume.")
-    return alone(train_new(path, given, seed, find_heads, watch, overwrite, threads=lone_threads()))
+    return run_to_end(
+        train_new(path, given, seed, find_heads, watch, overwrite, threads=lone_threads())
+    )
 
 
 def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:

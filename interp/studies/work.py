@@ -27,14 +27,14 @@ from interp.runs.writer import locked
 from interp.studies.jobs import Job
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
+from interp.training.coroutine import TrainingCoroutine, one_fast_thread, run_to_end
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.session import train_new, train_on
-from interp.training.steps import Steps, alone, one_fast_thread
 
 
 @dataclass(frozen=True)
-class Setback:
+class JobFailure:
     reason: str
     is_failure: bool = False
     """Whether it belongs to the seed. Otherwise the run is only pending."""
@@ -48,12 +48,12 @@ def as_a_worker() -> Iterator[None]:
         yield
 
 
-def work(job: Job, study: Path, threads: int = 1) -> Setback | None:
+def work(job: Job, study: Path, threads: int = 1) -> JobFailure | None:
     with as_a_worker():
-        return alone(attempt(job, study, threads))
+        return run_to_end(attempt(job, study, threads))
 
 
-def attempt(job: Job, study: Path, threads: int = 1) -> Steps[Setback | None]:
+def attempt(job: Job, study: Path, threads: int = 1) -> TrainingCoroutine[JobFailure | None]:
     """Train and measure one run. Whatever goes wrong with it stops no other."""
     try:
         job.files.check_unchanged()
@@ -69,11 +69,11 @@ def attempt(job: Job, study: Path, threads: int = 1) -> Steps[Setback | None]:
     except Exception as error:
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         reason = OUT_OF_MEMORY if is_out_of_memory(error) else reason
-        return Setback(without_paths(reason), _belongs_to_the_seed(error))
+        return JobFailure(without_paths(reason), _belongs_to_the_seed(error))
     return None
 
 
-def _trained(job: Job, study: Path, threads: int) -> Steps[Run]:
+def _trained(job: Job, study: Path, threads: int) -> TrainingCoroutine[Run]:
     def is_as_planned(plan: Plan, origin: Origin) -> None:
         if changed := plan.files.differing(job.files.checksums):
             raise changed_meanwhile(plan.files.paths[changed[0]].name)

@@ -12,10 +12,10 @@ from interp import limits
 from interp.errors import InterpWarning, UsageError
 from interp.executors import cores, map_locally
 from interp.studies.jobs import Job
-from interp.studies.work import Setback, work
+from interp.studies.work import JobFailure, work
 from interp.training.engines import lone_threads
 
-Executor = Callable[[list[Job], Path], Iterator[tuple[Job, Setback | None]]]
+Executor = Callable[[list[Job], Path], Iterator[tuple[Job, JobFailure | None]]]
 """Does the jobs in a study's folder, and yields each as it ends, with any setback."""
 
 _BYTES_PER_PROCESS = 300_000_000
@@ -42,7 +42,7 @@ def worker_count(workers: int | None, jobs: list[Job]) -> int:
 def local(workers: int) -> Executor:
     """With fewer jobs than `workers`, each job gets several threads."""
 
-    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, Setback | None]]:
+    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
         threads = max(1, min(workers, lone_threads()) // max(len(jobs), 1))
         each = partial(work, study=study.resolve(), threads=threads)
         for index, setback in map_locally(each, jobs, workers):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from interp.text.decoding import read_text
-from interp.text.tables import Line, lines
+from interp.text.delimited import Line, lines
 
 _BRACKETED = r'(?:\((?:[^()"\n]|\([^()"\n]*\))*\)|\[[^\[\]"\n]*\]|\{[^{}"\n]*\}|<[^<>"\n]*>)'
 _PROTECTED = rf'"[^"\n]*"|{_BRACKETED}'

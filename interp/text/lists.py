@@ -8,7 +8,7 @@ from typing import Any
 
 from interp.config import why_commas_are_unclear
 from interp.text import numerals
-from interp.text.tables import Row
+from interp.text.delimited import Row
 
 _WRAPPERS = re.compile(
     r"\b(tensor|array|(np|numpy)\.\w+)(?=\()"

@@ -10,11 +10,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from interp.models.editor import LastingEdit
+from interp.models.forward.editor import LastingEdit
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
-from interp.models.weights import flatten, views
+from interp.models.weights.state_dict import flatten, views
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
 

@@ -9,7 +9,7 @@ from interp.errors import InterpWarning, UsageError
 from interp.models.clamps import DONOR, STORED, Clamp, mean_at, with_clamps
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights.state_dict import Weights
 from interp.tasks.data import Batch
 from interp.training.engines import device_for
 from interp.training.settings import Intervention, Training

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.config import Settings, merged
-from interp.errors import NotApplicable, UsageError, briefly
-from interp.models.construction import construction
+from interp.errors import NotApplicable, UsageError, hide_traceback
+from interp.models.weights.construction import construction
 from interp.plugins import is_plugin
 from interp.runs import layout
 from interp.runs.locate import Name, find_run
@@ -19,7 +19,7 @@ from interp.tasks.boolean import terms_of
 from interp.training.plan import resolve
 
 
-@briefly
+@hide_traceback
 def construct(
     name: str,
     settings: Mapping[str, Any] | None = None,

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from interp.kernel.compiler import load_kernel
+from interp.models.forward.parts import as_features, is_padding
 from interp.models.network import Network
-from interp.models.parts import as_features, is_padding
 from interp.models.spec import BLOCK_SETTINGS, ModelSpec
-from interp.models.weights import views
+from interp.models.weights.state_dict import views
 from interp.positions import from_the_start
 from interp.tasks.data import Batch
 

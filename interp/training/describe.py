@@ -5,10 +5,10 @@ from __future__ import annotations
 from contextlib import nullcontext
 
 from interp.config import Config, flattened
-from interp.docstrings import declared_fields
 from interp.models.spec import ModelSpec
 from interp.results import Result
 from interp.tasks.registry import DEFAULT_TASK, class_and_plugin
+from interp.text.docstrings import declared_fields
 from interp.training.settings import Intervention, Start, Training
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from interp.errors import UsageError
-from interp.models.weights import checked
+from interp.models.weights.state_dict import checked
 from interp.runs import events
 from interp.runs.run import Run
 from interp.training.origin import stored_interventions

@@ -10,7 +10,7 @@ from typing import Any
 from interp.config import Settings, flattened, merged
 from interp.errors import UsageError
 from interp.models.clamps import DONOR, STORED, own_tensors
-from interp.models.weights import Weights, checked, flatten
+from interp.models.weights.state_dict import Weights, checked, flatten
 from interp.plugins import is_plugin, split_plugin
 from interp.reads import checksum
 from interp.runs.locate import find_run

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from interp.errors import UsageError, one_of
-from interp.models import components
 from interp.models.clamps import Clamp
 from interp.models.roles import OF_TOKENS
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
+from interp.models.weights import components
 from interp.positions import from_the_start
 from interp.tasks.data import Batch, Dataset
 from interp.training.settings import Intervention, Training

@@ -11,13 +11,13 @@ from interp.runs.writer import RunWriter
 from interp.tasks.base import evaluate
 from interp.tasks.data import Dataset
 from interp.training import schedule
+from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
 from interp.training.interventions import FOUND_BY_ANALYSIS
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.saving import Saver
 from interp.training.stepper import Stepper
-from interp.training.steps import Steps
 
 Watch = Callable[[Mapping[str, float], int], None]
 """Told each row of metrics, and the step at which training will end."""
@@ -39,7 +39,7 @@ class Trainer(Stepper):
         if origin.saved:
             self.saver.mark_saved(self.step)
 
-    def steps(self, watch: Watch | None = None) -> Steps[None]:
+    def steps(self, watch: Watch | None = None) -> TrainingCoroutine[None]:
         if not self.origin.saved:
             self._observe(watch, self.origin.is_evaluated)
         while not self._is_over():

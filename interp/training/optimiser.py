@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from interp.tasks.data import Batch
+from interp.training.coroutine import GradientRequest, TrainingCoroutine, differentiated
 from interp.training.engines import Engine
 from interp.training.interventions import Regime, members
 from interp.training.settings import Training
-from interp.training.steps import Request, Steps, differentiated
 
 
 class Optimiser:
@@ -44,11 +44,11 @@ class Optimiser:
             group = members(examples, self.regime.projected)
             self._apart = self._importance * ~group, self._importance * group
 
-    def step(self, chosen: Tensor, lr: float) -> Steps[float]:
+    def step(self, chosen: Tensor, lr: float) -> TrainingCoroutine[float]:
         """Learn from the `chosen` training examples, and return their loss."""
         engine, train, state = self.engine, self.train, self.state
         if train.sam:
-            loss = yield from differentiated(Request(engine, chosen, self._importance))
+            loss = yield from differentiated(GradientRequest(engine, chosen, self._importance))
             yield from self._differentiate_uphill(chosen)
         else:
             loss = yield from self._differentiate(chosen)
@@ -65,18 +65,18 @@ class Optimiser:
             torch.where(self._frozen, self._pinned, engine.weights, out=engine.weights)
         return loss
 
-    def _differentiate(self, chosen: Tensor) -> Steps[float]:
+    def _differentiate(self, chosen: Tensor) -> TrainingCoroutine[float]:
         """Leave the gradient to follow in the engine."""
         engine = self.engine
         if self._apart is None:
-            return (yield from differentiated(Request(engine, chosen, self._importance)))
-        loss = yield from differentiated(Request(engine, chosen, self._apart[0]))
+            return (yield from differentiated(GradientRequest(engine, chosen, self._importance)))
+        loss = yield from differentiated(GradientRequest(engine, chosen, self._apart[0]))
         others = self._free_gradient().clone()
-        loss += yield from differentiated(Request(engine, chosen, self._apart[1]))
+        loss += yield from differentiated(GradientRequest(engine, chosen, self._apart[1]))
         engine.gradient.copy_(others + without_conflict(self._free_gradient(), others))
         return loss
 
-    def _differentiate_uphill(self, chosen: Tensor) -> Steps[None]:
+    def _differentiate_uphill(self, chosen: Tensor) -> TrainingCoroutine[None]:
         """The gradient at the worst point nearby (Foret et al., arXiv:2010.01412)."""
         weights, uphill = self.engine.weights, self._free_gradient()
         here = weights.clone()

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.models import components
 from interp.models.clamps import own_tensors
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights, flatten, initial_weights, views
+from interp.models.weights import components
+from interp.models.weights.state_dict import Weights, flatten, initial_weights, views
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run

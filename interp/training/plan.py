@@ -90,7 +90,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     """Settings that have passed every check that needs no data."""
 
     task_name: str
@@ -102,7 +102,7 @@ class Request:
     pinned: dict[str, int]
 
 
-def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Request:
+def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> TrainingRequest:
     """Fill in defaults, and refuse what is wrong or too large before anything is built."""
     given = merged(settings)
     for key, value in given.items():
@@ -128,7 +128,7 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Reque
     need = training_bytes(smallest, train, sizes.examples, None)
     if trains_here:
         check_fits(need, smallest, train)
-    return Request(name, task, model, train, start, interventions, pinned)
+    return TrainingRequest(name, task, model, train, start, interventions, pinned)
 
 
 def resolve(

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from interp.errors import DamagedFile
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.runs.run import Run
 from interp.tasks.base import evaluate
 from interp.tasks.data import Dataset

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.errors import UsageError
 from interp.models.clamps import own_tensors
-from interp.models.weights import flatten, initial_weights
+from interp.models.weights.state_dict import flatten, initial_weights
 from interp.runs import layout
 from interp.runs.run import Run
 from interp.runs.sources import find_start, located_task
@@ -16,12 +16,12 @@ from interp.storage import read_tensors
 from interp.tasks.base import Task
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS
+from interp.training.coroutine import run_to_end
 from interp.training.engines import make_engine
 from interp.training.origin import Origin, saved_state, stored_interventions
 from interp.training.plan import Plan
 from interp.training.settings import Training
 from interp.training.stepper import Stepper
-from interp.training.steps import alone
 
 State = dict[str, Tensor]
 
@@ -87,7 +87,7 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
         for entry in begun:
             if entry["step"] == stepper.step:
                 stepper.begin(entry)
-        alone(stepper.advance())
+        run_to_end(stepper.advance())
         stepper.step += 1
         if stepper.step in saved and not engine.weights.cpu().equal(
             flatten(plan.spec, run.weights(stepper.step))

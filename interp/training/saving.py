@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from interp.models.weights import Weights, views
+from interp.models.weights.state_dict import Weights, views
 from interp.runs import layout
 from interp.runs.writer import RunWriter
 from interp.storage import write_tensors

@@ -9,7 +9,6 @@ from typing import Any
 
 from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
-from interp.docstrings import summary_of
 from interp.errors import InterpWarning, UsageError
 from interp.runs import layout
 from interp.runs.locate import find_run
@@ -17,7 +16,9 @@ from interp.runs.paths import portable
 from interp.runs.run import Run
 from interp.runs.sources import opened_files, stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
+from interp.text.docstrings import summary_of
 from interp.training.continuation import continuation
+from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import make_engine
 from interp.training.forks import forked, parents_optimiser, plan_new
 from interp.training.loop import FindHeads, Trainer, Watch
@@ -25,7 +26,6 @@ from interp.training.origin import Origin, first_weights, saved_state, start_sou
 from interp.training.plan import Plan
 from interp.training.recognition import first_batch_digest
 from interp.training.replay import State
-from interp.training.steps import Steps
 
 
 def train_new(
@@ -38,7 +38,7 @@ def train_new(
     approve: Callable[[Plan, Origin], None] | None = None,
     threads: int = 1,
     optimiser: State | None = None,
-) -> Steps[Run]:
+) -> TrainingCoroutine[Run]:
     """`approve` sees what the run rests on before anything is stored, and may raise."""
     flat = flattened(merged(settings))
     starts = [str(flat[key]) for key in ("start.fork", "start.donor") if flat.get(key)]
@@ -80,7 +80,7 @@ def train_on(
     find_heads: FindHeads,
     watch: Watch | None = None,
     threads: int = 1,
-) -> Steps[Run]:
+) -> TrainingCoroutine[Run]:
     """Continue a run to the same bits as if it had never stopped."""
     with locked(path):
         run = Run(path)

@@ -18,13 +18,13 @@ from torch import Tensor
 from interp.errors import is_out_of_memory
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.weights import views
+from interp.models.weights.state_dict import views
 from interp.tasks.data import Batch
 from interp.training.autograd_engines import TorchEngine, weighted_loss
-from interp.training.steps import Outcome, Request, Steps
+from interp.training.coroutine import GradientRequest, Outcome, TrainingCoroutine
 
 
-def together(runs: Sequence[Steps[Outcome]]) -> Generator[tuple[int, Outcome]]:
+def run_stacked(runs: Sequence[TrainingCoroutine[Outcome]]) -> Generator[tuple[int, Outcome]]:
     """Step all `runs` at once, and yield each one's index and outcome as it ends."""
     losses: dict[int, float | None] = dict.fromkeys(range(len(runs)))
     stacker = Stacker(len(runs))
@@ -47,7 +47,7 @@ class Stacker:
         """The most runs in one pass. It halves whenever memory runs out."""
         self._stacks: dict[tuple[TorchEngine, ...], Stack] = {}
 
-    def serve(self, requests: dict[int, Request]) -> dict[int, float]:
+    def serve(self, requests: dict[int, GradientRequest]) -> dict[int, float]:
         """The losses of the requests that could share a pass. The others serve themselves."""
         losses, before, self._stacks = dict[int, float](), self._stacks, {}
         for members in self._alike(requests):
@@ -65,7 +65,7 @@ class Stacker:
                 self.height = max(1, len(engines) // 2)
         return losses
 
-    def _alike(self, requests: dict[int, Request]) -> Iterator[dict[int, TorchEngine]]:
+    def _alike(self, requests: dict[int, GradientRequest]) -> Iterator[dict[int, TorchEngine]]:
         kinds: dict[Hashable, list[tuple[int, TorchEngine]]] = defaultdict(list)
         for index, (engine, chosen, _) in requests.items():
             if type(engine) is TorchEngine and not engine.clamps:
@@ -94,7 +94,7 @@ class Stack:
         """Runs on fresh data have other examples at every step."""
         return [engine.train for engine in self.engines] == self._examples
 
-    def differentiate(self, requests: Sequence[Request]) -> list[float]:
+    def differentiate(self, requests: Sequence[GradientRequest]) -> list[float]:
         rows = (torch.stack([r.chosen for r in requests]) + self.starts[:, None]).to(self.device)
         importance = torch.stack([r.importance[r.chosen] for r in requests]).to(self.device)
         weights = torch.stack([engine.weights for engine in self.engines])

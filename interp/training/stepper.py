@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from interp.models.network import Network
-from interp.models.weights import views
+from interp.models.weights.state_dict import views
 from interp.tasks.base import running
 from interp.tasks.checks import checked_batch
 from interp.tasks.data import Batch
 from interp.training import schedule
 from interp.training.autograd_engines import TorchEngine
 from interp.training.clamping import clamped
+from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
 from interp.training.interventions import regime
 from interp.training.optimiser import Optimiser
 from interp.training.origin import Origin
 from interp.training.plan import Plan
 from interp.training.progress import MetricsLog
-from interp.training.steps import Steps
 
 _FRESH = 1
 """The sub-stream of a seed from which each step's fresh examples come."""
@@ -65,7 +65,7 @@ class Stepper:
         )
         self._adopt_regime()
 
-    def advance(self) -> Steps[float]:
+    def advance(self) -> TrainingCoroutine[float]:
         """Learn from this step's examples, and return their loss. The caller counts the step."""
         return self.optimiser.step(self._examples(), self.rate())
 

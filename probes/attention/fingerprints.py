@@ -12,17 +12,17 @@ from pydantic import Field
 from torch import Tensor
 
 from interp import limits
+from interp.analysis.contents import model_content
+from interp.analysis.options import Heads, Layers, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.selection import Head, by_layer
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.clamps import overridden_circuits
 from interp.probes.attention.token_circuits import Circuits, from_activations, from_weights
-from interp.probes.base import Probe
-from interp.probes.options import Heads, Layers, Seed, Split
-from interp.probes.own_data import OwnData
-from interp.probes.selection import Head, by_layer
-from interp.probes.subject import Subject
 from interp.results import Record
-from interp.runs.contents import model_content
 from interp.runs.series import Series
 from interp.statistics.ranks import spearman, spearman_cap, spearman_null
 from interp.tasks.data import PADDING, Batch

@@ -12,6 +12,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.options import Heads, Layers, MostExamples, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.selection import Head, by_layer
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.clamps import overridden_circuits
@@ -19,13 +26,6 @@ from interp.models.model import Model
 from interp.models.roles import ROLES, keys_of, visible
 from interp.models.sites import Site, head_name
 from interp.probes.attention.weight_scores import HeadMaps, Score
-from interp.probes.base import Probe
-from interp.probes.data import in_chunks
-from interp.probes.options import Heads, Layers, MostExamples, Seed, Split
-from interp.probes.own_data import OwnData
-from interp.probes.rows import optional
-from interp.probes.selection import Head, by_layer
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.series import Series
 from interp.tasks.data import Batch

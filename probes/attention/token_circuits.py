@@ -10,11 +10,11 @@ from einops import einsum
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
 from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.models.sites import SCORED, Site
 from interp.positions import present
-from interp.probes.data import in_chunks
 from interp.tasks.data import Batch
 
 

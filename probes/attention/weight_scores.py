@@ -14,9 +14,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.models.folding import folded
+from interp.analysis.selection import Head
 from interp.models.network import Network
-from interp.probes.selection import Head
+from interp.models.weights.folding import folded
 
 _DRAWS = {8: 399, 32: 99, math.inf: 19}
 """The draws behind a null, by the most eigenvalues or singular values that they serve. A wider

@@ -11,20 +11,33 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.metrics import SCORERS, Scorer, scorer_for
+from interp.analysis.options import Heads, Layers, Metric, Mode, Seed, Split, SweptSite
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.models.folding import folded
 from interp.models.model import FastModel, Model
-from interp.probes.base import Probe
-from interp.probes.causal.metrics import SCORERS, Scorer, scorer_for
+from interp.models.weights.folding import folded
 from interp.probes.causal.resampling import ablation_scenes, to_resample
 from interp.probes.causal.source_examples import SourceGroup, balancing_pool, source_groups
-from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
-from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
-from interp.probes.options import Heads, Layers, Metric, Mode, Seed, Split, Sweep
-from interp.probes.own_data import OwnData
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
+from interp.probes.causal.targets import (
+    Target,
+    TargetOptions,
+    Where,
+    each_neuron,
+    swept_site,
+    top_neurons,
+)
+from interp.probes.causal.trials import (
+    Interaction,
+    PatchInputs,
+    Trials,
+    for_ranking,
+    interaction_views,
+)
 from interp.results import Record
 from interp.statistics import intervals
 from interp.tasks.data import Batch
@@ -58,13 +71,13 @@ class AblatedHead(Where):
     parts: Interaction | None = optional()
 
 
-class Ablation(Aimed, OwnData, Probe):
+class Ablation(TargetOptions, OwnData, Probe):
     """Remove each head in turn, or any places, and measure what is lost."""
 
     name = "ablate"
     mode: Mode = "resample"
     metric: Metric = "logit-diff"
-    site: Sweep = "z"
+    site: SweptSite = "z"
     layer: Layers = None
     head: Heads = None
     split: Split = None
@@ -251,7 +264,7 @@ def _of_counts(interaction: Float[np.ndarray, " example"], seed: int) -> interva
     return intervals.means(interaction[None], seed)[0]
 
 
-def _score(scorer: Scorer, logits: Tensor, scene: Scene, output: int | None) -> Tensor:
+def _score(scorer: Scorer, logits: Tensor, scene: PatchInputs, output: int | None) -> Tensor:
     batch, clean = scene.batch, scene.clean
     if output is not None:
         one, wrong = (slice(None), [output]), batch.usable_wrong

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from interp.probes.causal.metrics import Scorer
-from interp.probes.data import in_chunks
-from interp.probes.subject import Subject
+from interp.analysis.data import in_chunks
+from interp.analysis.metrics import Scorer
+from interp.analysis.subject import Subject
 from interp.statistics import intervals
 from interp.tasks.data import Pairs
 

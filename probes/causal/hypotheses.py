@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.analysis.subject import Subject
 from interp.errors import NotApplicable, UsageError, unknown
 from interp.probes.causal.interchange import Swaps, swaps_among, swaps_of
 from interp.probes.causal.source_examples import by_layout
-from interp.probes.subject import Subject
 from interp.tasks.base import running
 from interp.tasks.data import Batch, Pairs
 from interp.tasks.registry import TASKS, TaskCode

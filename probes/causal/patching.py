@@ -10,19 +10,32 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.metrics import LOGIT_DIFF, Scorer, scorer_for
+from interp.analysis.options import Heads, Layers, Metric, Seed, SmallestGap, SweptSite
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.model import Model
-from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.causal.metrics import LOGIT_DIFF, Scorer, scorer_for
-from interp.probes.causal.targets import Aimed, Target, Where, each_neuron, swept_site, top_neurons
-from interp.probes.causal.trials import Interaction, Scene, Trials, for_ranking, interaction_views
-from interp.probes.data import in_chunks
-from interp.probes.options import Heads, Layers, Metric, Seed, SmallestGap, Sweep
-from interp.probes.own_data import OwnPairs
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
+from interp.probes.causal.targets import (
+    Target,
+    TargetOptions,
+    Where,
+    each_neuron,
+    swept_site,
+    top_neurons,
+)
+from interp.probes.causal.trials import (
+    Interaction,
+    PatchInputs,
+    Trials,
+    for_ranking,
+    interaction_views,
+)
 from interp.results import Record
 from interp.tasks.data import Pairs
 
@@ -37,7 +50,7 @@ class PatchEffect(Where):
     parts: Interaction | None = optional()
 
 
-class Patching(Aimed, OwnPairs, Probe):
+class Patching(TargetOptions, OwnPairs, Probe):
     """Swap activations between paired inputs, both ways.
 
     `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
@@ -45,7 +58,7 @@ class Patching(Aimed, OwnPairs, Probe):
     """
 
     name = "patch"
-    site: Sweep = "z"
+    site: SweptSite = "z"
     layer: Layers = None
     head: Heads = None
     by_position: bool = False
@@ -117,13 +130,13 @@ class Patching(Aimed, OwnPairs, Probe):
         return view, *interaction_views(rows, panels)
 
 
-def _scenes(model: Model, trials: Trials, pairs: Pairs) -> tuple[Scene, Scene]:
+def _scenes(model: Model, trials: Trials, pairs: Pairs) -> tuple[PatchInputs, PatchInputs]:
     """The corrupt side, which takes the clean side's activations, and then the reverse."""
     sides = pairs.sides
     clean, corrupt = (model.run(side, keep=[*trials.sources, *trials.held]) for side in sides)
     return (
-        Scene(sides[1], corrupt, clean.__getitem__, clean.logits, scored_as=sides[0]),
-        Scene(sides[0], clean, corrupt.__getitem__, clean.logits),
+        PatchInputs(sides[1], corrupt, clean.__getitem__, clean.logits, scored_as=sides[0]),
+        PatchInputs(sides[0], clean, corrupt.__getitem__, clean.logits),
     )
 
 

@@ -14,14 +14,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.models.forward import Trace
+from interp.analysis.data import in_chunks
+from interp.models.forward.loop import Trace
+from interp.models.forward.tensors import each_example
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
-from interp.models.tensors import each_example
 from interp.probes.causal.source_examples import SourceGroup, is_real, last_scored
-from interp.probes.causal.trials import Scene, Trials
-from interp.probes.data import in_chunks
+from interp.probes.causal.trials import PatchInputs, Trials
 from interp.tasks.data import Batch
 
 
@@ -32,7 +32,7 @@ def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
 
 def ablation_scenes(
     model: Model, group: SourceGroup, trials: Trials, mode: str, is_swept: bool = True
-) -> Iterator[Scene]:
+) -> Iterator[PatchInputs]:
     """The group's examples, a chunk at a time, each with what stands in for its sites."""
     # Examples differ in where they are scored, so their stand-ins are found among all positions.
     read = {
@@ -62,7 +62,7 @@ def ablation_scenes(
             of_sources = model.run(group.sources[rows], keep=read.values())
         chunk = group.examples[rows]
         trace = model.run(chunk, keep=trials.held)
-        yield Scene(chunk, trace, partial(stand_in, rows, of_sources), trace.logits)
+        yield PatchInputs(chunk, trace, partial(stand_in, rows, of_sources), trace.logits)
 
 
 def _by_position(site: Site, activation: Tensor) -> Tensor:

@@ -12,16 +12,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from interp.charts.views import View
-from interp.errors import UsageError
-from interp.models.model import Model
-from interp.models.places import Place
-from interp.models.sites import SCORED, Site
-from interp.probes import passes
-from interp.probes.base import Probe
-from interp.probes.causal.hypotheses import Hypothesis, hypotheses
-from interp.probes.causal.interchange import Interchange, random_basis
-from interp.probes.options import (
+from interp.analysis import passes
+from interp.analysis.options import (
     AnyPlaces,
     Dimensions,
     MostExamples,
@@ -30,11 +22,19 @@ from interp.probes.options import (
     Seed,
     Split,
 )
-from interp.probes.own_data import OwnData
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.selection import entries_of, read_dimensions
+from interp.analysis.subject import Subject
+from interp.analysis.untrained import untrained_models
+from interp.charts.views import View
+from interp.errors import UsageError
+from interp.models.model import Model
+from interp.models.places import Place
+from interp.models.sites import SCORED, Site
+from interp.probes.causal.hypotheses import Hypothesis, hypotheses
+from interp.probes.causal.interchange import Interchange, random_basis
 from interp.probes.representations.linear import cross_validated
-from interp.probes.selection import entries_of, read_dimensions
-from interp.probes.subject import Subject
-from interp.probes.untrained import untrained_models
 from interp.results import Record
 from interp.runs.series import Series
 from interp.statistics import intervals

@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.options import Held, Only, Places, Top
+from interp.analysis.rows import optional
+from interp.analysis.selection import entries_of, places_in, told_apart
+from interp.analysis.subject import Subject
 from interp.config import Config
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.models.places import Place
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
-from interp.probes.options import Held, Only, Places, Top
-from interp.probes.rows import optional
-from interp.probes.selection import entries_of, places_in, told_apart
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Batch
 
@@ -84,7 +84,7 @@ class Target:
         return replace(self, where=replace(self.where, position=position), places=tuple(moved))
 
 
-class Aimed(Config):
+class TargetOptions(Config):
     """The options by which an intervention is aimed, beside its own `site`, `layer` and `head`."""
 
     at: Places = None

@@ -12,20 +12,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.metrics import LOGIT_DIFF, Scorer
 from interp.charts.views import View
 from interp.models.edits import Edit
-from interp.models.forward import Trace
+from interp.models.forward.loop import Trace
 from interp.models.model import Model
 from interp.models.places import Place
 from interp.models.sites import Site
-from interp.probes.causal.metrics import LOGIT_DIFF, Scorer
 from interp.probes.causal.targets import Target, Where
 from interp.results import Record
 from interp.tasks.data import Batch
 
 
 @dataclass(frozen=True)
-class Scene:
+class PatchInputs:
     """A chunk of inputs to edit, with all that the edits and their scores draw on."""
 
     batch: Batch
@@ -101,7 +101,7 @@ class Trials:
         nowhere = Where(layer=None, head=None)
         return cls([Target(nowhere, (Place(site),)) for site in sites], (), narrowed)
 
-    def logits(self, model: Model, scene: Scene) -> Iterator[Tensor]:
+    def logits(self, model: Model, scene: PatchInputs) -> Iterator[Tensor]:
         """With nothing edited, and then of each pass."""
         variants = (
             [*self._holding(scene, places), *(place.edit(scene.source) for place in places)]
@@ -109,7 +109,7 @@ class Trials:
         )
         return itertools.chain([scene.own.logits], model.run_each(scene.batch, variants))
 
-    def _holding(self, scene: Scene, edited: Sequence[Place]) -> list[Edit]:
+    def _holding(self, scene: PatchInputs, edited: Sequence[Place]) -> list[Edit]:
         """These go first, so that an edit of the same place wins. Earlier layers can't change."""
         first = min((place.site.layer for place in edited), default=0)
         return [one.edit(scene.own.__getitem__) for one in self._held if one.site.layer >= first]
@@ -130,7 +130,7 @@ class Trials:
         return np.stack([scores[0], *rows])
 
     def slopes(
-        self, model: Model, scene: Scene, scorer: Scorer
+        self, model: Model, scene: PatchInputs, scorer: Scorer
     ) -> Float[np.ndarray, "target neuron"]:
         """To first order, how editing each neuron by itself changes the sum of the scores.
 
@@ -159,7 +159,7 @@ def _key(places: Sequence[Place]) -> tuple[Site | Place, ...]:
     return tuple(one if one.has_own_value or one.basis is not None else one.site for one in places)
 
 
-def for_ranking(scorer: Scorer, scene: Scene, note: Callable[[str], None]) -> Scorer:
+def for_ranking(scorer: Scorer, scene: PatchInputs, note: Callable[[str], None]) -> Scorer:
     """The metric, if its gradient says anything."""
     if not scorer.compares and scorer.has_gradient(scene.batch, scene.clean):
         return scorer

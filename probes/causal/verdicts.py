@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from interp.analysis.options import Data, Heads, Layers, Mode, MorePairs, Seed, SmallestGap
+from interp.analysis.own_data import OwnData, OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.selection import Head
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.sites import head_name
-from interp.probes.base import Probe
 from interp.probes.causal.ablation import AblatedHead, Ablation, other_examples
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.source_examples import exceptions_to_layout
-from interp.probes.options import Data, Heads, Layers, Mode, MorePairs, Seed, SmallestGap
-from interp.probes.own_data import OwnData, OwnPairs
-from interp.probes.rows import optional
-from interp.probes.selection import Head
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.runs.in_memory import InMemory
 from interp.runs.series import Series

@@ -14,17 +14,17 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.metrics import LOGIT_DIFF
+from interp.analysis.untrained import untrained_models
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
 from interp.positions import present
 from interp.probes.causal.ablation import Ablation
-from interp.probes.causal.metrics import LOGIT_DIFF
 from interp.probes.causal.resampling import to_resample
 from interp.probes.causal.source_examples import source_groups
 from interp.probes.causal.trials import Trials
-from interp.probes.data import in_chunks
-from interp.probes.untrained import untrained_models
 from interp.tasks.data import Batch
 
 _ATTENTION_NUMBERS = 2**19
@@ -42,7 +42,7 @@ _ONE_IN_TWENTY = 1.645
 
 
 @dataclass(frozen=True)
-class Portrait:
+class HeadSignatures:
     """What a model's heads do on some inputs. A description is a unit vector, or else blank."""
 
     names: list[str]
@@ -54,7 +54,7 @@ class Portrait:
     """Each head's share of all that those ablations move."""
 
     @classmethod
-    def of(cls, model: Model, batch: Batch, watched: int) -> Portrait:
+    def of(cls, model: Model, batch: Batch, watched: int) -> HeadSignatures:
         """Attention is that on the first `watched` examples."""
         heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
         sites = [Site("z", layer, (head,)) for layer, head in heads]
@@ -119,7 +119,7 @@ class Match(NamedTuple):
 class Matching:
     """Two models' heads, paired one to one so that the sum of their similarities is greatest."""
 
-    def __init__(self, first: Portrait, second: Portrait) -> None:
+    def __init__(self, first: HeadSignatures, second: HeadSignatures) -> None:
         self._first, self._second = first, second
         both = first.attention @ second.attention.T + first.need @ second.need.T
         # What is blank in both heads, as uniform attention is, says nothing of their likeness.
@@ -170,10 +170,10 @@ def before_training(model: Model) -> Hashable:
 
 def _untrained_portraits(
     model: Model, count: int, side: int, batch: Batch, watched: int, seed: int
-) -> list[Portrait]:
-    def drawn(count: int, **settings: Any) -> list[Portrait]:
+) -> list[HeadSignatures]:
+    def drawn(count: int, **settings: Any) -> list[HeadSignatures]:
         fresh = untrained_models(model, count, seed, side, **settings)
-        return [Portrait.of(one, batch, watched) for one in fresh]
+        return [HeadSignatures.of(one, batch, watched) for one in fresh]
 
     portraits = drawn(count)
     if (given := min((one.is_given.sum() for one in portraits), default=None)) is None:

@@ -10,20 +10,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.metrics import scorer_for
+from interp.analysis.options import Metric, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.models.edits import Edit
-from interp.models.forward import Trace
+from interp.models.forward.loop import Trace
+from interp.models.forward.tensors import pick
 from interp.models.graph import Graph
 from interp.models.model import FastModel
-from interp.models.tensors import pick
-from interp.probes.base import Probe
 from interp.probes.causal.ablation import other_examples, pool_for
-from interp.probes.causal.metrics import scorer_for
 from interp.probes.causal.resampling import aligned
 from interp.probes.causal.source_examples import source_groups
-from interp.probes.options import Metric, Seed, Split
-from interp.probes.own_data import OwnData
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.statistics import intervals
 from interp.tasks.data import Batch

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from interp.models.graph import node_of
-from interp.probes.circuits.tracking import Circuit, Found, overlap, renamed
+from interp.probes.circuits.tracking import Circuit, FoundCircuit, overlap, renamed
 
 SHORTFALL = 0.2
 """With a greater shortfall a circuit fails in a model, and with half of it, it still serves."""
@@ -16,17 +16,17 @@ _SAME_JOB = 0.5
 
 
 @dataclass(frozen=True)
-class History:
+class CircuitChanges:
     """One series' circuits for one kind of pairs."""
 
     kind: str
-    found: Mapping[int, Found | None]
+    found: Mapping[int, FoundCircuit | None]
     """At every step that was asked for, in order."""
     scores: Mapping[int, Mapping[Circuit, tuple[float, float, float]]]
     """At each step, every circuit's faithfulness and its interval."""
 
     @property
-    def circuits(self) -> dict[int, Found]:
+    def circuits(self) -> dict[int, FoundCircuit]:
         return {step: found for step, found in self.found.items() if found}
 
     @property

@@ -11,11 +11,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from interp.models.graph import Graph
-from interp.probes.base import Probe
-from interp.probes.causal.effects import SMALLEST_GAP
-from interp.probes.circuits import halves, search
-from interp.probes.options import (
+from interp.analysis.options import (
     IntegrationSteps,
     Keep,
     Metric,
@@ -24,8 +20,12 @@ from interp.probes.options import (
     Seed,
     SmallestGap,
 )
-from interp.probes.own_data import OwnPairs
-from interp.probes.subject import Subject
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
+from interp.models.graph import Graph
+from interp.probes.causal.effects import SMALLEST_GAP
+from interp.probes.circuits import halves, search
 from interp.results import Record
 from interp.tasks.data import Pairs
 

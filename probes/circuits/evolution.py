@@ -8,28 +8,28 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from interp.analysis.probe import Probe
+from interp.analysis.provenance import described_options
+from interp.analysis.resources import resources
+from interp.analysis.rows import as_record, optional
+from interp.analysis.survey import chosen_checkpoints
+from interp.analysis.tour import Progress, Tour
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.devices import outside_inference_mode
 from interp.models.graph import Graph
-from interp.probes.base import Probe
-from interp.probes.circuits.changes import History
+from interp.probes.circuits.changes import CircuitChanges
 from interp.probes.circuits.tracking import (
-    Chance,
     Circuit,
     Edge,
-    Finding,
-    Found,
-    Searching,
-    Trying,
-    Weighing,
+    EvaluateCircuits,
+    FindCircuit,
+    FoundCircuit,
+    RandomCircuits,
+    ScoreEdges,
+    SearchOptions,
     overlap,
 )
-from interp.probes.method import described_options
-from interp.probes.resources import resources
-from interp.probes.rows import as_record, optional
-from interp.probes.survey import chosen_checkpoints
-from interp.probes.tour import Progress, Tour
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
@@ -74,7 +74,7 @@ class FollowedEdge:
     """The first and the last, among the steps asked for, at which it is in the circuit."""
 
 
-class EvolutionOptions(Searching):
+class EvolutionOptions(SearchOptions):
     """Follow a circuit over training, and say when it changed.
 
     Each checkpoint's circuit is tried in every other checkpoint. docs/same-circuit.md says what
@@ -88,14 +88,14 @@ class EvolutionOptions(Searching):
 
 
 @dataclass(eq=False)
-class Course:
+class CircuitHistory:
     """What is known of one series."""
 
     series: Series
     """Never loaded itself, since it would then hold its data."""
     steps: list[int]
-    found: dict[int, dict[str, Found | None]] = field(default_factory=dict)
-    others: dict[int, Found | None] = field(default_factory=dict)
+    found: dict[int, dict[str, FoundCircuit | None]] = field(default_factory=dict)
+    others: dict[int, FoundCircuit | None] = field(default_factory=dict)
     """With `found_on`, the circuits of that kind."""
     scores: dict[int, dict[str, dict[Circuit, tuple[float, float, float]]]] = field(
         default_factory=dict
@@ -106,9 +106,9 @@ class Course:
     def kinds(self) -> list[str]:
         return list(self.found[self.steps[0]])
 
-    def history(self, kind: str) -> History:
+    def history(self, kind: str) -> CircuitChanges:
         scores = {step: own[kind] for step, own in self.scores.items()}
-        return History(kind, {step: own[kind] for step, own in self.found.items()}, scores)
+        return CircuitChanges(kind, {step: own[kind] for step, own in self.found.items()}, scores)
 
     def followed(self, kind: str) -> list[Edge]:
         """In the order of their births."""
@@ -123,22 +123,22 @@ class Evolution:
         self, chosen: list[tuple[Series, list[int]]], options: EvolutionOptions, tour: Tour
     ) -> None:
         self.options, self._tour, self.notes = options, tour, dict[str, None]()
-        self.courses = [Course(series, sorted(steps)) for series, steps in chosen]
-        finding = [Finding(**options.searching())]
+        self.courses = [CircuitHistory(series, sorted(steps)) for series, steps in chosen]
+        finding = [FindCircuit(**options.searching())]
         if options.found_on:
             finding.append(finding[0].model_copy(update={"pairs": options.found_on, "data": None}))
         for course, step, (own, *other) in self._measure(lambda _: finding, is_new=True):
-            course.found[step] = Found.among(own)
+            course.found[step] = FoundCircuit.among(own)
             if other:
-                kinds = Found.among(other[0])
+                kinds = FoundCircuit.among(other[0])
                 course.others[step] = kinds[one_of("kind of pairs", str(options.found_on), kinds)]
         trying = {course: self._trying(course) for course in self.courses}
         for course, step, (rows,) in self._measure(lambda course: [trying[course]]):
             course.scores[step] = trying[course].scores(rows)
 
     def _measure(
-        self, probes_of: Callable[[Course], Sequence[Probe]], is_new: bool = False
-    ) -> Iterator[tuple[Course, int, list[list[Record]]]]:
+        self, probes_of: Callable[[CircuitHistory], Sequence[Probe]], is_new: bool = False
+    ) -> Iterator[tuple[CircuitHistory, int, list[list[Record]]]]:
         jobs = [(copy.copy(one.series), one.steps, probes_of(one)) for one in self.courses]
         owners = (course for course in self.courses for _ in course.steps)
         visited = self._tour.measure(jobs, is_new)
@@ -146,13 +146,13 @@ class Evolution:
             self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
             yield course, step, measured.rows
 
-    def _trying(self, course: Course) -> Trying:
+    def _trying(self, course: CircuitHistory) -> EvaluateCircuits:
         def circuits(kind: str) -> tuple[Circuit, ...]:
             found = [*course.history(kind).found.values(), *course.others.values()]
             return tuple(dict.fromkeys(one.circuit for one in found if one))
 
         wanted = tuple((kind, circuits(kind)) for kind in course.kinds)
-        return Trying(**self.options.searching(), circuits=wanted)
+        return EvaluateCircuits(**self.options.searching(), circuits=wanted)
 
     def sentences(self) -> list[str]:
         return [
@@ -162,7 +162,7 @@ class Evolution:
             for words in course.history(kind).sentences()
         ]
 
-    def crossed(self, course: Course) -> Iterator[Record]:
+    def crossed(self, course: CircuitHistory) -> Iterator[Record]:
         found_on, chance = self.options.found_on, None
         for history, step in itertools.product(map(course.history, course.kinds), course.steps):
             for found_at, theirs in (course.others or history.found).items():
@@ -182,25 +182,25 @@ class Evolution:
                     )
                 yield {"step": step} | as_record(row)
 
-    def _chance(self, course: Course, step: int) -> Chance:
+    def _chance(self, course: CircuitHistory, step: int) -> RandomCircuits:
         model = copy.copy(course.series).load(step, self._tour.backend).model
-        return Chance(Graph(model.network()), self.options.seed)
+        return RandomCircuits(Graph(model.network()), self.options.seed)
 
     def weigh_edges(self) -> None:
-        def weighing(course: Course) -> list[Probe]:
+        def weighing(course: CircuitHistory) -> list[Probe]:
             circuits = tuple(
                 ((step, kind), found.circuit)
                 for kind in course.kinds
                 for step, found in course.history(kind).circuits.items()
             )
             edges = tuple((kind, tuple(course.followed(kind))) for kind in course.kinds)
-            return [Weighing(**self.options.searching(), edges=edges, circuits=circuits)]
+            return [ScoreEdges(**self.options.searching(), edges=edges, circuits=circuits)]
 
         for course, step, (rows,) in self._measure(weighing):
             for row in rows:
                 course.effects[step, row["pairs"], (row["sender"], row["receiver"])] = row["effect"]
 
-    def edges(self, course: Course) -> Iterator[Record]:
+    def edges(self, course: CircuitHistory) -> Iterator[Record]:
         for kind in course.kinds:
             history = course.history(kind)
             for edge in course.followed(kind):

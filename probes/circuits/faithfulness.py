@@ -11,15 +11,15 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
+from interp.analysis.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.models.graph import Graph
-from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.options import IntegrationSteps, Metric, MostExamples, Seed, SmallestGap
-from interp.probes.own_data import OwnPairs
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from interp.analysis.metrics import scorer_for
+from interp.analysis.subject import Subject
 from interp.models.graph import Graph
 from interp.probes.causal.effects import Effect, effects
-from interp.probes.causal.metrics import scorer_for
 from interp.probes.circuits.search import EdgePatcher
-from interp.probes.subject import Subject
 from interp.statistics.intervals import FEWEST_EXAMPLES
 from interp.tasks.data import Pairs
 

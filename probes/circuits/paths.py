@@ -9,15 +9,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.metrics import Scorer, scorer_for
+from interp.analysis.options import Metric, Seed, SmallestGap
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.graph import Graph
-from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
-from interp.probes.causal.metrics import Scorer, scorer_for
-from interp.probes.options import Metric, Seed, SmallestGap
-from interp.probes.own_data import OwnPairs
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 

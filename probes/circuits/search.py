@@ -11,10 +11,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.models.forward import Trace
+from interp.analysis.data import in_chunks
+from interp.analysis.metrics import LOGIT_DIFF, Scorer
+from interp.models.forward.loop import Trace
 from interp.models.graph import Graph, node_of
-from interp.probes.causal.metrics import LOGIT_DIFF, Scorer
-from interp.probes.data import in_chunks
 from interp.tasks.data import Batch, Pairs
 
 Edges = Bool[Tensor, "sender receiver"]

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from interp.analysis.options import Keep, Metric, MostExamples, Search, Seed, SmallestGap
+from interp.analysis.own_data import OwnPairs
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.models.graph import Graph, node_of
 from interp.models.sites import head_name
-from interp.probes.base import Probe
 from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher, Edges
-from interp.probes.options import Keep, Metric, MostExamples, Search, Seed, SmallestGap
-from interp.probes.own_data import OwnPairs
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks.data import Pairs
 
@@ -45,7 +45,7 @@ def renamed(circuit: Iterable[Edge], names: dict[str, str]) -> Circuit:
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundCircuit:
     """One model's circuit for one kind of pairs."""
 
     circuit: Circuit
@@ -55,10 +55,10 @@ class Found:
     """So many of the circuit's first edges are worth an exact effect."""
 
     @classmethod
-    def among(cls, rows: Iterable[Record]) -> dict[str, Found | None]:
-        """From the rows of `Finding`, by the kind of pairs. Without a gap there is none."""
+    def among(cls, rows: Iterable[Record]) -> dict[str, FoundCircuit | None]:
+        """From the rows of `FindCircuit`, by the kind of pairs. Without a gap there is none."""
 
-        def of(row: Record) -> Found:
+        def of(row: Record) -> FoundCircuit:
             first, second = (tuple((s, r) for s, r in row[key]) for key in ("circuit", "again"))
             return cls(first, second, row["followed"])
 
@@ -69,7 +69,7 @@ class Found:
         return overlap(self.circuit, self.again)
 
 
-class Searching(OwnPairs):
+class SearchOptions(OwnPairs):
     """The options of `circuit` that say which circuit is found."""
 
     keep: Keep = 0.9
@@ -80,7 +80,7 @@ class Searching(OwnPairs):
     seed: Seed = 0
 
     def searching(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Searching.model_fields}
+        return {name: getattr(self, name) for name in SearchOptions.model_fields}
 
     def _halves(self, subject: Subject, pairs: Pairs) -> list[EdgePatcher]:
         """Those that `circuit` takes: one to search on, and one to score on."""
@@ -88,7 +88,7 @@ class Searching(OwnPairs):
         return halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
 
 
-class Finding(Searching, Probe):
+class FindCircuit(SearchOptions, Probe):
     """The circuit that `circuit` finds, and that on the other half of the pairs."""
 
     name = "finding"
@@ -118,7 +118,7 @@ class Finding(Searching, Probe):
         return [[graph.senders[s], graph.receivers[r]] for s, r in edges]
 
 
-class Trying(Searching, Probe):
+class EvaluateCircuits(SearchOptions, Probe):
     """Given circuits, scored on the half of the pairs that no search for them has seen."""
 
     name = "trying"
@@ -156,7 +156,7 @@ class Trying(Searching, Probe):
         }
 
 
-class Weighing(Searching, Probe):
+class ScoreEdges(SearchOptions, Probe):
     """What given edges each add to a checkpoint's circuit, whether or not they are in it."""
 
     name = "weighing"
@@ -189,7 +189,7 @@ def as_edges(graph: Graph, circuit: Iterable[Edge]) -> Edges:
     return edges
 
 
-class Chance:
+class RandomCircuits:
     """What random circuits of given sizes have in common.
 
     Circuits of different runs are compared after their heads are matched, which raises their

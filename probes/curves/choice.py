@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from interp.errors import NotApplicable, UsageError, one_of
-from interp.probes.curves.logs import Labels, Log, Series, read_log
-from interp.probes.curves.metric_names import HELD_OUT, Metric, metric_named
 from interp.probes.curves.scale import FEWEST_EVALUATIONS, Curve, Curves, Points, check_kind, scaled
 from interp.results import Record
 from interp.runs import events
-from interp.runs.series import Series as Checkpoints
-from interp.text.tables import column_key
+from interp.runs.series import Series
+from interp.tables.logs import Labels, Log, LoggedCurve, read_log
+from interp.tables.metric_names import HELD_OUT, Metric, metric_named
+from interp.text.delimited import column_key
 
 __all__ = ["Curve", "Curves", "curves_of", "read_curves"]
 
 T = TypeVar("T")
-Runs = dict[Labels, dict[Metric, Series]]
+Runs = dict[Labels, dict[Metric, LoggedCurve]]
 
 
-def curves_of(run: Checkpoints, train: str | None = None, test: str | None = None) -> Curves:
+def curves_of(run: Series, train: str | None = None, test: str | None = None) -> Curves:
     """A stored run's accuracies, or its losses where those were logged much more often."""
     if not run.history:
         raise NotApplicable(f"{run.title} has no training curves; give a CSV file of them.")
@@ -111,7 +111,7 @@ def _names(log: Log) -> list[str]:
     return list(dict.fromkeys(name for named in log.values() for name in named))
 
 
-def _pair(metrics: dict[Metric, Series]) -> tuple[Metric, Metric] | None:
+def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
     """Accuracies, unless losses were logged much more often."""
 
     def only(kind: str | None, splits: tuple[str | None, ...]) -> Metric | None:
@@ -142,7 +142,7 @@ def _by_qualifier(log: Log) -> Runs:
     """Columns such as `big_train_acc` and `big_test_acc` are a run of their own."""
     runs: Runs = {}
     for labels, named in log.items():
-        groups: dict[str, dict[Metric, Series]] = defaultdict(dict)
+        groups: dict[str, dict[Metric, LoggedCurve]] = defaultdict(dict)
         for name, series in named.items():
             if (metric := metric_named(name)).is_curve:
                 groups[metric.qualifier][metric] = series
@@ -157,7 +157,7 @@ def _by_qualifier(log: Log) -> Runs:
 def _asked_for(log: Log, names: dict[str, str]) -> Runs:
     """The metric named for each split, in every run; or in one, as in `base - train/acc`."""
     wanted = {split: column_key(name) for split, name in names.items()}
-    choices: dict[Labels, dict[str, tuple[str, Series]]] = defaultdict(dict)
+    choices: dict[Labels, dict[str, tuple[str, LoggedCurve]]] = defaultdict(dict)
     is_in_every_run = set(wanted.values()) <= set(map(column_key, _names(log)))
     for labels, named in log.items():
         run = "" if is_in_every_run else dict(labels).get("run", "")

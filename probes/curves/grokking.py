@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
+from interp.analysis.rows import as_record
 from interp.config import Config
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
 from interp.probes.curves.scale import FEWEST_EVALUATIONS, noise_of
-from interp.probes.rows import as_record
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import UsageError
-from interp.probes.curves.metric_names import Kind, Metric
+from interp.tables.metric_names import Kind, Metric
 
 Points = dict[float, float]
 """The value at each step."""

@@ -11,15 +11,9 @@ import torch
 from torch import Tensor
 
 from interp import limits
-from interp.errors import UsageError, briefly, one_of
-from interp.models.devices import outside_inference_mode
-from interp.models.places import Place
-from interp.models.shape import ModelShape
-from interp.models.sites import KINDS, SCORED
-from interp.positions import from_the_start, present
-from interp.probes import passes
-from interp.probes.memo import Memo
-from interp.probes.options import (
+from interp.analysis import passes
+from interp.analysis.memo import Memo
+from interp.analysis.options import (
     Answers,
     AnyPlaces,
     Data,
@@ -29,17 +23,23 @@ from interp.probes.options import (
     Prompts,
     Split,
 )
-from interp.probes.own_data import OwnData
-from interp.probes.selection import places_in, told_apart
-from interp.probes.subject import Subject
-from interp.probes.survey import chosen_checkpoints
+from interp.analysis.own_data import OwnData
+from interp.analysis.selection import places_in, told_apart
+from interp.analysis.subject import Subject
+from interp.analysis.survey import chosen_checkpoints
+from interp.errors import UsageError, hide_traceback, one_of
+from interp.models.devices import outside_inference_mode
+from interp.models.places import Place
+from interp.models.shape import ModelShape
+from interp.models.sites import KINDS, SCORED
+from interp.positions import from_the_start, present
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
 from interp.tasks.data import PADDING, Batch
+from interp.text.delimited import Row
 from interp.text.lists import as_text
-from interp.text.tables import Row
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,7 +66,7 @@ class _Request(OwnData):
         return Batch.of(form.stacked(rows), torch.zeros(len(rows)))[: self.examples]
 
 
-@briefly
+@hide_traceback
 @outside_inference_mode()
 def activations(
     source: Source,

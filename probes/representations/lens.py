@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.options import Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.probes.base import Probe
-from interp.probes.data import in_chunks
-from interp.probes.options import Split
-from interp.probes.own_data import OwnData
 from interp.probes.representations.streams import scored_streams
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.tasks import scoring
 

@@ -10,14 +10,14 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
+from interp.analysis.options import MostExamples, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
-from interp.probes.base import Probe
-from interp.probes.options import MostExamples, Seed, Split
-from interp.probes.own_data import OwnData
 from interp.probes.representations.streams import scored_streams
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
 from interp.results import Record
 from interp.statistics.intervals import FEWEST_EXAMPLES
 from interp.tasks.data import Batch

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from interp.probes.base import Probe
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
 from interp.probes.representations.streams import scored_streams
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
 from interp.tasks.scoring import at_readout
 
 

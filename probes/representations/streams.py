@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
 from interp.models.model import Model
 from interp.models.sites import SCORED, Site
-from interp.probes.data import in_chunks
 from interp.tasks.data import Batch
 
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
+from interp.analysis.provenance import described_options
+from interp.analysis.resources import resources
+from interp.analysis.survey import chosen_checkpoints
+from interp.analysis.tour import Progress, Tour
 from interp.errors import UsageError
 from interp.models.devices import outside_inference_mode
-from interp.probes.circuits.tracking import Searching
-from interp.probes.method import described_options
-from interp.probes.resources import resources
+from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds import heads, representations
 from interp.probes.seeds.circuits import Circuits, SharedEdge, Transfer
 from interp.probes.seeds.cohort import Cohort, TwoRuns, entrants_of
-from interp.probes.survey import chosen_checkpoints
-from interp.probes.tour import Progress, Tour
 from interp.results import Record, Result, plain
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
@@ -47,7 +47,7 @@ _MOST_ROWS = 1_000_000
 """The largest table that `align` builds. It takes about half a gigabyte of memory."""
 
 
-class AlignOptions(Searching):
+class AlignOptions(SearchOptions):
     """Match the heads of several runs, and compare their solutions.
 
     Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.

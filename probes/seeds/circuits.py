@@ -9,19 +9,19 @@ from functools import cached_property
 
 import numpy as np
 
+from interp.analysis.rows import as_record
 from interp.errors import NotApplicable
 from interp.models.graph import Graph
 from interp.probes.circuits.tracking import (
-    Chance,
     Circuit,
     Edge,
-    Finding,
-    Found,
-    Trying,
+    EvaluateCircuits,
+    FindCircuit,
+    FoundCircuit,
+    RandomCircuits,
     overlap,
     renamed,
 )
-from interp.probes.rows import as_record
 from interp.probes.seeds.cohort import Cohort
 from interp.results import Record
 
@@ -65,9 +65,9 @@ class Circuits:
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
         self._names = cohort.portraits[0].names
-        probes = [Finding(**cohort.options.searching())] * len(cohort.entrants)
-        each = [Found.among(rows) for rows in cohort.measure(probes)]
-        self.found: dict[str, dict[int, Found]] = {}
+        probes = [FindCircuit(**cohort.options.searching())] * len(cohort.entrants)
+        each = [FoundCircuit.among(rows) for rows in cohort.measure(probes)]
+        self.found: dict[str, dict[int, FoundCircuit]] = {}
         for kind in dict.fromkeys(kind for own in each for kind in own):
             found = {index: one for index, own in enumerate(each) if (one := own.get(kind))}
             self.found |= {kind: found} if len(found) > 1 else {}
@@ -82,8 +82,8 @@ class Circuits:
             )
 
     @cached_property
-    def _chance(self) -> Chance:
-        return Chance(
+    def _chance(self) -> RandomCircuits:
+        return RandomCircuits(
             Graph(self.cohort.first.network), self.cohort.options.seed, matches_heads=True
         )
 
@@ -135,12 +135,12 @@ class Circuits:
             }
             return own | {None: self._moved(agreed[kind][1], agreed[kind][0], into)}
 
-        def trying(into: int) -> Trying:
+        def trying(into: int) -> EvaluateCircuits:
             kinds = (kind for kind, found in self.found.items() if into in found)
             wanted = tuple(
                 (kind, tuple(dict.fromkeys(offered(kind, into).values()))) for kind in kinds
             )
-            return Trying(**cohort.options.searching(), circuits=wanted)
+            return EvaluateCircuits(**cohort.options.searching(), circuits=wanted)
 
         probes, rows = [trying(into) for into in range(count)], []
         for into, tried in enumerate(cohort.measure(probes)):

@@ -14,29 +14,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.analysis import passes
+from interp.analysis.metrics import SCORERS
+from interp.analysis.probe import Probe
+from interp.analysis.selection import told_apart
+from interp.analysis.subject import Subject
+from interp.analysis.tour import Job, Tour
 from interp.errors import NotApplicable, UsageError
 from interp.models.model import Model
-from interp.probes import passes
-from interp.probes.base import Probe
-from interp.probes.causal.metrics import SCORERS
 from interp.probes.circuits.alignment import (
+    HeadSignatures,
     Matching,
     Null,
-    Portrait,
     before_training,
     watched_examples,
 )
-from interp.probes.circuits.tracking import Searching
+from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds.starts import number_starts
-from interp.probes.selection import told_apart
-from interp.probes.subject import Subject
-from interp.probes.tour import Job, Tour
 from interp.results import Record
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.statistics.intervals import Estimate
 from interp.tasks.data import Batch
-from interp.tasks.labels import token_rows
+from interp.tasks.sequence.labels import token_rows
 
 _SHORTFALL = 0.2
 """Two accuracies that differ by more than this are of different tasks or solutions."""
@@ -46,7 +46,7 @@ _OWN_EXAMPLES = 256
 
 
 @dataclass(frozen=True)
-class Entrant:
+class RunAtStep:
     name: str
     series: Series
     """Never loaded itself, since it would then hold its data."""
@@ -66,20 +66,20 @@ class TwoRuns:
     step_b: int | None
 
 
-def entrants_of(chosen: Sequence[tuple[Series, list[Any]]]) -> list[Entrant]:
+def entrants_of(chosen: Sequence[tuple[Series, list[Any]]]) -> list[RunAtStep]:
     listed = [(series, step) for series, steps in chosen for step in steps]
     titles = [series.title for series, _ in listed]
     names = [
         title if step is None or titles.count(title) == 1 else f"{title}@{step}"
         for title, (_, step) in zip(titles, listed, strict=True)
     ]
-    return [Entrant(name, *one) for name, one in zip(told_apart(names), listed, strict=True)]
+    return [RunAtStep(name, *one) for name, one in zip(told_apart(names), listed, strict=True)]
 
 
 class Cohort:
     """It holds one model at a time, beside the first. Each fact about them is worked out once."""
 
-    def __init__(self, entrants: list[Entrant], options: Searching, tour: Tour) -> None:
+    def __init__(self, entrants: list[RunAtStep], options: SearchOptions, tour: Tour) -> None:
         if len(entrants) < 2:
             raise UsageError("Name a study, or two runs or more, to compare with one another.")
         self.entrants, self.options, self.tour = entrants, options, tour
@@ -132,7 +132,7 @@ class Cohort:
         if len({one.run for one in self.entrants}) < len(self.entrants):
             raise UsageError("This view's test counts each run once; name one step of each.")
 
-    def subject(self, entrant: Entrant) -> Subject:
+    def subject(self, entrant: RunAtStep) -> Subject:
         series = copy.copy(entrant.series)
         return Subject(series, entrant.step, self.tour.backend, [entrant.step], self.notes)
 
@@ -165,7 +165,7 @@ class Cohort:
             self._is_entered, self.trained_on = True, trained_on
             self.note(self._about_the_inputs(trained_on))
 
-    def _check_task(self, entrant: Entrant, subject: Subject, common: float) -> None:
+    def _check_task(self, entrant: RunAtStep, subject: Subject, common: float) -> None:
         if self.options.data is not None or subject.dataset is None:
             return
         batch = subject.held_out(typical=True)[:_OWN_EXAMPLES]
@@ -215,7 +215,7 @@ class Cohort:
         return watched_examples(self.batch, self.first.shape)
 
     @cached_property
-    def _measured(self) -> list[tuple[Portrait, Null]]:
+    def _measured(self) -> list[tuple[HeadSignatures, Null]]:
         """Each run's heads, and the null for runs with its initialisation and its clamps."""
         nulls: dict[Hashable, Null] = {}
         measured = []
@@ -227,11 +227,11 @@ class Cohort:
                     "The null needs untrained models, and our own forward pass lacks this "
                     "architecture."
                 )
-            measured.append((Portrait.of(model, self.batch, self._watched), nulls[key]))
+            measured.append((HeadSignatures.of(model, self.batch, self._watched), nulls[key]))
         return measured
 
     @cached_property
-    def portraits(self) -> list[Portrait]:
+    def portraits(self) -> list[HeadSignatures]:
         return [portrait for portrait, _ in self._measured]
 
     @cached_property

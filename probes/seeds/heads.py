@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interp.analysis.rows import as_record
 from interp.errors import NotApplicable
 from interp.probes.circuits.alignment import Null
-from interp.probes.rows import as_record
 from interp.probes.seeds.cohort import Cohort
 from interp.results import Record
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from interp.analysis.rows import as_record
+from interp.analysis.untrained import untrained_models
 from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.probes.circuits.alignment import before_training
 from interp.probes.representations.streams import scored_streams
-from interp.probes.rows import as_record
 from interp.probes.seeds.cohort import Cohort
 from interp.probes.spectra.spectrum import Spectrum
-from interp.probes.untrained import untrained_models
 from interp.results import Record
 from interp.tasks.data import Batch
 

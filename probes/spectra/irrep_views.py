@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from interp.probes.base import Probe
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.probes.spectra.irreps import Decomposition
-from interp.probes.subject import Subject
 from interp.tasks.groups.irreps import shares
 from interp.tasks.scoring import losses
 

@@ -11,14 +11,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.subject import Subject
 from interp.models.network import Network
 from interp.models.sites import SCORED, Site
-from interp.probes.data import in_chunks
-from interp.probes.subject import Subject
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.group import tokens
 from interp.tasks.groups.group import Group
 from interp.tasks.groups.irreps import Irrep, irreps
+from interp.tasks.groups.task import tokens
 from interp.tasks.scoring import correct, losses
 
 KEY, GENERALISED = 0.005, 0.9

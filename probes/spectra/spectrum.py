@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
+from interp.analysis.options import Seed
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
-from interp.probes.base import Probe
 from interp.probes.family import family_named, family_names, family_of
-from interp.probes.options import Seed
-from interp.probes.subject import Subject
 from interp.results import Record
 
 

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp import limits
+from interp.analysis.subject import Subject
 from interp.probes.spectra.degrees import estimated_weights
-from interp.probes.subject import Subject
 from interp.statistics.intervals import Estimate
 from interp.tasks.boolean import (
     Terms,

@@ -15,16 +15,16 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
+from interp.analysis.contents import model_content
+from interp.analysis.options import Seed
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.network import Network
-from interp.probes.base import Probe
-from interp.probes.options import Seed
-from interp.probes.subject import Subject
 from interp.probes.weights.pac_bayes import SIGMAS, certificate, complexity
 from interp.probes.weights.sharpness import mean_loss, noise_like, rise_under_noise, subsets
 from interp.results import Record
-from interp.runs.contents import model_content
 from interp.runs.prior import in_prior
 from interp.runs.series import Series
 from interp.tasks.data import Batch

@@ -10,21 +10,21 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from interp.analysis.data import in_chunks
+from interp.analysis.options import Seed, SmallestGap, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
+from interp.analysis.subject import Subject
+from interp.analysis.survey import survey
 from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError
-from interp.models import components
 from interp.models.model import Model
 from interp.models.network import Network
-from interp.models.weights import Weights
-from interp.probes.base import Probe
+from interp.models.weights import components
+from interp.models.weights.state_dict import Weights
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
-from interp.probes.circuits.alignment import Matching, Null, Portrait, watched_examples
-from interp.probes.data import in_chunks
-from interp.probes.options import Seed, SmallestGap, Split
-from interp.probes.own_data import OwnData
-from interp.probes.rows import optional
-from interp.probes.subject import Subject
-from interp.probes.survey import survey
+from interp.probes.circuits.alignment import HeadSignatures, Matching, Null, watched_examples
 from interp.probes.weights.kinship import are_related, circuit_changes
 from interp.results import Record, Result
 from interp.runs.layout import Folder
@@ -133,7 +133,9 @@ class Difference(DiffOptions, Probe):
         null = subject.once(key, lambda: Null.of(models, batch, watched, self.seed))[0]
         if np.isnan(null):
             subject.note("`match` is undefined, since there is no null for this architecture.")
-        partners = Matching(*(Portrait.of(model, batch, watched) for model in models)).partners
+        partners = Matching(
+            *(HeadSignatures.of(model, batch, watched) for model in models)
+        ).partners
         return [
             MatchedHead(head, match=other if value > null else None, similarity=value, null=null)
             for head, other, value in partners

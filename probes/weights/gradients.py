@@ -9,14 +9,14 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.analysis.data import in_chunks
+from interp.analysis.options import MostExamples
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
-from interp.models import components
 from interp.models.network import Network
-from interp.probes.base import Probe
-from interp.probes.data import in_chunks
-from interp.probes.options import MostExamples
-from interp.probes.subject import Subject
+from interp.models.weights import components
 from interp.results import Record
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss

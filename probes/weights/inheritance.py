@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
-from interp.probes.base import Probe
 from interp.probes.family import family_of
-from interp.probes.subject import Subject
 from interp.probes.weights.kinship import circuit_changes
 from interp.results import Record
 from interp.runs.run import Run

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from interp.analysis.subject import Subject
 from interp.models.network import Network
-from interp.models.weights import Weights, is_matrix
-from interp.probes.subject import Subject
+from interp.models.weights.state_dict import Weights, is_matrix
 from interp.runs.series import Series, Steps
 
 

@@ -16,17 +16,17 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from interp import limits
+from interp.analysis.data import in_chunks
+from interp.analysis.options import MostExamples, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import UsageError
 from interp.kernel.compiler import NoKernel
-from interp.models import components
 from interp.models.network import Network
-from interp.models.weights import flatten
-from interp.probes.base import Probe
-from interp.probes.data import in_chunks
-from interp.probes.options import MostExamples, Seed, Split
-from interp.probes.own_data import OwnData
-from interp.probes.subject import Subject
+from interp.models.weights import components
+from interp.models.weights.state_dict import flatten
 from interp.probes.weights.gradients import parameters_in
 from interp.probes.weights.sharpness import check_sampling, noise_like
 from interp.results import Record, Result

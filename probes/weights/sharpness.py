@@ -14,12 +14,12 @@ from pydantic import Field
 from torch import Tensor
 
 from interp import limits
+from interp.analysis.options import MostExamples, Seed, Split
+from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.models.network import Network
-from interp.probes.base import Probe
-from interp.probes.options import MostExamples, Seed, Split
-from interp.probes.own_data import OwnData
-from interp.probes.subject import Subject
 from interp.probes.weights.gradients import loss_shares
 from interp.results import Record
 from interp.tasks.data import Batch

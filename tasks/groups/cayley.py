@@ -10,9 +10,9 @@ import numpy as np
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks.groups.group import Group
+from interp.text.delimited import Line
 from interp.text.grids import read_grids
 from interp.text.numerals import whole_number
-from interp.text.tables import Line
 
 
 def read_group(path: Path) -> Group:

@@ -9,8 +9,8 @@ import numpy as np
 from interp.config import why_commas_are_unclear
 from interp.errors import UsageError
 from interp.text import lists, numerals
+from interp.text.delimited import Line, Row, column_key
 from interp.text.grids import read_grids
-from interp.text.tables import Line, Row, column_key
 
 
 def read_split(path: Path, order: int) -> np.ndarray:

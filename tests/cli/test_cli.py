@@ -14,7 +14,7 @@ from planted import TINY, TINY_FLAGS
 import interp
 from interp.cli.captions import caption_of
 from interp.cli.main import app
-from interp.text.layout import laid_out
+from interp.text.table_layout import laid_out
 
 COMMANDS = typer.main.get_command(app).commands
 

@@ -19,8 +19,8 @@ from interp.charts.draw import draw
 from interp.charts.views import View
 from interp.cli.main import app
 from interp.cli.overview import QUESTIONS
-from interp.docstrings import summary_of
-from interp.text.layout import laid_out
+from interp.text.docstrings import summary_of
+from interp.text.table_layout import laid_out
 
 
 def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):

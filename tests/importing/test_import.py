@@ -10,8 +10,8 @@ from planted import TINY, column, random_batch, random_network
 from safetensors.torch import save_file
 
 import interp
-from interp.models.folding import folded
 from interp.models.lens import to_lens
+from interp.models.weights.folding import folded
 from interp.tasks.data import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")

@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 import interp
 from interp.importing.pickles import Skipped, load_plain
 from interp.importing.rotary import rotary_settings
-from interp.models.layouts import rotary_tables
+from interp.models.weights.layouts import rotary_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 WEIGHTS, EARLY = random_network().weights, random_network(1).weights

@@ -9,7 +9,7 @@ import torch
 from planted import random_network
 
 import interp
-from interp.runs.steps import steps_named
+from interp.runs.checkpoint_steps import steps_named
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
 MODELS = [random_network(seed, layers=1, d_mlp=0).weights for seed in range(4)]

@@ -9,8 +9,8 @@ from planted import random_batch, random_network
 from interp import Edit
 from interp.kernel import compiler
 from interp.kernel.compiler import has_compiler
-from interp.models import compiled
-from interp.models.compiled import Compiled
+from interp.models.forward import compiled
+from interp.models.forward.compiled import Compiled
 from interp.models.model import FastModel
 
 pytestmark = pytest.mark.skipif(not has_compiler(), reason="there is no C++ compiler")

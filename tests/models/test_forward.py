@@ -10,12 +10,12 @@ from planted import architectures, random_batch, random_network
 
 import interp
 from interp import Batch, Edit, Site
-from interp.models import components
 from interp.models.lens import to_lens
 from interp.models.model import FastModel
 from interp.models.network import Network
 from interp.models.sites import KINDS
-from interp.models.weights import flatten, views
+from interp.models.weights import components
+from interp.models.weights.state_dict import flatten, views
 from interp.runs.in_memory import model_of
 
 IS_VERSION_3 = version("transformer-lens").startswith("3.")

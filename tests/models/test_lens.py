@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import interp
 from interp.models.lens import Lens, LensModel, to_lens
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.tasks.data import Batch
 from interp.training.engines import LensEngine, TorchEngine
 

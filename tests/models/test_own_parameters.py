@@ -10,7 +10,7 @@ from planted import random_batch, random_network
 
 import interp
 from interp import Batch, NotApplicable, UsageError
-from interp.models.parametrisation import Parametrisation
+from interp.models.weights.parametrisation import Parametrisation
 from interp.probes.weights.gradients import mean_gradient
 from interp.probes.weights.llc import _engine, _InOwnParameters
 

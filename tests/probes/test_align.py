@@ -13,7 +13,7 @@ import interp
 from interp.models.clamps import Clamp
 from interp.models.lens import to_lens
 from interp.models.network import Network
-from interp.models.weights import initial_weights
+from interp.models.weights.state_dict import initial_weights
 from interp.probes.circuits.alignment import Null
 from interp.probes.seeds.heads import _contrast, _groups
 from interp.tasks.data import Dataset

@@ -11,8 +11,8 @@ from tiny_text import ids, text_model, token
 
 import interp
 from interp.models.lens import Lens
+from interp.tables.examples import Format, read_examples
 from interp.tasks import scoring
-from interp.tasks.examples import Format, read_examples
 
 CLASSES = Format(vocabulary=10, context=5, outputs=20)
 YEARS = (12, 33, 52, 70, 85, 97)

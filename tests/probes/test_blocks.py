@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from planted import TINY, architectures, column, random_batch, random_network, random_pairs
 
 import interp
-from interp.models.folding import folded
 from interp.models.graph import Graph
+from interp.models.weights.folding import folded
 from interp.probes.circuits.search import EdgePatcher
 from interp.probes.registry import ANALYSES
 

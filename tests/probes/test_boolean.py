@@ -4,8 +4,8 @@ import torch
 from planted import column, random_batch, random_network
 
 import interp
-from interp.models.construction import construction
-from interp.models.weights import flatten
+from interp.models.weights.construction import construction
+from interp.models.weights.state_dict import flatten
 from interp.probes.spectra.walsh import walsh_hadamard
 from interp.probes.weights import pac_bayes
 from interp.probes.weights.gradients import loss_shares

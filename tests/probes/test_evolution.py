@@ -6,8 +6,8 @@ import pytest
 from planted import TINY, column, gate, gate_pairs, study_of
 
 import interp
-from interp.probes.circuits.changes import History
-from interp.probes.circuits.tracking import Found
+from interp.probes.circuits.changes import CircuitChanges
+from interp.probes.circuits.tracking import FoundCircuit
 
 PAIRS = gate_pairs(64)
 
@@ -122,12 +122,12 @@ def sentences(*circuits, shared=(), kept=lambda found_at, step: 0.1):
     """Each circuit is a path of heads, beside the edges `shared`. Every ceiling is 0.5 or less."""
     paths = [["embed", *heads.split(), "logits"] for heads in circuits]
     edges = [(*zip(path, path[1:], strict=False), *shared) for path in paths]
-    found = {step: Found(one, one[: len(one) // 2], 0) for step, one in enumerate(edges)}
+    found = {step: FoundCircuit(one, one[: len(one) // 2], 0) for step, one in enumerate(edges)}
     scores = {
         step: {one: (1.0 if one == own else kept(at, step),) * 3 for at, one in enumerate(edges)}
         for step, own in enumerate(edges)
     }
-    return History("rule", found, scores).sentences()
+    return CircuitChanges("rule", found, scores).sentences()
 
 
 def test_failures_are_told_though_most_edges_stay():

@@ -6,9 +6,9 @@ import torch
 from planted import column, gate, gate_pairs, random_network, random_pairs
 
 import interp
+from interp.models.forward.tensors import pick
 from interp.models.graph import Graph
 from interp.models.lens import to_lens
-from interp.models.tensors import pick
 from interp.probes.circuits import search
 from interp.probes.circuits.faithfulness import SHARES
 from interp.tasks.scoring import logit_diff

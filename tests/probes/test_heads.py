@@ -17,10 +17,10 @@ from planted import (
 from scipy.stats import spearmanr
 
 import interp
-from interp.models.folding import folded
+from interp.models.forward.parts import Parts
 from interp.models.lens import to_lens
-from interp.models.parts import Parts
 from interp.models.shape import ModelShape
+from interp.models.weights.folding import folded
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.statistics.ranks import spearman, spearman_null

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import interp
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.runs.prior import in_prior
 from interp.tasks.boolean import BooleanTask
 

@@ -10,9 +10,9 @@ from planted import TINY, blank, column, random_batch, random_network, saved
 
 import interp
 from interp.models.clamps import Clamp
-from interp.models.folding import folded
 from interp.models.model import FastModel
 from interp.models.network import Network
+from interp.models.weights.folding import folded
 from interp.tasks.data import Batch
 
 TOKENS, LENGTH = 33, 9

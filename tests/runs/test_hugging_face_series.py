@@ -17,7 +17,7 @@ import transformers
 import interp
 from interp import InterpWarning, UsageError
 from interp.models.lens.saved import Saved
-from interp.runs.steps import step_named
+from interp.runs.checkpoint_steps import step_named
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import interp
 from interp.runs import trainer_log
-from interp.runs.steps import steps_named
+from interp.runs.checkpoint_steps import steps_named
 from interp.runs.trainer_lineage import why_not_one_training
 from interp.runs.trainer_log import held_out_set, logged
 

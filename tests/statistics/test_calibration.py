@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy import stats
 
+from interp.analysis.subject import Subject
 from interp.models.sites import Site
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.effects import effects
@@ -15,7 +16,6 @@ from interp.probes.causal.patching import patched_margins
 from interp.probes.causal.trials import Trials
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
-from interp.probes.subject import Subject
 from interp.statistics import event_times, intervals, over_seeds
 from interp.statistics.ranks import spearman, spearman_null
 from interp.tasks.boolean import evaluate_terms

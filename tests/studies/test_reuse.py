@@ -155,7 +155,7 @@ def test_a_retrained_donor_is_noticed_and_a_renamed_one_is_found():
 
 
 def test_a_fork_is_no_kin_of_its_parents_namesake():
-    from interp.probes.subject import Subject
+    from interp.analysis.subject import Subject
     from interp.probes.weights.kinship import are_related
 
     trained("p")

@@ -8,15 +8,15 @@ import torch
 from planted import TINY, random_batch, random_network
 
 import interp
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.runs.study import Study
 from interp.studies.estimate import estimate
-from interp.studies.jobs import Job, Seat
+from interp.studies.jobs import Job, StackSlot
 from interp.studies.stacks import is_stacked, stacks
 from interp.tasks.data import Batch
 from interp.training import stack
 from interp.training.autograd_engines import TorchEngine
-from interp.training.steps import Request
+from interp.training.coroutine import GradientRequest
 
 TASK = """
 import interp
@@ -123,7 +123,9 @@ def request_of(seed, count=24, **kind):
         positions = torch.tensor([5, 1, 3]).expand(count, -1)
         batch = Batch(batch.inputs, batch.targets.expand(-1, 3), positions, mask=mask)
     engine = TorchEngine(network.spec, flatten(network.spec, network.weights), batch)
-    return Request(engine, torch.arange(seed, seed + 16), torch.linspace(0.5, 2 + seed, count))
+    return GradientRequest(
+        engine, torch.arange(seed, seed + 16), torch.linspace(0.5, 2 + seed, count)
+    )
 
 
 @pytest.mark.parametrize(
@@ -150,8 +152,8 @@ def test_a_shared_pass_gives_each_its_own_gradient_even_beside_one_that_diverged
 
 def test_runs_on_a_gpu_are_stacked_by_cell_as_far_as_memory_allows(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (4 * 10**9, 0))
-    on_gpu = Job("runs/a-seed0", {}, 0, memory=1, seat=Seat("cuda", 10**9))
-    on_cpu, unstackable = replace(on_gpu, seat=Seat("cpu", 1)), replace(on_gpu, seat=None)
+    on_gpu = Job("runs/a-seed0", {}, 0, memory=1, seat=StackSlot("cuda", 10**9))
+    on_cpu, unstackable = replace(on_gpu, seat=StackSlot("cpu", 1)), replace(on_gpu, seat=None)
     assert [is_stacked(job, None) for job in (on_gpu, on_cpu, unstackable)] == [True, False, False]
     assert not is_stacked(on_gpu, False)
     other = replace(on_gpu, folder="runs/b-seed0")

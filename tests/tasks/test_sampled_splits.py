@@ -8,7 +8,7 @@ import interp
 from interp.runs import events
 from interp.tasks.base import evaluate
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.labels import token_rows
+from interp.tasks.sequence.labels import token_rows
 
 
 class ShortOrLong(interp.SequenceTask):

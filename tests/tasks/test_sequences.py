@@ -13,7 +13,7 @@ from planted import same_files, study_of
 
 import interp
 from interp.tasks.induction import Recall, Repeat
-from interp.tasks.labels import token_rows
+from interp.tasks.sequence.labels import token_rows
 from interp.tasks.sorting import Sort
 
 SMALL = {"task.held_out": 32, "train.batch": 16, "train.eval_every": 5, "train.save_every": 5}

@@ -10,8 +10,8 @@ import torch
 
 import interp
 from interp.config import refuse_unclear_commas
+from interp.tables.examples import Format, read_examples
 from interp.tasks.boolean import terms_of
-from interp.tasks.examples import Format, read_examples
 from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.splits import read_split
 from interp.tasks.registry import make_task

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 
 import interp
 from interp.studies.seeds import seeds_of
-from interp.text.tables import read_rows, to_csv
+from interp.text.delimited import read_rows, to_csv
 
 AWKWARD = ["-wd", "=1+1", "'=1", "''@", "'tis", " x", " +x", 'a, "b",', "two\nlines", "(1", "[1,2]"]
 LOOK_ALIKES = ["1e3", "007", "true", "0.10", "0.1", "1,000", "0,5", "nan"]

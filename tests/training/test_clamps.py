@@ -8,8 +8,8 @@ from planted import TINY, column, same_files, study_of
 
 import interp
 from interp import Edit, InterpWarning, NotApplicable, UsageError
+from interp.models.forward.tensors import pick
 from interp.models.network import Network
-from interp.models.tensors import pick
 
 SMALL = {"task.held_out": 32, "train.batch": 16, "train.eval_every": 5, "train.engine": "torch"}
 SMALL |= {"train.save_every": 5, "model.d_mlp": 16}

@@ -11,7 +11,7 @@ import interp
 from interp.kernel.compiler import NoKernel
 from interp.models import devices
 from interp.models.network import Network
-from interp.models.weights import flatten, views
+from interp.models.weights.state_dict import flatten, views
 from interp.tasks.data import Batch
 from interp.tasks.scoring import losses
 from interp.training import autograd_engines

@@ -9,7 +9,7 @@ import torch
 from planted import TINY
 
 import interp
-from interp.models.weights import flatten
+from interp.models.weights.state_dict import flatten
 from interp.storage import write_tensors
 
 SMALL = TINY | {"train.save_every": 3, "train.eval_every": 4}

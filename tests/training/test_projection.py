@@ -5,7 +5,7 @@ import torch
 from planted import TINY
 
 import interp
-from interp.models import components
+from interp.models.weights import components
 from interp.probes.weights.gradients import mean_gradient
 from interp.storage import read_tensors
 from interp.training.optimiser import without_conflict

@@ -12,9 +12,9 @@ import torch
 from planted import TINY, TINY_FLAGS, same_files
 
 import interp
-from interp.models import components
 from interp.models.network import Network
-from interp.models.weights import flatten, views
+from interp.models.weights import components
+from interp.models.weights.state_dict import flatten, views
 from interp.probes.weights.gradients import mean_gradient
 from interp.runs import events
 from interp.runs.writer import locked

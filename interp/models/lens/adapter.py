@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.models import layouts
+from interp.models.forward.parts import is_padding
+from interp.models.forward.tensors import pick
 from interp.models.lens import native, tokenizer
 from interp.models.network import Network
-from interp.models.parts import is_padding
 from interp.models.spec import ModelSpec
-from interp.models.tensors import pick
-from interp.models.weights import Weights
+from interp.models.weights import layouts
+from interp.models.weights.state_dict import Weights
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
 _LIBRARIES = ("transformer_lens", "transformers")

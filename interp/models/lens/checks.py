@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
+from interp.models.forward.tensors import refuse_if_not_numbers
 from interp.models.lens.taps import Tap
 from interp.models.lens.trials import NORMED, Trials
-from interp.models.tensors import refuse_if_not_numbers
 
 T = TypeVar("T")
 

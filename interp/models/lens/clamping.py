@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.models.editor import Editor, LastingEdit
+from interp.models.forward.editor import Editor, LastingEdit
 from interp.models.lens.adapter import Lens
 from interp.models.network import Network
 from interp.models.sites import SCORED

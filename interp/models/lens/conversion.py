@@ -14,13 +14,13 @@ from torch import Tensor
 
 from interp import limits
 from interp.errors import NotApplicable, UsageError
+from interp.models.forward.tensors import refuse_if_not_numbers, unshifted
 from interp.models.lens.adapter import Lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.lens.parameters import parametrisation_of
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.models.tensors import refuse_if_not_numbers, unshifted
-from interp.models.weights import Weights, checked, is_bias
+from interp.models.weights.state_dict import Weights, checked, is_bias
 
 
 def converted(lens: Lens) -> Network:

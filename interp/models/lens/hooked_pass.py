@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from interp.models.editor import Editor
-from interp.models.forward import Trace
+from interp.models.forward.editor import Editor
+from interp.models.forward.loop import Trace
 from interp.models.lens.adapter import Lens
 from interp.models.lens.checks import PlaceChecks
 from interp.models.lens.taps import tapped_logits

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from interp.authorship import patches
 from interp.errors import NotApplicable
-from interp.models.editor import Editor
 from interp.models.edits import Edit
-from interp.models.forward import Trace
-from interp.models.layouts import is_buffer
+from interp.models.forward.editor import Editor
+from interp.models.forward.loop import Trace
+from interp.models.forward.tensors import are_close
 from interp.models.lens.adapter import Lens
 from interp.models.lens.checks import PlaceChecks, UnsoundHook
 from interp.models.lens.conversion import converted, verify, verify_on
@@ -29,8 +29,8 @@ from interp.models.model import DirectPath, FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
-from interp.models.tensors import are_close
-from interp.models.weights import Weights
+from interp.models.weights.layouts import is_buffer
+from interp.models.weights.state_dict import Weights
 from interp.storage import content_digest
 
 _SHORTEST_CHECK = 12

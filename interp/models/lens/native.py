@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights.state_dict import Weights
 
 _BIAS_HOOKS = {"b_in": "mlp.hook_post", "b_out": "hook_mlp_out"}
 

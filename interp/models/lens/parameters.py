@@ -9,9 +9,9 @@ from dataclasses import replace
 import torch
 
 from interp.models.lens.adapter import Lens
-from interp.models.parametrisation import Parametrisation, share_memory, ties_among
 from interp.models.spec import ModelSpec
-from interp.models.weights import Weights
+from interp.models.weights.parametrisation import Parametrisation, share_memory, ties_among
+from interp.models.weights.state_dict import Weights
 
 
 def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Parametrisation:

@@ -19,9 +19,9 @@ import torch
 
 from interp.errors import NotApplicable, UsageError, is_out_of_memory
 from interp.models.devices import choose_device
+from interp.models.forward.tensors import are_close
 from interp.models.lens.library import lens_library
 from interp.models.lens.tokenizer import added_prefix
-from interp.models.tensors import are_close
 
 TOKENIZER_FILES = (
     "tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt",

@@ -1,0 +1,1 @@
+"""Our own forward pass, which runs a model with any edits."""

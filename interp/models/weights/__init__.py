@@ -1,0 +1,1 @@
+"""A model's weights: their names, layouts and equivalent forms."""

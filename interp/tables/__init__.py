@@ -1,0 +1,1 @@
+"""Readers of users' tables: examples, pairs, prompts and training logs."""

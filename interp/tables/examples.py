@@ -1,0 +1,234 @@
+"""A user's own examples and pairs, from CSV or a data frame."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from interp.errors import UsageError
+from interp.tables.answer_sets import set_members
+from interp.tables.answers import split_rows
+from interp.tables.columns import INPUTS, Note, Sheet, Table as Table, read_sheet
+from interp.tables.reading import Reading
+from interp.tables.tokenizing import Tokenizing
+from interp.tasks.data import PADDING, Batch, Pairs, padded
+from interp.text import lists
+from interp.text.delimited import Row
+from interp.text.tokenizer import Tokenizer
+
+
+def _unheard(sentence: str) -> None:
+    """For a caller that shows no notes."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a model accepts, and so what a row must hold."""
+
+    vocabulary: int
+    context: int
+    outputs: int
+    vectors: bool = False
+    tokenizer: Tokenizer | None = None
+    readout_token: int | None = None
+    """Appended to rows that leave it out."""
+    pad_token: int | None = None
+    readout: int | Literal["before-padding"] = -1
+    reading: Reading = Reading()
+
+    @classmethod
+    def of(cls, spec: Any, readout_token: int | None, tokenizer: Tokenizer | None = None) -> Format:
+        """The format of a `ModelSpec`."""
+        sizes = (spec.vocabulary, spec.context, spec.outputs, spec.input == "vectors")
+        return cls(*sizes, tokenizer, readout_token, spec.pad_token, spec.readout)
+
+    def in_numbers(self, sheet: Sheet, note: Note = _unheard) -> Sheet:
+        """The table with token ids in place of its text."""
+        if self.tokenizer is not None and not self.vectors:
+            sizes = self.vocabulary, self.outputs
+            tokenizing = Tokenizing(sheet, self.tokenizer, self.reading, note, *sizes)
+            sheet = replace(sheet, rows=tokenizing.rows())
+        elif not {self.reading.prompts, self.reading.answers} <= {"auto", "ids"}:
+            raise UsageError("This model has no tokenizer, so its prompts and answers are no text.")
+        return replace(sheet, rows=_with_clear_lists(sheet.rows))
+
+    def sequence(self, row: Row, column: str) -> list[Any]:
+        """One input that stands alone, in text or in numbers."""
+        return self.numbers(self.in_numbers(Sheet([row], {column: column})).rows[0], column)
+
+    def numbers(self, row: Row, column: str) -> list[Any]:
+        text = row.get(column)
+        if not text:
+            raise row.error(f"{column} is empty")
+        if self.vectors:
+            if (values := lists.reals(row, column, self.context * self.vocabulary)) is None:
+                raise row.error(f"{column} must hold {self.context} x {self.vocabulary} numbers")
+            return values
+        if lists.is_list_of_ids(text):
+            return self.completed(lists.ids(row, column, self.vocabulary), row, column)
+        raise row.error(
+            f"{column} is {text[:40]!r}; write token ids, with spaces between, since the model has "
+            "no tokenizer"
+        )
+
+    def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
+        if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:
+            raise row.error(f"token {bad[0]} is outside the model's 0 to {self.vocabulary - 1}")
+        end = self.readout_token
+        if end is not None and end not in tokens and len(tokens) < self.context:
+            tokens = [*tokens, end]
+        if not 0 < len(tokens) <= self.context:
+            raise row.error(
+                f"{column} has {len(tokens)} tokens; the model takes 1 to {self.context}"
+            )
+        return tokens
+
+    def answer(self, row: Row, column: str) -> float:
+        text = row.get(column)
+        if self.outputs == 1:
+            return row.real(column, lists.lone(text))
+        index = {"false": 0, "true": 1}.get(lists.lone(text).lower())
+        index = row.integer(column, lists.lone(text)) if index is None else index
+        if not 0 <= index < self.outputs:
+            raise row.error(f"{column} is {index}; the model's classes are 0 to {self.outputs - 1}")
+        return index
+
+    def position(self, row: Row, sequence: list[Any]) -> int:
+        length = self.context if self.vectors else len(sequence)
+        stated = lists.lone(row.get("position"))
+        place = row.integer("position", stated) if stated else self.readout
+        if place == "before-padding":
+            return max((i for i, t in enumerate(sequence) if t != self.pad_token), default=0)
+        if not -length <= place < length:
+            raise row.error(f"position {place} is outside its {length} tokens, counted from 0")
+        return place % length
+
+    def stacked(self, sequences: list[list[Any]]) -> Tensor:
+        if self.vectors:
+            return torch.tensor(sequences).view(-1, self.context, self.vocabulary)
+        return padded(sequences)
+
+
+def read_examples(source: Any, form: Format, note: Note = _unheard) -> dict[str, Batch]:
+    """`tokens,answer`, and perhaps `position`, `wrong` and `split`, as one batch per split.
+
+    `answer`, `position` and `wrong` may each hold several numbers.
+    """
+    splits: dict[str, list[list[Row]]] = {}
+    sheet = form.in_numbers(read_sheet(source, ("tokens", "answer"), note), note)
+    for column in ("wrong", "split"):
+        blank = [row for row in sheet.rows if not row.get(column)]
+        if 0 < len(blank) < len(sheet.rows):
+            raise blank[0].error(f"{column} is empty, though other rows have it")
+    for copies in _one_per_answer(sheet, form):
+        splits.setdefault(copies[0].get("split").lower() or "data", []).append(copies)
+    return {name: _batch(sheet, rows, form) for name, rows in splits.items()}
+
+
+def read_pairs(source: Any, form: Format, note: Note = _unheard) -> Pairs:
+    """`clean,corrupt,answer,wrong`, and perhaps `position`."""
+    sheet = form.in_numbers(read_sheet(source, ("clean", "corrupt", "answer", "wrong"), note), note)
+    rows, corrupts = _one_per_answer(sheet, form), []
+    for row, *_ in rows:
+        clean, corrupt = form.numbers(row, "clean"), form.numbers(row, "corrupt")
+        if len(clean) != len(corrupt):
+            lengths = f"clean has {len(clean)} tokens and corrupt has {len(corrupt)}"
+            raise row.error(f"{lengths}; patching needs them equally long")
+        corrupts.append(corrupt)
+    batch = _batch(sheet, rows, form)
+    if batch.wrong is None:
+        raise rows[0][0].error("wrong is empty")
+    answers = batch.targets.squeeze(1), batch.wrong, batch.positions.squeeze(1)
+    sets = batch.answer_set, batch.wrong_set
+    return Pairs(batch.inputs, form.stacked(corrupts), *answers, batch.mask, *sets)
+
+
+def _members(sheet: Sheet, row: Row, column: str, form: Format) -> list[str] | None:
+    if form.outputs == 1 or column not in sheet.answers:
+        return None
+    return set_members(row, column, form.outputs, sheet.holds_sets(column))
+
+
+def _one_per_answer(sheet: Sheet, form: Format) -> list[list[Row]]:
+    def is_set(row: Row, column: str) -> bool:
+        return _members(sheet, row, column, form) is not None
+
+    return split_rows(sheet.rows, is_set, form.outputs == 1)
+
+
+def _batch(sheet: Sheet, rows: list[list[Row]], form: Format) -> Batch:
+    sequences, positions = [], []
+    for copies in rows:
+        sequences.append(form.numbers(copies[0], sheet.inputs[0]))
+        positions.append(places := [form.position(copy, sequences[-1]) for copy in copies])
+        if len(set(places)) < len(places):
+            twice = max(places, key=places.count)
+            raise copies[0].error(f"position {twice} is given twice; each answer needs its own")
+    mask = _filled([[True] * len(copies) for copies in rows]).bool()
+    targets, answer_set = _answers(sheet, rows, "answer", form)
+    batch = Batch(
+        form.stacked(sequences),
+        targets,
+        _filled(positions),
+        mask=None if mask.all() else mask,
+        answer_set=answer_set,
+    )
+    if not rows[0][0].get("wrong"):
+        return batch
+    wrong, wrong_set = _answers(sheet, rows, "wrong", form)
+    if answer_set is not None or wrong_set is not None:
+        right = targets if answer_set is None else answer_set
+        _refuse_overlap(rows, right, wrong if wrong_set is None else wrong_set)
+    return replace(batch, wrong=wrong.squeeze(1), wrong_set=wrong_set)
+
+
+def _refuse_overlap(rows: list[list[Row]], right: Tensor, wrong: Tensor) -> None:
+    for (row,), ours, others in zip(rows, right.tolist(), wrong.tolist(), strict=True):
+        if both := set(ours) & set(others) - {PADDING}:
+            raise row.error(f"answer and wrong both hold the token or class {min(both)}")
+
+
+def _answers(
+    sheet: Sheet, rows: list[list[Row]], column: str, form: Format
+) -> tuple[Tensor, Tensor | None]:
+    """One class for each answer, and the whole sets if any answer has several."""
+    classes = [[_classes(sheet, row, column, form) for row in copies] for copies in rows]
+    firsts = _filled([[members[0] for members in answers] for answers in classes])
+    if all(len(members) == 1 for answers in classes for members in answers):
+        return firsts, None
+    if several := [copies[0] for copies in rows if len(copies) > 1]:
+        raise several[0].error("it has several positions, and a table with sets is scored at one")
+    return firsts, padded([members for (members,) in classes])
+
+
+def _classes(sheet: Sheet, row: Row, column: str, form: Format) -> list[Any]:
+    if (members := _members(sheet, row, column, form)) is None:
+        return [form.answer(row, column)]
+    copies = (replace(row, cells={column: member}) for member in members)
+    return sorted({form.answer(copy, column) for copy in copies})
+
+
+def _filled(rows: list[list[Any]]) -> Tensor:
+    """With zeros after the values of a row that has fewer."""
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows])
+
+
+def _with_clear_lists(rows: list[Row]) -> list[Row]:
+    """Where one input such as `3,11` shows that commas separate ids, `1,200` is two ids too."""
+
+    def joined(row: Row) -> dict[str, str]:
+        inputs = {column: row.get(column) for column in INPUTS}
+        return {k: text for k, text in inputs.items() if re.fullmatch(r"\d+(,\d+)+", text)}
+
+    texts = (text for row in rows for text in joined(row).values())
+    if all(re.fullmatch(r"\d{1,3}(,\d{3})+", text) for text in texts):
+        return rows
+    return [
+        replace(row, cells=row.cells | {k: f"[{text}]" for k, text in joined(row).items()})
+        for row in rows
+    ]

@@ -1,0 +1,191 @@
+"""A CSV log of training, as each run's series of each metric."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from interp.errors import UsageError
+from interp.tables.metric_names import metric_named, split_named
+from interp.text import numerals
+from interp.text.delimited import Row, column_key, read_rows, with_notation
+
+_STEPS = (
+    "step", "steps", "global_step", "trainer/global_step", "train/global_step", "_step",
+    "iteration", "iter", "epoch", "epochs",
+)  # fmt: skip
+_RUNS = ("run", "run_id", "run_name", "experiment", "arm", "seed", "fold", "trial")
+_TAGS = ("split", "tag", "metric", "variable")
+_BLANK = ("", "nan", "null", "none", "na", "n/a", "#n/a", "-", "undefined")
+
+Labels = tuple[tuple[str, str | int], ...]
+"""What tells a run from the others in its file, such as `(("seed", 3),)`."""
+
+
+@dataclass
+class LoggedCurve:
+    """One metric of one run. It is parsed only if used, so other columns may hold anything."""
+
+    column: str
+    rows: list[tuple[float, Row]] = field(default_factory=list)
+    """Each row that has a value, with its step."""
+    fault: UsageError | None = None
+    """Why it can't be used."""
+
+    def points(self) -> dict[float, float]:
+        if self.fault:
+            raise self.fault
+        seen: dict[float, tuple[float, Row]] = {}
+        for step, row in self.rows:
+            text = row.get(self.column)
+            value = row.real(self.column, text.removesuffix("%")) / (100 if "%" in text else 1)
+            earlier, first = seen.setdefault(step, (value, row))
+            if earlier != value:
+                raise UsageError(
+                    f"{row.source}, rows {first.number} and {row.number}: {self.column} is both "
+                    f"{first.get(self.column)} and {text} at step {step:.12g}. If the log was "
+                    "resumed, delete the rows that were replaced. If it holds several runs, add a "
+                    "column run or seed."
+                )
+        self._check_one_pass()
+        return {step: value for step, (value, _) in seen.items()}
+
+    def _check_one_pass(self) -> None:
+        """Refuse a log that goes back and covers old ground at new steps: sorted, it would zigzag.
+
+        Shuffled rows go back at every other row, and their order says nothing.
+        """
+        moves = [later - earlier for (earlier, _), (later, _) in pairwise(self.rows)]
+        is_newest_first = sum(move < 0 for move in moves) > sum(move > 0 for move in moves)
+        rows = self.rows[::-1] if is_newest_first else self.rows
+        steps = [step for step, _ in rows]
+        turns = [index for index in range(1, len(steps)) if steps[index] < steps[index - 1]]
+        if len(turns) > len(set(steps)) / 8:
+            return
+        for start, turn, end in zip([0, *turns], turns, [*turns[1:], None], strict=False):
+            fresh = set(steps[turn:end]) - set(steps[start:turn])
+            if sum(steps[start] < step < steps[turn - 1] for step in fresh) > 1:
+                raise rows[turn][1].error(
+                    f"{self.column} goes back from step {steps[turn - 1]:.12g} to "
+                    f"{steps[turn]:.12g}. If the log was resumed, delete the rows that were "
+                    "replaced. If it holds several runs, add a column run or seed. If it is only "
+                    "out of order, sort it by step"
+                )
+
+
+Log = dict[Labels, dict[str, LoggedCurve]]
+
+
+def read_log(path: Path, asked: Collection[str] = ()) -> Log:
+    """Every run in the file, even one with no values. `asked` are columns known to be curves.
+
+    A run is named by columns such as `seed`, or by headings such as W&B's `run - metric`.
+    """
+    columns, rows = read_rows(
+        path,
+        lambda keys: len(keys) > 1 and any(key in _STEPS for key in keys),
+        "a step or epoch column",
+        lambda headings: map(_column, headings),
+    )
+    clock = next(key for key in _STEPS if key in columns)
+    phases = [key for key in ("phase", "mode") if all(split_named(row.get(key)) for row in rows)]
+    tags = [key for key in (*phases, *_TAGS) if key in columns]
+    keys = [key for key in _RUNS if key in columns and any(row.get(key) for row in rows)]
+    measured = [column for column in columns if column not in (*_STEPS, *_RUNS, *tags)]
+    curves = [c for c in measured if c == "value" or metric_named(c).kind or column_key(c) in asked]
+    rows = with_notation(rows, [clock, *curves])
+    timed, untimed = _timed(rows, clock)
+    keys += [c for c in measured if c not in curves and " - " not in c and _is_setting(timed, c)]
+
+    runs: Log = defaultdict(dict)
+    for step, row in timed:
+        labels = tuple((key, _label(row, key)) for key in keys)
+        prefix = [row.get(tag) for tag in tags if row.get(tag)]
+        for column in (column for column in measured if column not in keys):
+            run, _, metric = column.rpartition(" - ")
+            named = runs[(*labels, ("run", run)) if run else labels]
+            if row.glance(column).lower() not in _BLANK:
+                # In a long table the tags name the value, and say nothing of the other columns.
+                words = [metric] if "value" in columns else [*prefix, metric]
+                name = "_".join(prefix if column == "value" and prefix else words)
+                named.setdefault(name, LoggedCurve(column)).rows.append((step, row))
+    for column in curves:
+        if row_without := next(
+            (r for r in untimed if r.glance(column).lower() not in _BLANK), None
+        ):
+            for series in (s for named in runs.values() for s in named.values()):
+                if series.column == column:
+                    series.fault = row_without.error(f"it has {column} but no {clock}")
+    # Beside W&B's runs, a column such as the wall time belongs to no run.
+    if any(" - " in column for column in curves):
+        runs = {
+            labels: named
+            for labels, named in runs.items()
+            if len(labels) > len(keys) or any(s.column in curves for s in named.values())
+        }
+    in_order = sorted(runs, key=lambda labels: [(str(type(v)), v) for _, v in labels[: len(keys)]])
+    return _with_splits_joined({labels: runs[labels] for labels in in_order})
+
+
+def _column(heading: str) -> str:
+    """A run's name keeps its spelling, and so does a metric's name in camel case."""
+    run, dash, metric = heading.strip().rpartition(" - ")
+    is_camel = re.search(r"[a-z][A-Z]", metric) and column_key(metric) not in _RUNS
+    return run + dash + (metric if is_camel else column_key(metric))
+
+
+def _timed(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[Row]]:
+    """The rows that have a step, each with it; and the rows that have none."""
+    notation = rows[0].notation
+    # Epochs may have fractions, so in their column 1.500 can be one and a half.
+    if not clock.startswith("epoch"):
+        notation = numerals.notation_of_counts((row.get(clock) for row in rows), notation)
+    timed = []
+    untimed = []
+    for row in rows:
+        if row.get(clock).lower() not in _BLANK:
+            timed.append((row.real(clock, numerals.unspaced(row.get(clock)), notation), row))
+        else:
+            untimed.append(row)
+    return timed, untimed
+
+
+def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
+    """Whether a column such as `weight_decay` tells runs apart.
+
+    It does if each of its values has a log of its own from the same first step. A wall time has no
+    such logs, and a rate that changes when training is resumed starts later.
+    """
+    steps: dict[str, set[float]] = defaultdict(set)
+    for step, row in timed:
+        steps[row.glance(column)].add(step)
+    starts = {min(logged) for logged in steps.values()}
+    are_logs = "" not in steps and all(len(logged) > 1 for logged in steps.values())
+    return len(steps) > 1 and len(starts) == 1 and are_logs
+
+
+def _label(row: Row, key: str) -> str | int:
+    if not (text := row.get(key)):
+        raise row.error(f"{key} is empty, though other rows have it")
+    count = numerals.whole_number(text, row.notation) if key in ("seed", "fold", "trial") else None
+    return text if count is None else count
+
+
+def _with_splits_joined(runs: Log) -> Log:
+    """TensorBoard logs `exp/train` and `exp/validation` as two runs; here they are one.
+
+    A name is read so only if its last part is just a split, and none of its metrics names one.
+    """
+    joined: Log = defaultdict(dict)
+    for labels, named in runs.items():
+        run = str(dict(labels).get("run", "")).replace("\\", "/")
+        parent, _, last = run.rpartition("/")
+        if split_named(last) and not any(metric_named(name).split for name in named):
+            labels = tuple((key, parent if key == "run" else value) for key, value in labels)
+            named = {f"{last}_{name}": series for name, series in named.items()}
+        joined[labels] |= named
+    return joined

@@ -1,0 +1,101 @@
+"""Which cells of a table are text and which are token ids, and the options that settle it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.tables.columns import Note, Sheet
+from interp.text import lists
+from interp.text.delimited import Row
+
+PromptReading = Literal["auto", "text", "ids"]
+AnswerReading = Literal["auto", "as-written", "spaced", "ids"]
+
+_PRINTED_LIST = re.compile(r"(tensor\(|array\()?\[.*\d.*[\])]|\(\d+,.*\)", re.DOTALL)
+_PRINTED_NUMBER = re.compile(r"(tensor|array|(np|numpy)\.\w+)\(\d.*\)")
+_ID = re.compile(r"(0|[1-9][0-9]{0,8})(\.0+)?")
+_UNUSUAL_IN_TEXT = 10_000
+"""Few prompts count this high, and most lists of a language model's ids do."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a table is read for a model that has a tokenizer."""
+
+    prompts: PromptReading = "auto"
+    answers: AnswerReading = "auto"
+    first_token: bool = True
+
+
+def is_printed(text: str) -> bool:
+    """Whether it is ids as Python prints them, such as `[1, 2]` or `tensor(3)`."""
+    is_wrapped = _PRINTED_LIST.fullmatch(text) or _PRINTED_NUMBER.fullmatch(text)
+    return bool(is_wrapped) and lists.is_list_of_ids(text)
+
+
+def prompts_in_ids(
+    sheet: Sheet, reading: Reading, vocabulary: int, note: Note
+) -> Callable[[Row, str], bool]:
+    """Says of each input whether it is ids. Numbers that may as well be text are refused."""
+    named = {column for column in sheet.inputs if sheet.holds_ids(column)}
+    if reading.prompts != "auto":
+        return lambda row, column: column in named or reading.prompts == "ids"
+    cells = [(row, column) for row in sheet.rows for column in sheet.inputs if column not in named]
+    unmarked = [(row, column) for row, column in cells if not is_printed(row.get(column))]
+    if numbers := [(row, column) for row, column in unmarked if _is_numbers(row.get(column))]:
+        items = (item for row, column in unmarked for item in lists.parts(row.get(column)))
+        if not _look_like_ids(items, vocabulary):
+            row, column = numbers[0]
+            raise row.error(
+                f"{column} is {row.get(column)[:40]!r}, which may be text or token ids; say which "
+                "with --prompts text or --prompts ids, or write ids in square brackets"
+            )
+        note("The prompts are read as token ids; --prompts text reads them as text.")
+    elif 0 < len(unmarked) < len(cells):
+        note("The prompts in brackets are read as token ids; --prompts text reads them as text.")
+    return lambda row, column: column in named or bool(numbers) or is_printed(row.get(column))
+
+
+def _is_numbers(text: str) -> bool:
+    """Ids start and end with a digit, so `1, 2, 3,` is text."""
+    return text[:1].isdecimal() and text[-1].isdecimal() and lists.is_list_of_ids(text)
+
+
+def _look_like_ids(items: Iterable[str], vocabulary: int) -> bool:
+    numbers = [float(item) if _ID.fullmatch(item) else vocabulary for item in items]
+    return _UNUSUAL_IN_TEXT <= max(numbers, default=0) < vocabulary
+
+
+def answers_in_ids(
+    sheet: Sheet,
+    texts: Mapping[str, list[str]],
+    text_rows: list[Row],
+    is_token: Callable[[str], bool],
+    outputs: int,
+    note: Note,
+) -> set[str]:
+    """Of the columns whose `texts` answer the prompts of `text_rows`, those that hold ids.
+
+    A column of bare numbers that may as well be text is refused.
+    """
+    numeric: dict[str, list[str]] = {}
+    for column, answers in texts.items():
+        items = [item for text in answers if not is_printed(text) for item in text.split(" ")]
+        if items and all(map(_ID.fullmatch, items)):
+            numeric[column] = items
+    if not numeric:
+        return set()
+    items = [item for items in numeric.values() for item in items]
+    is_about_numbers = any(re.search(r"\d", row.get(sheet.inputs[0])) for row in text_rows)
+    if _look_like_ids(items, outputs) and not is_about_numbers and not all(map(is_token, items)):
+        note(f"The numbers under {' and '.join(numeric)} are read as token ids.")
+        return set(numeric)
+    row, column = text_rows[0], next(iter(numeric))
+    raise row.error(
+        f"{column} is {row.get(column)[:40]!r}, which may be text or a token id. Give --answers "
+        "as-written if it goes on from the prompt with no space, --answers spaced if it follows "
+        "a space, or --answers ids"
+    )

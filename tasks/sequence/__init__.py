@@ -1,0 +1,1 @@
+"""Tasks that are defined by a function of a short sequence of tokens."""
