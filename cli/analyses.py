@@ -110,7 +110,8 @@ _OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "align": _align,
 
 
 def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
-    kind, default = _TYPES[about["kind"]], about["default"]
+    kind = _TYPES[about["kind"]]
+    default = about["default"]
     # A switch that is off has no use for a --no- form.
     flags = [f"--{name.replace('_', '-')}"] if default is False else []
     more = " Repeat for more." if about["kind"] in ("texts", "numbers") else ""

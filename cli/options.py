@@ -21,7 +21,8 @@ MODEL = (
 def run_names(incomplete: str) -> list[str]:
     """For the shell to complete. It reads no run, so that it is instant."""
     stored = (path.name for path in run_folder().glob("[!.]*/"))
-    names, (run, at, _) = {*stored, EXAMPLE}, incomplete.partition("@")
+    names = {*stored, EXAMPLE}
+    (run, at, _) = incomplete.partition("@")
     names = {f"{run}@{steps}" for steps in ("all", "first", "last")} if at else names
     return sorted(name for name in names if name.startswith(incomplete))
 

@@ -91,8 +91,10 @@ def _bar() -> Progress:
 @contextmanager
 def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
     """A progress bar. Where stderr is no terminal, a `logged` one prints a line at each tenth."""
-    bar, tenths = _bar(), {0}
-    task, began = bar.add_task(what, total=None), time.monotonic()
+    bar = _bar()
+    tenths = {0}
+    task = bar.add_task(what, total=None)
+    began = time.monotonic()
 
     def update(done: int, total: int, detail: str = "") -> None:
         bar.update(task, completed=done, total=total, description=printable(f"{what}  {detail}"))

@@ -95,6 +95,7 @@ ANALYSES = {
 @hide_traceback
 def call_analysis(name: str, arguments: Mapping[str, Any]) -> Result:
     """Run one, on all the arguments of its function in functions.py."""
-    analysis, rest = ANALYSES[name], dict(arguments)
+    analysis = ANALYSES[name]
+    rest = dict(arguments)
     options = {key: rest.pop(key) for key in analysis.options.model_fields}
     return analysis.call(options=analysis.options.parse(options, ""), **rest)

@@ -68,7 +68,8 @@ def around_options(analysis: Analysis) -> tuple[list[Parameter], list[Parameter]
 
 
 def function(name: str, analysis: Analysis) -> str:
-    (sources, common), options = around_options(analysis), options_of(analysis)
+    (sources, common) = around_options(analysis)
+    options = options_of(analysis)
     signature = [f"{p.name}: {p.annotation}" for p in sources] + ["*"]
     if sources[0].name == "sources":
         signature = ["*sources: Source | Sequence[Source]"]
@@ -111,15 +112,18 @@ def flag(option: Parameter, field: FieldInfo) -> dict[str, Any]:
     """One option, as cli/analyses.py builds it."""
     kinds = set(typing.get_args(field.annotation)) or {field.annotation}
     if marks := [mark for mark in field.metadata if isinstance(mark, shared.Flag)]:
-        kind, metavar = marks[0].kind, marks[0].metavar
+        kind = marks[0].kind
+        metavar = marks[0].metavar
     elif typing.get_origin(field.annotation) is Literal:
-        kind, metavar = "text", "|".join(typing.get_args(field.annotation))
+        kind = "text"
+        metavar = "|".join(typing.get_args(field.annotation))
     else:
         names = {bool: "switch", int: "integer", float: "number", str: "text"}
         kinds.discard(type(None))
         if len(kinds) > 1 or not kinds <= set(names):
             sys.exit(f"Declare the type of {option.name} in probes/options.py, with a Flag.")
-        kind, metavar = names[kinds.pop()], None
+        kind = names[kinds.pop()]
+        metavar = None
     return {"kind": kind, "metavar": metavar, "default": option.default, "help": option.doc}
 
 

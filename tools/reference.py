@@ -96,7 +96,8 @@ def api() -> Iterator[str]:
 
 def _members(kind: type) -> Iterator[list[str]]:
     """Its documented fields, properties and methods, without those of a base that has an entry."""
-    fields, own = declared_fields(kind), dict(vars(kind))
+    fields = declared_fields(kind)
+    own = dict(vars(kind))
     for name in own.get("__annotations__", ()):
         if name[0] != "_" and name in fields and fields[name].doc:
             yield [f"`{name}`", fields[name].doc]

@@ -97,7 +97,8 @@ def places_in(option: Any) -> tuple[Place, ...]:
 
 def told_apart(labels: list[str]) -> list[str]:
     """Two directions at one site have one description, and a figure would merge their rows."""
-    totals, seen = Counter(labels), Counter[str]()
+    totals = Counter(labels)
+    seen = Counter[str]()
 
     def numbered(label: str) -> str:
         seen[label] += 1

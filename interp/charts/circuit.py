@@ -14,8 +14,11 @@ from matplotlib.path import Path
 
 from interp.charts import routes, style
 
-_MOST_PANELS, _MOST_EDGES = 12, 60
-_NODE_WIDTH, _NODE_HEIGHT, _PAGE_WIDTH = 0.5, 0.3, 11.5
+_MOST_PANELS = 12
+_MOST_EDGES = 60
+_NODE_WIDTH = 0.5
+_NODE_HEIGHT = 0.3
+_PAGE_WIDTH = 11.5
 """In inches, with the room around a node."""
 _INPUTS: dict[str, tuple[str, str, Any]] = {
     "q": ("query", "#D55E00", "--"),

@@ -15,7 +15,10 @@ from interp.charts import style
 from interp.charts.views import View
 from interp.errors import NotApplicable
 
-_MOST_PANELS, _MOST_LINES, _MOST_BARS, _MOST_NAMED_ROWS = 18, 10, 32, 16
+_MOST_PANELS = 18
+_MOST_LINES = 10
+_MOST_BARS = 32
+_MOST_NAMED_ROWS = 16
 _BETWEEN_HEADS = ["layer", "head", "sender"]
 _EDGES = ("sender", "receiver")
 _MOST_IN_A_MAP: dict[tuple[str, ...], int] = {

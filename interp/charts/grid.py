@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from interp.charts import style
 
-_MOST_PANELS, _MOST_LABELLED = 24, 144
+_MOST_PANELS = 24
+_MOST_LABELLED = 144
 
 
 def grid_map(

@@ -25,7 +25,8 @@ PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9",
     "#332288", "#999933", "#882255", "#44AA99", "#000000", "#AA4499",
 )  # fmt: skip
-_TITLE_WIDTH, _NAME_WIDTH = 44, 28
+_TITLE_WIDTH = 44
+_NAME_WIDTH = 28
 _LETTER = 0.075
 """About how many inches a letter of small type takes."""
 GREY = "#8a8a8a"
@@ -40,7 +41,8 @@ SAVING: Any = {
     "ps.fonttype": 42,
 }
 """Text stays text, so that it can be edited for a paper."""
-LARGE, SMALL = 9, 8
+LARGE = 9
+SMALL = 8
 """The two sizes of type: for titles and the names of axes, and for all else."""
 
 _given_axes: ContextVar[list[Axes] | None] = ContextVar("given_axes", default=None)

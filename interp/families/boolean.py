@@ -24,13 +24,15 @@ from interp.studies.measures import brief_sharpness
 from interp.tasks.boolean import terms_of
 from interp.training.schedule import thinned
 
-_QUERIES, _EXACT_BITS = 2048, 12
+_QUERIES = 2048
+_EXACT_BITS = 12
 _PAPER = ("test_loss", "constant_loss", "subgaussian", "paper_bound", "paper_vacuous")
 _CERTIFIED = ("bounded_test_loss", "bounded_constant_loss", "sigma", "kl", "certificate", "vacuous")
 
 
 def _spectrum_section(report: ReportData) -> None:
-    section, last = report.chapter.section("Fourier spectrum"), report.steps[-1:]
+    section = report.chapter.section("Fourier spectrum")
+    last = report.steps[-1:]
     queries = _QUERIES if report.task_data.facts["bits"] > _EXACT_BITS else None
     how = f"Estimated from {_QUERIES:,} queries." if queries else "Exact."
 
@@ -72,7 +74,8 @@ def _construction(run: Run) -> Record:
     """
     if (data := run.dataset) is None or data.facts["chain"]:
         raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
-    train, row = data.splits["train"], Record()
+    train = data.splits["train"]
+    row = Record()
     for name, logit in (("built", 8), ("rough", 2)):
         network = construction(terms_of(data), data.facts["bits"], logit)
         bound = assumed_bound(network, train, np.random.default_rng(0))

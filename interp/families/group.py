@@ -78,7 +78,8 @@ def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Reco
 
 
 def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> None:
-    before, grokked = min(report.turning_points.values()), keyed[-1]["step"]
+    before = min(report.turning_points.values())
+    grokked = keyed[-1]["step"]
     last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]
     keys = [row["irrep"] for row in sorted(last, key=lambda row: -row["share"])[:_MOST_PLANES]]
     (planes,) = report.measure(irrep_views.KeyPlanes(), steps=[before, grokked])
@@ -93,7 +94,8 @@ def _phases(report: ReportData) -> dict[str, Any]:
 
     Cleanup begins as held-out accuracy passes a half.
     """
-    run, moments = report.series, report.moments
+    run = report.series
+    moments = report.moments
     if not {"memorised", "onset"} <= set(moments):
         return moments
     rising = (row["step"] for row in run.history if row.get(f"{run.goal}_accuracy", 0) >= 0.5)
@@ -103,7 +105,8 @@ def _phases(report: ReportData) -> dict[str, Any]:
 
 
 def _conjugacy(report: ReportData, section: Section) -> None:
-    run, guess = report.series, report.task_data.facts["in_class_guess"]
+    run = report.series
+    guess = report.task_data.facts["in_class_guess"]
     rows = [
         {"step": row["step"], "answer": name, "share": row.get(f"{run.goal}_{key}"), "guess": guess}
         for row in run.history

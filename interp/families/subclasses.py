@@ -16,7 +16,8 @@ _MOST_POINTS = 150
 
 
 def _section(report: ReportData) -> None:
-    facts, history = report.task_data.facts, report.series.history
+    facts = report.task_data.facts
+    history = report.series.history
     section = report.chapter.section("Subclasses")
     section.text(
         "The training shares of the subclasses differ from the test set's by a total variation of "
@@ -31,7 +32,8 @@ def _section(report: ReportData) -> None:
     view = View("accuracy", "test accuracy", ("subclass",), ("kind",), limits=(0, 1))
     section.chart("Test accuracy of each subclass.", rows, [view], report.moments)
 
-    before, after = min(report.turning_points.values()), report.steps[-1]
+    before = min(report.turning_points.values())
+    after = report.steps[-1]
     (points,) = report.measure(Representation(), steps=[before, after])
     caption = (
         "The last hidden layer on test examples, in its principal components: once training is "

@@ -62,7 +62,8 @@ class Place:
             if not site.is_one_space:
                 raise UsageError(f"A subspace lies within one head or one stream, not in {site}.")
             basis = Edit(site, 0.0, basis).basis
-        value, add = value if callable(value) else _numbers(value, "value"), _numbers(add, "value")
+        value = value if callable(value) else _numbers(value, "value")
+        add = _numbers(add, "value")
         for given in (value, add):
             if isinstance(given, Tensor) and given.ndim >= 3 + site.has_heads and len(given) > 1:
                 raise UsageError(

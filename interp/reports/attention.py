@@ -40,7 +40,8 @@ class Patterns(OwnData, Probe):
     head: Heads = None
 
     def measure(self, subject: Subject) -> list[Record]:
-        heads, inputs = subject.chosen_heads(self.layer, self.head), self._input(subject)
+        heads = subject.chosen_heads(self.layer, self.head)
+        inputs = self._input(subject)
         sites = {layer: Site("pattern", layer) for layer, _ in heads}
         batch = Batch.of(inputs[None], torch.zeros(1))
         trace = subject.checkpoint.model.run(batch, keep=sites.values())

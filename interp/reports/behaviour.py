@@ -14,7 +14,9 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
     """`patched` holds the rows of `patch`, at each step."""
     gaps = {row["step"]: row["gap"] for row in patched}
     clear = {row["step"] for row in patched if row["effect"] is not None}
-    said, first, last = report.chapter.summary, report.steps[0], report.steps[-1]
+    said = report.chapter.summary
+    first = report.steps[0]
+    last = report.steps[-1]
     # A lone model has no step of its own.
     when = f" at step {last:,}" if len(report.series.steps) > 1 else ""
     if last not in clear:

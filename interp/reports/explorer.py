@@ -23,16 +23,20 @@ from interp.reports.page import Section
 from interp.reports.training import curve_rows
 from interp.results import Record, plain
 
-_WEAKEST, _MOST_EDGES = 0.05, 40
+_WEAKEST = 0.05
+_MOST_EDGES = 40
 
 
 def explorer(report: ReportData) -> None:
-    shape, steps = report.series.shape, report.steps
+    shape = report.series.shape
+    steps = report.steps
     if not shape.heads:
         return
     every = [head_name(i, h) for i in range(shape.layers) for h in range(shape.heads)]
     heads = sorted(report.leading, key=every.index) if report.leading else every
-    edges, inputs, circuit_is = list[Record](), list[Record](), ""
+    edges: list[Record] = []
+    inputs: list[Record] = []
+    circuit_is = ""
     with report.chapter.attempt("The explorer's circuit"):
         edges, circuit_is = _edges(report)
     with report.chapter.attempt("Attention"):
@@ -70,7 +74,8 @@ def explorer(report: ReportData) -> None:
 def _drawing(nodes: set[str], edges: list[Record]) -> Record:
     """Nodes keep their places, and edges their bends, from step to step. Widths are in pixels."""
     levels = routes.levels_of(nodes)
-    places, width = routes.places_of(levels), max(420, 64 * (1 + max(map(len, levels))))
+    places = routes.places_of(levels)
+    width = max(420, 64 * (1 + max(map(len, levels))))
     named = [(edge["sender"], edge["receiver"], edge["pairs"]) for edge in edges]
     distinct = list(dict.fromkeys(named))
     found = routes.bends(places, [routes.ends_of(*edge[:2]) for edge in distinct], 32 / width)
@@ -109,7 +114,9 @@ def _rows(report: ReportData, prefix: str) -> list[Record]:
 
 
 def _curves(report: ReportData) -> Record:
-    rows, first, last = curve_rows(report.series), report.steps[0], report.steps[-1]
+    rows = curve_rows(report.series)
+    first = report.steps[0]
+    last = report.steps[-1]
     metric = "accuracy" if any(row["metric"] == "accuracy" for row in rows) else "loss"
     lines = defaultdict(list)
     for row in rows:
@@ -155,7 +162,8 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
         return _strongest(
             rows, 0
         ), "the strongest edges of the circuit found; only turning points have one"
-    rows, patched = [], _rows(report, "patch ")
+    rows = []
+    patched = _rows(report, "patch ")
     if not patched:
         raise NotApplicable("There are no pairs to patch.")
     subject = Subject(report.series, report.steps[-1])

@@ -26,7 +26,8 @@ from interp.results import Record
 from interp.tasks.data import Batch, Pairs
 
 _EXAMPLES = 1024
-_MOST_HEADS, _LEADING = 32, 12
+_MOST_HEADS = 32
+_LEADING = 12
 """Of a model with more heads than the first, tables and patterns show as many as the second."""
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
@@ -59,7 +60,8 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
     """The examples to ablate on, and the kinds of pairs to patch."""
     subject = Subject(report.series, report.steps[-1])
     subject.heads()
-    splits, kinds = subject.splits(OwnData(**report.on_examples)), []
+    splits = subject.splits(OwnData(**report.on_examples))
+    kinds = []
     with report.chapter.attempt("Patching and verdicts"):
         kinds = list(_task_pairs(report) or subject.pairs(OwnPairs(**report.on_pairs())))
     section = report.chapter.section("Your data")
@@ -125,7 +127,9 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
 
 
 def _verdicts(report: ReportData, section: Section) -> None:
-    result, points, said = report.results["heads"], report.turning_points, report.chapter.summary
+    result = report.results["heads"]
+    points = report.turning_points
+    said = report.chapter.summary
     rows = [
         {"moment": moment}
         | row
@@ -189,7 +193,8 @@ def fingerprints(report: ReportData) -> None:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
     (result,) = report.measure(Fingerprints(**report.on_examples))
     report.results["fingerprints"] = result
-    section, classes = report.chapter.section("Fingerprints"), (None, 0, 1, 2)
+    section = report.chapter.section("Fingerprints")
+    classes = (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
     section.chart(

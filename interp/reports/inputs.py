@@ -15,7 +15,8 @@ from interp.tasks.data import PADDING, Batch
 from interp.tasks.registry import TASKS, class_and_plugin
 from interp.text.docstrings import summary_of
 
-_INPUTS, _LONGEST = 3, 40
+_INPUTS = 3
+_LONGEST = 40
 _ATTENTION_NUMBERS = 300_000
 """The budget for attention patterns, past which only the turning points get them."""
 _SPLITS = {
@@ -90,7 +91,8 @@ class Answered(Patterns):
 
 
 def attention_on_inputs(report: ReportData, heads: list[str]) -> list[Record]:
-    shape, examples = report.series.shape, _examples(report)
+    shape = report.series.shape
+    examples = _examples(report)
     probes = {name: Answered(data=example, head=heads) for name, example in examples.items()}
     lengths = [int(present(example.inputs).sum()) for example in examples.values()]
     if not examples:

@@ -113,12 +113,16 @@ def report(
     check_outputs([out], files, [run_folder(root)])
 
     def series_chapter(series: Series, step: Steps) -> Chapter:
-        asked, most = series.select(step or "all"), max(12, _CHECKPOINTS // len(runs))
+        asked = series.select(step or "all")
+        most = max(12, _CHECKPOINTS // len(runs))
         if has_no_step := asked == [None]:
-            series, asked = _as_step_0(series), [0]
+            series = _as_step_0(series)
+            asked = [0]
         chapter, is_text = _opening(series)
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
-        report.reading, report.is_text, sections = reading, is_text, dict(_OPENING)
+        report.reading = reading
+        report.is_text = is_text
+        sections = dict(_OPENING)
         with report.chapter.attempt("The task's own sections"):
             sections |= family_of(series.dataset).sections
         for what, write in (sections | _CLOSING).items():
@@ -158,14 +162,17 @@ def report(
 
 def _as_step_0(lone: Series) -> Series:
     numbered = InMemory({0: lone.given() if isinstance(lone, InMemory) else lone.model()})
-    numbered.name, numbered.dataset, numbered.history = lone.name, lone.dataset, lone.history
+    numbered.name = lone.name
+    numbered.dataset = lone.dataset
+    numbered.history = lone.history
     numbered.learns_a_rule = lone.learns_a_rule
     return numbered
 
 
 def _opening(series: Series) -> tuple[Chapter, bool]:
     """Its chapter so far, and whether its models read text."""
-    shape, model = series.shape, series.load().model
+    shape = series.shape
+    model = series.load().model
     kind = f"{shape.heads}-head transformer" if shape.heads else "MLP"
     # Another library's model may hold a weight twice, or in two forms.
     size = f"{model.spec.parameters:,} parameters" if model.spec else f"width {shape.d_model:,}"

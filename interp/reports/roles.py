@@ -24,7 +24,8 @@ def roles(report: ReportData) -> None:
         if own := [row for row in reversed(clear) if row["role"] == role]:
             report.chapter.summary.append(_sentence(report, role, own))
     shown = [r for r in NAMES if r in ("previous", "prefix") or any(x["role"] == r for x in clear)]
-    is_series, section = len(report.steps) > 1, report.chapter.section("Head roles")
+    is_series = len(report.steps) > 1
+    section = report.chapter.section("Head roles")
     span = range(report.steps[0], report.steps[-1] + 1)
     losses = [r for r in curve_rows(report.series) if r["metric"] == "loss" and r["step"] in span]
     for note in result.notes:

@@ -23,7 +23,8 @@ from interp.studies.summary import summarise
 
 _POINTS = 25_000
 """Over all seeds' curves together."""
-_CELLS_PER_FIGURE, _MOST_CELLS = 12, 48
+_CELLS_PER_FIGURE = 12
+_MOST_CELLS = 48
 _MOST_LISTED = 200
 _OF_A_SEED = (
     "error",
@@ -39,7 +40,8 @@ _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "draw
 
 def study_chapter(study: Study, progress: Progress | None, **mapped: str | None) -> Chapter:
     """`mapped` says which map to draw, in the words of `summarise`."""
-    design, summary = study.record["design"], summarise(study)
+    design = study.record["design"]
+    summary = summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
     chapter = Chapter(study.name, about, settings=design)
     chapter.summary += [
@@ -100,11 +102,13 @@ def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
-    section, cells = chapter.section("Cells and their seeds"), []
+    section = chapter.section("Cells and their seeds")
+    cells = []
     section.text("Open a cell for its seeds. `interp report --ckpt RUN` explores any one of them.")
     seeds = _by_cell(study, per_seed(study).rows)
     for row in summaries[:_MOST_LISTED]:
-        inside, name = Section(""), _cell(study, row)
+        inside = Section("")
+        name = _cell(study, row)
         rows = [
             {"run": title_in(study.name, _labels(study, one))} | one for one in seeds.get(name, ())
         ]
@@ -119,7 +123,8 @@ def _labels(study: Study, row: Record) -> Record:
 
 
 def _curves(chapter: Chapter, study: Study) -> None:
-    section, rows = chapter.section("Every seed"), []
+    section = chapter.section("Every seed")
+    rows = []
     for member, run in zip(study.finished, study.runs, strict=True):
         steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
         stride = len(steps) * len(study.finished) // _POINTS + 1
@@ -147,7 +152,8 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
             "transition to align on."
         )
         return
-    section, cells = chapter.section("Circuit evolution"), _by_cell(study, result.rows)
+    section = chapter.section("Circuit evolution")
+    cells = _by_cell(study, result.rows)
     section.text(
         f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on "
         "its own onset: its first step at 90% held-out accuracy. Heads are grouped by what they "

@@ -21,7 +21,8 @@ def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
     rows: list[Record] = []
     for split, metric in itertools.product(events.splits(run.history), ("accuracy", "loss")):
         steps, values = events.curve(run.history, f"{split}_{metric}")
-        stride, name = len(steps) // _MOST_POINTS + 1, {"split": split, "metric": metric}
+        stride = len(steps) // _MOST_POINTS + 1
+        name = {"split": split, "metric": metric}
         rows += [
             {**(labels or {}), "step": int(step), **name, "value": float(value)}
             for step, value in zip(steps[::stride], values[::stride], strict=True)
@@ -38,7 +39,8 @@ CURVES = (
 def training(report: ReportData) -> None:
     if not report.series.history:
         return
-    run, section = report.series, report.chapter.section("Training")
+    run = report.series
+    section = report.chapter.section("Training")
     report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
     if rows := curve_rows(run):
         shown = " and ".join(sorted({row["metric"] for row in rows})).capitalize()
@@ -73,7 +75,8 @@ def _is_fresh(run: Series) -> bool:
 
 def _progress(run: Series) -> list[str]:
     """Where the curves began and ended, for a model that no accuracy is expected of."""
-    said, split = [], run.goal if run.goal in events.splits(run.history) else "train"
+    said = []
+    split = run.goal if run.goal in events.splits(run.history) else "train"
     for column, form in ((f"{split}_loss", ".3g"), (f"{split}_accuracy", ".1%")):
         steps, values = events.curve(run.history, column)
         if len(steps) > 1:
@@ -86,7 +89,8 @@ def _progress(run: Series) -> list[str]:
 
 def _about_the_rule(run: Series, split: str) -> list[str]:
     """Whether the rule arrived and stayed. `split` names the held-out split in a sentence."""
-    goal, onset = f"{run.goal}_accuracy", run.events["onset"]
+    goal = f"{run.goal}_accuracy"
+    onset = run.events["onset"]
     scored = [row for row in run.history if goal in row]
     if onset is None:
         if passed := [row for row in scored if row[goal] >= events.ONSET]:
@@ -136,7 +140,8 @@ def _why_not(row: Mapping[str, float]) -> str:
 
 
 def _story(run: Series) -> list[str]:
-    first, goal = run.events, f"{run.goal}_accuracy"
+    first = run.events
+    goal = f"{run.goal}_accuracy"
     if not (last := next((row for row in reversed(run.history) if goal in row), None)):
         return []
     said = []

@@ -14,7 +14,8 @@ from interp.runs.study import Study
 from interp.statistics import event_times, over_seeds
 from interp.studies.seeds import Seeds, seeds_of, successes
 
-_DIFFERENCE, _SPEEDUP = ("difference", "low", "high"), ("speedup", "speedup_low", "speedup_high")
+_DIFFERENCE = ("difference", "low", "high")
+_SPEEDUP = ("speedup", "speedup_low", "speedup_high")
 _SPEEDUP_IS = {
     (False, False): "measured",
     (False, True): "at least",
@@ -52,7 +53,8 @@ def compare(
         against: The baseline's value of that key, in place of its first.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
-    seeds, table = seeds_of(source, root), []
+    seeds = seeds_of(source, root)
+    table = []
     figures = seeds.figures()
     usual = [name for name in ("ever", "final", "onset_step", "integral") if name in figures]
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]

@@ -53,7 +53,8 @@ def _heads(run: Run) -> Record:
 
 def _roles(run: Run) -> Record:
     """For each role, the first checkpoint where a head has it, and the best score at the last."""
-    table, row = probe.roles(run, step="all", examples=128).table, Record()
+    table = probe.roles(run, step="all", examples=128).table
+    row = Record()
     for role in ("previous", "duplicate", "prefix"):
         own = table[table["role"] == role]
         if own["score"].notna().any():

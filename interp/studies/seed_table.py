@@ -25,7 +25,8 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
     columns, lines = read_rows(
         path, lambda keys: set(_NEEDED) <= set(keys), "seed, status, ever and final", _names
     )
-    keys, rest = tuple(columns[: columns.index("seed")]), columns[columns.index("seed") :]
+    keys = tuple(columns[: columns.index("seed")])
+    rest = columns[columns.index("seed") :]
     if "status" in keys:
         raise UsageError(f"{path} must have the grid's keys first, then seed, then the rest.")
     rest = [column for column in rest if _is_read(lines, column)]

@@ -74,7 +74,8 @@ def summarise(
     result = Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
     if not (across or down or shade):
         return result
-    sides, measure = _sides(seeds.keys, across, down), one_of("measure", shade or "ever", figures)
+    sides = _sides(seeds.keys, across, down)
+    measure = one_of("measure", shade or "ever", figures)
 
     def figure() -> Figure:
         from interp.charts.grid import grid_map

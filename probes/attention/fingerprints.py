@@ -115,7 +115,8 @@ class Fingerprints(OwnData, Probe):
                 else row
                 for row in rankings
             ]
-            mass, uniform = now[layer].mass, now[layer].uniform
+            mass = now[layer].mass
+            uniform = now[layer].uniform
             if mass is not None and uniform is not None:
                 rows += [
                     PositionMass(layer, head, "qk", f"position-{index}", share, uniform[index])

@@ -37,7 +37,8 @@ NAMES = {
     "previous": "previous-token", "duplicate": "duplicate-token", "prefix": "prefix-matching",
     "first": "first-position",
 }  # fmt: skip
-_RANDOM_INPUTS, _RANDOM_TOKENS = 16, 32
+_RANDOM_INPUTS = 16
+_RANDOM_TOKENS = 32
 _ROUNDING = 1e-9
 """A score that ties with its null, as both often do at 1, may differ from it by this much."""
 SOME_STEPS = "formed_step is the first among the steps asked for; @all has more."
@@ -80,7 +81,8 @@ class Roles(OwnData, Probe):
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[RoleScore]:
-        heads, batch = subject.chosen_heads(self.layer, self.head), self._inputs(subject)
+        heads = subject.chosen_heads(self.layer, self.head)
+        batch = self._inputs(subject)
         scores, uniform = attention_scores(subject.checkpoint.model, batch, list(by_layer(heads)))
         if lacking := [role for role in ROLES if math.isnan(uniform[role])]:
             subject.note(f"No query of these inputs has a key for {' or '.join(lacking)}.")
@@ -103,7 +105,8 @@ class Roles(OwnData, Probe):
         if any(given is not None for given in (self.data, self.pairs, self.split, subject.dataset)):
             # By default where a shortcut is wrong, so that it can't pass for a role.
             return subject.held_out(self, self.split)[: self.examples]
-        shape, tokenizer = subject.shape, subject.checkpoint.model.tokenizer
+        shape = subject.shape
+        tokenizer = subject.checkpoint.model.tokenizer
         first = tokenizer.encode("", starts=self.first_token) if tokenizer else []
         # A bidirectional model's tokenizer also adds a closing token, which is no prefix.
         first = first if shape.causal else first[:1]
@@ -112,10 +115,8 @@ class Roles(OwnData, Probe):
         length = min(_RANDOM_TOKENS, len(tokens), (shape.context - len(first)) // 2)
         if subject.format.vectors or length < 2:
             raise NotApplicable("This model can't read repeated tokens; give inputs with --data.")
-        rng, count = (
-            np.random.default_rng(self.seed),
-            min(self.examples or math.inf, _RANDOM_INPUTS),
-        )
+        rng = np.random.default_rng(self.seed)
+        count = min(self.examples or math.inf, _RANDOM_INPUTS)
         halves = [rng.choice(tokens, length, replace=False).tolist() for _ in range(int(count))]
         subject.note(
             f"With no data, each input is {length} random tokens, and then the same again."
@@ -188,7 +189,9 @@ def role_view(role: str) -> View:
 
 def is_clear(row: Record) -> bool:
     """Whether the head has the role. Where even attention scores 1 already, no head stands out."""
-    score, uniform, null = row["score"], row["uniform"], row.get("null")
+    score = row["score"]
+    uniform = row["uniform"]
+    null = row.get("null")
     if score is None or (null is not None and score <= null + _ROUNDING):
         return False
     return bool(uniform < 1 and score - uniform >= CLEAR * (1 - uniform))
@@ -198,7 +201,8 @@ def attention_scores(
     model: Model, batch: Batch, layers: list[int]
 ) -> tuple[dict[str, Float[Tensor, "layer head"]], dict[str, float]]:
     """Each role's scores, and what even attention over the visible keys would get."""
-    shape, sites = model.shape, [Site("pattern", layer) for layer in layers]
+    shape = model.shape
+    sites = [Site("pattern", layer) for layer in layers]
     masses = torch.zeros(len(ROLES), shape.layers, shape.heads, dtype=torch.float64)
     even, queries = masses.new_zeros(2, len(ROLES))
     for chunk in in_chunks(batch, shape):

@@ -38,7 +38,8 @@ def from_weights(
     asking, counts = batch.inputs.gather(1, batch.positions)[batch.counted].unique(
         return_counts=True
     )
-    table, norm = network.weights["embed.W_E"], f"blocks.{layer}.ln1"
+    table = network.weights["embed.W_E"]
+    norm = f"blocks.{layer}.ln1"
     keys, queries = (network.normalise(norm, table[some])[None] for some in (tokens, asking))
     shares = (counts / counts.sum()).to(table) / network.spec.score_divisor
     query = einsum(shares, network.project(layer, "Q", queries)[0], "token, token head e -> head e")
@@ -61,18 +62,22 @@ def from_activations(
     row_of = torch.full((shape.vocabulary,), len(tokens))
     row_of[tokens] = torch.arange(len(tokens))
     try:
-        readers, why_no_ov = _to_logits(model, layer, classes).cpu().double(), None
+        readers = _to_logits(model, layer, classes).cpu().double()
+        why_no_ov = None
     except NotApplicable as error:
-        readers, why_no_ov = torch.full((shape.heads, 1, len(classes)), torch.nan), str(error)
+        readers = torch.full((shape.heads, 1, len(classes)), torch.nan)
+        why_no_ov = str(error)
     count, qk, values = (
         torch.zeros(len(tokens) + 1, *size, dtype=torch.float64)
         for size in ((), (shape.heads,), readers.shape[:2])
     )
-    mass, uniform = count.new_zeros(shape.heads, batch.length), count.new_zeros(batch.length)
+    mass = count.new_zeros(shape.heads, batch.length)
+    uniform = count.new_zeros(batch.length)
     for chunk in in_chunks(batch, shape):
         trace = model.run(chunk, keep=sites)
         scores, pattern, v = (trace[site].cpu().double() for site in sites)
-        visible, rows = _visible(model, chunk, scores), row_of[chunk.inputs.clamp(min=0)]
+        visible = _visible(model, chunk, scores)
+        rows = row_of[chunk.inputs.clamp(min=0)]
         seen = (visible & (rows < len(tokens))[:, None])[:, None]
         scores = scores.where(seen, 0)
         centred = scores - scores.sum(3, keepdim=True) / seen.sum(3, keepdim=True).clamp(min=1)
@@ -83,7 +88,8 @@ def from_activations(
             values.index_add_(0, rows.flatten(), (v * times[..., None, None]).flatten(0, 1))
         mass += pattern.transpose(1, 2)[chunk.counted].sum(0)
         uniform += (visible / visible.sum(2, keepdim=True).clamp(min=1)).sum((0, 1))
-    count, answers = count[:-1].clamp(min=1), batch.counted.sum()
+    count = count[:-1].clamp(min=1)
+    answers = batch.counted.sum()
     ov = einsum(values[:-1], readers.double(), "token head e, head e c -> head c token")
     means = (qk[:-1].T / count, ov / count, mass / answers, uniform / answers)
     qk_mean, ov_mean, mass_mean, uniform_mean = (mean.numpy() for mean in means)

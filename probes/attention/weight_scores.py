@@ -34,7 +34,8 @@ class HeadMaps:
 
     def __init__(self, network: Network, seed: int = 0) -> None:
         self._seed = seed
-        self._network, self.spec = folded(replace(network, clamps=())), network.spec
+        self._network = folded(replace(network, clamps=()))
+        self.spec = network.spec
         self._centres = network.shape.centres
         self._matrices: dict[tuple[str, int], Tensor] = {}
 

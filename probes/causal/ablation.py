@@ -93,7 +93,8 @@ class Ablation(TargetOptions, OwnData, Probe):
     def ablated(self, subject: Subject, others: Sequence[Batch]) -> list[AblatedHead]:
         """The rows. If one answer dominates a split, its source examples come from `others`."""
         targets = self.targets(subject, self.site, self.layer, self.head)
-        splits, model = subject.splits(self, self.split), subject.checkpoint.model
+        splits = subject.splits(self, self.split)
+        model = subject.checkpoint.model
         if self.fold:
             model = FastModel(folded(subject.network_for(*splits.values())))
         if self.mode == "zero":
@@ -156,7 +157,8 @@ class Ablation(TargetOptions, OwnData, Probe):
         """The neurons to measure. Each target of `layers` is one layer's neurons."""
         if (count := self.count_of_neurons(layers.targets, subject)) is None:
             return each_neuron(layers.targets, model.shape)
-        total, ranker = 0.0, None
+        total = 0.0
+        ranker = None
         for group in groups:
             for scene in ablation_scenes(model, group, layers, self.mode, is_swept=False):
                 ranker = ranker or for_ranking(scorer, scene, subject.note)
@@ -189,21 +191,26 @@ class Ablation(TargetOptions, OwnData, Probe):
     def _rows(
         self, split: str, trials: Trials, scores: np.ndarray, metric: str, is_several: bool
     ) -> list[AblatedHead]:
-        count, is_ours = len(trials.targets), isinstance(self.metric, str)
+        count = len(trials.targets)
+        is_ours = isinstance(self.metric, str)
         by_token: list[float | None] = [None] * (count + 1)
         if is_ours and metric == "accuracy":
             by_token = trials.combined(scores).mean(1).tolist() if is_several else by_token
             scores = np.floor(scores)
         scores = trials.combined(scores)
-        ablated, changes = scores[1 : count + 1], scores[1:] - scores[0]
+        ablated = scores[1 : count + 1]
+        changes = scores[1:] - scores[0]
         if is_ours and (metric == "accuracy" or (metric == "token-accuracy" and not is_several)):
             found = [*map(intervals.share, ablated), *map(intervals.share_change, changes[:count])]
             found += [_of_counts(one, self.seed) for one in changes[count:]]
         else:
             found = intervals.means(np.concatenate([ablated, changes]), self.seed)
-        rows, interactions = [], iter(found[2 * count :])
+        rows = []
+        interactions = iter(found[2 * count :])
         for index, target in enumerate(trials.targets):
-            without, change, where = found[index], found[count + index], target.where
+            without = found[index]
+            change = found[count + index]
+            where = target.where
             is_steered = bool(target.places) and all(one.has_own_value for one in target.places)
             parts = Interaction.of(change.value, *next(interactions)) if target.has_parts else None
             row = AblatedHead(
@@ -219,7 +226,8 @@ class Ablation(TargetOptions, OwnData, Probe):
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        metric, series = rows[0]["metric"] if rows else "", self.series_of(rows)
+        metric = rows[0]["metric"] if rows else ""
+        series = self.series_of(rows)
         is_steered = bool(rows) and all(row["mode"] == "value" for row in rows)
         label = f"{metric} after {'the edit' if is_steered else f'{self.mode} ablation'}"
         label += " of all other heads" * self.only
@@ -265,10 +273,13 @@ def _of_counts(interaction: Float[np.ndarray, " example"], seed: int) -> interva
 
 
 def _score(scorer: Scorer, logits: Tensor, scene: PatchInputs, output: int | None) -> Tensor:
-    batch, clean = scene.batch, scene.clean
+    batch = scene.batch
+    clean = scene.clean
     if output is not None:
-        one, wrong = (slice(None), [output]), batch.usable_wrong
-        logits, clean = logits[one], clean[one]
+        one = (slice(None), [output])
+        wrong = batch.usable_wrong
+        logits = logits[one]
+        clean = clean[one]
         batch = replace(
             batch, targets=batch.usable_targets[one], positions=batch.positions[one],
             wrong=None if wrong is None else wrong[one], mask=None,

@@ -73,7 +73,8 @@ def effects(
 
     The gap must have the sign of `sense`, unless that is 0.
     """
-    gaps, raw = clean - corrupt, np.stack([denoised - corrupt, clean - noised])
+    gaps = clean - corrupt
+    raw = np.stack([denoised - corrupt, clean - noised])
     (gap,) = intervals.means(gaps[None], seed)
     if len(gaps) < intervals.FEWEST_EXAMPLES:
         note(intervals.TOO_FEW)
@@ -88,7 +89,8 @@ def effects(
         *both, apart = shares[patch :: len(denoised)]
         # With too few pairs for an interval, the flag says only that the figures differ.
         differ = abs(apart.value) > DISAGREEMENT and not apart.low <= 0 <= apart.high
-        disagree, moved = None if problem else bool(differ), raw[:, patch].mean(1, dtype=float)
+        disagree = None if problem else bool(differ)
+        moved = raw[:, patch].mean(1, dtype=float)
         return [
             Effect(direction, mean, gap.value, *share, gap.low, gap.high, disagree)
             for direction, mean, share in zip(DIRECTIONS, moved, both, strict=True)

@@ -59,7 +59,8 @@ def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[
         raise NotApplicable("These examples have sets of answers; give the swaps with --pairs.")
     pool = pool[_order(len(pool), options)]
     groups = by_layout(pool, subject.shape.pad_token) if needs_layout else [torch.arange(len(pool))]
-    middle, found = len(pool) // 2, []
+    middle = len(pool) // 2
+    found = []
     fitted = [members for group in groups if len(members := group[group < middle])]
     tested = [members for group in groups if len(members := group[group >= middle])]
     if not fitted:
@@ -67,7 +68,8 @@ def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[
             "A subspace is fitted on some examples and scored on others; give more."
         )
     for name, variable in _variables(subject, options, pool).items():
-        rng, rounds = np.random.default_rng(options.seed), -(-_FITTED_PAIRS // middle)
+        rng = np.random.default_rng(options.seed)
+        rounds = -(-_FITTED_PAIRS // middle)
         fit = swaps_among(pool, variable, fitted, min(rounds, middle), rng)
         test = swaps_among(pool, variable, tested, 1, rng)
         for swaps in (fit, test):

@@ -19,7 +19,8 @@ from interp.tasks.variables import Variable
 
 _TRIES = 16
 """Sources drawn for an example before it counts as one whose answer no swap changes."""
-_AT_ONCE, _LEARNING_RATE = 256, 0.3
+_AT_ONCE = 256
+_LEARNING_RATE = 0.3
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ def swaps_of(pairs: Pairs) -> tuple[Batch, Swaps]:
     clean, corrupt = pairs.sides
     before = replace(clean, wrong=None, wrong_set=None)
     base = replace(before, targets=clean.usable_wrong, answer_set=clean.wrong_set)  # type: ignore[arg-type]
-    twice, count = clean[torch.arange(2 * len(pairs)) % len(pairs)], torch.arange(len(pairs))
+    twice = clean[torch.arange(2 * len(pairs)) % len(pairs)]
+    count = torch.arange(len(pairs))
     pool = replace(twice, inputs=torch.cat([clean.inputs, corrupt.inputs]))
     return pool, Swaps(base, before, count, count + len(pairs))
 
@@ -93,7 +95,9 @@ class Interchange:
     """One model's swaps at one site. `activations` holds that site for the whole pool."""
 
     def __init__(self, model: Model, site: Site, activations: Tensor) -> None:
-        self.model, self.site, self.activations = model, site, activations
+        self.model = model
+        self.site = site
+        self.activations = activations
 
     def _chunks(self, swaps: Swaps) -> Iterator[Swaps]:
         most = self.model.shape.chunk(swaps.base.length, swaps.base.positions.shape[1])
@@ -107,7 +111,8 @@ class Interchange:
     def shift(self, values: Tensor, fitted_on: Tensor) -> Callable[[Swaps], list[Edit]]:
         """By the mean activation at the source's value, less that at the example's own."""
         _, classes = values.unique(return_inverse=True)
-        known, own = classes[fitted_on], self.activations[fitted_on]
+        known = classes[fitted_on]
+        own = self.activations[fitted_on]
         totals = own.new_zeros(int(classes.max()) + 1, *own.shape[1:])
         totals.index_add_(0, known, own - own.mean(0))
         means = (

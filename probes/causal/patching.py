@@ -68,7 +68,8 @@ class Patching(TargetOptions, OwnPairs, Probe):
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[PatchEffect]:
-        targets, rows = self.targets(subject, self.site, self.layer, self.head), []
+        targets = self.targets(subject, self.site, self.layer, self.head)
+        rows = []
         if self.by_position and not subject.shape.heads:
             raise NotApplicable("This model is an MLP, whose neurons have no positions.")
         of_each_kind = subject.pairs(self)
@@ -78,7 +79,9 @@ class Patching(TargetOptions, OwnPairs, Probe):
             self.check_cost_of_neurons(targets, subject.shape, batches, passes=2 * positions)
         for kind, pairs in of_each_kind.items():
             self.check(targets, subject, torch.cat([pairs.clean, pairs.corrupt]))
-            scorer, chosen, slopes = scorer_for(self.metric, pairs, subject.note), targets, None
+            scorer = scorer_for(self.metric, pairs, subject.note)
+            chosen = targets
+            slopes = None
             if swept_site(self.site) == "neurons":
                 chosen, slopes = self._neurons(subject, pairs, targets, scorer)
             if self.by_position:
@@ -109,8 +112,10 @@ class Patching(TargetOptions, OwnPairs, Probe):
         """With each layer's predictions by direction and neuron, if they apply to the rows."""
         if (count := self.count_of_neurons(layers, subject)) is None:
             return each_neuron(layers, subject.shape), None
-        model, trials = subject.checkpoint.model, self._trials(subject, layers)
-        total, ranker = 0.0, None
+        model = subject.checkpoint.model
+        trials = self._trials(subject, layers)
+        total = 0.0
+        ranker = None
         for chunk in in_chunks(pairs, model.shape):
             denoising, noising = _scenes(model, trials, chunk)
             ranker = ranker or for_ranking(scorer, noising, subject.note)
@@ -123,7 +128,8 @@ class Patching(TargetOptions, OwnPairs, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         label = "share of the gap" + ", by all other heads" * self.only
-        series, panels = self.series_of(rows), ("pairs", "direction")
+        series = self.series_of(rows)
+        panels = ("pairs", "direction")
         if self.by_position:
             return (View("effect", label, series, (*panels, "step"), x="position"),)
         view = View("effect", label, series, panels, interval=("low", "high"))

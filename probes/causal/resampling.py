@@ -120,7 +120,8 @@ class AlignedMean:
         self._counts += distances.bincount(minlength=2 * length)
 
     def for_batch(self, batch: Batch) -> Float[Tensor, "example position ..."]:
-        totals, counts = torch.as_tensor(self._totals), torch.as_tensor(self._counts).clamp(min=1)
+        totals = torch.as_tensor(self._totals)
+        counts = torch.as_tensor(self._counts).clamp(min=1)
         means = (totals.movedim(0, -1) / counts).movedim(-1, 0).float()
         return means[_distances(batch, len(counts) // 2)]
 

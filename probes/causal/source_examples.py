@@ -195,7 +195,9 @@ def balancing_pool(batch: Batch, others: Sequence[Batch]) -> Batch | None:
     if not others or len(batch) < 2 or with_dominant_answer(batch) is None:
         return None
     numbers: dict[tuple[float, ...], int] = {}
-    inputs, answers, positions = [], [], []
+    inputs = []
+    answers = []
+    positions = []
     for other in others:
         fitting = other[~present(other.inputs)[:, batch.length :].any(1)]
         is_vectors = other.inputs.is_floating_point()

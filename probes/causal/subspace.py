@@ -118,7 +118,9 @@ class Subspace(OwnData, Probe):
         return dict(series.config.get("task", {}))
 
     def measure(self, subject: Subject) -> list[FittedSubspace]:
-        sites, rows, key = self._sites(subject), [], (type(self), *vars(self).values())
+        sites = self._sites(subject)
+        rows = []
+        key = (type(self), *vars(self).values())
         of_each_site = [
             subject.once((*key, is_whole), partial(hypotheses, subject, self, is_whole))
             for is_whole in (site.positions is None for site in sites)
@@ -178,7 +180,9 @@ class Subspace(OwnData, Probe):
     def _rows(
         self, model: Model, hypothesis: Hypothesis, site: Site, untrained: dict[int, list[float]]
     ) -> list[FittedSubspace]:
-        trial, test, shift = _interchange(model, hypothesis, site), hypothesis.test, None
+        trial = _interchange(model, hypothesis, site)
+        test = hypothesis.test
+        shift = None
         if (values := hypothesis.values) is not None and not values.is_floating_point():
             shift = trial.shift(values, hypothesis.fit.examples.unique())
         readable, read = _reading(trial.activations, values, self.seed)
@@ -189,10 +193,12 @@ class Subspace(OwnData, Probe):
             "shifted": trial.right(test, shift).mean() if shift else math.nan,
             "baseline": trial.right(replace(test, base=test.before, before=test.base)).mean(),
         }  # fmt: skip
-        rng, rows = self._rng(2), []
+        rng = self._rng(2)
+        rows = []
         control = replace(hypothesis, fit=hypothesis.fit.shuffled(rng), test=test.shuffled(rng))
         for dims in self._sizes:
-            (basis, right), rng = self._fit(trial, hypothesis, dims), self._rng(3, dims)
+            (basis, right) = self._fit(trial, hypothesis, dims)
+            rng = self._rng(3, dims)
             bases = [random_basis(dims, basis.shape[1], rng) for _ in range(_RANDOM_SUBSPACES)]
             accuracy, low, high = intervals.share(right.astype(float))
             row = FittedSubspace(
@@ -246,7 +252,8 @@ def is_used(row: FittedSubspace) -> bool:
 
 
 def _one_space(places: tuple[Place, ...]) -> Site:
-    site, is_plain = places[0].site, places[0].basis is None and not places[0].has_own_value
+    site = places[0].site
+    is_plain = places[0].basis is None and not places[0].has_own_value
     if len(places) > 1 or not (is_plain and site.is_one_space):
         given = ",".join(place.label for place in places)
         raise UsageError(

@@ -110,7 +110,8 @@ class TargetOptions(Config):
         for place in itertools.chain(*entries):
             place.site.check(subject.shape)
         shared = {"only": self.only or None, "hold": _label(self.held) or None}
-        targets, labels = [], told_apart([_label(places) for places in entries])
+        targets = []
+        labels = told_apart([_label(places) for places in entries])
         for places, label in zip(entries, labels, strict=True):
             where = _where(places, subject.shape, at=label if self.at else None, **shared)
             if self.at is None:

@@ -78,7 +78,8 @@ class Trials:
         held: Sequence[Place] = (),
         narrowed: Callable[[Site], Site] = lambda site: site,
     ) -> None:
-        self.targets, self.joint = targets, [t for t in targets if t.has_parts]
+        self.targets = targets
+        self.joint = [t for t in targets if t.has_parts]
         wanted = [t.places for t in targets] + [(one,) for t in self.joint for one in t.places]
         passes = {_key(places): places for places in wanted}
         self._index = {key: index for index, key in enumerate(passes, start=1)}
@@ -89,7 +90,8 @@ class Trials:
         def cut(places: Sequence[Place]) -> list[Place]:
             return [one if is_kept_whole else one.moved_to(narrowed(one.site)) for one in places]
 
-        self._held, self._passes = cut(held), [*map(cut, passes.values())]
+        self._held = cut(held)
+        self._passes = [*map(cut, passes.values())]
         edited = itertools.chain(*self._passes)
         self.sources = list(dict.fromkeys(one.site for one in edited if not one.has_own_value))
         """The sites that a scene's `source` must have."""

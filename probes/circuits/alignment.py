@@ -63,7 +63,8 @@ class HeadSignatures:
         scores = Ablation(mode="mean").scores(model, groups, trials, LOGIT_DIFF)[None]
         moved = np.nan_to_num(scores[1:] - scores[0])
         sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
-        attention, need = _attention(model, batch[:watched]), moved - moved.mean(1, keepdims=True)
+        attention = _attention(model, batch[:watched])
+        need = moved - moved.mean(1, keepdims=True)
         return cls(
             [head_name(*h) for h in heads], _unit(attention), _unit(need), sizes / sizes.sum()
         )
@@ -80,10 +81,12 @@ def watched_examples(batch: Batch, *shapes: ModelShape) -> int:
 
 def _attention(model: Model, batch: Batch) -> Float[np.ndarray, "head number"]:
     """From every position that can reach an answer: in the last layer, only the scored ones."""
-    shape, parts = model.shape, []
+    shape = model.shape
+    parts = []
     sites = [Site("pattern", layer) for layer in range(shape.layers)]
     for chunk in in_chunks(batch, shape):
-        trace, (is_real, uniform) = model.run(chunk, keep=sites), _uniform(chunk, shape)
+        trace = model.run(chunk, keep=sites)
+        (is_real, uniform) = _uniform(chunk, shape)
         is_scored = torch.zeros_like(is_real).scatter(
             1, chunk.positions.where(chunk.counted, chunk.readout[:, None]), True
         )
@@ -120,7 +123,8 @@ class Matching:
     """Two models' heads, paired one to one so that the sum of their similarities is greatest."""
 
     def __init__(self, first: HeadSignatures, second: HeadSignatures) -> None:
-        self._first, self._second = first, second
+        self._first = first
+        self._second = second
         both = first.attention @ second.attention.T + first.need @ second.need.T
         # What is blank in both heads, as uniform attention is, says nothing of their likeness.
         telling = (first.is_given[:, None] | second.is_given).sum(-1).clip(1)

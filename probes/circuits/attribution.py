@@ -57,13 +57,16 @@ class Attribution(OwnData, Probe):
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Contribution]:
         batch = subject.held_out(self, self.split)
-        graph, parts = Graph(subject.network_for(batch)), []
-        model, score = FastModel(graph.network), scorer_for(self.metric, batch, subject.note)
+        graph = Graph(subject.network_for(batch))
+        parts = []
+        model = FastModel(graph.network)
+        score = scorer_for(self.metric, batch, subject.note)
         pool = pool_for(subject, batch, other_examples(subject, self))
         (group,) = source_groups(batch, "resample", self.seed, model.shape.pad_token, pool)
         sites = [writer.site for writer in graph.writers]
         for rows in group.chunks(model.shape):
-            chunk, sources = group.examples[rows], group.sources[rows]
+            chunk = group.examples[rows]
+            sources = group.sources[rows]
             resampled = _each_resampled(graph, model.run(sources, keep=sites), sources, chunk)
             trace = model.run(chunk, keep=sites)
             margins = logit_diff(trace.logits, chunk)
@@ -73,7 +76,8 @@ class Attribution(OwnData, Probe):
             parts.append(torch.cat([margins[None], _direct(graph, trace, chunk), lost]))
         whole, *shares = intervals.means(torch.cat(parts, dim=1).double().numpy(), self.seed)
         subject.note_if_few(len(batch))
-        names, undefined = [*graph.senders, "bias"], intervals.Estimate(torch.nan)
+        names = [*graph.senders, "bias"]
+        undefined = intervals.Estimate(torch.nan)
         totals = [*shares[len(names) :], undefined] if len(batch) > 1 else [undefined] * len(names)
         return [
             Contribution(name, *shares[index], *totals[index], whole.value)
@@ -90,7 +94,8 @@ class Attribution(OwnData, Probe):
 
 def _direct(graph: Graph, trace: Trace, batch: Batch) -> Float[Tensor, "part example"]:
     """Each sender's share, then the biases'. All go through the last norm at its own scale."""
-    spec, weights = graph.network.spec, graph.network.weights
+    spec = graph.network.spec
+    weights = graph.network.weights
     scored = batch.positions.to(graph.network.device)
     written = [graph.written(one.site, pick(trace[one.site], scored)) for one in graph.writers]
     biases = sum(weights[f"blocks.{layer}.attn.b_O"] for layer in range(spec.layers))

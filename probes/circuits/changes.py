@@ -45,7 +45,8 @@ class CircuitChanges:
 
     def shortfall(self, found_at: int, step: int) -> float:
         """How much further from 1 its faithfulness is than the model's own; 0 within its noise."""
-        own, (value, low, high) = self.score(step, step)[0], self.score(found_at, step)
+        own = self.score(step, step)[0]
+        (value, low, high) = self.score(found_at, step)
         return 0.0 if low <= own <= high else abs(1 - value) - abs(1 - own)
 
     def change(self, first: int, second: int) -> str | None:
@@ -64,12 +65,15 @@ class CircuitChanges:
         return "grew" if gained > 0 else "shrank"
 
     def sentences(self) -> list[str]:
-        name, steps, asked = f"The {self._name}", list(self.circuits), list(self.found)
+        name = f"The {self._name}"
+        steps = list(self.circuits)
+        asked = list(self.found)
         if not steps:
             return [f"There is no {self._name} at any of these steps, for want of a gap."]
         if len(steps) == 1:
             return [f"Only step {steps[0]:,} has a {self._name}."] * (len(asked) > 1)
-        span, words = f"from step {steps[0]:,} to {steps[-1]:,}", []
+        span = f"from step {steps[0]:,} to {steps[-1]:,}"
+        words = []
         if lacking := len(asked) - len(steps):
             words.append(
                 f"{name} is found {span}. There is no gap at {lacking} of {len(asked)} checkpoints."

@@ -80,7 +80,8 @@ class CircuitSearch(OwnPairs, Probe):
         return [row for named in pair_sets.items() for row in self._find(subject, graph, *named)]
 
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
-        rng, total = np.random.default_rng(self.seed), int(graph.edges.sum())
+        rng = np.random.default_rng(self.seed)
+        total = int(graph.edges.sum())
         seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
         if not halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             return [CircuitEdge(kind, gap=held.gap)]

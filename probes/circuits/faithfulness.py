@@ -118,7 +118,8 @@ class Faithfulness(OwnPairs, Probe):
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         steps = sorted({row["step"] for row in rows if row.get("step") is not None})
-        series, panels = ("ranking",), ("pairs",)
+        series = ("ranking",)
+        panels = ("pairs",)
         curve = View(
             "faithfulness", "faithfulness", series, (*panels, "step") if steps else panels,
             where={"step": steps[-1]} if steps else {}, x="share", interval=("low", "high"),

@@ -85,7 +85,8 @@ def _margins(
 ) -> Float[Tensor, "side run example"]:
     clean, corrupt = pairs.sides
     traces = {side: graph.run(side) for side in (clean, corrupt)}
-    sides, unedited = [], traces[clean].logits.cpu()
+    sides = []
+    unedited = traces[clean].logits.cpu()
     for into, source in ((corrupt, clean), (clean, corrupt)):
         margins = [score(traces[into].logits.cpu(), clean, unedited)]
         for edge in edges:

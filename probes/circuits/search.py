@@ -31,8 +31,11 @@ class EdgePatcher:
     """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
 
     def __init__(self, graph: Graph, pairs: Pairs, score: Scorer = LOGIT_DIFF) -> None:
-        shape, self.score, self._pairs = graph.network.shape, score, pairs
-        self.graph, self.chunks = graph, [chunk.sides for chunk in in_chunks(pairs, shape)]
+        shape = graph.network.shape
+        self.score = score
+        self._pairs = pairs
+        self.graph = graph
+        self.chunks = [chunk.sides for chunk in in_chunks(pairs, shape)]
         kept = pairs.length * 4 * shape.layers * shape.d_model
         numbers = len(pairs) * (kept + pairs.positions[0].numel() * shape.outputs)
         self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
@@ -77,7 +80,8 @@ class EdgePatcher:
     @torch.enable_grad()
     def slopes(self, swap: Float[Tensor, "sender receiver"]) -> Float[Tensor, "sender receiver"]:
         """How fast faithfulness grows as each edge turns clean, when `swap` of each is corrupt."""
-        total, swap = torch.zeros(self.graph.edges.shape), swap.detach().requires_grad_()
+        total = torch.zeros(self.graph.edges.shape)
+        swap = swap.detach().requires_grad_()
         for margins in self._margins(swap):
             total -= torch.autograd.grad(margins.sum(), swap)[0]
         return total * self.graph.edges / (len(self.clean) * self.gap)
@@ -97,7 +101,8 @@ class EdgePatcher:
 
         With enough `steps`, the shares of the edges that leave the embedding sum to 1.
         """
-        total, start = torch.zeros(self.graph.edges.shape), self.graph.writers[0].site
+        total = torch.zeros(self.graph.edges.shape)
+        start = self.graph.writers[0].site
         for batch, clean, corrupt in self._passes():
             changes = {site: clean[site] - corrupt[site] for site in clean.kept}
             objective = partial(self._total_margin, batch, clean.logits.cpu())
@@ -168,14 +173,16 @@ def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
 
     while True:
         now = abs(1 - patcher.faithfulness(circuit))
-        size, queue = circuit.sum(), sorted((error(e) - now, e) for e in circuit.nonzero().tolist())
+        size = circuit.sum()
+        queue = sorted((error(e) - now, e) for e in circuit.nonzero().tolist())
         while queue:
             edge = heapq.heappop(queue)[1]
             fresh = error(edge)
             if queue and fresh - now > queue[0][0] + 1e-3:
                 heapq.heappush(queue, (fresh - now, edge))
             elif fresh <= max(1 - keep, 1e-5):
-                circuit, now = without(circuit, edge), fresh
+                circuit = without(circuit, edge)
+                now = fresh
         if circuit.sum() == size:
             return circuit
 
@@ -184,7 +191,9 @@ def by_attribution(patcher: EdgePatcher, scores: Tensor, keep: float) -> Edges:
     """The shortest run of top-ranked edges that bisection finds faithful, by exact patching."""
     graph = patcher.graph
     top = partial(top_edges, graph, scores.abs())
-    low, high, every = 0, 1, int(graph.edges.sum())
+    low = 0
+    high = 1
+    every = int(graph.edges.sum())
     while high < every and patcher.faithfulness(top(high)) < keep:
         low, high = high, min(2 * high, every)
     while high - low > max(1, high // 20):
@@ -201,10 +210,12 @@ def _owners(graph: Graph) -> Tensor:
 
 def connected(graph: Graph, circuit: Edges) -> Edges:
     """Only the edges on a path from the embedding to the logits. The others change nothing."""
-    owners, count = _owners(graph), len(graph.senders)
+    owners = _owners(graph)
+    count = len(graph.senders)
     while True:
         fed = torch.zeros(count + 1, dtype=torch.bool)
-        fed[0], fed[owners[circuit.any(0)]] = True, True
+        fed[0] = True
+        fed[owners[circuit.any(0)]] = True
         heard = torch.cat([circuit.any(1), torch.tensor([True])])
         trimmed = circuit & fed[:count, None] & heard[owners]
         if torch.equal(trimmed, circuit):
@@ -214,15 +225,21 @@ def connected(graph: Graph, circuit: Edges) -> Edges:
 
 def random_circuit(graph: Graph, size: int, rng: np.random.Generator) -> Edges:
     """Random paths from the embedding to the logits. Random edges would rarely connect them."""
-    circuit, owners = torch.zeros_like(graph.edges), _owners(graph).numpy()
-    reach, count, stale = graph.edges.sum(0).tolist(), 0, 0
+    circuit = torch.zeros_like(graph.edges)
+    owners = _owners(graph).numpy()
+    reach = graph.edges.sum(0).tolist()
+    count = 0
+    stale = 0
     while count < size and stale < 1000:
-        node, stale = len(graph.senders), stale + 1
+        node = len(graph.senders)
+        stale = stale + 1
         while node and count < size:
             receiver = rng.choice(np.flatnonzero(owners == node))
             node = int(rng.integers(reach[receiver]))
             if not circuit[node, receiver]:
-                circuit[node, receiver], count, stale = True, count + 1, 0
+                circuit[node, receiver] = True
+                count = count + 1
+                stale = 0
     spare = (graph.edges & ~circuit).nonzero()
     circuit[tuple(spare[rng.permutation(len(spare))[: size - count]].T)] = True
     return circuit

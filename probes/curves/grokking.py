@@ -78,8 +78,11 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
 
     if min(len(curves.train.steps), len(curves.test.steps)) < FEWEST_EVALUATIONS:
         return verdict("too-short", "there are under five evaluations")
-    steps, test, train = curves.test.steps, _smoothed(curves.test), _smoothed(curves.train)
-    top, end = float(train.max()), steps[-1]
+    steps = curves.test.steps
+    test = _smoothed(curves.test)
+    train = _smoothed(curves.train)
+    top = float(train.max())
+    end = steps[-1]
     may_rise = curves.are_losses or top < 1 - limits.close
     if may_rise and _is_rising(curves.train.steps, train, 0.25):
         return verdict("too-short", "training has not converged")
@@ -89,14 +92,16 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
     origin = curves.train.steps[0]
     fitting = max(alpha0, curves.train.steps[1]) - origin
     after = steps >= min(alpha0, end)
-    start, peak = test[after][0], test[after].max()
+    start = test[after][0]
+    peak = test[after].max()
     if top - start < limits.gap:
         return verdict("none", "test kept up with training")
     joined = peak >= top - limits.close
     level = top - limits.close if joined else start + 0.9 * (peak - start)
     alpha1 = steps[np.argmax(after & (test >= level))].item()
     plateau = np.median(test[after & (steps <= max((alpha0 + alpha1) / 2, steps[after][0]))])
-    later, noise = test[steps >= alpha1], noise_of(curves.test.values)
+    later = test[steps >= alpha1]
+    noise = noise_of(curves.test.values)
     # The peak of a noisy curve is partly luck, so the height is read from its upper quartile.
     intensity = float(np.quantile(later, 0.75) - plateau) if noise > 0.01 else float(peak - plateau)
     jumped = intensity >= limits.rise and top - plateau >= limits.gap
@@ -169,12 +174,15 @@ def judge_curves(
     runs: list[tuple[Record, Curves]]
     file = Path(source) if isinstance(source, str | os.PathLike) else None
     if file and (file.is_file() or file.suffix.lower() == ".csv"):
-        runs, name, keys = read_curves(file, train, test, notes.append), file.name, []
+        runs = read_curves(file, train, test, notes.append)
+        name = file.name
+        keys = []
         inputs: list[object] = [file, test]
     else:
         opened = open_source(source, None, root)[0]
         runs = [(labels, curves_of(series, train, test)) for labels, series in each_series(opened)]
-        name, keys = opened.title, opened.keys if isinstance(opened, Study) else []
+        name = opened.title
+        keys = opened.keys if isinstance(opened, Study) else []
         inputs = [*task_inputs(opened)]
     rows = [labels | as_record(judge(curves, options)) for labels, curves in runs]
     notes += dict.fromkeys(note for _, curves in runs for note in curves.notes)

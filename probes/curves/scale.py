@@ -40,7 +40,8 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
     both = " and ".join(metric.name for metric in metrics)
     series = [np.array(sorted(points.items())).T for points in logged]
     train, test = (values for _, values in series)
-    kinds, notes = {metric.kind for metric in metrics if metric.kind}, []
+    kinds = {metric.kind for metric in metrics if metric.kind}
+    notes = []
     if len(kinds) > 1:
         raise UsageError(f"{both} must both be accuracies, or both losses.")
     if not kinds:
@@ -49,7 +50,8 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
             "losses, since training falls" if "loss" in kinds else "accuracies, since it rises"
         )
         notes.append(f"No name says what {both} measure. They are read as {reading}.")
-    is_loss, top = "loss" in kinds, max(train.max(), test.max())
+    is_loss = "loss" in kinds
+    top = max(train.max(), test.max())
     if min(train.min(), test.min()) < 0 or (top > 100 and not is_loss):
         raise UsageError(f"{both} are neither accuracies nor plain losses.")
     if not is_loss and train.max() <= 1 and top > 1.5:

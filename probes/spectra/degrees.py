@@ -34,7 +34,8 @@ def estimated_weights(
         here, opposite = function(x), function(1 - x)
         return np.stack([here + opposite, here - opposite]) / 2
 
-    bits, start = inputs.shape[1], even_and_odd(inputs)
+    bits = inputs.shape[1]
+    start = even_and_odd(inputs)
     distances = _distances(bits)
     changes = [start**2]
     for distance in distances:
@@ -43,7 +44,8 @@ def estimated_weights(
     shares = [
         [1 - _agreement(bits, k, distance) for k in range(bits + 1)] for distance in distances
     ]
-    mixtures, samples = np.array([[1.0] * (bits + 1), *shares]), np.stack(changes, axis=1)
+    mixtures = np.array([[1.0] * (bits + 1), *shares])
+    samples = np.stack(changes, axis=1)
     # One parity may be zero on every query and large elsewhere, so both take the function's range.
     largest = max(samples.max(), np.abs(start).sum(0).max() ** 2)
     if not largest > 0:
@@ -85,8 +87,10 @@ def _fitted(
     from scipy.optimize import linprog, nnls
     from scipy.stats import t
 
-    count, degrees = samples.shape[1], mixtures.shape[1]
-    means, samples = samples.mean(1) / scale, samples / scale
+    count = samples.shape[1]
+    degrees = mixtures.shape[1]
+    means = samples.mean(1) / scale
+    samples = samples / scale
     # Bonferroni's quantile, over both parities. The second term is for a sample that missed a rare
     # large change, and is what Bernstein's inequality adds.
     quantile = t.isf(0.05 / (4 * len(means)), count - 1)

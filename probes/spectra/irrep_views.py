@@ -85,7 +85,8 @@ def shares_by_site(model: Decomposition) -> list[IrrepShare]:
 
 
 def progress(model: Decomposition) -> list[ProgressMeasures]:
-    train, group = model.data.splits.get("train"), model.group
+    train = model.data.splits.get("train")
+    group = model.group
     row = ProgressMeasures(model.score(train)[0] if train else None, *model.held_out)
     if not train:
         model.subject.note(
@@ -101,7 +102,8 @@ def progress(model: Decomposition) -> list[ProgressMeasures]:
     restricted = float(losses(torch.from_numpy(kept), torch.tensor(group.identity)))
     if not train:
         return [replace(row, restricted_loss=restricted)]
-    by_answer, total = torch.from_numpy(kept[group.quotient]), 0.0
+    by_answer = torch.from_numpy(kept[group.quotient])
+    total = 0.0
     for chunk, logits in model.logits(train):
         answers = chunk.answers - model.elements.start
         total += float(losses(logits[:, model.elements] - by_answer[answers], answers).sum())
@@ -110,8 +112,10 @@ def progress(model: Decomposition) -> list[ProgressMeasures]:
 
 def knockout(model: Decomposition) -> list[Knockout]:
     """Project each irrep out of the embedding, or the unembedding, and score held-out pairs."""
-    batch, network = model.data.splits[model.data.goal][:_SAMPLE], model.subject.network
-    (baseline_loss, baseline), rows = model.score(batch), []
+    batch = model.data.splits[model.data.goal][:_SAMPLE]
+    network = model.subject.network
+    (baseline_loss, baseline) = model.score(batch)
+    rows = []
     for site, table in model.element_weights().items():
         name = "embed.W_E" if site == "embed" else "unembed.W_U"
         for irrep, key in zip(model.irreps, model.keys or itertools.repeat(None), strict=False):
@@ -127,7 +131,8 @@ def knockout(model: Decomposition) -> list[Knockout]:
 
 def key_shares(subject: Subject, donor: Subject) -> Iterator[KeyShare]:
     """How much of a model lies in the key irreps of a donor, if that learned the same group."""
-    model, theirs = Decomposition.of(subject), Decomposition.of(donor)
+    model = Decomposition.of(subject)
+    theirs = Decomposition.of(donor)
     if not model.data.extras["table"].equal(theirs.data.extras["table"]):
         return
     if not (keys := theirs.own_keys):
@@ -153,7 +158,8 @@ class KeyPlanes(Probe):
 
     def measure(self, subject: Subject) -> list[ElementPoint]:
         model = Decomposition.of(subject)
-        whole, rows = model.element_weights()["embed"].cpu().double().numpy(), []
+        whole = model.element_weights()["embed"].cpu().double().numpy()
+        rows = []
         for irrep in itertools.compress(model.irreps, model.keys or ()):
             projected = irrep.kernel[model.group.quotient] @ whole
             plane = whole @ np.linalg.svd(projected, full_matrices=False)[2][:2].T

@@ -21,7 +21,8 @@ from interp.tasks.groups.irreps import Irrep, irreps
 from interp.tasks.groups.task import tokens
 from interp.tasks.scoring import correct, losses
 
-KEY, GENERALISED = 0.005, 0.9
+KEY = 0.005
+GENERALISED = 0.9
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Decomposition:
     @cached_property
     @torch.no_grad()
     def sweep(self) -> Sweep:
-        n, answers = self.group.order, self.data.extras["answers"]
+        n = self.group.order
+        answers = self.data.extras["answers"]
         by_answer, logit_gram, hidden_gram = torch.zeros(3, n, n, dtype=torch.float64)
         # Filled in place: small tensors kept between large ones stop the allocator reusing memory.
         shape = self.subject.shape
@@ -112,7 +114,8 @@ class Decomposition:
 
     def _forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Float[Tensor, "pair neuron"]]:
         """The logits, and every layer's MLP activations at the read-out."""
-        network, facts = self.subject.network, self.data.facts
+        network = self.subject.network
+        facts = self.data.facts
         inputs = tokens(a, b, self.group.order, facts["form"], facts["offset"]).to(network.device)
         layers = range(network.spec.layers if network.spec.d_mlp else 0)
         sites = [Site("neurons", layer, positions=SCORED) for layer in layers]
@@ -159,7 +162,8 @@ class Decomposition:
         return None
 
     def element_weights(self) -> dict[str, Float[Tensor, "element width"]]:
-        weights, tables = self.subject.network.weights, {}
+        weights = self.subject.network.weights
+        tables = {}
         if "embed.W_E" in weights:
             tables["embed"] = weights["embed.W_E"][self.elements]
         return tables | {"unembed": weights["unembed.W_U"].T[self.elements]}

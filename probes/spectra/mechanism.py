@@ -31,7 +31,8 @@ def mechanism(oracle: Oracle) -> list[TermMechanism]:
         raise NotApplicable(
             "This model is an MLP: it has no attention to compare with the construction."
         )
-    batch, sites = oracle.data.splits[oracle.data.goal][:512], [Site("pattern", 0), Site("attn", 0)]
+    batch = oracle.data.splits[oracle.data.goal][:512]
+    sites = [Site("pattern", 0), Site("attn", 0)]
     trace = oracle.subject.checkpoint.model.run(batch, keep=sites)
     pattern, written = (trace[site].cpu() for site in sites)
     halves = pattern[::2].mean(0), pattern[len(batch) > 1 :: 2].mean(0)

@@ -56,17 +56,21 @@ def by_irrep(model: Decomposition) -> list[NeuronGroup]:
     functions, variance = _centred(model)
     projections = (irrep.kernel[model.group.quotient] for irrep in model.irreps)
     energy = np.stack([((projection @ functions) ** 2).sum((0, 1)) for projection in projections])
-    alive, width = np.isfinite(variance).any(0), model.subject.shape.d_mlp
-    best, layer_of = np.where(alive, energy.argmax(0), -1), np.arange(len(alive)) // width
+    alive = np.isfinite(variance).any(0)
+    width = model.subject.shape.d_mlp
+    best = np.where(alive, energy.argmax(0), -1)
+    layer_of = np.arange(len(alive)) // width
     rows = []
     for layer in model.subject.layers():
         for index in np.unique(best[layer_of == layer]):
             members = np.flatnonzero((best == index) & (layer_of == layer))
-            count, named = len(members), " ".join(map(str, members % width))
+            count = len(members)
+            named = " ".join(map(str, members % width))
             if index < 0:
                 rows.append(NeuronGroup(layer, "dead", count, None, None, named))
                 continue
-            irrep, purity = model.irreps[index], energy[index, members] / energy[:, members].sum(0)
+            irrep = model.irreps[index]
+            purity = energy[index, members] / energy[:, members].sum(0)
             rows.append(NeuronGroup(layer, irrep.name, count, purity.mean(), irrep.chance, named))
     return rows
 
@@ -86,10 +90,12 @@ def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) 
 
 def by_coset(model: Decomposition) -> list[CosetNeuron]:
     """Coset concentration (Stander et al., arXiv:2312.06581), for each living neuron and input."""
-    group, rng = model.group, np.random.default_rng(model.seed)
+    group = model.group
+    rng = np.random.default_rng(model.seed)
     if not group.subgroups:
         raise NotApplicable(f"{group.name} has no subgroup but the trivial one, and so no cosets.")
-    orders, width = np.array([len(h) for h in group.subgroups]), model.subject.shape.d_mlp
+    orders = np.array([len(h) for h in group.subgroups])
+    width = model.subject.shape.d_mlp
     rows = []
     for name, functions, variance in zip("ab", *_centred(model), strict=True):
         within = within_cosets(group, functions)

@@ -64,10 +64,12 @@ class DegreeWeight:
 
 def walsh_hadamard(values: Float[np.ndarray, " input"]) -> Float[np.ndarray, " subset"]:
     """Every coefficient E[f χ_S]. Bit i of an index is x_i, and says whether i is in S."""
-    coefficients, half = values.astype(float), 1
+    coefficients = values.astype(float)
+    half = 1
     while half < len(values):
         low, high = coefficients.reshape(-1, 2, half).transpose(1, 0, 2)
-        coefficients, half = np.stack([low + high, low - high], axis=1).ravel() / 2, 2 * half
+        coefficients = np.stack([low + high, low - high], axis=1).ravel() / 2
+        half = 2 * half
     return coefficients
 
 
@@ -96,7 +98,8 @@ class Oracle:
             )
 
     def __call__(self, bits: Int[Tensor, "example bit"]) -> Float[np.ndarray, " example"]:
-        inputs, network = with_readout(bits), self.subject.network
+        inputs = with_readout(bits)
+        network = self.subject.network
         steps = self.data.splits[self.data.goal].positions[:1].expand(len(bits), -1)
         if not self.data.facts["chain"]:
             return network.predict(inputs, steps)[:, 0, 0].double().numpy()
@@ -166,7 +169,8 @@ def degrees(oracle: Oracle) -> list[DegreeWeight]:
         weights = [Estimate(*[weight] * 3) for weight in np.bincount(sizes, power)]
         whole = Spread(power.sum() ** 2 / (power**2).sum(), 0.0, float(power @ sizes), 0.0)
     else:
-        weights, whole = _resolved_weights(oracle), _estimated_spread(oracle)
+        weights = _resolved_weights(oracle)
+        whole = _estimated_spread(oracle)
     rows = []
     for degree, (weight, low, high) in enumerate(weights):
         target = math.fsum(c * c for subset, c in oracle.target.items() if len(subset) == degree)
@@ -177,7 +181,8 @@ def degrees(oracle: Oracle) -> list[DegreeWeight]:
 
 def _resolved_weights(oracle: Oracle) -> list[Estimate]:
     inputs, values = oracle.sampled
-    weights, widest = estimated_weights(oracle, inputs, oracle.rng), np.mean(values**2) / 2
+    weights = estimated_weights(oracle, inputs, oracle.rng)
+    widest = np.mean(values**2) / 2
     if any(not high - low <= widest for _, low, high in weights):
         oracle.subject.note(
             "A weight is undefined where its interval spans over half of the total: these queries "
@@ -190,7 +195,8 @@ def _estimated_spread(oracle: Oracle) -> Spread:
     inputs, values = oracle.sampled
     y, z = oracle.sample(len(inputs)), oracle.sample(len(inputs))
     products = values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z)
-    (fourth, fourth_error), total = _mean(products), np.mean(values**2)
+    (fourth, fourth_error) = _mean(products)
+    total = np.mean(values**2)
     sparsity = relative = math.nan
     # Nearer to 0, the fourth moment's noise is no longer small beside it, as the error assumes.
     if fourth > 5 * fourth_error:

@@ -79,10 +79,8 @@ def assumed_bound(
     quadratic it is half of σ² times the Hessian's trace.
     """
     flat = network.flat_parameters()
-    squared_norm, fitted = (
-        float(flat.cpu().double().square().sum()),
-        mean_loss(network, train, flat),
-    )
+    squared_norm = float(flat.cpu().double().square().sum())
+    fitted = mean_loss(network, train, flat)
     rest = complexity(SIGMAS, squared_norm, len(train), subgaussian, delta)
     best = (math.inf, math.nan)
     for sigma, term in zip(SIGMAS, rest, strict=True):
@@ -124,14 +122,16 @@ class Bound(Probe):
             raise NotApplicable("A bound needs a fixed training set, and task.examples is fresh.")
         if subject.checkpoint.model.clamps:
             raise NotApplicable("A bound is on the weights alone, and this model has a clamp too.")
-        train, test = subject.dataset.splits["train"], subject.held_out(typical=True)
+        train = subject.dataset.splits["train"]
+        test = subject.held_out(typical=True)
         if train.answer_set is not None:
             raise NotApplicable("A bound needs one right class for each answer, not a set.")
         if train.groups is not None:
             subject.note(
                 "The bounds hold on the training distribution, and the test split has another."
             )
-        network, rng = subject.network_for(train, test), np.random.default_rng(self.seed)
+        network = subject.network_for(train, test)
+        rng = np.random.default_rng(self.seed)
         flat = network.flat_parameters()
         paper = assumed_bound(network, train, rng, self.subgaussian, self.delta)
         constant, bounded_constant = _constant_losses(test)
@@ -206,7 +206,8 @@ def _gibbs_loss(
     network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
 ) -> float:
     """The mean of independent draws in [0, 1], each of fresh noise on a few random examples."""
-    flat, total = network.flat_parameters(), 0.0
+    flat = network.flat_parameters()
+    total = 0.0
     for _ in range(draws):
         noisy = network.with_parameters(flat + sigma * noise_like(flat, rng))
         few = batch[torch.from_numpy(rng.integers(len(batch), size=_BATCH))]

@@ -59,7 +59,8 @@ class GradientConflict(Probe):
         for component in ["all", *components.parts(network.spec)]:
             mask = parameters_in(network, component)
             a, b = major[mask].double(), minor[mask].double()
-            cosine, ratio = float(a @ b / (a.norm() * b.norm())), float(b.norm() / a.norm())
+            cosine = float(a @ b / (a.norm() * b.norm()))
+            ratio = float(b.norm() / a.norm())
             rows.append(Conflict(component, cosine, ratio, ratio * len(groups[1]) / len(groups[0])))
         return rows
 

@@ -38,7 +38,8 @@ class Inheritance(Probe):
     @classmethod
     def of(cls, run: Run) -> Inheritance:
         """Against the run's own donor, which is known by its weights."""
-        name, step = run.lineage["donor"], run.lineage["step"]
+        name = run.lineage["donor"]
+        step = run.lineage["step"]
         if (donor := find_start(run)) is None:
             raise NotApplicable(
                 f"The donor {name} is no longer beside this run, or was trained again. Put the "
@@ -60,7 +61,8 @@ def kept_heads(rows: list[Record]) -> tuple[int, int]:
 
 
 def _heads(subject: Subject, donor: Subject) -> Iterator[KeptCircuits]:
-    mine, theirs = subject.network, donor.network
+    mine = subject.network
+    theirs = donor.network
     shapes = mine.spec.shapes(), theirs.spec.shapes()
     for layer in subject.layers():
         queries, donors = (one.get(f"blocks.{layer}.attn.W_Q") for one in shapes)

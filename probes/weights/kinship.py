@@ -60,7 +60,8 @@ def circuit_changes(first: Network, second: Network, component: str) -> tuple[fl
         q, k, v, o = (network.of_each_head(int(layer), f"W_{p}")[int(head)] for p in "QKVO")
         return q @ k.T, v @ o
 
-    (qk, ov), (other_qk, other_ov) = circuits(first), circuits(second)
+    (qk, ov) = circuits(first)
+    (other_qk, other_ov) = circuits(second)
     return 1 - _cosine(qk, other_qk), 1 - _cosine(ov, other_ov)
 
 

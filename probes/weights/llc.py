@@ -36,7 +36,8 @@ from interp.training.autograd_engines import TorchEngine
 from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
 from interp.training.engines import Engine
 
-_DRIFT, _LARGE_DRIFT = 0.1, 0.5
+_DRIFT = 0.1
+_LARGE_DRIFT = 0.5
 """Between the halves of the draws, as a share of the estimate: if it is significant, and if not."""
 _LEARNED = 0.8
 """Under this share of the loss of guessing, a model has something to lose."""
@@ -118,7 +119,8 @@ class LearningCoefficient(OwnData, Probe):
             and self.pairs is None
         ):
             subject.note(f"The training split isn't known, so this is of {next(iter(splits))}.")
-        network, rows = subject.network_for(batch), []
+        network = subject.network_for(batch)
+        rows = []
         names = [name.strip() for name in self.component.split(",")]
         names = ["all", *components.parts(network.spec)] if names == ["each"] else names
         for name in names:
@@ -160,7 +162,8 @@ class LearningCoefficient(OwnData, Probe):
         rises = np.full((self.chains, self.burn_in + self.draws), np.nan)
         part = slice(None) if moving is None else moving
         for chain, own in enumerate(rises):
-            rng, away = np.random.default_rng([self.seed, chain]), torch.zeros_like(start[part])
+            rng = np.random.default_rng([self.seed, chain])
+            away = torch.zeros_like(start[part])
             weights.copy_(start)
             for step in range(len(own)):
                 own[step] = rise(rng)
@@ -256,7 +259,8 @@ class _InOwnParameters:
 
 def _engine(network: Network, batch: Batch) -> Engine:
     """The training engines give a loss and its gradient several times as fast as autograd does."""
-    spec, threads = network.spec, torch.get_num_threads()
+    spec = network.spec
+    threads = torch.get_num_threads()
     weights = flatten(spec, network.weights).clone()
     is_plain = not (network.clamps or batch.has_sets or misfit(spec, batch))
     if weights.is_cpu and is_plain and not why_unsupported(spec, [batch]):

@@ -71,8 +71,10 @@ class Sharpness(OwnData, Probe):
         batch = splits[split]
         check_sampling("--draws", self.draws, self.examples, batch)
         network = subject.network_for(batch)
-        flat, rng = network.flat_parameters(), np.random.default_rng(self.seed)
-        traces, rises = [], []
+        flat = network.flat_parameters()
+        rng = np.random.default_rng(self.seed)
+        traces = []
+        rises = []
         samples = subsets(batch, self.examples or len(batch), rng)
         for sample in itertools.islice(samples, self.draws):
             signs = rng.choice([-1.0, 1.0], len(flat))
@@ -84,7 +86,8 @@ class Sharpness(OwnData, Probe):
         if self.draws < FEWEST_DRAWS:
             subject.note(f"With under {FEWEST_DRAWS} draws, standard errors are themselves rough.")
         loss = mean_loss(network, batch, flat)
-        trace, noisy_loss = float(np.mean(traces)), loss + float(np.mean(rises))
+        trace = float(np.mean(traces))
+        noisy_loss = loss + float(np.mean(rises))
         norm = float(flat.cpu().double().norm())
         return [Curvature(split, loss, trace, _error(traces), top, noisy_loss, _error(rises), norm)]
 
@@ -116,7 +119,8 @@ def noise_like(flat: Tensor, rng: np.random.Generator) -> Tensor:
 def subsets(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Endless samples of about `size`, which go through all the examples before any comes again."""
     while True:
-        order, parts = torch.from_numpy(rng.permutation(len(batch))), math.ceil(len(batch) / size)
+        order = torch.from_numpy(rng.permutation(len(batch)))
+        parts = math.ceil(len(batch) / size)
         yield from (batch[order[part::parts]] for part in range(parts))
 
 
@@ -140,7 +144,8 @@ def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np
 
     @torch.enable_grad()
     def product(direction: np.ndarray) -> np.ndarray:
-        along, total = torch.from_numpy(direction.ravel()).to(flat), torch.zeros_like(flat)
+        along = torch.from_numpy(direction.ravel()).to(flat)
+        total = torch.zeros_like(flat)
         for share in loss_shares(network, batch, flat):
             (gradient,) = torch.autograd.grad(share, flat, create_graph=True)
             total += torch.autograd.grad(gradient @ along, flat)[0]
