@@ -15,8 +15,18 @@ from interp.analysis.survey import Progress
 from interp.charts.views import View
 from interp.errors import UsageError, hide_traceback
 from interp.outputs import check_outputs, files_among, write_output
-from interp.probes.family import family_of
-from interp.reports import circuits, donor, explorer, heads, inputs, roles, training
+from interp.reports import (
+    boolean,
+    circuits,
+    donor,
+    explorer,
+    groups,
+    heads,
+    inputs,
+    roles,
+    subclasses,
+    training,
+)
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.runs.in_memory import InMemory
@@ -34,13 +44,23 @@ _FACTS = ("status", "seed", "engine", "lineage", "versions")
 _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
 Sections = dict[str, Callable[[ReportData], None]]
-"""Each writes its section, or raises NotApplicable. A family's own stand between these two."""
+"""Functions that each write one section of a chapter, or raise NotApplicable. The key names the
+section in the list of what was not measured."""
 _OPENING: Sections = {
     "The task": inputs.task,
     "Training": training.training,
     "Head roles": roles.roles,
     "Heads": heads.heads,
 }
+_OF_FAMILY: dict[str | None, Sections] = {
+    "group": {"Irreps": groups.irreps},
+    "boolean": {
+        "The Fourier spectrum": boolean.fourier_spectrum,
+        "Sharpness": boolean.sharpness_and_bounds,
+    },
+    "subclasses": {"Subclasses": subclasses.subclasses},
+}
+"""The sections that a task's `Dataset.family` adds, between the opening and the closing ones."""
 _CLOSING: Sections = {
     "The donor": donor.inheritance,
     "Fingerprints": heads.fingerprints,
@@ -122,10 +142,8 @@ def report(
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
         report.reading = reading
         report.is_text = is_text
-        sections = dict(_OPENING)
-        with report.chapter.attempt("The task's own sections"):
-            sections |= family_of(series.dataset).sections
-        for what, write in (sections | _CLOSING).items():
+        family = series.dataset.family if series.dataset else None
+        for what, write in (_OPENING | _OF_FAMILY.get(family, {}) | _CLOSING).items():
             with report.chapter.attempt(what):
                 write(report)
         count = f"{len(report.steps)} of {len(series.steps)} checkpoints are analysed."

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from interp.analysis.survey import survey
 from interp.errors import NotApplicable, one_of
 from interp.models.network import Network
+from interp.models.weights.construction import construction
 from interp.probes import functions as probe
-from interp.probes.family import family_named, family_names, family_of
+from interp.probes.weights.bounds import assumed_bound
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
 from interp.runs.run import Run
 from interp.runs.series import Series
+from interp.tasks.boolean import terms_of
 from interp.tasks.data import Batch
 
 
@@ -95,7 +99,7 @@ def _grok(run: Run) -> Record:
     return verdicts | steps | {key: row[key] for key in ("intensity", "early_stop_lost")}
 
 
-def brief_sharpness(source: Run | Network, data: Batch | None = None) -> Record:
+def _sharpness(source: Run | Network, data: Batch | None = None) -> Record:
     row = probe.sharpness(source, data=data, examples=256, draws=32, eigenvalue=False).rows[0]
     return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
 
@@ -111,6 +115,40 @@ def _bound(run: Run) -> Record:
     return gap | {key: row.get(key) for key in kept}
 
 
+def _key_irreps(run: Run) -> Record:
+    """Count the key irreps at the last step, and sum their shares of the unembedding."""
+    rows = probe.spectrum(run).where(site="unembed")
+    if rows[0]["key"] is None:
+        return {}
+    keys = [row for row in rows if row["key"]]
+    return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
+
+
+def _construction(run: Run) -> Record:
+    """Build a transformer for the run's Boolean function, and measure it as a trained one is.
+
+    The columns `built_*` describe the exact construction. The columns `rough_*` describe one with
+    the paper's smaller attention logit, which has a smaller norm.
+    """
+    if (data := run.dataset) is None or data.facts["chain"]:
+        raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
+    train = data.splits["train"]
+    row: Record = {}
+    for name, logit in (("built", 8), ("rough", 2)):
+        network = construction(terms_of(data), data.facts["bits"], logit)
+        bound = assumed_bound(network, train, np.random.default_rng(0))
+        figures = {"loss": bound.train_loss} | _sharpness(network, train)
+        figures["paper_bound"] = bound.paper_bound
+        row |= {f"{name}_{key}": value for key, value in figures.items()}
+    return row
+
+
+def _shift(run: Run) -> Record:
+    """Give the distance between the subclasses' shares in the training and the test data."""
+    facts = run.dataset.facts if run.dataset else {}
+    return {"total_variation": facts["total_variation"], "shift_kl": facts["kl"]}
+
+
 MEASURES: dict[str, Callable[[Run], Record]] = {
     "early": _early,
     "inheritance": _inheritance,
@@ -119,21 +157,25 @@ MEASURES: dict[str, Callable[[Run], Record]] = {
     "conflict": _conflict,
     "fingerprints": _fingerprints,
     "grok": _grok,
-    "sharpness": brief_sharpness,
+    "sharpness": _sharpness,
     "llc": _llc,
     "bound": _bound,
+    "spectrum": _key_irreps,
+    "construction": _construction,
+    "shift": _shift,
 }
-"""For any task. A family brings more."""
+_NEEDED_FAMILY = {"spectrum": "group", "construction": "boolean", "shift": "subclasses"}
+"""The measures that apply only to tasks of one `Dataset.family`."""
 
 
 def check_measure(name: str) -> None:
-    if name not in MEASURES:
-        of_families = [key for family in family_names() for key in family_named(family).measures]
-        one_of("measure", name, [*MEASURES, *of_families])
+    """Raise a UsageError if no measure has this name."""
+    one_of("measure", name, MEASURES)
 
 
 def take_measure(name: str, run: Run) -> Record:
-    if measure := MEASURES.get(name) or family_of(run.dataset).measures.get(name):
-        return measure(run)
-    families = [family for family in family_names() if name in family_named(family).measures]
-    raise NotApplicable(f"It is for tasks of the family {' or '.join(families)}.")
+    """Return the columns that a measure adds to the run's row, or raise NotApplicable."""
+    family = run.dataset.family if name in _NEEDED_FAMILY and run.dataset else None
+    if family != _NEEDED_FAMILY.get(name):
+        raise NotApplicable(f"It is for tasks of the family {_NEEDED_FAMILY[name]}.")
+    return MEASURES[name](run)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from pydantic import Field
 
@@ -12,8 +12,21 @@ from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
-from interp.probes.family import family_named, family_names, family_of
+from interp.probes.spectra import irrep_views, neurons, walsh
+from interp.probes.spectra.irreps import KEY, Decomposition
+from interp.probes.spectra.mechanism import TermMechanism, mechanism
 from interp.results import Record
+
+SpectrumRow = (
+    irrep_views.IrrepShare
+    | irrep_views.ProgressMeasures
+    | irrep_views.Knockout
+    | neurons.NeuronGroup
+    | neurons.CosetNeuron
+    | walsh.Term
+    | walsh.DegreeWeight
+    | TermMechanism
+)
 
 
 class Spectrum(Probe):
@@ -32,8 +45,9 @@ class Spectrum(Probe):
     """Estimate from this many inputs. By default up to 20 bits are exact, and more take 16,384."""
     seed: Seed = 0
 
-    def measure(self, subject: Subject) -> Sequence[Any]:
-        if not (spectra := family_of(subject.dataset).spectra):
+    def measure(self, subject: Subject) -> Sequence[SpectrumRow]:
+        family = subject.dataset.family if subject.dataset else None
+        if not (spectra := _OF_FAMILY.get(family)):
             raise NotApplicable(
                 "A spectrum needs a run of the group or the boolean task. For a model of your own, "
                 "import it with --task group --set task.group=Z113, or task.table=FILE."
@@ -42,8 +56,78 @@ class Spectrum(Probe):
         return view.measure(subject, self)
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        """Rows may come from the cache, so only their columns say which family's they are."""
-        families = (family_named(name).spectra for name in family_names())
-        views = (spectra.get(self.view or next(iter(spectra), "")) for spectra in families)
+        """Choose the charts by the rows' columns, since cached rows don't name their family."""
+        views = (spectra.get(self.view or next(iter(spectra))) for spectra in _OF_FAMILY.values())
         charts = (chart for view in views if view for chart in view.charts)
         return tuple(chart for chart in charts if rows and chart.value in rows[0])
+
+
+@dataclass(frozen=True)
+class SpectrumView:
+    """One `--view` of `interp spectrum`: how to measure its rows, and how to draw them."""
+
+    measure: Callable[[Subject, Spectrum], Sequence[SpectrumRow]]
+    charts: tuple[View, ...]
+
+
+def _over_irreps(
+    measure: Callable[[Decomposition], Sequence[SpectrumRow]], *charts: View
+) -> SpectrumView:
+    def decomposed(subject: Subject, options: Spectrum) -> Sequence[SpectrumRow]:
+        return measure(Decomposition.of(subject, options.threshold or KEY, options.seed))
+
+    return SpectrumView(decomposed, charts)
+
+
+def _over_parities(
+    measure: Callable[[walsh.Oracle], Sequence[SpectrumRow]], *charts: View
+) -> SpectrumView:
+    def queried(subject: Subject, options: Spectrum) -> Sequence[SpectrumRow]:
+        assert subject.dataset is not None
+        threshold = options.threshold or 0.02
+        return measure(
+            walsh.Oracle(subject, subject.dataset, threshold, options.queries, options.seed)
+        )
+
+    return SpectrumView(queried, charts)
+
+
+_LOSSES = ("train_loss", "held_out_loss", "restricted_loss", "excluded_loss")
+_GROUP_VIEWS = {
+    "irreps": _over_irreps(
+        irrep_views.shares_by_site,
+        View("share", "share of the squared norm", ("irrep",), ("site",), reference="chance"),
+    ),
+    "progress": _over_irreps(
+        irrep_views.progress,
+        *(View(loss, loss.replace("_", " "), (), log=True) for loss in _LOSSES),
+    ),
+    "knockout": _over_irreps(
+        irrep_views.knockout,
+        View("accuracy_lost", "accuracy lost without it", ("irrep",), ("site",)),
+    ),
+    "neurons": _over_irreps(neurons.by_irrep, View("neurons", "neurons", ("irrep",), ("layer",))),
+    "cosets": _over_irreps(
+        neurons.by_coset,
+        View("concentration", "variance within cosets", ("order",), ("input",), reference="null"),
+    ),
+}
+_BOOLEAN_VIEWS = {
+    "terms": _over_parities(
+        walsh.terms, View("coefficient", "coefficient", ("term",), reference="target")
+    ),
+    "degrees": _over_parities(
+        walsh.degrees,
+        View("weight", "Fourier weight", ("degree",), reference="target", interval=("low", "high")),
+    ),
+    "mechanism": _over_parities(
+        mechanism,
+        View("overlap", "attention on the term's bits", ("term",), reference="uniform"),
+        View("count_r2", "R² of the term's count", ("term",), reference="shuffled_r2"),
+    ),
+}
+_OF_FAMILY: dict[str | None, dict[str, SpectrumView]] = {
+    "group": _GROUP_VIEWS,
+    "boolean": _BOOLEAN_VIEWS,
+}
+"""The views for each `Dataset.family`. A family's first view is its default."""

@@ -10,7 +10,7 @@ from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
-from interp.probes.family import family_of
+from interp.probes.spectra.irrep_views import KeyShare, key_shares
 from interp.probes.weights.kinship import circuit_changes
 from interp.results import Record
 from interp.runs.run import Run
@@ -18,6 +18,8 @@ from interp.runs.sources import find_start
 
 KEPT = 0.5
 """The cosine above which a head still has its donor's circuit."""
+_OF_FAMILY = {"group": key_shares}
+"""For each `Dataset.family`, a function that compares a model with a donor of that family."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,17 @@ class Inheritance(Probe):
             )
         return cls(donor=donor, donor_step=step)
 
-    def measure(self, subject: Subject) -> list[Any]:
+    def measure(self, subject: Subject) -> list[KeptCircuits | KeyShare]:
         donor = subject.once("donor", lambda: Subject(self.donor, self.donor_step))
-        family = family_of(subject.dataset)
-        more = family.inherited(subject, donor) if family is family_of(donor.dataset) else ()
-        return [*_heads(subject, donor), *more]
+        rows: list[KeptCircuits | KeyShare] = list(_heads(subject, donor))
+        family = _family(subject)
+        if family in _OF_FAMILY and family == _family(donor):
+            rows += _OF_FAMILY[family](subject, donor)
+        return rows
+
+
+def _family(subject: Subject) -> str | None:
+    return subject.dataset.family if subject.dataset else None
 
 
 def kept_heads(rows: list[Record]) -> tuple[int, int]:

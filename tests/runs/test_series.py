@@ -9,7 +9,6 @@ import pytest
 from planted import REPOSITORY, TINY, column, random_batch, random_network
 
 import interp
-from interp.probes import family
 
 STEPS = [256, 2000]
 
@@ -163,36 +162,3 @@ class Halved(interp.Probe):
 def test_a_probe_written_on_hook_names_keeps_working(run42, backend, hook):
     (row,) = interp.over_steps(run42, Halved(hook=hook), step="last", backend=backend).rows
     assert max(row["same"], row["error"]) < 1e-3 < row["moved"]
-
-
-@pytest.mark.slow
-def test_a_new_family_is_one_module(monkeypatch):
-    import interp.families
-
-    Path("more").mkdir()
-    Path("more/toy.py").write_text(
-        "from interp.probes.family import Family, SpectrumView\n"
-        "FAMILY = Family(\n"
-        "    spectra={'size': SpectrumView(lambda one, _: [{'size': one.shape.d_model}], ())},\n"
-        "    measures={'toy': lambda run: {'toy_steps': len(run.steps)}},\n"
-        "    sections={'Toy': lambda report: report.chapter.section('Toy').text('Hello.')},\n"
-        ")"
-    )
-    monkeypatch.setattr(
-        interp.families, "__path__", [*interp.families.__path__, str(Path("more").resolve())]
-    )
-    Path("toy_task.py").write_text(
-        "import dataclasses, interp\n"
-        "class Toy(interp.SequenceTask):\n"
-        "    def label(self, x): return x[0] % 2\n"
-        "    def build(self, rng): return dataclasses.replace(super().build(rng), family='toy')\n"
-    )
-    Path("s.toml").write_text(
-        'name = "s"\nseeds = 1\ntask.name = "toy_task.py:Toy"\nmeasure = ["toy"]'
-    )
-    (run,) = interp.run_study("s.toml", TINY | {"train.steps": 1}, workers=1)
-    assert column(interp.spectrum(run), "size") == [16]
-    assert column(interp.per_seed("s"), "toy_steps") == [2]
-    assert "Hello." in interp.report(run).path.read_text(encoding="utf-8")
-    with pytest.raises(interp.NotApplicable, match="none of"):
-        family.family_named("os.path")

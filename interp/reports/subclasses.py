@@ -6,16 +6,13 @@ from functools import partial
 
 from interp.charts.points import point_clouds
 from interp.charts.views import View
-from interp.probes.family import Family
 from interp.probes.representations.principal import Representation
 from interp.reports.data import ReportData
-from interp.results import Record
-from interp.runs.run import Run
 
 _MOST_POINTS = 150
 
 
-def _section(report: ReportData) -> None:
+def subclasses(report: ReportData) -> None:
     facts = report.task_data.facts
     history = report.series.history
     section = report.chapter.section("Subclasses")
@@ -40,11 +37,3 @@ def _section(report: ReportData) -> None:
         "fitted, and at the end."
     )
     section.figure(caption, partial(point_clouds, points.rows, "class", ("step",)), points.rows)
-
-
-def _shift(run: Run) -> Record:
-    facts = run.dataset.facts if run.dataset else {}
-    return {"total_variation": facts["total_variation"], "shift_kl": facts["kl"]}
-
-
-FAMILY = Family(measures={"shift": _shift}, sections={"Subclasses": _section})

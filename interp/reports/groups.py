@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from interp.analysis.subject import Subject
 from interp.charts.points import point_clouds
 from interp.charts.views import View
-from interp.probes import functions
-from interp.probes.family import Family, SpectrumView
-from interp.probes.spectra import irrep_views, neurons
-from interp.probes.spectra.irreps import KEY, Decomposition
+from interp.probes.spectra import irrep_views
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.data import ReportData, listing
 from interp.reports.page import Section
 from interp.reports.training import CURVES, curve_rows
 from interp.results import Record, Result
 from interp.runs import events
-from interp.runs.run import Run
 from interp.training.schedule import thinned
 
 _TRIPLES = 10**8
@@ -33,7 +27,7 @@ _TIMELINE = (
 )
 
 
-def _section(report: ReportData) -> None:
+def irreps(report: ReportData) -> None:
     data = report.task_data
     most = max(2, _TRIPLES // len(data.extras["table"]) ** 3)
     steps = thinned(report.steps, most, report.turning_points.values())
@@ -119,48 +113,3 @@ def _conjugacy(report: ReportData, section: Section) -> None:
         [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
         report.moments,
     )
-
-
-def _key_irreps(run: Run) -> Record:
-    rows = functions.spectrum(run).where(site="unembed")
-    if rows[0]["key"] is None:
-        return {}
-    keys = [row for row in rows if row["key"]]
-    return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
-
-
-def _view(measure: Callable[[Decomposition], list[Any]], *charts: View) -> SpectrumView:
-    def decomposed(subject: Subject, options: Spectrum) -> list[Any]:
-        return measure(Decomposition.of(subject, options.threshold or KEY, options.seed))
-
-    return SpectrumView(decomposed, charts)
-
-
-_LOSSES = ("train_loss", "held_out_loss", "restricted_loss", "excluded_loss")
-
-FAMILY = Family(
-    spectra={
-        "irreps": _view(
-            irrep_views.shares_by_site,
-            View("share", "share of the squared norm", ("irrep",), ("site",), reference="chance"),
-        ),
-        "progress": _view(
-            irrep_views.progress,
-            *(View(loss, loss.replace("_", " "), (), log=True) for loss in _LOSSES),
-        ),
-        "knockout": _view(
-            irrep_views.knockout,
-            View("accuracy_lost", "accuracy lost without it", ("irrep",), ("site",)),
-        ),
-        "neurons": _view(neurons.by_irrep, View("neurons", "neurons", ("irrep",), ("layer",))),
-        "cosets": _view(
-            neurons.by_coset,
-            View(
-                "concentration", "variance within cosets", ("order",), ("input",), reference="null"
-            ),
-        ),
-    },
-    measures={"spectrum": _key_irreps},
-    sections={"Irreps": _section},
-    inherited=irrep_views.key_shares,
-)
