@@ -187,7 +187,9 @@ def _guesses(tensors: Weights, saved: Saved) -> Evidence:
         _norm(tensors),
         (UNDECIDED, {"activation": "silu" if is_gated else "relu"}),
     ]
-    if guesses[0][0] == UNDECIDED and layouts.is_early(layouts.with_usual_blocks(saved.last)):
+    if guesses[0][0] == UNDECIDED and layouts.is_early_grokking_layout(
+        layouts.rename_attn_blocks(saved.last)
+    ):
         guesses.append(("its layout, whose norms have weights", {"norm": None}))
     if "pos_embed.W_pos" not in tensors:
         guesses.append((f"{ASSUMED}, as it has no W_pos", {"positions": "rotary"}))

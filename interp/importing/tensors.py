@@ -11,7 +11,7 @@ from interp.importing import gpt
 from interp.importing.rotary import check_rotary_tables
 from interp.models.spec import ModelSpec
 from interp.models.weights import layouts
-from interp.models.weights.parametrisation import Parametrisation, ties_among
+from interp.models.weights.parametrisation import Parametrisation, find_ties
 from interp.models.weights.state_dict import Weights, checked, is_bias
 
 ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
@@ -40,7 +40,7 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
     kind = "A TransformerLens 4 state dict"
     if gpt.is_gpt(tensors):
         kind, tensors = "A nanoGPT or minGPT state dict", gpt.as_native(tensors)
-    tensors = layouts.with_usual_blocks(layouts.from_hooked(tensors))
+    tensors = layouts.rename_attn_blocks(layouts.from_hooked(tensors))
     for name in tensors:
         if feature := _feature_shown(name, tensors):
             raise UsageError(
@@ -59,7 +59,11 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
                 f"the {keys} dimensions of the keys. Check the number of heads."
             )
         return layouts.from_native(tensors, heads)
-    return layouts.from_early(tensors) if layouts.is_early(tensors) else tensors
+    return (
+        layouts.from_early_grokking_layout(tensors)
+        if layouts.is_early_grokking_layout(tensors)
+        else tensors
+    )
 
 
 def _feature_shown(name: str, tensors: Weights) -> str | None:
@@ -109,7 +113,7 @@ def parametrisation_of(spec: ModelSpec, saved: Weights, tensors: Weights) -> Par
     if layouts.is_two_embedding_mlp(saved):
         return Parametrisation(why_unknown="its embeddings were multiplied into W on import")
 
-    def are_one(first: torch.Tensor, second: torch.Tensor) -> bool:
+    def are_tied(first: torch.Tensor, second: torch.Tensor) -> bool:
         # A file may hold two copies of a tied tensor. Gains and biases also start out equal.
         is_same = first.dtype == second.dtype and torch.equal(first, second)
         return first is second or (is_same and bool(first.min() < first.max()))
@@ -117,7 +121,7 @@ def parametrisation_of(spec: ModelSpec, saved: Weights, tensors: Weights) -> Par
     absent = tuple(_absent_biases(spec, tensors))
     held = _implied(spec, tensors) | tensors
     own = {name: held[name] for name in spec.shapes() if name not in absent}
-    return Parametrisation(absent, ties_among(own, are_one))
+    return Parametrisation(absent, find_ties(own, are_tied))
 
 
 def outside_the_model(tensors: Weights) -> list[str]:

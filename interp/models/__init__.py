@@ -1,1 +1,1 @@
-"""Architectures, weights, and the two ways to run them."""
+"""Model architectures and weights, run by our own forward pass or by TransformerLens."""

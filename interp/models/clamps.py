@@ -1,4 +1,4 @@
-"""Clamps: activations that training held fixed, and that are part of the model from then on."""
+"""Clamps, which hold an activation fixed during training and stay part of the model afterwards."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from interp.errors import UsageError, one_of
 from interp.models.edits import Edit
-from interp.models.forward.editor import LastingEdit
+from interp.models.forward.editor import ClampLike
 from interp.models.network import Network
-from interp.models.roles import OF_TOKENS, ROLES, keys_of, visible
+from interp.models.roles import ROLES, TOKEN_DEPENDENT_ROLES, keys_of, visible
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
@@ -20,7 +20,7 @@ from interp.models.weights.state_dict import Weights
 from interp.storage import content_digest
 
 STORED = "clamp/"
-"""Begins the names of a clamp's own tensors, which a checkpoint holds beside its weights."""
+"""The prefix of a clamp's tensors (a mean, or a donor's weights) in a checkpoint's state dict."""
 DONOR = f"{STORED}donor/"
 _OVERRIDING = {
     "qk": {"q_input", "k_input", "q", "k", "pattern", "z", "attn"},
@@ -30,14 +30,18 @@ _OVERRIDING = {
 
 @dataclass(frozen=True, eq=False)
 class Clamp:
+    """An activation that is overwritten in every forward pass, written like `mlp0=zero`."""
+
     site: Site
     value: str
-    """`zero`, `mean`, `donor`, or for a pattern a role."""
+    """What the site is set to: `zero`, its `mean`, its value in a `donor` model on the same input,
+    or, for an attention pattern, the ideal pattern of a role such as `previous`."""
     mean: Tensor | None = None
     donor: Network | None = None
 
     @classmethod
     def parse(cls, text: str) -> Clamp:
+        """Parse text such as `0.1.pattern=previous`. The result has no mean or donor yet."""
         place, equals, value = text.lower().partition("=")
         if not equals:
             raise UsageError(
@@ -54,16 +58,21 @@ class Clamp:
 
     @property
     def digest(self) -> str:
-        """Two clamps of one name may hold different means, or have different donors."""
+        """A hash of the clamp's text and tensors.
+
+        Two clamps that are written alike may hold different means or have different donors.
+        """
         mean = {} if self.mean is None else {"mean": self.mean}
         return content_digest(self.donor.weights if self.donor else mean, str(self))
 
     @property
-    def follows_the_input(self) -> bool:
-        return self.value in (*OF_TOKENS, "donor")
+    def depends_on_input(self) -> bool:
+        """Whether the clamped value depends on the input's tokens."""
+        return self.value in (*TOKEN_DEPENDENT_ROLES, "donor")
 
     @torch.no_grad()
     def edit(self, inputs: Tensor, positions: Tensor, shape: ModelShape) -> Edit:
+        """Return the edit that applies this clamp to a batch of `inputs`."""
         if self.value == "zero":
             return Edit(self.site, 0.0)
         if self.donor is not None:
@@ -72,18 +81,22 @@ class Clamp:
         if self.mean is not None:
             return Edit(self.site, _for_length(self.mean, self.site, inputs.shape[1]))
         keys = keys_of(self.value, inputs, shape)
-        # A query that has no such key rests on the first position, as trained heads tend to.
+        # A query with no such key attends to the first position, as trained heads tend to.
         keys = keys.where(keys.any(-1, keepdim=True), keys_of("first", inputs, shape))
         return Edit(self.site, (keys / keys.sum(-1, keepdim=True).clamp(min=1))[:, None])
 
 
 def _for_length(mean: Tensor, site: Site, length: int) -> Tensor:
+    """Cut a mean that was stored for the whole context down to inputs of `length` tokens."""
     queries = slice(None if site.positions else length)
     return mean[:, :, queries, :length] if site.kind == "pattern" else mean[:, queries]
 
 
 def with_clamps(spec: ModelSpec, stored: Weights, names: Iterable[str]) -> Network:
-    """The model whose weights, and whose clamps' tensors, are `stored`."""
+    """Build a network from a checkpoint's tensors, with the clamps that `names` spells out.
+
+    `stored` holds the weights, and also any mean or donor weights that the clamps need.
+    """
     donor = {k.removeprefix(DONOR): t for k, t in stored.items() if k.startswith(DONOR)}
     clamps = [
         replace(
@@ -96,27 +109,31 @@ def with_clamps(spec: ModelSpec, stored: Weights, names: Iterable[str]) -> Netwo
     return Network(spec, {name: stored[name] for name in spec.shapes()}, tuple(clamps))
 
 
-def overridden_circuits(clamps: Iterable[LastingEdit], layer: int, head: int) -> set[str]:
-    """Which of a head's circuits, `qk` and `ov`, a clamp puts something else in the place of."""
+def overridden_circuits(clamps: Iterable[ClampLike], layer: int, head: int) -> set[str]:
+    """Return which of a head's circuits, `qk` and `ov`, have their result replaced by a clamp."""
     sites = (clamp.site for clamp in clamps if clamp.site.layer == layer)
     kinds = {site.kind for site in sites if site.heads is None or head in site.heads}
     return {circuit for circuit, overriding in _OVERRIDING.items() if kinds & overriding}
 
 
 def own_tensors(stored: Weights) -> Weights:
+    """Return the tensors of a checkpoint that belong to its clamps, leaving out the weights."""
     return {name: tensor for name, tensor in stored.items() if name.startswith(STORED)}
 
 
 @torch.no_grad()
-def mean_at(
+def mean_activation(
     site: Site, network: Network, inputs: Tensor, positions: Tensor, mask: Tensor
 ) -> Tensor:
-    """Over the examples, for each position of the context; `@scored` has one mean for them all.
+    """Return the mean activation at `site` over the examples, for each position of the context.
 
-    Padding doesn't count, and a position that no example reaches gets zero.
+    A site at `@scored` has one mean for all scored positions. Padding is left out of the mean, and
+    a position that no example reaches gets zero.
     """
-    shape, is_pattern = network.shape, site.kind == "pattern"
-    totals, counts = torch.zeros(()), torch.zeros(())
+    shape = network.shape
+    is_pattern = site.kind == "pattern"
+    totals = torch.zeros(())
+    counts = torch.zeros(())
     size = shape.chunk(inputs.shape[1], positions.shape[1])
     for x, at, counted in zip(*(t.split(size) for t in (inputs, positions, mask)), strict=True):
         trace = network.trace(x.to(network.device), at.to(network.device), keep=[site])

@@ -1,4 +1,4 @@
-"""Where tensors live: CUDA when present, else the CPU, and Apple's MPS only on request."""
+"""Choosing a device: CUDA when present, otherwise the CPU, and Apple's MPS only on request."""
 
 from __future__ import annotations
 
@@ -18,14 +18,20 @@ from interp.models.weights.state_dict import initial_weights
 
 @contextmanager
 def outside_inference_mode() -> Iterator[None]:
-    """Under the caller's `inference_mode`, work that needs gradients could not turn them on."""
+    """Leave the caller's `torch.inference_mode`, in which gradients can't be turned on.
+
+    Whether gradients are enabled stays as it was.
+    """
     had_gradients = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(had_gradients):
         yield
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """The device called `name`. For `auto`, INTERP_DEVICE decides if it is set."""
+    """Return the device called `name`, or raise `UsageError` if it can't be used here.
+
+    For `auto`, the environment variable INTERP_DEVICE decides if it is set.
+    """
     if name == "auto":
         name = os.environ.get("INTERP_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu")
     kind = name.partition(":")[0]
@@ -39,9 +45,11 @@ def choose_device(name: str = "auto") -> torch.device:
 
 @cache
 def agrees_with_cpu(device: torch.device) -> bool:
+    """Return whether a small random transformer gives the same logits on `device` as on the CPU."""
     spec = ModelSpec(vocabulary=9, context=7, outputs=5, init_scale=0.3)
     rng = np.random.default_rng(0)
     network = Network(spec, initial_weights(spec, rng))
-    inputs, positions = torch.from_numpy(rng.integers(9, size=(64, 7))), torch.full((64, 1), 6)
+    inputs = torch.from_numpy(rng.integers(9, size=(64, 7)))
+    positions = torch.full((64, 1), 6)
     there = network.to(device)(inputs.to(device), positions.to(device))
     return torch.allclose(there.cpu(), network(inputs, positions), atol=1e-3)

@@ -1,4 +1,4 @@
-"""Changing activations. Every causal question is a pass with some edits."""
+"""Edits of activations. Ablation and patching are both forward passes with some edits."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ Value = Tensor | float | Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True, eq=False, init=False)
 class Edit:
-    """Put `value` at `site`. The result is differentiable in the value and in the basis."""
+    """An instruction to replace the activation at `site` with `value` during a forward pass.
+
+    The logits are differentiable in the value and in the basis.
+    """
 
     site: Site
     value: Value
-    """Of the shape that a trace gives for the site, or one that broadcasts to it; or a function of
-    a copy of what is there now."""
+    """The new activation: a number, a tensor that broadcasts to the shape that a trace gives for
+    the site, or a function that is called with a copy of the current activation."""
     basis: Float[Tensor, "direction unit"] | None
-    """Orthonormal rows. With them, only that subspace of the site takes the value."""
+    """Orthonormal rows that span a subspace. If given, only that subspace is replaced."""
 
     def __init__(self, site: Site | str, value: Value, basis: Tensor | None = None) -> None:
         site = Site.parse(site) if isinstance(site, str) else site
@@ -38,24 +41,24 @@ class Edit:
         for name, given in (("site", site), ("value", value), ("basis", basis)):
             object.__setattr__(self, name, given)
 
-    def of(self, present: Tensor) -> Tensor:
-        """What the edited part becomes."""
-        given = self.value(present.clone()) if callable(self.value) else self.value
+    def of(self, current: Tensor) -> Tensor:
+        """Return the edited activation, given the current one."""
+        given = self.value(current.clone()) if callable(self.value) else self.value
         if given is None:
             raise UsageError(f"The function for {self.site} must return the new value, not None.")
-        value = torch.as_tensor(given).to(present)
-        fits = value.ndim <= present.ndim and all(
+        value = torch.as_tensor(given).to(current)
+        fits = value.ndim <= current.ndim and all(
             size in (1, needed)
-            for size, needed in zip(value.shape[::-1], present.shape[::-1], strict=False)
+            for size, needed in zip(value.shape[::-1], current.shape[::-1], strict=False)
         )
-        if not fits or (self.basis is not None and self.basis.shape[1] != present.shape[-1]):
+        if not fits or (self.basis is not None and self.basis.shape[1] != current.shape[-1]):
             wrong = "value" if not fits else "basis"
             size = tuple((value if self.basis is None or not fits else self.basis).shape)
             raise UsageError(
                 f"The {wrong} for {self.site} has shape {size}, and the site has "
-                f"{tuple(present.shape)}."
+                f"{tuple(current.shape)}."
             )
         if self.basis is None:
-            return value.expand_as(present)
-        basis = self.basis.to(present)
-        return present + (value - present) @ basis.T @ basis
+            return value.expand_as(current)
+        basis = self.basis.to(current)
+        return current + (value - current) @ basis.T @ basis

@@ -1,7 +1,8 @@
-"""A transformer as a graph, whose edges can each carry what they would on another input.
+"""A transformer as a computational graph, for edge patching.
 
 Senders write to the residual stream: `embed`, heads such as `0.1`, and `mlp0`. Receivers read it:
-`0.1.q`, `0.1.k`, `0.1.v`, `mlp0` and `logits`. An edge is an edit of what its receiver reads.
+`0.1.q`, `0.1.k`, `0.1.v`, `mlp0` and `logits`. An edge joins a sender to a later receiver, and is
+patched by editing what that receiver reads.
 """
 
 from __future__ import annotations
@@ -26,36 +27,48 @@ from interp.positions import from_the_start
 
 
 def node_of(name: str) -> str:
-    """The part of the model that a sender or a receiver belongs to."""
+    """Return the component that a sender or receiver belongs to, such as `0.1` for `0.1.q`."""
     return name[:-2] if name.endswith((".q", ".k", ".v")) else name
 
 
 @dataclass(frozen=True)
-class Nodes:
-    """The senders, or the receivers, that share a site: a layer's heads, or one other part."""
+class NodeGroup:
+    """The senders or receivers that share one site: a layer's heads, or a single other
+    component."""
 
     site: Site
     span: slice
-    """Where they stand among all senders, or all receivers."""
+    """Their indices in `Graph.senders` or `Graph.receivers`."""
 
 
 class Graph:
+    """The senders, receivers and edges of a transformer, with passes that patch edges.
+
+    `senders` and `receivers` list the names in the order of the forward pass. `writers` and
+    `readers` group them by site. `edges[s, r]` is true if sender s comes before receiver r.
+    """
+
     def __init__(self, network: Network) -> None:
-        spec, self.network = network.spec, network
+        spec = network.spec
+        self.network = network
         if spec.kind != "transformer":
             raise NotApplicable("This model is an MLP: it has no residual stream, and so no edges.")
         for clamp in network.clamps:
-            if clamp.follows_the_input or clamp.site.kind.endswith(("resid", "attn", "_input")):
+            if clamp.depends_on_input or clamp.site.kind.endswith(("resid", "attn", "_input")):
                 raise NotApplicable(
                     f"The clamp {clamp} gives a part of the model what no edge carries. Ablation "
                     "and patching still apply."
                 )
-        self.senders, self.receivers = list[str](), list[str]()
-        self.writers, self.readers = list[Nodes](), list[Nodes]()
+        self.senders: list[str] = []
+        self.receivers: list[str] = []
+        self.writers: list[NodeGroup] = []
+        self.readers: list[NodeGroup] = []
         self._reach: list[int] = []
+        """For each receiver, the number of senders that come before it."""
         self._send(Site("resid", 0), ["embed"])
         for layer in range(spec.layers):
-            heads, mlp = [head_name(layer, head) for head in range(spec.heads)], [f"mlp{layer}"]
+            heads = [head_name(layer, head) for head in range(spec.heads)]
+            mlp = [f"mlp{layer}"]
             for part in "qkv":
                 self._receive(Site(f"{part}_input", layer), [f"{head}.{part}" for head in heads])
             # A parallel block's MLP reads before its heads have written.
@@ -71,22 +84,24 @@ class Graph:
         self.edges = torch.arange(len(self.senders))[:, None] < torch.tensor(self._reach)
 
     def _send(self, site: Site, names: list[str]) -> None:
-        self.writers.append(Nodes(site, slice(len(self.senders), len(self.senders) + len(names))))
+        self.writers.append(
+            NodeGroup(site, slice(len(self.senders), len(self.senders) + len(names)))
+        )
         self.senders += names
 
     def _receive(self, site: Site, names: list[str]) -> None:
         start = len(self.receivers)
-        self.readers.append(Nodes(site, slice(start, start + len(names))))
+        self.readers.append(NodeGroup(site, slice(start, start + len(names))))
         self.receivers += names
         self._reach += [len(self.senders)] * len(names)
 
     def run(self, batch: Inputs) -> Trace:
-        """An unedited pass, which keeps the sites of all senders."""
+        """Run `batch` without edits, keeping the activations of all senders."""
         keep = [writer.site for writer in self.writers]
         return self.network.trace(*self._on_device(batch), keep=keep)
 
     def written(self, site: Site, activation: Tensor) -> Float[Tensor, "batch pos sender d_model"]:
-        """What the senders at `site` add to the stream. It is linear in their `activation`."""
+        """Return what each sender at `site` adds to the stream. This is linear in `activation`."""
         if site.kind != "z":
             return activation[:, :, None]
         weight = self.network.weights[f"blocks.{site.layer}.attn.W_O"]
@@ -99,15 +114,16 @@ class Graph:
         other: dict[Site, Tensor],
         swap: Shaped[Tensor, "sender receiver"],
     ) -> Float[Tensor, "batch scored output"]:
-        """The logits of `batch` when its edges carry, in part, what `other` has at their senders.
+        """Return the logits of `batch` with edges patched from the sender activations in `other`.
 
-        `base` is its unedited pass. Edge (s, r) takes the share `swap[s, r]` from `other`, and the
-        result is differentiable in that.
+        `base` is the unedited pass of `batch`. The edge from sender s to receiver r takes the share
+        `swap[s, r]` of its value from `other`. The result is differentiable in `swap`.
         """
         # An edge whose share is 0 changes nothing, but still has a gradient.
         is_swapped = (self.edges if swap.requires_grad else swap.cpu() != 0).numpy()
         inputs, positions = self._on_device(batch)
-        swap, scored = swap.to(base.logits), from_the_start(positions, inputs)
+        swap = swap.to(base.logits)
+        scored = from_the_start(positions, inputs)
         # From the last block's queries on, only the scored positions are edited, and so computed.
         edited = {
             nodes.site: nodes.site.where_it_counts(self.network.shape)
@@ -121,14 +137,19 @@ class Graph:
 
         @cache
         def difference(site: Site, is_narrow: bool) -> Tensor:
-            """With the senders first, so that one matrix product shares them out."""
-            there, here = other[site], present.get(site, base.kept[site])
+            """Return the change in what the senders at `site` write, with one row for each sender.
+
+            One matrix product then distributes the rows among the receivers.
+            """
+            there = other[site]
+            here = present.get(site, base.kept[site])
             if is_narrow:
                 is_picked = site in present and edited[site].positions == SCORED
-                there, here = pick(there, scored), here if is_picked else pick(here, scored)
+                there = pick(there, scored)
+                here = here if is_picked else pick(here, scored)
             return self.written(site, there - here).movedim(2, 0).flatten(1)
 
-        def read(reader: Nodes, stream: Tensor) -> Tensor:
+        def read(reader: NodeGroup, stream: Tensor) -> Tensor:
             is_narrow = edited[reader.site].positions == SCORED
             first, *others = (
                 (swap[writer.span, reader.span].T, difference(writer.site, is_narrow))
@@ -158,21 +179,22 @@ class Graph:
         changes: dict[Site, Tensor],
         objective: Callable[[Tensor], Tensor],
     ) -> Float[Tensor, "sender receiver"]:
-        """How the `objective` of the logits would move if one edge carried its sender's change.
+        """Estimate each edge's effect on `objective(logits)`, as edge attribution patching does.
 
-        The gradients are those of the pass that starts from `embedding`.
+        The estimate is the change in the sender's output, from `changes`, times the gradient at the
+        receiver's input. The gradients come from a pass that starts from `embedding`.
         """
         written = [self.written(nodes.site, changes[nodes.site]) for nodes in self.writers]
         sent = torch.cat([part.movedim(2, 0).flatten(1) for part in written])
         effects = sent.new_zeros(self.edges.shape)
         del written
 
-        def receive(reader: Nodes, gradient: Tensor) -> None:
+        def receive(reader: NodeGroup, gradient: Tensor) -> None:
             reach = self._reach[reader.span.start]
             each = gradient.reshape(*gradient.shape[:2], -1, gradient.shape[-1]).movedim(2, 0)
             effects[:reach, reader.span] = sent[:reach] @ each.flatten(1).T
 
-        def watched(reader: Nodes, stream: Tensor) -> Tensor:
+        def watched(reader: NodeGroup, stream: Tensor) -> Tensor:
             stream = stream.view_as(stream)
             stream.register_hook(partial(receive, reader))
             return stream

@@ -1,4 +1,4 @@
-"""What probes ask of a model: run this batch with these edits, and keep these sites."""
+"""The interface through which probes run a model, with edits and with activations kept."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.models.edits import Edit
-from interp.models.forward.editor import Editor, LastingEdit
+from interp.models.forward.editor import ClampLike, Editor
 from interp.models.forward.loop import Trace
 from interp.models.forward.partial_pass import ActivationCache
-from interp.models.forward.tensors import refuse_if_not_numbers
+from interp.models.forward.tensors import check_logits_finite
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
@@ -48,15 +48,19 @@ class DirectPath(NamedTuple):
 
 
 class Model(ABC):
-    """Its weights are constants: a pass is differentiable in its edits alone."""
+    """A model with fixed weights, which can be run with edited activations.
+
+    A pass is differentiable in its edits, and not in the weights.
+    """
 
     name: str
+    """The backend that runs the model: "fast" for our own pass, or "lens" for TransformerLens."""
     shape: ModelShape
     device: torch.device
     spec: ModelSpec | None = None
-    """Of a model that is ours, or that we built."""
+    """The architecture, if the model is ours or was built from one of ours."""
     tokenizer: Tokenizer | None = None
-    clamps: tuple[LastingEdit, ...] = ()
+    clamps: tuple[ClampLike, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Model of {self.shape.layers} layers, on the {self.name} backend>"
@@ -64,18 +68,25 @@ class Model(ABC):
     @property
     @abstractmethod
     def weights(self) -> Weights:
-        """Under their `HookedTransformer` names."""
+        """The weights, under their `HookedTransformer` names."""
 
     @abstractmethod
     def network(self, length: int = 0, data: Iterable[Inputs] = ()) -> Network:
-        """As our own forward pass, known to be right on `data` and on inputs of up to `length`."""
+        """Return the model as a `Network`, which uses our own forward pass.
+
+        Someone else's model is converted, and verified on `data` and on inputs of up to `length`
+        tokens. If that fails, `NotApplicable` is raised.
+        """
 
     @abstractmethod
     def _pass(self, editor: Editor) -> Trace:
-        """One pass of inputs that are on the model's device."""
+        """Run one forward pass of the editor's inputs, which are on the model's device."""
 
     def direct_path(self, layer: int) -> DirectPath:
-        """`NotApplicable` if the model has no such path."""
+        """Return the linear maps from a layer's heads straight to the logits.
+
+        Raise `NotApplicable` if the model has no such path.
+        """
         network = self.network()
         writes = network.weights[f"blocks.{layer}.attn.W_O"]
         if network.shape.centres:
@@ -84,25 +95,34 @@ class Model(ABC):
         return DirectPath(writes * gain, network.weights["unembed.W_U"])
 
     def untrained(self, rng: np.random.Generator, **settings: Any) -> FastModel:
-        """Its architecture with fresh weights. `NotApplicable` if our forward pass lacks that."""
+        """Return a model of the same architecture, with newly initialised weights.
+
+        `settings` override fields of its spec. `NotApplicable` is raised if our forward pass
+        doesn't support the architecture.
+        """
         spec = (self.spec or self.network().spec).model_copy(update=settings)
         return FastModel(Network(spec, initial_weights(spec, rng)).to(self.device))
 
     def run(
         self, batch: Inputs, edits: Iterable[Edit] = (), keep: Iterable[Site | str] = ()
     ) -> Trace:
-        """The logits, on the CPU, and the sites in `keep`, on the model's device."""
+        """Run `batch` with `edits`, and return its logits and the activations at `keep`.
+
+        The logits are on the CPU, and the activations on the model's device.
+        """
         sites = [Site.parse(site) if isinstance(site, str) else site for site in keep]
         return self._run(batch, [edits], sites)
 
     def run_each(
         self, batch: Inputs, variants: Iterable[Iterable[Edit]]
     ) -> Iterator[Float[Tensor, "example scored output"]]:
-        """The logits under each set of edits.
+        """Yield the logits of `batch` under each list of edits in `variants`.
 
-        A small batch goes through for several at once, where they begin in the same layer.
+        If the batch is small, consecutive variants whose edits begin in the same layer are stacked
+        into one pass.
         """
-        (examples, length), scored = batch.inputs.shape[:2], batch.positions.shape[1]
+        (examples, length) = batch.inputs.shape[:2]
+        scored = batch.positions.shape[1]
         copies = self.shape.copies(examples, length, scored)
         for _, alike in itertools.groupby(map(list, variants), _first_layer):
             while group := list(itertools.islice(alike, copies)):
@@ -111,10 +131,11 @@ class Model(ABC):
     def _run(
         self, batch: Inputs, variants: Sequence[Iterable[Edit]], keep: Iterable[Site]
     ) -> Trace:
-        inputs, positions = batch.inputs.to(self.device), batch.positions.to(self.device)
+        inputs = batch.inputs.to(self.device)
+        positions = batch.positions.to(self.device)
         mask = None if batch.mask is None else batch.mask.to(self.device, torch.bool)
         trace = self._pass(Editor(self.shape, inputs, positions, variants, keep, mask))
-        refuse_if_not_numbers(trace.logits)
+        check_logits_finite(trace.logits)
         return replace(trace, logits=trace.logits.float().cpu())
 
 
@@ -123,15 +144,21 @@ def _first_layer(edits: Iterable[Edit]) -> int | None:
 
 
 class FastModel(Model):
-    """Ours. It remembers its last few unedited passes, and restarts within them."""
+    """A model run by our own forward pass.
+
+    It caches its last few unedited passes, so that a pass with edits can start partway through.
+    """
 
     name = "fast"
     _REMEMBERED = 8
 
     def __init__(self, network: Network) -> None:
         weights = {name: tensor.detach() for name, tensor in network.weights.items()}
-        self._network, self.clamps = replace(network, weights=weights), network.clamps
-        self.spec, self.shape, self.device = network.spec, network.shape, network.device
+        self._network = replace(network, weights=weights)
+        self.clamps = network.clamps
+        self.spec = network.spec
+        self.shape = network.shape
+        self.device = network.device
         self._recent: dict[tuple[Any, ...], tuple[Trace, list[int]]] = {}
 
     @property
@@ -145,7 +172,7 @@ class FastModel(Model):
         given = (editor.inputs, editor.scored)
         key = (editor.inputs.shape, *(t.detach().cpu().numpy().tobytes() for t in given))
         unedited, versions = self._recent.pop(key, (None, None))
-        # The caller is handed these very tensors, and may since have changed one in place.
+        # The caller was given the cached tensors themselves, and may have changed one in place.
         if unedited and (versions != self._versions(unedited) or editor.inputs.requires_grad):
             unedited = None
         trace = self._network.forward(editor, unedited)
@@ -158,7 +185,7 @@ class FastModel(Model):
         return trace
 
     def _versions(self, trace: Trace) -> list[int]:
-        """PyTorch counts the changes made to each tensor in place."""
-        marks = trace.landmarks or ActivationCache()
+        """Return PyTorch's count of in-place changes for each cached tensor and each weight."""
+        marks = trace.activation_cache or ActivationCache()
         tensors = (trace.logits, *marks.streams, *marks.z, *self.weights.values())
         return [tensor._version for tensor in tensors if not tensor.is_inference()]

@@ -1,4 +1,4 @@
-"""Which keys a head attends to, if it has a given role. Probes score these, and clamps set them."""
+"""The ideal attention pattern of each head role. Probes score against these; clamps set them."""
 
 from __future__ import annotations
 
@@ -14,20 +14,26 @@ from interp.positions import present
 
 Role = Literal["previous", "duplicate", "prefix", "first"]
 ROLES: tuple[Role, ...] = get_args(Role)
-OF_TOKENS = ("duplicate", "prefix")
+TOKEN_DEPENDENT_ROLES = ("duplicate", "prefix")
 """The roles whose keys depend on the tokens, and not on positions alone."""
 
 
 def visible(inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query key"]:
-    """Padding neither asks nor is read."""
+    """Return which keys each query can attend to. Padding is neither a query nor a key."""
     real = present(inputs, shape.pad_token)
     both = real[:, :, None] & real[:, None]
     return both.tril() if shape.causal else both
 
 
 def keys_of(role: str, inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query key"]:
-    """A query may have none: the first has no previous token, and a new token no earlier copy."""
-    seen, keys = visible(inputs, shape), torch.arange(inputs.shape[1], device=inputs.device)
+    """Return the keys that a head with this `role` attends to, for each query.
+
+    `previous` is the previous token and `first` the first. `duplicate` is any earlier copy of the
+    query's token, and `prefix` the token after such a copy, as in an induction head. A query may
+    have no such key.
+    """
+    seen = visible(inputs, shape)
+    keys = torch.arange(inputs.shape[1], device=inputs.device)
     if role == "previous":
         return seen & (keys == keys[:, None] - 1)
     if role == "first":

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from interp.models.spec import ModelSpec
 
 _MOST_NUMBERS = 2**24
-_MOST_TOKENS, _MOST_STACKED_TOKENS, _MOST_SWEPT_TOKENS = 2**12, 2**13, 2**15
+_MOST_TOKENS = 2**12
+_MOST_STACKED_TOKENS = 2**13
+_MOST_SWEPT_TOKENS = 2**15
 
 
 @dataclass(frozen=True)
 class ModelShape:
-    """An MLP has no heads, and a transformer with attention only has no `d_mlp`."""
+    """A model's sizes. `heads` is 0 for an MLP, and `d_mlp` is 0 for an attention-only model."""
 
     layers: int
     heads: int
@@ -44,22 +46,24 @@ class ModelShape:
         )
 
     def chunk(self, length: int, scored: int = 1, is_swept: bool = False) -> int:
-        """How many examples of this length go through at once, so that memory stays bounded.
+        """Return how many examples of this length to run at once, so that memory stays bounded.
 
-        Everything that runs a model on many examples takes its chunks from here. A chunk that
-        `is_swept` is run once for each of many edits, without gradients, and may be larger.
+        All code that runs a model on many examples takes its chunk size from here. `is_swept` says
+        that the chunk is run once for each of many edits, without gradients, so it may be larger.
         """
         tokens = _MOST_SWEPT_TOKENS if is_swept else _MOST_TOKENS
         return max(1, min(tokens // length, self._fitting(length, scored, self.layers)))
 
     def copies(self, examples: int, length: int, scored: int) -> int:
-        """How many copies of a batch go through at once, each with edits of its own.
+        """Return how many copies of a batch, each with its own edits, to stack into one pass.
 
-        Such a pass holds one layer at a time. A batch of many tokens gains nothing by company.
+        Such a pass holds one layer in memory at a time. Stacking saves time only for small batches.
         """
         most = min(_MOST_STACKED_TOKENS // length, self._fitting(length, scored, layers=1))
         return max(1, most // examples)
 
     def _fitting(self, length: int, scored: int, layers: int) -> int:
+        """Return how many examples fit in the memory budget, if `layers` layers are held at
+        once."""
         per_token = layers * (4 * self.d_model + self.heads * length) + self.d_mlp
         return _MOST_NUMBERS // (length * per_token + 4 * scored * self.outputs)

@@ -1,4 +1,4 @@
-"""What a model is, apart from its weights."""
+"""A model's architecture: everything about it except the values of its weights."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ Norm = Literal["LN", "LNPre", "RMS", "RMSPre"]
 BLOCK_SETTINGS = (
     "positions", "rotary_dim", "rotary_base", "rotary_pairs", "kv_heads", "gated", "parallel",
 )  # fmt: skip
-"""Those by which a block departs from GPT-2's."""
+"""The settings by which a block can differ from GPT-2's."""
 
 
 class ModelSpec(Config):
-    """The `model.*` settings."""
+    """A model's architecture and initialisation, as given by the `model.*` settings."""
 
     kind: Literal["transformer", "mlp"] = "transformer"
-    """An MLP sees the whole input at once, with tokens one-hot."""
+    """The type of model. An MLP sees the whole input at once, with tokens one-hot."""
     input: Literal["tokens", "vectors"] = "tokens"
-    """What stands at each position. The task sets it."""
+    """Whether each position holds a token or a vector. The task sets it."""
     vocabulary: int = Field(ge=1)
     """The number of tokens, or the length of each input vector. The task sets it."""
     context: int = Field(ge=1, le=limits.CONTEXT)
@@ -32,9 +32,9 @@ class ModelSpec(Config):
     outputs: int = Field(ge=1)
     """The number of classes, or 1 for regression. The task sets it."""
     layers: int = Field(default=2, ge=1, le=limits.LAYERS)
-    """Transformer blocks, or an MLP's hidden layers."""
+    """The number of transformer blocks, or of an MLP's hidden layers."""
     heads: int = Field(default=2, ge=1)
-    """Attention heads per block."""
+    """The number of attention heads in each block."""
     d_model: int = Field(default=64, ge=1)
     """The width of the residual stream."""
     d_head: int | None = Field(default=None, ge=1)
@@ -44,35 +44,47 @@ class ModelSpec(Config):
     activation: Activation = "relu"
     """The hidden layers' non-linearity, by its TransformerLens name."""
     norm: Norm | None = "LN"
-    """The normalisation before each part. `LNPre` and `RMSPre` are the folded, weightless kinds."""
+    """The normalisation before attention, each MLP and the unembedding.
+
+    `LNPre` and `RMSPre` have no weights, as after folding.
+    """
     attention: Literal["causal", "bidirectional"] = "causal"
-    """Which positions a query may read."""
+    """Whether a query attends only to itself and earlier positions, or to all positions."""
     attn_scale: float | None = Field(default=None, gt=0)
-    """What attention scores are divided by; by default the square root of d_head."""
+    """The divisor of the attention scores; by default the square root of d_head."""
     eps: float = Field(default=1e-5, gt=0)
-    """Added to the variance when normalising."""
+    """The constant that a norm adds to the variance."""
     pad_token: int | None = Field(default=None, ge=0)
-    """A token that no query may read."""
+    """The padding token, which no query attends to."""
     readout: int | Literal["before-padding"] = -1
-    """Where an imported model answers, unless a row says. A negative one counts from the end."""
+    """The position at which an imported model's answer is read, unless a row of the data gives one.
+
+    A negative position counts from the end.
+    """
     init: Literal["normal", "width", "pytorch"] = "normal"
-    """Matrices start as N(0, s²), as N(0, s²/d_model), or as s times PyTorch's default."""
+    """How matrices are initialised: `normal` is N(0, s²), `width` is N(0, s²/d_model), and
+    `pytorch` is s times PyTorch's default."""
     init_scale: float = Field(default=0.02, gt=0)
-    """The s of `init`."""
+    """The scale s in `init`."""
     positions: Literal["learned", "rotary"] = "learned"
-    """An embedding added to the stream, or a rotation of each head's queries and keys."""
+    """The position encoding: a learned embedding added to the residual stream, or a rotation of
+    each head's queries and keys."""
     rotary_dim: int | None = Field(default=None, ge=2, multiple_of=2)
-    """How many of a head's dimensions turn; by default all."""
+    """How many of a head's dimensions are rotated; by default all."""
     rotary_base: float = Field(default=10_000, gt=0)
-    """Pair i of n turns by the position over this number to the power i/n."""
+    """The base of the rotary angles. Pair i of n is rotated by position / base^(i/n)."""
     rotary_pairs: Literal["halves", "adjacent"] = "halves"
-    """Dimension i turns with i + n, as in GPT-NeoX and Llama, or with the next, as in GPT-J."""
+    """Which dimensions are rotated together.
+
+    `halves` pairs i with i + n, as in GPT-NeoX and Llama. `adjacent` pairs neighbours, as in GPT-J.
+    """
     kv_heads: int | None = Field(default=None, ge=1)
-    """Sets of keys and values, each shared by a group of heads; by default one a head."""
+    """The number of key and value heads, for grouped-query attention; by default one for each
+    head."""
     gated: bool = False
-    """Each neuron is the product of an activation and a linear term, as in SwiGLU."""
+    """Whether the MLP is gated, as in SwiGLU: each neuron is an activation times a linear term."""
     parallel: bool = False
-    """A block's MLP reads the same stream as its heads, and so not what they write."""
+    """Whether a block's attention and MLP run in parallel, both reading the block's input."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -107,11 +119,12 @@ class ModelSpec(Config):
 
     @property
     def key_heads(self) -> int:
+        """The number of key and value heads, which is less than `heads` if heads share them."""
         return self.kv_heads or self.heads
 
     @property
     def rotary_width(self) -> int:
-        """0, unless positions are rotary."""
+        """The number of a head's dimensions that are rotated, or 0 if positions aren't rotary."""
         return self.rotary_dim or self.head_width if self.positions == "rotary" else 0
 
     @property
@@ -124,16 +137,17 @@ class ModelSpec(Config):
 
     @property
     def parameters(self) -> int:
+        """The total number of weights."""
         return sum(math.prod(shape) for shape in self.shapes().values())
 
     def block_constants(self) -> dict[str, int | str]:
-        """What a C++ kernel for such blocks is compiled with."""
+        """Return the compile-time constants of a C++ kernel for this model's blocks."""
         sizes = {"D_MODEL": self.d_model, "HEADS": self.heads, "D_HEAD": self.head_width}
         kinds = {"NORM": self.norm or "none", "ACTIVATION": self.activation}
         return {**sizes, "D_MLP": self.d_mlp, **kinds}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor, by its `HookedTransformer` name, in the order the CPU kernel expects."""
+        """Return each weight's shape by its `HookedTransformer` name, in the CPU kernel's order."""
         if self.kind == "mlp":
             shapes: dict[str, tuple[int, ...]] = {}
             width = self.context * self.vocabulary
@@ -153,7 +167,9 @@ class ModelSpec(Config):
         }
 
     def _block_shapes(self) -> dict[str, tuple[int, ...]]:
-        d, heads, width = self.d_model, self.heads, self.head_width
+        d = self.d_model
+        heads = self.heads
+        width = self.head_width
         shapes = self._norm_shapes("ln1") | (self._norm_shapes("ln2") if self.d_mlp else {})
         for part, count in zip("QKV", (heads, self.key_heads, self.key_heads), strict=True):
             shapes |= {f"attn.W_{part}": (count, d, width), f"attn.b_{part}": (count, width)}

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from interp.models.forward.editor import LastingEdit
+from interp.models.forward.editor import ClampLike
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
@@ -46,7 +46,7 @@ class TorchEngine:
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
         self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
         self.threads = threads
-        self.clamps: tuple[LastingEdit, ...] = ()
+        self.clamps: tuple[ClampLike, ...] = ()
         self.take(train)
 
     def take(self, train: Batch) -> None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from interp.errors import InterpWarning, UsageError
-from interp.models.clamps import DONOR, STORED, Clamp, mean_at, with_clamps
+from interp.models.clamps import DONOR, STORED, Clamp, mean_activation, with_clamps
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
@@ -55,7 +55,7 @@ def clamped(network: Network, names: list[str], tensors: Weights, examples: Batc
     for count, clamp in enumerate(map(Clamp.parse, names)):
         if clamp.value == "mean" and (name := f"{STORED}{clamp}") not in tensors:
             so_far = with_clamps(network.spec, network.weights | tensors, names[:count])
-            tensors[name] = mean_at(
+            tensors[name] = mean_activation(
                 clamp.site, so_far, examples.inputs, examples.positions, examples.counted
             )
     return with_clamps(network.spec, network.weights | tensors, names)

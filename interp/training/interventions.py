@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.errors import UsageError, one_of
 from interp.models.clamps import Clamp
-from interp.models.roles import OF_TOKENS
+from interp.models.roles import TOKEN_DEPENDENT_ROLES
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
@@ -64,7 +64,7 @@ def regime(
         if change.remove_layer is not None:
             # Written into the weights, so that each checkpoint is the whole model.
             outputs = [Site(kind, change.remove_layer) for kind in ("attn", "mlp")]
-            now.zeroed |= components.silencing(spec, outputs[: 1 + bool(spec.d_mlp)])
+            now.zeroed |= components.output_weights_mask(spec, outputs[: 1 + bool(spec.d_mlp)])
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
         now.factors += [(_index(data, group), factor) for group, factor in change.reweight.items()]
         if change.project is not None:
@@ -103,7 +103,7 @@ def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> 
 
 def _check_clamp(clamp: Clamp, spec: ModelSpec, data: Dataset) -> None:
     clamp.site.check(ModelShape.of(spec))
-    if clamp.value in OF_TOKENS and data.has_vectors:
+    if clamp.value in TOKEN_DEPENDENT_ROLES and data.has_vectors:
         raise UsageError(f"The clamp {clamp} compares tokens, and this task's inputs are vectors.")
     # Pairs are scored at only some of the answers, so they would meet another model.
     if clamp.site.positions == SCORED and any(b.has_several_answers for b in data.splits.values()):

@@ -10,7 +10,7 @@ from interp import Edit
 from interp.kernel import compiler
 from interp.kernel.compiler import has_compiler
 from interp.models.forward import compiled
-from interp.models.forward.compiled import Compiled
+from interp.models.forward.compiled import CompiledParts
 from interp.models.model import FastModel
 
 pytestmark = pytest.mark.skipif(not has_compiler(), reason="there is no C++ compiler")
@@ -50,7 +50,7 @@ def test_it_gives_pytorchs_logits(kind, monkeypatch):
     )
     found = under_edits(network, batch)
     assert called == {"attend_from", *["write_stream"] * bool(network.spec.d_mlp)}
-    monkeypatch.setattr(Compiled, "of", lambda parts, inputs: None)
+    monkeypatch.setattr(CompiledParts, "of", lambda parts, inputs: None)
     torch.testing.assert_close(found, under_edits(network, batch), atol=2e-5, rtol=1e-4)
 
 
@@ -73,13 +73,13 @@ def test_gradients_still_flow_through_edits():
 
 def test_it_stands_aside_for_what_it_does_not_compute(monkeypatch):
     inputs, plain = torch.zeros(512, 6).long(), random_network()
-    assert Compiled.of(plain, inputs) and not Compiled.of(plain, inputs[:8])
+    assert CompiledParts.of(plain, inputs) and not CompiledParts.of(plain, inputs[:8])
     for kind in ({"gated": True}, {"parallel": True}, {"kv_heads": 1}, {"positions": "rotary"}):
-        assert not Compiled.of(random_network(**kind), inputs)
+        assert not CompiledParts.of(random_network(**kind), inputs)
     doubles = replace(plain, weights={name: w.double() for name, w in plain.weights.items()})
-    assert not Compiled.of(doubles, inputs)
+    assert not CompiledParts.of(doubles, inputs)
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert not Compiled.of(random_network(d_mlp=25), inputs)
+    assert not CompiledParts.of(random_network(d_mlp=25), inputs)
 
 
 @pytest.mark.parametrize(

@@ -256,7 +256,9 @@ def test_a_basis_is_differentiable():
 def test_a_layer_that_training_removes_is_one_whose_outputs_are_edited_to_zero():
     network, outputs = random_network(), Site.parse_several("attn0,mlp0")
     batch, spec = random_batch(network.spec), network.spec
-    zeroed = flatten(spec, network.weights).masked_fill(components.silencing(spec, outputs), 0)
+    zeroed = flatten(spec, network.weights).masked_fill(
+        components.output_weights_mask(spec, outputs), 0
+    )
     edited = network(batch.inputs, batch.positions, [Edit(site, 0.0) for site in outputs])
     torch.testing.assert_close(
         Network(spec, views(spec, zeroed))(batch.inputs, batch.positions), edited

@@ -106,7 +106,7 @@ def test_many_examples_over_few_tokens(kind, scored, pad_token):
     inputs = random_batch(network.spec, 300).inputs
     inputs[:, 0], inputs[:20, 4:] = 1, -1
     positions = (last_positions(inputs)[:, None] - torch.arange(scored)).clamp(min=0)
-    assert bulk.repeats_tokens(network, inputs)
+    assert bulk.is_lookup_cheaper(network, inputs)
     batch = Batch(inputs, 0 * positions, positions)
     for edits in ([], [Edit("0.0", 0.5)], [Edit("resid0@1", 0.5)]):
         models = FastModel(network), model_of(network, "lens")

@@ -1,4 +1,7 @@
-"""The two costly parts of a pass, in C++. On narrow layers PyTorch has half of that speed."""
+"""C++ forms of the two costliest parts of a forward pass.
+
+On narrow layers they run about twice as fast as PyTorch.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from interp.models.forward.parts import Parts
 from interp.models.spec import BLOCK_SETTINGS, ModelSpec
 
 _FEWEST_TOKENS = 2048
-"""A smaller batch would not repay compiling, which takes seconds for each set of widths."""
+"""Smaller batches stay in PyTorch, since compiling takes seconds for each set of widths."""
 _WIDEST = 512
 _ATTENTION = ("ln1.w", "ln1.b", *(f"attn.{kind}_{part}" for part in "QKVO" for kind in "Wb"))
 _WRITING = (
@@ -26,15 +29,19 @@ _WRITING = (
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """Its methods take tensors through which no gradient flows."""
+class CompiledParts:
+    """The C++ kernels for one model's blocks. No gradient flows through them."""
 
     parts: Parts
     kernel: ctypes.CDLL
 
     @classmethod
-    def of(cls, parts: Parts, inputs: Tensor) -> Compiled | None:
-        """None unless it applies. That goes by the `inputs`, so one batch's passes round alike."""
+    def of(cls, parts: Parts, inputs: Tensor) -> CompiledParts | None:
+        """Return the kernels for this model, or None if PyTorch should be used.
+
+        The choice depends on the batch of `inputs` and not on the edits, so that all passes of one
+        batch have the same rounding.
+        """
         if inputs.shape[0] * inputs.shape[1] < _FEWEST_TOKENS or not parts.is_constant:
             return None
         is_plain = all(w.is_cpu and w.dtype == torch.float32 for w in parts.weights.values())
@@ -43,16 +50,21 @@ class Compiled:
         kernel = _kernel_for(parts.spec)
         return None if kernel is None else cls(parts, kernel)
 
-    def write(self, layer: int, resid: Tensor, z: Tensor) -> Tensor:
-        """As `bulk.write`, for a block with an MLP."""
-        leaving, rows = torch.empty(resid.shape), c_int64(resid.shape[0] * resid.shape[1])
+    def block_output(self, layer: int, resid: Tensor, z: Tensor) -> Tensor:
+        """Return the residual stream after a block that has an MLP, as `bulk.block_output` does."""
+        leaving = torch.empty(resid.shape)
+        rows = c_int64(resid.shape[0] * resid.shape[1])
         tensors = (self._weights(layer, _WRITING), resid.float(), z.float(), leaving)
         _call(self.kernel.write_stream, tensors, rows, c_float(self.parts.spec.eps))
         return leaving
 
     def attend_from(self, layer: int, resid: Tensor, blocked: Tensor, positions: Tensor) -> Tensor:
-        """As `Parts.attend_from`, from the stream before its norm. Each query must see a key."""
-        spec, (count, length) = self.parts.spec, resid.shape[:2]
+        """Return the head outputs `z` at a few query `positions`, as `Parts.attend_from` does.
+
+        `resid` is the stream before its norm. Each query must be able to read at least one key.
+        """
+        spec = self.parts.spec
+        (count, length) = resid.shape[:2]
         z = torch.empty(*positions.shape, spec.heads, spec.head_width)
         blocked = blocked.expand(*positions.shape, length)
         tensors = (self._weights(layer, _ATTENTION), resid.float(), positions.long(), blocked, z)
@@ -62,12 +74,13 @@ class Compiled:
         return z
 
     def _weights(self, layer: int, names: Iterable[str]) -> Tensor:
-        """A norm may lack its gain or its bias."""
+        """Concatenate the named weights of a block, skipping a gain or bias that its norm lacks."""
         tensors = (self.parts.weights.get(f"blocks.{layer}.{name}") for name in names)
         return torch.cat([tensor.flatten() for tensor in tensors if tensor is not None])
 
 
 def _call(function: Any, tensors: Iterable[Tensor], *numbers: Any) -> None:
+    """Call a C++ function with pointers to `tensors`. It returns false if memory ran out."""
     kept = [tensor.contiguous() for tensor in tensors]
     if not function(*(c_void_p(tensor.data_ptr()) for tensor in kept), *numbers):
         raise MemoryError
@@ -75,9 +88,13 @@ def _call(function: Any, tensors: Iterable[Tensor], *numbers: Any) -> None:
 
 @lru_cache(maxsize=32)
 def _kernel_for(spec: ModelSpec) -> ctypes.CDLL | None:
-    """None also without a compiler. PyTorch then gives the same, to rounding."""
-    is_modern = spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True)
-    if is_modern or max(spec.d_model, spec.heads * spec.head_width, spec.d_mlp / 4) > _WIDEST:
+    """Compile or load the kernel for `spec`.
+
+    Return None if the kernel doesn't support such blocks, or if there is no compiler. PyTorch then
+    computes the same values, up to rounding.
+    """
+    is_unlike_gpt2 = spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True)
+    if is_unlike_gpt2 or max(spec.d_model, spec.heads * spec.head_width, spec.d_mlp / 4) > _WIDEST:
         return None
     try:
         kernel = load_kernel("analysis.cpp", spec.block_constants())

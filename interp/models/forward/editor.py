@@ -1,4 +1,4 @@
-"""Applying edits within a pass, whoever runs it."""
+"""Applying edits during a forward pass, whether our own or TransformerLens'."""
 
 from __future__ import annotations
 
@@ -18,17 +18,20 @@ from interp.models.sites import SCORED, Site
 from interp.positions import from_the_start
 
 
-class _Choice(NamedTuple):
-    """Of a part of an activation, along one axis."""
+class _AxisIndex(NamedTuple):
+    """An index that selects part of an activation along one axis."""
 
     chosen: tuple[Any, ...]
     writable: Tensor | None = None
-    """Of positions: false for one that is masked, or that has come up already."""
+    """For an index of positions, which entries an edit may write to.
+
+    Masked positions and repeats of a position are false.
+    """
 
 
 @runtime_checkable
-class LastingEdit(Protocol):
-    """What a pass needs of a `Clamp`."""
+class ClampLike(Protocol):
+    """The interface of a `Clamp`, declared here so that the forward pass needn't import it."""
 
     @property
     def site(self) -> Site: ...
@@ -40,16 +43,17 @@ class LastingEdit(Protocol):
     def digest(self) -> str: ...
 
     @property
-    def follows_the_input(self) -> bool: ...
+    def depends_on_input(self) -> bool: ...
 
     def edit(self, inputs: Tensor, positions: Tensor, shape: ModelShape) -> Edit: ...
 
 
 class Editor:
-    """Applies edits, and keeps what was asked for, as a pass reaches each place.
+    """Applies edits and records activations as a forward pass reaches each site.
 
-    A pass may hold several copies of the batch, one after another, each with its own set of edits.
-    Edits of one place apply in the order given, and what is kept there includes them.
+    A pass may hold several copies of the batch, concatenated along the first axis. Each copy has
+    its own list of edits in `variants`. Edits of one site apply in the order given, and a site in
+    `keep` is recorded after them.
     """
 
     def __init__(
@@ -61,10 +65,13 @@ class Editor:
         keep: Iterable[Site] = (),
         mask: Bool[Tensor, "batch scored"] | None = None,
     ) -> None:
-        self.shape, self.inputs, self._mask = shape, inputs, mask
+        self.shape = shape
+        self.inputs = inputs
+        self._mask = mask
         counted = positions if mask is None else positions.where(mask, 0)
         self.scored = self._checked(counted, "such scored position")
-        self.copies, self.kept = len(variants), dict[Site, Tensor]()
+        self.copies = len(variants)
+        self.kept: dict[Site, Tensor] = {}
         self._edits: dict[tuple[str, int], list[tuple[int, Edit]]] = defaultdict(list)
         self._keep: dict[tuple[str, int], list[Site]] = defaultdict(list)
         for copy, edits in enumerate(variants):
@@ -77,8 +84,11 @@ class Editor:
         for site in self.sites:
             site.check(shape)
 
-    def hold(self, clamps: Sequence[LastingEdit]) -> None:
-        """Put a model's clamps before every copy's own edits, which may thus undo them."""
+    def add_clamps(self, clamps: Sequence[ClampLike]) -> None:
+        """Add a model's clamps to every copy.
+
+        They apply first, so other edits can override them.
+        """
         for clamp in reversed(clamps):
             edit = clamp.edit(self.inputs, self.scored, self.shape)
             place = self._edits[edit.site.kind, edit.site.layer]
@@ -87,22 +97,29 @@ class Editor:
             self.sites.add(edit.site)
 
     def reaches(self, kind: str, layer: int) -> bool:
+        """Return whether this kind of site is edited or kept in `layer`."""
         return (kind, layer) in self._edits or (kind, layer) in self._keep
 
     def copied(self, tensor: Tensor) -> Tensor:
-        """One batch's tensor, for every copy."""
+        """Repeat a tensor along its first axis, once for each copy of the batch."""
         return torch.cat([tensor] * self.copies) if self.copies > 1 else tensor
 
     def visit(self, kind: str, layer: int, activation: Tensor, narrow: bool = False) -> Tensor:
-        """The activation once edited. A `narrow` one holds the scored positions only."""
-        is_clone, size = False, len(self.inputs)
+        """Apply this site's edits to `activation`, record it if it is kept, and return it.
+
+        With `narrow`, the activation holds only the scored positions.
+        """
+        is_clone = False
+        size = len(self.inputs)
         for copy, edit in self._edits.get((kind, layer), ()):
             choices = self._choices(edit.site, narrow)
             if not choices and self.copies == 1:
-                activation, is_clone = edit.of(activation), False
+                activation = edit.of(activation)
+                is_clone = False
                 continue
-            activation, is_clone = activation if is_clone else activation.clone(), True
-            _change(activation[copy * size : (copy + 1) * size], choices, edit)
+            activation = activation if is_clone else activation.clone()
+            is_clone = True
+            _edit_in_place(activation[copy * size : (copy + 1) * size], choices, edit)
         for site in self._keep.get((kind, layer), ()):
             part = activation
             for choice in self._choices(site, narrow):
@@ -110,13 +127,16 @@ class Editor:
             self.kept[site] = part
         return activation
 
-    def _choices(self, site: Site, narrow: bool) -> list[_Choice]:
-        """What leads from a whole activation to the site's part, one axis at a time."""
-        heads_first, choices = site.kind in ("scores", "pattern"), []
+    def _choices(self, site: Site, narrow: bool) -> list[_AxisIndex]:
+        """Return the indices that select the site's part of an activation, one for each axis."""
+        heads_first = site.kind in ("scores", "pattern")
+        choices = []
         if site.heads is not None:
-            choices.append(_Choice((*[slice(None)] * (2 - heads_first), _compact(site.heads))))
+            choices.append(_AxisIndex((*[slice(None)] * (2 - heads_first), _compact(site.heads))))
         if self._is_one_column(site.positions):
-            choices.append(_Choice((*[slice(None)] * (1 + heads_first), _compact(site.positions))))
+            choices.append(
+                _AxisIndex((*[slice(None)] * (1 + heads_first), _compact(site.positions)))
+            )
         elif site.positions is not None and not (narrow and site.positions == SCORED):
             positions, writable = self._positions(site)
             examples = each_example(positions)
@@ -127,24 +147,29 @@ class Editor:
                 )
                 chosen = (examples[:, None], heads[:, None], positions[:, None])
                 writable = None if writable is None else writable[:, None]
-            choices.append(_Choice(chosen, writable))
+            choices.append(_AxisIndex(chosen, writable))
         if site.units is not None:
-            choices.append(_Choice((..., _compact(site.units))))
+            choices.append(_AxisIndex((..., _compact(site.units))))
         return choices
 
     def _is_one_column(self, positions: object) -> TypeGuard[tuple[int]]:
-        """Whether they are one position, which is the same in every example."""
+        """Return whether `positions` is a single position that is the same in every example."""
         if not (self.shape.heads and isinstance(positions, tuple) and len(positions) == 1):
             return False
         return positions[0] in range(self.inputs.shape[1])
 
     def _positions(self, site: Site) -> tuple[Tensor, Tensor | None]:
-        """Each example's, and which of them an edit may write to; None for all."""
+        """Return the site's positions in each example, and a mask of those that may be edited.
+
+        The mask is None if all may be.
+        """
         if site.positions == SCORED:
-            positions, mask = self.scored, self._mask
+            positions = self.scored
+            mask = self._mask
         else:
             asked = self.scored.new_tensor(site.positions).expand(len(self.inputs), -1)
-            positions, mask = self._checked(asked, str(site)), None
+            positions = self._checked(asked, str(site))
+            mask = None
         # An MLP's activations have one position.
         positions = positions if self.shape.heads else torch.zeros_like(positions)
         if positions.shape[1] == 1:
@@ -156,7 +181,7 @@ class Editor:
         return positions, mask & is_first.scatter(1, order, is_first)
 
     def _checked(self, positions: Tensor, what: str) -> Tensor:
-        """The positions counted from the start, and refused if they are outside the inputs."""
+        """Return the positions counted from the start. One outside the inputs is a `UsageError`."""
         length = self.inputs.shape[1]
         if not (is_readable(positions) and is_readable(self.inputs)):
             return from_the_start(positions, self.inputs)
@@ -171,21 +196,22 @@ class Editor:
 
 
 def _compact(indices: tuple[int, ...]) -> slice | list[int]:
-    """A slice gives a view, and so is quicker than a list."""
+    """Turn a single index into a slice, which gives a view and so is faster than a list."""
     return slice(indices[0], indices[0] + 1) if len(indices) == 1 else list(indices)
 
 
-def _change(activation: Tensor, choices: list[_Choice], edit: Edit) -> None:
-    """Apply the edit, in place, to the part that the choices lead to."""
+def _edit_in_place(activation: Tensor, choices: list[_AxisIndex], edit: Edit) -> None:
+    """Apply `edit`, in place, to the part of `activation` that `choices` select."""
     if not choices:
         activation.copy_(edit.of(activation))
         return
     chosen, writable = choices[0]
     part = activation[chosen]
-    _change(part, choices[1:], edit)
+    _edit_in_place(part, choices[1:], edit)
     if writable is not None:
         *indices, writable = torch.broadcast_tensors(*chosen, writable)
-        chosen, part = tuple(index[writable] for index in indices), part[writable]
-    # Slices gave a view, which has been changed already.
+        chosen = tuple(index[writable] for index in indices)
+        part = part[writable]
+    # A slice gave a view, which was changed in place. Other indices gave a copy.
     if any(isinstance(index, Tensor | list) for index in chosen):
         activation[chosen] = part

@@ -1,4 +1,4 @@
-"""What each part of a model computes, from its weights. forward.py puts the parts together."""
+"""What each part of a model computes from its weights. `loop.py` puts the parts together."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
 from interp.positions import present
 
-# ReLU works in place: nothing else reads its input.
+# ReLU can work in place, since nothing else reads its input.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": F.gelu,
@@ -27,17 +27,21 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class Parts:
-    """A spec with its weights. Negative tokens are padding, which no query reads."""
+    """A model's spec and weights, with a method for each part of the forward pass.
+
+    Negative tokens are padding, which no query attends to.
+    """
 
     spec: ModelSpec
     weights: Weights
 
     @property
     def is_constant(self) -> bool:
-        """Whether no gradient flows to the weights."""
+        """Whether the weights are constants, so that no gradient flows to them."""
         return are_constant(*self.weights.values())
 
     def embed(self, inputs: Tensor) -> Float[Tensor, "batch pos d_model"]:
+        """Return the embeddings of tokens or vectors, plus any learned position embeddings."""
         table = self.weights["embed.W_E"]
         if self.spec.input == "vectors":
             embedded = inputs.to(table.dtype) @ table
@@ -48,7 +52,10 @@ class Parts:
         return embedded + self.weights["pos_embed.W_pos"][: inputs.shape[1]]
 
     def blocked(self, inputs: Tensor, queries: Tensor | None) -> Bool[Tensor, "batch query key"]:
-        """True where one of the `queries`, by default all positions, may not read a key."""
+        """Return the attention mask, which is true where a query may not attend to a key.
+
+        `queries` holds each example's query positions, or is None for all positions.
+        """
         keys = torch.arange(inputs.shape[1], device=inputs.device)
         blocked = keys > (keys if queries is None else queries)[..., None]
         if self.spec.attention != "causal":
@@ -58,7 +65,9 @@ class Parts:
         return blocked.expand(len(inputs), -1, -1)
 
     def normalise(self, name: str, x: Tensor) -> Tensor:
-        kind, gain = self.spec.norm, self.weights.get(f"{name}.w")
+        """Apply the norm called `name`, such as `blocks.0.ln1`, if the model has norms."""
+        kind = self.spec.norm
+        gain = self.weights.get(f"{name}.w")
         if kind is None:
             return x
         if kind.startswith("RMS"):
@@ -66,7 +75,7 @@ class Parts:
         return F.layer_norm(x, x.shape[-1:], gain, self.weights.get(f"{name}.b"), self.spec.eps)
 
     def of_each_head(self, layer: int, name: str) -> Float[Tensor, "head ..."]:
-        """An attention tensor, such as W_K, with a copy for every head that shares it."""
+        """Return an attention weight such as `W_K`, repeated for the heads that share it."""
         return self._per_head(self.weights[f"blocks.{layer}.attn.{name}"], 0)
 
     def _per_head(self, tensor: Tensor, axis: int) -> Tensor:
@@ -74,7 +83,10 @@ class Parts:
         return tensor.repeat_interleave(sharing, axis) if sharing > 1 else tensor
 
     def project(self, layer: int, part: str, x: Tensor) -> Float[Tensor, "batch pos head d_head"]:
-        """Queries, keys or values (`part` is Q, K or V) of a normalised stream, or each head's."""
+        """Return the queries, keys or values of `x`, where `part` is "Q", "K" or "V".
+
+        `x` is the normalised stream. It has an axis of heads if each head has its own input.
+        """
         if x.ndim == 4:
             weight, bias = (self.of_each_head(layer, f"{kind}_{part}") for kind in "Wb")
             return torch.einsum("bphd,hde->bphe", x, weight) + bias
@@ -83,8 +95,9 @@ class Parts:
         return self._per_head(together.unflatten(-1, bias.shape), 2)
 
     def rotate(self, x: Tensor, positions: Tensor | None = None) -> Tensor:
-        """Turn queries or keys by their `positions`, if the model's are rotary."""
-        spec, width = self.spec, self.spec.rotary_width
+        """Apply rotary position embeddings to queries or keys, if the model uses them."""
+        spec = self.spec
+        width = self.spec.rotary_width
         if not width:
             return x
         positions = torch.arange(x.shape[1], device=x.device) if positions is None else positions
@@ -101,25 +114,28 @@ class Parts:
         k: Float[Tensor, "batch key head d_head"],
         blocked: Bool[Tensor, "batch query key"],
     ) -> Float[Tensor, "batch head query key"]:
+        """Return the attention scores, scaled and masked."""
         scores = q.transpose(1, 2) @ k.transpose(1, 2).contiguous().mT / self.spec.score_divisor
-        return hide(scores, blocked[:, None])
+        return mask_scores(scores, blocked[:, None])
 
-    def are_few(self, queries: int, keys: int) -> bool:
-        """Whether `attend_from` can serve this many queries, and with less work."""
+    def is_attend_from_cheaper(self, queries: int, keys: int) -> bool:
+        """Return whether `attend_from` applies to so many queries and keys, and would save work."""
         spec = self.spec
-        is_less = queries * (spec.d_model + spec.heads * keys) <= keys * (spec.d_model + queries)
-        return is_less and 2 * queries <= keys + 1 and not spec.rotary_width
+        is_cheaper = queries * (spec.d_model + spec.heads * keys) <= keys * (spec.d_model + queries)
+        return is_cheaper and 2 * queries <= keys + 1 and not spec.rotary_width
 
     def attend_from(
         self, layer: int, x: Tensor, blocked: Tensor, positions: Int[Tensor, "batch scored"]
     ) -> Float[Tensor, "batch scored head d_head"]:
-        """`z` for a few queries, with no keys or values: W_K moves onto the queries, and W_V
-        follows the weighted sum. Rotary positions don't allow it.
+        """Return the head outputs `z` at a few query positions, without computing keys or values.
+
+        W_K is applied to the queries instead, and W_V after the weighted sum. This is not possible
+        with rotary positions.
         """
         q = self.project(layer, "Q", pick(x, positions)) / self.spec.score_divisor
         asked = torch.einsum("bshe,hde->bshd", q, self.of_each_head(layer, "W_K"))
         scores = (asked.flatten(1, 2) @ x.mT).unflatten(1, q.shape[1:3])
-        pattern = softmax(hide(scores, blocked[:, :, None]))
+        pattern = softmax(mask_scores(scores, blocked[:, :, None]))
         mixed = (pattern.flatten(1, 2) @ x).unflatten(1, q.shape[1:3])
         values = torch.einsum("bshd,hde->bshe", mixed, self.of_each_head(layer, "W_V"))
         return values + self.of_each_head(layer, "b_V")
@@ -131,7 +147,9 @@ class Parts:
         return affine(z.flatten(2), weight.flatten(0, 1), bias)
 
     def neurons(self, layer: int, x: Tensor) -> Float[Tensor, "*row d_mlp"]:
-        w, at = self.weights, f"blocks.{layer}.mlp."
+        """Return the MLP's hidden activations, after the non-linearity, for normalised `x`."""
+        w = self.weights
+        at = f"blocks.{layer}.mlp."
         activation = ACTIVATIONS[self.spec.activation]
         if self.spec.gated:
             # TransformerLens adds this bias after the product.
@@ -142,18 +160,21 @@ class Parts:
         return affine(neurons, *(self.weights[f"blocks.{layer}.mlp.{kind}_out"] for kind in "Wb"))
 
     def unembed(self, resid: Tensor) -> Tensor:
+        """Return the logits of the final residual stream, applying the final norm first."""
         x = self.normalise("ln_final", resid) if self.spec.kind == "transformer" else resid
         return affine(x, self.weights["unembed.W_U"], self.weights["unembed.b_U"])
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return `x @ weight + bias`."""
     if not are_constant(x, weight, bias):
         return F.linear(x, weight.T, bias)
-    # This is quicker. On rows that lie apart, PyTorch would do one product for each example.
+    # This is faster. If `x` weren't contiguous, PyTorch would do one product for each example.
     return (x.contiguous() @ weight).add_(bias)
 
 
 def rotary_angles(spec: ModelSpec, positions: Tensor) -> Float[Tensor, "*position pair"]:
+    """Return the angle by which each pair of a head's dimensions is rotated at each position."""
     half = spec.rotary_width // 2
     periods = spec.rotary_base ** (torch.arange(half, device=positions.device) / half)
     return positions[..., None] / periods
@@ -164,20 +185,22 @@ def is_padding(spec: ModelSpec, tokens: Tensor) -> Bool[Tensor, "batch pos"]:
 
 
 def as_features(spec: ModelSpec, inputs: Tensor) -> Float[Tensor, "batch feature"]:
-    """What an MLP sees: all positions side by side, tokens one-hot and padding zero."""
+    """Return an MLP's input: all positions concatenated, with tokens one-hot and padding zero."""
     if spec.input == "vectors":
         return inputs.flatten(1)
     full = F.pad(inputs, (0, spec.context - inputs.shape[1]), value=-1)
     return (full[..., None] == torch.arange(spec.vocabulary, device=full.device)).flatten(1).float()
 
 
-def hide(scores: Tensor, blocked: Tensor) -> Tensor:
-    # Not minus infinity: a padding position may have nothing to read, and must not give NaN.
+def mask_scores(scores: Tensor, blocked: Tensor) -> Tensor:
+    """Set the `blocked` attention scores to the lowest finite value."""
+    # Minus infinity would give NaN for a padding position that has no key to attend to.
     return scores.masked_fill(blocked, torch.finfo(scores.dtype).min)
 
 
 def softmax(scores: Tensor) -> Tensor:
+    """Return the softmax over the last axis."""
     if scores.shape[-1] >= 16:
         return scores.softmax(-1)
-    # PyTorch vectorises along the last axis, so short rows are several times faster put first.
+    # PyTorch vectorises along the last axis, so a short one is several times faster if moved first.
     return scores.movedim(-1, 0).contiguous().softmax(0).movedim(0, -1).contiguous()

@@ -1,4 +1,4 @@
-"""The TransformerLens adapter: the one package that imports it, or knows versions 3 and 4 apart."""
+"""The TransformerLens adapter. No other package imports it, or tells versions 3 and 4 apart."""
 
 from interp.models.lens.adapter import Lens, is_lens_model
 from interp.models.lens.building import to_lens

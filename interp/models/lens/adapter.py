@@ -1,4 +1,4 @@
-"""Any TransformerLens model, behind the few operations that we need."""
+"""One interface to any TransformerLens model, of version 3 or 4."""
 
 from __future__ import annotations
 
@@ -31,13 +31,19 @@ def is_lens_model(model: object) -> bool:
 
 
 class Lens:
+    """Wraps a `HookedTransformer` or `TransformerBridge`, and offers the operations that we need.
+
+    A bridge usually wraps a Hugging Face model. A native bridge (`is_native`) holds TransformerLens
+    4's own implementation instead. The class also serves as the model's `Tokenizer`.
+    """
+
     def __init__(self, model: Any) -> None:
         self.model = model = getattr(model, "_orig_mod", model)
         self.config = model.cfg
         self.is_bridge = "Bridge" in "".join(kind.__name__ for kind in type(model).__mro__)
         self.is_native = "Native" in type(getattr(model, "original_model", None)).__name__
         self.own_spec: ModelSpec | None = getattr(model, "interp_spec", None)
-        """Set on models that we built."""
+        """The spec from which `to_lens` built this model, or None for anyone else's model."""
         self.device = next(model.parameters()).device
         self.causal = getattr(self.config, "attention_dir", "causal") != "bidirectional"
         self._biases: Weights = getattr(model, "interp_biases", {})
@@ -45,12 +51,15 @@ class Lens:
 
     @property
     def outputs(self) -> int:
+        """The number of logits at each position."""
         stated = getattr(self.config, "d_vocab_out", None) or -1
         return int(stated if stated > 0 else self.config.d_vocab)
 
     @torch.no_grad()
     def load(self, network: Network) -> None:
-        spec, weights = network.spec, dict(network.weights)
+        """Copy the weights of `network` into the model, which must have the same architecture."""
+        spec = network.spec
+        weights = dict(network.weights)
         weights = layouts.to_hooked(
             spec, native.as_native(spec, weights) if self.is_bridge else weights
         )
@@ -64,8 +73,9 @@ class Lens:
         self.model.load_state_dict(buffers | weights, strict=True)
 
     def logits(self, inputs: Tensor, positions: Tensor, hooks: Hooks | None = None) -> Tensor:
-        """The logits at `positions`, under `hooks` that are gone when this returns or fails."""
-        inputs, positions = inputs.to(self.device), positions.to(self.device)
+        """Return the logits at `positions`. The `hooks` are removed afterwards, even on failure."""
+        inputs = inputs.to(self.device)
+        positions = positions.to(self.device)
         as_given = inputs
         wanted = [(name, _hook(edit)) for name, edit in (hooks or {}).items()]
         if inputs.is_floating_point():
@@ -75,7 +85,7 @@ class Lens:
         elif self._could_read_padding(inputs < 0, positions):
             if self.ignores_edits("blocks.0.attn.hook_pattern", inputs):
                 raise NotApplicable("This model's hooks can't hide padding; pad on the right.")
-            wanted = self._hiding(lambda: inputs < 0) + wanted
+            wanted = self._padding_hooks(lambda: inputs < 0) + wanted
         picked = []
 
         def only_scored(module: Any, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -92,13 +102,20 @@ class Lens:
         return logits if any(picked) else pick(logits, positions)
 
     def _showing_clamps(self, inputs: Tensor) -> AbstractContextManager[Any]:
-        """The model is given no padding and no vectors, but its clamps may depend on them."""
+        """Make the original inputs available to the model's clamps during a pass.
+
+        The model itself is given neither padding nor vectors, but its clamps may depend on them.
+        """
         if hasattr(self.model, "interp_inputs"):
             return patch.object(self.model, "interp_inputs", inputs)
         return nullcontext()
 
     def ignores_edits(self, name: str, inputs: Tensor) -> bool:
-        """Some hooks on a Hugging Face model only show a copy. A NaN put there reaches no logit."""
+        """Return whether an edit at the hook `name` has no effect on the model.
+
+        Some hooks on a Hugging Face model only see a copy of the activation. The test writes NaN
+        there, and checks whether it reaches the logits.
+        """
         if not self.is_bridge or self.is_native:
             return False
         if name not in self._ignored:
@@ -111,21 +128,24 @@ class Lens:
         return self._ignored[name]
 
     def _could_read_padding(self, padding: Tensor, positions: Tensor) -> bool:
-        """A causal model never reads what follows the scored positions."""
+        """Return whether padding can affect a scored position.
+
+        In a causal model, padding that follows the scored positions can't.
+        """
         return bool((pick(padding.cumsum(1), positions) if self.causal else padding).any())
 
     @property
     def has_hooks(self) -> bool:
-        """Other than those by which the libraries join their own modules."""
+        """Whether the model has any forward hook besides the libraries' own internal ones."""
         return any(
-            _users_keys(module, hooks)
+            _user_hook_keys(module, hooks)
             for module in self.model.modules()
             for hooks in (module._forward_hooks, module._forward_pre_hooks)
         )
 
     @contextmanager
-    def without_own_hooks(self) -> Iterator[None]:
-        """Set aside the hooks that `has_hooks` counts, and put them back in their order."""
+    def without_user_hooks(self) -> Iterator[None]:
+        """Remove the user's hooks for the duration, and then restore them in their order."""
 
         def put_back(hooks: dict[int, Any], before: dict[int, Any]) -> None:
             # A bridge may have added hooks of its own meanwhile.
@@ -136,7 +156,7 @@ class Lens:
         with ExitStack() as stack:
             for module in self.model.modules():
                 for hooks in (module._forward_hooks, module._forward_pre_hooks):
-                    if keys := _users_keys(module, hooks):
+                    if keys := _user_hook_keys(module, hooks):
                         stack.callback(put_back, hooks, dict(hooks))
                         for key in keys:
                             del hooks[key]
@@ -148,10 +168,11 @@ class Lens:
 
     @property
     def is_as_built(self) -> bool:
-        """Whether its config and weights say all that it does.
+        """Whether the config and the weights fully determine what the model computes.
 
-        A hook, or code of the user's, may act on inputs that no check tries. Another precision than
-        float32 rounds otherwise than our own pass, which also needs all weights on one device.
+        They don't if it has a user's hook or module, which may act on inputs that no check tries.
+        The weights must also be float32, so that rounding matches our own pass, and all on one
+        device.
         """
         code = (one for module in self.model.modules() for one in (type(module), module.forward))
         storage = {(weight.dtype, weight.device) for weight in self.model.parameters()}
@@ -162,11 +183,13 @@ class Lens:
         )
 
     def state(self) -> Weights:
-        """All that it stores, under its own names."""
+        """Return the model's state dict under its own names, with any biases that we added."""
         return dict(self.model.state_dict() | self._biases)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
+        """Put the model in evaluation mode for the duration, and restore each module's mode
+        after."""
         with ExitStack() as stack:
             for module in self.model.modules():
                 stack.callback(setattr, module, "training", module.training)
@@ -177,6 +200,7 @@ class Lens:
             yield
 
     def always_hide_padding(self, spec: ModelSpec) -> None:
+        """Add permanent hooks that stop every query from attending to padding tokens."""
         latest: list[Tensor] = []
 
         def note_tokens(module: Any, given: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -184,11 +208,14 @@ class Lens:
             latest[:] = [is_padding(spec, torch.atleast_2d(tokens))]
 
         self.model.embed.register_forward_pre_hook(note_tokens, with_kwargs=True)
-        for name, hook in self._hiding(lambda: latest[0]):
+        for name, hook in self._padding_hooks(lambda: latest[0]):
             self.model.add_hook(name, hook, is_permanent=True)
 
-    def _hiding(self, padding: Callable[[], Tensor]) -> list[tuple[str, Any]]:
-        """Hooks that keep queries off padding. `attention_mask` would also shift the positions."""
+    def _padding_hooks(self, padding: Callable[[], Tensor]) -> list[tuple[str, Any]]:
+        """Return hooks that mask attention to padding.
+
+        TransformerLens' `attention_mask` is no substitute, since it also shifts the positions.
+        """
 
         def on_scores(scores: Tensor) -> Tensor:
             return scores.masked_fill(padding()[:, None, None], torch.finfo(scores.dtype).min)
@@ -206,10 +233,11 @@ class Lens:
         return getattr(self.model, "tokenizer", None) is not None
 
     def encode(self, text: str, starts: bool) -> list[int]:
+        """Tokenize `text`. If it `starts` a prompt, add the special tokens the model expects."""
         if starts and not self.causal:
-            # An encoder also expects its mark after the text. A causal model answers before that.
+            # An encoder also expects an end token after the text. A causal model needs none.
             return list(self.model.to_tokens(text, truncate=False)[0].tolist())
-        tokens = tokenizer.own_tokens(self.model.tokenizer, text)
+        tokens = tokenizer.plain_tokens(self.model.tokenizer, text)
         return self._prefix + tokens if starts and self.config.default_prepend_bos else tokens
 
     @cached_property
@@ -222,6 +250,7 @@ class Lens:
         return tokenizer.added_prefix(self.model.tokenizer) or ([] if first is None else [first])
 
     def names(self, tokens: Tensor) -> list[str]:
+        """Return the text of each token, with any leading space."""
         decode = partial(self.model.tokenizer.decode, clean_up_tokenization_spaces=False)
         # SentencePiece drops the space of a text's first token, so each is decoded after itself.
         return [decode([token] * 2)[len(decode([token])) :] for token in tokens.tolist()]
@@ -230,20 +259,26 @@ class Lens:
         return tokenizer.unknown_part(self.model.tokenizer, text)
 
     def tensors(self) -> Weights:
-        """The model's weights, under our names."""
+        """Return the model's weights under our names."""
         if self.is_bridge and not self.is_native:
             return self._bridged_tensors()
-        return self._ours(
+        return self._to_our_layout(
             self.model.state_dict() | {k: b.detach() for k, b in self._biases.items()}
         )
 
-    def _ours(self, state: Weights) -> Weights:
+    def _to_our_layout(self, state: Weights) -> Weights:
+        """Convert a state dict of this model to our names and shapes."""
         state = layouts.from_hooked(state)
         return layouts.from_native(state, self.config.n_heads) if self.is_bridge else state
 
     def _bridged_tensors(self) -> Weights:
-        """A bridge fills in zeros for what the model lacks, and copies keys that heads share."""
-        model, tensors = self.model, {}
+        """Return the weights of a bridged Hugging Face model under our names.
+
+        The bridge fills in zeros for tensors that the model lacks, and repeats the keys and values
+        that heads share. Both are undone here.
+        """
+        model = self.model
+        tensors = {}
         group = self.config.n_heads // (
             getattr(self.config, "n_key_value_heads", None) or self.config.n_heads
         )
@@ -261,29 +296,33 @@ class Lens:
         return tensors
 
     def _holds(self, name: str) -> bool:
-        """Whether a bridge has a tensor at a path such as `blocks.0.attn.b_Q`."""
+        """Return whether the bridge really has a tensor at a path such as `blocks.0.attn.b_Q`."""
         part = self.model
         for step in name.split("."):
             part = part[int(step)] if step.isdecimal() else getattr(part, step, None)
         return isinstance(part, Tensor)
 
     def trainable(self) -> Weights:
-        """Every weight, made to need a gradient: version 4 doesn't train the read-out's bias."""
+        """Turn on gradients for every weight, and return the weights under the model's own names.
+
+        Version 4 would otherwise leave the unembedding's bias untrained.
+        """
         state = self.model.state_dict(keep_vars=True) | self._biases
         return {k: v.requires_grad_() for k, v in state.items() if not layouts.is_buffer(k)}
 
     def gradients(self, loss: Tensor, spec: ModelSpec) -> Weights:
+        """Return the gradients of `loss` in every weight, under our names and shapes."""
         state = self.trainable()
         slopes = torch.autograd.grad(loss, list(state.values()), materialize_grads=True)
-        gradients = self._ours(dict(zip(state, slopes, strict=True)))
+        gradients = self._to_our_layout(dict(zip(state, slopes, strict=True)))
         return native.from_native_gradients(spec, gradients) if self.is_bridge else gradients
 
 
-def _users_keys(module: Any, hooks: Mapping[int, object]) -> list[int]:
-    """The keys of those of a module's hooks that are no part of the libraries' own wiring."""
+def _user_hook_keys(module: Any, hooks: Mapping[int, object]) -> list[int]:
+    """Return the keys of a module's `hooks` that are the user's, and not the libraries' own."""
     if type(module).__name__ != "HookPoint":
         return [key for key, hook in hooks.items() if _package(hook) not in _LIBRARIES]
-    # A hook point wraps each function in one of the library's, and version 4 notes what it wrapped.
+    # A hook point wraps every hook in a library function. Version 4 records the original.
     wiring = {
         handle.hook.id
         for handle in module.fwd_hooks
@@ -293,9 +332,11 @@ def _users_keys(module: Any, hooks: Mapping[int, object]) -> list[int]:
 
 
 def _package(code: object) -> str:
+    """Return the name of the top-level package that defines a class or function."""
     code = code.func if isinstance(code, partial) else code
     return str(getattr(code, "__module__", "")).partition(".")[0]
 
 
 def _hook(edit: Callable[[Tensor], Tensor | None]) -> Callable[..., Tensor | None]:
+    """Adapt a function of the activation alone to the signature of a TransformerLens hook."""
     return lambda activation, hook: edit(activation)

@@ -1,4 +1,4 @@
-"""A TransformerLens model with our weights."""
+"""Building a TransformerLens model from one of our networks."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import torch
 
 from interp.models.lens import native
 from interp.models.lens.adapter import Lens
-from interp.models.lens.clamping import hold_clamps
+from interp.models.lens.clamping import add_clamp_hooks
 from interp.models.lens.config import lens_config
 from interp.models.lens.library import is_version_3, lens_library
 from interp.models.network import Network
 
 
 def to_lens(network: Network) -> Any:
-    """A `HookedTransformer` with these weights, or on TransformerLens 4 a `TransformerBridge`.
+    """Return the network as a `HookedTransformer`, or on TransformerLens 4 a `TransformerBridge`.
 
     Any clamps become permanent hooks.
     """
@@ -24,12 +24,12 @@ def to_lens(network: Network) -> Any:
         if is_version_3():
             model = library.HookedTransformer(library.HookedTransformerConfig(**config))
         else:
-            model = native.boot(library, config, network.spec)
+            model = native.create_native_model(library, config, network.spec)
     model.interp_spec = network.spec
     lens = Lens(model)
     lens.load(network)
     if network.spec.pad_token is not None:
         lens.always_hide_padding(network.spec)
     if network.clamps:
-        hold_clamps(lens, network)
+        add_clamp_hooks(lens, network)
     return model

@@ -1,4 +1,4 @@
-"""A run's clamps as hooks that stay on its TransformerLens model."""
+"""Applying a run's clamps to its TransformerLens model, as permanent hooks."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from interp.errors import NotApplicable
-from interp.models.forward.editor import Editor, LastingEdit
+from interp.models.forward.editor import ClampLike, Editor
 from interp.models.lens.adapter import Lens
 from interp.models.network import Network
 from interp.models.sites import SCORED
 
 
-def hold_clamps(lens: Lens, network: Network) -> None:
-    """Make every pass of the model apply the network's clamps."""
+def add_clamp_hooks(lens: Lens, network: Network) -> None:
+    """Add permanent hooks that apply the network's clamps in every pass of the model."""
     for clamp in network.clamps:
         if reason := _why_no_hook(clamp, lens, network):
             raise NotApplicable(
@@ -29,11 +29,11 @@ def hold_clamps(lens: Lens, network: Network) -> None:
         tokens = torch.atleast_2d(given[0] if given else named["input"])
         latest[:] = [tokens if lens.model.interp_inputs is None else lens.model.interp_inputs]
 
-    def apply(clamp: LastingEdit, activation: Tensor, hook: Any) -> Tensor:
+    def apply(clamp: ClampLike, activation: Tensor, hook: Any) -> Tensor:
         (inputs,) = latest
         unused = torch.zeros(len(inputs), 1, dtype=torch.long, device=inputs.device)
         editor = Editor(network.shape, inputs, unused)
-        editor.hold([clamp])
+        editor.add_clamps([clamp])
         return editor.visit(clamp.site.kind, clamp.site.layer, activation).contiguous()
 
     lens.model.interp_inputs = None
@@ -43,8 +43,10 @@ def hold_clamps(lens: Lens, network: Network) -> None:
         lens.model.add_hook(name, partial(apply, clamp), is_permanent=True)
 
 
-def _why_no_hook(clamp: LastingEdit, lens: Lens, network: Network) -> str | None:
-    site, spec = clamp.site, network.spec
+def _why_no_hook(clamp: ClampLike, lens: Lens, network: Network) -> str | None:
+    """Return the reason why no hook can apply `clamp`, or None if one can."""
+    site = clamp.site
+    spec = network.spec
     if site.positions == SCORED:
         return "it isn't told which positions are scored"
     if site.kind.endswith("_input"):

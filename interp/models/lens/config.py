@@ -1,4 +1,7 @@
-"""A TransformerLens config as `model.*` settings, and back. No field is passed over unread."""
+"""Translating between a TransformerLens config and our `model.*` settings.
+
+Every field of the config is accounted for, so that no feature is silently dropped.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,14 @@ from typing import Any
 from interp.errors import NotApplicable
 from interp.models.spec import ModelSpec
 
-_SAME = {
+_RENAMED = {
     "act_fn": "activation", "normalization_type": "norm", "attention_dir": "attention",
     "eps": "eps", "n_heads": "heads", "gated_mlp": "gated", "parallel_attn_mlp": "parallel",
     "n_key_value_heads": "kv_heads",
 }  # fmt: skip
-"""Fields that are settings of ours under another name."""
+"""Config fields that match one of our settings, each with our name for it."""
 
-_ABSENT = {
+_UNSUPPORTED = {
     "use_local_attn": False, "scale_attn_by_inverse_layer_idx": False, "post_embedding_ln": False,
     "use_qk_norm": False, "clip_qkv": None, "attn_scores_soft_cap": -1,
     "use_normalization_before_and_after": False, "num_experts": None, "use_logn_attn": False,
@@ -42,14 +45,14 @@ _HARMLESS = {
     "ungroup_grouped_query_attention", "window_size", "attn_types", "train_seq_length",
     "original_architecture",
 }  # fmt: skip
-"""These change no logit, or only once a feature in `_ABSENT` is on."""
+"""Fields that don't affect the logits, or do so only once a feature in `_UNSUPPORTED` is on."""
 
-COMPUTING_FIELDS = {*_SAME, *_ABSENT, *_READ_ELSEWHERE}
+COMPUTING_FIELDS = {*_RENAMED, *_UNSUPPORTED, *_READ_ELSEWHERE}
 KNOWN_FIELDS = COMPUTING_FIELDS | _HARMLESS
 
 
 def lens_config(spec: ModelSpec) -> dict[str, Any]:
-    """The arguments of the `HookedTransformerConfig` that `spec` describes."""
+    """Return the arguments of the `HookedTransformerConfig` that describes `spec`."""
     if spec.kind != "transformer":
         raise NotApplicable(
             "TransformerLens has no plain MLP; use the fast backend, or run.network()."
@@ -75,8 +78,8 @@ def lens_config(spec: ModelSpec) -> dict[str, Any]:
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What a config says that shapes may not, as `model.*` settings."""
-    settings = {ours: config[theirs] for theirs, ours in _SAME.items() if theirs in config}
+    """Return the `model.*` settings that a config states and the weights' shapes may not show."""
+    settings = {ours: config[theirs] for theirs, ours in _RENAMED.items() if theirs in config}
     if config.get("attn_only") or settings.get("activation", "") is None:
         settings["activation"] = "relu"
     aliases = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "swish": "silu"}
@@ -94,17 +97,18 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def why_unsupported(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> str | None:
-    """The first field, as `name=value`, that asks for what our forward pass doesn't compute.
+    """Return the first config field that our forward pass can't honour, as `name=value`, or None.
 
-    A field that this file doesn't know counts as such unless it has its value in `defaults`.
+    A field that this module doesn't know counts as unsupported, unless it has its value in
+    `defaults`.
     """
-    known = {*_SAME, *_READ_ELSEWHERE, *_HARMLESS}
-    plain = {field: value for field, value in defaults.items() if field not in known} | _ABSENT
+    known = {*_RENAMED, *_READ_ELSEWHERE, *_HARMLESS}
+    plain = {field: value for field, value in defaults.items() if field not in known} | _UNSUPPORTED
     if config.get("positional_embedding_type") != "rotary":
         plain["positional_embedding_type"] = "standard"
     if not str(config.get("normalization_type", "LN")).startswith("RMS"):
         plain["final_rms"] = False
-    # TransformerLens moves or adds norms for these, by their name alone.
+    # TransformerLens moves or adds norms for these architectures, going by their name alone.
     if str(config.get("original_architecture")).startswith(("Olmo2", "Olmo3", "Olmoe")):
         plain["original_architecture"] = None
     for field, value in config.items():

@@ -1,6 +1,7 @@
-"""A TransformerLens model as our own `Network`, or a refusal.
+"""Converting a TransformerLens model to our own `Network`.
 
-It is checked twice: against every field of the config, and against the model's own logits.
+A conversion is checked twice: against every field of the config, and against the model's own
+logits. If either check fails, it raises `NotApplicable`.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from interp import limits
 from interp.errors import NotApplicable, UsageError
-from interp.models.forward.tensors import refuse_if_not_numbers, unshifted
+from interp.models.forward.tensors import check_logits_finite, remove_shift
 from interp.models.lens.adapter import Lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.lens.parameters import parametrisation_of
@@ -24,7 +25,10 @@ from interp.models.weights.state_dict import Weights, checked, is_bias
 
 
 def converted(lens: Lens) -> Network:
-    """In float32. Before it is used on inputs of some length, `verify` it at that length."""
+    """Return the model as a float32 `Network`, or raise `NotApplicable`.
+
+    Call `verify` at the length of your inputs before using the result.
+    """
     if field := why_unsupported(_fields(lens), _defaults(lens.config)):
         raise NotApplicable(f"This needs our own forward pass, which doesn't compute {field}.")
     tensors = lens.tensors()
@@ -42,10 +46,13 @@ def converted(lens: Lens) -> Network:
 
 
 def _arranged(spec: ModelSpec, tensors: Weights) -> Weights:
-    """The tensors where our pass reads them. `verify` shows whether the model reads them so too."""
+    """Rearrange the tensors as our forward pass expects them.
+
+    These are guesses about the model, which `verify` then tests.
+    """
     tensors = dict(tensors)
     if "pos_embed.W_pos" in tensors:
-        # Some models begin their table with rows that no position uses.
+        # Some models begin their position embeddings with rows that no position uses.
         tensors["pos_embed.W_pos"] = tensors["pos_embed.W_pos"][-spec.context :]
     if spec.parallel and not any(".ln2." in name for name in tensors):
         tensors |= {k.replace(".ln1.", ".ln2."): t for k, t in tensors.items() if ".ln1." in k}
@@ -54,8 +61,12 @@ def _arranged(spec: ModelSpec, tensors: Weights) -> Weights:
 
 @torch.no_grad()
 def verify(lens: Lens, network: Network, length: int) -> None:
-    """Compare the two on random inputs, at the last position and a few before it."""
-    spec, generator = network.spec, torch.Generator().manual_seed(0)
+    """Raise `NotApplicable` unless the model and `network` agree on random inputs of `length`.
+
+    The logits are compared at the last position and at a few earlier ones.
+    """
+    spec = network.spec
+    generator = torch.Generator().manual_seed(0)
     length = min(length, spec.context)
     count = min(4, network.shape.chunk(length))
     inputs = torch.randint(spec.vocabulary, (count, length), generator=generator)
@@ -65,7 +76,7 @@ def verify(lens: Lens, network: Network, length: int) -> None:
         inputs[:, 0] = (spec.pad_token + 1) % spec.vocabulary
     positions = torch.linspace(0, length - 1, min(length, 4)).round().long().expand(count, -1)
     with _in_float32(lens) as was_rounded:
-        # A half-precision model's rotary tables stay rounded, whatever it computes in.
+        # A half-precision model's rotary tables stay rounded, even when it runs in float32.
         _compare(
             lens, network, inputs, positions, 2e-2 if was_rounded and spec.rotary_width else 1e-3
         )
@@ -73,7 +84,7 @@ def verify(lens: Lens, network: Network, length: int) -> None:
 
 @torch.no_grad()
 def verify_on(lens: Lens, network: Network, inputs: Tensor, positions: Tensor) -> None:
-    """Compare the two on all of these."""
+    """Raise `NotApplicable` unless the model and `network` agree on all of these inputs."""
     size = network.shape.chunk(inputs.shape[1], positions.shape[1])
     with _in_float32(lens):
         for chunk in zip(inputs.split(size), positions.split(size), strict=True):
@@ -84,9 +95,9 @@ def _compare(
     lens: Lens, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
 ) -> None:
     theirs = lens.logits(inputs, positions).float()
-    refuse_if_not_numbers(theirs)
+    check_logits_finite(theirs)
     ours = network(inputs.to(lens.device), positions.to(lens.device))
-    ours, theirs = (logits.flatten(1) for logits in unshifted(ours, theirs))
+    ours, theirs = (logits.flatten(1) for logits in remove_shift(ours, theirs))
     if not (ours - theirs).norm(dim=1).max() <= tolerance * theirs.norm(dim=1).max():
         raise NotApplicable(
             f"This needs our own forward pass, and on inputs of {inputs.shape[1]} tokens the model "
@@ -95,13 +106,14 @@ def _compare(
 
 
 def _defaults(config: Any) -> dict[str, Any]:
-    """The fields of a plain config of the same class and sizes."""
+    """Return the fields of a default config of the same class and sizes."""
     sizes = {name: getattr(config, name) for name in ("n_layers", "d_model", "d_head", "n_heads")}
     sizes["n_ctx"] = config.n_ctx
     return vars(type(config)(**sizes, d_vocab=config.d_vocab, act_fn="relu", device="cpu"))
 
 
 def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
+    """Return the spec that the model's config and tensors describe."""
     config = lens.config
     given = settings_of(_fields(lens))
     if given.get("norm"):
@@ -124,7 +136,10 @@ def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
 
 
 def _fields(lens: Lens) -> dict[str, Any]:
-    """Its config. A bridge leaves it to the Hugging Face config to say how heads turn."""
+    """Return the config's fields, completed with the rotary settings of the Hugging Face config.
+
+    A bridge doesn't copy those into its own config.
+    """
     fields = dict(vars(lens.config))
     original = getattr(getattr(lens.model, "original_model", None), "config", None)
     rope = getattr(original, "rope_parameters", None) or {}
@@ -142,7 +157,10 @@ def _fields(lens: Lens) -> dict[str, Any]:
 
 @contextmanager
 def _in_float32(lens: Lens) -> Iterator[bool]:
-    """Half precision rounds too much to tell architectures apart. Yields whether it was in use."""
+    """Cast the model to float32 for the duration, and yield whether it had half precision.
+
+    Half precision rounds too much to tell architectures apart.
+    """
     with ExitStack() as stack:
         tensors = (*lens.model.parameters(), *lens.model.buffers())
         halves = [t for t in tensors if t.dtype in (torch.float16, torch.bfloat16)]

@@ -1,4 +1,4 @@
-"""One pass with edits, through a TransformerLens model's own hooks."""
+"""Running a forward pass with edits through a TransformerLens model's own hooks."""
 
 from __future__ import annotations
 
@@ -11,19 +11,22 @@ from torch import Tensor
 from interp.models.forward.editor import Editor
 from interp.models.forward.loop import Trace
 from interp.models.lens.adapter import Lens
-from interp.models.lens.checks import PlaceChecks
+from interp.models.lens.checks import HookChecks
 from interp.models.lens.taps import tapped_logits
 
 
 class HookedPass:
-    """A pass of an editor's inputs. Making one raises `UnsoundHook` for a place that isn't sound.
+    """One forward pass of an editor's inputs, with its edits applied by TransformerLens hooks.
 
-    Heads that share keys and values have one hook for them, yet an edit may change a single head's
-    copy. The batch then runs once for each member of a group, side by side. Each replica gives the
-    whole group that member's keys and values, and only that member's output is taken from it.
+    The constructor raises `UnsoundHook` if a site has no hook that passes its checks.
+
+    With grouped-query attention, a group of heads has one hook for its keys and values, yet an edit
+    may change a single head's copy. The batch is then replicated, once for each member of a group.
+    Each replica gives the whole group that member's keys and values, and only that member's output
+    is taken from it.
     """
 
-    def __init__(self, lens: Lens, checks: PlaceChecks, editor: Editor) -> None:
+    def __init__(self, lens: Lens, checks: HookChecks, editor: Editor) -> None:
         self._lens = lens
         self._editor = editor
         self._heads = editor.shape.heads
@@ -55,6 +58,7 @@ class HookedPass:
         return None if edited is given and not is_split else self._replicated(edited)
 
     def _visit_shared(self, kind: str, layer: int, shared: Tensor) -> Tensor | None:
+        """Edit the keys or values that heads share, and give each replica one member's copy."""
         group = self._heads // shared.shape[2]
         given = shared.repeat_interleave(group, 2)
         edited = self._editor.visit(kind, layer, given)
@@ -63,7 +67,7 @@ class HookedPass:
         return torch.cat([edited[:, :, one % group :: group] for one in range(self._replicas)])
 
     def _joined(self, replicas: Tensor, axis: int) -> Tensor:
-        """One activation, with each head taken from the replica that had its keys and values."""
+        """Merge the replicas, taking each head from the replica that had its keys and values."""
         heads = range(self._heads)
         return torch.stack([replicas[h % self._replicas].select(axis, h) for h in heads], axis)
 

@@ -1,4 +1,4 @@
-"""TransformerLens itself, imported only once it is needed, since that takes seconds."""
+"""Importing TransformerLens only when it is needed, since the import takes seconds."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from typing import Any
 
 @contextmanager
 def lens_library() -> Iterator[Any]:
-    """What it prints meanwhile must stay out of our JSON."""
+    """Import and yield `transformer_lens`.
+
+    Anything printed meanwhile goes to stderr, so that it can't corrupt JSON on stdout.
+    """
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", DeprecationWarning)
         import transformer_lens

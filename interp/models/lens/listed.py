@@ -12,11 +12,11 @@ from interp.models.lens.library import is_version_3, lens_library
 from interp.models.lens.saved import loading
 
 _LATER_OWNERS = ("openai-community/", "distilbert/")
-"""The hub has moved some models here, which TransformerLens knows by their earlier names."""
+"""Owners to which the hub has moved some models. TransformerLens lists them with no owner."""
 
 
 def listed_name(name: str) -> str | None:
-    """Its name on the hub, if TransformerLens lists it."""
+    """Return TransformerLens' official name for a model or alias, or None if it isn't listed."""
     with lens_library():
         from transformer_lens.supported_models import MODEL_ALIASES, OFFICIAL_MODEL_NAMES
 
@@ -29,16 +29,17 @@ def listed_name(name: str) -> str | None:
 
 
 def in_own_format(name: str) -> Any:
-    """A listed model that transformers can't load, such as `gelu-2l`, with its weights as saved."""
+    """Load a model in TransformerLens' own format, such as `gelu-2l`, with unprocessed weights.
+    transformers can't load these, and only version 3 of TransformerLens can."""
     if not is_version_3():
         raise NotApplicable(
             f"{name} is saved in TransformerLens' own format, which only its version 3 loads."
         )
-    # It asks PyTorch to unpickle some models whole, and this variable overrules it.
+    # TransformerLens asks PyTorch to unpickle some models whole. This variable forbids that.
     with loading(name) as library, patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
         from transformer_lens import loading_from_pretrained as published
 
-        # Version 3 would trust the code of these models without being asked, even for the config.
+        # Version 3 would run these models' remote code unasked, even to read the config.
         if name.startswith(published.NEED_REMOTE_CODE_MODELS) or (
             published.get_pretrained_model_config(name, device="cpu").trust_remote_code
         ):

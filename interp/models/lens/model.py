@@ -1,4 +1,4 @@
-"""A `Model` that runs in TransformerLens, through the hooks that pass their checks."""
+"""`Model`s that wrap a TransformerLens model, and run it through hooks or by our own pass."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from interp.models.forward.editor import Editor
 from interp.models.forward.loop import Trace
 from interp.models.forward.tensors import are_close
 from interp.models.lens.adapter import Lens
-from interp.models.lens.checks import PlaceChecks, UnsoundHook
+from interp.models.lens.checks import HookChecks, UnsoundHook
 from interp.models.lens.conversion import converted, verify, verify_on
 from interp.models.lens.direct_path import measured_direct_path
 from interp.models.lens.hooked_pass import HookedPass
-from interp.models.lens.trials import Trials
+from interp.models.lens.passes import DiagnosticPasses
 from interp.models.model import DirectPath, FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
@@ -35,18 +35,24 @@ from interp.storage import content_digest
 
 _SHORTEST_CHECK = 12
 _ROUNDING = 1e-4
-"""Of the largest logit: two passes that differ by more compute different things."""
+"""The largest difference in logits, as a share of the largest logit, that counts as rounding."""
 
 
 class LensModel(Model):
-    """The reference. The user's model is left as it was, whatever happens."""
+    """A model that runs through TransformerLens' hooks.
+
+    It is the reference for our own pass. The user's model is left unchanged, even if a pass fails.
+    """
 
     name = "lens"
 
     def __init__(self, model: Any, built_from: Network | None = None) -> None:
-        self._built_from, self.clamps = built_from, built_from.clamps if built_from else ()
+        self._built_from = built_from
+        self.clamps = built_from.clamps if built_from else ()
         self.lens = lens = Lens(model)
-        self.device, self._verified, config = lens.device, 0, lens.config
+        self.device = lens.device
+        self._verified = 0
+        config = lens.config
         self.spec = lens.own_spec
         self.tokenizer = lens if lens.has_tokenizer else None
         d_head = config.d_head
@@ -69,12 +75,12 @@ class LensModel(Model):
         )
 
     @cached_property
-    def _trials(self) -> Trials:
-        return Trials(self.lens)
+    def _passes(self) -> DiagnosticPasses:
+        return DiagnosticPasses(self.lens)
 
     @cached_property
-    def _checks(self) -> PlaceChecks:
-        return PlaceChecks(self._trials)
+    def _checks(self) -> HookChecks:
+        return HookChecks(self._passes)
 
     @cached_property
     def weights(self) -> Weights:
@@ -88,7 +94,8 @@ class LensModel(Model):
         if self._built_from:
             return self._built_from
         lens = self.lens
-        # These may act on one token or one position alone, which random inputs would miss.
+        # Hooks, left padding and patched code may act on a single token or position, which random
+        # inputs would miss. So the data itself is compared too.
         if data and (lens.has_hooks or _pads_on_the_left(lens) or patches(lens.model)):
             for batch in data:
                 verify_on(lens, self._converted, batch.inputs, batch.positions)
@@ -101,7 +108,7 @@ class LensModel(Model):
         with suppress(NotApplicable):
             return super().direct_path(layer)
         try:
-            return measured_direct_path(self._trials, self._checks, layer)
+            return measured_direct_path(self._passes, self._checks, layer)
         except UnsoundHook as failure:
             raise NotApplicable(f"a place on the heads' path is not sound: {failure}") from failure
 
@@ -116,7 +123,7 @@ class LensModel(Model):
                         f"{Site(site.kind, site.layer)} can't be used on this model, since "
                         f"{reason}. {error}"
                     ) from error
-        editor.hold(self.clamps)
+        editor.add_clamps(self.clamps)
         hooked = HookedPass(self.lens, self._checks, editor)
         with self._frozen():
             return hooked.run()
@@ -126,8 +133,9 @@ class LensModel(Model):
         return self.network(editor.inputs.shape[1], [batch])
 
     def _why_no_hook(self, site: Site) -> str | None:
+        """Return the reason why no hook can serve `site`, or None if one can."""
         if site.kind.endswith("_input"):
-            # Separate inputs need flags, which we won't set on the user's model.
+            # Per-head inputs need config flags, which we won't set on the user's model.
             return "TransformerLens has no hook for one receiver's own input"
         if self.lens.is_bridge and self._built_from is not None and site.kind in ("q", "k"):
             return "TransformerLens 4 holds our queries and keys in another order or scale"
@@ -141,6 +149,7 @@ class LensModel(Model):
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
+        """Turn off the gradients of the model's weights for the duration."""
         with ExitStack() as stack:
             for weight in self.lens.model.parameters():
                 if weight.requires_grad and not weight.is_inference():
@@ -150,16 +159,17 @@ class LensModel(Model):
 
 
 class ConvertedModel(LensModel):
-    """A TransformerLens model run by our forward pass, which is checked at each greater length.
+    """A TransformerLens model that is converted and run by our own forward pass.
 
-    The caller still holds the model. If it has changed since the last run, it is converted anew.
+    The conversion is verified again whenever the inputs are longer than before. The caller still
+    holds the model, so it is converted anew if it has changed since the last run.
     """
 
     name = "fast"
-    _sketch: list[Any] | None = None
+    _summary: list[Any] | None = None
 
     @cached_property
-    def _ours(self) -> FastModel:
+    def _fast_model(self) -> FastModel:
         return FastModel(self._converted)
 
     def run(
@@ -173,36 +183,37 @@ class ConvertedModel(LensModel):
         yield from super().run_each(batch, variants)
 
     def _notice_changes(self) -> None:
-        if (sketch := _sketch_of(self.lens)) != self._sketch:
+        """Discard the conversion if the model has changed since it was made."""
+        if (summary := _summary_of(self.lens)) != self._summary:
             self._forget()
-        self._sketch = sketch
+        self._summary = summary
 
     def _forget(self) -> None:
         self._verified = 0
-        for derived in ("weights", "_converted", "_ours", "_trials", "_checks"):
+        for derived in ("weights", "_converted", "_fast_model", "_passes", "_checks"):
             vars(self).pop(derived, None)
 
     def _pass(self, editor: Editor) -> Trace:
         self._network_for(editor)
-        return self._ours._pass(editor)
+        return self._fast_model._pass(editor)
 
 
 class QuickestModel(ConvertedModel):
-    """Run by our forward pass where that is known to compute the same, and else through hooks."""
+    """A model that uses our forward pass while that gives the same logits, and hooks otherwise."""
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._may_be_ours = True
-        """Once it is not, it never is again, so that `name` claims no more than was done."""
+        self._may_use_our_pass = True
+        """Once false, this stays false, so `name` is "fast" only if every pass so far was ours."""
         self._compared: set[str] = set()
-        """Digests of the batches on which the two have been found to agree."""
+        """Digests of the batches on which our pass was found to agree with the model."""
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return ConvertedModel.name if self._is_ours() else LensModel.name
+        return ConvertedModel.name if self._can_use_our_pass() else LensModel.name
 
     def _notice_changes(self) -> None:
-        if self._may_be_ours and self._is_plain:
+        if self._may_use_our_pass and self._is_plain:
             super()._notice_changes()
 
     def _forget(self) -> None:
@@ -212,55 +223,69 @@ class QuickestModel(ConvertedModel):
 
     @cached_property
     def _is_plain(self) -> bool:
+        """Whether the model runs only the libraries' own code, with no hooks or patches."""
         return self.lens.is_as_built and not patches(self.lens.model)
 
-    def _is_ours(self, editor: Editor | None = None) -> bool:
+    def _can_use_our_pass(self, editor: Editor | None = None) -> bool:
+        """Return whether our pass can stand in for the model, on the editor's inputs if given."""
         # The caller holds the model, and may have put a hook on it since the last pass.
-        could_be = self._may_be_ours and self._is_plain and not self.lens.has_hooks
-        self._may_be_ours = False
+        could_be = self._may_use_our_pass and self._is_plain and not self.lens.has_hooks
+        self._may_use_our_pass = False
         if could_be:
-            # Whatever keeps a model from being converted, its own hooks may still serve.
+            # Whatever error stops the conversion, the model can still be run through its hooks.
             with suppress(Exception):
                 self.network()
-                self._may_be_ours = editor is None or self._agrees_on(editor.inputs, editor.scored)
-        return self._may_be_ours
+                self._may_use_our_pass = editor is None or self._agrees_on(
+                    editor.inputs, editor.scored
+                )
+        return self._may_use_our_pass
 
     @torch.no_grad()
     def _agrees_on(self, inputs: Tensor, scored: Tensor) -> bool:
-        """Random inputs don't show all: TransformerLens may mask padding on the left, say."""
+        """Return whether our pass gives the model's logits on this batch.
+
+        Random inputs don't reveal everything: TransformerLens may mask padding on the left, say.
+        """
         digest = content_digest({"inputs": inputs, "scored": scored}, list(inputs.shape))
         if digest not in self._compared:
             theirs = self.lens.logits(inputs, scored)
-            ours = self._ours._pass(Editor(self.shape, inputs, scored)).logits
+            ours = self._fast_model._pass(Editor(self.shape, inputs, scored)).logits
             if not are_close(ours, theirs, _ROUNDING):
                 return False
             self._compared.add(digest)
         return True
 
     def _pass(self, editor: Editor) -> Trace:
-        return self._ours._pass(editor) if self._is_ours(editor) else LensModel._pass(self, editor)
+        return (
+            self._fast_model._pass(editor)
+            if self._can_use_our_pass(editor)
+            else LensModel._pass(self, editor)
+        )
 
 
 @torch.no_grad()
-def _sketch_of(lens: Lens) -> list[Any]:
-    """A value that changes with the model's weights, settings and code.
+def _summary_of(lens: Lens) -> list[Any]:
+    """Return a cheap summary of the model that changes with its weights, settings or code.
 
-    PyTorch doesn't count a change made through `.data`, so each tensor's rows are summed, with
-    uneven factors. That costs about as much as a pass of one token.
+    PyTorch doesn't count a change made through `.data`, so the summary holds a weighted sum of each
+    row of each tensor. That costs about as much as a pass of one token.
     """
-    sketch: list[Any] = [repr(vars(lens.config)), _pads_on_the_left(lens), patches(lens.model)]
+    summary: list[Any] = [repr(vars(lens.config)), _pads_on_the_left(lens), patches(lens.model)]
     for module in lens.model.modules():
         held = {
             k: v for k, v in vars(module).items() if isinstance(v, Number | str) or isroutine(v)
         }
-        sketch.append((module, held))
+        summary.append((module, held))
     for tensor in (*lens.model.parameters(), *lens.model.buffers()):
         rows = torch.atleast_2d(tensor).float()
         factors = torch.arange(1.0, rows.shape[-1] + 1, device=rows.device).sin()
-        sketch.append((rows @ factors).float().cpu().numpy().tobytes())
-    return sketch
+        summary.append((rows @ factors).float().cpu().numpy().tobytes())
+    return summary
 
 
 def _pads_on_the_left(lens: Lens) -> bool:
-    """TransformerLens then masks the pad tokens that begin an input, and shifts its positions."""
+    """Return whether the model's tokenizer pads on the left.
+
+    If so, TransformerLens masks the pad tokens that begin an input, and shifts its positions.
+    """
     return lens.has_tokenizer and getattr(lens.model.tokenizer, "padding_side", None) == "left"

@@ -1,7 +1,7 @@
-"""Our models as TransformerLens 4's native ones, which lack a few things that version 3 has.
+"""Building our models as native TransformerLens 4 models, which lack some version 3 features.
 
-An attention scale, weightless norms and rotary pairs by halves move into the weights. A parallel
-block, and a gated MLP's biases, are added by hooks that stay on the model.
+A custom attention scale, weightless norms, and rotary pairs by halves are folded into the weights.
+A parallel block and a gated MLP's biases are added by permanent hooks.
 """
 
 from __future__ import annotations
@@ -19,8 +19,11 @@ from interp.models.weights.state_dict import Weights
 _BIAS_HOOKS = {"b_in": "mlp.hook_post", "b_out": "hook_mlp_out"}
 
 
-def boot(library: Any, config: dict[str, Any], spec: ModelSpec) -> Any:
-    """A native model for the `HookedTransformerConfig` arguments `config`, with no weights yet."""
+def create_native_model(library: Any, config: dict[str, Any], spec: ModelSpec) -> Any:
+    """Create a native model from the `HookedTransformerConfig` arguments `config`.
+
+    Its weights are not ours until `Lens.load` is called.
+    """
     config = {field: value for field, value in config.items() if field != "attn_scale"}
     config["normalization_type"] = (spec.norm or "").removesuffix("Pre") or None
     model = library.TransformerBridge.boot_native(library.TransformerBridgeConfig(**config))
@@ -41,13 +44,14 @@ def _add(bias: Tensor, activation: Tensor, hook: Any) -> Tensor:
 
 
 def _read_in_parallel(block: Any) -> None:
+    """Add hooks that give the block's MLP the same input as its attention."""
     latest: list[tuple[Any, ...]] = []
     block.ln1.register_forward_pre_hook(lambda module, given: latest.append(given))
     block.ln2.register_forward_pre_hook(lambda module, given: latest.pop())
 
 
 def as_native(spec: ModelSpec, weights: Weights) -> Weights:
-    """The weights with which a native model computes the same function."""
+    """Return the weights with which a native model computes the same function as ours."""
     moved = dict(weights)
     width = spec.rotary_width if spec.rotary_pairs == "halves" else 0
     order = [
@@ -65,7 +69,10 @@ def as_native(spec: ModelSpec, weights: Weights) -> Weights:
 
 
 def from_native_gradients(spec: ModelSpec, gradients: Weights) -> Weights:
-    """`as_native` is linear, so autograd carries the gradients back through it at any point."""
+    """Convert gradients in a native model's weights to gradients in ours.
+
+    `as_native` is affine, so autograd can carry them back through it from any point.
+    """
     ours = {name: torch.zeros_like(gradients[name], requires_grad=True) for name in spec.shapes()}
     moved = as_native(spec, ours)
     total = sum((moved[name] * gradients[name]).sum() for name in ours)

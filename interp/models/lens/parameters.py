@@ -1,4 +1,4 @@
-"""Which of a converted model's tensors are parameters of the model that it was converted from."""
+"""Finding which tensors of a converted model are parameters of the original model."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from interp.models.lens.adapter import Lens
 from interp.models.spec import ModelSpec
-from interp.models.weights.parametrisation import Parametrisation, share_memory, ties_among
+from interp.models.weights.parametrisation import Parametrisation, find_ties, share_memory
 from interp.models.weights.state_dict import Weights
 
 
@@ -23,7 +23,7 @@ def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Paramet
     shapes = spec.shapes()
     own = {name: tensors[name] for name in shapes if name in tensors}
     absent = tuple(name for name in shapes if name not in own)
-    found = Parametrisation(absent, ties_among(own, share_memory))
+    found = Parametrisation(absent, find_ties(own, share_memory))
     if not lens.is_bridge or lens.is_native:
         return found
     # A bridge gives an unembedding a bias, and may give one to the parts of a fused projection.
@@ -39,7 +39,7 @@ def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Paramet
 
 
 def _count_as_built(lens: Lens) -> int:
-    """How many parameters transformers builds from the config, counting a tied one at each use."""
+    """Count the parameters that transformers builds from the config, a tied one at each use."""
     original = lens.model.original_model
     with torch.device("meta"):
         built = type(original)(copy.deepcopy(original.config))

@@ -1,6 +1,7 @@
-"""A model that transformers saved, in a folder or on the hub, behind TransformerLens' hooks.
+"""Loading a Hugging Face model, from a folder or the hub, as a `TransformerBridge`.
 
-The two libraries do the loading. What they would pass over with a log line is an error here.
+transformers and TransformerLens do the loading. Problems that they would only log, such as missing
+weights, are errors here.
 """
 
 from __future__ import annotations
@@ -27,20 +28,26 @@ TOKENIZER_FILES = (
     "tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt",
     "merges.txt", "special_tokens_map.json", "added_tokens.json",
 )  # fmt: skip
-"""Every saved tokenizer has one of the first three."""
-_LISTED, _CHECKED = 3, 32
-"""How many tensors a message names, and the tokens on which the two libraries are compared."""
+"""The files that a tokenizer may be saved in. Every saved tokenizer has one of the first three."""
+_TENSORS_NAMED = 3
+"""How many tensors an error message names."""
+_CHECK_LENGTH = 32
+"""The length of the input on which TransformerLens is compared with transformers."""
 
 
 @contextmanager
 def loading(what: object) -> Iterator[Any]:
-    """TransformerLens, with transformers' progress bars off, and any failure as a plain error."""
+    """Yield `transformer_lens` for loading the model `what`, with progress bars and logging off.
+
+    Any failure meanwhile, except running out of memory, becomes a `UsageError`.
+    """
     # Otherwise transformers asks an outside service to convert a model that has only a .bin file.
     only_reading = patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1")
     with lens_library() as library, only_reading:
         from transformers.utils import logging
 
-        had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+        had_bars = logging.is_progress_bar_enabled()
+        verbosity = logging.get_verbosity()
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         try:
@@ -57,6 +64,7 @@ def loading(what: object) -> Iterator[Any]:
 
 
 def _reason(error: Exception) -> str:
+    """Explain in one line why a model failed to load."""
     from huggingface_hub import constants
     from huggingface_hub.errors import LocalEntryNotFoundError
 
@@ -72,7 +80,7 @@ def _reason(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Saved:
-    """Where one model lies."""
+    """A Hugging Face model in a folder or on the hub, from which files are loaded on demand."""
 
     place: str
     """A folder, or a name on the hub."""
@@ -83,9 +91,9 @@ class Saved:
 
     @cached_property
     def commit(self) -> str | None:
-        """The commit that the revision stood at when it was first read. A folder has none.
+        """The commit that the revision pointed to when first read, or None for a folder.
 
-        All of the model's files come from it, even if the branch moves on meanwhile.
+        All of the model's files come from this commit, even if the branch moves on meanwhile.
         """
         if os.path.isdir(self.place):
             return None
@@ -97,7 +105,7 @@ class Saved:
         return Path(found).parent.name if found else self.revision
 
     def file(self, name: str) -> Path | None:
-        """One of its files, downloaded if need be, unless it has none of that name."""
+        """Return the path of one of the model's files, downloading it if needed, or None."""
         with loading(self):
             from transformers.utils import cached_file
 
@@ -107,6 +115,7 @@ class Saved:
         return Path(found) if found else None
 
     def config(self) -> dict[str, Any]:
+        """Return the contents of `config.json`. An adapter, such as LoRA, is refused."""
         if self.file("adapter_config.json"):
             raise NotApplicable(
                 f"{self} is an adapter, such as LoRA. Merge it into its model with PEFT's "
@@ -122,13 +131,14 @@ class Saved:
         return any(map(self.file, TOKENIZER_FILES[:3]))
 
     def tokenizer(self) -> Any:
-        """None if it was saved without one, where transformers would make up an empty one."""
+        """Load the tokenizer, or return None if the model was saved without one. transformers would
+        make up an empty tokenizer in that case."""
         if not self.has_tokenizer:
             return None
         with loading(self):
             from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-            # AutoTokenizer would remake a user's own tokenizer as the one usual for the model.
+            # AutoTokenizer would rebuild a user's own tokenizer as the usual one for the model.
             file = self.file("tokenizer_config.json")
             kind = json.loads(file.read_bytes()).get("tokenizer_class") if file else None
             is_own = kind in ("PreTrainedTokenizerFast", "TokenizersBackend")
@@ -137,7 +147,7 @@ class Saved:
             )
 
     def model(self, name: str) -> Any:
-        """A `TransformerBridge` in float32, with the weights as saved, on the chosen device."""
+        """Load a `TransformerBridge` in float32, with unprocessed weights, on the chosen device."""
         config = self.config()
         device = choose_device()
         if config.get("quantization_config"):
@@ -155,14 +165,17 @@ class Saved:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-            self._check(config, type(module).__name__, found)
+            self._check_loaded(config, type(module).__name__, found)
             bridge = _bridged(module.eval(), name, self)
             if device.type != "cpu":
                 bridge = bridge.to(device, print_details=False)
         return bridge
 
     def _refuse_own_code(self, config: dict[str, Any]) -> None:
-        """Whatever its class is called: an edited copy of transformers' code keeps the name."""
+        """Raise `NotApplicable` if the config asks for remote code.
+
+        The class name is no guide, since an edited copy of transformers' code keeps it.
+        """
         classes = config.get("auto_map") or {}
         if own := classes.get("AutoModelForCausalLM") or classes.get("AutoModel"):
             raise NotApplicable(
@@ -171,8 +184,9 @@ class Saved:
                 "from the config.json of a local copy, and open that folder."
             )
 
-    def _check(self, config: dict[str, Any], kind: str, found: dict[str, Any]) -> None:
-        """Transformers fills what it doesn't find with random numbers."""
+    def _check_loaded(self, config: dict[str, Any], kind: str, found: dict[str, Any]) -> None:
+        """Raise an error if the saved model is not a `kind`, or its weights don't fit the config.
+        transformers would fill any missing weights with random numbers."""
         if kind not in (saved_as := config.get("architectures") or [kind]):
             raise NotApplicable(
                 f"{self} is a {saved_as[0]}. Only models that predict the next token are "
@@ -185,19 +199,27 @@ class Saved:
         }
         for fault, names in faults.items():
             if names:
-                more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+                more = (
+                    f" and {len(names) - _TENSORS_NAMED} more"
+                    if len(names) > _TENSORS_NAMED
+                    else ""
+                )
                 raise UsageError(
                     f"The weights of {self} don't fit its config.json: as a {kind} it {fault} "
-                    f"{', '.join(sorted(names)[:_LISTED])}{more}."
+                    f"{', '.join(sorted(names)[:_TENSORS_NAMED])}{more}."
                 )
 
 
 def _bridged(module: Any, name: str, saved: Saved) -> Any:
-    """TransformerLens computes attention anew, and overlooks some settings, so it is checked."""
+    """Wrap a transformers model in a `TransformerBridge`, and check that the logits agree.
+
+    TransformerLens reimplements attention, and overlooks some settings.
+    """
     from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
 
-    kind, vocabulary = type(module).__name__, module.get_input_embeddings().num_embeddings
-    length = min(_CHECKED, getattr(module.config, "max_position_embeddings", _CHECKED))
+    kind = type(module).__name__
+    vocabulary = module.get_input_embeddings().num_embeddings
+    length = min(_CHECK_LENGTH, getattr(module.config, "max_position_embeddings", _CHECK_LENGTH))
     tokens = torch.randint(vocabulary, (1, length), generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         expected = module(tokens).logits
@@ -228,10 +250,10 @@ def _bridged(module: Any, name: str, saved: Saved) -> Any:
 def give_tokenizer(bridge: Any, tokenizer: Any) -> None:
     """Set the bridge's tokenizer, so that a prompt gets only the prefix that the tokenizer adds.
 
-    The bridge's own set-up would add a first token that training may never have shown.
+    The bridge's own set-up would add a BOS token that the model may never have seen in training.
     """
     if tokenizer.pad_token is None:
-        # `to_tokens` asks for padding even of one prompt, which gets none.
+        # `to_tokens` needs a pad token even for a single prompt, which it never pads.
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
     prefix = added_prefix(tokenizer)
     config = bridge.cfg

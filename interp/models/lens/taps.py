@@ -15,19 +15,22 @@ from torch.overrides import TorchFunctionMode
 from interp.models.lens.adapter import Lens
 
 Visitor = Callable[[Tensor], Tensor | None]
-"""Is shown an activation, and returns its replacement, or None to leave it."""
+"""A function that takes an activation, and returns its replacement or None to leave it."""
 
 _SOFTMAXES = (torch.softmax, torch.nn.functional.softmax, Tensor.softmax)
 
 
 @dataclass(frozen=True)
 class Tap:
-    """One point of a pass, and how the model lays out the activation there."""
+    """A point of the forward pass at which an activation can be read, with its layout there."""
 
     source: Literal["hook", "module", "unembedding input", "softmax input", "softmax output"]
-    """`module` is the output of a block's module. The softmax is that of a block's attention, for
-    models whose hooks only show a copy of the pattern. Only a hook and the softmax's output can be
-    edited."""
+    """How the activation is reached.
+
+    `module` is the output of one of a block's modules. The softmax is that of a block's attention,
+    and is used for models whose hooks see only a copy of the pattern. Only a hook and the softmax's
+    output can be edited.
+    """
     layer: int
     name: str = ""
     """The hook's full name, or the module's name within its block."""
@@ -36,7 +39,7 @@ class Tap:
     """How many heads the activation is split into. Keys and values may have fewer than queries."""
 
     def arranged(self, activation: Tensor, examples: int, length: int) -> Tensor:
-        """The activation with the axes that a `Site` has."""
+        """Reshape the model's activation to the axes that a `Site` has."""
         if self.layout == "heads first":
             return activation.transpose(1, 2)
         shapes = {
@@ -48,7 +51,7 @@ class Tap:
         return activation.reshape(shapes[self.layout])
 
     def restored(self, replacement: Tensor, activation: Tensor) -> Tensor:
-        """A replacement, laid out as the model's own activation was."""
+        """Reshape `replacement` back to the layout of the model's own `activation`."""
         if self.layout == "heads first":
             replacement = replacement.transpose(1, 2)
         return replacement.reshape(activation.shape).contiguous()
@@ -57,7 +60,7 @@ class Tap:
 def tapped_logits(
     lens: Lens, inputs: Tensor, positions: Tensor, visitors: Mapping[Tap, Visitor]
 ) -> Tensor:
-    """The logits at `positions`, from a pass in which each visitor is called at its tap."""
+    """Run a pass that calls each visitor at its tap, and return the logits at `positions`."""
     examples, length = inputs.shape[:2]
 
     def visit(tap: Tap, activation: object) -> Tensor | None:
@@ -104,15 +107,18 @@ class _AttentionSoftmax(TorchFunctionMode):
 
     @contextmanager
     def watching(self, lens: Lens) -> Iterator[None]:
+        """Intercept softmax calls within the visitors' attention modules for the duration."""
         with ExitStack() as stack:
             for layer in {layer for _, layer in self._visitors}:
                 attention = lens.model.blocks[layer].attn
-                stack.enter_context(attention.register_forward_pre_hook(partial(self._in, layer)))
-                stack.enter_context(attention.register_forward_hook(partial(self._in, None)))
+                stack.enter_context(
+                    attention.register_forward_pre_hook(partial(self._set_layer, layer))
+                )
+                stack.enter_context(attention.register_forward_hook(partial(self._set_layer, None)))
             stack.enter_context(self)
             yield
 
-    def _in(self, layer: int | None, *_: Any) -> None:
+    def _set_layer(self, layer: int | None, *_: Any) -> None:
         self._layer = layer
 
     def __torch_function__(

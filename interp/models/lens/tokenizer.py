@@ -1,12 +1,15 @@
-"""What a Hugging Face tokenizer adds to a text, and what it loses of one."""
+"""Finding what a Hugging Face tokenizer adds to a text, and which parts it can't encode."""
 
 from __future__ import annotations
 
 from typing import Any
 
 
-def own_tokens(tokenizer: Any, text: str) -> list[int]:
-    """The text's tokens with none added, or none at all if the tokenizer fails on a word of it."""
+def plain_tokens(tokenizer: Any, text: str) -> list[int]:
+    """Tokenize `text` without special tokens.
+
+    Return an empty list if the tokenizer fails on an unknown word.
+    """
     try:
         return list(tokenizer(text, add_special_tokens=False)["input_ids"])
     except Exception as error:
@@ -17,24 +20,27 @@ def own_tokens(tokenizer: Any, text: str) -> list[int]:
 
 
 def added_prefix(tokenizer: Any) -> list[int]:
-    """The tokens that the tokenizer itself puts before every text, whatever it calls them."""
+    """Return the tokens, such as BOS, that the tokenizer puts before every text."""
     special = set(tokenizer.all_special_ids)
     for token in (token for token in range(len(tokenizer)) if token not in special):
         text = tokenizer.decode([token], skip_special_tokens=True)
-        if own := own_tokens(tokenizer, text):
+        if own := plain_tokens(tokenizer, text):
             whole = list(tokenizer(text)["input_ids"])
             starts = [at for at in range(len(whole)) if whole[at : at + len(own)] == own]
-            # If these tokens occur twice, one of the two is the tokenizer's own mark.
+            # If these tokens occur twice, the tokenizer added one of the two, so try another text.
             if len(starts) == 1:
                 return whole[: starts[0]]
     return []
 
 
 def unknown_part(tokenizer: Any, text: str) -> str | None:
-    """The first part of `text` that the tokenizer drops, or turns into its unknown token."""
-    tokens = own_tokens(tokenizer, text)
+    """Return the first part of `text` that the tokenizer drops or maps to its unknown token.
+
+    Return None if it encodes all of the text.
+    """
+    tokens = plain_tokens(tokenizer, text)
     if not tokens:
-        return next((word for word in text.split() if not own_tokens(tokenizer, word)), None)
+        return next((word for word in text.split() if not plain_tokens(tokenizer, word)), None)
     spans = [(0, len(text))] * len(tokens)
     if getattr(tokenizer, "is_fast", False):
         encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
@@ -53,7 +59,10 @@ def unknown_part(tokenizer: Any, text: str) -> str | None:
 
 
 def _unknown_tokens(tokenizer: Any) -> dict[int, str]:
-    """The unknown token's text by its id. It may be named only in the tokenizer's inner model."""
+    """Return a map from the unknown token's id to its text.
+
+    The token may be named only in the tokenizer's inner model.
+    """
     inner = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
     names = filter(None, (tokenizer.unk_token, getattr(inner, "unk_token", None)))
     return {tokenizer.convert_tokens_to_ids(name): name for name in names}

@@ -1,7 +1,8 @@
-"""Names for parts of a model, as masks over its flat weights.
+"""Names for the components of a model, and masks that select their weights.
 
-`E` is the embeddings, `U` the final norm and read-out, `B` every block, `L0` one block, `attn0` and
-`mlp0` its halves with their norms, `0.1` one head, and `all` everything. A tensor's name works too.
+`E` is the embeddings, `U` the final norm and the unembedding, `B` every block, and `L0` one block.
+`attn0` and `mlp0` are that block's attention and MLP, each with its norm. `0.1` is one head, and
+`all` is everything. A tensor's name, such as `embed.W_E`, works too.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from interp.models.weights.state_dict import views
 
 
 def parts(spec: ModelSpec) -> list[str]:
-    """The components that analyses report one by one."""
+    """Return the names of the components that analyses report one by one, such as `E` and `0.1`."""
     if spec.kind == "mlp":
         return [*(f"mlp{layer}" for layer in range(spec.layers)), "U"]
     names = ["E"]
@@ -31,7 +32,7 @@ def parts(spec: ModelSpec) -> list[str]:
 
 
 def mask(spec: ModelSpec, components: Iterable[str]) -> Bool[Tensor, " parameter"]:
-    """True for each weight in any of `components`."""
+    """Return a mask over the flat weights that is true within any of `components`."""
     chosen = torch.zeros(spec.parameters, dtype=torch.bool)
     tensors = views(spec, chosen)
     for component in components:
@@ -41,29 +42,30 @@ def mask(spec: ModelSpec, components: Iterable[str]) -> Bool[Tensor, " parameter
 
 
 def rows_of(spec: ModelSpec, component: str) -> dict[str, int | slice]:
-    """The tensors that a component has a part in, each with the index of that part."""
+    """Return the tensors that hold a component's weights, each with its index in the first axis."""
     pattern, head = _locate(component)
     shapes = {name: shape for name, shape in spec.shapes().items() if re.match(pattern, name)}
     if not shapes or (head is not None and head >= spec.heads):
         blocks = [f"L{layer}" for layer in range(spec.layers)]
         raise unknown("component", component, [*parts(spec), *blocks, "B", "all"])
-    # Keys and values that a head shares count as its own.
+    # Keys and values that a head shares with others count as that head's.
     return {
         name: slice(None) if head is None else head * shape[0] // spec.heads
         for name, shape in shapes.items()
     }
 
 
-def silencing(spec: ModelSpec, sites: Iterable[Site]) -> Bool[Tensor, " parameter"]:
-    """The weights which, at zero, do for good what `Edit(site, 0)` does in one pass.
+def output_weights_mask(spec: ModelSpec, sites: Iterable[Site]) -> Bool[Tensor, " parameter"]:
+    """Return a mask of the weights that, when zeroed, make the activations at `sites` zero.
 
-    The sites are whole `attn` and `mlp` outputs.
+    The sites must be whole `attn` or `mlp` outputs.
     """
     writers = {"attn": ("attn.W_O", "attn.b_O"), "mlp": ("mlp.W_out", "mlp.b_out")}
     return mask(spec, [f"blocks.{s.layer}.{name}" for s in sites for name in writers[s.kind]])
 
 
 def _locate(component: str) -> tuple[str, int | None]:
+    """Return a regular expression for a component's tensor names, and its head if it is one."""
     fixed = {"E": r"(pos_)?embed\.", "U": r"(ln_final|unembed)\.", "B": r"blocks\.", "all": ""}
     if component in fixed:
         return fixed[component], None

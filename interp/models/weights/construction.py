@@ -1,8 +1,9 @@
 """Lintilhac and Shaikh's transformer for a sparse Boolean function (arXiv:2605.20988).
 
-Position j stands for term j. The first attention layer averages that term's bits, the MLP turns
-the average into a parity, and the second attention layer sums the parities by their coefficients.
-Scores are not divided by the root of d_head, which would multiply the squared norm by T + 1.
+Position j stands for term j. The first attention layer averages that term's bits, the MLP turns the
+average into a parity, and the second attention layer sums the parities by their coefficients.
+Scores are not divided by the root of d_head, which would multiply the squared norm by T + 1, where
+T is the number of bits.
 """
 
 from __future__ import annotations
@@ -18,7 +19,11 @@ from interp.models.spec import ModelSpec
 
 
 def construction(terms: Mapping[tuple[int, ...], float], bits: int, logit: float = 8) -> Network:
-    """`logit` is the attention logit in units of ln T, with T taken as 8 when it is less."""
+    """Build the transformer that computes a Boolean function of `bits` bits.
+
+    `terms` maps each subset of the bits to the coefficient of its parity. `logit` is the attention
+    logit in units of ln T, where T is `bits` or 8, whichever is larger.
+    """
     used = {subset: c for subset, c in terms.items() if subset and c}
     if not 0 < len(used) <= bits:
         raise UsageError(
@@ -44,7 +49,8 @@ def construction(terms: Mapping[tuple[int, ...], float], bits: int, logit: float
         w[f"blocks.{layer}.attn.W_V"][0, source, 0] = 1
         w[f"blocks.{layer}.attn.W_O"][0, 0, sink] = 1
 
-    high, largest = logit * math.log(max(bits, 8)), max(map(abs, used.values()))
+    high = logit * math.log(max(bits, 8))
+    largest = max(map(abs, used.values()))
     for position, (subset, c) in enumerate(used.items()):
         w["blocks.0.attn.W_Q"][0, position, list(subset)] = high
         w["blocks.1.attn.W_Q"][0, bits, position] = high + math.log(abs(c) / largest)
@@ -55,11 +61,15 @@ def construction(terms: Mapping[tuple[int, ...], float], bits: int, logit: float
     for degree, positive in kinds:
         own = [i for i, (s, c) in enumerate(used.items()) if (len(s), c > 0) == (degree, positive)]
         sign = 1 if positive else -1
-        reads[own, unit], writes[unit, parity] = 1, sign
-        # (-1)^count as a zigzag with a bend at each count. The gate shuts it at other positions.
+        reads[own, unit] = 1
+        writes[unit, parity] = sign
+        # These neurons compute (-1)^count as a zigzag with a bend at each count. Their negative
+        # bias keeps them off at the positions of other terms.
         for count in range(degree):
             unit += 1
-            reads[mean, unit], reads[own, unit], shifts[unit] = degree, degree, -count - degree
+            reads[mean, unit] = degree
+            reads[own, unit] = degree
+            shifts[unit] = -count - degree
             writes[unit, parity] = sign * (-1) ** (count + 1) * (4 if count else 2)
         unit += 1
     w["unembed.W_U"][output, 0] = 1

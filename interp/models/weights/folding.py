@@ -1,4 +1,4 @@
-"""The same function, with the norms' weights and the value biases moved into their neighbours."""
+"""Folding the norms' weights and the value biases into the neighbouring weights."""
 
 from __future__ import annotations
 
@@ -9,15 +9,23 @@ from interp.models.network import Network
 
 
 def folded(network: Network) -> Network:
+    """Return a network that computes the same function, with weightless norms and no value biases.
+
+    LayerNorms before a gated MLP are the exception, and keep their weights.
+    """
     # A value bias moves past a pattern only if each of its rows sums to 1.
     if fixed := [c for c in network.clamps if c.site.kind != "pattern" or c.value == "zero"]:
         raise NotApplicable(f"Folding moves biases across the clamp {fixed[0]}.")
-    spec, w = network.spec, dict(network.weights)
-    # A gate has no bias to take in LayerNorm's, so there the norms stay, and are made plain.
+    spec = network.spec
+    w = dict(network.weights)
+    # A gate has no bias to absorb LayerNorm's. So such a model keeps its norms, and those that can
+    # be folded get a gain of 1 and a bias of 0.
     keeps_norms = spec.gated and spec.norm == "LN"
 
     def absorb(norm: str, readers: list[str]) -> None:
-        gain, shift = w.pop(f"{norm}.w", None), w.pop(f"{norm}.b", None)
+        """Fold the gain and bias of `norm` into the matrices `readers`, which read its output."""
+        gain = w.pop(f"{norm}.w", None)
+        shift = w.pop(f"{norm}.b", None)
         for matrix in readers:
             bias = matrix.replace(".W_", ".b_")
             if shift is not None:
@@ -25,7 +33,8 @@ def folded(network: Network) -> Network:
             if gain is not None:
                 w[matrix] = gain[:, None] * w[matrix]
         if keeps_norms and gain is not None:
-            w[f"{norm}.w"], w[f"{norm}.b"] = torch.ones_like(gain), torch.zeros_like(gain)
+            w[f"{norm}.w"] = torch.ones_like(gain)
+            w[f"{norm}.b"] = torch.zeros_like(gain)
 
     for layer in range(spec.layers):
         at = f"blocks.{layer}."

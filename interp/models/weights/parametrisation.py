@@ -23,17 +23,22 @@ from interp.models.weights.state_dict import Weights, views
 
 @dataclass(frozen=True)
 class Parametrisation:
-    """By default, every tensor of the spec is a parameter of its own."""
+    """Records which biases a model lacks, and which of its tensors are tied.
+
+    By default, every tensor of the spec is a separate parameter.
+    """
 
     absent: tuple[str, ...] = ()
     """The biases that the model lacks. They are always zero."""
     tied: Mapping[str, str] = field(default_factory=dict)
-    """Each tensor that is a second use of a parameter, with the name of the first use."""
+    """A map from each tensor that reuses a parameter to the name of that parameter's first use."""
     why_unknown: str | None = None
-    """Set if the model's parameters can't be told from our tensors."""
+    """The reason why the model's parameters can't be identified among our tensors, if they
+    can't."""
 
     @classmethod
     def from_record(cls, record: Any) -> Parametrisation:
+        """Read back the `parameters` entry that `as_record` wrote."""
         try:
             return cls(tuple(record["absent"]), dict(record["tied"]), record["why_unknown"])
         except (KeyError, TypeError, ValueError) as error:
@@ -42,7 +47,7 @@ class Parametrisation:
             ) from error
 
     def as_record(self) -> dict[str, Any]:
-        """The entry that a run's record needs, which is none for the default."""
+        """Return the entry to add to a run's record. It is empty for the default."""
         return {} if self.is_default else {"parameters": asdict(self)}
 
     @property
@@ -50,7 +55,7 @@ class Parametrisation:
         return not (self.absent or self.tied or self.why_unknown)
 
     def shapes(self, spec: ModelSpec) -> dict[str, tuple[int, ...]]:
-        """The model's own parameters, in the order of the flat vector."""
+        """Return the shapes of the model's own parameters, in the order of the flat vector."""
         if self.why_unknown:
             raise NotApplicable(
                 f"This is measured over the model's own parameters, and {self.why_unknown}."
@@ -59,10 +64,12 @@ class Parametrisation:
         return {name: shape for name, shape in spec.shapes().items() if name not in others}
 
     def flatten(self, spec: ModelSpec, weights: Weights) -> Shaped[Tensor, " parameter"]:
+        """Concatenate the model's own parameters into one vector."""
         return torch.cat([weights[name].reshape(-1) for name in self.shapes(spec)])
 
     def weights(self, spec: ModelSpec, flat: Float[Tensor, " parameter"]) -> Weights:
-        """Every tensor of the spec, as a differentiable function of the parameters."""
+        """Return every tensor of the spec, as a differentiable function of the parameters
+        `flat`."""
         shapes = self.shapes(spec)
         pieces = flat.split([math.prod(shape) for shape in shapes.values()])
         own = {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
@@ -75,7 +82,7 @@ class Parametrisation:
         return weights
 
     def summed(self, spec: ModelSpec, flat: Tensor) -> Tensor:
-        """From a value for each of the spec's weights, each parameter's sum over its uses.
+        """Reduce a value for each of the spec's weights to one for each parameter, summing ties.
 
         This turns a gradient in the weights into the gradient in the parameters. For a mask, it
         selects each parameter that has a selected use.
@@ -88,15 +95,18 @@ class Parametrisation:
         return self.flatten(spec, tensors)
 
 
-def ties_among(tensors: Weights, are_one: Callable[[Tensor, Tensor], bool]) -> dict[str, str]:
-    """Each tensor that `are_one` with an earlier one, and the name of that one."""
+def find_ties(tensors: Weights, are_tied: Callable[[Tensor, Tensor], bool]) -> dict[str, str]:
+    """Return a map from each tied tensor to the earlier tensor that it is tied to.
+
+    `are_one(a, b)` decides whether two tensors of the same shape are one parameter.
+    """
     tied: dict[str, str] = {}
     for name, tensor in tensors.items():
         for first, other in tensors.items():
             if first == name:
                 break
             turned = _reoriented(tensor, name, first)
-            if first not in tied and turned.shape == other.shape and are_one(turned, other):
+            if first not in tied and turned.shape == other.shape and are_tied(turned, other):
                 tied[name] = first
                 break
     return tied
@@ -107,5 +117,5 @@ def share_memory(first: Tensor, second: Tensor) -> bool:
 
 
 def _reoriented(tensor: Tensor, name: str, other: str) -> Tensor:
-    """The unembedding is the transpose of an embedding that it is tied to."""
+    """Transpose `tensor` if the tie is between the embedding and the unembedding."""
     return tensor.T if {name, other} == {"embed.W_E", "unembed.W_U"} else tensor

@@ -1,4 +1,4 @@
-"""Weights: a `HookedTransformer` state dict, or the same numbers in one flat buffer."""
+"""A model's weights, as a `HookedTransformer` state dict or as one flat buffer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def is_bias(name: str) -> bool:
 
 
 def precision(tensor: Tensor) -> torch.dtype:
-    """The narrowest type that holds these values, which may have been widened since."""
+    """Return bfloat16 or float16 if that type holds all the values exactly, and otherwise
+    float32."""
     halves = (torch.bfloat16, torch.float16)
     return next(
         (k for k in halves if torch.equal(tensor.to(k).float(), tensor.float())), torch.float32
@@ -32,7 +33,11 @@ def precision(tensor: Tensor) -> torch.dtype:
 
 
 def initial_weights(spec: ModelSpec, rng: np.random.Generator) -> Weights:
-    """Drawn here, not by TransformerLens, so that a seed means the same under every version."""
+    """Draw a model's initial weights.
+
+    We don't leave this to TransformerLens, so that a seed gives the same weights under every
+    version.
+    """
     shapes = spec.shapes()
     drawn = {}
     for name, shape in shapes.items():
@@ -51,7 +56,10 @@ def initial_weights(spec: ModelSpec, rng: np.random.Generator) -> Weights:
 
 
 def checked(spec: ModelSpec, tensors: Mapping[str, Tensor], source: object) -> Weights:
-    """The tensors that `spec` names, in its order. A missing or misshapen one is an error."""
+    """Return the tensors that `spec` needs, in its order and in float32.
+
+    A missing or misshapen tensor is a `UsageError` that names `source`.
+    """
     shapes = spec.shapes()
     for name, shape in shapes.items():
         if name not in tensors:
@@ -63,11 +71,12 @@ def checked(spec: ModelSpec, tensors: Mapping[str, Tensor], source: object) -> W
 
 
 def flatten(spec: ModelSpec, weights: Mapping[str, Tensor]) -> Tensor:
+    """Concatenate all weights into one vector, in the order of `spec.shapes()`."""
     return torch.cat([weights[name].reshape(-1) for name in spec.shapes()])
 
 
 def views(spec: ModelSpec, flat: Tensor) -> Weights:
-    """Named windows on a flat buffer. They share its memory, and its gradient."""
+    """Split a flat buffer into a state dict of views, which share its memory and its gradient."""
     shapes = spec.shapes()
     pieces = flat.split([math.prod(shape) for shape in shapes.values()])
     return {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}

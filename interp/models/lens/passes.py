@@ -1,4 +1,4 @@
-"""Small passes on random tokens, which show how a TransformerLens model is wired."""
+"""Small forward passes on random tokens, which reveal how a TransformerLens model is wired."""
 
 from __future__ import annotations
 
@@ -20,17 +20,20 @@ NORMED = {"q": "attn.hook_q_normed", "k": "attn.hook_k_normed"}
 
 
 class _AllRead(BaseException):
-    """Ends a pass early. No `except Exception` within the model may catch it."""
+    """Raised to end a pass once every tap has been read.
+
+    It is a `BaseException` so that no `except Exception` within the model catches it.
+    """
 
 
-class Trials:
-    """Passes on two random inputs. The user's own hooks are set aside while they run."""
+class DiagnosticPasses:
+    """Runs a model on two random inputs to test its hooks, with the user's own hooks removed."""
 
     def __init__(self, lens: Lens) -> None:
         self.lens = lens
         self.layers: int = lens.config.n_layers
         self.heads: int = lens.config.n_heads
-        # With a length that is no number of heads, an activation's shape shows its layout.
+        # The length differs from any count of heads, so an activation's shape shows its layout.
         length = next(n for n in range(5, 100) if self.heads % n)
         self.length: int = min(length, lens.config.n_ctx)
         generator = torch.Generator().manual_seed(0)
@@ -43,11 +46,11 @@ class Trials:
         )
 
     def hook(self, kind: str, layer: int) -> Tap:
-        """The hook that TransformerLens names for a site."""
+        """Return the tap at the hook that TransformerLens names for a site."""
         return Tap("hook", layer, Site(kind, layer).hook(self.layers))
 
-    def shown_at(self, tap: Tap) -> list[Tensor]:
-        """What an unedited pass showed at a hook or a module, each time that it came there."""
+    def activations_at(self, tap: Tap) -> list[Tensor]:
+        """Return the activation at a hook or module in an unedited pass, once for each call."""
         return self._unedited[0].get((tap.source, tap.layer, tap.name), [])
 
     @property
@@ -56,6 +59,7 @@ class Trials:
 
     @cached_property
     def _unedited(self) -> tuple[dict[tuple[str, int, str], list[Tensor]], Tensor]:
+        """The activations at every hook and module in an unedited pass, and that pass's logits."""
         taps = [self.hook("resid", self.layers)]
         for layer, block in enumerate(self.lens.model.blocks):
             taps += [self.hook(kind, layer) for kind in KINDS if not kind.endswith("_input")]
@@ -71,17 +75,18 @@ class Trials:
         return shown, self.logits({tap: partial(keep, tap) for tap in present})
 
     def output_of(self, part: Literal["attn", "mlp"], layer: int) -> Tap:
-        """The output of a block's attention or MLP, before any norm or scale that follows it."""
+        """Return the tap on the output of a block's attention or MLP, before any norm or
+        scaling."""
         module = Tap("module", layer, part, "stream")
-        if self.shown_at(module):
+        if self.activations_at(module):
             return module
         return Tap("hook", layer, self.hook(part, layer).name, "stream")
 
     def logits(self, visitors: Mapping[Tap, Visitor], tokens: Tensor | None = None) -> Tensor:
-        """The logits at the last position."""
+        """Return the logits at the last position, with each visitor called at its tap."""
         tokens = self.tokens if tokens is None else tokens
         last = torch.full((len(tokens), 1), tokens.shape[1] - 1)
-        with self._plainly():
+        with self._isolated():
             return tapped_logits(self.lens, tokens, last, visitors)
 
     def read(
@@ -90,7 +95,7 @@ class Trials:
         edits: Mapping[Tap, Visitor] | None = None,
         tokens: Tensor | None = None,
     ) -> list[Tensor]:
-        """What is at the `taps` under the `edits`, in float32.
+        """Return the activations at `taps`, in float32, in a pass with `edits`.
 
         A tap that the pass never reaches is left out.
         """
@@ -107,9 +112,10 @@ class Trials:
         return [found[tap] for tap in taps if tap in found]
 
     def are_equal(self, first: Tensor, second: Tensor, *terms: Tensor) -> bool:
-        """Whether they agree up to rounding, in each entry of their first two axes.
+        """Return whether two tensors agree up to rounding, at each index of their first two axes.
 
-        Rounding is relative to the largest of the two and of any `terms` that went into them.
+        The tolerance is relative to the largest of the two tensors and of any `terms` that were
+        summed to give them.
         """
         if first.shape != second.shape:
             return False
@@ -120,10 +126,11 @@ class Trials:
         return bool((difference <= self._tolerance * torch.stack(sizes).amax(0)).all())
 
     @contextmanager
-    def _plainly(self) -> Iterator[None]:
+    def _isolated(self) -> Iterator[None]:
+        """Turn off gradients, autocast and the user's hooks for the duration."""
         with (
             torch.no_grad(),
             torch.autocast(self.lens.device.type, enabled=False),
-            self.lens.without_own_hooks(),
+            self.lens.without_user_hooks(),
         ):
             yield
