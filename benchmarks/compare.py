@@ -1,6 +1,6 @@
-"""Time interp beside plain TransformerLens, and print the ratios. Run it on a quiet machine.
+"""Time interp against plain TransformerLens, and print the ratios. Run it on a quiet machine.
 
-python benchmarks/compare.py [PART ...], with names from PARTS in the files beside this one.
+Usage: python benchmarks/compare.py [PART ...], with names from PARTS in the files beside this one.
 """
 
 from __future__ import annotations

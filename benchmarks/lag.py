@@ -9,7 +9,7 @@ import interp
 
 
 class Lag(interp.Task):
-    """Say the token before this one."""
+    """Predict the previous token at every position."""
 
     def build(self, rng: np.random.Generator) -> interp.Dataset:
         def drawn(count: int) -> interp.Batch:

@@ -1,4 +1,4 @@
-"""Ablation and patching, beside a plain loop of hooks on TransformerLens 3."""
+"""Benchmarks of ablation and patching, against a plain loop of hooks on TransformerLens 3."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 import loky
 import torch
 from safetensors.torch import load_file
-from timing import CORES, Row, seconds
+from timing import CORES, Timing, seconds
 from torch import Tensor
 
 import interp
@@ -35,21 +35,22 @@ INDIRECT_OBJECTS = [
 ]
 
 
-def _put(z: Tensor, hook: Any, head: int, source: Tensor) -> None:
+def _patch_head(z: Tensor, hook: Any, head: int, source: Tensor) -> None:
     z[:, :, head] = source[:, :, head]
 
 
 @torch.no_grad()
 def plain_analysis(run: Run, steps: list[int]) -> None:
-    """Resample ablation of every head on every split, and patching both ways on the rule pairs."""
+    """Resample-ablate every head on every split, and patch it both ways on the rule pairs."""
     assert run.dataset is not None
-    model, pairs = run.model(), run.pairs()
+    model = run.model()
+    pairs = run.pairs()
     sites = [f"blocks.{layer}.attn.hook_z" for layer in range(run.spec.layers)]
 
     def each_head(inputs: Tensor, answers: Tensor, cache: dict[str, Tensor]) -> None:
         for site in sites:
             for head in range(run.spec.heads):
-                hooks = [(site, partial(_put, head=head, source=cache[site]))]
+                hooks = [(site, partial(_patch_head, head=head, source=cache[site]))]
                 logits = model.run_with_hooks(inputs, fwd_hooks=hooks)[:, -1]
                 logits.gather(1, answers[:, None]).mean().item()
 
@@ -66,6 +67,7 @@ def plain_analysis(run: Run, steps: list[int]) -> None:
 
 
 def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
+    """Return the seconds and peak megabytes that one side takes to analyse `steps`."""
     torch.set_num_threads(1)
     run = interp.load(path)
 
@@ -81,11 +83,12 @@ def _analyse(side: str, path: Path, steps: list[int]) -> tuple[float, float]:
 
 
 def _over_series(plan: list[tuple[str, int]]) -> list[tuple[float, float]]:
-    """Time and peak memory for each side and number of checkpoints.
+    """Return the time and peak memory of each (side, number of checkpoints) in `plan`.
 
-    Each gets one fresh process per core, with the checkpoints dealt out among them.
+    Each gets one new process per core, with the checkpoints divided among them.
     """
-    found, env = [], {"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
+    found = []
+    env = {"OPENBLAS_NUM_THREADS": "1", "INTERP_DEVICE": "cpu"}
     with tempfile.TemporaryDirectory() as root:
         settings = {"train.save_every": 1, "train.device": "cpu"}
         run = interp.train("series", None, settings, steps=499, root=root)
@@ -98,13 +101,17 @@ def _over_series(plan: list[tuple[str, int]]) -> list[tuple[float, float]]:
     return found
 
 
-def series() -> list[Row]:
+def series() -> list[Timing]:
+    """Time ablation and patching over 50 checkpoints."""
     ours, theirs = _over_series([("ours", 50), ("theirs", 50)])
     return [("ablation and patching, 50 checkpoints", ours[0], theirs[0], "s")]
 
 
-def growth() -> list[Row]:
-    """The short series runs before and after the long one, in case the machine's speed drifts."""
+def growth() -> list[Timing]:
+    """Compare our time and memory on 50 checkpoints and on 500.
+
+    The short series runs before and after the long one, in case the machine's speed drifts.
+    """
     before, long, after = _over_series([("ours", 50), ("ours", 500), ("ours", 50)])
     return [
         ("ours on 50, against ours on 500: time", (before[0] + after[0]) / 2, long[0], "s"),
@@ -114,7 +121,7 @@ def growth() -> list[Row]:
 
 @torch.no_grad()
 def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
-    """For every head, the logit difference that denoising restores and that noising loses."""
+    """Return, for every head, the logit difference that denoising restores and noising loses."""
     clean, corrupt = (model.to_tokens([p[side] for p in pairs]) for side in ("clean", "corrupt"))
     ends = [model.to_tokens(pair["clean"]).shape[1] - 1 for pair in pairs]
     right, wrong = ([model.to_single_token(p[key]) for p in pairs] for key in ("answer", "wrong"))
@@ -125,7 +132,7 @@ def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
         return (logits[examples, ends, right] - logits[examples, ends, wrong]).mean().item()
 
     def patched(inputs: Tensor, site: str, head: int, cache: dict[str, Tensor]) -> float:
-        hooks = [(site, partial(_put, head=head, source=cache[site]))]
+        hooks = [(site, partial(_patch_head, head=head, source=cache[site]))]
         return margin(model.run_with_hooks(inputs, fwd_hooks=hooks))
 
     (clean_logits, of_clean), (corrupt_logits, of_corrupt) = (
@@ -139,8 +146,11 @@ def plain_patching(model: Any, pairs: list[dict[str, str]]) -> list[float]:
     return moved
 
 
-def gpt2() -> list[Row]:
-    """It downloads GPT-2. Loading is left out of both times, and our checks of the model are in."""
+def gpt2() -> list[Timing]:
+    """Time patching every head of GPT-2, which is downloaded if necessary.
+
+    Neither time includes loading. Ours includes our checks of the model.
+    """
     from transformer_lens import HookedTransformer
 
     model = HookedTransformer.from_pretrained("gpt2", device="cpu", center_unembed=False)

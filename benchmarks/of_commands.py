@@ -1,4 +1,4 @@
-"""Whole commands, as a user waits for them."""
+"""Benchmarks of whole commands, including the start of Python."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import CORES, REPOSITORY, Row, seconds
+from timing import CORES, REPOSITORY, Timing, seconds
 
 
 def _python(*arguments: str, **variables: str) -> float:
+    """Return the seconds that Python takes with these arguments and environment variables."""
     options = {"cwd": REPOSITORY, "check": True, "capture_output": True}
     command = [sys.executable, *arguments]
     return seconds(subprocess.run, command, env=os.environ | variables, **options)
 
 
-def startup() -> list[Row]:
+def startup() -> list[Timing]:
+    """Time a short `interp patch` against merely importing TransformerLens."""
+
     def median(*arguments: str) -> float:
         return statistics.median(_python(*arguments) for _ in range(3))
 
@@ -33,7 +36,8 @@ def startup() -> list[Row]:
     ]
 
 
-def reports() -> list[Row]:
+def reports() -> list[Timing]:
+    """Time a report with workers against one process, and from the cache against its first time."""
     with tempfile.TemporaryDirectory() as folder:
 
         def report(*options: str) -> float:
@@ -41,7 +45,9 @@ def reports() -> list[Row]:
             command = ("-m", "interp", "report", "--ckpt", "run42", "--out", out, *options)
             return _python(*command, INTERP_CACHE=str(Path(folder, "cache")), INTERP_CACHE_GB="1")
 
-        alone, first, again = report("--no-cache", "--workers", "1"), report(), report()
+        alone = report("--no-cache", "--workers", "1")
+        first = report()
+        again = report()
     return [
         (f"a first report of run42 on {CORES} cores, against one process", first, alone, "s"),
         ("that report made again, against its first time", again, first, "s"),

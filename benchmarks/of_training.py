@@ -1,4 +1,4 @@
-"""Training, beside a plain loop over a `HookedTransformer` on TransformerLens 3."""
+"""Benchmarks of training, against a plain loop over a `HookedTransformer` of TransformerLens 3."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 import loky
 import torch
 from safetensors.torch import save_file
-from timing import CORES, REPOSITORY, Row, seconds
+from timing import CORES, REPOSITORY, Timing, seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -35,16 +35,18 @@ TRAININGS: dict[str, tuple[str, dict[str, Any], int]] = {
 
 
 def plain_training(like: Run, folder: Path) -> None:
-    """The training of `like`: its model, data, optimiser, evaluations and checkpoints."""
-    settings, data = like.config["train"], like.dataset
+    """Repeat the run `like` in a plain loop, with its data, optimiser, evaluations and saves."""
+    settings = like.config["train"]
+    data = like.dataset
     assert data is not None
-    model, examples = to_lens(like.network(0)), data.splits["train"]
+    model = to_lens(like.network(0))
+    examples = data.splits["train"]
     decay = {key: settings[key] for key in ("lr", "betas", "weight_decay")}
     optimiser = torch.optim.AdamW(model.parameters(), fused=True, **decay)
     scored = data.splits | {"train": examples[: settings["eval_examples"]]}
 
     def answered(batch: Batch, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
-        """In all of these tasks, the last positions are the scored ones."""
+        """Return the logits and targets at the scored positions, which in these tasks come last."""
         targets = batch.targets[rows]
         return model(batch.inputs[rows])[:, -targets.shape[1] :].flatten(0, 1), targets.flatten()
 
@@ -66,7 +68,7 @@ def plain_training(like: Run, folder: Path) -> None:
 
 
 def _train(side: str, name: str, threads: int, length: int = 1) -> float:
-    """Seconds a step. Imports and compilation are left out on both sides, by a short run first."""
+    """Return the seconds per step. A short run first keeps imports and compilation out of it."""
     torch.set_num_threads(threads)
     task, settings, steps = TRAININGS[name]
     steps *= length
@@ -81,11 +83,12 @@ def _train(side: str, name: str, threads: int, length: int = 1) -> float:
 
 
 def _throughput(times: list[float]) -> float:
-    """Milliseconds a step, of processes that ran side by side."""
+    """Return the combined milliseconds per step of processes that ran side by side."""
     return 1000 / sum(1 / time for time in times)
 
 
-def training() -> list[Row]:
+def training() -> list[Timing]:
+    """Time each of `TRAININGS` on all cores, against the plain loop's faster use of them."""
     rows = []
     with loky.ProcessPoolExecutor(CORES, env={"OPENBLAS_NUM_THREADS": "1"}) as pool:
 
@@ -99,8 +102,11 @@ def training() -> list[Row]:
     return rows
 
 
-def threads() -> list[Row]:
-    """Medians of alternating runs, since the machine's speed may drift."""
+def threads() -> list[Timing]:
+    """Time one run on all cores against one core.
+
+    The figures are medians of alternating runs, since the machine's speed may drift.
+    """
     rows = []
     for name in ("Z113", "max-parity"):
         pairs = [[1000 * _train("ours", name, count, 3) for count in (CORES, 1)] for _ in range(3)]
@@ -119,8 +125,11 @@ with tempfile.TemporaryDirectory() as root:
 """
 
 
-def release() -> list[Row]:
-    """Against our own first release, which git must have. Medians of alternating runs."""
+def release() -> list[Timing]:
+    """Time training against our first release, which must be in the Git history.
+
+    The figures are medians of alternating runs.
+    """
 
     def per_step(tree: Path, task: str, steps: int) -> float:
         command = [sys.executable, "-c", _TIMED_RUN, task, str(steps)]
@@ -136,19 +145,22 @@ def release() -> list[Row]:
     with tempfile.TemporaryDirectory() as old, tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(old, filter="data")
         for name, steps in (("max-parity", 2400), ("Z113", 150)):
-            trees, task = (REPOSITORY, Path(old)), TRAININGS[name][0]
+            trees = (REPOSITORY, Path(old))
+            task = TRAININGS[name][0]
             pairs = [[per_step(tree, task, steps) for tree in trees] for _ in range(5)]
             now, then = map(statistics.median, zip(*pairs, strict=True))
             rows.append((f"training {name}, against version 0.1.0", now, then, "ms per step"))
     return rows
 
 
-def stacking() -> list[Row]:
-    """On a GPU, if there is one."""
+def stacking() -> list[Timing]:
+    """Time stacked seeds against separate processes on a GPU. Without a GPU there are no rows."""
     if not torch.cuda.is_available():
         return []
     with tempfile.TemporaryDirectory() as root:
-        file, seeds, steps = Path(root) / "seeds.toml", 32, 320
+        file = Path(root) / "seeds.toml"
+        seeds = 32
+        steps = 320
         file.write_text(f"seeds = {seeds}\ntrain.steps = {steps}\ntrain.device = 'cuda'\n")
         stacked, apart = (
             seconds(interp.run_study, file, {"name": f"stack-{stack}"}, stack=stack, root=root)

@@ -1,4 +1,4 @@
-"""What every benchmark uses."""
+"""The timer and the result type that all benchmarks share."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import loky
 
 REPOSITORY = Path(__file__).parent.parent
 CORES = loky.cpu_count()
-Row = tuple[str, float, float, str]
-"""What is measured, our figure, the figure that it is held against, and their unit."""
+Timing = tuple[str, float, float, str]
+"""A benchmark's result: its label, our figure, the figure to compare with, and their unit."""
 
 
 def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+    """Call `work` with these arguments, and return the wall-clock seconds that it took."""
     start = time.perf_counter()
     work(*arguments, **options)
     return time.perf_counter() - start

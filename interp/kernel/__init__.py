@@ -1,1 +1,1 @@
-"""The C++ that speeds up training and analysis on a CPU, and what compiles it."""
+"""The C++ kernels that speed up training and analysis on a CPU, and the code that compiles them."""

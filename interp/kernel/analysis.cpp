@@ -1,6 +1,7 @@
-// The two costly parts of a forward pass under edits, for models/compiled.py.
+// The two costliest parts of a forward pass with edits, called by models/forward/compiled.py.
 //
-// Each is given its tensors' weights end to end, and returns false if memory ran out.
+// Each function takes its layers' weights concatenated in `flat`, and returns false if memory ran
+// out.
 #include "heads.h"
 #include "neurons.h"
 #include "norm.h"
@@ -9,7 +10,7 @@ namespace {
 
 constexpr int TILE = 96, D_READ = HEADS * D_HEAD;
 
-// Layers take their places in the layout first, and then the weights are read.
+// A layout that owns its weights. Build the layers first, and then call `read` to fill them.
 struct Weights : Layout {
   void read(const float* flat) {
     arrays = {values_.reserve(size), flipped_.reserve(flipped_size), nullptr};
@@ -20,7 +21,7 @@ struct Weights : Layout {
   Floats values_, flipped_;
 };
 
-// The caller's rows, copied only if they need padding.
+// Returns the caller's rows padded to whole vectors. They are copied only if they need padding.
 Rows as_padded(Matrix<D_MODEL>& room, float* stream, int n) {
   if (D_MODEL % LANES == 0) return {stream, D_MODEL};
   const Rows rows = room.rows(n);
@@ -30,7 +31,8 @@ Rows as_padded(Matrix<D_MODEL>& room, float* stream, int n) {
 
 }  // namespace
 
-// The second half of a block: from what its heads have `read`, to the stream that is `leaving`.
+// Runs the second half of a block on `count` rows. From the residual stream `entering` the block
+// and the head outputs `read`, it writes the stream `leaving` the block.
 extern "C" bool write_stream(const float* flat, float* entering, float* read, float* leaving,
                              int64_t count, float eps) try {
   Weights weights;
@@ -56,7 +58,8 @@ extern "C" bool write_stream(const float* flat, float* entering, float* read, fl
   return false;
 }
 
-// What the heads `read` for a few queries of each example. `blocked` is (example, query, key).
+// Writes to `read` the head outputs of `asked` queries in each of `count` examples. `blocked` is
+// the attention mask, with axes (example, query, key).
 extern "C" bool attend_from(const float* flat, float* stream, const int64_t* positions,
                             const bool* blocked, float* read, int64_t count, int length, int asked,
                             float eps, float scale) try {

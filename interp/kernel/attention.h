@@ -1,12 +1,14 @@
-// The steps of softmax attention, for a group of queries and one head.
+// The steps of softmax attention, for one group of queries and one head.
 //
-// Scores and patterns are tables of [slot][query], so the softmax runs down whole vectors.
+// Scores and patterns are tables indexed [slot][query], where slot s is a query's s-th key. The
+// softmax then handles one query in each lane of a vector.
 #pragma once
 
 #include "matmul.h"
 #include "queries.h"
 
-// The three products between vectors of queries, `own`, and those of input rows, `others`.
+// The three products that attention needs between the vectors of a group's queries (`own`) and
+// those of the rows that they attend to (`others`).
 template <int W>
 class GroupProducts {
  public:
@@ -70,13 +72,14 @@ class GroupProducts {
   Matrix<GROUP> flipped_;
 };
 
-// The patterns of H heads. Each step is called with a group, a head and a table.
+// Computes and stores the attention patterns of H heads. The caller supplies the other steps as
+// callbacks, each called with a group, a head and a table.
 template <int H>
 class Patterns {
  public:
   explicit Patterns(float scale) : scale_(scale) {}
 
-  // `score` fills the table with unscaled scores, and `read` finds the pattern there.
+  // `score` must fill the table with unscaled scores. `read` is then given the pattern.
   template <class Score, class Read>
   void forward(const Queries& queries, Score score, Read read) {
     patterns_.rows(queries.slots * H);
@@ -88,8 +91,8 @@ class Patterns {
       }
   }
 
-  // `unread` is also given the pattern, and fills the table with its gradient. `unscore` finds the
-  // gradient of the scores there.
+  // `unread` is also given the pattern, and must fill the table with the pattern's gradient.
+  // `unscore` is then given the gradient of the unscaled scores.
   template <class Unread, class Unscore>
   void backward(const Queries& queries, Unread unread, Unscore unscore) {
     for (const Group& group : queries.groups)
@@ -125,7 +128,7 @@ class Patterns {
     }
   }
 
-  // From the gradient of the pattern to that of the unscaled scores, in place.
+  // Turns the gradient `d` of the pattern into that of the unscaled scores, in place.
   void softmax_backward(Rows d, Rows pattern, int slots) const {
     for (int i = 0; i < GROUP; i += LANES) {
       const Vec scale = repeated(scale_);
@@ -140,7 +143,7 @@ class Patterns {
   Matrix<GROUP> patterns_, slopes_;
 };
 
-// A vector for each row and head. With a `step` of 0, all heads have the same one.
+// A vector for each row and head. If `step` is 0, all heads share one vector.
 struct PerHead {
   Rows rows;
   int step;
@@ -148,12 +151,12 @@ struct PerHead {
   Rows operator[](int head) const { return rows.from(0, head * step); }
 };
 
-// `q` has a row for each query, and `k` and `v` one for each input row.
+// The inputs of attention. `q` has a row for each query, and `k` and `v` one for each input row.
 struct Operands {
   PerHead q, k, v;
 };
 
-// Attention as it is usually written, for H heads that are W wide.
+// Standard multi-head attention, for H heads of width W.
 template <int H, int W>
 class Attention {
  public:
@@ -166,7 +169,7 @@ class Attention {
         [&](const Group& g, int h, Rows p) { products_.mix(g, z.from(0, h * W), p, in.v[h]); });
   }
 
-  // Sets `d.q`, which may be `in.q`, and adds to `d.k` and `d.v`.
+  // Overwrites the gradient `d.q`, which may alias `in.q`, and adds to `d.k` and `d.v`.
   void backward(Operands d, Rows dz, Operands in, const Queries& queries) {
     patterns_.backward(
         queries,

@@ -7,16 +7,17 @@
 
 using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
 
-// Which of the routes in heads.h a block takes.
+// Which of the three implementations of attention in heads.h a block uses.
 enum class Way { plain, few_queries, few_rows };
 
-// The rows that enter a block and what they offer to its heads, or the gradients of both.
+// A block's input rows (`stream`) and what its heads precompute from them (`offered`). The same
+// structure holds the gradients of both.
 struct BlockInput {
   Way way;
   int count;
   Rows stream = {}, offered = {};
 
-  // Gradients have the two side by side.
+  // The width of a row of gradients, which holds those of `stream` and `offered` side by side.
   int width() const {
     if (way == Way::few_rows) return STREAM + FewRows::width(count);
     return STREAM + (way == Way::plain ? Plain::width(count) : FewQueries::width(count));
@@ -28,10 +29,11 @@ struct BlockInput {
   }
 };
 
-// Work on input rows (`enter`, `leave`) is apart from work on queries (`forward`, `backward`), so
-// that the first block can enter a table of embeddings once and serve every tile from it.
+// A transformer block. The work on input rows (`enter`, and its backward pass `leave`) is separate
+// from the work on queries (`forward`, `backward`). So the first block can process a table of
+// embeddings once, and use it for every tile.
 //
-// A gradient often takes the place of its own activation, so that less has to stay in cache.
+// A gradient often overwrites its own activation, so that less has to stay in cache.
 class Block {
   template <class Step>
   auto by(Way way, Step step) {
@@ -51,7 +53,7 @@ class Block {
     return {way, n, stream, by(way, [&](auto& route) { return route.offer(x, n); })};
   }
 
-  // The residual stream after this block, one row per query.
+  // Returns the residual stream after this block, with one row per query.
   Rows forward(BlockInput input, const Queries& queries) {
     const int n = queries.size();
     const Rows stream = gather<D_MODEL>(stream_.rows(n), input.stream, queries.rows.data(), n);
@@ -63,7 +65,7 @@ class Block {
     return after;
   }
 
-  // Add to `d_input`, given the gradient `d` of what `forward` returned, which is overwritten.
+  // Adds to `d_input`, given the gradient `d` of the result of `forward`. `d` is overwritten.
   void backward(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
     const int n = queries.size();
     if (D_MLP) {
@@ -76,7 +78,7 @@ class Block {
     });
   }
 
-  // The whole gradient of the rows given to `enter`.
+  // The backward pass of `enter`. Returns the total gradient of the rows that it was given.
   Rows leave(BlockInput d) {
     const Rows d_normed = by(d.way, [&](auto& route) {
       return route.offer_backward(d.offered, ln1_.output(), d.count);

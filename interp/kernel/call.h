@@ -1,4 +1,5 @@
-// What Python passes in. cpu_engine.py mirrors both structures, and has checked every index.
+// The arguments that Python passes in. cpu_engine.py mirrors both structures, and checks every
+// index beforehand.
 #pragma once
 
 #include <cstdint>
@@ -10,16 +11,17 @@ struct Shape {
 };
 
 struct Call {
-  // A whole split: `length` tokens (int64) or vectors (float), and `scored` answers, an example.
+  // A whole split. Each example has `length` tokens (int64) or vectors (float), and `scored`
+  // answers.
   const void* inputs;
-  const int64_t* positions;  // negative where an answer doesn't count
+  const int64_t* positions;  // each answer's position, or a negative number if it is masked
   const float* targets;      // class numbers, or values to regress
-  const float* weights;      // of each answer of an example, in that example's loss
+  const float* weights;      // for each example, the weight of each of its answers in the loss
   int64_t length, scored;
 
-  const int64_t* chosen;  // the examples of this batch
+  const int64_t* chosen;  // the indices of the `count` examples in this batch
   int64_t count, threads;
-  float* outputs;  // if set, it is filled with the split's logits, and no gradient is taken
+  float* outputs;  // if set, it receives the logits, and no gradient is computed
 
   const int64_t* tokens(int64_t example) const {
     return static_cast<const int64_t*>(inputs) + example * length;

@@ -1,4 +1,4 @@
-"""Compile a kernel for one architecture and this processor, once, and load it."""
+"""Compiling a C++ kernel for one architecture and this processor, caching it, and loading it."""
 
 from __future__ import annotations
 
@@ -20,22 +20,27 @@ from interp.storage import cache_folder, write_whole
 
 SOURCES = Path(__file__).parent
 _FLAGS = "-std=c++17 -O2 -shared -fPIC -pthread -fno-math-errno -ffp-contract=fast"
-# Tried in turn, since not every compiler knows every processor's flags.
+# These are tried in turn, since not every compiler knows every processor's flags.
 _TUNINGS = ("-march=native -mprefer-vector-width=512", "-mcpu=native", "")
 
 
 class NoKernel(Exception):
-    """The kernel can't be built on this machine."""
+    """Raised when the kernel can't be built on this machine."""
 
 
 def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
-    """The library built from `source`, with `sizes` as its compile-time constants."""
+    """Load the library built from the file `source`, with `sizes` as compile-time constants.
+
+    It is compiled only if the cache lacks it. If that fails, `NoKernel` is raised.
+    """
     arguments = [*_compiler(), *_FLAGS.split(), *(f"-D{k}={v}" for k, v in sizes.items())]
     key = hashlib.sha256(repr((source, arguments, _machine_and_sources())).encode())
-    folder, stem = cache_folder() / "kernels", key.hexdigest()[:24]
+    folder = cache_folder() / "kernels"
+    stem = key.hexdigest()[:24]
     with suppress(OSError):
         for cached in folder.glob(f"{stem}-*.so"):
-            # A damaged library would crash the process that loads it, or compute something else.
+            # The name holds a hash of the contents, since a damaged library could crash the process
+            # or compute wrong results.
             if cached.name == _file_name(stem, cached.read_bytes()):
                 return ctypes.CDLL(str(cached))
     try:
@@ -43,7 +48,7 @@ def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
             built = Path(scratch) / f"{stem}.so"
             _compile([*arguments, str(SOURCES / source), "-o", str(built)])
             cached = folder / _file_name(stem, content := built.read_bytes())
-            # Either folder may lie on a disk that runs no programs.
+            # Either folder may be on a file system that forbids running code.
             with suppress(UsageError, OSError):
                 write_whole(cached, content)
                 return ctypes.CDLL(str(cached))
@@ -81,6 +86,7 @@ def has_compiler() -> bool:
 
 @cache
 def processor() -> list[str]:
+    """Return strings that identify this processor: its model and features, or else the host."""
     names = [platform.machine(), platform.node()]
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
@@ -90,6 +96,9 @@ def processor() -> list[str]:
 
 @cache
 def _machine_and_sources() -> list[str]:
-    """Cluster nodes share a home folder but not a processor, so the processor is in the key."""
+    """Return the part of the cache key that identifies the processor and the C++ sources.
+
+    The nodes of a cluster may share a home folder and have different processors.
+    """
     sources = (file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*")))
     return [*processor(), *sources]

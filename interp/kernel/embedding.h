@@ -1,4 +1,5 @@
-// From tokens or vectors to the residual stream. D_INPUT is the vectors' length, or 0 for tokens.
+// The embedding layer, from tokens or vectors to the residual stream. D_INPUT is the length of an
+// input vector, or 0 for tokens.
 #pragma once
 
 #include "call.h"
@@ -44,7 +45,8 @@ class Embedding {
   }
 
  private:
-  // The places that read one row are summed first, so that its gradient is added to once.
+  // Adds `d` to an embedding's gradient. All uses of one row are summed first, so that the row is
+  // added to only once, as team.h requires.
   template <class RowOf>
   void learn_rows(Rows gradient, const std::vector<Place>& places, Rows d, RowOf row_of) {
     const int n = places.size();

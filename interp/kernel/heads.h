@@ -1,20 +1,21 @@
-// A block's heads. The compiler's command line defines D_MODEL, HEADS and D_HEAD.
+// A block's attention heads. The compiler's command line defines D_MODEL, HEADS and D_HEAD.
 //
-// There are three routes through the same products, and which is cheapest depends on how many
-// queries read how many rows. Each has the same four steps:
-//   offer           from n normalised rows, what they offer to any query, `width(n)` numbers each
-//   forward         add what the heads write to the queries' `stream`
-//   backward        add to `d_offered`, given the gradient `d` of that stream
-//   offer_backward  the gradient of the rows that `offer` was given
+// Three classes compute the same attention with the products in different orders. Which is cheapest
+// depends on how many queries attend to how many rows. Each has the same four methods:
+//
+//   offer           precomputes `width(n)` numbers from each of n normalised input rows
+//   forward         adds the heads' output to the queries' residual `stream`
+//   backward        adds to `d_offered`, given the gradient `d` of that stream
+//   offer_backward  returns the gradient of the rows that `offer` was given
 #pragma once
 
 #include "attention.h"
 #include "linear.h"
 
-// What one head's vector, one row of the stream, and all heads' vectors take with their padding.
+// The padded widths of one head's vector, of a row of the stream, and of all heads' vectors.
 constexpr int HEAD = padded(D_HEAD), STREAM = padded(D_MODEL), D_ATTN = HEADS * HEAD;
 
-// The first columns of queries, keys and values, which one product gives side by side.
+// The column offsets of the queries, keys and values, which one product computes side by side.
 constexpr int Q = 0, K = D_ATTN, V = 2 * D_ATTN;
 
 inline Rows narrow(Rows rows, int h, int first = 0) { return rows.from(0, first + h * HEAD); }
@@ -39,7 +40,7 @@ struct HeadWeights {
   Linear<HEAD, D_MODEL> out_of(int h) const { return {out.weight.from(h * HEAD, 0), out.bias}; }
 };
 
-// Rows offer their queries, keys and values.
+// Ordinary attention, in which `offer` computes every row's queries, keys and values.
 class Plain {
  public:
   Plain(const HeadWeights& weights, float scale) : w_(weights), attention_(scale) {}
@@ -78,8 +79,9 @@ class Plain {
   Matrix<D_MODEL> dx_;
 };
 
-// For few queries, rows offer just themselves: W_K moves onto the query, and W_V comes after the
-// weighted sum. b_K shifts all of a query's scores alike, and drops out.
+// Attention for few queries, in which `offer` computes nothing. W_K is applied to the query instead
+// of the keys, and W_V after the weighted sum. b_K shifts all of a query's scores equally, so it
+// drops out.
 class FewQueries {
  public:
   FewQueries(const HeadWeights& weights, float scale) : w_(weights), attention_(scale) {}
@@ -126,8 +128,8 @@ class FewQueries {
   Matrix<HEADS * STREAM> probe_, mixed_;
 };
 
-// For many queries of few rows, each row offers its values times W_O, and its score against every
-// row. A query has only to look those up.
+// Attention for many queries over few distinct rows. `offer` computes each row's values times W_O,
+// and its score against every other row. A query only has to look those up.
 class FewRows {
  public:
   FewRows(const HeadWeights& weights, float scale) : w_(weights), patterns_(scale) {}
@@ -188,7 +190,8 @@ class FewRows {
   static Rows scores(Rows offered, int h, int n) {
     return offered.from(0, HEADS * STREAM + h * padded(n));
   }
-  // `body` is given each entry of a group's table, and the entry of `by_rows` for that pair.
+  // Calls `body` with each entry of a group's table, and the entry of `by_rows` for the same query
+  // and key.
   template <class Body>
   static void match(Group group, const Queries& queries, Rows table, Rows by_rows, Body body) {
     for (int i = 0; i < group.size; i++) {

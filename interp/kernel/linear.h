@@ -1,4 +1,5 @@
-// y = x W + b, and its backward pass.
+// A linear layer, y = x W + b, and its backward pass. The `learn` methods add to the gradients of W
+// and b.
 #pragma once
 
 #include "matmul.h"
@@ -38,7 +39,7 @@ struct Linear {
     add<OUT>(bias.gradient()[0], total);
   }
   void learn(Rows x, Rows dy, int n) const { learn_bias(dy, n), learn_weight(x, dy, n); }
-  // dx may be x.
+  // Adds to the gradients of W and b, and returns the input's gradient dx, which may alias x.
   Rows learn_and_backward(Rows dx, Rows x, Rows dy, int n, Finish finish = {}) const {
     learn(x, dy, n), backward(dx, dy, n, finish);
     return dx;

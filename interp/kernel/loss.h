@@ -4,7 +4,8 @@
 #include "call.h"
 #include "rows.h"
 
-// Each function returns one answer's loss and turns its logits into `scale` times their gradient.
+// Each loss function returns one answer's loss, and overwrites its logits with `scale` times their
+// gradient.
 inline float squared_error(float* output, float target, float scale) {
   const float error = *output - target;
   *output = 2 * scale * error;
@@ -17,7 +18,7 @@ inline float cross_entropy(float* logits, int answer, float scale) {
   UNROLLED for (int c = LANES; c < OUTPUTS; c += LANES) tops = larger(tops, part(c));
   const float top = largest_lane(tops), shortfall = top - logits[answer];
   for (int c = 0; c < OUTPUTS; c += LANES) store(logits + c, exponential(part(c) - top));
-  // Summing the wrong classes apart keeps a tiny loss, and its gradient, from rounding to zero.
+  // The wrong classes are summed separately, so that a tiny loss and gradient don't round to zero.
   const float right = std::exchange(logits[answer], 0);
   const float wrong = sum_of_lanes(partial_sums<OUTPUTS>(logits)), total = right + wrong;
   logits[answer] = -wrong;
@@ -25,7 +26,8 @@ inline float cross_entropy(float* logits, int answer, float scale) {
   return shortfall == 0 ? std::log1p(wrong) : shortfall + std::log(total);
 }
 
-// A tile's share of the batch's mean loss. `answers` are indices into the split's targets.
+// Returns a tile's share of the batch's mean loss. `answers` are indices into the split's targets.
+// If `call.outputs` is set, the logits are copied there instead.
 inline double score(Rows logits, const Call& call, const int64_t* answers, int n) {
   double total = 0;
   for (int i = 0; i < n; i++) {

@@ -1,9 +1,10 @@
-// C = A B, for matrices that fit in cache. The width of C is known when compiling.
+// The matrix product C = A B, for matrices that fit in cache. The width of C is a compile-time
+// constant.
 #pragma once
 
 #include "rows.h"
 
-// The left factor is read one number at a time, so it can be transposed for free.
+// The left factor A. It is read one number at a time, so transposing it costs nothing.
 struct Strided {
   const float* data;
   size_t row_stride, column_stride;
@@ -15,14 +16,15 @@ struct Strided {
 inline Strided plain(Rows rows) { return {rows.data, rows.stride, 1}; }
 inline Strided transposed(Rows rows) { return {rows.data, 1, rows.stride}; }
 
-// What is done to the product on its way out of the registers. Either matrix may be C itself.
+// An operation applied to the product as it is stored, such as a ReLU or adding the matrix `other`.
+// `other` may be C itself.
 struct Finish {
   enum Kind { NOTHING, ADD, RELU, WHERE_POSITIVE, MULTIPLY } kind = NOTHING;
   Rows other;
 };
 inline Finish onto(Rows other) { return {Finish::ADD, other}; }
 
-// R rows of C that are V vectors wide, summed in registers from `start`.
+// Computes a patch of C, R rows by V vectors, in registers. The sums begin at `start`.
 template <int R, int V>
 INLINE void patch(Rows c, Rows start, Strided a, Rows b, int top, int depth, const Finish& finish) {
   Vec sums[R][V] = {};
@@ -58,7 +60,7 @@ __attribute__((noinline)) void strip(Rows c, Rows start, Strided a, Rows b, int 
   if (top < rows) patch<1, V>(c, start, a, b, top, depth, finish);
 }
 
-// A deep product goes in pieces, so that the part of B in use stays in the first-level cache.
+// Splits a long inner dimension into pieces, so that the part of B in use stays in the L1 cache.
 template <int V>
 void strip_in_pieces(Rows c, Rows start, Strided a, Rows b, int rows, int depth, Finish finish) {
   constexpr int HEIGHT = 192, DEEPEST = 128;
@@ -75,7 +77,7 @@ void strip_in_pieces(Rows c, Rows start, Strided a, Rows b, int rows, int depth,
     }
 }
 
-// Cover N columns with the widest strips that fit. Each row starts from `bias`, if there is one.
+// Computes the N columns of C in the widest strips that fit. Any `bias` is added to each row.
 template <int N>
 void matmul(Rows c, Strided a, Rows b, int rows, int depth, Finish finish = {},
             float* bias = nullptr) {

@@ -8,7 +8,7 @@ namespace {
 class Network {
  public:
   Network(Layout& layout, Shape shape) : hidden_(shape.layers) {
-    // No gradient goes back past the first layer, so it needs no transpose.
+    // The input needs no gradient, so the first layer needs no transposed weights.
     first_ = {layout.take(FEATURES, D_MLP), layout.take(1, D_MLP)};
     for (int l = 1; l < shape.layers; l++) middle_.push_back(Linear<D_MLP, D_MLP>::next(layout));
     last_ = decltype(last_)::next(layout);

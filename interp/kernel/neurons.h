@@ -1,14 +1,15 @@
-// A hidden layer. The compiler's command line defines D_MLP and ACTIVATION.
+// An MLP's hidden layer. The compiler's command line defines D_MLP and ACTIVATION.
 #pragma once
 
 #include "linear.h"
 
-// By their TransformerLens names.
+// The activation functions, under their TransformerLens names.
 enum class Activation { relu, gelu, gelu_new, silu };
 constexpr Activation CHOSEN = Activation::ACTIVATION;
 constexpr int D_HIDDEN = std::max(D_MLP, 1);
 
-// Each smooth activation is x times a gate, which rises from 0 to 1.
+// Each smooth activation is x times a gate that rises from 0 to 1. This holds the gate's value and
+// derivative.
 struct Gate {
   Vec value, slope;
 };
@@ -18,7 +19,7 @@ INLINE Gate logistic(Vec x) {
   return {x < 0 ? lower : upper, upper * lower};
 }
 
-// The normal distribution, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
+// The normal distribution function, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
 INLINE Gate normal(Vec x) {
   const Vec density = 0.39894228f * exponential(-0.5f * x * x);
   const Vec t = 1 / (1 + 0.2316419f * larger(x, -x));
@@ -54,7 +55,8 @@ class Neurons {
     return values;
   }
 
-  // Go back through the layer that follows, and the activation. The result overwrites the values.
+  // The backward pass through the layer `after` and the activation. The result overwrites the
+  // stored activations.
   template <class Layer>
   Rows backward(const Layer& after, Rows dy, int n) {
     const Finish where_open{Finish::WHERE_POSITIVE, values_}, by_slope{Finish::MULTIPLY, slopes_};

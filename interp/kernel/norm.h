@@ -3,7 +3,7 @@
 
 #include "parameters.h"
 
-// By their TransformerLens names. Those that end in Pre have no weights.
+// The kinds of norm, under their TransformerLens names. Those that end in Pre have no weights.
 enum class NormKind { none, LN, LNPre, RMS, RMSPre };
 
 template <int N, NormKind KIND>
@@ -24,7 +24,7 @@ class Norm {
     const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;
     const float* bias = HAS_BIAS ? bias_.value()[0] : nullptr;
     float* const scale = inverse_scale_.reserve(n);
-    // The sums of LANES rows are finished together.
+    // LANES rows are handled together, so that one vector holds all their means.
     for (int top = 0; top < n; top += LANES) {
       const int count = std::min(LANES, n - top);
       Vec each[LANES] = {};
@@ -53,7 +53,7 @@ class Norm {
 
   Rows output() const { return output_; }
 
-  // dx = the input's gradient, or with `adds`, dx += that. Otherwise dx may be dy.
+  // Adds the input's gradient to dx. If `adds` is false it overwrites dx, which may then alias dy.
   void backward(Rows dx, Rows dy, int n, bool adds = true) {
     alignas(64) float d_gain[padded(N)] = {}, d_bias[padded(N)] = {}, g[padded(N)];
     const float* gain = HAS_GAIN ? gain_.value()[0] : nullptr;

@@ -1,21 +1,21 @@
-// The kernel's own arrangement of the weights: rows padded, and heads side by side.
+// The kernel's own layout of the weights, with rows padded and heads side by side.
 #pragma once
 
 #include "rows.h"
 
-// Three arrays in that arrangement. `flipped` has the matrices transposed, and `sums` gradients.
+// The weights (`values`), their transposes (`flipped`) and their gradients (`sums`) in that layout.
 struct Arrays {
   float *values = nullptr, *flipped = nullptr, *sums = nullptr;
 };
 
-// A matrix in those arrays, or its part from some row and column on.
+// A view of one matrix in those arrays, or of its part from some row and column on.
 struct Parameter {
   const Arrays* arrays = nullptr;
   size_t offset = 0, flipped_offset = 0, stride = 0, flipped_stride = 0;
 
   Rows value() const { return {arrays->values + offset, stride}; }
   Rows flipped() const { return {arrays->flipped + flipped_offset, flipped_stride}; }
-  // A tile adds to each number here once at most, and adds a finished sum: see team.h.
+  // A tile may add to each gradient entry only once, with a finished sum. team.h says why.
   Rows gradient() const { return {arrays->sums + offset, stride}; }
 
   Parameter from(int row, int column) const {
@@ -24,7 +24,8 @@ struct Parameter {
   }
 };
 
-// Layers take their places here as they are built.
+// Allocates space in the arrays to layers as they are built, and copies between that space and
+// Python's flat buffers.
 class Layout {
  public:
   Layout() = default;
@@ -38,7 +39,7 @@ class Layout {
     size += rows * place.stride;
     return place;
   }
-  // Room for a matrix whose transpose the backward pass needs.
+  // Allocates a matrix whose transpose the backward pass needs.
   Parameter room_with_transpose(int rows, int columns) {
     Parameter place = room(padded(rows), columns);
     place.flipped_offset = flipped_size, place.flipped_stride = stride_for(rows);
@@ -46,7 +47,8 @@ class Layout {
     to_flip_.push_back({place, padded(rows), padded(columns)});
     return place;
   }
-  // The next numbers of the flat buffer go to `place`. Their order is that of `ModelSpec.shapes`.
+  // Maps the next tensor of the flat buffer to `place`. Calls must follow the order of
+  // `ModelSpec.shapes`.
   void fill(Parameter place, int rows, int columns) { tensors_.push_back({place, rows, columns}); }
   Parameter take(int rows, int columns) {
     const Parameter place = room(rows, columns);

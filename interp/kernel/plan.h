@@ -1,14 +1,15 @@
-// Which rows a tile needs in each block, and which of them each query reads.
+// Planning a tile: which rows each block must compute, and which rows each query attends to.
 #pragma once
 
 #include "embedding.h"
 #include "queries.h"
 
-// The distinct (token, position) pairs of a batch, so that the first block projects each once.
+// The distinct (token, position) pairs of a batch, so that the first block projects each only once.
 struct Table {
   std::vector<Place> places;
 
-  // Whether the batch has at most `most` of them. If not, the table is of no use.
+  // Collects the batch's pairs. Returns false, leaving the table unusable, if there are over
+  // `most`.
   bool collect(const Call& call, Shape shape, size_t most) {
     if (shape.vocabulary * shape.context > MOST_POSSIBLE) return false;
     for (size_t key : keys_) rows_[key] = -1;
@@ -37,8 +38,8 @@ inline bool shares_prefixes(Shape shape) { return TOKENS && shape.causal; }
 
 class Plan {
  public:
-  std::vector<Place> places;     // the rows of the stream
-  std::vector<int64_t> answers;  // one for each query of the last block
+  std::vector<Place> places;     // the example and position of each row of the stream
+  std::vector<int64_t> answers;  // the target index of each query of the last block
 
   explicit Plan(Shape shape) : shape_(shape) {}
 
@@ -46,13 +47,14 @@ class Plan {
     return layer == shape_.layers - 1 ? last_ : layer == 0 && table_ ? first_ : middle_;
   }
 
-  // If there is a `table`, the first block's input rows are the table's.
+  // Plans a tile of n examples. If there is a `table`, it supplies the first block's input rows.
   void make(const Call& call, const int64_t* examples, int n, const Table* table) {
     const int length = call.length;
     table_ = table, places.clear(), answers.clear(), first_.clear(), middle_.clear(), last_.clear();
     cells_.assign(n * length, {}), keys_.resize(n * length), table_keys_.resize(n * length);
     for (int b = 0; b < n; b++) survey(call, examples + b, b);
-    // A group of queries is best one long example, or one position of many short ones.
+    // Order the rows so that a group of queries is either part of one long example, or one position
+    // of many short ones.
     if (length >= GROUP) {
       for (int b = 0; b < n; b++)
         for (int t = 0; t < length; t++) assign_row(call, {examples[b], t}, b);
@@ -68,9 +70,9 @@ class Plan {
   // One position of one of the tile's examples.
   struct Cell {
     bool is_needed = false;     // it is a key, or an answer is read there
-    bool is_as_before = false;  // the example before has the same tokens up to here
+    bool is_as_before = false;  // the previous example has the same tokens up to here
     int key = -1;               // its index among the example's keys, if it is one
-    int visible = 0;            // how many keys it sees
+    int visible = 0;            // how many keys it attends to
     int row = -1;
   };
 

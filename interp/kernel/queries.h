@@ -1,27 +1,28 @@
-// Who attends to whom. Each query names the rows that it may read, so that examples can share rows.
+// Which keys each query attends to. A query lists its keys' rows, so examples can share rows.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
-// Queries are worked on this many at a time, one in each lane.
+// Queries are processed in groups of this many, one in each lane.
 constexpr int GROUP = 16;
 
 struct Group {
-  int first, size;  // its queries
-  int slots;        // how many keys the one with the most has
-  int first_slot;   // where these begin, among the slots of all groups
-  // Queries of one example have their keys in common, and then their products are of matrices.
+  int first, size;  // the index of its first query, and its number of queries
+  int slots;        // the most keys that any of its queries has
+  int first_slot;   // the index of its first slot, among the slots of all groups
+  // True if all queries come from one example and so share their keys. Their products are then
+  // matrix products.
   bool has_common_keys;
-  const int* keys;  // by slot if they are common, else by slot and lane
+  const int* keys;  // rows, indexed by slot if the keys are common, else by slot and lane
 
   int key(int slot, int lane) const { return keys[has_common_keys ? slot : slot * GROUP + lane]; }
 };
 
 struct Queries {
-  std::vector<int> rows;         // where each one's own stream is, among a block's input rows
-  std::vector<const int*> keys;  // the rows of its example that may be read, in order
-  std::vector<int> counts;       // how many of those it sees
+  std::vector<int> rows;         // each query's own row, among a block's input rows
+  std::vector<const int*> keys;  // for each query, the rows of its example's keys, in order
+  std::vector<int> counts;       // for each query, how many of those keys it attends to
   std::vector<Group> groups;
   int slots = 0;
 
@@ -31,7 +32,7 @@ struct Queries {
     rows.push_back(row), keys.push_back(its_keys), counts.push_back(count);
   }
 
-  // Call once all are added.
+  // Splits the queries into groups. Call it after the last `add`.
   void form_groups() {
     groups.clear(), slots = 0;
     size_t listed = 0;
@@ -55,7 +56,7 @@ struct Queries {
     return first + GROUP / 2 <= size() && keys[first + GROUP / 2 - 1] == keys[first];
   }
 
-  // Idle lanes and slots name some row too, and the softmax gives it no weight.
+  // Unused lanes and slots also get a valid row, to which the softmax gives no weight.
   void list_keys(Group& group, int* listed) const {
     group.keys = listed;
     for (int lane = 0, most = group.slots; lane < GROUP; lane++) {

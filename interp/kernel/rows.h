@@ -1,9 +1,9 @@
-// Where numbers are kept: aligned arrays, and matrices in them.
+// Storage for floats: aligned arrays, and views of them as matrices.
 #pragma once
 
 #include "vectors.h"
 
-// Rows `stride` floats apart.
+// A view of a matrix whose rows are `stride` floats apart.
 struct Rows {
   float* data = nullptr;
   size_t stride = 0;
@@ -12,13 +12,15 @@ struct Rows {
   Rows from(int row, int column) const { return {data ? (*this)[row] + column : nullptr, stride}; }
 };
 
-// Long rows take an odd number of cache lines: a stride of a power of two defeats the cache.
+// Long rows are given an odd number of cache lines, since a stride that is a power of two causes
+// cache conflicts.
 constexpr int stride_for(int width) {
   return width <= 64 ? padded(width) : (width + 15) / 16 * 16 | 16;
 }
 
-// A float array that starts on a cache line, so that no vector load straddles two. It grows with
-// zeros, and may then move. Sixteen spare rows let a last, partial group be read like the others.
+// A float array that starts on a cache line, so that no vector load straddles two. Growing it adds
+// zeros and may move it. `rows` adds sixteen spare rows, so that a final partial group of queries
+// can be read like a full one.
 class Floats {
  public:
   float* reserve(size_t count) {
@@ -47,7 +49,7 @@ class Floats {
   std::vector<Line> lines_;
 };
 
-// Scratch rows of N floats.
+// A scratch matrix with rows of N floats.
 template <int N>
 class Matrix {
  public:

@@ -1,8 +1,10 @@
-// Threads that share a batch, a tile each at a time, and give the same bits however many they are.
+// Sharing a batch among threads, one tile at a time, with the same result to the bit on any number
+// of threads.
 //
-// The tiles depend on the batch alone, and their gradients are added in their order. A tile whose
-// turn has come adds straight into the total. Any other fills a spare array of zeros, which is
-// added in its turn. The two round alike because a tile adds to each number once at most.
+// The tiles depend only on the batch, and their gradients are added in order. If all earlier tiles
+// have been added, a tile adds straight into the total. Otherwise it fills a spare array of zeros,
+// which is added in its turn. Both ways round alike, because a tile adds to each number at most
+// once.
 #pragma once
 
 #include <array>
@@ -16,7 +18,8 @@
 #include "call.h"
 #include "parameters.h"
 
-// A `Network` is built from a layout and a shape, and holds one thread's activations.
+// A team of threads. Each has its own `Network`, which is built from a layout and a shape, and
+// holds that thread's activations.
 template <class Network>
 class Team {
  public:
@@ -26,17 +29,19 @@ class Team {
     values_.reserve(layout.size), flipped_.reserve(layout.flipped_size);
   }
 
-  // The calling thread's network, for what is done once a batch.
+  // Returns the calling thread's network, for work that is done once per batch.
   Network& leader() { return members_[0].network; }
 
-  // Small tiles stay in cache, but each has to read all the weights. Threads like an even number.
+  // Returns the number of tiles. Small tiles stay in cache, but each has to read all the weights.
+  // An even number divides better among threads.
   int tiles(const Call& call, int64_t rows_each) const {
     const int64_t rows = members_[0].layout.size < 100'000 ? 256 : 384;
     const int64_t count = (call.count * rows_each + rows - 1) / rows;
     return std::min(call.count, count > 2 ? count + count % 2 : count);
   }
 
-  // Take up the latest weights. The sums have room for `more` numbers after the parameters'.
+  // Loads the current weights and zeroes the gradient sums. The sums get room for `more` numbers
+  // after those of the parameters.
   void begin(const Call& call, size_t more = 0) {
     summed_ = call.outputs ? 0 : members_[0].layout.size + more;
     members_[0].layout.arrays = {values_, flipped_, total_.zeros(summed_)};
@@ -46,7 +51,8 @@ class Team {
     if (!call.outputs) members_[0].layout.write_gradient(gradient_);
   }
 
-  // The sum over tiles of body(network, the tile's first example, its number of examples).
+  // Runs body(network, the tile's first example, its number of examples) on every tile, in
+  // parallel, and returns the sum of the results.
   template <class Body>
   double share(const Call& call, int tiles, Body body) {
     const size_t threads = std::min<int64_t>(call.threads, tiles);
@@ -59,7 +65,7 @@ class Team {
     });
     members_[0].layout.arrays.sums = total_;
     if (!failure_) return std::accumulate(losses.begin(), losses.end(), 0.0);
-    // Their spare arrays are no longer zero.
+    // After a failure the spare arrays may not be zero, so the members are rebuilt.
     members_.clear(), members_.emplace_back(shape_);
     std::rethrow_exception(failure_);
   }
@@ -73,21 +79,21 @@ class Team {
     explicit Member(Shape shape) : network(layout, shape) {}
     Layout layout;
     Network network;
-    // With two, a thread can go on while its last tile waits for a slower one.
+    // With two spares, a thread can start a tile while its last one waits for a slower thread.
     std::array<Spare, 2> spares;
   };
 
-  // Each thread starts the next. None outlives the call, so Python may fork between calls.
+  // Each thread starts the next. None outlives the call, so Python can safely fork between calls.
   template <class Body>
   void work_from(size_t index, size_t threads, const Body& body) {
     std::thread next;
-    std::fenv_t rounding;  // which includes whether denormals are flushed
+    std::fenv_t rounding;  // this includes whether denormals are flushed
     std::fegetenv(&rounding);
     try {
       if (index + 1 < threads)
         next = std::thread([&] { std::fesetenv(&rounding), work_from(index + 1, threads, body); });
     } catch (const std::exception&) {
-      // The threads that there are do it all.
+      // If no further thread can be started, the running ones do all the work.
     }
     try {
       work(members_[index], body);

@@ -1,8 +1,9 @@
-// Loss and gradients of a transformer.
+// The loss and gradients of a transformer.
 //
-// A batch goes through in tiles that stay in cache, forward and straight back. Three savings leave
-// the mathematics as it is: the first block projects each (token, position) once; examples with a
-// common prefix share its rows, if attention is causal; the last block runs only where scored.
+// A batch is split into tiles that fit in cache, and each tile runs forward and then straight back.
+// Three savings leave the mathematics unchanged. The first block projects each (token, position)
+// pair once. With causal attention, examples that share a prefix share its rows. The last block
+// runs only at the scored positions.
 #include "block.h"
 #include "loss.h"
 #include "plan.h"
@@ -10,7 +11,8 @@
 
 namespace {
 
-// The first block's input for a whole batch. Its gradient is summed over tiles like a parameter's.
+// The first block's input for a whole batch, with one row for each distinct (token, position) pair.
+// Its gradient is summed over the tiles like a parameter's.
 struct Entrance {
   Table table;
   BlockInput input;
@@ -76,7 +78,7 @@ class Network {
     }
     if (!entrance) return embedding_.learn(call, plan_.places, d);
     const BlockInput& input = entrance->input;
-    // A tile may add to the sums only once, so it first gathers its own part.
+    // A tile may add to the sums only once, so it first accumulates its part separately.
     float* of_this_tile = d_entrance_.reserve(input.size());
     blocks_[0].backward(input.gradient_in(of_this_tile), d, input, plan_.queries(0));
     add_and_clear(entrance_sums(), of_this_tile, input.size());
@@ -116,26 +118,28 @@ class Model {
   }
 
  private:
-  // Behind a table, a lone block has rows for its answers only.
+  // Returns the rows per example. With a table, a one-block model needs rows only for its answers.
   int rows_each(const Call& call, bool has_table) const {
     return has_table && shape_.layers == 1 ? call.scored : call.length;
   }
 
-  // A table must save half of the rows, and be short, since every tile passes over all of it.
+  // Returns the batch's table of embeddings, or null if one wouldn't pay. It must save half of the
+  // rows, and be short, since every tile passes over all of it.
   const Entrance* choose_entrance(const Call& call) {
     const size_t places = call.count * call.length;
     const size_t tiles = team_.tiles(call, rows_each(call, true));
     if (!TOKENS || !entrance_.table.collect(call, shape_, std::min(places / 2, 2 * places / tiles)))
       return nullptr;
     entrance_.input = {Way::few_rows, static_cast<int>(entrance_.table.places.size())};
-    // That way spares each query its product with W_O, but has wider values and a larger table.
+    // `few_rows` saves each query its product with W_O, but has wider values and a larger table.
     const size_t spared = call.count * rows_each(call, true) / tiles * D_ATTN * STREAM;
     if (2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
       entrance_.input.way = Way::plain;
     return &entrance_;
   }
 
-  // Examples that begin alike become neighbours. They are sorted by as many tokens as fit a number.
+  // Sorts the examples so that those with a common prefix are neighbours. The sort key holds as
+  // many of the first tokens as fit in 64 bits.
   void put_in_order(const Call& call) {
     order_.assign(call.chosen, call.chosen + call.count);
     if (!shares_prefixes(shape_) || shape_.layers == 1) return;

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-// LANES floats fill one register, and a matrix product may keep SUMS registers of running sums.
+// LANES floats fill one register. A matrix product may use SUMS registers for running sums.
 #if defined(__AVX512F__)
 constexpr int LANES = 16, SUMS = 24;
 #elif defined(__AVX__)
@@ -39,7 +39,7 @@ INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
 INLINE Vec repeated(float x) { return x - Vec{}; }
 INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
-// `v` holds a row's numbers from `first` on. Those past the row's N become `filler`.
+// Given a row's entries from `first` on in `v`, replaces those past the row's N with `filler`.
 template <int N>
 INLINE Vec padded_with(float filler, Vec v, int first) {
   if (N % LANES && first + LANES > N)
@@ -47,7 +47,7 @@ INLINE Vec padded_with(float filler, Vec v, int first) {
   return v;
 }
 
-// Seen as blocks of B lanes, a and b interleaved: their even blocks, or with ODD their odd ones.
+// Treats a and b as blocks of B lanes, and interleaves their even blocks, or with ODD the odd ones.
 template <int B, bool ODD, int... LANE>
 INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
 #ifdef __clang__
@@ -73,7 +73,7 @@ INLINE float largest_lane(Vec v) {
   else return largest_lane<B / 2>(larger(v, interleave<B, true>(v, v)));
 }
 
-// Lane i of the result is the sum of the lanes of v[i]. This is far quicker than one at a time.
+// Lane i of the result is the sum of the lanes of v[i]. This is far faster than summing each alone.
 template <int B = LANES / 2>
 INLINE Vec sum_of_each(Vec (&v)[LANES]) {
   UNROLLED for (int i = 0; i < B; i++)
@@ -92,7 +92,7 @@ INLINE void transpose(Vec (&v)[LANES]) {
   if constexpr (B > 1) transpose<B / 2>(v);
 }
 
-// The products of two rows, summed until one vector is left.
+// Returns a vector whose lanes sum to the dot product of two rows.
 template <int N>
 INLINE Vec products(const float* a, const float* b) {
   Vec sums = load(a) * load(b);
@@ -117,13 +117,13 @@ INLINE void add(float* to, const float* from) {
   UNROLLED for (int i = 0; i < N; i += LANES) store(to + i, load(to + i) + load(from + i));
 }
 
-// For a row that has no padding. On short ones this is several times quicker than memcpy.
+// Copies a row that has no padding. On short rows this is several times faster than memcpy.
 INLINE void copy_exactly(float* to, const float* from, int count) {
   if (count % LANES) return void(std::copy_n(from, count, to));
   for (int i = 0; i < count; i += LANES) store(to + i, load(from + i));
 }
 
-// exp, for arguments up to 0, as 2^k times a series in what is left. The error is about 2e-7.
+// Computes exp(x) for x up to 0, as 2^k times a series in the remainder. The error is about 2e-7.
 INLINE Vec exponential(Vec x) {
   // Adding 1.5 × 2^23 rounds to a whole number, which the low bits then hold.
   const Vec shifted = x * 1.44269504f + 12582912.0f, k = shifted - 12582912.0f;

@@ -1,1 +1,1 @@
-"""Intervals over examples, rank correlations, and tests over seeds."""
+"""Confidence intervals over examples, rank correlations, and tests over seeds."""

@@ -1,4 +1,4 @@
-"""Statistics of the step at which each seed reaches an event, where some seeds never do."""
+"""Survival statistics of the step at which each seed reaches an event, which some never do."""
 
 from __future__ import annotations
 
@@ -12,23 +12,28 @@ from interp.statistics.intervals import Estimate
 from interp.statistics.over_seeds import PERMUTATIONS, median_interval
 
 Time = tuple[float | None, float]
-"""A seed's step of an event, or None if it was censored, and the step at which watching ended."""
+"""One seed's observation: the step of the event, and the last step that was observed.
+
+The first is None if the seed is censored, which means that it never reached the event.
+"""
 Times = Sequence[Time]
 
 
 def _earliest(times: Times) -> Sequence[float]:
-    """A censored seed arrives no earlier than the step at which watching ended."""
+    """Return each seed's earliest possible time, which if censored is its last observed step."""
     return [end if step is None else step for step, end in times]
 
 
 def _latest(times: Times) -> Sequence[float]:
+    """Return each seed's latest possible time, which is infinite if it is censored."""
     return [math.inf if step is None else step for step, _ in times]
 
 
 def median_time(times: Times) -> Estimate:
-    """The Kaplan-Meier median, with the sign test's exact interval from six seeds on.
+    """Return the Kaplan-Meier median, with the sign test's exact interval from six seeds on.
 
-    The median is NaN if it lies past the end of watching, and the interval's upper end infinite.
+    If the median lies past the last observed step, it is NaN and the interval's upper end is
+    infinite.
     """
     arrivals = [step for step, _ in times if step is not None]
     if not arrivals:
@@ -41,10 +46,10 @@ def median_time(times: Times) -> Estimate:
 
 
 def median_delay(own: Times, baseline: Times) -> Estimate:
-    """The median, over paired seeds, of `own` time minus the `baseline` time.
+    """Return the median, over paired seeds, of the `own` time minus the `baseline` time.
 
-    The median counts a censored seed as arriving when watching ended. The interval allows for any
-    later arrival, so an end of it may be infinite.
+    The median counts a censored seed as reaching the event at its last observed step. The interval
+    allows for any later time, so either of its ends may be infinite.
     """
     if not own:
         return Estimate(math.nan)
@@ -55,9 +60,9 @@ def median_delay(own: Times, baseline: Times) -> Estimate:
 
 
 def median_speedup(own: Times, baseline: Times) -> Estimate:
-    """The median, over paired seeds, of the `baseline` time divided by `own` time.
+    """Return the median, over paired seeds, of the `baseline` time divided by the `own` time.
 
-    Censored seeds count as in `median_delay`. If any time is 0, the ratio is undefined.
+    Censored seeds count as in `median_delay`. If any time is 0, the ratio is NaN.
     """
     if not own or min(*_earliest(own), *_earliest(baseline)) <= 0:
         return Estimate(math.nan)
@@ -69,9 +74,9 @@ def median_speedup(own: Times, baseline: Times) -> Estimate:
 
 
 def watched_alike(first: Times, second: Times) -> tuple[Times, Times]:
-    """Both sets of seeds, censored where watching first ended for a seed that had not arrived.
+    """Censor both groups at the earliest step at which any seed of either was censored.
 
-    Without this, a cell could look faster or slower than another for its budget alone.
+    Otherwise one group could look faster or slower only because it was trained for longer.
     """
     horizon = min((end for step, end in (*first, *second) if step is None), default=math.inf)
 
@@ -82,20 +87,21 @@ def watched_alike(first: Times, second: Times) -> tuple[Times, Times]:
 
 
 def log_rank(first: Times, second: Times) -> float:
-    """The log-rank test's p, from the ways to split the seeds in two.
+    """Return the p-value of the log-rank test that two groups reach an event equally fast.
 
-    The usual large-sample p is four times too small on five seeds against five.
+    It comes from permuting the seeds between the groups. The usual large-sample p-value is four
+    times too small on five seeds against five.
     """
     first, second = watched_alike(first, second)
     steps = np.array([math.inf if step is None else step for step, _ in (*first, *second)])
     if not (first and second) or np.isinf(steps).all():
         return np.nan
-    # A seed's score is whether it arrived, less the hazard that it lived through.
+    # A seed's score is 1 if it reached the event, minus its cumulative hazard.
     arrivals, counts = np.unique(steps[np.isfinite(steps)], return_counts=True)
     waiting = len(steps) - np.searchsorted(np.sort(steps), arrivals)
     hazard = np.append(0, np.cumsum(counts / waiting))
     scores = np.isfinite(steps) - hazard[np.searchsorted(arrivals, steps, side="right")]
-    # SciPy wants two seeds on each side. A lone seed is simply each seed in turn.
+    # SciPy needs two seeds on each side. With one, each seed in turn is a whole permutation.
     if min(len(first), len(second)) == 1:
         lone = scores[0 if len(first) == 1 else -1]
         return float(np.mean(np.abs(scores) >= abs(lone) - 1e-9))

@@ -1,7 +1,7 @@
-"""Intervals and tests whose unit is the seed. Intervals are 95%, and tests are two-sided.
+"""Intervals and tests in which each seed is one sample. Intervals are 95%, tests two-sided.
 
 Seeds often succeed or fail outright, and a few seeds can miss one outcome altogether. So nothing
-here assumes a shape for their distribution. A figure that the seeds are too few to support is NaN.
+here assumes a shape for their distribution. A figure is NaN if there are too few seeds for it.
 """
 
 from __future__ import annotations
@@ -17,9 +17,12 @@ from scipy import interpolate, optimize, special, stats
 from interp.statistics.intervals import Estimate
 
 FEWEST_FOR_MEDIANS = 6
-"""Five seeds all lie on one side of the true median one time in 16, which is more than 5%."""
+"""The fewest seeds that give a median an interval.
+
+Five seeds all lie on one side of the true median one time in 16, which is more than 5%.
+"""
 PERMUTATIONS = 19_999
-"""A permutation test lists every rearrangement up to this many, and else draws this many."""
+"""A permutation test is exact up to this many rearrangements, and otherwise samples this many."""
 _TAIL = 0.025
 _MOST_POINTS = 2000
 """The work of `bounded_mean` is quadratic, so more seeds than this are averaged in groups first.
@@ -29,7 +32,7 @@ _LEVELS = (np.arange(2000) + 0.5) / 2000
 
 
 def rate(successes: int, trials: int) -> Estimate:
-    """The share of successes, with the exact interval of Clopper and Pearson."""
+    """Return the share of successes, with the exact interval of Clopper and Pearson."""
     if not trials:
         return Estimate(math.nan)
     failures = trials - successes
@@ -39,10 +42,10 @@ def rate(successes: int, trials: int) -> Estimate:
 
 
 def rate_difference(first: Sequence[bool], second: Sequence[bool]) -> Estimate:
-    """The first rate minus the second.
+    """Return the success rate of the `first` group minus that of the `second`.
 
-    The interval melds the two rates' exact intervals (Fay, Proschan and Brittain, 2015). It leaves
-    out zero exactly where Fisher's one-sided test has a p under 0.025.
+    The interval melds the two rates' exact intervals (Fay, Proschan and Brittain, 2015). It
+    excludes zero exactly when Fisher's one-sided test has a p-value under 0.025.
     """
     if not (first and second):
         return Estimate(math.nan)
@@ -54,10 +57,10 @@ def rate_difference(first: Sequence[bool], second: Sequence[bool]) -> Estimate:
 
 @cache
 def _lowest_difference(wins: int, trials: int, other_wins: int, other_trials: int) -> float:
-    """The 2.5% quantile of the difference between two beta distributions.
+    """Return the 2.5% quantile of the difference between two beta distributions.
 
-    The first gives the lower end of one rate's exact interval, and the second the upper end of
-    the other's. With no wins the first is always 0, and with no losses the second is always 1.
+    The first gives the lower end of one rate's exact interval, and the second the upper end of the
+    other's. With no wins the first is always 0, and with no losses the second is always 1.
     """
     if wins == 0:
         return -rate(other_wins, other_trials).high
@@ -73,7 +76,7 @@ def _lowest_difference(wins: int, trials: int, other_wins: int, other_trials: in
 
 
 def fisher(first: Sequence[bool], second: Sequence[bool]) -> float:
-    """The p of Fisher's exact test that two groups of seeds succeed at the same rate."""
+    """Return the p-value of Fisher's exact test that two groups succeed at the same rate."""
     if not (first and second):
         return np.nan
     table = [[sum(group), len(group) - sum(group)] for group in (first, second)]
@@ -81,7 +84,7 @@ def fisher(first: Sequence[bool], second: Sequence[bool]) -> float:
 
 
 def bounded_mean(values: Sequence[float], low: float = 0.0, high: float = 1.0) -> Estimate:
-    """The mean of a figure that can't leave [low, high], such as an accuracy.
+    """Return the mean of values that must lie in [low, high], such as accuracies.
 
     The interval is that of Gaffke, and of Learned-Miller and Thomas (arXiv:1905.06208). It allows
     for one more seed, at the bound, that the sample may have missed. On values of 0 and 1 it is
@@ -98,10 +101,10 @@ def bounded_mean(values: Sequence[float], low: float = 0.0, high: float = 1.0) -
 
 
 def _lower_quantile(points: Float[np.ndarray, " point"]) -> float:
-    """The 2.5% quantile of the mean of `points`, under weights from a flat Dirichlet.
+    """Return the 2.5% quantile of the mean of `points`, under weights from a flat Dirichlet.
 
-    That mean's density is the B-spline whose knots are the points (Curry and Schoenberg, 1966).
-    Its integral is a spline of one degree more, so the quantile needs no random draws.
+    That mean's density is the B-spline whose knots are the points (Curry and Schoenberg, 1966). Its
+    integral is a spline of one degree more, so the quantile needs no random draws.
     """
     lowest = float(points.min())
     width = float(np.ptp(points))
@@ -115,19 +118,19 @@ def _lower_quantile(points: Float[np.ndarray, " point"]) -> float:
 
 
 def standard_deviation(values: Sequence[float]) -> float:
-    """The sample standard deviation, which needs two seeds."""
+    """Return the sample standard deviation, or NaN for fewer than two seeds."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
 
 def median(values: Sequence[float]) -> Estimate:
-    """The median, with the sign test's exact interval from six seeds on."""
+    """Return the median, with the sign test's exact interval from six seeds on."""
     if not len(values):
         return Estimate(math.nan)
     return Estimate(float(np.median(values)), *median_interval(values, values))
 
 
 def median_interval(at_least: Sequence[float], at_most: Sequence[float]) -> tuple[float, float]:
-    """The sign test's interval for a median, where each seed's value is known to lie in a range.
+    """Return the sign test's interval for a median, where each value is known only to a range.
 
     The value of seed i is at least `at_least[i]` and at most `at_most[i]`, either of which may be
     infinite. An end of the interval that the ranges leave open is infinite too.
@@ -139,9 +142,10 @@ def median_interval(at_least: Sequence[float], at_most: Sequence[float]) -> tupl
 
 
 def sign_flip_test(differences: Sequence[float]) -> float:
-    """The p of paired differences: how often flipping their signs gives a sum as far from zero.
+    """Return the p-value of a sign-flip permutation test that paired differences centre on zero.
 
-    The test is exact where the setting changes nothing. With n seeds, p is at least 2 / 2**n.
+    It is the share of sign flips whose sum is at least as far from zero as the observed sum. The
+    test is exact if the setting under test changes nothing. With n seeds, p is at least 2 / 2**n.
     """
     if not len(differences):
         return math.nan
@@ -161,7 +165,7 @@ def sign_flip_test(differences: Sequence[float]) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values. Undefined ones stay so, and don't count toward the family."""
+    """Return Holm's adjusted p-values. A NaN stays NaN, and doesn't count as a test."""
     p = np.asarray(p_values, dtype=float)
     order = np.argsort(p)[: np.isfinite(p).sum()]
     adjusted = np.full_like(p, np.nan)

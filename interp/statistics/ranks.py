@@ -1,4 +1,4 @@
-"""Spearman's ρ of many rows against one feature, with what chance and ties allow."""
+"""Spearman's ρ of many rows against one feature, with its null and its ceiling under ties."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from jaxtyping import Float, Real
 
 
 def _unit_ranks(rows: np.ndarray) -> np.ndarray:
-    """Centred ranks of length 1. A row that is constant up to rounding has none, and gives NaN."""
+    """Return each row's ranks, centred and scaled to unit norm.
+
+    A row that is constant up to rounding gives NaN.
+    """
     from scipy.stats import rankdata
 
     ranks = rankdata(rows, axis=-1)
@@ -24,21 +27,22 @@ def _unit_ranks(rows: np.ndarray) -> np.ndarray:
 def spearman(
     rows: Real[np.ndarray, "row token"], feature: Float[np.ndarray, " token"]
 ) -> Float[np.ndarray, " row"]:
+    """Return Spearman's ρ between each row and `feature`. A constant row gives NaN."""
     return np.clip(_unit_ranks(rows) @ _unit_ranks(feature), -1, 1)
 
 
 def spearman_null(
     rows: Real[np.ndarray, "row token"], feature: np.ndarray, permutations: int, seed: int
 ) -> Float[np.ndarray, " row"]:
-    """The 95th percentile of |ρ| when the tokens are permuted."""
+    """Return each row's 95th percentile of |ρ| when the tokens are randomly permuted."""
     shuffled = _unit_ranks(feature)[_permutations(len(feature), permutations, seed)]
-    # The row itself is one more permutation; counting it keeps the level with few of them.
+    # The observed order counts as one more permutation, which keeps the level at 5% with few.
     rank = math.ceil(0.95 * (permutations + 1)) - 1
     return np.asarray(np.sort(np.abs(_unit_ranks(rows) @ shuffled.T), axis=-1)[..., rank])
 
 
 def spearman_cap(feature: Float[np.ndarray, " token"]) -> float:
-    """The largest ρ that untied values can reach against a feature with these ties."""
+    """Return the largest ρ that values without ties can reach against this feature's ties."""
     return float(spearman(np.arange(len(feature))[None], np.sort(feature))[0])
 
 

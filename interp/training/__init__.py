@@ -1,1 +1,1 @@
-"""The one training loop, with its optimiser, interventions and gradient engines."""
+"""The training loop, with its optimiser, interventions, forks and gradient engines."""

@@ -1,4 +1,4 @@
-"""The engines that leave the backward pass to PyTorch."""
+"""The gradient engines that use PyTorch's autograd for the backward pass."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
 
 _ACTIVATIONS_PER_TILE = 2**20
-"""With fewer, the time would go to Python and not to arithmetic."""
+"""The fewest activations in a tile of a batch. With fewer, Python's overhead would dominate."""
 
 
 def weighted_loss(logits: Tensor, batch: Batch, importance: Tensor) -> Tensor:
+    """Return the mean over the batch of each example's loss times its `importance`."""
     return (loss(logits, batch) * importance).mean()
 
 
-def activations_each(spec: ModelSpec) -> int:
-    """About how many numbers one example leaves for the backward pass."""
+def activations_per_example(spec: ModelSpec) -> int:
+    """Estimate how many activations one example stores for the backward pass."""
     if spec.kind == "mlp":
         return spec.layers * spec.d_mlp
     width = spec.d_model + spec.d_mlp * (1 + spec.gated) + spec.heads * spec.context
@@ -35,28 +36,31 @@ def activations_each(spec: ModelSpec) -> int:
 
 
 class TorchEngine:
-    """Autograd through our own forward pass. It takes every model, on any device.
+    """An `Engine` that runs autograd through our own forward pass, for any model and device.
 
-    On a CPU, up to `threads` share a large batch. Its tiles don't depend on their number, and are
-    summed in order, so neither do the bits.
+    On a CPU, a large batch is split into tiles, which up to `threads` threads share. The tiles
+    don't depend on the number of threads, and their gradients are summed in order. So the result is
+    the same to the bit on any number of threads.
     """
 
     name = "torch"
 
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
-        self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
+        self.spec = spec
+        self.weights = weights
+        self.gradient = torch.zeros_like(weights)
         self.threads = threads
         self.clamps: tuple[ClampLike, ...] = ()
-        self.take(train)
+        self.set_examples(train)
 
-    def take(self, train: Batch) -> None:
+    def set_examples(self, train: Batch) -> None:
         self.train = replace(train, features={}).to(self.weights.device)
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         tiles = chosen.tensor_split(self.tiles(len(chosen)))
         mean = 0.0
         self.gradient.zero_()
-        with ThreadPoolExecutor(self.threads, initializer=_like_a_training_thread) as pool:
+        with ThreadPoolExecutor(self.threads, initializer=_set_up_thread) as pool:
             each = pool.map if min(self.threads, len(tiles)) > 1 else map
             share_of = partial(self._share_of, importance=importance, whole=len(chosen))
             for share, gradient in each(share_of, tiles):
@@ -65,6 +69,7 @@ class TorchEngine:
         return mean
 
     def tiles(self, examples: int) -> int:
+        """Return the number of tiles into which a batch of this many examples is split."""
         return tile_count(self.spec, examples) if self.weights.is_cpu else 1
 
     @torch.no_grad()
@@ -75,9 +80,10 @@ class TorchEngine:
 
     @torch.enable_grad()
     def _share_of(self, tile: Tensor, importance: Tensor, whole: int) -> tuple[float, Tensor]:
-        """A tile's part of the loss of the `whole` batch, and of its gradient."""
+        """Return one tile's share of the loss and gradient of a batch of `whole` examples."""
         leaf = self.weights.detach().requires_grad_()
-        batch, importance = self.train[tile.to(leaf.device)], importance[tile].to(leaf.device)
+        batch = self.train[tile.to(leaf.device)]
+        importance = importance[tile].to(leaf.device)
         share = weighted_loss(self._forward(leaf, batch), batch, importance) * (len(tile) / whole)
         return share.item(), self._gradient_of(share, leaf)
 
@@ -90,26 +96,35 @@ class TorchEngine:
 
 
 def tile_count(spec: ModelSpec, examples: int) -> int:
-    """A power of two. Each tile has a gradient of its own, which must cost less than its pass."""
+    """Return how many tiles to split a batch into on a CPU, which is a power of two.
+
+    Each tile has its own gradient, so it must be large enough that its pass costs more than that.
+    """
     least = max(_ACTIVATIONS_PER_TILE, spec.parameters)
-    wanted = min(examples, examples * activations_each(spec) / least)
+    wanted = min(examples, examples * activations_per_example(spec) / least)
     return int(2 ** math.floor(math.log2(max(wanted, 1))))
 
 
 def bytes_per_thread(spec: ModelSpec) -> int:
-    """At most about this much: the activations of the largest tile, and two gradients."""
-    tile = max(2 * _ACTIVATIONS_PER_TILE, 2 * spec.parameters, activations_each(spec))
+    """Estimate a thread's peak memory: the activations of the largest tile, and two gradients."""
+    tile = max(2 * _ACTIVATIONS_PER_TILE, 2 * spec.parameters, activations_per_example(spec))
     return 20 * tile + 8 * spec.parameters
 
 
-def _like_a_training_thread() -> None:
-    """Both settings belong to a thread, and both change the last bits."""
+def _set_up_thread() -> None:
+    """Give a pool thread the settings of `one_fast_thread`.
+
+    Both settings are per thread, and both affect rounding.
+    """
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
 
 
 class LensEngine(TorchEngine):
-    """Autograd through TransformerLens: slow, and the reference for the others."""
+    """An `Engine` that runs autograd through TransformerLens.
+
+    It is slow, and serves as the reference for the others.
+    """
 
     name = "lens"
 

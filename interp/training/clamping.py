@@ -1,4 +1,4 @@
-"""The clamps of a run in training: which hold now, and the tensors that they need."""
+"""Setting up a run's clamps for training: their engine, their means and their donor."""
 
 from __future__ import annotations
 
@@ -14,15 +14,19 @@ from interp.tasks.data import Batch
 from interp.training.engines import device_for
 from interp.training.settings import Intervention, Training
 
-_DRAWN_ONLY = {"init", "init_scale"}
+_INITIALISATION_SETTINGS = {"init", "init_scale"}
 
 
 def clamps_of(interventions: Iterable[Intervention]) -> list[Clamp]:
+    """Return the clamps of all the interventions, in order."""
     return [Clamp.parse(name) for change in interventions for name in change.clamp]
 
 
 def with_an_engine_for(clamps: Sequence[Clamp], train: Training) -> Training:
-    """Only the torch engine applies edits, and a run keeps one engine throughout."""
+    """Return the settings with the torch engine selected, if there are any clamps.
+
+    Only that engine applies edits, and a run keeps one engine throughout.
+    """
     if not clamps or train.engine == "torch":
         return train
     if train.engine != "auto":
@@ -34,8 +38,9 @@ def with_an_engine_for(clamps: Sequence[Clamp], train: Training) -> Training:
 
 
 def check_donor(spec: ModelSpec, donor: ModelSpec) -> None:
+    """Raise `UsageError` unless a clamp's donor has the same architecture as the model."""
     theirs = donor.model_dump()
-    for key, value in spec.model_dump(exclude=_DRAWN_ONLY).items():
+    for key, value in spec.model_dump(exclude=_INITIALISATION_SETTINGS).items():
         if theirs[key] != value:
             raise UsageError(
                 f"A clamp's donor must be the same kind of model, but model.{key} is {value} here "
@@ -44,6 +49,7 @@ def check_donor(spec: ModelSpec, donor: ModelSpec) -> None:
 
 
 def donor_tensors(spec: ModelSpec, donor: Network) -> Weights:
+    """Check a clamp's donor, and return its weights under the names that a checkpoint uses."""
     check_donor(spec, donor.spec)
     if donor.clamps:
         raise UsageError("A clamp's donor can't be clamped itself; choose another start.donor.")
@@ -51,7 +57,11 @@ def donor_tensors(spec: ModelSpec, donor: Network) -> Weights:
 
 
 def clamped(network: Network, names: list[str], tensors: Weights, examples: Batch) -> Network:
-    """A mean that `tensors` lacks is taken now, under the clamps before it, and added to them."""
+    """Return `network` with the clamps `names`, whose means and donor are in `tensors`.
+
+    A mean that `tensors` lacks is computed now on `examples`, with the earlier clamps in force, and
+    is added to `tensors`.
+    """
     for count, clamp in enumerate(map(Clamp.parse, names)):
         if clamp.value == "mean" and (name := f"{STORED}{clamp}") not in tensors:
             so_far = with_clamps(network.spec, network.weights | tensors, names[:count])

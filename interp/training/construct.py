@@ -1,4 +1,4 @@
-"""The explicit Boolean construction, saved as an ordinary run."""
+"""Building a transformer for a Boolean function by hand, and storing it as an ordinary run."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def construct(
         overwrite: Replace what has that name already.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
-    path, given = layout.place_for(name, root), merged(settings or {})
+    path = layout.place_for(name, root)
+    given = merged(settings or {})
     run = None if like is None else find_run(like, root)[0]
     refuse_existing(path, overwrite, [run.path] if run else [])
     if stray := [
@@ -49,7 +50,8 @@ def construct(
     ]:
         raise UsageError(f"The construction takes no {min(stray)}.* settings here; drop them.")
     if run is not None:
-        given, seed = {"task": _task_of(run, given.get("task", {}))}, run.record.get("seed", 0)
+        given = {"task": _task_of(run, given.get("task", {}))}
+        seed = run.record.get("seed", 0)
     plan = resolve(merged({"task.name": "boolean"}, given), seed, trains_here=False)
     if run and (changed := plan.files.differing(run.record.get("checksums", {}))):
         raise UsageError(
@@ -78,7 +80,7 @@ def construct(
 
 
 def _task_of(run: Run, given: Settings) -> Settings:
-    """The run's own task. All that may be `given` is where its files are now."""
+    """Return the task settings of `run`. `given` may only say where the task's files are now."""
     files = {key.removeprefix("task.") for key in run.record.get("checksums", {})}
     files |= {"name"} if is_plugin(run.task_name) else set()
     member = str(given.get("name", run.task_name)).rpartition(":")[2]

@@ -1,4 +1,4 @@
-"""Training as a generator that pauses for each gradient, so that several runs can share a pass."""
+"""Training as a generator that pauses before each gradient, so that runs can share a pass."""
 
 from __future__ import annotations
 
@@ -13,39 +13,44 @@ from torch import Tensor
 from interp.models.devices import outside_inference_mode
 from interp.training.engines import Engine
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 
 class GradientRequest(NamedTuple):
-    """The arguments of an `engine.differentiate` that is about to be called."""
+    """What a training coroutine yields: the engine and arguments of its next `differentiate`."""
 
     engine: Engine
     chosen: Tensor
     importance: Tensor
 
 
-TrainingCoroutine = Generator[GradientRequest, float | None, Outcome]
-"""Whoever drives it may fill in `engine.gradient` and send the loss, or else just let it go on."""
+TrainingCoroutine = Generator[GradientRequest, float | None, Returned]
+"""A generator that trains a run, and yields a request whenever it needs a gradient.
+
+Its driver may fill in `engine.gradient` and send back the loss. If the driver sends None, the
+coroutine computes the gradient itself.
+"""
 
 
-def differentiated(request: GradientRequest) -> TrainingCoroutine[float]:
+def request_gradient(request: GradientRequest) -> TrainingCoroutine[float]:
+    """Yield `request` and return the loss, computing the gradient here if the driver didn't."""
     loss = yield request
     if loss is None:
         loss = request.engine.differentiate(request.chosen, request.importance)
     return loss
 
 
-def run_to_end(steps: TrainingCoroutine[Outcome]) -> Outcome:
-    """Take one run to its end."""
+def run_to_end(steps: TrainingCoroutine[Returned]) -> Returned:
+    """Drive one training coroutine to its end, and return its result."""
     with closing(steps), outside_inference_mode(), one_fast_thread():
         while True:
             try:
                 next(steps)
             except StopIteration as end:
-                outcome: Outcome = end.value
+                outcome: Returned = end.value
                 return outcome
             except RuntimeError as error:
-                # Python turns the StopIteration of a caller's `watch` into this.
+                # Python turns a StopIteration from the caller's `watch` into a RuntimeError.
                 if isinstance(error.__cause__, StopIteration):
                     raise error.__cause__ from None
                 raise
@@ -53,9 +58,12 @@ def run_to_end(steps: TrainingCoroutine[Outcome]) -> Outcome:
 
 @contextmanager
 def one_fast_thread() -> Iterator[None]:
-    """PyTorch's own threads would change the last bits. Denormals would slow late training."""
+    """Limit PyTorch to one thread, and flush denormal numbers to zero, for the duration.
+
+    More threads would change the rounding, and denormals would slow the late part of training.
+    """
     threads = torch.get_num_threads()
-    # PyTorch has no way to ask, but the flag applies to Python's own arithmetic too.
+    # PyTorch can't report this flag, but it applies to Python's own arithmetic too.
     was_flushing = sys.float_info.min / 2 == 0
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)

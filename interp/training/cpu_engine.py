@@ -1,4 +1,4 @@
-"""The tuned CPU engine: a fused forward and backward pass in C++, in `interp/kernel/`."""
+"""The fast CPU engine, which calls the fused forward and backward pass in `interp/kernel/`."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from interp.positions import from_the_start
 from interp.tasks.data import Batch
 
 _WIDEST = 4096
-"""The kernel keeps some rows on the stack."""
+"""The widest layer that the kernel takes, since it keeps some rows on the stack."""
 
 
 class _Shape(ctypes.Structure):
+    """The `Shape` structure of `kernel/call.h`."""
+
     _fields_ = (
         *((name, c_int64) for name in ("layers", "context", "vocabulary", "causal", "pad_token")),
         *((name, c_double) for name in ("scale", "eps")),
@@ -30,6 +32,8 @@ class _Shape(ctypes.Structure):
 
 
 class _Call(ctypes.Structure):
+    """The `Call` structure of `kernel/call.h`."""
+
     _fields_ = (
         *((name, c_void_p) for name in ("inputs", "positions", "targets", "weights")),
         *((name, c_int64) for name in ("length", "scored")),
@@ -40,9 +44,9 @@ class _Call(ctypes.Structure):
 
 
 def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
-    """The setting, or the feature of the data, that the kernel doesn't take, if there is one."""
-    if modern := spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True):
-        return ", ".join(f"model.{key}={str(value).lower()}" for key, value in modern.items())
+    """Return the setting or the feature of the data that the kernel can't handle, or None."""
+    if unlike_gpt2 := spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True):
+        return ", ".join(f"model.{key}={str(value).lower()}" for key, value in unlike_gpt2.items())
     widths = {"d_mlp": spec.d_mlp, "outputs": spec.outputs}
     if spec.kind == "transformer":
         padded_head = 16 * math.ceil(spec.head_width / 16)
@@ -52,14 +56,16 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
             return f"model.{key} this large: its rows hold {_WIDEST} numbers"
     if any(batch.targets.is_floating_point() != (spec.outputs == 1) for batch in batches):
         return f"this task's kind of answer with model.outputs={spec.outputs}"
-    if any(_reads_nothing(spec, batch) for batch in batches):
+    if any(_attends_only_to_padding(spec, batch) for batch in batches):
         return "an answer that has only padding to attend to"
     return None
 
 
 def misfit(spec: ModelSpec, batch: Batch) -> str | None:
-    """What a batch has, in its shapes, that this model can't take on any engine."""
-    inputs, has_vectors = batch.inputs, spec.input == "vectors"
+    """Describe how a batch's shapes don't fit the model on any engine, or return None if they
+    do."""
+    inputs = batch.inputs
+    has_vectors = spec.input == "vectors"
     each = (spec.vocabulary,) if has_vectors else ()
     if inputs.shape[2:] != each or inputs.is_floating_point() != has_vectors:
         wanted = f"vectors of {spec.vocabulary} floats" if has_vectors else "tokens"
@@ -74,10 +80,11 @@ def misfit(spec: ModelSpec, batch: Batch) -> str | None:
     return None
 
 
-def _reads_nothing(spec: ModelSpec, batch: Batch) -> bool:
+def _attends_only_to_padding(spec: ModelSpec, batch: Batch) -> bool:
+    """Return whether some scored position has only padding to attend to."""
     if spec.kind == "mlp" or spec.input != "tokens":
         return False
-    # Every query can read the first position.
+    # Every query can attend to the first position, so it is enough if that is no padding.
     if not is_padding(spec, batch.inputs[:, :1]).any():
         return False
     readable = ~is_padding(spec, batch.inputs)
@@ -87,7 +94,7 @@ def _reads_nothing(spec: ModelSpec, batch: Batch) -> bool:
 
 
 def _scored(batch: Batch) -> Tensor:
-    """Each answer's position from the start, or -1 where it doesn't count."""
+    """Return each answer's position counted from the start, or -1 where the answer is masked."""
     positions = batch.positions.long()
     if (positions < 0).any():
         positions = from_the_start(positions, batch.inputs)
@@ -97,16 +104,22 @@ def _scored(batch: Batch) -> Tensor:
 
 
 class CpuEngine:
-    """It uses up to `threads` cores, and gives the same bits on any number of them."""
+    """An `Engine` that runs the C++ kernel on up to `threads` cores.
+
+    The result is the same to the bit on any number of them.
+    """
 
     name = "cpu"
 
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
-        self.spec, self.weights, self.gradient = spec, weights, torch.zeros_like(weights)
+        self.spec = spec
+        self.weights = weights
+        self.gradient = torch.zeros_like(weights)
         self.threads = threads
-        self.take(train)
+        self.set_examples(train)
         self._kernel = kernel = _kernel_for(spec)
-        kernel.model_create.restype, kernel.model_run.restype = c_void_p, c_double
+        kernel.model_create.restype = c_void_p
+        kernel.model_run.restype = c_double
         kernel.model_run.argtypes = (c_void_p, ctypes.POINTER(_Call))
         pad_token = -1 if spec.pad_token is None else spec.pad_token
         scale = 1 / spec.score_divisor if spec.kind == "transformer" else 1
@@ -118,7 +131,7 @@ class CpuEngine:
             raise MemoryError
         weakref.finalize(self, kernel.model_destroy, self._model)
 
-    def take(self, train: Batch) -> None:
+    def set_examples(self, train: Batch) -> None:
         self._train = self._laid_out(train)
         self._targets = self._checked_targets(train)
         self._answers_each = train.counted.sum(1)
@@ -127,14 +140,16 @@ class CpuEngine:
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
         if importance is not self._importance:
             # Each of an example's answers has an equal share of its weight.
-            self._importance, self._shares = importance, importance.float() / self._answers_each
+            self._importance = importance
+            self._shares = importance.float() / self._answers_each
             self._step = _call(*self._train, targets=self._targets, weights=self._shares)
         return self._run(self._step, chosen.long().contiguous())
 
     def predict(self, batch: Batch) -> Tensor:
         laid_out = self._laid_out(batch)
-        # No split has such an answer, but a task's own metrics may ask for one.
-        if _reads_nothing(self.spec, batch):
+        # The kernel can't score an answer that sees only padding. No split has one, but a task's
+        # own metrics may ask for one.
+        if _attends_only_to_padding(self.spec, batch):
             network = Network(self.spec, views(self.spec, self.weights))
             return network.predict(batch.inputs, batch.positions)
         logits = torch.zeros(*batch.positions.shape, self.spec.outputs, dtype=torch.float32)
@@ -142,15 +157,22 @@ class CpuEngine:
         return logits
 
     def _run(self, call: _Call, chosen: Tensor) -> float:
-        call.chosen, call.count, call.threads = chosen.data_ptr(), chosen.numel(), self.threads
+        """Run the kernel on the `chosen` examples of `call`, and return their loss."""
+        call.chosen = chosen.data_ptr()
+        call.count = chosen.numel()
+        call.threads = self.threads
         loss: float = self._kernel.model_run(self._model, call)
         if loss == -1:
             raise MemoryError
         return loss
 
     def _laid_out(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Inputs and positions. The kernel checks no index and no type, so that is done here."""
-        spec, inputs = self.spec, batch.inputs
+        """Return the batch's inputs and scored positions in the layout that the kernel reads.
+
+        The kernel checks neither indices nor types, so they are checked here.
+        """
+        spec = self.spec
+        inputs = batch.inputs
         if wrong := misfit(spec, batch):
             raise ValueError(f"The batch has {wrong}.")
         if spec.input == "tokens" and inputs.max() >= spec.vocabulary:
@@ -170,7 +192,10 @@ class CpuEngine:
 
 
 def _call(inputs: Tensor, positions: Tensor, **more: Tensor) -> _Call:
-    """It holds addresses only, so the caller must keep the tensors."""
+    """Return the kernel's arguments.
+
+    They hold only addresses, so the caller must keep the tensors alive.
+    """
     tensors = {"inputs": inputs, "positions": positions, **more}
     addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
     return _Call(length=inputs.shape[1], scored=positions.shape[1], **addresses)

@@ -1,4 +1,4 @@
-"""Every setting, with its default and its line of documentation."""
+"""The table of all settings, with their defaults and meanings, that `interp settings` prints."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from interp.training.settings import Intervention, Start, Training
 
 
 def describe_settings(task: str | None = None) -> Result:
-    """The defaults are those that hold for `task`."""
+    """Return a row for each setting, with its meaning and the default that holds for `task`."""
     kind, plugin = class_and_plugin(task or DEFAULT_TASK)
     with plugin.running() if plugin else nullcontext():
         preferred = flattened(kind.model_construct().defaults(None))

@@ -1,4 +1,4 @@
-"""Engines: each gives the loss and gradients of a batch, and nothing else."""
+"""Choosing and creating an engine, which computes the loss and gradients of a batch."""
 
 from __future__ import annotations
 
@@ -23,24 +23,34 @@ _SLOWER = "Training with the slower torch engine."
 
 
 class Engine(Protocol):
-    """Reads the flat `weights` that it was given, and writes `gradient`."""
+    """Computes the loss and gradient of a batch at the current weights.
+
+    `weights` and `gradient` are flat buffers. The optimiser updates `weights` in place, and
+    `differentiate` overwrites `gradient`.
+    """
 
     name: str
     weights: Tensor
     gradient: Tensor
 
-    def take(self, train: Batch) -> None:
-        """Train on these examples from now on."""
+    def set_examples(self, train: Batch) -> None:
+        """Set the training examples, into which `differentiate` indexes from now on."""
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
-        """The mean loss of the `chosen` training examples, each times its `importance`."""
+        """Return the loss of the `chosen` examples, and write its gradient to `gradient`.
+
+        The loss is the mean of each example's loss times its entry in `importance`.
+        """
 
     def predict(self, batch: Batch) -> Tensor:
-        """Logits as (example, scored, output), on the CPU. Under a mask they mean nothing."""
+        """Return the logits as (example, scored, output), on the CPU.
+
+        Those of masked answers are arbitrary.
+        """
 
 
 def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
-    """Refuse data that no engine takes, and an engine that was named and can't train this."""
+    """Raise `UsageError` if the data doesn't fit the model, or the named engine can't train it."""
     for name, batch in data.splits.items():
         if wrong := misfit(spec, batch):
             raise UsageError(f"The task's split {name!r} has {wrong}.")
@@ -58,7 +68,7 @@ def device_for(train: Training) -> torch.device:
 
 
 def engine_for(train: Training, spec: ModelSpec, batches: list[Batch]) -> str:
-    """The name of the engine asked for, or of the fastest that applies."""
+    """Return the name of the engine that was asked for, or for `auto` the fastest that applies."""
     if train.engine != "auto":
         return train.engine
     return (
@@ -67,7 +77,7 @@ def engine_for(train: Training, spec: ModelSpec, batches: list[Batch]) -> str:
 
 
 def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
-    """A sentence, if a setting keeps `auto` on a CPU from the fastest engine."""
+    """Return a notice if `auto` on a CPU has to fall back to the torch engine, otherwise None."""
     if train.engine != "auto" or device_for(train).type != "cpu":
         return None
     reason = why_unsupported(spec, list(data.splits.values()))
@@ -75,14 +85,20 @@ def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
 
 
 def lone_threads() -> int:
-    """For a run that has the machine: as many as PyTorch may use, which users can limit."""
+    """Return the threads for a run that has the machine to itself.
+
+    That is as many as PyTorch may use, which users can limit with OMP_NUM_THREADS.
+    """
     return min(torch.get_num_threads(), cores())
 
 
 def make_engine(
     train: Training, spec: ModelSpec, weights: Tensor, data: Dataset, threads: int = 1
 ) -> Engine:
-    """With its own copy of `weights`. It takes fewer `threads` if they would need much memory."""
+    """Create the engine for a run, with its own copy of the flat `weights`.
+
+    It uses fewer than `threads` threads if they would need too much memory.
+    """
     name = engine_for(train, spec, list(data.splits.values()))
     arguments = (spec, weights.to(device_for(train), copy=True), data.splits["train"])
     if threads > 1:

@@ -1,4 +1,4 @@
-"""Refusing a fork's settings that could have no effect, because their time has passed."""
+"""Refusing settings that can have no effect in a fork, because it starts too late for them."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from interp.training.settings import Intervention, Training
 
 
 def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> None:
-    """Refuse a fork of `parent` at `step` whose settings can't work, or can have no effect.
+    """Raise `UsageError` if a fork of `parent` at `step` has settings that can't take effect.
 
-    `history` has the parent's rows of metrics that the fork takes over.
+    `history` holds the rows of the parent's metrics that the fork inherits.
     """
     if plan.train.steps <= step:
         raise UsageError(f"The fork starts at step {step}, so --steps must be more than that.")
@@ -27,7 +27,7 @@ def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> N
             f"The fork's model lacks some weights of {parent.name}, so their optimiser doesn't "
             "fit it. Keep the model settings, or give start.optimiser=fresh."
         )
-    for key, reason in _idle_settings(plan, parent, step).items():
+    for key, reason in _ineffective_settings(plan, parent, step).items():
         section, _, name = key.partition(".")
         if _value(plan.config(), section, name) != _value(parent.config, section, name):
             raise UsageError(
@@ -47,13 +47,13 @@ def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> N
 
 
 def _value(config: dict[str, Any], section: str, name: str) -> Any:
-    """A setting, or its default if the run was stored before that setting existed."""
+    """Return a setting from a run's config, or its default if the run predates that setting."""
     defaults = Training().model_dump(mode="json") if section == "train" else {}
     return (defaults | config.get(section, {})).get(name)
 
 
-def _idle_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
-    """The settings that can change nothing from `step` on, each with the reason."""
+def _ineffective_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
+    """Return the settings that can have no effect from `step` on, each with the reason."""
     drawn = "the weights are the parent's"
     idle = dict.fromkeys(("model.seed", "model.init", "model.init_scale"), drawn)
     if "init" not in parent.config["model"]:
@@ -80,7 +80,7 @@ def _idle_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
 
 
 def _check_seed(plan: Plan, parent: Run) -> None:
-    """A fork's seed changes the order of its batches, so there must be an order to change."""
+    """Refuse a new seed that can't change the order of a fork's batches, which is all it does."""
     has_own_seed = plan.seed != parent.record.get("seed", 0)
     is_fresh = plan.data.facts.get("fresh")
     if has_own_seed and ("train" in plan.pinned or (is_fresh and plan.train.fresh_seed == "task")):
@@ -101,6 +101,7 @@ def _check_seed(plan: Plan, parent: Run) -> None:
 
 
 def _check_time(change: Intervention, plan: Plan, step: int, has_passed: bool) -> None:
+    """Refuse an intervention that would begin before the fork starts, or after it ends."""
     if has_passed or (isinstance(change.at, int) and 0 < change.at < step):
         raise UsageError(
             f"intervention.at={change.at} lies before step {step}, where the fork starts. Fork "

@@ -1,4 +1,4 @@
-"""A fork continues its parent exactly, except in what the user changes."""
+"""Planning and starting a fork, which continues its parent exactly except for what is changed."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ from interp.training.plan import Plan, resolve
 from interp.training.replay import State, optimiser_at
 from interp.training.settings import Intervention, read_interventions
 
-_FOLLOW_THE_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
+_DERIVED_FROM_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
 """The settings that a fork derives from its seed and its parent, unless the user gives them."""
 
 
 def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tuple[Settings, int]:
-    """A new run's settings and seed. A fork takes its parent's as its defaults."""
+    """Return a new run's settings and seed. A fork takes its parent's as its defaults."""
     given = merged(settings)
     if not (fork := flattened(given).get("start.fork")):
         return given, seed or 0
@@ -57,7 +57,10 @@ def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tupl
 
 
 def _is_task_of(run: Run, name: str) -> bool:
-    """A user's task stays the same one when its file is moved, renamed or edited in place."""
+    """Return whether `name` is the task that `run` was trained on.
+
+    A user's task counts as the same if its file was moved, renamed or edited in place.
+    """
     if not (is_plugin(name) and is_plugin(run.task_name)):
         return name == run.task_name
     file, member = split_plugin(name)
@@ -68,7 +71,7 @@ def _is_task_of(run: Run, name: str) -> bool:
 
 
 def _interventions(given: Settings, parent: Run) -> list[Settings]:
-    """The parent's interventions, followed by those of the fork that only it has."""
+    """Return a fork's interventions: the parent's, unless dropped, and then its own new ones."""
     choice = flattened(given).get("start.interventions")
     kept = () if choice == "dropped" else stored_interventions(parent)
     own = read_interventions(given.get("intervention", []))
@@ -96,7 +99,11 @@ def _differ_only_in_time(first: Intervention, second: Intervention) -> bool:
 def plan_new(
     settings: Mapping[str, Any], seed: int | None, root: Path, trains_here: bool = True
 ) -> Plan:
-    """The plan of a new run. A fork's also takes its data, batches and engine from its parent."""
+    """Return the plan of a new run.
+
+    A fork's plan takes its data, batch order and engine from its parent. If the run starts from a
+    parent or a donor, the examples that the source trained on are removed from the held-out splits.
+    """
     plan = resolve(*inherited(settings, seed, root), trains_here=trains_here)
     if plan.start.donor and (plan.start.components or plan.clamps_to_donor):
         donor, step = start_source(plan, root)
@@ -110,18 +117,21 @@ def plan_new(
     changes = {}
     if data.facts.get("fresh") and plan.seeds["train"] != parent.seeds["train"]:
         changes["fresh_seed"] = given.get("train.fresh_seed", "train")
-    # A parent that had no compiler took the torch engine, which rounds in its own way.
+    # A parent that had no compiler used the torch engine, whose rounding the fork must keep.
     would_take = engine_for(plan.train, plan.spec, list(data.splits.values()))
     if (plan.train.engine, would_take, parent.record.get("engine")) == ("auto", "cpu", "torch"):
         changes["engine"] = "torch"
     train = plan.train.model_copy(update=changes)
-    plan = replace(plan, data=data, train=train, derived=_FOLLOW_THE_SEED - set(given))
+    plan = replace(plan, data=data, train=train, derived=_DERIVED_FROM_SEED - set(given))
     check_fork(plan, parent, step, _history(plan, parent, step))
     return plan
 
 
 def _data(plan: Plan, parent: Run, step: int) -> Dataset:
-    """The parent's stored data if the task is unchanged, and else the new data without leaks."""
+    """Return a fork's data, which is the parent's stored data if the task is unchanged.
+
+    Otherwise it is the new data, without the held-out inputs that the parent may have trained on.
+    """
     theirs = parent.dataset
     if theirs and "train" in theirs.splits and _has_parents_task(plan, parent):
         return theirs
@@ -131,12 +141,12 @@ def _data(plan: Plan, parent: Run, step: int) -> Dataset:
 
 
 def _has_parents_task(plan: Plan, parent: Run) -> bool:
-    """Whether the task's code, files, settings and seed are all known to be the parent's."""
+    """Return whether the task's code, files, settings and seed are all known to be the parent's."""
     if is_in_memory(plan.task_name) or not _is_task_of(parent, plan.task_name):
         return False
     fields = type(plan.task).model_fields.keys() - set(plan.task.files)
     own = plan.task.model_dump(mode="json", include=fields)
-    # A setting that the parent was stored without must be at its default.
+    # A setting that the parent's config lacks must be at its default.
     changed = plan.task.model_dump(include=fields, exclude_defaults=True)
     stored = parent.config["task"]
     return (
@@ -147,30 +157,31 @@ def _has_parents_task(plan: Plan, parent: Run) -> bool:
 
 
 def _history(plan: Plan, parent: Run, step: int) -> list[dict[str, float]]:
-    """The parent's metrics so far. On other held-out examples, they say nothing of the fork."""
+    """Return the parent's metrics before `step`, or none if the fork has other held-out data."""
     if not has_same_held_out(plan.data, parent.dataset):
         return []
     return [row for row in parent.history if row["step"] < step]
 
 
 def parents_optimiser(plan: Plan, root: Path) -> State | None:
-    """The optimiser's state with which a fork begins. None stands for a new optimiser."""
+    """Return the optimiser state with which a fork begins, or None for a new optimiser."""
     if plan.start.optimiser == "fresh":
         return None
     return optimiser_at(*start_source(plan, root), plan)
 
 
 def forked(plan: Plan, root: Path, optimiser: State | None) -> Origin:
-    """The state of the fork's parent at the step that the fork begins from."""
+    """Return a fork's starting state: its parent's state at the fork's step, with `optimiser`."""
     parent, step = start_source(plan, root)
     stored = parent.weights(step)
     weights = flatten(plan.spec, checked(plan.spec, stored, parent.name))
-    # Training updates the state in place, and a study's forks share it.
+    # Training updates the state in place, and a study's forks share it, so it is copied.
     own_state = optimiser and {name: tensor.clone() for name, tensor in optimiser.items()}
     origin = Origin(weights, step, own_state, _history(plan, parent, step))
-    origin.begun = _under_way(plan, parent, step)
+    origin.begun = _active_interventions(plan, parent, step)
     origin.clamp_tensors = _clamp_tensors(plan, parent, step, origin.begun)
-    # One more evaluation than the parent had could move an event, or a closed loop's rate.
+    # An evaluation that the parent didn't have could move an event, or change the learning rate of
+    # `closed_loop`.
     was_evaluated = any(row["step"] == step for row in parent.history)
     origin.is_evaluated = (
         was_evaluated or not origin.history or schedule.is_evaluated(step, plan.train)
@@ -182,8 +193,8 @@ def forked(plan: Plan, root: Path, optimiser: State | None) -> Origin:
     return origin
 
 
-def _under_way(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
-    """The parent's begun interventions that the fork has too, numbered as in the fork.
+def _active_interventions(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
+    """Return the parent's active interventions that the fork keeps, with their indices in the fork.
 
     One that began at this very step is left out. It begins again once the step is evaluated.
     """
@@ -199,7 +210,7 @@ def _under_way(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
 
 
 def _clamp_tensors(plan: Plan, parent: Run, step: int, begun: list[dict[str, Any]]) -> Weights:
-    """The means of the clamps under way, and the parent's donor if a clamp needs one."""
+    """Return the means of the active clamps, and the parent's donor if a clamp needs one."""
     tensors = own_tensors(parent.stored(step))
     donor = {name: tensor for name, tensor in tensors.items() if name.startswith(DONOR)}
     if plan.clamps_to_donor and not donor:

@@ -1,4 +1,4 @@
-"""Keeping what a parent or a donor trained on out of a new run's held-out splits and pairs."""
+"""Removing what a parent or donor trained on from a new run's held-out splits and pairs."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from interp.errors import UsageError
 from interp.runs.run import Run
 from interp.tasks.data import PADDING, Batch, Dataset
 
-Keys = Callable[[Tensor], list[bytes]]
-"""Turns inputs into values that are equal where two inputs are the same example."""
+KeyFunction = Callable[[Tensor], list[bytes]]
+"""A function that gives each input a key, which is equal for inputs that are the same example."""
 
 
 def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
-    """A fork's `data`, less each held-out example whose input the parent may have trained on.
+    """Return a fork's `data` without the held-out inputs that its parent may have trained on.
 
-    A parent's split `train` doesn't list all that it saw if it drew fresh data, was itself a fork,
-    or was trained elsewhere. Only its own held-out inputs are then known to be unseen.
+    A parent's `train` split doesn't list all that it saw if it drew fresh data, was itself a fork,
+    or was trained elsewhere. In that case only its own held-out inputs are known to be unseen.
     """
     theirs = parent.dataset
     if theirs is None or has_same_held_out(data, theirs):
@@ -31,14 +31,14 @@ def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
     is_whole_list &= "fork" not in parent.lineage
     trained = listed.pop("train", set())
     known_unseen = None if is_whole_list else set[bytes]().union(*listed.values())
-    return _without(data, own_keys, trained, known_unseen, parent)
+    return _without_trained(data, own_keys, trained, known_unseen, parent)
 
 
 def without_donors_examples(data: Dataset, donor: Run) -> Dataset:
-    """A recipient's `data`, less the held-out examples that its donor was trained to answer.
+    """Return a recipient's `data` without the held-out examples that its donor trained on.
 
-    Nothing is left out if the donor learned another task, which shows as another answer to some
-    input that both have.
+    Nothing is removed if the donor learned a different task, which shows as a different answer to
+    an input that both have.
     """
     theirs = donor.dataset
     if theirs is None or "train" not in theirs.splits or has_same_held_out(data, theirs):
@@ -50,13 +50,21 @@ def without_donors_examples(data: Dataset, donor: Run) -> Dataset:
         examples = zip(own_keys(batch.inputs), batch.answers.tolist(), strict=True)
         if any(taught.get(key, answer) != answer for key, answer in examples):
             return data
-    return _without(data, own_keys, set(taught), None, donor)
+    return _without_trained(data, own_keys, set(taught), None, donor)
 
 
-def _without(
-    data: Dataset, keys_of: Keys, trained: set[bytes], known_unseen: set[bytes] | None, source: Run
+def _without_trained(
+    data: Dataset,
+    keys_of: KeyFunction,
+    trained: set[bytes],
+    known_unseen: set[bytes] | None,
+    source: Run,
 ) -> Dataset:
-    """Leave out the `trained` inputs and, if `known_unseen` is given, all that it lacks."""
+    """Remove the inputs in `trained` from the held-out splits and the pairs.
+
+    If `known_unseen` is given, held-out inputs that are not in it are removed too. `UsageError` is
+    raised if a split would lose more than half of its examples.
+    """
 
     def is_untrained(inputs: Tensor, among: set[bytes] | None) -> Tensor:
         keys = keys_of(inputs)
@@ -81,7 +89,7 @@ def _without(
 
 
 def has_same_held_out(data: Dataset, other: Dataset | None) -> bool:
-    """Whether both have the same held-out inputs and answers, so that their metrics compare."""
+    """Return whether both datasets have the same held-out examples, and so comparable metrics."""
 
     def held_out(dataset: Dataset) -> dict[str, str]:
         return {
@@ -93,11 +101,11 @@ def has_same_held_out(data: Dataset, other: Dataset | None) -> bool:
     return other is not None and held_out(data) == held_out(other)
 
 
-def _comparable_keys(first: Dataset, second: Dataset) -> tuple[Keys, Keys]:
-    """For each dataset, keys that can be compared with the other's.
+def _comparable_keys(first: Dataset, second: Dataset) -> tuple[KeyFunction, KeyFunction]:
+    """Return a key function for each dataset, such that the same example gets the same key.
 
-    Settings can change how an example is written, as in `a b =` and `a b a`. So keys have no
-    padding and no read-out token. If each dataset has inputs of one length, keys also stop at the
+    Settings can change how an example is written, as in `a b =` and `a b a`. So keys leave out
+    padding and the read-out token. If each dataset has inputs of one length, keys also stop at the
     shorter of the two lengths.
     """
 
@@ -113,7 +121,7 @@ def _comparable_keys(first: Dataset, second: Dataset) -> tuple[Keys, Keys]:
     ]
     end = min(map(min, lengths)) if all(len(own) == 1 for own in lengths) else None
 
-    def keys_for(data: Dataset) -> Keys:
+    def keys_for(data: Dataset) -> KeyFunction:
         return lambda inputs: [row[:end].numpy().tobytes() for row in contents(inputs, data)]
 
     return keys_for(first), keys_for(second)

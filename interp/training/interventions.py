@@ -1,4 +1,4 @@
-"""What the interventions that have begun ask of training."""
+"""Checking interventions, and combining the active ones into their effect on training."""
 
 from __future__ import annotations
 
@@ -20,62 +20,69 @@ from interp.tasks.data import Batch, Dataset
 from interp.training.settings import Intervention, Training
 
 FOUND_BY_ANALYSIS = ("shortcut-heads", "robust-heads")
+"""Names in `intervention.freeze` that stand for heads which a probe finds at that step."""
 
 
 @dataclass
-class Regime:
-    """How training proceeds until the next intervention."""
+class InterventionEffects:
+    """The combined effect of the active interventions, which holds until the next one begins."""
 
     lr: float
     amsgrad: bool
     frozen: Tensor
+    """A mask over the flat weights, true for those that no longer change."""
     zeroed: Tensor
+    """A mask over the flat weights, true for those that are set to zero."""
     closed_loop: bool = False
     factors: list[tuple[int, float]] = field(default_factory=list)
-    """Groups of examples, each with a factor on its loss."""
+    """Pairs of the index of a group of examples, and a factor on that group's loss."""
     projected: int | None = None
-    """The group whose gradient may not oppose the others'."""
+    """The index of a group whose gradient is projected so that it doesn't oppose the others'."""
 
     def importance(self, examples: Batch) -> Tensor:
-        """Each example's weight in the loss."""
+        """Return each example's weight in the loss."""
         weights = (
             torch.ones(len(examples)) if examples.weights is None else examples.weights.float()
         )
         for group, factor in self.factors:
-            weights = weights * torch.where(members(examples, group), factor, 1.0)
+            weights = weights * torch.where(in_group(examples, group), factor, 1.0)
         return weights
 
 
-def members(examples: Batch, group: int) -> Tensor:
+def in_group(examples: Batch, group: int) -> Tensor:
+    """Return a mask of the examples that belong to the group with this index."""
     assert examples.groups is not None
     return examples.groups == group
 
 
-def regime(
+def combined_effects(
     train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]
-) -> Regime:
+) -> InterventionEffects:
+    """Return the combined effect of the interventions that have `begun`, taken in order."""
     nothing = components.mask(spec, [])
-    now = Regime(train.lr, train.amsgrad, frozen=nothing, zeroed=nothing.clone())
+    now = InterventionEffects(train.lr, train.amsgrad, frozen=nothing, zeroed=nothing.clone())
     for change in begun:
         now.frozen |= components.mask(spec, change.freeze)
         if change.pin is not None:
             ends = ["E", "U"] if spec.kind == "transformer" else ["U"]
             now.frozen |= components.mask(spec, [*ends, *(f"L{i}" for i in range(change.pin))])
         if change.remove_layer is not None:
-            # Written into the weights, so that each checkpoint is the whole model.
+            # The layer is removed by zeroing weights, so that a checkpoint needs no extra edit.
             outputs = [Site(kind, change.remove_layer) for kind in ("attn", "mlp")]
             now.zeroed |= components.output_weights_mask(spec, outputs[: 1 + bool(spec.d_mlp)])
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
-        now.factors += [(_index(data, group), factor) for group, factor in change.reweight.items()]
+        now.factors += [
+            (_group_index(data, group), factor) for group, factor in change.reweight.items()
+        ]
         if change.project is not None:
-            now.projected = _index(data, change.project)
+            now.projected = _group_index(data, change.project)
         now.lr = change.lr or now.lr
         now.amsgrad |= change.amsgrad
         now.closed_loop |= change.closed_loop
     return now
 
 
-def _index(data: Dataset, group: str) -> int:
+def _group_index(data: Dataset, group: str) -> int:
     index = data.groups.index(one_of("group", group, data.groups))
     if data.splits["train"].groups is None:
         raise UsageError(f"The task names the group {group}, but puts no training example in it.")
@@ -83,7 +90,7 @@ def _index(data: Dataset, group: str) -> int:
 
 
 def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> None:
-    """Refuse now what would fail, or could never begin, in the middle of training."""
+    """Raise `UsageError` now for an intervention that would fail later, or could never begin."""
     if change.remove_layer is not None and spec.kind == "mlp":
         raise UsageError("An MLP has no residual stream, so intervention.remove_layer can't apply.")
     for key, past in (("remove_layer", spec.layers), ("pin", spec.layers + 1)):
@@ -98,14 +105,14 @@ def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> 
     for clamp in map(Clamp.parse, change.clamp):
         _check_clamp(clamp, spec, data)
     named = tuple(name for name in change.freeze if name not in FOUND_BY_ANALYSIS)
-    regime(Training(), spec, data, [change.model_copy(update={"freeze": named})])
+    combined_effects(Training(), spec, data, [change.model_copy(update={"freeze": named})])
 
 
 def _check_clamp(clamp: Clamp, spec: ModelSpec, data: Dataset) -> None:
     clamp.site.check(ModelShape.of(spec))
     if clamp.value in TOKEN_DEPENDENT_ROLES and data.has_vectors:
         raise UsageError(f"The clamp {clamp} compares tokens, and this task's inputs are vectors.")
-    # Pairs are scored at only some of the answers, so they would meet another model.
+    # Pairs are scored at only some of the answers, so the clamp would act differently on them.
     if clamp.site.positions == SCORED and any(b.has_several_answers for b in data.splits.values()):
         raise UsageError(
             f"The clamp {clamp} needs one answer an example, and this task has several. Name a "

@@ -1,4 +1,4 @@
-"""The training loop: taking steps, and what happens between two."""
+"""The training loop, which takes steps and evaluates, intervenes and saves between them."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from interp.training.saving import Saver
 from interp.training.stepper import Stepper
 
 Watch = Callable[[Mapping[str, float], int], None]
-"""Told each row of metrics, and the step at which training will end."""
+"""A callback that is given each new row of metrics, and the step at which training will end."""
 
 FindHeads = Callable[[str, Network, Dataset], list[str]]
-"""Turns `shortcut-heads` or `robust-heads` into the names of heads."""
+"""A function that resolves `shortcut-heads` or `robust-heads` to the names of heads."""
 
 
 class Trainer(Stepper):
-    """A stepper that also evaluates, begins interventions and saves, each when it is due."""
+    """A `Stepper` that also evaluates, begins interventions and saves, each when it is due."""
 
     def __init__(
         self, plan: Plan, origin: Origin, engine: Engine, writer: RunWriter, find_heads: FindHeads
@@ -40,37 +40,40 @@ class Trainer(Stepper):
             self.saver.mark_saved(self.step)
 
     def steps(self, watch: Watch | None = None) -> TrainingCoroutine[None]:
+        """Train to the end of the run, as a coroutine that yields for each gradient."""
         if not self.origin.saved:
-            self._observe(watch, self.origin.is_evaluated)
+            self._between_steps(watch, self.origin.is_evaluated)
         while not self._is_over():
             self._check_finite((yield from self.advance()))
             self.step += 1
-            self._observe(watch, schedule.is_evaluated(self.step, self.plan.train))
-        self.saver.completion(self.begun)
+            self._between_steps(watch, schedule.is_evaluated(self.step, self.plan.train))
+        self.saver.mark_complete(self.begun)
 
     def _is_over(self) -> bool:
         return self.step >= self.plan.train.steps or self.plan.train.stop_at in self.log.reached
 
-    def _observe(self, watch: Watch | None, is_evaluated: bool) -> None:
-        """Between two steps: evaluate, begin interventions, and save, each if it is due."""
+    def _between_steps(self, watch: Watch | None, is_evaluated: bool) -> None:
+        """Do what is due between two steps: evaluate, begin interventions, and save."""
         turning_point = False
         if is_evaluated:
-            turning_point = self.log.add(self._evaluated())
-            self.log.rows[-1]["lr"] = self.rate()
+            turning_point = self.log.add(self._evaluate())
+            self.log.rows[-1]["lr"] = self.learning_rate()
             if watch:
                 watch(self.log.rows[-1], self.plan.train.steps)
-        # The checkpoint shows the model that the metrics describe, before any layer is removed.
+        # Save before intervening, so that the checkpoint is the model that the metrics describe.
         due = self._due_interventions()
         if self._is_over() or due or self.saver.is_due(self.step, turning_point):
             self._check_finite(float(self.engine.weights.norm()))
-            # With the state that it began from, a fork can be replayed without its parent.
+            # A fork stores the optimiser state it began with, so that it replays without its
+            # parent.
             is_inherited = self.step == self.origin.step and self.origin.optimiser is not None
-            self.saver.checkpoint(self.step, turning_point or bool(due) or is_inherited)
+            self.saver.save_checkpoint(self.step, turning_point or bool(due) or is_inherited)
             for index in due:
                 self._begin_intervention(index)
-            self.saver.state(self.step, self.begun)
+            self.saver.save_state(self.step, self.begun)
 
-    def _evaluated(self) -> dict[str, float]:
+    def _evaluate(self) -> dict[str, float]:
+        """Evaluate the model, and return this step's row of metrics."""
         plan = self.plan
         row = evaluate(plan.task, plan.data, self.engine.predict, plan.train.eval_examples)
         row["weight_norm"] = float(self.engine.weights.norm())
@@ -78,15 +81,17 @@ class Trainer(Stepper):
         return {"step": self.step} | row
 
     def _check_finite(self, loss: float) -> None:
+        """Mark the run as diverged, and raise `Diverged`, if `loss` is not finite."""
         if not math.isfinite(loss):
             message = (
                 f"The loss diverged at step {self.step}; the checkpoints before it are kept. "
                 f"Lower train.lr (now {self.plan.train.lr:g}) or model.init_scale."
             )
-            self.saver.divergence(message)
+            self.saver.mark_diverged(message)
             raise Diverged(message)
 
     def _due_interventions(self) -> list[int]:
+        """Return the indices of the interventions that begin at this step."""
         begun = {entry["index"] for entry in self.begun}
         return [
             index

@@ -1,4 +1,4 @@
-"""How much memory training takes. The factors are peaks measured on a CPU, in bytes."""
+"""Estimating the memory that training takes. The constants are peak bytes, measured on a CPU."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.tasks.base import LOGITS_AT_ONCE
 from interp.tasks.data import Dataset
-from interp.training.autograd_engines import activations_each, tile_count
+from interp.training.autograd_engines import activations_per_example, tile_count
 from interp.training.engines import device_for, engine_for
 from interp.training.settings import Training
 
 _PER_PARAMETER = 68
-"""Weights, gradient and Adam's moments, and the copies that saving a state makes of them."""
+"""For the weights, gradient and Adam's moments, and the copies made while saving them."""
 _PER_PARAMETER_FOR_EACH_EXTRA = 13
 _PER_PARAMETER_IN_KERNEL = 12
 _PER_ACTIVATION = 20
@@ -27,9 +27,9 @@ _PER_ONE_HOT = 20
 def training_bytes(
     spec: ModelSpec, train: Training, examples: int, data: Dataset | None, is_stacked: bool = False
 ) -> int:
-    """The peak of one run on one thread, with this many training `examples`.
+    """Estimate the peak memory of one run on one thread, with this many training `examples`.
 
-    Without `data`, it is a lower bound.
+    Without `data`, the estimate is a lower bound.
     """
     batch = min(train.batch or examples, examples)
     width = spec.d_model + spec.d_mlp * (1 + spec.gated) + spec.heads * spec.context
@@ -50,9 +50,10 @@ def training_bytes(
 
     engine = engine_for(train, spec, list(splits.values()))
     if engine == "cpu":
-        # The kernel takes a batch a few examples at a time, but lays out whole splits.
+        # The kernel runs a few examples at a time, but holds a converted copy of a whole split.
         peak += (
-            activations_each(spec) * _PER_ACTIVATION + spec.parameters * _PER_PARAMETER_IN_KERNEL
+            activations_per_example(spec) * _PER_ACTIVATION
+            + spec.parameters * _PER_PARAMETER_IN_KERNEL
         )
         return 2 * stored + weights + peak + max(examples, evaluated) * features
     if spec.kind == "mlp":
@@ -69,12 +70,12 @@ def training_bytes(
 
 
 def check_fits(need: int, spec: ModelSpec, train: Training) -> int:
-    """Refuse a run that this machine can't hold, and return its share of the main memory."""
+    """Refuse a run of `need` bytes if it can't fit here, and return the main memory it needs."""
     what = f"Training {spec.parameters:,} parameters on this data"
     advice = "Use a smaller model, train.batch or data set."
     device = device_for(train)
     if device.type == "cuda":
-        # Files are put together in main memory, and all else is on the device.
+        # Checkpoints are assembled in main memory. Everything else is on the GPU.
         saving = spec.parameters * _PER_PARAMETER * 2 // 3
         total = torch.cuda.get_device_properties(device).total_memory
         limits.check_memory(f"{what}, on {device},", need - saving, advice, total)

@@ -1,4 +1,4 @@
-"""Adam on one flat buffer, with frozen elements, sharpness-aware steps and projection."""
+"""Adam on one flat buffer, with frozen weights, sharpness-aware steps and gradient projection."""
 
 from __future__ import annotations
 
@@ -6,95 +6,116 @@ import torch
 from torch import Tensor
 
 from interp.tasks.data import Batch
-from interp.training.coroutine import GradientRequest, TrainingCoroutine, differentiated
+from interp.training.coroutine import GradientRequest, TrainingCoroutine, request_gradient
 from interp.training.engines import Engine
-from interp.training.interventions import Regime, members
+from interp.training.interventions import InterventionEffects, in_group
 from interp.training.settings import Training
 
 
 class Optimiser:
-    """PyTorch's fused Adam, called directly: its class would import the compiler, for seconds."""
+    """Adam or AdamW, which updates an engine's flat weights in place.
+
+    PyTorch's fused kernel is called directly, since `torch.optim` takes seconds to import the
+    compiler. In `state`, `mean` and `square` are Adam's two moments, `count` is its step, and
+    `peak` is AMSGrad's largest second moment.
+    """
 
     def __init__(self, engine: Engine, train: Training, state: dict[str, Tensor] | None) -> None:
-        self.engine, self.train = engine, train
+        self.engine = engine
+        self.train = train
         device = engine.weights.device
         fresh = {name: torch.zeros_like(engine.weights) for name in ("mean", "square")}
         self.state = {
             k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()
         }
-        # NumPy adds to the same memory in a tenth of the time, which shows in a step this short.
+        # A NumPy view increments the count ten times faster, which matters for such short steps.
         count = self.state["count"]
         self._count = count.numpy() if count.is_cpu else count
 
-    def adopt(self, regime: Regime) -> None:
+    def set_effects(self, effects: InterventionEffects) -> None:
+        """Put the interventions' `effects` into force, zeroing and freezing weights as they say."""
         weights = self.engine.weights
-        weights[regime.zeroed.to(weights.device)] = 0
-        self.regime = regime
-        self._frozen = regime.frozen.to(weights.device) if regime.frozen.any() else None
-        self._pinned = weights.clone()
-        if not regime.amsgrad:
+        weights[effects.zeroed.to(weights.device)] = 0
+        self.effects = effects
+        self._frozen = effects.frozen.to(weights.device) if effects.frozen.any() else None
+        self._frozen_values = weights.clone()
+        if not effects.amsgrad:
             self.state.pop("peak", None)
         elif "peak" not in self.state:
             self.state["peak"] = self.state["square"].clone()
 
-    def weigh(self, examples: Batch) -> None:
-        """Work out what the regime asks of the examples that the engine trains on."""
-        self._importance, self._apart = self.regime.importance(examples), None
-        if self.regime.projected is not None:
-            group = members(examples, self.regime.projected)
-            self._apart = self._importance * ~group, self._importance * group
+    def weight_examples(self, examples: Batch) -> None:
+        """Compute the loss weights of the examples that the engine trains on."""
+        self._importance = self.effects.importance(examples)
+        self._split_importance = None
+        if self.effects.projected is not None:
+            group = in_group(examples, self.effects.projected)
+            self._split_importance = self._importance * ~group, self._importance * group
 
     def step(self, chosen: Tensor, lr: float) -> TrainingCoroutine[float]:
-        """Learn from the `chosen` training examples, and return their loss."""
-        engine, train, state = self.engine, self.train, self.state
+        """Take one step on the `chosen` training examples, and return their loss."""
+        engine = self.engine
+        train = self.train
+        state = self.state
         if train.sam:
-            loss = yield from differentiated(GradientRequest(engine, chosen, self._importance))
+            loss = yield from request_gradient(GradientRequest(engine, chosen, self._importance))
             yield from self._differentiate_uphill(chosen)
         else:
             loss = yield from self._differentiate(chosen)
-        peaks = [state["peak"]] if self.regime.amsgrad else []
+        peaks = [state["peak"]] if self.effects.amsgrad else []
         self._count += 1
         update = torch._fused_adamw_ if train.optimiser == "adamw" else torch._fused_adam_
         update(
             [engine.weights], [engine.gradient], [state["mean"]], [state["square"]], peaks,
             [state["count"]], lr=lr, beta1=train.betas[0], beta2=train.betas[1], eps=1e-8,
-            weight_decay=train.weight_decay, amsgrad=self.regime.amsgrad, maximize=False,
+            weight_decay=train.weight_decay, amsgrad=self.effects.amsgrad, maximize=False,
         )  # fmt: skip
         if self._frozen is not None:
-            # Putting the old values back holds them to the bit, against weight decay too.
-            torch.where(self._frozen, self._pinned, engine.weights, out=engine.weights)
+            # Restoring frozen weights keeps them exact, even under weight decay.
+            torch.where(self._frozen, self._frozen_values, engine.weights, out=engine.weights)
         return loss
 
     def _differentiate(self, chosen: Tensor) -> TrainingCoroutine[float]:
-        """Leave the gradient to follow in the engine."""
+        """Put the gradient, after any projection, in `engine.gradient`, and return the loss."""
         engine = self.engine
-        if self._apart is None:
-            return (yield from differentiated(GradientRequest(engine, chosen, self._importance)))
-        loss = yield from differentiated(GradientRequest(engine, chosen, self._apart[0]))
-        others = self._free_gradient().clone()
-        loss += yield from differentiated(GradientRequest(engine, chosen, self._apart[1]))
-        engine.gradient.copy_(others + without_conflict(self._free_gradient(), others))
+        if self._split_importance is None:
+            return (yield from request_gradient(GradientRequest(engine, chosen, self._importance)))
+        loss = yield from request_gradient(
+            GradientRequest(engine, chosen, self._split_importance[0])
+        )
+        others = self._unfrozen_gradient().clone()
+        loss += yield from request_gradient(
+            GradientRequest(engine, chosen, self._split_importance[1])
+        )
+        engine.gradient.copy_(others + without_conflict(self._unfrozen_gradient(), others))
         return loss
 
     def _differentiate_uphill(self, chosen: Tensor) -> TrainingCoroutine[None]:
-        """The gradient at the worst point nearby (Foret et al., arXiv:2010.01412)."""
-        weights, uphill = self.engine.weights, self._free_gradient()
+        """Replace the gradient by that of sharpness-aware minimisation (arXiv:2010.01412).
+
+        That is the gradient at a point `train.sam` away in the uphill direction.
+        """
+        weights = self.engine.weights
+        uphill = self._unfrozen_gradient()
         here = weights.clone()
         weights += self.train.sam * uphill / (uphill.norm() + 1e-12)
         yield from self._differentiate(chosen)
         weights.copy_(here)
 
-    def _free_gradient(self) -> Tensor:
+    def _unfrozen_gradient(self) -> Tensor:
+        """Return the engine's gradient with the frozen weights' entries set to zero."""
         gradient = self.engine.gradient
         return gradient if self._frozen is None else gradient.masked_fill(self._frozen, 0)
 
 
 def without_conflict(gradient: Tensor, other: Tensor) -> Tensor:
-    """Less its part against `other` (Yu et al., arXiv:2001.06782), and then as long as before.
+    """Project out the part of `gradient` that opposes `other`, and restore its norm.
 
-    If it is wholly against it, only rounding is left to lengthen, and so nothing is.
+    This is PCGrad's projection (Yu et al., arXiv:2001.06782). If the two are exactly opposed, only
+    rounding error is left, and the result is zero.
     """
-    own, theirs = gradient.cpu().double(), other.cpu().double()
+    own = gradient.cpu().double()
+    theirs = other.cpu().double()
     if not (overlap := own @ theirs) < 0:
         return gradient
     rest = own - overlap / (theirs @ theirs) * theirs

@@ -1,4 +1,4 @@
-"""Where a run begins: fresh weights, a donor's parts, or its own saved state."""
+"""The state from which training starts: new weights, a donor's components, or a saved state."""
 
 from __future__ import annotations
 
@@ -25,26 +25,31 @@ from interp.training.settings import Intervention, Start, read_interventions
 
 @dataclass
 class Origin:
+    """The state from which training starts or resumes. `weights` is the flat buffer."""
+
     weights: Tensor
     step: int = 0
     optimiser: dict[str, Tensor] | None = None
+    """The optimiser's state, or None for a new optimiser."""
     history: list[dict[str, float]] = field(default_factory=list)
+    """The rows of metrics so far."""
     begun: list[dict[str, Any]] = field(default_factory=list)
-    """The interventions under way: each one's index, step, frozen components and clamps."""
+    """The active interventions, each with its index, first step, frozen components and clamps."""
     clamp_tensors: Weights = field(default_factory=dict)
     lineage: dict[str, Any] | None = None
+    """The parent or donor and its step, as the run's record lists them."""
     saved: bool = False
-    """Whether this step is already in the run."""
+    """Whether the run has already stored this step."""
     is_evaluated: bool = True
     """Whether this step gets a row of metrics."""
     source_weights: str | None = None
-    """Identifies the weights of the donor or parent, by which it is known again."""
+    """A digest of the donor's or parent's weights, by which that run is recognised later."""
     source_digest: str | None = None
-    """Identifies all that is taken from it: for a fork, its optimiser and metrics too."""
+    """A digest of all that is taken from the source, with a fork's optimiser and metrics."""
 
 
 def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
-    """The run and step that `start.fork` or `start.donor` names."""
+    """Return the run and step that `start.fork` or `start.donor` names."""
     if not (name := plan.start.fork or plan.start.donor):
         raise UsageError(
             "start.components, start.rescale and a clamp to `donor` need start.donor=RUN@STEP."
@@ -54,7 +59,7 @@ def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
 
 
 def first_weights(plan: Plan, root: Path) -> Origin:
-    """Where a run that is no fork begins: at fresh weights, with any parts of a donor's."""
+    """Return the starting state of a run that is no fork: new weights, with any donor's parts."""
     if not plan.needs_donor:
         return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     donor, step = start_source(plan, root)
@@ -68,7 +73,10 @@ def first_weights(plan: Plan, root: Path) -> Origin:
 
 
 def donor_digest(plan: Plan, root: Path) -> str | None:
-    """The `source_digest` of a run with a donor, with the same checks but no weights drawn."""
+    """Return the `source_digest` that `first_weights` would give, without drawing any weights.
+
+    The donor is checked in the same way. A run with no donor gives None.
+    """
     if not plan.needs_donor:
         return None
     donor, step = start_source(plan, root)
@@ -77,11 +85,11 @@ def donor_digest(plan: Plan, root: Path) -> str | None:
 
 
 def transplant(recipient: Network, donor: Network, start: Start) -> None:
-    """Rescale, then copy, the recipient's components in place."""
+    """Change the recipient in place: rescale `start.rescale`, then copy `start.components`."""
     check_fit(recipient.spec, donor.spec, start)
     for name, where in _masks(recipient.spec, start.rescale).items():
         fresh = recipient.weights[name][where]
-        # A fresh bias is zero: it has no direction to scale along.
+        # A newly initialised bias is zero, so it can't be rescaled.
         if fresh.norm() > 0:
             recipient.weights[name][where] = (
                 fresh * donor.weights[name][where].norm() / fresh.norm()
@@ -91,13 +99,16 @@ def transplant(recipient: Network, donor: Network, start: Start) -> None:
 
 
 def check_donor_fits(plan: Plan, donor: ModelSpec) -> None:
+    """Raise `UsageError` unless the donor fits both the transplanted components and any clamps."""
     check_fit(plan.spec, donor, plan.start)
     if plan.clamps_to_donor:
         check_donor(plan.spec, donor)
 
 
 def check_fit(recipient: ModelSpec, donor: ModelSpec, start: Start) -> None:
-    mine, theirs = recipient.shapes(), donor.shapes()
+    """Raise `UsageError` unless the components in `start` have the same shapes in both models."""
+    mine = recipient.shapes()
+    theirs = donor.shapes()
     for component in (*start.components, *start.rescale):
         for name in _masks(recipient, (component,)):
             if mine[name] != theirs.get(name):
@@ -113,12 +124,12 @@ def _masks(spec: ModelSpec, names: tuple[str, ...]) -> Weights:
 
 
 def stored_interventions(run: Run) -> tuple[Intervention, ...]:
-    """Parsed, since a run from an earlier release lacks the settings that came later."""
+    """Return a stored run's interventions, with defaults for any settings that it predates."""
     return read_interventions(run.config.get("intervention", []))
 
 
 def saved_state(run: Run) -> Origin | None:
-    """The state in which `run` last saved itself, if it has one."""
+    """Return the state that `run` last saved for resuming, or None if it has none."""
     if not (run.path / layout.STATE).exists():
         return None
     tensors, note = read_tensors(run.path / layout.STATE)

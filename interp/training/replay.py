@@ -1,4 +1,4 @@
-"""The optimiser's state at any checkpoint of a stored run: read from a file, or replayed."""
+"""Recovering the optimiser's state at any checkpoint of a run, from a file or by replay."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ State = dict[str, Tensor]
 
 
 class NoOptimiserState(UsageError):
+    """Raised when the optimiser's state at a step was not stored and can't be replayed."""
+
     def __init__(self, run: Run, step: int, reason: str) -> None:
         super().__init__(
             f"{run.name} has no optimiser state for step {step}, and {reason}. Fork it at a step "
@@ -36,11 +38,11 @@ class NoOptimiserState(UsageError):
 
 
 def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
-    """The state of the optimiser of `run` at `step`, or None if the optimiser was new there.
+    """Return the optimiser state of `run` at `step`, or None if the optimiser was new there.
 
     If the state was not stored, training is replayed from the last step that has one. The replay
-    must reach the stored weights to the bit. `fork` is the plan that needs the state: its task
-    draws any fresh data, if it is the run's own.
+    must reproduce the stored weights to the bit. `fork` is the plan that needs the state, and may
+    say where the run's task file is now.
     """
     if (path := run.path / layout.optimiser(step)).exists():
         return read_tensors(path)[0]
@@ -60,6 +62,7 @@ def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
 
 
 def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
+    """Train `run` again from step `start` to `end`, and return the optimiser's state there."""
     plan = _plan_of(run, fork)
     if start in run.steps:
         weights = run.weights(start)
@@ -81,7 +84,7 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
     rows = {row["step"]: row for row in run.history}
     saved = set(run.steps)
     while stepper.step < end:
-        # What the run found by evaluating is in its files, so the replay evaluates nothing.
+        # The run's metrics and interventions are stored, so the replay evaluates nothing.
         if stepper.step in rows:
             stepper.log.add(rows[stepper.step])
         for entry in begun:
@@ -103,7 +106,7 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
 
 
 def _plan_of(run: Run, fork: Plan) -> Plan:
-    """The plan that `run` followed, with its stored data."""
+    """Reconstruct the plan that `run` followed, with its stored data."""
     assert run.dataset is not None
     settings = {key: value for key, value in run.config["train"].items() if key != "seed"}
     settings |= {"engine": run.record["engine"], "device": fork.train.device}
@@ -119,7 +122,7 @@ def _plan_of(run: Run, fork: Plan) -> Plan:
 
 
 def _task_of(run: Run, fork: Plan) -> Task:
-    """The run's task. The fork may have been told where its file lies now."""
+    """Load the run's task, from the fork's task file if that defines the same class."""
     is_same_class = fork.task_name.rpartition(":")[2] == run.task_name.rpartition(":")[2]
     settings = located_task(run, {"name": fork.task_name} if is_same_class else {}, True)
     return make_task({key: value for key, value in settings.items() if key != "seed"})[1]

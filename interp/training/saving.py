@@ -1,4 +1,4 @@
-"""What a training run writes, and in which order, so that it can stop at any moment."""
+"""Writing a run's files during training, in an order that lets it stop at any moment."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from interp.runs import layout
 from interp.runs.writer import RunWriter
 from interp.storage import write_tensors
 from interp.training import schedule
+from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
 from interp.training.plan import Plan
-from interp.training.progress import MetricsLog
 
-Begun = list[dict[str, Any]]
+ActiveInterventions = list[dict[str, Any]]
 """The interventions that have begun, as the run's record lists them."""
 
 
 class Saver:
+    """Decides when a run saves, and writes its checkpoints, metrics, record and resumable state."""
+
     def __init__(
         self,
         plan: Plan,
@@ -27,12 +29,17 @@ class Saver:
         clamp_tensors: Weights,
     ) -> None:
         self.clamp_tensors = clamp_tensors
-        self.plan, self.writer, self.optimiser, self.log = plan, writer, optimiser, log
+        self.plan = plan
+        self.writer = writer
+        self.optimiser = optimiser
+        self.log = log
         self.last: dict[str, float] | None = None
-        """The latest metrics when a step was last saved, with that step."""
+        """The most recent metrics at the time of the last save, with the step of that save."""
 
     def is_due(self, step: int, is_turning_point: bool) -> bool:
-        train, log = self.plan.train, self.log
+        """Return whether to save a checkpoint at `step`."""
+        train = self.plan.train
+        log = self.log
         if self.last is None or schedule.is_saved(step, train, log.rows[-1], self.last):
             return True
         return not train.save_every and (is_turning_point or log.is_deepest_relapse(step))
@@ -40,14 +47,16 @@ class Saver:
     def mark_saved(self, step: int) -> None:
         self.last = self.log.rows[-1] | {"step": step}
 
-    def checkpoint(self, step: int, with_optimiser: bool) -> None:
+    def save_checkpoint(self, step: int, with_optimiser: bool) -> None:
+        """Write the weights at `step`, and the optimiser's state if asked for and kept."""
         weights = views(self.plan.spec, self.optimiser.engine.weights)
         self.writer.checkpoint(step, weights | self.clamp_tensors)
         if with_optimiser and self.plan.train.keep_optimiser:
             write_tensors(self.writer.path / layout.optimiser(step), self.optimiser.state)
 
-    def state(self, step: int, begun: Begun) -> None:
-        # The state goes last: whatever step it names, the files before it have reached.
+    def save_state(self, step: int, begun: ActiveInterventions) -> None:
+        """Write the metrics, the record, and the state from which training resumes."""
+        # The state is written last, so the other files are never behind the step that it names.
         self.writer.metrics(self.log.rows)
         self.writer.update(begun=begun)
         tensors = self.optimiser.state | {"weights": self.optimiser.engine.weights}
@@ -55,12 +64,14 @@ class Saver:
         write_tensors(self.writer.path / layout.STATE, tensors, {"step": step, "begun": begun})
         self.mark_saved(step)
 
-    def divergence(self, message: str) -> None:
+    def mark_diverged(self, message: str) -> None:
         self.writer.metrics(self.log.rows)
         self.writer.update(status="diverged", error=message)
 
-    def completion(self, begun: Begun) -> None:
-        train, path = self.plan.train, self.writer.path
+    def mark_complete(self, begun: ActiveInterventions) -> None:
+        """Thin the checkpoints to `train.keep`, and record that the run is complete."""
+        train = self.plan.train
+        path = self.writer.path
         if train.keep:
             begins = [entry["step"] for entry in begun]
             important = [train.prior_steps, *begins, *self.log.turning_points()]

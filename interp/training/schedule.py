@@ -1,4 +1,4 @@
-"""Which examples a step sees, and which steps are saved."""
+"""Which examples each training step uses, and which steps are evaluated and saved."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from interp.runs.prior import in_prior
 from interp.training.settings import Training
 
 _MOVEMENT = 0.1
-"""A change in any accuracy, since the last checkpoint, that earns another."""
+"""A change in any accuracy since the last checkpoint that is large enough to save another."""
 
 
 def examples_by_step(
     examples: int, train: Training, rng: Callable[[int], np.random.Generator]
 ) -> Callable[[int], Tensor]:
+    """Return a function from a step to the indices of its training examples.
+
+    Steps before `train.prior_steps` use only the prior's share of the examples.
+    """
     of_all = batches(examples, train.batch, rng)
     if not train.prior_steps:
         return of_all
@@ -30,9 +34,10 @@ def examples_by_step(
 def batches(
     examples: int, size: int | None, rng: Callable[[int], np.random.Generator]
 ) -> Callable[[int], Tensor]:
-    """Each step's examples: the next of an endless chain of shuffled epochs.
+    """Return a function from a step to its batch, out of an endless chain of shuffled epochs.
 
-    They depend on the step alone, so resuming needs no generator state.
+    `rng(n)` shuffles epoch n. A batch depends on the step alone, so resuming needs no generator
+    state.
     """
     if size is None or size >= examples:
         everyone = torch.arange(examples)
@@ -46,6 +51,7 @@ def batches(
 
     @lru_cache(maxsize=1)
     def stretch(first_step: int) -> tuple[Tensor, ...]:
+        """Return the next `steps_at_once` batches. Cutting many at once is faster."""
         number, start = divmod(first_step * size, examples)
         chosen = epoch(number)[start : start + steps_at_once * size]
         rest = epoch(number + 1)[: steps_at_once * size - len(chosen)]
@@ -65,7 +71,7 @@ def is_evaluated(step: int, train: Training) -> bool:
 def is_saved(
     step: int, train: Training, now: Mapping[str, float], then: Mapping[str, float]
 ) -> bool:
-    """Whether to save `step`, given the latest metrics and those at the last checkpoint."""
+    """Return whether to save `step`, given the metrics `now` and at the last checkpoint, `then`."""
     if step == train.prior_steps:
         return True
     if train.save_every:
@@ -80,7 +86,8 @@ def is_saved(
 
 
 def thinned(steps: list[int], keep: int, important: Iterable[int]) -> set[int]:
-    """At most `keep` steps: the ends and the `important`, then those that fill the widest gaps.
+    """Choose at most `keep` steps: first the ends and the `important`, then to fill the widest
+    gaps.
 
     Gaps are counted in checkpoints, so the series stays dense where it was dense.
     """

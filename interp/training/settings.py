@@ -14,46 +14,58 @@ from interp.runs.events import EVENTS, Event
 
 
 class Training(Config):
+    """The `train.*` settings: the optimiser, the batches, and when to evaluate and save."""
+
     steps: int = Field(default=4800, ge=0)
-    """Optimiser steps."""
+    """The number of optimiser steps."""
     batch: int | None = Field(default=256, ge=1, le=limits.EXAMPLES)
-    """Examples per step; `none` takes the whole training split."""
+    """The number of examples in a step; `none` takes the whole training split."""
     fresh_seed: Literal["task", "train"] = "task"
-    """Which seed draws the batches of fresh data. A fork with a seed of its own takes `train`."""
+    """Which seed draws the batches of fresh data. A fork with its own seed uses `train`."""
     optimiser: Literal["adamw", "adam"] = "adamw"
-    """`adamw` decays the weights apart from the gradient; `adam` adds an L2 term to it."""
+    """`adamw` has decoupled weight decay; `adam` adds an L2 term to the gradient."""
     lr: float = Field(default=1e-3, gt=0)
     """The learning rate."""
     warmup: int = Field(default=0, ge=0)
-    """Steps over which the learning rate rises from zero."""
+    """The number of steps over which the learning rate rises linearly from zero."""
     betas: NumberPair = (0.9, 0.999)
-    """Adam's two averaging rates."""
+    """Adam's decay rates for its first and second moments."""
     weight_decay: float = Field(default=0.1, ge=0)
-    """Applied to every parameter."""
+    """The weight decay, which applies to every parameter."""
     amsgrad: bool = False
-    """Divide by the largest second moment so far."""
+    """Use AMSGrad, which divides by the largest second moment so far."""
     sam: float = Field(default=0, ge=0)
     """The radius of sharpness-aware minimisation; 0 turns it off."""
     prior_steps: int = Field(default=0, ge=0)
-    """Steps that see only `prior_share` of the examples, for a tighter certificate from `bound`."""
+    """The number of first steps that train on only `prior_share` of the examples.
+
+    The weights after them are the prior, which gives `bound` a tighter certificate.
+    """
     prior_share: float = Field(default=0.5, gt=0, lt=1)
-    """That share. The certificate rests on the other examples."""
+    """The share of the examples that the prior trains on. The certificate uses the rest."""
     stop_at: Event | None = None
     """An event that ends training early."""
     eval_every: int = Field(default=32, ge=1)
-    """Steps between rows of metrics."""
+    """The number of steps between evaluations, each of which logs a row of metrics."""
     eval_examples: int = Field(default=1024, ge=1)
     """How many training examples the `train_*` metrics cover. Other splits are scored whole."""
     save_every: int | None = Field(default=None, ge=1)
-    """Steps between checkpoints. By default they are dense early and where accuracy moves."""
+    """The number of steps between checkpoints.
+
+    By default they are dense early in training and wherever accuracy changes.
+    """
     keep: int | None = Field(default=None, ge=1)
-    """How many checkpoints a finished run keeps, its ends and events first; by default all."""
+    """How many checkpoints a finished run keeps; by default all.
+
+    The last, the first and those at events have priority.
+    """
     keep_optimiser: bool = True
     """Keep the optimiser's state at events and at the end, so that a fork there needs no replay."""
     engine: Literal["auto", "cpu", "torch", "lens"] = "auto"
-    """What computes the gradients."""
+    """The engine that computes gradients: `cpu` is our C++ kernel, `torch` is autograd, and `lens`
+    is TransformerLens. `auto` takes the fastest that applies."""
     device: str = "auto"
-    """cpu, cuda, cuda:N or mps."""
+    """The device to train on: auto, cpu, cuda, cuda:N or mps."""
 
     @field_validator("betas")
     @classmethod
@@ -64,25 +76,28 @@ class Training(Config):
 
 
 class Start(Config):
+    """The `start.*` settings: whether a run starts as a fork, or with a donor's weights."""
+
     fork: str | None = None
-    """RUN@STEP to continue exactly, except in the settings that you change."""
+    """A checkpoint, as RUN@STEP, to continue exactly, except in the settings that you change."""
     optimiser: Literal["kept", "fresh"] = "kept"
-    """Whether a fork goes on with its parent's optimiser state, or starts a new optimiser."""
+    """Whether a fork keeps its parent's optimiser state, or starts a new optimiser."""
     interventions: Literal["kept", "dropped"] = "kept"
-    """Whether a fork has its parent's interventions as well as its own."""
+    """Whether a fork keeps its parent's interventions in addition to its own."""
     donor: str | None = None
-    """RUN@STEP to take weights from, or a clamp's values."""
+    """A checkpoint, as RUN@STEP, that supplies `components`, or the values of a clamp."""
     components: Names = ()
     """The components copied from the donor."""
     rescale: Names = ()
-    """Components that stay fresh, with each tensor scaled to the norm of the donor's."""
+    """Components that keep their new weights, with each tensor scaled to the norm of the
+    donor's."""
 
     @property
     def needs_donor(self) -> bool:
         return bool(self.components or self.rescale)
 
     @model_validator(mode="after")
-    def _is_one_way(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.fork and self.donor:
             raise ValueError("Give start.fork or start.donor, not both")
         if self.fork and self.needs_donor:
@@ -96,18 +111,24 @@ class Start(Config):
 
 
 class Intervention(Config):
+    """The `intervention.*` settings: a change to training that begins at some step or event."""
+
     at: NonNegativeInt | Event = 0
-    """The step, or the event, from which it holds."""
+    """The step or event at which the intervention begins."""
     freeze: Names = ()
-    """Components that stop changing. `shortcut-heads` and `robust-heads` are found at that step."""
+    """Components whose weights stop changing.
+
+    `shortcut-heads` and `robust-heads` stand for the heads that are found at that step.
+    """
     pin: int | None = Field(default=None, ge=0)
-    """Freeze E, U and this many blocks from the first."""
+    """Freeze the embeddings, the unembedding, and this many blocks from the first."""
     remove_layer: int | None = Field(default=None, ge=0)
-    """A block whose output becomes zero."""
+    """The index of a block whose output is set to zero."""
     reweight: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """Factors on the loss of named groups of examples, such as `adversarial`."""
     project: str | None = None
-    """A group whose gradient loses the part that opposes the others', and keeps its norm."""
+    """A group of examples whose gradient loses the part that opposes the other examples' gradient,
+    and is then scaled back to its norm."""
     lr: float | None = Field(default=None, gt=0)
     """A new learning rate."""
     closed_loop: bool = False
@@ -115,8 +136,10 @@ class Intervention(Config):
     amsgrad: bool = False
     """Turn AMSGrad on."""
     clamp: Names = ()
-    """Places held at `zero`, their `mean` or their value in the `donor`, as in mlp0=zero; or a
-    pattern held at a role, as in 0.1.pattern=previous."""
+    """Places to hold at `zero`, at their `mean` or at their value in the `donor`, as in mlp0=zero.
+
+    An attention pattern can also be held at a role, as in 0.1.pattern=previous.
+    """
 
     @field_validator("clamp")
     @classmethod
@@ -139,6 +162,6 @@ class Intervention(Config):
 
 
 def read_interventions(given: object) -> tuple[Intervention, ...]:
-    """The setting `intervention`, which holds one of them or a list."""
+    """Parse the setting `intervention`, which holds one intervention or a list of them."""
     listed = given if isinstance(given, list) else [given]
     return tuple(Intervention.parse(entry, "intervention") for entry in listed)

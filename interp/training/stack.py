@@ -1,4 +1,4 @@
-"""Several runs as one batched model, which is how small models fill a GPU.
+"""Training several runs as one batched model, so that small models can fill a GPU.
 
 Only the forward and backward pass is shared. Each run keeps its own data, batches, optimiser,
 events, interventions and files, and leaves the stack when it ends.
@@ -21,13 +21,13 @@ from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import views
 from interp.tasks.data import Batch
 from interp.training.autograd_engines import TorchEngine, weighted_loss
-from interp.training.coroutine import GradientRequest, Outcome, TrainingCoroutine
+from interp.training.coroutine import GradientRequest, Returned, TrainingCoroutine
 
 
-def run_stacked(runs: Sequence[TrainingCoroutine[Outcome]]) -> Generator[tuple[int, Outcome]]:
-    """Step all `runs` at once, and yield each one's index and outcome as it ends."""
+def run_stacked(runs: Sequence[TrainingCoroutine[Returned]]) -> Generator[tuple[int, Returned]]:
+    """Train all `runs` in lockstep, and yield each one's index and result as it ends."""
     losses: dict[int, float | None] = dict.fromkeys(range(len(runs)))
-    stacker = Stacker(len(runs))
+    scheduler = StackScheduler(len(runs))
     with ExitStack() as cleanup:
         for run in runs:
             cleanup.enter_context(closing(run))
@@ -38,24 +38,32 @@ def run_stacked(runs: Sequence[TrainingCoroutine[Outcome]]) -> Generator[tuple[i
                     requests[index] = runs[index].send(loss)
                 except StopIteration as end:
                     yield index, end.value
-            losses = dict.fromkeys(requests) | stacker.serve(requests)
+            losses = dict.fromkeys(requests) | scheduler.serve(requests)
 
 
-class Stacker:
+class StackScheduler:
+    """Groups the gradient requests of compatible runs, and answers each group with one pass."""
+
     def __init__(self, height: int) -> None:
         self.height = height
-        """The most runs in one pass. It halves whenever memory runs out."""
-        self._stacks: dict[tuple[TorchEngine, ...], Stack] = {}
+        """The most runs in one pass. It is halved whenever memory runs out."""
+        self._stacks: dict[tuple[TorchEngine, ...], EngineStack] = {}
 
     def serve(self, requests: dict[int, GradientRequest]) -> dict[int, float]:
-        """The losses of the requests that could share a pass. The others serve themselves."""
-        losses, before, self._stacks = dict[int, float](), self._stacks, {}
-        for members in self._alike(requests):
-            engines, indices = tuple(members.values()), list(members)
+        """Compute the gradients of the requests that can share a pass, and return their losses.
+
+        A run that is missing from the result computes its own gradient.
+        """
+        losses: dict[int, float] = {}
+        before = self._stacks
+        self._stacks = {}
+        for members in self._compatible_groups(requests):
+            engines = tuple(members.values())
+            indices = list(members)
             try:
                 stack = before.get(engines)
                 stack = self._stacks[engines] = (
-                    stack if stack and stack.is_current else Stack(engines)
+                    stack if stack and stack.is_current else EngineStack(engines)
                 )
                 found = stack.differentiate([requests[index] for index in indices])
                 losses.update(zip(indices, found, strict=True))
@@ -65,11 +73,16 @@ class Stacker:
                 self.height = max(1, len(engines) // 2)
         return losses
 
-    def _alike(self, requests: dict[int, GradientRequest]) -> Iterator[dict[int, TorchEngine]]:
+    def _compatible_groups(
+        self, requests: dict[int, GradientRequest]
+    ) -> Iterator[dict[int, TorchEngine]]:
+        """Yield groups of two to `height` runs whose models and batches have the same shapes."""
         kinds: dict[Hashable, list[tuple[int, TorchEngine]]] = defaultdict(list)
         for index, (engine, chosen, _) in requests.items():
             if type(engine) is TorchEngine and not engine.clamps:
-                shapes = tuple((k, t.shape[1:], t.dtype) for k, t in _scored(engine.train).items())
+                shapes = tuple(
+                    (k, t.shape[1:], t.dtype) for k, t in _loss_tensors(engine.train).items()
+                )
                 kinds[engine.spec, engine.weights.device, len(chosen), shapes].append(
                     (index, engine)
                 )
@@ -78,23 +91,28 @@ class Stacker:
             yield from [dict(part) for part in parts if len(part) > 1]
 
 
-class Stack:
-    """Engines of one shape, with their training examples end to end."""
+class EngineStack:
+    """Computes the gradients of several engines of one shape with a single `vmap` pass.
+
+    Their training examples are concatenated.
+    """
 
     def __init__(self, engines: Sequence[TorchEngine]) -> None:
-        self.engines, self.device = engines, engines[0].weights.device
+        self.engines = engines
+        self.device = engines[0].weights.device
         self._examples = [engine.train for engine in engines]
-        splits = list(map(_scored, self._examples))
+        splits = list(map(_loss_tensors, self._examples))
         self.data = {name: torch.cat([split[name] for split in splits]) for name in splits[0]}
         self.starts = torch.tensor([0, *(len(engine.train) for engine in engines[:-1])]).cumsum(0)
         self.of_each = torch.vmap(torch.func.grad_and_value(partial(_loss, engines[0].spec)))
 
     @property
     def is_current(self) -> bool:
-        """Runs on fresh data have other examples at every step."""
+        """Whether the engines still hold the same examples. Fresh data changes at every step."""
         return [engine.train for engine in self.engines] == self._examples
 
     def differentiate(self, requests: Sequence[GradientRequest]) -> list[float]:
+        """Write each engine's gradient for its request, and return the losses."""
         rows = (torch.stack([r.chosen for r in requests]) + self.starts[:, None]).to(self.device)
         importance = torch.stack([r.importance[r.chosen] for r in requests]).to(self.device)
         weights = torch.stack([engine.weights for engine in self.engines])
@@ -105,8 +123,8 @@ class Stack:
         return list(losses.tolist())
 
 
-def _scored(batch: Batch) -> dict[str, Tensor]:
-    """The tensors that a batch's loss depends on."""
+def _loss_tensors(batch: Batch) -> dict[str, Tensor]:
+    """Return the tensors that a batch's loss depends on."""
     tensors = {name: vars(batch)[name] for name in ("inputs", "targets", "positions", "mask")}
     return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 

@@ -1,4 +1,4 @@
-"""One optimiser step after another: which examples each sees, at what rate, under which regime."""
+"""Taking optimiser steps, each with its examples, learning rate and active interventions."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ from interp.training.autograd_engines import TorchEngine
 from interp.training.clamping import clamped
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
-from interp.training.interventions import regime
+from interp.training.interventions import combined_effects
+from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
 from interp.training.origin import Origin
 from interp.training.plan import Plan
-from interp.training.progress import MetricsLog
 
 _FRESH = 1
-"""The sub-stream of a seed from which each step's fresh examples come."""
+"""The random sub-stream from which each step's fresh examples are drawn."""
 
 
 def fresh_batches(plan: Plan) -> Callable[[int], Batch] | None:
-    """A function from a step to its new examples, or None if the run trains on a stored split."""
+    """Return a function from a step to its new examples, or None if the run uses a stored split."""
     with running(plan.task):
         draw = plan.task.fresh_batches(plan.data)
     if draw is None:
@@ -46,9 +46,9 @@ def fresh_batches(plan: Plan) -> Callable[[int], Batch] | None:
 
 
 class Stepper:
-    """Holds all that decides the next step. It neither evaluates nor saves.
+    """Takes training steps, and holds all the state that decides them. It never evaluates or saves.
 
-    Training and the replay of a stored run both go through it, so they give the same bits.
+    Training and the replay of a stored run both use this class, so they agree to the bit.
     """
 
     def __init__(self, plan: Plan, origin: Origin, engine: Engine) -> None:
@@ -63,36 +63,40 @@ class Stepper:
         self._stored_examples = schedule.examples_by_step(
             len(plan.data.splits["train"]), plan.train, partial(plan.rng, "train")
         )
-        self._adopt_regime()
+        self._apply_interventions()
 
     def advance(self) -> TrainingCoroutine[float]:
-        """Learn from this step's examples, and return their loss. The caller counts the step."""
-        return self.optimiser.step(self._examples(), self.rate())
+        """Take this step, and return its loss. The caller then increments `step`."""
+        return self.optimiser.step(self._examples(), self.learning_rate())
 
-    def rate(self) -> float:
-        """The learning rate of this step."""
-        now = self.optimiser.regime
+    def learning_rate(self) -> float:
+        """Return the learning rate of this step."""
+        now = self.optimiser.effects
         rate = now.lr * min(1, (self.step + 1) / max(1, self.plan.train.warmup))
         if now.closed_loop:
             rate *= 1 - self._latest_accuracy()
         return rate
 
     def _latest_accuracy(self) -> float:
-        """Held-out accuracy at the latest evaluation that the schedule asks for.
+        """Return the held-out accuracy at the latest scheduled evaluation.
 
-        A run that stopped earlier was also evaluated there, which must not change how it goes on.
+        A resumed run was also evaluated where it stopped. That row is skipped, so that stopping
+        doesn't change how the run goes on.
         """
         rows = self.log.rows
         due = (r for r in reversed(rows) if schedule.is_evaluated(int(r["step"]), self.plan.train))
         return next(due, rows[0])[f"{self.log.goal}_accuracy"]
 
     def begin(self, entry: dict[str, Any]) -> None:
-        """Put an intervention into force. `entry` is as the run's record lists it."""
+        """Begin an intervention.
+
+        `entry` has the form of an entry of `begun` in the run's record.
+        """
         self.begun.append(entry)
-        self._adopt_regime()
+        self._apply_interventions()
 
     def network(self) -> Network:
-        """The model as it is now, with the clamps that have begun."""
+        """Return the current model, with the clamps that have begun."""
         plan = self.plan
         names = [name for one in self.begun for name in one.get("clamps", ())]
         network = Network(plan.spec, views(plan.spec, self.engine.weights))
@@ -100,22 +104,23 @@ class Stepper:
         return clamped(network, names, self.clamp_tensors, examples)
 
     def _examples(self) -> Tensor:
-        """The indices of this step's examples, among those that the engine has."""
+        """Return the indices of this step's examples. Fresh data is given to the engine first."""
         if self._fresh_batch is None:
             return self._stored_examples(self.step)
         drawn = self._fresh_batch(self.step)
-        self.engine.take(drawn)
-        self.optimiser.weigh(drawn)
+        self.engine.set_examples(drawn)
+        self.optimiser.weight_examples(drawn)
         return torch.arange(len(drawn))
 
-    def _adopt_regime(self) -> None:
+    def _apply_interventions(self) -> None:
+        """Pass the effects of the active interventions on to the optimiser and the engine."""
         plan = self.plan
         changes = [
             plan.interventions[entry["index"]].model_copy(update={"freeze": entry["frozen"]})
             for entry in self.begun
         ]
-        self.optimiser.adopt(regime(plan.train, plan.spec, plan.data, changes))
-        self.optimiser.weigh(plan.data.splits["train"])
+        self.optimiser.set_effects(combined_effects(plan.train, plan.spec, plan.data, changes))
+        self.optimiser.weight_examples(plan.data.splits["train"])
         if clamps := self.network().clamps:
             assert isinstance(self.engine, TorchEngine)
             self.engine.clamps = clamps

@@ -51,13 +51,13 @@ def study(name, **options):
 @pytest.fixture
 def heights(monkeypatch):
     """How many seeds each shared pass had."""
-    seen, differentiate = [], stack.Stack.differentiate
+    seen, differentiate = [], stack.EngineStack.differentiate
 
     def counted(self, requests):
         seen.append(len(requests))
         return differentiate(self, requests)
 
-    monkeypatch.setattr(stack.Stack, "differentiate", counted)
+    monkeypatch.setattr(stack.EngineStack, "differentiate", counted)
     return seen
 
 
@@ -84,7 +84,7 @@ def test_each_seed_follows_its_lone_run_with_its_own_events_and_stop(heights, de
 
 @pytest.mark.slow
 def test_an_interrupted_stack_goes_on(heights, monkeypatch):
-    differentiate = stack.Stack.differentiate
+    differentiate = stack.EngineStack.differentiate
 
     def interrupted(self, requests):
         if len(heights) == 25:
@@ -92,7 +92,7 @@ def test_an_interrupted_stack_goes_on(heights, monkeypatch):
         return differentiate(self, requests)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stack.Stack, "differentiate", interrupted)
+        patch.setattr(stack.EngineStack, "differentiate", interrupted)
         study("parts", stack=True)
     assert not Study(Path("checkpoints/parts")).finished[3:]
     resumed, passes = study("parts", stack=True), len(heights) - 25
@@ -103,14 +103,14 @@ def test_an_interrupted_stack_goes_on(heights, monkeypatch):
 
 @pytest.mark.slow
 def test_a_stack_that_memory_cannot_hold_is_halved(heights, monkeypatch):
-    differentiate = stack.Stack.differentiate
+    differentiate = stack.EngineStack.differentiate
 
     def cramped(self, requests):
         if len(requests) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return differentiate(self, requests)
 
-    monkeypatch.setattr(stack.Stack, "differentiate", cramped)
+    monkeypatch.setattr(stack.EngineStack, "differentiate", cramped)
     assert_follows(study("stacked", stack=True), study("lone", workers=1))
     assert set(heights) == {2}
 
@@ -141,7 +141,7 @@ def test_a_shared_pass_gives_each_its_own_gradient_even_beside_one_that_diverged
     requests = {seed: request_of(seed, 24 + seed, **kind) for seed in range(3)}
     requests[1].engine.weights.fill_(torch.nan)
     requests[3] = request_of(3, **kind | {"layers": 1})
-    losses = stack.Stacker(4).serve(requests)
+    losses = stack.StackScheduler(4).serve(requests)
     assert list(losses) == [0, 1, 2] and losses[1] != losses[1]
     for seed in (0, 2):
         engine, *arguments = requests[seed]

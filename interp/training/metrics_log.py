@@ -1,4 +1,4 @@
-"""What a training run has shown so far: its rows of metrics, and the events in them."""
+"""The metrics that a run has logged so far, and the events that they show."""
 
 from __future__ import annotations
 
@@ -8,12 +8,18 @@ _WORTH_KEEPING: tuple[events.Event, ...] = ("saturation", "onset", "generalisati
 
 
 class MetricsLog:
+    """A run's rows of metrics, and the events it has `reached`, such as the onset.
+
+    `goal` is the name of the split that measures success.
+    """
+
     def __init__(self, rows: list[dict[str, float]], goal: str) -> None:
-        self.rows, self.goal = rows, goal
+        self.rows = rows
+        self.goal = goal
         self.reached = {e for e in events.EVENTS if events.first(e, rows, goal) is not None}
 
     def add(self, row: dict[str, float]) -> bool:
-        """Log a row, and say whether it shows a new event."""
+        """Append a row, and return whether it shows a new event."""
         self.rows.append(row)
         shown = {e for e in events.EVENTS if events.occurs(e, self.rows, self.goal) is not None}
         is_new = bool(shown - self.reached)
@@ -21,12 +27,17 @@ class MetricsLog:
         return is_new
 
     def is_deepest_relapse(self, step: int) -> bool:
-        """So far. A collapse can be over within a few evaluations, and leave no checkpoint."""
+        """Return whether `step` is the deepest relapse in accuracy so far.
+
+        Such a step is saved, since a collapse can be over within a few evaluations.
+        """
         if self.rows[-1]["step"] != step or "confirmation" not in self.reached:
             return False
         has_fallen = events.rule_accuracy(self.rows[-1], self.goal) <= 0.9
         return has_fallen and events.relapse(self.rows, self.goal) == step
 
     def turning_points(self) -> list[int]:
+        """Return the steps of the events and of any relapse, whose checkpoints are worth
+        keeping."""
         steps = [events.first(event, self.rows, self.goal) for event in _WORTH_KEEPING]
         return [step for step in (*steps, events.relapse(self.rows, self.goal)) if step]
