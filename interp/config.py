@@ -1,4 +1,4 @@
-"""Frozen, validated settings, and the dotted keys that name them."""
+"""Frozen, validated groups of settings, and the dotted keys such as `train.lr` that name them."""
 
 from __future__ import annotations
 
@@ -17,14 +17,16 @@ _POINT_OR_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}\.000")
 
 
 class UnclearFloat(float):
-    """A number written like 2.000. As a count, it may mean two or two thousand."""
+    """A float that was written like `2.000`. As a count, it may mean two or two thousand."""
 
 
 def toml_float(text: str) -> float:
+    """Parse a TOML float, marking one like `2.000` as an `UnclearFloat`."""
     return UnclearFloat(text) if _POINT_OR_THOUSANDS.fullmatch(text) else float(text)
 
 
 def refuse_unclear_count(key: str, value: object) -> None:
+    """Raise `UsageError` if the whole-number setting `key` was written like `2.000`."""
     text = f"{value:.3f}" if isinstance(value, UnclearFloat) else value
     if isinstance(text, str) and _POINT_OR_THOUSANDS.fullmatch(text):
         raise UsageError(
@@ -34,7 +36,7 @@ def refuse_unclear_count(key: str, value: object) -> None:
 
 
 def _number_types(annotation: Any) -> set[type]:
-    """Which of int and float a setting of this type takes."""
+    """Return which of int and float a setting with this annotation accepts."""
     inner = (kind for argument in get_args(annotation) for kind in _number_types(argument))
     return {annotation} if annotation in (int, float) else set(inner)
 
@@ -46,8 +48,10 @@ else:
 
 
 class _OwnMembers(ModelMetaclass):
+    """A metaclass that hides pydantic's members from `dir`."""
+
     def __dir__(cls) -> list[str]:
-        """`help` and completion list these, and pydantic's hundred would bury a class's own."""
+        """List only the class's own members, which pydantic's hundred would bury in `help`."""
         return [name for name in super().__dir__() if name not in _PYDANTICS and name[0] != "_"]
 
 
@@ -68,7 +72,10 @@ class Config(BaseModel, metaclass=_OwnMembers):
 
     @classmethod
     def parse(cls, given: Any, section: str) -> Self:
-        """Validate `given`, naming any bad key as `section.key`."""
+        """Validate the mapping `given`.
+
+        A bad key or value is a `UsageError` that names `section.key`.
+        """
         prefix = f"{section}." if section else ""
         if not isinstance(given, Mapping):
             raise UsageError(f"{section} is a group of settings: write {prefix}KEY=VALUE.")
@@ -98,10 +105,10 @@ def _says_none(value: object) -> bool:
 def why_commas_are_unclear(
     text: str, could_be: Callable[[int], bool] = lambda number: False
 ) -> str | None:
-    """Why the commas of a list may be those of thousands instead, or None if they can't be.
+    """Explain why the commas in a list may be thousands separators, or return None if they can't.
 
-    Nobody writes an item as `000`, so `1,000` is always unclear. `100,200` is unclear only if the
-    caller `could_be` given 100200.
+    Nobody writes an item as `000`, so `1,000` is always unclear. `100,200` is unclear only if
+    `could_be(100200)`, which says whether that would be a valid value.
     """
     grouped = r"[1-9]\d{0,2}(?:,\d{3})+"
     for piece in re.findall(rf"(?<![\w.]){grouped}(?!\d)", text):
@@ -116,12 +123,13 @@ def why_commas_are_unclear(
 def refuse_unclear_commas(
     text: str, could_be: Callable[[int], bool] = lambda number: False
 ) -> None:
-    """Call this before splitting `text` at its commas. See `why_commas_are_unclear`."""
+    """Raise `UsageError` if `why_commas_are_unclear`. Call this before splitting at commas."""
     if reason := why_commas_are_unclear(text, could_be):
         raise UsageError(f"{reason}.")
 
 
 def listed(value: Any) -> Any:
+    """Split a text such as `a,b` or `[a b]` into a list. None is empty, and other values pass."""
     if value is None:
         return ()
     if isinstance(value, str):
@@ -132,13 +140,13 @@ def listed(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
-"""A list of names, also written as one text with commas."""
+"""A setting that holds a list of names, which may also be written as one text with commas."""
 
 NumberPair = Annotated[tuple[float, float], BeforeValidator(listed)]
 
 
 def assignments(texts: Iterable[str]) -> Settings:
-    """Read `KEY=VALUE` texts. Plain values stay text until their setting's type is known."""
+    """Parse `KEY=VALUE` texts into settings. Plain values stay text until their type is known."""
     settings: Settings = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
@@ -160,7 +168,11 @@ def _structured(value: str) -> Any:
 
 
 def merged(*layers: Mapping[str, Any]) -> Settings:
-    """One nested dictionary from nested or dotted ones. Later layers win."""
+    """Merge nested or dotted dictionaries into one nested dictionary.
+
+    Later layers win. For example, `{"train.lr": 1}` and `{"train": {"steps": 2}}` give
+    `{"train": {"lr": 1, "steps": 2}}`.
+    """
     result: Settings = {}
     for layer in layers:
         for dotted, value in layer.items():
@@ -176,7 +188,7 @@ def merged(*layers: Mapping[str, Any]) -> Settings:
 
 
 def flattened(settings: Mapping[str, Any]) -> Settings:
-    """The inverse of `merged`: every value under its dotted key."""
+    """Return nested settings as one flat dictionary with dotted keys. `merged` undoes this."""
     flat: Settings = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend. The command line prints them without a traceback."""
+"""Errors that the user can fix, and warnings. The command line prints them with no traceback."""
 
 from __future__ import annotations
 
@@ -15,49 +15,52 @@ _T = TypeVar("_T")
 
 
 class UsageError(Exception):
-    """A request that cannot be met. The message names the value and the way out."""
+    """A request that cannot be met. The message names the bad value and says how to fix it."""
 
     def _render_traceback_(self) -> list[str]:
-        """What a notebook shows. Where the user's own code failed, that code's lines count."""
+        """Return the lines that IPython shows: the message, and a traceback only of a user's
+        code."""
         is_theirs = isinstance(self, CodeFailed) and self.__cause__
         lines = traceback.format_exception(self.__cause__) if is_theirs else []
         return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
 
 
 class DamagedFile(UsageError):
-    """A stored file that is missing, cut off or altered."""
+    """A stored file is missing, cut off or altered."""
 
 
 class NotApplicable(UsageError):
-    """A measurement that has no meaning for this model or task."""
+    """A measurement has no meaning for this model or task."""
 
 
 class Diverged(UsageError):
-    """Training whose loss stopped being a number."""
+    """The loss became NaN or infinite during training."""
 
 
 class CodeFailed(UsageError):
-    """A task, or a user's own probe, that raised an error."""
+    """The code of a task, or of a user's own probe, raised an error."""
 
 
 class Interrupted(UsageError):
-    """Work stopped by its circumstances, not its settings: a full disk, a lock, an edited file."""
+    """Work was stopped by circumstances and not by its settings: a full disk, a lock, an edited
+    file."""
 
 
 class InterpWarning(UserWarning):
-    """Something the user should know, which does not stop the work."""
+    """A warning about something that the user should know, which does not stop the work."""
 
 
 class InterpNote(InterpWarning):
-    """The same, where nothing is wrong."""
+    """A remark for the user's information, given when nothing is wrong."""
 
 
 def warn(message: str) -> None:
+    """Issue an `InterpWarning`."""
     warnings.warn(message, InterpWarning, stacklevel=2)
 
 
 def hide_traceback(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """For a public function: a user's mistake is raised from here, without our inner calls."""
+    """Decorate a public function, so that a `UsageError` shows none of our inner calls."""
 
     @wraps(function)
     def call(*arguments: _P.args, **named: _P.kwargs) -> _T:
@@ -66,7 +69,8 @@ def hide_traceback(function: Callable[_P, _T]) -> Callable[_P, _T]:
         except UsageError as error:
             if isinstance(error, CodeFailed):
                 raise
-            error.__traceback__, error.__suppress_context__ = None, True
+            error.__traceback__ = None
+            error.__suppress_context__ = True
             raise
 
     return call
@@ -76,19 +80,22 @@ OUT_OF_MEMORY = "Out of memory. Use a smaller model, batch or data set, or fewer
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch says so with a RuntimeError, in other words on each device."""
+    """Return whether `error` means that memory ran out.
+
+    PyTorch raises a RuntimeError for that, with different words on each device.
+    """
     words = "can't allocate memory|cannot allocate memory|not enough memory|out of memory|bad_alloc"
     said = isinstance(error, RuntimeError | OSError) and re.search(words, str(error), re.IGNORECASE)
     return isinstance(error, MemoryError) or bool(said)
 
 
 def with_notes(error: Exception) -> str:
-    """Its kind and its message, and then what was noted on its way up."""
+    """Format an error on one line, with its type, its message and any notes added to it."""
     return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:
-    """The error for a name that is not among `known`, with the likeliest intention."""
+    """Return the error for a `name` that is not among `known`, suggesting the closest match."""
     names = [str(option) for option in known]
     close = get_close_matches(str(name), names, n=1, cutoff=0.7)
     guess = f" Did you mean {close[0]}?" if close else ""
@@ -98,7 +105,7 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:
 
 
 def one_of(kind: str, name: str, known: Iterable[str]) -> str:
-    """`name`, once it is known to be among `known`."""
+    """Return `name` if it is among `known`, and otherwise raise `UsageError`."""
     known = list(known)
     if name not in known:
         raise unknown(kind, name, known)

@@ -1,4 +1,4 @@
-"""Sizes past which a request is refused before anything is allocated."""
+"""Limits on sizes and memory, past which a request is refused before anything is allocated."""
 
 import os
 import sys
@@ -16,9 +16,9 @@ ACTIVATIONS_PER_BATCH = 1_000_000_000
 GROUP_ORDER = 720
 STUDY_RUNS = 20_000
 SAMPLING_STEPS = 10_000_000
-"""Steps of all the chains of one `llc`, at one checkpoint."""
+"""The most steps, over all chains, of one `llc` estimate at one checkpoint."""
 SAMPLED_EXAMPLES = 1_000_000_000
-"""Draws times examples in each, of one estimate over random weights."""
+"""The most draws times examples per draw, in one estimate over random weights."""
 TEXT_BYTES = 256 * 2**20
 CHECKPOINT_BYTES = 8 * 2**30
 
@@ -26,13 +26,14 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def check(what: str, size: float, limit: int) -> None:
+    """Raise `UsageError` if `size` is over `limit`. The message starts with `what`."""
     if size > limit:
         shown = f"{size:,.0f}" if size < 10**18 else "over 10^18"
         raise UsageError(f"{what} is {shown}; the limit is {limit:,}. Use a smaller one.")
 
 
 def usable_memory() -> float:
-    """The bytes that are free for us, unless INTERP_MEMORY_GB says otherwise."""
+    """Return the bytes of memory that are free to use, or INTERP_MEMORY_GB if that is set."""
     import psutil  # type: ignore[import-untyped, unused-ignore]
 
     if stated := os.environ.get("INTERP_MEMORY_GB"):
@@ -48,7 +49,7 @@ def usable_memory() -> float:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held."""
+    """Return the peak resident memory of this process, in bytes."""
     if sys.platform == "win32":
         import psutil
 
@@ -60,6 +61,7 @@ def peak_memory() -> int:
 
 
 def check_memory(what: str, need: float, advice: str, usable: float | None = None) -> None:
+    """Raise `Interrupted` if `need` bytes exceed `usable`, which is by default the free memory."""
     usable = usable_memory() if usable is None else usable
     if need > usable:
         raise Interrupted(
@@ -69,6 +71,6 @@ def check_memory(what: str, need: float, advice: str, usable: float | None = Non
 
 
 def check_data(what: str, numbers: int, bytes_each: int) -> None:
-    """Refuse data of so many `numbers`, each of which takes `bytes_each` while it is drawn."""
+    """Refuse data with too many `numbers`, or that can't be drawn in memory at `bytes_each`."""
     check(f"The number of {what} in the data", numbers, DATA_NUMBERS)
     check_memory("Drawing the data", numbers * bytes_each, "Lower task.examples or task.held_out.")

@@ -1,4 +1,4 @@
-"""Files that the user asks for. None may take the place of an input, or of a run's file."""
+"""Writing the files that a user asks for, without overwriting an input or a run's own file."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from interp.errors import UsageError
 from interp.storage import write_whole
 
-# These are the names in `runs/layout.py`. Many disks ignore letter case.
+# These are the names in `runs/layout.py`. Case is ignored, as it is on many disks.
 _RECORDS = ("run.json", "study.json")
 _STORED = re.compile(
     r"(run|study|outcomes)\.json|metrics\.csv|\.lock|(data|state|(step|optimiser)-\d+)\.safetensors",
@@ -20,18 +20,18 @@ _WRITTEN_BY_HAND = (".py", ".toml")
 
 
 def is_stored_name(name: str) -> bool:
-    """Whether a run or a study keeps a file of its own under this name."""
+    """Return whether a run or a study uses this name for one of its own files."""
     return bool(_STORED.fullmatch(name))
 
 
 def files_among(values: Iterable[object]) -> tuple[Path, ...]:
-    """The files that some of `values` name. Other values are passed over."""
+    """Return the real paths of those `values` that name existing files."""
     texts = (os.path.expanduser(value) for value in values if isinstance(value, str | os.PathLike))
     return tuple(_real(text) for text in texts if os.path.isfile(text))
 
 
 def is_within(path: Path, place: Path) -> bool:
-    """Whether `path` is `place` or lies in it, by whatever links or spelling."""
+    """Return whether `path` is `place` or lies inside it, following any links."""
     return any(_are_same(step, place) for step in (_real(path), *_real(path).parents))
 
 
@@ -41,16 +41,19 @@ def check_outputs(
     stores: Iterable[Path] = (),
     new_run: Path | None = None,
 ) -> None:
-    """Refuse outputs that would replace one another, an input, or a file of any run or study.
+    """Refuse outputs that would overwrite one another, an input, or a file of any run or study.
 
-    A hard link is traced to the runs in the folders `stores`. `new_run` is one about to be made.
+    Hard links to a run's files are looked for in the folders `stores`. `new_run` is the folder of a
+    run that is about to be created.
     """
-    paths, inputs, stores = [Path(path) for path in outputs if path], list(inputs), list(stores)
+    paths = [Path(path) for path in outputs if path]
+    inputs = list(inputs)
+    stores = list(stores)
     for index, path in enumerate(paths):
         if os.path.isdir(path):
             raise UsageError(f"{path} is a folder; name a file.")
         if os.path.exists(path) and not os.path.isfile(path):
-            continue  # A device or a pipe loses nothing.
+            continue  # Writing to a device or a pipe overwrites nothing.
         if os.path.isfile(path) and not os.access(path, os.W_OK):
             raise UsageError(f"{path} is read-only. Make it writable, or choose another name.")
         if any(_are_same(path, other) for other in paths[:index]):
@@ -66,6 +69,7 @@ def check_outputs(
 
 
 def write_output(path: str | Path, content: bytes | str, inputs: Iterable[Path] = ()) -> None:
+    """Write a user's output file atomically, after checking it with `check_outputs`."""
     check_outputs([path], inputs)
     write_whole(Path(path), content)
 
@@ -73,13 +77,14 @@ def write_output(path: str | Path, content: bytes | str, inputs: Iterable[Path] 
 def _is_input(path: Path, inputs: list[Path]) -> bool:
     if not os.path.isfile(path):
         return False
-    # We write neither Python nor TOML, so such a file is some task, probe or study.
+    # We write neither Python nor TOML, so such a file is a user's task, probe or study.
     return _real(path).suffix.lower() in _WRITTEN_BY_HAND or any(
         is_within(path, given) for given in inputs
     )
 
 
 def _is_stored(path: Path, stores: list[Path], new_run: Path | None) -> bool:
+    """Return whether `path` is, or is a link to, one of the files of a run or a study."""
     real = _real(path)
     if real.name.lower() in _RECORDS:
         return True

@@ -1,1 +1,1 @@
-"""Making runs of models that were trained elsewhere."""
+"""Turning models that were trained elsewhere into runs."""

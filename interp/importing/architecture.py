@@ -1,4 +1,8 @@
-"""From a state dict to a `ModelSpec`, keeping apart what is known and what is assumed."""
+"""Inferring a `ModelSpec` from a state dict, and recording the basis of each setting.
+
+A setting's basis is a short text that says where its value came from, such as "shapes", "the file's
+config" or "assumed".
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,10 @@ from interp import limits
 from interp.config import Settings
 from interp.errors import UsageError
 from interp.importing import gpt
-from interp.importing.configs import Fields, check_unused, one_config
-from interp.importing.files import Saved
+from interp.importing.configs import ConfigFields, check_unused, merge_configs
+from interp.importing.files import CheckpointFile
 from interp.importing.rotary import rotary_settings
-from interp.importing.tensors import ELSEWHERE, fitted, has_one_norm_per_block
+from interp.importing.tensors import USE_LENS_ADVICE, fitted, has_one_norm_per_block
 from interp.models.lens import to_lens
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.network import Network
@@ -26,63 +30,74 @@ from interp.models.weights import layouts
 from interp.models.weights.state_dict import Weights, precision
 
 ASSUMED = "assumed"
-"""Begins the basis of any setting that is a guess."""
+"""The basis of any guessed setting begins with this word."""
 UNDECIDED = "undecided"
 """The basis of a setting that has no default to assume. The data or the user must give it."""
-TABLES = "its rotary tables"
+ROTARY_TABLES = "its rotary tables"
 _CONFIG = "the file's config"
 
-_UNSEEN = (
+_NOT_IN_SHAPES = (
     "activation", "norm", "attention", "attn_scale", "pad_token", "readout", "eps", "parallel",
     "positions", "rotary_dim", "rotary_base", "rotary_pairs",
 )  # fmt: skip
-"""The settings that shapes don't tell. Learned positions look like shortformer's and ALiBi."""
+"""The settings that tensor shapes don't reveal.
+
+`positions` is among them, since learned positions look like shortformer's and ALiBi's.
+"""
 
 Evidence = list[tuple[str, Settings]]
-"""Settings, each group with its basis. A later group overrules an earlier one."""
+"""Groups of settings, each with its basis. A later group overrides an earlier one."""
 
 
 def infer_spec(
-    saved: Saved, tensors: Weights, given: Settings, source: object
+    saved: CheckpointFile, tensors: Weights, given: Settings, source: object
 ) -> tuple[ModelSpec, dict[str, str]]:
-    """The spec, and where each setting that shapes don't tell came from."""
-    config: Fields = {}
+    """Return the spec of a checkpoint, and the basis of each setting that shapes don't reveal.
+
+    `tensors` are the weights in our layout, and `given` the user's `model.*` settings.
+    """
+    config: ConfigFields = {}
     sizes = {} if saved.spec else _sizes(tensors, saved)
     if saved.spec:
         evidence: Evidence = [(_CONFIG, saved.spec)]
     else:
-        config = one_config(saved.configs, sizes, given)
-        stated = _stated(config, saved, tensors, given)
+        config = merge_configs(saved.configs, sizes, given)
+        stated = _stated_settings(config, saved, tensors, given)
         check_unused(saved.configs, sizes)
         guesses = [] if "kind" in sizes else _guesses(tensors, saved)
         evidence = [*guesses, (_CONFIG, stated), ("shapes", sizes)]
-        # The config has the exact base, and `weights_for` checks it against the tables.
+        # A config that agrees has the exact base, and `weights_for` checks it against the tables.
         shown = rotary_settings(tensors)
-        evidence.append((TABLES, {k: v for k, v in shown.items() if stated.get(k) in (None, v)}))
+        evidence.append(
+            (ROTARY_TABLES, {k: v for k, v in shown.items() if stated.get(k) in (None, v)})
+        )
     settings: Settings = {}
-    basis = dict.fromkeys(_UNSEEN, _CONFIG if saved.spec else ASSUMED)
+    basis = dict.fromkeys(_NOT_IN_SHAPES, _CONFIG if saved.spec else ASSUMED)
     for reason, group in [*evidence, ("--set", given)]:
         settings |= group
-        basis |= {key: reason for key in group if key in _UNSEEN}
+        basis |= {key: reason for key in group if key in _NOT_IN_SHAPES}
     if "context" not in settings:
         settings["context"] = _rotary_context(config, tensors)
     spec = ModelSpec.parse(settings, "model")
     try:
         fitted(spec, tensors, source)
     except UsageError as error:
-        raise UsageError(f"{error} {_mending(settings, saved.spec or sizes, tensors)}") from None
+        raise UsageError(
+            f"{error} {_advice_to_fit(settings, saved.spec or sizes, tensors)}"
+        ) from None
     return spec, {key: reason for key, reason in basis.items() if _matters(key, spec)}
 
 
 def check_same_config(
-    saved: Saved, tensors: Weights, spec: ModelSpec, given: Settings, source: object
+    saved: CheckpointFile, tensors: Weights, spec: ModelSpec, given: Settings, source: object
 ) -> None:
-    """A run has one architecture, so an earlier checkpoint's config must not state another."""
+    """Raise `UsageError` if an earlier checkpoint's config states another architecture than
+    `spec`."""
     stated = saved.spec
     if saved.configs and not stated:
-        config = one_config(saved.configs, _sizes(tensors, saved), given)
-        stated = _stated(config, saved, tensors, given)
-    changes = {k: v for k, v in stated.items() if k in _UNSEEN and k not in given}
+        config = merge_configs(saved.configs, _sizes(tensors, saved), given)
+        stated = _stated_settings(config, saved, tensors, given)
+    changes = {k: v for k, v in stated.items() if k in _NOT_IN_SHAPES and k not in given}
     other = spec.model_copy(update=changes)
     for key, value in changes.items():
         if _matters(key, spec) and resolved(other, key) != resolved(spec, key):
@@ -93,14 +108,14 @@ def check_same_config(
 
 
 def resolved(spec: ModelSpec, key: str) -> Any:
-    """A setting's value, with a default that depends on others worked out."""
+    """Return a setting's value, working out a default that depends on other settings."""
     return getattr(
         spec, {"attn_scale": "score_divisor", "rotary_dim": "rotary_width"}.get(key, key)
     )
 
 
-def _mending(settings: Settings, sizes: Settings, tensors: Weights) -> str:
-    """The fewest settings under which the tensors fit, as advice."""
+def _advice_to_fit(settings: Settings, sizes: Settings, tensors: Weights) -> str:
+    """Return advice that names the fewest settings under which the tensors would fit."""
     shown = {"gated": False} | sizes
     if "blocks.0.attn.W_Q" in tensors:
         shown["positions"] = "learned" if "pos_embed.W_pos" in tensors else "rotary"
@@ -112,7 +127,7 @@ def _mending(settings: Settings, sizes: Settings, tensors: Weights) -> str:
         return False
 
     if not fits(shown):
-        return ELSEWHERE
+        return USE_LENS_ADVICE
     for key in list(shown):
         if fits(fewer := {k: v for k, v in shown.items() if k != key}):
             shown = fewer
@@ -120,10 +135,12 @@ def _mending(settings: Settings, sizes: Settings, tensors: Weights) -> str:
 
 
 def as_flags(settings: Settings) -> str:
+    """Format model settings as command-line flags, such as `--set model.norm=LN`."""
     return " ".join(f"--set model.{k}={'none' if v is None else v}" for k, v in settings.items())
 
 
 def _matters(key: str, spec: ModelSpec) -> bool:
+    """Return whether the setting `key` has any effect on a model of this spec."""
     needs = {
         "activation": spec.d_mlp, "parallel": spec.d_mlp, "eps": spec.norm,
         "rotary_dim": spec.rotary_width, "rotary_base": spec.rotary_width > 2,
@@ -132,14 +149,18 @@ def _matters(key: str, spec: ModelSpec) -> bool:
     return bool(needs.get(key, True)) if spec.kind == "transformer" else key == "activation"
 
 
-def _is_native(saved: Saved) -> bool:
+def _is_native(saved: CheckpointFile) -> bool:
     return layouts.is_native(layouts.from_hooked(saved.last))
 
 
-def _stated(config: Fields, saved: Saved, tensors: Weights, given: Settings) -> Settings:
-    """What the config says, less what the model that was built from it ignored."""
+def _stated_settings(
+    config: ConfigFields, saved: CheckpointFile, tensors: Weights, given: Settings
+) -> Settings:
+    """Return the settings that the config states, except those that the saved model ignored."""
     if config and (field := why_unsupported(config, _plain_config())):
-        raise UsageError(f"The model's config has {field}, which a run can't hold. {ELSEWHERE}")
+        raise UsageError(
+            f"The model's config has {field}, which a run can't hold. {USE_LENS_ADVICE}"
+        )
     try:
         stated = settings_of(config)
     except TypeError as error:
@@ -156,10 +177,11 @@ def _stated(config: Fields, saved: Saved, tensors: Weights, given: Settings) -> 
     if config.get("positional_embedding_type") == "standard":
         stated["positions"] = "learned"
     if "ln_final.w" not in tensors and stated.get("norm") in ("LN", "RMS"):
-        # A config that was saved before its weights were folded.
+        # The config was saved before the norms' weights were folded.
         stated["norm"] += "Pre"
     if _is_native(saved) and config.get("architecture") in (None, "TransformerLensNative"):
-        # Such a model has adjacent pairs, serial blocks and scaled scores, whatever is asked.
+        # A native model ignores these fields: it always has adjacent rotary pairs, serial blocks
+        # and scaled scores.
         stated.pop("rotary_pairs", None)
         if stated.get("parallel"):
             del stated["parallel"]
@@ -170,13 +192,15 @@ def _stated(config: Fields, saved: Saved, tensors: Weights, given: Settings) -> 
 
 @cache
 def _plain_config() -> dict[str, Any]:
-    """Every field of the installed TransformerLens' config, as a model with no extras has it."""
+    """Return every field of the installed TransformerLens' config, for a plain transformer."""
     spec = ModelSpec(vocabulary=2, context=2, outputs=2, layers=1, d_model=4, d_mlp=4)
     weights = {name: torch.zeros(shape) for name, shape in spec.shapes().items()}
     return dict(vars(to_lens(Network(spec, weights)).cfg))
 
 
-def _guesses(tensors: Weights, saved: Saved) -> Evidence:
+def _guesses(tensors: Weights, saved: CheckpointFile) -> Evidence:
+    """Return guesses at the settings that shapes don't reveal, from the tensors' names and
+    values."""
     if gpt.is_gpt(saved.last):
         program, activation = gpt.usual_activation(saved.last)
         return [(f"{ASSUMED}, as in {program}", {"activation": activation, "norm": "LN"})]
@@ -200,9 +224,10 @@ def _guesses(tensors: Weights, saved: Saved) -> Evidence:
 
 
 def _norm(tensors: Weights) -> tuple[str, Settings]:
+    """Return a guess at `model.norm` from the weights, with its basis."""
     if "ln_final.w" in tensors:
         return "its weights", {"norm": "LN" if "ln_final.b" in tensors else "RMS"}
-    # Folding centres the matrices that read the stream, as training never would.
+    # Folding LayerNorm centres the matrices that read the stream, which training never does.
     reader = _needed(tensors, "blocks.0.attn.W_Q", 3).float()
     kind = torch.finfo(precision(reader))
     rounding = kind.eps * (reader.abs().mean(1) + kind.tiny) + 1e-5 * reader.abs().max()
@@ -211,7 +236,8 @@ def _norm(tensors: Weights) -> tuple[str, Settings]:
     return UNDECIDED, {"norm": None}
 
 
-def _sizes(tensors: Weights, saved: Saved) -> Settings:
+def _sizes(tensors: Weights, saved: CheckpointFile) -> Settings:
+    """Return the settings that follow from the tensors' shapes."""
     if layouts.is_two_embedding_mlp(saved.last):
         width, outputs = tensors["unembed.W_U"].shape
         inputs = {"kind": "mlp", "context": 2, "vocabulary": len(saved.last["W_x"])}
@@ -235,7 +261,10 @@ def _sizes(tensors: Weights, saved: Saved) -> Settings:
 
 
 def _rotary_context(config: Mapping[str, Any], tensors: Weights) -> int:
-    """No weight depends on it, so a longer one than we take is cut without changing any logit."""
+    """Return the context length of a model with rotary positions.
+
+    No weight depends on it, so a length above our limit is cut without changing any logit.
+    """
     lengths = [len(tensor) for name, tensor in tensors.items() if name.endswith(".rotary_sin")]
     if not (length := config.get("n_ctx") or min(lengths, default=0)):
         raise UsageError(
@@ -249,6 +278,7 @@ def _rotary_context(config: Mapping[str, Any], tensors: Weights) -> int:
 def _needed(tensors: Weights, name: str, dimensions: int) -> torch.Tensor:
     if name not in tensors or tensors[name].ndim != dimensions:
         raise UsageError(
-            f"The checkpoint has no {dimensions}-dimensional {name}, which a run needs. {ELSEWHERE}"
+            f"The checkpoint has no {dimensions}-dimensional {name}, which a run needs. "
+            + USE_LENS_ADVICE
         )
     return tensors[name]

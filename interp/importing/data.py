@@ -1,4 +1,4 @@
-"""The data that goes with a model trained elsewhere."""
+"""Building and checking the data that is stored with an imported model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.config import Settings
 from interp.errors import UsageError
-from interp.importing.readings import readout_positions
+from interp.importing.setting_search import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs.sources import opened_files, stored_task
@@ -21,14 +21,19 @@ from interp.tasks.data import Dataset
 from interp.tasks.dependencies import built_with_dependencies
 from interp.tasks.registry import make_task
 
-_SCORED = 2048
-"""Examples of each split behind a checkpoint's row of metrics."""
+_MOST_EXAMPLES_SCORED = 2048
+"""The most examples of each split that a checkpoint's metrics are computed on."""
 
 
 def task_data(
     settings: Settings, spec: ModelSpec, trained: Tensor | None, run: Path | None = None
 ) -> tuple[Settings, Settings, Task, Dataset | None]:
-    """The `task.*` settings and opened files as `run` stores them, the task, and any data."""
+    """Build the task of an import.
+
+    Return the `task.*` settings and the record of opened files, both as the folder `run` stores
+    them, then the task and its data. With no settings there is no data. `trained` holds the indices
+    of the training examples, if the checkpoint lists them.
+    """
     if not settings:
         return {"name": "imported"}, {}, Task(), None
     if "name" not in settings:
@@ -58,7 +63,8 @@ def task_data(
 def own_data(
     spec: ModelSpec, of_task: Dataset | None, examples: Table | None, pairs: Table | None
 ) -> Dataset | None:
-    """The user's examples, or the task's, with the user's pairs as the `rule` pairs."""
+    """Return a dataset of the user's examples or else the task's, with any `pairs` as `rule`
+    pairs."""
     form = Format.of(spec, of_task.readout_token if of_task else None)
     data = of_task
     if examples is not None:
@@ -85,6 +91,7 @@ def _has_several_answers(data: Dataset) -> bool:
 
 
 def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
+    """Raise `UsageError` if the model can't take the data's inputs or give its answers."""
     if data.has_vectors != (spec.input == "vectors"):
         raise UsageError(
             f"The model is read as taking {spec.input}, unlike the task; set model.input."
@@ -98,11 +105,11 @@ def check_data_fits(spec: ModelSpec, data: Dataset) -> None:
         if getattr(spec, size) < needed:
             raise UsageError(
                 f"The task needs model.{size}={needed}, and this model has {getattr(spec, size)}. "
-                + _mending(spec, data, size, needed)
+                + _advice_to_fit(spec, data, size, needed)
             )
 
 
-def _mending(spec: ModelSpec, data: Dataset, size: str, needed: int) -> str:
+def _advice_to_fit(spec: ModelSpec, data: Dataset, size: str, needed: int) -> str:
     if size == "context" and spec.rotary_width:
         return f"No weight depends on it, so an import may --set model.context={needed}."
     advice = "The weights fix that size, so check the task's settings"
@@ -112,9 +119,14 @@ def _mending(spec: ModelSpec, data: Dataset, size: str, needed: int) -> str:
 
 
 def history_row(task: Task, data: Dataset | None, network: Network) -> dict[str, float]:
+    """Return one checkpoint's row of metrics, which is empty if there is no data."""
     if data is None:
         return {}
-    # A sample from all through each split, since a user's file may be sorted.
-    splits = {name: b[:: math.ceil(len(b) / _SCORED)] for name, b in data.splits.items()}
+    # The sample is spread over each whole split, since a user's file may be sorted.
+    splits = {
+        name: b[:: math.ceil(len(b) / _MOST_EXAMPLES_SCORED)] for name, b in data.splits.items()
+    }
     sampled = replace(data, splits=splits)
-    return evaluate(task, sampled, lambda b: network.predict(b.inputs, b.positions), _SCORED)
+    return evaluate(
+        task, sampled, lambda b: network.predict(b.inputs, b.positions), _MOST_EXAMPLES_SCORED
+    )

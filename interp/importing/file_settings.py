@@ -1,4 +1,4 @@
-"""The `file.*` settings of an import, with which the user says what a checkpoint file doesn't."""
+"""The `file.*` settings of an import, which supply what a checkpoint file doesn't state."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from interp.errors import UsageError
 
 
 class FileSettings(Config):
-    """How to read a checkpoint file."""
+    """The `file.*` settings, which say how to read a checkpoint file."""
 
     steps: list[NonNegativeInt] | None = None
     """The step of each checkpoint in a file that holds a list of them, in the list's order."""
     train_loss_every: int | None = Field(default=None, ge=1)
-    """The steps between two values of the list `train_losses`, whose first is at step 0."""
+    """The number of steps between values of the list `train_losses`, which starts at step 0."""
     test_loss_every: int | None = Field(default=None, ge=1)
-    """The steps between two values of the list `test_losses`, whose first is at step 0."""
+    """The number of steps between values of the list `test_losses`, which starts at step 0."""
     ignore: list[str] = []
     """The config fields to leave out, such as `cfg.softcap`, or whole configs, such as `cfg`."""
 
@@ -32,7 +32,8 @@ class FileSettings(Config):
         return [given] if isinstance(given, int) else given
 
     def with_loss_steps(self, content: Any, path: Path) -> Any:
-        """The file's content, with each list of losses that has a spacing as a dictionary."""
+        """Return the file's content, with each list of losses whose spacing is set keyed by
+        step."""
         for split, every in (("train", self.train_loss_every), ("test", self.test_loss_every)):
             if every is None:
                 continue

@@ -1,4 +1,4 @@
-"""Checkpoint files as people save them. Nothing in them is ever run."""
+"""Reading checkpoint files in the forms that people save them, without running code in them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from interp.errors import DamagedFile, UsageError, is_out_of_memory
 from interp.importing.configs import FoundConfig, configs_in
 from interp.importing.contents import checkpoints_in
 from interp.importing.file_settings import FileSettings
-from interp.importing.losses import Logged
-from interp.importing.pickles import CONVERT, Skipped, load_plain
+from interp.importing.losses import LoggedLosses
+from interp.importing.pickles import CONVERT_ADVICE, PickledObject, load_plain
 from interp.models.weights.parametrisation import Parametrisation
 from interp.models.weights.state_dict import Weights
 from interp.runs.checkpoint_steps import Counts
@@ -26,34 +26,39 @@ from interp.text.decoding import read_text
 
 
 @dataclass
-class Saved:
-    """What one file holds."""
+class CheckpointFile:
+    """The contents of one checkpoint file: weights, configs, and anything logged with them."""
 
     series: dict[int, Weights]
+    """The weights at each step, under the file's own names."""
     counts: Counts | None
-    """What a lone model states of its step. It is None for a series, whose steps are its own."""
+    """The step and epoch that a single model states, or None if the file holds a series."""
     configs: list[FoundConfig]
     spec: dict[str, Any] = field(default_factory=dict)
-    """Our own settings, if `interp export` wrote the file."""
+    """The `model.*` settings, if `interp export` wrote the file."""
     parametrisation: Parametrisation | None = None
     """The model's own parameters, if `interp export` wrote the file."""
-    curves: dict[str, Logged] = field(default_factory=dict)
+    curves: dict[str, LoggedLosses] = field(default_factory=dict)
+    """The logged losses, as `train_loss` and `test_loss`."""
     trained: Tensor | None = None
+    """The file's `train_indices`, if it has them."""
     examples: int = 0
-    """Training and test indices together."""
+    """The number of training and test indices together."""
     has_own_config: bool = False
-    """Whether the file itself has a config. `configs` may gain those of the files beside it."""
+    """Whether the file itself has a config. `configs` may also hold those of files beside it."""
 
     @property
     def last(self) -> Weights:
+        """The weights at the last step."""
         return self.series[max(self.series)]
 
 
-def read_checkpoint(path: Path, given: FileSettings | None = None) -> Saved:
+def read_checkpoint(path: Path, given: FileSettings | None = None) -> CheckpointFile:
+    """Read a PyTorch or safetensors checkpoint, following the `file.*` settings `given`."""
     given = given or FileSettings()
     content, spec = _load(path)
     content = given.with_loss_steps(content, path)
-    saved = Saved(*checkpoints_in(content, path, given.steps), configs_in(content), spec)
+    saved = CheckpointFile(*checkpoints_in(content, path, given.steps), configs_in(content), spec)
     saved.has_own_config = bool(saved.configs)
     if spec:
         stated = spec.pop("parameters", None)
@@ -75,7 +80,7 @@ def read_checkpoint(path: Path, given: FileSettings | None = None) -> Saved:
 
 
 def read_config(path: Path) -> Any:
-    """What a file holds that has a config and no weights."""
+    """Return the contents of a config file, which is JSON or in a checkpoint's format."""
     if path.suffix.lower() != ".json":
         return _load(path)[0]
     try:
@@ -84,8 +89,8 @@ def read_config(path: Path) -> Any:
         raise DamagedFile(f"{path} is not JSON: {error}.") from error
 
 
-def _logged(losses: Any) -> Logged:
-    if isinstance(losses, Skipped):
+def _logged(losses: Any) -> LoggedLosses:
+    if isinstance(losses, PickledObject):
         raise TypeError(losses)
     if isinstance(losses, Mapping):
         return {int(step): float(loss) for step, loss in losses.items()}
@@ -93,6 +98,7 @@ def _logged(losses: Any) -> Logged:
 
 
 def _load(path: Path) -> tuple[Any, dict[str, Any]]:
+    """Return a file's contents, and the `model.*` settings if `interp export` wrote it."""
     if not path.is_file():
         raise UsageError(f"There is no file or folder {path}.")
     limits.check(f"The size of {path} in bytes", path.stat().st_size, limits.CHECKPOINT_BYTES)
@@ -104,7 +110,8 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
         if start[8:9] != b"{":
             return load_plain(path), {}
         with safe_open(path, "pt") as tensors:
-            notes, names = dict(tensors.metadata() or {}), tensors.keys()
+            notes = dict(tensors.metadata() or {})
+            names = tensors.keys()
             spec = json.loads(notes["spec"]) if notes.get("spec", "").startswith('{"') else {}
             if spec and "parameters" in notes:
                 spec["parameters"] = json.loads(notes.pop("parameters"))
@@ -114,5 +121,5 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
         if isinstance(error, UsageError) or is_out_of_memory(error):
             raise
         raise DamagedFile(
-            f"{path} is cut off, or is no checkpoint of plain tensors. {CONVERT}"
+            f"{path} is cut off, or is no checkpoint of plain tensors. {CONVERT_ADVICE}"
         ) from error

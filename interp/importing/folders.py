@@ -1,4 +1,4 @@
-"""A folder of checkpoints as a series."""
+"""Reading a folder of checkpoint files as a series, and finding the step of each."""
 
 from __future__ import annotations
 
@@ -32,13 +32,16 @@ _CONFIG = re.compile(r"(model_)?(config|cfg|args|hparams)", re.I)
 
 
 def refuse_hugging_face(source: Path) -> None:
-    """Such a folder is opened in place, unless what it holds are TransformerLens weights."""
+    """Raise `UsageError` for a Hugging Face folder, which is opened in place and not imported.
+
+    A folder that looks like one but holds TransformerLens weights is allowed.
+    """
     folder = source if source.is_dir() else source.parent
     for place in [folder, *(sorted(folder.glob("checkpoint-*")) if source.is_dir() else ())]:
         if not (source.exists() and _has_model_type(place)):
             continue
         for file in _files(place)[:1] if source.is_dir() else [source]:
-            # Hugging Face's own pickles can be large, and their names say enough.
+            # Hugging Face's own pickles can be large, so they are recognised by name alone.
             if not file.name.startswith("pytorch_model"):
                 with suppress(UsageError):
                     if not gpt.is_gpt(read_checkpoint(file).last):
@@ -57,19 +60,19 @@ def _has_model_type(folder: Path) -> bool:
 
 
 def _is_of_mingpt(config: Mapping[str, Any]) -> bool:
-    """minGPT's model config has a `model_type` too, and calls its context `block_size`."""
+    """Return whether a config is minGPT's, which has a `model_type` too but also a `block_size`."""
     return "block_size" in config and "transformers_version" not in config
 
 
 def config_files(file: Path, source: Path) -> list[Path]:
-    """The files beside a checkpoint that are named as configs, in a form that can be read."""
+    """Return the readable files beside a checkpoint that are named like configs."""
     suffixes = (".json", *_SUFFIXES)
     beside = _beside(file, source)
     return [p for p in beside if _CONFIG.fullmatch(p.stem) and p.suffix.lower() in suffixes]
 
 
 def warn_of_unread(files: Iterable[Path], source: Path, read: set[Path]) -> None:
-    """Name each JSON file beside the checkpoints that was not `read`, and each other config."""
+    """Warn of JSON files and other configs beside the checkpoints that were not `read`."""
     one_of_each_folder = {file.parent: file for file in files}.values()
     beside = sorted({path for file in one_of_each_folder for path in _beside(file, source)} - read)
     unread = {
@@ -92,8 +95,8 @@ def _beside(file: Path, source: Path) -> list[Path]:
 
 
 def numbered_files(folder: Path) -> dict[int, Path]:
-    """A folder's checkpoints by step. One that is called `init` is step 0."""
-    stated = _with_weights(_candidates(folder), folder)
+    """Return a folder's checkpoint files by step. A file with `init` in its name is step 0."""
+    stated = _counts_of_models(_candidates(folder), folder)
     relative = [path.relative_to(folder).with_suffix("").as_posix() for path in stated]
     names = dict(zip(stated, without_thousands_marks(relative), strict=True))
     if len(stated) == 1:
@@ -108,16 +111,17 @@ def numbered_files(folder: Path) -> dict[int, Path]:
     in_series = [names[path] for path in series]
     numbers = steps_of(in_series, [stated[path] for path in series], folder)
     steps = dict(zip(numbers, series, strict=True))
-    # Another file's epoch is no use if the series counts steps.
+    # Other files are placed by the unit that the series counts in, either steps or epochs.
     units = [u for u in ("step", "epoch") if [stated[path].get(u) for path in series] == numbers]
     others = [path for path in stated if path not in series]
     for path in sorted(others, key=lambda p: ("init" not in p.stem.lower(), names[p])):
         step = first_count({unit: stated[path][unit] for unit in units if unit in stated[path]})
-        _place(path, own_count(names[path], in_series) if step is None else step, steps)
+        _add_at_step(path, own_count(names[path], in_series) if step is None else step, steps)
     return dict(sorted(steps.items()))
 
 
-def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
+def _add_at_step(path: Path, step: int | None, steps: dict[int, Path]) -> None:
+    """Add `path` to `steps`, or warn that it is left out if its step is unknown or taken."""
     if step is None and "init" in path.stem.lower():
         step = 0
     if step is not None and step not in steps:
@@ -129,7 +133,10 @@ def _place(path: Path, step: int | None, steps: dict[int, Path]) -> None:
 
 
 def _candidates(folder: Path) -> list[Path]:
-    """The files in the folder, or else in its folders such as checkpoint-500."""
+    """Return the files that may be checkpoints.
+
+    If the folder has no numbered ones, those in subfolders such as `checkpoint-500` are added.
+    """
     files = _files(folder)
     if len(files) > 1 and any(re.search(r"\d", path.stem) for path in files):
         return files
@@ -142,9 +149,13 @@ def _files(folder: Path) -> list[Path]:
     return [p for p in files if not _NOT_WEIGHTS.match(p.name) and not _CONFIG.fullmatch(p.stem)]
 
 
-def _with_weights(files: list[Path], folder: Path) -> dict[Path, Counts]:
-    """What each model states of its step. Files are read one at a time, and none is kept."""
-    stated, failed = {}, {}
+def _counts_of_models(files: list[Path], folder: Path) -> dict[Path, Counts]:
+    """Return the step and epoch that each file states, for the files that hold a model.
+
+    Files are read one at a time, and their weights are not kept.
+    """
+    stated = {}
+    failed = {}
     for path in files:
         try:
             with warnings.catch_warnings():

@@ -1,7 +1,7 @@
-"""The checkpoints of nanoGPT and minGPT, whose blocks are GPT-2's.
+"""Reading the checkpoints of nanoGPT and minGPT, whose blocks are GPT-2's.
 
-Their tensors are those of `nn.Linear`, as in a TransformerLens 4 native model, so they only need
-other names. TransformerLens 3 has converters for both, but version 4 has none.
+Their tensors are those of `nn.Linear`, as in a native TransformerLens 4 model, so they only need
+renaming. TransformerLens 3 has converters for both, but version 4 has none.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import torch
 from interp.errors import UsageError
 from interp.models.weights.state_dict import Weights
 
-LANDMARKS = ("transformer.wte.weight", "transformer.ln_f.weight", "tok_emb.weight")
+MARKER_TENSORS = ("transformer.wte.weight", "transformer.ln_f.weight", "tok_emb.weight")
 """Tensor names that mark such a checkpoint. minGPT used the last one before July 2022."""
 
 PRESETS = {
@@ -39,11 +39,12 @@ _MASKS = (".attn.bias", ".attn.masked_bias", ".attn.mask")
 
 
 def is_gpt(tensors: Weights) -> bool:
-    return any(name in tensors for name in LANDMARKS)
+    """Return whether the tensors are named like those of nanoGPT, minGPT or GPT-2."""
+    return any(name in tensors for name in MARKER_TENSORS)
 
 
 def as_native(tensors: Weights) -> Weights:
-    """The same tensors under the names of a TransformerLens 4 native model."""
+    """Return the tensors under the names of a native TransformerLens 4 model."""
     native: Weights = {}
     is_transposed = _is_transposed(tensors)
     for name, tensor in tensors.items():
@@ -68,7 +69,7 @@ def as_native(tensors: Weights) -> Weights:
 
 
 def usual_activation(tensors: Weights) -> tuple[str, str]:
-    """The program that saves such tensors, and the activation that it uses."""
+    """Return the name of the program that probably saved these tensors, and its activation."""
     if "tok_emb.weight" in tensors:
         return "minGPT", "gelu"
     if _is_transposed(tensors):
@@ -79,13 +80,16 @@ def usual_activation(tensors: Weights) -> tuple[str, str]:
 
 
 def _is_transposed(tensors: Weights) -> bool:
-    """Hugging Face's GPT-2 has the same names, with each block's matrices as (input, output)."""
+    """Return whether block matrices are stored as (input, output), as in Hugging Face's GPT-2."""
     fused = tensors.get("transformer.h.0.attn.c_attn.weight")
     return fused is not None and fused.ndim == 2 and fused.shape[1] == 3 * fused.shape[0]
 
 
 def _check_mask(name: str, mask: torch.Tensor) -> None:
-    """These models attend by their stored mask, unlike a `HookedTransformer`."""
+    """Refuse a stored attention mask that isn't causal.
+
+    Unlike a `HookedTransformer`, these models really use the mask that they store.
+    """
     if mask.ndim >= 2 and not torch.equal(mask != 0, torch.ones_like(mask).tril() != 0):
         raise UsageError(f"The checkpoint's {name} is not a causal mask, which a run can't hold.")
 

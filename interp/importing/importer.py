@@ -1,4 +1,4 @@
-"""`interp import`: checkpoints from elsewhere, as an ordinary run."""
+"""`interp import`, which stores checkpoints from elsewhere as an ordinary run."""
 
 from __future__ import annotations
 
@@ -20,9 +20,8 @@ from interp.importing.architecture import (
 )
 from interp.importing.configs import configs_in, without_fields
 from interp.importing.data import check_data_fits, history_row, own_data, task_data
-from interp.importing.deciding import decide, doubt_of_accuracy, doubt_stated_settings
 from interp.importing.file_settings import FileSettings
-from interp.importing.files import Saved, read_checkpoint, read_config
+from interp.importing.files import CheckpointFile, read_checkpoint, read_config
 from interp.importing.folders import (
     config_files,
     numbered_files,
@@ -30,7 +29,12 @@ from interp.importing.folders import (
     warn_of_unread,
 )
 from interp.importing.losses import with_logged
-from interp.importing.readings import fit
+from interp.importing.open_settings import (
+    decide,
+    low_accuracy_advice,
+    warn_if_stated_settings_misfit,
+)
+from interp.importing.setting_search import fit
 from interp.importing.tensors import (
     in_our_layout,
     outside_the_model,
@@ -65,11 +69,12 @@ def import_run(
     overwrite: bool = False,
     root: layout.Folder = None,
 ) -> Run:
-    """Import a file, or a folder as a series.
+    """Import a checkpoint file, or a folder of them, as a run.
 
-    What shapes don't tell is listed in the run's `record["assumptions"]`. With a `task` or `data`,
-    other readings are tried, and one that is clearly right is used. A setting that has no default,
-    such as the activation, is asked for unless the config, the tensors or the data decide it.
+    Settings that the tensors' shapes don't reveal are listed in the run's `record["assumptions"]`.
+    With a `task` or `data`, other values of them are tried, and any that fit clearly better are
+    used. A setting that has no default, such as the activation, is asked for unless the config, the
+    tensors or the data decide it.
 
     Args:
         source: A checkpoint file, or a folder of them with steps in them or in their names.
@@ -83,7 +88,8 @@ def import_run(
         overwrite: Whether to replace a run of that name.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
-    source, path = Path(source).expanduser(), layout.place_for(name, root)
+    source = Path(source).expanduser()
+    path = layout.place_for(name, root)
     refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
     given = _import_settings(settings or {}, task)
     reading = FileSettings.parse(given["file"], "file")
@@ -156,6 +162,7 @@ def import_run(
 
 
 def _import_settings(settings: Mapping[str, Any], task: str | type[Task] | None) -> Settings:
+    """Return the user's settings in the groups `model`, `task` and `file`, refusing any other."""
     groups = ("model", "task", "file")
     named = {"task.name": with_task_names(task)} if task else {}
     given = merged({group: {} for group in groups}, settings, named)
@@ -165,26 +172,31 @@ def _import_settings(settings: Mapping[str, Any], task: str | type[Task] | None)
     return given
 
 
-def _read(file: Path, source: Path, reading: FileSettings, is_last: bool = True) -> Saved:
+def _read(file: Path, source: Path, reading: FileSettings, is_last: bool = True) -> CheckpointFile:
+    """Read a checkpoint file with any configs beside it, without the fields in `file.ignore`."""
     # Only the last file's losses are used, so an earlier one need not hold any.
     saved = read_checkpoint(file, reading if is_last else None)
     if _reads_beside(saved, source):
         for path in config_files(file, source):
             found = configs_in(read_config(path), path.stem)
-            saved.configs += [replace(one, may_be_anothers=not source.is_dir()) for one in found]
+            saved.configs += [replace(one, may_be_unrelated=not source.is_dir()) for one in found]
     saved.configs = without_fields(saved.configs, reading.ignore)
     return saved
 
 
-def _reads_beside(saved: Saved, source: Path) -> bool:
-    """Beside a lone file that has a config of its own, another config may be another model's."""
+def _reads_beside(saved: CheckpointFile, source: Path) -> bool:
+    """Return whether to read the config files beside a checkpoint.
+
+    If a single file has its own config, those beside it may belong to another model.
+    """
     return not saved.spec and (source.is_dir() or not saved.has_own_config)
 
 
-def _stated_heads(saved: Saved, given: Settings) -> int | None:
-    # nanoGPT also saves its command line, whose sizes don't hold in a resumed training.
+def _stated_heads(saved: CheckpointFile, given: Settings) -> int | None:
+    """Return the number of heads, if the user gives it or the configs agree on it."""
+    # nanoGPT also saves its command line, whose sizes are wrong after training was resumed.
     configs = [config for config in saved.configs if config.key == "model_args"] or saved.configs
-    # A config of another depth is another model's, such as a teacher's.
+    # A config with a different number of layers belongs to another model, such as a teacher.
     blocks = {found[1] for name in saved.last if (found := _BLOCK.match(name))}
     configs = [c for c in configs if c.fields.get("n_layers") in (None, len(blocks))]
     stated = {c.fields["n_heads"] for c in configs if type(c.fields.get("n_heads")) is int}
@@ -204,9 +216,12 @@ def _warn_of_unchecked(assumptions: list[Settings]) -> None:
 
 
 def _checkpoints(
-    files: dict[int, Path], last: Saved, source: Path, reading: FileSettings
-) -> Iterator[tuple[int, Weights, Path, Saved]]:
-    """One file at a time, so that a long series needs no more memory than a short one."""
+    files: dict[int, Path], last: CheckpointFile, source: Path, reading: FileSettings
+) -> Iterator[tuple[int, Weights, Path, CheckpointFile]]:
+    """Yield each checkpoint's step, weights, path and file contents.
+
+    Files are read one at a time, so a long series needs no more memory than a short one.
+    """
     for step, file in files.items():
         saved = last if step == max(files) else _read(file, source, reading, is_last=False)
         series = saved.series
@@ -221,8 +236,11 @@ def _checkpoints(
             yield inner_step, tensors, file, saved
 
 
-def _modulus(saved: Saved, vocabulary: int) -> int | None:
-    """The grokking demo's file names no task, but its split and vocabulary give the modulus."""
+def _modulus(saved: CheckpointFile, vocabulary: int) -> int | None:
+    """Infer the modulus of the grokking demo's file, which names no task, or return None.
+
+    The modulus follows from the size of its split and its vocabulary.
+    """
     order = math.isqrt(saved.examples)
     return order if order * order == saved.examples and vocabulary == order + 1 else None
 
@@ -235,14 +253,14 @@ def _shown(network: Network, key: str) -> str:
 
 
 def _checked_fit(network: Network, data: Dataset, basis: dict[str, str]) -> Settings:
-    """The model's accuracy and loss on the data, with a warning if they speak against it."""
+    """Return the model's accuracy and loss on the data, with a warning if they look too poor."""
     batch = data.splits[data.goal][:20_000]
     measured = fit(network, batch)
     figures = {"accuracy": measured.accuracy, "loss": measured.loss}
     if batch.has_several_answers:
         figures["token_accuracy"] = measured.token_accuracy
-    if measured.accuracy == 1 or doubt_stated_settings(network, data, basis):
+    if measured.accuracy == 1 or warn_if_stated_settings_misfit(network, data, basis):
         return figures
-    if doubt := doubt_of_accuracy(measured.accuracy, data):
+    if doubt := low_accuracy_advice(measured.accuracy, data):
         warn(doubt)
     return figures

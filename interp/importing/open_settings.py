@@ -1,4 +1,4 @@
-"""The settings that a checkpoint leaves open. The data decides them, or the user is asked."""
+"""Settling the settings that a checkpoint leaves open, from the data or by asking the user."""
 
 from __future__ import annotations
 
@@ -7,8 +7,13 @@ from typing import Any
 
 from interp.config import Settings
 from interp.errors import UsageError, warn
-from interp.importing.architecture import ASSUMED, TABLES, UNDECIDED, as_flags
-from interp.importing.readings import LEARNED, Readings, compare_readings, only_value_that_fits
+from interp.importing.architecture import ASSUMED, ROTARY_TABLES, UNDECIDED, as_flags
+from interp.importing.setting_search import (
+    LEARNED,
+    SettingSearchResult,
+    only_value_that_fits,
+    search_settings,
+)
 from interp.models.network import Network
 from interp.tasks.data import Dataset
 
@@ -16,35 +21,38 @@ _VALUES: dict[str, list[Any]] = {
     "activation": ["relu", "gelu", "silu"],
     "norm": [None, "LNPre", "RMSPre"],
 }
-"""What an undecided setting may be. No data tells `gelu_new` from `gelu`."""
+"""The candidates for each undecided setting. No data can tell `gelu_new` from `gelu`."""
 
 
 @dataclass
-class Decisions:
+class InferredSettings:
+    """What the data shows about the settings that a checkpoint leaves open."""
+
     found: Settings = field(default_factory=dict)
-    """The settings that the data decides."""
+    """The settings that the data decides, with their values."""
     ties: Settings = field(default_factory=dict)
-    """For an assumed setting, another value that fits the data as well."""
+    """For each assumed setting that has one, another value that fits the data equally well."""
 
 
-def decide(network: Network, data: Dataset | None, basis: dict[str, str]) -> Decisions:
-    """Let the data decide the settings that are assumed or undecided, or ask the user for them.
+def decide(network: Network, data: Dataset | None, basis: dict[str, str]) -> InferredSettings:
+    """Decide the assumed and undecided settings by which values fit the data best.
 
-    `basis` says where each setting came from.
+    `basis` says where each setting came from. If the data can't decide a setting that needs
+    deciding, a `UsageError` asks the user for it.
     """
     undecided = [key for key, source in basis.items() if source == UNDECIDED]
     if data is None:
         if undecided:
             raise _question(undecided, "Neither the checkpoint's config nor its tensors show")
-        return Decisions()
+        return InferredSettings()
     batch = data.splits[data.goal]
     assumed = [key for key, source in basis.items() if source.startswith(ASSUMED)]
-    readings = compare_readings(network, batch, open_settings=[*assumed, *undecided])
+    readings = search_settings(network, batch, open_settings=[*assumed, *undecided])
     if readings.changes and readings.best.token_accuracy < LEARNED:
-        # The fault may lie in a stated setting, which `doubt_stated_settings` then names.
+        # The poor fit may be due to a stated setting, which a later warning then names.
         stated_too = _with_stated_settings(network, data, basis)
         if not undecided and stated_too.best.token_accuracy >= LEARNED:
-            return Decisions()
+            return InferredSettings()
     if readings.changes:
         _refuse_if_unclear(readings, undecided)
     found = dict(readings.changes)
@@ -53,28 +61,34 @@ def decide(network: Network, data: Dataset | None, basis: dict[str, str]) -> Dec
             found |= fitting
         else:
             lack = "Neither the checkpoint's config, its tensors nor the data show"
-            raise _question([key], lack, doubt_of_accuracy(readings.best.accuracy, data))
+            raise _question([key], lack, low_accuracy_advice(readings.best.accuracy, data))
     if readings.changes:
-        warn(f"{_better(readings)} It is the one imported: {as_flags(found)}")
-    return Decisions(found, {} if readings.changes else readings.ties)
+        warn(f"{_describe_improvement(readings)} It is the one imported: {as_flags(found)}")
+    return InferredSettings(found, {} if readings.changes else readings.ties)
 
 
-def doubt_stated_settings(network: Network, data: Dataset, basis: dict[str, str]) -> bool:
-    """Warn if the data speaks against the config or against --set, which are followed even so."""
+def warn_if_stated_settings_misfit(network: Network, data: Dataset, basis: dict[str, str]) -> bool:
+    """Warn if other settings fit the data better than the config's or the user's, which are kept.
+
+    Return whether there was a warning.
+    """
     readings = _with_stated_settings(network, data, basis)
     if readings.changes:
         flags = as_flags(readings.changes)
-        warn(f"{_better(readings)} To use it, import again with --overwrite {flags}")
+        warn(f"{_describe_improvement(readings)} To use it, import again with --overwrite {flags}")
     return bool(readings.changes)
 
 
-def _with_stated_settings(network: Network, data: Dataset, basis: dict[str, str]) -> Readings:
-    changeable = [key for key, source in basis.items() if source != TABLES]
-    return compare_readings(network, data.splits[data.goal], open_settings=changeable)
+def _with_stated_settings(
+    network: Network, data: Dataset, basis: dict[str, str]
+) -> SettingSearchResult:
+    """Search over the stated settings too, except those that the rotary tables fix."""
+    changeable = [key for key, source in basis.items() if source != ROTARY_TABLES]
+    return search_settings(network, data.splits[data.goal], open_settings=changeable)
 
 
-def doubt_of_accuracy(accuracy: float, data: Dataset) -> str:
-    """What to check if the accuracy is low, and otherwise nothing."""
+def low_accuracy_advice(accuracy: float, data: Dataset) -> str:
+    """Return advice on what to check if the accuracy is low, and otherwise an empty string."""
     if data.is_regression or accuracy >= LEARNED:
         return ""
     advice = "If you expect more, check the assumptions and the data."
@@ -83,7 +97,8 @@ def doubt_of_accuracy(accuracy: float, data: Dataset) -> str:
     return f"Accuracy is only {accuracy:.1%}. {advice}"
 
 
-def _refuse_if_unclear(readings: Readings, undecided: list[str]) -> None:
+def _refuse_if_unclear(readings: SettingSearchResult, undecided: list[str]) -> None:
+    """Raise `UsageError` unless the best settings fit the data well and have no rival."""
     rivals = {key: value for key, value in readings.rivals.items() if key not in undecided}
     if rivals:
         key, value = next(iter(rivals.items()))
@@ -93,13 +108,15 @@ def _refuse_if_unclear(readings: Readings, undecided: list[str]) -> None:
     else:
         return
     raise UsageError(
-        f"{_better(readings)} {doubt} Give these settings yourself, with these values or others: "
-        + as_flags(readings.changes)
+        f"{_describe_improvement(readings)} {doubt} Give these settings yourself, with these "
+        f"values or others: {as_flags(readings.changes)}"
     )
 
 
-def _better(readings: Readings) -> str:
-    best, present = readings.best, readings.present
+def _describe_improvement(readings: SettingSearchResult) -> str:
+    """Return a sentence that compares the best fit with the current one."""
+    best = readings.best
+    present = readings.present
     return (
         f"Another reading does better: accuracy {best.accuracy:.1%} and loss {best.loss:.3g}, "
         f"against {present.accuracy:.1%} and {present.loss:.3g}."
@@ -107,6 +124,7 @@ def _better(readings: Readings) -> str:
 
 
 def _question(keys: list[str], lack: str, doubt: str = "") -> UsageError:
+    """Return the error that asks the user for the settings `keys`."""
     values = {"activation": "relu, gelu, gelu_new or silu", "norm": "none, LNPre or RMSPre"}
     settings = " and ".join(f"model.{key}" for key in keys)
     flags = " and ".join(f"--set model.{key}=VALUE ({values[key]})" for key in keys)

@@ -1,7 +1,7 @@
-"""A `torch.save` file as plain data. Nothing in it is ever run.
+"""Loading a `torch.save` file as plain data, without running any code in it.
 
 PyTorch's restricted unpickler does all the reading. For each class or function that it doesn't
-know, it is given a stand-in that only remembers what the file says the object held.
+know, it is given a stand-in that only records the object's attributes.
 """
 
 from __future__ import annotations
@@ -21,16 +21,16 @@ import torch
 
 from interp.errors import UsageError
 
-CONVERT = "If you trust it, load it yourself and save model.state_dict() with torch.save."
+CONVERT_ADVICE = "If you trust it, load it yourself and save model.state_dict() with torch.save."
 _MOST_LATE_NAMES = 50
 _PLAIN_TYPES = tuple(type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS")
 
 
-class Skipped(dict[Any, Any]):
-    """In place of an object that was not built: its attributes and items, as data."""
+class PickledObject(dict[Any, Any]):
+    """A stand-in for a pickled object that was not built, with its attributes and items as data."""
 
     name: str
-    """Its class, or the function that would have made it."""
+    """The name of the object's class, or of the function that would have made it."""
 
     def __repr__(self) -> str:
         return f"a pickled {self.name}"
@@ -40,7 +40,10 @@ class Skipped(dict[Any, Any]):
 
 
 class _Array(np.ndarray):
-    """It stays empty unless it holds numbers or text, since NumPy takes objects as addresses."""
+    """An unpickled array, which stays empty unless it holds numbers or text.
+
+    NumPy would treat the bytes of an object array as memory addresses.
+    """
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state[2], _PLAIN_TYPES):
@@ -48,11 +51,12 @@ class _Array(np.ndarray):
 
 
 def load_plain(path: Path) -> Any:
-    """The file's tensors, containers and numbers, with a `Skipped` for every other object."""
+    """Load a file's tensors, containers and numbers, with a `PickledObject` for anything else."""
     is_zip = zipfile.is_zipfile(path)
     try:
         names = set(torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else ())
-        # Files from before PyTorch 1.6 can't be listed, so their classes are learned one by one.
+        # The classes in a file from before PyTorch 1.6 can't be listed, so each is learned from the
+        # error that it causes.
         for _ in range(_MOST_LATE_NAMES):
             try:
                 return _load(path, names)
@@ -64,35 +68,37 @@ def load_plain(path: Path) -> Any:
     except pickle.UnpicklingError as error:
         if code := re.search(r"GLOBAL (\S+)", str(error)):
             raise UsageError(
-                f"{path} holds pickled code ({code[1]}), which is never run. {CONVERT}"
+                f"{path} holds pickled code ({code[1]}), which is never run. {CONVERT_ADVICE}"
             ) from None
         if re.search("Can only (append|extend)", str(error)):
             raise UsageError(
-                f"{path} holds a list of a class of its own, which can't be skipped. {CONVERT}"
+                f"{path} holds a list of a class of its own, which can't be skipped. "
+                + CONVERT_ADVICE
             ) from None
         if is_zip and f"Unsupported operand {pickle.FRAME[0]}" in str(error):
             raise UsageError(
                 f"{path} was saved with a pickle_protocol above 3, which PyTorch can't read "
-                f"without running code. {CONVERT}"
+                f"without running code. {CONVERT_ADVICE}"
             ) from None
         raise
 
 
 def _load(path: Path, names: set[str]) -> Any:
-    # The unpickler sets items only on exact built-in types, and a Counter takes attributes too.
+    # The unpickler sets items only on exact built-in types. Of those, Counter also has attributes.
     try:
         return _load_into(Counter, path, names)
     except TypeError:
-        # A Counter can't stand for a key, such as an enum's member or a path.
-        return _load_into(Skipped, path, names)
+        # A Counter is unhashable, so it can't stand in for a key such as an enum member or a path.
+        return _load_into(PickledObject, path, names)
 
 
 def _load_into(kind: type, path: Path, names: set[str]) -> Any:
+    """Unpickle a file with an instance of `kind` standing in for each of the classes `names`."""
     shells: list[Any] = []
     other = _stand_in("object", kind, shells)
     builders = {name: _stand_in(name, kind, shells) for name in names} | _plain_builders(other)
-    # A file can't call what has no dot in its name here, and can only set its state.
-    builders |= {"other": other, "array": _Array, "skipped": Skipped}
+    # A pickle can't call a builder whose name has no dot. It can only set such an object's state.
+    builders |= {"other": other, "array": _Array, "skipped": PickledObject}
     allowed: list[Any] = [*_PLAIN_TYPES, *((builder, name) for name, builder in builders.items())]
     with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -100,14 +106,18 @@ def _load_into(kind: type, path: Path, names: set[str]) -> Any:
             content = torch.load(file, map_location="cpu", weights_only=True)
     for shell in shells:
         del shell.__setstate__
-        shell.__class__ = Skipped
+        shell.__class__ = PickledObject
     return content
 
 
 def _stand_in(name: str, kind: type, shells: list[Any]) -> type:
+    """Return a class called `name` whose constructor makes an empty `kind`, and adds it to
+    `shells`."""
+
     def make(cls: type, *arguments: Any) -> Any:
         shell = kind()
-        shell.name, shell.__setstate__ = name, partial(_keep_state, shell)
+        shell.name = name
+        shell.__setstate__ = partial(_keep_state, shell)
         shells.append(shell)
         return shell
 
@@ -115,14 +125,17 @@ def _stand_in(name: str, kind: type, shells: list[Any]) -> type:
 
 
 def _keep_state(shell: dict[Any, Any], state: Any) -> None:
-    """A class with slots gives two dictionaries, and one with `__getstate__` anything at all."""
+    """Store an object's pickled state in its stand-in.
+
+    A class with slots gives two dictionaries, and one with `__getstate__` may give anything.
+    """
     for part in state if isinstance(state, tuple) else [state]:
         if isinstance(part, Mapping):
             dict.update(shell, part)
 
 
 def _plain_builders(other: type) -> dict[str, Callable[..., Any]]:
-    """NumPy's numbers and arrays, and the containers that a plain one can replace."""
+    """Return safe builders for NumPy's numbers and arrays, and for some standard containers."""
 
     def dtype(code: Any, *flags: Any) -> Any:
         return np.dtype(code, copy=True) if isinstance(np.dtype(code), _PLAIN_TYPES) else other()

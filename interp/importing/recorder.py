@@ -25,9 +25,10 @@ from interp.tasks.seeds import check_seed, stream
 
 
 class Recorder:
-    """Saves a run from your own training loop: call `save` now and then.
+    """Saves checkpoints from your own training loop as a run. Call `save` at each one.
 
-    With a `task`, train on `dataset`, and its metrics are logged too.
+    If you give a `task`, train on the recorder's `dataset`. The task's metrics are then logged at
+    each checkpoint.
 
     Args:
         name: The new run's name.
@@ -49,14 +50,17 @@ class Recorder:
         overwrite: bool = False,
         root: layout.Folder = None,
     ) -> None:
-        self.path, self._overwrite = layout.place_for(name, root), overwrite
+        self.path = layout.place_for(name, root)
+        self._overwrite = overwrite
         refuse_existing(self.path, overwrite)
         given = merged({"task": {}}, settings or {})
         if stray := set(given) - {"task"}:
             raise UsageError(f"A Recorder takes only task.* settings, not {min(stray)}.")
         self.dataset: Dataset | None = None
-        self._task, self._config = Task(), {"name": "recorded"}
-        self._files, rng = Dependencies(), stream("task", check_seed(seed))
+        self._task = Task()
+        self._config = {"name": "recorded"}
+        self._files = Dependencies()
+        rng = stream("task", check_seed(seed))
         if task:
             task_name, self._task = make_task(given["task"] | {"name": with_task_names(task)})
             self.dataset, self._files = built_with_dependencies(
@@ -64,7 +68,8 @@ class Recorder:
             )
             config = {"name": task_name} | self._task.model_dump(mode="json")
             self._config = stored_task(config, self._files.settings, self.path)
-        self._seed, self._history = seed, list[dict[str, float]]()
+        self._seed = seed
+        self._history: list[dict[str, float]] = []
         self._writer: RunWriter | None = None
         self._spec: ModelSpec | None = None
 
@@ -72,8 +77,8 @@ class Recorder:
     def save(self, step: int, model: torch.nn.Module, **metrics: float) -> None:
         """Add a checkpoint of a TransformerLens model, and any numbers of your own.
 
-        The weights are stored in float32, once our forward pass is seen to give the model's logits
-        on inputs as long as the task's, or with no task as long as the model's context.
+        The weights are stored in float32. First, our forward pass is checked against the model's
+        logits, on inputs as long as the task's, or with no task as long as the model's context.
 
         Args:
             step: The checkpoint's step. Each is greater than the one before.
@@ -106,7 +111,8 @@ class Recorder:
             record |= network.parametrisation.as_record()
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
-            self._writer, self._spec = RunWriter(self.path, started.record), network.spec
+            self._writer = RunWriter(self.path, started.record)
+            self._spec = network.spec
         row = history_row(self._task, self.dataset, network) | {
             k: float(v) for k, v in metrics.items()
         }
@@ -118,4 +124,5 @@ class Recorder:
 
     @property
     def run(self) -> Run:
+        """The run that has been recorded so far."""
         return Run(self.path)

@@ -1,4 +1,4 @@
-"""What a `HookedTransformer`'s tables of sines and cosines say of its rotary positions."""
+"""Inferring the rotary settings from a `HookedTransformer`'s stored sines and cosines."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _SIN, _COS = ".rotary_sin", ".rotary_cos"
 
 
 def rotary_settings(tensors: Weights) -> Settings:
-    """The `model.*` settings that the tables show, if there are any tables."""
+    """Return the `model.*` settings that the rotary tables imply, or nothing if there are none."""
     tables = next(iter(_tables(tensors).values()), None)
     if tables is None:
         return {}
     length, width = tables.shape[1:]
     settings: Settings = {"positions": "rotary", "rotary_dim": width}
-    # A lone pair turns by the position itself, whatever the base and the pairing.
+    # A single pair is rotated by the position itself, whatever the base and the pairing.
     if width == 2 or length == 1:
         return settings
     is_adjacent = torch.equal(tables[..., 0::2], tables[..., 1::2])
@@ -38,7 +38,8 @@ def rotary_settings(tensors: Weights) -> Settings:
 
 
 def check_rotary_tables(spec: ModelSpec, tensors: Weights, source: object) -> None:
-    """The model computed with its tables, so settings that give other tables are wrong."""
+    """Raise `UsageError` unless `spec` reproduces the stored tables, which the model really
+    used."""
     for layer, tables in _tables(tensors).items():
         if tables.shape[2] == spec.rotary_width:
             is_adjacent = spec.rotary_pairs == "adjacent"
@@ -54,7 +55,7 @@ def check_rotary_tables(spec: ModelSpec, tensors: Weights, source: object) -> No
 
 
 def _tables(tensors: Weights) -> dict[str, Tensor]:
-    """Each attention layer's sines and cosines, as (2, position, dimension)."""
+    """Return each attention layer's sines and cosines, as (2, position, dimension)."""
     tables = {}
     for layer in (name.removesuffix(_SIN) for name in tensors if name.endswith(_SIN)):
         sin, cos = tensors[layer + _SIN], tensors.get(layer + _COS, torch.empty(0))
@@ -68,10 +69,16 @@ def _tables(tensors: Weights) -> dict[str, Tensor]:
 
 
 def _likely_bases(tables: Tensor) -> list[float]:
-    """From a column for each pair. The roundest come first, as half precision hides most digits."""
-    angles, (length, pairs) = torch.atan2(*tables.double()).nan_to_num(), tables.shape[1:]
-    # The last position shows a speed best, once the slower pair has told its whole turns.
-    speed, estimates = float(angles[1, -1]), []
+    """Estimate the rotary base from tables with one column per pair, and return the candidates.
+
+    The roundest come first, since half precision hides most digits.
+    """
+    angles = torch.atan2(*tables.double()).nan_to_num()
+    (length, pairs) = tables.shape[1:]
+    # The last position gives a pair's frequency most precisely. Its number of whole turns is
+    # predicted from the next slower pair.
+    speed = float(angles[1, -1])
+    estimates = []
     for pair in range(pairs - 1, 0, -1):
         expected = speed * (length - 1)
         angle = expected + math.remainder(angles[-1, pair] - expected, math.tau)
@@ -88,7 +95,7 @@ def _likely_bases(tables: Tensor) -> list[float]:
 
 
 def _agree(tables: Tensor, ours: Tensor) -> bool:
-    """To within the rounding of the narrowest type that the tables have passed through."""
+    """Return whether the tables are equal, up to the rounding of their narrowest precision."""
     kind = precision(tables)
     # An angle is computed in float32, so its error grows with the position.
     drift = 5e-7 * torch.arange(1, tables.shape[1] + 1)[:, None]

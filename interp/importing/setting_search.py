@@ -1,4 +1,8 @@
-"""Trying other readings of the same weights on the user's data, so that a wrong one is noticed."""
+"""Searching for the settings under which imported weights fit the user's data best.
+
+The same weights compute different functions under different settings, such as the activation or the
+attention mask. Each such choice is called a reading of the weights.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +24,17 @@ from interp.tasks.scoring import accuracy, loss, token_accuracy
 
 _EXAMPLES = 512
 _FEWEST_FOR_LOSS = 30
-"""On fewer examples, some wrong reading often halves the loss by luck."""
+"""The fewest examples on which a lower loss counts as evidence.
+
+On fewer, some wrong reading often halves the loss by luck.
+"""
 LEARNED = 0.9
-"""The share of right answers from which a good fit shows that a reading is the model's own."""
+"""The accuracy from which a good fit shows that a reading is the model's true one."""
 _CLEARLY_HIGHER = 1.5
-"""A factor between two losses. By luck, a wrong activation may give a slightly lower loss."""
+"""The factor by which two losses must differ.
+
+A wrong activation may give a slightly lower loss by luck.
+"""
 _ROUNDS = 3
 _JOINT = (
     ("readout", "attention", "pad_token"),
@@ -33,34 +43,45 @@ _JOINT = (
     ("parallel", "activation"),
     ("rotary_dim", "rotary_pairs", "rotary_base"),
 )
-"""Settings that can each hide another's gain, and so are first tried together."""
+"""Groups of settings that are first searched together, since one wrong value hides another's
+gain."""
 
 
 @dataclass(frozen=True)
-class Fit:
+class DataFit:
+    """How well one reading of the weights fits a batch."""
+
     accuracy: float
     loss: float
     token_accuracy: float
-    """The share of answers that are right, which shows a gain before any example is all right."""
+    """The share of single answers that are right.
+
+    With several answers per example, it shows a gain before any example is wholly right.
+    """
 
     scores: Tensor
-    """That share for each example."""
+    """The share of right answers in each example."""
     spread: float
-    """How far apart the logits are. A reading that only widens them is surer, and no better."""
+    """The mean standard deviation of the logits.
+
+    A reading that only increases it is more confident, and no better.
+    """
     losses_at: Callable[[float], Tensor]
-    """Each example's loss once the logits are scaled to some spread."""
+    """A function that gives each example's loss with the logits rescaled to a given spread."""
 
     @property
     def rank(self) -> tuple[float, float]:
+        """A sort key under which better fits are greater."""
         return self.token_accuracy, -self.loss
 
-    def is_more_accurate(self, other: Fit) -> bool:
-        """For right and wrong answers, this is McNemar's test at three standard errors."""
+    def is_more_accurate(self, other: DataFit) -> bool:
+        """Return whether this fit has more right answers, by McNemar's test at three standard
+        errors."""
         gains = self.scores - other.scores
         return bool(gains.sum() > 3 * gains.norm())
 
-    def beats(self, other: Fit) -> bool:
-        """By more than chance would give, and not just by being surer."""
+    def beats(self, other: DataFit) -> bool:
+        """Return whether this fit is better by more than chance, and not only more confident."""
         gains = self.scores - other.scores
         if self.is_more_accurate(other):
             return self.loss < other.loss
@@ -68,8 +89,9 @@ class Fit:
         is_closer = max(self.loss, rescaled) < 0.5 * other.loss - 1e-4
         return bool(gains.sum() >= 0) and is_closer and len(gains) >= _FEWEST_FOR_LOSS
 
-    def rules_out(self, other: Fit) -> bool:
-        """Whether it beats the other, or has learned the task and is clearly closer to it."""
+    def rules_out(self, other: DataFit) -> bool:
+        """Return whether this fit beats `other`, or has learned the task and is clearly closer to
+        it."""
         if self.beats(other) or (self.token_accuracy >= LEARNED and self.is_more_accurate(other)):
             return True
         ours, theirs = (one.losses_at(self.spread).double() for one in (self, other))
@@ -78,23 +100,29 @@ class Fit:
         is_as_right = self.token_accuracy >= max(LEARNED, other.token_accuracy)
         return bool(is_clear) and is_as_right and self.loss < other.loss
 
-    def ties(self, other: Fit) -> bool:
+    def ties(self, other: DataFit) -> bool:
         return abs(self.token_accuracy - other.token_accuracy) <= 0.005
 
 
 @dataclass(frozen=True)
-class Readings:
-    present: Fit
+class SettingSearchResult:
+    """The result of searching over readings: the `present` fit, and the `best` one found."""
+
+    present: DataFit
     ties: Settings
-    """Single changes that fit as well as the present reading."""
+    """Changes of a single setting that fit as well as the present reading."""
     changes: Settings
-    """Those that fit best. Without any one of them, the fit is clearly worse."""
-    best: Fit
+    """The changes of settings that give the best fit.
+
+    Without any one of them it is clearly worse.
+    """
+    best: DataFit
     rivals: Settings
-    """Other values that would do as well in those changes."""
+    """For the settings in `changes`, other values that would do as well."""
 
 
-def fit(network: Network, batch: Batch) -> Fit:
+def fit(network: Network, batch: Batch) -> DataFit:
+    """Measure how well `network` fits `batch`."""
     logits = network.predict(batch.inputs, batch.positions)
     scores = token_accuracy(logits, batch)
     # A regression has one output, whose scale is part of its answer.
@@ -104,12 +132,13 @@ def fit(network: Network, batch: Batch) -> Fit:
         return loss(logits * (other / spread if spread else 1), batch)
 
     right = float(accuracy(logits, batch).mean())
-    return Fit(
+    return DataFit(
         right, float(losses_at(spread).mean()), float(scores.mean()), scores, spread, losses_at
     )
 
 
 def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
+    """Return the position at which each input's answer is read, according to `spec.readout`."""
     ends = last_positions(inputs)
     if spec.readout == "before-padding":
         return (~is_padding(spec, inputs) * torch.arange(inputs.shape[1])).amax(1)
@@ -123,7 +152,7 @@ def readout_positions(spec: ModelSpec, inputs: Tensor) -> Tensor:
 def only_value_that_fits(
     network: Network, batch: Batch, changes: Settings, key: str, values: list[Any]
 ) -> Settings:
-    """The setting with that one of its `values` which rules out all others, if one does."""
+    """Return `{key: value}` for the one of `values` that rules out all the others, or else `{}`."""
     batch = _sample(batch)
     fits = [_fit_with(network, batch, changes | {key: value}) for value in values]
     for value, own in zip(values, fits, strict=True):
@@ -136,7 +165,8 @@ def _sample(batch: Batch) -> Batch:
     return batch[torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))[:_EXAMPLES]]
 
 
-def _fit_with(network: Network, batch: Batch, changes: Settings) -> Fit:
+def _fit_with(network: Network, batch: Batch, changes: Settings) -> DataFit:
+    """Measure the fit with `changes` made to the network's settings."""
     spec = network.spec.model_copy(update=changes)
     if _follows_readout(network.spec, batch):
         batch = replace(batch, positions=readout_positions(spec, batch.inputs)[:, None])
@@ -144,14 +174,17 @@ def _fit_with(network: Network, batch: Batch, changes: Settings) -> Fit:
 
 
 def _follows_readout(spec: ModelSpec, batch: Batch) -> bool:
-    """Whether the examples are scored where the model answers, and not where their rows say."""
+    """Return whether the examples are scored at `spec.readout`, and not at their own positions."""
     return torch.equal(batch.positions, readout_positions(spec, batch.inputs)[:, None])
 
 
-def compare_readings(
+def search_settings(
     network: Network, batch: Batch, open_settings: Collection[str] | None = None
-) -> Readings:
-    """Only the `open_settings` are changed, and by default all."""
+) -> SettingSearchResult:
+    """Try other values of the network's settings on `batch`, and return the best reading found.
+
+    Only the `open_settings` are changed; by default all are.
+    """
     spec = network.spec
     batch = _sample(batch)
     choices = _choices(spec, batch)
@@ -159,11 +192,12 @@ def compare_readings(
         choices = {key: values for key, values in choices.items() if key in open_settings}
     tried = partial(_fit_with, network, batch)
     present = tried({})
-    changes = _supported(_best_changes(spec, choices, tried), tried)
+    changes = _needed_changes(_best_changes(spec, choices, tried), tried)
     best = tried(changes)
     # Near chance, some one of so many readings gains a little by luck.
     if best.token_accuracy < min(LEARNED, present.token_accuracy + 0.05):
-        changes, best = {}, present
+        changes = {}
+        best = present
     others = [(key, value) for key, values in choices.items() for value in values[::-1]]
     ties = {k: v for k, v in others if tried({k: v}).ties(present)}
     rivals = {
@@ -171,13 +205,13 @@ def compare_readings(
         for k, v in others
         if changes.get(k, v) != v and not best.rules_out(tried(changes | {k: v}))
     }
-    return Readings(present, ties, changes, best, rivals)
+    return SettingSearchResult(present, ties, changes, best, rivals)
 
 
 def _best_changes(
-    spec: ModelSpec, choices: dict[str, list[Any]], tried: Callable[[Settings], Fit]
+    spec: ModelSpec, choices: dict[str, list[Any]], tried: Callable[[Settings], DataFit]
 ) -> Settings:
-    """Each group of settings takes its best values in turn, until a round changes nothing."""
+    """Find the best changes by coordinate ascent over groups of settings and single settings."""
 
     @cache
     def rank(changes: frozenset[tuple[str, Any]]) -> tuple[float, float]:
@@ -198,19 +232,20 @@ def _best_changes(
     return chosen
 
 
-def _supported(changes: Settings, tried: Callable[[Settings], Fit]) -> Settings:
-    """The fewest of the changes that all of them together don't clearly beat."""
+def _needed_changes(changes: Settings, tried: Callable[[Settings], DataFit]) -> Settings:
+    """Return the smallest subset of `changes` that the whole set doesn't clearly beat."""
     best = tried(changes)
     for count in range(len(changes)):
         parts = [dict(part) for part in itertools.combinations(changes.items(), count)]
         fits = ((tried(part), part) for part in parts)
         if enough := [(own.rank, part) for own, part in fits if not best.beats(own)]:
             fewer = max(enough, key=lambda option: option[0])[1]
-            return _supported(fewer, tried)
+            return _needed_changes(fewer, tried)
     return changes
 
 
 def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
+    """Return the alternative values to try for each setting."""
     activations = ["relu", "gelu", "silu"]
     if spec.kind == "mlp":
         return {"activation": [name for name in activations if name != spec.activation]}
@@ -239,7 +274,7 @@ def _choices(spec: ModelSpec, batch: Batch) -> dict[str, list[Any]]:
 
 
 def _likely_padding(tokens: Tensor) -> list[int]:
-    """The tokens that most often follow themselves."""
+    """Return up to three tokens that often repeat themselves, as padding does."""
     repeats = tokens[:, 1:][(tokens[:, 1:] == tokens[:, :-1]) & (tokens[:, 1:] >= 0)]
     repeated, counts = repeats.unique(return_counts=True)
     likely = counts > 0.1 * len(tokens)

@@ -1,4 +1,4 @@
-"""A saved state dict as our weights. Whatever would compute something else is refused by name."""
+"""Converting a saved state dict to our weights, and refusing features that our pass lacks."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from interp.models.weights import layouts
 from interp.models.weights.parametrisation import Parametrisation, find_ties
 from interp.models.weights.state_dict import Weights, checked, is_bias
 
-ELSEWHERE = "Load it in TransformerLens and give the model to a probe in Python."
+USE_LENS_ADVICE = "Load it in TransformerLens and give the model to a probe in Python."
 
 _INSIDE = re.compile(r"(\w*blocks|embed|pos_embed|ln_final|unembed)\.")
 _FEATURES = {
@@ -26,10 +26,14 @@ _FEATURES = {
     r"\.sinks$": "attention sinks",
     r"\.rel_pos_bias\.": "relative position biases",
 }
-"""What our forward pass lacks, by the names of the tensors that show it."""
+"""Features that our forward pass lacks, keyed by a pattern of the tensor names that show them."""
 
 
 def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
+    """Convert a state dict of any known layout to our names and shapes.
+
+    `heads` is needed for the layouts that store all heads along one axis.
+    """
     if layouts.is_two_embedding_mlp(tensors):
         return layouts.from_two_embedding_mlp(tensors)
     if "W_x" in tensors and not any(name.startswith("embed.") for name in tensors):
@@ -39,12 +43,13 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
         )
     kind = "A TransformerLens 4 state dict"
     if gpt.is_gpt(tensors):
-        kind, tensors = "A nanoGPT or minGPT state dict", gpt.as_native(tensors)
+        kind = "A nanoGPT or minGPT state dict"
+        tensors = gpt.as_native(tensors)
     tensors = layouts.rename_attn_blocks(layouts.from_hooked(tensors))
     for name in tensors:
         if feature := _feature_shown(name, tensors):
             raise UsageError(
-                f"The checkpoint has {feature} ({name}), which a run can't hold. {ELSEWHERE}"
+                f"The checkpoint has {feature} ({name}), which a run can't hold. {USE_LENS_ADVICE}"
             )
     if layouts.is_native(tensors):
         width = len(tensors["blocks.0.attn.q.weight"])
@@ -67,9 +72,10 @@ def in_our_layout(tensors: Weights, heads: int | None) -> Weights:
 
 
 def _feature_shown(name: str, tensors: Weights) -> str | None:
+    """Return the unsupported feature that the tensor `name` reveals, or None."""
     tensor = tensors[name]
     if name.endswith(".attn.mask") and tensor.ndim == 2 and tensor.numel():
-        # The last query reads itself, and the first key too unless it has a window.
+        # The last query attends to itself, and to the first key too unless attention is local.
         return "local attention" if tensor[-1, -1] == 1 and tensor[-1, 0] == 0 else None
     if name == "ln_final.w" and "blocks.0.ln1.b" in tensors and "ln_final.b" not in tensors:
         return "a final RMS norm after LayerNorms"
@@ -77,18 +83,19 @@ def _feature_shown(name: str, tensors: Weights) -> str | None:
 
 
 def has_one_norm_per_block(tensors: Weights) -> bool:
-    """Whether an MLP has no norm but that of the heads, as in GPT-J's parallel blocks."""
+    """Return whether a block's MLP shares the norm of its attention, as in GPT-J."""
     first, second = (tensors.get(f"blocks.0.ln{i}.w") for i in (1, 2))
     if first is None or "blocks.0.mlp.W_in" not in tensors:
         return False
-    # In any model, gains are equal if they were only decayed, or moved by less than is rounded.
+    # Gains that have few distinct values may be equal without being shared, since they were only
+    # decayed, or moved by less than the rounding.
     return second is None or (torch.equal(first, second) and len(first.unique()) > 3)
 
 
 def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
-    """The model's weights.
+    """Return the weights for `spec`, after checking their shapes, values and rotary tables.
 
-    Any other weight inside the model would change its output, and is refused.
+    A tensor inside the model that `spec` has no place for would change the output, and is refused.
     """
     check_rotary_tables(spec, tensors, source)
     weights = fitted(spec, tensors, source)
@@ -98,7 +105,8 @@ def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
 
 
 def fitted(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
-    """The weights, if their names and shapes are those of `spec`."""
+    """Return the weights if their names and shapes match `spec`, and otherwise raise
+    `UsageError`."""
     shapes = spec.shapes()
     for name in tensors:
         if name not in shapes and _INSIDE.match(name) and not layouts.is_buffer(name):
@@ -109,12 +117,13 @@ def fitted(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
 
 
 def parametrisation_of(spec: ModelSpec, saved: Weights, tensors: Weights) -> Parametrisation:
-    """The model's own parameters. `tensors` are the `saved` ones in our layout."""
+    """Find the model's absent biases and tied tensors. `tensors` is `saved` in our layout."""
     if layouts.is_two_embedding_mlp(saved):
         return Parametrisation(why_unknown="its embeddings were multiplied into W on import")
 
     def are_tied(first: torch.Tensor, second: torch.Tensor) -> bool:
-        # A file may hold two copies of a tied tensor. Gains and biases also start out equal.
+        # A file may hold a tied tensor as two equal copies. Constant tensors don't count, since
+        # gains and biases start out equal.
         is_same = first.dtype == second.dtype and torch.equal(first, second)
         return first is second or (is_same and bool(first.min() < first.max()))
 
@@ -125,12 +134,15 @@ def parametrisation_of(spec: ModelSpec, saved: Weights, tensors: Weights) -> Par
 
 
 def outside_the_model(tensors: Weights) -> list[str]:
-    """The weights of other modules, such as a classifier that reads the logits."""
+    """Return the names of tensors of other modules, such as a classifier on top of the logits."""
     return [n for n in tensors if "." in n and not (_INSIDE.match(n) or layouts.is_buffer(n))]
 
 
 def _absent_biases(spec: ModelSpec, tensors: Weights) -> list[str]:
-    """Those that a layout may leave out. A kind of bias is missing from all blocks or from none."""
+    """Return the names of the biases that the model lacks.
+
+    A kind of bias must be missing from all blocks or from none.
+    """
     endings = ["b_U"]
     endings += ["b_Q", "b_K", "b_V", "b_O"] if _lacks(".attn.b_", tensors) else []
     endings += ["b_in", "b_out"] if spec.gated and _lacks(".mlp.b_", tensors) else []
@@ -143,7 +155,7 @@ def _lacks(kind: str, tensors: Weights) -> bool:
 
 
 def _implied(spec: ModelSpec, tensors: Weights) -> Weights:
-    """What some layouts leave out."""
+    """Return the tensors that some layouts leave out: zero biases, and a shared second norm."""
     shapes = spec.shapes()
     implied = {name: torch.zeros(shapes[name]) for name in _absent_biases(spec, tensors)}
     if spec.parallel and _lacks(".ln2.", tensors):

@@ -1,4 +1,4 @@
-"""A cell that holds a set of answers, any of which counts: `he|she`, `{he, she}` or `33..99`."""
+"""Parsing a cell that holds a set of acceptable answers: `he|she`, `{he, she}` or `33..99`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,18 @@ from interp.text.delimited import Row
 
 _RANGE = re.compile(r"( *)([0-9]{1,9})\.\.([0-9]{1,9})")
 _BETWEEN_BARS = re.compile(r"(?:<\|\w+\|>|[^|])+")
-"""The bars of a special token, such as `<|endoftext|>`, separate nothing."""
+"""Matches one member of a set.
+
+The bars in a special token such as `<|endoftext|>` don't split it.
+"""
 
 
 def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) -> list[str] | None:
-    """Each member's text, or None if the cell is no set.
+    """Return the text of each member of the set in a cell, or None if the cell holds no set.
 
-    A member in quotes keeps its spaces. A range counts both ends, and its numbers keep its leading
-    zeros and spaces.
+    A member in quotes keeps its spaces. A range includes both ends, may have up to `most` members,
+    and gives its numbers its own leading zeros and spaces. With `lists_are_sets`, square brackets
+    mark a set too.
     """
     text = row.get(column)
     brackets = ("{}", "[]") if lists_are_sets else ("{}",)
@@ -39,13 +43,16 @@ def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) 
 
 
 def _items(piece: str) -> list[str]:
-    """Spaces separate numbers, as NumPy prints them. Other text between commas is one member."""
+    """Split the text between two commas at its spaces, if it is numbers as NumPy prints them."""
     are_numbers = lists.is_list_of_ids(_RANGE.sub(" 0", piece))
     return (lists.parts(piece) if are_numbers else []) or [piece]
 
 
 def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
-    """A member keeps the space before it, unless the bar has one on both sides."""
+    """Split a cell such as `he|she` at its bars, or return None if it is no such set.
+
+    A member keeps the space before it, unless the bar has a space on both sides.
+    """
     text = row.as_written(column).rstrip(" ").replace(" | ", "|")
     items = _BETWEEN_BARS.findall(text)
     if len(items) < 2 or "|".join(items) != text:
@@ -54,6 +61,7 @@ def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
 
 
 def _expanded(row: Row, column: str, item: str, most: int) -> list[str]:
+    """Return the numbers of a range such as `33..99`, or else the item alone."""
     if not (ends := _RANGE.fullmatch(item)):
         return [item]
     numbers = range(int(ends[2]), int(ends[3]) + 1)

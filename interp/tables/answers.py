@@ -1,6 +1,7 @@
-"""The `position`, `answer` and `wrong` cells of a user's row, which may each hold several values.
+"""Splitting the `position`, `answer` and `wrong` cells of a row that has several answers.
 
-A row's positions say how many values its other cells hold, and so what their commas are.
+The number of positions says how many values the other cells hold, and so whether their commas
+separate values or belong to numbers.
 """
 
 from __future__ import annotations
@@ -20,12 +21,12 @@ _JOINED = re.compile(r"-?\d+(,-?\d+)+")
 def split_rows(
     rows: Sequence[Row], is_set: Callable[[Row, str], bool], is_regression: bool
 ) -> list[list[Row]]:
-    """Each row as one copy for each of its answers, in which these cells hold a single value.
+    """Split each row into one copy per answer, with a single position, answer and wrong in each.
 
-    A cell that `is_set` is never split. The copies read `1,000` as the table's other values say
-    that they must.
+    A cell for which `is_set` is true is never split. The copies read a number such as `1,000` in
+    the notation that the table's other values show.
     """
-    # Where a position such as `2,4` shows that commas separate positions, `2,0` is two as well.
+    # If one position such as `2,4` shows that commas separate positions, `2,0` is two as well.
     commas_separate = any(_is_no_whole_number(row.get("position")) for row in rows)
     split = [_split(row, commas_separate, is_set, is_regression) for row in rows]
     cells = (copy.get(column) for copies in split for copy in copies for column in _COLUMNS)
@@ -35,6 +36,7 @@ def split_rows(
 
 
 def _is_no_whole_number(text: str) -> bool:
+    """Return whether `text` is like `2,4`: digits with commas that can't be one whole number."""
     is_whole = any(numerals.whole_number(text, mark) is not None for mark in _MARKS)
     return bool(_JOINED.fullmatch(text)) and not is_whole
 
@@ -64,11 +66,13 @@ def _split(
 
 
 def _answers(row: Row, column: str, count: int, is_regression: bool) -> list[str]:
-    text, items = row.get(column), lists.values(row, column)
+    """Return the values in a cell, splitting at commas if that is how it holds `count` of them."""
+    text = row.get(column)
+    items = lists.values(row, column)
     if len(items) == count or len(lists.parts(text)) != count or count == 1:
         return items
-    # Only as separators do its commas give the count. That settles it, unless the cell is a
-    # regression's likely decimal, or may be one `wrong` for answers written without commas.
+    # The count is right only if the commas are separators. That settles it, unless the cell is
+    # probably a regression's decimal, or may be a single `wrong` for answers without commas.
     read = numerals.number if is_regression else numerals.whole_number
     is_number = any(read(text, mark) is not None for mark in _MARKS)
     if is_number and (is_regression or "," not in row.get("answer")):
@@ -78,6 +82,7 @@ def _answers(row: Row, column: str, count: int, is_regression: bool) -> list[str
 
 
 def _mismatch(row: Row, column: str, given: int, count: int) -> str:
+    """Explain that a cell holds `given` values where `count` are needed."""
     holds = f"{column} {row.get(column)[:40]!r} is {given} value{'s' * (given != 1)}"
     if column == "wrong":
         return f"{holds}, and answer has {count}; give one for each answer, or one for all"

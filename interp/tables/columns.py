@@ -1,4 +1,4 @@
-"""A user's table as rows, whichever of the field's usual names its columns have."""
+"""Reading a user's table into rows, and recognising the usual names for its columns."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from interp.text.delimited import Row, column_key, read_rows, with_repeats_marke
 
 
 class Frame(Protocol):
-    """A pandas DataFrame, which is slow to import."""
+    """The part of a pandas DataFrame that we use, declared here since pandas is slow to import."""
 
     @property
     def columns(self) -> Any: ...
@@ -28,7 +28,7 @@ Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
 """A CSV file, a DataFrame, or a list of rows."""
 
 Note = Callable[[str], None]
-"""Told what the user should know of how a table was read."""
+"""A callback that is given each remark for the user on how a table was read."""
 
 INPUTS = ("tokens", "clean", "corrupt")
 ANSWERS = ("answer", "wrong")
@@ -58,12 +58,12 @@ _OTHER_NAMES = {
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """A table's rows, under our names for its columns."""
+class ParsedTable:
+    """A table's rows, with its columns renamed to our names."""
 
     rows: list[Row]
     headings: dict[str, str]
-    """The user's name for each column of inputs or answers that the table has."""
+    """A map from our name for each column of inputs or answers to the user's heading."""
 
     @property
     def inputs(self) -> list[str]:
@@ -74,16 +74,21 @@ class Sheet:
         return [column for column in ANSWERS if column in self.headings]
 
     def holds_ids(self, column: str) -> bool:
-        """Whether its heading says so, as `correct_idx` does."""
+        """Return whether the column's heading says that it holds token ids, as `correct_idx`
+        does."""
         return self.headings[column].endswith(_ID_ENDINGS)
 
     def holds_sets(self, column: str) -> bool:
-        """Whether its heading says so, as `wrong_answers` does."""
+        """Return whether the column's heading says that it holds sets, as `wrong_answers` does."""
         return self.headings[column] in (*_RIGHT_SETS, *_WRONG_SETS)
 
 
-def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
-    """A table with the `needed` columns. It may have `wrong` even if that is not needed."""
+def read_table(source: Any, needed: tuple[str, ...], note: Note) -> ParsedTable:
+    """Read a CSV file, DataFrame or list of rows that must have the `needed` columns.
+
+    A column may have any of its usual names, such as `prompt` for `tokens`. `wrong` is read if
+    present.
+    """
     wanted = "the columns " + ", ".join(needed)
 
     def is_header(keys: Collection[str]) -> bool:
@@ -93,7 +98,7 @@ def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
         keys, rows = read_rows(Path(source).expanduser(), is_header, wanted)
     elif not is_header(keys := list((rows := _table_rows(source, wanted))[0].cells)):
         raise UsageError(f"The table needs {wanted}.")
-    # A table that uses our names may have any other column, for purposes of its own.
+    # If a table uses our names, its other columns are the user's own and are not read.
     has_our_names = set(needed) <= set(keys)
     headings: dict[str, str] = {}
     for column in dict.fromkeys([*needed, "wrong"]):
@@ -110,11 +115,12 @@ def read_sheet(source: Any, needed: tuple[str, ...], note: Note) -> Sheet:
     for name in (name for name in _LIKE_POSITION if name in keys):
         note(f"The column {name} is not read; to use it as position, {_how('position', keys)}.")
     ours = {name: column for column, name in headings.items() if name != column}
-    return Sheet([_renamed(row, ours) for row in rows] if ours else rows, headings)
+    return ParsedTable([_renamed(row, ours) for row in rows] if ours else rows, headings)
 
 
 def _other_names(column: str, keys: Collection[str]) -> list[str]:
-    # Alone, `answers` often holds the right answer and then the wrong one, which is no set.
+    """Return the headings among `keys` that are other names for `column`."""
+    # Without a column of wrong answers, `answers` often holds the right and the wrong one.
     left_out = {column} if any(name in keys for name in _WRONG_SETS) else {column, "answers"}
     return [name for name in _OTHER_NAMES[column] if name in keys and name not in left_out]
 
@@ -127,12 +133,14 @@ def _renamed(row: Row, ours: dict[str, str]) -> Row:
     def under_our_names(cells: dict[str, str]) -> dict[str, str]:
         return {ours.get(name, name): cell for name, cell in cells.items()}
 
-    cells, written = under_our_names(row.cells), under_our_names(row.written)
+    cells = under_our_names(row.cells)
+    written = under_our_names(row.written)
     quoted = tuple(ours.get(name, name) for name in row.quoted)
     return replace(row, cells=cells, written=written, quoted=quoted)
 
 
 def _table_rows(source: Any, wanted: str) -> list[Row]:
+    """Convert a DataFrame or a list of dictionaries to rows of text."""
     is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
     with warnings.catch_warnings():
         # pandas warns that it drops a repeated column. Reading such a column is refused below.

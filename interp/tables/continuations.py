@@ -1,4 +1,4 @@
-"""Text as a model's tokens: a prompt, and the one token that follows it."""
+"""Tokenizing a prompt, and the single answer token that follows it."""
 
 from __future__ import annotations
 
@@ -11,23 +11,29 @@ import torch
 from interp.text.tokenizer import Tokenizer
 
 _NEUTRAL_ENDINGS = ("\n", ".", "0", "a")
-"""Texts to put an answer after, where it would merge with its own prompt."""
+"""Texts after which an answer is tokenized if it would merge with the end of its own prompt."""
 _OPEN_END = re.compile(r"""([\s(\[{“‘„]|(?<![^\s(\[{=])["'`]+)\Z""")
-"""White space, or an opening bracket or quote. A straight quote after a word may close one."""
+"""Matches a final space, opening bracket or opening quote.
+
+A straight quote right after a word is taken to close a quotation.
+"""
 
 
 def ending_of(prompt: str) -> str:
-    """Its last word, with the space before it and any after. No more bears on the next token."""
+    """Return a prompt's last word, with the space before it and any after it.
+
+    Only that part affects how the next text is tokenized.
+    """
     word = prompt.rsplit(maxsplit=1)[-1] if prompt.strip() else prompt
     return prompt[max(prompt.rindex(word) - 1, 0) :]
 
 
-class Speller:
-    """A tokenizer, with the questions that reading a table asks of it."""
+class PromptTokenizer:
+    """Tokenizes prompts, and answers in the context of the prompt that they follow."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        # Sets of answers put the same few texts after many prompts.
+        # These are cached, since sets of answers put the same few texts after many prompts.
         self._encode = cache(lambda text: tokenizer.encode(text, False))
         self._name = cache(lambda token: tokenizer.names(torch.tensor([token]))[0])
 
@@ -35,7 +41,11 @@ class Speller:
         return [self._name(token) for token in tokens]
 
     def prompt(self, text: str, first_token: bool) -> list[int]:
-        """With the model's usual first tokens, if they are wanted and the text lacks them."""
+        """Tokenize a prompt.
+
+        With `first_token`, the model's usual prefix, such as BOS, is added unless the text already
+        starts with it.
+        """
         own = self._tokenizer.encode(text, False)
         usual = self._tokenizer.encode(text, True) if first_token and own else own
         added = range(1, len(usual) - len(own) + 1)
@@ -43,13 +53,14 @@ class Speller:
         return own if is_doubled else usual
 
     def after(self, ending: str, text: str) -> list[int]:
-        """The tokens of `text` where it follows a prompt.
+        """Return the tokens that `text` has when it follows a prompt that ends with `ending`.
 
-        Alone it may have others: SentencePiece takes any text to start a word.
+        On its own it may have different tokens: SentencePiece takes any text to start a word.
         """
         readings = []
         for before in (ending, *_NEUTRAL_ENDINGS):
-            start, whole = self._encode(before), self._encode(before + text)
+            start = self._encode(before)
+            whole = self._encode(before + text)
             if whole[: len(start)] == start and (rest := whole[len(start) :]):
                 if len(rest) == 1 and self._spells(rest[0], text, exactly=before != ending):
                     return rest
@@ -57,12 +68,16 @@ class Speller:
         return readings[0] if readings else []
 
     def token_after(self, ending: str, text: str) -> int | None:
-        """None unless `text` is one token there. The token for what is unknown is not."""
+        """Return the token of `text` after `ending`, or None unless it is exactly one known
+        token."""
         tokens = self.after(ending, text)
         return tokens[0] if len(tokens) == 1 and self._spells(tokens[0], text) else None
 
     def _spells(self, token: int, text: str, exactly: bool = False) -> bool:
-        """A tokenizer may itself drop capitals or spaces."""
+        """Return whether `token` decodes to `text`, ignoring case, and spaces too unless `exactly`.
+
+        A tokenizer may itself drop capitals or spaces.
+        """
         spellings = {
             unicodedata.normalize("NFKC", one if exactly else one.strip()).casefold()
             for one in (self._name(token), text)
@@ -70,10 +85,11 @@ class Speller:
         return len(spellings) == 1
 
     def may_continue(self, ending: str, word: str) -> bool:
-        """Whether `word`, written with no space, may be meant to go on from the prompt's end.
+        """Return whether `word`, written with no space, may be meant to join the prompt's last
+        word.
 
-        Numbers may. So may a word that makes one token with the prompt's last, as in "up" and "on",
-        or that follows a rare word, which may be a fragment.
+        A number may. So may a word that makes one token with the prompt's last, as "on" does after
+        "up", or one that follows a rare word, which may be a fragment.
         """
         last, first = ending[-1], word[0]
         if not first.isalpha() or last.isdigit():
@@ -90,5 +106,6 @@ class Speller:
 
 
 def needs_space(ending: str, text: str) -> bool:
-    """Whether `text` is a word or a number that would touch the prompt's end."""
+    """Return whether `text` is a word or number that would touch the prompt unless given a
+    space."""
     return text[0].isalnum() and not _OPEN_END.search(ending)

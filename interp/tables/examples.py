@@ -1,4 +1,4 @@
-"""A user's own examples and pairs, from CSV or a data frame."""
+"""Reading a user's own examples and pairs from a CSV file or a DataFrame."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from torch import Tensor
 from interp.errors import UsageError
 from interp.tables.answer_sets import set_members
 from interp.tables.answers import split_rows
-from interp.tables.columns import INPUTS, Note, Sheet, Table as Table, read_sheet
+from interp.tables.columns import INPUTS, Note, ParsedTable, Table as Table, read_table
 from interp.tables.reading import Reading
-from interp.tables.tokenizing import Tokenizing
+from interp.tables.tokenizing import TableTokenizer
 from interp.tasks.data import PADDING, Batch, Pairs, padded
 from interp.text import lists
 from interp.text.delimited import Row
 from interp.text.tokenizer import Tokenizer
 
 
-def _unheard(sentence: str) -> None:
-    """For a caller that shows no notes."""
+def _ignore_note(sentence: str) -> None:
+    """Discard a note, for a caller that shows none."""
 
 
 @dataclass(frozen=True)
 class Format:
-    """What a model accepts, and so what a row must hold."""
+    """The sizes and conventions of a model's inputs and answers, against which rows are parsed."""
 
     vocabulary: int
     context: int
@@ -35,32 +35,33 @@ class Format:
     vectors: bool = False
     tokenizer: Tokenizer | None = None
     readout_token: int | None = None
-    """Appended to rows that leave it out."""
+    """A token that is appended to any input that lacks it, such as the `=` of `a b =`."""
     pad_token: int | None = None
     readout: int | Literal["before-padding"] = -1
     reading: Reading = Reading()
 
     @classmethod
     def of(cls, spec: Any, readout_token: int | None, tokenizer: Tokenizer | None = None) -> Format:
-        """The format of a `ModelSpec`."""
+        """Return the format that a `ModelSpec` accepts."""
         sizes = (spec.vocabulary, spec.context, spec.outputs, spec.input == "vectors")
         return cls(*sizes, tokenizer, readout_token, spec.pad_token, spec.readout)
 
-    def in_numbers(self, sheet: Sheet, note: Note = _unheard) -> Sheet:
-        """The table with token ids in place of its text."""
+    def tokenized(self, sheet: ParsedTable, note: Note = _ignore_note) -> ParsedTable:
+        """Return the table with its text replaced by token ids."""
         if self.tokenizer is not None and not self.vectors:
             sizes = self.vocabulary, self.outputs
-            tokenizing = Tokenizing(sheet, self.tokenizer, self.reading, note, *sizes)
+            tokenizing = TableTokenizer(sheet, self.tokenizer, self.reading, note, *sizes)
             sheet = replace(sheet, rows=tokenizing.rows())
         elif not {self.reading.prompts, self.reading.answers} <= {"auto", "ids"}:
             raise UsageError("This model has no tokenizer, so its prompts and answers are no text.")
         return replace(sheet, rows=_with_clear_lists(sheet.rows))
 
     def sequence(self, row: Row, column: str) -> list[Any]:
-        """One input that stands alone, in text or in numbers."""
-        return self.numbers(self.in_numbers(Sheet([row], {column: column})).rows[0], column)
+        """Parse one input, written as text or as numbers, without the context of a table."""
+        return self.numbers(self.tokenized(ParsedTable([row], {column: column})).rows[0], column)
 
     def numbers(self, row: Row, column: str) -> list[Any]:
+        """Parse an input cell as token ids, or for a model of vectors as a flat list of floats."""
         text = row.get(column)
         if not text:
             raise row.error(f"{column} is empty")
@@ -76,6 +77,7 @@ class Format:
         )
 
     def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
+        """Check an input's tokens and length, and append the read-out token if it is missing."""
         if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:
             raise row.error(f"token {bad[0]} is outside the model's 0 to {self.vocabulary - 1}")
         end = self.readout_token
@@ -88,6 +90,7 @@ class Format:
         return tokens
 
     def answer(self, row: Row, column: str) -> float:
+        """Parse an answer cell as a class, or for a regression as a real number."""
         text = row.get(column)
         if self.outputs == 1:
             return row.real(column, lists.lone(text))
@@ -98,6 +101,7 @@ class Format:
         return index
 
     def position(self, row: Row, sequence: list[Any]) -> int:
+        """Return the row's scored position, counted from the start. The default is `readout`."""
         length = self.context if self.vectors else len(sequence)
         stated = lists.lone(row.get("position"))
         place = row.integer("position", stated) if stated else self.readout
@@ -108,18 +112,21 @@ class Format:
         return place % length
 
     def stacked(self, sequences: list[list[Any]]) -> Tensor:
+        """Stack parsed inputs into one tensor, padding shorter ones."""
         if self.vectors:
             return torch.tensor(sequences).view(-1, self.context, self.vocabulary)
         return padded(sequences)
 
 
-def read_examples(source: Any, form: Format, note: Note = _unheard) -> dict[str, Batch]:
-    """`tokens,answer`, and perhaps `position`, `wrong` and `split`, as one batch per split.
+def read_examples(source: Any, form: Format, note: Note = _ignore_note) -> dict[str, Batch]:
+    """Read a table of examples, and return one batch for each split.
 
-    `answer`, `position` and `wrong` may each hold several numbers.
+    The columns are `tokens` and `answer`, and optionally `position`, `wrong` and `split`. `answer`,
+    `position` and `wrong` may each hold several numbers. With no `split`, the batch is called
+    `data`.
     """
     splits: dict[str, list[list[Row]]] = {}
-    sheet = form.in_numbers(read_sheet(source, ("tokens", "answer"), note), note)
+    sheet = form.tokenized(read_table(source, ("tokens", "answer"), note), note)
     for column in ("wrong", "split"):
         blank = [row for row in sheet.rows if not row.get(column)]
         if 0 < len(blank) < len(sheet.rows):
@@ -129,12 +136,14 @@ def read_examples(source: Any, form: Format, note: Note = _unheard) -> dict[str,
     return {name: _batch(sheet, rows, form) for name, rows in splits.items()}
 
 
-def read_pairs(source: Any, form: Format, note: Note = _unheard) -> Pairs:
-    """`clean,corrupt,answer,wrong`, and perhaps `position`."""
-    sheet = form.in_numbers(read_sheet(source, ("clean", "corrupt", "answer", "wrong"), note), note)
-    rows, corrupts = _one_per_answer(sheet, form), []
+def read_pairs(source: Any, form: Format, note: Note = _ignore_note) -> Pairs:
+    """Read a table of pairs: `clean`, `corrupt`, `answer`, `wrong` and optionally `position`."""
+    sheet = form.tokenized(read_table(source, ("clean", "corrupt", "answer", "wrong"), note), note)
+    rows = _one_per_answer(sheet, form)
+    corrupts = []
     for row, *_ in rows:
-        clean, corrupt = form.numbers(row, "clean"), form.numbers(row, "corrupt")
+        clean = form.numbers(row, "clean")
+        corrupt = form.numbers(row, "corrupt")
         if len(clean) != len(corrupt):
             lengths = f"clean has {len(clean)} tokens and corrupt has {len(corrupt)}"
             raise row.error(f"{lengths}; patching needs them equally long")
@@ -147,33 +156,35 @@ def read_pairs(source: Any, form: Format, note: Note = _unheard) -> Pairs:
     return Pairs(batch.inputs, form.stacked(corrupts), *answers, batch.mask, *sets)
 
 
-def _members(sheet: Sheet, row: Row, column: str, form: Format) -> list[str] | None:
+def _members(sheet: ParsedTable, row: Row, column: str, form: Format) -> list[str] | None:
     if form.outputs == 1 or column not in sheet.answers:
         return None
     return set_members(row, column, form.outputs, sheet.holds_sets(column))
 
 
-def _one_per_answer(sheet: Sheet, form: Format) -> list[list[Row]]:
+def _one_per_answer(sheet: ParsedTable, form: Format) -> list[list[Row]]:
     def is_set(row: Row, column: str) -> bool:
         return _members(sheet, row, column, form) is not None
 
     return split_rows(sheet.rows, is_set, form.outputs == 1)
 
 
-def _batch(sheet: Sheet, rows: list[list[Row]], form: Format) -> Batch:
-    sequences, positions = [], []
+def _batch(sheet: ParsedTable, rows: list[list[Row]], form: Format) -> Batch:
+    """Build a batch from examples, each of which is a list of one row per answer."""
+    sequences = []
+    positions = []
     for copies in rows:
         sequences.append(form.numbers(copies[0], sheet.inputs[0]))
         positions.append(places := [form.position(copy, sequences[-1]) for copy in copies])
         if len(set(places)) < len(places):
             twice = max(places, key=places.count)
             raise copies[0].error(f"position {twice} is given twice; each answer needs its own")
-    mask = _filled([[True] * len(copies) for copies in rows]).bool()
+    mask = _zero_padded([[True] * len(copies) for copies in rows]).bool()
     targets, answer_set = _answers(sheet, rows, "answer", form)
     batch = Batch(
         form.stacked(sequences),
         targets,
-        _filled(positions),
+        _zero_padded(positions),
         mask=None if mask.all() else mask,
         answer_set=answer_set,
     )
@@ -193,11 +204,11 @@ def _refuse_overlap(rows: list[list[Row]], right: Tensor, wrong: Tensor) -> None
 
 
 def _answers(
-    sheet: Sheet, rows: list[list[Row]], column: str, form: Format
+    sheet: ParsedTable, rows: list[list[Row]], column: str, form: Format
 ) -> tuple[Tensor, Tensor | None]:
-    """One class for each answer, and the whole sets if any answer has several."""
+    """Return the first class of each answer, and the whole sets if any answer has several."""
     classes = [[_classes(sheet, row, column, form) for row in copies] for copies in rows]
-    firsts = _filled([[members[0] for members in answers] for answers in classes])
+    firsts = _zero_padded([[members[0] for members in answers] for answers in classes])
     if all(len(members) == 1 for answers in classes for members in answers):
         return firsts, None
     if several := [copies[0] for copies in rows if len(copies) > 1]:
@@ -205,21 +216,24 @@ def _answers(
     return firsts, padded([members for (members,) in classes])
 
 
-def _classes(sheet: Sheet, row: Row, column: str, form: Format) -> list[Any]:
+def _classes(sheet: ParsedTable, row: Row, column: str, form: Format) -> list[Any]:
     if (members := _members(sheet, row, column, form)) is None:
         return [form.answer(row, column)]
     copies = (replace(row, cells={column: member}) for member in members)
     return sorted({form.answer(copy, column) for copy in copies})
 
 
-def _filled(rows: list[list[Any]]) -> Tensor:
-    """With zeros after the values of a row that has fewer."""
+def _zero_padded(rows: list[list[Any]]) -> Tensor:
+    """Stack rows of different lengths into a tensor, padding the shorter ones with zeros."""
     width = max(map(len, rows))
     return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows])
 
 
 def _with_clear_lists(rows: list[Row]) -> list[Row]:
-    """Where one input such as `3,11` shows that commas separate ids, `1,200` is two ids too."""
+    """Put brackets around inputs such as `1,200`, if the table shows that commas separate ids.
+
+    One input such as `3,11`, which can't be a single number, shows that.
+    """
 
     def joined(row: Row) -> dict[str, str]:
         inputs = {column: row.get(column) for column in INPUTS}

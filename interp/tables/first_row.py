@@ -7,11 +7,15 @@ from torch import Tensor
 from interp.tables.examples import Format
 from interp.tasks.data import PADDING, Batch, Pairs
 
-_PROMPT_ENDS, _SET_ENDS = 24, 2
-"""How many tokens are shown at each end of a long prompt, and of a large set."""
+_PROMPT_ENDS = 24
+"""How many tokens are shown at each end of a long prompt."""
+_SET_ENDS = 2
+"""How many members are shown at each end of a large set."""
 
 
 def first_row(rows: Batch | Pairs, form: Format) -> str:
+    """Return a sentence that lists the tokens of the first example or pair, and its answers."""
+
     def shown(tokens: Tensor, ends: int, are_tokens: bool = True, is_set: bool = False) -> str:
         tokens = tokens[tokens != PADDING]
         names = form.tokenizer.names(tokens) if form.tokenizer and are_tokens else tokens.tolist()

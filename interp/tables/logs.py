@@ -1,4 +1,4 @@
-"""A CSV log of training, as each run's series of each metric."""
+"""Reading a CSV training log into a curve for each run and metric."""
 
 from __future__ import annotations
 
@@ -23,20 +23,24 @@ _TAGS = ("split", "tag", "metric", "variable")
 _BLANK = ("", "nan", "null", "none", "na", "n/a", "#n/a", "-", "undefined")
 
 Labels = tuple[tuple[str, str | int], ...]
-"""What tells a run from the others in its file, such as `(("seed", 3),)`."""
+"""The columns and values that identify a run within its file, such as `(("seed", 3),)`."""
 
 
 @dataclass
 class LoggedCurve:
-    """One metric of one run. It is parsed only if used, so other columns may hold anything."""
+    """One metric of one run.
+
+    Its cells are parsed only when used, so unused columns may hold anything.
+    """
 
     column: str
     rows: list[tuple[float, Row]] = field(default_factory=list)
     """Each row that has a value, with its step."""
     fault: UsageError | None = None
-    """Why it can't be used."""
+    """The error to raise if this curve is used, when it is known to be unusable."""
 
     def points(self) -> dict[float, float]:
+        """Return the value at each step. Two different values at one step are a `UsageError`."""
         if self.fault:
             raise self.fault
         seen: dict[float, tuple[float, Row]] = {}
@@ -55,9 +59,10 @@ class LoggedCurve:
         return {step: value for step, (value, _) in seen.items()}
 
     def _check_one_pass(self) -> None:
-        """Refuse a log that goes back and covers old ground at new steps: sorted, it would zigzag.
+        """Refuse a log that jumps back and covers the same range at new steps, as after a resume.
 
-        Shuffled rows go back at every other row, and their order says nothing.
+        Sorted by step, such a log would zigzag. Shuffled rows jump back all the time, so they are
+        allowed.
         """
         moves = [later - earlier for (earlier, _), (later, _) in pairwise(self.rows)]
         is_newest_first = sum(move < 0 for move in moves) > sum(move > 0 for move in moves)
@@ -78,12 +83,14 @@ class LoggedCurve:
 
 
 Log = dict[Labels, dict[str, LoggedCurve]]
+"""Each run's curves, by the name of the metric."""
 
 
 def read_log(path: Path, asked: Collection[str] = ()) -> Log:
-    """Every run in the file, even one with no values. `asked` are columns known to be curves.
+    """Return the curves of every run in a CSV log, including runs that have no values.
 
-    A run is named by columns such as `seed`, or by headings such as W&B's `run - metric`.
+    A run is identified by columns such as `seed`, or by headings such as W&B's `run - metric`.
+    `asked` names columns that are curves even if their names don't show it.
     """
     columns, rows = read_rows(
         path,
@@ -98,7 +105,7 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
     measured = [column for column in columns if column not in (*_STEPS, *_RUNS, *tags)]
     curves = [c for c in measured if c == "value" or metric_named(c).kind or column_key(c) in asked]
     rows = with_notation(rows, [clock, *curves])
-    timed, untimed = _timed(rows, clock)
+    timed, untimed = _rows_with_steps(rows, clock)
     keys += [c for c in measured if c not in curves and " - " not in c and _is_setting(timed, c)]
 
     runs: Log = defaultdict(dict)
@@ -109,7 +116,7 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
             run, _, metric = column.rpartition(" - ")
             named = runs[(*labels, ("run", run)) if run else labels]
             if row.glance(column).lower() not in _BLANK:
-                # In a long table the tags name the value, and say nothing of the other columns.
+                # In a long-format table, the tags name the column `value` and no other.
                 words = [metric] if "value" in columns else [*prefix, metric]
                 name = "_".join(prefix if column == "value" and prefix else words)
                 named.setdefault(name, LoggedCurve(column)).rows.append((step, row))
@@ -120,7 +127,7 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
             for series in (s for named in runs.values() for s in named.values()):
                 if series.column == column:
                     series.fault = row_without.error(f"it has {column} but no {clock}")
-    # Beside W&B's runs, a column such as the wall time belongs to no run.
+    # In a W&B export, a column such as the wall time belongs to no run.
     if any(" - " in column for column in curves):
         runs = {
             labels: named
@@ -132,14 +139,14 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
 
 
 def _column(heading: str) -> str:
-    """A run's name keeps its spelling, and so does a metric's name in camel case."""
+    """Normalise a heading, keeping the spelling of a run's name and of a camel-case metric."""
     run, dash, metric = heading.strip().rpartition(" - ")
     is_camel = re.search(r"[a-z][A-Z]", metric) and column_key(metric) not in _RUNS
     return run + dash + (metric if is_camel else column_key(metric))
 
 
-def _timed(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[Row]]:
-    """The rows that have a step, each with it; and the rows that have none."""
+def _rows_with_steps(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[Row]]:
+    """Return the (step, row) pairs of the rows that have a step, and the rows that have none."""
     notation = rows[0].notation
     # Epochs may have fractions, so in their column 1.500 can be one and a half.
     if not clock.startswith("epoch"):
@@ -155,10 +162,10 @@ def _timed(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[R
 
 
 def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
-    """Whether a column such as `weight_decay` tells runs apart.
+    """Return whether a column, such as `weight_decay`, tells runs apart.
 
-    It does if each of its values has a log of its own from the same first step. A wall time has no
-    such logs, and a rate that changes when training is resumed starts later.
+    It does if each of its values has its own log, and all of those start at the same step. A wall
+    time has no such logs, and a learning rate that changes on resuming starts later.
     """
     steps: dict[str, set[float]] = defaultdict(set)
     for step, row in timed:
@@ -176,9 +183,9 @@ def _label(row: Row, key: str) -> str | int:
 
 
 def _with_splits_joined(runs: Log) -> Log:
-    """TensorBoard logs `exp/train` and `exp/validation` as two runs; here they are one.
+    """Merge runs such as `exp/train` and `exp/validation`, which TensorBoard logs separately.
 
-    A name is read so only if its last part is just a split, and none of its metrics names one.
+    A run is merged only if the last part of its name is a split, and none of its metrics names one.
     """
     joined: Log = defaultdict(dict)
     for labels, named in runs.items():

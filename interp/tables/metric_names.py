@@ -1,4 +1,7 @@
-"""What a logged metric's name says about it. Only whole words count: `grad_accum` says nothing."""
+"""Parsing the name of a logged metric, such as `val_acc`, into its kind and its split.
+
+Only whole words count, so `grad_accum` is no accuracy.
+"""
 
 from __future__ import annotations
 
@@ -17,27 +20,31 @@ _SPLITS = {
     "val": "validation", "valid": "validation", "validation": "validation", "eval": "eval",
 }  # fmt: skip
 HELD_OUT = ("test", "validation", "eval")
-"""In order of preference."""
+"""The held-out splits, in order of preference."""
 _ABOUT_A_CURVE = ("min", "max", "step", "std", "sd", "se", "sem", "var", "scale", "weight")
 
 
 @dataclass(frozen=True)
 class Metric:
+    """What a metric's name says about it."""
+
     name: str
     kind: Kind | None = None
     split: str | None = None
-    """`train`, or one of `HELD_OUT`."""
+    """The split that it is measured on: `train`, one of `HELD_OUT`, or None."""
     qualifier: str = ""
     """The rest of its name, which pairs `big_train_acc` with `big_test_acc`."""
     is_curve: bool = False
-    """Whether it may be judged without being asked for by name, as `loss_std` may not."""
+    """Whether it is an accuracy or a loss itself, and not a statistic of one such as `loss_std`."""
 
 
 def split_named(word: str) -> str | None:
+    """Return the split that a word names, such as `validation` for `val`, or None."""
     return _SPLITS.get(word.strip().lower())
 
 
 def metric_named(name: str) -> Metric:
+    """Parse a metric's name, such as `big_train_acc`, `val/loss` or `testAccuracy`."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     kinds = [i for i, word in enumerate(words) if word in _KINDS]
     splits = [i for i, word in enumerate(words) if word in _SPLITS]

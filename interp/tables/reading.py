@@ -1,4 +1,4 @@
-"""Which cells of a table are text and which are token ids, and the options that settle it."""
+"""Deciding which cells of a table are text and which are token ids."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from interp.tables.columns import Note, Sheet
+from interp.tables.columns import Note, ParsedTable
 from interp.text import lists
 from interp.text.delimited import Row
 
@@ -18,28 +18,35 @@ _PRINTED_LIST = re.compile(r"(tensor\(|array\()?\[.*\d.*[\])]|\(\d+,.*\)", re.DO
 _PRINTED_NUMBER = re.compile(r"(tensor|array|(np|numpy)\.\w+)\(\d.*\)")
 _ID = re.compile(r"(0|[1-9][0-9]{0,8})(\.0+)?")
 _UNUSUAL_IN_TEXT = 10_000
-"""Few prompts count this high, and most lists of a language model's ids do."""
+"""A number this large is taken for a token id.
+
+Few prompts count so high, and most lists of a language model's ids do.
+"""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How a table is read for a model that has a tokenizer."""
+    """The options that say how a table is read for a model that has a tokenizer."""
 
     prompts: PromptReading = "auto"
     answers: AnswerReading = "auto"
     first_token: bool = True
+    """Whether prompts get the model's usual prefix, such as a BOS token."""
 
 
 def is_printed(text: str) -> bool:
-    """Whether it is ids as Python prints them, such as `[1, 2]` or `tensor(3)`."""
+    """Return whether `text` is token ids as Python prints them, such as `[1, 2]` or `tensor(3)`."""
     is_wrapped = _PRINTED_LIST.fullmatch(text) or _PRINTED_NUMBER.fullmatch(text)
     return bool(is_wrapped) and lists.is_list_of_ids(text)
 
 
 def prompts_in_ids(
-    sheet: Sheet, reading: Reading, vocabulary: int, note: Note
+    sheet: ParsedTable, reading: Reading, vocabulary: int, note: Note
 ) -> Callable[[Row, str], bool]:
-    """Says of each input whether it is ids. Numbers that may as well be text are refused."""
+    """Return a function that says whether a row's input in some column is token ids.
+
+    Bare numbers that could equally be text raise `UsageError`.
+    """
     named = {column for column in sheet.inputs if sheet.holds_ids(column)}
     if reading.prompts != "auto":
         return lambda row, column: column in named or reading.prompts == "ids"
@@ -60,7 +67,10 @@ def prompts_in_ids(
 
 
 def _is_numbers(text: str) -> bool:
-    """Ids start and end with a digit, so `1, 2, 3,` is text."""
+    """Return whether `text` is a bare list of numbers.
+
+    `1, 2, 3,` is not, since it ends in a comma.
+    """
     return text[:1].isdecimal() and text[-1].isdecimal() and lists.is_list_of_ids(text)
 
 
@@ -70,16 +80,17 @@ def _look_like_ids(items: Iterable[str], vocabulary: int) -> bool:
 
 
 def answers_in_ids(
-    sheet: Sheet,
+    sheet: ParsedTable,
     texts: Mapping[str, list[str]],
     text_rows: list[Row],
     is_token: Callable[[str], bool],
     outputs: int,
     note: Note,
 ) -> set[str]:
-    """Of the columns whose `texts` answer the prompts of `text_rows`, those that hold ids.
+    """Return the answer columns that hold token ids.
 
-    A column of bare numbers that may as well be text is refused.
+    `texts` holds each column's answers in `text_rows`, the rows whose prompts are text. A column of
+    bare numbers that could equally be text raises `UsageError`.
     """
     numeric: dict[str, list[str]] = {}
     for column, answers in texts.items():
@@ -93,7 +104,8 @@ def answers_in_ids(
     if _look_like_ids(items, outputs) and not is_about_numbers and not all(map(is_token, items)):
         note(f"The numbers under {' and '.join(numeric)} are read as token ids.")
         return set(numeric)
-    row, column = text_rows[0], next(iter(numeric))
+    row = text_rows[0]
+    column = next(iter(numeric))
     raise row.error(
         f"{column} is {row.get(column)[:40]!r}, which may be text or a token id. Give --answers "
         "as-written if it goes on from the prompt with no space, --answers spaced if it follows "

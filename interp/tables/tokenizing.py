@@ -1,4 +1,4 @@
-"""A table's text, rewritten as token ids. What has two readings is refused with its row."""
+"""Replacing the text in a table by token ids. An ambiguous cell is an error that names its row."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from interp.tables.answer_sets import set_members
-from interp.tables.columns import Note, Sheet
-from interp.tables.continuations import Speller, ending_of, needs_space
+from interp.tables.columns import Note, ParsedTable
+from interp.tables.continuations import PromptTokenizer, ending_of, needs_space
 from interp.tables.reading import Reading, answers_in_ids, is_printed, prompts_in_ids
 from interp.text import lists
 from interp.text.delimited import Row
@@ -16,10 +16,10 @@ from interp.text.tokenizer import Tokenizer
 
 
 @dataclass
-class Tokenizing:
-    """One table, as one model reads it."""
+class TableTokenizer:
+    """Tokenizes the prompts and answers of one table for one model."""
 
-    sheet: Sheet
+    sheet: ParsedTable
     tokenizer: Tokenizer
     reading: Reading
     note: Note
@@ -27,11 +27,12 @@ class Tokenizing:
     outputs: int
 
     def __post_init__(self) -> None:
-        self._speller = Speller(self.tokenizer)
+        self._text_tokenizer = PromptTokenizer(self.tokenizer)
 
     def rows(self) -> list[Row]:
-        """The table's rows, with ids in place of all their text."""
-        sheet, prompt = self.sheet, self.sheet.inputs[0]
+        """Return the table's rows, with token ids in place of all their text."""
+        sheet = self.sheet
+        prompt = self.sheet.inputs[0]
         is_ids = prompts_in_ids(sheet, self.reading, self.vocabulary, self.note)
         inputs = [
             {name: self._prompt(row, name) for name in sheet.inputs if not is_ids(row, name)}
@@ -51,8 +52,8 @@ class Tokenizing:
         return rows
 
     def _text_columns(self, text_rows: list[Row]) -> list[str]:
-        """The columns of answers that may hold text."""
-        # The answers of a classifier or a regression are no tokens.
+        """Return the answer columns that may hold text."""
+        # The answers of a classifier or a regression are not tokens.
         if self.reading.answers == "ids" or self.outputs < self.vocabulary:
             return []
         columns = [column for column in self.sheet.answers if not self.sheet.holds_ids(column)]
@@ -65,13 +66,15 @@ class Tokenizing:
         return [column for column in columns if column not in in_ids]
 
     def _is_token(self, text: str) -> bool:
-        """With a space before it, or with none."""
-        return any(self._speller.token_after(".", one) is not None for one in (text, f" {text}"))
+        """Return whether `text` is a single token, with or without a space before it."""
+        return any(
+            self._text_tokenizer.token_after(".", one) is not None for one in (text, f" {text}")
+        )
 
     def _texts(self, row: Row, column: str) -> list[str]:
-        """The cell's one answer, or the members of its set. A blank cell has none."""
+        """Return the cell's one answer, or the members of its set. A blank cell gives none."""
         text = row.as_written(column)
-        # No token is a word and then a space, so spaces there can only be the file's layout.
+        # No token is a word followed by a space, so trailing spaces can only be the file's layout.
         text = text.rstrip(" ") if row.may_be_padded(column) else text
         if not text:
             return []
@@ -81,6 +84,7 @@ class Tokenizing:
         return set_members(row, column, self.outputs, holds_sets) or [text]
 
     def _prompt(self, row: Row, column: str) -> list[int]:
+        """Tokenize a prompt, refusing what the tokenizer can't encode and noting odd characters."""
         text = row.as_written(column)
         if not text or (row.may_be_padded(column) and not text.strip()):
             raise row.error(f"{column} is empty")
@@ -107,16 +111,16 @@ class Tokenizing:
                 "A prompt is not in Unicode's usual form, NFC, as when an accent is stored apart "
                 "from its letter. It is read as it is, and may have other tokens than it seems to."
             )
-        return self._speller.prompt(text, self.reading.first_token)
+        return self._text_tokenizer.prompt(text, self.reading.first_token)
 
     def _are_ids(self, texts: list[str], prompt_is_ids: bool) -> bool:
-        """Whether the cell is left as it is, for the reader of ids. A blank one is."""
+        """Return whether a cell's answers are already token ids. A blank cell counts as ids."""
         if prompt_is_ids and self.reading.answers == "auto":
             return all(lists.parts(text) and lists.is_list_of_ids(text) for text in texts)
         return all(map(is_printed, texts))
 
     def _ending(self, row: Row, tokens: list[int] | None) -> str:
-        """The end of the text that the row's answer follows."""
+        """Return the end of the text that the row's answer follows."""
         prompt = self.sheet.inputs[0]
         if len(places := lists.values(row, "position")) > 1:
             raise row.error(
@@ -132,19 +136,22 @@ class Tokenizing:
             tokens = [token for token in ids if 0 <= token < self.vocabulary]
         place = row.integer("position", lists.lone(places[0])) if places[0] else -1
         # A position or a token that is out of range is refused when the ids are read.
-        return ending_of("".join(self._speller.names(tokens[: place + 1 or None])) or "\n")
+        return ending_of("".join(self._text_tokenizer.names(tokens[: place + 1 or None])) or "\n")
 
     def _answer(self, row: Row, column: str, ending: str, text: str) -> int:
+        """Return the token of one answer, adding a space before it if the options call for one."""
         if not text:
             raise row.error(f"{column} has an empty member")
-        how, speller, meant = self.reading.answers, self._speller, text
+        how = self.reading.answers
+        text_tokenizer = self._text_tokenizer
+        meant = text
         if how == "spaced" and not (text[0].isspace() or ending[-1].isspace()):
             meant = f" {text}"
         elif how == "auto" and needs_space(ending, text):
             meant = f" {text}"
-            joined = speller.token_after(ending, text)
-            is_either = joined not in (None, speller.token_after(ending, meant))
-            if is_either and (self._writes_spaces or speller.may_continue(ending, text)):
+            joined = text_tokenizer.token_after(ending, text)
+            is_either = joined not in (None, text_tokenizer.token_after(ending, meant))
+            if is_either and (self._writes_spaces or text_tokenizer.may_continue(ending, text)):
                 raise row.error(
                     f"{column} {text[:40]!r} may go on from {ending.strip()[-40:]!r}, or follow a "
                     "space; say which with --answers as-written or --answers spaced"
@@ -152,23 +159,25 @@ class Tokenizing:
             self.note(
                 "An answer that is a word gets a space before it; --answers as-written adds none."
             )
-        if (token := speller.token_after(ending, meant)) is None:
+        if (token := text_tokenizer.token_after(ending, meant)) is None:
             raise row.error(self._why_no_token(column, ending, text, meant))
         return token
 
     @cached_property
     def _writes_spaces(self) -> bool:
-        """Where some answers come with a space, one that has none may be meant so."""
+        """Whether some answers start with a space, so that one without a space may be
+        deliberate."""
         cells = (self._texts(row, one) for row in self.sheet.rows for one in self.sheet.answers)
         return any(text[:1] == " " and text[1:2].isalnum() for texts in cells for text in texts)
 
     def _why_no_token(self, column: str, ending: str, text: str, meant: str) -> str:
-        names = self._speller.names(self._speller.after(ending, meant))
+        """Explain why an answer is not a single token, and suggest the likely remedy."""
+        names = self._text_tokenizer.names(self._text_tokenizer.after(ending, meant))
         listed = ", ".join(map(repr, names[:8]))
         problem = f"{column} {meant[:40]!r} is {len(names)} tokens ({listed}); it must be one"
         if len(names) < 2:
             problem = f"{column} {meant[:40]!r} is no token of this model"
-        if meant != text and self._speller.token_after(ending, text) is not None:
+        if meant != text and self._text_tokenizer.token_after(ending, text) is not None:
             return f"{problem}. With no space it is, and --answers as-written adds none"
         if len(lists.parts(text)) > 1:
             return f"{problem}. A set of answers has bars between, as in he|she"

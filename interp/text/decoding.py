@@ -1,4 +1,4 @@
-"""From a user's file to text, and to TOML."""
+"""Reading a user's text or TOML file, in any common encoding."""
 
 from __future__ import annotations
 
@@ -15,30 +15,34 @@ from interp import limits
 from interp.config import toml_float
 from interp.errors import UsageError
 
-# UTF-16 needs its byte-order mark. Without one, short files of other encodings are taken for it.
+# UTF-16 needs its byte-order mark, or short files in other encodings would be mistaken for it.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """The file's text, in any common encoding, and `tidied`."""
+    """Return a file's text, with line endings and accented letters normalised."""
     return tidied(decoded(path))
 
 
 def tidied(text: str) -> str:
-    """With every line ending as a newline, and one spelling for each accented letter."""
+    """Convert all line endings to newlines, drop byte-order marks, and normalise to NFC."""
     text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
 
 
 def decoded(path: Path) -> str:
-    """The file's characters as they are, but for the marks at which a file starts and ends."""
+    """Return a file's text unchanged, except for byte-order marks and a final DOS end-of-file mark.
+
+    The encoding may be UTF-8, UTF-16, UTF-32 or cp1252.
+    """
     try:
         limits.check(f"The size of {path} in bytes", path.stat().st_size, limits.TEXT_BYTES)
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from error
-    # Tables are not prose. Scored as prose, a short UTF-8 file with "α" or "−1" passes for cp1252,
-    # so the scoring is given one byte to look at and no limit. The whole file must still decode.
+    # The library scores text as prose, so a short UTF-8 table with "α" or "−1" would pass for
+    # cp1252. We turn the scoring off by giving it one byte and no threshold. The whole file must
+    # still decode.
     match = charset_normalizer.from_bytes(
         data,
         cp_isolation=_ENCODINGS,
@@ -52,7 +56,7 @@ def decoded(path: Path) -> str:
             f"{path} is not a text file, or is UTF-16 with no byte-order mark; save it as plain "
             "text, in UTF-8."
         )
-    # Files that were joined have a byte-order mark at the start of each.
+    # Concatenated files have a byte-order mark at the start of each.
     return re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a")
 
 

@@ -1,4 +1,4 @@
-"""CSV as spreadsheets and data frames really save it."""
+"""Reading and writing CSV, in the dialects that spreadsheets and data frames really save."""
 
 from __future__ import annotations
 
@@ -23,59 +23,77 @@ _TITLE_LINES = 50
 _NUMBER_LIST = r"(?:tensor\(|array\()?[\[(]+-?[\d. ][-+\deE. ,;\t|]*[\])]+"
 _FORMULA = re.compile(r"'*(\s*[-=+@＝＋－＠]| *[\t\r\n])")
 _QUOTED = "\0"
-"""Marks a quoted cell on its way through `csv.reader`. No text file holds this character."""
+"""Marks a cell as quoted while it passes through `csv.reader`.
+
+No text file holds this character.
+"""
 _IN_QUOTES = r'"(?P<quoted>(?:[^"]++|"")*+)"'
 
 
 @dataclass(frozen=True)
-class Line:
+class CsvLine:
+    """One line of a CSV file, split into cells."""
+
     number: int
-    """Counted from 1, as an editor shows it."""
+    """The line number, counted from 1 as an editor shows it."""
     cells: list[str]
     quoted: tuple[int, ...] = ()
-    """The places of the cells that stood in quotes."""
+    """The indices of the cells that were in quotes."""
     written: Sequence[str] = ()
-    """The cells with no character changed."""
+    """The cells exactly as written, whereas `cells` are normalised."""
 
 
-class Repeated(str):
-    """A cell whose heading stands twice in its table. That is an error only if the cell is read."""
+class RepeatedColumnCell(str):
+    """A cell whose heading appears twice in its table.
+
+    That is an error only if the cell is read.
+    """
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a user's table, with its cells by column and its source for error messages."""
+
     source: str
     number: int
     cells: dict[str, str]
     quoted: tuple[str, ...] = ()
-    """The columns whose cells stood in quotes."""
+    """The columns whose cells were in quotes."""
     notation: Notation = "unknown"
     written: dict[str, str] = field(default_factory=dict)
-    """A file's cells with no character changed, but for the spaces that its header has too."""
+    """A file's cells exactly as written, except for padding spaces that the header has too."""
 
     def get(self, column: str) -> str:
-        if isinstance(cell := self.cells.get(column, ""), Repeated):
+        """Return a cell without outer spaces, or "" if it is missing.
+
+        A repeated column is an error.
+        """
+        if isinstance(cell := self.cells.get(column, ""), RepeatedColumnCell):
             raise UsageError(f"In {self.source}, the column {column} appears twice; keep one.")
         return cell.strip()
 
     def glance(self, column: str) -> str:
-        """The cell of a column that may turn out not to be needed, even if it appears twice."""
+        """Return a cell as `get` does, but allow a repeated column, since it may not be needed."""
         return self.cells.get(column, "").strip()
 
     def as_written(self, column: str) -> str:
+        """Return a cell with its outer spaces and its exact characters."""
         self.get(column)
         return (self.written or self.cells).get(column, "")
 
     def may_be_padded(self, column: str) -> bool:
-        """Whether spaces around the cell may be the file's layout, and no part of its text."""
+        """Return whether spaces around the cell may be the file's layout, and not part of its
+        text."""
         return column in self.written and column not in self.quoted
 
     def error(self, problem: str) -> UsageError:
+        """Return a `UsageError` that names this row and the `problem`."""
         return UsageError(f"{self.source}, row {self.number}: {problem}.")
 
     def real(self, column: str, text: str | None = None, notation: Notation | None = None) -> float:
-        """The number in `column`, or in `text` where that is only a part of the cell."""
-        text, notation = self.get(column) if text is None else text, notation or self.notation
+        """Parse the number in `column`, or in `text` if that is given as a part of the cell."""
+        text = self.get(column) if text is None else text
+        notation = notation or self.notation
         if (value := numerals.number(text, notation)) is not None:
             return value
         if numerals.has_two_readings(text, notation):
@@ -89,18 +107,23 @@ class Row:
 
 
 def with_notation(rows: list[Row], columns: Sequence[str]) -> list[Row]:
-    """The rows, reading `1,000` as the other cells of these numeric `columns` say they must."""
+    """Return the rows with the decimal mark that their numeric `columns` show, if they show one.
+
+    That decides how an ambiguous number such as `1,000` is read.
+    """
     notation = numerals.notation_of(row.glance(column) for row in rows for column in columns)
     return rows if notation == "unknown" else [replace(row, notation=notation) for row in rows]
 
 
 def column_key(name: str) -> str:
-    """A heading without its letter case, outer spaces or comment mark."""
+    """Normalise a heading to lower case with underscores, so that `# Test Acc` is `test_acc`."""
     return re.sub(r"[\s_-]+", "_", name.strip().strip("#\"'").strip().lower())
 
 
-def lines(text: str, delimiter: str, source: object, whole: str = _NUMBER_LIST) -> Iterator[Line]:
-    """The rows that hold anything.
+def lines(
+    text: str, delimiter: str, source: object, whole: str = _NUMBER_LIST
+) -> Iterator[CsvLine]:
+    """Yield the lines of `text` that are not blank, split at `delimiter`.
 
     Spaces around a quoted cell are dropped. A cell that matches the pattern `whole`, by default a
     list such as `[1, 2]`, needs no quotes. Quotes that don't enclose a cell are part of it.
@@ -121,7 +144,7 @@ def lines(text: str, delimiter: str, source: object, whole: str = _NUMBER_LIST) 
             cells = [unguarded(tidied(cell)) for cell in written]
             if any(cell.strip() for cell in cells):
                 quoted = tuple(i for i, cell in enumerate(marked) if cell.startswith(_QUOTED))
-                yield Line(reader.line_num, cells, quoted, written)
+                yield CsvLine(reader.line_num, cells, quoted, written)
     except csv.Error as error:
         raise UsageError(f"{source}, row {reader.line_num}: {error}.") from error
 
@@ -132,9 +155,11 @@ def read_rows(
     wanted: str,
     names: Callable[[list[str]], Iterable[str]] = lambda headings: map(column_key, headings),
 ) -> tuple[list[str], list[Row]]:
-    """The columns and the rows below them. Lines above the header are a title.
+    """Read a CSV file with any common delimiter, and return its columns and rows.
 
-    `is_header` is given a line's `column_key`s, and `names` turns the headings into columns.
+    The header is the first line whose `column_key`s satisfy `is_header`, and lines above it are
+    skipped as a title. `wanted` describes the header in the error if there is none. `names` turns
+    the headings into column names.
     """
     text = _with_newlines(decoded(path))
     top = "\n".join(text.split("\n", _TITLE_LINES)[:_TITLE_LINES])
@@ -147,7 +172,8 @@ def read_rows(
     if not headers:
         raise UsageError(f"{path} needs a header row with {wanted}.")
     start, _, delimiter, headings = min(headers)
-    columns, keys = list(names(headings)), [column_key(cell) for cell in headings]
+    columns = list(names(headings))
+    keys = [column_key(cell) for cell in headings]
     repeated = {column for column, count in Counter(columns).items() if column and count > 1}
     width = max(i for i, key in enumerate(keys) if key) + 1
     rows = []
@@ -171,18 +197,22 @@ def read_rows(
 
 
 def with_repeats_marked(cells: Iterable[tuple[str, str]], repeated: Set[str]) -> dict[str, str]:
-    """A row's cells by column. A `repeated` column has the first of its cells that is filled."""
+    """Return a row's cells by column, with those of the `repeated` columns marked as such.
+
+    A repeated column gets the first of its cells that is not empty.
+    """
     marked: dict[str, str] = {}
     for column, cell in cells:
         if not marked.get(column):
-            marked[column] = Repeated(cell) if column in repeated else cell
+            marked[column] = RepeatedColumnCell(cell) if column in repeated else cell
     return marked
 
 
 def _with_newlines(text: str) -> str:
-    """A file with one kind of line ending means a newline by it, also in a cell.
+    """Convert a file's line endings to newlines.
 
-    Where it has several kinds, those in quotes are part of their cells.
+    If the file has one kind of line ending, those inside cells are converted too. If it has
+    several, those in quotes are part of their cells and are kept.
     """
     if len(set(re.findall(r"\r\n?|\n", text))) < 2:
         return re.sub(r"\r\n?", "\n", text)
@@ -192,27 +222,29 @@ def _with_newlines(text: str) -> str:
 
 
 def _unpadded(cell: str, heading: str) -> str:
+    """Strip a cell's spaces on each side on which its heading has spaces too."""
     cell = cell.lstrip() if heading[:1].isspace() else cell
     return cell.rstrip() if heading[-1:].isspace() else cell
 
 
 def guarded(text: str) -> str:
-    """`text`, behind an apostrophe if a spreadsheet would run it as a formula.
+    """Put an apostrophe before `text` if a spreadsheet would run it as a formula.
 
-    Text that only looks guarded, such as `'=1`, gets one too, so that `unguarded` is exact.
+    Text that only looks guarded, such as `'=1`, gets one too, so that `unguarded` is an exact
+    inverse.
     """
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unguarded(cell: str) -> str:
-    """The inverse of `guarded`. Any other apostrophe, as in `'tis`, stays."""
+    """Remove the apostrophe that `guarded` added. Any other, as in `'tis`, stays."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """CSV in which no text can be taken for a formula.
+    """Format rows as CSV in which a spreadsheet can't take any text for a formula.
 
-    Text that could be taken for a number or a truth value stands in quotes, as numbers never do.
+    Text that looks like a number or a truth value is quoted, and real numbers never are.
     """
     columns = list(dict.fromkeys(column for row in rows for column in row))
     table: list[Sequence[Any]] = [
@@ -234,12 +266,13 @@ def _cell(value: Any) -> str:
 
 
 def numbers_to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, float]]) -> str:
-    """A table of numbers for `numbers_from_csv`. What is missing or not finite is blank.
+    """Format rows of numbers as CSV, leaving a cell blank if it is missing or not finite.
 
-    If any heading is guarded, all are quoted, the first too. That tells the reader that an
-    apostrophe is a guard, which it is not in a table saved without guards.
+    If any heading is guarded against formulas, all headings are quoted. That tells
+    `numbers_from_csv` that a leading apostrophe is a guard, and not part of the name.
     """
-    text, headings = io.StringIO(), [guarded(column) for column in columns]
+    text = io.StringIO()
+    headings = [guarded(column) for column in columns]
     needs_quotes = headings != list(columns) or any("\r" in heading for heading in headings)
     csv.writer(
         text, lineterminator="\n", quoting=csv.QUOTE_ALL if needs_quotes else csv.QUOTE_MINIMAL
@@ -250,7 +283,10 @@ def numbers_to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, float]]) 
 
 
 def numbers_from_csv(text: str) -> list[dict[str, float]]:
-    """The rows, without their blank cells. A damaged table raises `ValueError` or `csv.Error`."""
+    """Parse the output of `numbers_to_csv`, leaving blank cells out of the rows.
+
+    A damaged table raises `ValueError` or `csv.Error`.
+    """
     if not text.endswith("\n"):
         raise ValueError("The table is cut off.")
     headings, *rows = csv.reader(io.StringIO(text, newline=""))

@@ -1,4 +1,4 @@
-"""A list of numbers in one cell: typed, or printed by Python, NumPy or PyTorch."""
+"""Parsing a list of numbers in one cell, as typed or as printed by Python, NumPy or PyTorch."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ _WRAPPERS = re.compile(
 
 
 def as_text(value: Any) -> str:
-    """A Python value as a cell, with every element and digit. A missing value is blank."""
+    """Format a Python value as a cell, keeping every element and digit.
+
+    A missing value is blank.
+    """
     if isinstance(value, Set):
         members = sorted(repr(_plain(member)) for member in value)
         return "{" + ", ".join(members) + "}" if members else ""
     plain = _plain(value)
-    # pandas' NA and NaT can't be compared, and are known by name so as not to import pandas.
+    # pandas' NA and NaT can't be compared. They are recognised by name to avoid importing pandas.
     is_missing = plain is None or type(plain).__name__ in ("NAType", "NaTType") or plain != plain
     return "" if is_missing else str(plain)
 
@@ -35,28 +38,32 @@ def _plain(value: Any) -> Any:
 
 
 def parts(text: str) -> list[str]:
-    """The items of a list, where every comma separates two."""
+    """Split a list into its items, treating every comma as a separator."""
     return re.sub(r"[\[\](),;]", " ", _WRAPPERS.sub("", text)).split()
 
 
 def lone(text: str) -> str:
-    """A single value without what a library prints around it, as in `tensor([3])` or `(3,)`."""
-    # Bare round brackets stay: to an accountant, (3) is minus three.
+    """Strip what a library prints around a single value, so that `tensor([3])` or `(3,)` is `3`."""
+    # Bare round brackets stay, since in accounting (3) means minus three.
     text = re.sub(r"^\((.*),\)$", r"[\1]", text)
     is_printed = text.lstrip().startswith("[") or _WRAPPERS.search(text)
     return _WRAPPERS.sub("", text).strip("[]() ") if is_printed else text
 
 
 def is_list_of_ids(text: str) -> bool:
-    """Whether `text` is meant as whole numbers, even if printing has cut some out."""
+    """Return whether `text` is a list of whole numbers, even one that printing cut with `...`."""
     items = parts(text)
     kept = [item for item in items if item != "..."] if "[" in text else items
     return all(item.isdecimal() or numerals.whole_number(item) is not None for item in kept)
 
 
 def ids(row: Row, column: str, below: int) -> list[int]:
-    """The whole numbers of a cell that `is_list_of_ids`. None of them can reach `below`."""
-    text, pieces = row.get(column), _pieces(row, column)
+    """Parse a cell that `is_list_of_ids`.
+
+    Valid ids are less than `below`, which helps to tell a thousands comma from a separator.
+    """
+    text = row.get(column)
+    pieces = _pieces(row, column)
     if all(piece.isdecimal() and len(piece) < 16 for piece in pieces) and "]" not in text[:-1]:
         return [int(piece) for piece in pieces]
     if re.search(r"\][\s,)]*(\w+\()?\[", text):
@@ -68,13 +75,16 @@ def ids(row: Row, column: str, below: int) -> list[int]:
     if len(pieces) > 1 and all(re.fullmatch(r"\d+,0+", piece) for piece in pieces):
         raise row.error(f"{column} is {text[:40]!r}, whose commas may be decimal; use spaces alone")
     items = parts(text)
-    # Beside bare numbers, `1.000` is no float printed to three places.
+    # Next to bare integers, `1.000` can't be assumed to be a float printed to three places.
     is_bare = any(item.isdecimal() for item in items)
     return [int(row.real(column, item, "mixed" if is_bare else "point")) for item in items]
 
 
 def reals(row: Row, column: str, count: int) -> list[float] | None:
-    """Exactly `count` numbers, if the cell holds them. The count says what its commas are."""
+    """Parse exactly `count` numbers from a cell, or return None if it has another number of them.
+
+    The count decides whether its commas are separators or decimal marks.
+    """
     pieces = _pieces(row, column)
     items = pieces if len(pieces) == count else parts(row.get(column))
     if len(items) != count:
@@ -84,20 +94,21 @@ def reals(row: Row, column: str, count: int) -> list[float] | None:
 
 
 def values(row: Row, column: str, commas_separate: bool = False) -> list[str]:
-    """The values in a cell, still as text. A blank cell, or a single value, comes back whole.
+    """Split a cell into its values, still as text. A blank cell or a single value stays whole.
 
-    A comma between digits is part of a number, unless `commas_separate` or the cell shows that they
-    do, by its square brackets or by another comma.
+    A comma between digits is part of a number, unless `commas_separate` is set or the cell shows
+    that commas are separators, by its square brackets or by another comma.
     """
     text = row.get(column)
     if text.isdecimal() or not text:
         return [text]
-    items, bare = _pieces(row, column), _WRAPPERS.sub("", text)
+    items = _pieces(row, column)
+    bare = _WRAPPERS.sub("", text)
     if commas_separate or "[" in bare or re.search(r",(?!\d)|(?<!\d),", bare):
         if reason := why_commas_are_unclear(bare):
             raise row.error(f"in {column}, {reason}")
         items = parts(text)
-    # Thousands may be set apart by a narrow space, and to an accountant (3) is minus three.
+    # A narrow space may group thousands, and in accounting (3) means minus three.
     is_one_number = not (commas_separate and "," in text) and numerals.number(text) is not None
     has_minus = bare == text and re.search(r"\(\s*[\d.]+(,\d+)?\s*\)", text)
     if has_minus and len(items) > 1:
@@ -106,7 +117,7 @@ def values(row: Row, column: str, commas_separate: bool = False) -> list[str]:
 
 
 def _pieces(row: Row, column: str) -> list[str]:
-    """The items of a list, where a comma between two digits separates none."""
+    """Split a list into its items, except at commas that stand between two digits."""
     text = _WRAPPERS.sub("", row.get(column))
     if "..." in text:
         raise row.error(

@@ -1,4 +1,7 @@
-"""Numbers as people write them. `1,000` is one or a thousand, and only its file can say which."""
+"""Parsing numbers with either decimal mark.
+
+`1,000` may be one or a thousand, and only the other numbers in its file can say which.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 Notation = Literal["point", "comma", "mixed", "unknown"]
-"""The decimal mark that a file's numbers show."""
+"""The decimal mark that a file's numbers use. It is `unknown` if none of them shows it."""
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'’\xa0\u2009\u202f])\d{3}(\1\d{3})*(\.\d*)?")
@@ -17,6 +20,8 @@ _SWAPPED = str.maketrans(",.", ".,")
 
 
 def _reading(text: str, notation: Notation) -> float | None:
+    """Parse `text` with a decimal comma if `notation` says so and otherwise a point, or give
+    None."""
     text = text.strip().replace("\u2212", "-")
     text = text.translate(_SWAPPED) if notation == "comma" else text
     if grouped := _GROUPED.fullmatch(text):
@@ -25,20 +30,21 @@ def _reading(text: str, notation: Notation) -> float | None:
 
 
 def notation_of(cells: Iterable[str]) -> Notation:
-    """What the cells with only one reading, such as `0,5` or `1,000.5`, agree on."""
+    """Return the decimal mark that the unambiguous cells, such as `0,5` or `1,000.5`, agree on."""
     shown: set[Notation] = set()
     for cell in {cell.strip().removesuffix("%") for cell in cells if "," in cell or "." in cell}:
-        point, comma = _reading(cell, "point"), _reading(cell, "comma")
+        point = _reading(cell, "point")
+        comma = _reading(cell, "comma")
         if (point is None) != (comma is None):
             shown.add("point" if comma is None else "comma")
     return "mixed" if len(shown) > 1 else shown.pop() if shown else "unknown"
 
 
 def notation_of_counts(cells: Iterable[str], of_file: Notation) -> Notation:
-    """The notation of a column of steps or indices, which can settle more than its file does.
+    """Return the decimal mark of a column of steps or indices, or else the file's, `of_file`.
 
-    Beside a bare `500`, or where it would leave a fraction, a mark before three digits groups
-    thousands.
+    Such a column holds whole numbers, which settles more. A mark before three digits must group
+    thousands if the column also has a bare number such as `500`, or if it would leave a fraction.
     """
     texts = {cell.strip() for cell in cells}
     if (shown := notation_of(texts)) != "unknown":
@@ -52,20 +58,23 @@ def notation_of_counts(cells: Iterable[str], of_file: Notation) -> Notation:
 
 
 def has_two_readings(text: str, notation: Notation = "unknown") -> bool:
-    """Whether `text` is like `1,000`. A point is in doubt only in a file that mixes both marks."""
+    """Return whether `text` is ambiguous under `notation`, as `1,000` is if that is unknown.
+
+    `1.000` is ambiguous only in a file that mixes both marks.
+    """
     if notation in ("point", "comma") or not _TWO_READINGS.fullmatch(text.strip()):
         return False
     return "," in text or notation == "mixed"
 
 
 def both_readings(text: str) -> str:
-    """The end of a message about a number that has two readings."""
+    """Return the end of an error message that gives both values of an ambiguous number."""
     small, large = sorted((_reading(text, "point") or 0, _reading(text, "comma") or 0), key=abs)
     return f"may be {small:g} or {large:g}; write it as one of those"
 
 
 def number(text: str, notation: Notation = "unknown") -> float | None:
-    """The finite number in `text`. None if it holds none, or if it has two readings."""
+    """Parse a finite number, or return None if `text` holds none or is ambiguous."""
     if has_two_readings(text, notation):
         return None
     value = _reading(text, notation)
@@ -73,10 +82,11 @@ def number(text: str, notation: Notation = "unknown") -> float | None:
 
 
 def whole_number(text: str, notation: Notation = "unknown") -> int | None:
+    """Parse a whole number, such as `3` or `3.0`, or return None."""
     value = number(text, notation)
     return int(value) if value is not None and value.is_integer() and abs(value) < 2**53 else None
 
 
 def unspaced(text: str) -> str:
-    """A count without the spaces that some people type between thousands."""
+    """Remove the spaces that group thousands, so that `12 000` is `12000`."""
     return text.replace(" ", "") if re.fullmatch(r"[1-9]\d{0,2}( \d{3})+", text) else text

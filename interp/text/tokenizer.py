@@ -1,4 +1,4 @@
-"""What we ask of a model's tokenizer."""
+"""The interface that we need from a model's tokenizer."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 class Tokenizer(Protocol):
     def encode(self, text: str, starts: bool) -> list[int]:
-        """The text's own tokens. If it `starts` a prompt, the model's usual prefix leads."""
+        """Tokenize `text`. If it `starts` a prompt, add the model's usual prefix, such as BOS."""
 
     def names(self, tokens: Tensor) -> list[str]:
-        """What each token adds to a text. One that starts a word has its space."""
+        """Return the text of each token. One that starts a word includes its leading space."""
 
     def unknown_part(self, text: str) -> str | None:
-        """The first part of `text` that the tokenizer drops, or turns into its unknown token."""
+        """Return the first part of `text` that is dropped or becomes the unknown token, or None."""

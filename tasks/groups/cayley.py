@@ -10,7 +10,7 @@ import numpy as np
 from interp import limits
 from interp.errors import UsageError
 from interp.tasks.groups.group import Group
-from interp.text.delimited import Line
+from interp.text.delimited import CsvLine
 from interp.text.grids import read_grids
 from interp.text.numerals import whole_number
 
@@ -31,8 +31,8 @@ def read_group(path: Path) -> Group:
     raise refusals[0]
 
 
-def _group(grid: list[Line], path: Path) -> Group:
-    lines = [Line(line.number, _trimmed(line.cells)) for line in grid]
+def _group(grid: list[CsvLine], path: Path) -> Group:
+    lines = [CsvLine(line.number, _trimmed(line.cells)) for line in grid]
     width = len(lines[-1].cells) if lines else 0
     limits.check("The group's order", width - 1, limits.GROUP_ORDER)
     lines = list(itertools.dropwhile(lambda line: len(line.cells) < max(2, width - 1), lines))
@@ -75,7 +75,7 @@ def _numbering(entries: set[str], order: int, headings: list[list[str]]) -> dict
     return {name: element for element, name in enumerate(names)}
 
 
-def _has_row_labels(lines: list[Line]) -> bool:
+def _has_row_labels(lines: list[CsvLine]) -> bool:
     """A group's row holds each element once, so a first cell that comes again is a label.
 
     Row numbers that count from 1 beside elements from 0 fail that once, in the last row.

@@ -9,7 +9,7 @@ import numpy as np
 from interp.config import why_commas_are_unclear
 from interp.errors import UsageError
 from interp.text import lists, numerals
-from interp.text.delimited import Line, Row, column_key
+from interp.text.delimited import CsvLine, Row, column_key
 from interp.text.grids import read_grids
 
 
@@ -63,9 +63,9 @@ def _from_text(path: Path) -> np.ndarray:
     return np.array(rows).T if len(rows) == 1 and len(rows[0]) > 2 else np.array(rows)
 
 
-def _unwrapped(line: Line) -> Line:
+def _unwrapped(line: CsvLine) -> CsvLine:
     """A row with a printed value, such as `(3, 4)` or `tensor(3)`, as plain cells."""
     printed = [cell for cell in line.cells if cell.strip()]
     if len(printed) == 1 and "(" in printed[0] and lists.is_list_of_ids(printed[0]):
-        return Line(line.number, lists.parts(printed[0]))
-    return Line(line.number, [lists.lone(cell) for cell in line.cells])
+        return CsvLine(line.number, lists.parts(printed[0]))
+    return CsvLine(line.number, [lists.lone(cell) for cell in line.cells])

@@ -4,7 +4,7 @@ import pytest
 import torch
 from planted import random_network
 
-from interp.importing.readings import compare_readings
+from interp.importing.setting_search import search_settings
 from interp.models.network import Network
 from interp.tasks.data import Batch
 
@@ -30,7 +30,7 @@ def padded_task(seed, **truth):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_settings_that_hide_one_another_are_found_with_no_others(seed):
-    readings = compare_readings(*padded_task(seed, **TRUTH))
+    readings = search_settings(*padded_task(seed, **TRUTH))
     assert readings.changes.items() <= TRUTH.items() and readings.best.accuracy > 0.97
 
 
@@ -38,13 +38,13 @@ def test_settings_that_hide_one_another_are_found_with_no_others(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_right_reading_gets_no_hint_and_nor_do_random_labels(seed):
     network, batch = padded_task(seed)
-    assert compare_readings(network, batch).changes == {}
+    assert search_settings(network, batch).changes == {}
     noise = torch.randint(2, (len(batch),), generator=torch.Generator().manual_seed(seed))
-    assert compare_readings(network, Batch.of(batch.inputs, noise)).changes == {}
+    assert search_settings(network, Batch.of(batch.inputs, noise)).changes == {}
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_few_examples_support_no_hint(seed):
     network, batch = padded_task(seed)
     answers = torch.cat([1 - batch.answers[:1], batch.answers[1:5]])
-    assert compare_readings(network, Batch.of(batch.inputs[:5], answers)).changes == {}
+    assert search_settings(network, Batch.of(batch.inputs[:5], answers)).changes == {}

@@ -18,7 +18,7 @@ from planted import random_network
 from safetensors.torch import save_file
 
 import interp
-from interp.importing.pickles import Skipped, load_plain
+from interp.importing.pickles import PickledObject, load_plain
 from interp.importing.rotary import rotary_settings
 from interp.models.weights.layouts import rotary_tables
 
@@ -245,7 +245,7 @@ def test_a_hugging_face_folder_needs_no_import(cli, source, folder):
 def test_a_files_bytes_never_become_an_array_of_addresses():
     torch.save([Call(np.ndarray, (1,), "O", bytes(8)), np.array([1.5], ">f4")], "arrays.pt")
     addresses, numbers = load_plain(Path("arrays.pt"))
-    assert isinstance(addresses, Skipped) and numbers.tolist() == [1.5]
+    assert isinstance(addresses, PickledObject) and numbers.tolist() == [1.5]
 
 
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
