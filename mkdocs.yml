@@ -10,6 +10,21 @@ theme:
   highlightjs: false
 extra_css: [site.css]
 hooks: [tools/fences.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            # api.md has a heading for each name.
+            show_root_toc_entry: false
+            heading_level: 2
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_source: false
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Start:

@@ -1,1 +1,5 @@
-"""The commands: parse, call, print. They import the rest only when they run."""
+"""The command line. Each command parses its arguments, calls a public function and prints the
+result.
+
+Commands import the rest of interp only when they run, so that `--help` is instant.
+"""

@@ -1,4 +1,8 @@
-"""A command for each analysis. Its options come from analyses.json, and so from its probe."""
+"""Builds a command for each analysis in analyses.json.
+
+`make interface` writes that file from the probes' fields. Reading it, rather than importing the
+probes, keeps PyTorch out of `--help`.
+"""
 
 import inspect
 import json as json_module
@@ -21,11 +25,16 @@ _TYPES: dict[str, Any] = {
     "number": float,
     "switch": bool,
     "file": Path,
+    "texts": list[str],
+    "numbers": list[int],
 }
-_TYPES |= {"texts": list[str], "numbers": list[int]}
+"""The Python type for each `kind` of option in analyses.json."""
 
 
-def _on_runs(name: str, /, ckpt: o.NeededCkpt, backend: o.Backend = "auto", **options: Any) -> Any:
+def _on_runs(
+    name: str, /, ckpt: o.NeededCkptOption, backend: o.BackendOption = "auto", **options: Any
+) -> Any:
+    """Call the analysis `name` on the checkpoints that `--ckpt` names."""
     import interp
 
     with counting("checkpoints") as progress:
@@ -35,11 +44,12 @@ def _on_runs(name: str, /, ckpt: o.NeededCkpt, backend: o.Backend = "auto", **op
 def _on_runs_or_models(
     name: str,
     /,
-    ckpt: o.Ckpt = None,
-    model: o.Model = None,
-    backend: o.Backend = "auto",
+    ckpt: o.CkptOption = None,
+    model: o.ModelOption = None,
+    backend: o.BackendOption = "auto",
     **options: Any,
 ) -> Any:
+    """Call the analysis `name` on either `--ckpt` or `--model`."""
     import interp
 
     if (ckpt is None) == (model is None):
@@ -52,10 +62,12 @@ def _diff(
     name: str,
     /,
     first: Annotated[
-        str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series.")
+        str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series of them.")
     ],
-    second: Annotated[str, Argument(metavar="RUN[@STEP]", help="The one to compare it with.")],
-    backend: o.Backend = "auto",
+    second: Annotated[
+        str, Argument(metavar="RUN[@STEP]", help="The checkpoint to compare the first with.")
+    ],
+    backend: o.BackendOption = "auto",
     **options: Any,
 ) -> Any:
     import interp
@@ -68,14 +80,21 @@ def _align(
     name: str,
     /,
     sources: Annotated[
-        list[str] | None, Argument(metavar="STUDY|RUN RUN ...", help="Each perhaps with @STEP.")
+        list[str] | None,
+        Argument(
+            metavar="STUDY|RUN RUN ...",
+            help="A study, or the runs to compare. Each may end in @STEP.",
+        ),
     ] = None,
-    ckpt: o.Ckpt = None,
+    ckpt: o.CkptOption = None,
     step: Annotated[
         str | None,
-        Option(metavar="STEP|EVENT", help="Where all are compared; by default at their last."),
+        Option(
+            metavar="STEP|EVENT",
+            help="The step at which to compare the runs; by default their last.",
+        ),
     ] = None,
-    backend: o.Backend = "auto",
+    backend: o.BackendOption = "auto",
     **options: Any,
 ) -> Any:
     return _on_runs(name, [*filter(None, [ckpt]), *(sources or ())], backend, step=step, **options)  # type: ignore[arg-type]
@@ -85,11 +104,16 @@ def _grok(
     name: str,
     /,
     source: Annotated[
-        str | None, Argument(metavar="RUN|STUDY|FILE.csv", help="Whose curves to judge.")
+        str | None,
+        Argument(metavar="RUN|STUDY|FILE.csv", help="The run, study or CSV file with the curves."),
     ] = None,
-    ckpt: o.Ckpt = None,
-    train: Annotated[str | None, Option(metavar="COLUMN", help="The training curve.")] = None,
-    test: Annotated[str | None, Option(metavar="COLUMN", help="The held-out curve.")] = None,
+    ckpt: o.CkptOption = None,
+    train: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column with the training curve.")
+    ] = None,
+    test: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column with the held-out curve.")
+    ] = None,
     **options: Any,
 ) -> Any:
     import interp
@@ -101,15 +125,18 @@ def _grok(
 
 
 def _survey_options(
-    workers: o.Workers = None, cluster: o.Cluster = None, cache: o.Cache = None
+    workers: o.WorkersOption = None, cluster: o.ClusterOption = None, cache: o.CacheOption = None
 ) -> None:
-    """Its parameters are those of every command that goes over checkpoints."""
+    """Declare the options of every command that loops over checkpoints. This is never called."""
 
 
 _OTHER_SOURCES: dict[str, Callable[..., Any]] = {"diff": _diff, "align": _align, "grok": _grok}
+"""The commands that name their sources in their own way. Each function's parameters become options
+of its command."""
 
 
 def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
+    """Build the parameter from which Typer makes one option of analyses.json."""
     kind = _TYPES[about["kind"]]
     default = about["default"]
     # A switch that is off has no use for a --no- form.
@@ -123,32 +150,38 @@ def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
 
 
 def _named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return a function's ordinary parameters, changed to be keyword-only."""
     parameters = inspect.signature(function).parameters.values()
     return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
 
 
 def _add_command(name: str, about: dict[str, Any]) -> None:
+    """Register one analysis's command. Typer reads its options from a signature built here."""
     analyse = _OTHER_SOURCES.get(name, _on_runs if about["needs_run"] else _on_runs_or_models)
 
     def command(
-        root: o.Root = None,
-        json: o.Json = False,
-        csv: o.Csv = None,
-        plot: o.Plot = None,
-        whole: o.All = False,
+        root: o.RootOption = None,
+        json: o.JsonOption = False,
+        csv: o.CsvOption = None,
+        plot: o.PlotOption = None,
+        whole: o.AllOption = False,
         **given: Any,
     ) -> None:
         outputs = checked_outputs(json, csv, plot)
-        show(analyse(name, root=root, **given), *outputs, command=name, whole=whole)
+        show(analyse(name, root=root, **given), *outputs, whole=whole)
 
     options = [_parameter(*option) for option in about["options"].items()]
     options += _named_parameters(_survey_options) if about["surveys"] else []
     parameters = [*_named_parameters(analyse), *options, *_named_parameters(command)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name.replace("_", "-"), help=about["help"], epilog=f"Example: {about['example']}")(
-        command
+    register = app.command(
+        name.replace("_", "-"),
+        help=about["help"],
+        epilog=f"Example: {about['example']}",
+        rich_help_panel=about["question"],
     )
+    register(command)
 
 
 _DESCRIBED = resources.files("interp.cli").joinpath("analyses.json").read_text(encoding="utf-8")

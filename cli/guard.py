@@ -1,4 +1,4 @@
-"""Checks before any command works: no option is dropped, and no output replaces an input."""
+"""Checks, before any command runs, that no option is dropped and no input is overwritten."""
 
 from __future__ import annotations
 
@@ -13,18 +13,27 @@ from typer.core import TyperCommand
 from interp.errors import InterpWarning, UsageError
 
 _OUTPUTS = ("csv", "plot", "out")
+"""The parameters that name a file to write."""
 _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
+"""The parameters that may name a file to read."""
 _RUNS = ("ckpt", "more", "source", "first", "second", "model", "sources")
+"""The parameters that may name a run, whose task's files count as inputs too."""
 _SAYS_WHAT_IS_MEASURED = (
     "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
     "receiver", "feature", "view", "basis", "key", "against", "task", "dims",
     "cell", "found_on", "component",
 )  # fmt: skip
+"""Giving one of these options twice is an error, since the user probably expects both values to be
+measured. Repeating any other option only gives a warning."""
 
 
 class GuardedCommand(TyperCommand):
+    """A command that checks its arguments and its output files before it runs."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """The parser keeps only the last value of an option that takes one."""
+        """Report a single-valued option that is repeated, since the parser keeps only its last
+        value.
+        """
         given: list[Any] = self.make_parser(ctx).parse_args(args=list(args))[2]
         for option in dict.fromkeys(given):
             if given.count(option) == 1 or option.multiple or option.is_flag:
@@ -36,6 +45,7 @@ class GuardedCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
+        """Refuse an output file that would replace an input or a file of a stored run."""
         given = ctx.params
         outputs = [given[key] for key in _OUTPUTS if given.get(key)]
         if outputs:
@@ -49,6 +59,7 @@ class GuardedCommand(TyperCommand):
 
 
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
+    """Yield the user's files that a command with these arguments would read."""
     from interp.outputs import files_among
     from interp.runs.locate import find_source
     from interp.runs.sources import task_inputs

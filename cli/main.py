@@ -1,4 +1,4 @@
-"""The entry point: every command, and one way of reporting errors."""
+"""The entry point, which gathers the commands and reports their errors and warnings."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from typing import Annotated, Any
 
 import typer
 
-from interp.cli import analyses, more, runs, studies
+from interp.cli import analyses, measurements, runs, studies
 from interp.cli.guard import GuardedCommand
 from interp.cli.output import say
-from interp.cli.overview import ByQuestion
+from interp.cli.overview import CommandsByQuestion
 from interp.errors import OUT_OF_MEMORY, InterpNote, InterpWarning, UsageError, is_out_of_memory
 
 app = typer.Typer(
     help="Mechanistic interpretability over training time and over seeds.",
     epilog="Example: interp demo",
-    cls=ByQuestion,
+    cls=CommandsByQuestion,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in (runs, analyses, more, studies):
+for group in (runs, studies, analyses, measurements):
     app.add_typer(group.app)
     for command in group.app.registered_commands:
         command.cls = GuardedCommand
@@ -44,7 +44,7 @@ def _top(
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run a command line, and return its exit status: 2 for a mistake that the user can mend."""
+    """Run a command line and return its exit status, which is 2 for a mistake of the user's."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", InterpWarning)
         warnings.showwarning = _show_warning
@@ -68,6 +68,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Run the `interp` program with the process's arguments, and exit."""
     # Thread pools slow small models down, badly so on a busy machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -76,8 +77,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     if any(sys.argv[1:2] == [command.name] for command in analyses.app.registered_commands):
-        # Python's last search for garbage takes a sixth of a short command. It is needed only
-        # where a user's own code has run, which may have left a file unwritten.
+        # The garbage collection at exit takes a sixth of a short command's time. It is needed
+        # only after a user's own code has run, which may have left a file unflushed.
         gc.freeze()
     sys.exit(status)
 

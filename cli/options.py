@@ -1,4 +1,4 @@
-"""Each option is defined once, so that it means the same in every command."""
+"""The options that several commands share. Each is defined once, so it means the same in all."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,18 +8,18 @@ from typer import Option
 import interp
 from interp.runs.layout import EXAMPLE, run_folder
 
-_SOURCE = (
-    "A run, a study or a Hugging Face folder: its name or path, perhaps with @STEP, @first, @last, "
-    "@all or @A:B:STRIDE."
+_CKPT_HELP = (
+    "The name or path of a run, a study or a Hugging Face folder. To choose checkpoints, add "
+    "@STEP, @first, @last, @all or @A:B:STRIDE."
 )
-MODEL = (
-    "In place of --ckpt: a name on the Hugging Face hub or in TransformerLens, perhaps with "
-    "revisions, as in @step1000,step2000; or a folder."
+MODEL_HELP = (
+    "A pretrained model to use instead of --ckpt: a folder, or a name on the Hugging Face hub or "
+    "in TransformerLens. To choose revisions, add them as in @step1000,step2000."
 )
 
 
 def run_names(incomplete: str) -> list[str]:
-    """For the shell to complete. It reads no run, so that it is instant."""
+    """Suggest names of runs for shell completion. No run is opened, so that this is instant."""
     stored = (path.name for path in run_folder().glob("[!.]*/"))
     names = {*stored, EXAMPLE}
     (run, at, _) = incomplete.partition("@")
@@ -28,46 +28,61 @@ def run_names(incomplete: str) -> list[str]:
 
 
 def study_names(incomplete: str) -> list[str]:
+    """Suggest built-in studies and TOML files for shell completion."""
     built_in = Path(interp.__file__).parent / "studies" / "builtin"
     names = [*(file.stem for file in built_in.glob("*.toml")), *map(str, Path().glob("*.toml"))]
     return sorted(name for name in names if name.startswith(incomplete))
 
 
 def task_names(incomplete: str) -> list[str]:
+    """Suggest built-in tasks for shell completion."""
     from interp.tasks.registry import TASKS
 
     return [name for name in TASKS if name.startswith(incomplete)]
 
 
-_CKPT = Option("--ckpt", metavar="RUN[@STEP]", help=_SOURCE, autocompletion=run_names)
-Ckpt = Annotated[str | None, _CKPT]
-NeededCkpt = Annotated[str, _CKPT]
-Model = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL)]
-Root = Annotated[
+_CKPT = Option("--ckpt", metavar="RUN[@STEP]", help=_CKPT_HELP, autocompletion=run_names)
+CkptOption = Annotated[str | None, _CKPT]
+NeededCkptOption = Annotated[str, _CKPT]
+ModelOption = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_HELP)]
+RootOption = Annotated[
     Path | None,
-    Option(metavar="FOLDER", help="The run folder; else INTERP_ROOT, or ./checkpoints."),
+    Option(metavar="FOLDER", help="The run folder; by default INTERP_ROOT, or ./checkpoints."),
 ]
-Backend = Annotated[Literal["auto", "fast", "lens"], Option(help="What runs the model.")]
-Workers = Annotated[
+BackendOption = Annotated[
+    Literal["auto", "fast", "lens"],
+    Option(
+        help="What runs the model: fast is our own forward pass, lens is TransformerLens, and auto "
+        "uses ours wherever it computes the same."
+    ),
+]
+WorkersOption = Annotated[
     int | None,
-    Option(help="At most this many local processes; by default one a core, if the work repays it."),
+    Option(
+        help="The most worker processes to use. The default is one for each core, and they "
+        "start only if the work is long enough to gain from them."
+    ),
 ]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to work on.")]
-Cache = Annotated[
+ClusterOption = Annotated[
+    str | None, Option(metavar="ADDRESS", help="The address of a Dask scheduler to run on.")
+]
+CacheOption = Annotated[
     bool | None,
     Option(
         "--cache/--no-cache",
-        help="Keep results on disk, and use those that are there; by default, for all but your own "
-        "code.",
+        help="Whether to cache results on disk. Built-in analyses are cached by default. Your own "
+        "probe is cached only with --cache, and only if it declares a version.",
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
-All = Annotated[bool, Option("--all", help="Print every row of a long table.")]
-Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
-Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw them, as PNG, SVG or PDF.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
+AllOption = Annotated[bool, Option("--all", help="Print every row of a long table.")]
+CsvOption = Annotated[Path | None, Option(metavar="FILE", help="Also save the rows as CSV.")]
+PlotOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Also save a plot, as PNG, SVG or PDF.")
+]
 
-Name = Annotated[str, Option("--name", metavar="NAME", help="The name of the new run.")]
-Task = Annotated[
+NameOption = Annotated[str, Option("--name", metavar="NAME", help="The name of the new run.")]
+TaskOption = Annotated[
     str | None,
     Option(
         metavar="NAME",
@@ -75,16 +90,18 @@ Task = Annotated[
         autocompletion=task_names,
     ),
 ]
-Set = Annotated[
+SetOption = Annotated[
     list[str] | None,
     Option(
         "--set", metavar="KEY=VALUE", help="A setting, such as task.ratio=0.9. Repeat for more."
     ),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what has that name already.")]
-Seed = Annotated[int, Option(help="The seed of everything drawn at random.")]
+OverwriteOption = Annotated[
+    bool, Option("--overwrite", help="Replace any existing run or file of that name.")
+]
+SeedOption = Annotated[int, Option(help="The seed of everything drawn at random.")]
 
-Data = Annotated[
+DataOption = Annotated[
     Path | None,
     Option(
         metavar="FILE",
@@ -93,10 +110,14 @@ Data = Annotated[
     ),
 ]
 
-Across = Annotated[
-    str | None, Option(metavar="KEY", help="Draw a study as a map, with this key along its width.")
+AcrossOption = Annotated[
+    str | None,
+    Option(metavar="KEY", help="Draw a study as a heat map, with this key on the horizontal axis."),
 ]
-Down = Annotated[str | None, Option(metavar="KEY", help="The key along the map's height.")]
-Shade = Annotated[
-    str | None, Option(metavar="COLUMN", help="The figure that the map shows; by default ever.")
+DownOption = Annotated[
+    str | None, Option(metavar="KEY", help="The key on the heat map's vertical axis.")
+]
+ShadeOption = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column that the heat map shows; by default ever."),
 ]

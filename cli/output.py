@@ -1,4 +1,4 @@
-"""Tables to stdout, progress to stderr, and files where they were asked for."""
+"""Prints tables to stdout and progress to stderr, and saves the files that were asked for."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from interp.cli.captions import SPARE, caption_of
-from interp.text.table_layout import filled, laid_out
+from interp.text.table_layout import format_table
 from interp.text.terminal import printable
 
 if TYPE_CHECKING:
@@ -23,7 +22,11 @@ if TYPE_CHECKING:
 def checked_outputs(
     json: bool, csv: Path | None, plot: Path | None
 ) -> tuple[bool, Path | None, Path | None]:
-    """Refuse a figure's format before the work. `GuardedCommand` has checked the files."""
+    """Return the three output options, after checking the plot's file format.
+
+    Call this before the analysis, so that a mistake costs no time. `GuardedCommand` has already
+    checked that the files may be written.
+    """
     from interp.charts.export import figure_format
 
     if plot:
@@ -36,11 +39,15 @@ def show(
     json: bool,
     csv: Path | None,
     plot: Path | None,
-    columns: Sequence[str] = (),
-    command: str = "",
-    whole: bool = False,
+    *,
+    shown: Sequence[str] = (),
+    whole: bool = True,
 ) -> None:
-    """A `command`'s table gets its caption, and a long one is cut short unless wanted `whole`."""
+    """Print a result as a table or as JSON, and save any CSV file and plot.
+
+    The table has only the columns `shown`, if any are named. Unless `whole` is true, a long table
+    is cut to its main rows.
+    """
     from interp.outputs import check_outputs
 
     check_outputs([csv, plot], result.inputs)
@@ -51,21 +58,17 @@ def show(
     if json:
         print(result.to_json())
         return
-    first = result.rows[0] if result.rows else {}
-    main, caption = caption_of(command, [name for name in columns or first if name in first])
-    rest = "--all prints them all, and --csv FILE saves them." if command and not whole else None
-    print(laid_out(result.rows, main, columns=columns, spare=SPARE.get(command, ()), rest=rest))
-    if beneath := [*filter(None, [caption]), *result.notes]:
-        print("", *map(filled, beneath), sep="\n")
+    rest = None if whole else "--all prints them all, and --csv FILE saves them."
+    print(format_table(result.rows, result.columns, shown=shown, rest=rest, notes=result.notes))
 
 
 def say(*lines: str, file: TextIO | None = None) -> None:
-    """Print lines that may hold a user's text, whose control characters must stay inert."""
+    """Print lines with their control characters spelled out, since they may hold a user's text."""
     print(printable("\n".join(lines)), file=file)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    print(laid_out(rows))
+    print(format_table(rows))
 
 
 def _bar() -> Progress:
@@ -90,7 +93,11 @@ def _bar() -> Progress:
 
 @contextmanager
 def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
-    """A progress bar. Where stderr is no terminal, a `logged` one prints a line at each tenth."""
+    """Show a progress bar, and yield a function `update(done, total, detail)` that advances it.
+
+    No bar is drawn if stderr is not a terminal. With `logged`, a line is then printed at each tenth
+    of the work.
+    """
     bar = _bar()
     tenths = {0}
     task = bar.add_task(what, total=None)
@@ -109,7 +116,7 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
 
 @contextmanager
 def training_progress() -> Iterator[Callable[[Mapping[str, float], int], None]]:
-    """The same, with the latest accuracy on each split."""
+    """Show a progress bar for training steps, with the latest accuracy on each split."""
     from interp.runs.events import splits
 
     with counting("steps", logged=True) as update:

@@ -1,4 +1,4 @@
-"""`interp --help`: the commands, by the question that each answers."""
+"""The text of `interp --help`, which lists the commands under the questions that they answer."""
 
 from __future__ import annotations
 
@@ -6,27 +6,24 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+from interp.analysis.questions import Question
 from interp.text.docstrings import summary_of
 
-QUESTIONS = {
-    "How do I start?": ("demo", "report", "runs"),
-    "How do I get a model?": ("train", "settings", "import", "export", "construct"),
-    "Which heads matter?": ("heads", "ablate", "patch", "roles", "fingerprint"),
-    "How do they connect?": ("circuit", "path-patch", "attribute", "faithfulness"),
-    "What does the model represent?": ("decode", "subspace", "logit-lens", "spectrum"),
-    "What changed in training, and when?": ("evolution", "diff", "milestones", "grok", "conflict"),
-    "What kind of minimum is it?": ("sharpness", "llc", "bound"),
-    "Does it hold over seeds?": ("study", "summarise", "align"),
-    "And a measurement of my own?": ("probe",),
-}
 
+class CommandsByQuestion(TyperGroup):
+    """The top-level command. Each subcommand names its question as its `rich_help_panel`."""
 
-class ByQuestion(TyperGroup):
+    def answering(self, question: Question) -> list[str]:
+        """List the names of the commands that answer a question."""
+        commands: dict[str, Any] = dict(self.commands)
+        return [name for name, command in commands.items() if command.rich_help_panel == question]
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for question, names in QUESTIONS.items():
+        for question in Question:
+            names = self.answering(question)
             formatter.write(f"\n{question}\n")
             with formatter.indentation():
                 formatter.write_dl(
-                    [(n.ljust(width), summary_of(self.commands[n].help)) for n in names]
+                    [(name.ljust(width), summary_of(self.commands[name].help)) for name in names]
                 )

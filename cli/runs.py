@@ -1,4 +1,4 @@
-"""Commands that make, list and report on runs."""
+"""The commands that make, list, export and report on runs."""
 
 import sys
 from pathlib import Path
@@ -6,24 +6,25 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
+from interp.analysis.questions import Question
 from interp.cli import options as o
 from interp.cli.output import counting, print_table, say, show, training_progress
-from interp.text.table_layout import filled
+from interp.text.terminal import filled
 
 app = Typer()
 
-Out = Annotated[Path, Option("--out", metavar="FILE", help="The file to write.")]
+OutOption = Annotated[Path, Option("--out", metavar="FILE", help="The file to write.")]
 
 
-@app.command(epilog="Example: interp demo")
+@app.command(rich_help_panel=Question.START, epilog="Example: interp demo")
 def demo(
-    name: o.Name = "demo",
+    name: o.NameOption = "demo",
     out: Annotated[
         Path | None,
         Option("--out", metavar="FILE", help="The file to write; by default NAME.html."),
     ] = None,
-    overwrite: o.Overwrite = False,
-    root: o.Root = None,
+    overwrite: o.OverwriteOption = False,
+    root: o.RootOption = None,
 ) -> None:
     """Watch a model learn a shortcut and then the rule, and get its report."""
     import interp
@@ -41,20 +42,26 @@ def demo(
     say(*map(filled, written.summary), f"The report is {written.path}.")
 
 
-@app.command(epilog="Example: interp train --task max-parity --set task.ratio=0.9 --name first")
+@app.command(
+    rich_help_panel=Question.MODELS,
+    epilog="Example: interp train --task max-parity --set task.ratio=0.9 --name first",
+)
 def train(
-    name: o.Name,
-    task: o.Task = None,
-    settings: o.Set = None,
+    name: o.NameOption,
+    task: o.TaskOption = None,
+    settings: o.SetOption = None,
     steps: Annotated[int | None, Option(help="Train up to this step.")] = None,
     seed: Annotated[int | None, Option(help="The seed of everything drawn at random.")] = None,
     engine: Annotated[
-        str | None, Option(metavar="auto|cpu|torch|lens", help="What computes the gradients.")
+        str | None,
+        Option(metavar="auto|cpu|torch|lens", help="The engine that computes the gradients."),
     ] = None,
-    device: Annotated[str | None, Option(metavar="cpu|cuda|mps", help="Where to train.")] = None,
+    device: Annotated[
+        str | None, Option(metavar="cpu|cuda|mps", help="The device to train on.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from where the run stopped.")] = False,
-    overwrite: o.Overwrite = False,
-    root: o.Root = None,
+    overwrite: o.OverwriteOption = False,
+    root: o.RootOption = None,
 ) -> None:
     """Train a model, and save a series of checkpoints."""
     import interp
@@ -84,25 +91,21 @@ def train(
     print_table(scores)
 
 
-@app.command(epilog="Example: interp settings --task group")
-def settings(task: o.Task = None, json: o.Json = False) -> None:
+@app.command(rich_help_panel=Question.MODELS, epilog="Example: interp settings --task group")
+def settings(task: o.TaskOption = None, json: o.JsonOption = False) -> None:
     """List what --set takes, with a task's defaults."""
     from interp.training.describe import describe_settings
 
     show(describe_settings(task), json, None, None)
 
 
-@app.command(epilog="Example: interp runs")
-def runs(root: o.Root = None, json: o.Json = False, csv: o.Csv = None) -> None:
-    """List the runs and studies in the run folder."""
-    from interp.runs.catalogue import catalogue
-
-    show(catalogue(root), json, csv, None)
-
-
-@app.command(epilog="Example: interp report --ckpt run42 --out report.html")
+@app.command(
+    rich_help_panel=Question.START, epilog="Example: interp report --ckpt run42 --out report.html"
+)
 def report(
-    more: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Further runs.")] = None,
+    more: Annotated[
+        list[str] | None, Argument(metavar="[RUN]...", help="More runs to report on.")
+    ] = None,
     ckpt: Annotated[
         list[str] | None,
         Option(
@@ -111,32 +114,33 @@ def report(
             help="A run, a study or a Hugging Face folder. Repeat for several.",
         ),
     ] = None,
-    model: Annotated[list[str] | None, Option("--model", metavar="NAME", help=o.MODEL)] = None,
-    out: Out = Path("report.html"),
-    data: o.Data = None,
+    model: Annotated[list[str] | None, Option("--model", metavar="NAME", help=o.MODEL_HELP)] = None,
+    out: OutOption = Path("report.html"),
+    data: o.DataOption = None,
     pairs: Annotated[
         Path | None, Option(metavar="FILE", help="Your own pairs, in place of the run's.")
     ] = None,
-    backend: o.Backend = "auto",
-    workers: o.Workers = None,
-    cluster: o.Cluster = None,
-    cache: o.Cache = None,
-    across: o.Across = None,
-    down: o.Down = None,
-    shade: o.Shade = None,
+    backend: o.BackendOption = "auto",
+    workers: o.WorkersOption = None,
+    cluster: o.ClusterOption = None,
+    cache: o.CacheOption = None,
+    across: o.AcrossOption = None,
+    down: o.DownOption = None,
+    shade: o.ShadeOption = None,
     prompts: Annotated[
-        Literal["auto", "text", "ids"], Option(help="Whether prompts such as '1 2 3' are text.")
+        Literal["auto", "text", "ids"],
+        Option(help="Whether prompts such as '1 2 3' are text or token ids."),
     ] = "auto",
     answers: Annotated[
         Literal["auto", "as-written", "spaced", "ids"],
         Option(help="Whether answers are text, text that gets a space before it, or token ids."),
     ] = "auto",
     first_token: Annotated[
-        bool, Option(help="Whether a text gets the model's usual first token.")
+        bool, Option(help="Whether to prepend the model's beginning-of-sequence token to a text.")
     ] = True,
-    root: o.Root = None,
+    root: o.RootOption = None,
 ) -> None:
-    """Write one HTML file, which works offline, on runs, a study or models."""
+    """Write an offline HTML report on runs, a study or models."""
     import interp
 
     with counting("checkpoints analysed") as progress:
@@ -163,20 +167,32 @@ def report(
     say(*map(filled, written.summary), f"The report is {written.path}.")
 
 
-@app.command("import", epilog="Example: interp import model.pt --name mine --data examples.csv")
+@app.command(rich_help_panel=Question.START, epilog="Example: interp runs")
+def runs(root: o.RootOption = None, json: o.JsonOption = False, csv: o.CsvOption = None) -> None:
+    """List the runs and studies in the run folder."""
+    from interp.runs.catalogue import catalogue
+
+    show(catalogue(root), json, csv, None)
+
+
+@app.command(
+    "import",
+    rich_help_panel=Question.MODELS,
+    epilog="Example: interp import model.pt --name mine --data examples.csv",
+)
 def import_(
     source: Annotated[
         Path, Argument(metavar="FILE|FOLDER", help="A checkpoint, or a folder with a series.")
     ],
-    name: o.Name,
-    task: o.Task = None,
-    settings: o.Set = None,
-    data: o.Data = None,
+    name: o.NameOption,
+    task: o.TaskOption = None,
+    settings: o.SetOption = None,
+    data: o.DataOption = None,
     pairs: Annotated[
         Path | None, Option(metavar="FILE", help="Your own pairs, to keep with the run.")
     ] = None,
-    overwrite: o.Overwrite = False,
-    root: o.Root = None,
+    overwrite: o.OverwriteOption = False,
+    root: o.RootOption = None,
 ) -> None:
     """Make a run of checkpoints that were saved elsewhere."""
     import interp
@@ -198,14 +214,18 @@ def import_(
         say(f"At step {run.steps[-1]}: {scores}, loss {fit['loss']:.4g}.")
 
 
-@app.command(epilog="Example: interp export --ckpt run42@last --out model.safetensors")
+@app.command(
+    rich_help_panel=Question.MODELS,
+    epilog="Example: interp export --ckpt run42@last --out model.safetensors",
+)
 def export(
-    ckpt: o.NeededCkpt,
-    out: Out = Path("model.safetensors"),
-    overwrite: o.Overwrite = False,
-    root: o.Root = None,
+    ckpt: o.NeededCkptOption,
+    out: OutOption = Path("model.safetensors"),
+    overwrite: o.OverwriteOption = False,
+    root: o.RootOption = None,
     without_clamps: Annotated[
-        bool, Option("--without-clamps", help="Export the bare weights of a clamped model.")
+        bool,
+        Option("--without-clamps", help="Export a clamped model's weights without its clamps."),
     ] = False,
 ) -> None:
     """Save one checkpoint as a HookedTransformer state dict."""
@@ -213,3 +233,40 @@ def export(
 
     path = interp.export(ckpt, out, overwrite=overwrite, root=root, without_clamps=without_clamps)
     say(f"Saved {path}.")
+
+
+@app.command(
+    rich_help_panel=Question.MODELS,
+    epilog="Example: interp construct --name built --set task.bits=12 --set task.degree=3",
+)
+def construct(
+    name: o.NameOption,
+    settings: o.SetOption = None,
+    ckpt: Annotated[
+        str | None,
+        Option("--ckpt", metavar="RUN", help="Build the function that this run was trained on."),
+    ] = None,
+    logit: Annotated[
+        float,
+        Option(
+            help="The attention logit on a term's bits, in units of the log of the input length."
+        ),
+    ] = 8,
+    seed: o.SeedOption = 0,
+    overwrite: o.OverwriteOption = False,
+    root: o.RootOption = None,
+) -> None:
+    """Build a transformer for a Boolean function, with no training."""
+    import interp
+    from interp.config import assignments
+
+    run = interp.construct(
+        name,
+        assignments(settings or []),
+        like=ckpt,
+        logit=logit,
+        seed=seed,
+        overwrite=overwrite,
+        root=root,
+    )
+    say(f"Saved {run.path}, with a test loss of {run.history[-1]['test_loss']:.2g}.")

@@ -1,9 +1,10 @@
-"""Commands for studies over seeds and settings."""
+"""The commands that train and summarise studies over seeds and settings."""
 
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from interp.analysis.questions import Question
 from interp.cli import options as o
 from interp.cli.output import checked_outputs, counting, print_table, show
 
@@ -13,10 +14,12 @@ _SHOWN = (
     "seeds", "failed", "ever", "ever_low", "ever_high", "final", "final_low", "final_high",
     "onset_step", "consistent_accuracy", "adversarial_accuracy", "test_accuracy", "test_loss",
 )  # fmt: skip
+"""The columns of a summary that the terminal shows by default."""
 _OF_A_MEASURE = ("", "_low", "_high", "_sd", "_median", "_median_low", "_median_high")
+"""The endings of the columns that are shown for each `--measure`."""
 
 
-@app.command(epilog="Example: interp study imbalance --quick")
+@app.command(rich_help_panel=Question.SEEDS, epilog="Example: interp study imbalance --quick")
 def study(
     file: Annotated[
         str | None,
@@ -28,23 +31,27 @@ def study(
     ] = None,
     listing: Annotated[bool, Option("--list", help="List the built-in studies.")] = False,
     printing: Annotated[bool, Option("--print", help="Print the study's file, to copy.")] = False,
-    quick: Annotated[bool, Option("--quick", help="A small trial, saved as NAME-quick.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Run a small version, as NAME-quick.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate time and disk.")] = False,
-    workers: Annotated[int | None, Option(help="Runs at once; by default one per core.")] = None,
+    workers: Annotated[
+        int | None, Option(help="How many runs to train at once; by default one per core.")
+    ] = None,
     stack: Annotated[
         bool | None,
-        Option(help="Train a cell's seeds as one batched model; by default so on a GPU."),
+        Option(help="Train a cell's seeds as one batched model. This is the default on a GPU."),
     ] = None,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
-    name: Annotated[str | None, Option("--name", help="Save it under another name.")] = None,
-    settings: o.Set = None,
-    root: o.Root = None,
-    json: o.Json = False,
-    csv: o.Csv = None,
-    plot: o.Plot = None,
-    whole: o.All = False,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="The address of a Dask scheduler to train on.")
+    ] = None,
+    name: Annotated[str | None, Option("--name", help="Save the study under this name.")] = None,
+    settings: o.SetOption = None,
+    root: o.RootOption = None,
+    json: o.JsonOption = False,
+    csv: o.CsvOption = None,
+    plot: o.PlotOption = None,
+    whole: o.AllOption = False,
 ) -> None:
-    """Train a grid of settings over many seeds, or go on with one."""
+    """Train a grid of settings over many seeds, or resume one."""
     import interp
     from interp.config import assignments
     from interp.studies.design import built_in, read_design, study_file
@@ -75,43 +82,47 @@ def study(
     show(
         interp.summarise(finished),
         *outputs,
-        columns=(*finished.keys, *_SHOWN),
-        command="summarise",
+        shown=(*finished.keys, *_SHOWN),
         whole=whole,
     )
 
 
-@app.command(epilog="Example: interp summarise imbalance-quick --compare")
+@app.command(
+    rich_help_panel=Question.SEEDS, epilog="Example: interp summarise imbalance-quick --compare"
+)
 def summarise(
     source: Annotated[
         str,
         Argument(
             metavar="STUDY|FILE.csv",
-            help="A study, or what --per-seed saved of one.",
+            help="A study, or a CSV file that was saved with --per-seed.",
             autocompletion=o.run_names,
         ),
     ],
-    per_seed: Annotated[bool, Option("--per-seed", help="One row per seed.")] = False,
+    per_seed: Annotated[bool, Option("--per-seed", help="Print one row per seed.")] = False,
     compare: Annotated[
         bool, Option("--compare", help="Test each cell against its baseline.")
     ] = False,
     measure: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A figure to show. Repeat for more.")
+        list[str] | None, Option(metavar="COLUMN", help="A column to show. Repeat for more.")
     ] = None,
     key: Annotated[str | None, Option(help="Compare along this grid key only.")] = None,
     against: Annotated[
-        str | None, Option(metavar="VALUE", help="The key's baseline; by default its first value.")
+        str | None,
+        Option(
+            metavar="VALUE", help="The value of --key to use as the baseline; by default its first."
+        ),
     ] = None,
-    across: o.Across = None,
-    down: o.Down = None,
-    shade: o.Shade = None,
-    root: o.Root = None,
-    json: o.Json = False,
-    csv: o.Csv = None,
-    plot: o.Plot = None,
-    whole: o.All = False,
+    across: o.AcrossOption = None,
+    down: o.DownOption = None,
+    shade: o.ShadeOption = None,
+    root: o.RootOption = None,
+    json: o.JsonOption = False,
+    csv: o.CsvOption = None,
+    plot: o.PlotOption = None,
+    whole: o.AllOption = False,
 ) -> None:
-    """Give a study's table, without training anything."""
+    """Print a study's table, without training anything."""
     import interp
     from interp.errors import UsageError, one_of
 
@@ -135,4 +146,4 @@ def summarise(
             chosen = [one_of("measure", name, result.rows[0]) for name in measures]
             columns = [name + end for name in chosen for end in _OF_A_MEASURE]
             shown = (*result.method["keys"], *(columns or _SHOWN))
-    show(result, *outputs, columns=shown, command="summarise", whole=whole)
+    show(result, *outputs, shown=shown, whole=whole)

@@ -1,11 +1,11 @@
-"""What every analysis returns: a tidy table, and the method that made it."""
+"""The `Result` that every analysis returns."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 from interp.charts.views import View
 from interp.errors import hide_traceback
 from interp.outputs import files_among, write_output
+from interp.text.column import Column, Columns
 from interp.text.delimited import to_csv
 from interp.text.numbers import is_matrix
-from interp.text.table_layout import filled, laid_out
+from interp.text.table_layout import definitions, format_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +27,7 @@ Record = dict[str, Any]
 
 
 def plain(value: Any) -> Any:
-    """`value` as JSON holds it. A number that isn't finite is undefined, and becomes None."""
+    """Convert a value to types that JSON can hold. NaN and the infinities become None."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
@@ -40,28 +41,33 @@ def plain(value: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """What every analysis returns: `rows`, their `table` and `plot`, and the `method`."""
+    """A table of measurements, with the method that made it. Every analysis returns one."""
 
     method: Record
-    """All that is needed to repeat the measurement."""
+    """The options, sources and digests that are needed to repeat the measurement."""
     rows: list[Record]
+    """One dictionary for each row. Every row has every column, and None means undefined."""
     views: tuple[View, ...] = ()
+    """Descriptions of the charts that `plot` draws."""
     notes: list[str] = field(default_factory=list)
-    """What a reader should know, such as why a figure is undefined."""
+    """Sentences that are printed under the table, such as why a figure is undefined."""
     keys: tuple[str, ...] = ()
     """The columns that tell a study's cells apart."""
     figure: Callable[[], Figure] | None = None
-    """Draws a result that views can't describe."""
+    """A function that draws the result, for plots that `views` can't describe."""
     inputs: tuple[Path, ...] = ()
-    """The user's files that it was made from, which `to_csv` will not replace."""
+    """The user's files that the result was made from. Saving never overwrites one of them."""
+    columns: Columns = field(default_factory=dict)
+    """What the columns mean, by name, and how a printed table treats them."""
 
     @classmethod
     def of(
         cls, method: Mapping[str, Any], rows: Iterable[Mapping[str, Any]], **rest: Any
     ) -> Result:
-        """Tidy up: plain values, and every column in every row.
+        """Build a result from rows whose values may be arrays, and whose columns may differ.
 
-        Files that the method names as its examples or pairs count among the inputs.
+        Values are converted to plain Python, and a row gets None in any column that it lacks. Any
+        file that `method` names as data or pairs is added to `inputs`.
         """
         named = (value for key, value in method.items() if key.endswith(("data", "pairs")))
         rest["inputs"] = files_among([*rest.get("inputs", ()), *named])
@@ -82,15 +88,15 @@ class Result:
         return frame.astype(dict.fromkeys(blank, float)).copy()
 
     def where(self, **values: Any) -> list[Record]:
-        """The rows in which each named column has the given value."""
+        """Return the rows in which each named column has the given value."""
         return [row for row in self.rows if all(row[k] == v for k, v in values.items())]
 
     @hide_traceback
     def plot(self, path: str | Path | None = None, *, ax: Any = None) -> Figure:
-        """Draw it. The figure shows itself in a notebook.
+        """Draw the result, and return the Matplotlib figure, which shows itself in a notebook.
 
         Args:
-            path: Also save it there, as PNG, SVG or PDF.
+            path: A PNG, SVG or PDF file in which to save the figure too.
             ax: Matplotlib axes to draw into: one, or as many as the figure has panels.
         """
         from interp.charts import style
@@ -104,21 +110,26 @@ class Result:
         return figure
 
     def to_json(self) -> str:
+        """Return what `--json` prints: an object with `method` and `rows`."""
         method = self.method | ({"notes": self.notes} if self.notes else {})
         return json.dumps({"method": method, "rows": self.rows}, allow_nan=False)
 
     def to_csv(self, path: str | Path) -> None:
+        """Save every row and column as a CSV file."""
         write_output(path, to_csv(self.rows), self.inputs)
 
     def __repr__(self) -> str:
-        main = self.views[0].value if self.views else None
-        shown = laid_out(self.rows, main, rest=".table has all.")
-        return "\n".join([shown, *map(filled, self.notes)])
+        columns = dict(self.columns)
+        if self.views and not any(column.main for column in columns.values()):
+            drawn = self.views[0].value
+            columns[drawn] = replace(columns.get(drawn, Column()), main=True)
+        return format_table(self.rows, columns, rest=".table has all.", notes=self.notes)
 
     def _repr_html_(self) -> str:
         from interp.charts.export import picture_address
 
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        defined = "<br>".join(map(escape, definitions(self.columns, self.columns)))
+        notes = "".join(f"<p>{text}</p>" for text in (defined, *map(escape, self.notes)) if text)
         picture = ""
         if self.views or self.figure:
             picture = f'<img alt="" src="{picture_address(self.plot())}">'

@@ -1,4 +1,4 @@
-"""Each analysis as a function.
+"""The public function of each analysis.
 
 `make interface` writes this from the code; don't edit it.
 """
@@ -36,276 +36,36 @@ from interp.analysis.options import (
     SweptSite,
     Top,
 )
-from interp.analysis.survey import Progress
-from interp.probes.registry import call_analysis
+from interp.analysis.survey import Progress, survey
+from interp.errors import hide_traceback
+from interp.probes.attention.fingerprints import Fingerprints
+from interp.probes.attention.roles import Roles
+from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.patching import Patching
+from interp.probes.causal.subspace import Subspace
+from interp.probes.causal.verdicts import Verdicts
+from interp.probes.circuits.attribution import Attribution
+from interp.probes.circuits.circuit import CircuitSearch
+from interp.probes.circuits.evolution import EvolutionOptions, follow_circuits
+from interp.probes.circuits.faithfulness import Faithfulness
+from interp.probes.circuits.paths import PathPatching
+from interp.probes.curves.grokking import Thresholds, judge_curves
+from interp.probes.representations.lens import LogitLens
+from interp.probes.representations.linear import Decoding
+from interp.probes.seeds.align import AlignOptions, align_runs
+from interp.probes.spectra.spectrum import Spectrum
+from interp.probes.weights.bounds import Bound
+from interp.probes.weights.diff import DiffOptions, compare_checkpoints
+from interp.probes.weights.gradients import GradientConflict
+from interp.probes.weights.llc import LearningCoefficient
+from interp.probes.weights.sharpness import Sharpness
 from interp.results import Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source
 from interp.runs.series import Backend, Steps
 
 
-def ablate(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    at: Places = None,
-    only: Only = False,
-    hold: Held = None,
-    top: Top = None,
-    mode: Mode = "resample",
-    metric: Metric = "logit-diff",
-    site: SweptSite = "z",
-    layer: Layers = None,
-    head: Heads = None,
-    split: Split = None,
-    fold: bool = False,
-    seed: Seed = 0,
-    by_output: bool = False,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Remove each head in turn, or any places, and measure what is lost.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        at: Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. Those with
-            commas between are edited together.
-        only: Edit every head but those named, to ask whether they suffice.
-        hold: Places that keep their unedited values, and so can't respond.
-        top: How many of a sweep's neurons to measure, chosen by their gradients. The default is all
-            of them; where that would take too long, this option is required.
-        mode: What replaces an activation: that on another input, its mean, or 0.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        site: What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre,
-            resid_post, attn_out, mlp_out. Or neurons.
-        layer: Only these layers, counted from 0.
-        head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        split: Only this split of the data.
-        fold: Fold LayerNorm and value biases first. Zero ablation and your own values depend on it.
-        seed: The seed of everything drawn at random.
-        by_output: Score each of an example's answers by itself, over the examples that have it.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("ablate", locals())
-
-
-def patch(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairData = "rule",
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    at: Places = None,
-    only: Only = False,
-    hold: Held = None,
-    top: Top = None,
-    site: SweptSite = "z",
-    layer: Layers = None,
-    head: Heads = None,
-    by_position: bool = False,
-    metric: Metric = "auto",
-    smallest_gap: SmallestGap = 0.5,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Swap activations between paired inputs, both ways.
-
-    `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
-    heads share keys and values, a patch changes one head's copy.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        at: Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. Those with
-            commas between are edited together.
-        only: Edit every head but those named, to ask whether they suffice.
-        hold: Places that keep their unedited values, and so can't respond.
-        top: How many of a sweep's neurons to measure, chosen by their gradients. The default is all
-            of them; where that would take too long, this option is required.
-        site: What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre,
-            resid_post, attn_out, mlp_out. Or neurons.
-        layer: Only these layers, counted from 0.
-        head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        by_position: Patch one position at a time.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("patch", locals())
-
-
-def fingerprint(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    basis: Literal["activations", "weights"] = "activations",
-    layer: Layers = None,
-    head: Heads = None,
-    split: Split = None,
-    permutations: int = 2000,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Rank each head's QK and OV circuits against token features.
-
-    Attention is that from the scored positions, each of which counts alike.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        basis: Where the circuits come from. The weights ignore positions and earlier layers, so
-            trust them in the first layer only.
-        layer: Only these layers, counted from 0.
-        head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        split: Only this split of the data.
-        permutations: How many make each null.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("fingerprint", locals())
-
-
-def roles(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    layer: Layers = None,
-    head: Heads = None,
-    split: Split = None,
-    examples: MostExamples = 512,
-    composition: bool = False,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
-
-    A score is the attention that goes to the role's keys, over all the queries that have one. A
-    model with no data is measured on random tokens, repeated once.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        layer: Only these layers, counted from 0.
-        head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        split: Only this split of the data.
-        examples: Use at most this many examples.
-        composition: Add each head's Q-, K- and V-composition with every earlier head.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("roles", locals())
-
-
+@hide_traceback
 def heads(
     source: Source,
     *,
@@ -342,23 +102,28 @@ def heads(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            A model that has no pairs, or no examples, gets them from the other.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+            If the model has only pairs or only examples, the missing ones are derived from the
+            others.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        min_drop: The accuracy that ablating a robust head costs.
-        min_effect: The patching effect that is needed both ways.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        min_drop: The least accuracy that ablating a head must cost for it to count as robust.
+        min_effect: The least patching effect that a head needs, in both directions.
         min_accuracy: The share of rule pairs on which a model must get both inputs right, with two
             standard errors to spare, before any of its heads counts as robust.
-        mode: What replaces an activation: that on another input, its mean, or 0.
-        layer: Only these layers, counted from 0.
-        head: Only these heads, such as 1.0; a bare number is that head of each layer.
-        shortcut_pairs: Your own shortcut pairs, in the form of the rule's.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
+        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
+            or 0.
+        layer: The layers to measure, counted from 0. The default is all of them.
+        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
+            default is all of them.
+        shortcut_pairs: Your own shortcut pairs, in the same format as `pairs`.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -372,13 +137,58 @@ def heads(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("heads", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "min_drop": min_drop,
+        "min_effect": min_effect,
+        "min_accuracy": min_accuracy,
+        "mode": mode,
+        "layer": layer,
+        "head": head,
+        "shortcut_pairs": shortcut_pairs,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+    }
+    options = Verdicts.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
-def conflict(
+@hide_traceback
+def ablate(
     source: Source,
     *,
-    examples: MostExamples = None,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    at: Places = None,
+    only: Only = False,
+    hold: Held = None,
+    top: Top = None,
+    mode: Mode = "resample",
+    metric: Metric = "logit-diff",
+    site: SweptSite = "z",
+    layer: Layers = None,
+    head: Heads = None,
+    split: Split = None,
+    fold: bool = False,
+    seed: Seed = 0,
+    by_output: bool = False,
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -387,15 +197,40 @@ def conflict(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Compare the gradients of two groups of training examples.
-
-    Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
-    `weighted_ratio` to 1 by arithmetic alone.
+    """Remove each head in turn, or any places, and measure what is lost.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        examples: Use at most this many examples from each group.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        at: The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a TransformerLens
+            hook name. Places that are joined by commas are edited together.
+        only: Edit every head but those named, to ask whether they suffice.
+        hold: Places to freeze at their unedited values, so that they can't respond to the edit.
+        top: With --site neurons, how many to measure, chosen by their gradients. The default is all
+            of them; where that would take too long, this option is required.
+        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
+            or 0.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        site: The activation to edit, one head, layer or neuron at a time. Heads have z, q, k, v and
+            pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons.
+        layer: The layers to measure, counted from 0. The default is all of them.
+        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
+            default is all of them.
+        split: The one split of the data to measure on.
+        fold: Fold LayerNorm and the value biases into the weights first. This changes the result of
+            zero ablation and of your own values.
+        seed: The seed of everything drawn at random.
+        by_output: Score each of an example's answers separately, over the examples that have it.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -408,62 +243,42 @@ def conflict(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("conflict", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "at": at,
+        "only": only,
+        "hold": hold,
+        "top": top,
+        "mode": mode,
+        "metric": metric,
+        "site": site,
+        "layer": layer,
+        "head": head,
+        "split": split,
+        "fold": fold,
+        "seed": seed,
+        "by_output": by_output,
+    }
+    options = Ablation.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
-def diff(
-    first: Source,
-    second: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    split: Split = None,
-    swap: bool | None = None,
-    smallest_gap: SmallestGap = 0.5,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    root: Folder = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Find which weights made two checkpoints differ.
-
-    `second` stands where the clean run does in patching: `denoise` puts a component of it into
-    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
-    models get their heads matched instead.
-
-    Args:
-        first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
-            `second` may be a series.
-        second: The one to compare it with. A study is compared with itself, run by run.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        split: Only this split of the data.
-        swap: Whether to swap weights; by default, whenever the models are related.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
-        seed: The seed of everything drawn at random.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("diff", locals())
-
-
-def path_patch(
+@hide_traceback
+def patch(
     source: Source,
     *,
     data: Data = None,
@@ -471,8 +286,14 @@ def path_patch(
     prompts: Prompts = "auto",
     answers: Answers = "auto",
     first_token: FirstToken = True,
-    receiver: str = "logits",
-    sender: str = "all",
+    at: Places = None,
+    only: Only = False,
+    hold: Held = None,
+    top: Top = None,
+    site: SweptSite = "z",
+    layer: Layers = None,
+    head: Heads = None,
+    by_position: bool = False,
     metric: Metric = "auto",
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
@@ -484,27 +305,42 @@ def path_patch(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Patch only the direct path from one part to another.
+    """Swap activations between paired inputs, both ways.
+
+    Denoising puts a clean activation into the corrupt run, to ask whether it is enough to restore
+    the answer. Noising does the reverse, to ask whether it is needed. Where heads share keys and
+    values, a patch changes only one head's copy.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
             In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        receiver: logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several
-            with commas.
-        sender: embed, mlp0, a head such as 0.1, or all; several with commas.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        at: The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a TransformerLens
+            hook name. Places that are joined by commas are edited together.
+        only: Edit every head but those named, to ask whether they suffice.
+        hold: Places to freeze at their unedited values, so that they can't respond to the edit.
+        top: With --site neurons, how many to measure, chosen by their gradients. The default is all
+            of them; where that would take too long, this option is required.
+        site: The activation to edit, one head, layer or neuron at a time. Heads have z, q, k, v and
+            pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons.
+        layer: The layers to measure, counted from 0. The default is all of them.
+        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
+            default is all of them.
+        by_position: Patch one position at a time.
         metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
             your own function of logits and batch, which gives a number for each example. auto is
             logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -518,9 +354,209 @@ def path_patch(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("path_patch", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "at": at,
+        "only": only,
+        "hold": hold,
+        "top": top,
+        "site": site,
+        "layer": layer,
+        "head": head,
+        "by_position": by_position,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+    }
+    options = Patching.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
+@hide_traceback
+def roles(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    layer: Layers = None,
+    head: Heads = None,
+    split: Split = None,
+    examples: MostExamples = 512,
+    composition: bool = False,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
+
+    An attention role's score is the mean attention that goes to the role's keys, over all queries
+    that have such a key. A model with no data is measured on random tokens, repeated once.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        layer: The layers to measure, counted from 0. The default is all of them.
+        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
+            default is all of them.
+        split: The one split of the data to measure on.
+        examples: Use at most this many examples.
+        composition: Add each head's Q-, K- and V-composition with every earlier head.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "layer": layer,
+        "head": head,
+        "split": split,
+        "examples": examples,
+        "composition": composition,
+        "seed": seed,
+    }
+    options = Roles.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def fingerprint(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    basis: Literal["activations", "weights"] = "activations",
+    layer: Layers = None,
+    head: Heads = None,
+    split: Split = None,
+    permutations: int = 2000,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Rank each head's QK and OV circuits against token features.
+
+    Only attention from the scored positions is used, and each of those has the same weight.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        basis: What to compute the circuits from. The weights ignore positions and earlier layers,
+            so trust them in the first layer only.
+        layer: The layers to measure, counted from 0. The default is all of them.
+        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
+            default is all of them.
+        split: The one split of the data to measure on.
+        permutations: The number of random permutations of the tokens behind each `null`.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "basis": basis,
+        "layer": layer,
+        "head": head,
+        "split": split,
+        "permutations": permutations,
+        "seed": seed,
+    }
+    options = Fingerprints.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
 def circuit(
     source: Source,
     *,
@@ -554,26 +590,29 @@ def circuit(
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
             In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        keep: The share of the gap to keep.
-        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
-            exactly.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
+            corrupt inputs that it keeps.
+        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
+            then patches the top 20. auto is exact in a model with at most 200 edges.
         examples: Use at most this many examples.
-        controls: Random circuits to compare with.
+        controls: The number of random circuits to compare with.
         metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
             your own function of logits and batch, which gives a number for each example. auto is
             logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        integration_steps: The steps of the integral behind the attributions. The default is 32 up
-            to 200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the
-            gap.
+        integration_steps: The number of steps of integrated gradients. The default is 32 in a model
+            with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
+            attributions don't sum to 1.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -586,9 +625,587 @@ def circuit(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("circuit", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "keep": keep,
+        "search": search,
+        "examples": examples,
+        "controls": controls,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+        "integration_steps": integration_steps,
+    }
+    options = CircuitSearch.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
+@hide_traceback
+def path_patch(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    receiver: str = "logits",
+    sender: str = "all",
+    metric: Metric = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Patch only the direct path from one part to another.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        receiver: Where the path ends: logits, an MLP such as mlp1, a head's input such as 1.0.q, a
+            head for all three of its inputs, or all. Separate several with commas.
+        sender: Where the path starts: embed, an MLP such as mlp0, a head such as 0.1, or all.
+            Separate several with commas.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "receiver": receiver,
+        "sender": sender,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+    }
+    options = PathPatching.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def attribute(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    split: Split = None,
+    seed: Seed = 0,
+    metric: Metric = "auto",
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Split the logit difference among the parts that write it.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        split: The one split of the data to measure on.
+        seed: The seed of everything drawn at random.
+        metric: The metric of the column `total`, chosen as for `patch`. `direct` is always in
+            logits, since only those add up.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "split": split,
+        "seed": seed,
+        "metric": metric,
+    }
+    options = Attribution.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def faithfulness(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    examples: MostExamples = 256,
+    controls: int = 3,
+    integrate: Literal["inputs", "edges"] = "inputs",
+    refine: int = 1,
+    metric: Metric = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    integration_steps: IntegrationSteps = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+
+    Edges are ranked on half of the pairs, and all figures come from the other half.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        examples: Use at most this many examples.
+        controls: The number of random rankings, whose curves are averaged.
+        integrate: What integrated gradients interpolate: the input embeddings, as in EAP-IG, or all
+            edges, as in `circuit`.
+        refine: The number of rounds that improve the signed ranking, and so raise CPR. Give 0 to
+            compare with published methods.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
+        seed: The seed of everything drawn at random.
+        integration_steps: The number of steps of integrated gradients. The default is 32 in a model
+            with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
+            attributions don't sum to 1.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "examples": examples,
+        "controls": controls,
+        "integrate": integrate,
+        "refine": refine,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+        "integration_steps": integration_steps,
+    }
+    options = Faithfulness.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def decode(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    feature: str | None = None,
+    split: Split = None,
+    examples: MostExamples = 1024,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Fit linear probes for a task's features at each layer.
+
+    On a shortcut task the default split is `iid`, where the label and the shortcut are independent.
+    The label is read at every scored position. A feature of a whole example is read at the last
+    one.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        feature: The task's features to read, separated by commas. The default is all of them.
+        split: The one split of the data to measure on.
+        examples: Use at most this many examples.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "feature": feature,
+        "split": split,
+        "examples": examples,
+        "seed": seed,
+    }
+    options = Decoding.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def subspace(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    feature: str | None = None,
+    at: AnyPlaces = None,
+    dims: Dimensions = "1,2,4",
+    task: OwnTask = None,
+    split: Split = None,
+    examples: MostExamples = 2048,
+    iterations: int = 100,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Fit the subspace that carries a task's variable, by interchange interventions.
+
+    The subspace is fitted on half of the examples, and scored on the others. docs/causal.md defines
+    the controls, and says how a task of your own declares its variables.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of a variable. Once a clean input takes the subspace from its
+            corrupt one, it should give the answer `wrong`.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        feature: The variables to swap, separated by commas. The default is `shortcut` if the data
+            has one, and otherwise `label`.
+        at: A residual stream or a head, such as resid1@-1 or 1.0. The default is the stream after
+            each layer, at the scored positions.
+        dims: The sizes of subspace to fit.
+        task: The code of your own task, which declares its variables.
+        split: The one split of the data to measure on.
+        examples: Use at most this many examples.
+        iterations: The number of gradient steps with which each subspace is fitted.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "feature": feature,
+        "at": at,
+        "dims": dims,
+        "task": task,
+        "split": split,
+        "examples": examples,
+        "iterations": iterations,
+        "seed": seed,
+    }
+    options = Subspace.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def logit_lens(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    split: Split = None,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Read the answer off the residual stream after each layer.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        split: The one split of the data to measure on.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "split": split,
+    }
+    options = LogitLens.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
+def spectrum(
+    source: Source,
+    *,
+    view: str | None = None,
+    threshold: float | None = None,
+    queries: int | None = None,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Decompose a model over a group's irreps, or over parities.
+
+    docs/groups.md and docs/boolean.md define each view and its columns.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        view: What to show. A group task has irreps, progress, knockout, neurons and cosets. A
+            Boolean task has terms, degrees and mechanism. The default is the first of each.
+        threshold: For a group, the similarity above which an irrep is key, by default 0.005. For a
+            Boolean function, the smallest coefficient to list, by default 0.02.
+        queries: Estimate a Boolean spectrum from this many random inputs. By default a function of
+            at most 20 bits is measured exactly, and a larger one on 16,384 inputs.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
+            a run's last, and all of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
+    """
+    given = {"view": view, "threshold": threshold, "queries": queries, "seed": seed}
+    options = Spectrum.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
 def evolution(
     source: Source,
     *,
@@ -623,21 +1240,24 @@ def evolution(
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
             In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        keep: The share of the gap to keep.
-        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
-            exactly.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
+            corrupt inputs that it keeps.
+        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
+            then patches the top 20. auto is exact in a model with at most 200 edges.
         examples: Use at most this many examples.
         metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
             your own function of logits and batch, which gives a number for each example. auto is
             logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
         edges: Give each edge's effect through time, in place of that matrix.
         found_on: Try the circuits of this other kind of pairs, such as shortcut, on `pairs`.
@@ -652,90 +1272,160 @@ def evolution(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("evolution", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "keep": keep,
+        "search": search,
+        "examples": examples,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+        "edges": edges,
+        "found_on": found_on,
+    }
+    options = EvolutionOptions.parse(given, "")
+    return follow_circuits(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )
 
 
-def align(
-    *sources: Source | Sequence[Source],
+@hide_traceback
+def diff(
+    first: Source,
+    second: Source,
+    *,
     data: Data = None,
-    pairs: PairData = "rule",
+    pairs: PairsAsData = None,
     prompts: Prompts = "auto",
     answers: Answers = "auto",
     first_token: FirstToken = True,
-    keep: Keep = 0.9,
-    search: Search = "auto",
-    examples: MostExamples = 256,
-    metric: Metric = "auto",
+    split: Split = None,
+    swap: bool | None = None,
     smallest_gap: SmallestGap = 0.5,
     seed: Seed = 0,
-    view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads",
-    cell: str | None = None,
-    step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
-    progress: Progress | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Match the heads of several runs, and compare their solutions.
+    """Find which weights made two checkpoints differ.
 
-    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
+    `second` stands where the clean run does in patching: `denoise` puts a component of it into
+    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
+    models get their heads matched instead.
 
     Args:
-        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
+        first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
+            `second` may be a series.
+        second: The one to compare it with. A study is compared with itself, run by run.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        keep: The share of the gap to keep.
-        search: By default exact up to 200 edges. With gradients, the top 20 edges are confirmed
-            exactly.
-        examples: Use at most this many examples.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        split: The one split of the data to measure on.
+        swap: Whether to swap weights; by default, whenever the models are related.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        view: Every two heads; kinds of solution; each edge's share of the runs; each circuit in
-            every other run; layers by CKA; how often each irrep is key; or a study's cells.
-        cell: Of a study, only the runs with these settings, such as task.ratio=0.9.
-        step: A step or an event, such as `generalisation`; by default each run's last. A study's
-            runs that never reached the event are left out.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
         workers: At most this many local processes, and by default one a core. They are started only
             if the work would repay it.
         cluster: The address of a Dask scheduler, to do the work there.
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("align", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "split": split,
+        "swap": swap,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+    }
+    options = DiffOptions.parse(given, "")
+    return compare_checkpoints(
+        first,
+        second,
+        options,
+        backend=backend,
+        root=root,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )
 
 
-def faithfulness(
+@hide_traceback
+def grok(
     source: Source,
     *,
-    data: Data = None,
-    pairs: PairData = "rule",
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    examples: MostExamples = 256,
-    controls: int = 3,
-    integrate: Literal["inputs", "edges"] = "inputs",
-    refine: int = 1,
-    metric: Metric = "auto",
-    smallest_gap: SmallestGap = 0.5,
-    seed: Seed = 0,
-    integration_steps: IntegrationSteps = None,
+    gap: float = 0.15,
+    close: float = 0.05,
+    rise: float = 0.1,
+    delay: float = 2.0,
+    hold: float = 0.1,
+    patience: int = 10,
+    train: str | None = None,
+    test: str | None = None,
+    root: Folder = None,
+) -> Result:
+    """Say whether a training curve groks, and when.
+
+    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
+    loss is subtracted from both curves.
+
+    Args:
+        source: A run or a study, or its name; or a CSV file of curves.
+        gap: How far the held-out curve must lag once training has converged.
+        close: How near a curve must come to the training curve's top to count as having reached it.
+        rise: The smallest late rise of the held-out curve that counts as grokking.
+        delay: The least ratio of alpha1 to alpha0, both counted from the first step of the log.
+        hold: How long the run must go on after alpha1, as a share of alpha1 - alpha0.
+        patience: The number of evaluations without a new best after which early stopping would end
+            the run.
+        train: The column with the training curve. By default it is recognised by its name.
+        test: The column with the held-out curve, or a second file that holds that curve.
+        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+    """
+    given = {
+        "gap": gap,
+        "close": close,
+        "rise": rise,
+        "delay": delay,
+        "hold": hold,
+        "patience": patience,
+    }
+    options = Thresholds.parse(given, "")
+    return judge_curves(source, options, train=train, test=test, root=root)
+
+
+@hide_traceback
+def conflict(
+    source: Source,
+    *,
+    examples: MostExamples = None,
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
@@ -744,36 +1434,16 @@ def faithfulness(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+    """Compare the gradients of two groups of training examples.
 
-    Edges are ranked on half of the pairs, and all figures come from the other half.
+    Where the total gradient is near zero, arithmetic alone makes `cosine` tend to -1 and
+    `weighted_ratio` to 1. `ratio` then tends to r/(1-r), where r is the first group's share of the
+    examples.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or in
-            Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        examples: Use at most this many examples.
-        controls: Random rankings, whose curves are averaged.
-        integrate: What the integral moves: the embeddings, as in EAP-IG, or all edges, as in
-            `circuit`.
-        refine: Rounds that improve the signed ranking, and so raise CPR. The published methods have
-            0.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: Under this gap, or a tenth of it in probability, accuracy or kl, effects are
-            undefined.
-        seed: The seed of everything drawn at random.
-        integration_steps: The steps of the integral behind the attributions. The default is 32 up
-            to 200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the
-            gap.
+        examples: Use at most this many examples from each group.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -786,263 +1456,22 @@ def faithfulness(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("faithfulness", locals())
+    given = {"examples": examples}
+    options = GradientConflict.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
-def attribute(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    split: Split = None,
-    seed: Seed = 0,
-    metric: Metric = "auto",
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Split the logit difference among the parts that write it.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        split: Only this split of the data.
-        seed: The seed of everything drawn at random.
-        metric: What `total` is measured on, as in `patch`. `direct` is always in logits, since only
-            those add up.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("attribute", locals())
-
-
-def logit_lens(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    split: Split = None,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Read the answer off the residual stream after each layer.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        split: Only this split of the data.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("logit_lens", locals())
-
-
-def decode(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    feature: str | None = None,
-    split: Split = None,
-    examples: MostExamples = 1024,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Fit linear probes for a task's features at each layer.
-
-    On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
-    The label is read at every scored position, and a fact about a whole example at its last.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        feature: The task's features to read, with commas between; by default all.
-        split: Only this split of the data.
-        examples: Use at most this many examples.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("decode", locals())
-
-
-def subspace(
-    source: Source,
-    *,
-    data: Data = None,
-    pairs: PairsAsData = None,
-    prompts: Prompts = "auto",
-    answers: Answers = "auto",
-    first_token: FirstToken = True,
-    feature: str | None = None,
-    at: AnyPlaces = None,
-    dims: Dimensions = "1,2,4",
-    task: OwnTask = None,
-    split: Split = None,
-    examples: MostExamples = 2048,
-    iterations: int = 100,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Fit the subspace that carries a task's variable, by interchange interventions.
-
-    It is fitted on half of the examples, and scored on the others. docs/causal.md defines the
-    controls, and how a task of your own declares its variables.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of a variable: pairs, in which the clean input should come to give `wrong`
-            once it takes the subspace from the corrupt one.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        feature: The variables, with commas between; by default `shortcut` if there is one, else
-            `label`.
-        at: A stream or a head, such as resid1@-1 or 1.0; by default each later stream, where
-            scored.
-        dims: The sizes of subspace to fit.
-        task: The code of a task of your own, which declares its variables.
-        split: Only this split of the data.
-        examples: Use at most this many examples.
-        iterations: Of gradient descent, for each subspace.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("subspace", locals())
-
-
-def spectrum(
-    source: Source,
-    *,
-    view: str | None = None,
-    threshold: float | None = None,
-    queries: int | None = None,
-    seed: Seed = 0,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    """Decompose a model over a group's irreps, or over parities.
-
-    docs/groups.md and docs/boolean.md define each view and its columns.
-
-    Args:
-        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
-            `{step: model}`.
-        view: Groups: irreps, progress, knockout, neurons, cosets. Boolean functions: terms,
-            degrees, mechanism. By default the first.
-        threshold: The similarity that makes an irrep key (0.005), or the coefficient worth listing
-            (0.02).
-        queries: Estimate from this many inputs. By default up to 20 bits are exact, and more take
-            16,384.
-        seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
-        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
-            `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
-        cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
-    """
-    return call_analysis("spectrum", locals())
-
-
+@hide_traceback
 def sharpness(
     source: Source,
     *,
@@ -1075,14 +1504,17 @@ def sharpness(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        split: Only this split of the data.
-        examples: How many examples each draw takes.
-        draws: Random directions for the trace and the noise.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        split: The one split of the data to measure on.
+        examples: The number of examples that each draw uses.
+        draws: The number of random directions from which the trace and the noisy loss are
+            estimated.
         sigma: The standard deviation of the noise on every weight.
         eigenvalue: Whether to find the top eigenvalue, which takes some 20 passes over the whole
             split.
@@ -1099,9 +1531,34 @@ def sharpness(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("sharpness", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "split": split,
+        "examples": examples,
+        "draws": draws,
+        "sigma": sigma,
+        "eigenvalue": eigenvalue,
+        "seed": seed,
+    }
+    options = Sharpness.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
+@hide_traceback
 def llc(
     source: Source,
     *,
@@ -1130,27 +1587,31 @@ def llc(
 ) -> Result:
     """Estimate the local learning coefficient, whole or by component.
 
-    It is half the number of directions that the loss pins down near the weights, as far as the
-    settings resolve them. Compare only figures that were made with the same settings.
+    The coefficient is half the number of directions that the loss pins down near the weights, as
+    far as the settings resolve them. Compare only figures that were made with the same settings.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: In place of examples: pairs, whose clean side is measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
         answers: Whether answers are text as written, text that gets a space before it, or token
-            ids; auto stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        component: Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each.
-        split: Only this split of the data. By default it is the training split.
-        examples: How many each step takes.
-        step_size: ε. Each step adds noise of this variance.
-        nbeta: nβ, the inverse temperature.
-        localisation: γ, the pull back to the checkpoint.
-        chains: How many chains to run. The interval is over them.
-        burn_in: Steps of each chain that don't count. It settles in about 5 / (ε γ).
-        draws: Steps of each chain that count.
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        component: The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas,
+            or give each for every component in turn.
+        split: The split of the data whose loss is sampled. The default is the training split.
+        examples: The number of examples in each step's minibatch.
+        step_size: The step size ε. Each step adds noise of this variance.
+        nbeta: The inverse temperature nβ.
+        localisation: The strength γ of the pull back to the checkpoint.
+        chains: The number of independent chains, over which the interval is taken.
+        burn_in: The number of steps to discard at the start of each chain. A chain settles in about
+            5 / (ε γ) steps.
+        draws: The number of steps of each chain that are averaged, after the burn-in.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -1164,9 +1625,38 @@ def llc(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("llc", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "component": component,
+        "split": split,
+        "examples": examples,
+        "step_size": step_size,
+        "nbeta": nbeta,
+        "localisation": localisation,
+        "chains": chains,
+        "burn_in": burn_in,
+        "draws": draws,
+        "seed": seed,
+    }
+    options = LearningCoefficient.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
+@hide_traceback
 def bound(
     source: Source,
     *,
@@ -1190,9 +1680,9 @@ def bound(
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        delta: The chance that a bound fails.
-        subgaussian: The constant that the paper's bound assumes.
-        draws: Perturbed models behind the certificate.
+        delta: The probability with which a bound is allowed to fail.
+        subgaussian: The sub-Gaussian constant that Lintilhac and Shaikh's bound assumes.
+        draws: The number of noisy copies of the model from which the certificate is estimated.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
             a run's last, and all of `{step: model}`.
@@ -1206,37 +1696,111 @@ def bound(
         cache: Whether to keep results on disk, and use those that are there. By default, so for all
             but your own code.
     """
-    return call_analysis("bound", locals())
+    given = {"delta": delta, "subgaussian": subgaussian, "draws": draws, "seed": seed}
+    options = Bound.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
 
 
-def grok(
-    source: Source,
-    *,
-    gap: float = 0.15,
-    close: float = 0.05,
-    rise: float = 0.1,
-    delay: float = 2.0,
-    hold: float = 0.1,
-    patience: int = 10,
-    train: str | None = None,
-    test: str | None = None,
+@hide_traceback
+def align(
+    *sources: Source | Sequence[Source],
+    data: Data = None,
+    pairs: PairData = "rule",
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    keep: Keep = 0.9,
+    search: Search = "auto",
+    examples: MostExamples = 256,
+    metric: Metric = "auto",
+    smallest_gap: SmallestGap = 0.5,
+    seed: Seed = 0,
+    view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads",
+    cell: str | None = None,
+    step: Steps = None,
+    backend: Backend = "auto",
     root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> Result:
-    """Say whether a training curve groks, and when.
+    """Match the heads of several runs, and compare their solutions.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
-    loss is subtracted from both curves.
+    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
 
     Args:
-        source: A run or a study, or its name; or a CSV file of curves.
-        gap: How far the held-out curve must lag once training has converged.
-        close: How near its top counts as converged, or as joined.
-        rise: The smallest late rise that counts.
-        delay: The least ratio of alpha1 to alpha0, both counted from the first step of the log.
-        hold: How long the run must go on after alpha1, as a share of alpha1 - alpha0.
-        patience: Evaluations without a new best, after which early stopping would end the run.
-        train: The column of the training curve; by default it is found by its name.
-        test: That of the held-out curve. For files with one curve each, the second file.
+        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+            In place of pairs, each is paired with the nearest one that has another answer.
+        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
+            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
+            corrupt inputs that it keeps.
+        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
+            then patches the top 20. auto is exact in a model with at most 200 edges.
+        examples: Use at most this many examples.
+        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
+            your own function of logits and batch, which gives a number for each example. auto is
+            logit-diff, or prob-diff for sets of answers.
+        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
+            defined. For a probability, an accuracy or kl, a tenth of this is used.
+        seed: The seed of everything drawn at random.
+        view: Every two heads; kinds of solution; each edge's share of the runs; each circuit in
+            every other run; layers by CKA; how often each irrep is key; or a study's cells.
+        cell: Of a study, only the runs with these settings, such as task.ratio=0.9.
+        step: A step or an event, such as `generalisation`; by default each run's last. A study's
+            runs that never reached the event are left out.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: At most this many local processes, and by default one a core. They are started only
+            if the work would repay it.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default, so for all
+            but your own code.
     """
-    return call_analysis("grok", locals())
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "keep": keep,
+        "search": search,
+        "examples": examples,
+        "metric": metric,
+        "smallest_gap": smallest_gap,
+        "seed": seed,
+        "view": view,
+        "cell": cell,
+    }
+    options = AlignOptions.parse(given, "")
+    return align_runs(
+        sources,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )

@@ -1,14 +1,14 @@
-"""Every analysis that has a command and a function. After adding one, run `make interface`."""
+"""The analyses that have a command and a function. After adding one, run `make interface`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from interp.analysis.survey import apply_probe
+from interp.analysis.questions import Question
+from interp.analysis.survey import survey
 from interp.config import Config
-from interp.errors import hide_traceback
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
@@ -40,62 +40,68 @@ from interp.probes.weights.diff import (
 from interp.probes.weights.gradients import GradientConflict
 from interp.probes.weights.llc import LearningCoefficient
 from interp.probes.weights.sharpness import Sharpness
-from interp.results import Result
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """What `make interface` needs to write an analysis's function, command and reference entry."""
+
     options: type[Config]
-    """Its docstring and its fields become the help, the function's and the reference page's."""
+    """The probe's class, or the class of options that `call` takes. Its docstring becomes the
+    command's help, and its fields become the options."""
+    question: Question
+    """The question under which `interp --help` lists the command."""
     example: str
-    """The arguments that its help shows."""
+    """The command-line arguments of the example that its help shows."""
     needs_run: bool = False
-    """Whether it needs a task's data, and so takes no `--model`."""
-    call: Callable[..., Result] = apply_probe
-    """Takes the sources, and then the options."""
+    """Whether the analysis needs a task's data. Its command then has no `--model` option."""
+    call: Callable[..., Any] = survey
+    """The function that runs the analysis. It takes the sources first, and then the options."""
     rows: Any = None
-    """The type of its rows, unless its options are a probe, whose `measure` says."""
+    """The dataclass of the rows, or a union of several. A probe needs none here, since the return
+    annotation of its `measure` is used."""
 
 
 ANALYSES = {
-    "ablate": Analysis(Ablation, "--ckpt run42 --metric accuracy"),
-    "patch": Analysis(Patching, "--ckpt run42 --layer 1"),
-    "fingerprint": Analysis(Fingerprints, "--ckpt run42@all --layer 0"),
-    "roles": Analysis(Roles, "--model gpt2 --plot roles.svg"),
-    "heads": Analysis(Verdicts, "--ckpt run42@all"),
-    "conflict": Analysis(GradientConflict, "--ckpt run42@saturation", needs_run=True),
-    "diff": Analysis(
-        DiffOptions,
-        "run42@saturation run42@last",
-        call=compare_checkpoints,
-        rows=SwappedComponent | MatchedHead,
+    "heads": Analysis(Verdicts, Question.HEADS, "--ckpt run42@all"),
+    "ablate": Analysis(Ablation, Question.HEADS, "--ckpt run42 --metric accuracy"),
+    "patch": Analysis(Patching, Question.HEADS, "--ckpt run42 --layer 1"),
+    "roles": Analysis(Roles, Question.HEADS, "--model gpt2 --plot roles.svg"),
+    "fingerprint": Analysis(Fingerprints, Question.HEADS, "--ckpt run42@all --layer 0"),
+    "circuit": Analysis(CircuitSearch, Question.CIRCUITS, "--ckpt run42 --plot circuit.svg"),
+    "path_patch": Analysis(PathPatching, Question.CIRCUITS, "--ckpt run42 --receiver 1.0.v"),
+    "attribute": Analysis(Attribution, Question.CIRCUITS, "--ckpt run42"),
+    "faithfulness": Analysis(Faithfulness, Question.CIRCUITS, "--ckpt run42 --plot curve.svg"),
+    "decode": Analysis(Decoding, Question.REPRESENTATIONS, "--ckpt run42 --feature shortcut"),
+    "subspace": Analysis(
+        Subspace, Question.REPRESENTATIONS, "--ckpt run42@256 --feature shortcut --at resid2@-1"
     ),
-    "path_patch": Analysis(PathPatching, "--ckpt run42 --receiver 1.0.v"),
-    "circuit": Analysis(CircuitSearch, "--ckpt run42 --plot circuit.svg"),
+    "logit_lens": Analysis(LogitLens, Question.REPRESENTATIONS, "--ckpt run42"),
+    "spectrum": Analysis(
+        Spectrum, Question.REPRESENTATIONS, "--ckpt z113@all --view progress", needs_run=True
+    ),
     "evolution": Analysis(
         EvolutionOptions,
+        Question.TRAINING,
         "--ckpt run42@640,1056,2000",
         call=follow_circuits,
         rows=CrossedCircuit | FollowedEdge,
     ),
-    "align": Analysis(AlignOptions, "run42@256 run42@1056 run42", call=align_runs, rows=Rows),
-    "faithfulness": Analysis(Faithfulness, "--ckpt run42 --plot curve.svg"),
-    "attribute": Analysis(Attribution, "--ckpt run42"),
-    "logit_lens": Analysis(LogitLens, "--ckpt run42"),
-    "decode": Analysis(Decoding, "--ckpt run42 --feature shortcut"),
-    "subspace": Analysis(Subspace, "--ckpt run42@256 --feature shortcut --at resid2@-1"),
-    "spectrum": Analysis(Spectrum, "--ckpt z113@all --view progress", needs_run=True),
-    "sharpness": Analysis(Sharpness, "--ckpt run42 --examples 256"),
-    "llc": Analysis(LearningCoefficient, "--ckpt run42 --plot chains.svg"),
-    "bound": Analysis(Bound, "--ckpt run42 --draws 50", needs_run=True),
-    "grok": Analysis(Thresholds, "run42", call=judge_curves, rows=Grokking),
+    "diff": Analysis(
+        DiffOptions,
+        Question.TRAINING,
+        "run42@saturation run42@last",
+        call=compare_checkpoints,
+        rows=SwappedComponent | MatchedHead,
+    ),
+    "grok": Analysis(Thresholds, Question.TRAINING, "run42", call=judge_curves, rows=Grokking),
+    "conflict": Analysis(
+        GradientConflict, Question.TRAINING, "--ckpt run42@saturation", needs_run=True
+    ),
+    "sharpness": Analysis(Sharpness, Question.MINIMUM, "--ckpt run42 --examples 256"),
+    "llc": Analysis(LearningCoefficient, Question.MINIMUM, "--ckpt run42 --plot chains.svg"),
+    "bound": Analysis(Bound, Question.MINIMUM, "--ckpt run42 --draws 50", needs_run=True),
+    "align": Analysis(
+        AlignOptions, Question.SEEDS, "run42@256 run42@1056 run42", call=align_runs, rows=Rows
+    ),
 }
-
-
-@hide_traceback
-def call_analysis(name: str, arguments: Mapping[str, Any]) -> Result:
-    """Run one, on all the arguments of its function in functions.py."""
-    analysis = ANALYSES[name]
-    rest = dict(arguments)
-    options = {key: rest.pop(key) for key in analysis.options.model_fields}
-    return analysis.call(options=analysis.options.parse(options, ""), **rest)

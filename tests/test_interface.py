@@ -11,6 +11,7 @@ import typer
 from planted import REPOSITORY
 
 import interp
+from interp.analysis.rows import declared_columns, row_classes, row_type_of
 from interp.cli.main import app
 from interp.probes.registry import ANALYSES
 
@@ -20,7 +21,7 @@ FUNCTIONS = [name for name in interp.__all__ if inspect.isfunction(getattr(inter
 
 @pytest.mark.slow
 def test_what_is_generated_is_up_to_date():
-    for path, text in TOOL["files"]().items():
+    for path, text in (TOOL["code_files"]() | TOOL["page_files"]()).items():
         assert path.read_text(encoding="utf-8") == text, f"Run `make interface` for {path.name}."
 
 
@@ -61,3 +62,26 @@ def test_mypy_rejects_a_misspelt_option_and_a_wrong_type():
     said = subprocess.run(command, capture_output=True, text=True, cwd=REPOSITORY).stdout
     errors = [line.split(":")[1] for line in said.splitlines() if ": error:" in line]
     assert errors == ["5", "6"] and '"layr"' in said, said
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_a_probe_is_exported_and_gives_its_functions_name(name):
+    probe = ANALYSES[name].options
+    assert (getattr(interp, probe.__name__, None) is probe) == issubclass(probe, interp.Probe)
+    assert getattr(probe, "name", name) == name
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_every_column_is_defined_on_its_row_type(name):
+    kinds = row_classes(ANALYSES[name].rows or row_type_of(ANALYSES[name].options))
+    columns = [item for kind in kinds for item in declared_columns(kind).items()]
+    assert [key for key, column in columns if not column.meaning] == []
+    assert any(column.main for _, column in columns)
+
+
+def test_help_imports_neither_torch_nor_the_table_drawing():
+    code = (
+        "import sys; from interp.cli.main import run; run(['--help']); run(['patch', '--help']); "
+        "sys.exit(bool({'torch', 'numpy', 'rich.table'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -1,4 +1,7 @@
-"""MkDocs' hook. Its Markdown doesn't know the marks that tools/pages.py reads from a code fence."""
+"""An MkDocs hook that removes the marks `notest` and `output` from code fences.
+
+tools/pages.py reads those marks, and Markdown would not recognise a fence that had them.
+"""
 
 import re
 from typing import Any

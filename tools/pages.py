@@ -27,10 +27,12 @@ BLOCK = re.compile(r"^```(?P<language>\w+)(?P<marks>[^\n]*)\n(?P<code>.*?)^```",
 
 
 def is_output(block: re.Match[str] | None) -> bool:
+    """Whether a fenced block holds the output of the block before it."""
     return block is not None and block["marks"].strip() == "output"
 
 
 def printed(block: re.Match[str]) -> str:
+    """Run a Python or shell block, and return what it prints."""
     with contextlib.redirect_stdout(io.StringIO()) as out, warnings.catch_warnings():
         warnings.simplefilter("ignore", InterpNote)
         if block["language"] == "python":
@@ -42,7 +44,7 @@ def printed(block: re.Match[str]) -> str:
 
 
 def outputs(page: Path, skips_slow: bool) -> Iterator[tuple[re.Match[str], str]]:
-    """Run a page in this folder. Each output block comes with what it should now hold."""
+    """Run a page's blocks in the current folder. Yield each output block with its fresh text."""
     blocks = list(BLOCK.finditer(page.read_text(encoding="utf-8")))
     for block, following in zip(blocks, [*blocks[1:], None], strict=False):
         if title := re.search(r'title="(.*)"', block["marks"]):
@@ -54,6 +56,7 @@ def outputs(page: Path, skips_slow: bool) -> Iterator[tuple[re.Match[str], str]]
 
 
 def rewrite(page: Path) -> None:
+    """Run a page in a temporary folder, and replace the text of its output blocks."""
     text = page.read_text(encoding="utf-8")
     if any(map(is_output, BLOCK.finditer(text))):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

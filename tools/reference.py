@@ -1,4 +1,4 @@
-"""The reference pages for the other commands, the Python names and the settings, from the code."""
+"""Writes the reference pages for the commands and the settings, and the outline of api.md."""
 
 from __future__ import annotations
 
@@ -11,33 +11,38 @@ from typing import Any
 import typer
 
 import interp
-from interp.cli.main import app
-from interp.cli.overview import QUESTIONS
+from interp.analysis.questions import Question
 from interp.probes.registry import ANALYSES
 from interp.tasks.registry import DEFAULT_TASK, TASKS, class_and_plugin
-from interp.text.docstrings import declared_fields, summary_of
+from interp.text.docstrings import summary_of
 from interp.training.describe import describe_settings
 
 
 def argument_docs(function: Callable[..., Any]) -> dict[str, str]:
-    """What the `Args:` of its docstring say."""
+    """Return each argument's description from the `Args:` section of a function's docstring."""
     section = textwrap.dedent((inspect.getdoc(function) or "").partition("Args:\n")[2])
     entries = re.findall(r"^(\w+): (.*(?:\n .*)*)", section, re.MULTILINE)
     return {name: " ".join(text.split()) for name, text in entries}
 
 
 def table(header: str, rows: list[list[Any]]) -> str:
+    """Write a Markdown table. `header` holds the columns' titles, separated by spaces."""
     cells = [[" ".join(str(cell).split()).replace("|", "&#124;") for cell in row] for row in rows]
     lines = [header.split(), ["---"] * len(header.split()), *cells]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
 
 
 def commands() -> Iterator[str]:
+    """Yield the parts of docs/commands.md."""
+    # The commands are built from analyses.json, which may have been rewritten in this process.
+    from interp.cli.main import app
+
     known: Any = typer.main.get_command(app)
     yield "`interp COMMAND --help` says the same. `interp --install-completion` lets your shell"
     yield "complete commands, options and the names of runs.\n"
     rows = []
-    for question, names in QUESTIONS.items():
+    for question in Question:
+        names = known.answering(question)
         for name in names:
             page = "reference.md" if name.replace("-", "_") in ANALYSES else ""
             first = question if name == names[0] else ""
@@ -78,45 +83,24 @@ def _default(value: Any) -> str:
 
 
 def api() -> Iterator[str]:
-    analyses = ", ".join(f"[`{name}`](reference.md#{name.replace('_', '-')})" for name in ANALYSES)
-    yield "These are all the names under `interp`. Each analysis is a function too, which takes a"
-    yield f"source, its own options, and those of [`survey`](#survey): {analyses}.\n"
+    """List the public names. mkdocstrings fills in each one's entry when the site is built."""
+    links = {name: f"reference.md#{name.replace('_', '-')}" for name in ANALYSES}
+    analyses = ", ".join(f"[`{name}`]({link})" for name, link in links.items())
+    yield "These are all the names under `interp`. `make docs` builds this page from their"
+    yield "docstrings, which `help(interp.NAME)` shows too. Each analysis is also a function, which"
+    yield f"takes a source, its own options, and those of [`survey`](#survey): {analyses}.\n"
+    probes = {analysis.options: name for name, analysis in ANALYSES.items()}
     for name in sorted(set(interp.__all__) - set(ANALYSES), key=str.lower):
         value = getattr(interp, name)
-        yield f"## {name}\n\n{(inspect.getdoc(value) or '').partition('Args:')[0].strip()}\n"
-        if docs := argument_docs(value):
-            parameters = inspect.signature(value).parameters
-            rows = [
-                [f"`{key}`", _default(parameters[key].default), doc] for key, doc in docs.items()
-            ]
-            yield table("argument default meaning", rows)
-        if inspect.isclass(value):
-            yield table("member meaning", list(_members(value)))
-
-
-def _members(kind: type) -> Iterator[list[str]]:
-    """Its documented fields, properties and methods, without those of a base that has an entry."""
-    fields = declared_fields(kind)
-    own = dict(vars(kind))
-    for name in own.get("__annotations__", ()):
-        if name[0] != "_" and name in fields and fields[name].doc:
-            yield [f"`{name}`", fields[name].doc]
-    for name, member in own.items():
-        function = getattr(member, "__func__", member)
-        is_described = inspect.isfunction(function) or hasattr(member, "__get__")
-        if name[0] != "_" and is_described and (doc := inspect.getdoc(getattr(kind, name))):
-            takes = ""
-            if inspect.isfunction(function):
-                names = (
-                    key
-                    for key in inspect.signature(function).parameters
-                    if key not in ("self", "cls")
-                )
-                takes = f"({', '.join(names)})"
-            yield [f"`{name}{takes}`", doc.partition("\n\n")[0]]
+        yield f"## {name}\n"
+        if analysis := probes.get(value):
+            yield f"The probe of [`{analysis}`]({links[analysis]}), with the same options.\n"
+        else:
+            yield f"::: {value.__module__}.{value.__name__}\n"
 
 
 def settings() -> Iterator[str]:
+    """Yield the parts of docs/settings.md."""
     yield "`--set`, a study's file and `interp.train` take these keys."
     yield "`interp settings --task NAME` prints them with that task's defaults.\n"
     usual = {row["setting"]: row for row in describe_settings(DEFAULT_TASK).rows}
@@ -151,5 +135,6 @@ PAGES = {
 
 
 def page(name: str, notice: str) -> str:
+    """Write the page `name`, with a `notice` that it is generated."""
     title, parts = PAGES[name]
     return "\n".join([f"# {title}\n\n<!-- {notice} -->\n", *filter(None, parts())])

@@ -1,4 +1,4 @@
-"""What an edit is measured on. Ablation, patching, paths and circuits all take these."""
+"""The metrics by which ablation, patching and circuit search score a model's output."""
 
 from __future__ import annotations
 
@@ -23,20 +23,22 @@ class Scorer:
 
     name: str
     score: Callable[[Tensor, Batch, Tensor], Tensor]
-    """Of the logits, their batch, and the logits of the clean inputs with nothing edited."""
+    """Takes the logits, their batch, and the unedited model's logits on the clean inputs."""
     sense: Literal[1, -1, 0] = 1
-    """Whether a better answer raises it or lowers it; 0 if that is not known."""
+    """1 if a better answer raises the metric, -1 if it lowers it, and 0 if that is unknown."""
     scale: float = 1.0
-    """How far it ranges, where logits range over 1. The smallest gap is scaled by this."""
+    """The metric's typical size relative to a logit difference. `smallest_gap` is multiplied by it.
+    """
     compares: bool = False
-    """Whether it is a distance from the unedited logits, where its gradient is then 0."""
+    """Whether the metric is a distance from the unedited logits. Its gradient is then 0 at the
+    unedited model."""
 
     def __call__(self, logits: Tensor, batch: Batch, clean: Tensor) -> Float[Tensor, " example"]:
         return self.score(logits, batch, clean)
 
     @torch.enable_grad()
     def has_gradient(self, batch: Batch, clean: Tensor) -> bool:
-        """Accuracy has none, nor has a user's function that goes through NumPy."""
+        """Whether the metric is differentiable. Accuracy is not, nor is one that uses NumPy."""
         try:
             return self(clean.detach().clone().requires_grad_(), batch, clean).requires_grad
         except (RuntimeError, CodeFailed):
@@ -50,6 +52,7 @@ def _divergence(logits: Tensor, batch: Batch, clean: Tensor) -> Tensor:
 
 
 def _of_answers(name: str, **about: Any) -> Scorer:
+    """Wrap one of `scoring.METRICS`, which need only the logits and the batch."""
     return Scorer(name, lambda logits, batch, _: scoring.METRICS[name](logits, batch), **about)
 
 
@@ -71,7 +74,7 @@ _LONGER_NAMES = {"probability": "prob", "logit-difference": "logit-diff"}
 
 @dataclass(frozen=True)
 class OwnMetric:
-    """The user's function of logits and their batch, and the file that it came from, if any."""
+    """A user's function of logits and their batch, whose output is checked at each call."""
 
     function: Callable[[Tensor, Batch], Any]
     name: str
@@ -96,7 +99,7 @@ class OwnMetric:
 
 
 def read_metric(given: Any) -> str | OwnMetric:
-    """A built-in metric's name in its usual spelling, or the user's function."""
+    """Parse the option `metric` into a built-in metric's canonical name, or a user's function."""
     if isinstance(given, OwnMetric):
         return given
     if callable(given):
@@ -113,7 +116,10 @@ def read_metric(given: Any) -> str | OwnMetric:
 
 
 def scorer_for(metric: Any, rows: Batch | Pairs, note: Callable[[str], None]) -> Scorer:
-    """What the option `metric` names. For sets of answers, `auto` takes probabilities."""
+    """Return the scorer that the option `metric` names.
+
+    `auto` is the logit difference, or the probability difference if the answers in `rows` are sets.
+    """
     if isinstance(metric := read_metric(metric), OwnMetric):
         return Scorer(metric.name, metric, sense=0)
     if metric != "auto":

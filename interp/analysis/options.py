@@ -1,4 +1,4 @@
-"""Options that several probes share. Each is declared once, and so means the same everywhere."""
+"""The types of the options that several probes share, each with its help text and its parser."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ from interp.tasks.registry import TaskCode
 
 @dataclass(frozen=True)
 class Flag:
-    """How the command line takes an option whose type doesn't say."""
+    """Says how the command line takes an option whose Python type doesn't determine that."""
 
     kind: Literal["text", "file", "texts", "numbers"]
+    """The type of value. The options `texts` and `numbers` may be repeated."""
     metavar: str | None = None
 
 
@@ -32,18 +33,21 @@ def _with_hyphens(name: Any) -> Any:
 
 
 _AS_GIVEN = GetPydanticSchema(lambda _, handler: handler(Any))
-"""For data, which is checked when it is read, against the model that it is for."""
+"""Turns off pydantic's validation. Data is checked later, against the model that it is for."""
 
 Layers = Annotated[
     int | Sequence[int] | None,
     BeforeValidator(read_layers),
-    Field(description="Only these layers, counted from 0."),
+    Field(description="The layers to measure, counted from 0. The default is all of them."),
     Flag("numbers", "NUMBER"),
 ]
 Heads = Annotated[
     int | str | Sequence[int | str] | None,
     BeforeValidator(read_heads),
-    Field(description="Only these heads, such as 1.0; a bare number is that head of each layer."),
+    Field(
+        description="The heads to measure, such as 1.0. A bare number means that head of each "
+        "layer. The default is all of them."
+    ),
     Flag("texts", "NAME|NUMBER"),
 ]
 Data = Annotated[
@@ -56,27 +60,28 @@ Data = Annotated[
     Flag("file", "FILE"),
 ]
 Split = Annotated[
-    str | None, Field(description="Only this split of the data."), Flag("text", "NAME")
+    str | None, Field(description="The one split of the data to measure on."), Flag("text", "NAME")
 ]
 PairData = Annotated[
     PairSource,
     _AS_GIVEN,
     Field(
-        description="The run's pairs, or your own: a CSV file with clean,corrupt,answer,wrong, or "
-        "in Python a DataFrame or Pairs."
+        description="The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or "
+        "give a CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs."
     ),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
 PairsAsData = Annotated[
     PairSource | None,
     _AS_GIVEN,
-    Field(description="In place of examples: pairs, whose clean side is measured."),
+    Field(description="Pairs to use instead of examples. Only their clean inputs are measured."),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
 Prompts = Annotated[
     PromptReading,
     Field(
-        description="Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt."
+        description="Whether prompts such as '1 2 3' are text or token ids. With auto, an "
+        "ambiguous prompt is an error."
     ),
 ]
 Answers = Annotated[
@@ -84,16 +89,23 @@ Answers = Annotated[
     BeforeValidator(_with_hyphens),
     Field(
         description="Whether answers are text as written, text that gets a space before it, or "
-        "token ids; auto stops in doubt."
+        "token ids. With auto, an ambiguous answer is an error."
     ),
 ]
 FirstToken = Annotated[
-    bool, Field(description="Whether a text gets the model's usual first token, if it lacks it.")
+    bool,
+    Field(
+        description="Whether to prepend the model's beginning-of-sequence token to a text that "
+        "lacks it."
+    ),
 ]
 MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]
 Mode = Annotated[
     Literal["resample", "mean", "zero"],
-    Field(description="What replaces an activation: that on another input, its mean, or 0."),
+    Field(
+        description="What replaces an ablated activation: its value on another input, its mean "
+        "over inputs, or 0."
+    ),
 ]
 Metric = Annotated[
     str | Callable[[Tensor, Batch], Any],
@@ -115,18 +127,22 @@ AnyPlaces = Annotated[
 Places = Annotated[
     AnyPlaces,
     Field(
-        description="Places such as 1.0, 1.0.pattern, mlp1.n17 or resid1@-1, in place of a sweep. "
-        "Those with commas between are edited together."
+        description="The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a "
+        "TransformerLens hook name. Places that are joined by commas are edited together."
     ),
 ]
 Held = Annotated[
-    AnyPlaces, Field(description="Places that keep their unedited values, and so can't respond.")
+    AnyPlaces,
+    Field(
+        description="Places to freeze at their unedited values, so that they can't respond to "
+        "the edit."
+    ),
 ]
 SweptSite = Annotated[
     str,
     Field(
-        description="What to sweep. For each head: z, q, k, v, pattern. For each layer: resid_pre, "
-        "resid_post, attn_out, mlp_out. Or neurons."
+        description="The activation to edit, one head, layer or neuron at a time. Heads have z, q, "
+        "k, v and pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons."
     ),
 ]
 Only = Annotated[
@@ -136,7 +152,7 @@ Top = Annotated[
     int | None,
     Field(
         ge=1,
-        description="How many of a sweep's neurons to measure, chosen by their gradients. The "
+        description="With --site neurons, how many to measure, chosen by their gradients. The "
         "default is all of them; where that would take too long, this option is required.",
     ),
 ]
@@ -153,12 +169,20 @@ OwnTask = Annotated[
     Flag("text", "FILE.py:NAME"),
 ]
 MostExamples = Annotated[int | None, Field(ge=1, description="Use at most this many examples.")]
-Keep = Annotated[float, Field(gt=0, le=1, description="The share of the gap to keep.")]
+Keep = Annotated[
+    float,
+    Field(
+        gt=0,
+        le=1,
+        description="The faithfulness that the circuit must reach: the share of the gap between "
+        "clean and corrupt inputs that it keeps.",
+    ),
+]
 Search = Annotated[
     Literal["auto", "exact", "gradients"],
     Field(
-        description="By default exact up to 200 edges. With gradients, the top 20 edges are "
-        "confirmed exactly."
+        description="How to search: exact patches each edge, and gradients ranks edges by "
+        "attribution and then patches the top 20. auto is exact in a model with at most 200 edges."
     ),
 ]
 IntegrationSteps = Annotated[
@@ -166,16 +190,17 @@ IntegrationSteps = Annotated[
     Field(
         ge=1,
         le=10_000,
-        description="The steps of the integral behind the attributions. The default is 32 up to "
-        "200 edges and 8 beyond; `circuit` takes four times as many if those miss part of the gap.",
+        description="The number of steps of integrated gradients. The default is 32 in a model "
+        "with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the "
+        "attributions don't sum to 1.",
     ),
 ]
 SmallestGap = Annotated[
     float,
     Field(
         ge=0,
-        description="Under this gap, or a tenth of it in probability, accuracy or kl, effects are "
-        "undefined.",
+        description="The smallest gap between clean and corrupt inputs at which effects are "
+        "defined. For a probability, an accuracy or kl, a tenth of this is used.",
     ),
 ]
 Seed = Annotated[int, Field(ge=0, description="The seed of everything drawn at random.")]

@@ -9,6 +9,7 @@ from typing import Any
 
 from interp.analysis.probe import Probe
 from interp.analysis.resources import resources
+from interp.analysis.rows import columns_of, row_type_of
 from interp.analysis.tour import Job, Progress as Progress, Tour
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.models.devices import outside_inference_mode
@@ -40,7 +41,8 @@ class _Findings:
         probe, rows = self.probe, self.rows
         method = {"probe": probe.name, **probe.options(), **about}
         drawing = {"views": probe.views(rows), "figure": probe.figure(plain(rows))}
-        return Result.of(method, rows, notes=list(self.notes), **drawing, **shared)
+        columns = columns_of(row_type_of(type(probe)), rows)
+        return Result.of(method, rows, notes=list(self.notes), columns=columns, **drawing, **shared)
 
 
 @hide_traceback

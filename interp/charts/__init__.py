@@ -1,1 +1,1 @@
-"""Drawing tidy tables. Only `views` is light enough to import eagerly."""
+"""Draws tables as figures. Only `views` and `export` can be imported without loading Matplotlib."""

@@ -1,4 +1,4 @@
-"""The figures of `align`: a matrix over runs, or bars beside their null."""
+"""Draws the result of `align`, as a matrix over runs or as bars beside their null."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _BARS = {
 
 
 def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draw the rows of one of `align`'s views."""
     if not rows:
         raise NotApplicable("This result has nothing to draw.")
     table = pd.DataFrame(rows)
@@ -74,7 +75,7 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def _short(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the study and the settings that all the runs' names begin with."""
+    """Shorten the runs' names, by dropping the study and settings with which all of them begin."""
     shared = os.path.commonprefix(list(table["b"]) + [a for a in table["a"] if "=" in a])
     cut = shared[: max(shared.rfind("/"), shared.rfind(",")) + 1]
     return table.assign(a=table["a"].str.removeprefix(cut), b=table["b"].str.removeprefix(cut))
@@ -83,6 +84,9 @@ def _short(table: pd.DataFrame) -> pd.DataFrame:
 def _matrix(
     ax: Axes, table: pd.DataFrame, down: str, across: str, value: str, limits: tuple[int, int]
 ) -> pd.DataFrame:
+    """Draw the mean of `value` as a heat map over the columns `down` and `across`. Return its
+    cells.
+    """
     grid = table[value].astype(float).groupby([table[down], table[across]]).mean().unstack()
     grid = grid.reindex(index=table[down].unique(), columns=table[across].unique())
     if set(grid.columns) <= set(grid.index):

@@ -1,4 +1,4 @@
-"""A circuit as a graph, with the embedding at the bottom and the logits at the top."""
+"""Draws a circuit as a graph, with the embedding at the bottom and the logits at the top."""
 
 from __future__ import annotations
 
@@ -17,18 +17,19 @@ from interp.charts import routes, style
 _MOST_PANELS = 12
 _MOST_EDGES = 60
 _NODE_WIDTH = 0.5
+"""This and the next two sizes are in inches. A node's size includes the space around it."""
 _NODE_HEIGHT = 0.3
 _PAGE_WIDTH = 11.5
-"""In inches, with the room around a node."""
 _INPUTS: dict[str, tuple[str, str, Any]] = {
     "q": ("query", "#D55E00", "--"),
     "k": ("key", "#009E73", ":"),
     "": ("value or stream", "#444444", "-"),
 }
+"""The legend's name, the colour and the dashes of an edge, by the input that it goes to."""
 
 
 def circuit_figure(rows: Sequence[Mapping[str, Any]]) -> Figure:
-    """One panel for each value of the columns that stand before `sender`."""
+    """Draw the rows of `circuit`, with a panel for each step and each kind of pairs."""
     circuits: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
         labels = list(row)[: list(row).index("sender")]
@@ -68,7 +69,7 @@ def _levels(edges: Sequence[Mapping[str, Any]]) -> list[list[str]]:
 
 
 def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]], width: float, height: float) -> None:
-    """`width` and `height` are the panel's, in inches."""
+    """Draw one circuit in a panel that is `width` by `height` inches."""
     places = routes.places_of(levels := _levels(edges))
     ends = [routes.ends_of(edge["sender"], edge["receiver"]) for edge in edges]
     half_width, half_height = 0.25 / width, 0.16 * len(levels) / height

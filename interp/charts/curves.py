@@ -1,4 +1,4 @@
-"""Training curves, with the moments of grokking marked."""
+"""Draws training curves with the steps of grokking marked."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ def grokking_figure(
     lines: Sequence[Mapping[str, tuple[np.ndarray, np.ndarray]]],
     verdicts: Sequence[Mapping[str, Any]],
 ) -> Figure:
+    """Draw a panel for each run, from its title, its curves by name, and its row of `grok`."""
     figure, axes = style.panels(max(1, min(len(titles), _MOST_PANELS)))
     for ax, title, curves, row in zip(axes, titles, lines, verdicts, strict=False):
         for index, (name, (steps, values)) in enumerate(curves.items()):

@@ -1,4 +1,4 @@
-"""Any result's table as a figure, following its views."""
+"""Draws any result's table as a figure, as its views describe."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _MOST_IN_A_MAP: dict[tuple[str, ...], int] = {
     ("layer", "head"): _MOST_BARS,
     _EDGES: _MOST_NAMED_ROWS,
 }
+"""For these kinds of series, a heat map with more rows than this shows only the largest."""
 
 
 def draw(
@@ -34,7 +35,11 @@ def draw(
     moments: Mapping[str, float] | None = None,
     columns: int = 3,
 ) -> Figure:
-    """A panel for each view, each of its `panels`, and each cell of a study."""
+    """Draw a figure with a panel for each view, each value of its `panels`, and each study cell.
+
+    `keys` are the columns that name a study's cells. `moments` are named steps to mark with
+    vertical lines. `columns` is the number of panels side by side.
+    """
     plans = [plan for view in views for plan in _panels_of(table, view, keys)]
     if not plans:
         raise NotApplicable("This result has nothing to draw.")
@@ -44,16 +49,16 @@ def draw(
     legend_titles = []
     for ax, (view, title, rows) in zip(axes, plans, strict=False):
         varies = view.x in rows and rows[view.x].nunique() > 1
-        alike = pd.concat([own for other, _, own in plans if other is view])
+        same_view = pd.concat([own for other, _, own in plans if other is view])
         if varies and (view.style == "map" or view.x == "position"):
-            among = rows if view.series == _EDGES else alike
+            among = rows if view.series == _EDGES else same_view
             if (total := len(_names(among))) > _MOST_IN_A_MAP.get(view.series, total):
                 rows = rows[rows["_series"].isin(_strongest(view, among, _MOST_NAMED_ROWS))]
                 title += f"{', ' if title else ''}the largest {_MOST_NAMED_ROWS} of {total}"
             _map(ax, view, rows, rows[view.x], rows["_series"], title)
         elif varies:
-            kin = pd.concat([own for other, _, own in plans if other.series == view.series])
-            _lines(ax, view, rows, title, _colours(view, alike, _names(kin)))
+            same_series = pd.concat([own for other, _, own in plans if other.series == view.series])
+            _lines(ax, view, rows, title, _colours(view, same_view, _names(same_series)))
         elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
             _map(ax, view, rows, rows["head"], rows["layer"], title)
         else:
@@ -74,7 +79,7 @@ def draw(
 
 
 def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:
-    """Neighbours share the last one's legend, if it would say the same."""
+    """Give each panel a legend. Adjacent panels with equal legends share the last one's."""
     entries = [ax.get_legend_handles_labels()[1] for ax in axes]
     legends = list(zip(titles, entries, strict=True))
     for ax, legend, following in zip_longest(axes, legends, legends[1:]):
@@ -85,6 +90,10 @@ def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:
 def _panels_of(
     table: pd.DataFrame, view: View, keys: Sequence[str]
 ) -> list[tuple[View, str, pd.DataFrame]]:
+    """Split the table into one view's panels, each with its title and its rows.
+
+    The rows gain a column `_series`, with the name of their line or bar.
+    """
     if view.value not in table or not set(view.where) <= set(table):
         return []
     for column, wanted in view.where.items():
@@ -109,6 +118,7 @@ def _panels_of(
 
 
 def _joined(series: list[str], parts: list[str]) -> str:
+    """Join the values of the columns `series` into one name, such as `1.0` or `0.1→1.0.k`."""
     if series == _BETWEEN_HEADS:
         layer, head, sender = parts
         return f"{sender}→{layer}.{head}"
@@ -122,10 +132,12 @@ def _name(value: Any) -> str:
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
+    """List the names of the lines or bars in `rows`."""
     return list(rows["_series"].unique())
 
 
 def _series_title(view: View, rows: pd.DataFrame) -> str:
+    """Return the word for what the lines or bars are, such as `head` or `edge`."""
     named = [c for c in view.series if c in rows and rows[c].notna().any()]
     if named == _BETWEEN_HEADS:
         return "sender→head"
@@ -135,16 +147,17 @@ def _series_title(view: View, rows: pd.DataFrame) -> str:
 
 
 def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:
-    """Those furthest from the view's reference, or else from 0."""
+    """Return the names of the `count` series that get furthest from the reference, or from 0."""
     origin = rows[view.reference].astype(float).fillna(0) if view.reference in rows else 0
     size = (rows[view.value] - origin).abs().groupby(rows["_series"]).max()
     return set(size.nlargest(count).index) if len(size) > count else set(size.index)
 
 
 def _colours(view: View, rows: pd.DataFrame, in_figure: list[str]) -> dict[str, str]:
-    """The same in all of a view's panels, and in the whole figure if it has few names.
+    """Choose each line's colour, which is the same in all of a view's panels.
 
-    Where there are many lines, only the strongest get one.
+    If the whole figure has few names, their colours agree across views too. If a view has many
+    lines, only the strongest get a colour.
     """
     if len(in_figure) <= _MOST_LINES:
         return {name: style.colour(name, index) for index, name in enumerate(in_figure)}
@@ -153,6 +166,7 @@ def _colours(view: View, rows: pd.DataFrame, in_figure: list[str]) -> dict[str, 
 
 
 def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str, str]) -> None:
+    """Draw a line for each series and seed. Series without a colour in `named` are pale grey."""
     seeds = "seed" in rows and rows["seed"].nunique() > 1
     for name, own in rows.groupby("_series", sort=False):
         shade = named.get(str(name), "#cccccc")
@@ -178,6 +192,7 @@ def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str
 
 
 def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
+    """Draw a bar for each series, with its interval, or with a dot for each of several rows."""
     total = len(_names(rows))
     rows = rows[rows["_series"].isin(_strongest(view, rows, _MOST_BARS))]
     names = _names(rows)
@@ -207,12 +222,13 @@ def _bars(ax: Axes, view: View, rows: pd.DataFrame, title: str) -> None:
 
 
 def _name_the_reference(ax: Axes, view: View, rows: pd.DataFrame, dashes: str, shade: str) -> None:
-    """One entry in the legend, for all the marks of the reference."""
+    """Add one legend entry that stands for all the marks of the view's reference."""
     if view.reference in rows and rows[view.reference].notna().any():
         ax.plot([], [], linestyle=dashes, color=shade, label=str(view.reference).replace("_", " "))
 
 
 def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:
+    """Add the band of chance, and apply the view's scale and limits."""
     if view.null and rows[view.null].notna().any():
         edge = rows[view.null].max()
         ax.axhspan(-edge, edge, color="#eeeeee", zorder=0, label="chance")
@@ -226,7 +242,7 @@ def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:
 def _map(
     ax: Axes, view: View, rows: pd.DataFrame, across: pd.Series, down: pd.Series, title: str
 ) -> None:
-    """Undefined cells are left clear, and show the hatching behind them."""
+    """Draw a heat map. Undefined cells are transparent, and show the hatching behind them."""
     grid = rows[view.value].groupby([down, across], sort=False).mean().unstack()
     grid = grid.reindex(down.unique()).sort_index(axis=1)
     x = grid.columns.to_numpy(float)

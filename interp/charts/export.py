@@ -1,4 +1,4 @@
-"""Figures as files, and as addresses that a page can hold."""
+"""Saves figures as files, or encodes them as data URLs for an HTML page."""
 
 from __future__ import annotations
 
@@ -14,33 +14,38 @@ from interp.outputs import write_output
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_METADATA_WITHOUT_DATE = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def figure_format(path: Path) -> str:
-    if (kind := path.suffix.lower().removeprefix(".")) not in _UNDATED:
+    """Return the image format that a file's name asks for, or refuse an unknown one."""
+    if (kind := path.suffix.lower().removeprefix(".")) not in _METADATA_WITHOUT_DATE:
         raise UsageError(f"Can't draw to {path.name}: end its name in .png, .svg or .pdf.")
     return kind
 
 
 def rendered(figure: Figure, kind: str) -> bytes:
+    """Return a figure as the bytes of a file of this format. Equal figures give equal bytes."""
     from matplotlib import rc_context
 
     from interp.charts.style import SAVING
 
     buffer = io.BytesIO()
     with rc_context(SAVING):
-        figure.savefig(buffer, format=kind, dpi=130, metadata=_UNDATED[kind])
+        figure.savefig(buffer, format=kind, dpi=130, metadata=_METADATA_WITHOUT_DATE[kind])
     return buffer.getvalue()
 
 
 def save_figure(figure: Figure, path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Save a figure, unless that would overwrite one of the `inputs` or a run's file."""
     write_output(path, rendered(figure, figure_format(path)), inputs)
 
 
 def address(content: bytes, media_type: str) -> str:
+    """Encode bytes as a data URL."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def picture_address(figure: Figure) -> str:
+    """Encode a figure as an SVG data URL."""
     return address(rendered(figure, "svg"), "image/svg+xml")

@@ -1,4 +1,4 @@
-"""One figure of a study's summary, as a map over two of its keys."""
+"""Draws one column of a study's summary as a heat map over two of the study's keys."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ _MOST_LABELLED = 144
 def grid_map(
     rows: Sequence[Mapping[str, Any]], keys: Sequence[str], across: str, down: str, measure: str
 ) -> Figure:
-    """The other `keys` pick the panel. All share one scale. A cell with no figure is hatched."""
+    """Draw `measure` as a heat map over the keys `across` and `down`.
+
+    Each combination of the other `keys` gets a panel, and all panels share one colour scale. A cell
+    with no value is hatched.
+    """
     others = [key for key in keys if key not in (across, down)]
     panels: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
@@ -54,7 +58,9 @@ def grid_map(
 
 
 def _values(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
-    """Numbers in rising order, and anything else in the study's."""
+    """List a key's distinct values: numbers in rising order, and anything else in the study's
+    order.
+    """
     values = list(dict.fromkeys(row[key] for row in rows))
     return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 

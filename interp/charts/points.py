@@ -1,4 +1,4 @@
-"""Points in a plane."""
+"""Draws scatter plots of points in a plane."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from interp.charts import style
 def point_clouds(
     rows: Sequence[Mapping[str, Any]], colour: str, panels: Sequence[str], columns: int = 3
 ) -> Figure:
-    """`x` against `y`. A `group` column, if there is one, picks the marker."""
+    """Plot the columns `x` and `y`, coloured by the column `colour`, in one panel for each value of
+    the columns `panels`. A column `group`, if there is one, chooses the marker.
+    """
     table = pd.DataFrame(list(rows))
     clouds = list(table.groupby(list(panels), sort=False))
     figure, axes = style.panels(len(clouds), columns, height=3.3)

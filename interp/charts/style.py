@@ -1,4 +1,4 @@
-"""One look for every figure."""
+"""The colours, type sizes and axis helpers that give every figure one look."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ PALETTE = (
 _TITLE_WIDTH = 44
 _NAME_WIDTH = 28
 _LETTER = 0.075
-"""About how many inches a letter of small type takes."""
+"""The approximate width of a letter of small type, in inches."""
 GREY = "#8a8a8a"
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
@@ -40,10 +40,11 @@ SAVING: Any = {
     "pdf.fonttype": 42,
     "ps.fonttype": 42,
 }
-"""Text stays text, so that it can be edited for a paper."""
+"""Matplotlib settings under which saved text stays text, so that it can be edited for a paper."""
 LARGE = 9
+"""The type size of titles and axis labels."""
 SMALL = 8
-"""The two sizes of type: for titles and the names of axes, and for all else."""
+"""The type size of everything else."""
 
 _given_axes: ContextVar[list[Axes] | None] = ContextVar("given_axes", default=None)
 
@@ -62,7 +63,7 @@ class Chart(Figure):
 
 @contextmanager
 def drawing_into(axes: Any) -> Iterator[None]:
-    """Within this block, `panels` gives the user's own axes, if there are any."""
+    """Make `panels` return the user's own axes within this block, unless `axes` is None."""
     given = None if axes is None else list(np.ravel(np.array(axes, dtype=object)))
     if given is not None and not all(isinstance(one, Axes) for one in given):
         raise UsageError(f"`ax` takes Matplotlib axes, not {axes!r:.60}.")
@@ -74,7 +75,7 @@ def drawing_into(axes: Any) -> Iterator[None]:
 
 
 def colour(name: str, index: int) -> str:
-    """A head has its own colour in every figure. Anything else takes the next in turn."""
+    """Return a head's fixed colour if `name` is a head, or else the palette's colour `index`."""
     if head := re.fullmatch(r"(\d+)\.(\d+)", name):
         layer, number = int(head[1]), int(head[2])
         index = 2 * layer + number % 2 + 6 * (number // 2) + layer // 3
@@ -82,23 +83,23 @@ def colour(name: str, index: int) -> str:
 
 
 def literal(text: object) -> str:
-    """Text that matplotlib won't read as mathematics, or hide from a legend."""
+    """Escape text so that Matplotlib neither reads it as maths nor hides it from a legend."""
     return re.sub(r"^_", " _", printable(str(text)).replace("$", r"\$"))
 
 
 def tick(name: str) -> str:
-    """A name cut short enough to leave its panel some room."""
+    """Escape a tick label, and shorten it if it would crowd its panel."""
     return literal(name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…")
 
 
 def name_places(ax: Axes, names: Sequence[str]) -> None:
-    """Names under the places 0, 1, 2 and on. They stand upright if they won't fit side by side."""
+    """Label the x positions 0, 1, 2, ... with `names`, rotated if they don't fit side by side."""
     upright = sum(map(len, names)) > _NAME_WIDTH
     ax.set_xticks(range(len(names)), map(tick, names), rotation=90 * upright)
 
 
 def make_room(figure: Figure) -> None:
-    """Grow a figure of our own by its upright names, which would otherwise squeeze its panels."""
+    """Make a figure taller to fit its rotated tick labels, unless its axes are the user's own."""
     if _given_axes.get() is None:
         longest: dict[float, int] = {}
         for ax in figure.axes:
@@ -111,7 +112,11 @@ def make_room(figure: Figure) -> None:
 def panels(
     count: int, columns: int = 3, height: float = 2.7, width: float = 3.7
 ) -> tuple[Figure, list[Axes]]:
-    """A figure that belongs to no window, so that it needs no display and no closing."""
+    """Create a figure with `count` panels, or take the axes that `drawing_into` was given.
+
+    The figure belongs to no window, so it needs no display and no closing. Sizes are of one panel,
+    in inches.
+    """
     if (axes := _given_axes.get()) is None:
         across = 2 if count == 4 and columns == 3 else min(count, columns)
         down = math.ceil(count / across)
@@ -131,13 +136,18 @@ def panels(
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
+    """Set a panel's axis labels and its title."""
     ax.set_xlabel(literal(x), fontsize=LARGE)
     ax.set_ylabel(literal(y), fontsize=LARGE)
     ax.set_title(literal(textwrap.fill(title, _TITLE_WIDTH)), fontsize=LARGE, loc="left")
 
 
 def step_axis(ax: Axes, first: float, last: float) -> None:
-    """A square-root scale, which gives the quick early changes room without crushing the late."""
+    """Set up an axis of training steps.
+
+    A long run gets a square-root scale, which gives the quick early changes room without crushing
+    the late ones.
+    """
     if 0 <= first < last / 20 and last >= 200:
         ax.set_xscale("function", functions=(_signed_root, _signed_square))
         ticks = [float(f"{last * share:.1g}") for share in (0, 0.04, 0.2, 0.5)]
@@ -152,7 +162,7 @@ def _say_the_scale(ax: Axes) -> None:
 
 
 def signed_axis(ax: Axes, reach: float) -> None:
-    """The same scale on both sides of a moment, which stands at 0."""
+    """Set up an axis of steps before and after an event at 0, with a square-root scale each way."""
     ax.set_xscale("function", functions=(_signed_root, _signed_square))
     ticks = [float(f"{reach * share:.1g}") for share in (-0.7, -0.1, 0, 0.1, 0.7)]
     span = ax.get_xlim()
@@ -163,7 +173,7 @@ def signed_axis(ax: Axes, reach: float) -> None:
 
 
 def mark(ax: Axes, moments: Mapping[str, float]) -> None:
-    """A vertical line at each moment, named above the panel. Near ones take a second row."""
+    """Draw a labelled vertical line at each named step. Labels that would overlap are stacked."""
     low, high = ax.get_xlim()
     ends: list[float] = []
     for name, step in sorted(moments.items(), key=lambda moment: moment[1]):
@@ -196,6 +206,7 @@ def mark(ax: Axes, moments: Mapping[str, float]) -> None:
 
 
 def legend(ax: Axes, title: str | None = None) -> None:
+    """Add a legend to the right of a panel, if anything in it has a label."""
     if ax.get_legend_handles_labels()[0]:
         ax.legend(
             title=title,
@@ -209,7 +220,7 @@ def legend(ax: Axes, title: str | None = None) -> None:
 
 
 def hatch(ax: Axes) -> None:
-    """Behind a map, to show through its undefined cells."""
+    """Hatch a panel's background, which then shows through a heat map's undefined cells."""
     ax.patch.set(hatch="////", edgecolor="#bbbbbb", linewidth=0)
 
 
@@ -220,6 +231,7 @@ def colour_bar(colours: ScalarMappable, beside: list[Axes], meaning: str) -> Non
 
 
 def undefined(ax: Axes) -> None:
+    """Write `undefined` across a panel."""
     ax.text(0.5, 0.5, "undefined", transform=ax.transAxes, ha="center", color=GREY, style="italic")
 
 

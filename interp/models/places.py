@@ -1,4 +1,4 @@
-"""A place as users give it to an analysis: a site, and perhaps a subspace and a value."""
+"""`Place`: a site that a user gives to an analysis, optionally with a subspace and a value."""
 
 from __future__ import annotations
 
@@ -21,19 +21,20 @@ from interp.positions import from_the_start
 
 @dataclass(frozen=True, eq=False, init=False)
 class Place:
-    """What `ablate`, `patch` and `activations` take as `at`, where a name alone won't do.
+    """A site with a subspace or a value, for the option `at` of `ablate`, `patch` or `activations`.
 
-    With a direction or a basis, the place is the site's coordinates along it: those are what is
-    read or replaced, and what `value` and `add` are given in. The rest of the site stays as it is.
+    With a direction or a basis, the place is the site's coordinates in that subspace. Only those
+    are read or replaced, and `value` and `add` are given in them. The rest of the site is
+    unchanged.
 
     Args:
         name: One site, such as `resid1@-1` or `1.0`.
         direction: A vector as long as the site is wide. It is scaled to length 1.
-        basis: Several such vectors, as orthonormal rows.
-        value: What goes there, in place of another input's activation: numbers that hold for every
-            example, or a function of what is there now.
-        add: Numbers that are added to what is there.
-        label: Its name in a result.
+        basis: Several vectors as long as the site is wide, as orthonormal rows.
+        value: The value to put there, instead of another input's activation. Give numbers that hold
+            for every example, or a function of the present activation.
+        add: Numbers to add to the present activation, as in steering.
+        label: The name of the place's row in a result.
     """
 
     site: Site
@@ -74,6 +75,7 @@ class Place:
         vars(self)["label"] = self._description() if label is None else str(label)
 
     def _description(self) -> str:
+        """Write the default label, such as `resid1 (1 direction, set to 0)`."""
         count = 0 if self.basis is None else len(self.basis)
         facts = [f"{count} direction{'s' * (count > 1)}"] if count else []
         for verb, given in (("set", self.value), ("moved", self.add)):
@@ -87,15 +89,17 @@ class Place:
 
     @property
     def has_own_value(self) -> bool:
+        """Whether the user gave `value` or `add`, so that no other input's activation is needed."""
         return self.value is not None or self.add is not None
 
     def moved_to(self, site: Site) -> Place:
+        """Return a copy at another site, with the same subspace, value and label."""
         other = copy.copy(self)
         vars(other)["site"] = site
         return other
 
     def check(self, shape: ModelShape, inputs: Tensor) -> None:
-        """Refuse a position that only pads some input, where an edit would silently do nothing."""
+        """Refuse a site that the model lacks, or a position that is padding in some of `inputs`."""
         self.site.check(shape)
         if not isinstance(positions := self.site.positions, tuple):
             return
@@ -109,7 +113,9 @@ class Place:
             )
 
     def coordinates(self, activation: Tensor) -> Tensor:
-        """The site's activation along the basis, or all of it if there is none."""
+        """Return an activation's coordinates in the basis, or the whole activation if there is
+        none.
+        """
         if self.basis is None:
             return activation
         if self.basis.shape[1] != activation.shape[-1]:
@@ -120,12 +126,13 @@ class Place:
         return activation @ self.basis.to(activation).T
 
     def edit(self, source: Callable[[Site], Tensor]) -> Edit:
-        """Put its own value there, or else what the `source` has at its site."""
+        """Return the edit that puts the place's own value there, or else `source(site)`."""
         if self.has_own_value:
             return Edit(self.site, self._steered)
         return Edit(self.site, source(self.site), self.basis)
 
     def _steered(self, present: Tensor) -> Tensor:
+        """Return the activation with `value` or `add` applied, within any subspace."""
         now = self.coordinates(present)
         if self.value is not None:
             new = Edit(self.site, self.value).of(now)
@@ -135,7 +142,7 @@ class Place:
 
 
 def _numbers(given: Any, what: str) -> Tensor | None:
-    """A copy, so that a later change to the user's array changes no result."""
+    """Copy a user's numbers into a tensor, so that changing their array later changes no result."""
     if given is None:
         return None
     try:
@@ -149,6 +156,7 @@ def _numbers(given: Any, what: str) -> Tensor | None:
 
 
 def _unit_row(direction: Any) -> Float[Tensor, "1 unit"]:
+    """Scale a direction to length 1, as a basis with one row."""
     vector = torch.as_tensor(_numbers(direction, "direction"))
     if vector.squeeze().ndim > 1 or not vector.any():
         raise UsageError("A direction is one vector that isn't zero; several are a `basis`.")

@@ -1,4 +1,4 @@
-"""A study's report on whether its seeds found the same solution."""
+"""The section of a study's report on whether its seeds found the same solution."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from interp.probes.seeds.cohort import Cohort, entrants_of
 from interp.reports.page import Chapter, Section
 from interp.runs.run import Run
 
-_MOST_CELLS, _MOST_SEEDS, _MOST_SEARCHED = 4, 30, 8
+_MOST_CELLS = 4
+_MOST_SEEDS = 30
+_MOST_SEARCHED = 8
 
 
 def alignment(
     chapter: Chapter, cells: Mapping[str, Sequence[Run]], progress: Progress | None
 ) -> None:
-    """For the first cells that have two seeds or more, each at its last step."""
+    """Compare the seeds at their last steps, in the first few cells that have at least two."""
     section = Section("Is it the same solution in every seed?")
     section.text(
         f"Up to {_MOST_CELLS} cells, with up to {_MOST_SEEDS} seeds each at their last steps. "
@@ -46,24 +48,31 @@ def _cohort(runs: Sequence[Run], tour: Tour) -> Cohort:
 
 
 def _solutions(section: Section, cell: str, cohort: Cohort) -> None:
+    """Show how alike one cell's runs are: by their heads, or by their layers if they are MLPs."""
     if cohort.first.shape.heads:
-        view, rows = "kinds", heads.kinds(cohort)
+        view = "kinds"
+        rows = heads.kinds(cohort)
         caption = "how alike the seeds' heads are, once they are matched by what they do"
         section.text(f"{cell}: {list(cohort.notes)[-1]}")
     else:
-        view, rows, caption = "layers", representations.layers(cohort), "linear CKA between layers"
+        view = "layers"
+        rows = representations.layers(cohort)
+        caption = "linear CKA between layers"
     section.figure(f"{cell}: {caption}.", figure_of(cohort, view, rows), rows)
     if "table" in getattr(cohort.first.dataset, "extras", ()):
-        known, rows = len(cohort.notes), representations.irreps(cohort)
+        known = len(cohort.notes)
+        rows = representations.irreps(cohort)
         section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
         caption = f"{cell}: how often each irrep is key. Dotted: chance."
         section.figure(caption, figure_of(cohort, "irreps", rows), rows)
 
 
 def _circuits(section: Section, cell: str, cohort: Cohort) -> None:
+    """Show the edges that one cell's runs share, and how each run's circuit does in the others."""
     circuits = Circuits(cohort)
     known = len(cohort.notes)
-    edges, tried = circuits.consensus(), circuits.transfer()
+    edges = circuits.consensus()
+    tried = circuits.transfer()
     section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
     caption = f"{cell}: the share of seeds that have each edge. Dotted: in random circuits."
     section.figure(caption, figure_of(cohort, "consensus", edges), edges)

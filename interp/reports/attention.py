@@ -1,4 +1,4 @@
-"""Attention patterns, drawn by circuitsvis with no network."""
+"""`interp.attention`: shows attention patterns with circuitsvis, without using the network."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ from interp.text.delimited import Row
 from interp.text.lists import as_text
 
 
-class Patterns(OwnData, Probe):
-    """Every head's attention on one input, as the properties that circuitsvis takes."""
+class AttentionPatterns(OwnData, Probe):
+    """Give the heads' attention on one input, in the form that circuitsvis takes."""
 
     name = "attention"
     tokens: Any = None
@@ -67,6 +67,7 @@ class Patterns(OwnData, Probe):
 
 
 def token_names(subject: Subject, inputs: Tensor) -> list[str]:
+    """Return a label for each position of one input: its text, its token id, or its position."""
     if inputs.is_floating_point():
         return [f"position {index}" for index in range(len(inputs))]
     if tokenizer := subject.checkpoint.model.tokenizer:
@@ -78,9 +79,10 @@ def token_names(subject: Subject, inputs: Tensor) -> list[str]:
 
 @dataclass(frozen=True, repr=False)
 class AttentionView:
-    """Shows itself in a notebook. `str()` gives HTML that works offline."""
+    """Attention patterns that show themselves in a notebook. `str()` gives offline HTML."""
 
     frames: list[Record]
+    """The patterns at each checkpoint."""
 
     def __repr__(self) -> str:
         return f"<Attention of heads {', '.join(self.frames[0]['attentionHeadNames'])}>"
@@ -92,6 +94,7 @@ class AttentionView:
         return str(self)
 
     def save(self, path: str | Path) -> None:
+        """Save the view as an HTML file."""
         write_output(path, f'<!doctype html><meta charset="utf-8">{self}')
 
 
@@ -111,24 +114,28 @@ def attention(
     prompts: Prompts = "auto",
     first_token: FirstToken = True,
 ) -> AttentionView:
-    """Show where each head looks.
+    """Show each head's attention pattern on one input.
 
     Args:
         source: A run or its name, a TransformerLens model, or `{step: model}`.
-        tokens: Ids, or text for a model with a tokenizer; by default a held-out input. A task's
-            read-out token is added if it is missing.
-        step: Which checkpoints, as for `survey`. Several get a slider.
-        layer: Only this layer, counted from 0.
-        labels: Names for the first positions, in place of their tokens.
+        tokens: The input, as token ids, or as text for a model with a tokenizer. The default is a
+            held-out input. A task's read-out token is added if it is missing.
+        step: The checkpoints to show, as for `survey`. With several, the view has a slider.
+        layer: The one layer to show, counted from 0. The default is all of them.
+        labels: Names to show for the first positions, instead of their tokens.
         backend: What runs the model: `auto`, `fast` or `lens`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        workers: At most this many local processes, as for `survey`.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
+        workers: The most worker processes to use, as for `survey`.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: False neither reads nor writes the cache.
-        prompts: Whether a string such as '1 2 3' is `text` or token `ids`; `auto` stops in doubt.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        cache: Whether to use the cache. False neither reads nor writes it.
+        prompts: Whether a string such as '1 2 3' is `text` or token `ids`. With `auto`, an
+            ambiguous one is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
     """
     reading = {"prompts": prompts, "first_token": first_token}
-    probe = Patterns.parse({"tokens": tokens, "labels": labels, "layer": layer} | reading, "")
+    probe = AttentionPatterns.parse(
+        {"tokens": tokens, "labels": labels, "layer": layer} | reading, ""
+    )
     with resources(workers, cluster, cache):
         return AttentionView(survey(source, probe, step=step, backend=backend, root=root)[0].rows)

@@ -1,4 +1,4 @@
-"""A report's section on what a model does with the user's pairs, where no task has scored it."""
+"""A report's section on how a model with no task behaves on the user's pairs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _NAMED = 3
 
 
 def behaviour(report: ReportData, patched: list[Record]) -> None:
-    """`patched` holds the rows of `patch`, at each step."""
+    """Describe the pairs' gap over training. `patched` holds the rows of `patch` at every step."""
     gaps = {row["step"]: row["gap"] for row in patched}
     clear = {row["step"] for row in patched if row["effect"] is not None}
     said = report.chapter.summary
@@ -45,6 +45,7 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
 
 
 def _strongest(rows: list[Record], when: str) -> str:
+    """Write a sentence that names the heads that restore the most when patched."""
     restored = {
         head_name(row["layer"], row["head"]): row["effect"]
         for row in rows

@@ -1,4 +1,4 @@
-"""Boolean functions."""
+"""The sections that a report adds for a Boolean task."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _CERTIFIED = ("bounded_test_loss", "bounded_constant_loss", "sigma", "kl", "cert
 
 
 def fourier_spectrum(report: ReportData) -> None:
+    """Add the model's Fourier coefficients, and its comparison with the explicit construction."""
     section = report.chapter.section("Fourier spectrum")
     last = report.steps[-1:]
     queries = _QUERIES if report.task_data.facts["bits"] > _EXACT_BITS else None
@@ -38,6 +39,7 @@ def fourier_spectrum(report: ReportData) -> None:
 
 
 def sharpness_and_bounds(report: ReportData) -> None:
+    """Add the sharpness at a few checkpoints, and the PAC-Bayes bounds at the last."""
     section = report.chapter.section("Sharpness and bounds")
     few = thinned(report.steps, 6, ())
     (sharpness,) = report.measure(Sharpness(examples=64, draws=16), steps=few)

@@ -19,11 +19,14 @@ from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
 
 _READABLE = 0.9
+"""The linear probe's score from which a feature counts as readable."""
 _FOLLOWED = 6
-"""Each checkpoint that is followed costs two searches. A large model has only turning points."""
+"""The most checkpoints at which circuits are searched, twice each, to follow their changes. A large
+model is searched only at its turning points."""
 
 
 def circuits(report: ReportData) -> None:
+    """Add the circuit that is found at each turning point."""
     probe = CircuitSearch(**report.on_pairs("all"), examples=CIRCUIT_PAIRS, controls=10)
     (result,) = report.measure(probe, steps=report.turning_points.values())
     report.results["circuits"] = result
@@ -52,6 +55,7 @@ def circuits(report: ReportData) -> None:
 
 
 def evolution(report: ReportData) -> None:
+    """Add how the circuits changed over training."""
     if len(report.steps) < 2:
         return
     if not any(section.title == "Circuits" for section in report.chapter.sections):
@@ -63,7 +67,8 @@ def evolution(report: ReportData) -> None:
         tour = Tour(shared, report.backend, report.progress)
         followed = Evolution([(report.series, steps)], options, tour)
         followed.weigh_edges()
-    section, (course,) = report.chapter.section("How the circuits changed"), followed.courses
+    section = report.chapter.section("How the circuits changed")
+    (course,) = followed.courses
     if len(steps) < len(report.steps):
         section.text(
             f"This section searches only {listing([f'{step:,}' for step in steps], 'step')}, so a "
@@ -87,6 +92,7 @@ def evolution(report: ReportData) -> None:
 
 
 def _between_roles(report: ReportData, edge: Record) -> str | None:
+    """Describe an edge if it makes an induction circuit, and otherwise return None."""
     head, _, part = edge["receiver"].rpartition(".")
     roles = [report.roles.get(name) for name in (edge["sender"], head)]
     if roles != ["previous-token", "prefix-matching"] or part != "k":
@@ -98,6 +104,7 @@ def _between_roles(report: ReportData, edge: Record) -> str | None:
 
 
 def readability(report: ReportData) -> None:
+    """Add linear probes for the answer, and for any shortcut, at each layer and step."""
     data = report.series.dataset
     has_shortcut = (
         data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
@@ -129,12 +136,14 @@ def readability(report: ReportData) -> None:
 
 
 def changed_weights(report: ReportData) -> None:
+    """Add the effect of swapping each component between the first turning point and the last."""
     points = sorted(report.turning_points.values())
     if points[0] == points[-1]:
         return
     probe = Difference(other_step=points[-1], **report.on_examples)
     rows: list[Record] = report.measure(probe, steps=points[:1])[0].rows
-    series, panels = ("component",), ("direction",)
+    series = ("component",)
+    panels = ("direction",)
     report.chapter.section("Which weights changed").chart(
         f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the "
         "reverse (noise): its share of the change in logit difference. attn0 is a whole attention "

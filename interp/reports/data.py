@@ -1,4 +1,4 @@
-"""One series as its report sees it: which checkpoints to show, and what was measured on them."""
+"""`ReportData`, which the sections of one chapter share: its checkpoints, data and results."""
 
 from __future__ import annotations
 
@@ -18,44 +18,53 @@ from interp.tasks.data import Dataset
 from interp.training.schedule import thinned
 
 CIRCUIT_PAIRS = 128
-"""How many pairs a report patches its edges on."""
+"""The number of pairs on which a report patches edges."""
 
 
 @dataclass
 class ReportData:
+    """One series and its chapter, with everything that the chapter's sections share."""
+
     series: Series
     asked: list[int]
+    """The steps that the user asked for, from which `steps` are chosen."""
     most: int
-    """How many checkpoints are analysed, so that a long series makes a report of bounded size."""
+    """The most checkpoints to analyse, so that a long series makes a report of bounded size."""
     chapter: Chapter
     data: Any = None
     pairs: Any = None
     backend: Backend = "auto"
     progress: Progress | None = None
     results: dict[str, Result] = field(default_factory=dict)
-    """What one section measured, and another may draw."""
+    """The results that earlier sections measured, by name, for later sections to draw."""
     reading: dict[str, Any] = field(default_factory=dict)
-    """The options that say how text is read."""
+    """The options `prompts`, `answers` and `first_token`, which say how text is read."""
     is_text: bool = False
     """Whether the model has a tokenizer."""
     leading: list[str] | None = None
-    """The heads to show, where there are too many to show all."""
+    """The names of the heads to show, or None if there are few enough to show all."""
     roles: dict[str, str] = field(default_factory=dict)
-    """The heads that have a clear role at the last step, with its name."""
+    """The role of each head that has a clear one at the last step."""
 
     @property
     def is_large(self) -> bool:
-        """Whether it has too many heads for every edge to be patched at every step."""
+        """Whether the model has too many heads for every edge to be patched at every step."""
         return self.series.shape.layers * self.series.shape.heads > 8
 
     @property
     def on_examples(self) -> dict[str, Any]:
-        """The options of a probe of examples. The user's pairs stand in if there are none."""
+        """The data options for a probe of examples. If there are no examples, the user's pairs
+        serve.
+        """
         has_examples = self.data is not None or self.series.dataset is not None
         return {"data": self.data, "pairs": None if has_examples else self.pairs} | self.reading
 
     def on_pairs(self, kind: str = "rule") -> dict[str, Any]:
-        """Those of a probe of pairs: the user's, the series' of this `kind`, or else derived."""
+        """Return the data options for a probe of pairs.
+
+        These name the user's pairs, or else the series' own of this `kind`, or else the user's
+        examples, from which pairs are then derived.
+        """
         if self.pairs is not None:
             return {"pairs": self.pairs} | self.reading
         if self.series.dataset and self.series.dataset.pairs:
@@ -63,7 +72,7 @@ class ReportData:
         return {"data": self.data} | self.reading
 
     def has_rule_at(self, step: int) -> bool:
-        """Whether the last evaluation up to this step shows the model to follow the rule."""
+        """Whether the last evaluation up to this step shows that the model follows the rule."""
         goal = self.series.goal
         scored = [r for r in self.series.history if r["step"] <= step and f"{goal}_accuracy" in r]
         is_accurate = bool(scored) and events.rule_accuracy(scored[-1], goal) >= events.ONSET
@@ -71,13 +80,14 @@ class ReportData:
 
     @property
     def task_data(self) -> Dataset:
+        """The series' dataset. Asking for it raises NotApplicable if there is none."""
         if self.series.dataset is None:
             raise NotApplicable(f"{self.series.title} has no data of its own.")
         return self.series.dataset
 
     @cached_property
     def moments(self) -> dict[str, int]:
-        """The run's events, under the names that figures give them."""
+        """The steps of the run's events, under the names with which charts mark them."""
         first = self.series.events
         if first["saturation"] is not None:
             named = {"shortcut": first["saturation"], "rule": first["onset"]}
@@ -92,7 +102,10 @@ class ReportData:
 
     @cached_property
     def turning_points(self) -> dict[str, int]:
-        """Checkpoints that show each phase: its first, or for the shortcut one from its middle."""
+        """One checkpoint for each phase of training, by the phase's name, ending with `end`.
+
+        A phase is shown by its first checkpoint, but the shortcut phase by one from its middle.
+        """
         points = {name: self._from(step) for name, step in self.moments.items()}
         if saturated := self._saturated_steps():
             points["shortcut"] = saturated[len(saturated) // 2]
@@ -109,7 +122,7 @@ class ReportData:
         return {name: step for name, step in points.items() if step != end} | {"end": end}
 
     def _saturated_steps(self) -> list[int]:
-        """The checkpoints at which the model is bound to the shortcut, before it finds the rule."""
+        """List the steps at which the model follows the shortcut, before it finds the rule."""
         bound = {
             row["step"] for row in self.series.history if events.occurs("saturation", [row], "")
         }
@@ -118,12 +131,15 @@ class ReportData:
 
     @cached_property
     def steps(self) -> list[int]:
+        """The checkpoints to analyse: at most about `most`, and always the turning points."""
         return sorted(thinned(self.asked, self.most, self.turning_points.values()))
 
     def _from(self, step: int) -> int:
+        """Return the first step asked for that is at least `step`, or else the last one."""
         return next((saved for saved in self.asked if saved >= step), self.asked[-1])
 
     def measure(self, *probes: Probe, steps: Any = None) -> list[Result]:
+        """Apply probes at the given `steps`, which are by default all that the report analyses."""
         chosen = self.steps if steps is None else sorted(set(steps))
         return survey(
             self.series, *probes, step=chosen, backend=self.backend, progress=self.progress
@@ -131,7 +147,7 @@ class ReportData:
 
 
 def listing(names: list[str], noun: str) -> str:
-    """As in: head 0.0; heads 0.0, 0.1 and 1.0."""
+    """Write a phrase such as `head 0.0` or `heads 0.0, 0.1 and 1.0`."""
     if len(names) < 2:
         return f"{noun} {names[0]}" if names else f"no single {noun}"
     return f"{noun}s {', '.join(names[:-1])} and {names[-1]}"

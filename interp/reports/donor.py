@@ -18,6 +18,7 @@ _VIEWS = (
 
 
 def inheritance(report: ReportData) -> None:
+    """Add what the run keeps of its donor at each turning point, if it has a donor."""
     run = report.series
     if "donor" not in run.lineage or not isinstance(run, Run):
         return
@@ -31,6 +32,7 @@ def inheritance(report: ReportData) -> None:
 
 
 def _in_words(rows: list[Record]) -> str:
+    """Describe one step's rows of the probe `Inheritance` in a clause."""
     parts = [
         f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps "
         f"(chance {row['chance']:.0%})"

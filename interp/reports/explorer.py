@@ -1,4 +1,4 @@
-"""A report's explorer: one timeline that drives the circuit, the heads and their attention.
+"""A report's explorer, in which one timeline drives the circuit, the heads and their attention.
 
 This gathers what the other sections measured, as the JSON that page/explorer.js draws.
 """
@@ -24,10 +24,12 @@ from interp.reports.training import curve_rows
 from interp.results import Record, plain
 
 _WEAKEST = 0.05
+"""The smallest share of the gap for which a patched edge is drawn."""
 _MOST_EDGES = 40
 
 
 def explorer(report: ReportData) -> None:
+    """Put the explorer at the top of the chapter, unless the model is an MLP."""
     shape = report.series.shape
     steps = report.steps
     if not shape.heads:
@@ -72,7 +74,9 @@ def explorer(report: ReportData) -> None:
 
 
 def _drawing(nodes: set[str], edges: list[Record]) -> Record:
-    """Nodes keep their places, and edges their bends, from step to step. Widths are in pixels."""
+    """Lay out the circuit once for all steps, so that nodes and edges don't move. Widths are
+    pixels.
+    """
     levels = routes.levels_of(nodes)
     places = routes.places_of(levels)
     width = max(420, 64 * (1 + max(map(len, levels))))
@@ -85,11 +89,13 @@ def _drawing(nodes: set[str], edges: list[Record]) -> Record:
 
 
 def _ablated_split(report: ReportData) -> str | None:
+    """Choose the split whose ablations the explorer shows."""
     splits = [row["split"] for row in _rows(report, "ablate")]
     return report.series.goal if report.series.goal in splits else next(iter(splits), None)
 
 
 def _about_heads(report: ReportData, measures: list[str]) -> str:
+    """Write the caption that explains the figures shown for each head."""
     said = []
     if split := _ablated_split(report):
         said.append(f"The {measures[0]} is what ablating the head costs, on the {split} split.")
@@ -104,7 +110,7 @@ def _about_heads(report: ReportData, measures: list[str]) -> str:
 
 
 def _rows(report: ReportData, prefix: str) -> list[Record]:
-    """Of all results whose names begin so, with each head under its name."""
+    """Gather the rows of the results whose names start with `prefix`, with heads named as `1.0`."""
     return [
         row | {"head": head_name(row["layer"], row["head"])}
         for name, result in report.results.items()
@@ -114,6 +120,7 @@ def _rows(report: ReportData, prefix: str) -> list[Record]:
 
 
 def _curves(report: ReportData) -> Record:
+    """Gather each split's accuracy curve, or its loss curve if there are no accuracies."""
     rows = curve_rows(report.series)
     first = report.steps[0]
     last = report.steps[-1]
@@ -126,7 +133,7 @@ def _curves(report: ReportData) -> Record:
 
 
 def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str]]:
-    """A row for each step and head, and the names of its numbers."""
+    """Return a row for each step and head, and the names of its numerical columns."""
     rows = {(step, head): Record(step=step, head=head) for step in report.steps for head in heads}
     measures: dict[str, None] = {}
 
@@ -150,7 +157,7 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str
 
 
 def _edges(report: ReportData) -> tuple[list[Record], str]:
-    """Those to draw at each step, and what they are."""
+    """Return the edges to draw at each step, and a phrase that says how they were chosen."""
     if report.is_large:
         if "circuits" not in report.results:
             raise NotApplicable("No circuit was found.")
@@ -180,6 +187,7 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
 
 
 def _strongest(rows: list[Record], least: float) -> list[Record]:
+    """Keep each circuit's strongest edges, among those whose effect reaches `least` in size."""
     circuits = defaultdict(list)
     for row in sorted(rows, key=lambda row: -abs(row["effect"] or 0)):
         if row["effect"] is not None and abs(row["effect"]) >= least:
@@ -189,7 +197,7 @@ def _strongest(rows: list[Record], least: float) -> list[Record]:
 
 
 def _fingerprints(report: ReportData, heads: list[str]) -> list[Record]:
-    """The rows that the still figures draw."""
+    """Return the rows of `fingerprint` that the report's static charts draw, for these heads."""
     views = report.results["fingerprints"].views if "fingerprints" in report.results else ()
 
     def is_drawn(row: Record, where: Record) -> bool:

@@ -1,4 +1,4 @@
-"""Group tasks."""
+"""The section that a report adds for a group task."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from interp.runs import events
 from interp.training.schedule import thinned
 
 _TRIPLES = 10**8
-"""The budget for a series: each checkpoint costs the cube of the group's order."""
+"""The most work to spend on one series. Each checkpoint costs the cube of the group's order."""
 _MOST_PLANES = 4
 _TIMELINE = (
     CURVES[0],
@@ -28,6 +28,7 @@ _TIMELINE = (
 
 
 def irreps(report: ReportData) -> None:
+    """Add the irreps' shares and progress measures over training, and the key irreps' planes."""
     data = report.task_data
     most = max(2, _TRIPLES // len(data.extras["table"]) ** 3)
     steps = thinned(report.steps, most, report.turning_points.values())
@@ -58,7 +59,7 @@ def irreps(report: ReportData) -> None:
 
 
 def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Record]:
-    """The rows that `_TIMELINE` draws."""
+    """Gather the rows that the views `_TIMELINE` draw."""
     rows = [*curve_rows(report.series), *shares.where(site="embed")]
     for row in progress.rows:
         for split in events.splits([row]):
@@ -72,6 +73,7 @@ def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Reco
 
 
 def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> None:
+    """Plot the elements' embeddings in each strong key irrep's plane, before and after grokking."""
     before = min(report.turning_points.values())
     grokked = keyed[-1]["step"]
     last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]
@@ -84,9 +86,10 @@ def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> No
 
 
 def _phases(report: ReportData) -> dict[str, Any]:
-    """Nanda et al.'s phases, each marked at its start.
+    """Return the step at which each of Nanda et al.'s phases of grokking begins.
 
-    Cleanup begins as held-out accuracy passes a half.
+    Cleanup is taken to begin when held-out accuracy reaches 50%. A run that didn't both memorise
+    and generalise gets its usual events instead.
     """
     run = report.series
     moments = report.moments
@@ -99,6 +102,7 @@ def _phases(report: ReportData) -> dict[str, Any]:
 
 
 def _conjugacy(report: ReportData, section: Section) -> None:
+    """Chart how often the model's answer lies in b's conjugacy class, the task's shortcut."""
     run = report.series
     guess = report.task_data.facts["in_class_guess"]
     rows = [

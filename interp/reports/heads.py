@@ -27,12 +27,14 @@ from interp.tasks.data import Batch, Pairs
 
 _EXAMPLES = 1024
 _MOST_HEADS = 32
+"""A model with more heads than this has only its leading heads shown in tables and patterns."""
 _LEADING = 12
-"""Of a model with more heads than the first, tables and patterns show as many as the second."""
+"""The number of heads that are shown for such a model."""
 _EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
 
 
 def heads(report: ReportData) -> None:
+    """Add the ablation and patching of each head, and the verdicts that follow from them."""
     held_out, kinds = _inputs(report)
     metric: Any = "accuracy"
     if report.is_text:
@@ -57,7 +59,7 @@ def heads(report: ReportData) -> None:
 
 
 def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
-    """The examples to ablate on, and the kinds of pairs to patch."""
+    """Return the examples to ablate on, by split, and the names of the kinds of pairs to patch."""
     subject = Subject(report.series, report.steps[-1])
     subject.heads()
     splits = subject.splits(OwnData(**report.on_examples))
@@ -72,7 +74,7 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
 
 
 def _task_pairs(report: ReportData) -> dict[str, Pairs]:
-    """The task's pairs that the model can tell apart, unless the user gave pairs instead."""
+    """Return the task's pairs that the model can tell apart, or none if the user gave pairs."""
     own = report.series.dataset
     if own is None or report.pairs is not None:
         return {}
@@ -80,13 +82,13 @@ def _task_pairs(report: ReportData) -> dict[str, Pairs]:
 
 
 def _for_verdicts(report: ReportData, held_out: dict[str, Batch]) -> dict[str, Any]:
-    """Pairs that are derived come from the same examples as those of the patching beside them."""
+    """Return the data options for `Verdicts`, which must use the same pairs as the patching."""
     options = report.on_pairs()
     return options if "data" in options else options | {"data": held_out}
 
 
 def _leading(patched: list[Record], ablated: list[Record]) -> list[str] | None:
-    """The heads that ever move the output most, unless all can be shown."""
+    """Name the heads with the largest effect at any step, or return None if all can be shown."""
     sizes: dict[str, float] = defaultdict(float)
     for row in patched or ablated:
         name = head_name(row["layer"], row["head"])
@@ -127,6 +129,7 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
 
 
 def _verdicts(report: ReportData, section: Section) -> None:
+    """Add the table of verdicts, and the summary's sentences on which heads carry what."""
     result = report.results["heads"]
     points = report.turning_points
     said = report.chapter.summary
@@ -178,7 +181,10 @@ def _verdicts(report: ReportData, section: Section) -> None:
 
 
 def _on_pairs(rows: list[Record]) -> str:
-    """The kinds of pairs that show a robust head, since some test only part of a rule."""
+    """Write a clause that names the kinds of pairs on which a head is robust.
+
+    The kind matters, since some pairs test only part of a rule.
+    """
     kinds = {row["rule_pairs"] for row in rows if row.get("rule_pairs") and carriers([row], "rule")}
     if not kinds:
         return ""
@@ -187,6 +193,7 @@ def _on_pairs(rows: list[Record]) -> str:
 
 
 def fingerprints(report: ReportData) -> None:
+    """Add how each head's circuits rank the tokens, and how far that moved since saturation."""
     if report.is_text:
         raise NotApplicable("They rank tokens by their ids, which mean nothing in a text.")
     if report.series.shape.vocabulary < 6:
@@ -217,6 +224,7 @@ def fingerprints(report: ReportData) -> None:
 
 
 def conflict(report: ReportData) -> None:
+    """Add the conflict between the gradients of the two groups of training examples."""
     (result,) = report.measure(GradientConflict(examples=256))
     report.chapter.section("Gradient conflict").chart(
         "The mean gradients of the two groups of training examples, up to 256 of each. Where the "

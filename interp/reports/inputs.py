@@ -1,4 +1,4 @@
-"""Single inputs in a report: the examples that introduce its task, and attention on them."""
+"""Single inputs in a report: the examples that introduce its task, and the attention on them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from interp.analysis.own_data import OwnData
 from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.positions import present
-from interp.reports.attention import Patterns, token_names
+from interp.reports.attention import AttentionPatterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
 from interp.tasks.data import PADDING, Batch
@@ -18,7 +18,7 @@ from interp.text.docstrings import summary_of
 _INPUTS = 3
 _LONGEST = 40
 _ATTENTION_NUMBERS = 300_000
-"""The budget for attention patterns, past which only the turning points get them."""
+"""The most attention weights that a page holds. Beyond it, only turning points get patterns."""
 _SPLITS = {
     "consistent": "the shortcut is right",
     "adversarial": "adversarial: the shortcut is wrong",
@@ -27,7 +27,7 @@ _SPLITS = {
 
 
 def _examples(report: ReportData) -> dict[str, Batch]:
-    """A few held-out ones, from as many splits as there are, under names for the reader."""
+    """Choose a few held-out examples, from different splits if possible, each with a title."""
     if all(one is None for one in (report.data, report.pairs, report.series.dataset)):
         return {}
     splits = Subject(report.series, report.steps[-1]).splits(OwnData(**report.on_examples))
@@ -42,7 +42,7 @@ def _examples(report: ReportData) -> dict[str, Batch]:
 
 
 def task(report: ReportData) -> None:
-    """What the models were asked, in the task's own words and by example."""
+    """Give the chapter the task's description, and a few examples with their answers."""
     report.chapter.task = report.series.record.get("task_description", "")
     if (name := report.series.config.get("task", {}).get("name")) in TASKS:
         report.chapter.task = summary_of(class_and_plugin(name)[0].__doc__)
@@ -64,6 +64,7 @@ def task(report: ReportData) -> None:
 
 
 def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
+    """Write answers as text: numbers for a regression, and otherwise token names or class ids."""
     if answers.is_floating_point():
         return [f"{value:.2f}" for value in answers.tolist()]
     tokenizer = subject.checkpoint.model.tokenizer
@@ -71,13 +72,14 @@ def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
 
 
 def _right_answers(subject: Subject, example: Batch) -> str:
+    """Write one example's right answers, and say how many others its answer set allows."""
     named = ", ".join(_answers(subject, example.targets[example.counted]))
     others = 0 if example.answer_set is None else int((example.answer_set != PADDING).sum()) - 1
     return f"{named}, or any of {others} more" if others else named
 
 
-class Answered(Patterns):
-    """With the model's answers on that input, beside the right ones."""
+class PatternsWithAnswers(AttentionPatterns):
+    """Give the attention on one input, with the model's answers and the right ones."""
 
     def measure(self, subject: Subject) -> list[Record]:
         (row,) = super().measure(subject)
@@ -91,14 +93,19 @@ class Answered(Patterns):
 
 
 def attention_on_inputs(report: ReportData, heads: list[str]) -> list[Record]:
+    """Measure these heads' attention on the chapter's examples, at as many steps as will fit."""
     shape = report.series.shape
     examples = _examples(report)
-    probes = {name: Answered(data=example, head=heads) for name, example in examples.items()}
+    probes = {
+        name: PatternsWithAnswers(data=example, head=heads) for name, example in examples.items()
+    }
     lengths = [int(present(example.inputs).sum()) for example in examples.values()]
     if not examples:
         lengths = [min(shape.context, 16)]
         tokens = [index % shape.vocabulary for index in range(lengths[0])]
-        probes = {"the first few tokens": Answered(tokens=tokens, head=heads, **report.reading)}
+        probes = {
+            "the first few tokens": PatternsWithAnswers(tokens=tokens, head=heads, **report.reading)
+        }
     sizes = [len(heads) * length**2 for length in lengths]
     if sizes[0] > _ATTENTION_NUMBERS:
         raise NotApplicable(

@@ -1,4 +1,4 @@
-"""`interp report`: runs and studies, as one HTML file that works offline."""
+"""`interp report`: writes one HTML file about runs and studies, which works offline."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ from interp.runs.study import Study
 from interp.studies.outcomes import outcomes
 
 _CHECKPOINTS = 40
+"""The number of checkpoints that a report analyses, shared among its runs. Each gets at least 12.
+"""
 _FACTS = ("status", "seed", "engine", "lineage", "versions")
 _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
@@ -75,9 +77,11 @@ _CLOSING: Sections = {
 
 @dataclass(frozen=True)
 class Report:
+    """A report that has been written."""
+
     path: Path
     summary: list[str]
-    """The sentences that it opens with."""
+    """The sentences that the report opens with."""
 
 
 @hide_traceback
@@ -103,23 +107,25 @@ def report(
 
     Args:
         sources: Runs, studies and Hugging Face folders, or their names; any series; TransformerLens
-            models; or `{step: model}`. `NAME@STEPS` limits a series, and a lone model is shown as
-            step 0.
+            models; or `{step: model}`. Write `NAME@STEPS` to use only some checkpoints. A lone
+            model is shown as step 0.
         out: The HTML file to write.
         data: Your own examples: a CSV file, a DataFrame or a `Batch`.
         pairs: Your own pairs: a CSV file, a DataFrame or `Pairs`.
         backend: What runs the models: `auto`, `fast` or `lens`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total, for each section.
-        workers: At most this many local processes, as for `survey`.
+        workers: The most worker processes to use, as for `survey`.
         cluster: The address of a Dask scheduler, to measure there.
         cache: False neither reads nor writes the cache, which holds measurements and figures.
-        across: The key along the width of a study's map, as for `summarise`.
-        down: The key along its height.
-        shade: The figure that it shows.
-        prompts: Whether prompts such as '1 2 3' are `text` or token `ids`; `auto` stops in doubt.
+        across: The key on the horizontal axis of a study's heat map, as for `summarise`.
+        down: The key on the heat map's vertical axis.
+        shade: The column that the heat map shows.
+        prompts: Whether prompts such as '1 2 3' are `text` or token `ids`. With `auto`, an
+            ambiguous one is an error.
         answers: Whether answers are text `as-written`, `spaced` from the prompt, or `ids`.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
     """
     if not sources:
         raise UsageError("Name a run or a study to report on, with --ckpt.")
@@ -179,6 +185,7 @@ def report(
 
 
 def _as_step_0(lone: Series) -> Series:
+    """Wrap a model that has no step as a series whose one checkpoint is step 0."""
     numbered = InMemory({0: lone.given() if isinstance(lone, InMemory) else lone.model()})
     numbered.name = lone.name
     numbered.dataset = lone.dataset
@@ -188,7 +195,7 @@ def _as_step_0(lone: Series) -> Series:
 
 
 def _opening(series: Series) -> tuple[Chapter, bool]:
-    """Its chapter so far, and whether its models read text."""
+    """Return a chapter that describes the series' model, and whether that model reads text."""
     shape = series.shape
     model = series.load().model
     kind = f"{shape.heads}-head transformer" if shape.heads else "MLP"
@@ -203,6 +210,7 @@ def _opening(series: Series) -> tuple[Chapter, bool]:
 
 
 def _side_by_side(runs: list[Series]) -> Chapter:
+    """Write a chapter that compares several runs' held-out accuracy and turning points."""
     chapter = Chapter("Side by side", f"{len(runs)} runs, each with its own chapter below.")
     section = chapter.section("Held-out accuracy")
     scored = [run for run in runs if any(f"{run.goal}_accuracy" in row for row in run.history)]

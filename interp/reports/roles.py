@@ -13,6 +13,7 @@ _NAMED = 6
 
 
 def roles(report: ReportData) -> None:
+    """Add the heads' role scores over training, and name the heads that end with a clear role."""
     # A few prompts repeat too few tokens to show induction.
     (result,) = report.measure(Roles(examples=256, **{} if report.is_text else report.on_examples))
     report.results["roles"] = result
@@ -42,6 +43,7 @@ def roles(report: ReportData) -> None:
 
 
 def _sentence(report: ReportData, role: str, rows: list[Record]) -> str:
+    """Say which heads have a role, and at which step the first of them had it."""
     names = [f"{head_name(row['layer'], row['head'])} ({row['score']:.2f})" for row in rows]
     more = f", among {len(names)}" if len(names) > _NAMED else ""
     said = f"The {NAMES[role]} role is held by {listing(names[:_NAMED], 'head')}{more}"

@@ -1,4 +1,4 @@
-"""A study's report."""
+"""Writes the chapter of a report that is about a study."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from interp.studies.seeds import per_seed
 from interp.studies.summary import summarise
 
 _POINTS = 25_000
-"""Over all seeds' curves together."""
+"""The most points in all the seeds' curves together."""
 _CELLS_PER_FIGURE = 12
 _MOST_CELLS = 48
 _MOST_LISTED = 200
@@ -39,7 +39,7 @@ _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "draw
 
 
 def study_chapter(study: Study, progress: Progress | None, **mapped: str | None) -> Chapter:
-    """`mapped` says which map to draw, in the words of `summarise`."""
+    """Write a study's chapter. `mapped` holds the options `across`, `down` and `shade`."""
     design = study.record["design"]
     summary = summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
@@ -89,6 +89,7 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
 
 
 def _cell(study: Study, labels: Record) -> str:
+    """Name a cell by its values of the study's keys."""
     return ", ".join(
         str(labels[key]) if key == "arm" else f"{key} {labels[key]}" for key in study.keys
     )
@@ -102,6 +103,7 @@ def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
+    """Add a list of the cells, each of which unfolds into a table of its seeds."""
     section = chapter.section("Cells and their seeds")
     cells = []
     section.text("Open a cell for its seeds. `interp report --ckpt RUN` explores any one of them.")
@@ -123,6 +125,7 @@ def _labels(study: Study, row: Record) -> Record:
 
 
 def _curves(chapter: Chapter, study: Study) -> None:
+    """Add every seed's held-out accuracy curve, and each cell's counts of grokking verdicts."""
     section = chapter.section("Every seed")
     rows = []
     for member, run in zip(study.finished, study.runs, strict=True):
@@ -144,6 +147,7 @@ def _curves(chapter: Chapter, study: Study) -> None:
 
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
+    """Add how the heads changed in each seed, aligned on that seed's onset."""
     result = evolution(study, progress=progress)
     chapter.omitted += [f"Circuit evolution: {note}" for note in result.notes]
     if not result.rows:
@@ -174,5 +178,6 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
 
 
 def _aligned(measure: str) -> View:
+    """Return the chart of one measure against the steps since onset."""
     only = {"measure": measure}
     return View("value", measure, ("kind",), where=only, x="since_onset", log="ratio" in measure)

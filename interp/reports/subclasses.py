@@ -1,4 +1,4 @@
-"""Tasks whose subclasses have other shares in training than in testing."""
+"""The section that a report adds for a task with some subclasses that are rare in training."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _MOST_POINTS = 150
 
 
 def subclasses(report: ReportData) -> None:
+    """Add each subclass's accuracy over training, and the last layer's principal components."""
     facts = report.task_data.facts
     history = report.series.history
     section = report.chapter.section("Subclasses")

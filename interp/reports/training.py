@@ -1,4 +1,4 @@
-"""A report's section on the curves of training."""
+"""A report's section on the training curves, and the summary's account of how training went."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _KEPT = "Every analysis of a later step keeps that clamp."
 
 
 def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
-    """One row per split, evaluation and metric."""
+    """Return a run's curves as one row for each split, metric and step, with any `labels` added."""
     rows: list[Record] = []
     for split, metric in itertools.product(events.splits(run.history), ("accuracy", "loss")):
         steps, values = events.curve(run.history, f"{split}_{metric}")
@@ -34,9 +34,11 @@ CURVES = (
     View("value", "accuracy", ("split",), where={"metric": "accuracy"}, limits=(0, 1)),
     View("value", "loss", ("split",), where={"metric": "loss"}, log=True),
 )
+"""The charts of `curve_rows`: accuracy first, and then loss."""
 
 
 def training(report: ReportData) -> None:
+    """Add the training curves and any grokking, and tell the run's story in the summary."""
     if not report.series.history:
         return
     run = report.series
@@ -70,11 +72,12 @@ def training(report: ReportData) -> None:
 
 
 def _is_fresh(run: Series) -> bool:
+    """Whether the run drew fresh examples for each step, and so has no training set to memorise."""
     return bool(run.dataset and run.dataset.facts.get("fresh"))
 
 
 def _progress(run: Series) -> list[str]:
-    """Where the curves began and ended, for a model that no accuracy is expected of."""
+    """Say where loss and accuracy began and ended, for a model not expected to learn a rule."""
     said = []
     split = run.goal if run.goal in events.splits(run.history) else "train"
     for column, form in ((f"{split}_loss", ".3g"), (f"{split}_accuracy", ".1%")):
@@ -88,7 +91,10 @@ def _progress(run: Series) -> list[str]:
 
 
 def _about_the_rule(run: Series, split: str) -> list[str]:
-    """Whether the rule arrived and stayed. `split` names the held-out split in a sentence."""
+    """Say whether the model learned the rule and kept it.
+
+    `split` is the held-out split's name followed by a space, or is empty.
+    """
     goal = f"{run.goal}_accuracy"
     onset = run.events["onset"]
     scored = [row for row in run.history if goal in row]
@@ -127,7 +133,7 @@ def _about_the_rule(run: Series, split: str) -> list[str]:
 
 
 def _why_not(row: Mapping[str, float]) -> str:
-    """Why an accuracy of 90% in this row of the metrics is no sign of the rule."""
+    """Say why an accuracy of 90% in this row of the metrics is no sign of the rule."""
     if row.get("consistent_accuracy", 1) < events.MOSTLY_RIGHT:
         return (
             "only while consistent accuracy was under 80%. A model that merely contradicts the "
@@ -140,6 +146,7 @@ def _why_not(row: Mapping[str, float]) -> str:
 
 
 def _story(run: Series) -> list[str]:
+    """Tell a run's events in order: shortcut or memorisation, any plateau, the rule, the end."""
     first = run.events
     goal = f"{run.goal}_accuracy"
     if not (last := next((row for row in reversed(run.history) if goal in row), None)):

@@ -1,4 +1,4 @@
-"""A study's cells, each tested against a baseline."""
+"""`interp summarise --compare`: tests each cell of a study against a baseline cell."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Name
 from interp.runs.study import Study
 from interp.statistics import event_times, over_seeds
-from interp.studies.seeds import Seeds, seeds_of, successes
+from interp.studies.seeds import SeedTable, seeds_of, successes
+from interp.studies.table_columns import COMPARISON_COLUMNS
 
 _DIFFERENCE = ("difference", "low", "high")
 _SPEEDUP = ("speedup", "speedup_low", "speedup_high")
@@ -22,11 +23,13 @@ _SPEEDUP_IS = {
     (True, False): "at most",
     (True, True): "unknown",
 }
-"""By whether the cell, and whether its baseline, has a seed that never arrived."""
+"""How the true speedup relates to the reported one. The key says whether the cell, and whether its
+baseline, has a seed that never reached the event."""
 _OVER_THE_BUDGET = ("integral", "early_accuracy")
-"""Means over a stretch of the planned steps. They differ with its length, even for one curve."""
+"""The measures that average over a stretch of the planned steps. Even for one curve, they change
+with the number of steps planned."""
 _UNLIKE_BUDGETS = "none"
-"""The `test` of such a mean, between cells that were planned for different steps."""
+"""The value of `test` for such a measure, between cells that planned different numbers of steps."""
 
 
 @hide_traceback
@@ -38,20 +41,22 @@ def compare(
     against: str | None = None,
     root: Folder = None,
 ) -> Result:
-    """Each cell against the one that differs only in having a key's first value, or `against`.
+    """Test each cell of a study against its baseline, which differs from it in one key only.
 
     Counts get the difference of their rates, and Fisher's exact test. Numbers are paired by seed:
-    they get the median difference, and a test that flips the differences' signs. Times get the
-    log-rank test, the median difference, and a `speedup`: the median of the baseline's time over
-    the cell's. A seed that never arrives counts there as its budget, and `speedup_is` says what
-    that leaves of the true ratio. `p_holm` corrects over all comparisons of one measure.
+    they get the median difference, and a sign-flip test. Times get the log-rank test, the median
+    difference, and a `speedup`, which is the median of the baseline's time over the cell's.
+
+    A seed that never reaches the event counts as reaching it at its last step, and `speedup_is`
+    then says whether the speedup is an upper or a lower bound. `p_holm` applies Holm's correction
+    over all comparisons of one measure.
 
     Args:
-        source: A study, its name, or the CSV file of its `per_seed`.
+        source: A study, its name, or a CSV file that was saved from `per_seed`.
         measures: The columns to compare; by default `ever`, `final`, `onset_step` and `integral`.
-        key: Only the comparisons along this key of the grid, or along `arm`.
-        against: The baseline's value of that key, in place of its first.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        key: Compare only along this key of the grid, or along `arm`.
+        against: The baseline's value of that key. The default is the key's first value.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
     table = []
@@ -70,11 +75,11 @@ def compare(
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
     notes = [*seeds.notes, *_notes(table)]
-    return Result.of(method, table, notes=notes, inputs=seeds.inputs)
+    return Result.of(method, table, notes=notes, inputs=seeds.inputs, columns=COMPARISON_COLUMNS)
 
 
-def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record:
-    """The value of each key that its other values are set against."""
+def _baselines(seeds: SeedTable, keys: Sequence[str], against: str | None) -> Record:
+    """Return each key's baseline value, with which its other values are compared."""
     if against is None:
         return {key: seeds.rows[0][key] for key in keys}
     if len(keys) != 1:
@@ -84,8 +89,9 @@ def _baselines(seeds: Seeds, keys: Sequence[str], against: str | None) -> Record
 
 
 def _neighbours(
-    seeds: Seeds, baselines: Record
+    seeds: SeedTable, baselines: Record
 ) -> Iterator[tuple[Record, list[Record], list[Record]]]:
+    """Yield each comparison: the labels of its row, the cell's seeds, and its baseline's seeds."""
     cells = seeds.cells()
     for key, baseline in baselines.items():
         index = seeds.keys.index(key)
@@ -96,7 +102,8 @@ def _neighbours(
                 yield named | {"against": f"{key}={baseline}"}, rows, base
 
 
-def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+def _rates(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]) -> Record:
+    """Compare a yes-or-no measure between a cell's seeds and its baseline's."""
     mine, theirs = successes(own, measure), successes(base, measure)
     shared = {row["seed"] for row in own} & {row["seed"] for row in base}
     return (
@@ -106,7 +113,8 @@ def _rates(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) ->
     )
 
 
-def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+def _numbers(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]) -> Record:
+    """Compare a numerical measure between two cells, paired by seed."""
     mine, theirs = ({row["seed"]: row.get(measure) for row in rows} for rows in (own, base))
     differences = [float(value - other) for value, other in _paired(mine, theirs)]
     # A file without `planned` may still have the steps among its keys.
@@ -121,7 +129,8 @@ def _numbers(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) 
     )
 
 
-def _times(seeds: Seeds, measure: str, own: list[Record], base: list[Record]) -> Record:
+def _times(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]) -> Record:
+    """Compare the steps of an event between two cells, allowing for seeds that never reach it."""
     mine, theirs = seeds.times(own, measure), seeds.times(base, measure)
     watched = event_times.watched_alike(list(mine.values()), list(theirs.values()))
     pairs = _paired(
@@ -144,7 +153,7 @@ _CONTRASTS = {"rate": _rates, "number": _numbers, "time": _times}
 
 
 def _paired(mine: dict[int, Any], theirs: dict[int, Any]) -> list[tuple[Any, Any]]:
-    """The two values of each seed that has both."""
+    """Return both cells' values for each seed that has a value in both."""
     pairs = ((value, theirs.get(seed)) for seed, value in mine.items())
     return [pair for pair in pairs if None not in pair]
 
@@ -154,6 +163,7 @@ def _named(columns: Sequence[str], estimate: Sequence[float]) -> Record:
 
 
 def _notes(table: list[Record]) -> Iterator[str]:
+    """Yield the caveats that this table of comparisons needs."""
     if any(row.get("speedup_is") not in (None, "measured") for row in table):
         yield (
             "A seed that never arrives counts as arriving at the end of the shorter budget. "

@@ -1,4 +1,4 @@
-"""The analyses that a study's `measure` may name. Each adds a few figures to a run's row."""
+"""The analyses that a study's setting `measure` may name. Each adds columns to a run's row."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from interp.tasks.data import Batch
 
 
 def mean_accuracy(run: Series, steps: int) -> float | None:
-    """Of held-out examples, over the first `steps`.
+    """Return the mean held-out accuracy over the run's first `steps`.
 
-    A run that `train.stop_at` ended at the rule is taken to keep its last accuracy from then on.
+    If `train.stop_at` ended the run once it had the rule, its last accuracy is assumed to continue.
     """
     stop = run.config.get("train", {}).get("stop_at")
     holds = stop in ("onset", "confirmation", "generalisation") and run.events[stop] is not None
@@ -32,12 +32,12 @@ def mean_accuracy(run: Series, steps: int) -> float | None:
 
 
 def _early(run: Run) -> Record:
-    """Over the first quarter of the steps that the run was given."""
+    """Give the mean held-out accuracy over the first quarter of the planned steps."""
     return {"early_accuracy": mean_accuracy(run, max(1, run.config["train"]["steps"] // 4))}
 
 
 def _inheritance(run: Run) -> Record:
-    """At the last step. A run that began from fresh weights has no such figures."""
+    """Say how much of its donor a run keeps at its last step. A run with none gets no columns."""
     if "donor" not in run.lineage:
         return {}
     rows = survey(run, Inheritance.of(run))[0].rows
@@ -51,12 +51,15 @@ def _inheritance(run: Run) -> Record:
 
 
 def _heads(run: Run) -> Record:
+    """Give the first step with a robust head, and the share of robust heads at the last step."""
     last = probe.heads(run, step="all").rows[-1]
     return {key: last[key] for key in ("first_robust_step", "robust_share")}
 
 
 def _roles(run: Run) -> Record:
-    """For each role, the first checkpoint where a head has it, and the best score at the last."""
+    """Give, for each role, the first step at which a head has it and the best score at the last
+    step.
+    """
     table = probe.roles(run, step="all", examples=128).table
     row = Record()
     for role in ("previous", "duplicate", "prefix"):
@@ -69,7 +72,7 @@ def _roles(run: Run) -> Record:
 
 
 def _conflict(run: Run) -> Record:
-    """At the first checkpoint from saturation on."""
+    """Compare the two groups' gradients at the first checkpoint from saturation on."""
     if run.events["saturation"] is None:
         return {}
     overall = probe.conflict(run, step="saturation").rows[0]
@@ -77,7 +80,9 @@ def _conflict(run: Run) -> Record:
 
 
 def _fingerprints(run: Run) -> Record:
-    """At saturation, as means over heads: |ρ| with each feature, and the change since step 0."""
+    """Give the heads' mean |ρ| with each feature at saturation, and their displacement since step
+    0.
+    """
     if run.events["saturation"] is None:
         return {}
     first, saturated = (
@@ -90,6 +95,7 @@ def _fingerprints(run: Run) -> Record:
 
 
 def _grok(run: Run) -> Record:
+    """Give the run's grokking verdict as a yes-or-no column for each kind, with its steps."""
     row = probe.grok(run).rows[0]
     verdicts = {
         verdict.replace("-", "_"): row["verdict"] == verdict
@@ -100,6 +106,7 @@ def _grok(run: Run) -> Record:
 
 
 def _sharpness(source: Run | Network, data: Batch | None = None) -> Record:
+    """Give the Hessian's trace and the squared norm, from fewer examples than `sharpness` uses."""
     row = probe.sharpness(source, data=data, examples=256, draws=32, eigenvalue=False).rows[0]
     return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
 
@@ -109,6 +116,7 @@ def _llc(run: Run) -> Record:
 
 
 def _bound(run: Run) -> Record:
+    """Give both PAC-Bayes bounds, and the gap between test and training loss."""
     row = probe.bound(run, draws=500).rows[0]
     kept = ("paper_bound", "certificate", "kl", "bounded_test_loss", "bounded_constant_loss")
     gap = {"generalisation_gap": row["test_loss"] - row["train_loss"]}

@@ -20,6 +20,7 @@ from interp.runs.sources import task_inputs
 from interp.runs.study import Member
 from interp.storage import write_json
 from interp.studies.measures import mean_accuracy, take_measure
+from interp.studies.table_columns import RUN_COLUMNS
 
 REVISION = 4
 """Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
@@ -157,4 +158,6 @@ def milestones(source: Source, *, budget: int | None = None, root: Folder = None
     opened = open_source(source, None, root)[0]
     rows = [labels | outcomes(series, budget) for labels, series in each_series(opened)]
     method = {"probe": "milestones", "source": opened.title, "budget": budget}
-    return Result.of(method, rows, notes=notes_on_runs(rows), inputs=task_inputs(opened))
+    return Result.of(
+        method, rows, notes=notes_on_runs(rows), inputs=task_inputs(opened), columns=RUN_COLUMNS
+    )

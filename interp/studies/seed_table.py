@@ -1,4 +1,4 @@
-"""Reading back the CSV that `summarise --per-seed` saved."""
+"""Reads a CSV file that `summarise --per-seed` saved, even after a spreadsheet has rewritten it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NOTATIONS: tuple[Notation, ...] = ("point", "comma")
 
 
 def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
-    """The grid's keys, and the rows."""
+    """Return the names of the grid's keys, and a row for each seed."""
     columns, lines = read_rows(
         path, lambda keys: set(_NEEDED) <= set(keys), "seed, status, ever and final", _names
     )
@@ -43,7 +43,7 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
 
 
 def _is_read(lines: list[Row], column: str) -> bool:
-    """A column of the user's own that holds only words, such as comments, is no figure."""
+    """Whether to read a column. One that the user added and that holds only words is skipped."""
     endings = ("budget", "_step", "loss", "accuracy")
     if column in (*_NEEDED, *_TEXT, "planned") or column.endswith(endings):
         return True
@@ -56,7 +56,11 @@ def _is_read(lines: list[Row], column: str) -> bool:
 
 
 def _names(headings: list[str]) -> list[str]:
-    """Headings keep their spelling, unless those that we know have been restyled too."""
+    """Turn headings into column names.
+
+    They keep their spelling, unless our own headings have been restyled, as in `Seed`. All are then
+    normalised.
+    """
     spelt = [re.sub(r"^Unnamed: \d+$", "", heading.strip()) for heading in headings]
     if not set(_NEEDED) <= set(spelt):
         return [column_key(name) for name in spelt]
@@ -65,7 +69,7 @@ def _names(headings: list[str]) -> list[str]:
 
 
 def _is_marked_as_text(line: Row, column: str) -> bool:
-    """Quotes mark text, unless the file quotes its numbers too."""
+    """Whether a cell was quoted to mark it as text. Quotes say nothing if numbers have them too."""
     return column in line.quoted and "seed" not in line.quoted
 
 
@@ -74,7 +78,11 @@ def _text(line: Row, column: str) -> str:
 
 
 def _labels(lines: list[Row], key: str, keys: tuple[str, ...]) -> list[Any]:
-    """A key's values. Two spellings of one number never become one cell in silence."""
+    """Read one key's value in each row.
+
+    Two spellings of one number, such as `0.1` and `0.10`, are never merged silently. They stay
+    apart as text if merging them would repeat a seed, and otherwise they are an error.
+    """
     labels = [_label(line, key) for line in lines]
     spellings: dict[Any, dict[str, Row]] = defaultdict(dict)
     for line, label in zip(lines, labels, strict=True):
@@ -92,6 +100,7 @@ def _labels(lines: list[Row], key: str, keys: tuple[str, ...]) -> list[Any]:
 
 
 def _label(line: Row, key: str) -> Any:
+    """Read one key's value in one row, as text, a truth value or a number."""
     text = line.get(key)
     if not text and not _is_marked_as_text(line, key):
         raise line.error(f"{key} is empty")
@@ -108,6 +117,9 @@ def _label(line: Row, key: str) -> Any:
 
 
 def _figures(lines: list[Row], column: str) -> list[Any]:
+    """Read a column that is not a key. Steps may use another decimal mark than the rest of the
+    file.
+    """
     notation = lines[0].notation
     if column == "planned" or column.endswith(("budget", "_step")):
         notation = numerals.notation_of_counts((line.get(column) for line in lines), notation)
@@ -133,7 +145,7 @@ def _figure(line: Row, column: str, notation: Notation) -> Any:
 
 
 def _number(line: Row, column: str, notation: Notation) -> float:
-    """An int where it is written with no decimal mark or exponent."""
+    """Read a number. It is an int if it is written with no decimal mark or exponent."""
     text = numerals.unspaced(line.get(column))
     value = line.real(column, text, notation)
     digits = re.sub(r"[^\deE]", "", text)

@@ -1,4 +1,4 @@
-"""A study's figures, one row per seed: from its folder, or from CSV saved of it."""
+"""A study's figures with one row per seed, read from its folder or from a saved CSV file."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.studies.outcomes import notes_on_runs, saved_outcomes
 from interp.studies.seed_table import read_seed_table
+from interp.studies.table_columns import RUN_COLUMNS
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
 _SHARES = re.compile(
@@ -27,20 +28,21 @@ _SHARES = re.compile(
     | .*_in_class | test_subclass_\d+ | (qk|ov)_rho_.*""",
     re.VERBOSE,
 )
-"""The figures that lie between 0 and 1 by their definition."""
+"""Matches the names of the figures that lie between 0 and 1 by their definition."""
 
 
 @dataclass(frozen=True)
-class Seeds:
-    """A study's rows, one per seed: the cell's keys, `seed`, `status`, then its figures."""
+class SeedTable:
+    """A study's rows, one per seed. Each has the cell's keys, `seed`, `status`, and its figures."""
 
     name: str
     keys: tuple[str, ...]
     rows: list[Record]
     inputs: tuple[Path, ...] = ()
-    """The user's files that they come from."""
+    """The user's files that the rows come from, which no output may overwrite."""
 
     def cells(self) -> dict[tuple[Any, ...], list[Record]]:
+        """Group the rows by their values of `keys`. Runs that are still pending are left out."""
         cells: dict[tuple[Any, ...], list[Record]] = {}
         for row in self.rows:
             own = cells.setdefault(tuple(row[key] for key in self.keys), [])
@@ -48,7 +50,7 @@ class Seeds:
         return cells
 
     def figures(self) -> dict[str, str]:
-        """Each column that holds any figure, and its kind: `rate`, `time` or `number`."""
+        """Return the kind of each column that holds figures: `rate`, `time` or `number`."""
         kinds = {"ever": "rate", "final": "rate"}
         for row in self.rows:
             for column, value in row.items():
@@ -58,9 +60,10 @@ class Seeds:
         return kinds
 
     def bounds(self, column: str) -> tuple[float, float] | None:
-        """The range that a figure can't leave, if it has one that we know.
+        """Return the range that a figure can't leave, or None if no such range is known.
 
-        A figure that some seed has outside that range, such as an accuracy in percent, has none.
+        If some seed lies outside the usual range, as an accuracy in percent does, the result is
+        None.
         """
         if column != "gradient_cosine" and not _SHARES.fullmatch(column):
             return None
@@ -70,10 +73,11 @@ class Seeds:
         return (low, 1.0) if all(low <= value <= 1 + 1e-6 for value in values) else None
 
     def times(self, rows: list[Record], column: str) -> dict[int, tuple[float | None, float]]:
-        """Each seed's step of an event, or None, with the step at which watching ended.
+        """Return, by seed, the step of an event and the last step at which it could have been seen.
 
-        A failed seed never arrives, however long it is given. One that was not measured is left
-        out, and so are the failed ones of a cell in which no other was measured.
+        The event's step is None if it never came, which is so for every failed seed. Seeds that
+        were not measured are left out. If no seed of a cell was measured, its failed seeds are left
+        out too.
         """
         unmeasured = [row for row in rows if column in (row.get("unmeasured_times") or "").split()]
         rows = [row for row in rows if row not in unmeasured]
@@ -89,7 +93,7 @@ class Seeds:
 
     @property
     def notes(self) -> list[str]:
-        """What any table of these seeds must say."""
+        """The caveats that belong under any table of these seeds."""
         gaps = Counter(row["unmeasured"] for row in self.rows if row.get("unmeasured"))
         notes = [f"In {count} runs, {reason}" for reason, count in gaps.items()]
         untimed = Counter(row.get("unmeasured_times") for row in self.rows)
@@ -104,10 +108,10 @@ class Seeds:
         return notes + notes_on_runs(self.rows)
 
 
-def seeds_of(source: Any, root: Folder = None) -> Seeds:
-    """The rows of a study, or of a CSV file that was saved from one."""
+def seeds_of(source: Any, root: Folder = None) -> SeedTable:
+    """Read the rows of a study, or of a CSV file that was saved from one."""
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".csv":
-        return Seeds(Path(source).stem, *read_seed_table(Path(source)), (Path(source),))
+        return SeedTable(Path(source).stem, *read_seed_table(Path(source)), (Path(source),))
     study = source if isinstance(source, Study) else load_study(source, root)
     rows = []
     for member in study.members:
@@ -120,18 +124,20 @@ def seeds_of(source: Any, root: Folder = None) -> Seeds:
     for row in rows:
         if row["status"] == "complete" and (absent := [c for c in times if c not in row]):
             row["unmeasured_times"] = " ".join(absent)
-    return Seeds(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
+    return SeedTable(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
 
 
 @hide_traceback
 def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder = None) -> Result:
-    """One row per seed. Saved as CSV, it is all that `summarise` and `compare` need.
+    """Give a study's figures with one row per seed.
+
+    Saved as a CSV file, this table is all that `summarise` and `compare` need.
 
     Args:
-        source: A study, its name, or such a CSV file.
-        measures: Keep only these figures, beside the keys, `seed` and `status`. By default all are
-            kept, and only such a table can be read back.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        source: A study, its name, or a CSV file that was saved from this function's result.
+        measures: The only figures to keep, beside the keys, `seed` and `status`. The default is all
+            of them, and only a table with all can be read back.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
     rows = seeds.rows
@@ -142,11 +148,18 @@ def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder
         kept = (*seeds.keys, "seed", "status", *chosen)
         rows = [{column: row.get(column) for column in kept} for row in rows]
     return Result.of(
-        {"study": seeds.name}, rows, keys=seeds.keys, notes=seeds.notes, inputs=seeds.inputs
+        {"study": seeds.name},
+        rows,
+        keys=seeds.keys,
+        notes=seeds.notes,
+        inputs=seeds.inputs,
+        columns=RUN_COLUMNS,
     )
 
 
 def successes(rows: list[Record], column: str) -> list[bool]:
-    """Each seed's yes or no. A failed seed is a no, and one that was not measured is neither."""
+    """Return each seed's yes or no in a column. A failed seed is a no; an unmeasured one is left
+    out.
+    """
     judged = (row for row in rows if row["status"] == "failed" or row.get(column) is not None)
     return [bool(row.get(column)) for row in judged]

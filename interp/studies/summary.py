@@ -1,4 +1,4 @@
-"""A study's table: each cell's figures over its seeds."""
+"""`interp summarise`: each cell of a study, summarised over its seeds."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from interp.runs.locate import Name
 from interp.runs.study import Study
 from interp.statistics import event_times, over_seeds
 from interp.statistics.intervals import Estimate
-from interp.studies.seeds import Seeds, seeds_of, successes
+from interp.studies.seeds import SeedTable, seeds_of, successes
+from interp.studies.table_columns import SUMMARY_COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,20 +31,23 @@ def summarise(
     shade: str | None = None,
     root: Folder = None,
 ) -> Result:
-    """One row per cell, with 95% intervals in the columns `*_low` and `*_high`.
+    """Summarise a study with one row per cell, and 95% intervals in `*_low` and `*_high`.
 
-    A count, out of `*_of` seeds, has the exact interval of its rate; a failed seed counts against
-    it. A time is the Kaplan-Meier median. Any other number is the mean, beside its standard
-    deviation `*_sd` and its median `*_median`. Only the mean of a bounded figure, such as an
-    accuracy, has an interval. A median has one from six seeds on. `*_seeds` counts the seeds that
-    have the figure.
+    A yes-or-no figure becomes a count out of `*_of` seeds, with the exact interval of its rate. A
+    failed seed counts as a no. A time becomes its Kaplan-Meier median. Any other number becomes its
+    mean, beside its standard deviation `*_sd` and its median `*_median`.
+
+    A mean has an interval only if the figure is bounded, as an accuracy is. A median has one if
+    there are at least six seeds. `*_seeds` counts the seeds that have the figure.
 
     Args:
-        source: A study, its name, or the CSV file of its `per_seed`.
-        across: With this, `down` or `shade`, the plot is a map, with this key along its width.
-        down: The key along the map's height. By default the two are the study's last two keys.
-        shade: The figure that the map shows; by default `ever`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        source: A study, its name, or a CSV file that was saved from `per_seed`.
+        across: The key on the horizontal axis of a heat map. Giving this, `down` or `shade` makes
+            the plot a heat map.
+        down: The key on the heat map's vertical axis. By default the two axes are the study's last
+            two keys.
+        shade: The column that the heat map shows; by default `ever`.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
     figures = seeds.figures()
@@ -71,7 +75,9 @@ def summarise(
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    result = Result.of(method, table, views=views, notes=notes, inputs=seeds.inputs)
+    result = Result.of(
+        method, table, views=views, notes=notes, inputs=seeds.inputs, columns=SUMMARY_COLUMNS
+    )
     if not (across or down or shade):
         return result
     sides = _sides(seeds.keys, across, down)
@@ -86,6 +92,7 @@ def summarise(
 
 
 def _count(rows: list[Record], column: str) -> Record:
+    """Summarise a yes-or-no column as a count, a rate and the rate's interval."""
     judged = successes(rows, column)
     rate = over_seeds.rate(sum(judged), len(judged))
     count = sum(judged) if judged or not rows else None
@@ -93,13 +100,19 @@ def _count(rows: list[Record], column: str) -> Record:
     return totals | _with_interval(column, rate) | {column: count}
 
 
-def _time(seeds: Seeds, rows: list[Record], column: str) -> Record:
+def _time(seeds: SeedTable, rows: list[Record], column: str) -> Record:
+    """Summarise an event's step as its Kaplan-Meier median, with the number of seeds that got
+    there.
+    """
     arrived = sum(row.get(column) is not None for row in rows)
     median = event_times.median_time(list(seeds.times(rows, column).values()))
     return {f"{column}_seeds": arrived} | _with_interval(column, median)
 
 
 def _number(rows: list[Record], column: str, bounds: tuple[float, float] | None) -> Record:
+    """Summarise a number by its mean, standard deviation and median. `bounds` is its possible
+    range.
+    """
     values = [row[column] for row in rows if row.get(column) is not None]
     if bounds:
         mean = over_seeds.bounded_mean(values, *bounds)
@@ -118,6 +131,7 @@ def _with_interval(column: str, estimate: Estimate) -> Record:
 
 
 def _sides(keys: Sequence[str], across: str | None, down: str | None) -> tuple[str, str]:
+    """Return the keys on a heat map's horizontal and vertical axes, filling in the defaults."""
     if len(keys) < 2:
         raise UsageError(f"A map needs two keys, and this study varies {len(keys)}.")
     across, down = (key and one_of("key", key, keys) for key in (across, down))
@@ -127,5 +141,5 @@ def _sides(keys: Sequence[str], across: str | None, down: str | None) -> tuple[s
     return across or rest.pop(), down or rest.pop()
 
 
-def _cell(seeds: Seeds, row: Record) -> str:
+def _cell(seeds: SeedTable, row: Record) -> str:
     return ", ".join(f"{key}={row[key]}" for key in (*seeds.keys, "seed"))

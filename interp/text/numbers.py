@@ -1,4 +1,4 @@
-"""Values as a reader wants to see them in a table."""
+"""Formats single values for tables."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ UNDEFINED = "n/a"
 
 
 def readable(value: object) -> str:
+    """Format a value: `n/a` for None, `yes` or `no` for a truth value, and a float rounded."""
     if value is None:
         return UNDEFINED
     if isinstance(value, bool):
@@ -18,5 +19,5 @@ def readable(value: object) -> str:
 
 
 def is_matrix(cell: object) -> bool:
-    """A table that is shown leaves such a column out; its files keep it."""
+    """Whether a cell is a list of lists. Printed tables leave such columns out."""
     return isinstance(cell, list) and bool(cell) and isinstance(cell[0], list)

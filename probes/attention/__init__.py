@@ -1,1 +1,1 @@
-"""What heads attend to, and what they pass on."""
+"""Probes of what attention heads attend to, and of what they pass on."""

@@ -1,10 +1,12 @@
-"""QK and OV fingerprints: how a head ranks the tokens. The definitions are ours."""
+"""`interp fingerprint`: how each head's QK and OV circuits rank the tokens. The definitions are
+ours.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -21,11 +23,12 @@ from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.clamps import overridden_circuits
-from interp.probes.attention.token_circuits import Circuits, from_activations, from_weights
+from interp.probes.attention.token_circuits import TokenCircuits, from_activations, from_weights
 from interp.results import Record
 from interp.runs.series import Series
 from interp.statistics.ranks import spearman, spearman_cap, spearman_null
 from interp.tasks.data import PADDING, Batch
+from interp.text.column import Column
 from interp.text.tokenizer import Tokenizer
 
 _MOST_CLASSES = 128
@@ -33,54 +36,65 @@ _FEWEST_NUMERALS = 3
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RankCorrelation:
+    """How one circuit of one head ranks the tokens, against one feature of the tokens."""
+
     layer: int
+    """The head's layer, from 0."""
     head: int
+    """The attention head."""
     circuit: str
-    """`qk` is the attention score to each token, and `ov` what the head writes for it."""
+    """`qk` is the head's attention score for each token, and `ov` what it writes for the token."""
     feature: str
+    """The property of the tokens, such as their value, that the circuit is compared with."""
     class_: int | None
-    """For `ov`, the class that it writes toward."""
-    rho: float
-    """Spearman's ρ between the circuit and the feature, over tokens."""
+    """For `ov`, the class whose logit the head writes to."""
+    rho: Annotated[float, Column(main=True, kept_if_blank=True)]
+    """The rank correlation (Spearman's ρ) between the circuit and the feature, over tokens."""
     null: float
-    """The 95th percentile of its size when tokens are permuted."""
+    """The size of `rho` that chance exceeds one time in 20, found by permuting the tokens."""
     cap: float
-    """The most that ties allow."""
+    """The largest `rho` that the ties among the feature's values allow."""
     displacement: float
-    """1 - ρ between the circuit now and at shortcut saturation."""
+    """How far the circuit has moved since the shortcut saturated, as 1 - ρ between then and now."""
 
 
 @dataclass(frozen=True)
 class PositionMass:
+    """The attention that one head gives to one position."""
+
     layer: int
+    """The head's layer, from 0."""
     head: int
+    """The attention head."""
     circuit: str
+    """Always `qk`."""
     feature: str
+    """The position that is attended to, as `position-N`."""
     mass: float
-    """Where the feature is `position-N`: the attention that this position gets."""
+    """The mean attention that the position gets from the scored positions."""
     uniform: float
-    """What it would get from even attention."""
+    """The `mass` that uniform attention would give."""
 
 
 class Fingerprints(OwnData, Probe):
     """Rank each head's QK and OV circuits against token features.
 
-    Attention is that from the scored positions, each of which counts alike.
+    Only attention from the scored positions is used, and each of those has the same weight.
     """
 
     name = "fingerprint"
     basis: Literal["activations", "weights"] = "activations"
-    """Where the circuits come from. The weights ignore positions and earlier layers, so trust them
-    in the first layer only."""
+    """What to compute the circuits from. The weights ignore positions and earlier layers, so trust
+    them in the first layer only."""
     layer: Layers = None
     head: Heads = None
     split: Split = None
     permutations: int = Field(default=2000, ge=20, le=100_000)
-    """How many make each null."""
+    """The number of random permutations of the tokens behind each `null`."""
     seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Ranking | PositionMass]:
+    def measure(self, subject: Subject) -> list[RankCorrelation | PositionMass]:
         heads = subject.chosen_heads(self.layer, self.head)
         if subject.format.vectors:
             raise NotApplicable("Fingerprints rank tokens, and this model's inputs are vectors.")
@@ -102,7 +116,7 @@ class Fingerprints(OwnData, Probe):
         then = subject.once(("saturated", self), lambda: self._at_saturation(subject, *about))
         if not features and self.basis == "weights":
             raise NotApplicable("Too few tokens of these prompts are numbers, so none are ranked.")
-        rows: list[Ranking | PositionMass] = []
+        rows: list[RankCorrelation | PositionMass] = []
         for why in filter(None, (circuits.why_no_ov for circuits in now.values())):
             subject.note(f"The OV circuits are undefined, since {why}.")
         for layer, head in heads:
@@ -132,11 +146,12 @@ class Fingerprints(OwnData, Probe):
     def _rankings(
         self,
         head: Head,
-        now: Circuits,
-        then: Circuits | None,
+        now: TokenCircuits,
+        then: TokenCircuits | None,
         features: dict[str, np.ndarray],
         classes: Tensor,
-    ) -> Iterator[Ranking]:
+    ) -> Iterator[RankCorrelation]:
+        """Yield one head's rows. `then` holds the circuits at saturation, if the run had one."""
         for circuit, names in (("qk", [None]), ("ov", classes.tolist())):
             table = np.atleast_2d(getattr(now, circuit)[head[1]])
             moved = displacement(table, getattr(then, circuit)[head[1]]) if then else np.nan
@@ -144,9 +159,10 @@ class Fingerprints(OwnData, Probe):
                 nulls = spearman_null(table, values, self.permutations, self.seed)
                 cap = spearman_cap(values)
                 for name, rho, null in zip(names, spearman(table, values), nulls, strict=True):
-                    yield Ranking(*head, circuit, feature, name, rho, null, cap, moved)
+                    yield RankCorrelation(*head, circuit, feature, name, rho, null, cap, moved)
 
-    def _at_saturation(self, subject: Subject, *about: Any) -> dict[int, Circuits]:
+    def _at_saturation(self, subject: Subject, *about: Any) -> dict[int, TokenCircuits]:
+        """Compute each layer's circuits at the checkpoint where the shortcut saturated, if any."""
         if (step := subject.series.events["saturation"]) is None:
             subject.note("Displacement is undefined where the shortcut never saturated.")
             return {}
@@ -156,7 +172,7 @@ class Fingerprints(OwnData, Probe):
 
     def _circuits(
         self, subject: Subject, batch: Batch, tokens: Tensor, classes: Tensor
-    ) -> dict[int, Circuits]:
+    ) -> dict[int, TokenCircuits]:
         find = from_weights if self.basis == "weights" else from_activations
         layers = by_layer(subject.chosen_heads(self.layer, self.head))
         return {i: find(subject.checkpoint.model, i, batch, tokens, classes) for i in layers}
@@ -175,7 +191,10 @@ class Fingerprints(OwnData, Probe):
 
 
 def _without_mirrors(rows: list[Record]) -> list[str]:
-    """The features, less any whose ρ is always minus an earlier one's, as odd is of even."""
+    """List the features to plot, leaving out any whose ρ is always minus an earlier feature's.
+
+    For example, being odd is the mirror image of being even.
+    """
     rhos: dict[str, list[float]] = {}
     for row in (row for row in rows if "rho" in row):
         rhos.setdefault(row["feature"], []).append(np.nan if row["rho"] is None else row["rho"])
@@ -190,18 +209,19 @@ def _without_mirrors(rows: list[Record]) -> list[str]:
 
 
 def displacement(now: np.ndarray, before: np.ndarray) -> float:
-    """1 - ρ between two circuits, with each class centred over the tokens.
+    """Return 1 - ρ between two circuits, with each class centred over the tokens.
 
-    A class's offset says nothing of tokens, and changes when biases are folded.
+    A class's offset says nothing about tokens, and it changes when biases are folded.
     """
     now, before = ((table - table.mean(-1, keepdims=True)).ravel() for table in (now, before))
     return float(1 - spearman(now[None], before)[0])
 
 
 def _token_features(subject: Subject, batch: Batch) -> tuple[Tensor, dict[str, np.ndarray]]:
-    """The tokens that occur and have features.
+    """Return the tokens of the batch that have features, and each feature's values for them.
 
-    With no task, a token's one feature is its id, or in a text the number that it spells.
+    If there is no task, a token has one feature, `value`. That is its id, or in a text the number
+    that it spells.
     """
     features = subject.dataset.token_features if subject.dataset else {}
     tokenizer = subject.checkpoint.model.tokenizer
@@ -218,6 +238,7 @@ def _token_features(subject: Subject, batch: Batch) -> tuple[Tensor, dict[str, n
 def _numerals(
     subject: Subject, tokenizer: Tokenizer, batch: Batch
 ) -> tuple[Tensor, dict[str, np.ndarray]]:
+    """Return the batch's tokens that spell numbers, with those numbers as the feature `value`."""
     tokens = batch.inputs[batch.inputs != PADDING].unique()
     names = [name.strip() for name in tokenizer.names(tokens)]
     values = np.array([float(name) if name.isdecimal() else np.nan for name in names])

@@ -1,11 +1,11 @@
-"""Head roles (Olsson et al., arXiv:2209.11895): where a head attends, and what its weights do."""
+"""`interp roles`: scores heads for the roles of Olsson et al. (arXiv:2209.11895)."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -25,10 +25,11 @@ from interp.models.clamps import overridden_circuits
 from interp.models.model import Model
 from interp.models.roles import ROLES, keys_of, visible
 from interp.models.sites import Site, head_name
-from interp.probes.attention.weight_scores import HeadMaps, Score
+from interp.probes.attention.weight_scores import HeadMatrices, ScoreWithNull
 from interp.results import Record
 from interp.runs.series import Series
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 CLEAR = 1 / 3
 """A head has a role once its score is this far along the way from `uniform` to 1. A task may need
@@ -37,6 +38,7 @@ NAMES = {
     "previous": "previous-token", "duplicate": "duplicate-token", "prefix": "prefix-matching",
     "first": "first-position",
 }  # fmt: skip
+"""What plots and reports call each attention role."""
 _RANDOM_INPUTS = 16
 _RANDOM_TOKENS = 32
 _ROUNDING = 1e-9
@@ -46,25 +48,35 @@ SOME_STEPS = "formed_step is the first among the steps asked for; @all has more.
 
 @dataclass(frozen=True)
 class RoleScore:
+    """One head's score for one role."""
+
     layer: int
+    """The head's layer, from 0."""
     head: int
+    """The attention head."""
     role: str
-    """`previous`, `duplicate`, `prefix`, `first` or `copying`; or a kind of composition."""
-    score: float
+    """What is scored: attention to the `previous` token, to a `duplicate`, to the token after a
+    duplicate (`prefix`) or to the `first` position; or `copying`, or composition."""
+    score: Annotated[float, Column(main=True)]
+    """How fully the head plays the role; 1 is perfect."""
     uniform: float
-    """What even attention would score, or random weights. `formed_step` is the first of the steps
-    asked for at which the score is a third of the way from this to 1, and above any `null`."""
+    """The score of uniform attention, or for copying and composition that of random weights."""
     sender: str | None = optional()
     """For composition, the earlier head whose output this one reads."""
     null: float | None = optional()
-    """For copying and composition, the 95th percentile of the score under random rotations."""
+    """For copying and composition, the score that random rotations exceed one time in 20."""
+    formed_step: Annotated[int | None, Column(kept_if_blank=True)] = optional()
+    """The first of the steps asked for at which the head has the role.
+
+    That needs a score at least a third of the way from `uniform` to 1, and above any `null`.
+    """
 
 
 class Roles(OwnData, Probe):
     """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
 
-    A score is the attention that goes to the role's keys, over all the queries that have one. A
-    model with no data is measured on random tokens, repeated once.
+    An attention role's score is the mean attention that goes to the role's keys, over all queries
+    that have such a key. A model with no data is measured on random tokens, repeated once.
     """
 
     name = "roles"
@@ -102,6 +114,7 @@ class Roles(OwnData, Probe):
         ]
 
     def _inputs(self, subject: Subject) -> Batch:
+        """Return the examples to measure on: the data if any, or repeated random tokens."""
         if any(given is not None for given in (self.data, self.pairs, self.split, subject.dataset)):
             # By default where a shortcut is wrong, so that it can't pass for a role.
             return subject.held_out(self, self.split)[: self.examples]
@@ -125,38 +138,41 @@ class Roles(OwnData, Probe):
         return Batch.of(inputs, torch.zeros(len(inputs), dtype=torch.long))
 
     def _of_weights(self, subject: Subject, heads: list[Head]) -> dict[Head, list[RoleScore]]:
+        """Return each head's rows for copying and composition, from the weights alone."""
         try:
-            maps = HeadMaps(subject.network, self.seed)
+            matrices = HeadMatrices(subject.network, self.seed)
         except NotApplicable as error:
             if self.composition:
                 raise
             subject.note(f"`copying` is undefined. {error}")
             return {}
-        if maps.no_copying:
-            subject.note(f"`copying` is undefined, since {maps.no_copying}.")
+        if matrices.no_copying:
+            subject.note(f"`copying` is undefined, since {matrices.no_copying}.")
         if self.composition and not any(layer for layer, _ in heads):
             subject.note("Composition needs an earlier layer, and heads of layer 0 have none.")
-        if self.composition and maps.spec.rotary_width:
+        if self.composition and matrices.spec.rotary_width:
             subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
 
-        def row(head: Head, role: str, score: Score, sender: Head | None = None) -> RoleScore:
+        def row(
+            head: Head, role: str, score: ScoreWithNull, sender: Head | None = None
+        ) -> RoleScore:
             needed = [(head, "qk" if role in ("q-composition", "k-composition") else "ov")]
             needed += [] if sender is None else [(sender, "ov")]
             clamps = subject.checkpoint.model.clamps
             if any(circuit in overridden_circuits(clamps, *one) for one, circuit in needed):
                 subject.note("The score of a circuit that a clamp overrides is undefined.")
-                score = Score(math.nan, math.nan)
+                score = ScoreWithNull(math.nan, math.nan)
             null = None if math.isnan(score.null) else score.null
             if sender is None:
                 return RoleScore(*head, role, score.value, 0.0, null=null)
-            return RoleScore(*head, role, score.value, maps.chance, head_name(*sender), null)
+            return RoleScore(*head, role, score.value, matrices.chance, head_name(*sender), null)
 
-        rows = {one: [row(one, "copying", maps.copying(*one))] for one in heads}
+        rows = {one: [row(one, "copying", matrices.copying(*one))] for one in heads}
         for one in heads if self.composition else ():
             rows[one] += [
                 row(one, f"{part}-composition", score, sender)
                 for part in "qkv"
-                for sender, score in maps.composition(part, *one).items()
+                for sender, score in matrices.composition(part, *one).items()
             ]
         return rows
 
@@ -183,12 +199,13 @@ class Roles(OwnData, Probe):
 
 
 def role_view(role: str) -> View:
+    """Return the chart of one attention role's scores."""
     label = f"{NAMES[role]} score"
     return View("score", label, where={"role": role}, reference="uniform", limits=(0, 1))
 
 
 def is_clear(row: Record) -> bool:
-    """Whether the head has the role. Where even attention scores 1 already, no head stands out."""
+    """Whether a row's head clearly has its role. No head does if uniform attention scores 1 too."""
     score = row["score"]
     uniform = row["uniform"]
     null = row.get("null")
@@ -200,7 +217,7 @@ def is_clear(row: Record) -> bool:
 def attention_scores(
     model: Model, batch: Batch, layers: list[int]
 ) -> tuple[dict[str, Float[Tensor, "layer head"]], dict[str, float]]:
-    """Each role's scores, and what even attention over the visible keys would get."""
+    """Return every head's score for each attention role, and the score of uniform attention."""
     shape = model.shape
     sites = [Site("pattern", layer) for layer in layers]
     masses = torch.zeros(len(ROLES), shape.layers, shape.heads, dtype=torch.float64)

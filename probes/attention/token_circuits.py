@@ -1,4 +1,4 @@
-"""A head's QK and OV circuits as tables over tokens, from its activations or from its weights."""
+"""Computes heads' QK and OV circuits as tables over tokens, from activations or from weights."""
 
 from __future__ import annotations
 
@@ -19,21 +19,28 @@ from interp.tasks.data import Batch
 
 
 @dataclass(frozen=True)
-class Circuits:
-    """One layer's heads, over some tokens."""
+class TokenCircuits:
+    """The circuits of one layer's heads, over a chosen set of tokens."""
 
     qk: Float[np.ndarray, "head token"]
+    """The attention score that each token gets from the scored positions."""
     ov: Float[np.ndarray, "head output token"]
+    """What each head adds to each output's logit when it attends to each token."""
     mass: Float[np.ndarray, "head position"] | None = None
+    """The mean attention that each position gets. It is None if computed from the weights."""
     uniform: Float[np.ndarray, " position"] | None = None
+    """The attention that each position would get if attention were uniform."""
     why_no_ov: str | None = None
-    """Set if the model has no direct path from its heads to its logits, and `ov` is NaN."""
+    """The reason why `ov` is NaN, if the model has no direct path from its heads to its logits."""
 
 
 def from_weights(
     model: Model, layer: int, batch: Batch, tokens: Int[Tensor, " token"], classes: Tensor
-) -> Circuits:
-    """The query is the mean of those of the tokens at the scored positions."""
+) -> TokenCircuits:
+    """Compute the circuits from the token embeddings, ignoring positions and earlier layers.
+
+    The query is the mean query of the tokens that stand at the batch's scored positions.
+    """
     network = model.network()
     asking, counts = batch.inputs.gather(1, batch.positions)[batch.counted].unique(
         return_counts=True
@@ -46,13 +53,13 @@ def from_weights(
     k, v = (network.project(layer, part, keys)[0] for part in "KV")
     qk = einsum(query, k, "head e, token head e -> head token")
     ov = einsum(v, _to_logits(model, layer, classes), "token head e, head e c -> head c token")
-    return Circuits(qk.cpu().numpy(), ov.cpu().numpy())
+    return TokenCircuits(qk.cpu().numpy(), ov.cpu().numpy())
 
 
 def from_activations(
     model: Model, layer: int, batch: Batch, tokens: Int[Tensor, " token"], classes: Tensor
-) -> Circuits:
-    """Means over every time that a scored position can see the token."""
+) -> TokenCircuits:
+    """Average the scores and the values over every time that a scored position can see a token."""
     shape = model.shape
     sites = [
         *(Site(kind, layer, positions=SCORED) for kind in ("scores", "pattern")),
@@ -93,13 +100,16 @@ def from_activations(
     ov = einsum(values[:-1], readers.double(), "token head e, head e c -> head c token")
     means = (qk[:-1].T / count, ov / count, mass / answers, uniform / answers)
     qk_mean, ov_mean, mass_mean, uniform_mean = (mean.numpy() for mean in means)
-    return Circuits(qk_mean, ov_mean, mass_mean, uniform_mean, why_no_ov)
+    return TokenCircuits(qk_mean, ov_mean, mass_mean, uniform_mean, why_no_ov)
 
 
 def _visible(
     model: Model, batch: Batch, scores: Float[Tensor, "example head scored key"]
 ) -> Bool[Tensor, "example scored key"]:
-    """The scores show any mask of the model's own, such as a sliding window."""
+    """Mark the keys that each scored position can attend to.
+
+    The attention scores reveal any mask of the model's own, such as a sliding window.
+    """
     real = present(batch.inputs, model.shape.pad_token)
     visible = real[:, None] & batch.counted[..., None] & (scores[:, 0] > -1e4)
     if model.shape.causal:
@@ -108,7 +118,7 @@ def _visible(
 
 
 def _to_logits(model: Model, layer: int, classes: Tensor) -> Float[Tensor, "head d_head output"]:
-    """W_O W_U with the norms folded in, and with what all classes share taken out."""
+    """Return W_O W_U with the norms folded in, centred over the classes."""
     writes, unembed = model.direct_path(layer)
     if unembed.shape[1] > 1:
         unembed = unembed[:, classes] - unembed.mean(1, keepdim=True)

@@ -1,5 +1,6 @@
-"""Copying and composition, from the weights (Elhage et al., A Mathematical Framework for
-Transformer Circuits, 2021).
+"""Copying and composition scores, from the weights.
+
+Both are defined in Elhage et al., A Mathematical Framework for Transformer Circuits, 2021.
 """
 
 from __future__ import annotations
@@ -19,18 +20,20 @@ from interp.models.network import Network
 from interp.models.weights.folding import folded
 
 _DRAWS = {8: 399, 32: 99, math.inf: 19}
-"""The draws behind a null, by the most eigenvalues or singular values that they serve. A wider
-circuit has a narrower null, and each draw of it costs more."""
+"""How many random rotations make a null, by the largest rank of circuit that they serve. A circuit
+of higher rank has a narrower null, and each of its draws costs more."""
 
 
-class Score(NamedTuple):
+class ScoreWithNull(NamedTuple):
+    """A score, and the value that it must exceed to be more than chance."""
+
     value: float
     null: float
     """The 95th percentile of the score under random rotations of the circuit."""
 
 
-class HeadMaps:
-    """The heads' matrices, folded and centred, so that equal functions give equal scores."""
+class HeadMatrices:
+    """The heads' weight matrices, folded and centred so that equal functions get equal scores."""
 
     def __init__(self, network: Network, seed: int = 0) -> None:
         self._seed = seed
@@ -41,18 +44,18 @@ class HeadMaps:
 
     @property
     def classes_are_tokens(self) -> bool:
-        """A read-out token needs no class."""
+        """Whether the output classes are the input tokens, apart perhaps from a read-out token."""
         return self.spec.input == "tokens" and 0 <= self.spec.vocabulary - self.spec.outputs <= 1
 
     @property
     def copying_rank(self) -> int:
-        """How many eigenvalues `copying` sums. Centring takes one from the classes."""
+        """The number of eigenvalues that `copying` sums. Centring the classes removes one."""
         spec = self.spec
         return min(spec.head_width, spec.outputs - 1, spec.d_model - self._centres)
 
     @property
     def no_copying(self) -> str | None:
-        """Why `copying` has no meaning, if it has none."""
+        """The reason why `copying` is undefined for this model, or None if it is defined."""
         if not self.classes_are_tokens:
             return "this model's classes are not its tokens"
         if self.copying_rank < 2:
@@ -61,27 +64,27 @@ class HeadMaps:
 
     @property
     def chance(self) -> float:
-        """The root mean square of the composition of random matrices, whatever their rank."""
+        """The root mean square of the composition score of random matrices, whatever their rank."""
         return 1 / math.sqrt(self.spec.d_model - self._centres)
 
-    def copying(self, layer: int, head: int) -> Score:
-        """Σλ / Σ|λ| over the eigenvalues of W_E W_V W_O W_U.
+    def copying(self, layer: int, head: int) -> ScoreWithNull:
+        """Return the copying score, Σλ / Σ|λ| over the eigenvalues of W_E W_V W_O W_U.
 
-        For the null, the circuit's output is rotated at random. That keeps its singular values,
-        and breaks any link between the token that is read and the class that is written.
+        For the null, the circuit's output is rotated at random. That keeps its singular values, and
+        breaks any link between the token that is read and the class that is written.
         """
         if self.no_copying:
-            return Score(math.nan, math.nan)
+            return ScoreWithNull(math.nan, math.nan)
         circuit = self._copying_circuit(layer, head)
         if not circuit.isfinite().all():
-            return Score(math.nan, math.nan)
+            return ScoreWithNull(math.nan, math.nan)
         rotations = _rotations(len(circuit), len(circuit), self._seed)
         values = torch.linalg.eigvals(torch.cat([circuit[None], rotations @ circuit]))
         scores = values.sum(1).real / values.abs().sum(1)
-        return Score(float(scores[0]), float(_one_in_twenty(scores[1:])))
+        return ScoreWithNull(float(scores[0]), float(_percentile_95(scores[1:])))
 
     def _copying_circuit(self, layer: int, head: int) -> Float[Tensor, "rank rank"]:
-        """The smallest square matrix that has the eigenvalues of W_E W_V W_O W_U."""
+        """Return the smallest square matrix that has the eigenvalues of W_E W_V W_O W_U."""
         reads, writes = (self._matrix(part, layer)[head] for part in "VO")
         if self.copying_rank == self.spec.head_width:
             return writes.T @ self._unembed_then_embed @ reads
@@ -91,10 +94,11 @@ class HeadMaps:
         in_the_stream = reads @ writes.T @ self._unembed_then_embed
         return _without_mean(in_the_stream) if self._centres else in_the_stream
 
-    def composition(self, part: str, layer: int, head: int) -> dict[Head, Score]:
-        """‖AB‖ / (‖A‖ ‖B‖), where A is an earlier head's OV circuit, and B reads it as `part`.
+    def composition(self, part: str, layer: int, head: int) -> dict[Head, ScoreWithNull]:
+        """Score how much a head's `part` (q, k or v) reads from each earlier head.
 
-        For the null, the stream is rotated at random between the two.
+        The score is ‖AB‖ / (‖A‖ ‖B‖), where A is the earlier head's OV circuit and B is the circuit
+        that reads it. For the null, the residual stream is rotated at random between the two.
         """
         near, far = {"q": ("Q", "K"), "k": ("K", "Q"), "v": ("V", "O")}[part]
         reads = self._reduced(near, far, layer)[head]
@@ -102,17 +106,19 @@ class HeadMaps:
         width = self.spec.d_model - self._centres
         cosines = _rotations(width, len(read_shares), self._seed)[:, : len(read_shares)]
         reached = cosines.square() @ read_shares
-        scores: dict[Head, Score] = {}
+        scores: dict[Head, ScoreWithNull] = {}
         for earlier in range(layer):
             writes = self._reduced("O", "V", earlier)
             ratios = (writes.mT @ reads).norm(dim=(1, 2)) / (writes.norm(dim=(1, 2)) * reads.norm())
-            nulls = _one_in_twenty((reached @ self._shares("O", "V", earlier).T).sqrt())
+            nulls = _percentile_95((reached @ self._shares("O", "V", earlier).T).sqrt())
             for sender, both in enumerate(zip(ratios.tolist(), nulls.tolist(), strict=True)):
-                scores[earlier, sender] = Score(*both)
+                scores[earlier, sender] = ScoreWithNull(*both)
         return scores
 
     def _shares(self, near: str, far: str, layer: int) -> Float[Tensor, "head rank"]:
-        """The share of each circuit's squared norm that lies along each singular direction."""
+        """Return the share of each head's W_near W_farᵀ in each singular direction, by squared
+        norm.
+        """
         if (key := (f"shares of {near}{far}", layer)) not in self._matrices:
             values = torch.linalg.svdvals(self._reduced(near, far, layer).nan_to_num())
             squares = values[:, : self.spec.d_model - self._centres].square()
@@ -121,7 +127,9 @@ class HeadMaps:
 
     @property
     def _embed_and_unembed(self) -> tuple[Tensor, Tensor]:
-        """Of the tokens that are classes, with the unembedding centred over the classes."""
+        """The embedding of the tokens that are classes, and the unembedding centred over the
+        classes.
+        """
         embed, unembed = (self._network.weights[name] for name in ("embed.W_E", "unembed.W_U"))
         return embed[: self.spec.outputs].cpu(), (unembed - unembed.mean(1, keepdim=True)).cpu()
 
@@ -131,13 +139,16 @@ class HeadMaps:
         return (unembed @ embed).double()
 
     def _matrix(self, part: str, layer: int) -> Float[Tensor, "head d_model d_head"]:
-        """W_O is transposed to match the others."""
+        """Return W_Q, W_K, W_V or W_O of a layer's heads. W_O is transposed to match the others."""
         matrix = self._network.of_each_head(layer, f"W_{part}").cpu().double()
         matrix = matrix.mT if part == "O" else matrix
         return matrix - matrix.mean(1, keepdim=True) if self._centres else matrix
 
     def _reduced(self, near: str, far: str, layer: int) -> Float[Tensor, "head d_model rank"]:
-        """near @ farᵀ, less a rotation of its far side, which changes no norm."""
+        """Return W_near W_farᵀ up to a rotation of its far side, which makes it narrow.
+
+        `near` names the matrix that faces the other head. The rotation changes no norm.
+        """
         if (key := (near + far, layer)) not in self._matrices:
             triangle = torch.linalg.qr(self._matrix(far, layer), mode="r").R
             self._matrices[key] = self._matrix(near, layer) @ triangle.mT
@@ -146,20 +157,20 @@ class HeadMaps:
 
 @lru_cache(maxsize=4)
 def _rotations(size: int, columns: int, seed: int) -> Float[Tensor, "draw size column"]:
-    """The first columns of orthogonal matrices that are drawn uniformly."""
+    """Draw uniformly random orthogonal matrices, and return their first `columns`."""
     draws = next(count for most, count in _DRAWS.items() if columns <= most)
     normal = np.random.default_rng([seed, size, columns]).normal(size=(draws, size, columns))
     orthogonal, triangle = torch.linalg.qr(torch.from_numpy(normal))
     return orthogonal * triangle.diagonal(dim1=1, dim2=2).sign()[:, None]
 
 
-def _one_in_twenty(draws: Float[Tensor, "draw ..."]) -> Tensor:
-    """The value that one more draw exceeds with a probability of exactly 5%."""
+def _percentile_95(draws: Float[Tensor, "draw ..."]) -> Tensor:
+    """Return the value that one more draw would exceed with a probability of exactly 5%."""
     return draws.sort(0).values[-((len(draws) + 1) // 20)]
 
 
 def _without_mean(matrix: Float[Tensor, "size size"]) -> Float[Tensor, "rank rank"]:
-    """The matrix within the vectors that sum to zero, in an orthonormal basis of those."""
+    """Restrict a matrix to the vectors that sum to zero, in an orthonormal basis of those."""
     centring = torch.eye(len(matrix), dtype=matrix.dtype) - 1 / len(matrix)
     basis = torch.linalg.qr(centring[:, :-1]).Q
     return basis.T @ matrix @ basis

@@ -1,1 +1,1 @@
-"""What a model loses or gains when an activation is changed."""
+"""Causal probes, which measure what a model loses or gains when an activation is changed."""

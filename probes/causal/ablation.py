@@ -1,10 +1,11 @@
-"""Ablation: of each head in turn, or of any places."""
+"""`interp ablate`: replaces activations, and measures how the metric changes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -21,53 +22,70 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.model import FastModel, Model
 from interp.models.weights.folding import folded
-from interp.probes.causal.resampling import ablation_scenes, to_resample
+from interp.probes.causal.pass_plan import (
+    Interaction,
+    PassPlan,
+    PatchInputs,
+    for_ranking,
+    interaction_views,
+)
+from interp.probes.causal.resampling import ablation_inputs, to_resample
 from interp.probes.causal.source_examples import SourceGroup, balancing_pool, source_groups
 from interp.probes.causal.targets import (
+    PlaceColumns,
     Target,
     TargetOptions,
-    Where,
     each_neuron,
     swept_site,
     top_neurons,
 )
-from interp.probes.causal.trials import (
-    Interaction,
-    PatchInputs,
-    Trials,
-    for_ranking,
-    interaction_views,
-)
 from interp.results import Record
 from interp.statistics import intervals
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 
 @dataclass(frozen=True, kw_only=True)
-class AblatedHead(Where):
+class AblatedHead(PlaceColumns):
+    """What the model loses when one head, or one group of places, is ablated."""
+
     mode: str
-    """`value` where every place has a value of the user's own."""
+    """What replaced the activation: another input's (`resample`), its `mean`, or `zero`.
+
+    It is `value` if the user gave every place its own value.
+    """
     split: str
+    """The split of the data that was measured."""
     metric: str
+    """The metric that was measured."""
     baseline: float
     """The metric with nothing ablated."""
     ablated: float
-    """The metric without this head, or these places."""
+    """The metric with this part ablated."""
     low: float
+    """The lower end of the 95% interval of `ablated`."""
     high: float
-    """`low` and `high` are the ends of the 95% interval of `ablated`."""
-    change: float
-    """`ablated` minus `baseline`."""
+    """The upper end of that interval."""
+    change: Annotated[float, Column(main=True)]
+    """How the metric moves when this part is ablated. Far from 0, the part is needed.
+
+    It is `ablated` minus `baseline`.
+    """
     change_low: float
+    """The lower end of the paired 95% interval of `change`."""
     change_high: float
-    """`change_low` and `change_high` are the ends of the paired interval of `change`."""
+    """The upper end of that interval."""
     baseline_token_accuracy: float | None = optional()
+    """The share of single answers that are right with nothing ablated.
+
+    The column is there for the accuracy of examples that have several answers.
+    """
     token_accuracy: float | None = optional()
-    """Beside the accuracy of examples with several answers: the share of those that are right."""
+    """The share of single answers that are right with this part ablated."""
     output: int | None = optional()
-    """With `by_output`, which of an example's answers is scored, from 0."""
+    """Which of an example's answers is scored, from 0, with `--by-output`."""
     estimate: float | None = optional()
-    """Where gradients chose the neurons: the `change` that they predict."""
+    """The `change` that the gradient predicted, where `--top` chose the neurons."""
     parts: Interaction | None = optional()
 
 
@@ -82,16 +100,19 @@ class Ablation(TargetOptions, OwnData, Probe):
     head: Heads = None
     split: Split = None
     fold: bool = False
-    """Fold LayerNorm and value biases first. Zero ablation and your own values depend on it."""
+    """Fold LayerNorm and the value biases into the weights first. This changes the result of zero
+    ablation and of your own values."""
     seed: Seed = 0
     by_output: bool = False
-    """Score each of an example's answers by itself, over the examples that have it."""
+    """Score each of an example's answers separately, over the examples that have it."""
 
     def measure(self, subject: Subject) -> list[AblatedHead]:
         return self.ablated(subject, other_examples(subject, self))
 
     def ablated(self, subject: Subject, others: Sequence[Batch]) -> list[AblatedHead]:
-        """The rows. If one answer dominates a split, its source examples come from `others`."""
+        """Measure the rows. If one answer dominates a split, its source examples come from
+        `others`.
+        """
         targets = self.targets(subject, self.site, self.layer, self.head)
         splits = subject.splits(self, self.split)
         model = subject.checkpoint.model
@@ -107,31 +128,37 @@ class Ablation(TargetOptions, OwnData, Probe):
         for split, batch in splits.items():
             self.check(targets, subject, batch.inputs)
             scorer = scorer_for(self.metric, batch, subject.note)
-            trials = self._trials(model, batch, targets)
-            groups = self._groups(subject, batch, others, trials)
+            plan = self._plan(model, batch, targets)
+            groups = self._groups(subject, batch, others, plan)
             if is_of_neurons:
-                chosen = self._neurons(subject, model, groups, trials, scorer)
-                trials = self._trials(model, batch, chosen)
-            for output, scores in self.scores(model, groups, trials, scorer).items():
+                chosen = self._neurons(subject, model, groups, plan, scorer)
+                plan = self._plan(model, batch, chosen)
+            for output, scores in self.scores(model, groups, plan, scorer).items():
                 subject.note_if_few(scores.shape[1])
-                if len(batch) == 1 and self.mode != "zero" and trials.sources:
+                if len(batch) == 1 and self.mode != "zero" and plan.sources:
                     subject.note("One example has no other to stand in for it; use --mode zero.")
                     scores[1:] = np.nan
                 is_several = output is None and batch.has_several_answers
-                found = self._rows(split, trials, scores, scorer.name, is_several)
+                found = self._rows(split, plan, scores, scorer.name, is_several)
                 rows += [replace(row, output=output) for row in found]
         return rows
 
-    def _trials(self, model: Model, batch: Batch, targets: list[Target]) -> Trials:
-        return Trials(targets, self.held, partial(to_resample, batch=batch, shape=model.shape))
+    def _plan(self, model: Model, batch: Batch, targets: list[Target]) -> PassPlan:
+        return PassPlan(
+            targets, self.held(model.shape), partial(to_resample, batch=batch, shape=model.shape)
+        )
 
     def _groups(
-        self, subject: Subject, batch: Batch, others: Sequence[Batch], trials: Trials
+        self, subject: Subject, batch: Batch, others: Sequence[Batch], plan: PassPlan
     ) -> list[SourceGroup]:
-        """The split's examples with their source examples. A pattern fits only its layout."""
-        needs_sources = self.mode != "zero" and bool(trials.sources)
+        """Assign source examples to a split's examples.
+
+        An attention pattern fits only an input with the same layout. If a pattern is ablated,
+        examples that share their layout with no other are left out.
+        """
+        needs_sources = self.mode != "zero" and bool(plan.sources)
         pool = pool_for(subject, batch, others) if needs_sources else None
-        has_pattern = needs_sources and any(site.kind == "pattern" for site in trials.sources)
+        has_pattern = needs_sources and any(site.kind == "pattern" for site in plan.sources)
         pad_token = subject.shape.pad_token
         groups = source_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern)
         if not groups:
@@ -141,7 +168,7 @@ class Ablation(TargetOptions, OwnData, Probe):
             )
         if left_out := len(batch) - sum(len(group.examples) for group in groups):
             subject.note(
-                "A pattern's stand-in must come from an input of the same length and read-out. "
+                "A pattern's replacement must come from an input of the same length and read-out. "
                 f"Examples that have no such other are left out: {left_out}."
             )
         return groups
@@ -151,63 +178,66 @@ class Ablation(TargetOptions, OwnData, Probe):
         subject: Subject,
         model: Model,
         groups: list[SourceGroup],
-        layers: Trials,
+        layers: PassPlan,
         scorer: Scorer,
     ) -> list[Target]:
-        """The neurons to measure. Each target of `layers` is one layer's neurons."""
+        """Choose the neurons to measure. Each target in `layers` is all of one layer's neurons."""
         if (count := self.count_of_neurons(layers.targets, subject)) is None:
             return each_neuron(layers.targets, model.shape)
         total = 0.0
         ranker = None
         for group in groups:
-            for scene in ablation_scenes(model, group, layers, self.mode, is_swept=False):
-                ranker = ranker or for_ranking(scorer, scene, subject.note)
-                total += layers.slopes(model, scene, ranker)
+            for inputs in ablation_inputs(model, group, layers, self.mode, is_swept=False):
+                ranker = ranker or for_ranking(scorer, inputs, subject.note)
+                total += layers.slopes(model, inputs, ranker)
         estimates = np.asarray(total) / sum(len(group.examples) for group in groups)
         is_of_the_metric = ranker is scorer and not self.by_output
         return top_neurons(layers.targets, estimates, count, is_of_the_metric)
 
     def scores(
-        self, model: Model, groups: list[SourceGroup], trials: Trials, scorer: Scorer
+        self, model: Model, groups: list[SourceGroup], plan: PassPlan, scorer: Scorer
     ) -> dict[int | None, Float[np.ndarray, "run example"]]:
-        """Each example's metric, in a shuffled order, in each of the trials' passes.
+        """Score every example in each of the plan's passes. The examples come in a shuffled order.
 
-        For accuracy it is the share of its answers that are right. Under the key None it covers
-        all answers, and with `by_output` each has its own key.
+        The result has the one key None, or with `by_output` a key for each answer. For accuracy, an
+        example's score is the share of its answers that are right.
         """
         scorer = SCORERS["token-accuracy"] if scorer is SCORERS["accuracy"] else scorer
         outputs = range(groups[0].examples.positions.shape[1]) if self.by_output else [None]
         scores: dict[int | None, list[Tensor]] = {output: [] for output in outputs}
         for group in groups:
-            for scene in ablation_scenes(model, group, trials, self.mode):
-                runs = trials.logits(model, scene)
-                scored = [[_score(scorer, x, scene, output) for output in scores] for x in runs]
+            for inputs in ablation_inputs(model, group, plan, self.mode):
+                runs = plan.logits(model, inputs)
+                scored = [[_score(scorer, x, inputs, output) for output in scores] for x in runs]
                 for output, own in zip(scores, zip(*scored, strict=True), strict=True):
-                    kept = slice(None) if output is None else scene.batch.counted[:, output]
+                    kept = slice(None) if output is None else inputs.batch.counted[:, output]
                     scores[output].append(torch.stack(own)[:, kept])
         joined = {output: torch.cat(parts, dim=1).detach() for output, parts in scores.items()}
         return {output: one.double().numpy() for output, one in joined.items() if one.numel()}
 
     def _rows(
-        self, split: str, trials: Trials, scores: np.ndarray, metric: str, is_several: bool
+        self, split: str, plan: PassPlan, scores: np.ndarray, metric: str, is_several: bool
     ) -> list[AblatedHead]:
-        count = len(trials.targets)
-        is_ours = isinstance(self.metric, str)
+        """Turn one split's scores into a row for each target, with intervals."""
+        count = len(plan.targets)
+        is_built_in = isinstance(self.metric, str)
         by_token: list[float | None] = [None] * (count + 1)
-        if is_ours and metric == "accuracy":
-            by_token = trials.combined(scores).mean(1).tolist() if is_several else by_token
+        if is_built_in and metric == "accuracy":
+            by_token = plan.combined(scores).mean(1).tolist() if is_several else by_token
             scores = np.floor(scores)
-        scores = trials.combined(scores)
+        scores = plan.combined(scores)
         ablated = scores[1 : count + 1]
         changes = scores[1:] - scores[0]
-        if is_ours and (metric == "accuracy" or (metric == "token-accuracy" and not is_several)):
+        if is_built_in and (
+            metric == "accuracy" or (metric == "token-accuracy" and not is_several)
+        ):
             found = [*map(intervals.share, ablated), *map(intervals.share_change, changes[:count])]
             found += [_of_counts(one, self.seed) for one in changes[count:]]
         else:
             found = intervals.means(np.concatenate([ablated, changes]), self.seed)
         rows = []
         interactions = iter(found[2 * count :])
-        for index, target in enumerate(trials.targets):
+        for index, target in enumerate(plan.targets):
             without = found[index]
             change = found[count + index]
             where = target.where
@@ -243,9 +273,10 @@ class Ablation(TargetOptions, OwnData, Probe):
 
 
 def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
-    """Candidate source examples outside a split: the run's held-out splits, or the user's splits.
+    """Return the batches from which source examples may be drawn if a split's own won't do.
 
-    One table of the user's own, on a model with no data, has nothing outside it.
+    These are the run's held-out splits, or else the user's splits. There are none if the user gave
+    a single table to a model that has no data.
     """
     if subject.dataset is not None:
         splits = subject.splits()
@@ -255,7 +286,7 @@ def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
 
 
 def pool_for(subject: Subject, batch: Batch, others: Sequence[Batch]) -> Batch | None:
-    """`balancing_pool`, with a note that says where the source examples then come from."""
+    """Call `balancing_pool`, and leave a note if the source examples will come from a pool."""
     pool = balancing_pool(batch, others)
     if pool is not None:
         subject.note(
@@ -266,15 +297,19 @@ def pool_for(subject: Subject, batch: Batch, others: Sequence[Batch]) -> Batch |
 
 
 def _of_counts(interaction: Float[np.ndarray, " example"], seed: int) -> intervals.Estimate:
-    """Each example's is a whole number of either sign, even where only 0 and 1 came up."""
+    """Estimate the mean interaction in accuracy, where each example's is a whole number.
+
+    It is treated as a change of a share, since it could be negative even if only 0 and 1 occur.
+    """
     if np.abs(interaction).max() <= 1:
         return intervals.share_change(interaction)
     return intervals.means(interaction[None], seed)[0]
 
 
-def _score(scorer: Scorer, logits: Tensor, scene: PatchInputs, output: int | None) -> Tensor:
-    batch = scene.batch
-    clean = scene.clean
+def _score(scorer: Scorer, logits: Tensor, inputs: PatchInputs, output: int | None) -> Tensor:
+    """Score each example on all its answers, or only on the answer number `output`."""
+    batch = inputs.batch
+    clean = inputs.clean
     if output is not None:
         one = (slice(None), [output])
         wrong = batch.usable_wrong

@@ -1,9 +1,10 @@
-"""Scoring an intervention on pairs, in both directions. All kinds of patching share this."""
+"""Turns scores on pairs into patching effects with intervals. Every kind of patching uses this."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -14,29 +15,40 @@ from interp.analysis.metrics import Scorer
 from interp.analysis.subject import Subject
 from interp.statistics import intervals
 from interp.tasks.data import Pairs
+from interp.text.column import Column
 
 SMALLEST_GAP = 0.5
 DISAGREEMENT = 0.2
+"""The difference between the two directions' effects above which they are said to disagree."""
 DIRECTIONS = ("denoise", "noise")
 
 
 @dataclass(frozen=True)
 class Effect:
+    """The effect of one patch in one direction."""
+
     direction: str
-    """`denoise` puts a clean activation into the corrupt run, and `noise` the reverse."""
+    """`denoise` puts the clean activation into the corrupt run, to ask if it is enough. `noise`
+    does the reverse, to ask if it is needed."""
     raw: float
-    """The logit difference, or other `metric`, that is restored or lost."""
+    """The logit difference, or other metric, that the patch restores or removes."""
     gap: float
-    """The same of the clean run, minus that of the corrupt run."""
-    effect: float
-    """`raw` over `gap`, unclipped: 0 is nothing, and 1 the whole gap."""
+    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
+    effect: Annotated[float, Column(main=True, kept_if_blank=True)]
+    """The share of the gap that the patch moves; 0 is none of it and 1 is all.
+
+    It is `raw` divided by `gap`, and is not clipped.
+    """
     low: float
+    """The lower end of the 95% interval of `effect`."""
     high: float
-    """`low` and `high` are the ends of the 95% interval of `effect`."""
+    """The upper end of that interval."""
     gap_low: float
+    """The lower end of the 95% interval of `gap`."""
     gap_high: float
+    """The upper end of that interval."""
     disagree: bool | None
-    """Whether the two directions differ by more than 0.2, beyond their noise."""
+    """Whether the two directions' effects differ by more than 0.2, beyond their noise."""
 
 
 def pair_effects(
@@ -48,10 +60,11 @@ def pair_effects(
     seed: int,
     combined: Callable[[np.ndarray], np.ndarray] = lambda scores: scores,
 ) -> list[list[Effect]]:
-    """`effects`, with the pairs taken a chunk at a time.
+    """Score the pairs a chunk at a time, and return each patch's effect in both directions.
 
-    `margins` gives, for the corrupt side and then the clean, its own score followed by that under
-    each patch. `combined` may make other rows of each side's.
+    `margins` scores one chunk. For the corrupt side and then the clean side, it gives the unpatched
+    scores followed by the scores under each patch. `combined` may rearrange a side's scores into
+    rows, as `PassPlan.combined` does.
     """
     parts = [margins(chunk) for chunk in in_chunks(pairs, subject.shape)]
     corrupt, clean = map(combined, torch.cat(parts, dim=-1).double().numpy())
@@ -69,9 +82,10 @@ def effects(
     seed: int = 0,
     sense: int = 1,
 ) -> list[list[Effect]]:
-    """For each patch, its effect in each of the two directions.
+    """Return each patch's effect in both directions, from each example's scores.
 
-    The gap must have the sign of `sense`, unless that is 0.
+    Effects are undefined, with a `note`, if the gap is too small or too noisy. They are also
+    undefined if the gap's sign is not that of `sense`, unless `sense` is 0.
     """
     gaps = clean - corrupt
     raw = np.stack([denoised - corrupt, clean - noised])
@@ -102,6 +116,7 @@ def effects(
 def _why_undefined(
     gap: intervals.Estimate, gaps: Float[np.ndarray, " example"], smallest: float, sense: int
 ) -> str | None:
+    """Say why this gap can't be divided by, or return None if it can."""
     if not np.isfinite(gap.value):
         return "the model's logits, or their scores, are not numbers"
     if abs(gap.value) < smallest or not gap.value:

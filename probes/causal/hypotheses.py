@@ -1,4 +1,4 @@
-"""What `subspace` tests: a variable, with pairs to fit on and other pairs to score on."""
+"""Builds what `subspace` tests: a task's variable, with pairs to fit on and pairs to score on."""
 
 from __future__ import annotations
 
@@ -22,21 +22,24 @@ if TYPE_CHECKING:
     from interp.probes.causal.subspace import Subspace
 
 _FITTED_PAIRS = 1024
-"""Where there are fewer examples, each is fitted with several sources."""
+"""How many pairs a fit should have. If there are fewer examples, each gets several sources."""
 _FEWEST_PAIRS = 8
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One variable to look for, with the interchange interventions that test it."""
+
     name: str
     pool: Batch
-    """The inputs that the swaps index."""
+    """The inputs to which the swaps' indices refer."""
     values: Tensor | None
-    """The variable, for each of those; pairs don't say."""
+    """The variable's value on each input of the pool, or None if the user gave pairs instead."""
     fit: Swaps
     test: Swaps
     confounded: float = 0.0
-    """Of `shortcut` and `label`: the share of tested pairs whose example has the same of both."""
+    """For the variables `shortcut` and `label`, the share of tested examples on which the two are
+    equal. It is 0 for any other variable."""
 
     def __post_init__(self) -> None:
         if (count := min(len(self.fit), len(self.test))) < _FEWEST_PAIRS:
@@ -47,7 +50,11 @@ class Hypothesis:
 
 
 def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[Hypothesis]:
-    """With `needs_layout`, a source has its padding and its read-out where its example has."""
+    """Build a hypothesis for each variable, or each kind of pairs, that the options name.
+
+    With `needs_layout`, a source has its padding and its read-out at the same positions as its
+    example. A site that covers all positions needs that.
+    """
     if options.pairs is not None:
         if options.feature or options.data is not None or options.split or options.task:
             raise UsageError(
@@ -87,6 +94,7 @@ def _confounded(name: str, tested: Batch) -> float:
 
 
 def _order(count: int, options: Subspace) -> Tensor:
+    """Shuffle the indices up to `count`, and keep as many as the option `examples` allows."""
     shuffled = np.random.default_rng(options.seed).permutation(count)
     return torch.from_numpy(shuffled[: options.examples])
 
@@ -97,6 +105,7 @@ def _of_pairs(kind: str, pairs: Pairs, options: Subspace) -> Hypothesis:
 
 
 def _check_classes(swaps: Swaps, name: str, outputs: int) -> None:
+    """Refuse swaps whose expected answer is a class that the model can't output."""
     for targets in (swaps.base.targets, swaps.before.targets):
         if len(targets) and not targets.is_floating_point() and targets.max() >= outputs:
             raise UsageError(
@@ -106,6 +115,7 @@ def _check_classes(swaps: Swaps, name: str, outputs: int) -> None:
 
 
 def _variables(subject: Subject, options: Subspace, pool: Batch) -> dict[str, Variable]:
+    """Look the named variables up in the stored data, and then in the task's code."""
     known = stored_variables(pool)
     names = [name.strip() for name in (options.feature or next(iter(known))).split(",")]
     if set(names) <= set(known):

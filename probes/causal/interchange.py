@@ -1,4 +1,4 @@
-"""Interchange interventions (Geiger et al., arXiv:2303.02536): their pairs, and fitting to them."""
+"""Interchange interventions, and fitting a subspace to them (Geiger et al., arXiv:2303.02536)."""
 
 from __future__ import annotations
 
@@ -18,22 +18,25 @@ from interp.tasks.data import Batch, Pairs
 from interp.tasks.variables import Variable
 
 _TRIES = 16
-"""Sources drawn for an example before it counts as one whose answer no swap changes."""
+"""How many sources are drawn for an example. If none changes its answer, it is left out."""
 _AT_ONCE = 256
 _LEARNING_RATE = 0.3
 
 
 @dataclass(frozen=True)
 class Swaps:
-    """Pairs of an example and a source, such that taking the variable changes the answer."""
+    """Pairs of an example and a source. Giving the example the source's variable changes its
+    answer.
+    """
 
     base: Batch
-    """Each pair's example, scored by the answers that it should get after the swap."""
+    """The examples, with the answers that they should get after the swap as their targets."""
     before: Batch
-    """The same, scored by those that the hypothesis gives without it."""
+    """The same examples, with the answers that they should get without the swap."""
     examples: Int[Tensor, " pair"]
+    """Each example's index in the pool of inputs."""
     sources: Int[Tensor, " pair"]
-    """Both are indices into one pool of inputs."""
+    """Each source's index in the same pool."""
 
     def __len__(self) -> int:
         return len(self.base)
@@ -42,7 +45,7 @@ class Swaps:
         return Swaps(self.base[rows], self.before[rows], self.examples[rows], self.sources[rows])
 
     def shuffled(self, rng: np.random.Generator) -> Swaps:
-        """With answers that have nothing to do with the inputs."""
+        """Return a control whose expected answers are shuffled, and so unrelated to the inputs."""
         other = self.base[torch.from_numpy(rng.permutation(len(self)))]
         targets = other.targets
         if self.base.mask is not None:
@@ -55,7 +58,7 @@ class Swaps:
 def swaps_among(
     pool: Batch, variable: Variable, groups: list[Tensor], rounds: int, rng: np.random.Generator
 ) -> Swaps:
-    """Each example, `rounds` times, with a source from its own group, if one changes its answer."""
+    """Pair each example `rounds` times with a source from its own group that changes its answer."""
     found = []
     for members in groups:
         waiting = members.repeat(rounds)
@@ -81,7 +84,7 @@ def swaps_among(
 
 
 def swaps_of(pairs: Pairs) -> tuple[Batch, Swaps]:
-    """The pool, and swaps in which each clean input should come to give `wrong`."""
+    """Turn a user's pairs into a pool of inputs, and swaps that should make the answer `wrong`."""
     clean, corrupt = pairs.sides
     before = replace(clean, wrong=None, wrong_set=None)
     base = replace(before, targets=clean.usable_wrong, answer_set=clean.wrong_set)  # type: ignore[arg-type]
@@ -92,7 +95,7 @@ def swaps_of(pairs: Pairs) -> tuple[Batch, Swaps]:
 
 
 class Interchange:
-    """One model's swaps at one site. `activations` holds that site for the whole pool."""
+    """Runs swaps at one site of one model. `activations` holds that site for the whole pool."""
 
     def __init__(self, model: Model, site: Site, activations: Tensor) -> None:
         self.model = model
@@ -105,11 +108,15 @@ class Interchange:
         return (swaps[start : start + size] for start in range(0, len(swaps), size))
 
     def patch(self, basis: Tensor | None) -> Callable[[Swaps], list[Edit]]:
-        """Of the subspace, or without one of the whole site."""
+        """Return edits that take a subspace from each source, or with no basis the whole site."""
         return lambda swaps: [Edit(self.site, self.activations[swaps.sources], basis)]
 
     def shift(self, values: Tensor, fitted_on: Tensor) -> Callable[[Swaps], list[Edit]]:
-        """By the mean activation at the source's value, less that at the example's own."""
+        """Return edits that steer each example by a difference of mean activations.
+
+        The difference is the mean at the source's value of the variable, minus the mean at the
+        example's own value. The means are taken over the examples `fitted_on`.
+        """
         _, classes = values.unique(return_inverse=True)
         known = classes[fitted_on]
         own = self.activations[fitted_on]
@@ -129,7 +136,7 @@ class Interchange:
     def right(
         self, swaps: Swaps, edits: Callable[[Swaps], list[Edit]] = lambda _: []
     ) -> Bool[np.ndarray, " pair"]:
-        """Where the model gives the swapped answers."""
+        """Say for each pair whether the edited model gives the swapped answer."""
         parts = [
             _is_right(self.model.run(chunk.base, edits(chunk)).logits, chunk)
             for chunk in self._chunks(swaps)
@@ -139,7 +146,9 @@ class Interchange:
     def fitted(
         self, swaps: Swaps, dimensions: int, steps: int, rng: np.random.Generator
     ) -> Float[Tensor, "direction unit"]:
-        """By Adam on the loss of the swapped answers, from a random subspace."""
+        """Fit a subspace with Adam, from a random start, to minimise the loss on the swapped
+        answers.
+        """
         free = random_basis(dimensions, self.activations.shape[-1], rng).requires_grad_()
         chunks = list(self._chunks(swaps))
         rate = _LEARNING_RATE / free.shape[1] ** 0.5
@@ -162,6 +171,7 @@ class Interchange:
 
 
 def random_basis(dimensions: int, width: int, rng: np.random.Generator) -> Tensor:
+    """Draw orthonormal rows that span a random subspace."""
     return _orthonormal(torch.from_numpy(rng.normal(size=(dimensions, width))).float())
 
 
@@ -170,7 +180,7 @@ def _orthonormal(rows: Tensor) -> Tensor:
 
 
 def _is_right(logits: Tensor, swaps: Swaps) -> Tensor:
-    """A regression is right within half of the change that the swap should make."""
+    """Say which answers are right. A regression may miss by under half of the intended change."""
     base = swaps.base
     if not base.targets.is_floating_point():
         return scoring.accuracy(logits, base) == 1

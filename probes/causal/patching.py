@@ -1,9 +1,10 @@
-"""Activation patching, in both directions."""
+"""`interp patch`: activation patching, in both directions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -21,40 +22,45 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.model import Model
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
+from interp.probes.causal.pass_plan import (
+    Interaction,
+    PassPlan,
+    PatchInputs,
+    for_ranking,
+    interaction_views,
+)
 from interp.probes.causal.targets import (
+    PlaceColumns,
     Target,
     TargetOptions,
-    Where,
     each_neuron,
     swept_site,
     top_neurons,
 )
-from interp.probes.causal.trials import (
-    Interaction,
-    PatchInputs,
-    Trials,
-    for_ranking,
-    interaction_views,
-)
 from interp.results import Record
 from interp.tasks.data import Pairs
+from interp.text.column import Column
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchEffect(Where):
-    site: str | None
+class PatchEffect(PlaceColumns):
+    """The effect of patching one head, or one group of places, in one direction."""
+
+    site: Annotated[str | None, Column(implied_by="at")]
     pairs: str
+    """The kind of clean and corrupt pairs that were patched."""
     outcome: Effect
     estimate: float | None = optional()
-    """Where gradients chose the neurons: the `raw` that they predict."""
+    """The `raw` effect that the gradient predicted, where `--top` chose the neurons."""
     parts: Interaction | None = optional()
 
 
 class Patching(TargetOptions, OwnPairs, Probe):
     """Swap activations between paired inputs, both ways.
 
-    `denoise` asks whether it is enough to restore the answer, `noise` whether it is needed. Where
-    heads share keys and values, a patch changes one head's copy.
+    Denoising puts a clean activation into the corrupt run, to ask whether it is enough to restore
+    the answer. Noising does the reverse, to ask whether it is needed. Where heads share keys and
+    values, a patch changes only one head's copy.
     """
 
     name = "patch"
@@ -86,10 +92,10 @@ class Patching(TargetOptions, OwnPairs, Probe):
                 chosen, slopes = self._neurons(subject, pairs, targets, scorer)
             if self.by_position:
                 chosen = [one.at_position(at) for one in chosen for at in range(pairs.length)]
-            trials = self._trials(subject, chosen)
-            margins = partial(patched_margins, subject.checkpoint.model, trials, scorer=scorer)
+            plan = self._plan(subject, chosen)
+            margins = partial(patched_margins, subject.checkpoint.model, plan, scorer=scorer)
             limits = (self.smallest_gap, self.seed)
-            effects = pair_effects(subject, pairs, margins, scorer, *limits, trials.combined)
+            effects = pair_effects(subject, pairs, margins, scorer, *limits, plan.combined)
             interactions = iter(effects[len(chosen) :])
             for target, both in zip(chosen, effects, strict=False):
                 extra = next(interactions) if target.has_parts else None
@@ -103,23 +109,29 @@ class Patching(TargetOptions, OwnPairs, Probe):
                     rows.append(row)
         return rows
 
-    def _trials(self, subject: Subject, targets: list[Target]) -> Trials:
-        return Trials(targets, self.held, lambda site: site.where_it_counts(subject.shape))
+    def _plan(self, subject: Subject, targets: list[Target]) -> PassPlan:
+        return PassPlan(
+            targets, self.held(subject.shape), lambda site: site.where_it_counts(subject.shape)
+        )
 
     def _neurons(
         self, subject: Subject, pairs: Pairs, layers: list[Target], scorer: Scorer
     ) -> tuple[list[Target], dict[int | None, np.ndarray] | None]:
-        """With each layer's predictions by direction and neuron, if they apply to the rows."""
+        """Choose the neurons to measure, and give the effects that their gradients predict.
+
+        The predictions are (direction, neuron) for each layer. They are None if every neuron is
+        measured, or if they don't predict what the rows report.
+        """
         if (count := self.count_of_neurons(layers, subject)) is None:
             return each_neuron(layers, subject.shape), None
         model = subject.checkpoint.model
-        trials = self._trials(subject, layers)
+        plan = self._plan(subject, layers)
         total = 0.0
         ranker = None
         for chunk in in_chunks(pairs, model.shape):
-            denoising, noising = _scenes(model, trials, chunk)
+            denoising, noising = _inputs_of_both_directions(model, plan, chunk)
             ranker = ranker or for_ranking(scorer, noising, subject.note)
-            restored, changed = (trials.slopes(model, s, ranker) for s in (denoising, noising))
+            restored, changed = (plan.slopes(model, s, ranker) for s in (denoising, noising))
             total += np.stack([restored, -changed], axis=1)
         slopes = np.asarray(total) / len(pairs)
         chosen = top_neurons(layers, np.abs(slopes).max(1), count, is_of_the_metric=False)
@@ -136,10 +148,12 @@ class Patching(TargetOptions, OwnPairs, Probe):
         return view, *interaction_views(rows, panels)
 
 
-def _scenes(model: Model, trials: Trials, pairs: Pairs) -> tuple[PatchInputs, PatchInputs]:
-    """The corrupt side, which takes the clean side's activations, and then the reverse."""
+def _inputs_of_both_directions(
+    model: Model, plan: PassPlan, pairs: Pairs
+) -> tuple[PatchInputs, PatchInputs]:
+    """Return the inputs for denoising, which edits the corrupt side, and those for noising."""
     sides = pairs.sides
-    clean, corrupt = (model.run(side, keep=[*trials.sources, *trials.held]) for side in sides)
+    clean, corrupt = (model.run(side, keep=[*plan.sources, *plan.held]) for side in sides)
     return (
         PatchInputs(sides[1], corrupt, clean.__getitem__, clean.logits, scored_as=sides[0]),
         PatchInputs(sides[0], clean, corrupt.__getitem__, clean.logits),
@@ -147,11 +161,11 @@ def _scenes(model: Model, trials: Trials, pairs: Pairs) -> tuple[PatchInputs, Pa
 
 
 def patched_margins(
-    model: Model, trials: Trials, pairs: Pairs, scorer: Scorer = LOGIT_DIFF
+    model: Model, plan: PassPlan, pairs: Pairs, scorer: Scorer = LOGIT_DIFF
 ) -> Float[Tensor, "side run example"]:
-    """Each side's score, untouched and then in each of the trials' passes."""
+    """Score the corrupt side and the clean side, first unpatched and then in each planned pass."""
     sides = [
-        torch.stack([scene.score(scorer, logits) for logits in trials.logits(model, scene)])
-        for scene in _scenes(model, trials, pairs)
+        torch.stack([inputs.score(scorer, logits) for logits in plan.logits(model, inputs)])
+        for inputs in _inputs_of_both_directions(model, plan, pairs)
     ]
     return torch.stack(sides).detach()

@@ -1,6 +1,6 @@
-"""What stands in for an ablated activation: that of a source example, or the mean over many.
+"""Computes what replaces an ablated activation: a source example's, or the mean over many.
 
-source_examples.py chooses them. A source example of another layout is aligned on the read-out,
+source_examples.py chooses the source examples. One of another length is aligned on the read-out,
 which is an example's last scored position. A site at one position takes the activation there.
 """
 
@@ -20,30 +20,33 @@ from interp.models.forward.tensors import each_example
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
+from interp.probes.causal.pass_plan import PassPlan, PatchInputs
 from interp.probes.causal.source_examples import SourceGroup, is_real, last_scored
-from interp.probes.causal.trials import PatchInputs, Trials
 from interp.tasks.data import Batch
 
 
 def to_resample(site: Site, batch: Batch, shape: ModelShape) -> Site:
-    """With one answer, only the positions that count. Several need sources at any position."""
+    """Narrow a site to the positions that can affect the logits, if each example has one answer.
+
+    Examples with several answers are scored at different positions, so sources are needed at all.
+    """
     return site if batch.has_several_answers else site.where_it_counts(shape)
 
 
-def ablation_scenes(
-    model: Model, group: SourceGroup, trials: Trials, mode: str, is_swept: bool = True
+def ablation_inputs(
+    model: Model, group: SourceGroup, plan: PassPlan, mode: str, is_swept: bool = True
 ) -> Iterator[PatchInputs]:
-    """The group's examples, a chunk at a time, each with what stands in for its sites."""
-    # Examples differ in where they are scored, so their stand-ins are found among all positions.
+    """Yield the group's examples a chunk at a time, each with the replacements for its sites."""
+    # Examples differ in where they are scored, so replacements come from any position.
     read = {
         site: replace(site, positions=None)
         if group.examples.has_several_answers and site.positions == SCORED
         else site
-        for site in (() if mode == "zero" else trials.sources)
+        for site in (() if mode == "zero" else plan.sources)
     }
     means = _aligned_means(model, group.sources, [*read.values()]) if mode == "mean" else {}
 
-    def stand_in(rows: slice, of_sources: Trace | None, site: Site) -> Tensor:
+    def replacement(rows: slice, of_sources: Trace | None, site: Site) -> Tensor:
         if mode == "zero":
             return torch.zeros(())
         chunk = group.examples[rows]
@@ -61,12 +64,12 @@ def ablation_scenes(
         if mode == "resample" and read:
             of_sources = model.run(group.sources[rows], keep=read.values())
         chunk = group.examples[rows]
-        trace = model.run(chunk, keep=trials.held)
-        yield PatchInputs(chunk, trace, partial(stand_in, rows, of_sources), trace.logits)
+        trace = model.run(chunk, keep=plan.held)
+        yield PatchInputs(chunk, trace, partial(replacement, rows, of_sources), trace.logits)
 
 
 def _by_position(site: Site, activation: Tensor) -> Tensor:
-    """A pattern has its heads before its positions. This swaps them, or swaps them back."""
+    """Swap a pattern's axes of heads and positions, either way. Other sites are unchanged."""
     return activation.transpose(1, 2) if site.kind == "pattern" else activation
 
 
@@ -85,9 +88,9 @@ def aligned(
     examples: Batch,
     pad_token: int | None,
 ) -> Float[Tensor, "example position *unit"]:
-    """The source examples' activation, moved so that each one's read-out lies at its example's.
+    """Shift each source example's activation so that its read-out lies at its example's read-out.
 
-    Past either end of a source example, its nearest token stands in.
+    A position beyond either end of the source example gets the activation of the nearest token.
     """
     if activation.shape[1] == 1:
         return activation
@@ -103,7 +106,7 @@ def aligned(
 
 
 class AlignedMean:
-    """An activation's mean at each distance from the read-out, over the examples that reach it."""
+    """Accumulates an activation's mean at each distance from the read-out, ignoring padding."""
 
     def __init__(self, pad_token: int | None) -> None:
         self._pad_token = pad_token
@@ -120,6 +123,7 @@ class AlignedMean:
         self._counts += distances.bincount(minlength=2 * length)
 
     def for_batch(self, batch: Batch) -> Float[Tensor, "example position ..."]:
+        """Return the mean for each position of each example, aligned on that example's read-out."""
         totals = torch.as_tensor(self._totals)
         counts = torch.as_tensor(self._counts).clamp(min=1)
         means = (totals.movedim(0, -1) / counts).movedim(-1, 0).float()
@@ -127,5 +131,5 @@ class AlignedMean:
 
 
 def _distances(batch: Batch, length: int) -> Int[Tensor, "example position"]:
-    """From each example's read-out, with the length added so that none is negative."""
+    """Return each position's offset from its read-out, plus `length` so that none is negative."""
     return torch.arange(length) - last_scored(batch)[:, None].clamp(max=length - 1) + length

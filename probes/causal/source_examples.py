@@ -1,9 +1,9 @@
-"""Source examples: the examples whose activations stand in for those of an ablated example.
+"""Chooses source examples, whose activations replace those of an ablated example.
 
 An example's layout is its length, its padding and its last scored position. Its source examples
-have the same layout wherever enough examples do, and they come from its own split. If most of
-them had one answer, they would hand that answer back, and ablation would cost nothing. So where
-one answer dominates a split or a layout, they are drawn with every answer equally likely.
+have the same layout wherever enough examples do, and they come from its own split. If most of them
+had one answer, they would hand that answer back, and ablation would cost nothing. So where one
+answer dominates a split or a layout, they are drawn with every answer equally likely.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _ENOUGH = 8
 _FEWEST_AVERAGED = 512
 """How many source examples are drawn for a mean, where their answers must be balanced."""
 Indices = Int[Tensor, " example"]
-Rows = Int[Tensor, " row"]
+RowIndices = Int[Tensor, " row"]
 """The indices of some of a batch's examples."""
 
 
@@ -39,10 +39,11 @@ class SourceGroup:
 
     examples: Batch
     sources: Batch
-    """For resampling, one for each example, in the same order. For a mean, all that it averages."""
+    """For resampling, one source for each example, in the same order. For mean ablation, all the
+    examples that are averaged."""
 
     def chunks(self, shape: ModelShape, is_swept: bool = True) -> Iterator[slice]:
-        """The rows that go through the model at once."""
+        """Split the examples into slices that each go through the model at once."""
         count = len(self.examples)
         most = shape.chunk(self.examples.length, self.examples.positions.shape[1], is_swept)
         # Chunks of one size spare a last pass over a few examples.
@@ -58,7 +59,7 @@ def source_groups(
     pool: Batch | None = None,
     needs_layout: bool = False,
 ) -> list[SourceGroup]:
-    """The examples of `batch`, in some order, with their source examples.
+    """Assign source examples to the examples of `batch`, which come back in another order.
 
     Source examples come from `pool` if that is given; see `balancing_pool`. With `needs_layout`
     each has its example's layout, and an example that has no such source is left out.
@@ -84,7 +85,11 @@ def _shuffled(rows: Tensor, seed: int) -> Tensor:
 def _within(
     batch: Batch, mode: str, pad_token: int | None, needs_layout: bool, seed: int
 ) -> list[tuple[Tensor, Tensor]]:
-    """Each example's source is the next of its layout, shuffled, or else the next of the batch."""
+    """Choose source examples from the batch itself, as pairs of (example indices, source indices).
+
+    The examples of one layout are shuffled, and each takes the next as its source. Examples with a
+    rare layout take the next of the whole shuffled batch.
+    """
     layouts = by_layout(batch, pad_token)
     is_repeated = _is_repeated_across(layouts, batch)
     is_left = torch.ones(len(batch), dtype=torch.bool)
@@ -110,16 +115,16 @@ def _within(
 
 
 def _with_layouts_answer(
-    batch: Batch, rows: Rows, is_repeated: Bool[Tensor, " example"]
+    batch: Batch, rows: RowIndices, is_repeated: Bool[Tensor, " example"]
 ) -> Bool[Tensor, " row"] | None:
-    """Which of one layout's `rows` have the answer that dominates it, or None if no answer does."""
+    """Mark the `rows` of one layout that have its dominant answer. Return None if it has none."""
     if len(rows) < _ENOUGH or is_repeated[rows].all():
         return None
     return with_dominant_answer(batch[rows])
 
 
 def exceptions_to_layout(batch: Batch, pad_token: int | None) -> Batch | None:
-    """The examples that lack their layout's dominant answer.
+    """Return the examples that lack their layout's dominant answer.
 
     The result is None unless most of `batch` lies in layouts that one answer dominates.
     """
@@ -135,14 +140,14 @@ def exceptions_to_layout(batch: Batch, pad_token: int | None) -> Batch | None:
 
 
 def _numbered_answers(batch: Batch) -> Indices:
-    """A number for each example, which is the same for examples that have the same answers."""
+    """Give each example a number, which is equal for examples that have the same answers."""
     return batch.targets.where(batch.counted, PADDING).unique(dim=0, return_inverse=True)[1]
 
 
 def _balanced(
-    candidates: Rows, answers: Indices, examples: int, mode: str, rng: np.random.Generator
+    candidates: RowIndices, answers: Indices, examples: int, mode: str, rng: np.random.Generator
 ) -> Int[Tensor, " source"]:
-    """Source examples for so many `examples`, drawn so that every answer is equally likely."""
+    """Draw source examples from `candidates`, with every answer equally likely."""
     own = answers[candidates]
     weights = (1 / own.bincount()[own].double()).numpy()
     count = examples if mode == "resample" else max(examples, _FEWEST_AVERAGED)
@@ -170,7 +175,7 @@ def _from_pool(
     needs_layout: bool,
     seed: int,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Source examples are drawn so that every answer is equally likely."""
+    """Choose source examples from a balancing pool, in the form that `_within` returns."""
     rng = np.random.default_rng(seed)
     ours = _layouts(batch, pad_token)
     theirs = _layouts(pool, pad_token)
@@ -187,10 +192,10 @@ def _from_pool(
 
 
 def balancing_pool(batch: Batch, others: Sequence[Batch]) -> Batch | None:
-    """Source examples with varied answers, from `others`, if most of `batch` has one answer.
+    """Gather source examples with varied answers from `others`, if most of `batch` has one answer.
 
     The pool's inputs are as wide as the batch's, and its targets only number the distinct answers.
-    It is None if the batch needs no pool, or if `others` have one answer too.
+    The result is None if the batch needs no pool, or if `others` have one answer too.
     """
     if not others or len(batch) < 2 or with_dominant_answer(batch) is None:
         return None
@@ -216,7 +221,7 @@ def balancing_pool(batch: Batch, others: Sequence[Batch]) -> Batch | None:
 
 
 def by_layout(batch: Batch, pad_token: int | None) -> list[Indices]:
-    """The examples that have their padding and their read-out in the same places, in groups."""
+    """Group the examples that have their padding and their read-out at the same positions."""
     layouts = _layouts(batch, pad_token)
     if (layouts == layouts[:1]).all():
         return [torch.arange(len(batch))]
@@ -225,15 +230,16 @@ def by_layout(batch: Batch, pad_token: int | None) -> list[Indices]:
 
 
 def _layouts(batch: Batch, pad_token: int | None) -> Int[Tensor, "example number"]:
+    """Describe each example's layout as a row: its mask of real tokens, and then its read-out."""
     return torch.cat([is_real(batch, pad_token).long(), last_scored(batch)[:, None]], dim=1)
 
 
 def last_scored(batch: Batch) -> Indices:
-    """Each example's read-out. Answers may be listed in any order, so it is the largest one."""
+    """Return each example's read-out, which is the largest of its scored positions."""
     return batch.positions.where(batch.counted, 0).amax(1)
 
 
 def is_real(batch: Batch, pad_token: int | None) -> Bool[Tensor, "example position"]:
-    """False on padding, unless the model answers there."""
+    """Mark the positions that are not padding. A scored position always counts as real."""
     real = present(batch.inputs, pad_token)
     return real.scatter(1, batch.positions.where(batch.counted, batch.readout[:, None]), True)

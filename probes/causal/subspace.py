@@ -1,11 +1,11 @@
-"""Which subspace carries a variable, and whether the model uses it."""
+"""`interp subspace`: finds the subspace that carries a variable, and tests if the model uses it."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from interp.analysis.options import (
 )
 from interp.analysis.own_data import OwnData
 from interp.analysis.probe import Probe
+from interp.analysis.rows import optional
 from interp.analysis.selection import entries_of, read_dimensions
 from interp.analysis.subject import Subject
 from interp.analysis.untrained import untrained_models
@@ -38,6 +39,7 @@ from interp.probes.representations.linear import cross_validated
 from interp.results import Record
 from interp.runs.series import Series
 from interp.statistics import intervals
+from interp.text.column import Column
 
 ENOUGH = 0.8
 """The accuracy from which a variable counts as used, or as read."""
@@ -51,67 +53,84 @@ _CONFOUNDED = (
 
 @dataclass(frozen=True)
 class FittedSubspace:
+    """One subspace that was fitted for a variable at a place, with its controls."""
+
     at: str
+    """The place in which the subspace was fitted."""
     feature: str
+    """The variable that is swapped."""
     dims: int
-    accuracy: float
-    """The share of held-out pairs on which patching the subspace gives the swapped answer."""
+    """The number of dimensions of the subspace."""
+    accuracy: Annotated[float, Column(main=True)]
+    """How often patching the subspace gives the swapped answer, on held-out pairs."""
     low: float
+    """The lower end of the 95% interval of `accuracy`."""
     high: float
-    """`low` and `high` are the ends of the 95% interval of `accuracy`."""
+    """The upper end of that interval."""
     unpatched: float
-    """The same share with no patch."""
+    """The accuracy with no patch."""
     whole: float
-    """With the whole site patched."""
+    """The accuracy with the whole place patched."""
     shifted: float
-    """With the site moved by the difference of its means at the two values of the variable."""
+    """The accuracy with the place moved by the difference of its means at the two values."""
     random: float
-    """With random subspaces of this size."""
+    """The accuracy with random subspaces of this size."""
     shuffled: float
-    """With a subspace that is fitted, and scored, on shuffled answers."""
+    """The accuracy of a subspace that is fitted and scored on shuffled answers."""
     untrained: float
-    """With one that is fitted in the same architecture, freshly initialised: the mean of eight."""
+    """The mean accuracy of subspaces fitted in eight untrained models."""
     untrained_best: float
-    """The highest of those eight, which `used` must beat."""
-    baseline: float
-    """How often the model, with no patch, gives the answer that the hypothesis gives."""
-    readable: float
-    """The score of `decode`'s linear probe for the variable, at this place's best position."""
+    """The highest accuracy among the eight untrained models."""
+    baseline: Annotated[float, Column(spare=True)]
+    """How often the unpatched model gives the answer that the task expects."""
+    readable: Annotated[float, Column(spare=True)]
+    """The score of a linear probe for the variable, at this place's best position."""
     read: bool | None
-    """Whether that is at least 0.8, and halfway or more from chance to 1."""
-    used: bool | None
-    """Whether the accuracy is at least 0.8 and stands against every control. It is undefined
-    without an interval or an untrained control, or if the examples can't tell the shortcut from the
-    label."""
+    """Whether a linear probe finds the variable at this place.
+
+    That needs `readable` to be at least 0.8, and at least halfway from chance to 1.
+    """
+    used: Annotated[bool | None, Column(claim=True)]
+    """Whether the accuracy is at least 0.8 and passes every control.
+
+    It is undefined without an interval or an untrained control, or if the examples can't tell the
+    shortcut from the label.
+    """
     dimension: int | None
-    """The fewest `dims` that are `used`, and that reach 95% of this place's best accuracy."""
+    """The fewest `dims` that are `used` and reach 95% of this place's best accuracy."""
     basis: list[list[float]]
-    """The subspace, as orthonormal rows, for `interp.Place`. The terminal leaves it out."""
+    """The subspace as orthonormal rows, for `interp.Place`. A printed table leaves it out."""
+    first_used_step: Annotated[int | None, Column(spare=True)] = optional()
+    """The first of the steps asked for at which the variable is `used` here."""
+    first_read_step: Annotated[int | None, Column(spare=True)] = optional()
+    """The first of the steps asked for at which the variable is `read` here."""
 
 
 class Subspace(OwnData, Probe):
     """Fit the subspace that carries a task's variable, by interchange interventions.
 
-    It is fitted on half of the examples, and scored on the others. docs/causal.md defines the
-    controls, and how a task of your own declares its variables.
+    The subspace is fitted on half of the examples, and scored on the others. docs/causal.md defines
+    the controls, and says how a task of your own declares its variables.
     """
 
     name = "subspace"
     pairs: PairsAsData = None
-    """In place of a variable: pairs, in which the clean input should come to give `wrong` once it
-    takes the subspace from the corrupt one."""
+    """Pairs to use instead of a variable. Once a clean input takes the subspace from its corrupt
+    one, it should give the answer `wrong`."""
     feature: str | None = None
-    """The variables, with commas between; by default `shortcut` if there is one, else `label`."""
+    """The variables to swap, separated by commas. The default is `shortcut` if the data has one,
+    and otherwise `label`."""
     at: AnyPlaces = None
-    """A stream or a head, such as resid1@-1 or 1.0; by default each later stream, where scored."""
+    """A residual stream or a head, such as resid1@-1 or 1.0. The default is the stream after each
+    layer, at the scored positions."""
     dims: Dimensions = "1,2,4"
     """The sizes of subspace to fit."""
     task: OwnTask = None
-    """The code of a task of your own, which declares its variables."""
+    """The code of your own task, which declares its variables."""
     split: Split = None
     examples: MostExamples = 2048
     iterations: int = Field(default=100, ge=1, le=100_000)
-    """Of gradient descent, for each subspace."""
+    """The number of gradient steps with which each subspace is fitted."""
     seed: Seed = 0
 
     def depends_on(self, series: Series, asked: Any) -> Any:
@@ -142,7 +161,7 @@ class Subspace(OwnData, Probe):
             Site("resid", layer + 1, positions=SCORED) if shape.heads else Site("neurons", layer)
             for layer in range(shape.layers)
         ]
-        sites = [*map(_one_space, entries_of(self.at))] or usual
+        sites = [*map(_one_space, entries_of(self.at, shape))] or usual
         for site in sites:
             site.check(shape)
             if max(self._sizes) > (width := len(site.units or ()) or site.width(shape)):
@@ -154,18 +173,18 @@ class Subspace(OwnData, Probe):
         return read_dimensions(self.dims)
 
     def _rng(self, purpose: int, dims: int = 0) -> np.random.Generator:
-        """A row is then the same whichever others are asked for."""
+        """Return a generator for each purpose and size, so that no row depends on another."""
         return np.random.default_rng([self.seed, purpose, dims])
 
     def _untrained(
         self, subject: Subject, hypothesis: Hypothesis, site: Site
     ) -> dict[int, list[float]]:
-        """For each size of subspace, the accuracy of a fit in each untrained model."""
+        """Fit a subspace of each size in each untrained model, and return its accuracies."""
         found: dict[int, list[float]] = {dims: [] for dims in self._sizes}
         for fresh in untrained_models(subject.checkpoint.model, _UNTRAINED_MODELS, self.seed):
-            trial = _interchange(fresh, hypothesis, site)
+            interchange = _interchange(fresh, hypothesis, site)
             for dims, accuracies in found.items():
-                accuracies.append(float(self._fit(trial, hypothesis, dims)[1].mean()))
+                accuracies.append(float(self._fit(interchange, hypothesis, dims)[1].mean()))
         if not all(found.values()):
             subject.note(
                 "Our own forward pass can't run this architecture, so `untrained` is undefined, "
@@ -173,38 +192,43 @@ class Subspace(OwnData, Probe):
             )
         return {dims: accuracies or [math.nan] for dims, accuracies in found.items()}
 
-    def _fit(self, trial: Interchange, of: Hypothesis, dims: int) -> tuple[Tensor, np.ndarray]:
-        basis = trial.fitted(of.fit, dims, self.iterations, self._rng(1, dims))
-        return basis, trial.right(of.test, trial.patch(basis))
+    def _fit(
+        self, interchange: Interchange, of: Hypothesis, dims: int
+    ) -> tuple[Tensor, np.ndarray]:
+        """Fit one subspace. Return its basis, and whether it gets each held-out pair right."""
+        basis = interchange.fitted(of.fit, dims, self.iterations, self._rng(1, dims))
+        return basis, interchange.right(of.test, interchange.patch(basis))
 
     def _rows(
         self, model: Model, hypothesis: Hypothesis, site: Site, untrained: dict[int, list[float]]
     ) -> list[FittedSubspace]:
-        trial = _interchange(model, hypothesis, site)
+        """Fit and score a subspace of each size at one site, with every control."""
+        interchange = _interchange(model, hypothesis, site)
         test = hypothesis.test
         shift = None
         if (values := hypothesis.values) is not None and not values.is_floating_point():
-            shift = trial.shift(values, hypothesis.fit.examples.unique())
-        readable, read = _reading(trial.activations, values, self.seed)
+            shift = interchange.shift(values, hypothesis.fit.examples.unique())
+        readable, read = _linear_probe(interchange.activations, values, self.seed)
         shared: dict[str, Any] = {
             "at": str(site), "feature": hypothesis.name, "readable": readable, "read": read,
-            "unpatched": trial.right(test).mean(),
-            "whole": trial.right(test, trial.patch(None)).mean(),
-            "shifted": trial.right(test, shift).mean() if shift else math.nan,
-            "baseline": trial.right(replace(test, base=test.before, before=test.base)).mean(),
+            "unpatched": interchange.right(test).mean(),
+            "whole": interchange.right(test, interchange.patch(None)).mean(),
+            "shifted": interchange.right(test, shift).mean() if shift else math.nan,
+            "baseline": interchange.right(replace(test, base=test.before, before=test.base)).mean(),
         }  # fmt: skip
         rng = self._rng(2)
         rows = []
         control = replace(hypothesis, fit=hypothesis.fit.shuffled(rng), test=test.shuffled(rng))
         for dims in self._sizes:
-            (basis, right) = self._fit(trial, hypothesis, dims)
+            (basis, right) = self._fit(interchange, hypothesis, dims)
             rng = self._rng(3, dims)
             bases = [random_basis(dims, basis.shape[1], rng) for _ in range(_RANDOM_SUBSPACES)]
+            of_random = [interchange.right(test, interchange.patch(one)) for one in bases]
             accuracy, low, high = intervals.share(right.astype(float))
             row = FittedSubspace(
                 **shared, dims=dims, accuracy=accuracy, low=low, high=high,
-                random=float(np.mean([trial.right(test, trial.patch(one)) for one in bases])),
-                shuffled=self._fit(trial, control, dims)[1].mean(),
+                random=float(np.mean(of_random)),
+                shuffled=self._fit(interchange, control, dims)[1].mean(),
                 untrained=float(np.mean(untrained[dims])), untrained_best=max(untrained[dims]),
                 used=False, dimension=None, basis=basis.tolist(),
             )  # fmt: skip
@@ -242,8 +266,10 @@ class Subspace(OwnData, Probe):
 
 
 def is_used(row: FittedSubspace) -> bool:
-    """A fit can join a direction that is read by nothing to one that nothing writes (Makelov et
-    al., arXiv:2311.17030). Patches that involve no fitting must therefore work too, in part.
+    """Whether a fitted subspace is accurate, and beats every control.
+
+    A fit can join a direction that nothing reads to one that nothing writes (Makelov et al.,
+    arXiv:2311.17030). A patch that involves no fitting must therefore also work, at least in part.
     """
     controls = np.nanmax([row.unpatched, row.random, row.shuffled, row.untrained_best])
     halfway = (max(row.unpatched, row.shuffled) + row.accuracy) / 2
@@ -252,6 +278,7 @@ def is_used(row: FittedSubspace) -> bool:
 
 
 def _one_space(places: tuple[Place, ...]) -> Site:
+    """Return the site of one `--at`, which must be one stream or head with no basis or value."""
     site = places[0].site
     is_plain = places[0].basis is None and not places[0].has_own_value
     if len(places) > 1 or not (is_plain and site.is_one_space):
@@ -267,10 +294,13 @@ def _interchange(model: Model, hypothesis: Hypothesis, site: Site) -> Interchang
     return Interchange(model, site, passes.read(model, hypothesis.pool, [Place(site)])[0])
 
 
-def _reading(activations: Tensor, values: Tensor | None, seed: int) -> tuple[float, bool | None]:
+def _linear_probe(
+    activations: Tensor, values: Tensor | None, seed: int
+) -> tuple[float, bool | None]:
+    """Return a linear probe's best score over the positions, and whether that counts as `read`."""
     if values is None or not activations.isfinite().all():
         return math.nan, None
     positions = torch.unbind(activations.flatten(2), 1)
-    readings = [cross_validated(one.numpy(), values.numpy(), seed) for one in positions]
-    best = max(readings, key=lambda reading: reading.score)
+    fits = [cross_validated(one.numpy(), values.numpy(), seed) for one in positions]
+    best = max(fits, key=lambda fit: fit.score)
     return best.score, bool(best.score >= max(ENOUGH, (1 + best.shuffled) / 2))

@@ -1,14 +1,15 @@
-"""What `ablate` and `patch` edit for each of their rows: places by name, or a sweep."""
+"""Works out what `ablate` and `patch` edit in each row: named places, or each site of a sweep."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jaxtyping import Float
+from pydantic import model_validator
 from torch import Tensor
 
 from interp.analysis.options import Held, Only, Places, Top
@@ -22,6 +23,7 @@ from interp.models.shape import ModelShape
 from interp.models.sites import Site
 from interp.results import Record
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 _SWEPT = (
     "z",
@@ -35,6 +37,7 @@ _SWEPT = (
     "mlp_out",
     "neurons",
 )
+"""The values of the option `site`. A sweep edits that activation in each head or layer in turn."""
 _SHORT_NAMES = {
     "resid": "resid_pre", "residual": "resid_pre", "attn": "attn_out", "mlp": "mlp_out",
     "neuron": "neurons", "patterns": "pattern",
@@ -48,36 +51,52 @@ _MOST_SCORES = 5 * 10**7
 
 
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class PlaceColumns:
+    """The columns that say what a row of `ablate` or `patch` edited."""
+
     at: str | None = optional()
-    """With `at`, and in a sweep over neurons: the places by name."""
-    layer: int | None
-    head: int | None
-    """With `layer` and `site`, empty where the row's places share none."""
-    site: str | None = optional()
-    neuron: int | None = optional()
+    """The places that were edited.
+
+    The column is there with `--at`, and in a sweep over neurons.
+    """
+    layer: Annotated[int | None, Column(implied_by="at")]
+    """The layer that was edited, from 0.
+
+    It is empty if the row's places lie in several.
+    """
+    head: Annotated[int | None, Column(implied_by="at")]
+    """The head that was edited.
+
+    It is empty unless the row's places lie in one head. A printed table writes it with its layer.
+    """
+    site: Annotated[str | None, Column(implied_by="at")] = optional()
+    """The activation that was edited, by its TransformerLens name."""
+    neuron: Annotated[int | None, Column(implied_by="at")] = optional()
+    """The number of the edited neuron within its layer."""
     position: int | None = optional()
-    """With `by_position`."""
+    """The position that was edited, with `--by-position`."""
     only: bool | None = optional()
+    """Whether every head but the named ones was edited."""
     hold: str | None = optional()
-    """As the options of those names were given."""
+    """The places that were frozen at their unedited values."""
 
 
 @dataclass(frozen=True)
 class Target:
     """One row's places, which are edited together."""
 
-    where: Where
+    where: PlaceColumns
     places: tuple[Place, ...]
     estimate: float | None = None
-    """What gradients predict, of a neuron that they chose."""
+    """For a neuron that was chosen by its gradient, the effect that the gradient predicts."""
 
     @property
     def has_parts(self) -> bool:
-        """Whether the user named several places, which then have an interaction."""
+        """Whether the user named several places, so that the row also reports their interaction."""
         return len(self.places) > 1 and not self.where.only
 
     def at_position(self, position: int) -> Target:
+        """Return a copy that edits only one position."""
         if fixed := [place for place in self.places if place.site.positions is not None]:
             raise UsageError(f"{fixed[0].site} names a position, so it can't go --by-position.")
         moved = (one.moved_to(replace(one.site, positions=(position,))) for one in self.places)
@@ -85,31 +104,46 @@ class Target:
 
 
 class TargetOptions(Config):
-    """The options by which an intervention is aimed, beside its own `site`, `layer` and `head`."""
+    """The options that choose what to edit. A subclass also declares `site`, `layer` and `head`."""
 
     at: Places = None
     only: Only = False
     hold: Held = None
     top: Top = None
 
-    @property
-    def held(self) -> tuple[Place, ...]:
-        places = places_in(self.hold)
+    @model_validator(mode="before")
+    @classmethod
+    def _read_swept_site(cls, given: Any) -> Any:
+        """Take `--at resid_post`, a name from a table's `site` column, as `--site resid_post`."""
+        at = given.get("at") if isinstance(given, dict) else None
+        name = at[0] if isinstance(at, list | tuple) and len(at) == 1 else at
+        if isinstance(name, str) and _site_name(name) in _SWEPT and given.get("site", "z") == "z":
+            return given | {"at": None, "site": name}
+        return given
+
+    def held(self, shape: ModelShape) -> tuple[Place, ...]:
+        """Return the places that the option `hold` freezes."""
+        places = places_in(self.hold, shape)
         if any(place.has_own_value for place in places):
             raise UsageError("A place that is held keeps its own value, so it takes no other.")
         return places
 
     def targets(self, subject: Subject, site: str, layer: Any, head: Any) -> list[Target]:
-        """A sweep over neurons gives whole layers here, for `top_neurons` to choose from."""
+        """Return one target for each row: those of `at`, or else one for each site of the sweep.
+
+        A sweep over neurons gives one target for each layer. `each_neuron` or `top_neurons` splits
+        those.
+        """
         name = swept_site(site)
         if self.top is not None and name != "neurons":
             raise UsageError("--top chooses among neurons, so it needs --site neurons.")
         if self.at and (name != "z" or layer is not None or head is not None):
             raise UsageError("--at says all that is edited; drop --site, --layer and --head.")
-        entries = entries_of(self.at) or [(Place(x),) for x in _sweep(subject, name, layer, head)]
+        entries = entries_of(self.at, subject.shape)
+        entries = entries or [(Place(one),) for one in _sweep(subject, name, layer, head)]
         for place in itertools.chain(*entries):
             place.site.check(subject.shape)
-        shared = {"only": self.only or None, "hold": _label(self.held) or None}
+        shared = {"only": self.only or None, "hold": _label(self.held(subject.shape)) or None}
         targets = []
         labels = told_apart([_label(places) for places in entries])
         for places, label in zip(entries, labels, strict=True):
@@ -122,15 +156,18 @@ class TargetOptions(Config):
         return targets
 
     def check(self, targets: Sequence[Target], subject: Subject, inputs: Tensor) -> None:
-        for place in itertools.chain(self.held, *(target.places for target in targets)):
+        """Refuse an edited or held place that the model or these inputs lack."""
+        for place in itertools.chain(
+            self.held(subject.shape), *(target.places for target in targets)
+        ):
             place.check(subject.shape, inputs)
 
     def check_cost_of_neurons(
         self, layers: Sequence[Target], shape: ModelShape, batches: Sequence[Batch], passes: int = 1
     ) -> None:
-        """Refuse to measure every neuron where that is too much work, unless `top` is given.
+        """Refuse to measure every neuron if that would take too long, unless `top` is given.
 
-        Each neuron takes so many `passes` over each batch.
+        `passes` is the number of forward passes over each batch that one neuron needs.
         """
         neurons = len(layers) * shape.d_mlp
         if self.top is not None or neurons <= _ALWAYS_EXACT:
@@ -146,7 +183,7 @@ class TargetOptions(Config):
             )
 
     def count_of_neurons(self, layers: Sequence[Target], subject: Subject) -> int | None:
-        """How many to choose by gradients; None if all are measured."""
+        """Return how many neurons to choose by their gradients, or None to measure all of them."""
         total = len(layers) * subject.shape.d_mlp
         if self.top is None or self.top >= total:
             return None
@@ -157,12 +194,12 @@ class TargetOptions(Config):
         return self.top
 
     def series_of(self, rows: list[Record]) -> tuple[str, ...]:
-        """The columns that name a row in a figure."""
+        """Return the columns that label a line or a bar in a plot of these rows."""
         return ("at",) if rows and "at" in rows[0] else ("layer", "head")
 
 
 def _multiplications(shape: ModelShape, layer: int, batch: Batch) -> int:
-    """Roughly, in one pass over the batch from this layer on."""
+    """Estimate the multiplications in one forward pass over the batch, from `layer` on."""
     per_block = shape.d_model * (4 * shape.heads * shape.d_head + 2 * shape.d_mlp)
     per_block += 2 * shape.heads * shape.d_head * batch.length
     blocks = (shape.layers - layer) * batch.length * per_block
@@ -173,11 +210,17 @@ def _multiplications(shape: ModelShape, layer: int, batch: Batch) -> int:
 
 
 def swept_site(given: str) -> str:
+    """Return the canonical spelling of the option `site`, or refuse an unknown one."""
+    return one_of("site", _site_name(given), _SWEPT)
+
+
+def _site_name(given: str) -> str:
     name = given.strip().lower().removeprefix("hook_").replace("-", "_")
-    return one_of("site", _SHORT_NAMES.get(name, name), _SWEPT)
+    return _SHORT_NAMES.get(name, name)
 
 
 def each_neuron(layers: Sequence[Target], shape: ModelShape) -> list[Target]:
+    """Split targets that are whole layers into one target for each neuron."""
     return [_neuron(layer, unit) for layer in layers for unit in range(shape.d_mlp)]
 
 
@@ -187,7 +230,10 @@ def top_neurons(
     count: int,
     is_of_the_metric: bool,
 ) -> list[Target]:
-    """The largest first, whatever their sign."""
+    """Return targets for the `count` neurons whose estimates are largest in absolute value.
+
+    A target keeps its estimate only if that `is_of_the_metric` that the row will report.
+    """
     order = np.argsort(-np.abs(estimates), axis=None, kind="stable")[:count]
     return [
         replace(_neuron(layers[i], unit), estimate=estimates[i, unit] if is_of_the_metric else None)
@@ -201,6 +247,7 @@ def _neuron(layer: Target, unit: int) -> Target:
 
 
 def _sweep(subject: Subject, name: str, layer: Any, head: Any) -> list[Site]:
+    """List the site `name` in each chosen head or layer."""
     kind = Site("neurons", 0) if name == "neurons" else Site.of_activation(name, 0)
     if kind.has_heads:
         if not subject.shape.heads:
@@ -217,7 +264,9 @@ def _label(places: Sequence[Place]) -> str:
     return ",".join(place.label for place in places)
 
 
-def _where(places: Sequence[Place], shape: ModelShape, **rest: Any) -> Where:
+def _where(places: Sequence[Place], shape: ModelShape, **rest: Any) -> PlaceColumns:
+    """Fill in the layer, head, site and neuron that all of a row's places share."""
+
     def shared(values: list[Any]) -> Any:
         return values[0] if len(set(values)) == 1 else None
 
@@ -227,11 +276,11 @@ def _where(places: Sequence[Place], shape: ModelShape, **rest: Any) -> Where:
     units = [(site.layer, unit) for site in sites for unit in site.units or (None, None)]
     head, neuron = ((shared(both) or (None, None))[1] for both in (heads, units))
     site = shared([site.activation(shape.layers) for site in sites])
-    return Where(layer=layer, head=head, site=site, neuron=neuron, **rest)
+    return PlaceColumns(layer=layer, head=head, site=site, neuron=neuron, **rest)
 
 
 def _others(places: Sequence[Place], shape: ModelShape) -> tuple[Place, ...]:
-    """The same site of every head that is not among them."""
+    """For `--only`, return the same site in every head that is not among `places`."""
     sites = [place.site for place in places]
     is_whole = all(p.basis is None and not p.has_own_value and not p.site.positions for p in places)
     if not (is_whole and sites[0].has_heads and len({site.kind for site in sites}) == 1):

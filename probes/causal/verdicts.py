@@ -1,4 +1,6 @@
-"""Which heads carry the rule, and which the shortcut. The definitions are ours."""
+"""`interp heads`: says which heads carry the rule, and which the shortcut. The definitions are
+ours.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -30,37 +32,57 @@ from interp.runs.in_memory import InMemory
 from interp.runs.series import Series
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.scoring import with_dominant_answer
+from interp.text.column import Column
 
 CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
+"""The verdicts under which a head carries the rule, and those under which it carries the shortcut.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeadVerdict:
+    """One head's verdict, with the evidence from ablation and patching."""
+
     layer: int
+    """The head's layer, from 0."""
     head: int
-    verdict: str
-    """`robust`, `shortcut`, `mixed` (both) or `none`."""
+    """The attention head."""
+    verdict: Annotated[str, Column(main=True, claim=True)]
+    """What the head carries: the rule (`robust`), the `shortcut`, both (`mixed`) or `none`."""
     redundant: bool
-    """It passes denoising alone, so it has a backup."""
+    """Whether the head is enough (denoise) but not needed (noise), as when it has a backup."""
     unreached: bool = False
-    """Ablating it costs accuracy, and yet no pairs show it to matter: they differ elsewhere."""
+    """Whether ablating the head costs accuracy although patching on these pairs does nothing."""
     accuracy_drop: float
-    """The held-out accuracy that ablating it costs. If most examples have one answer, or one for
-    each length, it is the mean of the cost on those and on examples with other answers."""
+    """The held-out accuracy that is lost when the head is ablated.
+
+    If most examples have one answer, or one for each length, it is the mean of the loss on those
+    and the loss on examples with other answers.
+    """
     token_accuracy_drop: float | None = optional()
-    """The same for each answer alone, where examples have several."""
+    """The accuracy lost over single answers, where examples have several."""
     rule_pairs: str | None = optional()
-    """Of several kinds of rule pairs, that on which its lesser effect is largest."""
+    """The kind of rule pairs on which the head's weaker direction has the most effect."""
     rule_denoise: float = math.nan
+    """The share of the rule's gap that the head's clean output restores."""
     rule_noise: float = math.nan
-    rule_gap: float = math.nan
+    """The share of the rule's gap that the head's corrupt output removes."""
+    rule_gap: Annotated[float, Column(spare=True)] = math.nan
+    """The logit difference on the clean inputs of rule pairs, minus that on the corrupt ones."""
     shortcut_denoise: float = math.nan
+    """The share of the shortcut's gap that the head's clean output restores."""
     shortcut_noise: float = math.nan
-    shortcut_gap: float = math.nan
-    """These six are the effects and the gap of `patch`, on each kind of pairs."""
+    """The share of the shortcut's gap that the head's corrupt output removes."""
+    shortcut_gap: Annotated[float, Column(spare=True)] = math.nan
+    """The logit difference on the clean inputs of shortcut pairs, minus that on the corrupt ones.
+    """
     robust_share: float = math.nan
-    """The share of heads that carry the rule. `first_robust_step` is the first of the steps asked
-    for that has such a head. It is undefined if only one step is asked for."""
+    """The share of heads that carry the rule."""
+    first_robust_step: int | None = optional()
+    """The first of the steps asked for at which some head carries the rule.
+
+    It is undefined if only one step is asked for.
+    """
 
 
 class Verdicts(OwnPairs, Probe):
@@ -74,9 +96,9 @@ class Verdicts(OwnPairs, Probe):
 
     name = "heads"
     min_drop: float = Field(default=0.1, ge=0, le=1)
-    """The accuracy that ablating a robust head costs."""
+    """The least accuracy that ablating a head must cost for it to count as robust."""
     min_effect: float = Field(default=0.2, ge=0)
-    """The patching effect that is needed both ways."""
+    """The least patching effect that a head needs, in both directions."""
     min_accuracy: float = Field(default=0.5, ge=0, le=1)
     """The share of rule pairs on which a model must get both inputs right, with two standard
     errors to spare, before any of its heads counts as robust."""
@@ -84,10 +106,10 @@ class Verdicts(OwnPairs, Probe):
     layer: Layers = None
     head: Heads = None
     data: Data = None
-    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. A
-    model that has no pairs, or no examples, gets them from the other."""
+    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. If the
+    model has only pairs or only examples, the missing ones are derived from the others."""
     shortcut_pairs: MorePairs = None
-    """Your own shortcut pairs, in the form of the rule's."""
+    """Your own shortcut pairs, in the same format as `pairs`."""
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
@@ -128,7 +150,9 @@ class Verdicts(OwnPairs, Probe):
         return [replace(row, robust_share=share) for row in rows]
 
     def _pair_options(self, subject: Subject) -> dict[str, Any]:
-        """The user's examples are paired only where there are no other rule pairs."""
+        """Return the data options for patching. The user's examples are paired up only if the model
+        has no other rule pairs.
+        """
         has_own_pairs = subject.dataset is not None and subject.dataset.kinds_of("rule")
         unused = {"data": None} if has_own_pairs or not self.needs_pairs else {}
         return self.data_options() | unused
@@ -136,7 +160,7 @@ class Verdicts(OwnPairs, Probe):
     def _ablated(
         self, subject: Subject, examples: Batch, where: dict[str, Any]
     ) -> list[AblatedHead]:
-        """Each head's row of `ablate`, in accuracy.
+        """Ablate each head, and return its row of `ablate` with accuracy as the metric.
 
         On examples that mostly have one answer, or one answer for each length, a model that falls
         back on that answer loses nothing. Examples with other answers are then ablated too, and
@@ -164,7 +188,9 @@ class Verdicts(OwnPairs, Probe):
         ]
 
     def _other_examples(self, subject: Subject, examples: Batch) -> list[Batch]:
-        """More examples, with other answers too: rule pairs always have a second one."""
+        """Return further examples that are sure to vary in their answers: both sides of rule pairs
+        do.
+        """
         others = other_examples(subject, self) or [examples]
         for pairs in subject.pairs(OwnData(**self._pair_options(subject))).values():
             clean, corrupt = pairs.sides
@@ -200,7 +226,7 @@ class Verdicts(OwnPairs, Probe):
         return bool(solved.mean() - 2 * error > self.min_accuracy)
 
     def _patched(self, subject: Subject, where: dict[str, Any]) -> dict[Head, list[Record]]:
-        """Each head's rows of `patch`, with the `kind` of evidence that they are."""
+        """Return each head's rows of `patch`, with a column `kind` that is `rule` or `shortcut`."""
         sources = {"rule": self.pairs, "shortcut": self.shortcut_pairs}
         if self.shortcut_pairs is None and subject.dataset and "shortcut" in subject.dataset.pairs:
             sources["shortcut"] = "shortcut"
@@ -223,6 +249,7 @@ class Verdicts(OwnPairs, Probe):
     def _judge(
         self, head: Head, ablated: AblatedHead, patched: list[Record], follows_rule: bool
     ) -> HeadVerdict:
+        """Apply the thresholds to one head's ablation and patching."""
         evidence = _strongest(patched, "rule") | _strongest(patched, "shortcut")
         sizes = [abs(row["effect"]) for row in patched if math.isfinite(row["effect"])]
         passes = {
@@ -258,13 +285,18 @@ class Verdicts(OwnPairs, Probe):
 
 
 def _with_own_answers(corrupt: Batch) -> Batch:
-    """The corrupt side of pairs, to be scored by its own answers in place of the clean side's."""
+    """Return the corrupt side of pairs with its own answers as targets, instead of the clean
+    side's.
+    """
     own_answers: dict[str, Any] = {"targets": corrupt.usable_wrong, "answer_set": corrupt.wrong_set}
     return replace(corrupt, **own_answers, wrong=None, wrong_set=None)
 
 
 def _strongest(patched: list[Record], kind: str) -> Record:
-    """A head's effects and gap on its best set of pairs, under the names in `HeadVerdict`."""
+    """Return a head's effects and gap for the rule or the shortcut, as fields of `HeadVerdict`.
+
+    Of several kinds of pairs, the one with the largest effect in its weaker direction counts.
+    """
     sets: dict[str, list[Record]] = defaultdict(list)
     for row in (row for row in patched if row["kind"] == kind):
         sets[row["pairs"]].append(row)
@@ -285,15 +317,16 @@ def _strongest(patched: list[Record], kind: str) -> Record:
 
 
 def unreached(rows: list[Record]) -> list[str]:
+    """Return the names of the heads that are marked `unreached` in `rows`."""
     return [head_name(row["layer"], row["head"]) for row in rows if row["unreached"]]
 
 
 def carriers(rows: list[Record], kind: str) -> list[str]:
-    """The heads in `rows` that carry the `rule` or the `shortcut`."""
+    """Return the names of the heads in `rows` that carry `kind`, which is `rule` or `shortcut`."""
     return [head_name(row["layer"], row["head"]) for row in rows if row["verdict"] in CARRIES[kind]]
 
 
 def find_heads(name: str, network: Network, data: Dataset) -> list[str]:
-    """`shortcut-heads` or `robust-heads`, as an intervention asks for them during training."""
+    """Find the heads that an intervention means by `shortcut-heads` or `robust-heads`."""
     rows = Verdicts().rows(Subject(InMemory(network, data)))
     return carriers(rows, "shortcut" if name == "shortcut-heads" else "rule")

@@ -1,1 +1,1 @@
-"""Probes of how parts connect: paths, circuits and attributions."""
+"""Probes of how a model's parts connect: paths, circuits and attributions."""

@@ -1,4 +1,4 @@
-"""Which head of one model does the work of which in an unrelated one."""
+"""Matches the heads of two models by what they do, with a null from untrained models."""
 
 from __future__ import annotations
 
@@ -22,65 +22,77 @@ from interp.models.shape import ModelShape
 from interp.models.sites import Site, head_name
 from interp.positions import present
 from interp.probes.causal.ablation import Ablation
+from interp.probes.causal.pass_plan import PassPlan
 from interp.probes.causal.resampling import to_resample
 from interp.probes.causal.source_examples import source_groups
-from interp.probes.causal.trials import Trials
 from interp.tasks.data import Batch
 
 _ATTENTION_NUMBERS = 2**19
-"""Kept of a model. A larger one's attention is compared on fewer examples, but at least 8."""
+"""The most attention weights that are kept for one model. A larger model's attention is compared on
+fewer examples, but on at least 8."""
 _NULL_HEADS = 96
-"""About how many untrained heads the null draws for each of the two models that it is for."""
+"""About how many untrained heads the null draws for each of the two models."""
 _MOST_NULL_MODELS = 24
-"""The most untrained models that it draws for each."""
+"""The most untrained models that the null draws for each of the two models."""
 _NULL_RESAMPLES = 200
 _FEW_MODELS = 12
 _NOTHING = 1e-6
-"""Below this root mean square, a description is rounding error."""
-_ONE_IN_TWENTY = 1.645
-"""In standard deviations of a normal law."""
+"""A vector whose root mean square is below this is treated as rounding error."""
+_Z_95 = 1.645
+"""The 95th percentile of the standard normal distribution."""
 
 
 @dataclass(frozen=True)
 class HeadSignatures:
-    """What a model's heads do on some inputs. A description is a unit vector, or else blank."""
+    """Two vectors for each head of a model, which describe what it does on some inputs.
+
+    Each vector has length 1, or is all zero if there is nothing to describe.
+    """
 
     names: list[str]
     attention: Float[np.ndarray, "head number"]
-    """Where each attends, less what uniform attention gives."""
-    need: Float[np.ndarray, "head example"]
-    """What mean ablation does to each example's logit difference, less the mean of that."""
+    """Each head's attention patterns, minus uniform attention."""
+    ablation_effects: Float[np.ndarray, "head example"]
+    """How mean ablation of each head changes each example's logit difference, centred."""
     weights: Float[np.ndarray, " head"]
-    """Each head's share of all that those ablations move."""
+    """Each head's importance: its share of the total size of the ablations' effects."""
 
     @classmethod
     def of(cls, model: Model, batch: Batch, watched: int) -> HeadSignatures:
-        """Attention is that on the first `watched` examples."""
+        """Describe a model's heads on `batch`. Attention is from its first `watched` examples."""
         heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
         sites = [Site("z", layer, (head,)) for layer, head in heads]
-        trials = Trials.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
+        plan = PassPlan.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
         groups = source_groups(batch, "mean", 0, model.shape.pad_token)
-        scores = Ablation(mode="mean").scores(model, groups, trials, LOGIT_DIFF)[None]
+        scores = Ablation(mode="mean").scores(model, groups, plan, LOGIT_DIFF)[None]
         moved = np.nan_to_num(scores[1:] - scores[0])
         sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
         attention = _attention(model, batch[:watched])
-        need = moved - moved.mean(1, keepdims=True)
+        ablation_effects = moved - moved.mean(1, keepdims=True)
         return cls(
-            [head_name(*h) for h in heads], _unit(attention), _unit(need), sizes / sizes.sum()
+            [head_name(*h) for h in heads],
+            _unit(attention),
+            _unit(ablation_effects),
+            sizes / sizes.sum(),
         )
 
     @cached_property
     def is_given(self) -> Bool[np.ndarray, "head description"]:
-        return np.stack([self.attention.any(1), self.need.any(1)], axis=1)
+        """For each head, whether each of its two vectors is nonzero."""
+        return np.stack([self.attention.any(1), self.ablation_effects.any(1)], axis=1)
 
 
 def watched_examples(batch: Batch, *shapes: ModelShape) -> int:
+    """Return on how many examples the attention of models of these shapes is compared."""
     heads = max(shape.layers * shape.heads for shape in shapes)
     return max(8, _ATTENTION_NUMBERS // (heads * batch.length**2))
 
 
 def _attention(model: Model, batch: Batch) -> Float[np.ndarray, "head number"]:
-    """From every position that can reach an answer: in the last layer, only the scored ones."""
+    """Flatten each head's attention minus uniform attention, over the queries that can matter.
+
+    In the last layer, only the queries at scored positions can affect an answer.
+    """
     shape = model.shape
     parts = []
     sites = [Site("pattern", layer) for layer in range(shape.layers)]
@@ -100,7 +112,7 @@ def _attention(model: Model, batch: Batch) -> Float[np.ndarray, "head number"]:
 
 
 def _uniform(batch: Batch, shape: ModelShape) -> tuple[Tensor, Tensor]:
-    """Which positions are no padding, and equal attention to all of those that each can see."""
+    """Return the mask of positions that are not padding, and uniform attention over those."""
     is_real = present(batch.inputs, shape.pad_token)
     visible = is_real[:, None, :].expand(-1, batch.length, -1).float()
     visible = visible.tril() if shape.causal else visible
@@ -108,24 +120,33 @@ def _uniform(batch: Batch, shape: ModelShape) -> tuple[Tensor, Tensor]:
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row that is only rounding error becomes zero."""
     is_blank = np.sqrt((rows**2).mean(1, keepdims=True)) < _NOTHING
     lengths = np.where(is_blank, np.inf, np.linalg.norm(rows, axis=1, keepdims=True))
     return np.asarray(rows / lengths, dtype=np.float32)
 
 
 class Match(NamedTuple):
+    """A head of the first model, and its partner in the second."""
+
     head: str
     other: str
     similarity: float
 
 
 class Matching:
-    """Two models' heads, paired one to one so that the sum of their similarities is greatest."""
+    """Pairs two models' heads one to one, so that the sum of their similarities is greatest.
+
+    The similarity of two heads is the mean of the cosines between their signature vectors.
+    """
 
     def __init__(self, first: HeadSignatures, second: HeadSignatures) -> None:
         self._first = first
         self._second = second
-        both = first.attention @ second.attention.T + first.need @ second.need.T
+        both = (
+            first.attention @ second.attention.T
+            + first.ablation_effects @ second.ablation_effects.T
+        )
         # What is blank in both heads, as uniform attention is, says nothing of their likeness.
         telling = (first.is_given[:, None] | second.is_given).sum(-1).clip(1)
         self.similarity: Float[np.ndarray, "head other"] = (both / telling).clip(-1, 1)
@@ -136,22 +157,23 @@ class Matching:
 
     @property
     def partners(self) -> list[Match]:
-        """Whether or not they beat a null."""
+        """Every pair of partners, whether or not its similarity exceeds a null."""
         ours, theirs = self._first.names, self._second.names
         return [Match(ours[i], theirs[j], float(self.similarity[i, j])) for i, j in self._pairs]
 
     @property
     def likeness(self) -> float:
-        """Of the two models: the partners' mean similarity, each by how much its heads matter."""
+        """How alike the two models are: the mean similarity of partners, weighted by importance."""
         ours, theirs = np.transpose(self._pairs)
         weights = self._first.weights[ours] + self._second.weights[theirs]
         return float(np.average(self.similarity[ours, theirs], weights=weights))
 
     def relabelling(self, null: float) -> dict[str, str]:
-        """For models of one shape, a name in the second for every head of the first.
+        """Map each head of the first model to a head in the same layer of the second.
 
-        An edge has a counterpart only if heads stay in their layers. So matches within a layer
-        hold, and the other heads take the most similar ones that are left there.
+        The models must have one shape. An edge has a counterpart only if heads stay in their
+        layers. Partners within a layer that exceed `null` are kept, and each other head takes the
+        most similar head that is left in its layer.
         """
         layers = np.array([name.partition(".")[0] for name in self._first.names])
         worth = self.similarity - 1000.0 * (layers[:, None] != layers)
@@ -161,38 +183,43 @@ class Matching:
 
 
 def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
+    """Solve the assignment problem: pair rows with columns for the greatest total worth."""
     from scipy.optimize import linear_sum_assignment
 
     return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()
 
 
 def before_training(model: Model) -> Hashable:
-    """What a model has that it did not learn. Models that share this share a null."""
+    """Return a key for a model's architecture and clamps. Models with equal keys share a null."""
     spec = model.spec.model_dump_json() if model.spec else model.shape
     return spec, *map(str, model.clamps)
 
 
-def _untrained_portraits(
+def _untrained_signatures(
     model: Model, count: int, side: int, batch: Batch, watched: int, seed: int
 ) -> list[HeadSignatures]:
+    """Describe the heads of `count` untrained models like `model`. The list is empty if none can be
+    built.
+    """
+
     def drawn(count: int, **settings: Any) -> list[HeadSignatures]:
         fresh = untrained_models(model, count, seed, side, **settings)
         return [HeadSignatures.of(one, batch, watched) for one in fresh]
 
-    portraits = drawn(count)
-    if (given := min((one.is_given.sum() for one in portraits), default=None)) is None:
+    signatures = drawn(count)
+    if (given := min((one.is_given.sum() for one in signatures), default=None)) is None:
         return []
     # Small initial weights with no norm do nothing measurable, and the null would then be 0.
     larger = {"init": "width", "init_scale": 1.0}
-    if given < portraits[0].is_given.size and drawn(1, **larger)[0].is_given.sum() > given:
+    if given < signatures[0].is_given.size and drawn(1, **larger)[0].is_given.sum() > given:
         return drawn(count, **larger)
-    return portraits
+    return signatures
 
 
-def _safe_percentile(
+def _percentile_bound(
     values: Float[np.ndarray, "pair value"], pairs: list[tuple[int, int]], seed: int
 ) -> float:
-    """An upper 90% confidence bound on the 95th percentile of a figure of pairs of models.
+    """Return an upper 90% confidence bound on the 95th percentile of a figure of pairs of models.
 
     Pairs share their models, so whole models are resampled, with the Bayesian bootstrap.
     """
@@ -206,49 +233,52 @@ def _safe_percentile(
 
 
 class Null(NamedTuple):
-    """What at most one in twenty pairs of untrained models passes."""
+    """Thresholds that at most one in twenty pairs of untrained models exceeds."""
 
     similarity: float
-    """Of two heads that are partners."""
+    """The threshold for the similarity of two heads that are partners."""
     likeness: float
+    """The threshold for the likeness of two models."""
     usual: float
-    """Their mean likeness."""
+    """The mean likeness of two untrained models."""
 
     @classmethod
     def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
         """Build the null from untrained models with the architectures and clamps of `models`."""
         heads = min(model.shape.layers * model.shape.heads for model in models)
         count = min(max(1, _NULL_HEADS // heads), _MOST_NULL_MODELS)
-        portraits = [
-            portrait
+        signatures = [
+            signature
             for side, model in enumerate(models)
-            for portrait in _untrained_portraits(model, count, side, batch, watched, seed)
+            for signature in _untrained_signatures(model, count, side, batch, watched, seed)
         ]
-        if len(portraits) < 2 * count:
+        if len(signatures) < 2 * count:
             return cls(math.nan, math.nan, math.nan)
         pairs = list(itertools.product(range(count), range(count, 2 * count)))
         if before_training(models[0]) == before_training(models[1]):
             pairs = [(i, j) for j in range(2 * count) for i in range(j)]
-        matchings = [Matching(portraits[i], portraits[j]) for i, j in pairs]
+        matchings = [Matching(signatures[i], signatures[j]) for i, j in pairs]
         similarities = np.array([[match.similarity for match in m.partners] for m in matchings])
         likenesses = np.array([[matching.likeness] for matching in matchings])
-        similarity = _safe_percentile(similarities, pairs, seed)
-        likeness = _safe_percentile(likenesses, pairs, seed)
+        similarity = _percentile_bound(similarities, pairs, seed)
+        likeness = _percentile_bound(likenesses, pairs, seed)
         # A large model gets only a pair or so, and then its heads must say how far pairs vary.
         usual = float(likenesses.mean())
         if 2 * count < _FEW_MODELS:
             spread = float(similarities.std()) / math.sqrt(heads)
-            likeness = max(likeness, usual + _ONE_IN_TWENTY * spread)
+            likeness = max(likeness, usual + _Z_95 * spread)
         return cls(similarity, likeness, usual)
 
     def is_beaten(self, likeness: float, size: int, among: int) -> bool:
-        """Whether the most alike `size` of `among` untrained models seldom have this mean likeness.
+        """Whether a group of `size` runs, picked from `among`, is more alike than chance would make
+        it.
 
-        By a normal law, with Bonferroni's correction for every size and choice of a group.
+        `likeness` is the group's mean. The test is normal, at 5%, with Bonferroni's correction for
+        every size and choice of a group.
         """
         from scipy.special import log_ndtr
 
-        spread = max(self.likeness - self.usual, _NOTHING) / _ONE_IN_TWENTY
+        spread = max(self.likeness - self.usual, _NOTHING) / _Z_95
         excess = (likeness - self.usual) / spread * math.sqrt(math.comb(size, 2))
         groups = math.comb(among, size) * (among - 1)
         return bool(log_ndtr(-excess) + math.log(groups) < math.log(0.05))

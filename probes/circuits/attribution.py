@@ -1,10 +1,11 @@
-"""Direct logit attribution, beside the total effect."""
+"""`interp attribute`: direct logit attribution, beside each component's total effect."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Annotated
 
 import torch
 from jaxtyping import Float
@@ -28,20 +29,32 @@ from interp.results import Record
 from interp.statistics import intervals
 from interp.tasks.data import Batch
 from interp.tasks.scoring import logit_diff, margin_weights, over_scored
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
 class Contribution:
+    """One component's direct and total effect."""
+
     component: str
-    direct: float
-    """What it writes straight to the logit difference. This column sums to `logit_diff`."""
+    """The embedding, a head, an MLP, or the remaining biases together."""
+    direct: Annotated[float, Column(main=True)]
+    """What the component adds straight to the logit difference. The column sums to `logit_diff`."""
     low: float
+    """The lower end of the 95% interval of `direct`."""
     high: float
+    """The upper end of that interval."""
     total: float
-    """What resampling it costs in `metric`, through later parts too. These don't add up."""
+    """How much worse the metric gets when the component is resampled, counting indirect paths.
+
+    Unlike direct effects, total effects don't add up.
+    """
     total_low: float
+    """The lower end of the 95% interval of `total`."""
     total_high: float
+    """The upper end of that interval."""
     logit_diff: float
+    """The model's mean logit difference between the right answer and the wrong ones."""
 
 
 class Attribution(OwnData, Probe):
@@ -51,8 +64,8 @@ class Attribution(OwnData, Probe):
     split: Split = None
     seed: Seed = 0
     metric: Metric = "auto"
-    """What `total` is measured on, as in `patch`. `direct` is always in logits, since only those
-    add up."""
+    """The metric of the column `total`, chosen as for `patch`. `direct` is always in logits, since
+    only those add up."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Contribution]:
@@ -93,7 +106,12 @@ class Attribution(OwnData, Probe):
 
 
 def _direct(graph: Graph, trace: Trace, batch: Batch) -> Float[Tensor, "part example"]:
-    """Each sender's share, then the biases'. All go through the last norm at its own scale."""
+    """Return each sender's direct contribution to the logit difference, and last that of the
+    biases.
+
+    All go through the final norm with its scale fixed at the value that it has in the unedited
+    pass.
+    """
     spec = graph.network.spec
     weights = graph.network.weights
     scored = batch.positions.to(graph.network.device)
@@ -113,9 +131,10 @@ def _direct(graph: Graph, trace: Trace, batch: Batch) -> Float[Tensor, "part exa
 def _each_resampled(
     graph: Graph, of_sources: Trace, sources: Batch, examples: Batch
 ) -> Iterator[list[Edit]]:
+    """Yield, for each sender in turn, the edit that gives it its source examples' activation."""
     for site in (writer.site for writer in graph.writers):
-        stand_in = aligned(of_sources[site], sources, examples, graph.network.spec.pad_token)
+        replacement = aligned(of_sources[site], sources, examples, graph.network.spec.pad_token)
         if not site.has_heads:
-            yield [Edit(site, stand_in)]
-        for head, value in enumerate(stand_in.split(1, dim=2) if site.has_heads else ()):
+            yield [Edit(site, replacement)]
+        for head, value in enumerate(replacement.split(1, dim=2) if site.has_heads else ()):
             yield [Edit(replace(site, heads=(head,)), value)]

@@ -1,4 +1,4 @@
-"""When a circuit changed, and whether a job moved between heads, in sentences."""
+"""Describes in sentences when a circuit changed, and whether a head's job moved to another head."""
 
 from __future__ import annotations
 
@@ -10,49 +10,60 @@ from interp.models.graph import node_of
 from interp.probes.circuits.tracking import Circuit, FoundCircuit, overlap, renamed
 
 SHORTFALL = 0.2
-"""With a greater shortfall a circuit fails in a model, and with half of it, it still serves."""
+"""A circuit fails in a model if its `shortfall` there is greater than this. It still works there if
+its shortfall is at most half of this."""
 _SAME_JOB = 0.5
-"""The overlap of two heads' edges from which one has the other's job."""
+"""The least overlap between two heads' edges at which they count as doing the same job."""
 
 
 @dataclass(frozen=True)
 class CircuitChanges:
-    """One series' circuits for one kind of pairs."""
+    """The circuits found along one series, for one kind of pairs."""
 
     kind: str
     found: Mapping[int, FoundCircuit | None]
-    """At every step that was asked for, in order."""
+    """The circuit of each step that was asked for, in order. It is None where there is no gap."""
     scores: Mapping[int, Mapping[Circuit, tuple[float, float, float]]]
-    """At each step, every circuit's faithfulness and its interval."""
+    """For each step, every circuit's faithfulness in that step's model, with its interval."""
 
     @property
     def circuits(self) -> dict[int, FoundCircuit]:
+        """The circuits by step, without the steps that have none."""
         return {step: found for step, found in self.found.items() if found}
 
     @property
     def _name(self) -> str:
-        """Pairs that are given in Python have no kind but `pairs`."""
+        """What sentences call the circuit. Pairs that are given in Python have no kind to name."""
         return "circuit" if self.kind == "pairs" else f"{self.kind} circuit"
 
     def ceiling(self, first: int, second: int) -> float:
+        """Return the overlap to expect from two searches in one model, averaged over two steps."""
         return (self.circuits[first].ceiling + self.circuits[second].ceiling) / 2
 
     def overlap(self, first: int, second: int) -> float:
+        """Return the share of two steps' edges that are in both of their circuits."""
         return overlap(self.circuits[first].circuit, self.circuits[second].circuit)
 
     def score(self, found_at: int, step: int) -> tuple[float, float, float]:
+        """Return the faithfulness and interval of one step's circuit in another step's model."""
         return self.scores[step][self.circuits[found_at].circuit]
 
     def shortfall(self, found_at: int, step: int) -> float:
-        """How much further from 1 its faithfulness is than the model's own; 0 within its noise."""
+        """Say how much worse the circuit of `found_at` does at `step` than that step's own circuit.
+
+        Worse means that its faithfulness is further from 1. The result is 0 if the own circuit's
+        faithfulness lies within the other's interval.
+        """
         own = self.score(step, step)[0]
         (value, low, high) = self.score(found_at, step)
         return 0.0 if low <= own <= high else abs(1 - value) - abs(1 - own)
 
     def change(self, first: int, second: int) -> str | None:
-        """The search also flickers between edges that serve equally well, which is no change.
+        """Return a verb for how the circuit changed between two steps, or None if it didn't.
 
-        A flicker can leave one circuit worse than the other, but never each worse than the other.
+        The search may pick different edges that work equally well, and that is no change. Such
+        noise can leave one circuit worse than the other, but it can't make each fail in the other's
+        model.
         """
         old, new = self.shortfall(first, second), self.shortfall(second, first)
         if min(old, new) > SHORTFALL:
@@ -65,6 +76,7 @@ class CircuitChanges:
         return "grew" if gained > 0 else "shrank"
 
     def sentences(self) -> list[str]:
+        """Describe every change along the series, or say that there was none."""
         name = f"The {self._name}"
         steps = list(self.circuits)
         asked = list(self.found)
@@ -79,10 +91,12 @@ class CircuitChanges:
                 f"{name} is found {span}. There is no gap at {lacking} of {len(asked)} checkpoints."
             )
         changes = [f"{name} {change}" for change in self._changes()]
-        return [*words, *(changes or [f"{name} {self._steady(span)}"]), *self._hand_overs()]
+        return [*words, *(changes or [f"{name} {self._steady(span)}"]), *self._handovers()]
 
     def _steady(self, span: str) -> str:
-        """A failure that falls short of a change is still told."""
+        """Say that the circuit shows no change, and mention its worst failure at another step, if
+        any.
+        """
         tried = itertools.permutations(self.circuits, 2)
         found_at, step = max(tried, key=lambda steps: self.shortfall(*steps))
         if self.shortfall(found_at, step) <= SHORTFALL:
@@ -97,7 +111,11 @@ class CircuitChanges:
         return f"{theirs:.2f} of the gap at step {step:,} (whose own keeps {own:.2f})"
 
     def _changes(self) -> Iterator[str]:
-        """A step is also compared with the first since the last change, so that a drift adds up."""
+        """Describe each change.
+
+        A step is compared with the step before it. It is also compared with the first step since
+        the last change, so that a slow drift is noticed.
+        """
         start = next(iter(self.circuits))
         for before, step in itertools.pairwise(self.circuits):
             start = before if self.change(before, step) else start
@@ -111,34 +129,44 @@ class CircuitChanges:
                 )
                 start = step
 
-    def _hand_overs(self) -> list[str]:
-        """Dated by the nearest two steps at which neither circuit serves the other's model."""
+    def _handovers(self) -> list[str]:
+        """Describe each job that moved from one head to another.
+
+        A move is dated by the two closest steps at which each circuit fails in the other's model.
+        """
         spans = sorted(itertools.combinations(self.circuits, 2), key=lambda span: span[1] - span[0])
         moves: list[tuple[int, int, str, str]] = []
         for first, second in (span for span in spans if self.change(*span) == "was replaced"):
-            for head, heir in _heirs(self.circuits[first].circuit, self.circuits[second].circuit):
+            for head, successor in _successors(
+                self.circuits[first].circuit, self.circuits[second].circuit
+            ):
                 during = [move for move in moves if move[0] < second and first < move[1]]
-                if not any(giver == head or taker == heir for *_, giver, taker in during):
-                    moves.append((first, second, head, heir))
+                if not any(giver == head or taker == successor for *_, giver, taker in during):
+                    moves.append((first, second, head, successor))
         return [
-            f"In the {self._name}, head {head}'s job moved to head {heir} between steps "
+            f"In the {self._name}, head {head}'s job moved to head {successor} between steps "
             f"{first:,} and {second:,}."
-            for first, second, head, heir in sorted(moves)
+            for first, second, head, successor in sorted(moves)
         ]
 
 
-def _heirs(old: Circuit, new: Circuit) -> list[tuple[str, str]]:
-    """Each head that left with each that came and has its job, the most alike first."""
+def _successors(old: Circuit, new: Circuit) -> list[tuple[str, str]]:
+    """Pair each head that left the circuit with each new head that does its job, best first."""
     before, after = (
         {node_of(name) for edge in circuit for name in edge if "." in name}
         for circuit in (old, new)
     )
 
     def job(head: str, circuit: Circuit) -> Circuit:
-        """Its edges. Other heads that came or went are nameless too: they may move with it."""
+        """Return a head's edges with its name removed, so that two heads' edges can be compared.
+
+        Other heads that came or went lose their names too, since they may have moved along with it.
+        """
         names = dict.fromkeys(before ^ after, "another") | {head: "head"}
         return renamed((edge for edge in circuit if head in map(node_of, edge)), names)
 
     both = itertools.product(sorted(before - after), sorted(after - before))
-    alike = {(head, heir): overlap(job(head, old), job(heir, new)) for head, heir in both}
+    alike = {
+        (head, successor): overlap(job(head, old), job(successor, new)) for head, successor in both
+    }
     return sorted((pair for pair in alike if alike[pair] >= _SAME_JOB), key=lambda x: -alike[x])

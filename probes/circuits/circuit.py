@@ -1,11 +1,11 @@
-"""The smallest circuit found, and how faithful it is on pairs that the search never saw."""
+"""`interp circuit`: finds a small circuit, and scores it on pairs that the search never saw."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -28,32 +28,43 @@ from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
 from interp.results import Record
 from interp.tasks.data import Pairs
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
 class CircuitEdge:
-    """One edge, with the whole circuit's figures. Without a circuit, one row gives the gap."""
+    """One edge of a circuit, with the whole circuit's figures. If none is found, one row has the
+    gap.
+    """
 
     pairs: str
+    """The kind of clean and corrupt pairs that the circuit is for."""
     sender: str | None = None
+    """The part that writes to the residual stream."""
     receiver: str | None = None
-    effect: float | None = None
-    """The faithfulness lost when this edge alone leaves the circuit, by exact patching."""
-    attribution: float | None = None
-    """Its share of the gap, by integrated gradients."""
+    """The part that reads what the sender wrote."""
+    effect: Annotated[float | None, Column(main=True, kept_if_blank=True)] = None
+    """The faithfulness that the circuit loses without this edge, by exact patching."""
+    attribution: Annotated[float | None, Column(spare=True)] = None
+    """The edge's share of the gap, by integrated gradients."""
     edges: int | None = None
-    of: int | None = None
-    """The circuit has `edges` of this many."""
+    """The number of edges in the circuit."""
+    of: Annotated[int | None, Column(spare=True)] = None
+    """The number of edges in the whole model."""
     faithfulness: float | None = None
-    """The share of the gap that the circuit keeps."""
+    """The share of the gap that remains when all edges outside the circuit are corrupted."""
     low: float | None = None
+    """The lower end of the 95% interval of `faithfulness`."""
     high: float | None = None
-    gap: float | None = None
+    """The upper end of that interval."""
+    gap: Annotated[float | None, Column(spare=True)] = None
+    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
     random: float | None = None
     """The mean faithfulness of random circuits with as many edges."""
-    random_best: float | None = None
-    completeness: float | None = None
-    """The sum of every edge's attribution, which an exact integral would make 1."""
+    random_best: Annotated[float | None, Column(spare=True)] = None
+    """The highest faithfulness among the random circuits."""
+    completeness: Annotated[float | None, Column(spare=True)] = None
+    """The sum of all edges' attributions, which an exact integral would make 1."""
 
 
 class CircuitSearch(OwnPairs, Probe):
@@ -67,7 +78,7 @@ class CircuitSearch(OwnPairs, Probe):
     search: Search = "auto"
     examples: MostExamples = 256
     controls: int = Field(default=20, ge=1, le=10_000)
-    """Random circuits to compare with."""
+    """The number of random circuits to compare with."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
@@ -80,6 +91,7 @@ class CircuitSearch(OwnPairs, Probe):
         return [row for named in pair_sets.items() for row in self._find(subject, graph, *named)]
 
     def _find(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CircuitEdge]:
+        """Search for the circuit of one kind of pairs, and return a row for each of its edges."""
         rng = np.random.default_rng(self.seed)
         total = int(graph.edges.sum())
         seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)

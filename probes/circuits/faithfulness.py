@@ -1,9 +1,9 @@
-"""Faithfulness curves and their areas, as MIB defines them (Mueller et al., arXiv:2504.13151)."""
+"""`interp faithfulness`: the curves and areas of MIB (Mueller et al., arXiv:2504.13151)."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -22,29 +22,44 @@ from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
 from interp.results import Record
 from interp.tasks.data import Pairs
+from interp.text.column import Column
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-Ranking = Literal["signed", "absolute", "random"]
+"""The shares of all edges at which a curve is measured."""
+EdgeRanking = Literal["signed", "absolute", "random"]
 
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """One point of a faithfulness curve, with the areas of the whole curve."""
+
     pairs: str
-    ranking: Ranking
-    """By the edges' attribution (`signed`), by its size (`absolute`), or at `random`."""
+    """The kind of clean and corrupt pairs that the curve is for."""
+    ranking: EdgeRanking
+    """How edges are ranked: by their attribution (`signed`), its size (`absolute`), or at `random`.
+    """
     share: float
-    """Of all edges, the top so many are kept."""
+    """The share of all edges that are kept, from the top of the ranking."""
     edges: int | None
-    """Those of them that lie on a path from the embedding to the logits."""
-    faithfulness: float
-    """The share of the gap that they keep."""
+    """The number of kept edges that lie on a path from the embedding to the logits."""
+    faithfulness: Annotated[float, Column(main=True)]
+    """The share of the gap that remains when all other edges are corrupted."""
     low: float
+    """The lower end of the 95% interval of `faithfulness`."""
     high: float
+    """The upper end of that interval."""
     cpr: float
-    """The area under this ranking's curve. The field's CPR is that of `signed`."""
+    """The area under this ranking's curve.
+
+    The circuit performance ratio (CPR) of the literature is that of `signed`.
+    """
     cmd: float
-    """The area between this ranking's curve and 1. The field's CMD is that of `absolute`."""
+    """The area between this ranking's curve and 1.
+
+    The circuit-model distance (CMD) of the literature is that of `absolute`.
+    """
     gap: float
+    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
 
 
 class Faithfulness(OwnPairs, Probe):
@@ -56,11 +71,13 @@ class Faithfulness(OwnPairs, Probe):
     name = "faithfulness"
     examples: MostExamples = 256
     controls: int = Field(default=3, ge=1, le=1000)
-    """Random rankings, whose curves are averaged."""
+    """The number of random rankings, whose curves are averaged."""
     integrate: Literal["inputs", "edges"] = "inputs"
-    """What the integral moves: the embeddings, as in EAP-IG, or all edges, as in `circuit`."""
+    """What integrated gradients interpolate: the input embeddings, as in EAP-IG, or all edges, as
+    in `circuit`."""
     refine: int = Field(default=1, ge=0, le=100)
-    """Rounds that improve the signed ranking, and so raise CPR. The published methods have 0."""
+    """The number of rounds that improve the signed ranking, and so raise CPR. Give 0 to compare
+    with published methods."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
@@ -83,7 +100,7 @@ class Faithfulness(OwnPairs, Probe):
     def _curves(self, subject: Subject, graph: Graph, kind: str, pairs: Pairs) -> list[CurvePoint]:
         rng = np.random.default_rng(self.seed)
         seen, held = halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
-        rankings: dict[Ranking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
+        rankings: dict[EdgeRanking, list[Tensor]] = {"signed": [], "absolute": [], "random": []}
         if halves.have_gaps(subject, seen, held, self.smallest_gap, self.seed):
             seen = seen.for_gradients(subject.note)
             integral = seen.input_attributions if self.integrate == "inputs" else seen.attributions
@@ -106,7 +123,11 @@ class Faithfulness(OwnPairs, Probe):
     def _point(
         self, subject: Subject, held: EdgePatcher, tries: list[Tensor], share: float
     ) -> tuple[int | None, float, float, float]:
-        """The edges and the faithfulness, with its interval, averaged over the rankings."""
+        """Keep the top `share` of edges, and return their number, faithfulness and interval.
+
+        `tries` holds the edges' scores under one or more rankings, over which the result is
+        averaged.
+        """
         if not tries:
             return None, np.nan, np.nan, np.nan
         count = int(share * int(held.graph.edges.sum()))
@@ -133,5 +154,5 @@ class Faithfulness(OwnPairs, Probe):
 
 
 def area(curve: Float[np.ndarray, " share"]) -> float:
-    """By trapezoids, with the shares on a linear scale."""
+    """Return the area under a curve over `SHARES`, by the trapezoid rule on a linear scale."""
     return float(np.diff(SHARES) @ (curve[1:] + curve[:-1]) / 2)

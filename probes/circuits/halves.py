@@ -1,4 +1,4 @@
-"""Pairs in two halves: one to find a circuit on, and one that scores it."""
+"""Splits pairs into two halves: one on which to find a circuit, and one on which to score it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def halves(
     most: int | None,
     rng: np.random.Generator,
 ) -> list[EdgePatcher]:
-    """Of at most so many pairs in all."""
+    """Return patchers for the searched and the held-out half of at most `most` random pairs."""
     score = scorer_for(metric, pairs, subject.note)
     order = torch.from_numpy(rng.permutation(len(pairs))[:most])
     if len(order) // 2 < FEWEST_EXAMPLES:
@@ -38,7 +38,9 @@ def halves(
 def kept(
     subject: Subject, held: EdgePatcher, margins: np.ndarray, smallest_gap: float, seed: int
 ) -> Effect:
-    """The share of the gap that a circuit with these margins keeps, unless that is undefined."""
+    """Return the faithfulness, as an `Effect`, of a circuit that scores `margins` on held-out
+    pairs.
+    """
     runs = (held.clean, held.corrupt, margins[None], held.clean[None])
     smallest = smallest_gap * held.score.scale
     return effects(subject.note, *runs, smallest, seed, held.score.sense)[0][0]
@@ -47,7 +49,7 @@ def kept(
 def have_gaps(
     subject: Subject, seen: EdgePatcher, held: EdgePatcher, smallest_gap: float, seed: int
 ) -> bool:
-    """Whether there is a behaviour to find a circuit for. If not, a note says why."""
+    """Whether both halves have a gap for a circuit to explain. If they don't, a note says why."""
     if not np.isfinite(kept(subject, held, held.clean, smallest_gap, seed).effect):
         return False
     if seen.gap * held.gap <= 0:

@@ -1,4 +1,4 @@
-"""Path patching: one edge at a time, with everything after it recomputed."""
+"""`interp path-patch`: patches one edge at a time, and recomputes everything after it."""
 
 from __future__ import annotations
 
@@ -24,9 +24,14 @@ from interp.tasks.data import Pairs
 
 @dataclass(frozen=True)
 class PathEffect:
+    """The effect of patching one edge in one direction."""
+
     sender: str
+    """The part that writes to the residual stream."""
     receiver: str
+    """The part that reads the patched value. Every other part reads the unpatched one."""
     pairs: str
+    """The kind of clean and corrupt pairs that were patched."""
     outcome: Effect
 
 
@@ -35,10 +40,11 @@ class PathPatching(OwnPairs, Probe):
 
     name = "path_patch"
     receiver: str = "logits"
-    """logits, mlp1, a head's input such as 1.0.q, a head for all three, or all; several with
-    commas."""
+    """Where the path ends: logits, an MLP such as mlp1, a head's input such as 1.0.q, a head for
+    all three of its inputs, or all. Separate several with commas."""
     sender: str = "all"
-    """embed, mlp0, a head such as 0.1, or all; several with commas."""
+    """Where the path starts: embed, an MLP such as mlp0, a head such as 0.1, or all. Separate
+    several with commas."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
@@ -71,6 +77,7 @@ class PathPatching(OwnPairs, Probe):
 
 
 def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
+    """Return the indices in `names` of the senders or receivers that the option `wanted` lists."""
     chosen: list[int] = []
     for name in map(str.strip, wanted.split(",")):
         inputs = [f"{name}.{part}" for part in "qkv"]
@@ -83,6 +90,7 @@ def _named(kind: str, wanted: str, names: list[str]) -> list[int]:
 def _margins(
     graph: Graph, edges: list[tuple[int, int]], score: Scorer, pairs: Pairs
 ) -> Float[Tensor, "side run example"]:
+    """Score the corrupt and the clean side, first unpatched and then with each edge patched."""
     clean, corrupt = pairs.sides
     traces = {side: graph.run(side) for side in (clean, corrupt)}
     sides = []

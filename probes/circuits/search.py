@@ -1,4 +1,4 @@
-"""Looking for a small set of edges that keeps a behaviour."""
+"""Searches for a small set of edges that keeps a model's behaviour on pairs."""
 
 from __future__ import annotations
 
@@ -18,17 +18,24 @@ from interp.models.graph import Graph, node_of
 from interp.tasks.data import Batch, Pairs
 
 Edges = Bool[Tensor, "sender receiver"]
+"""A circuit, as a mask over all pairs of a sender and a receiver."""
 FEW_EDGES = 200
-"""Up to this many, each can be tried by exact patching."""
+"""In a model with at most this many edges, the default search patches each edge exactly."""
 CONFIRMED = 20
-"""Beyond, so many of a circuit's edges get an exact effect."""
+"""After a search by gradients, this many of the circuit's top edges get an exact effect."""
 INCOMPLETE = 0.05
 """Attributions whose sum is further than this from 1 miss part of the gap."""
-_HELD_NUMBERS = 2**26
+_CACHED_NUMBERS = 2**26
+"""The most activations that are kept from the unedited passes. More are recomputed each time."""
 
 
 class EdgePatcher:
-    """Pairs to try a circuit on. Its edges carry the clean input, the rest the corrupt."""
+    """Scores circuits on a set of pairs.
+
+    A circuit's edges carry their values from the clean input, and all other edges those from the
+    corrupt input. `clean` and `corrupt` hold each pair's unpatched scores, and `gap` their mean
+    difference.
+    """
 
     def __init__(self, graph: Graph, pairs: Pairs, score: Scorer = LOGIT_DIFF) -> None:
         shape = graph.network.shape
@@ -38,7 +45,7 @@ class EdgePatcher:
         self.chunks = [chunk.sides for chunk in in_chunks(pairs, shape)]
         kept = pairs.length * 4 * shape.layers * shape.d_model
         numbers = len(pairs) * (kept + pairs.positions[0].numel() * shape.outputs)
-        self._held = list(self._computed()) if numbers < _HELD_NUMBERS else None
+        self._cached_passes = list(self._computed()) if numbers < _CACHED_NUMBERS else None
         sides = [
             [score(trace.logits.cpu(), batch, traces[0].logits.cpu()) for trace in traces]
             for batch, *traces in self._passes()
@@ -49,7 +56,7 @@ class EdgePatcher:
         self.gap = float((self.clean - self.corrupt).mean())
 
     def for_gradients(self, note: Callable[[str], None]) -> EdgePatcher:
-        """Itself, unless its metric has no gradient."""
+        """Return this patcher if its metric has a gradient, or one for the logit difference."""
         batch, clean, _ = next(iter(self._passes()))
         if self.score.has_gradient(batch, clean.logits.cpu()):
             return self
@@ -61,7 +68,8 @@ class EdgePatcher:
             yield clean, self.graph.run(clean), self.graph.run(corrupt)
 
     def _passes(self) -> Iterable[tuple[Batch, Trace, Trace]]:
-        return self._held or self._computed()
+        """Give each chunk's clean batch, with its unedited clean and corrupt passes."""
+        return self._cached_passes or self._computed()
 
     def _margins(self, swap: Tensor) -> Iterator[Tensor]:
         for batch, clean, corrupt in self._passes():
@@ -69,17 +77,23 @@ class EdgePatcher:
             yield self.score(logits, batch, clean.logits.cpu())
 
     def margins(self, circuit: Edges) -> Float[np.ndarray, " example"]:
+        """Return each pair's score when only the circuit's edges are clean."""
         if not circuit.any():
             return self.corrupt
         return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
 
     def faithfulness(self, circuit: Edges) -> float:
-        """1 is the model on clean inputs, 0 the model on corrupt ones."""
+        """Return the share of the gap that a circuit keeps: 1 is the clean score, 0 the corrupt
+        one.
+        """
         return float((self.margins(circuit) - self.corrupt).mean() / self.gap)
 
     @torch.enable_grad()
     def slopes(self, swap: Float[Tensor, "sender receiver"]) -> Float[Tensor, "sender receiver"]:
-        """How fast faithfulness grows as each edge turns clean, when `swap` of each is corrupt."""
+        """Return the gradient of faithfulness with respect to how clean each edge is.
+
+        `swap` is the point at which it is taken: the share of each edge that is corrupt.
+        """
         total = torch.zeros(self.graph.edges.shape)
         swap = swap.detach().requires_grad_()
         for margins in self._margins(swap):
@@ -87,7 +101,8 @@ class EdgePatcher:
         return total * self.graph.edges / (len(self.clean) * self.gap)
 
     def attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
-        """Each edge's share of the gap, by gradients integrated from all clean to all corrupt.
+        """Return each edge's share of the gap, by gradients integrated from all clean to all
+        corrupt.
 
         With enough `steps` the shares sum to 1.
         """
@@ -97,9 +112,10 @@ class EdgePatcher:
         return total / steps
 
     def input_attributions(self, steps: int) -> Float[Tensor, "sender receiver"]:
-        """The same by EAP-IG (Hanna et al., arXiv:2403.17806), which mixes only the embeddings.
+        """Return each edge's share of the gap by EAP-IG (Hanna et al., arXiv:2403.17806).
 
-        With enough `steps`, the shares of the edges that leave the embedding sum to 1.
+        That method interpolates only the embeddings. With enough `steps`, the shares of the edges
+        that leave the embedding sum to 1.
         """
         total = torch.zeros(self.graph.edges.shape)
         start = self.graph.writers[0].site
@@ -116,30 +132,32 @@ class EdgePatcher:
 
 
 def is_exact(graph: Graph, search: str) -> bool:
+    """Whether the option `search` calls for exact patching of every edge in this graph."""
     return search == "exact" or (search == "auto" and int(graph.edges.sum()) <= FEW_EDGES)
 
 
 def usual_steps(graph: Graph) -> int:
-    """A small graph's integrals get more steps, since each costs little."""
+    """Return the default number of integration steps. A small graph gets more, as each is cheap."""
     return 32 if graph.edges.sum() <= FEW_EDGES else 8
 
 
 def is_complete(attributions: Tensor) -> bool:
-    """Whether they add up to the gap, as those of an exact integral do."""
+    """Whether the attributions sum to about 1, as those of an exact integral do."""
     return abs(float(attributions.sum()) - 1) <= INCOMPLETE
 
 
 def usual_attributions(patcher: EdgePatcher) -> Float[Tensor, "sender receiver"]:
-    """With the usual number of steps, or with four times as many if those miss part of the gap."""
+    """Attribute with the default number of steps, or four times as many if that is incomplete."""
     steps = usual_steps(patcher.graph)
     attributions = patcher.attributions(steps)
     return attributions if is_complete(attributions) else patcher.attributions(4 * steps)
 
 
 def refined(patcher: EdgePatcher, scores: Tensor, rounds: int) -> Float[Tensor, "sender receiver"]:
-    """Each round adds the edges' slopes in the circuit of those that score above 0.
+    """Improve a ranking of the edges by adding their gradients within the positive circuit.
 
-    An edge that helps the whole model may do harm once the harmful ones are gone, and the reverse.
+    Each round corrupts the edges that score 0 or less, and adds the `slopes` there to the scores.
+    An edge that helps the whole model may do harm once the harmful edges are gone, and the reverse.
     """
     for _ in range(rounds):
         scores = scores + patcher.slopes((patcher.graph.edges & (scores <= 0)).float())
@@ -147,7 +165,7 @@ def refined(patcher: EdgePatcher, scores: Tensor, rounds: int) -> Float[Tensor, 
 
 
 def top_edges(graph: Graph, scores: Float[Tensor, "sender receiver"], count: int) -> Edges:
-    """Those of the `count` highest edges that are `connected`."""
+    """Take the `count` edges with the highest scores, and keep those that are `connected`."""
     ranked = scores.masked_fill(~graph.edges, -torch.inf).flatten().argsort(descending=True)
     chosen = torch.zeros(graph.edges.numel(), dtype=torch.bool)
     chosen[ranked[:count]] = True
@@ -155,16 +173,17 @@ def top_edges(graph: Graph, scores: Float[Tensor, "sender receiver"], count: int
 
 
 def without(circuit: Edges, edge: Iterable[int]) -> Edges:
+    """Return a copy of the circuit that lacks one edge, given as (sender, receiver)."""
     smaller = circuit.clone()
     smaller[tuple(edge)] = False
     return smaller
 
 
 def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
-    """Drop the edge that is missed least, by exact patching, while faithfulness stays near 1.
+    """Greedily drop the edge that matters least, while faithfulness stays within `1 - keep` of 1.
 
-    Costs are refreshed only when an edge comes to the front, and the search ends only when no
-    single edge can go.
+    Every cost is measured by exact patching, but is refreshed only when its edge reaches the front
+    of the queue. The search ends when no single edge can be dropped.
     """
     circuit = patcher.graph.edges.clone()
 
@@ -188,7 +207,7 @@ def by_elimination(patcher: EdgePatcher, keep: float) -> Edges:
 
 
 def by_attribution(patcher: EdgePatcher, scores: Tensor, keep: float) -> Edges:
-    """The shortest run of top-ranked edges that bisection finds faithful, by exact patching."""
+    """Find by bisection how few of the top-ranked edges reach a faithfulness of `keep`."""
     graph = patcher.graph
     top = partial(top_edges, graph, scores.abs())
     low = 0
@@ -203,13 +222,13 @@ def by_attribution(patcher: EdgePatcher, scores: Tensor, keep: float) -> Edges:
 
 
 def _owners(graph: Graph) -> Tensor:
-    """For each receiver, the sender that it is part of; for the logits, one past the last."""
+    """Return the sender of each receiver's own part. The logits get the index after the last."""
     names = map(node_of, graph.receivers[:-1])
     return torch.tensor([*map(graph.senders.index, names), len(graph.senders)])
 
 
 def connected(graph: Graph, circuit: Edges) -> Edges:
-    """Only the edges on a path from the embedding to the logits. The others change nothing."""
+    """Keep only the edges on a path from the embedding to the logits. The others have no effect."""
     owners = _owners(graph)
     count = len(graph.senders)
     while True:
@@ -224,7 +243,10 @@ def connected(graph: Graph, circuit: Edges) -> Edges:
 
 
 def random_circuit(graph: Graph, size: int, rng: np.random.Generator) -> Edges:
-    """Random paths from the embedding to the logits. Random edges would rarely connect them."""
+    """Draw a circuit of `size` edges, made of random paths from the embedding to the logits.
+
+    Edges that were drawn independently would rarely connect the two.
+    """
     circuit = torch.zeros_like(graph.edges)
     owners = _owners(graph).numpy()
     reach = graph.edges.sum(0).tolist()

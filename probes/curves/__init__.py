@@ -1,1 +1,1 @@
-"""Training curves, ours and anyone's, and whether they grok."""
+"""Reads training curves, from our runs or anyone's CSV file, and judges whether they grok."""

@@ -1,4 +1,4 @@
-"""Choosing the training curve and the held-out one, in a stored run or in anyone's CSV."""
+"""Picks the training curve and the held-out curve out of a stored run or a CSV file."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ from interp.text.delimited import column_key
 __all__ = ["Curve", "Curves", "curves_of", "read_curves"]
 
 T = TypeVar("T")
-Runs = dict[Labels, dict[Metric, LoggedCurve]]
+MetricsByRun = dict[Labels, dict[Metric, LoggedCurve]]
+"""For each run in a file, which is known by its labels, the curve of each metric."""
 
 
 def curves_of(run: Series, train: str | None = None, test: str | None = None) -> Curves:
-    """A stored run's accuracies, or its losses where those were logged much more often."""
+    """Return a stored run's accuracy curves, or its losses if those were logged much more often."""
     if not run.history:
         raise NotApplicable(f"{run.title} has no training curves; give a CSV file of them.")
     counts = Counter(column for row in run.history for column in row)
@@ -51,7 +52,7 @@ def curves_of(run: Series, train: str | None = None, test: str | None = None) ->
 
 
 def _first_dense(choices: Sequence[T], evaluations: Callable[[T], int]) -> T:
-    """The first choice that has over half as many evaluations as any other."""
+    """Return the first choice that has over half as many evaluations as the densest one."""
     most = max(map(evaluations, choices))
     return next(choice for choice in choices if 2 * evaluations(choice) > most)
 
@@ -59,7 +60,10 @@ def _first_dense(choices: Sequence[T], evaluations: Callable[[T], int]) -> T:
 def read_curves(
     path: Path, train: str | None, test: str | None, note: Callable[[str], None] = warnings.warn
 ) -> list[tuple[Record, Curves]]:
-    """A pair of curves for each run, with its labels. A run that has no pair gets a `note`."""
+    """Read a CSV file, and return each run's labels with its training and held-out curves.
+
+    A run that has no such pair of curves is left out, with a `note`.
+    """
     log = read_log(path, [column_key(name) for name in (train, test) if name])
     if test and Path(test).is_file():
         runs = _of_two_files(log, path, train, Path(test))
@@ -112,10 +116,13 @@ def _names(log: Log) -> list[str]:
 
 
 def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
-    """Accuracies, unless losses were logged much more often."""
+    """Choose a run's training and held-out metrics: accuracies, unless losses are much denser."""
 
     def only(kind: str | None, splits: tuple[str | None, ...]) -> Metric | None:
-        """The curve of the first of `splits` that was logged all along, not just at the end."""
+        """Return the one metric of this kind for the first of `splits` that was logged throughout.
+
+        The result is None if there is no such metric, or if there are several.
+        """
         of_kind = [metric for metric in metrics if metric.kind in (kind, None)]
         groups = [group for split in splits if (group := [m for m in of_kind if m.split == split])]
         if not groups:
@@ -138,9 +145,9 @@ def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
     return _first_dense(pairs, lambda pair: min(len(metrics[metric].rows) for metric in pair))
 
 
-def _by_qualifier(log: Log) -> Runs:
-    """Columns such as `big_train_acc` and `big_test_acc` are a run of their own."""
-    runs: Runs = {}
+def _by_qualifier(log: Log) -> MetricsByRun:
+    """Split columns into runs by the rest of their names: `big_train_acc` is of the run `big`."""
+    runs: MetricsByRun = {}
     for labels, named in log.items():
         groups: dict[str, dict[Metric, LoggedCurve]] = defaultdict(dict)
         for name, series in named.items():
@@ -154,8 +161,11 @@ def _by_qualifier(log: Log) -> Runs:
     return runs
 
 
-def _asked_for(log: Log, names: dict[str, str]) -> Runs:
-    """The metric named for each split, in every run; or in one, as in `base - train/acc`."""
+def _asked_for(log: Log, names: dict[str, str]) -> MetricsByRun:
+    """Find the columns that the user named for each split.
+
+    A name applies to every run in the file, unless it includes a run, as `base - train/acc` does.
+    """
     wanted = {split: column_key(name) for split, name in names.items()}
     choices: dict[Labels, dict[str, tuple[str, LoggedCurve]]] = defaultdict(dict)
     is_in_every_run = set(wanted.values()) <= set(map(column_key, _names(log)))
@@ -178,8 +188,8 @@ def _asked_for(log: Log, names: dict[str, str]) -> Runs:
     }
 
 
-def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> Runs:
-    """Training curves from one file, and held-out curves from another."""
+def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> MetricsByRun:
+    """Combine training curves from `log` with held-out curves from the file `other`."""
     first = _asked_for(log, {"train": train}) if train else _of_one_split(log, path, ("train",))
     second = _of_one_split(read_log(other), other, HELD_OUT)
     # A file's name never decides what it measures, but names that disagree are a reason to stop.
@@ -191,9 +201,12 @@ def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> Runs:
     return {labels: first.get(labels, {}) | second.get(labels, {}) for labels in first | second}
 
 
-def _of_one_split(log: Log, path: Path, splits: tuple[str, ...]) -> Runs:
-    """The curves that name one of `splits`. Those that name none are taken to be of the first."""
-    runs: Runs = {}
+def _of_one_split(log: Log, path: Path, splits: tuple[str, ...]) -> MetricsByRun:
+    """Find each run's curves for one of `splits`, in a file that holds only one side of the pair.
+
+    If no curve names such a split, those that name no split are taken to be of the first.
+    """
+    runs: MetricsByRun = {}
     for labels, named in log.items():
         metrics = {metric_named(name): series for name, series in named.items()}
         curves = {metric: series for metric, series in metrics.items() if metric.is_curve}

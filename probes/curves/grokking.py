@@ -1,16 +1,16 @@
-"""Whether a training curve groks: Carvalho et al.'s Definition 3.1, with our thresholds."""
+"""`interp grok`: applies Carvalho et al.'s Definition 3.1 of grokking, with our own thresholds."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
 
-from interp.analysis.rows import as_record
+from interp.analysis.rows import as_record, columns_of
 from interp.config import Config
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
 from interp.probes.curves.scale import FEWEST_EVALUATIONS, noise_of
@@ -19,6 +19,7 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
+from interp.text.column import Column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,22 +29,27 @@ VERDICTS = ("full", "partial", "none", "too-short")
 
 @dataclass(frozen=True)
 class Grokking:
-    verdict: str = "too-short"
-    """`full`, `partial`, `none` or `too-short`."""
-    alpha0: float | None = None
-    """The step at which training converged."""
-    alpha1: float | None = None
+    """The verdict on one run's curves. All heights are on a scale from 0 to 1."""
+
+    verdict: Annotated[str, Column(main=True, claim=True)] = "too-short"
+    """Whether the held-out curve rose long after the training curve had converged: `full`,
+    `partial`, `none`, or `too-short` to tell."""
+    alpha0: Annotated[float | None, Column(kept_if_blank=True)] = None
+    """The step at which the training curve converged."""
+    alpha1: Annotated[float | None, Column(kept_if_blank=True)] = None
     """The step at which the held-out curve had risen."""
     delay: float | None = None
-    intensity: float | None = None
-    """How far it rose."""
+    """The number of steps from `alpha0` to `alpha1`."""
+    intensity: Annotated[float | None, Column(kept_if_blank=True)] = None
+    """How far the held-out curve rose from its plateau, on a scale from 0 to 1."""
     held: float | None = None
-    """How long the run went on after that, as a multiple of `delay`."""
+    """How long the run went on after `alpha1`, as a multiple of `delay`."""
     relapsed: bool | None = None
+    """Whether the held-out curve fell well below its peak after `alpha1`."""
     early_stop: float | None = None
     """The step at which early stopping would have ended the run."""
     early_stop_lost: float = 0.0
-    """How much of the held-out curve's best that would have cost."""
+    """How far below its best the held-out curve would have been left by early stopping."""
     reason: str = ""
     """The verdict in words."""
 
@@ -58,18 +64,19 @@ class Thresholds(Config):
     gap: float = Field(default=0.15, gt=0, lt=1)
     """How far the held-out curve must lag once training has converged."""
     close: float = Field(default=0.05, gt=0, lt=1)
-    """How near its top counts as converged, or as joined."""
+    """How near a curve must come to the training curve's top to count as having reached it."""
     rise: float = Field(default=0.1, gt=0, lt=1)
-    """The smallest late rise that counts."""
+    """The smallest late rise of the held-out curve that counts as grokking."""
     delay: float = Field(default=2.0, ge=1)
     """The least ratio of alpha1 to alpha0, both counted from the first step of the log."""
     hold: float = Field(default=0.1, ge=0)
     """How long the run must go on after alpha1, as a share of alpha1 - alpha0."""
     patience: int = Field(default=10, ge=1)
-    """Evaluations without a new best, after which early stopping would end the run."""
+    """The number of evaluations without a new best after which early stopping would end the run."""
 
 
 def judge(curves: Curves, limits: Thresholds) -> Grokking:
+    """Decide whether one run's curves show grokking."""
     stop, lost = _early_stopping(curves.test, limits.patience)
     row = Grokking(early_stop=stop, early_stop_lost=lost)
 
@@ -128,7 +135,9 @@ def judge(curves: Curves, limits: Thresholds) -> Grokking:
 
 
 def _smoothed(curve: Curve) -> np.ndarray:
-    """A running median, which keeps a jump sharp; as wide as the noise needs."""
+    """Smooth a curve with a running median, which keeps a jump sharp. Noisier curves get a wider
+    one.
+    """
     from scipy.ndimage import median_filter
 
     values = curve.values
@@ -140,12 +149,13 @@ def _smoothed(curve: Curve) -> np.ndarray:
 
 
 def _is_rising(steps: np.ndarray, values: np.ndarray, share: float, by: float = 0.02) -> bool:
-    """Whether the last `share` of the run beat all that came before it."""
+    """Whether a curve ends more than `by` above its best before the last `share` of the run."""
     recent = steps > steps[-1] - share * (steps[-1] - steps[0])
     return bool(values[-1] - values[~recent].max() > by)
 
 
 def _early_stopping(test: Curve, patience: int) -> tuple[float | None, float]:
+    """Return the step at which early stopping would end the run, if any, and the cost of that."""
     best = 0
     for index, value in enumerate(test.values):
         best = index if value > test.values[best] else best
@@ -163,12 +173,12 @@ def judge_curves(
     test: str | None = None,
     root: Folder = None,
 ) -> Result:
-    """`interp.grok`.
+    """Judge every run in `source`. This implements `interp.grok`.
 
     Args:
         source: A run or a study, or its name; or a CSV file of curves.
-        train: The column of the training curve; by default it is found by its name.
-        test: That of the held-out curve. For files with one curve each, the second file.
+        train: The column with the training curve. By default it is recognised by its name.
+        test: The column with the held-out curve, or a second file that holds that curve.
     """
     notes: list[str] = []
     runs: list[tuple[Record, Curves]]
@@ -203,5 +213,11 @@ def judge_curves(
     method = {"probe": "grok", "source": name}
     method |= {"train": names[0][0], "test": names[0][1]} if runs else {}
     return Result.of(
-        method | vars(options), rows, keys=tuple(keys), notes=notes, figure=draw, inputs=inputs
+        method | vars(options),
+        rows,
+        keys=tuple(keys),
+        notes=notes,
+        figure=draw,
+        inputs=inputs,
+        columns=columns_of(Grokking, rows),
     )

@@ -1,4 +1,4 @@
-"""A training curve and a held-out one, on one scale."""
+"""Puts a training curve and a held-out curve on one scale, from 0 to 1."""
 
 from __future__ import annotations
 
@@ -11,32 +11,37 @@ from interp.errors import UsageError
 from interp.tables.metric_names import Kind, Metric
 
 Points = dict[float, float]
-"""The value at each step."""
+"""A logged metric, as a dictionary from steps to values."""
 FEWEST_EVALUATIONS = 5
 _RISE = 0.1
-"""A rise of held-out accuracy that would matter, if its values are fractions."""
+"""The least rise of a held-out accuracy that would matter, if its values are fractions."""
 
 
 @dataclass(frozen=True)
 class Curve:
+    """One metric over training, rescaled."""
+
     name: str
     steps: np.ndarray
     values: np.ndarray
-    """From 0 to 1, and higher is better: an accuracy, or exp(-loss) above the loss's floor."""
+    """Values from 0 to 1, where higher is better: an accuracy, or exp(-loss) once the lowest
+    training loss is subtracted."""
 
 
 @dataclass(frozen=True)
 class Curves:
+    """One run's training curve and held-out curve, on the same scale."""
+
     train: Curve
     test: Curve
     notes: tuple[str, ...] = ()
-    """What was assumed in reading them."""
+    """Sentences on what was assumed in reading the curves."""
     are_losses: bool = False
     """Whether the curves are losses. If so, 1 stands for the lowest training loss."""
 
 
 def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
-    """The training and the held-out metric, each from 0 to 1."""
+    """Rescale the training metric and the held-out metric, which are given in that order."""
     both = " and ".join(metric.name for metric in metrics)
     series = [np.array(sorted(points.items())).T for points in logged]
     train, test = (values for _, values in series)
@@ -74,12 +79,12 @@ def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
 
 
 def noise_of(values: np.ndarray) -> float:
-    """A robust standard deviation of the jitter, which neither a trend nor a jump inflates."""
+    """Estimate the standard deviation of a curve's noise, unaffected by a trend or a jump."""
     return float(np.median(np.abs(np.diff(values, 2))) / 1.65) if len(values) > 2 else 0.0
 
 
 def _floor(train: np.ndarray) -> float:
-    """The lowest level of a training loss, which is subtracted from both curves.
+    """Estimate the lowest level of a training loss, which is subtracted from both curves.
 
     Where part of each example can't be predicted, no model's loss goes near zero. The log is cut
     into twenty stretches, and the level is the median of those that noise can't tell from the
@@ -92,9 +97,10 @@ def _floor(train: np.ndarray) -> float:
 
 
 def check_kind(metric: Metric, points: Points) -> None:
-    """Refuse a training curve whose name may only mention its kind, if its values say the other.
+    """Refuse a training curve whose name says loss while its values say accuracy, or the reverse.
 
-    In `low_loss_train`, the word `loss` may belong to the name of a run.
+    Only names with further words are checked: in `low_loss_train`, `loss` may be part of a run's
+    name.
     """
     values = np.array([value for _, value in sorted(points.items())])
     is_full_marks = np.median(values) == values.max() and values.max() in (1, 100)
@@ -107,6 +113,7 @@ def check_kind(metric: Metric, points: Points) -> None:
 
 
 def _trend(train: np.ndarray) -> Kind | None:
+    """Guess a training curve's kind: a loss falls, and an accuracy rises. A flat one gives None."""
     change = np.median(train[len(train) // 2 :]) - train[0]
     if abs(change) <= 0.1 * train[0]:
         return None

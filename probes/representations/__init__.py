@@ -1,1 +1,1 @@
-"""What can be read off a model's activations."""
+"""Probes of what can be read from a model's activations."""

@@ -1,9 +1,10 @@
-"""The logit lens."""
+"""`interp logit-lens`: applies the final norm and unembedding to the stream after each layer."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -19,18 +20,25 @@ from interp.errors import NotApplicable
 from interp.probes.representations.streams import scored_streams
 from interp.results import Record
 from interp.tasks import scoring
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
-class EarlyAnswer:
+class LayerReadout:
+    """How well the answer can be read off the residual stream at one depth."""
+
     site: str
-    """`embed`, or `L0` for the stream that leaves the first block."""
+    """The residual stream after the embedding (`embed`) or after a block (`L0`, ...)."""
     split: str
+    """The split of the data that was measured."""
     logit_diff: float
+    """The logit difference, if the model's read-out is applied at this site."""
     loss: float
-    accuracy: float
+    """The loss, if the model's read-out is applied at this site."""
+    accuracy: Annotated[float, Column(main=True)]
+    """The accuracy, if the model's read-out is applied at this site."""
     token_accuracy: float | None = optional()
-    """Where examples have several answers."""
+    """The share of single answers that are right, where examples have several."""
 
 
 class LogitLens(OwnData, Probe):
@@ -40,7 +48,7 @@ class LogitLens(OwnData, Probe):
     split: Split = None
 
     @torch.no_grad()
-    def measure(self, subject: Subject) -> list[EarlyAnswer]:
+    def measure(self, subject: Subject) -> list[LayerReadout]:
         if not subject.shape.heads:
             raise NotApplicable("This model is an MLP: it has no residual stream to read.")
         rows = []
@@ -54,7 +62,7 @@ class LogitLens(OwnData, Probe):
                     logits = network.unembed(stream.to(network.device)).cpu()
                     scores[site].append(torch.stack([score(logits, chunk) for score in metrics]))
             rows += [
-                EarlyAnswer(site, split, *torch.cat(parts, dim=1).mean(1).tolist())
+                LayerReadout(site, split, *torch.cat(parts, dim=1).mean(1).tolist())
                 for site, parts in scores.items()
             ]
         return rows

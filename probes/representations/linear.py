@@ -1,9 +1,10 @@
-"""Linear probes: which of a task's features can be read off each layer."""
+"""`interp decode`: fits linear probes for a task's features at each layer."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -22,29 +23,45 @@ from interp.results import Record
 from interp.statistics.intervals import FEWEST_EXAMPLES
 from interp.tasks.data import Batch
 from interp.tasks.scoring import at_readout
+from interp.text.column import Column
 
 _FOLDS = 4
 
 
 @dataclass(frozen=True)
-class Reading:
-    score: float
-    """Cross-validated accuracy for classes, R² for numbers."""
+class LinearFit:
+    """How well a linear probe predicts a feature, on examples that it was not fitted on."""
+
+    score: Annotated[float, Column(main=True)]
+    """How well a linear probe reads the feature: cross-validated accuracy, or R² for a number."""
     error: float
-    """Its standard error; undefined on few examples."""
+    """The standard error of `score`.
+
+    It is undefined with fewer than 32 examples.
+    """
     shuffled: float
-    """The same score with the labels shuffled."""
+    """The score with the labels shuffled, which is what chance gives."""
     token_accuracy: float | None = optional()
-    """Where examples have several answers. `score` then needs all of them to be read right."""
+    """The share of single answers that are read right, where examples have several.
+
+    `score` then counts an example only if all of its answers are right.
+    """
 
 
 @dataclass(frozen=True)
-class FeatureReading:
+class DecodedFeature:
+    """One linear probe, for one feature at one depth."""
+
     site: str
+    """The residual stream after the embedding (`embed`) or after a block (`L0`, ...).
+
+    In an MLP, `L0` is the first hidden layer.
+    """
     feature: str
+    """The feature of the task that the probe predicts."""
     metric: str
-    """`accuracy` or `r2`."""
-    reading: Reading
+    """Whether `score` is an `accuracy` or an `r2`."""
+    fit: LinearFit
 
 
 def cross_validated(
@@ -52,29 +69,33 @@ def cross_validated(
     y: Shaped[np.ndarray, " answer"],
     seed: int,
     examples: Int[np.ndarray, " answer"] | None = None,
-) -> Reading:
-    """Ridge regression on standardised activations; for classes, on one indicator each.
+) -> LinearFit:
+    """Score ridge regression from standardised activations `x` to `y`, by 4-fold cross-validation.
 
-    `examples` numbers the example of each answer, from 0. An example's answers share a fold.
+    Classes are regressed as one indicator each. If examples have several answers, `examples` gives
+    each answer's example, from 0, and an example's answers then stay in one fold.
     """
     owners = np.arange(len(y)) if examples is None else examples
     if len(np.unique(y)) < 2 or owners.max() + 1 < 2 * _FOLDS:
-        return Reading(np.nan, np.nan, np.nan)
+        return LinearFit(np.nan, np.nan, np.nan)
     permuted = np.random.default_rng(seed).permutation(y)
-    guesses, control = (_guesses(x, labels, owners, seed) for labels in (y, permuted))
-    score, parts = _score(y, guesses, owners)
+    predictions, control = (_predictions(x, labels, owners, seed) for labels in (y, permuted))
+    score, parts = _score(y, predictions, owners)
     # The folds share training examples; this is Nadeau and Bengio's correction for that.
     count = owners.max() + 1
     error = parts.std(ddof=1) * np.sqrt((1 + _FOLDS / (_FOLDS - 1)) / count)
-    return Reading(
+    return LinearFit(
         score,
         float(error) if count >= FEWEST_EXAMPLES else np.nan,
         _score(permuted, control, owners)[0],
-        None if examples is None or y.dtype.kind == "f" else _means(y == guesses, owners).mean(),
+        None
+        if examples is None or y.dtype.kind == "f"
+        else _means(y == predictions, owners).mean(),
     )
 
 
-def _guesses(x: np.ndarray, y: np.ndarray, owners: np.ndarray, seed: int) -> np.ndarray:
+def _predictions(x: np.ndarray, y: np.ndarray, owners: np.ndarray, seed: int) -> np.ndarray:
+    """Predict each answer with a probe that was fitted on the other folds."""
     from sklearn.linear_model import Ridge, RidgeClassifier
     from sklearn.model_selection import KFold, cross_val_predict
     from sklearn.pipeline import make_pipeline
@@ -89,36 +110,42 @@ def _guesses(x: np.ndarray, y: np.ndarray, owners: np.ndarray, seed: int) -> np.
         return np.asarray(cross_val_predict(model, x.astype(float), y, cv=answers))
 
 
-def _score(y: np.ndarray, guesses: np.ndarray, owners: np.ndarray) -> tuple[float, np.ndarray]:
-    """With each example's part in it, for its error: the spread of four folds is far too noisy."""
+def _score(y: np.ndarray, predictions: np.ndarray, owners: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the score, and each example's contribution to it.
+
+    The standard error is taken from those contributions, since the spread of four folds is too
+    noisy.
+    """
     if y.dtype.kind == "f":
-        missed, spread = (_means((y - guess) ** 2, owners) for guess in (guesses, y.mean()))
+        missed, spread = (_means((y - guess) ** 2, owners) for guess in (predictions, y.mean()))
         unexplained = missed.mean() / spread.mean()
         return float(1 - unexplained), (missed - spread * unexplained) / spread.mean()
-    right = _means(y == guesses, owners) == 1
+    right = _means(y == predictions, owners) == 1
     # One more of each outcome, so that a perfect score is not a certain one.
     return float(right.mean()), np.append(right, [False, True])
 
 
 def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Average the values of each example's answers. `owners` gives each answer's example."""
     return np.bincount(owners, values) / np.bincount(owners)
 
 
 class Decoding(OwnData, Probe):
     """Fit linear probes for a task's features at each layer.
 
-    On a shortcut task it uses the `iid` split, where the label and the shortcut are independent.
-    The label is read at every scored position, and a fact about a whole example at its last.
+    On a shortcut task the default split is `iid`, where the label and the shortcut are independent.
+    The label is read at every scored position. A feature of a whole example is read at the last
+    one.
     """
 
     name = "decode"
     feature: str | None = None
-    """The task's features to read, with commas between; by default all."""
+    """The task's features to read, separated by commas. The default is all of them."""
     split: Split = None
     examples: MostExamples = 1024
     seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[FeatureReading]:
+    def measure(self, subject: Subject) -> list[DecodedFeature]:
         batch = subject.held_out(self, self.split, typical=True)
         if self.examples and len(batch) > self.examples:
             chosen = np.random.default_rng(self.seed).permutation(len(batch))[: self.examples]
@@ -137,10 +164,10 @@ class Decoding(OwnData, Probe):
             for name in names:
                 values = features[one_of("feature", name, features)]
                 metric = "r2" if values.is_floating_point() else "accuracy"
-                rows.append(FeatureReading(site, name, metric, self._read(stream, values, batch)))
+                rows.append(DecodedFeature(site, name, metric, self._read(stream, values, batch)))
         return rows
 
-    def _read(self, stream: Tensor, values: Tensor, batch: Batch) -> Reading:
+    def _read(self, stream: Tensor, values: Tensor, batch: Batch) -> LinearFit:
         if values.numel() == len(batch):
             last = at_readout(stream, batch).numpy()
             return cross_validated(last, values.flatten().numpy(), self.seed)

@@ -1,4 +1,4 @@
-"""The last hidden representation, in its two principal components."""
+"""Projects the last hidden representation onto its first two principal components, for reports."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from interp.tasks.scoring import at_readout
 
 
 @dataclass(frozen=True)
-class Point:
+class ProjectedExample:
+    """One held-out example's coordinates in the two components, with its class and group."""
+
     x: float
     y: float
     class_: int
@@ -22,10 +24,12 @@ class Point:
 
 
 class Representation(Probe):
+    """Project held-out examples' last hidden representation onto two principal components."""
+
     name = "representation"
     examples: int = Field(default=400, ge=3)
 
-    def measure(self, subject: Subject) -> list[Point]:
+    def measure(self, subject: Subject) -> list[ProjectedExample]:
         from sklearn.decomposition import PCA
 
         batch = subject.held_out()[: self.examples]
@@ -35,6 +39,6 @@ class Representation(Probe):
         names = subject.dataset.groups if subject.dataset else []
         groups = [None] * len(batch) if batch.groups is None else [names[g] for g in batch.groups]
         return [
-            Point(point[0], point[-1], int(answer), group)
+            ProjectedExample(point[0], point[-1], int(answer), group)
             for point, answer, group in zip(points, batch.answers, groups, strict=True)
         ]

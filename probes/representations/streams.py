@@ -1,4 +1,4 @@
-"""The residual stream where a model answers, after each layer."""
+"""Reads the residual stream at the scored positions, after each layer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from interp.tasks.data import Batch
 
 
 def scored_streams(model: Model, batch: Batch) -> dict[str, Float[Tensor, "example scored width"]]:
-    """Under `embed`, then `L0` and so on. For an MLP, each hidden layer."""
+    """Return the stream after the embedding (`embed`) and after each block (`L0`, `L1`, ...).
+
+    An MLP has no residual stream, so it gives each hidden layer's neurons, under `L0`, `L1`, ...
+    """
     layers = range(model.shape.layers)
     sites = {f"L{layer}": Site("neurons", layer, positions=SCORED) for layer in layers}
     if model.shape.heads:

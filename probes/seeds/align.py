@@ -62,7 +62,7 @@ class AlignOptions(SearchOptions):
 
 @outside_inference_mode()
 def align_runs(
-    sources: Sequence[Source],
+    sources: Sequence[Source | Sequence[Source]],
     options: AlignOptions,
     *,
     step: Steps = None,
@@ -80,7 +80,7 @@ def align_runs(
         step: A step or an event, such as `generalisation`; by default each run's last. A study's
             runs that never reached the event are left out.
     """
-    listed = [
+    listed: list[Any] = [
         one for given in sources for one in (given if isinstance(given, list | tuple) else [given])
     ]
     opened = [open_source(one, step, root) for one in listed]

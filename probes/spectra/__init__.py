@@ -1,1 +1,1 @@
-"""Harmonic analysis of a model: over a finite group, or over parities."""
+"""Fourier analysis of a model, over a finite group's irreps or over the parities of its bits."""

@@ -1,4 +1,4 @@
-"""A Boolean function's Fourier weight by degree, estimated from queries.
+"""Estimates a Boolean function's Fourier weight at each degree, from queries.
 
 How much a function changes when d random bits flip is a known mixture of its weights (by the
 Krawtchouk polynomials). Weights can't be negative, so a few distances pin them between bounds, with
@@ -17,17 +17,18 @@ from torch import Tensor
 
 from interp.statistics.intervals import Estimate
 
-Function = Callable[[Int[Tensor, "example bit"]], Float[np.ndarray, " example"]]
+BitFunction = Callable[[Int[Tensor, "example bit"]], Float[np.ndarray, " example"]]
 _DISTANCES = 7
 
 
 def estimated_weights(
-    function: Function, inputs: Int[Tensor, "example bit"], rng: np.random.Generator
+    function: BitFunction, inputs: Int[Tensor, "example bit"], rng: np.random.Generator
 ) -> list[Estimate]:
-    """The weight at each degree from 0 to the number of bits. All intervals hold at once.
+    """Estimate the weight at each degree from 0 to the number of bits, with simultaneous intervals.
 
-    They allow for rare values that the queries missed, if those are no larger than the ones seen.
-    Flipping every bit splits a function exactly into its even and its odd degrees.
+    The intervals allow for rare values that the queries missed, if those are no larger than the
+    ones seen. The even and the odd degrees are fitted separately: flipping every bit splits them
+    exactly.
     """
 
     def even_and_odd(x: Tensor) -> Float[np.ndarray, "parity example"]:
@@ -58,7 +59,11 @@ def estimated_weights(
 
 
 def _distances(bits: int) -> list[int]:
-    """Denser near 1, where high degrees differ. Past half of the bits they tell nothing new."""
+    """Choose the numbers of bits to flip.
+
+    They are denser near 1, where high degrees differ. Flipping over half of the bits tells nothing
+    new.
+    """
     half = bits // 2
     if half <= _DISTANCES:
         return list(range(1, half + 1))
@@ -67,7 +72,9 @@ def _distances(bits: int) -> list[int]:
 
 
 def _agreement(bits: int, degree: int, distance: int) -> float:
-    """E[χ(x) χ(y)] for a parity of `degree` bits, where y is x with `distance` random flips."""
+    """Return E[χ(x) χ(y)] for a parity χ of `degree` bits, where y is x with `distance` bits
+    flipped.
+    """
     ways = (
         (-1) ** hit * math.comb(degree, hit) * math.comb(bits - degree, distance - hit)
         for hit in range(min(degree, distance) + 1)
@@ -80,9 +87,10 @@ def _fitted(
     samples: Float[np.ndarray, "distance example"],
     scale: float,
 ) -> list[Estimate]:
-    """The weights that fit best, and each one's least and most over all that fit within noise.
+    """Fit non-negative weights to the samples' means, and bound each weight.
 
-    `scale` is how large a sample is taken to get.
+    A weight's interval is its range over all solutions that fit within the noise. `scale` is the
+    largest value that a sample is assumed to take.
     """
     from scipy.optimize import linprog, nnls
     from scipy.stats import t

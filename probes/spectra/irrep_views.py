@@ -1,10 +1,11 @@
-"""What `interp spectrum` shows of a group model as a whole."""
+"""The views of `interp spectrum` that describe a group model as a whole."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -14,60 +15,88 @@ from interp.analysis.subject import Subject
 from interp.probes.spectra.irreps import Decomposition
 from interp.tasks.groups.irreps import shares
 from interp.tasks.scoring import losses
+from interp.text.column import Column
 
 _SAMPLE = 4096
-"""Examples behind each knockout's figures."""
+"""The most held-out examples on which a knockout is scored."""
 
 
 @dataclass(frozen=True)
 class IrrepShare:
+    """With the view `irreps`, a row gives one irrep's share of one site."""
+
     site: str
+    """What is decomposed: the embedding, the unembedding, the MLP's neurons or the logits."""
     irrep: int | str
+    """The irreducible representation; for a cyclic group, its frequency."""
     dim: int
-    share: float
-    """Of the site's squared norm."""
+    """The irrep's dimension."""
+    share: Annotated[float, Column(main=True)]
+    """The share of the site's squared norm that lies in this irrep."""
     chance: float
+    """The share that a random matrix would have in this irrep."""
     similarity: float
     """The cosine between the logits and the irrep's character."""
-    key: bool | None
+    key: Annotated[bool | None, Column(claim=True, kept_if_blank=True)]
+    """Whether the irrep's similarity passes the threshold once the model generalises."""
 
 
 @dataclass(frozen=True)
 class ProgressMeasures:
+    """With the view `progress`, a row gives one checkpoint's progress measures."""
+
     train_loss: float | None
+    """The loss on the training pairs."""
     held_out_loss: float
+    """The loss on the held-out pairs."""
     held_out_accuracy: float
-    restricted_loss: float | None = None
-    """With only the key irreps' part of the logits."""
+    """The accuracy on the held-out pairs."""
+    restricted_loss: Annotated[float | None, Column(main=True)] = None
+    """The loss with only the key irreps' part of the logits. It falls as their circuit forms."""
     excluded_loss: float | None = None
-    """Without that part, on the training pairs."""
+    """The training loss without the key irreps' part of the logits."""
 
 
 @dataclass(frozen=True)
 class Knockout:
+    """With the view `knockout`, a row gives the cost of projecting one irrep out of one matrix."""
+
     site: str
+    """The matrix that the irrep is projected out of: the embedding or the unembedding."""
     irrep: int | str
+    """The irreducible representation; for a cyclic group, its frequency."""
     dim: int
-    key: bool | None
+    """The irrep's dimension."""
+    key: Annotated[bool | None, Column(claim=True, kept_if_blank=True)]
+    """Whether the irrep is one of those that the model's logits rest on."""
     loss: float
+    """The held-out loss without the irrep."""
     baseline_loss: float
+    """The held-out loss of the unchanged model."""
     accuracy: float
-    accuracy_lost: float
+    """The held-out accuracy without the irrep."""
+    accuracy_lost: Annotated[float, Column(main=True)]
+    """The held-out accuracy that is lost when the irrep is projected out."""
 
 
 @dataclass(frozen=True)
 class KeyShare:
+    """How much of a model's embedding or unembedding lies in its donor's key irreps."""
+
     site: str
+    """The matrix that is decomposed: the embedding or the unembedding."""
     key_share: float
-    """The share of its squared norm that lies in the donor's key irreps."""
+    """The share of the matrix's squared norm that lies in the donor's key irreps."""
     chance: float
+    """The share that a random matrix would have in those irreps."""
 
 
 def shares_by_site(model: Decomposition) -> list[IrrepShare]:
+    """Measure each irrep's share of the embedding, the unembedding, the neurons and the logits."""
     tables = {site: w.cpu().double().numpy() for site, w in model.element_weights().items()}
     grams = {site: table @ table.T for site, table in tables.items()}
-    grams |= {"mlp": model.sweep.hidden_gram} if model.sweep.marginals.size else {}
-    grams["logits"] = model.sweep.logit_gram
+    grams |= {"mlp": model.pair_sums.hidden_gram} if model.pair_sums.marginals.size else {}
+    grams["logits"] = model.pair_sums.logit_gram
     keys = model.keys if model.own_keys or model.keys is None else None
     if keys:
         named = ", ".join(str(irrep.name) for irrep in itertools.compress(model.irreps, keys))
@@ -85,6 +114,7 @@ def shares_by_site(model: Decomposition) -> list[IrrepShare]:
 
 
 def progress(model: Decomposition) -> list[ProgressMeasures]:
+    """Measure the restricted and the excluded loss, if the run has key irreps."""
     train = model.data.splits.get("train")
     group = model.group
     row = ProgressMeasures(model.score(train)[0] if train else None, *model.held_out)
@@ -97,7 +127,7 @@ def progress(model: Decomposition) -> list[ProgressMeasures]:
     kept = np.zeros(group.order)
     for irrep in itertools.compress(model.irreps, model.keys):
         for part in (irrep.character.real, irrep.character.imag)[: 1 + irrep.paired]:
-            kept += part * (part @ model.sweep.by_quotient) / (part @ part * group.order**2)
+            kept += part * (part @ model.pair_sums.by_quotient) / (part @ part * group.order**2)
     # The kept part depends on y c⁻¹ alone, so every pair has the same restricted loss.
     restricted = float(losses(torch.from_numpy(kept), torch.tensor(group.identity)))
     if not train:
@@ -130,7 +160,7 @@ def knockout(model: Decomposition) -> list[Knockout]:
 
 
 def key_shares(subject: Subject, donor: Subject) -> Iterator[KeyShare]:
-    """How much of a model lies in the key irreps of a donor, if that learned the same group."""
+    """Measure a model's shares in its donor's key irreps, if the donor learned the same group."""
     model = Decomposition.of(subject)
     theirs = Decomposition.of(donor)
     if not model.data.extras["table"].equal(theirs.data.extras["table"]):
@@ -145,6 +175,8 @@ def key_shares(subject: Subject, donor: Subject) -> Iterator[KeyShare]:
 
 @dataclass(frozen=True)
 class ElementPoint:
+    """One group element's embedding, projected onto the main plane of one irrep."""
+
     irrep: int | str
     element: int
     x: float
@@ -152,7 +184,7 @@ class ElementPoint:
 
 
 class KeyPlanes(Probe):
-    """For each key irrep, the elements' embeddings along its two strongest directions."""
+    """Project the elements' embeddings onto the two strongest directions of each key irrep."""
 
     name = "key_planes"
 

@@ -1,4 +1,7 @@
-"""A group model's weights, activations and logits, by irrep (Chughtai et al., arXiv:2302.03025)."""
+"""Decomposes a group model's weights, activations and logits by irreducible representation (irrep).
+
+The method is that of Chughtai et al., arXiv:2302.03025.
+"""
 
 from __future__ import annotations
 
@@ -22,25 +25,29 @@ from interp.tasks.groups.task import tokens
 from interp.tasks.scoring import correct, losses
 
 KEY = 0.005
+"""The default similarity above which an irrep is key."""
 GENERALISED = 0.9
+"""The held-out accuracy that a checkpoint needs for its key irreps to be defined."""
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """Sums over all pairs (a, b), from one pass that never holds them all."""
+class PairSums:
+    """Sums over all input pairs (a, b), accumulated in chunks so that memory stays bounded."""
 
     by_quotient: Float[np.ndarray, " element"]
-    """For each g, the sum of the centred logits of the classes c with y c⁻¹ = g."""
+    """For each element g, the sum of the centred logits of the classes c with y c⁻¹ = g, where y is
+    the right answer."""
     logit_gram: Float[np.ndarray, "c c"]
+    """The Gram matrix of the centred logits, between classes."""
     hidden_gram: Float[np.ndarray, "g g"]
-    """Of the MLP activations as functions of b for each a, plus those of a for each b."""
+    """The Gram matrix of the MLP activations between values of b, plus that between values of a."""
     marginals: Float[np.ndarray, "input element neuron"]
-    """Each neuron's mean at each a, and at each b."""
+    """Each neuron's mean activation at each value of a, and at each value of b."""
 
 
 @dataclass(eq=False)
 class Decomposition:
-    """One checkpoint of a group model."""
+    """One checkpoint of a group model, with what the spectrum's views compute from it."""
 
     subject: Subject
     data: Dataset
@@ -51,6 +58,7 @@ class Decomposition:
 
     @classmethod
     def of(cls, subject: Subject, threshold: float = KEY, seed: int = 0) -> Decomposition:
+        """Return the subject's decomposition, which all probes of that checkpoint share."""
         data = subject.dataset
         assert data is not None
         group = subject.once(
@@ -63,18 +71,19 @@ class Decomposition:
 
     @property
     def elements(self) -> slice:
-        """The tokens, and the classes, that are group elements."""
+        """The range of tokens, and of classes, that stand for group elements."""
         return slice(self.data.facts["offset"], self.data.facts["offset"] + self.group.order)
 
     def logits(
         self, batch: Batch, network: Network | None = None
     ) -> Iterator[tuple[Batch, Tensor]]:
+        """Yield each chunk with its logits, from `network` or else the subject's own."""
         network = network or self.subject.network
         for chunk in in_chunks(batch, network.shape):
             yield chunk, network.predict(chunk.inputs, chunk.positions)[:, 0]
 
     def score(self, batch: Batch, network: Network | None = None) -> tuple[float, float]:
-        """Loss and accuracy."""
+        """Return the mean loss and the accuracy on a batch."""
         totals = torch.zeros(2, dtype=torch.float64)
         for chunk, logits in self.logits(batch, network):
             totals += torch.stack(
@@ -85,11 +94,12 @@ class Decomposition:
 
     @cached_property
     def held_out(self) -> tuple[float, float]:
+        """The loss and the accuracy on the held-out split."""
         return self.score(self.data.splits[self.data.goal])
 
     @cached_property
     @torch.no_grad()
-    def sweep(self) -> Sweep:
+    def pair_sums(self) -> PairSums:
         n = self.group.order
         answers = self.data.extras["answers"]
         by_answer, logit_gram, hidden_gram = torch.zeros(3, n, n, dtype=torch.float64)
@@ -110,10 +120,12 @@ class Decomposition:
                     logit_gram += centred.T @ centred
         by_quotient = np.bincount(self.group.quotient.ravel(), by_answer.numpy().ravel(), n)
         means = marginals.double().numpy()
-        return Sweep(by_quotient, logit_gram.numpy(), hidden_gram.numpy(), means)
+        return PairSums(by_quotient, logit_gram.numpy(), hidden_gram.numpy(), means)
 
     def _forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Float[Tensor, "pair neuron"]]:
-        """The logits, and every layer's MLP activations at the read-out."""
+        """Return the logits for the pairs (a, b), and every layer's MLP activations at the
+        read-out.
+        """
         network = self.subject.network
         facts = self.data.facts
         inputs = tokens(a, b, self.group.order, facts["form"], facts["offset"]).to(network.device)
@@ -126,24 +138,32 @@ class Decomposition:
 
     @cached_property
     def similarities(self) -> Float[np.ndarray, " irrep"]:
-        """The cosine between the centred logits and χ(y c⁻¹), over all triples."""
+        """For each irrep, the cosine between the centred logits and its character χ(y c⁻¹)."""
         real = np.stack([irrep.character.real for irrep in self.irreps])
         norms = (
-            self.group.order * np.linalg.norm(real, axis=1) * np.sqrt(self.sweep.logit_gram.trace())
+            self.group.order
+            * np.linalg.norm(real, axis=1)
+            * np.sqrt(self.pair_sums.logit_gram.trace())
         )
         with np.errstate(invalid="ignore"):
-            return np.asarray(real @ self.sweep.by_quotient / norms)
+            return np.asarray(real @ self.pair_sums.by_quotient / norms)
 
     @property
     def own_keys(self) -> list[bool] | None:
-        """Which irreps are key at this checkpoint, if it generalises."""
+        """Whether each irrep is key at this checkpoint, or None if the checkpoint doesn't
+        generalise.
+        """
         if self.held_out[1] < GENERALISED:
             return None
         return list((self.similarities > self.threshold).tolist())
 
     @property
     def keys(self) -> list[bool] | None:
-        """Those of the series' last checkpoint that generalises, whichever steps are asked for."""
+        """Whether each irrep is key at the series' last checkpoint that generalises, if there is
+        one.
+
+        The answer does not depend on which steps were asked for.
+        """
         keys = self.subject.once(("keys", self.threshold), self._last_keys)
         if keys is None:
             self.subject.note(
@@ -162,6 +182,9 @@ class Decomposition:
         return None
 
     def element_weights(self) -> dict[str, Float[Tensor, "element width"]]:
+        """Return the group elements' vectors in the embedding (`embed`) and the unembedding
+        (`unembed`).
+        """
         weights = self.subject.network.weights
         tables = {}
         if "embed.W_E" in weights:

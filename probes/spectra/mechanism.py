@@ -1,32 +1,52 @@
-"""Whether a Boolean model's first layer attends to a term's bits and counts them, as if built."""
+"""Tests whether a Boolean model's first layer works as the explicit construction does.
+
+In the construction, a head attends evenly to the bits of one term, and so counts them.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from interp.errors import NotApplicable
 from interp.models.sites import Site
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.walsh import MOST_LISTED, Oracle
 from interp.tasks.boolean import term_name
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
 class TermMechanism:
+    """With the view `mechanism`, a row says how the first layer treats one term of the target."""
+
     term: str
+    """The parity, named by its bits."""
     degree: int
+    """The number of bits in the parity."""
     head: int
+    """The head of the first layer that attends most to the term's bits."""
     position: int
-    """With `head`, what attends most to the term. They are chosen on half of the inputs."""
-    overlap: float
-    """On the other half: between that attention, and equal weight on the term's bits."""
+    """The position from which that head attends most to them.
+
+    The head and the position are chosen on half of the inputs.
+    """
+    overlap: Annotated[float, Column(main=True)]
+    """The overlap between that attention and equal attention to the term's bits; 1 is perfect.
+
+    It is measured on the other half of the inputs.
+    """
     uniform: float
+    """The overlap that uniform attention would have."""
     count_r2: float
-    """A linear probe for the count of the term's bits, on what attention writes there."""
+    """The R² of a linear probe for the number of the term's bits that are 1, on the attention
+    layer's output at that position."""
     shuffled_r2: float
+    """The same probe's R² with the counts shuffled."""
 
 
 def mechanism(oracle: Oracle) -> list[TermMechanism]:
+    """Measure attention and counting for each of the target's terms."""
     if not oracle.subject.shape.heads:
         raise NotApplicable(
             "This model is an MLP: it has no attention to compare with the construction."

@@ -1,8 +1,12 @@
-"""Single neurons of a group model, each as its mean activation at every a, and at every b."""
+"""The views of `interp spectrum` that describe a group model's single neurons.
+
+A neuron is treated as two functions on the group: its mean activation at each a, and at each b.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
@@ -10,41 +14,60 @@ from jaxtyping import Float
 from interp.errors import NotApplicable
 from interp.probes.spectra.irreps import Decomposition
 from interp.tasks.groups.group import Group
+from interp.text.column import Column
 
 _SHUFFLES = 3
 _CONCENTRATED = 0.1
+"""A neuron counts as constant on a subgroup's cosets if its `concentration` is under this."""
 
 
 @dataclass(frozen=True)
 class NeuronGroup:
+    """With the view `neurons`, a row gives the neurons of one layer that belong to one irrep."""
+
     layer: int
+    """The neurons' layer, from 0."""
     irrep: int | str
-    """The irrep with most of these neurons' variance, or `dead`."""
-    neurons: int
+    """The irrep that holds most of each of these neurons' variance, or `dead`."""
+    neurons: Annotated[int, Column(main=True)]
+    """The number of neurons that belong to the irrep."""
     purity: float | None
-    """Their mean share of variance in it."""
+    """The mean share of these neurons' variance that lies in the irrep."""
     chance: float | None
+    """The share that a random function would have in the irrep."""
     members: str
+    """The neurons' numbers within their layer."""
 
 
 @dataclass(frozen=True)
 class CosetNeuron:
+    """With the view `cosets`, a row describes one neuron as a function of one input."""
+
     layer: int
+    """The neuron's layer, from 0."""
     neuron: int
+    """The neuron's number within its layer."""
     input: str
-    concentration: float
-    """The least share of its variance that lies within the cosets of any subgroup."""
+    """The input, `a` or `b`, of which the neuron is taken as a function."""
+    concentration: Annotated[float, Column(main=True)]
+    """The least share of the neuron's variance that lies within the cosets of any subgroup. At 0 it
+    is constant on each coset."""
     order: int
+    """The order of the subgroup that gives that least share."""
     side: str
+    """Whether those are `left` or `right` cosets."""
     null: float
-    """The same minimum at that order for shuffled values: small subgroups have an advantage."""
+    """The concentration of shuffled values, among subgroups of the same order.
+
+    Small subgroups get low values by chance.
+    """
     widest: int | None
-    """The largest order that gets under 0.1."""
+    """The largest order of a subgroup with a share under 0.1."""
 
 
 def _centred(model: Decomposition) -> tuple[Float[np.ndarray, "input element neuron"], np.ndarray]:
-    """The neurons' functions, and their variances with those of dead neurons undefined."""
-    functions = model.sweep.marginals
+    """Return each neuron's two centred functions and their variances, NaN for a dead one."""
+    functions = model.pair_sums.marginals
     if not functions.size:
         raise NotApplicable("This model has attention only, so it has no neurons.")
     functions = functions - functions.mean(1, keepdims=True)
@@ -53,6 +76,7 @@ def _centred(model: Decomposition) -> tuple[Float[np.ndarray, "input element neu
 
 
 def by_irrep(model: Decomposition) -> list[NeuronGroup]:
+    """Group each layer's neurons by the irrep that holds most of their variance."""
     functions, variance = _centred(model)
     projections = (irrep.kernel[model.group.quotient] for irrep in model.irreps)
     energy = np.stack([((projection @ functions) ** 2).sum((0, 1)) for projection in projections])
@@ -76,7 +100,7 @@ def by_irrep(model: Decomposition) -> list[NeuronGroup]:
 
 
 def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) -> np.ndarray:
-    """The share of a centred function's variance within cosets: (subgroup, side, neuron)."""
+    """Return centred functions' share of variance within cosets, as (subgroup, side, neuron)."""
     between = [
         [
             (functions[group.cosets(members, side)].sum(1) ** 2).sum(0) / len(members)
@@ -89,7 +113,7 @@ def within_cosets(group: Group, functions: Float[np.ndarray, "element neuron"]) 
 
 
 def by_coset(model: Decomposition) -> list[CosetNeuron]:
-    """Coset concentration (Stander et al., arXiv:2312.06581), for each living neuron and input."""
+    """Measure each living neuron's coset concentration (Stander et al., arXiv:2312.06581)."""
     group = model.group
     rng = np.random.default_rng(model.seed)
     if not group.subgroups:

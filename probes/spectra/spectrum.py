@@ -1,4 +1,4 @@
-"""The spectrum of a model, in the basis that its task's family calls for."""
+"""`interp spectrum`: decomposes a model in the basis that suits its task's family."""
 
 from __future__ import annotations
 
@@ -37,12 +37,14 @@ class Spectrum(Probe):
 
     name = "spectrum"
     view: str | None = None
-    """Groups: irreps, progress, knockout, neurons, cosets. Boolean functions: terms, degrees,
-    mechanism. By default the first."""
+    """What to show. A group task has irreps, progress, knockout, neurons and cosets. A Boolean task
+    has terms, degrees and mechanism. The default is the first of each."""
     threshold: float | None = Field(default=None, gt=0, le=1)
-    """The similarity that makes an irrep key (0.005), or the coefficient worth listing (0.02)."""
+    """For a group, the similarity above which an irrep is key, by default 0.005. For a Boolean
+    function, the smallest coefficient to list, by default 0.02."""
     queries: int | None = Field(default=None, ge=64, le=2**22)
-    """Estimate from this many inputs. By default up to 20 bits are exact, and more take 16,384."""
+    """Estimate a Boolean spectrum from this many random inputs. By default a function of at most 20
+    bits is measured exactly, and a larger one on 16,384 inputs."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> Sequence[SpectrumRow]:
@@ -73,6 +75,8 @@ class SpectrumView:
 def _over_irreps(
     measure: Callable[[Decomposition], Sequence[SpectrumRow]], *charts: View
 ) -> SpectrumView:
+    """Make a view whose `measure` takes a group model's decomposition."""
+
     def decomposed(subject: Subject, options: Spectrum) -> Sequence[SpectrumRow]:
         return measure(Decomposition.of(subject, options.threshold or KEY, options.seed))
 
@@ -82,6 +86,8 @@ def _over_irreps(
 def _over_parities(
     measure: Callable[[walsh.Oracle], Sequence[SpectrumRow]], *charts: View
 ) -> SpectrumView:
+    """Make a view whose `measure` queries a Boolean model."""
+
     def queried(subject: Subject, options: Spectrum) -> Sequence[SpectrumRow]:
         assert subject.dataset is not None
         threshold = options.threshold or 0.02

@@ -1,10 +1,11 @@
-"""The Walsh-Hadamard spectrum of the function that a model computes."""
+"""The Fourier (Walsh-Hadamard) spectrum of the Boolean function that a model computes."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -25,45 +26,69 @@ from interp.tasks.boolean import (
     with_readout,
 )
 from interp.tasks.data import Dataset
+from interp.text.column import Column
 
 EXACT_BITS = 20
+"""The most bits for which every input is evaluated by default."""
 MOST_LISTED = 64
-"""Terms listed beside the target's."""
+"""The most terms that are listed in addition to the target's own."""
 
 
 @dataclass(frozen=True)
 class Term:
+    """With the view `terms`, a row gives the model's Fourier coefficient on one parity."""
+
     term: str
+    """The parity, named by its bits."""
     degree: int
-    coefficient: float
+    """The number of bits in the parity."""
+    coefficient: Annotated[float, Column(main=True)]
+    """The Fourier coefficient of the model's function on this parity."""
     target: float
+    """The target function's coefficient on this parity."""
     error: float
-    """The coefficient's standard error."""
+    """The standard error of `coefficient`, which is 0 if it is exact."""
 
 
 @dataclass(frozen=True)
-class Spread:
+class SpectrumSummary:
+    """Figures of the whole spectrum, in which c is the coefficient of the set of bits S."""
+
     sparsity: float
-    """The effective number of terms, (Σc²)² / Σc⁴."""
+    """The effective number of terms, (Σc²)² / Σc⁴ over the coefficients c."""
     sparsity_error: float
+    """The standard error of `sparsity`."""
     sensitivity: float
-    """Σ |S| c²."""
+    """The average sensitivity: the sum over degrees of the degree times its weight."""
     sensitivity_error: float
+    """The standard error of `sensitivity`."""
 
 
 @dataclass(frozen=True)
 class DegreeWeight:
+    """With the view `degrees`, a row gives the model's Fourier weight at one degree."""
+
     degree: int
-    weight: float
+    """The number of bits in a parity."""
+    weight: Annotated[float, Column(main=True)]
+    """The sum of the model's squared coefficients on the parities of this degree."""
     error: float
+    """The longer half of the interval of `weight`, divided by 1.96."""
     low: float
+    """The lower end of the 95% interval of `weight`. All degrees' intervals hold at once."""
     high: float
+    """The upper end of that interval."""
     target: float
-    whole: Spread
+    """The target function's weight at this degree."""
+    whole: SpectrumSummary
 
 
 def walsh_hadamard(values: Float[np.ndarray, " input"]) -> Float[np.ndarray, " subset"]:
-    """Every coefficient E[f χ_S]. Bit i of an index is x_i, and says whether i is in S."""
+    """Compute every Fourier coefficient E[f χ_S] from the function's value at every input.
+
+    Bit i of an index into `values` is x_i. Bit i of an index into the result says whether i is in
+    S.
+    """
     coefficients = values.astype(float)
     half = 1
     while half < len(values):
@@ -75,20 +100,20 @@ def walsh_hadamard(values: Float[np.ndarray, " input"]) -> Float[np.ndarray, " s
 
 @dataclass(eq=False)
 class Oracle:
-    """A model as a function of its bits."""
+    """Query access to the function that a Boolean model computes. Call it on rows of bits."""
 
     subject: Subject
     data: Dataset
     threshold: float
-    asked: int | None
+    asked_queries: int | None
     seed: int
 
     def __post_init__(self) -> None:
         self.bits: int = self.data.facts["bits"]
         self.target: Terms = terms_of(self.data)
         self.rng = np.random.default_rng(self.seed)
-        self.is_exact = self.bits <= EXACT_BITS and self.asked is None
-        self.queries = self.asked or 16384
+        self.is_exact = self.bits <= EXACT_BITS and self.asked_queries is None
+        self.queries = self.asked_queries or 16384
         if not self.is_exact:
             # Up to six sets of inputs are held at once, at 8 bytes a bit.
             limits.check_memory(
@@ -108,10 +133,13 @@ class Oracle:
         return 1.0 - 2 * logits.argmax(-1).numpy()
 
     def sample(self, count: int) -> Int[Tensor, "example bit"]:
+        """Draw uniformly random inputs."""
         return torch.from_numpy(self.rng.integers(2, size=(count, self.bits)))
 
     @property
     def spectrum(self) -> Float[np.ndarray, " subset"]:
+        """Every Fourier coefficient, computed exactly from all inputs."""
+
         def transformed() -> np.ndarray:
             blocks = torch.arange(2**self.bits).split(2**14)
             return walsh_hadamard(np.concatenate([self(bits_of(b, self.bits)) for b in blocks]))
@@ -120,12 +148,13 @@ class Oracle:
 
     @cached_property
     def sampled(self) -> tuple[Tensor, np.ndarray]:
+        """The random inputs that all estimates share, and the model's values on them."""
         inputs = self.sample(self.queries)
         return inputs, self(inputs)
 
 
 def terms(oracle: Oracle) -> list[Term]:
-    """Each of the target's coefficients, then the model's other large ones."""
+    """List the model's coefficient on each of the target's terms, and then its other large ones."""
     coefficients = _exact_terms(oracle) if oracle.is_exact else _estimated_terms(oracle)
     return [
         Term(term_name(subset), len(subset), coefficient, oracle.target.get(subset, 0.0), error)
@@ -159,18 +188,20 @@ def _estimated_terms(oracle: Oracle) -> dict[tuple[int, ...], tuple[float, float
 
 
 def _mean(samples: np.ndarray) -> tuple[float, float]:
+    """Return the mean and its standard error."""
     return float(samples.mean()), float(samples.std(ddof=1) / np.sqrt(len(samples)))
 
 
 def degrees(oracle: Oracle) -> list[DegreeWeight]:
+    """Measure the model's Fourier weight at each degree, beside the target's."""
     if oracle.is_exact:
         power = oracle.spectrum**2
         sizes = bits_of(torch.arange(len(power)), oracle.bits).sum(1).numpy()
         weights = [Estimate(*[weight] * 3) for weight in np.bincount(sizes, power)]
-        whole = Spread(power.sum() ** 2 / (power**2).sum(), 0.0, float(power @ sizes), 0.0)
+        whole = SpectrumSummary(power.sum() ** 2 / (power**2).sum(), 0.0, float(power @ sizes), 0.0)
     else:
         weights = _resolved_weights(oracle)
-        whole = _estimated_spread(oracle)
+        whole = _estimated_summary(oracle)
     rows = []
     for degree, (weight, low, high) in enumerate(weights):
         target = math.fsum(c * c for subset, c in oracle.target.items() if len(subset) == degree)
@@ -180,6 +211,7 @@ def degrees(oracle: Oracle) -> list[DegreeWeight]:
 
 
 def _resolved_weights(oracle: Oracle) -> list[Estimate]:
+    """Estimate the weight at each degree. One whose interval is too wide becomes NaN."""
     inputs, values = oracle.sampled
     weights = estimated_weights(oracle, inputs, oracle.rng)
     widest = np.mean(values**2) / 2
@@ -191,7 +223,8 @@ def _resolved_weights(oracle: Oracle) -> list[Estimate]:
     return [w if w.high - w.low <= widest else w._replace(value=math.nan) for w in weights]
 
 
-def _estimated_spread(oracle: Oracle) -> Spread:
+def _estimated_summary(oracle: Oracle) -> SpectrumSummary:
+    """Estimate the sparsity from E[f(x) f(y) f(z) f(x⊕y⊕z)], and the sensitivity from bit flips."""
     inputs, values = oracle.sampled
     y, z = oracle.sample(len(inputs)), oracle.sample(len(inputs))
     products = values * oracle(y) * oracle(z) * oracle(inputs ^ y ^ z)
@@ -205,4 +238,4 @@ def _estimated_spread(oracle: Oracle) -> Spread:
     flipped = inputs.clone()
     flipped[np.arange(len(inputs)), oracle.rng.integers(oracle.bits, size=len(inputs))] ^= 1
     sensitivity, error = _mean(oracle.bits * (values - oracle(flipped)) ** 2 / 4)
-    return Spread(sparsity, sparsity * relative, sensitivity, error)
+    return SpectrumSummary(sparsity, sparsity * relative, sensitivity, error)

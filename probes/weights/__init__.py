@@ -1,1 +1,1 @@
-"""Probes of the weights: their changes, their gradients, and the loss around them."""
+"""Probes of the weights: how they change, their gradients, and the loss around them."""

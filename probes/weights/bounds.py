@@ -1,4 +1,4 @@
-"""Two PAC-Bayes bounds on the loss of a model under Gaussian weight noise."""
+"""`interp bound`: two PAC-Bayes bounds on the loss of a model under Gaussian weight noise."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -29,41 +29,57 @@ from interp.runs.prior import in_prior
 from interp.runs.series import Series
 from interp.tasks.data import Batch
 from interp.tasks.scoring import accuracy, loss, over_scored
+from interp.text.column import Column
 
 _BATCH = 32
 
 
 @dataclass(frozen=True)
 class PaperBound:
+    """Lintilhac and Shaikh's bound (arXiv:2605.20988), with what goes into it."""
+
     train_loss: float
+    """The model's loss on the training examples."""
     squared_norm: float
+    """The squared norm of the parameters."""
     subgaussian: float
+    """The sub-Gaussian constant that the paper's bound assumes."""
     paper_bound: float
-    """On the task's own loss, with the assumed sub-Gaussian constant."""
+    """The bound of Lintilhac and Shaikh on the task's loss, which assumes `subgaussian`."""
     paper_sigma: float
-    """The size of the weight noise that gives it."""
+    """The standard deviation of weight noise that makes `paper_bound` smallest."""
 
 
 @dataclass(frozen=True)
-class Bounds:
+class LossBounds:
+    """Both bounds for one checkpoint, beside the losses that they should be compared with."""
+
     paper: PaperBound
     test_loss: float
+    """The model's loss on held-out examples."""
     constant_loss: float
-    """That of the best constant prediction."""
+    """The test loss of the best constant prediction."""
     paper_vacuous: bool
-    """Whether the paper's bound fails to beat that."""
+    """Whether `paper_bound` fails to beat `constant_loss`."""
     sigma: float | None = None
+    """The standard deviation of the weight noise that the certificate is for."""
     kl: float | None = None
-    certificate: float | None = None
-    """A bound with no assumed constant, on a loss in [0, 1], under noise of size `sigma`."""
+    """The KL divergence from the prior to the distribution of the noisy weights."""
+    certificate: Annotated[float | None, Column(main=True)] = None
+    """An upper bound on the noisy model's test loss, which assumes no constant.
+
+    The loss is in [0, 1]: the error rate, or the squared error cut off at 1.
+    """
     bounded_test_loss: float | None = None
+    """The noisy model's measured test loss, on the certificate's scale from 0 to 1."""
     bounded_constant_loss: float | None = None
-    """These two are on the certificate's loss."""
+    """The loss of the best constant prediction, on the certificate's scale."""
     vacuous: bool | None = None
+    """Whether `certificate` fails to beat `bounded_constant_loss`."""
     prior_step: int | None = None
-    """The checkpoint that is the certificate's prior: 0, or `train.prior_steps`."""
+    """The step of the checkpoint that is the certificate's prior: 0, or `train.prior_steps`."""
     certified_examples: int | None = None
-    """The training examples that the prior never saw, on which the certificate rests."""
+    """The number of training examples that the prior never saw, on which the certificate rests."""
 
 
 def assumed_bound(
@@ -73,10 +89,10 @@ def assumed_bound(
     subgaussian: float = 0.01,
     delta: float = 0.05,
 ) -> PaperBound:
-    """The paper's bound for a real model.
+    """Compute Lintilhac and Shaikh's bound for a model, with an assumed sub-Gaussian constant.
 
-    σ²(G + P(σ)) is the rise of the loss under noise, so that is what is measured. Where the loss is
-    quadratic it is half of σ² times the Hessian's trace.
+    The paper's term σ²(G + P(σ)) is the rise of the loss under noise, so that rise is measured
+    directly. Where the loss is quadratic, it is half of σ² times the Hessian's trace.
     """
     flat = network.flat_parameters()
     squared_norm = float(flat.cpu().double().square().sum())
@@ -93,7 +109,9 @@ def assumed_bound(
 
 
 def bounded_losses(logits: Tensor, batch: Batch) -> Float[Tensor, " example"]:
-    """In [0, 1]: the squared error cut off at 1, or whether any of the answers is wrong."""
+    """Return each example's loss in [0, 1]: the squared error cut off at 1, or 1 for a wrong
+    answer.
+    """
     if batch.targets.is_floating_point():
         return loss(logits, batch).nan_to_num(1).clamp(max=1)
     return 1 - accuracy(logits, batch)
@@ -108,14 +126,14 @@ class Bound(Probe):
 
     name = "bound"
     delta: float = Field(default=0.05, gt=0, lt=1)
-    """The chance that a bound fails."""
+    """The probability with which a bound is allowed to fail."""
     subgaussian: float = Field(default=0.01, gt=0)
-    """The constant that the paper's bound assumes."""
+    """The sub-Gaussian constant that Lintilhac and Shaikh's bound assumes."""
     draws: int = Field(default=2000, ge=1, le=10**6)
-    """Perturbed models behind the certificate."""
+    """The number of noisy copies of the model from which the certificate is estimated."""
     seed: Seed = 0
 
-    def measure(self, subject: Subject) -> list[Bounds]:
+    def measure(self, subject: Subject) -> list[LossBounds]:
         if subject.dataset is None or "train" not in subject.dataset.splits:
             raise NotApplicable("A bound needs a run whose training examples are known.")
         if subject.dataset.facts.get("fresh"):
@@ -135,7 +153,7 @@ class Bound(Probe):
         flat = network.flat_parameters()
         paper = assumed_bound(network, train, rng, self.subgaussian, self.delta)
         constant, bounded_constant = _constant_losses(test)
-        row = Bounds(
+        row = LossBounds(
             paper, mean_loss(network, test, flat), constant, not paper.paper_bound < constant
         )
         if paper.paper_bound < row.test_loss:
@@ -175,7 +193,7 @@ class Bound(Probe):
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator
     ) -> tuple[float, float]:
-        """The size of the noise, and the bound under it."""
+        """Choose the size of the weight noise, and return it with the certificate for that size."""
 
         def bound(sigma: float, draws: int) -> float:
             mean = _gibbs_loss(network, train, sigma, draws, rng)
@@ -195,7 +213,10 @@ class Bound(Probe):
 
 
 def _learned_prior(series: Series) -> tuple[int, float]:
-    """Its step, which is 0 if the run has no such checkpoint, and its share of the examples."""
+    """Return the step of the run's learned prior, and the share of examples that it trained on.
+
+    The step is 0 if the run has no such checkpoint.
+    """
     train = series.config.get("train", {})
     step = train.get("prior_steps", 0)
     return step if step in series.steps else 0, train.get("prior_share", 0)
@@ -205,7 +226,7 @@ def _learned_prior(series: Series) -> tuple[int, float]:
 def _gibbs_loss(
     network: Network, batch: Batch, sigma: float, draws: int, rng: np.random.Generator
 ) -> float:
-    """The mean of independent draws in [0, 1], each of fresh noise on a few random examples."""
+    """Estimate the bounded loss under weight noise. Each draw has its own noise and examples."""
     flat = network.flat_parameters()
     total = 0.0
     for _ in range(draws):
@@ -216,9 +237,9 @@ def _gibbs_loss(
 
 
 def _constant_losses(batch: Batch) -> tuple[float, float]:
-    """The best constant prediction's loss: the task's own, and the bounded one.
+    """Return the loss of the best constant prediction: the task's own loss, and the bounded one.
 
-    With several answers, the constant is the same at each, and each example weighs the same.
+    If examples have several answers, one constant serves for all, and each example weighs the same.
     """
     targets = batch.usable_targets
     weights = batch.counted / batch.counted.sum(1, keepdim=True) / len(batch)

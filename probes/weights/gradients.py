@@ -1,9 +1,10 @@
-"""Gradient conflict between the examples that a shortcut gets right and those it gets wrong."""
+"""`interp conflict`: compares the gradients of examples that a shortcut gets right and wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from jaxtyping import Bool, Float
@@ -20,31 +21,38 @@ from interp.models.weights import components
 from interp.results import Record
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
-class Conflict:
+class GradientComparison:
+    """The two groups' mean gradients, compared within one component's weights."""
+
     component: str
-    cosine: float
-    """Between the two groups' mean gradients."""
+    """The weights compared: `all`, the embeddings `E`, a head, a layer's part, or the read-out `U`.
+    """
+    cosine: Annotated[float, Column(main=True)]
+    """The cosine between the two groups' mean gradients. At -1 they pull in opposite directions."""
     ratio: float
-    """The second group's norm over the first's: adversarial over consistent."""
+    """The norm of the second (adversarial) group's gradient, over that of the first (consistent).
+    """
     weighted_ratio: float
-    """The same, with each group's share of the examples counted."""
+    """The ratio with each group's gradient weighted by its share of the examples."""
 
 
 class GradientConflict(Probe):
     """Compare the gradients of two groups of training examples.
 
-    Where the total gradient is near zero, `cosine` tends to -1, `ratio` to r/(1-r) and
-    `weighted_ratio` to 1 by arithmetic alone.
+    Where the total gradient is near zero, arithmetic alone makes `cosine` tend to -1 and
+    `weighted_ratio` to 1. `ratio` then tends to r/(1-r), where r is the first group's share of the
+    examples.
     """
 
     name = "conflict"
     examples: MostExamples = None
     """Use at most this many examples from each group."""
 
-    def measure(self, subject: Subject) -> list[Conflict]:
+    def measure(self, subject: Subject) -> list[GradientComparison]:
         data = subject.dataset
         train = data.splits.get("train") if data else None
         if train is None or train.groups is None or train.groups.unique().tolist() != [0, 1]:
@@ -61,7 +69,11 @@ class GradientConflict(Probe):
             a, b = major[mask].double(), minor[mask].double()
             cosine = float(a @ b / (a.norm() * b.norm()))
             ratio = float(b.norm() / a.norm())
-            rows.append(Conflict(component, cosine, ratio, ratio * len(groups[1]) / len(groups[0])))
+            rows.append(
+                GradientComparison(
+                    component, cosine, ratio, ratio * len(groups[1]) / len(groups[0])
+                )
+            )
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -74,14 +86,16 @@ class GradientConflict(Probe):
 
 
 def parameters_in(network: Network, component: str) -> Bool[Tensor, " parameter"]:
-    """A tied parameter belongs to each component that uses it."""
+    """Mark the parameters of a component. A tied one belongs to each component that uses it."""
     return network.parametrisation.summed(network.spec, components.mask(network.spec, [component]))
 
 
 def loss_shares(
     network: Network, batch: Batch, flat: Float[Tensor, " parameter"]
 ) -> Iterator[Tensor]:
-    """The mean loss at the parameters `flat`, in parts that sum to it, to keep memory bounded."""
+    """Yield each chunk's part of the mean loss at the parameters `flat`. Chunks keep memory
+    bounded.
+    """
     for chunk in in_chunks(batch.to(flat.device), network.shape):
         logits = network.with_parameters(flat)(chunk.inputs, chunk.positions)
         yield loss(logits, chunk).sum() / len(batch)
@@ -89,6 +103,7 @@ def loss_shares(
 
 @torch.enable_grad()
 def mean_gradient(network: Network, batch: Batch) -> Float[Tensor, " parameter"]:
+    """Return the gradient of the batch's mean loss with respect to the flat parameters."""
     flat = network.flat_parameters().requires_grad_()
     total = torch.zeros_like(flat)
     for share in loss_shares(network, batch, flat):

@@ -1,4 +1,4 @@
-"""How much of its donor a model still has."""
+"""Measures how much a warm-started model keeps of its donor, the run that its weights came from."""
 
 from __future__ import annotations
 
@@ -17,21 +17,27 @@ from interp.runs.run import Run
 from interp.runs.sources import find_start
 
 KEPT = 0.5
-"""The cosine above which a head still has its donor's circuit."""
+"""The cosine above which a head counts as still having its donor's circuit."""
 _OF_FAMILY = {"group": key_shares}
 """For each `Dataset.family`, a function that compares a model with a donor of that family."""
 
 
 @dataclass(frozen=True)
 class KeptCircuits:
+    """One head's circuits, compared with those of the same head in the donor."""
+
     layer: int
+    """The head's layer, from 0."""
     head: int
+    """The attention head."""
     qk_cosine: float
+    """The cosine between the head's QK circuit and the donor's."""
     ov_cosine: float
+    """The cosine between the head's OV circuit and the donor's."""
 
 
 class Inheritance(Probe):
-    """Each head's circuits against the donor's, and what the task's family adds to that."""
+    """Compare each head's circuits with the donor's. A group task also compares key irreps."""
 
     name = "inheritance"
     donor: Any
@@ -39,7 +45,7 @@ class Inheritance(Probe):
 
     @classmethod
     def of(cls, run: Run) -> Inheritance:
-        """Against the run's own donor, which is known by its weights."""
+        """Make the probe for a run's own donor, which is recognised by its weights."""
         name = run.lineage["donor"]
         step = run.lineage["step"]
         if (donor := find_start(run)) is None:
@@ -63,12 +69,13 @@ def _family(subject: Subject) -> str | None:
 
 
 def kept_heads(rows: list[Record]) -> tuple[int, int]:
-    """How many heads still have the donor's OV circuit, and how many could be compared."""
+    """Count the heads that still have the donor's OV circuit, and those that could be compared."""
     cosines = [row["ov_cosine"] for row in rows if row.get("ov_cosine") is not None]
     return sum(cosine > KEPT for cosine in cosines), len(cosines)
 
 
 def _heads(subject: Subject, donor: Subject) -> Iterator[KeptCircuits]:
+    """Compare the heads of each layer whose attention has the same shape in both models."""
     mine = subject.network
     theirs = donor.network
     shapes = mine.spec.shapes(), theirs.spec.shapes()

@@ -1,4 +1,4 @@
-"""How near two models' weights are: as wholes, and head by head."""
+"""Says whether two models' weights are related, and how far their heads' circuits differ."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from interp.runs.series import Series, Steps
 
 
 def are_related(first: Subject, second: Subject) -> bool:
-    """Whether the same weight means the same in both: one grew from the other, or both from one."""
+    """Whether two models share a training history, so that swapping weights between them makes
+    sense.
+
+    They do if one was trained from the other, or both from the same start.
+    """
     specs = [one.network.spec.model_dump(exclude={"init", "init_scale"}) for one in (first, second)]
     if specs[0] != specs[1]:
         return False
@@ -27,7 +31,10 @@ def _weights(series: Series, step: Steps) -> Weights:
 
 
 def _are_forks(first: Series, second: Series) -> bool:
-    """One of the other, or both of a third. Names don't show that, since they can change."""
+    """Whether one series is a fork of the other, or both are forks of a third.
+
+    This compares their metrics and weights, since a run can be renamed.
+    """
     if "fork" not in first.lineage and "fork" not in second.lineage:
         return False
     # A fork keeps its parent's metrics so far, and begins with its weights.
@@ -42,7 +49,7 @@ def _are_forks(first: Series, second: Series) -> bool:
 
 
 def _are_alike(first: Weights, second: Weights) -> bool:
-    """Whether their matrices, taken together, have a cosine over a half."""
+    """Whether two models' matrices, joined into one vector each, have a cosine over 0.5."""
     products = torch.zeros(3, dtype=torch.float64)
     for name in filter(is_matrix, first):
         a, b = first[name].cpu(), second[name].cpu()
@@ -51,7 +58,11 @@ def _are_alike(first: Weights, second: Weights) -> bool:
 
 
 def circuit_changes(first: Network, second: Network, component: str) -> tuple[float | None, ...]:
-    """For a head, 1 minus the cosine between the two models' W_Q W_Kᵀ, and their W_V W_O."""
+    """Return 1 minus the cosine between two models' QK circuits, and the same for their OV
+    circuits.
+
+    Both are None if `component` is not a head.
+    """
     layer, dot, head = component.partition(".")
     if not dot:
         return None, None

@@ -1,4 +1,4 @@
-"""The local learning coefficient (Lau et al., arXiv:2308.12108), by Langevin dynamics."""
+"""`interp llc`: the local learning coefficient (Lau et al., arXiv:2308.12108), sampled by SGLD."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -32,15 +32,18 @@ from interp.probes.weights.sharpness import check_sampling, noise_like
 from interp.results import Record, Result
 from interp.tasks import scoring
 from interp.tasks.data import Batch
+from interp.text.column import Column
 from interp.training.autograd_engines import TorchEngine
 from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
 from interp.training.engines import Engine
 
 _DRIFT = 0.1
+"""How far the second half of the draws may differ from the first, as a share of the estimate, if
+that difference is statistically significant."""
 _LARGE_DRIFT = 0.5
-"""Between the halves of the draws, as a share of the estimate: if it is significant, and if not."""
+"""How far the two halves may differ if the difference is not significant."""
 _LEARNED = 0.8
-"""Under this share of the loss of guessing, a model has something to lose."""
+"""A model has learned something if its loss is under this share of the loss of guessing."""
 _ROUNDING = 1e-4
 """If the loss never moves by this share of itself, the weights that move have no effect on it."""
 _NOMINAL_LEVEL = 0.98
@@ -50,48 +53,57 @@ _STEPS = "The number of steps, which is components times --chains times (--burn-
 
 
 @dataclass(frozen=True)
-class Coefficient:
+class LlcEstimate:
+    """The local learning coefficient of one component."""
+
     component: str
-    llc: float
-    """nβ times the mean rise of the loss along the chains."""
+    """The weights that the chains move. All others are fixed."""
+    llc: Annotated[float, Column(main=True)]
+    """The local learning coefficient: about half the number of directions that the loss pins down.
+
+    It is nβ times the mean rise of the loss along the chains.
+    """
     low: float
+    """The lower end of the 95% interval over chains, which says nothing about other settings."""
     high: float
-    """With `low`, the 95% interval over chains. It says nothing of other settings."""
+    """The upper end of that interval."""
     problem: str | None
-    """Why it is undefined: the chains `diverged`, are `unsettled`, went `below` the checkpoint's
+    """Why `llc` is undefined: the chains `diverged`, are `unsettled`, went `below` the checkpoint's
     loss, or `lost` what it had learned."""
     loss: float
-    """At the checkpoint."""
+    """The loss at the checkpoint."""
     chains: list[list[float]]
-    """nβ times each chain's rise, at up to 50 points. The terminal leaves it out."""
+    """Each chain's rise of the loss times nβ, at up to 50 points. A printed table leaves it out."""
 
 
 class LearningCoefficient(OwnData, Probe):
     """Estimate the local learning coefficient, whole or by component.
 
-    It is half the number of directions that the loss pins down near the weights, as far as the
-    settings resolve them. Compare only figures that were made with the same settings.
+    The coefficient is half the number of directions that the loss pins down near the weights, as
+    far as the settings resolve them. Compare only figures that were made with the same settings.
     """
 
     name = "llc"
     component: str = "all"
-    """Whose weights move: all, E, 0.1, mlp0 and so on, with commas between; or each."""
+    """The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas, or give
+    each for every component in turn."""
     split: Split = None
-    """Only this split of the data. By default it is the training split."""
+    """The split of the data whose loss is sampled. The default is the training split."""
     examples: MostExamples = 256
-    """How many each step takes."""
+    """The number of examples in each step's minibatch."""
     step_size: float = Field(default=1e-5, gt=0)
-    """ε. Each step adds noise of this variance."""
+    """The step size ε. Each step adds noise of this variance."""
     nbeta: float = Field(default=100, gt=0)
-    """nβ, the inverse temperature."""
+    """The inverse temperature nβ."""
     localisation: float = Field(default=3000, gt=0)
-    """γ, the pull back to the checkpoint."""
+    """The strength γ of the pull back to the checkpoint."""
     chains: int = Field(default=4, ge=3, le=1000)
-    """How many chains to run. The interval is over them."""
+    """The number of independent chains, over which the interval is taken."""
     burn_in: int = Field(default=200, ge=0, le=10**6)
-    """Steps of each chain that don't count. It settles in about 5 / (ε γ)."""
+    """The number of steps to discard at the start of each chain. A chain settles in about 5 / (ε γ)
+    steps."""
     draws: int = Field(default=200, ge=8, le=10**6)
-    """Steps of each chain that count."""
+    """The number of steps of each chain that are averaged, after the burn-in."""
     seed: Seed = 0
 
     @model_validator(mode="after")
@@ -104,7 +116,7 @@ class LearningCoefficient(OwnData, Probe):
         limits.check(_STEPS, steps, limits.SAMPLING_STEPS)
         return steps
 
-    def measure(self, subject: Subject) -> list[Coefficient]:
+    def measure(self, subject: Subject) -> list[LlcEstimate]:
         if (pull := self.step_size * self.localisation) > 1:
             raise UsageError(
                 f"--step-size times --localisation is {pull:g}. Above 1 the chains spread too far, "
@@ -128,12 +140,14 @@ class LearningCoefficient(OwnData, Probe):
         check_sampling("The number of steps", self._check_steps(len(names)), self.examples, batch)
         start = network.flat_parameters()
         whole = _engine(network, batch)
-        engine = whole if network.parametrisation.is_default else _InOwnParameters(whole, network)
+        engine = (
+            whole if network.parametrisation.is_default else _OwnParameterEngine(whole, network)
+        )
         importance = torch.ones(len(batch)) if batch.weights is None else batch.weights.float()
         losses = importance * _losses(network, batch)
 
         def rise(rng: np.random.Generator) -> float:
-            """Over the same examples' loss at the checkpoint, which cancels most of their noise."""
+            """Return a minibatch's loss minus its loss at the checkpoint, to cancel noise."""
             size = min(self.examples or len(batch), len(batch))
             chosen = torch.from_numpy(rng.choice(len(batch), size, replace=False))
             return engine.differentiate(chosen, importance) - float(losses[chosen].mean())
@@ -142,7 +156,7 @@ class LearningCoefficient(OwnData, Probe):
             mask = parameters_in(network, name).to(network.device)
             moving = None if mask.all() else mask.nonzero()[:, 0]
             rises = self.sample(engine.weights, engine.gradient, start, rise, moving)
-            rows.append(self.estimate(name, rises, float(losses.mean()), _guessing(batch)))
+            rows.append(self.estimate(name, rises, float(losses.mean()), _guessing_loss(batch)))
         for problem in dict.fromkeys(row.problem for row in rows if row.problem):
             subject.note(_ADVICE[problem])
         return rows
@@ -155,9 +169,11 @@ class LearningCoefficient(OwnData, Probe):
         rise: Callable[[np.random.Generator], float],
         moving: Int[Tensor, " parameter"] | None = None,
     ) -> Float[np.ndarray, "chain step"]:
-        """The loss along each chain, over that at `start`.
+        """Run the chains from `start`, and return how far the loss has risen at each of their
+        steps.
 
-        `rise` gives that at `weights`, and fills `gradient`. Only the `moving` weights change.
+        `rise` must return that rise at the present `weights`, and write its gradient into
+        `gradient`. Only the weights at the indices `moving` change, or all of them if that is None.
         """
         rises = np.full((self.chains, self.burn_in + self.draws), np.nan)
         part = slice(None) if moving is None else moving
@@ -177,8 +193,8 @@ class LearningCoefficient(OwnData, Probe):
 
     def estimate(
         self, component: str, rises: np.ndarray, loss: float, guessing: float = math.inf
-    ) -> Coefficient:
-        """`guessing` is the loss of the best constant answer."""
+    ) -> LlcEstimate:
+        """Turn the chains' rises into a row. `guessing` is the loss of the best constant answer."""
         with np.errstate(all="ignore"):
             is_flat = np.abs(rises).max() < _ROUNDING * loss
             values = np.zeros_like(rises) if is_flat else self.nbeta * rises
@@ -193,7 +209,7 @@ class LearningCoefficient(OwnData, Probe):
         ):
             problem = "lost"
         figures = (math.nan,) * 3 if problem else _with_interval(kept.mean(1))
-        return Coefficient(component, *figures, problem, loss, chains)
+        return LlcEstimate(component, *figures, problem, loss, chains)
 
     def figure(self, rows: list[Record]) -> Callable[[], Any]:
         return partial(_drawn, rows, self.burn_in + self.draws, self.burn_in)
@@ -211,6 +227,7 @@ _ADVICE = {
 
 
 def _problem(kept: Float[np.ndarray, "chain draw"]) -> str | None:
+    """Name what is wrong with the draws after the burn-in, or return None if nothing is."""
     if not np.isfinite(kept**2).all():
         return "diverged"
     early, late = (half.mean(1) for half in np.array_split(kept, 2, axis=1))
@@ -222,7 +239,7 @@ def _problem(kept: Float[np.ndarray, "chain draw"]) -> str | None:
 
 
 def _with_interval(means: Float[np.ndarray, " chain"]) -> tuple[float, float, float]:
-    """The mean of the chains' means, none of which is negative, and its 95% interval.
+    """Return the mean of the chains' means, none of which is negative, and its 95% interval.
 
     Where few directions raise the loss, a chain's mean is skewed like a χ² variable, and Student's
     interval covers only 88% of the time. So the interval is taken on the log scale.
@@ -233,15 +250,18 @@ def _with_interval(means: Float[np.ndarray, " chain"]) -> tuple[float, float, fl
 
 
 def _over_chains(values: Float[np.ndarray, " chain"], level: float) -> tuple[float, float]:
-    """The mean, and half the width of Student's interval."""
+    """Return the mean, and half the width of its Student's t interval at this confidence level."""
     from scipy.stats import t
 
     error = values.std(ddof=1) / math.sqrt(len(values))
     return float(values.mean()), float(t.ppf((1 + level) / 2, len(values) - 1) * error)
 
 
-class _InOwnParameters:
-    """An engine's loss and gradient, for a model that lacks some of its weights or ties some."""
+class _OwnParameterEngine:
+    """Adapts a training engine to a model that ties some weights, or lacks some.
+
+    Its `weights` and `gradient` cover only the parameters that the model really has.
+    """
 
     def __init__(self, engine: Engine, network: Network) -> None:
         self._engine = engine
@@ -258,7 +278,7 @@ class _InOwnParameters:
 
 
 def _engine(network: Network, batch: Batch) -> Engine:
-    """The training engines give a loss and its gradient several times as fast as autograd does."""
+    """Choose a training engine, which computes a loss and its gradient faster than autograd."""
     spec = network.spec
     threads = torch.get_num_threads()
     weights = flatten(spec, network.weights).clone()
@@ -271,7 +291,8 @@ def _engine(network: Network, batch: Batch) -> Engine:
     return engine
 
 
-def _guessing(batch: Batch) -> float:
+def _guessing_loss(batch: Batch) -> float:
+    """Return the loss of the best constant prediction: the answers' entropy, or their variance."""
     answers = batch.targets[batch.counted]
     if answers.is_floating_point():
         return float(answers.var(correction=0))
@@ -287,7 +308,7 @@ def _losses(network: Network, batch: Batch) -> Float[Tensor, " example"]:
 
 
 def _drawn(rows: list[Record], length: int, burn_in: int) -> Any:
-    """The estimates, and the chains behind those of the last checkpoint."""
+    """Plot the estimates, and the chains of the last checkpoint."""
     from interp.charts.draw import draw
 
     keys = [key for key in list(rows[0])[: list(rows[0]).index("step")] if key != "seed"]

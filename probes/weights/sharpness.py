@@ -1,4 +1,4 @@
-"""How sharp the loss is around a model's weights."""
+"""`interp sharpness`: measures the curvature of the loss around a model's weights."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -23,26 +24,33 @@ from interp.models.network import Network
 from interp.probes.weights.gradients import loss_shares
 from interp.results import Record
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 FEWEST_DRAWS = 16
-"""With fewer, the trace is often more than two of its standard errors from the truth."""
+"""With fewer draws than this, the trace is often over two standard errors from the truth."""
 
 
 @dataclass(frozen=True)
 class Curvature:
+    """How sharp the loss is around one checkpoint."""
+
     split: str
+    """The split of the data whose loss is measured."""
     loss: float
-    trace: float
-    """Of the Hessian, by Hutchinson's estimate."""
+    """The loss at the checkpoint."""
+    trace: Annotated[float, Column(main=True)]
+    """The trace of the loss's Hessian, by Hutchinson's estimate. A higher one is a sharper minimum.
+    """
     trace_error: float
-    """Its standard error."""
+    """The standard error of `trace`."""
     top_eigenvalue: float | None
-    """Of the Hessian on the whole split."""
+    """The largest eigenvalue of the Hessian, on the whole split."""
     noisy_loss: float
-    """The mean loss under weight noise."""
+    """The mean loss when Gaussian noise is added to every weight."""
     noisy_error: float
+    """The standard error of `noisy_loss`."""
     norm: float
-    """Of the parameters that the model has, each counted once."""
+    """The norm of the model's parameters, in which a tied one counts once."""
 
 
 class Sharpness(OwnData, Probe):
@@ -56,9 +64,9 @@ class Sharpness(OwnData, Probe):
     name = "sharpness"
     split: Split = None
     examples: MostExamples = 1024
-    """How many examples each draw takes."""
+    """The number of examples that each draw uses."""
     draws: int = Field(default=32, ge=2, le=100_000)
-    """Random directions for the trace and the noise."""
+    """The number of random directions from which the trace and the noisy loss are estimated."""
     sigma: float = Field(default=0.01, gt=0)
     """The standard deviation of the noise on every weight."""
     eigenvalue: bool = True
@@ -102,22 +110,24 @@ class Sharpness(OwnData, Probe):
 
 
 def check_sampling(what: str, draws: int, examples: int | None, batch: Batch) -> None:
-    """Refuse so many draws, of so many examples each, that the work would never end."""
+    """Refuse a number of draws times examples that would take too long. `what` names the draws."""
     size = min(examples or len(batch), len(batch))
     limits.check(f"{what} times --examples", draws * size, limits.SAMPLED_EXAMPLES)
 
 
 @torch.no_grad()
 def mean_loss(network: Network, batch: Batch, flat: Float[Tensor, " parameter"]) -> float:
+    """Return the batch's mean loss with the network's parameters set to `flat`."""
     return sum(float(share) for share in loss_shares(network, batch, flat))
 
 
 def noise_like(flat: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draw standard normal noise with the shape, type and device of `flat`."""
     return torch.from_numpy(rng.standard_normal(len(flat), dtype=np.float32)).to(flat)
 
 
 def subsets(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Endless samples of about `size`, which go through all the examples before any comes again."""
+    """Yield random minibatches of about `size` for ever, each example once in each epoch."""
     while True:
         order = torch.from_numpy(rng.permutation(len(batch)))
         parts = math.ceil(len(batch) / size)
@@ -127,7 +137,10 @@ def subsets(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch
 def rise_under_noise(
     network: Network, batch: Batch, sigma: float, rng: np.random.Generator
 ) -> float:
-    """For one draw of noise, averaged with its negative, which cancels the gradient's term."""
+    """Return how far one draw of weight noise raises the loss.
+
+    The draw is averaged with its negative, which cancels the first-order term.
+    """
     flat = network.flat_parameters()
     noise = sigma * noise_like(flat, rng)
     above, below, here = (mean_loss(network, batch, flat + sign * noise) for sign in (1, -1, 0))
@@ -139,7 +152,7 @@ def _error(draws: list[float]) -> float:
 
 
 def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np.ndarray]:
-    """v to H v, exactly, by differentiating twice."""
+    """Return a function that multiplies a vector by the loss's exact Hessian."""
     flat = network.flat_parameters().requires_grad_()
 
     @torch.enable_grad()
@@ -157,6 +170,7 @@ def hessian_product(network: Network, batch: Batch) -> Callable[[np.ndarray], np
 def _top_eigenvalue(
     hessian: Callable[[np.ndarray], np.ndarray], size: int, rng: np.random.Generator
 ) -> float:
+    """Find the largest eigenvalue by Lanczos iteration, or return NaN if that doesn't converge."""
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
     operator = LinearOperator((size, size), hessian, dtype=float)

@@ -12,9 +12,11 @@ import typer
 from planted import TINY, TINY_FLAGS
 
 import interp
-from interp.cli.captions import caption_of
+from interp.analysis.rows import columns_of, row_type_of
 from interp.cli.main import app
-from interp.text.table_layout import laid_out
+from interp.probes.registry import ANALYSES as REGISTERED
+from interp.studies.table_columns import RUN_COLUMNS
+from interp.text.table_layout import format_table
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -261,6 +263,10 @@ def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family
             outcome.refuses()
         else:
             assert outcome.rows, command
-            main, _ = caption_of(command.replace("-", "_"), outcome.rows[0])
-            assert main and max(map(len, laid_out(outcome.rows, main).splitlines())) <= 100, command
+            columns = RUN_COLUMNS
+            if probe := REGISTERED.get(command.replace("-", "_")):
+                columns = columns_of(probe.rows or row_type_of(probe.options), outcome.rows)
+                assert set(outcome.rows[0]) - set(columns) <= {"step"}, command
+            assert any(column.main for column in columns.values()), command
+            assert max(map(len, format_table(outcome.rows, columns).splitlines())) <= 100, command
     assert cli(f"diff {path}@first {path} --json").rows

@@ -15,12 +15,13 @@ from matplotlib.figure import Figure
 from planted import TINY
 
 import interp
+from interp.analysis.questions import Question
 from interp.charts.draw import draw
 from interp.charts.views import View
 from interp.cli.main import app
-from interp.cli.overview import QUESTIONS
+from interp.text.column import Column
 from interp.text.docstrings import summary_of
-from interp.text.table_layout import laid_out
+from interp.text.table_layout import format_table
 
 
 def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
@@ -38,8 +39,10 @@ def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
 
 
 def test_help_lists_every_command_whole_under_a_question(cli):
-    commands, said = typer.main.get_command(app).commands, " ".join(cli("--help").out.split())
-    assert sorted(name for names in QUESTIONS.values() for name in names) == sorted(commands)
+    group = typer.main.get_command(app)
+    commands = group.commands
+    said = " ".join(cli("--help").out.split())
+    assert sorted(name for one in Question for name in group.answering(one)) == sorted(commands)
     assert all(f"{name} {summary_of(command.help)}" in said for name, command in commands.items())
 
 
@@ -66,7 +69,7 @@ def test_a_long_table_shows_its_main_rows_and_how_to_get_the_rest(cli):
 
 def test_a_long_series_loses_steps_and_keeps_its_heads():
     rows = [{"step": s, "head": str(h), "effect": h + s / 99} for s in range(20) for h in range(8)]
-    text = laid_out(rows, "effect", rest="")
+    text = format_table(rows, {"effect": Column(main=True)}, rest="")
     cells = [line.split() for line in text.splitlines()[2:-1]]
     assert [cell[:2] for cell in cells[::8]] == [[str(s), "0"] for s in (0, 5, 10, 15, 19)]
     assert "40 main rows of 160, from 5 of 20 steps" in text
@@ -86,7 +89,7 @@ CELLS = st.one_of(
 )
 def test_any_table_fits_and_keeps_every_column(cells, count):
     rows = [{f"c{i}x": value for i, value in enumerate(row[:count])} for row in cells]
-    text = laid_out(rows)
+    text = format_table(rows)
     assert max(map(len, text.splitlines() or [""])) <= 100
     assert all(name in text for name in rows[0] if any(row[name] is not None for row in rows))
 

@@ -350,7 +350,9 @@ def test_the_neurons_of_an_mlp():
     [
         ("--at 1.0.patern", "Did you mean 1.0.pattern?"),
         ("--at L1H0", "Did you mean 1.0?"),
-        ("--at blocks.1.hook_mlp_out", "Did you mean mlp1?"),
+        ("--at blocks.1.hook_resid_mid", "one of hook_resid_pre, "),
+        ("--at bias", "not an activation"),
+        ("--at z --at mlp_out", "as in z0"),
         ("--at mlp1.17", "Did you mean mlp1.n17?"),
         ("--at resid_post0@last", "Did you mean resid1@-1?"),
         ("--at 2.0", "layers are 0 to 1"),

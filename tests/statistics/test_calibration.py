@@ -12,8 +12,8 @@ from interp.analysis.subject import Subject
 from interp.models.sites import Site
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.effects import effects
+from interp.probes.causal.pass_plan import PassPlan
 from interp.probes.causal.patching import patched_margins
-from interp.probes.causal.trials import Trials
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.degrees import estimated_weights
 from interp.statistics import event_times, intervals, over_seeds
@@ -140,7 +140,7 @@ def test_patching_effects_of_a_real_model(run42, rng):
     covered = []
     for step, kind in ((256, "shortcut"), (1056, "rule"), (2000, "rule")):
         model, sites = run42.load(step).model, Site.parse_several("0.0,0.1,1.0,1.1")
-        trials = Trials.of_sites(sites, lambda site: site)
+        trials = PassPlan.of_sites(sites, lambda site: site)
         corrupt, clean = patched_margins(model, trials, run42.pairs(kind)).double().numpy()
 
         def rows(chosen, corrupt=corrupt, clean=clean):

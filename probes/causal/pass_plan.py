@@ -1,4 +1,4 @@
-"""The passes that an intervention's rows need, and how their scores become those rows."""
+"""Plans the forward passes that `ablate` and `patch` need, and combines their scores into rows."""
 
 from __future__ import annotations
 
@@ -19,24 +19,25 @@ from interp.models.forward.loop import Trace
 from interp.models.model import Model
 from interp.models.places import Place
 from interp.models.sites import Site
-from interp.probes.causal.targets import Target, Where
+from interp.probes.causal.targets import PlaceColumns, Target
 from interp.results import Record
 from interp.tasks.data import Batch
 
 
 @dataclass(frozen=True)
 class PatchInputs:
-    """A chunk of inputs to edit, with all that the edits and their scores draw on."""
+    """One chunk of inputs to edit, with everything that its edits and its scores need."""
 
     batch: Batch
     own: Trace
-    """Its pass with nothing edited."""
+    """The forward pass on `batch` with nothing edited."""
     source: Callable[[Site], Tensor]
-    """What goes into a site."""
+    """Returns the activation to put into a site."""
     clean: Tensor
-    """The logits from which KL is measured."""
+    """The unedited logits on the clean inputs, from which the KL divergence is measured."""
     scored_as: Batch | None = None
-    """What a metric is given, if not the batch: both sides of a pair are scored as the clean."""
+    """The batch that a metric is given, if that is not `batch`. Both sides of a pair are scored
+    against the clean side's answers."""
 
     def score(self, scorer: Scorer, logits: Tensor) -> Float[Tensor, " example"]:
         return scorer(logits, self.batch if self.scored_as is None else self.scored_as, self.clean)
@@ -44,13 +45,16 @@ class PatchInputs:
 
 @dataclass(frozen=True)
 class Interaction:
+    """The columns that compare several places edited together with each edited singly."""
+
     alone: float
-    """Of several places: the sum of what each does by itself."""
+    """The sum of the effects that the places have when each is edited by itself."""
     interaction: float
-    """What they do together, minus `alone`."""
+    """The effect of editing the places together, minus `alone`."""
     interaction_low: float
+    """The lower end of the paired 95% interval of `interaction`."""
     interaction_high: float
-    """`interaction_low` and `interaction_high` bound the paired 95% interval of `interaction`."""
+    """The upper end of that interval."""
 
     @classmethod
     def of(cls, joint: float, interaction: float, low: float, high: float) -> Interaction:
@@ -58,6 +62,7 @@ class Interaction:
 
 
 def interaction_views(rows: list[Record], panels: tuple[str, ...]) -> tuple[View, ...]:
+    """Return a chart of the interactions, if any row has one."""
     joint = list(dict.fromkeys(row["at"] for row in rows if "interaction" in row))
     bounds = ("interaction_low", "interaction_high")
     view = View(
@@ -66,10 +71,12 @@ def interaction_views(rows: list[Record], panels: tuple[str, ...]) -> tuple[View
     return (view,) if joint else ()
 
 
-class Trials:
-    """One pass for each target, and one for each single place of those that have several.
+class PassPlan:
+    """The distinct forward passes that a list of targets needs.
 
-    `narrowed` may cut a site down to the positions that can reach the logits.
+    Each target has one pass. A target with several places also needs one for each place alone, to
+    measure their interaction. The `held` places are frozen in every pass. `narrowed` may cut a site
+    down to the positions that can affect the logits.
     """
 
     def __init__(
@@ -94,34 +101,40 @@ class Trials:
         self._passes = [*map(cut, passes.values())]
         edited = itertools.chain(*self._passes)
         self.sources = list(dict.fromkeys(one.site for one in edited if not one.has_own_value))
-        """The sites that a scene's `source` must have."""
+        """The sites for which `PatchInputs.source` must have an activation."""
         self.held = [place.site for place in self._held]
-        """Those that its own trace must have."""
+        """The sites that the unedited pass `PatchInputs.own` must keep."""
 
     @classmethod
-    def of_sites(cls, sites: Iterable[Site], narrowed: Callable[[Site], Site]) -> Trials:
-        nowhere = Where(layer=None, head=None)
+    def of_sites(cls, sites: Iterable[Site], narrowed: Callable[[Site], Site]) -> PassPlan:
+        """Plan one pass for each site, with nothing held."""
+        nowhere = PlaceColumns(layer=None, head=None)
         return cls([Target(nowhere, (Place(site),)) for site in sites], (), narrowed)
 
-    def logits(self, model: Model, scene: PatchInputs) -> Iterator[Tensor]:
-        """With nothing edited, and then of each pass."""
+    def logits(self, model: Model, inputs: PatchInputs) -> Iterator[Tensor]:
+        """Yield the logits with nothing edited, and then the logits of each pass."""
         variants = (
-            [*self._holding(scene, places), *(place.edit(scene.source) for place in places)]
+            [*self._holding(inputs, places), *(place.edit(inputs.source) for place in places)]
             for places in self._passes
         )
-        return itertools.chain([scene.own.logits], model.run_each(scene.batch, variants))
+        return itertools.chain([inputs.own.logits], model.run_each(inputs.batch, variants))
 
-    def _holding(self, scene: PatchInputs, edited: Sequence[Place]) -> list[Edit]:
-        """These go first, so that an edit of the same place wins. Earlier layers can't change."""
+    def _holding(self, inputs: PatchInputs, edited: Sequence[Place]) -> list[Edit]:
+        """Return the edits that freeze the held places.
+
+        They are applied first, so that an edit of the same place overrides them. Layers before the
+        first edit can't change, and need no freezing.
+        """
         first = min((place.site.layer for place in edited), default=0)
-        return [one.edit(scene.own.__getitem__) for one in self._held if one.site.layer >= first]
+        return [one.edit(inputs.own.__getitem__) for one in self._held if one.site.layer >= first]
 
     def combined(
         self, scores: Float[np.ndarray, "run example"]
     ) -> Float[np.ndarray, "row example"]:
-        """From the scores of `logits`: the unedited one, and each target's.
+        """Turn the scores of the passes, in the order of `logits`, into the scores of the rows.
 
-        For each target in `joint` there follows the unedited score plus the interaction.
+        The result has the unedited scores, then each target's. Last, for each target with several
+        places, comes the unedited score plus the interaction.
         """
         rows = [scores[self._index[_key(target.places)]] for target in self.targets]
         for target in self.joint:
@@ -132,38 +145,42 @@ class Trials:
         return np.stack([scores[0], *rows])
 
     def slopes(
-        self, model: Model, scene: PatchInputs, scorer: Scorer
+        self, model: Model, inputs: PatchInputs, scorer: Scorer
     ) -> Float[np.ndarray, "target neuron"]:
-        """To first order, how editing each neuron by itself changes the sum of the scores.
+        """Estimate by gradients how editing each neuron alone would change the sum of the scores.
 
-        Each target is one layer's neurons, so that one pass serves them all.
+        Each target must be all of one layer's neurons. One backward pass then serves them all.
         """
         places = [place for (place,) in self._passes]
         gates = torch.zeros(len(places), model.shape.d_mlp, device=model.device, requires_grad=True)
         with torch.enable_grad():
             edits = [
-                Edit(place.site, partial(_towards, scene.source(place.site), gate))
+                Edit(place.site, partial(_towards, inputs.source(place.site), gate))
                 for place, gate in zip(places, gates, strict=True)
             ]
-            logits = model.run(scene.batch, self._holding(scene, places) + edits).logits
-            total = scene.score(scorer, logits).sum()
+            logits = model.run(inputs.batch, self._holding(inputs, places) + edits).logits
+            total = inputs.score(scorer, logits).sum()
             if not total.requires_grad:
                 return np.zeros(gates.shape)
             return torch.autograd.grad(total, gates)[0].cpu().double().numpy()
 
 
 def _towards(value: Tensor, share: Tensor, present: Tensor) -> Tensor:
+    """Move the present activation by a `share` of the way towards `value`."""
     return present + share * (value.to(present) - present)
 
 
 def _key(places: Sequence[Place]) -> tuple[Site | Place, ...]:
-    """Places that are only names are the same wherever they come up."""
+    """Identify a pass. Plain places are compared by their sites, so that equal passes run once."""
     return tuple(one if one.has_own_value or one.basis is not None else one.site for one in places)
 
 
-def for_ranking(scorer: Scorer, scene: PatchInputs, note: Callable[[str], None]) -> Scorer:
-    """The metric, if its gradient says anything."""
-    if not scorer.compares and scorer.has_gradient(scene.batch, scene.clean):
+def for_ranking(scorer: Scorer, inputs: PatchInputs, note: Callable[[str], None]) -> Scorer:
+    """Return the metric by whose gradient to rank neurons.
+
+    That is `scorer` if it has a useful gradient, and otherwise the logit difference.
+    """
+    if not scorer.compares and scorer.has_gradient(inputs.batch, inputs.clean):
         return scorer
     note(f"{scorer.name} has no useful gradient, so neurons are ranked by the logit difference.")
     return LOGIT_DIFF

@@ -1,0 +1,70 @@
+"""What the columns of a study's tables mean.
+
+These tables have no row dataclass, since their columns depend on the task and on the measures that
+the study asked for.
+"""
+
+from __future__ import annotations
+
+from interp.text.column import Column
+
+_FULL_ACCURACY = "100% held-out accuracy"
+_WITH_A_SHORTCUT = (
+    "On a task with a shortcut, that means 100% adversarial accuracy with at least 80% consistent "
+    "accuracy."
+)
+_ONSET = "first step at 90% held-out accuracy"
+
+RUN_COLUMNS = {
+    "ever": Column(f"Whether the run reaches {_FULL_ACCURACY} at any step. {_WITH_A_SHORTCUT}"),
+    "final": Column(f"Whether the run has {_FULL_ACCURACY} at its last step."),
+    "budget": Column("The run's last step."),
+    "planned": Column("The number of steps that `integral` covers."),
+    "memorisation_step": Column("The first step at 99% training accuracy."),
+    "saturation_step": Column(
+        "The first step at which the model follows the shortcut: 99% consistent accuracy, and at "
+        "most 20% adversarial."
+    ),
+    "onset_step": Column(f"The {_ONSET}.", main=True),
+    "confirmation_step": Column(
+        "The first of five evaluations in a row at 95% held-out accuracy or more."
+    ),
+    "generalisation_step": Column(f"The first step at {_FULL_ACCURACY}."),
+    "confirmation_budget": Column("The last step at which confirmation could have been seen."),
+    "best_accuracy": Column("The highest held-out accuracy at any step."),
+    "integral": Column("The mean held-out accuracy over the planned steps."),
+    "drawdown": Column("The largest fall of held-out accuracy from its peak, after confirmation."),
+}
+"""The columns of `milestones` and `per_seed`, which have a row for each run."""
+
+SUMMARY_COLUMNS = {
+    "seeds": Column("The number of the cell's runs that have finished or failed."),
+    "failed": Column("The number of the cell's runs that failed."),
+    "ever": Column(
+        f"How many seeds reach {_FULL_ACCURACY} at any step, with the 95% interval of that rate. "
+        + _WITH_A_SHORTCUT,
+        main=True,
+    ),
+    "final": Column(f"How many seeds have {_FULL_ACCURACY} at their last step."),
+    "onset_step": Column(f"The median over seeds of the {_ONSET}.", main=True),
+}
+"""The columns of `summarise`, which has a row for each cell."""
+
+COMPARISON_COLUMNS = {
+    "against": Column("The setting in which the baseline differs from this cell."),
+    "measure": Column("The figure that is compared."),
+    "pairs": Column("The number of seeds that both this cell and its baseline have."),
+    "difference": Column(
+        "For a count, this cell's rate minus its baseline's. For a number or a time, the median "
+        "over seeds of this cell's value minus the baseline's.",
+        main=True,
+    ),
+    "speedup": Column(
+        "The median over seeds of the baseline's time divided by this cell's; over 1 means sooner."
+    ),
+    "speedup_is": Column("Whether `speedup` is exact or only a bound, as when seeds never arrive."),
+    "test": Column("The statistical test that gives `p`."),
+    "p": Column("The p-value of the difference."),
+    "p_holm": Column("The p-value after Holm's correction over all comparisons of this measure."),
+}
+"""The columns of `compare`, which has a row for each cell, baseline and measure."""
