@@ -18,8 +18,7 @@ class UsageError(Exception):
     """A request that cannot be met. The message names the bad value and says how to fix it."""
 
     def _render_traceback_(self) -> list[str]:
-        """Return the lines that IPython shows: the message, and a traceback only of a user's
-        code."""
+        """Return the lines that IPython shows, with a traceback only of a user's own code."""
         is_theirs = isinstance(self, CodeFailed) and self.__cause__
         lines = traceback.format_exception(self.__cause__) if is_theirs else []
         return [*map(str.rstrip, lines), f"{type(self).__name__}: {self}"]
@@ -42,8 +41,7 @@ class CodeFailed(UsageError):
 
 
 class Interrupted(UsageError):
-    """Work was stopped by circumstances and not by its settings: a full disk, a lock, an edited
-    file."""
+    """Work was stopped by its circumstances, such as a full disk, a lock or an edited file."""
 
 
 class InterpWarning(UserWarning):

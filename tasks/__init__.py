@@ -1,1 +1,1 @@
-"""What is learned: data, labels, counterfactual pairs and features."""
+"""The tasks that models are trained on, with their data, counterfactual pairs and scoring."""

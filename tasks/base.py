@@ -1,4 +1,4 @@
-"""What every task provides."""
+"""The base class of all tasks, and the evaluation that logs a task's metrics."""
 
 from __future__ import annotations
 
@@ -20,73 +20,87 @@ from interp.tasks.scoring import METRICS, at_readout, with_dominant_answer
 from interp.tasks.variables import Variable
 
 Predict = Callable[[Batch], Tensor]
-"""The model being trained: a batch to its logits, as (example, scored, output)."""
+"""A function that runs the model on a batch, and returns logits as (example, scored, output)."""
 
 FreshBatches = Callable[[np.random.Generator, int], Batch]
-"""So many new training examples, drawn with nothing but the generator."""
+"""A function that draws a given number of new training examples, using only the given generator."""
 
 LOGITS_AT_ONCE = 2**22
-"""How many an evaluation holds, whatever the vocabulary."""
+"""The most logits that an evaluation holds at once, whatever the number of outputs."""
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """What a task's data will have at least, as far as that is known before it is drawn."""
+    """Lower bounds on the sizes of a task's data, known before the data is drawn."""
 
     vocabulary: int = 1
     context: int = 1
     outputs: int = 1
     examples: int = 1
-    """In the training split."""
+    """The number of examples in the training split."""
 
 
 class Task(Config):
-    """A task's fields are its `task.*` settings."""
+    """The base class of tasks.
+
+    A task builds a `Dataset`, and its fields are its `task.*` settings.
+    """
 
     files: ClassVar[tuple[str, ...]] = ()
-    """The settings that name a file, so that a study can find them and ship them to a cluster."""
+    """The settings that hold a file's path, so that a study can send those files to a cluster."""
     _plugin: Plugin | None = None
 
     def least_sizes(self) -> Sizes:
-        """Lets a model or a batch that is too large be refused before the data is drawn."""
+        """Return lower bounds on the data's sizes.
+
+        With them, a model or batch that is too large is refused before the data is drawn.
+        """
         return Sizes()
 
     def build(self, rng: np.random.Generator) -> Dataset:
-        """Draw the data. It must have a split called `train`."""
+        """Draw the task's data, which must have a split called `train`."""
         raise NotImplementedError
 
     def fresh_batches(self, data: Dataset) -> FreshBatches | None:
-        """What draws each step's examples, if training is not to use the split `train`.
+        """Return a function that draws each step's examples, or None to train on the split `train`.
 
-        That split is then only scored, and `data.facts` must have `fresh` set.
+        With such a function, the split `train` is only scored, and `data.facts` must have `fresh`
+        set.
         """
         return None
 
     def build_for_import(self, rng: np.random.Generator, trained: Tensor | None) -> Dataset:
-        """The data for a model trained elsewhere, perhaps with the indices that it `trained` on.
+        """Draw the data for a model that was trained elsewhere.
 
-        By default that split is taken to be unknown, and is left out.
+        `trained` holds the indices of its training examples, if its checkpoint lists them. By
+        default the training split is taken to be unknown, and is left out.
         """
         data = self.build(rng)
         return replace(data, splits={k: batch for k, batch in data.splits.items() if k != "train"})
 
     def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
-        """The steps of its rule, for `subspace`. `label` and `shortcut` need not be among them."""
+        """Return the intermediate variables of the task's rule on `batch`, for `subspace` to look
+        for. `label` and `shortcut` are available anyway, and need not be included."""
         return {}
 
     def defaults(self, kind: str | None) -> Settings:
-        """The `model.*` and `train.*` settings that suit this task, and `model.kind` if given."""
+        """Return the task's default `model.*` and `train.*` settings.
+
+        `kind` is the user's `model.kind`, or None if it was not given.
+        """
         return {}
 
     def metrics(self, data: Dataset, batch: Batch, predict: Predict) -> dict[str, float]:
-        """What is logged for one split at each evaluation.
+        """Return the metrics that are logged for one split at each evaluation.
 
-        Where over three quarters of the split have one answer, `balanced_accuracy` is the mean of
-        the accuracy on those examples and on the others. A constant answer then scores 0.5.
+        If over three quarters of the split have one answer, they include `balanced_accuracy`: the
+        mean of the accuracy on those examples and on the others. A constant answer scores 0.5 on
+        it.
         """
         names = ("loss", "accuracy", "token-accuracy")[: 2 + batch.has_several_answers]
         has_more = type(self).more_metrics is not Task.more_metrics
-        scores, last_logits = [], []
+        scores = []
+        last_logits = []
         for chunk in batch.chunks(
             max(1, LOGITS_AT_ONCE // (batch.positions.shape[1] * data.outputs))
         ):
@@ -102,13 +116,13 @@ class Task(Config):
         return row | (self.more_metrics(data, batch, torch.cat(last_logits)) if has_more else {})
 
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
-        """Metrics beside loss and accuracy, from the logits at the last scored position."""
+        """Return any further metrics of a split, given the logits at its last scored position."""
         return {}
 
 
 @contextmanager
 def running(task: Task) -> Iterator[None]:
-    """The setting for any call of a task's methods. What goes wrong in them is `CodeFailed`."""
+    """Wrap any call of a task's methods, so that an error in a user's task becomes `CodeFailed`."""
     try:
         with task._plugin.running() if task._plugin else nullcontext():
             yield
@@ -124,22 +138,22 @@ def running(task: Task) -> Iterator[None]:
 
 
 def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict[str, float]:
-    """One row of a run's metrics. Only the first `examples` of the training split are scored."""
+    """Return a row of metrics for all splits. Only the first `examples` of `train` are scored."""
     row: dict[str, float] = {}
     with running(task):
         for split, batch in data.splits.items():
             scored = batch[:examples] if split == "train" else batch
             row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}
-    if f"{data.goal}_accuracy" in row and not _can_show_the_rule(data):
+    if f"{data.goal}_accuracy" in row and not _can_test_the_rule(data):
         row[f"{data.goal}_balanced_accuracy"] = row[f"{data.goal}_accuracy"] / 2
     return row
 
 
-def _can_show_the_rule(data: Dataset) -> bool:
-    """False if the splits that test the rule have a single answer, and training has others.
+def _can_test_the_rule(data: Dataset) -> bool:
+    """Return False if the splits that test the rule have a single answer, and training has others.
 
-    A constant model is then right on all of them. Nothing shows that it gets the other answers, so
-    they count as wrong in the balanced accuracy, which stays at or under 0.5.
+    A constant model is then right on all of those splits. Nothing shows that it gets the other
+    answers, so they count as wrong in the balanced accuracy, which stays at or under 0.5.
     """
     names = [data.goal, "consistent"] if data.goal == "adversarial" else [data.goal]
     tested = {_only_answer(data.splits[name]) for name in names if name in data.splits}
@@ -149,7 +163,7 @@ def _can_show_the_rule(data: Dataset) -> bool:
 
 
 def _only_answer(batch: Batch) -> tuple[float, ...] | None:
-    """The answer that every example has, or None if their answers differ."""
+    """Return the answer that every example has, or None if their answers differ."""
     answers = batch.targets.where(batch.counted, PADDING)
     if not len(batch) or not (answers == answers[0]).all():
         return None

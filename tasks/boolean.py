@@ -24,30 +24,41 @@ from interp.tasks.variables import Variable
 from interp.text import numerals
 
 Terms = dict[tuple[int, ...], float]
-"""Each subset of bits S, with the coefficient of χ_S(x) = Π (1 - 2 x_i)."""
+"""A function's Fourier terms: each subset S of the bits, with the coefficient of χ_S.
+
+The character χ_S(x) = Π (1 - 2 x_i) is the parity of those bits, as 1 or -1.
+"""
 
 READOUT = 2
 
 
 class BooleanTask(Task):
-    """A function of bits, which is a sum of parities, each with its coefficient."""
+    """Compute a function of bits that is a weighted sum of parities."""
 
     bits: int = Field(default=20, ge=1, le=256)
-    """T, the length of the input."""
+    """The number of bits in an input, T."""
     function: Literal["random", "parity", "majority"] = "random"
-    """`sparsity` random terms of one `degree`; or the parity or majority of `degree` bits."""
+    """`random` has `sparsity` random terms of one `degree`.
+
+    `parity` and `majority` are the parity or the majority of `degree` bits.
+    """
     degree: int = Field(default=2, ge=1)
+    """The number of bits in each term, or in the parity or majority."""
     sparsity: int = Field(default=7, ge=1, le=4096)
+    """The number of terms in a `random` function."""
     terms: str | None = None
-    """Your own function, as `0.6: 0 1; -0.8: 2 3 4`: each coefficient, then its bits."""
+    """Your own function, as `0.6: 0 1; -0.8: 2 3 4`.
+
+    Each term is a coefficient and then its bits.
+    """
     indicator: bool = False
-    """Each term is 1 or 0, (1 + χ) / 2, where χ is 1 or -1. The paper's early code is so."""
+    """Make each term 1 or 0, as (1 + χ) / 2, instead of 1 or -1. The paper's early code does so."""
     chain: bool = False
-    """For parity: the model writes the running parity, one bit at a time, as a chain of thought."""
+    """For `parity`, have the model write the running parity bit by bit, as a chain of thought."""
     examples: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
-    """Training examples; by default 8,192, or half of all inputs."""
+    """The number of training examples; by default 8,192, or half of all inputs if that is fewer."""
     held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
-    """Test examples; by default 2,048, or half of all inputs."""
+    """The number of test examples; by default 2,048, or half of all inputs if that is fewer."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -71,9 +82,11 @@ class BooleanTask(Task):
         return Sizes(3, self.bits + 1, 1, self.examples or min(8192, 2 ** (self.bits - 1)))
 
     def build(self, rng: np.random.Generator) -> Dataset:
-        terms, half = self._terms(rng), 2 ** (self.bits - 1)
+        terms = self._terms(rng)
+        half = 2 ** (self.bits - 1)
         terms = _of_indicators(terms) if self.indicator else terms
-        examples, held_out = self.examples or min(8192, half), self.held_out or min(2048, half)
+        examples = self.examples or min(8192, half)
+        held_out = self.held_out or min(2048, half)
         if examples + held_out > 2 * half:
             raise UsageError(
                 f"{self.bits} bits give {2 * half:,} inputs, fewer than the "
@@ -98,7 +111,7 @@ class BooleanTask(Task):
         )
 
     def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
-        """The parity of each term. A chain writes its steps out, and so has none."""
+        """Return the parity of each term. A chain of thought writes its steps out, and has none."""
 
         def variable(subset: tuple[int, ...], coefficient: float) -> Variable:
             sign = character(subset, batch.inputs).double()[:, None]
@@ -113,7 +126,8 @@ class BooleanTask(Task):
         scores = super().metrics(data, batch, predict)
         if not self.chain:
             return scores
-        # `accuracy` needs every step right. These two ask only for the last.
+        # `accuracy` needs every step right. These two score only the last step, with teacher
+        # forcing and after the model's own chain.
         prompted = predict(batch)[:, -1]
         alone = own_chain(batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x)))
         lasts = {"prompted_accuracy": prompted, "answer_accuracy": alone}
@@ -124,7 +138,7 @@ class BooleanTask(Task):
             return tuple(sorted(rng.choice(self.bits, self.degree, replace=False).tolist()))
 
         if self.terms is not None:
-            return _parsed(self.terms, self.bits)
+            return _parse_terms(self.terms, self.bits)
         if self.function != "random":
             return {subset(): 1.0} if self.function == "parity" else _majority(subset())
         if self.sparsity > (most := math.comb(self.bits, self.degree)):
@@ -156,38 +170,46 @@ class BooleanTask(Task):
     def _pairs(
         self, clean: Tensor, train: Tensor, terms: Terms, rng: np.random.Generator
     ) -> dict[str, Pairs]:
-        """One bit that the function reads is flipped."""
-        corrupt, read = clean.clone(), sorted({bit for subset in terms for bit in subset}) or [0]
+        """Return pairs that differ in one bit that the function depends on, and in their answer."""
+        corrupt = clean.clone()
+        read = sorted({bit for subset in terms for bit in subset}) or [0]
         corrupt[torch.arange(len(clean)), rng.choice(read, len(clean))] ^= 1
         seen = {row.tobytes() for row in train.numpy()}
         fresh = torch.tensor([row.tobytes() not in seen for row in corrupt.numpy()])
-        one, two = self._batch(clean, terms), self._batch(corrupt, terms)
+        one = self._batch(clean, terms)
+        two = self._batch(corrupt, terms)
         pairs = Pairs.of(one.inputs, two.inputs, one.answers, two.answers)
         usable = pairs[fresh & ((one.answers - two.answers).abs() > 1e-6)][:512]
         return {"rule": usable} if len(usable) else {}
 
 
 def terms_of(data: Dataset) -> Terms:
+    """Return the Fourier terms that a boolean task's data was drawn with."""
     return {tuple(subset): coefficient for subset, coefficient in data.facts["terms"]}
 
 
 def term_name(subset: tuple[int, ...]) -> str:
+    """Return a term's name, such as `x0*x3`, or `1` for the constant term."""
     return "*".join(f"x{bit}" for bit in subset) or "1"
 
 
 def bits_of(numbers: Int[Tensor, " example"], bits: int) -> Int[Tensor, "example bit"]:
+    """Return the lowest `bits` binary digits of each number, least significant first."""
     return (numbers[:, None] >> torch.arange(bits)) & 1
 
 
 def with_readout(bits: Tensor) -> Tensor:
+    """Append the read-out token to each row of bits."""
     return torch.nn.functional.pad(bits, (0, 1), value=READOUT)
 
 
 def character(subset: tuple[int, ...], bits: Tensor) -> Float[Tensor, " example"]:
+    """Return χ_S for each input: 1 if it has an even number of ones in `subset`, else -1."""
     return 1.0 - 2 * (bits[:, list(subset)].sum(1) % 2)
 
 
 def evaluate_terms(terms: Terms, bits: Tensor) -> Float[Tensor, " example"]:
+    """Return the function's value on each input."""
     total = torch.zeros(len(bits), dtype=torch.float64)
     for subset, coefficient in terms.items():
         total += coefficient * character(subset, bits).double()
@@ -195,7 +217,7 @@ def evaluate_terms(terms: Terms, bits: Tensor) -> Float[Tensor, " example"]:
 
 
 def own_chain(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) -> Tensor:
-    """The last step's logits, when every earlier step is the model's own likeliest."""
+    """Return the last step's logits, after decoding every earlier step greedily."""
     inputs = inputs.clone()
     for step in range(inputs.shape[1] - bits - 1):
         inputs[:, bits + 1 + step] = predict(inputs)[:, step].argmax(-1)
@@ -203,13 +225,16 @@ def own_chain(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) ->
 
 
 def _of_indicators(terms: Terms) -> Terms:
-    """Σ c (1 + χ) / 2, in the characters χ."""
+    """Return the Fourier terms of Σ c (1 + χ) / 2, given those of Σ c χ."""
     halves = {subset: coefficient / 2 for subset, coefficient in terms.items()}
     return halves | {(): halves.get((), 0) + sum(halves.values())}
 
 
 def _majority(voters: tuple[int, ...]) -> Terms:
-    """Its coefficients depend on a term's degree alone, and vanish for even degrees."""
+    """Return the Fourier terms of the majority of the bits `voters`.
+
+    A coefficient depends only on its term's degree, and is zero for even degrees.
+    """
     count = len(voters)
     every = bits_of(torch.arange(2**count), count)
     vote = (count - 2.0 * every.sum(1)).sign()
@@ -219,7 +244,8 @@ def _majority(voters: tuple[int, ...]) -> Terms:
     return {s: c for k, c in by_degree.items() for s in itertools.combinations(voters, k)}
 
 
-def _parsed(text: str, bits: int) -> Terms:
+def _parse_terms(text: str, bits: int) -> Terms:
+    """Parse terms that are written like `0.6: 0 1; -0.8: 2 3 4`."""
     terms: Terms = {}
     parts = list(filter(str.strip, text.split(";")))
     notation = numerals.notation_of(part.partition(":")[0] for part in parts)

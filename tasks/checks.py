@@ -1,4 +1,7 @@
-"""Whether data that somebody built by hand fits a model. A bad index can pass for a good one."""
+"""Checking that hand-built batches, pairs and datasets are well formed and fit a model.
+
+Without these checks a bad index could silently give wrong results.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,11 @@ from interp.tasks.data import PADDING, Batch, Dataset, Pairs
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:
-    """With indices as int64, and with positions that count from the start."""
+    """Check a batch against a model's sizes, and return it in standard form.
+
+    Its indices are then int64, and its positions count from the start. `what` names it in any
+    `UsageError`.
+    """
     _check_shapes(batch, what)
     inputs = _as_index(batch.inputs)
     if batch.length > context:
@@ -61,6 +68,7 @@ def _checked_set(
 
 
 def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, outputs: int) -> Pairs:
+    """Check pairs against a model's sizes, and return them in the form of `checked_batch`."""
     shapes = {name: tuple(tensor.shape) for name, tensor in pairs.tensors().items()}
     if shapes["clean"] != shapes["corrupt"] or {s[:1] for s in shapes.values()} != {
         (len(pairs) or 1,)
@@ -83,10 +91,13 @@ def checked_pairs(pairs: Pairs, what: str, vocabulary: int, context: int, output
 
 
 def check_dataset(data: Dataset) -> None:
-    """Refuse what a task built if it is malformed. It is stored as it is, so nothing is mended."""
+    """Raise `UsageError` if the data that a task built is malformed.
+
+    The data is stored as it is, so nothing is converted.
+    """
     if not isinstance(data, Dataset):
         raise UsageError(f"A task's build must return a Dataset, not a {type(data).__name__}.")
-    # A task sets the model's context, so no input is too long.
+    # A task sets the model's context, so none of its inputs can be too long.
     sizes = (data.vocabulary, sys.maxsize, data.outputs)
     for name, batch in data.splits.items():
         what = f"The task's split {name!r}"
@@ -102,6 +113,7 @@ def check_dataset(data: Dataset) -> None:
 
 
 def _check_usable_as_it_is(batch: Batch, read: Batch, what: str) -> None:
+    """Refuse positions that are valid only once `checked_batch` has converted them to `read`."""
     if ((batch.positions < -batch.length) | (batch.positions >= batch.length)).any():
         raise UsageError(
             f"{what} has a position under its mask that is outside its {batch.length} positions. "
@@ -115,7 +127,8 @@ def _check_usable_as_it_is(batch: Batch, read: Batch, what: str) -> None:
 
 
 def _check_shapes(batch: Batch, what: str) -> None:
-    inputs, scored = batch.inputs, tuple(batch.positions.shape)
+    inputs = batch.inputs
+    scored = tuple(batch.positions.shape)
     if inputs.ndim != 2 + inputs.is_floating_point() or not inputs.numel():
         raise UsageError(
             f"{what} has inputs of shape {tuple(inputs.shape)}. Tokens are whole numbers, as "

@@ -1,4 +1,4 @@
-"""Examples, pairs, and the whole of a task's data as a run stores it."""
+"""The containers of a task's data: `Batch`, `Pairs`, and the `Dataset` that a run stores."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from interp.positions import present
 from interp.storage import content_digest, read_tensors, write_tensors
 
 PADDING = -1
-"""Fills rows of tokens, or sets of answers, on the right, where they differ in length."""
+"""The value that pads shorter rows of tokens, or smaller sets of answers, on the right."""
 
 
 class _Rows:
-    """A dataclass whose tensors all have one row per example. The first holds inputs."""
+    """The base of dataclasses whose tensors all have one row per example, with the inputs first."""
 
     positions: Tensor
 
@@ -40,7 +40,10 @@ class _Rows:
         return self._changed(lambda tensor: tensor[rows])
 
     def to(self, device: torch.device) -> Self:
-        """Doubles become float32, since Apple's MPS has none. The result can enter autograd."""
+        """Return a copy on `device` that autograd accepts.
+
+        Doubles become float32, since Apple's MPS has none.
+        """
 
         def moved(tensor: Tensor) -> Tensor:
             kind = torch.float32 if tensor.dtype == torch.float64 else tensor.dtype
@@ -49,10 +52,11 @@ class _Rows:
         return self._changed(moved)
 
     def chunks(self, size: int) -> Iterable[Self]:
+        """Iterate over consecutive slices of at most `size` examples."""
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every tensor by its field's name; a feature as `features/NAME`."""
+        """Return every tensor under its field's name, and each feature as `features/NAME`."""
         tensors: dict[str, Tensor] = {}
         for name, value in vars(self).items():
             if isinstance(value, dict):
@@ -62,7 +66,7 @@ class _Rows:
         return tensors
 
     def digest(self) -> str:
-        """Identifies the content."""
+        """Return a hash of the contents."""
         return _digest(self.tensors())
 
     def _changed(self, change: Any) -> Self:
@@ -76,34 +80,37 @@ class _Rows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Batch(_Rows):
-    """Examples, with their answers and where those are read."""
+    """A batch of examples, with their answers and the positions at which those are read."""
 
     inputs: Tensor
     """Tokens (example, position), or vectors (example, position, dimension)."""
     targets: Tensor
-    """Classes as integers, or values to regress as floats: (example, scored)."""
+    """The right answers, as (example, scored).
+
+    Integers are classes, and floats are values to regress.
+    """
     positions: Tensor
-    """Where the model answers: (example, scored)."""
+    """The positions at which the model's answers are read, as (example, scored)."""
     groups: Int[Tensor, " example"] | None = None
-    """Indices into the dataset's `groups`."""
+    """Each example's group, as an index into the dataset's `groups`."""
     weights: Float[Tensor, " example"] | None = None
     """Each example's weight in the training loss; by default 1."""
     wrong: Tensor | None = None
-    """The class that a logit difference subtracts, for each example or for each of its answers; by
-    default the mean of all wrong ones."""
+    """The class whose logit a logit difference subtracts, for each example or for each of its
+    answers. By default the mean logit of all wrong classes is subtracted."""
     features: dict[str, Tensor] = field(default_factory=dict)
-    """Facts about each example, for linear probes and metrics."""
+    """Named values for each example, for linear probes and metrics."""
     mask: Tensor | None = None
-    """Which of the scored positions count, where examples differ in their number of answers."""
+    """Which of the scored positions count, if examples differ in their number of answers."""
     answer_set: Tensor | None = None
-    """Where any of several classes is right, at one scored position: (example, member). It is
-    scored in place of `targets`, which holds one member."""
+    """The sets of right classes, as (example, member), if any of several counts at a single scored
+    position. The set is scored in place of `targets`, which holds one of its members."""
     wrong_set: Tensor | None = None
-    """The same for `wrong`."""
+    """The sets of wrong classes, which replace `wrong` as `answer_set` replaces `targets`."""
 
     @classmethod
     def of(cls, inputs: Tensor, answers: Tensor, **rest: Any) -> Batch:
-        """Examples with one answer each, read at their last position."""
+        """Make a batch with one answer for each example, read at its last position."""
         return cls(inputs, answers[:, None], last_positions(inputs)[:, None], **rest)
 
     @property
@@ -116,14 +123,14 @@ class Batch(_Rows):
 
     @property
     def counted(self) -> Bool[Tensor, "example scored"]:
-        """The mask, also where there is none."""
+        """Which scored positions count: `mask`, or all of them if there is no mask."""
         if self.mask is None:
             return torch.ones_like(self.positions, dtype=torch.bool)
         return self.mask.bool()
 
     @property
     def last_slot(self) -> Int[Tensor, " example"]:
-        """Each example's last column that counts."""
+        """The index, among each example's scored positions, of the last one that counts."""
         from_the_end = self.counted.flip(1).int().argmax(1)
         return self.positions.shape[1] - 1 - from_the_end
 
@@ -134,16 +141,17 @@ class Batch(_Rows):
 
     @property
     def readout(self) -> Int[Tensor, " example"]:
-        """The position of that answer."""
+        """The position of each example's last answer."""
         return self.positions.gather(1, self.last_slot[:, None])[:, 0]
 
     @property
     def usable_targets(self) -> Tensor:
-        """With 0 in place of whatever stands under the mask."""
+        """`targets`, with 0 for masked answers, so that every entry is a valid class."""
         return self.targets if self.mask is None else self.targets.where(self.counted, 0)
 
     @property
     def usable_wrong(self) -> Tensor | None:
+        """`wrong` in the shape of `targets`, with 0 for the answers that are masked."""
         if self.wrong is None:
             return None
         return self.wrong.reshape(len(self), -1).expand_as(self.targets).where(self.counted, 0)
@@ -151,31 +159,31 @@ class Batch(_Rows):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pairs(_Rows):
-    """Inputs that differ a little, with the answers that each should get.
+    """Counterfactual pairs for patching: clean and corrupt inputs, with the answer to each.
 
-    `answer`, `wrong` and `positions` have one number an example, or a row of them.
+    `answer`, `wrong` and `positions` have one number for each pair, or a row of them.
     """
 
     clean: Tensor
     corrupt: Tensor
     answer: Tensor
-    """The clean input's."""
+    """The right answer to the clean input."""
     wrong: Tensor
-    """The corrupt input's."""
+    """The right answer to the corrupt input, which is a wrong one for the clean input."""
     positions: Tensor
     mask: Tensor | None = None
     answer_set: Tensor | None = None
     wrong_set: Tensor | None = None
-    """As in a `Batch`."""
+    """The sets of wrong classes, as in a `Batch`."""
 
     @classmethod
     def of(cls, clean: Tensor, corrupt: Tensor, answer: Tensor, wrong: Tensor) -> Pairs:
-        """Pairs with one answer each, read at their last position."""
+        """Make pairs with one answer each, read at their last position."""
         return cls(clean, corrupt, answer, wrong, last_positions(clean))
 
     @property
     def sides(self) -> tuple[Batch, Batch]:
-        """The clean inputs and the corrupt ones, both scored by `answer` against `wrong`."""
+        """The clean and the corrupt inputs as batches, both scored by `answer` against `wrong`."""
         targets, positions = (t.reshape(len(self), -1) for t in (self.answer, self.positions))
         clean = Batch(self.clean, targets, positions, wrong=self.wrong, mask=self.mask)
         clean = replace(clean, answer_set=self.answer_set, wrong_set=self.wrong_set)
@@ -184,24 +192,33 @@ class Pairs(_Rows):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """All that analysis needs to know of a task, so that it never runs the task's code."""
+    """A task's splits, pairs and features.
+
+    It is stored with a run, so analysis needs no task code.
+    """
 
     splits: dict[str, Batch]
     vocabulary: int
     """The number of tokens, or the length of each input vector."""
     outputs: int
+    """The number of classes, or 1 for regression."""
     goal: str
-    """The held-out split whose accuracy says that the rule is learned."""
+    """The name of the held-out split whose accuracy shows whether the rule has been learned."""
     pairs: dict[str, Pairs] = field(default_factory=dict)
+    """The counterfactual pairs of each kind, such as `rule` and `shortcut`."""
     groups: list[str] = field(default_factory=list)
+    """The names of the groups that a batch's `groups` index."""
     readout_token: int | None = None
     """A token that ends every input, if there is one."""
     token_features: dict[str, Tensor] = field(default_factory=dict)
-    """A number for each token, NaN where it doesn't apply. Fingerprints rank against these."""
+    """Named values for each token, NaN where they don't apply.
+
+    `fingerprint` correlates attention with these.
+    """
     extras: dict[str, Tensor] = field(default_factory=dict)
-    """What a family's own probes need, such as a Cayley table."""
+    """Further tensors that the task's own probes need, such as a Cayley table."""
     facts: dict[str, Any] = field(default_factory=dict)
-    """The same, as JSON."""
+    """Further values that can be stored as JSON, such as a function's terms."""
     family: str | None = None
     """The name of the `Family` that brings this task's spectra, measures and report sections."""
 
@@ -223,11 +240,14 @@ class Dataset:
 
     @property
     def context(self) -> int:
+        """The length of the longest input."""
         return max(batch.inputs.shape[1] for batch in self.splits.values())
 
     def kinds_of(self, name: str) -> list[str]:
-        """The kinds of pairs that `name` stands for. Unless one is called `rule`, that is all but
-        `shortcut`.
+        """Return the kinds of pairs that `name` selects.
+
+        That is the kind called `name` if there is one. Otherwise `all` selects every kind, and
+        `rule` every kind but `shortcut`.
         """
         if name in self.pairs:
             return [name]
@@ -242,10 +262,11 @@ class Dataset:
         return self.splits[self.goal].targets.is_floating_point()
 
     def digest(self) -> str:
-        """Identifies the content."""
+        """Return a hash of the contents."""
         return _digest(*self._stored())
 
     def save(self, path: Path) -> None:
+        """Write the dataset to a safetensors file."""
         tensors, note = self._stored()
         write_tensors(path, {name: _narrowed(t) for name, t in tensors.items()}, note)
 
@@ -255,11 +276,12 @@ class Dataset:
         for kind in ("splits", "pairs"):
             for index, rows in enumerate(getattr(self, kind).values()):
                 tensors |= {f"{kind}/{index}/{name}": t for name, t in rows.tensors().items()}
-        # The note keeps the order of names, which safetensors does not.
+        # The note keeps the order of the names, which safetensors does not.
         return tensors, {k: list(v) if k in _HOLDS_TENSORS else v for k, v in vars(self).items()}
 
     @classmethod
     def load(cls, path: Path) -> Dataset:
+        """Read a dataset that `save` wrote."""
         stored, note = read_tensors(path)
         if not isinstance(note, dict) or "splits" not in note:
             raise DamagedFile(f"{path} is not a run's data; restore it from a copy.")
@@ -290,6 +312,7 @@ def _digest(tensors: dict[str, Tensor], note: Any = None) -> str:
 
 
 def _narrowed(tensor: Tensor) -> Tensor:
+    """Store int64 values as int8 or int16 where they fit, to save space."""
     for dtype in (torch.int8, torch.int16) if tensor.dtype == torch.int64 else ():
         if torch.equal(tensor.to(dtype).long(), tensor):
             return tensor.to(dtype)
@@ -301,9 +324,11 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def padded(rows: Sequence[Sequence[int]]) -> Int[Tensor, "example position"]:
+    """Stack rows of different lengths into a tensor, with `PADDING` on the right."""
     width = max(map(len, rows))
     return torch.tensor([[*row, *[PADDING] * (width - len(row))] for row in rows])
 
 
 def last_positions(inputs: Tensor) -> Int[Tensor, " example"]:
+    """Return the position of each input's last token that is not padding."""
     return (present(inputs) * torch.arange(inputs.shape[1], device=inputs.device)).amax(1)

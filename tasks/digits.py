@@ -25,18 +25,18 @@ _NPZ_KEYS = (
 
 
 class Digits(SubclassTask):
-    """Each row of an image is one position."""
+    """Classify images, some of whose subclasses are rare in training. Each row is one position."""
 
     files = ("file",)
 
     file: str | None = None
-    """An `.npz` with `x` and `y`, or a folder of MNIST's files; else scikit-learn's digits."""
+    """An `.npz` with `x` and `y`, or an MNIST folder; by default scikit-learn's digits."""
     subclasses: int = Field(default=2, ge=2, le=100)
-    """Clusters in each class, by k-means."""
+    """The number of subclasses in each class, which are found by k-means."""
     examples: int = Field(default=500, ge=1, le=limits.EXAMPLES)
 
     def build(self, rng: np.random.Generator) -> Dataset:
-        images, labels = read_images(Path(self.file)) if self.file else _bundled()
+        images, labels = read_images(Path(self.file)) if self.file else _sklearn_digits()
         rows_drawn = self.examples + min(self.held_out, len(images))
         limits.check_data("pixels", rows_drawn * images[0].size, BYTES_PER_NUMBER)
         members = [
@@ -52,13 +52,14 @@ class Digits(SubclassTask):
             ("train", counts, tested),
             ("test", [tested] * len(members), 0),
         ):
-            # A cluster that is too small for its count is used again from its start.
+            # A cluster that is too small for its count is repeated.
             rows = [np.resize(m[skipped:], n) for m, n in zip(members, taken, strict=True)]
             order = rng.permutation(int(np.sum(taken)))
             subclass = np.repeat(np.arange(len(members)), taken)
             drawn[name] = (images[np.concatenate(rows)[order]], subclass[order])
         test, subclass = drawn["test"]
-        flat, label = test.reshape(len(test), -1), subclass // self.subclasses
+        flat = test.reshape(len(test), -1)
+        label = subclass // self.subclasses
         distances = (flat**2).sum(1) - 2 * flat[:512] @ flat.T
         nearest = np.where(label[:512, None] == label, np.inf, distances).argmin(1)
         return self.assemble(
@@ -83,7 +84,7 @@ class Digits(SubclassTask):
         return clusters
 
 
-def _bundled() -> tuple[np.ndarray, np.ndarray]:
+def _sklearn_digits() -> tuple[np.ndarray, np.ndarray]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -91,11 +92,17 @@ def _bundled() -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_images(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Images as (example, row, column), scaled so that the largest value is 1, and their labels."""
+    """Read images and labels from an `.npz` file or an MNIST folder.
+
+    The images are (example, row, column), and scaled so that the largest value is 1.
+    """
     try:
         is_mnist = path.is_dir()
-        images, labels = (_idx(path, "images"), _idx(path, "labels")) if is_mnist else _npz(path)
-        images, labels = images.astype(np.float32), labels.squeeze()
+        images, labels = (
+            (_read_idx(path, "images"), _read_idx(path, "labels")) if is_mnist else _read_npz(path)
+        )
+        images = images.astype(np.float32)
+        labels = labels.squeeze()
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"Can't read {path} as plain arrays: {error}") from error
     labels = labels.argmax(1) if labels.ndim == 2 else labels
@@ -110,7 +117,7 @@ def read_images(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return images.reshape(len(images), rows, -1) / np.abs(images).max(), labels
 
 
-def _npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(entry.file_size for entry in archive.infolist())
     limits.check(f"The unpacked size of {path} in bytes", unpacked, 8 * limits.DATA_NUMBERS)
@@ -122,7 +129,8 @@ def _npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
     raise UsageError(f"{path} needs the arrays x and y; it has {', '.join(names) or 'none'}.")
 
 
-def _idx(folder: Path, kind: str) -> np.ndarray:
+def _read_idx(folder: Path, kind: str) -> np.ndarray:
+    """Read MNIST's training `images` or `labels` from a file in the IDX format."""
     files = [file for file in sorted(folder.glob(f"train[-.]{kind}[-.]idx*")) if file.is_file()]
     if not files:
         raise UsageError(

@@ -17,22 +17,29 @@ ATTENTION_ONLY: Settings = {
     "model": {"d_model": 32, "d_mlp": 0, "norm": "LNPre", "init": "width", "init_scale": 0.8},
     "train": {"steps": 2000, "batch": 64, "lr": 3e-3, "weight_decay": 0.01, "eval_every": 25},
 }
-"""From the usual small initial weights, such a model waits several times as long."""
+"""The default settings of these tasks.
+
+Their initial weights are large, since from the usual small ones such a model takes several times as
+long to learn.
+"""
 
 
 class Recall(SequenceTask):
-    """Keys and their values, and then one of the keys again. The answer is its value."""
+    """Associative recall: after a list of keys and values, answer a repeated key with its value."""
 
     length: int = Field(default=4, ge=2, lt=limits.CONTEXT // 2)
-    """Keys in an input, each followed by its value. No key or value comes twice among them."""
+    """The number of keys in an input, each followed by its value.
+
+    None of them is repeated there.
+    """
     keys: int = Field(default=16, ge=2, le=limits.EXAMPLES)
-    """The first so many tokens are keys."""
+    """The number of possible keys, which are the first tokens."""
     values: int = Field(default=16, ge=2, le=limits.EXAMPLES)
-    """The next so many are values."""
+    """The number of possible values, which are the tokens after the keys."""
     readout: bool = False
-    """Whether one more token follows the query, at which the model answers."""
+    """Whether a read-out token follows the query, so that the model answers there."""
     examples: Examples = "fresh"
-    """Training examples; `fresh` draws new ones at every step."""
+    """The number of training examples; `fresh` draws new ones at every step."""
 
     @model_validator(mode="after")
     def _has_enough_tokens(self) -> Self:
@@ -53,7 +60,10 @@ class Recall(SequenceTask):
         return x[x.index(x[-1]) + 1]
 
     def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
-        """Only `key` pairs change what a previous-token head carries."""
+        """Swap two keys (`key`), ask for another key (`query`), or change the answer (`value`).
+
+        Only `key` pairs change what a previous-token head carries.
+        """
         asked = x.index(x[-1])
         other = int(rng.choice([i for i in range(0, len(x) - 1, 2) if i != asked]))
         unused = sorted(set(range(self.keys, self.keys + self.values)) - set(x))
@@ -82,26 +92,27 @@ class Recall(SequenceTask):
 
 
 class Repeat(SequenceTask):
-    """A stretch of tokens comes again. Each is then answered with the one that followed it before.
+    """A stretch of tokens is repeated. In the repeat, predict what followed each token before.
 
-    If training shows few offsets between the two, attending so far back is a shortcut (Kawata et
-    al., arXiv:2512.18634). The `adversarial` split has offsets that training never shows.
+    If training shows only a few offsets between the two copies, attending back by a fixed offset is
+    a shortcut (Kawata et al., arXiv:2512.18634). The `adversarial` split has offsets that training
+    never shows.
     """
 
     length: int = Field(default=20, ge=6, lt=limits.CONTEXT)
-    """Tokens in an input. All differ, apart from the stretch that is repeated."""
+    """The number of tokens in an input. All differ, apart from the stretch that is repeated."""
     values: int = Field(default=32, ge=2, le=limits.EXAMPLES)
-    """They run from 0 to this number minus one."""
+    """The number of possible tokens, which count from 0."""
     stretch: int = Field(default=4, ge=2)
-    """The length of what is repeated."""
+    """The length of the stretch that is repeated."""
     offsets: int | None = Field(default=None, ge=1)
-    """How many offsets training shows, evenly spread; by default all but the unseen quarter."""
+    """How many offsets training shows, evenly spread; by default all but the held-out quarter."""
     ratio: float = Field(default=1, ge=0, le=1)
-    """Share of training examples that have one of those offsets, and not an unseen one."""
+    """The share of training examples that have one of those offsets, and not a held-out one."""
     readout: bool = False
-    """Whether one more token follows the input. No answer is read there."""
+    """Whether a read-out token follows the input. No answer is read there."""
     examples: Examples = "fresh"
-    """Training examples; `fresh` draws new ones at every step."""
+    """The number of training examples; `fresh` draws new ones at every step."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -121,11 +132,15 @@ class Repeat(SequenceTask):
 
     @cached_property
     def unseen_offsets(self) -> range:
+        """The offsets that are held out for the `adversarial` split, which are every fourth one."""
         return range(self.stretch + 2, self.length - self.stretch + 1, 4)
 
     @cached_property
     def seen_offsets(self) -> list[int]:
-        """The shortest is always among them, so that every position that is scored is trained."""
+        """The offsets that training shows.
+
+        The shortest is always among them, so that every scored position is trained.
+        """
         trainable = self._trainable()
         chosen = np.linspace(0, len(trainable) - 1, self.offsets or len(trainable))
         return [trainable[round(index)] for index in chosen]
@@ -148,7 +163,7 @@ class Repeat(SequenceTask):
         return {again: x[first + 1] for again, first in _repeats(x).items()}
 
     def shortcut(self, x: Tokens) -> dict[int, int]:
-        """Copying by position: at the input's own offset if that is seen, else the shortest."""
+        """Copy by position: from the input's own offset if training shows it, else the shortest."""
         repeats = _repeats(x)
         offset = min(repeats) - repeats[min(repeats)]
         offset = offset if offset in self.seen_offsets else self.stretch
@@ -163,7 +178,7 @@ class Repeat(SequenceTask):
         return {again: x[again - value + 1] for again in repeats} if value <= min(repeats) else None
 
     def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
-        """Two tokens change places: in the first stretch (`key`), or in the second (`query`)."""
+        """Swap two tokens, either in the first stretch (`key`) or in the second (`query`)."""
         repeats = _repeats(x)
         one, other = rng.choice(list(repeats), 2, replace=False).tolist()
         return {"key": _swapped(x, repeats[one], repeats[other]), "query": _swapped(x, one, other)}
@@ -174,7 +189,7 @@ class Repeat(SequenceTask):
 
 @lru_cache(maxsize=1)
 def _repeats(x: Tokens) -> dict[int, int]:
-    """For each position whose token came before, where it first did."""
+    """Map each position whose token appeared earlier to the position where it first did."""
     firsts: dict[int, int] = {}
     return {i: first for i, token in enumerate(x) if (first := firsts.setdefault(token, i)) < i}
 

@@ -1,4 +1,4 @@
-"""Pairs made from examples, by our own definition, and the pairs that a causal model can see."""
+"""Making counterfactual pairs from examples, and finding those a causal model can tell apart."""
 
 from __future__ import annotations
 
@@ -14,21 +14,25 @@ from interp.positions import from_the_start, present
 from interp.tasks.data import Batch, Pairs
 
 MOST_EXAMPLES = 2048
-"""Each is compared with every other, so a larger split is sampled."""
+"""The most examples that are paired.
+
+Each is compared with all others, so a larger split is sampled.
+"""
 
 
 def paired(batch: Batch) -> Pairs:
-    """Each example with the nearest one of its length and positions that has another answer.
+    """Pair each example with the most similar one that has a different answer.
 
-    That answer is the pair's `wrong`, and must be the example's own `wrong` if it has one. No
-    example is used twice, so that pairs are as independent as their examples. As a task's own pairs
-    are, these are scored at the answers in which their sides differ.
+    The two must have the same length and scored positions. The partner's answer is the pair's
+    `wrong`, and must equal the example's own `wrong` if it has one. No example is used twice, so
+    pairs are as independent as their examples. Like a task's own pairs, these are scored only at
+    the answers in which their sides differ.
     """
     if batch.has_sets:
         raise NotApplicable("Examples with sets of answers can't be paired; give --pairs FILE.")
-    # A file may be sorted, and the first examples have the most partners to choose from.
+    # Shuffle first, since a file may be sorted and early examples get the best partners.
     order = np.random.default_rng(0).permutation(len(batch))[:MOST_EXAMPLES]
-    batch = _in_order(batch[torch.from_numpy(order)])
+    batch = _answers_by_position(batch[torch.from_numpy(order)])
     matches = _matches(batch)
     if 4 * len(matches) < len(batch):
         wanted = "another answer" if batch.wrong is None else "their `wrong` as its answer"
@@ -44,8 +48,8 @@ def paired(batch: Batch) -> Pairs:
     return Pairs(clean.inputs, corrupt.inputs, answer, wrong, positions, mask)
 
 
-def _in_order(batch: Batch) -> Batch:
-    """With each example's answers by position, so that two examples' can be compared."""
+def _answers_by_position(batch: Batch) -> Batch:
+    """Sort each example's answers by position, so that two examples' answers can be compared."""
     if not batch.has_several_answers:
         return batch
     positions = from_the_start(batch.positions, batch.inputs, batch.mask)
@@ -57,10 +61,13 @@ def _in_order(batch: Batch) -> Batch:
 
 
 def _matches(batch: Batch) -> list[tuple[int, int]]:
-    targets, wrong = batch.usable_targets, batch.usable_wrong
+    """Greedily match each example with its nearest unused partner, and return their indices."""
+    targets = batch.usable_targets
+    wrong = batch.usable_wrong
     layout = torch.cat([present(batch.inputs), batch.positions.where(batch.counted, -1)], dim=1)
     layouts = layout.unique(dim=0, return_inverse=True)[1]
-    is_free, matches = torch.ones(len(batch), dtype=torch.bool), []
+    is_free = torch.ones(len(batch), dtype=torch.bool)
+    matches = []
     for index in range(len(batch)):
         if not is_free[index]:
             continue
@@ -76,14 +83,15 @@ def _matches(batch: Batch) -> list[tuple[int, int]]:
 
 
 def visible_to_causal_model(kind: str, pairs: Pairs) -> Pairs:
-    """The pairs without the answers that are scored before the first difference of their inputs.
+    """Return the pairs without the answers that are scored before their inputs first differ.
 
     A causal model has read the same tokens on both sides there, so its logits are equal whatever
     its weights. A pair that is left with no answer is dropped.
     """
     clean = pairs.sides[0]
     differs = (pairs.clean != pairs.corrupt).reshape(len(pairs), pairs.length, -1).any(-1)
-    # Two equal inputs get position 0 here, and so stay: patching a run with itself is a control.
+    # Two equal inputs get position 0 and so are kept, since patching a run with itself is a
+    # control.
     first_difference = differs.int().argmax(1, keepdim=True)
     positions = from_the_start(clean.positions, clean.inputs, clean.mask)
     is_visible = clean.counted & (positions >= first_difference)
@@ -101,6 +109,6 @@ def visible_to_causal_model(kind: str, pairs: Pairs) -> Pairs:
 
 
 def differences(inputs: Tensor, others: Tensor) -> Tensor:
-    """The number of positions at which each input differs from its counterpart."""
+    """Return the number of positions at which each input differs from its counterpart."""
     differs = inputs != others
     return (differs.any(-1) if inputs.is_floating_point() else differs).sum(1)

@@ -1,7 +1,8 @@
-"""How right a model's logits are. Float targets mean regression.
+"""Scoring a model's logits: loss, accuracy, logit difference and probabilities.
 
-The first functions score each answer. Those that take a `Batch` give one figure an example, over
-its scored positions, and also score sets of answers.
+Float targets mean regression. `losses` and `correct` score each answer. The functions that take a
+`Batch` give one figure for each example, averaged over its scored positions, and also score sets of
+answers.
 """
 
 from __future__ import annotations
@@ -19,30 +20,31 @@ from interp.tasks.data import PADDING, Batch
 
 Logits = Float[Tensor, "example scored output"]
 Scores = Float[Tensor, " example"]
-Score = Callable[[Tensor, Batch], Tensor]
+ScoreFunction = Callable[[Tensor, Batch], Tensor]
 _DOMINANT = 0.75
 """An answer dominates a split if more than this share of its examples have it."""
 
 
 def losses(logits: Float[Tensor, "*answer output"], targets: Tensor) -> Float[Tensor, " *answer"]:
-    """Cross-entropy or squared error."""
+    """Return each answer's cross-entropy, or for regression its squared error."""
     if targets.is_floating_point():
         return (logits[..., 0] - targets) ** 2
-    # log(1 + Σ_wrong e^(wrong - right)): log-softmax rounds a small loss, and its gradient, to 0.
+    # This is log(1 + Σ_wrong e^(wrong - right)). Log-softmax would round a tiny loss and its
+    # gradient to 0.
     margins = logits - logits.gather(-1, targets[..., None])
     wrong = margins.scatter(-1, targets[..., None], -1e4)
     return F.softplus(wrong.logsumexp(-1))
 
 
 def correct(logits: Float[Tensor, "*answer output"], targets: Tensor) -> Float[Tensor, " *answer"]:
-    """1 where the top class is the target, or where a regressed value is within 0.5 of it."""
+    """Return 1 where the top class is the target, or a regressed value is within 0.5 of it."""
     if targets.is_floating_point():
         return ((logits[..., 0] - targets).abs() < 0.5).double()
     return (logits.argmax(-1) == targets).double()
 
 
 def over_scored(values: Shaped[Tensor, "example scored *rest"], batch: Batch) -> Tensor:
-    """Each example's mean over its scored positions."""
+    """Return each example's mean over its scored positions, leaving out masked ones."""
     if batch.mask is None:
         return values.mean(1)
     mask = batch.counted.to(values.device).view(*batch.mask.shape, *[1] * (values.ndim - 2))
@@ -50,7 +52,10 @@ def over_scored(values: Shaped[Tensor, "example scored *rest"], batch: Batch) ->
 
 
 def loss(logits: Logits, batch: Batch) -> Scores:
-    """For a set of answers, minus the logarithm of the probability of the whole set."""
+    """Return each example's loss.
+
+    For a set of answers, it is minus the log of the set's probability.
+    """
     if batch.answer_set is not None:
         is_right = _is_member(batch.answer_set, logits)
         right, rest = (logits.where(some, -1e30).logsumexp(-1) for some in (is_right, ~is_right))
@@ -59,27 +64,27 @@ def loss(logits: Logits, batch: Batch) -> Scores:
 
 
 def _is_member(members: Int[Tensor, "example member"], logits: Logits) -> Tensor:
-    """For each logit, whether its class is in the example's set."""
+    """Return, for each logit, whether its class is in the example's set."""
     classes = members.where(members != PADDING, members.amax(1, keepdim=True))
     return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, classes[:, None], True)
 
 
 def token_accuracy(logits: Logits, batch: Batch) -> Scores:
-    """The share of an example's answers that are right. Any member of a set is."""
+    """Return the share of each example's answers that are right. Any member of a set is right."""
     if batch.answer_set is not None:
         return (logits.argmax(-1) == batch.answer_set).any(1).double()
     return over_scored(correct(logits, batch.usable_targets), batch)
 
 
 def accuracy(logits: Logits, batch: Batch) -> Scores:
-    """1 where all of an example's answers are right."""
+    """Return 1 for each example whose answers are all right, and otherwise 0."""
     return (token_accuracy(logits, batch) == 1).double()
 
 
 def with_dominant_answer(batch: Batch) -> Bool[Tensor, " example"] | None:
-    """Which examples have the commonest answer, if over three quarters do; otherwise None.
+    """Return a mask of the examples with the commonest answer if over 3/4 have it, or else None.
 
-    A model that ignores its input can then score well, so accuracy alone says little.
+    With such an answer, a model that ignores its input scores well, so accuracy alone says little.
     """
     if not len(batch):
         return None
@@ -90,10 +95,10 @@ def with_dominant_answer(batch: Batch) -> Bool[Tensor, " example"] | None:
 
 
 def logit_diff(logits: Logits, batch: Batch) -> Scores:
-    """The answer's logit minus that of `wrong`, or minus the mean of all other classes.
+    """Return the answer's logit minus that of `wrong`, or minus the mean of all other classes.
 
     A set's logit is the mean of its members', so that the difference stays linear in the logits.
-    For regression it is the output, signed so that moving towards the answer raises it.
+    For regression the result is the output, signed so that moving towards the answer raises it.
     """
     margins = _margins(
         partial(_picked, logits), lambda: logits.sum(-1, keepdim=True), logits.shape[-1], batch
@@ -102,17 +107,18 @@ def logit_diff(logits: Logits, batch: Batch) -> Scores:
 
 
 def prob(logits: Logits, batch: Batch) -> Scores:
-    """The probability of the answer. A set's is the sum of its members'."""
+    """Return the probability of the answer. A set's is the sum of its members'."""
     right, _ = _total(_probability_of(logits, batch), batch.usable_targets, batch.answer_set)
     return over_scored(right[..., 0], batch)
 
 
 def prob_diff(logits: Logits, batch: Batch) -> Scores:
-    """The probability of the answer minus that of `wrong`, or minus that of all other classes.
+    """Return the answer's probability minus that of `wrong`, or minus that of all other classes.
 
     A set's probability is the sum of its members'.
     """
-    of_class, wrong = _probability_of(logits, batch), batch.usable_wrong
+    of_class = _probability_of(logits, batch)
+    wrong = batch.usable_wrong
     right, _ = _total(of_class, batch.usable_targets, batch.answer_set)
     against = 1 - right if wrong is None else _total(of_class, wrong, batch.wrong_set)[0]
     return over_scored((right - against)[..., 0], batch)
@@ -125,14 +131,17 @@ def _probability_of(logits: Logits, batch: Batch) -> Callable[[Tensor], Tensor]:
 
 
 def _picked(values: Logits, classes: Tensor) -> Tensor:
-    """The values of `classes`, in their shape with one more axis."""
+    """Gather the values of `classes`, in the shape of `classes` with a last axis of length one."""
     return values.gather(-1, classes.reshape(*values.shape[:2], -1)).view(*classes.shape, 1)
 
 
 def _total(
     of_class: Callable[[Tensor], Tensor], classes: Tensor, members: Tensor | None
 ) -> tuple[Tensor, Tensor | int]:
-    """The sum over each example's set, and the set's size. Without sets, the value of `classes`."""
+    """Return the sum of `of_class` over each example's set, and the set's size.
+
+    Without sets, return `of_class(classes)` and 1.
+    """
     if members is None:
         return of_class(classes), 1
     is_member = (members != PADDING)[..., None]
@@ -143,14 +152,19 @@ def _total(
 def margin_weights(
     table: Float[Tensor, "output width"], batch: Batch
 ) -> Float[Tensor, "example scored width"]:
-    """What gives each answer's logit difference, where the rows of `table` give the logits."""
+    """Return the direction in which each answer's logit difference is read.
+
+    Row c of `table` is the direction of class c's logit, as in a transposed unembedding.
+    """
     return _margins(table.__getitem__, lambda: table.sum(0), len(table), batch.to(table.device))
 
 
 def _margins(
     of_class: Callable[[Tensor], Tensor], of_all: Callable[[], Tensor], outputs: int, batch: Batch
 ) -> Tensor:
-    targets, wrong = batch.usable_targets, batch.usable_wrong
+    """Compute logit differences from `of_class`, which looks up classes, and their sum `of_all`."""
+    targets = batch.usable_targets
+    wrong = batch.usable_wrong
     if targets.is_floating_point():
         return (targets if wrong is None else targets - wrong).sign()[..., None] * of_all()
     right, size = _total(of_class, targets, batch.answer_set)
@@ -161,17 +175,17 @@ def _margins(
 
 
 def divergence(logits: Logits, reference: Logits, batch: Batch) -> Scores:
-    """KL, from the distribution of `reference`."""
+    """Return each example's KL divergence, KL(reference ‖ logits), in nats."""
     before, after = (x.double().log_softmax(-1) for x in (reference, logits))
     return over_scored((before.exp() * (before - after)).sum(-1), batch)
 
 
 def at_readout(values: Shaped[Tensor, "example scored *rest"], batch: Batch) -> Tensor:
-    """The value at each example's last scored position."""
+    """Return the value at each example's last scored position."""
     return values[torch.arange(len(batch)), batch.last_slot]
 
 
-METRICS: dict[str, Score] = {
+METRICS: dict[str, ScoreFunction] = {
     "logit-diff": logit_diff,
     "prob": prob,
     "prob-diff": prob_diff,

@@ -1,4 +1,7 @@
-"""The sum's residue, with one element's residue as the shortcut (Chou and Hoang, 2607.10116)."""
+"""Tasks whose answer is a sum's residue, with one element's residue as the shortcut.
+
+They are from Chou and Hoang, arXiv:2607.10116.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ class _ResidueTask(SequenceTask):
         return {"max": max(x), "first": x[0], "sum": float(sum(x))}
 
     def variables(self, x: Tokens) -> dict[str, float]:
-        """Residues: of each element, as `x0`, and of the sum of the first few, as `prefix2`."""
+        """Return the residue of each element, as `x0`, and of each prefix's sum, as `prefix2`."""
         elements = {f"x{index}": value % self.modulus for index, value in enumerate(x)}
         return elements | {f"prefix{n}": sum(x[:n]) % self.modulus for n in range(2, len(x))}
 

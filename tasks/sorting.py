@@ -1,4 +1,4 @@
-"""Sorting, whose answer is a list."""
+"""The sorting task, whose answer is a list."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class Sort(SequenceTask):
     """After the read-out token, the model writes the values out in rising order."""
 
     examples: Examples = "fresh"
-    """Training examples; `fresh` draws new ones at every step."""
+    """The number of training examples; `fresh` draws new ones at every step."""
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.d_mlp": 64})

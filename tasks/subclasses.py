@@ -1,4 +1,7 @@
-"""Classes made of subclasses, half of them rare in training (Carvalho et al., arXiv:2502.01774)."""
+"""Subclass shift: each class has subclasses, half of which are thinned out in training.
+
+The tasks are from Carvalho et al., arXiv:2502.01774.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +26,17 @@ BYTES_PER_NUMBER = 28
 
 
 def subclass_sizes(examples: int, fraction: float, thinned: int, full: int) -> tuple[int, int]:
-    """The training examples of each thinned subclass, and of each full one."""
+    """Return the number of training examples in each thinned subclass, and in each full one.
+
+    `thinned` and `full` are the numbers of such subclasses.
+    """
     f = Fraction(str(fraction))
     share = examples / (f * thinned + full)
     return math.ceil(f * share), math.floor(share)
 
 
 def shift(counts: np.ndarray) -> dict[str, float]:
-    """How far the training shares of the subclasses are from the test set's, which are equal."""
+    """Return how far the subclasses' training `counts` are from the test set's equal shares."""
     shares = counts / counts.sum()
     seen = shares[shares > 0]
     return {
@@ -40,14 +46,16 @@ def shift(counts: np.ndarray) -> dict[str, float]:
 
 
 class SubclassTask(Task):
+    """The base of tasks in which half of each class's subclasses are rare in training."""
+
     fraction: float = Field(default=0.01, ge=0, le=1)
-    """f: how common a thinned subclass is in training, beside a full one. 1 means no shift."""
+    """How common a thinned subclass is in training, relative to a full one. 1 means no shift."""
     examples: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
-    """n, the size of the training set, up to rounding."""
+    """The size of the training set, up to rounding."""
     held_out: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
-    """The size of the balanced test set, at most."""
+    """The largest size of the test set, in which all subclasses are equally common."""
     mislabel: bool = False
-    """A control: training examples of the thinned subclasses get a wrong class, at random."""
+    """As a control, give the training examples of the thinned subclasses a random wrong class."""
 
     def defaults(self, kind: str | None) -> Settings:
         model: Settings = {"kind": "mlp", "layers": 3, "d_mlp": 256}
@@ -68,7 +76,8 @@ class SubclassTask(Task):
     def more_metrics(self, data: Dataset, batch: Batch, logits: Tensor) -> dict[str, float]:
         if batch is not data.splits["test"]:
             return {}
-        right, subclass = correct(logits, batch.answers), batch.features["subclass"]
+        right = correct(logits, batch.answers)
+        subclass = batch.features["subclass"]
         found = {f"{name}_accuracy": right[batch.groups == i] for i, name in enumerate(data.groups)}
         found |= {f"subclass_{i}": right[subclass == i] for i in subclass.unique().tolist()}
         return {name: float(values.mean()) for name, values in found.items()}
@@ -76,7 +85,10 @@ class SubclassTask(Task):
     def plan(
         self, classes: int, each: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Which subclasses are thinned, and how many training examples each one gets."""
+        """Choose which subclasses are thinned, and return that mask and their training counts.
+
+        There are `classes` classes with `each` subclasses.
+        """
         thinned = np.concatenate([rng.permutation(each) < each // 2 for _ in range(classes)])
         few, many = subclass_sizes(
             self.examples, self.fraction, int(thinned.sum()), int((~thinned).sum())
@@ -93,10 +105,15 @@ class SubclassTask(Task):
         pairs: tuple[np.ndarray, np.ndarray],
         rng: np.random.Generator,
     ) -> Dataset:
-        """`drawn` holds each split's inputs and subclasses, `pairs` the same of test partners."""
-        classes, splits = len(thinned) // each, {}
+        """Build the dataset from each split's inputs and subclasses in `drawn`.
+
+        `pairs` holds the inputs and subclasses of the corrupt partners of the first test examples.
+        """
+        classes = len(thinned) // each
+        splits = {}
         for name, (inputs, subclass) in drawn.items():
-            labels, rare = subclass // each, thinned[subclass]
+            labels = subclass // each
+            rare = thinned[subclass]
             if name == "train" and self.mislabel:
                 labels = (labels + rare * rng.integers(1, classes, len(labels))) % classes
             x, y, own, groups = map(torch.from_numpy, (inputs, labels, subclass, rare))
@@ -117,10 +134,14 @@ class SubclassTask(Task):
         )
 
 
-class _Coded(SubclassTask):
-    """Each bit of a subclass's code picks one of two Gaussians for its block of the input."""
+class _BinaryCodeTask(SubclassTask):
+    """A synthetic task in which each subclass has a binary code.
+
+    Each bit picks one of two Gaussians for its block of the input.
+    """
 
     def codes(self) -> Int[np.ndarray, "class subclass"]:
+        """Return each subclass's code, as an integer."""
         raise NotImplementedError
 
     def least_sizes(self) -> Sizes:
@@ -134,7 +155,8 @@ class _Coded(SubclassTask):
         limits.check_data("values", numbers, BYTES_PER_NUMBER)
         classes, each = self.codes().shape
         bits = (self.codes().reshape(-1, 1) >> np.arange(BLOCKS)) & 1
-        first, apart = rng.uniform(-1, 1, (BLOCKS, WIDTH)), rng.normal(size=(BLOCKS, WIDTH))
+        first = rng.uniform(-1, 1, (BLOCKS, WIDTH))
+        apart = rng.normal(size=(BLOCKS, WIDTH))
         apart /= np.linalg.norm(apart, axis=1, keepdims=True)
         deviations = 0.125 * rng.uniform(0.75, 1.25, (BLOCKS, WIDTH, 1))
         spread = deviations * special_ortho_group.rvs(WIDTH, BLOCKS, random_state=rng)
@@ -149,8 +171,9 @@ class _Coded(SubclassTask):
         thinned, counts = self.plan(classes, each, rng)
         # The test set is drawn first, so that one seed has the same one at every fraction.
         test, subclass = draw(np.full(len(bits), max(1, self.held_out // len(bits))))
-        # A partner keeps the noise, and moves to the nearest code of another class.
-        own, class_of = subclass[:512], np.arange(len(bits)) // each
+        # A corrupt partner keeps the example's noise, and takes the nearest code of another class.
+        own = subclass[:512]
+        class_of = np.arange(len(bits)) // each
         distances = (bits[own, None] != bits).sum(2) + rng.random((len(own), len(bits))) / 2
         other = np.where(class_of[own, None] == class_of, np.inf, distances).argmin(1)
         partners = test[:512] + (bits[other] - bits[own])[:, :, None] * apart
@@ -158,15 +181,15 @@ class _Coded(SubclassTask):
         return self.assemble(drawn, each, thinned, (partners, other), rng)
 
 
-class Equidistant(_Coded):
-    """Four classes of two subclasses, all two bits apart: a class is no cluster."""
+class Equidistant(_BinaryCodeTask):
+    """Four classes of two subclasses, all two bits apart, so that a class forms no cluster."""
 
     def codes(self) -> Int[np.ndarray, "class subclass"]:
         return 2 ** np.arange(8).reshape(4, 2)
 
 
-class Equivariant(_Coded):
-    """Four classes, each a centre with its nine neighbours."""
+class Equivariant(_BinaryCodeTask):
+    """Four classes, each made of a central code and the nine codes one bit away from it."""
 
     def codes(self) -> Int[np.ndarray, "class subclass"]:
         return np.array([[63], [240], [323], [396]]) ^ np.array([0, *2 ** np.arange(BLOCKS)])

@@ -91,8 +91,7 @@ def infer_spec(
 def check_same_config(
     saved: CheckpointFile, tensors: Weights, spec: ModelSpec, given: Settings, source: object
 ) -> None:
-    """Raise `UsageError` if an earlier checkpoint's config states another architecture than
-    `spec`."""
+    """Raise `UsageError` if an earlier checkpoint's config contradicts `spec`."""
     stated = saved.spec
     if saved.configs and not stated:
         config = merge_configs(saved.configs, _sizes(tensors, saved), given)
@@ -199,8 +198,7 @@ def _plain_config() -> dict[str, Any]:
 
 
 def _guesses(tensors: Weights, saved: CheckpointFile) -> Evidence:
-    """Return guesses at the settings that shapes don't reveal, from the tensors' names and
-    values."""
+    """Guess the settings that shapes don't reveal, from the tensors' names and values."""
     if gpt.is_gpt(saved.last):
         program, activation = gpt.usual_activation(saved.last)
         return [(f"{ASSUMED}, as in {program}", {"activation": activation, "norm": "LN"})]

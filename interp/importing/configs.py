@@ -69,8 +69,7 @@ _COMPUTING = re.compile(
     r"(.*_)?(attn|attention|act|activation|(?<!grad_)norm|ln|rope|rotary|pos|\w*cap|qkv?|pad|logits?)"
     r"_(?!.*drop).*"
 )
-"""Matches a field such as `activation_name`, which is about the model despite matching
-`_TRAINING`."""
+"""Matches a field such as `activation_name`, which is about the model despite `_TRAINING`."""
 _MAY_COMPUTE = re.compile(
     r"(.*_)?(attn|attention|act|activation|nonlinearity|\w*norm|ln|rope|rotary|alibi|pos|position|"
     r"positional|\w*cap|\w*capping|qkv?|logits?|scale|scaling|multiplier|mult|window|causal|mask|"

@@ -63,8 +63,7 @@ def task_data(
 def own_data(
     spec: ModelSpec, of_task: Dataset | None, examples: Table | None, pairs: Table | None
 ) -> Dataset | None:
-    """Return a dataset of the user's examples or else the task's, with any `pairs` as `rule`
-    pairs."""
+    """Return the user's examples, or else the task's, with any `pairs` as the `rule` pairs."""
     form = Format.of(spec, of_task.readout_token if of_task else None)
     data = of_task
     if examples is not None:

@@ -32,8 +32,7 @@ class FileSettings(Config):
         return [given] if isinstance(given, int) else given
 
     def with_loss_steps(self, content: Any, path: Path) -> Any:
-        """Return the file's content, with each list of losses whose spacing is set keyed by
-        step."""
+        """Return the file's content, with its lists of losses keyed by the steps given here."""
         for split, every in (("train", self.train_loss_every), ("test", self.test_loss_every)):
             if every is None:
                 continue

@@ -111,8 +111,7 @@ def _load_into(kind: type, path: Path, names: set[str]) -> Any:
 
 
 def _stand_in(name: str, kind: type, shells: list[Any]) -> type:
-    """Return a class called `name` whose constructor makes an empty `kind`, and adds it to
-    `shells`."""
+    """Return a class called `name` that makes an empty `kind`, and lists it in `shells`."""
 
     def make(cls: type, *arguments: Any) -> Any:
         shell = kind()

@@ -38,8 +38,7 @@ def rotary_settings(tensors: Weights) -> Settings:
 
 
 def check_rotary_tables(spec: ModelSpec, tensors: Weights, source: object) -> None:
-    """Raise `UsageError` unless `spec` reproduces the stored tables, which the model really
-    used."""
+    """Raise `UsageError` unless `spec` reproduces the stored tables that the model used."""
     for layer, tables in _tables(tensors).items():
         if tables.shape[2] == spec.rotary_width:
             is_adjacent = spec.rotary_pairs == "adjacent"

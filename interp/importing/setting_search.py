@@ -43,8 +43,7 @@ _JOINT = (
     ("parallel", "activation"),
     ("rotary_dim", "rotary_pairs", "rotary_base"),
 )
-"""Groups of settings that are first searched together, since one wrong value hides another's
-gain."""
+"""Settings that are first searched together, since one wrong value hides another's gain."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,7 @@ class DataFit:
         return self.token_accuracy, -self.loss
 
     def is_more_accurate(self, other: DataFit) -> bool:
-        """Return whether this fit has more right answers, by McNemar's test at three standard
-        errors."""
+        """Return whether this fit is right more often, by McNemar's test at 3 standard errors."""
         gains = self.scores - other.scores
         return bool(gains.sum() > 3 * gains.norm())
 
@@ -90,8 +88,7 @@ class DataFit:
         return bool(gains.sum() >= 0) and is_closer and len(gains) >= _FEWEST_FOR_LOSS
 
     def rules_out(self, other: DataFit) -> bool:
-        """Return whether this fit beats `other`, or has learned the task and is clearly closer to
-        it."""
+        """Return whether this fit beats `other`, or has learned the task and is clearly better."""
         if self.beats(other) or (self.token_accuracy >= LEARNED and self.is_more_accurate(other)):
             return True
         ours, theirs = (one.losses_at(self.spread).double() for one in (self, other))

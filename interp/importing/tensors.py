@@ -105,8 +105,7 @@ def weights_for(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
 
 
 def fitted(spec: ModelSpec, tensors: Weights, source: object) -> Weights:
-    """Return the weights if their names and shapes match `spec`, and otherwise raise
-    `UsageError`."""
+    """Return the weights if their names and shapes match `spec`, or raise `UsageError`."""
     shapes = spec.shapes()
     for name in tensors:
         if name not in shapes and _INSIDE.match(name) and not layouts.is_buffer(name):

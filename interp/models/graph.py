@@ -33,8 +33,7 @@ def node_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """The senders or receivers that share one site: a layer's heads, or a single other
-    component."""
+    """The senders or receivers that share one site: a layer's heads, or one other component."""
 
     site: Site
     span: slice

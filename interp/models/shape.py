@@ -63,7 +63,6 @@ class ModelShape:
         return max(1, most // examples)
 
     def _fitting(self, length: int, scored: int, layers: int) -> int:
-        """Return how many examples fit in the memory budget, if `layers` layers are held at
-        once."""
+        """Return how many examples fit in the memory budget, with `layers` layers held at once."""
         per_token = layers * (4 * self.d_model + self.heads * length) + self.d_mlp
         return _MOST_NUMBERS // (length * per_token + 4 * scored * self.outputs)

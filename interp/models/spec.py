@@ -79,8 +79,7 @@ class ModelSpec(Config):
     `halves` pairs i with i + n, as in GPT-NeoX and Llama. `adjacent` pairs neighbours, as in GPT-J.
     """
     kv_heads: int | None = Field(default=None, ge=1)
-    """The number of key and value heads, for grouped-query attention; by default one for each
-    head."""
+    """The number of key and value heads, for grouped-query attention; by default `heads`."""
     gated: bool = False
     """Whether the MLP is gated, as in SwiGLU: each neuron is an activation times a linear term."""
     parallel: bool = False

@@ -74,8 +74,7 @@ class ParsedTable:
         return [column for column in ANSWERS if column in self.headings]
 
     def holds_ids(self, column: str) -> bool:
-        """Return whether the column's heading says that it holds token ids, as `correct_idx`
-        does."""
+        """Return whether the column's heading, such as `correct_idx`, says that it holds ids."""
         return self.headings[column].endswith(_ID_ENDINGS)
 
     def holds_sets(self, column: str) -> bool:

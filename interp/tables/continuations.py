@@ -68,8 +68,7 @@ class PromptTokenizer:
         return readings[0] if readings else []
 
     def token_after(self, ending: str, text: str) -> int | None:
-        """Return the token of `text` after `ending`, or None unless it is exactly one known
-        token."""
+        """Return the token of `text` after `ending`, or None unless it is one known token."""
         tokens = self.after(ending, text)
         return tokens[0] if len(tokens) == 1 and self._spells(tokens[0], text) else None
 
@@ -106,6 +105,5 @@ class PromptTokenizer:
 
 
 def needs_space(ending: str, text: str) -> bool:
-    """Return whether `text` is a word or number that would touch the prompt unless given a
-    space."""
+    """Return whether `text` is a word or number that needs a space to part it from the prompt."""
     return text[0].isalnum() and not _OPEN_END.search(ending)

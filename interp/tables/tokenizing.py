@@ -165,8 +165,7 @@ class TableTokenizer:
 
     @cached_property
     def _writes_spaces(self) -> bool:
-        """Whether some answers start with a space, so that one without a space may be
-        deliberate."""
+        """Whether some answers start with a space, so that a missing one may be deliberate."""
         cells = (self._texts(row, one) for row in self.sheet.rows for one in self.sheet.answers)
         return any(text[:1] == " " and text[1:2].isalnum() for texts in cells for text in texts)
 

@@ -82,8 +82,7 @@ class Row:
         return (self.written or self.cells).get(column, "")
 
     def may_be_padded(self, column: str) -> bool:
-        """Return whether spaces around the cell may be the file's layout, and not part of its
-        text."""
+        """Return whether spaces around the cell may be the file's layout, and not its text."""
         return column in self.written and column not in self.quoted
 
     def error(self, problem: str) -> UsageError:

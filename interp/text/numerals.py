@@ -20,8 +20,7 @@ _SWAPPED = str.maketrans(",.", ".,")
 
 
 def _reading(text: str, notation: Notation) -> float | None:
-    """Parse `text` with a decimal comma if `notation` says so and otherwise a point, or give
-    None."""
+    """Parse `text` with a decimal point, or a comma if `notation` says so. Failure gives None."""
     text = text.strip().replace("\u2212", "-")
     text = text.translate(_SWAPPED) if notation == "comma" else text
     if grouped := _GROUPED.fullmatch(text):

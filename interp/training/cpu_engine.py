@@ -62,8 +62,7 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
 
 
 def misfit(spec: ModelSpec, batch: Batch) -> str | None:
-    """Describe how a batch's shapes don't fit the model on any engine, or return None if they
-    do."""
+    """Describe how a batch's shapes don't fit the model on any engine, or return None."""
     inputs = batch.inputs
     has_vectors = spec.input == "vectors"
     each = (spec.vocabulary,) if has_vectors else ()

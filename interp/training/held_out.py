@@ -30,7 +30,7 @@ def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
     is_whole_list = "train" in listed and not theirs.facts.get("fresh")
     is_whole_list &= "fork" not in parent.lineage
     trained = listed.pop("train", set())
-    known_unseen = None if is_whole_list else set[bytes]().union(*listed.values())
+    known_unseen = None if is_whole_list else {key for keys in listed.values() for key in keys}
     return _without_trained(data, own_keys, trained, known_unseen, parent)
 
 

@@ -37,7 +37,6 @@ class MetricsLog:
         return has_fallen and events.relapse(self.rows, self.goal) == step
 
     def turning_points(self) -> list[int]:
-        """Return the steps of the events and of any relapse, whose checkpoints are worth
-        keeping."""
+        """Return the steps of the events and of any relapse, whose checkpoints should be kept."""
         steps = [events.first(event, self.rows, self.goal) for event in _WORTH_KEEPING]
         return [step for step in (*steps, events.relapse(self.rows, self.goal)) if step]

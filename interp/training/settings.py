@@ -89,8 +89,7 @@ class Start(Config):
     components: Names = ()
     """The components copied from the donor."""
     rescale: Names = ()
-    """Components that keep their new weights, with each tensor scaled to the norm of the
-    donor's."""
+    """Components that keep their new weights, with each tensor scaled to the donor's norm."""
 
     @property
     def needs_donor(self) -> bool:

@@ -1,4 +1,4 @@
-"""Groups by name."""
+"""The Cayley tables of well-known groups, by name."""
 
 from __future__ import annotations
 
@@ -20,20 +20,29 @@ def _cyclic(n: int) -> np.ndarray:
 
 
 def _units(n: int) -> np.ndarray:
-    """The residues coprime to n, in rising order: for a prime, element i is the residue i + 1."""
+    """Return the table of the units modulo n, which are in rising order.
+
+    For a prime n, element i is the residue i + 1.
+    """
     units = np.array([r for r in range(n) if math.gcd(r, n) == 1])
     return np.searchsorted(units, np.outer(units, units) % n)
 
 
-def _twisted(n: int, square: int) -> np.ndarray:
-    """Element i + n j is rⁱ sʲ, where s r s⁻¹ = r⁻¹ and s² is r to the power `square`."""
+def _dihedral_or_dicyclic(n: int, square: int) -> np.ndarray:
+    """Return the table of a dihedral or dicyclic group of order 2n.
+
+    Element i + n j is rⁱ sʲ, where s r s⁻¹ = r⁻¹ and s² is r to the power `square`.
+    """
     flip, turn = np.divmod(np.arange(2 * n), n)
     turns = turn[:, None] + (1 - 2 * flip[:, None]) * turn + square * np.outer(flip, flip)
     return np.asarray(turns % n + n * (flip[:, None] ^ flip))
 
 
 def _permutations(n: int, even: bool) -> np.ndarray:
-    """In lexicographic order; in the product a b, b acts first."""
+    """Return the table of the permutations of n points, or of the `even` ones only.
+
+    They are in lexicographic order, and in the product a b, b acts first.
+    """
     everything = itertools.permutations(range(n))
     inversions = ((p, sum(x > y for x, y in itertools.combinations(p, 2))) for p in everything)
     chosen = np.array([p for p, count in inversions if not (even and count % 2)])
@@ -49,8 +58,8 @@ _FAMILIES: dict[str, tuple[Callable[[int], int], Callable[[int], np.ndarray]]] =
     "Z": (lambda n: n, _cyclic),
     "C": (lambda n: n, _cyclic),
     "U": (_totient, _units),
-    "D": (lambda n: 2 * n, lambda n: _twisted(n, 0)),
-    "Q": (lambda n: n, lambda n: _twisted(n // 2, n // 4)),
+    "D": (lambda n: 2 * n, lambda n: _dihedral_or_dicyclic(n, 0)),
+    "Q": (lambda n: n, lambda n: _dihedral_or_dicyclic(n // 2, n // 4)),
     "S": (lambda n: math.factorial(min(n, 30)), lambda n: _permutations(n, False)),
     "A": (lambda n: max(1, math.factorial(min(n, 30)) // 2), lambda n: _permutations(n, True)),
 }
@@ -58,7 +67,7 @@ _FAMILIES: dict[str, tuple[Callable[[int], int], Callable[[int], np.ndarray]]] =
 
 @lru_cache(maxsize=4)
 def named_group(name: str) -> Group:
-    """Z113, U113, D6 (of order 12), S5, A5, Q8, or a direct product such as Z2xS3."""
+    """Return a group by name: Z113, U113, D6 (of order 12), S5, A5, Q8, or a product like Z2xS3."""
     factors = []
     for part in re.split(r"\s*[x×]\s*", name.strip(), flags=re.I):
         found = re.fullmatch(r"([ZCUDQSA])_?([1-9]\d{0,17})", part.upper())
@@ -74,5 +83,6 @@ def named_group(name: str) -> Group:
 
 
 def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the table of the direct product of two groups."""
     pairs = first[:, None, :, None] * len(second) + second[None, :, None, :]
     return np.asarray(pairs.reshape(len(first) * len(second), -1))

@@ -1,4 +1,4 @@
-"""A group from a user's Cayley table."""
+"""Reading a group from a user's Cayley table."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from interp.text.numerals import whole_number
 
 
 def read_group(path: Path) -> Group:
-    """A table whose row a and column b hold a b.
+    """Read a group from a file whose row a and column b hold the product a b.
 
-    Its entries count from 0 or from 1, or are the names in a header row. It may have a title, a
-    header and a column of row labels. Names may hold delimiters, so the file is split in whichever
-    way gives a group.
+    The entries count from 0 or from 1, or are the names in a header row. The table may have a
+    title, a header and a column of row labels. Names may hold delimiters, so the file is split in
+    whichever way gives a group.
     """
     refusals = []
     for grid in read_grids(path):
@@ -60,7 +60,7 @@ def _group(grid: list[CsvLine], path: Path) -> Group:
                 "so this is not a group."
             )
     table = np.array([[index[cell] for cell in line.cells[labelled:]] for line in lines])
-    # Labels say which element each row and column belongs to, whatever order they stand in.
+    # Labels say which element each row and column belongs to, in whatever order they appear.
     rows, columns = (
         np.argsort([index[name] for name in own]) if own and set(own) == entries else slice(None)
         for own in (labels, header or labels)
@@ -69,16 +69,17 @@ def _group(grid: list[CsvLine], path: Path) -> Group:
 
 
 def _numbering(entries: set[str], order: int, headings: list[list[str]]) -> dict[str, int]:
-    """Each entry's element: as counted from 0 or from 1, or else by its place in a heading."""
+    """Map each entry to its element, by counting from 0 or from 1, or by its place in a heading."""
     counted = [[str(first + i) for i in range(order)] for first in (0, 1)]
     names = next((own for own in (*counted, *headings) if set(own) == entries), counted[0])
     return {name: element for element, name in enumerate(names)}
 
 
 def _has_row_labels(lines: list[CsvLine]) -> bool:
-    """A group's row holds each element once, so a first cell that comes again is a label.
+    """Return whether the first column holds row labels.
 
-    Row numbers that count from 1 beside elements from 0 fail that once, in the last row.
+    A group's row holds each element once, so a first cell that appears again in its row is a label.
+    One row may lack the repeat, as the last does if labels count from 1 and elements from 0.
     """
     repeats = [line.cells[0] in line.cells[1:] for line in lines[1:]]
     return len(lines) + 1 == len(lines[-1].cells) or sum(repeats) >= max(1, len(repeats) - 1)

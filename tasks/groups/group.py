@@ -14,24 +14,29 @@ _MOST_SUBGROUPS = 5000
 
 
 class Group:
-    """Elements are 0 to n - 1, and `table[a, b]` is their product. Anything else is refused."""
+    """A finite group with elements 0 to n - 1, in which `table[a, b]` is the product a b.
+
+    A table that is not a group's raises `UsageError`.
+    """
 
     def __init__(self, table: Int[np.ndarray, "a b"], name: str = "The table") -> None:
-        self.table, self.name, self.order = np.asarray(table, dtype=np.int64), name, len(table)
+        self.table = np.asarray(table, dtype=np.int64)
+        self.name = name
+        self.order = len(table)
         limits.check("The group's order", self.order, limits.GROUP_ORDER)
-        if flaw := _flaw(self.table):
+        if flaw := _why_not_a_group(self.table):
             raise UsageError(f"{name} is not a group: {flaw}.")
         self.identity = int(np.argmax(self.table[:, 0] == 0))
         self.inverse = np.argmax(self.table == self.identity, axis=1)
 
     @cached_property
     def quotient(self) -> Int[np.ndarray, "g h"]:
-        """g h⁻¹."""
+        """The table of g h⁻¹."""
         return np.asarray(self.table[:, self.inverse])
 
     @cached_property
     def conjugation(self) -> Int[np.ndarray, "a b"]:
-        """a b a⁻¹."""
+        """The table of a b a⁻¹."""
         return np.asarray(self.table[self.table, self.inverse[:, None]])
 
     @cached_property
@@ -41,15 +46,19 @@ class Group:
 
     @cached_property
     def element_orders(self) -> Int[np.ndarray, " element"]:
+        """Each element's order."""
         elements = np.arange(self.order)
-        power, orders = elements, np.zeros(self.order, dtype=int)
+        power = elements
+        orders = np.zeros(self.order, dtype=int)
         for exponent in range(1, self.order + 1):
             orders[(power == self.identity) & (orders == 0)] = exponent
             power = self.table[power, elements]
         return orders
 
     def generated(self, generators: list[int]) -> Int[np.ndarray, " member"]:
-        inside, new = np.zeros(self.order, dtype=bool), np.array([self.identity])
+        """Return the members of the subgroup that `generators` generate."""
+        inside = np.zeros(self.order, dtype=bool)
+        new = np.array([self.identity])
         while len(new):
             inside[new] = True
             products = np.unique(self.table[new[:, None], generators])
@@ -58,9 +67,10 @@ class Group:
 
     @cached_property
     def subgroups(self) -> list[Int[np.ndarray, " member"]]:
-        """All but the trivial one and the whole, the largest first.
+        """The members of every proper, non-trivial subgroup, with the largest subgroup first.
 
-        Each grows from a smaller one by one more generator. One per conjugacy class need be grown.
+        Each is found by adding one generator to a smaller one. Only one subgroup of each conjugacy
+        class needs to be extended.
         """
         cyclic = {self.generated([g]).tobytes(): g for g in range(self.order)}
         found: dict[bytes, np.ndarray] = {}
@@ -80,13 +90,16 @@ class Group:
         return sorted(proper, key=len, reverse=True)
 
     def cosets(self, members: np.ndarray, side: str) -> Int[np.ndarray, "coset member"]:
-        """The `left` cosets gH, or the `right` cosets Hg."""
+        """Return the `left` cosets gH or `right` cosets Hg, where H has these `members`."""
         every = self.table[:, members] if side == "left" else self.table[members].T
         return np.asarray(every[np.unique(every.min(1))])
 
 
-def _flaw(table: np.ndarray) -> str | None:
-    """Why this is no group, with elements that show it. An associative Latin square is a group."""
+def _why_not_a_group(table: np.ndarray) -> str | None:
+    """Explain why `table` is not a group's, naming elements that show it, or return None.
+
+    It is enough to check that it is an associative Latin square.
+    """
     order = len(table)
     if table.shape != (order, order) or not order:
         return f"it has shape {table.shape}, and must be square"

@@ -1,4 +1,4 @@
-"""Characters and unitary irreducible representations, and the Fourier transform that they give."""
+"""A group's characters and irreducible representations (irreps), and its Fourier transform."""
 
 from __future__ import annotations
 
@@ -19,25 +19,27 @@ class Irrep:
     dim: int
     character: Complex[np.ndarray, " element"]
     paired: bool
+    """Whether the character is complex, so that this stands for the irrep and its conjugate."""
 
     @property
     def chance(self) -> float:
-        """Its share of a random function on the group."""
+        """The irrep's expected share of the squared norm of a random function on the group."""
         return (1 + self.paired) * self.dim**2 / len(self.character)
 
     @property
     def kernel(self) -> Float[np.ndarray, " element"]:
-        """The projection on this irrep is P[g, h] = kernel[g h⁻¹]."""
+        """The function k for which the projection onto this irrep is P[g, h] = k[g h⁻¹]."""
         return np.asarray(self.chance / self.dim * self.character.real)
 
 
 def characters(group: Group) -> Complex[np.ndarray, "irrep element"]:
-    """Every irreducible character, by dimension.
+    """Return every irreducible character, sorted by dimension.
 
-    Convolving with a class function has the characters as its eigenvectors (Burnside). A random
-    Hermitian one has distinct eigenvalues, so one diagonalisation finds them all.
+    The characters are the eigenvectors of convolution with a class function (Burnside). A random
+    Hermitian class function has distinct eigenvalues, so one diagonalisation finds them all.
     """
-    classes, sizes = group.classes, np.bincount(group.classes)
+    classes = group.classes
+    sizes = np.bincount(group.classes)
     basis = np.eye(len(sizes))[classes] / np.sqrt(sizes)
     operator = basis.T @ _hermitian(group, classes)[group.quotient] @ basis
     found = (basis @ np.linalg.eigh(operator)[1]).T * np.sqrt(group.order)
@@ -48,7 +50,10 @@ def characters(group: Group) -> Complex[np.ndarray, "irrep element"]:
 
 
 def irreps(group: Group) -> list[Irrep]:
-    """The real irreps, the trivial one first. A cyclic group's are named by their frequency."""
+    """Return the irreps, with conjugates merged and the trivial one first.
+
+    A cyclic group's irreps are named by their frequency.
+    """
     table = characters(group)
     partners = np.abs(table @ table.T).argmax(1)
     kept = [index for index, partner in enumerate(partners) if index <= partner]
@@ -60,10 +65,10 @@ def irreps(group: Group) -> list[Irrep]:
 
 
 def matrices(group: Group, character: np.ndarray) -> Complex[np.ndarray, "element row column"]:
-    """A unitary representation with this irreducible character.
+    """Return the matrices of a unitary representation that has this irreducible character.
 
-    The regular representation holds d copies of it. A random operator that commutes with the group
-    has one copy as each of its eigenspaces there.
+    The regular representation holds d copies of an irrep of dimension d. Within them, each
+    eigenspace of a random operator that commutes with the group is one copy.
     """
     dim = round(character[group.identity].real)
     if dim == 1:
@@ -76,11 +81,12 @@ def matrices(group: Group, character: np.ndarray) -> Complex[np.ndarray, "elemen
 
 
 def fourier(function: np.ndarray, representations: list[np.ndarray]) -> list[np.ndarray]:
-    """Σ_g f(g) ρ(g), for each ρ."""
+    """Return the Fourier transform of a function f: Σ_g f(g) ρ(g) for each representation ρ."""
     return [np.tensordot(function, rho, axes=1) for rho in representations]
 
 
 def inverse_fourier(blocks: list[np.ndarray], representations: list[np.ndarray]) -> np.ndarray:
+    """Return the function whose Fourier transform is `blocks`, given all of a group's irreps."""
     parts = (
         len(block) * np.einsum("gij,ij->g", rho.conj(), block)
         for block, rho in zip(blocks, representations, strict=True)
@@ -89,13 +95,16 @@ def inverse_fourier(blocks: list[np.ndarray], representations: list[np.ndarray])
 
 
 def shares(group: Group, irreps: list[Irrep], gram: Float[np.ndarray, "g h"]) -> np.ndarray:
-    """Each irrep's share of the squared norm of functions X on the group, given X Xᵀ."""
+    """Return each irrep's share of the squared norm of some functions X on the group.
+
+    `gram` is X Xᵀ, where X has a row for each element.
+    """
     by_quotient = np.bincount(group.quotient.ravel(), gram.ravel(), group.order)
     with np.errstate(invalid="ignore"):
         return np.array([irrep.kernel @ by_quotient for irrep in irreps]).clip(0) / gram.trace()
 
 
 def _hermitian(group: Group, labels: np.ndarray) -> Complex[np.ndarray, " element"]:
-    """A random function of each element's label, with f(g⁻¹) the conjugate of f(g)."""
+    """Return a random function f of each element's label, with f(g⁻¹) the conjugate of f(g)."""
     values = (np.random.default_rng(1).normal(size=(labels.max() + 1, 2)) @ [1, 1j])[labels]
     return np.asarray(values + values[group.inverse].conj())

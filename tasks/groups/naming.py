@@ -1,4 +1,4 @@
-"""The usual names of irreps, recognised from the table alone, in any order of the elements."""
+"""Giving irreps their usual names, from the Cayley table alone and in any order of its elements."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from interp.tasks.groups.group import Group
 
 
 def irrep_names(group: Group, characters: np.ndarray) -> list[Any]:
-    """Names for characters that are sorted by dimension.
+    """Return a name for each of the `characters`, which must be sorted by dimension.
 
-    Others get a dimension and a letter: 3a.
+    Cyclic groups get frequencies, and symmetric and dihedral groups their usual names. Any other
+    irrep gets its dimension and a letter, such as `3a`.
     """
     dims = characters[:, group.identity].real.round().astype(int)
     if (group.element_orders == group.order).any():
         generator = np.argmax(group.element_orders == group.order)
         return [_frequency(np.angle(value), group.order) for value in characters[:, generator]]
     known = _symmetric(group, characters, dims) or _dihedral(group, characters, dims)
-    names, counts = [], Counter[int]()
+    names = []
+    counts: Counter[int] = Counter()
     for index, dim in enumerate(dims):
         number = counts[dim]
         counts[dim] += 1
@@ -37,10 +39,12 @@ def _frequency(angle: float, order: int) -> int:
 
 
 def _symmetric(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[int, str]:
-    """A partition is known by its dimension and by the sum of the transpositions, its content.
+    """Name the irreps of a symmetric group by their index, or return nothing for another group.
 
-    S6 has two classes that could be the transpositions, and an automorphism exchanges them. So of
-    an S6 that is given as a table, only the irreps that both classes name alike get their names.
+    An irrep's partition is identified by its dimension and its content, which is the eigenvalue of
+    the sum of all transpositions. S6 has two classes that could be the transpositions, and an
+    automorphism exchanges them. So if S6 is given as a table, an irrep is named only if both
+    classes give it the same name.
     """
     n = next((n for n in range(3, 7) if math.factorial(n) == group.order), 0)
     sizes = np.bincount(group.classes)[group.classes]
@@ -57,7 +61,7 @@ def _symmetric(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[i
 
 
 def _by_content(n: int, at_a_swap: np.ndarray, dims: np.ndarray) -> dict[int, str]:
-    """The names of Sn's irreps, given their characters at a transposition; none if it is not Sn."""
+    """Name Sn's irreps from their characters at a transposition, or return nothing if not Sn."""
     contents = (math.comb(n, 2) * at_a_swap / dims).round().astype(int)
     found = list(zip(dims.tolist(), contents.tolist(), strict=True))
     shapes = {_signature(shape): shape for shape in _partitions(n, n)}
@@ -76,12 +80,14 @@ def _partitions(total: int, largest: int) -> Iterator[tuple[int, ...]]:
 
 
 def _signature(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Return a partition's dimension, by the hook length formula, and its content."""
     boxes = [(row, column) for row, length in enumerate(shape) for column in range(length)]
     hooks = (shape[r] - c + sum(length > c for length in shape[r + 1 :]) for r, c in boxes)
     return math.factorial(len(boxes)) // math.prod(hooks), sum(c - r for r, c in boxes)
 
 
 def _dihedral(group: Group, characters: np.ndarray, dims: np.ndarray) -> dict[int, str]:
+    """Name the irreps of a dihedral group by their index, or return nothing for another group."""
     turns = np.flatnonzero(2 * group.element_orders == group.order)
     if not len(turns) or group.order < 6:
         return {}

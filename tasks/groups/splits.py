@@ -1,4 +1,4 @@
-"""The training pairs of a model that was trained elsewhere."""
+"""Reading the training split of a group task from a user's file."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from interp.text.grids import read_grids
 
 
 def read_split(path: Path, order: int) -> np.ndarray:
-    """Indices a·n + b, from a `.npy` or CSV file of such indices, or of pairs `a,b`."""
+    """Return the sorted indices a * order + b of the pairs in a `.npy` or CSV file.
+
+    The file holds either such indices or pairs `a,b`.
+    """
     rows = _from_numpy(path) if path.suffix.lower() == ".npy" else _from_text(path)
     if rows.ndim != 2 or rows.shape[1] > 2 or rows.dtype.kind not in "iu" or not rows.size:
         raise UsageError(f"{path} must hold a pair a,b or an index a*{order}+b on each row.")
@@ -35,7 +38,8 @@ def _from_numpy(path: Path) -> np.ndarray:
 
 
 def _from_text(path: Path) -> np.ndarray:
-    lines, columns = [_unwrapped(line) for line in next(read_grids(path))], None
+    lines = [_unwrapped(line) for line in next(read_grids(path))]
+    columns = None
     while lines and all(numerals.number(cell, "point") is None for cell in lines[0].cells):
         keys = [column_key(cell) for cell in lines.pop(0).cells]
         if ("a" in keys) != ("b" in keys):
@@ -64,7 +68,7 @@ def _from_text(path: Path) -> np.ndarray:
 
 
 def _unwrapped(line: CsvLine) -> CsvLine:
-    """A row with a printed value, such as `(3, 4)` or `tensor(3)`, as plain cells."""
+    """Turn a row that holds a printed value, such as `(3, 4)` or `tensor(3)`, into plain cells."""
     printed = [cell for cell in line.cells if cell.strip()]
     if len(printed) == 1 and "(" in printed[0] and lists.is_list_of_ids(printed[0]):
         return CsvLine(line.number, lists.parts(printed[0]))

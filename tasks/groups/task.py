@@ -1,4 +1,4 @@
-"""A function of two elements of a finite group."""
+"""The group task, whose input is two elements of a finite group."""
 
 from __future__ import annotations
 
@@ -24,22 +24,27 @@ _PAIRS = 512
 
 
 class GroupTask(Task):
-    """A function of two elements of a finite group: by default, their product."""
+    """Compute a function of two elements of a finite group, by default their product."""
 
     files = ("table", "split")
 
     group: str = "Z113"
-    """Z113, U113 (the units), D6 (of order 12), S5, A5, Q8, or a product such as Z2xS3."""
+    """The group's name: Z113, U113 (the units), D6 (of order 12), S5, A5, Q8, or a product such as
+    Z2xS3."""
     table: str | None = None
-    """A Cayley table as CSV, in place of `group`."""
+    """A CSV file with a Cayley table, in place of `group`."""
     target: Literal["product", "affine", "quadratic", "conjugation"] = "product"
-    """a b; x a + y b + z; x a² + y a b + z b²; or a b a⁻¹. The middle two need a group Zn."""
+    """The function to compute: `product` is a b, `affine` is x a + y b + z, `quadratic` is x a² + y
+    a b + z b², and `conjugation` is a b a⁻¹. `affine` and `quadratic` need a group Zn."""
     coefficients: Annotated[tuple[int, int, int], BeforeValidator(listed)] | None = None
-    """x, y and z. By default the targets are 2a + b and a² + b²."""
+    """The coefficients x, y and z. By default `affine` is 2a + b and `quadratic` is a² + b²."""
     form: Literal["ab=", "ab", "aba"] = "ab="
-    """The input's tokens."""
+    """The tokens of an input, in order."""
     offset: int = Field(default=0, ge=0, le=1000)
-    """The token, and the class, of element 0. With 1, the tokens of Up are the residues."""
+    """The number that is added to each element to give its token and its class.
+
+    With 1, the tokens of the units modulo a prime are the residues themselves.
+    """
     fraction: float = Field(default=0.3, gt=0, lt=1)
     """The share of all pairs that is trained on. The rest is halved into validation and test."""
     split: str | None = None
@@ -71,7 +76,8 @@ class GroupTask(Task):
         return self._dataset(self._group(), None if trained is None else trained.numpy(), rng)
 
     def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
-        table, (a, b) = data.extras["answers"] + self.offset, batch.inputs.T[:2] - self.offset
+        table = data.extras["answers"] + self.offset
+        (a, b) = batch.inputs.T[:2] - self.offset
         are_elements = all(0 <= one.min() <= one.max() < len(table) for one in (a, b))
         if not (are_elements and torch.equal(table[a, b], batch.answers)):
             raise UsageError(
@@ -95,6 +101,7 @@ class GroupTask(Task):
         return read_group(Path(self.table)) if self.table else named_group(self.group)
 
     def _answers(self, group: Group) -> np.ndarray:
+        """Return the table of the target's value for each a and b."""
         if self.target in ("product", "conjugation"):
             if self.coefficients:
                 raise UsageError(f"task.coefficients has no meaning for the target {self.target}.")
@@ -112,7 +119,9 @@ class GroupTask(Task):
     def _dataset(
         self, group: Group, trained: np.ndarray | None, rng: np.random.Generator
     ) -> Dataset:
-        n, answers = group.order, torch.from_numpy(self._answers(group))
+        """Build the splits from the indices of the `trained` pairs, or else one split `all`."""
+        n = group.order
+        answers = torch.from_numpy(self._answers(group))
         if trained is not None and len(trained) and not 0 <= trained.min() <= trained.max() < n * n:
             raise UsageError(
                 f"The training split has index {trained.max()}; {group.name} has {n * n} pairs."
@@ -158,17 +167,20 @@ class GroupTask(Task):
         )
 
     def _batch(self, indices: Tensor, answers: Tensor) -> Batch:
-        a, b = indices // len(answers), indices % len(answers)
+        a = indices // len(answers)
+        b = indices % len(answers)
         inputs = tokens(a, b, len(answers), self.form, self.offset)
         return Batch.of(inputs, answers[a, b] + self.offset, features={"a": a, "b": b})
 
     def _pairs(
         self, held: np.ndarray, answers: Tensor, rng: np.random.Generator
     ) -> dict[str, Pairs]:
-        """Held-out inputs that differ in one of the two elements, and in their answer."""
-        n, flat = len(answers), answers.flatten().numpy()
+        """Return pairs of held-out inputs that differ in one element, and in their answer."""
+        n = len(answers)
+        flat = answers.flatten().numpy()
         clean = rng.choice(held, 16 * _PAIRS)
-        other, changes_a = rng.integers(n, size=len(clean)), rng.random(len(clean)) < 0.5
+        other = rng.integers(n, size=len(clean))
+        changes_a = rng.random(len(clean)) < 0.5
         corrupt = np.where(changes_a, other * n + clean % n, clean // n * n + other)
         usable = np.flatnonzero(np.isin(corrupt, held) & (flat[clean] != flat[corrupt]))
         chosen = usable[np.sort(np.unique(clean[usable], return_index=True)[1])][:_PAIRS]
@@ -179,5 +191,6 @@ class GroupTask(Task):
 
 
 def tokens(a: Tensor, b: Tensor, order: int, form: str, offset: int) -> Tensor:
+    """Return the inputs for elements `a` and `b`, laid out as `form`, such as `ab=`."""
     columns = {"a": a, "b": b, "=": torch.full_like(a, order)}
     return torch.stack([columns[letter] for letter in form], dim=-1) + offset

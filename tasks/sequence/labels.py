@@ -1,4 +1,4 @@
-"""The three forms of a sequence task's label, and the rows that a model is given for them."""
+"""The three forms of a sequence task's label, and how each is laid out as a row of a batch."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ from interp.tasks.data import PADDING, Batch, Pairs, padded
 from interp.tasks.sequence.mutation import Tokens
 
 Label = int | Tokens | dict[int, int]
-"""A class; classes that are written out after the input; or a class at each of some positions."""
+"""An input's answer: one class, a list of classes that follows it, or a class by position."""
 _WHOLE = (int, Integral, np.bool_)
 
 
-class Row(NamedTuple):
+class TokenRow(NamedTuple):
+    """An example as the model sees it: all of its tokens, and its answers."""
+
     tokens: Tokens
     answers: dict[int, int]
-    """The class at each scored position, in order."""
+    """The right class at each scored position, in order of position."""
 
 
 def checked_label(given: Any, x: Tokens, source: str) -> Label:
+    """Convert what the method `source` returned for `x` to a `Label`, or raise `UsageError`."""
     if isinstance(given, dict | Mapping):
-        end, whole = len(x), all(isinstance(k, _WHOLE) for k in given)
+        end = len(x)
+        whole = all(isinstance(k, _WHOLE) for k in given)
         if whole and _are_classes(given.values()) and -end <= min(given) <= max(given) < end:
             label = dict(sorted((int(k) % end, int(value)) for k, value in given.items()))
             if len(label) == len(given):
@@ -46,20 +50,25 @@ def _are_classes(values: Collection[Any]) -> bool:
     return len(values) > 0 and all(isinstance(one, _WHOLE) and int(one) >= 0 for one in values)
 
 
-def fed_back(label: Label) -> Tokens:
-    """The classes that are tokens too, since they are written out."""
+def teacher_forced_tokens(label: Label) -> Tokens:
+    """Return the classes of a list label, which are also tokens under teacher forcing."""
     return label if isinstance(label, tuple) else ()
 
 
-def laid_out(x: Tokens, label: Label, end: Tokens) -> Row:
-    """In a list, each answer is given once the model has read the right ones before it."""
+def laid_out(x: Tokens, label: Label, end: Tokens) -> TokenRow:
+    """Lay out input `x`, the read-out tokens `end`, and `label` as one row.
+
+    A list is teacher-forced: each of its classes is predicted after the model has read the right
+    ones before it.
+    """
     if isinstance(label, dict):
-        return Row(x + end, label)
+        return TokenRow(x + end, label)
     classes = label if isinstance(label, tuple) else (label,)
-    return Row(x + end + classes[:-1], dict(enumerate(classes, len(x + end) - 1)))
+    return TokenRow(x + end + classes[:-1], dict(enumerate(classes, len(x + end) - 1)))
 
 
-def batch_of(rows: Sequence[Row], **rest: Any) -> Batch:
+def batch_of(rows: Sequence[TokenRow], **rest: Any) -> Batch:
+    """Pad and stack rows into a batch. `rest` holds further fields of the `Batch`."""
     positions = padded([list(row.answers) for row in rows])
     targets = padded([list(row.answers.values()) for row in rows])
     mask = None if (is_scored := positions != PADDING).all() else is_scored
@@ -67,16 +76,19 @@ def batch_of(rows: Sequence[Row], **rest: Any) -> Batch:
     return Batch(inputs, targets.clamp(min=0), positions.clamp(min=0), mask=mask, **rest)
 
 
-def contrasted(clean: Row, corrupt: Row) -> tuple[Row, Row] | None:
-    """The two rows with only the answers in which they differ, if they make a pair."""
+def contrasted(clean: TokenRow, corrupt: TokenRow) -> tuple[TokenRow, TokenRow] | None:
+    """Reduce two rows to the answers in which they differ, or return None if they make no pair."""
     both = [p for p, answer in clean.answers.items() if corrupt.answers.get(p, answer) != answer]
     if not both or len(clean.tokens) != len(corrupt.tokens):
         return None
-    first, second = (Row(row.tokens, {p: row.answers[p] for p in both}) for row in (clean, corrupt))
+    first, second = (
+        TokenRow(row.tokens, {p: row.answers[p] for p in both}) for row in (clean, corrupt)
+    )
     return first, second
 
 
-def pairs_of(rows: Sequence[tuple[Row, Row]]) -> Pairs:
+def pairs_of(rows: Sequence[tuple[TokenRow, TokenRow]]) -> Pairs:
+    """Stack (clean, corrupt) rows into `Pairs`."""
     clean, corrupt = (batch_of(side) for side in zip(*rows, strict=True))
     answer, wrong, positions = (
         t.squeeze(1) for t in (clean.targets, corrupt.targets, clean.positions)
@@ -85,5 +97,5 @@ def pairs_of(rows: Sequence[tuple[Row, Row]]) -> Pairs:
 
 
 def token_rows(inputs: Tensor) -> set[Tokens]:
-    """As `Row.tokens` has them."""
+    """Return the set of inputs, each as a tuple of tokens without padding."""
     return {tuple(token for token in row if token != PADDING) for row in inputs.tolist()}

@@ -1,4 +1,4 @@
-"""Counterfactual pairs, found by changing as few tokens as possible."""
+"""Finding counterfactual pairs by changing as few tokens as possible."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 Tokens = tuple[int, ...]
 
 _TRIES = 64
-"""Random changes tried on each input, at each distance."""
+"""The number of random changes that are tried on each input, at each distance."""
 _FARTHEST = 4
 
 
@@ -23,9 +23,12 @@ def minimal_pairs(
     rng: np.random.Generator,
     can_be_scored: Callable[[Tokens, Tokens], object],
 ) -> list[tuple[Tokens, Tokens]]:
-    """Up to `count` pairs on which `changed` differs and `kept` doesn't.
+    """Find up to `count` pairs of inputs on which the function `changed` differs and `kept`
+    doesn't.
 
-    All are at the smallest distance at which any is found, and each clean input is used once.
+    Each corrupt input is a clean one with a few tokens replaced from `alphabet`, and must be
+    `usable`. All pairs are at the smallest distance at which any is found, and each clean input is
+    used once.
     """
     pairs: list[tuple[Tokens, Tokens]] = []
     for distance in range(1, _FARTHEST + 1):
@@ -33,7 +36,8 @@ def minimal_pairs(
             if len(pairs) == count or (tried == 256 and not pairs):
                 break
             clean = cleans[index]
-            before, same = changed(clean), kept(clean)
+            before = changed(clean)
+            same = kept(clean)
             for corrupt in _mutations(clean, distance, alphabet, rng):
                 differs = usable(corrupt) and changed(corrupt) != before and kept(corrupt) == same
                 if differs and can_be_scored(clean, corrupt):
@@ -47,6 +51,7 @@ def minimal_pairs(
 def _mutations(
     x: Tokens, distance: int, alphabet: list[int], rng: np.random.Generator
 ) -> Iterator[Tokens]:
+    """Yield random copies of `x` with up to `distance` tokens replaced."""
     places = rng.integers(len(x), size=(_TRIES, distance)).tolist()
     letters = rng.integers(len(alphabet), size=(_TRIES, distance)).tolist()
     for where, which in zip(places, letters, strict=True):

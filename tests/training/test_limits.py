@@ -17,7 +17,7 @@ from interp.training.plan import resolve
 @pytest.fixture
 def nothing_is_drawn(monkeypatch):
     monkeypatch.setenv("INTERP_MEMORY_GB", "16")
-    for name in ("sequence.task.SequenceTask._split", "groups.task.GroupTask._dataset"):
+    for name in ("sequence.dataset.split_distinct", "groups.task.GroupTask._dataset"):
         monkeypatch.setattr(f"interp.tasks.{name}", lambda *_: pytest.fail("Data was drawn."))
 
 

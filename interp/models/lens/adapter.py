@@ -188,8 +188,7 @@ class Lens:
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        """Put the model in evaluation mode for the duration, and restore each module's mode
-        after."""
+        """Put the model in evaluation mode for the duration, then restore each module's mode."""
         with ExitStack() as stack:
             for module in self.model.modules():
                 stack.callback(setattr, module, "training", module.training)

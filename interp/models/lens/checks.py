@@ -81,8 +81,7 @@ class HookChecks:
         return None
 
     def adds_to_stream(self, layer: int) -> bool:
-        """Return whether a block's output is its input plus the outputs of its attention and
-        MLP."""
+        """Return whether a block's output is its input plus what its attention and MLP write."""
         passes = self._passes
         before, after = (
             passes.activations_at(passes.hook("resid", at)) for at in (layer, layer + 1)
@@ -251,8 +250,7 @@ class HookChecks:
             raise UnsoundHook("its hook only shows a copy, and the model ignores edits there")
 
     def _check_heads_separate(self, tap: Tap) -> Tap:
-        """Check that editing one head at `tap` changes only that head's output, and return
-        `tap`."""
+        """Return `tap`, after checking that editing one head there changes only its output."""
         passes = self._passes
         z = self._heads("z", tap.layer)
         tokens = passes.tokens[:1].expand(tap.heads, -1)
@@ -285,8 +283,7 @@ class HookChecks:
         return passes.are_equal(between, (own + other) / 2, own, other)
 
     def _is_determined_by(self, tap: Tap, sources: Iterable[Tap]) -> bool:
-        """Return whether patching `sources` from another input gives its activation at `tap`
-        too."""
+        """Return whether patching `sources` from another input gives its activation at `tap`."""
         (own,) = self._passes.read([tap])
         (patched,) = self._passes.read([tap], dict.fromkeys(sources, _swapped))
         return self._passes.are_equal(patched, _swapped(own))

@@ -75,8 +75,7 @@ class DiagnosticPasses:
         return shown, self.logits({tap: partial(keep, tap) for tap in present})
 
     def output_of(self, part: Literal["attn", "mlp"], layer: int) -> Tap:
-        """Return the tap on the output of a block's attention or MLP, before any norm or
-        scaling."""
+        """Return the tap on the output of a block's attention or MLP, before any later norm."""
         module = Tap("module", layer, part, "stream")
         if self.activations_at(module):
             return module

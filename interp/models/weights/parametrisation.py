@@ -33,8 +33,7 @@ class Parametrisation:
     tied: Mapping[str, str] = field(default_factory=dict)
     """A map from each tensor that reuses a parameter to the name of that parameter's first use."""
     why_unknown: str | None = None
-    """The reason why the model's parameters can't be identified among our tensors, if they
-    can't."""
+    """If the model's parameters can't be identified among our tensors, the reason why."""
 
     @classmethod
     def from_record(cls, record: Any) -> Parametrisation:
@@ -68,8 +67,7 @@ class Parametrisation:
         return torch.cat([weights[name].reshape(-1) for name in self.shapes(spec)])
 
     def weights(self, spec: ModelSpec, flat: Float[Tensor, " parameter"]) -> Weights:
-        """Return every tensor of the spec, as a differentiable function of the parameters
-        `flat`."""
+        """Return every tensor of the spec, as a differentiable function of the vector `flat`."""
         shapes = self.shapes(spec)
         pieces = flat.split([math.prod(shape) for shape in shapes.values()])
         own = {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
@@ -98,7 +96,7 @@ class Parametrisation:
 def find_ties(tensors: Weights, are_tied: Callable[[Tensor, Tensor], bool]) -> dict[str, str]:
     """Return a map from each tied tensor to the earlier tensor that it is tied to.
 
-    `are_one(a, b)` decides whether two tensors of the same shape are one parameter.
+    `are_tied(a, b)` decides whether two tensors of the same shape are one parameter.
     """
     tied: dict[str, str] = {}
     for name, tensor in tensors.items():

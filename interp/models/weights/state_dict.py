@@ -24,8 +24,7 @@ def is_bias(name: str) -> bool:
 
 
 def precision(tensor: Tensor) -> torch.dtype:
-    """Return bfloat16 or float16 if that type holds all the values exactly, and otherwise
-    float32."""
+    """Return bfloat16 or float16 if that type holds all the values exactly, or else float32."""
     halves = (torch.bfloat16, torch.float16)
     return next(
         (k for k in halves if torch.equal(tensor.to(k).float(), tensor.float())), torch.float32
