@@ -17,8 +17,9 @@ from interp.charts import routes, style
 _MOST_PANELS = 12
 _MOST_EDGES = 60
 _NODE_WIDTH = 0.5
-"""This and the next two sizes are in inches. A node's size includes the space around it."""
+"""The width of a node and the space around it, in inches."""
 _NODE_HEIGHT = 0.3
+"""The height of a node and the space around it, in inches."""
 _PAGE_WIDTH = 11.5
 _INPUTS: dict[str, tuple[str, str, Any]] = {
     "q": ("query", "#D55E00", "--"),

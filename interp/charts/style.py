@@ -225,6 +225,7 @@ def hatch(ax: Axes) -> None:
 
 
 def colour_bar(colours: ScalarMappable, beside: list[Axes], meaning: str) -> None:
+    """Add a colour bar beside these panels, labelled with what the colours mean."""
     bar = beside[0].figure.colorbar(colours, ax=beside, pad=0.02)
     bar.set_label(literal(meaning), fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)

@@ -42,7 +42,7 @@ from interp.statistics import intervals
 from interp.text.column import Column
 
 ENOUGH = 0.8
-"""The accuracy from which a variable counts as used, or as read."""
+"""The least accuracy at which a variable counts as `used`, or as `read`."""
 _RANDOM_SUBSPACES = 8
 _UNTRAINED_MODELS = 8
 _CONFOUNDED = (

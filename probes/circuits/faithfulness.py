@@ -65,7 +65,8 @@ class CurvePoint:
 class Faithfulness(OwnPairs, Probe):
     """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
 
-    Edges are ranked on half of the pairs, and all figures come from the other half.
+    CPR is the circuit performance ratio, and CMD the circuit-model distance. Edges are ranked on
+    half of the pairs, and all figures come from the other half.
     """
 
     name = "faithfulness"

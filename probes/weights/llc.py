@@ -88,7 +88,7 @@ class LearningCoefficient(OwnData, Probe):
     """The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas, or give
     each for every component in turn."""
     split: Split = None
-    """The split of the data whose loss is sampled. The default is the training split."""
+    """The one split of the data to measure on. The default is the training split."""
     examples: MostExamples = 256
     """The number of examples in each step's minibatch."""
     step_size: float = Field(default=1e-5, gt=0)
