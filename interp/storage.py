@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import stat
@@ -11,6 +10,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from platformdirs import user_cache_path
 
 from interp.errors import DamagedFile, Interrupted, UsageError
 
@@ -22,7 +23,7 @@ def cache_folder() -> Path:
     """Where we keep what can be made again. Any of it may be deleted at any time."""
     if named := os.environ.get("INTERP_CACHE"):
         return Path(os.path.expanduser(named))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "interp"
+    return user_cache_path("interp", appauthor=False)
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
@@ -115,7 +116,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
 
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     # One metadata key only: safetensors orders several at random, and files should be reproducible.
-    header = json.dumps({"crc32": _checksum(own), "note": note})
+    header = json.dumps({"crc32": _tensors_checksum(own), "note": note})
     write_whole(path, save(own, {"interp": header}))
 
 
@@ -138,27 +139,25 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         raise missing from error
     except (SafetensorError, ValueError) as error:
         raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
-    if header and header.get("crc32") != _checksum(tensors):
+    if header and header.get("crc32") != _tensors_checksum(tensors):
         raise DamagedFile(f"{path} is damaged (wrong checksum); restore it from a copy.")
     return tensors, header.get("note")
 
 
-def content_digest(tensors: Mapping[str, Tensor], note: Any = None) -> str:
-    """Identifies tensors and a JSON `note` by their content, wherever they are stored."""
-    import torch
-
-    digest = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        tensor = tensors[name].detach().cpu()
-        # NumPy has no bfloat16.
-        digest.update(
-            (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().tobytes()
-        )
-    return digest.hexdigest()[:16]
+def checksum(source: Path | bytes) -> str:
+    """The CRC-32 that a run records for each file of its task, or for the files in a folder."""
+    if isinstance(source, bytes):
+        return f"{zlib.crc32(source):08x}"
+    total = 0
+    for path in sorted(source.iterdir()) if source.is_dir() else [source]:
+        if path.is_file():
+            with path.open("rb") as file:
+                while block := file.read(2**20):
+                    total = zlib.crc32(block, total)
+    return f"{total:08x}"
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
+def _tensors_checksum(tensors: Mapping[str, Tensor]) -> int:
     total = 0
     for name in sorted(tensors):
         total = zlib.crc32(tensors[name].numpy().tobytes(), zlib.crc32(name.encode(), total))

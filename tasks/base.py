@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.authorship import is_ours
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
-from interp.plugins import Plugin
+from interp.plugins import Plugin, is_ours
 from interp.tasks.data import PADDING, Batch, Dataset
 from interp.tasks.scoring import METRICS, at_readout, with_dominant_answer
 from interp.tasks.variables import Variable

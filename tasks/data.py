@@ -11,9 +11,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.digests import tensor_digest
 from interp.errors import DamagedFile
 from interp.positions import present
-from interp.storage import content_digest, read_tensors, write_tensors
+from interp.storage import read_tensors, write_tensors
 
 PADDING = -1
 """The value that pads shorter rows of tokens, or smaller sets of answers, on the right."""
@@ -222,13 +223,6 @@ class Dataset:
     family: str | None = None
     """The name of the `Family` that brings this task's spectra, measures and report sections."""
 
-    def __post_init__(self) -> None:
-        # Tasks and runs of version 0.1.0 name no family, and showed theirs by these keys.
-        shown = {"group": "table" in self.extras, "boolean": "terms" in self.facts}
-        shown["subclasses"] = "thinned" in self.facts
-        if self.family is None:
-            object.__setattr__(self, "family", next(filter(shown.get, shown), None))
-
     def __repr__(self) -> str:
         def sizes(named: Mapping[str, _Rows]) -> str:
             return ", ".join(f"{name} {len(rows):,}" for name, rows in named.items()) or "none"
@@ -308,7 +302,7 @@ _HOLDS_TENSORS = ("splits", "pairs", "token_features", "extras")
 
 
 def _digest(tensors: dict[str, Tensor], note: Any = None) -> str:
-    return content_digest(tensors, [note, {name: list(t.shape) for name, t in tensors.items()}])
+    return tensor_digest(tensors, [note, {name: list(t.shape) for name, t in tensors.items()}])
 
 
 def _narrowed(tensor: Tensor) -> Tensor:

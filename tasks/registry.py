@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import UsageError, one_of
-from interp.plugins import Plugin, is_plugin, load_plugin, split_plugin
+from interp.plugins import Plugin, is_plugin, split_plugin
 from interp.tasks.base import Task
 
 DEFAULT_TASK = "max-parity"
@@ -71,7 +71,7 @@ def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
     plugin = None
     if is_plugin(name):
         file, member = split_plugin(name)
-        plugin = load_plugin(file)
+        plugin = Plugin(file)
         kind = plugin.member(member)
     elif is_in_memory(name):
         if (kind := _given.get(name)) is None:

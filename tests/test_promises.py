@@ -1,5 +1,6 @@
 """What released programs and stored work rely on. Add to `stored/`; never change or remove."""
 
+import dataclasses
 import inspect
 import json
 import shutil
@@ -12,6 +13,7 @@ import typer
 
 import interp
 from interp.cli.main import app
+from interp.runs import format1
 from interp.training.describe import describe_settings
 
 STORED = Path(__file__).parent / "stored"
@@ -116,13 +118,11 @@ def test_what_release_8a5a0b4_stored_opens_whole_and_goes_on():
 
 
 class Margin(interp.Probe):
-    """As probes were written against `subject`, with one answer a pair."""
-
     pairs: object
 
     def measure(self, subject):
         (pairs,) = subject.pairs(self.pairs).values()
-        logits = subject.backend.run(pairs.clean, pairs.positions).logits
+        logits = subject.logits(pairs.sides[0])[:, 0]
         rows = range(len(pairs))
         return [{"margin": (logits[rows, pairs.answer] - logits[rows, pairs.wrong]).mean().item()}]
 
@@ -141,12 +141,12 @@ def test_a_batchs_answer_is_its_last_column():
     assert (batch.answers.item(), batch.readout.item()) == (6, 1)
 
 
-def test_data_that_names_no_family_keeps_the_one_that_its_keys_gave_it():
-    def family(**keys):
-        return interp.Dataset({}, 2, 2, "test", **keys).family
-
-    assert family(facts={"terms": []}) == "boolean" and family(extras={"table": None}) == "group"
-    assert family(facts={"table": "lookup"}, extras={"terms": None}) is None
+def test_only_data_stored_before_there_were_families_gets_one_from_its_keys():
+    old = [interp.load(STORED / "format-1" / name).dataset for name in ("group", "boolean")]
+    assert [data.family for data in old] == ["group", "boolean"]
+    nameless = dataclasses.replace(old[0], family=None)
+    nameless.save(Path("data.safetensors"))
+    assert nameless.family is None and format1.dataset(Path("data.safetensors")).family is None
 
 
 @pytest.mark.slow

@@ -1,12 +1,12 @@
-"""Results on disk, a file each. Any of them may be missing or damaged, and then is made again.
+"""The cache's files, one for each result. Any may be missing or damaged, and is then made again.
 
-Nothing is locked, so that a network disk serves as well as a local one: a file is renamed into
-place whole, and holds a checksum of its key and its content.
+Nothing is locked, so that a network disk serves as well as a local one. Each file is renamed into
+place whole, and holds its own key under zlib's checksum.
 """
 
 from __future__ import annotations
 
-import hashlib
+import base64
 import json
 import math
 import os
@@ -22,62 +22,58 @@ import torch
 from interp.errors import UsageError
 from interp.storage import cache_folder
 
-_GIGABYTES = 1.0
-_BLOCK = 4096
-"""Files are counted in blocks of this many bytes, as a disk holds them."""
+_DEFAULT_GIGABYTES = 1.0
+_BLOCK_BYTES = 4096
+"""Files are counted in blocks of this size, as a disk holds them."""
 _KEPT_SHARE = 0.8
-"""Of the limit, once it has been passed."""
+"""The share of the limit to which the cache is cut, once it has passed the limit."""
+_LARGEST_ARRAY_BYTES = 2**24
+"""A larger array of activations is computed about as fast as it is stored."""
 
 
-class Cache:
+class CacheFiles:
     """Values by key, within a limit of bytes. Those that were used longest ago go first."""
 
     def __init__(self, folder: Path, limit: float) -> None:
-        self._folder, self._most_blocks = folder, limit // _BLOCK
+        self._folder = folder
+        self._most_blocks = limit // _BLOCK_BYTES
         self._tally = folder / "tally"
-        """Has a byte for each block that was written, so that no write needs to list the files."""
+        """A file with a byte for each block written, so that no write has to list the folder."""
 
     @classmethod
-    def of_user(cls) -> Cache | None:
-        """None if INTERP_CACHE_GB is 0."""
-        stated = os.environ.get("INTERP_CACHE_GB") or _GIGABYTES
+    def of_user(cls) -> CacheFiles | None:
+        """The cache in the user's cache folder, or None if INTERP_CACHE_GB is 0."""
+        stated = os.environ.get("INTERP_CACHE_GB") or _DEFAULT_GIGABYTES
         with suppress(ValueError):
             if 0 <= (gigabytes := float(stated)) < math.inf:
                 return cls(cache_folder() / "results", gigabytes * 1e9) if gigabytes else None
         raise UsageError(f"INTERP_CACHE_GB must be a number of gigabytes, not {stated!r}.")
 
     def get(self, key: str) -> Any:
-        """None if it isn't there. A key is a hexadecimal digest."""
-        path = self._path(key)
-        try:
-            stored = path.read_bytes()
-        except OSError:
-            return None
-        seal, content = stored[:32], stored[32:]
-        if seal != _seal(key, content):
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        with suppress(zlib.error, ValueError, TypeError, KeyError):
-            return json.loads(zlib.decompress(content), object_hook=_decoded)
+        """Return the value under a hexadecimal `key`, or None if there is none."""
+        with suppress(OSError, zlib.error, ValueError, TypeError, KeyError):
+            text = zlib.decompress(self._path(key).read_bytes())
+            stored_key, value = json.loads(text, object_hook=_decoded)
+            with suppress(OSError):
+                os.utime(self._path(key))
+            return value if stored_key == key else None
         return None
 
     def put(self, key: str, value: Any) -> None:
-        """Does nothing where the disk refuses, or if `value` would not come back exactly."""
+        """Store `value`, unless the disk refuses or the value would not come back exactly."""
         try:
-            content = zlib.compress(json.dumps(_encoded(value)).encode(), 1)
-        except TypeError:
+            content = zlib.compress(json.dumps([key, _encoded(value)]).encode(), 1)
+        except (TypeError, RuntimeError):
             return
-        stored, path = _seal(key, content) + content, self._path(key)
-        if (blocks := _blocks(len(stored))) > self._most_blocks * _KEPT_SHARE:
+        if (blocks := _blocks(len(content))) > self._most_blocks * _KEPT_SHARE:
             return
         draft = self._path(key[:2] + uuid.uuid4().hex)
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(exist_ok=True)
+            draft.parent.mkdir(exist_ok=True)
             try:
-                draft.write_bytes(stored)
-                os.replace(draft, path)
+                draft.write_bytes(content)
+                os.replace(draft, self._path(key))
             finally:
                 draft.unlink(missing_ok=True)
             with self._tally.open("ab") as tally:
@@ -105,15 +101,11 @@ class Cache:
 
 
 def _blocks(size: int) -> int:
-    return -(-size // _BLOCK)
-
-
-def _seal(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).digest()
+    return math.ceil(size / _BLOCK_BYTES)
 
 
 def _encoded(value: Any) -> Any:
-    """As JSON, in which each object stands for a value of a type that JSON lacks."""
+    """The value as JSON, in which each object is tagged with the type that it stands for."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
@@ -123,12 +115,13 @@ def _encoded(value: Any) -> Any:
         return {"tuple": _encoded(list(value))}
     if kind is dict:
         return {"dict": [_encoded(list(value)), _encoded(list(value.values()))]}
-    if kind is torch.Tensor and not value.requires_grad:
+    if kind is torch.Tensor:
         return {"tensor": _encoded(value.numpy())}
-    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufU":
-        items = _encoded(np.ravel(value).tolist())
-        return {"array" if kind is np.ndarray else "scalar": [value.dtype.str, value.shape, items]}
-    raise TypeError(f"A {kind.__name__} can't be stored.")
+    is_array = kind is np.ndarray or isinstance(value, np.generic)
+    if is_array and value.dtype.kind in "biufU" and value.nbytes <= _LARGEST_ARRAY_BYTES:
+        content = [value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]
+        return {"array" if kind is np.ndarray else "scalar": content}
+    raise TypeError(f"This {kind.__name__} can't be stored.")
 
 
 def _decoded(tagged: dict[str, Any]) -> Any:
@@ -139,6 +132,6 @@ def _decoded(tagged: dict[str, Any]) -> Any:
         return dict(zip(*content, strict=True))
     if tag == "tensor":
         return torch.from_numpy(content)
-    dtype, shape, items = content
-    array = np.array(items, dtype).reshape(shape)
+    dtype, shape, text = content
+    array = np.frombuffer(base64.b64decode(text), dtype).reshape(shape).copy()
     return array[()] if tag == "scalar" else array

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 from functools import cache
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 
 import interp
+from interp.digests import file_digest, tensor_digest
 from interp.kernel.compiler import has_compiler, processor
 from interp.models.devices import choose_device
 
@@ -27,19 +27,11 @@ def is_as_imported() -> bool:
         return False
 
 
-@cache
-def code_digest() -> str:
-    digest = hashlib.sha256()
-    for path in _own_files():
-        digest.update(path.name.encode() + path.read_bytes())
-    return digest.hexdigest()
-
-
-def torch_settings() -> list[Any]:
-    """The switches that a caller may have turned, and a new process would not have."""
+def program() -> str:
+    """A digest of interp's code, and of the PyTorch settings that a caller may have changed."""
     mkldnn: Any = torch.backends.mkldnn
     smallest = float.fromhex("0x1p-1074")
-    return [
+    settings = [
         str(torch.get_default_dtype()),
         str(torch.get_default_device()),
         [torch.is_autocast_enabled(kind) and str(torch.get_autocast_dtype(kind))
@@ -48,30 +40,41 @@ def torch_settings() -> list[Any]:
         torch.are_deterministic_algorithms_enabled(),
         smallest + smallest == 0,  # Whether the processor flushes denormal numbers to zero.
     ]  # fmt: skip
+    return tensor_digest({}, [_code_digest(), settings])
 
 
-def machine() -> list[Any]:
-    """The hardware and the libraries. Cluster nodes share a home folder, but not a processor."""
+def machine() -> str:
+    """A digest of the hardware and the libraries. Cluster nodes may share a cache but not these."""
     device = choose_device()
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     variables = [os.environ.get(name) for name in _ARITHMETIC_VARIABLES]
-    cpu = [*processor(), torch.backends.cpu.get_cpu_capability(), has_compiler()]
-    return [str(device), card, variables, cpu, _libraries()]
+    return tensor_digest(
+        {}, [str(device), card, variables, has_compiler(), _processor_and_libraries()]
+    )
 
 
 @cache
-def _libraries() -> list[str]:
-    """With the times at which they were installed, since a version may be built twice."""
+def _code_digest() -> str:
+    return tensor_digest({}, sorted([path.name, file_digest(path)] for path in _own_files()))
+
+
+@cache
+def _processor_and_libraries() -> list[Any]:
+    """Each library has the time at which it was installed, since a version may be built twice."""
     installed = {f"{path.name} {int(path.stat().st_mtime)}" for path in _installed()}
-    return [sys.version, torch.__config__.show(), *sorted(installed)]
+    cpu = [*processor(), torch.backends.cpu.get_cpu_capability()]
+    return [cpu, sys.version, torch.__config__.show(), *sorted(installed)]
 
 
 def _installed() -> list[Path]:
-    """A folder for each library, whose name has its version."""
+    """A folder for each installed library, whose name has its version."""
     return [path for folder in sys.path for path in Path(folder).glob("*.dist-info")]
 
 
 def _own_files() -> list[Path]:
-    walk = os.walk(Path(interp.__file__).parent, followlinks=True)
-    found = (Path(folder, name) for folder, _, names in walk for name in names)
-    return sorted(path for path in found if path.suffix in (".py", ".cpp", ".h"))
+    package = Path(interp.__file__).parent
+    # Where Git checks links out as plain files, these three folders lie only beside the package.
+    outside = [package.parent / n for n in ("cli", "probes", "tasks") if not (package / n).is_dir()]
+    walks = (os.walk(folder, followlinks=True) for folder in (package, *outside))
+    found = (Path(folder, name) for walk in walks for folder, _, names in walk for name in names)
+    return [path for path in found if path.suffix in (".py", ".cpp", ".h")]

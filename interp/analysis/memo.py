@@ -1,51 +1,18 @@
-"""Work that is done once, and what was said while it was done."""
+"""A dictionary for remembering results, whose keys need not be hashable."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from numbers import Number
 from pathlib import PurePath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
-_VALUES = (str, bytes, Number, PurePath, range, frozenset)
-
-
-class Warned(NamedTuple):
-    message: str
-    category: type[Warning]
-    file: str
-    line: int
-
-
-@dataclass
-class Remarks:
-    """What a measurement leaves besides its rows. Each note and warning counts once."""
-
-    notes: dict[str, None] = field(default_factory=dict)
-    warned: dict[Warned, None] = field(default_factory=dict)
-    read_series: bool = False
-    """Whether it looked at more than its checkpoint and the data."""
-
-    def during(self, compute: Callable[[], T]) -> tuple[T, Remarks]:
-        """`compute()`, with the remarks that it alone makes."""
-        before = replace(self)
-        self.notes, self.warned, self.read_series = {}, {}, False
-        try:
-            return compute(), replace(self)
-        finally:
-            before.add(self)
-            vars(self).update(vars(before))
-
-    def add(self, other: Remarks) -> None:
-        self.notes.update(other.notes)
-        self.warned.update(other.warned)
-        self.read_series |= other.read_series
+_PLAIN_VALUES = (str, bytes, Number, PurePath, range, frozenset)
 
 
 class Memo:
-    """Results by what they were made from, which may be a DataFrame or anything else unhashable.
+    """Results by what they were made from, which may be a DataFrame or any other object.
 
     Plain values, and tuples of them, match their equals. Any other object matches only itself.
     """
@@ -53,14 +20,22 @@ class Memo:
     def __init__(self) -> None:
         self._entries: list[tuple[Any, Any]] = []
 
+    def __contains__(self, key: Any) -> bool:
+        return any(_match(known, key) for known, _ in self._entries)
+
+    def __getitem__(self, key: Any) -> Any:
+        return next(result for known, result in self._entries if _match(known, key))
+
+    def __setitem__(self, key: Any, result: Any) -> None:
+        self._entries.insert(0, (key, result))
+
     def get(self, key: Any, compute: Callable[[], T]) -> T:
-        result: T
-        for known, result in self._entries:
-            if _match(known, key):
-                return result
-        result = compute()
-        self._entries.append((key, result))
-        return result
+        """Return the result for `key`, which is computed the first time that it is asked for."""
+        if key not in self:
+            self[key] = result = compute()
+            return result
+        known: T = self[key]
+        return known
 
 
 def _match(first: Any, second: Any) -> bool:
@@ -68,4 +43,4 @@ def _match(first: Any, second: Any) -> bool:
         return False
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(_match, first, second))
-    return first is second or (isinstance(first, _VALUES) and first == second)
+    return first is second or (isinstance(first, _PLAIN_VALUES) and first == second)

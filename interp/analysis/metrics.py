@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import CodeFailed, NotApplicable, UsageError, unknown
-from interp.plugins import Plugin, is_plugin, load_plugin, split_plugin
+from interp.plugins import Plugin, is_plugin, split_plugin
 from interp.tasks import scoring
 from interp.tasks.data import Batch, Pairs
 
@@ -106,7 +106,7 @@ def read_metric(given: Any) -> str | OwnMetric:
         return OwnMetric(given, getattr(given, "__name__", "function").strip("<>"))
     if is_plugin(text := str(given).strip()):
         file, member = split_plugin(text)
-        if not callable(function := (plugin := load_plugin(file)).member(member)):
+        if not callable(function := (plugin := Plugin(file)).member(member)):
             raise UsageError(f"{text} is not a function of logits and a batch.")
         return OwnMetric(function, member, plugin)
     name = text.lower().replace("_", "-").replace(" ", "-")

@@ -10,18 +10,19 @@ from typing import Any
 
 from interp.analysis.probe import Probe
 from interp.analysis.provenance import source_digest
-from interp.analysis.resources import resources
 from interp.analysis.subject import Subject
-from interp.analysis.survey import Progress, apply_probe
+from interp.analysis.survey import Progress, survey
 from interp.errors import UsageError, hide_traceback
-from interp.plugins import load_plugin, split_plugin
+from interp.plugins import Plugin, split_plugin
 from interp.results import Record, Result, plain
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Steps
 
 
-class _Measurement(Probe):
+class _FunctionProbe(Probe):
+    """The user's function of a model, as a probe."""
+
     name = "over_steps"
     function: Any
 
@@ -75,25 +76,24 @@ def over_steps(
         workers: At most this many local processes; by default only this one. The measurement must
             then keep nothing from one checkpoint to the next.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, not for
-            your own code.
+        cache: Whether to keep results on disk, and use those that are there. Your own code is
+            cached only with True here, and only if it is a `Probe` that declares a `version`.
     """
     opened, step = open_source(source, step, root)
 
     def applied(given: Any) -> Result:
+        shared: Record = {"workers": workers, "cluster": cluster, "cache": cache}
         steps = "all" if step is None else step
-        with resources(workers, cluster, cache):
-            probe = _as_probe(given)
-            return apply_probe(opened, probe, step=steps, backend=backend, progress=progress)
+        probe = _as_probe(given)
+        return survey(opened, probe, step=steps, backend=backend, progress=progress, **shared)[0]
 
     if not isinstance(measurement, str):
         return applied(measurement)
     file, member = split_plugin(measurement)
-    plugin = load_plugin(file)
+    plugin = Plugin(file)
     with plugin.running():
         result = applied(plugin.member(member))
-    figure = result.figure and plugin.running()(result.figure)
-    return replace(result, figure=figure, inputs=(*result.inputs, *plugin.reads))
+    return replace(result, figure=result.figure and plugin.running()(result.figure))
 
 
 def _as_probe(measurement: Any) -> Probe:
@@ -101,4 +101,4 @@ def _as_probe(measurement: Any) -> Probe:
         return measurement()
     if not (isinstance(measurement, Probe) or callable(measurement)):
         raise UsageError(f"{measurement!r} is neither a function of a model nor a Probe.")
-    return measurement if isinstance(measurement, Probe) else _Measurement(function=measurement)
+    return measurement if isinstance(measurement, Probe) else _FunctionProbe(function=measurement)

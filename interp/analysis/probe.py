@@ -2,66 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
-from interp.analysis.provenance import described_options, holds_own_code
+from interp.analysis.provenance import NoDigest, described_options, holds_own_code
 from interp.analysis.rows import as_record
 from interp.analysis.subject import Subject
-from interp.authorship import is_ours
 from interp.charts.views import View
 from interp.config import Config
+from interp.plugins import is_ours
 from interp.results import Record
-from interp.runs.series import Series
+from interp.runs.series import Series, Steps
 
 
 class Probe(Config):
-    """A measurement of one model. Its fields are its options."""
+    """A measurement of one model. Subclass it, declare options as fields, and write `measure`."""
 
     name: ClassVar[str] = "probe"
+    version: ClassVar[int | str]
+    """Set this in your own class, as `version = 1`, to let `--cache` keep its rows. interp does not
+    look at your code, so change the version whenever the code or anything that it reads changes."""
 
     def measure(self, subject: Subject) -> Sequence[Any]:
-        """Rows, as dataclasses or dictionaries, without `step`, which the loop adds.
+        """Return the rows for one checkpoint, as dataclasses or dictionaries, without `step`.
 
         It may run in another process, or not at all if its rows are cached, so it keeps no state.
         """
         raise NotImplementedError
 
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
-        """All that `measure` takes from `subject.series`, `subject.asked` and `subject.at`.
+        """Return the values that `measure` takes from `subject.series` and `subject.asked`.
 
-        A probe that uses those needn't say, but its cached rows then last only while the whole
-        series stays as it is.
+        They become part of the cache key. The rows of a probe that uses the series, and declares
+        neither this nor `other_checkpoints`, are not cached.
         """
         return None
 
+    def other_checkpoints(self, series: Series) -> Iterable[tuple[Series, Steps]]:
+        """Return the checkpoints that `measure` loads besides its own, as (series, steps).
+
+        Their weights become part of the cache key, and are sent to a cluster with each job.
+        """
+        return ()
+
     def declares_what_it_reads(self) -> bool:
-        """A subclass may read more than its parent declared."""
-        return "depends_on" in vars(type(self))
+        """Whether this very class defines `depends_on` or `other_checkpoints`.
+
+        An inherited declaration doesn't count, since a subclass may read more than its parent.
+        """
+        return bool({"depends_on", "other_checkpoints"} & vars(type(self)).keys())
 
     def is_built_in(self) -> bool:
-        """The user's own code is cached, and sent to other processes, only on request."""
+        """Whether the probe comes with interp, and has none of the user's code among its options.
+
+        Any other probe is cached, or sent to workers, only on request.
+        """
         return is_ours(type(self)) and not any(map(holds_own_code, vars(self).values()))
 
+    def named_files(self) -> dict[str, Path]:
+        """Return the files that the options name, by option. The cache and a cluster need them."""
+        texts = {k: v for k, v in vars(self).items() if isinstance(v, str | os.PathLike)}
+        paths = {key: Path(os.path.expanduser(text)) for key, text in texts.items()}
+        found = {
+            key: path for key, path in paths.items() if os.path.exists(path) and not path.is_dir()
+        }
+        if pipes := [path for path in found.values() if not path.is_file()]:
+            raise NoDigest(f"{pipes[0]} can be read only once")
+        return found
+
     def over_series(self, rows: list[Record]) -> list[Record]:
-        """A chance to add columns that depend on all of one series' rows."""
+        """Return one series' rows, with any columns that depend on several of its checkpoints."""
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
-        """By default, every column of fractions against the step."""
+        """Return the charts that `plot` draws. By default each float column is drawn by step."""
         first = rows[0] if rows else {}
         return tuple(View(key, key) for key, value in first.items() if isinstance(value, float))
 
     def figure(self, rows: list[Record]) -> Callable[[], Any] | None:
-        """A function that draws the result, where views can't describe it."""
+        """Return a function that draws the result, where `views` can't describe the figure."""
         return None
 
     def rows(self, subject: Subject) -> list[Record]:
-        """`measure`, as records. A probe that is built on another doesn't make it work twice."""
+        """Return `measure`'s rows as dictionaries. Call this to build one probe on another.
+
+        Probes of one class with the same options measure each checkpoint only once.
+        """
         key = (type(self), *vars(self).values())
-        measured = subject.of_checkpoint.get(key, lambda: list(self.measure(subject)))
-        return [as_record(row) for row in measured]
+        if key not in subject.of_checkpoint:
+            subject.of_checkpoint[key] = list(self.measure(subject))
+        return [as_record(row) for row in subject.of_checkpoint[key]]
 
     def options(self) -> Record:
-        """As a result's `method` records them."""
+        """Return the options as a result's `method` records them."""
         return described_options(vars(self))

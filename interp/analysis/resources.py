@@ -1,4 +1,4 @@
-"""The workers and the cache that analyses use. Within a block, all of them use the block's."""
+"""The workers and the cache that the analyses within one `with` block share."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from interp.analysis import environment
-from interp.analysis.cache_files import Cache
+from interp.analysis.cache_files import CacheFiles
 from interp.errors import UsageError
-from interp.sharing import Workers
+from interp.parallel import Workers
 from interp.tasks.data import Dataset
 
 
@@ -20,18 +20,19 @@ from interp.tasks.data import Dataset
 class Resources:
     workers: Workers
     wants_cache: bool | None
-    _digests: WeakKeyDictionary[Dataset, str] = field(default_factory=WeakKeyDictionary)
+    _data_digests: WeakKeyDictionary[Dataset, str] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
-    def cache(self) -> Cache | None:
-        cache = None if self.wants_cache is False else Cache.of_user()
+    def cache(self) -> CacheFiles | None:
+        """None if the cache is off, or if the code on disk is no longer the code that runs."""
+        cache = None if self.wants_cache is False else CacheFiles.of_user()
         return cache if cache and environment.is_as_imported() else None
 
-    def digest(self, data: Dataset) -> str:
-        """Taken once in a block. Between blocks, the caller may change the data in place."""
-        if data not in self._digests:
-            self._digests[data] = data.digest()
-        return self._digests[data]
+    def data_digest(self, data: Dataset) -> str:
+        """The digest is taken once in a block. Between blocks the data may be changed in place."""
+        if data not in self._data_digests:
+            self._data_digests[data] = data.digest()
+        return self._data_digests[data]
 
 
 _current: ContextVar[Resources | None] = ContextVar("resources", default=None)
@@ -41,13 +42,13 @@ _current: ContextVar[Resources | None] = ContextVar("resources", default=None)
 def resources(
     workers: int | None = None, cluster: str | None = None, cache: bool | None = None
 ) -> Iterator[Resources]:
-    """The arguments are `survey`'s. With none, those of the block around this one hold."""
+    """Open a block with `survey`'s arguments. With none given, an enclosing block's are used."""
     if cache is not None and not isinstance(cache, bool):
         raise UsageError(f"cache is True, False or None, not {cache!r}.")
     if (outer := _current.get()) and (workers, cluster, cache) == (None, None, None):
         yield outer
         return
-    with Workers(workers, cluster, "interp.probes.registry") as team:
+    with Workers(workers, cluster) as team:
         token = _current.set(own := Resources(team, cache))
         try:
             yield own
@@ -55,6 +56,6 @@ def resources(
             _current.reset(token)
 
 
-def alone() -> AbstractContextManager[Resources]:
-    """For analyses within work that is itself shared out and kept: no workers, and no cache."""
+def without_workers_or_cache() -> AbstractContextManager[Resources]:
+    """A block for analyses inside work that is itself already shared out and stored."""
     return resources(workers=1, cache=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -22,8 +22,7 @@ from interp.analysis.data import (
     visible_pairs,
     where_they_differ,
 )
-from interp.analysis.hooks import HookBackend
-from interp.analysis.memo import Memo, Remarks
+from interp.analysis.memo import Memo
 from interp.analysis.metrics import scorer_for
 from interp.analysis.own_data import OwnData
 from interp.analysis.passes import Edits
@@ -43,8 +42,22 @@ from interp.tasks.data import Batch, Dataset, Pairs
 T = TypeVar("T")
 
 
+@dataclass
+class Usage:
+    """What a probe leaves on its subject, besides the rows that it returns."""
+
+    notes: dict[str, None] = field(default_factory=dict)
+    """The sentences to print under the table, as the keys of a dictionary, so each counts once."""
+    read_series: bool = False
+    """Whether the probe looked at more than its own checkpoint and the data."""
+
+
 class Subject:
-    """What `Probe.measure` is given. `read`, `logits` and `score` run the model, with edits."""
+    """One checkpoint with its data, as `Probe.measure` is given it.
+
+    `held_out`, `splits` and `pairs` give data. `read`, `logits` and `score` run the model on it,
+    with any edits.
+    """
 
     def __init__(
         self,
@@ -52,37 +65,33 @@ class Subject:
         step: int | None = None,
         backend_name: Backend = "auto",
         asked: Sequence[int | None] = (),
-        notes: dict[str, None] | None = None,
         of_series: Memo | None = None,
-        of_checkpoint: Memo | None = None,
-        *,
-        remarks: Remarks | None = None,
+        usage: Usage | None = None,
     ) -> None:
-        self._series, self._asked, self._remarks = series, asked, remarks or Remarks()
-        self.of_series, self.of_checkpoint = of_series or Memo(), of_checkpoint or Memo()
-        self.step, self.backend_name = step, backend_name
-        if notes is not None:
-            self.notes = notes
+        self.step = step
+        self.backend_name = backend_name
+        self.of_series = of_series or Memo()
+        self.of_checkpoint = Memo()
+        self._series = series
+        self._asked = asked
+        self._usage = usage or Usage()
 
     @property
     def series(self) -> Series:
-        """Rows that use it are cached for this very series, unless `Probe.depends_on` says less."""
-        self._remarks.read_series = True
+        """The series that the checkpoint belongs to. Declare its use in `Probe.depends_on`."""
+        self._usage.read_series = True
         return self._series
 
     @property
     def asked(self) -> Sequence[int | None]:
         """All the steps of the series that are being measured."""
-        self._remarks.read_series = True
+        self._usage.read_series = True
         return self._asked
 
     @property
     def notes(self) -> dict[str, None]:
-        return self._remarks.notes
-
-    @notes.setter
-    def notes(self, notes: dict[str, None]) -> None:
-        self._remarks.notes = notes
+        """The sentences that `note` has been given so far, as the keys of a dictionary."""
+        return self._usage.notes
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -114,11 +123,6 @@ class Subject:
         """The TransformerLens model; for an MLP, which has none, the `Network`."""
         return self._series.model(self.step) if self.shape.heads else self.network
 
-    @cached_property
-    def backend(self) -> HookBackend:
-        """The model, for probes that speak in TransformerLens' hook names."""
-        return HookBackend(self.checkpoint.model, lambda: self.model)
-
     def read(self, batch: Batch, at: str | Site | Place, edits: Edits = ()) -> Tensor:
         """What is at a place, for every example, after any `edits`."""
         place = at if isinstance(at, Place) else Place(at)
@@ -148,9 +152,9 @@ class Subject:
         return dict(zip(columns, intervals.of_any(numbers, seed), strict=True))
 
     def at(self, step: int) -> Subject:
-        """The same series at another step."""
-        shared = (self.backend_name, self._asked, None, self.of_series)
-        other = Subject(self.series, step, *shared, remarks=self._remarks)
+        """Return the subject for another step. Declare that step in `Probe.other_checkpoints`."""
+        shared = (self.backend_name, self._asked, self.of_series, self._usage)
+        other = Subject(self.series, step, *shared)
         return self if step == self.step else other
 
     def note(self, sentence: str) -> None:
@@ -169,9 +173,22 @@ class Subject:
             self.note(TOO_FEW)
 
     def once(self, key: Any, compute: Callable[[], T]) -> T:
-        """`compute()`, remembered for the whole series. Its notes go with each checkpoint."""
-        result, remarks = self.of_series.get(key, lambda: self._remarks.during(compute))
-        self._remarks.add(remarks)
+        """Return `compute()`, which is called once for the whole series and remembered by `key`.
+
+        The notes that it makes are repeated at every checkpoint that asks for it.
+        """
+
+        def with_its_notes() -> tuple[T, dict[str, None]]:
+            earlier = self.notes
+            self._usage.notes = {}
+            try:
+                return compute(), self.notes
+            finally:
+                earlier.update(self.notes)
+                self._usage.notes = earlier
+
+        result, notes = self.of_series.get(key, with_its_notes)
+        self.notes.update(notes)
         return result
 
     def layers(self, layer: int | Sequence[int] | None = None) -> list[int]:
@@ -247,14 +264,6 @@ class Subject:
             return reader(source, self.dataset, replace(self.format, reading=reading), self.note)
 
         return self.once((reader, source, *vars(reading).values()), read)
-
-    outline = shape
-    """The name that `shape` has in probes written for version 0.1.0."""
-
-    @property
-    def source(self) -> Any:
-        """The series, or else the lone model."""
-        return self.run or self.model
 
     @property
     def run(self) -> Series | None:

@@ -14,7 +14,7 @@ from interp.errors import UsageError
 from interp.importing.setting_search import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.runs.sources import opened_files, stored_task
+from interp.runs.sources import stored_task
 from interp.tables.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Dataset
@@ -27,15 +27,15 @@ _MOST_EXAMPLES_SCORED = 2048
 
 def task_data(
     settings: Settings, spec: ModelSpec, trained: Tensor | None, run: Path | None = None
-) -> tuple[Settings, Settings, Task, Dataset | None]:
+) -> tuple[Settings, Task, Dataset | None]:
     """Build the task of an import.
 
-    Return the `task.*` settings and the record of opened files, both as the folder `run` stores
-    them, then the task and its data. With no settings there is no data. `trained` holds the indices
-    of the training examples, if the checkpoint lists them.
+    Return the `task.*` settings as the folder `run` stores them, the task and its data. With no
+    settings there is no data. `trained` holds the indices of the training examples, if the
+    checkpoint lists them.
     """
     if not settings:
-        return {"name": "imported"}, {}, Task(), None
+        return {"name": "imported"}, Task(), None
     if "name" not in settings:
         if not {"group", "table"} & set(settings):
             raise UsageError(f"task.{min(settings)} needs a task; name one with --task.")
@@ -57,7 +57,7 @@ def task_data(
         }
         data = replace(data, splits=splits, pairs=pairs)
     config = {"name": name} | task.model_dump(mode="json")
-    return stored_task(config, files.settings, run), opened_files(files, run), task, data
+    return stored_task(config, files.settings, run), task, data
 
 
 def own_data(

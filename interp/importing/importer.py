@@ -119,24 +119,24 @@ def import_run(
         given["task"]["form"] = "ab"
         assumptions.append(_assumption("task.form", "ab", "the model's two positions"))
 
-    def data_for(spec: ModelSpec) -> tuple[Settings, Settings, Task, Dataset | None]:
-        config, opened, built, of_task = task_data(given["task"], spec, saved.trained, path)
+    def data_for(spec: ModelSpec) -> tuple[Settings, Task, Dataset | None]:
+        config, built, of_task = task_data(given["task"], spec, saved.trained, path)
         if (dataset := own_data(spec, of_task, data, pairs)) is not None:
             check_data_fits(spec, dataset)
-        return config, opened, built, dataset
+        return config, built, dataset
 
-    config, opened, built, dataset = data_for(spec)
+    config, built, dataset = data_for(spec)
     decisions = decide(network, dataset, basis)
     spec = spec.model_copy(update=decisions.found)
     network = Network(spec, network.weights)
     if decisions.found.keys() & {"readout", "pad_token"}:
-        config, opened, built, dataset = data_for(spec)
+        config, built, dataset = data_for(spec)
     for key in basis.keys() & decisions.ties.keys():
         basis[key] += f"; the data can't rule out {decisions.ties[key]}"
     basis |= dict.fromkeys(decisions.found, "the data")
     assumptions[:0] = [_assumption(f"model.{k}", _shown(network, k), v) for k, v in basis.items()]
 
-    record: Settings = {"status": "imported", "source": source.resolve().name} | opened
+    record: Settings = {"status": "imported", "source": source.resolve().name}
     record["assumptions"] = assumptions
     record["config"] = {"task": config, "model": spec.model_dump(mode="json")}
     record |= (saved.parametrisation or parametrisation_of(spec, saved.last, last)).as_record()

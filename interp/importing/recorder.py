@@ -15,7 +15,7 @@ from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs import layout
 from interp.runs.run import Run
-from interp.runs.sources import opened_files, stored_task
+from interp.runs.sources import stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
@@ -107,7 +107,7 @@ class Recorder:
                 check_data_fits(network.spec, self.dataset)
             config = {"task": self._config, "model": network.spec.model_dump(mode="json")}
             record = {"status": "recorded", "seed": self._seed, "config": config}
-            record |= {"checksums": self._files.checksums} | opened_files(self._files, self.path)
+            record |= {"checksums": self._files.checksums}
             record |= network.parametrisation.as_record()
             with staged(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)

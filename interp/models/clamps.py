@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from interp.digests import tensor_digest
 from interp.errors import UsageError, one_of
 from interp.models.edits import Edit
 from interp.models.forward.editor import ClampLike
@@ -17,7 +18,6 @@ from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
-from interp.storage import content_digest
 
 STORED = "clamp/"
 """The prefix of a clamp's tensors (a mean, or a donor's weights) in a checkpoint's state dict."""
@@ -63,7 +63,7 @@ class Clamp:
         Two clamps that are written alike may hold different means or have different donors.
         """
         mean = {} if self.mean is None else {"mean": self.mean}
-        return content_digest(self.donor.weights if self.donor else mean, str(self))
+        return tensor_digest(self.donor.weights if self.donor else mean, str(self))
 
     @property
     def depends_on_input(self) -> bool:

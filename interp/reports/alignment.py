@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from interp.analysis.resources import resources
-from interp.analysis.tour import Progress, Tour
+from interp.analysis.survey import CheckpointLoop, Progress
 from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds import heads, representations
 from interp.probes.seeds.align import figure_of
@@ -31,19 +31,19 @@ def alignment(
         "drawn at random, so a shortcut gets some of them right."
     )
     with resources() as shared:
-        tour = Tour(shared, "auto", progress)
+        loop = CheckpointLoop(shared, "auto", progress)
         for cell, runs in [item for item in cells.items() if item[1][1:]][:_MOST_CELLS]:
             learned = [run for run in runs if run.events["onset"] is not None]
             with chapter.attempt(f"Alignment of {cell}"):
-                _solutions(section, cell, _cohort(runs[:_MOST_SEEDS], tour))
+                _solutions(section, cell, _cohort(runs[:_MOST_SEEDS], loop))
                 if learned[1:] and runs[0].shape.heads:
-                    _circuits(section, cell, _cohort(learned[:_MOST_SEARCHED], tour))
+                    _circuits(section, cell, _cohort(learned[:_MOST_SEARCHED], loop))
     chapter.sections += [section] if section.blocks[1:] else []
 
 
-def _cohort(runs: Sequence[Run], tour: Tour) -> Cohort:
+def _cohort(runs: Sequence[Run], loop: CheckpointLoop) -> Cohort:
     return Cohort(
-        entrants_of([(run, run.select()) for run in runs]), SearchOptions(examples=128), tour
+        entrants_of([(run, run.select()) for run in runs]), SearchOptions(examples=128), loop
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from interp.analysis.resources import resources
-from interp.analysis.tour import Tour
+from interp.analysis.survey import CheckpointLoop
 from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
@@ -64,8 +64,8 @@ def evolution(report: ReportData) -> None:
     steps = sorted(thinned(report.steps, len(points) if report.is_large else _FOLLOWED, points))
     options = EvolutionOptions(**report.on_pairs("all"), examples=CIRCUIT_PAIRS)
     with resources() as shared:
-        tour = Tour(shared, report.backend, report.progress)
-        followed = Evolution([(report.series, steps)], options, tour)
+        loop = CheckpointLoop(shared, report.backend, report.progress)
+        followed = Evolution([(report.series, steps)], options, loop)
         followed.weigh_edges()
     section = report.chapter.section("How the circuits changed")
     (course,) = followed.courses

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import matplotlib
 
 from interp.analysis import environment
-from interp.analysis.contents import Contents, UnknownContent
+from interp.analysis.provenance import NoDigest, value_digest
 from interp.analysis.resources import resources
 from interp.charts.export import picture_address
 
@@ -37,7 +37,7 @@ def picture(drawing: Drawing) -> tuple[str, float]:
 def _key(drawing: Drawing) -> str | None:
     # Reading the backend would choose one, and a figure that is saved doesn't use it.
     style = {name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"}
-    with suppress(UnknownContent):
-        around = [repr(style), environment.code_digest(), environment.machine()]
-        return Contents(reads_files=False).digest([drawing, around])
+    with suppress(NoDigest):
+        around = [repr(style), environment.program(), environment.machine()]
+        return value_digest([drawing, around])
     return None

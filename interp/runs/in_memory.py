@@ -8,6 +8,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from interp.digests import tensor_digest
 from interp.errors import UsageError
 from interp.models.lens import (
     ConvertedModel,
@@ -21,7 +22,6 @@ from interp.models.model import FastModel, Model
 from interp.models.network import Network
 from interp.results import plain
 from interp.runs.series import Backend, Checkpoint, Series, Steps
-from interp.storage import content_digest
 from interp.tasks.data import Dataset
 
 
@@ -75,7 +75,7 @@ class InMemory(Series):
 
     def digest(self, step: Steps = None) -> str:
         given = self.given(step)
-        return content_digest(given.weights if isinstance(given, Network) else Lens(given).state())
+        return tensor_digest(given.weights if isinstance(given, Network) else Lens(given).state())
 
     def model(self, step: Steps = None) -> Any:
         given = self.given(step)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from interp.digests import file_digest, tensor_digest
 from interp.errors import Interrupted, UsageError, hide_traceback
 from interp.models.lens import Lens, listed
 from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
@@ -20,7 +20,7 @@ from interp.runs.checkpoint_steps import step_named, steps_named
 from interp.runs.in_memory import InMemory, model_of
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.runs.trainer_lineage import why_not_one_training
-from interp.storage import content_digest, stamp
+from interp.storage import stamp
 
 _INCIDENTAL = ("_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype")
 """Fields of a config in which the checkpoints of one model may differ."""
@@ -61,7 +61,7 @@ class Pretrained(Series):
         if self.content(step) != content:
             raise Interrupted(f"{self._saved[step]} was written to while it was read; try again.")
         # Other files may hold the same weights, so a checkpoint is known by the weights themselves.
-        digest = content_digest(Lens(bridge).state())
+        digest = tensor_digest(Lens(bridge).state())
         return Checkpoint(model_of(bridge, backend), None, step, digest)
 
     def _take_spare(self, step: Any, backend: Backend, content: Any) -> Checkpoint | None:
@@ -134,7 +134,7 @@ class OnHub(Pretrained):
 
     def digest(self, step: Steps = None) -> str:
         """Of the step's commit, which is known without downloading its weights."""
-        return content_digest({}, [self.name, self._saved[self.one_step(step)].commit])
+        return tensor_digest({}, [self.name, self._saved[self.one_step(step)].commit])
 
     def about(self) -> dict[str, Any]:
         revisions = [saved.revision or "main" for saved in self._saved.values()]
@@ -167,10 +167,9 @@ class InFolder(Pretrained):
         hashes = []
         for path in filter(os.path.isfile, files):
             if (state := (path, stamp(path))) not in self._hashes:
-                with open(path, "rb") as file:
-                    self._hashes[state] = hashlib.file_digest(file, "sha256").hexdigest()
+                self._hashes[state] = file_digest(path)
             hashes.append([path.name, self._hashes[state]])
-        return content_digest({}, hashes)
+        return tensor_digest({}, hashes)
 
     @cached_property
     def history(self) -> list[dict[str, float]]:

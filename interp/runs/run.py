@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from interp.digests import tensor_digest
 from interp.errors import (
     DamagedFile,
     InterpWarning,
@@ -27,14 +28,13 @@ from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.models.weights.parametrisation import Parametrisation
 from interp.models.weights.state_dict import Weights, checked
-from interp.runs import layout
+from interp.runs import format1, layout
 from interp.runs.in_memory import model_of
 from interp.runs.labels import title_in
 from interp.runs.series import Backend, Checkpoint, Series, Steps
-from interp.storage import content_digest, read_record, read_tensors, stamp
+from interp.storage import read_record, read_tensors, stamp
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.pairing import visible_to_causal_model
-from interp.tasks.seeds import STREAMS
 from interp.text.delimited import numbers_from_csv
 
 if TYPE_CHECKING:
@@ -55,8 +55,9 @@ class Run(Series):
         self.name = path.resolve().name
         self._record_stamp = stamp(path / layout.RECORD)
         needed = ("config", "status", "steps")
-        self.record: dict[str, Any] = read_record(path / layout.RECORD, layout.FORMAT, needed)
+        stored = read_record(path / layout.RECORD, layout.FORMAT, needed)
         try:
+            self.record: dict[str, Any] = format1.run_record(stored)
             self.config: dict[str, Any] = self.record["config"]
             self.status = self.record["status"]
             self.task_name: str = self.config["task"]["name"]
@@ -115,7 +116,7 @@ class Run(Series):
         if not self.record.get("data", True):
             return None
         with self._reading():
-            return Dataset.load(self.path / layout.DATA)
+            return format1.dataset(self.path / layout.DATA)
 
     @property
     def goal(self) -> str:
@@ -130,12 +131,17 @@ class Run(Series):
     @property
     def seeds(self) -> dict[str, int]:
         """The seeds of the data (`task`), the first weights (`model`) and the batches (`train`)."""
-        return dict(self.record.get("seeds") or dict.fromkeys(STREAMS, self.record.get("seed", 0)))
+        return dict(self.record["seeds"])
 
     @property
     def starts_untrained(self) -> bool:
         is_ours = "engine" in self.record or self.status == "constructed"
         return is_ours and self.steps[0] == 0 and not self.lineage
+
+    @property
+    def scored_only_last_answers(self) -> bool:
+        first_row = self.history[0] if self.history else {}
+        return format1.scored_only_last_answers(first_row, self.goal, lambda: self.dataset)
 
     @hide_traceback
     def data(self, split: str) -> Batch:
@@ -193,7 +199,7 @@ class Run(Series):
         return replace(with_clamps(self.spec, stored, clamps), parametrisation=own)
 
     def warn_if_clamped(self, step: Steps, what: str) -> None:
-        """Warn that `what`, which was asked for, has the weights without the run's clamps."""
+        """Warn, if clamps hold at this step, that `what` has the weights but not the clamps."""
         if clamps := ", ".join(self.clamps(step)):
             message = (
                 f"{self.title} was trained with the clamp {clamps}, which {what} doesn't keep."
@@ -211,11 +217,11 @@ class Run(Series):
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         stored, clamps = self.stored(step), self.clamps(step)
         model = model_of(self._network(stored, clamps).to(choose_device()), backend)
-        digest = content_digest(stored, clamps or None)
+        digest = tensor_digest(stored, clamps or None)
         return Checkpoint(model, self.dataset, self.one_step(step), digest)
 
     def digest(self, step: Steps = None) -> str:
-        return content_digest(self.stored(step), self.clamps(step) or None)
+        return tensor_digest(self.stored(step), self.clamps(step) or None)
 
     def about(self) -> dict[str, Any]:
         return {"run": self.title, "weights": "as stored", "model": self.spec.model_dump()}

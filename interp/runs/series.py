@@ -106,12 +106,8 @@ class Series(ABC):
 
     @property
     def scored_only_last_answers(self) -> bool:
-        """Whether its first logged accuracies are of each example's last answer, and not of all."""
-        first = self.history[0] if self.history else {}
-        if f"{self.goal}_accuracy" not in first or f"{self.goal}_token_accuracy" in first:
-            return False
-        splits = self.dataset.splits if self.dataset else {}
-        return self.goal in splits and splits[self.goal].has_several_answers
+        """Whether an old run logged the accuracy of each example's last answer, and not of all."""
+        return False
 
     @cached_property
     def events(self) -> dict[str, int | None]:

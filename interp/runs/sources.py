@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from interp.config import Settings
+from interp.digests import tensor_digest
 from interp.errors import InterpWarning, UsageError
 from interp.plugins import is_plugin, split_plugin
-from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.locate import find_run, stored
 from interp.runs.paths import candidates, portable
@@ -19,8 +19,7 @@ from interp.runs.pretrained import InFolder
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Study
-from interp.storage import content_digest
-from interp.tasks.dependencies import OPENED, Dependencies
+from interp.storage import checksum
 from interp.tasks.registry import class_and_plugin, with_files
 
 
@@ -29,12 +28,6 @@ def stored_task(
 ) -> Settings:
     """The `task.*` settings as the run at `run` keeps them, with no absolute path."""
     return with_files(settings, {key: Path(portable(file, run)) for key, file in files.items()})
-
-
-def opened_files(files: Dependencies, run: Path | None) -> Settings:
-    """The part of a run's record that says where the files lie that its task's code opened."""
-    opened = [portable(path, run) for key, path in files.paths.items() if key.startswith(OPENED)]
-    return {"opened": opened} if opened else {}
 
 
 def located_task(run: Run, given: Mapping[str, Any], may_differ: bool = False) -> Settings:
@@ -50,7 +43,7 @@ def located_task(run: Run, given: Mapping[str, Any], may_differ: bool = False) -
 
 
 def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
-    recorded = run.record.get("checksums", {}).get(f"task.{key}")
+    recorded = run.record["checksums"].get(f"task.{key}")
     places, name = list(candidates(file, run.path)), Path(file).name
     for place in places:
         if recorded in (None, checksum(place)):
@@ -70,7 +63,7 @@ def _located(run: Run, key: str, file: str, may_differ: bool) -> Path:
 
 
 def task_inputs(source: Series | Study) -> Iterator[Path]:
-    """The files that its task names or opens, as far as they are found. No task code is run."""
+    """The files that a run's task names, as far as they are found. No task code is run."""
     if isinstance(source, InFolder):
         yield from filter(Path.exists, source.files())
     if not isinstance(source, Run | Study):
@@ -79,11 +72,9 @@ def task_inputs(source: Series | Study) -> Iterator[Path]:
     for run in [source] if isinstance(source, Run) else _opened([m.path for m in cells.values()]):
         # An imported run has no checksums, so the built-in tasks' settings are named here.
         keys = {"table", "split", "file"}
-        keys |= {key.removeprefix("task.") for key in run.record.get("checksums", {})}
+        keys |= {key.removeprefix("task.") for key in run.record["checksums"]}
         named = map(run.config.get("task", {}).get, keys - {"name"})
-        # A record that doesn't say where the opened files lie still has their names.
-        opened = [key.removeprefix(OPENED).rstrip("'") for key in keys if key.startswith(OPENED)]
-        for file in (*named, *run.record.get("opened", opened)):
+        for file in (*named, *run.record.get("opened", ())):
             for place in candidates(file, run.path) if isinstance(file, str) else ():
                 yield from place.iterdir() if place.is_dir() else [place]
 
@@ -95,7 +86,7 @@ def start_kind(run: Run) -> str:
 def began_from(run: Run, source: Run, step: int) -> bool:
     """Whether `run` began from these weights. For a run that didn't record them, any will do."""
     recorded = run.record.get("start_weights")
-    return step in source.steps and recorded in (None, content_digest(source.weights(step)))
+    return step in source.steps and recorded in (None, tensor_digest(source.weights(step)))
 
 
 def find_start(run: Run) -> Run | None:

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
 from interp.errors import DamagedFile, UsageError
-from interp.runs import layout
+from interp.runs import format1, layout
 from interp.runs.labels import singled_out
-from interp.runs.paths import short_labels, without_paths
+from interp.runs.paths import short_labels
 from interp.runs.run import Run
 from interp.storage import read_record
-
-_NOT_THE_SEEDS_FAULT = re.compile(
-    r"The cluster lost|Can't (write|read)|Another process|has changed since|There is no file"
-    r"|has no device|estore it from a copy|(Memory|OS|Permission|NotFound|Import)Error"
-    r"|(can't|Cannot) allocate memory|[Oo]ut of memory|not enough memory"
-)
 
 
 @dataclass(frozen=True)
@@ -62,13 +54,16 @@ class Study:
             "it, and keeps the runs."
         )
         try:
-            self.record = read_record(file, layout.FORMAT, ("keys", "members", "design"))
-            self.record["design"] = without_paths(self.record["design"])
+            stored = read_record(file, layout.FORMAT, ("keys", "members", "design"))
+            self.record = format1.study_record(stored, path)
             self.keys: list[str] = list(self.record["keys"])
             entries = self.record["members"]
             labels = short_labels([dict(entry["labels"]) for entry in entries])
-            self.members = [_member(path, *pair) for pair in zip(entries, labels, strict=True)]
-        except (DamagedFile, KeyError, TypeError, ValueError) as error:
+            self.members = [
+                Member(own, path / entry["folder"], entry["error"], entry["interruption"])
+                for entry, own in zip(entries, labels, strict=True)
+            ]
+        except (DamagedFile, AttributeError, KeyError, TypeError, ValueError) as error:
             raise damaged from error
 
     def __repr__(self) -> str:
@@ -112,18 +107,3 @@ class Study:
         if not (member.path / layout.RECORD).exists():
             raise UsageError(f"That run of {self.name} has not been trained yet.")
         return Run(member.path, member.labels)
-
-
-def _member(study: Path, entry: dict[str, Any], labels: dict[str, Any]) -> Member:
-    path, error = study / entry["folder"], without_paths(entry.get("error"))
-    # An older record has no `interruption`, and calls whatever went wrong an error.
-    is_older = "interruption" not in entry
-    if error and is_older and (_NOT_THE_SEEDS_FAULT.search(error) or _is_complete(path)):
-        return Member(labels, path, None, error)
-    return Member(labels, path, error, entry.get("interruption"))
-
-
-def _is_complete(path: Path) -> bool:
-    with suppress(DamagedFile):
-        return Run(path).status == "complete"
-    return False

@@ -5,23 +5,20 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from interp.config import flattened, merged
-from interp.executors import dask_distributed, map_on_cluster
 from interp.outputs import is_stored_name
 from interp.runs import layout
-from interp.runs.paths import portable, without_paths
-from interp.runs.sources import opened_files, stored_task
+from interp.runs.paths import portable
+from interp.runs.sources import stored_task
 from interp.runs.writer import locked, staged
 from interp.storage import write_json, write_whole
 from interp.studies.jobs import Job
 from interp.studies.work import JobFailure, work
-from interp.studies.workers import Executor
-from interp.tasks.dependencies import MODULE, OPENED, Dependencies
+from interp.tasks.dependencies import MODULE, Dependencies
 from interp.tasks.registry import with_files
 
 Files = dict[str, bytes]
@@ -29,30 +26,16 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True)
 class JobFiles:
+    """A job with the content of all the files that it reads, by their relative paths."""
+
     job: Job
     files: Files
     places: dict[str, str]
     """Where each of the job's dependencies, and any run that it starts from, lies among `files`."""
 
 
-def on_cluster(address: str) -> Executor:
-    dask_distributed()
-
-    def execute(jobs: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
-        packed = (_packed(job, study) for job in jobs)
-        for index, outcome in map_on_cluster(_work_on, packed, address) if jobs else ():
-            if isinstance(outcome, Exception):
-                reason = f"The cluster lost this run: {type(outcome).__name__}: {outcome}"
-                outcome = JobFailure(without_paths(reason)), {}
-            setback, files = outcome
-            if layout.RECORD in files:
-                _store(files, jobs[index], study)
-            yield jobs[index], setback
-
-    return execute
-
-
-def _packed(job: Job, study: Path) -> JobFiles:
+def pack(job: Job, study: Path) -> JobFiles:
+    """Read every file that the job needs: its task's, its own so far, and its donor's."""
     files = _read_run(study / job.folder, job.folder)
     if job.donor:
         files |= _read_run(study / job.donor.folder, job.donor.folder)
@@ -68,22 +51,18 @@ def _packed(job: Job, study: Path) -> JobFiles:
 
 
 def _places(dependencies: Dependencies) -> dict[str, str]:
-    """All code goes into one folder, with the files that it opens where they lay beside it."""
-    code = {key: key.removeprefix(MODULE) for key in dependencies.paths if key.startswith(MODULE)}
-    if file := dependencies.paths.get("task.name"):
-        code = {"task.name": file.name} | code
-    roots = [dependencies.paths[key].parents[place.count("/")] for key, place in code.items()]
-    places = {key: f"code/{place}" for key, place in code.items()}
-    for key, path in dependencies.paths.items():
-        if not key.startswith(OPENED):
-            places.setdefault(key, f"{key}/{path.name}")
-        elif root := next((root for root in roots if root in path.parents), None):
-            places[key] = f"code/{path.relative_to(root).as_posix()}"
-    return places
+    """Where each of the task's files goes on the worker. All of its code shares one folder."""
+
+    def place(key: str, path: Path) -> str:
+        if key.startswith(MODULE):
+            return f"code/{key.removeprefix(MODULE)}"
+        return f"{'code' if key == 'task.name' else key}/{path.name}"
+
+    return {key: place(key, path) for key, path in dependencies.paths.items()}
 
 
 def _starts(job: Job) -> dict[str, tuple[Path, str]]:
-    """The run and step from outside the study that it starts from, under its setting."""
+    """The job's parent or donor from outside the study, as a run and a step, by setting."""
     flat = flattened(job.settings)
     named = {
         key: flat[key].rpartition("@") for key in ("start.fork", "start.donor") if flat.get(key)
@@ -91,24 +70,28 @@ def _starts(job: Job) -> dict[str, tuple[Path, str]]:
     return {key: (Path(run), step) for key, (run, _, step) in named.items()}
 
 
-def _work_on(sent: JobFiles) -> tuple[JobFailure | None, Files]:
-    folder, job = Path(tempfile.mkdtemp(prefix="interp-")).resolve(), sent.job
+def work_in_scratch_folder(sent: JobFiles) -> tuple[JobFailure | None, Files]:
+    """On a worker, do the job in a temporary folder, and return the files of its run."""
+    folder = Path(tempfile.mkdtemp(prefix="interp-")).resolve()
+    job = sent.job
     try:
         _unpack(sent.files, folder)
-        paths = {key: folder / sent.places[key] for key in job.files.paths if key in sent.places}
+        paths = {key: folder / sent.places[key] for key in job.files.paths}
         files = replace(job.files, paths=paths)
         settings = job.settings | {"task": with_files(job.settings["task"], files.settings)}
         starts = {key: str(folder / sent.places[key]) for key in _starts(job)}
-        setback = work(replace(job, settings=merged(settings, starts), files=files), folder)
-        return setback, _read_run(folder / job.folder, ".")
+        failure = work(replace(job, settings=merged(settings, starts), files=files), folder)
+        return failure, _read_run(folder / job.folder, ".")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _store(files: Files, job: Job, study: Path) -> None:
-    """Keep a run that came back, naming its files as they lie here."""
-    path, record = study / job.folder, json.loads(files.pop(layout.RECORD))
-    record |= opened_files(job.files, path)
+def store(files: Files, job: Job, study: Path) -> None:
+    """Write a run that came back, if one did, with its task's files named as they lie here."""
+    if layout.RECORD not in files:
+        return
+    path = study / job.folder
+    record = json.loads(files.pop(layout.RECORD))
     config = record["config"]
     config["task"] = stored_task(config["task"], job.files.settings, path)
     sources = {key.removeprefix("start."): run for key, (run, _) in _starts(job).items()}
@@ -119,7 +102,7 @@ def _store(files: Files, job: Job, study: Path) -> None:
             _unpack(files, draft)
             write_json(draft / layout.RECORD, record)
         return
-    # In place, since the folder may hold the user's own files, and in the order of training.
+    # The folder may hold the user's own files, so it is updated in place, in training's order.
     last = [name for name in (layout.STATE, layout.OUTCOMES) if name in files]
     with locked(path):
         _unpack({name: files[name] for name in files if name not in last}, path)

@@ -13,11 +13,11 @@ import torch
 from interp.models.weights.state_dict import flatten, initial_weights
 from interp.results import Result
 from interp.runs.layout import Folder
+from interp.studies.dispatch import worker_count
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepared
 from interp.studies.stacks import is_stacked
 from interp.studies.work import as_a_worker
-from interp.studies.workers import worker_count
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
 from interp.training.forks import plan_new

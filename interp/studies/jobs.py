@@ -12,10 +12,10 @@ from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
-from interp.studies.carried import CarriedTask
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
 from interp.studies.reuse import WantedRuns
+from interp.tasks.base import Task
 from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import is_in_memory, with_files
 from interp.training.engines import device_for, engine_for, why_slower
@@ -48,7 +48,7 @@ class Job:
     memory: int = 0
     seat: StackSlot | None = None
     """What it needs in a stack of seeds, if its engine can be stacked."""
-    task_class: CarriedTask | None = None
+    task_class: type[Task] | None = None
     """A task that has no file goes along to the worker."""
     optimiser: State | None = field(default=None, compare=False)
     """A fork's optimiser state, which is replayed once for all its seeds."""
@@ -67,6 +67,8 @@ class Job:
 class Workload:
     members: list[tuple[dict[str, Any], Job]]
     """Each run's labels and its job."""
+    data_checks: dict[str, Callable[[], bool]]
+    """For each `Job.cell`, a function that says whether its data has changed since planning."""
 
     @property
     def jobs(self) -> list[Job]:
@@ -84,15 +86,17 @@ def workload(
         with _naming(cell):
             for settings in filter(None, (cell.settings, cell.donor)):
                 read_request(inherited(settings, None, study.parent)[0], trains_here)
-    members, owners = [], dict[str, Cell]()
+    members = []
+    owners: dict[str, Cell] = {}
+    data_checks: dict[str, Callable[[], bool]] = {}
     for cell in cells:
         with _naming(cell):
-            job = replace(_first_job(cell, study, trains_here), measure=measure)
+            job = replace(_first_job(cell, study, trains_here, data_checks), measure=measure)
         if job.cell in owners:
             raise UsageError(f"The cells ({owners[job.cell]}) and ({cell}) have the same settings.")
         owners[job.cell] = cell
         members += [(cell.labels | {"seed": seed}, job.with_seed(seed)) for seed in cell.seeds]
-    return Workload(members)
+    return Workload(members, data_checks)
 
 
 @contextmanager
@@ -103,8 +107,17 @@ def _naming(cell: Cell) -> Iterator[None]:
         raise UsageError(f"In the cell {cell}: {error}" if cell.labels else str(error)) from error
 
 
-def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
-    root, seed = study.parent, cell.seeds[0]
+def _first_job(
+    cell: Cell, study: Path, trains_here: bool, data_checks: dict[str, Callable[[], bool]]
+) -> Job:
+    """The job for the cell's first seed. The cell and its donors are added to `data_checks`."""
+    root = study.parent
+    seed = cell.seeds[0]
+
+    def job_for(settings: Settings, wanted: WantedRuns) -> Job:
+        job = _job(settings, wanted)
+        data_checks[job.cell] = wanted.data_check()
+        return job
 
     def planner(settings: Settings) -> Callable[[int], Plan]:
         return lambda seed: plan_new(settings, seed, root, trains_here)
@@ -124,7 +137,7 @@ def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
     if cell.donor is None:
         start, optimiser = source_of(plan, plan_for)
         runs = WantedRuns(study / "runs", cell.seeds, plan_for, [(plan, start)])
-        return replace(_job(cell.settings, runs), optimiser=optimiser)
+        return replace(job_for(cell.settings, runs), optimiser=optimiser)
     if plan.start.donor or plan.start.fork:
         raise UsageError("Give a [donor] table, or start.donor or start.fork, not both.")
     donor_plan = planner(cell.donor)(seed)
@@ -132,11 +145,11 @@ def _first_job(cell: Cell, study: Path, trains_here: bool) -> Job:
     start, optimiser = source_of(donor_plan, planner(cell.donor))
     source = (donor_plan, start)
     donors = WantedRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
-    donor = replace(_job(cell.donor, donors), optimiser=optimiser)
+    donor = replace(job_for(cell.donor, donors), optimiser=optimiser)
     runs = WantedRuns(
         study / "runs", cell.seeds, plan_for, [(plan, None), source], Path(donor.cell).name
     )
-    return replace(_job(cell.settings, runs), donor=donor)
+    return replace(job_for(cell.settings, runs), donor=donor)
 
 
 def _job(settings: Settings, wanted: WantedRuns) -> Job:
@@ -153,8 +166,8 @@ def _job(settings: Settings, wanted: WantedRuns) -> Job:
     if notice := why_slower(plan.train, plan.spec, plan.data):
         warnings.warn(notice, InterpWarning, stacklevel=1)
     job = Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
-    carried = CarriedTask(type(plan.task)) if is_in_memory(plan.task_name) else None
-    return replace(job, task_class=carried)
+    task_class = type(plan.task) if is_in_memory(plan.task_name) else None
+    return replace(job, task_class=task_class)
 
 
 def _seat(plan: Plan) -> StackSlot | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from interp.analysis.resources import alone
+from interp.analysis.resources import without_workers_or_cache
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.results import Record, Result, plain
 from interp.runs import events
@@ -94,7 +94,7 @@ def save_outcomes(run: Run, measure: Sequence[str]) -> None:
     row, measured, reasons = outcomes(run), [], []
     for name in measure:
         try:
-            with alone():
+            with without_workers_or_cache():
                 row |= plain(take_measure(name, run))
             measured.append(name)
         except Exception as error:

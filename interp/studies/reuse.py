@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from interp.config import Settings
+from interp.digests import tensor_digest
 from interp.errors import CodeFailed, DamagedFile, InterpWarning, UsageError
 from interp.models.weights.state_dict import flatten
+from interp.plugins import is_plugin
+from interp.runs import format1
 from interp.runs.run import Run
-from interp.tasks.dependencies import stored_digest
+from interp.tasks.dependencies import Dependencies, stored_digest
 from interp.tasks.registry import TASKS, is_in_memory
 from interp.training.origin import start_source
 from interp.training.plan import Plan
-from interp.training.recognition import is_data_of, what_changed
+from interp.training.recognition import draw, draws_data_of, what_changed
 from interp.training.session import beginning
 
 
@@ -37,23 +40,44 @@ class WantedRuns:
     donor_key: str | None = None
 
     def key(self) -> str:
-        """A hash of all that is known to decide the runs.
+        """Return the hash that begins the folder names of the cell's runs.
 
-        A task's code can rest on more than we can follow. Where runs under the hash turn out to
-        have other data, it is therefore numbered, and those runs count again after a change back.
+        It covers all that is known to decide them. A task can also read files that it doesn't list.
+        Where stored runs turn out to have other data, the hash is therefore numbered, and those
+        runs count again if the change is undone.
         """
         identities = [plan.identity(start) for plan, start in self.plans]
-        key = _hashed(identities)
-        # Runs of version 0.1.0 have a hash that knew less, so their start must be checked too.
-        older = _hashed(
-            [plan.identity(self._start_name(plan, start), False) for plan, start in self.plans]
+        if not self._stored(_hashed(identities)) and (former := self._former_key(identities)):
+            return former
+        return next(
+            key
+            for key in _numbered_keys(identities)
+            if all(map(self._is_current, self._stored(key)))
         )
-        runs = [] if self._stored(key) else self._stored(older)
-        if runs and all(self._is_current(run) and self._began_alike(run) for run in runs):
-            return older
-        numbered = (_hashed([identities, number]) for number in itertools.count(1))
-        keys = itertools.chain([key], numbered)
-        return next(key for key in keys if all(map(self._is_current, self._stored(key))))
+
+    def data_check(self) -> Callable[[], bool]:
+        """Return a function that says whether the task's data has changed since this call."""
+        plan = self.plans[0][0]
+        if plan.task_name in TASKS:
+            return lambda: False
+        # The function holds a digest and not the plan, so that a study keeps no cell's data.
+        return partial(
+            _data_changed, partial(self.plan_for, plan.seed), plan.data.digest(), plan.files
+        )
+
+    def _former_key(self, identities: list[Settings]) -> str | None:
+        """The key under which an earlier release stored these runs, if they are still current."""
+        names = [self._start_name(plan, start) for plan, start in self.plans]
+        has_file = any(is_plugin(plan.task_name) for plan, _ in self.plans)
+        for former, knew_start in format1.former_identities(
+            identities, names, self.place, has_file
+        ):
+            for key in _numbered_keys(former):
+                if not (runs := self._stored(key)):
+                    break
+                if all(self._is_current(r) and (knew_start or self._began_alike(r)) for r in runs):
+                    return key
+        return None
 
     def _start_name(self, plan: Plan, digest: str | None) -> str | None:
         if digest is None:
@@ -72,7 +96,7 @@ class WantedRuns:
         plan, seed = self.plans[0][0], run.record["seed"]
         if self.donor_key and run.lineage.get("donor") != f"{self.donor_key}-seed{seed}":
             return False
-        if plan.files.differing(run.record.get("checksums", {})):
+        if plan.files.differing(run.record["checksums"]):
             return False
         if any(b.has_several_answers for b in plan.data.splits.values()) and (
             run.scored_only_last_answers
@@ -92,14 +116,14 @@ class WantedRuns:
             return False
 
     def _has_the_data(self, run: Run, plan: Plan) -> bool:
-        drawn = stored_digest(plan.data)
-        if run.dataset and drawn == run.dataset.digest():
-            return True
-        # A donor from within the study is not in the plan, which so keeps all held-out examples.
-        if self.donor_key and is_data_of(run, plan.data):
-            return True
-        if drawn == stored_digest(self.plan_for(plan.seed).data):
-            return False
+        # The plan of a fork, or of a recipient of an outside donor, has its final held-out splits.
+        if plan.start.fork or plan.start.donor:
+            if run.dataset and stored_digest(plan.data) == run.dataset.digest():
+                return True
+            if draw(plan).digest() == draw(plan).digest():
+                return False
+        elif (is_same := draws_data_of(run, plan, plan.data)) is not None:
+            return is_same
         if is_in_memory(plan.task_name):
             raise UsageError(
                 f"{plan.task_name} has no file, and draws other data each time, so nothing shows "
@@ -129,5 +153,23 @@ class WantedRuns:
         return False
 
 
+def _numbered_keys(identities: Sequence[Any]) -> Iterator[str]:
+    yield _hashed(identities)
+    yield from (_hashed([identities, number]) for number in itertools.count(1))
+
+
 def _hashed(identities: Sequence[Any]) -> str:
-    return hashlib.sha256(json.dumps(identities, sort_keys=True).encode()).hexdigest()[:10]
+    return tensor_digest({}, identities)[:10]
+
+
+def _data_changed(plan_again: Callable[[], Plan], digest: str, files: Dependencies) -> bool:
+    """Whether a task now draws other data, though none of its known `files` has changed.
+
+    Each job checks those files itself. A task that draws other data at each call shows no change.
+    """
+    try:
+        files.check_unchanged()
+        now = plan_again().data.digest()
+        return now != digest and now == plan_again().data.digest()
+    except UsageError:
+        return False

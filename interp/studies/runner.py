@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from interp.analysis.survey import Progress
+from interp.digests import file_digest
 from interp.errors import DamagedFile, InterpWarning, UsageError, hide_traceback
 from interp.outputs import check_outputs
-from interp.reads import checksum
 from interp.runs import layout
 from interp.runs.paths import short_labels, without_paths
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.runs.writer import locked, share_data, staged
 from interp.storage import write_json
-from interp.studies.cluster import on_cluster
 from interp.studies.design import Design, read_design, study_file
+from interp.studies.dispatch import train_jobs, workers_for
 from interp.studies.jobs import Job, Workload, is_done, tidy, workload
 from interp.studies.measures import check_measure
-from interp.studies.stacks import on_this_machine
 from interp.studies.work import JobFailure
+from interp.tasks.dependencies import changed_meanwhile
 
 _NO_KERNEL = (
     "The cpu engine could not be built, so runs are training with the slower torch engine. "
@@ -86,50 +87,79 @@ def run_study(
     """
     if cluster and stack:
         raise UsageError("A cluster's workers train one run each; give --cluster or --stack.")
-    execute = on_cluster(cluster) if cluster else None
     design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)
-    if execute is None:
-        left = [job for job in load.jobs if not is_done(job, folder)]
-        execute = on_this_machine(left, workers, stack)
-    setbacks: dict[str, JobFailure] = {}
-    if not folder.exists():
-        with staged(folder) as draft:
-            _record(draft, design, load, setbacks)
-    with locked(folder):
-        # A record that is lost or damaged is simply written anew.
-        with suppress(DamagedFile):
-            _warn_of_dropped(Study(folder), load)
-        tidy(folder)
-        _record(folder, design, load, setbacks)
-        todo = [job for job in load.jobs if not is_done(job, folder)]
-        donors = [job for job in todo if job.folder.startswith("donors/")]
-        done, first_with_data = 0, dict[str, Path]()
-        # A run that goes on keeps its engine, whatever could be built now.
-        fresh = {job.folder for job in todo if not (folder / job.folder).exists()}
-        has_warned = False
-        if progress:
-            progress(0, len(todo))
-        for wave in (donors, [job for job in todo if job not in donors]):
-            for job in wave:
-                if job.donor and job.donor.folder in setbacks:
-                    setbacks[job.folder] = _for_recipient(setbacks[job.donor.folder])
-            for job, setback in execute([j for j in wave if j.folder not in setbacks], folder):
-                if setback:
-                    setbacks[job.folder] = setback
-                    _record(folder, design, load, setbacks)
-                else:
-                    path = folder / job.folder
-                    share_data(path, first_with_data.setdefault(checksum(path / layout.DATA), path))
-                    if not has_warned and job.folder in fresh and _lacked_kernel(job, path):
-                        warnings.warn(_NO_KERNEL, InterpWarning, stacklevel=2)
-                        has_warned = True
-                done += 1
-                if progress:
-                    progress(done, len(todo))
-        _record(folder, design, load, setbacks)
+    left = [job for job in load.jobs if not is_done(job, folder)]
+    with workers_for(left, workers, cluster, stack) as team:
+        if not folder.exists():
+            with staged(folder) as draft:
+                _record(draft, design, load, {})
+        with locked(folder):
+            train = partial(train_jobs, study=folder, workers=team, stack=stack, tallest=workers)
+            _train_what_is_missing(design, load, folder, train, progress)
     study = Study(folder)
     _warn_of_pending(study)
     return study
+
+
+def _train_what_is_missing(
+    design: Design,
+    load: Workload,
+    folder: Path,
+    train: Callable[[list[Job]], Iterator[tuple[Job, JobFailure | None]]],
+    progress: Progress | None,
+) -> None:
+    """Train the donors and then the other runs, and keep the study's record up to date."""
+    # A record that is lost or damaged is simply written anew.
+    with suppress(DamagedFile):
+        _warn_of_dropped(Study(folder), load)
+    tidy(folder)
+    failures: dict[str, JobFailure] = {}
+    _record(folder, design, load, failures)
+    todo = [job for job in load.jobs if not is_done(job, folder)]
+    # A run that goes on keeps its engine, whatever could be built now.
+    new = {job.folder for job in todo if not (folder / job.folder).exists()}
+    first_with_data: dict[str, Path] = {}
+    has_warned = False
+    done = 0
+    if progress:
+        progress(0, len(todo))
+    for are_donors in (True, False):
+        wave = [job for job in todo if job.folder.startswith("donors/") == are_donors]
+        for job in wave:
+            if job.donor and job.donor.folder in failures:
+                failures[job.folder] = _for_recipient(failures[job.donor.folder])
+        for job, failure in train([job for job in wave if job.folder not in failures]):
+            path = folder / job.folder
+            if failure:
+                failures[job.folder] = failure
+                _record(folder, design, load, failures)
+            else:
+                share_data(path, first_with_data.setdefault(file_digest(path / layout.DATA), path))
+                if not has_warned and job.folder in new and _lacked_kernel(job, path):
+                    warnings.warn(_NO_KERNEL, InterpWarning, stacklevel=3)
+                    has_warned = True
+            done += 1
+            if progress:
+                progress(done, len(todo))
+        failures |= _set_aside_if_data_changed(
+            [j for j in wave if j.folder not in failures], load, folder
+        )
+    _record(folder, design, load, failures)
+
+
+def _set_aside_if_data_changed(
+    trained: list[Job], load: Workload, folder: Path
+) -> dict[str, JobFailure]:
+    """Leave a cell's new runs pending if its task no longer draws the data that it was planned on.
+
+    A file that the task reads, but doesn't list, has then been edited while they trained.
+    """
+    changed = {cell for cell in {job.cell for job in trained} if load.data_checks[cell]()}
+    stale = [job for job in trained if job.cell in changed]
+    for job in stale:
+        (folder / job.folder / layout.OUTCOMES).unlink(missing_ok=True)
+    failure = JobFailure(str(changed_meanwhile("The task's data")))
+    return {job.folder: failure for job in stale}
 
 
 def _lacked_kernel(job: Job, path: Path) -> bool:
@@ -144,13 +174,13 @@ def _for_recipient(donors: JobFailure) -> JobFailure:
 
 
 def _record(
-    folder: Path, design: Design, load: Workload, setbacks: Mapping[str, JobFailure]
+    folder: Path, design: Design, load: Workload, failures: Mapping[str, JobFailure]
 ) -> None:
     members, shortened = [], short_labels([labels for labels, _ in load.members])
     for labels, (_, job) in zip(shortened, load.members, strict=True):
         entry = {"labels": labels, "folder": job.folder, "error": None, "interruption": None}
-        if setback := setbacks.get(job.folder):
-            entry["error" if setback.is_failure else "interruption"] = setback.reason
+        if failure := failures.get(job.folder):
+            entry["error" if failure.is_failure else "interruption"] = failure.reason
         members.append(entry)
     about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
     write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})

@@ -11,10 +11,8 @@ from pathlib import Path
 import torch
 
 from interp import limits
-from interp.errors import UsageError
 from interp.studies.jobs import Job
 from interp.studies.work import JobFailure, as_a_worker, attempt
-from interp.studies.workers import Executor, local, worker_count
 from interp.training.stack import run_stacked
 
 _TALLEST = 64
@@ -24,20 +22,6 @@ _TALLEST = 64
 def is_stacked(job: Job, stack: bool | None) -> bool:
     """Unless `stack` says otherwise, runs on a GPU are."""
     return job.seat is not None and (job.seat.device != "cpu" if stack is None else stack)
-
-
-def on_this_machine(jobs: list[Job], workers: int | None, stack: bool | None) -> Executor:
-    """Stacks for the `jobs` that take them, and local processes for the rest."""
-    if stack and any(job.seat is None for job in jobs):
-        raise UsageError("Only the torch engine stacks seeds; add --set train.engine=torch.")
-    in_processes = local(worker_count(workers, [j for j in jobs if not is_stacked(j, stack)]))
-
-    def execute(wave: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
-        for seeds in stacks([job for job in wave if is_stacked(job, stack)], workers):
-            yield from _trained_together(seeds, study.resolve())
-        yield from in_processes([job for job in wave if not is_stacked(job, stack)], study)
-
-    return execute
 
 
 def stacks(jobs: list[Job], most: int | None) -> Iterator[list[Job]]:
@@ -58,9 +42,10 @@ def _fitting(job: Job) -> int:
     return max(1, int(min(free / job.seat.memory, main / job.memory)))
 
 
-def _trained_together(seeds: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
+def train_stack(seeds: list[Job], study: Path) -> Iterator[tuple[Job, JobFailure | None]]:
+    """Train the seeds of one cell as one batched model, and yield each as it ends."""
     with closing(run_stacked([attempt(job, study) for job in seeds])) as ending:
         for _ in seeds:
             with as_a_worker():
-                index, setback = next(ending)
-            yield seeds[index], setback
+                index, failure = next(ending)
+            yield seeds[index], failure

@@ -27,6 +27,7 @@ from interp.runs.writer import locked
 from interp.studies.jobs import Job
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
+from interp.tasks.registry import task_name
 from interp.training.coroutine import TrainingCoroutine, one_fast_thread, run_to_end
 from interp.training.origin import Origin
 from interp.training.plan import Plan
@@ -58,7 +59,7 @@ def attempt(job: Job, study: Path, threads: int = 1) -> TrainingCoroutine[JobFai
     try:
         job.files.check_unchanged()
         if job.task_class:
-            job.task_class.register()
+            task_name(job.task_class)
         try:
             run = yield from _trained(job, study, threads)
         except Exception:

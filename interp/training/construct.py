@@ -12,11 +12,12 @@ from interp.plugins import is_plugin
 from interp.runs import layout
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task, opened_files, stored_task
+from interp.runs.sources import located_task, stored_task
 from interp.runs.writer import refuse_existing, staged, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
 from interp.training.plan import resolve
+from interp.training.recognition import draws_data_of
 
 
 @hide_traceback
@@ -58,6 +59,11 @@ def construct(
             f"{plan.files.paths[changed[0]]} has changed since {run.name} began, so it may give "
             "another function. Restore it."
         )
+    if run and is_plugin(plan.task_name) and draws_data_of(run, plan, plan.data) is False:
+        raise UsageError(
+            f"The task's data has changed since {run.name} began, so it may be another function. "
+            "Restore the files that the task reads."
+        )
     if plan.data.family != "boolean" or plan.data.facts["chain"]:
         raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
     if run and run.dataset and terms_of(run.dataset) != terms_of(plan.data):
@@ -69,7 +75,7 @@ def construct(
     task = stored_task(plan.config()["task"], plan.files.settings, path)
     config = {"task": task, "model": network.spec.model_dump(mode="json")}
     record = {"status": "constructed", "seed": plan.seed, "config": config, "logit": logit}
-    record |= {"checksums": plan.files.checksums} | opened_files(plan.files, path)
+    record |= {"checksums": plan.files.checksums}
     row = evaluate(plan.task, plan.data, lambda b: network.predict(b.inputs, b.positions), 1024)
     with staged(path, overwrite) as draft:
         writer = start_run(draft, record, plan.data)

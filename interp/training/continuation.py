@@ -5,18 +5,17 @@ from __future__ import annotations
 import warnings
 from contextlib import suppress
 
-from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
 from interp.errors import Diverged, InterpWarning, UsageError
+from interp.plugins import is_ours
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.runs.sources import began_from, find_start, located_task, namesakes, start_kind
-from interp.tasks.base import running
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve
-from interp.training.recognition import is_data_of, what_changed
+from interp.training.recognition import draws_data_of, what_changed
 from interp.training.settings import read_interventions
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
@@ -67,28 +66,27 @@ def _has_interventions(run: Run, given: object) -> bool:
 
 
 def _check_files(run: Run, plan: Plan) -> None:
-    recorded, present = run.record["checksums"], plan.files.checksums
-    changed = [key for key, checksum in recorded.items() if present.get(key) != checksum]
-    if is_in_memory(plan.task_name) and not _draws_the_stored_data(run, plan):
-        raise UsageError(
-            f"{plan.task_name} draws other data than when {run.name} began, so it can't resume. "
-            "Restore the class, or train under a new name."
-        )
-    # An older run didn't record its modules, so its data has to speak for them.
-    if unrecorded := [key for key in present if key not in recorded]:
-        changed += [] if _draws_the_stored_data(run, plan) else unrecorded
-    if changed:
+    """Refuse a task whose files have changed, or whose data shows that some other file has."""
+    recorded = run.record["checksums"]
+    if changed := [key for key in recorded if plan.files.checksums.get(key) != recorded[key]]:
         what = f"file of {changed[0]}" if changed[0].startswith("task.") else changed[0]
         raise UsageError(
             f"The {what} has changed since {run.name} began, so it can't resume. "
             "Restore the file, or train under a new name."
         )
-
-
-def _draws_the_stored_data(run: Run, plan: Plan) -> bool:
-    with running(plan.task):
-        drawn = plan.task.build(plan.rng("task"))
-    return is_data_of(run, drawn)
+    if is_ours(type(plan.task)):
+        return
+    is_same = draws_data_of(run, plan)
+    if is_in_memory(plan.task_name) and not is_same:
+        raise UsageError(
+            f"{plan.task_name} draws other data than when {run.name} began, so it can't resume. "
+            "Restore the class, or train under a new name."
+        )
+    if is_same is False:
+        raise UsageError(
+            f"The task's data has changed since {run.name} began, so it can't resume. Restore "
+            f"what the task reads, or go on in a fork: --set start.fork={run.name} --name NEW."
+        )
 
 
 def _located_start(run: Run, settings: Settings) -> Settings:

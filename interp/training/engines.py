@@ -10,10 +10,10 @@ from torch import Tensor
 
 from interp import limits
 from interp.errors import InterpWarning, UsageError
-from interp.executors import cores
 from interp.kernel.compiler import NoKernel
 from interp.models.devices import choose_device
 from interp.models.spec import ModelSpec
+from interp.parallel import cores
 from interp.tasks.data import Batch, Dataset
 from interp.training.autograd_engines import LensEngine, TorchEngine, bytes_per_thread
 from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported

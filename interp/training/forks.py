@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, flattened, merged
+from interp.digests import tensor_digest
 from interp.errors import UsageError
 from interp.models.clamps import DONOR, STORED, own_tensors
 from interp.models.weights.state_dict import Weights, checked, flatten
 from interp.plugins import is_plugin, split_plugin
-from interp.reads import checksum
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.runs.sources import located_task
-from interp.storage import content_digest
+from interp.storage import checksum
 from interp.tasks.data import Dataset
 from interp.tasks.registry import is_in_memory
 from interp.training import schedule
@@ -29,6 +29,7 @@ from interp.training.held_out import (
 )
 from interp.training.origin import Origin, start_source, stored_interventions
 from interp.training.plan import Plan, resolve
+from interp.training.recognition import draws_data_of
 from interp.training.replay import State, optimiser_at
 from interp.training.settings import Intervention, read_interventions
 
@@ -152,7 +153,8 @@ def _has_parents_task(plan: Plan, parent: Run) -> bool:
     return (
         all(stored[k] == value if k in stored else k not in changed for k, value in own.items())
         and plan.seeds["task"] == parent.seeds["task"]
-        and plan.files.checksums == parent.record.get("checksums", {})
+        and plan.files.checksums == parent.record["checksums"]
+        and not (is_plugin(plan.task_name) and draws_data_of(parent, plan, plan.data) is False)
     )
 
 
@@ -187,9 +189,9 @@ def forked(plan: Plan, root: Path, optimiser: State | None) -> Origin:
         was_evaluated or not origin.history or schedule.is_evaluated(step, plan.train)
     )
     origin.lineage = {"fork": parent.name, "step": step, "optimiser": plan.start.optimiser}
-    origin.source_weights = content_digest(stored)
+    origin.source_weights = tensor_digest(stored)
     taken = [origin.source_weights, step, origin.history, origin.begun]
-    origin.source_digest = content_digest((optimiser or {}) | origin.clamp_tensors, taken)
+    origin.source_digest = tensor_digest((optimiser or {}) | origin.clamp_tensors, taken)
     return origin
 
 

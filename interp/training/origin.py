@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from interp.digests import tensor_digest
 from interp.errors import UsageError
 from interp.models.clamps import own_tensors
 from interp.models.network import Network
@@ -17,7 +18,7 @@ from interp.models.weights.state_dict import Weights, flatten, initial_weights, 
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
-from interp.storage import content_digest, read_tensors
+from interp.storage import read_tensors
 from interp.training.clamping import check_donor, donor_tensors
 from interp.training.plan import RECIPIENT, Plan
 from interp.training.settings import Intervention, Start, read_interventions
@@ -68,7 +69,7 @@ def first_weights(plan: Plan, root: Path) -> Origin:
     transplant(Network(plan.spec, weights), network, plan.start)
     origin = Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
     origin.clamp_tensors = donor_tensors(plan.spec, network) if plan.clamps_to_donor else {}
-    origin.source_weights = origin.source_digest = content_digest(network.weights)
+    origin.source_weights = origin.source_digest = tensor_digest(network.weights)
     return origin
 
 
@@ -81,7 +82,7 @@ def donor_digest(plan: Plan, root: Path) -> str | None:
         return None
     donor, step = start_source(plan, root)
     check_donor_fits(plan, donor.spec)
-    return content_digest(donor.weights(step))
+    return tensor_digest(donor.weights(step))
 
 
 def transplant(recipient: Network, donor: Network, start: Start) -> None:

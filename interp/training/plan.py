@@ -73,11 +73,10 @@ class Plan:
         config["intervention"] = [i.model_dump(mode="json", **options) for i in self.interventions]
         return merged(config, {f"{section}.seed": seed for section, seed in self.pinned.items()})
 
-    def identity(self, start: str | None, with_unnamed_files: bool = True) -> Settings:
+    def identity(self, start: str | None) -> Settings:
         """What decides the run, apart from its seed: no paths, and no settings at their default.
 
         `start` identifies the content of the run that `start.donor` or `start.fork` names.
-        The unnamed files are those that the task imports or opens, and no setting names.
         """
         flat = flattened(self.config(exclude_defaults=True))
         flat = {key: value for key, value in flat.items() if key not in self.derived}
@@ -85,8 +84,7 @@ class Plan:
         if self.needs_donor:
             flat["start.stream"] = RECIPIENT
         flat["task.class"] = self.task_name.rpartition(":")[2]
-        checksums = self.files.checksums.items()
-        return flat | {k: v for k, v in checksums if with_unnamed_files or k.startswith("task.")}
+        return flat | self.files.checksums
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,7 @@ def resolve(
     """
     seed, asked = check_seed(seed), read_request(settings, trains_here)
     task, train, rng = asked.task, asked.train, stream("task", asked.pinned.get("task", seed))
-    # Only drawing the data shows which files a user's code opens.
+    # Only drawing the data shows a helper module whose name the task computes.
     ready = None if is_plugin(asked.task_name) else data
     drawn, files = built_with_dependencies(task, lambda: ready or task.build(rng))
     drawn = data or drawn

@@ -12,10 +12,12 @@ from dataclasses import replace
 
 from interp.errors import DamagedFile
 from interp.models.weights.state_dict import flatten
+from interp.plugins import is_plugin
 from interp.runs.run import Run
-from interp.tasks.base import evaluate
+from interp.tasks.base import evaluate, running
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import stored_digest
+from interp.tasks.registry import TaskCode
 from interp.training.autograd_engines import TorchEngine
 from interp.training.engines import make_engine
 from interp.training.plan import Plan
@@ -25,15 +27,36 @@ _RELATIVE_ROUNDING = 1e-3
 _ABSOLUTE_ROUNDING = 1e-7
 
 
-def is_data_of(run: Run, drawn: Dataset) -> bool:
-    """Whether `run` was given this data, apart from any examples that its parent or donor saw."""
+def draws_data_of(run: Run, plan: Plan, drawn: Dataset | None = None) -> bool | None:
+    """Whether the plan's task draws the data that `run` has stored.
+
+    The answer is None for a task that draws other data at each call. In a fork or a recipient only
+    the training split is compared, since the others have lost what its parent or donor saw.
+
+    Args:
+        run: A stored run.
+        plan: The task and the seed to compare it with.
+        drawn: The task's data, if that has just been drawn.
+    """
+    drawn = drawn or draw(plan)
     with suppress(DamagedFile):
         if stored := run.dataset:
+            comparable = drawn
             if run.lineage:
                 splits = stored.splits | {"train": drawn.splits["train"]}
-                drawn = replace(drawn, splits=splits, pairs=stored.pairs)
-            return stored_digest(drawn) == stored.digest()
-    return False
+                comparable = replace(drawn, splits=splits, pairs=stored.pairs)
+            if stored_digest(comparable) == stored.digest():
+                return True
+    return False if drawn.digest() == draw(plan).digest() else None
+
+
+def draw(plan: Plan) -> Dataset:
+    """Load the plan's task afresh, and ask it for its data."""
+    task = plan.task
+    if is_plugin(plan.task_name):
+        task = TaskCode.of(plan.task_name)(task.model_dump(mode="json"))
+    with running(task):
+        return task.build(plan.rng("task"))
 
 
 def first_batch_digest(plan: Plan) -> str | None:

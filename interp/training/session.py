@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from interp.authorship import is_ours
 from interp.config import Settings, flattened, merged
 from interp.errors import InterpWarning, UsageError
+from interp.plugins import is_ours
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.paths import portable
 from interp.runs.run import Run
-from interp.runs.sources import opened_files, stored_task
+from interp.runs.sources import stored_task
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
 from interp.text.docstrings import summary_of
 from interp.training.continuation import continuation
@@ -52,7 +52,7 @@ def train_new(
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
     record |= {"lineage": origin.lineage, "engine": engine.name}
-    record |= {"device": engine.weights.device.type} | opened_files(plan.files, path)
+    record |= {"device": engine.weights.device.type}
     if not is_ours(type(plan.task)):
         record["task_description"] = summary_of(type(plan.task).__doc__)
         if first_batch := first_batch_digest(plan):
@@ -110,7 +110,7 @@ def train_on(
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
         engine = make_engine(same_engine, plan.spec, origin.weights, plan.data, threads)
         changes = {"status": "unfinished", "config": config, "checksums": plan.files.checksums}
-        writer = RunWriter(path, run.record | changes | opened_files(plan.files, path))
+        writer = RunWriter(path, run.record | changes)
         writer.keep_only({step for step in layout.steps_in(path) if step <= origin.step})
         (path / layout.OUTCOMES).unlink(missing_ok=True)
         yield from Trainer(plan, origin, engine, writer, find_heads).steps(watch)

@@ -14,7 +14,6 @@ from pydantic import Field
 from torch import Tensor
 
 from interp import limits
-from interp.analysis.contents import model_content
 from interp.analysis.options import Heads, Layers, Seed, Split
 from interp.analysis.own_data import OwnData
 from interp.analysis.probe import Probe
@@ -139,9 +138,10 @@ class Fingerprints(OwnData, Probe):
         return rows
 
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
-        if (step := series.events["saturation"]) is None:
-            return None
-        return step, series.one_step("saturation"), model_content(series, "saturation")
+        return series.events["saturation"]
+
+    def other_checkpoints(self, series: Series) -> list[tuple[Series, str]]:
+        return [] if series.events["saturation"] is None else [(series, "saturation")]
 
     def _rankings(
         self,

@@ -12,8 +12,7 @@ from interp.analysis.probe import Probe
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
 from interp.analysis.rows import as_record, optional
-from interp.analysis.survey import chosen_checkpoints
-from interp.analysis.tour import Progress, Tour
+from interp.analysis.survey import CheckpointLoop, Progress, SeriesRequest, chosen_checkpoints
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.devices import outside_inference_mode
@@ -120,9 +119,12 @@ class Evolution:
     """The circuits of some series, found once, and the tables that can be made of them."""
 
     def __init__(
-        self, chosen: list[tuple[Series, list[int]]], options: EvolutionOptions, tour: Tour
+        self,
+        chosen: list[tuple[Series, list[int]]],
+        options: EvolutionOptions,
+        loop: CheckpointLoop,
     ) -> None:
-        self.options, self._tour, self.notes = options, tour, dict[str, None]()
+        self.options, self._loop, self.notes = options, loop, dict[str, None]()
         self.courses = [CircuitHistory(series, sorted(steps)) for series, steps in chosen]
         finding = [FindCircuit(**options.searching())]
         if options.found_on:
@@ -139,12 +141,14 @@ class Evolution:
     def _measure(
         self, probes_of: Callable[[CircuitHistory], Sequence[Probe]], is_new: bool = False
     ) -> Iterator[tuple[CircuitHistory, int, list[list[Record]]]]:
-        jobs = [(copy.copy(one.series), one.steps, probes_of(one)) for one in self.courses]
-        owners = (course for course in self.courses for _ in course.steps)
-        visited = self._tour.measure(jobs, is_new)
-        for (_, step, measured), course in zip(visited, owners, strict=True):
-            self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
-            yield course, step, measured.rows
+        requests = [
+            SeriesRequest(copy.copy(one.series), one.steps, probes_of(one)) for one in self.courses
+        ]
+        ended = self._loop.by_series(requests, is_new)
+        for (_, checkpoints), course in zip(ended, self.courses, strict=True):
+            for measured in checkpoints:
+                self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
+                yield course, measured.step, measured.rows
 
     def _trying(self, course: CircuitHistory) -> EvaluateCircuits:
         def circuits(kind: str) -> tuple[Circuit, ...]:
@@ -183,7 +187,7 @@ class Evolution:
                 yield {"step": step} | as_record(row)
 
     def _chance(self, course: CircuitHistory, step: int) -> RandomCircuits:
-        model = copy.copy(course.series).load(step, self._tour.backend).model
+        model = copy.copy(course.series).load(step, self._loop.backend).model
         return RandomCircuits(Graph(model.network()), self.options.seed)
 
     def weigh_edges(self) -> None:
@@ -245,7 +249,7 @@ def follow_circuits(
     if any(steps == [None] for _, steps in chosen):
         raise UsageError("A lone model has no evolution; give {step: model}, or use `circuit`.")
     with resources(workers, cluster, cache) as shared:
-        evolution = Evolution(chosen, options, tour := Tour(shared, backend, progress))
+        evolution = Evolution(chosen, options, loop := CheckpointLoop(shared, backend, progress))
         if options.edges:
             evolution.weigh_edges()
     table, is_study = (
@@ -262,7 +266,7 @@ def follow_circuits(
             "probe": "evolution",
             **described_options(vars(options)),
             **opened.about(),
-            **tour.about(),
+            **loop.about(),
         },
         rows,
         views=EDGE_VIEWS if options.edges else MATRIX_VIEWS,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from interp import limits
 from interp.analysis import passes
-from interp.analysis.memo import Memo
 from interp.analysis.options import (
     Answers,
     AnyPlaces,
@@ -24,15 +23,24 @@ from interp.analysis.options import (
     Split,
 )
 from interp.analysis.own_data import OwnData
+from interp.analysis.probe import Probe
+from interp.analysis.resources import resources
 from interp.analysis.selection import places_in, told_apart
 from interp.analysis.subject import Subject
-from interp.analysis.survey import chosen_checkpoints
-from interp.errors import UsageError, hide_traceback, one_of
+from interp.analysis.survey import (
+    CheckpointLoop,
+    Measured,
+    Progress,
+    SeriesRequest,
+    chosen_checkpoints,
+)
+from interp.errors import UsageError, hide_traceback
 from interp.models.devices import outside_inference_mode
 from interp.models.places import Place
 from interp.models.shape import ModelShape
 from interp.models.sites import KINDS, SCORED
 from interp.positions import from_the_start, present
+from interp.results import Record
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
@@ -45,11 +53,35 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class _Request(OwnData):
+class ReadActivations(OwnData, Probe):
+    """Return a row for each place, with the parts of its labelled array at one checkpoint."""
+
     at: AnyPlaces
     tokens: Any
     split: Split
     examples: MostExamples
+    _checkpoints: int = 1
+    """How many the whole call reads. This limits its size, and changes no checkpoint's rows."""
+
+    def measure(self, subject: Subject) -> list[Record]:
+        model = subject.checkpoint.model
+        batch = self.batch(subject)
+        places = places_in(self.at)
+        self.check_size(len(batch) * sum(x.numel() for x in passes.read(model, batch[:1], places)))
+        rows = []
+        for place, values in zip(places, passes.read(model, batch, places), strict=True):
+            array = _labelled(values[None].detach(), place, batch, model.shape)
+            if model.tokenizer and "token" in array.coords:
+                tokens = torch.from_numpy(array["token"].values)
+                names = [_names(model.tokenizer.names, row) for row in tokens]
+                array = array.assign_coords(text=(("example", "position"), names))
+            array = array if self.tokens is None else array.drop_vars("answer")
+            rows.append(array.to_dict(data="array"))
+        return rows
+
+    def check_size(self, values_of_a_checkpoint: int) -> None:
+        what = "The number of values at these places, over these examples and checkpoints,"
+        limits.check(what, values_of_a_checkpoint * self._checkpoints, limits.DATA_NUMBERS)
 
     def batch(self, subject: Subject) -> Batch:
         if self.tokens is None:
@@ -83,6 +115,10 @@ def activations(
     step: Steps = None,
     backend: Backend = "auto",
     root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
 ) -> xr.DataArray | dict[str, xr.DataArray]:
     """Give what is at a place, as an xarray with named axes; for several, a dictionary of them.
 
@@ -105,17 +141,28 @@ def activations(
         step: Which checkpoints, as for `survey`.
         backend: What runs the model: `auto`, `fast` or `lens`.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: The most local processes to use, as for `survey`.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: False neither reads nor writes the cache. Arrays over 16 MB are never cached.
     """
     given = locals()
-    request = _Request.parse({name: given[name] for name in _Request.model_fields}, "")
-    one_of("backend", backend, get_args(Backend))
+    request = ReadActivations.parse(
+        {name: given[name] for name in ReadActivations.model_fields}, ""
+    )
     if not (places := places_in(request.at)) or any(place.has_own_value for place in places):
         raise UsageError("Name a place to read, such as resid1; one that is read takes no value.")
     opened, step = open_source(source, step, root)
     chosen, notes = chosen_checkpoints(opened, step)
-    total, found = sum(len(steps) for _, steps in chosen), []
-    for series, steps in chosen:
-        found.append(_of_series(series, steps, backend, request, total, notes))
+    request._checkpoints = sum(len(steps) for _, steps in chosen)
+    found = []
+    with resources(workers, cluster, cache) as shared:
+        requests = [SeriesRequest(series, steps, [request]) for series, steps in chosen]
+        for _, measured in CheckpointLoop(shared, backend, progress).by_series(requests):
+            # Cached checkpoints have not been through the probe's own check.
+            request.check_size(sum(row["data"].size for row in measured[0].rows[0]))
+            found.append([_over_steps(measured, index) for index in range(len(places))])
+            notes += [note for one in measured for note in one.notes[0]]
     arrays = {}
     for index, label in enumerate(told_apart([place.label for place in places])):
         array = found[0][index]
@@ -126,37 +173,16 @@ def activations(
     return next(iter(arrays.values())) if is_one else arrays
 
 
-def _of_series(
-    series: Series,
-    steps: list[Any],
-    backend: Backend,
-    request: _Request,
-    total: int,
-    notes: list[str],
-) -> list[xr.DataArray]:
-    """One array for each place. `total` counts the checkpoints of the whole call."""
-    places, memo, values = places_in(request.at), Memo(), list[list[Tensor]]()
-    for step in steps:
-        subject = Subject(series, step, backend, steps, of_series=memo)
-        model, batch = subject.checkpoint.model, request.batch(subject)
-        if not values:
-            each = sum(one.numel() for one in passes.read(model, batch[:1], places))
-            what = "The number of values at these places, over these examples and checkpoints,"
-            limits.check(what, each * len(batch) * total, limits.DATA_NUMBERS)
-        values.append(passes.read(model, batch, places))
-        subject.note_clamps()
-        notes += subject.notes
-    tokenizer, arrays = model.tokenizer, []
-    for place, own in zip(places, zip(*values, strict=True), strict=True):
-        array = _labelled(torch.stack(own).detach(), place, batch, model.shape)
-        if tokenizer and "token" in array.coords:
-            names = [
-                _names(tokenizer.names, row) for row in torch.from_numpy(array["token"].values)
-            ]
-            array = array.assign_coords(text=(("example", "position"), names))
-        array = array if request.tokens is None else array.drop_vars("answer")
-        arrays.append(array[0] if steps == [None] else array.assign_coords(step=steps))
-    return arrays
+def _over_steps(measured: list[Measured], place: int) -> xr.DataArray:
+    """Join one place's arrays along `step`. Every step has the same examples, and so the labels."""
+    import xarray as xr
+
+    steps = [one.step for one in measured]
+    rows = [one.rows[0][place] for one in measured]
+    array = xr.DataArray.from_dict(
+        rows[0] | {"data": np.concatenate([row["data"] for row in rows])}
+    )
+    return array[0] if steps == [None] else array.assign_coords(step=steps)
 
 
 def _names(names_of: Any, tokens: Tensor) -> list[str]:

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
-from interp.analysis.survey import chosen_checkpoints
-from interp.analysis.tour import Progress, Tour
+from interp.analysis.survey import CheckpointLoop, Progress, chosen_checkpoints
 from interp.errors import UsageError
 from interp.models.devices import outside_inference_mode
 from interp.probes.circuits.tracking import SearchOptions
@@ -89,7 +88,9 @@ def align_runs(
     each = [chosen_checkpoints(source, at, options.cell) for source, at in opened]
     chosen, notes = [one for own, _ in each for one in own], [x for _, own in each for x in own]
     with resources(workers, cluster, cache) as shared:
-        cohort = Cohort(entrants_of(chosen), options, tour := Tour(shared, backend, progress))
+        cohort = Cohort(
+            entrants_of(chosen), options, loop := CheckpointLoop(shared, backend, progress)
+        )
         _check_size(cohort, options.view)
         rows = _VIEWS[options.view](cohort)
     return Result.of(
@@ -97,7 +98,7 @@ def align_runs(
             "probe": "align",
             **described_options(vars(options)),
             "runs": cohort.names,
-            **tour.about(),
+            **loop.about(),
         },
         rows,
         figure=figure_of(cohort, options.view, rows),

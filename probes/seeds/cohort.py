@@ -12,37 +12,31 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from interp.analysis import passes
-from interp.analysis.metrics import SCORERS
 from interp.analysis.probe import Probe
 from interp.analysis.selection import told_apart
-from interp.analysis.subject import Subject
-from interp.analysis.tour import Job, Tour
+from interp.analysis.subject import Subject, Usage
+from interp.analysis.survey import CheckpointLoop, SeriesRequest
 from interp.errors import NotApplicable, UsageError
-from interp.models.model import Model
 from interp.probes.circuits.alignment import (
     HeadSignatures,
     Matching,
     Null,
-    before_training,
     watched_examples,
 )
 from interp.probes.circuits.tracking import SearchOptions
+from interp.probes.seeds.per_run import CheckInputs, DescribeHeads, NullOfHeads
 from interp.probes.seeds.starts import number_starts
 from interp.results import Record
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.statistics.intervals import Estimate
 from interp.tasks.data import Batch
-from interp.tasks.sequence.labels import token_rows
 
 _SHORTFALL = 0.2
 """Two accuracies that differ by more than this are of different tasks or solutions."""
 _DEVIATIONS = 4
 """On few inputs it may be worse by so many standard errors, which is safe for a hundred runs."""
-_OWN_EXAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -79,12 +73,14 @@ def entrants_of(chosen: Sequence[tuple[Series, list[Any]]]) -> list[RunAtStep]:
 class Cohort:
     """It holds one model at a time, beside the first. Each fact about them is worked out once."""
 
-    def __init__(self, entrants: list[RunAtStep], options: SearchOptions, tour: Tour) -> None:
+    def __init__(
+        self, entrants: list[RunAtStep], options: SearchOptions, loop: CheckpointLoop
+    ) -> None:
         if len(entrants) < 2:
             raise UsageError("Name a study, or two runs or more, to compare with one another.")
-        self.entrants, self.options, self.tour = entrants, options, tour
+        self.entrants, self.options, self.loop = entrants, options, loop
         self.names, self.notes = [one.name for one in entrants], dict[str, None]()
-        self.first, self._is_entered = self.subject(entrants[0]), False
+        self.first, self._was_measured = self.subject(entrants[0]), False
         for one in entrants:
             if (shape := copy.copy(one.series).shape) != self.first.shape:
                 key = next(k for k, v in vars(shape).items() if v != getattr(self.first.shape, k))
@@ -134,7 +130,7 @@ class Cohort:
 
     def subject(self, entrant: RunAtStep) -> Subject:
         series = copy.copy(entrant.series)
-        return Subject(series, entrant.step, self.tour.backend, [entrant.step], self.notes)
+        return Subject(series, entrant.step, self.loop.backend, usage=Usage(self.notes))
 
     @cached_property
     def batch(self) -> Batch:
@@ -144,33 +140,39 @@ class Cohort:
         order = np.random.default_rng(self.options.seed).permutation(len(batch))
         return batch[torch.from_numpy(order[: self.options.examples])]
 
-    def models(self) -> Iterator[Model]:
-        """Each in turn. The first time, they are checked against the common inputs."""
-        trained_on, is_new = [], not self._is_entered
-        self.accuracies = list[float]()
-        for done, entrant in enumerate(self.entrants, start=1):
-            subject = self.subject(entrant)
-            model = subject.checkpoint.model
-            self.accuracies.append(_accuracy(model, self.batch))
-            if is_new:
-                self._check_task(entrant, subject, self.accuracies[-1])
-                trained_on.append(_trained_on(subject, self.batch))
-                self.tour.enter(
-                    entrant.step, subject.checkpoint.digest, model.name, subject.dataset
-                )
-            yield model
-            if self.tour.progress:
-                self.tour.progress(done, len(self.entrants))
-        if is_new:
-            self._is_entered, self.trained_on = True, trained_on
-            self.note(self._about_the_inputs(trained_on))
+    def describe(self, probe: Probe) -> list[Record]:
+        """Return each run's one row from `probe`, and check the runs against the common inputs."""
+        check = CheckInputs(batch=self.batch, with_own_examples=self.options.data is None)
+        rows = []
+        checks = []
+        measured = self._measure([[check, probe]] * len(self.entrants), self.entrants)
+        for entrant, ((checked,), (row,)) in zip(self.entrants, measured, strict=True):
+            self._check_task(entrant, checked)
+            checks.append(checked)
+            rows.append(row)
+        self.accuracies: list[float] = [one["accuracy"] for one in checks]
+        self.trained_on: list[int | None] = [one["trained_on"] for one in checks]
+        self.untrained_kinds: list[str] = [one["untrained_kind"] for one in checks]
+        """For each run, a name that is the same for runs whose untrained models are alike."""
+        self.note(self._about_the_inputs(self.trained_on))
+        return rows
 
-    def _check_task(self, entrant: RunAtStep, subject: Subject, common: float) -> None:
-        if self.options.data is not None or subject.dataset is None:
+    def of_untrained(self, probe: Probe) -> list[list[Record]]:
+        """Return each run's rows from a probe of untrained models. Call `describe` first.
+
+        Runs with the same architecture and clamps share one measurement.
+        """
+        kinds = dict.fromkeys(self.untrained_kinds)
+        examples = [self.entrants[self.untrained_kinds.index(kind)] for kind in kinds]
+        measured = self._measure([[probe]] * len(kinds), examples)
+        rows = {kind: own for kind, (own,) in zip(kinds, measured, strict=True)}
+        return [rows[kind] for kind in self.untrained_kinds]
+
+    def _check_task(self, entrant: RunAtStep, checked: Record) -> None:
+        if (own := checked["own_accuracy"]) is None:
             return
-        batch = subject.held_out(typical=True)[:_OWN_EXAMPLES]
-        own = _accuracy(subject.checkpoint.model, batch)
-        noise = 0.5 * math.sqrt(1 / len(batch) + 1 / len(self.batch))
+        common = checked["accuracy"]
+        noise = 0.5 * math.sqrt(1 / checked["own_examples"] + 1 / len(self.batch))
         if common < own - max(_SHORTFALL, _DEVIATIONS * noise):
             raise NotApplicable(
                 f"{entrant.name} gets {own:.0%} of its own held-out examples right, and "
@@ -202,11 +204,20 @@ class Cohort:
 
     def measure(self, probes: Sequence[Probe]) -> Iterator[list[Record]]:
         """Each entrant's rows from a probe of its own, with the workers and the cache."""
-        planned = zip(self.entrants, probes, strict=True)
-        jobs: list[Job] = [(copy.copy(one.series), [one.step], [probe]) for one, probe in planned]
-        for _, _, measured in self.tour.measure(jobs, not self._is_entered):
-            self.notes |= dict.fromkeys(measured.notes[0])
-            yield measured.rows[0]
+        for (rows,) in self._measure([[probe] for probe in probes], self.entrants, with_notes=True):
+            yield rows
+
+    def _measure(
+        self, probes: Sequence[Sequence[Probe]], runs: Sequence[RunAtStep], with_notes: bool = False
+    ) -> Iterator[list[list[Record]]]:
+        planned = zip(runs, probes, strict=True)
+        requests = [SeriesRequest(copy.copy(run.series), [run.step], own) for run, own in planned]
+        is_first_pass = not self._was_measured
+        self._was_measured = True
+        for _, (measured,) in self.loop.by_series(requests, is_first_pass):
+            if with_notes:
+                self.notes |= dict.fromkeys(measured.notes[0])
+            yield measured.rows
 
     @cached_property
     def _watched(self) -> int:
@@ -217,18 +228,15 @@ class Cohort:
     @cached_property
     def _measured(self) -> list[tuple[HeadSignatures, Null]]:
         """Each run's heads, and the null for runs with its initialisation and its clamps."""
-        nulls: dict[Hashable, Null] = {}
-        measured = []
-        for model in self.models():
-            if (key := before_training(model)) not in nulls:
-                nulls[key] = Null.of([model, model], self.batch, self._watched, self.options.seed)
-            if np.isnan(nulls[key].similarity):
-                raise NotApplicable(
-                    "The null needs untrained models, and our own forward pass lacks this "
-                    "architecture."
-                )
-            measured.append((HeadSignatures.of(model, self.batch, self._watched), nulls[key]))
-        return measured
+        inputs: Record = {"batch": self.batch, "watched": self._watched}
+        signatures = [HeadSignatures(**row) for row in self.describe(DescribeHeads(**inputs))]
+        of_untrained = self.of_untrained(NullOfHeads(**inputs, seed=self.options.seed))
+        nulls = [Null(**row) for (row,) in of_untrained]
+        if any(np.isnan(null.similarity) for null in nulls):
+            raise NotApplicable(
+                "The null needs untrained models, and our own forward pass lacks this architecture."
+            )
+        return list(zip(signatures, nulls, strict=True))
 
     @cached_property
     def portraits(self) -> list[HeadSignatures]:
@@ -265,21 +273,3 @@ class Cohort:
         """The columns that name two of them."""
         a, b = self.entrants[first], self.entrants[second]
         return {"step": a.step} | vars(TwoRuns(a.name, b.name, b.step))
-
-
-def _accuracy(model: Model, batch: Batch) -> float:
-    return float(passes.scores(model, batch, (), SCORERS["token-accuracy"]).mean())
-
-
-def _trained_on(subject: Subject, batch: Batch) -> int | None:
-    data = subject.dataset
-    if data is None or "train" not in data.splits or data.facts.get("fresh"):
-        return None
-    seen = _inputs(data.splits["train"].inputs)
-    return sum(bool(_inputs(row[None]) & seen) for row in batch.inputs)
-
-
-def _inputs(inputs: Tensor) -> set[Any]:
-    if inputs.is_floating_point():
-        return {row.numpy().tobytes() for row in inputs.float()}
-    return token_rows(inputs)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
 from interp.analysis.rows import as_record
+from interp.analysis.subject import Subject
 from interp.analysis.untrained import untrained_models
 from interp.errors import NotApplicable
 from interp.models.model import Model
-from interp.probes.circuits.alignment import before_training
 from interp.probes.representations.streams import scored_streams
 from interp.probes.seeds.cohort import Cohort
+from interp.probes.seeds.per_run import OnCommonInputs
 from interp.probes.spectra.spectrum import Spectrum
 from interp.results import Record
 from interp.tasks.data import Batch
@@ -67,18 +67,34 @@ def _cka(first: np.ndarray, second: np.ndarray) -> float:
     return min(1.0, float(np.square(first.T @ second, dtype=float).sum()))
 
 
+class LayerStreams(OnCommonInputs):
+    """Return one row, with a model's residual streams by layer, ready for CKA."""
+
+    def measure(self, subject: Subject) -> list[Record]:
+        return [_streams(subject.checkpoint.model, self.batch)]
+
+
+class UntrainedStreams(OnCommonInputs):
+    """Return such a row for each of several untrained models with a model's shape and clamps."""
+
+    seed: int
+
+    def measure(self, subject: Subject) -> list[Record]:
+        models = untrained_models(subject.checkpoint.model, _UNTRAINED, self.seed)
+        return [_streams(model, self.batch) for model in models]
+
+
 def layers(cohort: Cohort) -> list[Record]:
-    each, starts, rows = [], [], []
-    fresh: dict[Hashable, list[dict[str, np.ndarray]]] = {}
-    for model in cohort.models():
-        each.append(_streams(model, cohort.batch))
-        starts.append(before_training(model))
-        if starts[-1] not in fresh:
-            models = untrained_models(model, _UNTRAINED, cohort.options.seed)
-            fresh[starts[-1]] = [_streams(one, cohort.batch) for one in models]
+    each = cohort.describe(LayerStreams(batch=cohort.batch))
+    untrained_of_runs = cohort.of_untrained(
+        UntrainedStreams(batch=cohort.batch, seed=cohort.options.seed)
+    )
+    starts = cohort.untrained_kinds
+    fresh = dict(zip(starts, untrained_of_runs, strict=True))
+    rows = []
 
     @functools.cache
-    def baseline(run: int, ours: str, start: Hashable, theirs: str) -> float:
+    def baseline(run: int, ours: str, start: str, theirs: str) -> float:
         values = [_cka(each[run][ours], one[theirs]) for one in fresh[start] if theirs in one]
         return float(np.mean(values)) if values else np.nan
 

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Int
 
+from interp.digests import tensor_digest
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.sources import find_start
-from interp.storage import content_digest
 
 
 def number_starts(runs: Sequence[Series]) -> Int[np.ndarray, " run"]:
@@ -37,7 +37,7 @@ def _origins(run: Series, known: dict[Hashable, set[Hashable]]) -> set[Hashable]
         return known[path]
     origins: set[Hashable] = {path}
     known[path] = origins
-    origins.add(("weights", content_digest(run.weights(run.steps[0]))))
+    origins.add(("weights", tensor_digest(run.weights(run.steps[0]))))
     # An imported run's seed did not draw its weights.
     if "engine" not in run.record:
         return origins

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from interp.analysis.data import in_chunks
 from interp.analysis.subject import Subject
 from interp.models.network import Network
 from interp.models.sites import SCORED, Site
+from interp.runs.series import Series
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.groups.group import Group
 from interp.tasks.groups.irreps import Irrep, irreps
@@ -173,10 +175,7 @@ class Decomposition:
         return keys
 
     def _last_keys(self) -> list[bool] | None:
-        series = self.subject.series
-        logged = {row["step"]: row.get(f"{series.goal}_accuracy", 1) for row in series.history}
-        # The log spares us loading the checkpoints that are far from it.
-        for step in reversed([s for s in series.steps if logged.get(s, 1) > GENERALISED / 2]):
+        for step in reversed(steps_that_may_generalise(self.subject.series)):
             if keys := self.of(self.subject.at(step), self.threshold, self.seed).own_keys:
                 return keys
         return None
@@ -190,3 +189,9 @@ class Decomposition:
         if "embed.W_E" in weights:
             tables["embed"] = weights["embed.W_E"][self.elements]
         return tables | {"unembed": weights["unembed.W_U"].T[self.elements]}
+
+
+def steps_that_may_generalise(series: Series) -> list[Any]:
+    """Leave out the checkpoints whose logged accuracy is far too low, so that none is loaded."""
+    logged = {row["step"]: row.get(f"{series.goal}_accuracy", 1) for row in series.history}
+    return [step for step in series.steps if logged.get(step, 1) > GENERALISED / 2]

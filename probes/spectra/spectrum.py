@@ -13,9 +13,10 @@ from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable, one_of
 from interp.probes.spectra import irrep_views, neurons, walsh
-from interp.probes.spectra.irreps import KEY, Decomposition
+from interp.probes.spectra.irreps import KEY, Decomposition, steps_that_may_generalise
 from interp.probes.spectra.mechanism import TermMechanism, mechanism
 from interp.results import Record
+from interp.runs.series import Series
 
 SpectrumRow = (
     irrep_views.IrrepShare
@@ -56,6 +57,14 @@ class Spectrum(Probe):
             )
         view = spectra[one_of("view", self.view or next(iter(spectra)), spectra)]
         return view.measure(subject, self)
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> str:
+        return series.title
+
+    def other_checkpoints(self, series: Series) -> list[tuple[Series, list[int]]]:
+        is_group = series.dataset is not None and series.dataset.family == "group"
+        steps = steps_that_may_generalise(series) if is_group else []
+        return [(series, steps)] if steps else []
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         """Choose the charts by the rows' columns, since cached rows don't name their family."""

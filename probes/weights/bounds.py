@@ -15,7 +15,6 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from interp.analysis.contents import model_content
 from interp.analysis.options import Seed
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
@@ -185,10 +184,12 @@ class Bound(Probe):
         return [replace(row, vacuous=not certified < bounded_constant)]
 
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        return series.starts_untrained and _learned_prior(series)
+
+    def other_checkpoints(self, series: Series) -> list[tuple[Series, list[int]]]:
         if not series.starts_untrained:
-            return None
-        step, share = _learned_prior(series)
-        return step, share, model_content(series, 0), model_content(series, step)
+            return []
+        return [(series, [step for step in (0, _learned_prior(series)[0]) if step in series.steps])]
 
     def _certificate(
         self, network: Network, train: Batch, distance: float, rng: np.random.Generator

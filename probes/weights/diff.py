@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -120,6 +121,19 @@ class Difference(DiffOptions, Probe):
         return [
             MatchedHead("all", gap=gap, fixed=int(fixed.sum()), broken=int(broken.sum())),
             *self._matches(subject, first.checkpoint.model, second.checkpoint.model, batch),
+        ]
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        facts = [series.lineage, series.history[:1], bool(series.labels)]
+        return [len(asked) == 1, self.other is series, *facts]
+
+    def other_checkpoints(self, series: Series) -> list[tuple[Series, list[Any]]]:
+        """The other side, and the checkpoints that show whether the two are related."""
+        other = self.other if isinstance(self.other, Series) else series
+        forked_at = {one.lineage.get("step") for one in (series, other)}
+        return [(other, other.select(self.other_step))] + [
+            (one, [step for step in one.steps if step == one.steps[0] or step in forked_at])
+            for one in (series, other)
         ]
 
     def _matches(

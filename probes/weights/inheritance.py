@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from interp.probes.spectra.irrep_views import KeyShare, key_shares
 from interp.probes.weights.kinship import circuit_changes
 from interp.results import Record
 from interp.runs.run import Run
+from interp.runs.series import Series
 from interp.runs.sources import find_start
 
 KEPT = 0.5
@@ -54,6 +55,13 @@ class Inheritance(Probe):
                 f"original, with its step {step}, in the same run folder under any name."
             )
         return cls(donor=donor, donor_step=step)
+
+    def other_checkpoints(self, series: Series) -> list[tuple[Series, list[int]]]:
+        # A group's key irreps are those of the last checkpoint that generalises.
+        return [(series, series.steps), (self.donor, self.donor.steps)]
+
+    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
+        return series.history
 
     def measure(self, subject: Subject) -> list[KeptCircuits | KeyShare]:
         donor = subject.once("donor", lambda: Subject(self.donor, self.donor_step))

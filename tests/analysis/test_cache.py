@@ -12,9 +12,10 @@ from planted import TINY
 
 import interp
 from interp.analysis import environment
-from interp.analysis.cache_files import Cache
-from interp.analysis.measuring import Sweep
+from interp.analysis.cache_files import CacheFiles
+from interp.analysis.survey import SeriesRequest
 from interp.errors import InterpWarning
+from interp.probes.causal.ablation import Ablation
 from interp.probes.registry import ANALYSES
 from interp.runs import layout
 from interp.storage import read_tensors, write_tensors
@@ -28,8 +29,10 @@ def measured(monkeypatch, tmp_path):
     monkeypatch.setenv("INTERP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("INTERP_CACHE_GB", "1")
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    steps, measure = [], Sweep.measure
-    monkeypatch.setattr(Sweep, "measure", lambda s, step: steps.append(step) or measure(s, step))
+    steps, measure = [], SeriesRequest.measure
+    monkeypatch.setattr(
+        SeriesRequest, "measure", lambda s, step: steps.append(step) or measure(s, step)
+    )
     return steps
 
 
@@ -113,8 +116,8 @@ def test_an_interrupted_survey_goes_on(run42, measured):
     [
         lambda patch: change_weights("mine", 2000),
         lambda patch: Path("my.csv").write_text(EXAMPLES.format(2)),
-        lambda patch: patch.setattr(environment, "code_digest", lambda: "edited"),
-        lambda patch: patch.setattr(environment, "_libraries", lambda: ["upgraded"]),
+        lambda patch: patch.setattr(environment, "_code_digest", lambda: "edited"),
+        lambda patch: patch.setattr(environment, "_processor_and_libraries", lambda: ["upgraded"]),
         lambda patch: patch.setattr(interp, "_IMPORTED_AT", 0),
         lambda patch: shutil.rmtree("cache"),
     ],
@@ -181,10 +184,14 @@ def test_the_other_side_of_a_diff_counts(mine, run42, measured):
 
 
 class SinceTheStart(interp.Probe):
+    version = 1
+
+    def other_checkpoints(self, series):
+        return [(series, 0)]
+
     def measure(self, subject):
         def start():
             subject.note("From step 0.")
-            warnings.warn("Mind the start.", InterpWarning, stacklevel=1)
             return subject.at(0).network.weights["embed.W_E"].norm()
 
         norm = subject.network.weights["embed.W_E"].norm()
@@ -193,60 +200,138 @@ class SinceTheStart(interp.Probe):
 
 def test_what_was_worked_out_once_counts_for_every_checkpoint(mine, measured):
     def growth(step):
-        with pytest.warns(InterpWarning, match="Mind the start") as caught:
-            result = interp.over_steps(mine, SinceTheStart(), step=step, cache=True)
-        assert result.notes == ["From step 0."] and len(caught) == 1
+        result = interp.over_steps(mine, SinceTheStart(), step=step, cache=True)
+        assert result.notes == ["From step 0."]
         return result.rows[-1]["growth"]
 
     first = growth([4, 16])
-    assert growth([4, 16]) == first and measured == [4, 16]
+    assert growth([16]) == first and measured == [4, 16]
     change_weights(mine, 0)
     assert growth([4, 16]) == pytest.approx(first / 1.5)
 
 
-def test_your_own_code_is_kept_only_on_request_and_by_all_that_it_reads(families, measured):
-    def value(scale, cache=True):
-        def function(model):
-            return scale * float(Path("number" + str(1)).read_text())
+OWN = """import interp
+class P(interp.Probe):
+    {version}
+    scale: int = {scale}
+    def measure(self, subject):
+        return [{{"value": self.scale * {value}}}]
+"""
 
-        return interp.over_steps(families["mlp"], function, step=0, cache=cache).rows[0]["value"]
 
-    Path("number1").write_text("3")
-    assert [value(2, None), value(2, None), value(2), value(2)] == [6] * 4
+def own_value(cli, version="version = 1", scale=1, value=1, flag="--cache", file="own.py"):
+    Path(file).write_text(OWN.format(version=version, scale=scale, value=value))
+    outcome = cli(f"probe {file}:P --ckpt mine@0 {flag} --json")
+    return outcome.rows[0]["value"], outcome.err
+
+
+def test_your_probe_is_kept_on_request_by_its_version_and_its_options(mine, cli, measured):
+    assert [own_value(cli, flag=flag) for flag in ("", "", "--cache", "--cache")] == [(1, "")] * 4
     assert len(measured) == 3
-    assert value(5) == 15
-    Path("number1").write_text("4")
-    assert value(5) == 20
+    assert own_value(cli, value=2) == (1, "")
+    assert own_value(cli, "version = 2", value=2) == (2, "")
+    assert own_value(cli, "version = 2", scale=5, value=2) == (10, "")
+    assert own_value(cli, value=7, file="namesake.py") == (7, "")
 
 
-def test_a_file_of_yours_counts_with_its_helpers(families, cli, measured):
-    Path("own.py").write_text("import helper\ndef size(model):\n    return helper.size()\n")
-    line = f"probe own.py:size --ckpt {families['mlp'].path} --cache --json"
-    for size in (1, 1, 2):
-        Path("helper.py").write_text(f"def size():\n    return {size}\n")
-        assert cli(line).rows[0]["value"] == size
-    assert len(measured) == 2
+def test_without_a_version_your_probe_is_measured_afresh_and_told_so(mine, cli):
+    for value in (1, 2):
+        found, said = own_value(cli, version="", value=value)
+        assert found == value and "P declares no `version`" in said
+    assert own_value(cli, version="", flag="")[1] == ""
 
 
-def test_code_that_cant_be_kept_says_so(families):
-    numbers = (number for number in range(9))
-    with pytest.warns(InterpWarning, match="not cached: a generator"):
-        interp.over_steps(families["mlp"], lambda model: next(numbers), cache=True)
+def test_a_version_may_be_written_with_a_type(mine, cli, measured):
+    assert [own_value(cli, "version: int = 3") for _ in range(2)] == [(1, "")] * 2
+    assert len(measured) == 1
+    assert own_value(cli, "version: int = 4", value=2) == (2, "")
 
 
-def test_a_model_in_memory_counts_with_its_weights_and_hooks(run42, measured):
-    model, data = run42.model(), run42.data("iid")[:16]
+class Heir(SinceTheStart):
+    pass
+
+
+class Undeclared(interp.Probe):
+    version = 1
+
+    def measure(self, subject):
+        return [{"steps": subject.once("steps", lambda: len(subject.series.steps))}]
+
+
+class Warns(interp.Probe):
+    version = 1
+
+    def measure(self, subject):
+        subject.once("warn", lambda: warnings.warn("Mind it.", InterpWarning, stacklevel=1))
+        return [{"value": 1}]
+
+
+class Opaque(interp.Probe):
+    version = 1
+    held: object
+
+    def measure(self, subject):
+        return [{"value": 1}]
+
+
+@pytest.mark.filterwarnings("ignore:Mind it")
+@pytest.mark.parametrize(
+    ("measurement", "reason"),
+    [
+        (lambda model: 1, "function has no `version`"),
+        (Heir(), "Heir declares no `version`"),
+        (Undeclared(), "no `depends_on`"),
+        (Warns(), "gave a warning"),
+        (Opaque(held=iter([])), "holds a list_iterator"),
+        (Ablation(metric=lambda x, b: x[:, 0, 0]), "no `version`"),
+    ],
+)
+def test_what_cant_be_kept_says_why_and_is_measured_afresh(measurement, reason, families, measured):
+    for _ in range(2):
+        with pytest.warns(InterpWarning, match=f"not cached: .*{reason}"):
+            interp.over_steps(families["shortcut"], measurement, step="first,last", cache=True)
+    assert measured == [0, 40] * 2
+
+
+def test_a_file_that_an_option_of_yours_names_counts(families):
+    class Reader(interp.Probe):
+        version = 1
+        file: str = "number.txt"
+
+        def measure(self, subject):
+            return [{"value": int(Path(self.file).read_text())}]
+
+    for number in (1, 2):
+        Path("number.txt").write_text(str(number))
+        assert interp.over_steps(families["mlp"], Reader, cache=True).rows[0]["value"] == number
+
+
+def test_a_model_in_memory_is_never_cached(run42, measured):
+    model = run42.model()
+    data = run42.data("iid")[:16]
 
     def baseline():
         return interp.ablate(model, data=data, layer=1).rows[0]["baseline"]
 
     first = baseline()
-    assert baseline() == first and len(measured) == 1
-    with torch.no_grad():
-        model.W_U.mul_(2)
-    assert (second := baseline()) != first
     model.add_hook("hook_embed", lambda value, hook: value * 0, is_permanent=True)
-    assert baseline() != second
+    assert baseline() != first and not Path("cache/results").exists()
+
+
+def test_activations_and_alignments_are_kept_exactly(mine, measured):
+    def read(cache):
+        return interp.activations(mine, "1.0.pattern", step=[0, 4], examples=8, cache=cache)
+
+    def aligned(cache):
+        return everything(
+            interp.align([f"{mine}@0", mine], view="layers", examples=16, cache=cache)
+        )
+
+    fresh = read(False), aligned(False)
+    read(None), aligned(None)
+    assert len(measured) == 2 * (2 + 3)
+    measured.clear()
+    assert read(None).identical(fresh[0]) and aligned(None) == fresh[1] and not measured
 
 
 @pytest.mark.slow
@@ -254,7 +339,7 @@ def test_a_report_made_again_measures_and_draws_nothing(families, cli, measured,
     line = f"report --ckpt {families['group'].path}@last --out"
     assert cli(f"{line} first.html").status == 0
     monkeypatch.setattr("interp.reports.pictures.picture_address", pytest.fail)
-    monkeypatch.setattr(Cache, "put", pytest.fail)
+    monkeypatch.setattr(CacheFiles, "put", pytest.fail)
     assert cli(f"{line} again.html").status == 0
     assert Path("again.html").read_bytes() == Path("first.html").read_bytes()
 
@@ -282,28 +367,3 @@ def test_a_patched_class_and_a_global_hook_count(in_memory, run42, monkeypatch):
         assert baseline() != first
     monkeypatch.setattr(mlp, "forward", lambda self, x, *rest, **named: 0 * x)
     assert baseline() != first
-
-
-def test_a_file_of_yours_that_changes_between_checkpoints_leaves_nothing_stale(families):
-    def values(progress=None):
-        def function(model):
-            return float(Path("number" + str(1)).read_text())
-
-        Path("number1").write_text("3")
-        options = {"step": "first,last", "cache": True, "progress": progress}
-        return [
-            row["value"] for row in interp.over_steps(families["mlp"], function, **options).rows
-        ]
-
-    assert values(lambda done, total: Path("number1").write_text("4")) == [3, 4]
-    assert values() == [3, 3]
-
-
-def test_copies_of_a_run_have_their_own_files(families):
-    def function(model, run):
-        return float(next(run.path.glob("*.txt")).read_text())
-
-    for number in (1, 2):
-        path = shutil.copytree(families["mlp"].path, Path(str(number), "copy"))
-        (path / "number.txt").write_text(str(number))
-        assert interp.over_steps(path, function, step=0, cache=True).rows[0]["value"] == number

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from interp.analysis.cache_files import Cache
+from interp.analysis.cache_files import CacheFiles
 from interp.errors import UsageError
 
 
@@ -24,7 +24,7 @@ def files():
 
 @pytest.fixture
 def cache():
-    return Cache(Path("cache"), 100 * 4096)
+    return CacheFiles(Path("cache"), 100 * 4096)
 
 
 def test_values_come_back_with_their_types(cache):
@@ -94,4 +94,4 @@ def test_a_folder_that_cant_be_written_is_no_error(cache):
 def test_a_bad_limit_is_refused(monkeypatch, stated):
     monkeypatch.setenv("INTERP_CACHE_GB", stated)
     with pytest.raises(UsageError, match="INTERP_CACHE_GB"):
-        Cache.of_user()
+        CacheFiles.of_user()

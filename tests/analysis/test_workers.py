@@ -15,9 +15,9 @@ import torch
 from planted import REPOSITORY
 
 import interp
-from interp import sharing
-from interp.analysis.measuring import Sweep
+from interp import parallel
 from interp.analysis.resources import resources
+from interp.analysis.survey import SeriesRequest
 from interp.errors import DamagedFile, InterpWarning, UsageError
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.causal.verdicts import Verdicts
@@ -31,21 +31,25 @@ EXAMPLES = "tokens,answer\n1 2 3 4 5,1\n5 4 3 2 1,0\n"
 @pytest.fixture
 def eager(monkeypatch):
     """Any work repays a worker."""
-    monkeypatch.setattr(sharing, "START_SECONDS", 1e-9)
-    monkeypatch.setattr(sharing, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "START_SECONDS", 1e-9)
+    monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
 
 
 @pytest.fixture
 def here(monkeypatch):
     """The steps that this process measures."""
-    steps, measure = [], Sweep.measure
-    monkeypatch.setattr(Sweep, "measure", lambda s, step: steps.append(step) or measure(s, step))
+    steps, measure = [], SeriesRequest.measure
+    monkeypatch.setattr(
+        SeriesRequest, "measure", lambda s, step: steps.append(step) or measure(s, step)
+    )
     return steps
 
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    monkeypatch.setattr(sharing, "start_pool", lambda count: pytest.fail("A worker was started."))
+    monkeypatch.setattr(
+        parallel, "_LocalWorker", lambda owner: pytest.fail("A worker was started.")
+    )
 
 
 def printed(results):
@@ -109,15 +113,15 @@ def test_your_own_code_goes_to_workers_and_errors_come_as_in_one_process(familie
 
 
 def test_unasked_your_own_code_stays_here(families, eager, no_workers, monkeypatch):
-    monkeypatch.setattr(sharing, "cores", lambda: 8)
+    monkeypatch.setattr(parallel, "cores", lambda: 8)
     seen = []
     interp.over_steps(families["mlp"], lambda model, step: seen.append(step) or 0)
     assert seen == families["mlp"].steps
 
 
 def test_a_job_that_would_not_repay_a_worker_starts_none(run42, no_workers, monkeypatch):
-    monkeypatch.setattr(sharing, "START_SECONDS", 3600)
-    monkeypatch.setattr(sharing, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "START_SECONDS", 3600)
+    monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
     assert interp.logit_lens(run42, step=STEPS, workers=8).method["steps"] == STEPS
 
 
@@ -127,7 +131,7 @@ def test_workers_are_bounded_by_memory(run42, eager, no_workers, monkeypatch):
 
 
 def test_an_analysis_within_a_measurement_starts_no_workers(run42, eager, no_workers, monkeypatch):
-    monkeypatch.setattr(sharing, "cores", lambda: 8)
+    monkeypatch.setattr(parallel, "cores", lambda: 8)
 
     class Nested(interp.Probe):
         def measure(self, subject):
@@ -136,10 +140,25 @@ def test_an_analysis_within_a_measurement_starts_no_workers(run42, eager, no_wor
     assert interp.survey(run42, Nested())[0].rows[0]["rows"] >= len(STEPS)
 
 
-def test_a_global_hook_holds_at_every_checkpoint(run42, eager, here):
-    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
-        interp.logit_lens(run42, step=STEPS, workers=2)
-    assert sorted(here) == STEPS
+def test_transformer_lens_runs_here_where_it_may_be_patched(run42, eager, here, monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 8)
+    interp.ablate(run42, step=STEPS[:3], data=run42.data("iid")[:4], head="1.0", backend="lens")
+    assert here == STEPS[:3]
+
+
+@pytest.mark.slow
+def test_activations_and_alignments_are_the_same_on_workers(run42, eager, here):
+    def both(workers):
+        with resources(workers=workers):
+            read = interp.activations(run42, "resid1", step=STEPS, examples=8)
+            runs = [f"{run42.path}@{step}" for step in STEPS]
+            return read, interp.align(runs, examples=16).to_json()
+
+    alone = both(1)
+    here.clear()
+    shared = both(2)
+    assert shared[0].identical(alone[0]) and shared[1] == alone[1]
+    assert len(here) < 2 * len(STEPS)
 
 
 def test_bad_resources_are_refused(run42, cli):
@@ -148,6 +167,14 @@ def test_bad_resources_are_refused(run42, cli):
     cli(f"{line} --workers 2 --cluster tcp://127.0.0.1:1").refuses("not both")
     with pytest.raises(UsageError, match="cache is True"):
         interp.patch(run42, cache="folder")
+
+
+class Forgiving(interp.Probe):
+    def measure(self, subject):
+        try:
+            return [{"has_start": bool(subject.at(0).network)}]
+        except Exception:
+            return [{"has_start": False}]
 
 
 @contextmanager
@@ -177,6 +204,15 @@ def test_a_cluster_is_sent_files_and_the_other_checkpoints_that_a_probe_reads(ru
         assert here == []
         assert printed(remote) == printed(interp.survey(run42, *probes, step=STEPS, workers=1))
 
+        pair = (f"{run42.path}@256", run42)
+        here.clear()
+        changed = interp.diff(*pair, data="my.csv", cluster=address)
+        assert here == [] and changed.rows == interp.diff(*pair, data="my.csv").rows
+
+        with pytest.warns(InterpWarning, match="step 0, which its `other_checkpoints` doesn't"):
+            forgiving = interp.over_steps(run42, Forgiving(), step=[96, 256], cluster=address)
+        assert [row["has_start"] for row in forgiving.rows] == [True, True]
+
         with pytest.raises(UsageError, match="no layer 7"):
             interp.patch(run42, layer=7, cluster=address)
         with pytest.warns(InterpWarning, match="cluster could not: only stored runs"):
@@ -186,11 +222,11 @@ def test_a_cluster_is_sent_files_and_the_other_checkpoints_that_a_probe_reads(ru
 SCRIPT = """
 import signal, sys, time
 import interp
-from interp import sharing
+from interp import parallel
 
 # A shell's background job ignores interrupts, and so would its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sharing.START_SECONDS, sharing._TRIAL_SECONDS = 1e-9, 0
+parallel.START_SECONDS, parallel.TRIAL_SECONDS = 1e-9, 0
 
 def wait(done, total):
     if done == 3:

@@ -119,11 +119,11 @@ def test_a_reader_is_told_that_training_thinned_the_run(recwarn):
     assert "2 of 2 checkpoints" in interp.report(readers[0]).path.read_text()
 
 
-def test_no_table_replaces_a_file_that_the_task_opens(cli):
+def test_no_table_replaces_a_file_that_the_task_lists(cli):
     write("words/w.csv", "2")
-    write("t.py", task("x[0] % K", "K = int(open('words/w.csv').read())"))
+    listed = "    files = ('words',)\n    words: str = 'words/w.csv'\n"
+    write("t.py", task("x[0] % int(open(self.words).read())") + listed)
     run, finished = trained("a", "t.py:T"), study('grid."train.lr" = [0.1, 0.2]')
-    assert run.record["opened"] == ["words/w.csv"]
     interp.export(run, "a.safetensors")
     imported = interp.import_run("a.safetensors", "b", task="t.py:T", settings={"task.length": 3})
     for line in ("milestones --ckpt a", "milestones --ckpt b", "summarise s"):

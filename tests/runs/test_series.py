@@ -135,7 +135,7 @@ def test_the_method_tells_data_and_weights_apart_by_their_content():
 
 
 class Halved(interp.Probe):
-    """A probe as users have written them, on hook names."""
+    """A probe that names a place as TransformerLens does."""
 
     hook: str
 
@@ -143,13 +143,12 @@ class Halved(interp.Probe):
         assert subject.heads() == subject.layers() == [0, 1] and len(subject.pairs()["rule"])
         assert subject.held_out() is subject.splits()["adversarial"]
         batch = subject.splits()["iid"][:16]
-        trace = subject.backend.run(batch.inputs, batch.readout, [self.hook])
-        same, half = subject.backend.rerun(
-            trace, self.hook, [trace.cache[self.hook] * f for f in (1, 0.5)]
-        )
+        activation = subject.read(batch, self.hook)
+        edits = ([], *(interp.Edit(self.hook, activation * factor) for factor in (1, 0.5)))
+        whole, same, half = (subject.logits(batch, edit)[:, 0] for edit in edits)
         hooks = [(self.hook, lambda activation, hook: activation / 2)]
         expected = subject.model.run_with_hooks(batch.inputs, fwd_hooks=hooks)[:, -1]
-        errors = (same - trace.logits, half - expected, half - same)
+        errors = (same - whole, half - expected, half - same)
         return [
             dict(
                 zip(("same", "error", "moved"), (e.abs().max().item() for e in errors), strict=True)
@@ -159,6 +158,6 @@ class Halved(interp.Probe):
 
 @pytest.mark.parametrize("backend", ["fast", "lens"])
 @pytest.mark.parametrize("hook", ["blocks.1.attn.hook_z", "blocks.0.hook_resid_post", "hook_embed"])
-def test_a_probe_written_on_hook_names_keeps_working(run42, backend, hook):
+def test_a_probe_written_on_hook_names_matches_transformer_lens(run42, backend, hook):
     (row,) = interp.over_steps(run42, Halved(hook=hook), step="last", backend=backend).rows
     assert max(row["same"], row["error"]) < 1e-3 < row["moved"]

@@ -99,6 +99,25 @@ def test_an_edit_during_a_study_leaves_its_seeds_pending(file, text):
     assert [position_learnt(run) for run in study(seeds=3).runs] == [0, 0, 0]
 
 
+def test_an_edit_during_a_study_to_a_file_that_is_not_listed_leaves_its_cell_pending():
+    project("opened")
+    with pytest.warns(interp.InterpWarning, match="3 of s's 3 runs are pending.*data changed"):
+        cut = study(seeds=3, progress=lambda done, total: done == 1 and write("rule.txt", LAST))
+    assert statuses(cut) == ["pending"] * 3
+    assert [position_learnt(run) for run in study(seeds=3).runs] == [2, 2, 2]
+
+
+def test_a_fork_notices_an_edit_to_a_file_that_is_not_listed():
+    project("opened")
+    parent = trained("p", "t.py:T", steps=0)
+    assert (
+        interp.train("a", None, {"start.fork": "p"}, steps=2).dataset.digest()
+        == parent.dataset.digest()
+    )
+    write("rule.txt", LAST)
+    assert position_learnt(interp.train("b", None, {"start.fork": "p"}, steps=2)) == 2
+
+
 def test_a_run_that_was_filed_under_another_files_name_is_not_reused():
     write("t.py", task())
     (right,) = study().runs
@@ -116,7 +135,7 @@ def test_an_older_run_with_a_helper_resumes_only_if_its_data_is_the_same():
     older = run.record | {"checksums": {"task.name": run.record["checksums"]["task.name"]}}
     (run.path / "run.json").write_text(json.dumps(older))
     write("helper.py", LAST)
-    with pytest.raises(interp.UsageError, match="helper.py has changed"):
+    with pytest.raises(interp.UsageError, match="data has changed"):
         interp.train("a", steps=4, resume=True)
     write("helper.py", FIRST)
     assert interp.train("a", steps=4, resume=True).steps[-1] == 4
@@ -244,6 +263,21 @@ def test_an_edit_to_a_class_with_no_file_is_noticed_though_its_data_is_the_same(
     interp.train("a", defined(), {"task.held_out": 8, "train.engine": "torch"}, steps=2)
     with pytest.raises(interp.UsageError, match="than when a was trained"):
         interp.train("a", defined(**edit), steps=4, resume=True)
+
+
+@pytest.mark.slow
+def test_runs_filed_under_the_files_that_their_task_opened_count_until_the_data_changes():
+    project("opened")
+    path = study().runs[0].path
+    # The name and the checksum that release 8a5a0b4 gave this run.
+    path = path.rename(path.with_name("1c2af7d574-seed0"))
+    record = json.loads((path / "run.json").read_text())
+    record["checksums"]["file rule.txt"] = "98e24021"
+    (path / "run.json").write_text(json.dumps(record))
+    assert study().runs[0].path == path
+    assert interp.train(path.name, steps=4, resume=True, root=path.parent).steps[-1] == 4
+    write("rule.txt", LAST)
+    assert position_learnt(study().runs[0]) == 2
 
 
 @pytest.mark.slow

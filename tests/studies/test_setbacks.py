@@ -109,8 +109,7 @@ def test_a_cluster_without_workers_is_announced_and_a_lost_job_is_pending():
 @pytest.mark.slow
 def test_helpers_and_an_outside_donor_go_to_the_cluster(tmp_path):
     write("code/lab/rules.py", FIRST)
-    write("code/lab/note.txt", "read on import")
-    write("code/lab/__init__.py", "open(__file__[:-11] + 'note.txt').close()")
+    write("code/lab/__init__.py", "")
     write("code/t.py", task("rule(x)", inside="from lab.rules import rule"))
     trained("d")
     start = 'start.donor = "d"\nstart.components = "E"\n'

@@ -9,8 +9,8 @@ from planted import TINY, TINY_FLAGS
 from projects import study, write
 
 import interp
+from interp.studies.dispatch import worker_count
 from interp.studies.jobs import Job
-from interp.studies.workers import worker_count
 from interp.training.plan import resolve
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.authorship import patches
+from interp.digests import tensor_digest
 from interp.errors import NotApplicable
 from interp.models.edits import Edit
 from interp.models.forward.editor import Editor
@@ -25,13 +25,13 @@ from interp.models.lens.conversion import converted, verify, verify_on
 from interp.models.lens.direct_path import measured_direct_path
 from interp.models.lens.hooked_pass import HookedPass
 from interp.models.lens.passes import DiagnosticPasses
+from interp.models.lens.patches import patches
 from interp.models.model import DirectPath, FastModel, Inputs, Model
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.sites import Site
 from interp.models.weights.layouts import is_buffer
 from interp.models.weights.state_dict import Weights
-from interp.storage import content_digest
 
 _SHORTEST_CHECK = 12
 _ROUNDING = 1e-4
@@ -246,7 +246,7 @@ class QuickestModel(ConvertedModel):
 
         Random inputs don't reveal everything: TransformerLens may mask padding on the left, say.
         """
-        digest = content_digest({"inputs": inputs, "scored": scored}, list(inputs.shape))
+        digest = tensor_digest({"inputs": inputs, "scored": scored}, list(inputs.shape))
         if digest not in self._compared:
             theirs = self.lens.logits(inputs, scored)
             ours = self._fast_model._pass(Editor(self.shape, inputs, scored)).logits

@@ -1,0 +1,111 @@
+"""Where a study's runs are trained: in stacks, in local workers, or on a cluster."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from interp import limits
+from interp.errors import InterpWarning, UsageError
+from interp.parallel import Workers, cores, users_modules_by_value
+from interp.runs.paths import without_paths
+from interp.studies import cluster
+from interp.studies.jobs import Job
+from interp.studies.stacks import is_stacked, stacks, train_stack
+from interp.studies.work import JobFailure, work
+from interp.training.engines import lone_threads
+
+_BYTES_PER_PROCESS = 300_000_000
+
+
+def worker_count(workers: int | None, jobs: list[Job]) -> int:
+    """Return `workers` if memory holds that many. The default is one a core, or as many as fit."""
+    if workers is not None and workers < 1:
+        raise UsageError(f"--workers can't be {workers}; it must be at least 1.")
+    wanted = workers or cores()
+    largest = sorted((job.memory + _BYTES_PER_PROCESS for job in jobs), reverse=True)[:wanted]
+    usable = limits.usable_memory()
+    fitting = max(1, sum(need <= usable for need in itertools.accumulate(largest)))
+    if fitting >= len(largest):
+        return wanted
+    if workers:
+        advice = f"Use --workers {fitting}."
+        limits.check_memory(f"{len(largest)} workers", sum(largest), advice, usable)
+    message = f"Memory holds {fitting} of these runs at once, so that many workers are used."
+    warnings.warn(message, InterpWarning, stacklevel=3)
+    return fitting
+
+
+def workers_for(
+    jobs: list[Job], count: int | None, address: str | None, stack: bool | None
+) -> Workers:
+    """Return the workers for those `jobs` that are not stacked. The arguments are `run_study`'s."""
+    if address:
+        return Workers(cluster=address)
+    if stack and any(job.seat is None for job in jobs):
+        raise UsageError("Only the torch engine stacks seeds; add --set train.engine=torch.")
+    return Workers(worker_count(count, [job for job in jobs if not is_stacked(job, stack)]))
+
+
+def train_jobs(
+    jobs: list[Job], study: Path, workers: Workers, stack: bool | None, tallest: int | None
+) -> Iterator[tuple[Job, JobFailure | None]]:
+    """Train and measure the jobs in the study's folder, and yield each with its failure, if any."""
+    stacked = [] if workers.cluster else [job for job in jobs if is_stacked(job, stack)]
+    for seeds in stacks(stacked, tallest):
+        yield from train_stack(seeds, study.resolve())
+    apart = [job for job in jobs if workers.cluster or not is_stacked(job, stack)]
+    # With fewer jobs than workers, each job gets several threads.
+    threads = max(1, min(workers.count or 1, lone_threads()) // max(len(apart), 1))
+    sent = (_TrainingJob(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
+    for one, (failure, files) in workers.map(sent, len(apart), are_long=True):
+        cluster.store(files, one.job, study)
+        yield one.job, failure
+
+
+@dataclass(frozen=True)
+class _TrainingJob:
+    """One run of a study, as a `parallel.Job`. Its outcome has any files that a cluster made."""
+
+    job: Job
+    study: Path
+    threads: int
+    to_cluster: bool
+    may_leave = True
+
+    def run(self) -> tuple[JobFailure | None, cluster.Files]:
+        return work(self.job, self.study, self.threads), {}
+
+    def pack(self) -> tuple[Callable[[bytes], Any], bytes]:
+        call = self.run
+        if self.to_cluster:
+            call = partial(cluster.work_in_scratch_folder, cluster.pack(self.job, self.study))
+        with users_modules_by_value():
+            return _unpickle_and_call, cloudpickle.dumps(call)
+
+    def recover(self, error: Exception) -> tuple[JobFailure, cluster.Files]:
+        """Leave the run pending. Errors in training itself never get here: `work` returns them."""
+        if isinstance(error, BrokenExecutor):
+            reason = "Their workers kept being killed, perhaps for lack of memory; use fewer."
+        elif (kind := self.job.task_class) and type(error).__name__ != "KilledWorker":
+            reason = (
+                f"{kind.__name__} can't be sent to a worker ({error}). Give workers=1, or put the "
+                f"class in a file and name it as FILE.py:{kind.__name__}."
+            )
+        else:
+            who = "The cluster" if self.to_cluster else "A worker"
+            reason = f"{who} lost this run: {type(error).__name__}: {error}"
+        return JobFailure(without_paths(reason)), {}
+
+
+def _unpickle_and_call(content: bytes) -> Any:
+    """Unpickling here, and not on arrival, makes a class that can't be rebuilt a plain error."""
+    return cloudpickle.loads(content)()
