@@ -70,13 +70,18 @@ def task_inputs(source: Series | Study) -> Iterator[Path]:
         return
     cells = {} if isinstance(source, Run) else {m.path.name[:10]: m for m in source.finished}
     for run in [source] if isinstance(source, Run) else _opened([m.path for m in cells.values()]):
-        # An imported run has no checksums, so the built-in tasks' settings are named here.
-        keys = {"table", "split", "file"}
-        keys |= {key.removeprefix("task.") for key in run.record["checksums"]}
-        named = map(run.config.get("task", {}).get, keys - {"name"})
-        for file in (*named, *run.record.get("opened", ())):
-            for place in candidates(file, run.path) if isinstance(file, str) else ():
-                yield from place.iterdir() if place.is_dir() else [place]
+        # An imported run has no checksums to say which settings name files, so any of them may.
+        settings = {key: value for key, value in run.config["task"].items() if key != "name"}
+        for key, file in [*settings.items(), *(("", one) for one in run.record.get("opened", ()))]:
+            may_be_folder = key == "file" or f"task.{key}" in run.record["checksums"]
+            for place in candidates(file, run.path) if file and isinstance(file, str) else ():
+                yield from _files_at(place, may_be_folder)
+
+
+def _files_at(place: Path, may_be_folder: bool) -> list[Path]:
+    if place.is_file():
+        return [place]
+    return list(place.iterdir()) if may_be_folder and place.is_dir() else []
 
 
 def start_kind(run: Run) -> str:
