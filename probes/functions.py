@@ -125,17 +125,17 @@ def heads(
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -231,17 +231,17 @@ def ablate(
             zero ablation and of your own values.
         seed: The seed of everything drawn at random.
         by_output: Score each of an example's answers separately, over the examples that have it.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -342,17 +342,17 @@ def patch(
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -432,17 +432,17 @@ def roles(
         examples: Use at most this many examples.
         composition: Add each head's Q-, K- and V-composition with every earlier head.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -517,17 +517,17 @@ def fingerprint(
         split: The one split of the data to measure on.
         permutations: The number of random permutations of the tokens behind each `null`.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -613,17 +613,17 @@ def circuit(
         integration_steps: The number of steps of integrated gradients. The default is 32 in a model
             with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
             attributions don't sum to 1.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -701,17 +701,17 @@ def path_patch(
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -776,17 +776,17 @@ def attribute(
         seed: The seed of everything drawn at random.
         metric: The metric of the column `total`, chosen as for `patch`. `direct` is always in
             logits, since only those add up.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -869,17 +869,17 @@ def faithfulness(
         integration_steps: The number of steps of integrated gradients. The default is 32 in a model
             with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
             attributions don't sum to 1.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -952,17 +952,17 @@ def decode(
         split: The one split of the data to measure on.
         examples: Use at most this many examples.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1041,17 +1041,17 @@ def subspace(
         examples: Use at most this many examples.
         iterations: The number of gradient steps with which each subspace is fitted.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1114,17 +1114,17 @@ def logit_lens(
         first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
             it.
         split: The one split of the data to measure on.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1178,17 +1178,17 @@ def spectrum(
         queries: Estimate a Boolean spectrum from this many random inputs. By default a function of
             at most 20 bits is measured exactly, and a larger one on 16,384 inputs.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {"view": view, "threshold": threshold, "queries": queries, "seed": seed}
     options = Spectrum.parse(given, "")
@@ -1264,13 +1264,13 @@ def evolution(
         step: The checkpoints to compare, as for `survey`; by default all.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1346,12 +1346,12 @@ def diff(
         seed: The seed of everything drawn at random.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1407,7 +1407,7 @@ def grok(
             the run.
         train: The column with the training curve. By default it is recognised by its name.
         test: The column with the held-out curve, or a second file that holds that curve.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
     """
     given = {
         "gap": gap,
@@ -1444,17 +1444,17 @@ def conflict(
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
         examples: Use at most this many examples from each group.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {"examples": examples}
     options = GradientConflict.parse(given, "")
@@ -1519,17 +1519,17 @@ def sharpness(
         eigenvalue: Whether to find the top eigenvalue, which takes some 20 passes over the whole
             split.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1613,17 +1613,17 @@ def llc(
             5 / (ε γ) steps.
         draws: The number of steps of each chain that are averaged, after the burn-in.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,
@@ -1684,17 +1684,17 @@ def bound(
         subgaussian: The sub-Gaussian constant that Lintilhac and Shaikh's bound assumes.
         draws: The number of noisy copies of the model from which the certificate is estimated.
         seed: The seed of everything drawn at random.
-        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. By default
-            a run's last, and all of `{step: model}`.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {"delta": delta, "subgaussian": subgaussian, "draws": draws, "seed": seed}
     options = Bound.parse(given, "")
@@ -1769,13 +1769,13 @@ def align(
             runs that never reached the event are left out.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes, and by default one a core. They are started only
-            if the work would repay it.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. By default, so for all
-            but your own code.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
     """
     given = {
         "data": data,

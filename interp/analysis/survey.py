@@ -278,22 +278,6 @@ def _notes_on_copies(series: Series, measured: list[Measured]) -> Iterator[str]:
             )
 
 
-def apply_probe(
-    source: Source,
-    options: Probe,
-    *,
-    step: Steps = None,
-    backend: Backend = "auto",
-    root: Folder = None,
-    progress: Progress | None = None,
-    workers: int | None = None,
-    cluster: str | None = None,
-    cache: bool | None = None,
-) -> Result:
-    with resources(workers, cluster, cache):
-        return survey(source, options, step=step, backend=backend, root=root, progress=progress)[0]
-
-
 def chosen_checkpoints(
     source: Series | Study, step: Steps, cell: str | None = None
 ) -> tuple[list[tuple[Series, list[Any]]], list[str]]:
