@@ -221,7 +221,8 @@ class Dataset:
     facts: dict[str, Any] = field(default_factory=dict)
     """Further values that can be stored as JSON, such as a function's terms."""
     family: str | None = None
-    """The name of the `Family` that brings this task's spectra, measures and report sections."""
+    """Set this to `group`, `boolean` or `subclasses` to get the spectra, study measures and report
+    sections of that kind of task."""
 
     def __repr__(self) -> str:
         def sizes(named: Mapping[str, _Rows]) -> str:

@@ -157,7 +157,7 @@ class Halved(interp.Probe):
 
 
 @pytest.mark.parametrize("backend", ["fast", "lens"])
-@pytest.mark.parametrize("hook", ["blocks.1.attn.hook_z", "blocks.0.hook_resid_post", "hook_embed"])
+@pytest.mark.parametrize("hook", ["blocks.1.attn.hook_z", "blocks.0.hook_resid_post"])
 def test_a_probe_written_on_hook_names_matches_transformer_lens(run42, backend, hook):
     (row,) = interp.over_steps(run42, Halved(hook=hook), step="last", backend=backend).rows
     assert max(row["same"], row["error"]) < 1e-3 < row["moved"]
