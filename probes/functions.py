@@ -839,7 +839,8 @@ def faithfulness(
 ) -> Result:
     """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
 
-    Edges are ranked on half of the pairs, and all figures come from the other half.
+    CPR is the circuit performance ratio, and CMD the circuit-model distance. Edges are ranked on
+    half of the pairs, and all figures come from the other half.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -1259,9 +1260,11 @@ def evolution(
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        edges: Give each edge's effect through time, in place of that matrix.
-        found_on: Try the circuits of this other kind of pairs, such as shortcut, on `pairs`.
-        step: The checkpoints to compare, as for `survey`; by default all.
+        edges: Give each edge's effect at each step, instead of each circuit's faithfulness at each
+            step.
+        found_on: Find the circuits on this other kind of pairs, such as shortcut, and try them on
+            `pairs`.
+        step: The checkpoints to compare, as for `survey`. The default is all of them.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
         root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
@@ -1323,14 +1326,16 @@ def diff(
 ) -> Result:
     """Find which weights made two checkpoints differ.
 
-    `second` stands where the clean run does in patching: `denoise` puts a component of it into
-    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
-    models get their heads matched instead.
+    Each component's weights are swapped between the two models, and the swap is scored by the logit
+    difference on held-out examples. `denoise` puts a component of the second model into the first,
+    and `noise` does the reverse. Models that share no training history get their heads matched
+    instead.
 
     Args:
         first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
             `second` may be a series.
-        second: The one to compare it with. A study is compared with itself, run by run.
+        second: The checkpoint to compare the first with. If both name one study, each run is
+            compared with itself.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
         pairs: Pairs to use instead of examples. Only their clean inputs are measured.
         prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
@@ -1340,7 +1345,8 @@ def diff(
         first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
             it.
         split: The one split of the data to measure on.
-        swap: Whether to swap weights; by default, whenever the models are related.
+        swap: Whether to swap weights. By default they are swapped if the models share a training
+            history.
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
@@ -1603,7 +1609,7 @@ def llc(
             it.
         component: The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas,
             or give each for every component in turn.
-        split: The split of the data whose loss is sampled. The default is the training split.
+        split: The one split of the data to measure on. The default is the training split.
         examples: The number of examples in each step's minibatch.
         step_size: The step size ε. Each step adds noise of this variance.
         nbeta: The inverse temperature nβ.
@@ -1740,7 +1746,8 @@ def align(
     Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
 
     Args:
-        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
+        sources: A study, runs or models. A study or a run may be given by its name, optionally with
+            `@STEP`.
         data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
             In place of pairs, each is paired with the nearest one that has another answer.
         pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
@@ -1762,11 +1769,13 @@ def align(
         smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
             defined. For a probability, an accuracy or kl, a tenth of this is used.
         seed: The seed of everything drawn at random.
-        view: Every two heads; kinds of solution; each edge's share of the runs; each circuit in
-            every other run; layers by CKA; how often each irrep is key; or a study's cells.
-        cell: Of a study, only the runs with these settings, such as task.ratio=0.9.
-        step: A step or an event, such as `generalisation`; by default each run's last. A study's
-            runs that never reached the event are left out.
+        view: What to compare: every pair of `heads`; the `kinds` of solution; the `consensus` on
+            each edge; the `transfer` of each circuit to the other runs; `layers`, by CKA; how often
+            `irreps` are key; or a study's `cells`.
+        cell: Compare only those runs of a study that have these settings, such as task.ratio=0.9.
+        step: The step, or an event such as `generalisation`, at which to compare the runs. The
+            default is each run's last step. A study's runs that never reached the event are left
+            out.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
         root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.

@@ -18,7 +18,7 @@ from interp.probes.causal.verdicts import Verdicts
 from interp.probes.circuits.attribution import Attribution
 from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.circuits.evolution import (
-    CrossedCircuit,
+    CrossEvaluation,
     EvolutionOptions,
     FollowedEdge,
     follow_circuits,
@@ -28,7 +28,7 @@ from interp.probes.circuits.paths import PathPatching
 from interp.probes.curves.grokking import Grokking, Thresholds, judge_curves
 from interp.probes.representations.lens import LogitLens
 from interp.probes.representations.linear import Decoding
-from interp.probes.seeds.align import AlignOptions, Rows, align_runs
+from interp.probes.seeds.align import AlignOptions, AlignRow, align_runs
 from interp.probes.spectra.spectrum import Spectrum
 from interp.probes.weights.bounds import Bound
 from interp.probes.weights.diff import (
@@ -85,7 +85,7 @@ ANALYSES = {
         Question.TRAINING,
         "--ckpt run42@640,1056,2000",
         call=follow_circuits,
-        rows=CrossedCircuit | FollowedEdge,
+        rows=CrossEvaluation | FollowedEdge,
     ),
     "diff": Analysis(
         DiffOptions,
@@ -102,6 +102,6 @@ ANALYSES = {
     "llc": Analysis(LearningCoefficient, Question.MINIMUM, "--ckpt run42 --plot chains.svg"),
     "bound": Analysis(Bound, Question.MINIMUM, "--ckpt run42 --draws 50", needs_run=True),
     "align": Analysis(
-        AlignOptions, Question.SEEDS, "run42@256 run42@1056 run42", call=align_runs, rows=Rows
+        AlignOptions, Question.SEEDS, "run42@256 run42@1056 run42", call=align_runs, rows=AlignRow
     ),
 }

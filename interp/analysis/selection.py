@@ -118,7 +118,7 @@ def places_in(option: Any, shape: ModelShape | None = None) -> tuple[Place, ...]
     return tuple(place for entry in entries_of(option, shape) for place in entry)
 
 
-def told_apart(labels: list[str]) -> list[str]:
+def made_unique(labels: list[str]) -> list[str]:
     """Append `#1`, `#2` and so on to labels that repeat, so that a plot keeps their rows apart."""
     totals = Counter(labels)
     seen = Counter[str]()

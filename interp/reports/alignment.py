@@ -9,8 +9,8 @@ from interp.analysis.survey import CheckpointLoop, Progress
 from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds import heads, representations
 from interp.probes.seeds.align import figure_of
-from interp.probes.seeds.circuits import Circuits
-from interp.probes.seeds.cohort import Cohort, entrants_of
+from interp.probes.seeds.circuits import CircuitComparison
+from interp.probes.seeds.cohort import Cohort, name_checkpoints
 from interp.reports.page import Chapter, Section
 from interp.runs.run import Run
 
@@ -43,7 +43,7 @@ def alignment(
 
 def _cohort(runs: Sequence[Run], loop: CheckpointLoop) -> Cohort:
     return Cohort(
-        entrants_of([(run, run.select()) for run in runs]), SearchOptions(examples=128), loop
+        name_checkpoints([(run, run.select()) for run in runs]), SearchOptions(examples=128), loop
     )
 
 
@@ -69,7 +69,7 @@ def _solutions(section: Section, cell: str, cohort: Cohort) -> None:
 
 def _circuits(section: Section, cell: str, cohort: Cohort) -> None:
     """Show the edges that one cell's runs share, and how each run's circuit does in the others."""
-    circuits = Circuits(cohort)
+    circuits = CircuitComparison(cohort)
     known = len(cohort.notes)
     edges = circuits.consensus()
     tried = circuits.transfer()

@@ -66,9 +66,9 @@ def evolution(report: ReportData) -> None:
     with resources() as shared:
         loop = CheckpointLoop(shared, report.backend, report.progress)
         followed = Evolution([(report.series, steps)], options, loop)
-        followed.weigh_edges()
+        followed.score_edges()
     section = report.chapter.section("How the circuits changed")
-    (course,) = followed.courses
+    (history,) = followed.histories
     if len(steps) < len(report.steps):
         section.text(
             f"This section searches only {listing([f'{step:,}' for step in steps], 'step')}, so a "
@@ -78,14 +78,14 @@ def evolution(report: ReportData) -> None:
         section.text(sentence)
     section.chart(
         "What each edge adds to the circuit of each step. Hatched: no gap, and so no circuit.",
-        list(followed.edges(course)),
+        list(followed.edges(history)),
         EDGE_VIEWS,
         columns=2,
     )
     section.chart(
         "The circuit found at one step, in the model of another: the share of the gap that it "
         "keeps, and its overlap with that model's own circuit.",
-        list(followed.crossed(course)),
+        list(followed.cross_evaluations(history)),
         MATRIX_VIEWS,
         columns=2,
     )

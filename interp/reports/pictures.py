@@ -1,4 +1,4 @@
-"""A report's figures, which are drawn only if the cache doesn't have them."""
+"""Draws a report's figures, or takes them from the cache."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Drawing = Callable[[], "Figure"]
-"""It holds all that it draws, as a `partial`, a closure or a result's `plot` does."""
+"""A function that draws one figure. It must carry all of its data, as a `partial`, a closure or a
+result's `plot` does, since the cache's key is made from that."""
 
 
 def picture(drawing: Drawing) -> tuple[str, float]:
-    """The figure's address, and its width in pixels."""
+    """Return the figure as a data URL, with its width in pixels."""
     with resources() as shared:
         cache = shared.cache
     key = _key(drawing) if cache else None
@@ -35,6 +36,7 @@ def picture(drawing: Drawing) -> tuple[str, float]:
 
 
 def _key(drawing: Drawing) -> str | None:
+    """Return the figure's cache key, or None if the data that it draws has no digest."""
     # Reading the backend would choose one, and a figure that is saved doesn't use it.
     style = {name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"}
     with suppress(NoDigest):

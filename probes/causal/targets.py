@@ -14,7 +14,7 @@ from torch import Tensor
 
 from interp.analysis.options import Held, Only, Places, Top
 from interp.analysis.rows import optional
-from interp.analysis.selection import entries_of, places_in, told_apart
+from interp.analysis.selection import entries_of, made_unique, places_in
 from interp.analysis.subject import Subject
 from interp.config import Config
 from interp.errors import NotApplicable, UsageError, one_of
@@ -145,7 +145,7 @@ class TargetOptions(Config):
             place.site.check(subject.shape)
         shared = {"only": self.only or None, "hold": _label(self.held(subject.shape)) or None}
         targets = []
-        labels = told_apart([_label(places) for places in entries])
+        labels = made_unique([_label(places) for places in entries])
         for places, label in zip(entries, labels, strict=True):
             where = _where(places, subject.shape, at=label if self.at else None, **shared)
             if self.at is None:

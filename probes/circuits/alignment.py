@@ -58,8 +58,8 @@ class HeadSignatures:
     """Each head's importance: its share of the total size of the ablations' effects."""
 
     @classmethod
-    def of(cls, model: Model, batch: Batch, watched: int) -> HeadSignatures:
-        """Describe a model's heads on `batch`. Attention is from its first `watched` examples."""
+    def of(cls, model: Model, batch: Batch, attention_examples: int) -> HeadSignatures:
+        """Describe a model's heads on `batch`, taking attention from its first few examples."""
         heads = list(itertools.product(range(model.shape.layers), range(model.shape.heads)))
         sites = [Site("z", layer, (head,)) for layer, head in heads]
         plan = PassPlan.of_sites(sites, lambda site: to_resample(site, batch, model.shape))
@@ -67,7 +67,7 @@ class HeadSignatures:
         scores = Ablation(mode="mean").scores(model, groups, plan, LOGIT_DIFF)[None]
         moved = np.nan_to_num(scores[1:] - scores[0])
         sizes = np.sqrt((moved**2).mean(1)) + _NOTHING
-        attention = _attention(model, batch[:watched])
+        attention = _attention(model, batch[:attention_examples])
         ablation_effects = moved - moved.mean(1, keepdims=True)
         return cls(
             [head_name(*h) for h in heads],
@@ -82,7 +82,7 @@ class HeadSignatures:
         return np.stack([self.attention.any(1), self.ablation_effects.any(1)], axis=1)
 
 
-def watched_examples(batch: Batch, *shapes: ModelShape) -> int:
+def count_attention_examples(batch: Batch, *shapes: ModelShape) -> int:
     """Return on how many examples the attention of models of these shapes is compared."""
     heads = max(shape.layers * shape.heads for shape in shapes)
     return max(8, _ATTENTION_NUMBERS // (heads * batch.length**2))
@@ -189,14 +189,14 @@ def _assigned(worth: np.ndarray) -> list[tuple[int, int]]:
     return np.transpose(linear_sum_assignment(worth, maximize=True)).tolist()
 
 
-def before_training(model: Model) -> Hashable:
+def architecture_key(model: Model) -> Hashable:
     """Return a key for a model's architecture and clamps. Models with equal keys share a null."""
     spec = model.spec.model_dump_json() if model.spec else model.shape
     return spec, *map(str, model.clamps)
 
 
 def _untrained_signatures(
-    model: Model, count: int, side: int, batch: Batch, watched: int, seed: int
+    model: Model, count: int, side: int, batch: Batch, attention_examples: int, seed: int
 ) -> list[HeadSignatures]:
     """Describe the heads of `count` untrained models like `model`. The list is empty if none can be
     built.
@@ -204,7 +204,7 @@ def _untrained_signatures(
 
     def drawn(count: int, **settings: Any) -> list[HeadSignatures]:
         fresh = untrained_models(model, count, seed, side, **settings)
-        return [HeadSignatures.of(one, batch, watched) for one in fresh]
+        return [HeadSignatures.of(one, batch, attention_examples) for one in fresh]
 
     signatures = drawn(count)
     if (given := min((one.is_given.sum() for one in signatures), default=None)) is None:
@@ -232,7 +232,7 @@ def _percentile_bound(
     return float(np.quantile(percentiles, 0.9))
 
 
-class Null(NamedTuple):
+class UntrainedNull(NamedTuple):
     """Thresholds that at most one in twenty pairs of untrained models exceeds."""
 
     similarity: float
@@ -243,19 +243,23 @@ class Null(NamedTuple):
     """The mean likeness of two untrained models."""
 
     @classmethod
-    def of(cls, models: Sequence[Model], batch: Batch, watched: int, seed: int) -> Null:
+    def of(
+        cls, models: Sequence[Model], batch: Batch, attention_examples: int, seed: int
+    ) -> UntrainedNull:
         """Build the null from untrained models with the architectures and clamps of `models`."""
         heads = min(model.shape.layers * model.shape.heads for model in models)
         count = min(max(1, _NULL_HEADS // heads), _MOST_NULL_MODELS)
         signatures = [
             signature
             for side, model in enumerate(models)
-            for signature in _untrained_signatures(model, count, side, batch, watched, seed)
+            for signature in _untrained_signatures(
+                model, count, side, batch, attention_examples, seed
+            )
         ]
         if len(signatures) < 2 * count:
             return cls(math.nan, math.nan, math.nan)
         pairs = list(itertools.product(range(count), range(count, 2 * count)))
-        if before_training(models[0]) == before_training(models[1]):
+        if architecture_key(models[0]) == architecture_key(models[1]):
             pairs = [(i, j) for j in range(2 * count) for i in range(j)]
         matchings = [Matching(signatures[i], signatures[j]) for i, j in pairs]
         similarities = np.array([[match.similarity for match in m.partners] for m in matchings])

@@ -1,4 +1,4 @@
-"""`interp evolution`: the circuit at every checkpoint, and how those compare."""
+"""`interp evolution`: finds the circuit at every checkpoint, and compares those circuits."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from interp.analysis.probe import Probe
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
-from interp.analysis.rows import as_record, optional
+from interp.analysis.rows import as_record, columns_of, optional
 from interp.analysis.survey import CheckpointLoop, Progress, SeriesRequest, chosen_checkpoints
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
@@ -35,42 +36,60 @@ from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
-class CrossedCircuit:
+class CrossEvaluation:
+    """By default, a row tries the circuit of one step in the model of another."""
+
     pairs: str
+    """The kind of clean and corrupt pairs on which the circuit is tried."""
     found_at: int
     """The step whose circuit is tried in the model of `step`."""
     edges: int | None = None
-    faithfulness: float = math.nan
-    """The share of this model's gap that it keeps, on held-out pairs."""
+    """The number of edges in that circuit."""
+    faithfulness: Annotated[float, Column(main=True)] = math.nan
+    """The share of the gap at `step` that the circuit of `found_at` keeps, on held-out pairs."""
     low: float = math.nan
+    """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
+    """The upper end of that interval."""
     overlap: float | None = None
-    """The edges in both steps' circuits, over those in either."""
+    """The number of edges in both steps' circuits, divided by the number in either."""
     ceiling: float | None = None
-    """The overlap of one model's circuits from two halves of the pairs: the mean of both steps'."""
+    """The overlap that two searches in one model reach, on different halves of the pairs.
+
+    It is averaged over the two steps.
+    """
     floor: float | None = None
-    """That of random circuits of these sizes."""
-    change: str | None = None
-    """From the earlier to the later, whether it `grew`, `shrank`, `changed` or `was replaced`."""
+    """The overlap of random circuits of the same sizes."""
+    change: Annotated[str | None, Column(claim=True)] = None
+    """Whether the circuit `grew`, `shrank`, `changed` or `was replaced` between the two steps."""
     found_on: str | None = optional()
+    """The kind of pairs on which the circuit was found, with `--found-on`."""
 
 
 @dataclass(frozen=True)
 class FollowedEdge:
+    """With `--edges`, a row gives one edge's effect at one step."""
+
     pairs: str
+    """The kind of clean and corrupt pairs that the circuit is for."""
     sender: str
+    """The part that writes to the residual stream."""
     receiver: str
-    effect: float | None
-    """With `edges`: this step's circuit's faithfulness with the edge, minus that without it."""
+    """The part that reads what the sender wrote."""
+    effect: Annotated[float | None, Column(main=True)]
+    """The faithfulness of this step's circuit with the edge, minus that without it."""
     in_circuit: bool | None
+    """Whether the edge is in this step's circuit."""
     in_both_halves: bool | None
-    """Whether the search on the other half of the pairs finds it too."""
+    """Whether a search on the other half of the pairs finds the edge too."""
     first_step: int
+    """The first of the steps asked for at which the edge is in the circuit."""
     last_step: int
-    """The first and the last, among the steps asked for, at which it is in the circuit."""
+    """The last of the steps asked for at which the edge is in the circuit."""
 
 
 class EvolutionOptions(SearchOptions):
@@ -81,42 +100,53 @@ class EvolutionOptions(SearchOptions):
     """
 
     edges: bool = False
-    """Give each edge's effect through time, in place of that matrix."""
+    """Give each edge's effect at each step, instead of each circuit's faithfulness at each step."""
     found_on: str | None = None
-    """Try the circuits of this other kind of pairs, such as shortcut, on `pairs`."""
+    """Find the circuits on this other kind of pairs, such as shortcut, and try them on `pairs`."""
 
 
 @dataclass(eq=False)
 class CircuitHistory:
-    """What is known of one series."""
+    """The circuits that were found along one series, and their scores."""
 
     series: Series
-    """Never loaded itself, since it would then hold its data."""
+    """The series. Only copies of it are loaded, since a loaded series keeps its data in memory."""
     steps: list[int]
     found: dict[int, dict[str, FoundCircuit | None]] = field(default_factory=dict)
+    """The circuit at each step, for each kind of pairs. It is None where there is no gap."""
     others: dict[int, FoundCircuit | None] = field(default_factory=dict)
-    """With `found_on`, the circuits of that kind."""
+    """With the option `found_on`, each step's circuit for that kind of pairs."""
     scores: dict[int, dict[str, dict[Circuit, tuple[float, float, float]]]] = field(
         default_factory=dict
     )
+    """For each step and kind of pairs, every circuit's faithfulness there, with its interval."""
     effects: dict[tuple[int, str, Edge], float] = field(default_factory=dict)
+    """Each edge's effect, by step, kind of pairs and edge. `Evolution.score_edges` fills this in.
+    """
 
     @property
     def kinds(self) -> list[str]:
+        """The names of the kinds of pairs."""
         return list(self.found[self.steps[0]])
 
-    def history(self, kind: str) -> CircuitChanges:
+    def changes(self, kind: str) -> CircuitChanges:
+        """Return the circuits for one kind of pairs, ready to be compared between steps."""
         scores = {step: own[kind] for step, own in self.scores.items()}
         return CircuitChanges(kind, {step: own[kind] for step, own in self.found.items()}, scores)
 
     def followed(self, kind: str) -> list[Edge]:
-        """In the order of their births."""
-        found = self.history(kind).circuits.values()
+        """List the edges whose effects are measured, in the order in which they first join a
+        circuit.
+        """
+        found = self.changes(kind).circuits.values()
         return list(dict.fromkeys(edge for one in found for edge in one.circuit[: one.followed]))
 
 
 class Evolution:
-    """The circuits of some series, found once, and the tables that can be made of them."""
+    """Finds the circuits along each of several series, and makes tables and sentences from them.
+
+    Building it runs the searches, and then tries every circuit at every step of its own series.
+    """
 
     def __init__(
         self,
@@ -124,96 +154,111 @@ class Evolution:
         options: EvolutionOptions,
         loop: CheckpointLoop,
     ) -> None:
-        self.options, self._loop, self.notes = options, loop, dict[str, None]()
-        self.courses = [CircuitHistory(series, sorted(steps)) for series, steps in chosen]
-        finding = [FindCircuit(**options.searching())]
+        self.options = options
+        self._loop = loop
+        self.notes: dict[str, None] = {}
+        self.histories = [CircuitHistory(series, sorted(steps)) for series, steps in chosen]
+        searches = [FindCircuit(**options.searching())]
         if options.found_on:
-            finding.append(finding[0].model_copy(update={"pairs": options.found_on, "data": None}))
-        for course, step, (own, *other) in self._measure(lambda _: finding, is_new=True):
-            course.found[step] = FoundCircuit.among(own)
+            searches.append(
+                searches[0].model_copy(update={"pairs": options.found_on, "data": None})
+            )
+        for history, step, (own, *other) in self._measure(lambda _: searches, is_new=True):
+            history.found[step] = FoundCircuit.among(own)
             if other:
                 kinds = FoundCircuit.among(other[0])
-                course.others[step] = kinds[one_of("kind of pairs", str(options.found_on), kinds)]
-        trying = {course: self._trying(course) for course in self.courses}
-        for course, step, (rows,) in self._measure(lambda course: [trying[course]]):
-            course.scores[step] = trying[course].scores(rows)
+                history.others[step] = kinds[one_of("kind of pairs", str(options.found_on), kinds)]
+        evaluations = {history: self._evaluation(history) for history in self.histories}
+        for history, step, (rows,) in self._measure(lambda history: [evaluations[history]]):
+            history.scores[step] = evaluations[history].scores(rows)
 
     def _measure(
         self, probes_of: Callable[[CircuitHistory], Sequence[Probe]], is_new: bool = False
     ) -> Iterator[tuple[CircuitHistory, int, list[list[Record]]]]:
+        """Apply each series' probes, and yield its history with each step and its rows."""
         requests = [
-            SeriesRequest(copy.copy(one.series), one.steps, probes_of(one)) for one in self.courses
+            SeriesRequest(copy.copy(one.series), one.steps, probes_of(one))
+            for one in self.histories
         ]
         ended = self._loop.by_series(requests, is_new)
-        for (_, checkpoints), course in zip(ended, self.courses, strict=True):
+        for (_, checkpoints), history in zip(ended, self.histories, strict=True):
             for measured in checkpoints:
                 self.notes |= dict.fromkeys(note for own in measured.notes for note in own)
-                yield course, measured.step, measured.rows
+                yield history, measured.step, measured.rows
 
-    def _trying(self, course: CircuitHistory) -> EvaluateCircuits:
+    def _evaluation(self, history: CircuitHistory) -> EvaluateCircuits:
+        """Make the probe that scores all of one series' distinct circuits."""
+
         def circuits(kind: str) -> tuple[Circuit, ...]:
-            found = [*course.history(kind).found.values(), *course.others.values()]
+            found = [*history.changes(kind).found.values(), *history.others.values()]
             return tuple(dict.fromkeys(one.circuit for one in found if one))
 
-        wanted = tuple((kind, circuits(kind)) for kind in course.kinds)
+        wanted = tuple((kind, circuits(kind)) for kind in history.kinds)
         return EvaluateCircuits(**self.options.searching(), circuits=wanted)
 
     def sentences(self) -> list[str]:
+        """Describe how each series' circuits changed."""
         return [
-            f"{course.series.title}: {words}" if len(self.courses) > 1 else words
-            for course in self.courses
-            for kind in course.kinds
-            for words in course.history(kind).sentences()
+            f"{history.series.title}: {words}" if len(self.histories) > 1 else words
+            for history in self.histories
+            for kind in history.kinds
+            for words in history.changes(kind).sentences()
         ]
 
-    def crossed(self, course: CircuitHistory) -> Iterator[Record]:
-        found_on, chance = self.options.found_on, None
-        for history, step in itertools.product(map(course.history, course.kinds), course.steps):
-            for found_at, theirs in (course.others or history.found).items():
-                row = CrossedCircuit(history.kind, found_at, found_on=found_on)
+    def cross_evaluations(self, history: CircuitHistory) -> Iterator[Record]:
+        """Yield a row for each circuit of the series in the model of each step."""
+        found_on = self.options.found_on
+        chance = None
+        for changes, step in itertools.product(map(history.changes, history.kinds), history.steps):
+            for found_at, theirs in (history.others or changes.found).items():
+                row = CrossEvaluation(changes.kind, found_at, found_on=found_on)
                 if theirs:
-                    value, low, high = history.scores[step].get(theirs.circuit, (math.nan,) * 3)
+                    value, low, high = changes.scores[step].get(theirs.circuit, (math.nan,) * 3)
                     size = len(theirs.circuit)
                     row = replace(row, edges=size, faithfulness=value, low=low, high=high)
-                if theirs and (ours := history.found[step]):
-                    chance = chance or self._chance(course, step)
+                if theirs and (ours := changes.found[step]):
+                    chance = chance or self._random_circuits(history, step)
                     row = replace(
                         row,
                         overlap=overlap(ours.circuit, theirs.circuit),
                         ceiling=(ours.ceiling + theirs.ceiling) / 2,
                         floor=chance.floor(len(ours.circuit), size),
-                        change=None if found_on else history.change(*sorted((step, found_at))),
+                        change=None if found_on else changes.change(*sorted((step, found_at))),
                     )
                 yield {"step": step} | as_record(row)
 
-    def _chance(self, course: CircuitHistory, step: int) -> RandomCircuits:
-        model = copy.copy(course.series).load(step, self._loop.backend).model
+    def _random_circuits(self, history: CircuitHistory, step: int) -> RandomCircuits:
+        model = copy.copy(history.series).load(step, self._loop.backend).model
         return RandomCircuits(Graph(model.network()), self.options.seed)
 
-    def weigh_edges(self) -> None:
-        def weighing(course: CircuitHistory) -> list[Probe]:
+    def score_edges(self) -> None:
+        """Measure each followed edge's effect at each step. Call this before `edges`."""
+
+        def scoring(history: CircuitHistory) -> list[Probe]:
             circuits = tuple(
                 ((step, kind), found.circuit)
-                for kind in course.kinds
-                for step, found in course.history(kind).circuits.items()
+                for kind in history.kinds
+                for step, found in history.changes(kind).circuits.items()
             )
-            edges = tuple((kind, tuple(course.followed(kind))) for kind in course.kinds)
+            edges = tuple((kind, tuple(history.followed(kind))) for kind in history.kinds)
             return [ScoreEdges(**self.options.searching(), edges=edges, circuits=circuits)]
 
-        for course, step, (rows,) in self._measure(weighing):
+        for history, step, (rows,) in self._measure(scoring):
             for row in rows:
-                course.effects[step, row["pairs"], (row["sender"], row["receiver"])] = row["effect"]
+                edge = (row["sender"], row["receiver"])
+                history.effects[step, row["pairs"], edge] = row["effect"]
 
-    def edges(self, course: CircuitHistory) -> Iterator[Record]:
-        for kind in course.kinds:
-            history = course.history(kind)
-            for edge in course.followed(kind):
-                alive = [step for step, one in history.circuits.items() if edge in one.circuit]
-                for step, found in history.found.items():
+    def edges(self, history: CircuitHistory) -> Iterator[Record]:
+        """Yield a row for each followed edge at each step."""
+        for kind in history.kinds:
+            changes = history.changes(kind)
+            for edge in history.followed(kind):
+                alive = [step for step, one in changes.circuits.items() if edge in one.circuit]
+                for step, found in changes.found.items():
                     is_in = edge in found.circuit if found else None
-                    is_firm = is_in and edge in found.again if found else None
-                    effect = course.effects.get((step, kind, edge))
-                    row = FollowedEdge(kind, *edge, effect, is_in, is_firm, alive[0], alive[-1])
+                    is_in_both = is_in and edge in found.again if found else None
+                    effect = history.effects.get((step, kind, edge))
+                    row = FollowedEdge(kind, *edge, effect, is_in, is_in_both, alive[0], alive[-1])
                     yield {"step": step} | as_record(row)
 
 
@@ -237,10 +282,10 @@ def follow_circuits(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """`interp.evolution`.
+    """Find and compare the circuits along a series. This implements `interp.evolution`.
 
     Args:
-        step: The checkpoints to compare, as for `survey`; by default all.
+        step: The checkpoints to compare, as for `survey`. The default is all of them.
     """
     if options.edges and options.found_on:
         raise UsageError("--edges follows the circuit of `pairs`; drop --found-on.")
@@ -249,17 +294,16 @@ def follow_circuits(
     if any(steps == [None] for _, steps in chosen):
         raise UsageError("A lone model has no evolution; give {step: model}, or use `circuit`.")
     with resources(workers, cluster, cache) as shared:
-        evolution = Evolution(chosen, options, loop := CheckpointLoop(shared, backend, progress))
+        loop = CheckpointLoop(shared, backend, progress)
+        evolution = Evolution(chosen, options, loop)
         if options.edges:
-            evolution.weigh_edges()
-    table, is_study = (
-        evolution.edges if options.edges else evolution.crossed,
-        isinstance(opened, Study),
-    )
+            evolution.score_edges()
+    table = evolution.edges if options.edges else evolution.cross_evaluations
+    is_study = isinstance(opened, Study)
     rows = [
-        (course.series.labels if is_study else {}) | row
-        for course in evolution.courses
-        for row in table(course)
+        (history.series.labels if is_study else {}) | row
+        for history in evolution.histories
+        for row in table(history)
     ]
     return Result.of(
         {
@@ -269,6 +313,7 @@ def follow_circuits(
             **loop.about(),
         },
         rows,
+        columns=columns_of(CrossEvaluation | FollowedEdge, rows),
         views=EDGE_VIEWS if options.edges else MATRIX_VIEWS,
         notes=[*left_out, *evolution.notes, *evolution.sentences()],
         keys=(*opened.keys, "seed") if isinstance(opened, Study) else (),

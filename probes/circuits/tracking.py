@@ -1,4 +1,4 @@
-"""Circuits by their edges' names, so that one model's can be compared and tried in another."""
+"""Circuits as lists of named edges, so that one model's circuit can be tried in another model."""
 
 from __future__ import annotations
 
@@ -24,24 +24,25 @@ from interp.results import Record
 from interp.tasks.data import Pairs
 
 Edge = tuple[str, str]
-"""A sender and a receiver."""
+"""An edge, as the names of its sender and its receiver."""
 Circuit = tuple[Edge, ...]
 _RANDOM_CIRCUITS = 30
 
 
 def overlap(first: Iterable[Edge], second: Iterable[Edge]) -> float:
-    """Jaccard's: the edges in both, over those in either."""
-    ours, theirs = set(first), set(second)
+    """Return the Jaccard index of two circuits: the edges in both over the edges in either."""
+    ours = set(first)
+    theirs = set(second)
     return len(ours & theirs) / len(ours | theirs) if ours or theirs else 1.0
 
 
 def renamed(circuit: Iterable[Edge], names: dict[str, str]) -> Circuit:
-    """With other names for some of its heads."""
+    """Return the circuit with its heads renamed as `names` says. Other parts keep their names."""
 
-    def anew(name: str) -> str:
+    def new_name(name: str) -> str:
         return names.get(node := node_of(name), node) + name[len(node) :]
 
-    return tuple((anew(sender), anew(receiver)) for sender, receiver in circuit)
+    return tuple((new_name(sender), new_name(receiver)) for sender, receiver in circuit)
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,15 @@ class FoundCircuit:
 
     circuit: Circuit
     again: Circuit
-    """What the search finds on the other half of the pairs."""
+    """The circuit that the same search finds on the other half of the pairs."""
     followed: int
-    """So many of the circuit's first edges are worth an exact effect."""
+    """How many of the circuit's first edges get an exact effect at every step."""
 
     @classmethod
     def among(cls, rows: Iterable[Record]) -> dict[str, FoundCircuit | None]:
-        """From the rows of `FindCircuit`, by the kind of pairs. Without a gap there is none."""
+        """Read the rows of `FindCircuit` into a circuit for each kind of pairs, or None with no
+        gap.
+        """
 
         def of(row: Record) -> FoundCircuit:
             first, second = (tuple((s, r) for s, r in row[key]) for key in ("circuit", "again"))
@@ -66,11 +69,12 @@ class FoundCircuit:
 
     @property
     def ceiling(self) -> float:
+        """The overlap between the two searches, which is the most to expect between two models."""
         return overlap(self.circuit, self.again)
 
 
 class SearchOptions(OwnPairs):
-    """The options of `circuit` that say which circuit is found."""
+    """The options of `circuit` that determine which circuit is found."""
 
     keep: Keep = 0.9
     search: Search = "auto"
@@ -80,18 +84,20 @@ class SearchOptions(OwnPairs):
     seed: Seed = 0
 
     def searching(self) -> dict[str, Any]:
+        """Return only the options of this class, to pass on to another probe."""
         return {name: getattr(self, name) for name in SearchOptions.model_fields}
 
     def _halves(self, subject: Subject, pairs: Pairs) -> list[EdgePatcher]:
-        """Those that `circuit` takes: one to search on, and one to score on."""
-        graph, rng = Graph(subject.network_for(pairs)), np.random.default_rng(self.seed)
+        """Split the pairs as `circuit` does, into a half to search on and a half to score on."""
+        graph = Graph(subject.network_for(pairs))
+        rng = np.random.default_rng(self.seed)
         return halves.halves(subject, graph, pairs, self.metric, self.examples, rng)
 
 
 class FindCircuit(SearchOptions, Probe):
-    """The circuit that `circuit` finds, and that on the other half of the pairs."""
+    """Find a circuit as `circuit` does, and then again on the other half of the pairs."""
 
-    name = "finding"
+    name = "find_circuit"
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Record]:
@@ -119,17 +125,19 @@ class FindCircuit(SearchOptions, Probe):
 
 
 class EvaluateCircuits(SearchOptions, Probe):
-    """Given circuits, scored on the half of the pairs that no search for them has seen."""
+    """Score the given circuits on the half of the pairs that their search did not see."""
 
-    name = "trying"
+    name = "evaluate_circuits"
     circuits: Any = ()
-    """For each kind of pairs: its name, and the circuits to try on it."""
+    """The circuits to score, as pairs of a kind of pairs and a tuple of circuits."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Record]:
-        rows, wanted = [], dict(self.circuits)
+        rows = []
+        wanted = dict(self.circuits)
         for kind, pairs in subject.pairs(self).items():
-            held, scores = self._halves(subject, pairs)[1], []
+            held = self._halves(subject, pairs)[1]
+            scores = []
             limits = (self.smallest_gap, self.seed)
             has_gap = np.isfinite(halves.kept(subject, held, held.clean, *limits).effect)
             for circuit in wanted.get(kind, ()) if has_gap else ():
@@ -143,7 +151,10 @@ class EvaluateCircuits(SearchOptions, Probe):
     def scores(
         self, rows: Iterable[Record]
     ) -> dict[str, dict[Circuit, tuple[float, float, float]]]:
-        """From its rows: each circuit's faithfulness and interval, wherever there is a gap."""
+        """Read this probe's rows into each circuit's faithfulness and interval, by kind of pairs.
+
+        A kind of pairs that has no gap has no circuits in the result.
+        """
         wanted = dict(self.circuits)
         return {
             row["pairs"]: {
@@ -157,17 +168,18 @@ class EvaluateCircuits(SearchOptions, Probe):
 
 
 class ScoreEdges(SearchOptions, Probe):
-    """What given edges each add to a checkpoint's circuit, whether or not they are in it."""
+    """Measure what each given edge adds to a checkpoint's circuit, whether or not it is in it."""
 
-    name = "weighing"
+    name = "score_edges"
     edges: Any = ()
-    """For each kind of pairs: its name, and the edges."""
+    """The edges to measure, as pairs of a kind of pairs and a tuple of edges."""
     circuits: Any = ()
-    """For each step and kind: those two, and the circuit."""
+    """Each checkpoint's circuit, as pairs of (step, kind of pairs) and a circuit."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Record]:
-        rows, circuits = [], dict(self.circuits)
+        rows = []
+        circuits = dict(self.circuits)
         for kind, pairs in subject.pairs(self).items():
             if (circuit := circuits.get((subject.step, kind))) is None:
                 continue
@@ -183,14 +195,16 @@ class ScoreEdges(SearchOptions, Probe):
 
 
 def as_edges(graph: Graph, circuit: Iterable[Edge]) -> Edges:
+    """Convert named edges to a mask over the graph's senders and receivers."""
     senders, receivers = ({n: i for i, n in enumerate(x)} for x in (graph.senders, graph.receivers))
-    edges, named = torch.zeros_like(graph.edges), list(circuit)
+    edges = torch.zeros_like(graph.edges)
+    named = list(circuit)
     edges[[senders[s] for s, _ in named], [receivers[r] for _, r in named]] = True
     return edges
 
 
 class RandomCircuits:
-    """What random circuits of given sizes have in common.
+    """Draws random circuits, to show how much circuits of given sizes have in common by chance.
 
     Circuits of different runs are compared after their heads are matched, which raises their
     overlap. With `matches_heads` the random circuits get that help too: within each layer, their
@@ -201,9 +215,13 @@ class RandomCircuits:
         self._graph = graph
         self._seed = seed
         self._matches_heads = matches_heads
-        self._drawn, self.floor = cache(self._draw), cache(self._floor)
+        self._drawn = cache(self._draw)
+        self.floor = cache(self._floor)
 
     def _draw(self, size: int, side: int) -> np.ndarray:
+        """Draw circuits of one size, as flat masks. Each `side` of a comparison gets different
+        ones.
+        """
         rng = np.random.default_rng([self._seed, size, side])
         drawn = [search.random_circuit(self._graph, size, rng) for _ in range(_RANDOM_CIRCUITS)]
         if self._matches_heads:
@@ -216,7 +234,9 @@ class RandomCircuits:
         return as_edges(graph, renamed(circuit, self._names_in_order(circuit)))
 
     def _names_in_order(self, circuit: Iterable[Edge]) -> dict[str, str]:
-        """New names by which head 0 of each layer has the most edges, and head 1 the next most."""
+        """Return new names by which head 0 of each layer has the most edges, head 1 the next most,
+        ...
+        """
         edges_of = Counter(node_of(end) for edge in circuit for end in edge)
         shape = self._graph.network.shape
         names: dict[str, str] = {}
@@ -226,7 +246,7 @@ class RandomCircuits:
         return names
 
     def _floor(self, first: int, second: int) -> float:
-        """Their mean overlap."""
+        """Return the mean overlap between random circuits with `first` and with `second` edges."""
         sizes = sorted((first, second))
         ours, theirs = (
             self._drawn(size, side).astype(np.float32) for side, size in enumerate(sizes)
@@ -235,7 +255,10 @@ class RandomCircuits:
         return float(np.mean(both / (first + second - both))) if first or second else 1.0
 
     def share(self, edge: Edge, sizes: Sequence[int], reference: Circuit) -> float:
-        """How often they have this edge, whose heads are named as in the circuit `reference`."""
+        """Return how often random circuits of these sizes have an edge.
+
+        The edge's heads are named as they are in the circuit `reference`.
+        """
         if self._matches_heads:
             (edge,) = renamed([edge], self._names_in_order(reference))
         place = as_edges(self._graph, [edge]).flatten().numpy()

@@ -1,4 +1,4 @@
-"""`interp.activations`: what is at a place, over examples, steps and runs, with labelled axes."""
+"""`interp.activations`: reads activations over examples, steps and runs, with labelled axes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from interp.analysis.options import (
 from interp.analysis.own_data import OwnData
 from interp.analysis.probe import Probe
 from interp.analysis.resources import resources
-from interp.analysis.selection import places_in, told_apart
+from interp.analysis.selection import made_unique, places_in
 from interp.analysis.subject import Subject
 from interp.analysis.survey import (
     CheckpointLoop,
@@ -61,7 +61,8 @@ class ReadActivations(OwnData, Probe):
     split: Split
     examples: MostExamples
     _checkpoints: int = 1
-    """How many the whole call reads. This limits its size, and changes no checkpoint's rows."""
+    """The number of checkpoints that the whole call reads. It serves only to limit the call's size.
+    """
 
     def measure(self, subject: Subject) -> list[Record]:
         model = subject.checkpoint.model
@@ -80,10 +81,12 @@ class ReadActivations(OwnData, Probe):
         return rows
 
     def check_size(self, values_of_a_checkpoint: int) -> None:
+        """Refuse a call whose arrays, over all of its checkpoints, would be too large."""
         what = "The number of values at these places, over these examples and checkpoints,"
         limits.check(what, values_of_a_checkpoint * self._checkpoints, limits.DATA_NUMBERS)
 
     def batch(self, subject: Subject) -> Batch:
+        """Return the inputs to read: the option `tokens` if it is given, and otherwise the data."""
         if self.tokens is None:
             return subject.held_out(self, self.split, typical=True)[: self.examples]
         if any(given is not None for given in (self.data, self.pairs, self.split)):
@@ -120,27 +123,32 @@ def activations(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> xr.DataArray | dict[str, xr.DataArray]:
-    """Give what is at a place, as an xarray with named axes; for several, a dictionary of them.
+    """Return the activation at a place as an xarray, or for several places a dictionary of those.
 
     The axes are `run` for a study, `step` for a series, `example`, `position`, `head` at a head's
-    site, and then `unit`, `neuron`, `key` or `direction`. None is dropped for having one entry.
-    Padding is NaN. The coordinates `token` and `answer`, and the task's features, label examples.
+    site, and then `unit`, `neuron`, `key` or `direction`. An axis with one entry is kept. Padding
+    is NaN. Examples are labelled with the coordinates `token` and `answer`, and with the task's
+    features.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        at: A place such as `1.0.pattern`, `1.*` or `resid1@-1`, or an `interp.Place`; or several.
-        tokens: An input without an answer, as ids or text, or a list of them.
+        at: A place such as `1.0.pattern`, `1.*` or `resid1@-1`, a TransformerLens hook name, or an
+            `interp.Place`; or a list of those.
+        tokens: An input to read instead of the data, as token ids or text; or a list of inputs.
         data: Your own examples, as for `ablate`; by default a held-out split.
-        pairs: In place of examples: pairs, whose clean side is read.
-        split: This split of the data.
-        examples: Only the first so many.
-        prompts: Whether prompts such as '1 2 3' are text or token ids; auto stops in doubt.
-        answers: The same of answers.
-        first_token: Whether a text gets the model's usual first token, if it lacks it.
-        step: Which checkpoints, as for `survey`.
+        pairs: Pairs to use instead of examples. Only their clean inputs are read.
+        split: The split of the data to read.
+        examples: Read only this many examples, from the start of the data.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With `auto`, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text `as-written`, text that is `spaced` from the prompt, or
+            `ids`.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        step: The checkpoints to read, as for `survey`.
         backend: What runs the model: `auto`, `fast` or `lens`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        root: The run folder; by default INTERP_ROOT, or ./checkpoints.
         progress: Called with the number of checkpoints done, and the total.
         workers: The most local processes to use, as for `survey`.
         cluster: The address of a Dask scheduler, to do the work there.
@@ -164,7 +172,7 @@ def activations(
             found.append([_over_steps(measured, index) for index in range(len(places))])
             notes += [note for one in measured for note in one.notes[0]]
     arrays = {}
-    for index, label in enumerate(told_apart([place.label for place in places])):
+    for index, label in enumerate(made_unique([place.label for place in places])):
         array = found[0][index]
         if isinstance(opened, Study):
             array = _of_study([series for series, _ in chosen], [own[index] for own in found])
@@ -174,7 +182,7 @@ def activations(
 
 
 def _over_steps(measured: list[Measured], place: int) -> xr.DataArray:
-    """Join one place's arrays along `step`. Every step has the same examples, and so the labels."""
+    """Join the arrays of the place number `place` along `step`. All steps have the same labels."""
     import xarray as xr
 
     steps = [one.step for one in measured]
@@ -186,14 +194,17 @@ def _over_steps(measured: list[Measured], place: int) -> xr.DataArray:
 
 
 def _names(names_of: Any, tokens: Tensor) -> list[str]:
+    """Return each token's text, which is empty for padding."""
     names = iter(names_of(tokens[tokens != PADDING]))
     return ["" if token == PADDING else next(names) for token in tokens.tolist()]
 
 
 def _labelled(values: Tensor, place: Place, batch: Batch, shape: ModelShape) -> xr.DataArray:
+    """Wrap a place's values in an xarray with named axes and coordinates, and NaN at padding."""
     import xarray as xr
 
-    site, has_keys = place.site, KINDS[place.site.kind].width == "context"
+    site = place.site
+    has_keys = KINDS[place.site.kind].width == "context"
     last = {"neurons": "neuron"}.get(site.kind, "key" if has_keys else "unit")
     last = last if place.basis is None else "direction"
     middle = ("head", "position") if has_keys else ("position", "head")[: 1 + site.has_heads]
@@ -220,7 +231,9 @@ def _labelled(values: Tensor, place: Place, batch: Batch, shape: ModelShape) -> 
 
 
 def _positions(asked: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Where each entry along `position` lies in its input, and whether anything is there."""
+    """Return the position in its input of each entry along `position`, and whether a token is
+    there.
+    """
     if asked == SCORED:
         return batch.positions.where(batch.counted, 0), batch.counted
     wanted = torch.tensor(asked or range(batch.length)).expand(len(batch), -1)
@@ -229,7 +242,7 @@ def _positions(asked: Any, batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def _of_study(runs: list[Series], arrays: list[xr.DataArray]) -> xr.DataArray:
-    """Runs may differ in their steps and sizes, and what one lacks is NaN."""
+    """Join the runs' arrays along `run`. Where runs differ in steps or sizes, the gaps are NaN."""
     import xarray as xr
 
     joined = xr.concat(arrays, "run", coords="different", compat="equals", join="outer")

@@ -1,1 +1,1 @@
-"""Is it the same solution in every seed?"""
+"""`interp align`, which asks whether every seed of a setting finds the same solution."""

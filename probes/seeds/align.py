@@ -1,4 +1,4 @@
-"""`interp align`: runs of one shape, compared with one another."""
+"""`interp align`: compares several runs of the same shape with one another."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
+from interp.analysis.rows import columns_of
 from interp.analysis.survey import CheckpointLoop, Progress, chosen_checkpoints
 from interp.errors import UsageError
 from interp.models.devices import outside_inference_mode
 from interp.probes.circuits.tracking import SearchOptions
 from interp.probes.seeds import heads, representations
-from interp.probes.seeds.circuits import Circuits, SharedEdge, Transfer
-from interp.probes.seeds.cohort import Cohort, TwoRuns, entrants_of
+from interp.probes.seeds.circuits import CircuitComparison, SharedEdge, Transfer
+from interp.probes.seeds.cohort import Cohort, TwoRuns, name_checkpoints
 from interp.results import Record, Result, plain
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
@@ -23,7 +24,7 @@ from interp.runs.series import Backend, Steps
 from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 
-Rows = (
+AlignRow = (
     TwoRuns
     | heads.HeadPair
     | heads.KindOfRun
@@ -36,8 +37,8 @@ Rows = (
 _VIEWS: dict[str, Callable[[Cohort], list[Record]]] = {
     "heads": heads.head_pairs,
     "kinds": heads.kinds,
-    "consensus": lambda cohort: Circuits(cohort).consensus(),
-    "transfer": lambda cohort: Circuits(cohort).transfer(),
+    "consensus": lambda cohort: CircuitComparison(cohort).consensus(),
+    "transfer": lambda cohort: CircuitComparison(cohort).transfer(),
     "layers": representations.layers,
     "irreps": representations.irreps,
     "cells": heads.cells,
@@ -53,10 +54,11 @@ class AlignOptions(SearchOptions):
     """
 
     view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads"
-    """Every two heads; kinds of solution; each edge's share of the runs; each circuit in every
-    other run; layers by CKA; how often each irrep is key; or a study's cells."""
+    """What to compare: every pair of `heads`; the `kinds` of solution; the `consensus` on each
+    edge; the `transfer` of each circuit to the other runs; `layers`, by CKA; how often `irreps` are
+    key; or a study's `cells`."""
     cell: str | None = None
-    """Of a study, only the runs with these settings, such as task.ratio=0.9."""
+    """Compare only those runs of a study that have these settings, such as task.ratio=0.9."""
 
 
 @outside_inference_mode()
@@ -72,12 +74,14 @@ def align_runs(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """`interp.align`.
+    """Compare the runs in the chosen view. This implements `interp.align`.
 
     Args:
-        sources: A study, or runs, or their names, each perhaps with `@STEP`; or models.
-        step: A step or an event, such as `generalisation`; by default each run's last. A study's
-            runs that never reached the event are left out.
+        sources: A study, runs or models. A study or a run may be given by its name, optionally with
+            `@STEP`.
+        step: The step, or an event such as `generalisation`, at which to compare the runs. The
+            default is each run's last step. A study's runs that never reached the event are left
+            out.
     """
     listed: list[Any] = [
         one for given in sources for one in (given if isinstance(given, list | tuple) else [given])
@@ -86,11 +90,11 @@ def align_runs(
     if options.cell and not any(isinstance(source, Study) for source, _ in opened):
         raise UsageError("--cell chooses among a study's runs; name a study.")
     each = [chosen_checkpoints(source, at, options.cell) for source, at in opened]
-    chosen, notes = [one for own, _ in each for one in own], [x for _, own in each for x in own]
+    chosen = [one for own, _ in each for one in own]
+    notes = [x for _, own in each for x in own]
     with resources(workers, cluster, cache) as shared:
-        cohort = Cohort(
-            entrants_of(chosen), options, loop := CheckpointLoop(shared, backend, progress)
-        )
+        loop = CheckpointLoop(shared, backend, progress)
+        cohort = Cohort(name_checkpoints(chosen), options, loop)
         _check_size(cohort, options.view)
         rows = _VIEWS[options.view](cohort)
     return Result.of(
@@ -101,6 +105,7 @@ def align_runs(
             **loop.about(),
         },
         rows,
+        columns=columns_of(AlignRow, rows),
         figure=figure_of(cohort, options.view, rows),
         notes=[*notes, *cohort.notes],
         inputs=[file for source, _ in opened for file in task_inputs(source)],
@@ -109,7 +114,8 @@ def align_runs(
 
 def _check_size(cohort: Cohort, view: str) -> None:
     """Refuse a table that would be too large, before any run is measured."""
-    shape, runs = cohort.first.shape, len(cohort.entrants)
+    shape = cohort.first.shape
+    runs = len(cohort.members)
     rows_of_two_runs = {
         "heads": (shape.layers * shape.heads) ** 2,
         "layers": (shape.layers + 1) ** 2,
@@ -124,6 +130,7 @@ def _check_size(cohort: Cohort, view: str) -> None:
 
 
 def figure_of(cohort: Cohort, view: str, rows: list[Record]) -> Callable[[], Any]:
+    """Return a function that draws the rows of one view."""
     return partial(_drawn, view, heads.likenesses(cohort, rows) if view == "kinds" else rows)
 
 

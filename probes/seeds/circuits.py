@@ -1,4 +1,4 @@
-"""`align`'s views of circuits, under the matching of heads: their consensus, and their transfer."""
+"""The views of `align` that compare circuits once heads are matched: consensus and transfer."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -24,48 +25,66 @@ from interp.probes.circuits.tracking import (
 )
 from interp.probes.seeds.cohort import Cohort
 from interp.results import Record
+from interp.text.column import Column
 
 CONSENSUS = "consensus"
 
 
 @dataclass(frozen=True)
 class SharedEdge:
+    """With the view `consensus`, a row says how many of the runs' circuits have one edge."""
+
     pairs: str
+    """The kind of clean and corrupt pairs that the circuits are for."""
     sender: str
+    """The part that writes to the residual stream, as it is named in the run `reference`."""
     receiver: str
-    """With the view `consensus`, by their names in the run `reference`."""
-    share: float
-    """Of the runs that have a circuit, those that have this edge."""
+    """The part that reads what the sender wrote."""
+    share: Annotated[float, Column(main=True)]
+    """The share of the runs' circuits that have this edge, once their heads are matched."""
     low: float
+    """The lower end of the 95% interval of `share`."""
     high: float
+    """The upper end of that interval."""
     random: float
-    """That share among random circuits of their sizes, whose heads are matched too."""
-    consensus: bool
-    """Whether over half of the runs have it."""
+    """The same share among random circuits of the same sizes, whose heads are matched too."""
+    consensus: Annotated[bool, Column(claim=True)]
+    """Whether over half of the circuits have the edge."""
     seeds: int
+    """The number of runs that have a circuit."""
     reference: str
+    """The most typical run, whose names for the heads are used."""
 
 
 @dataclass(frozen=True)
 class Transfer:
+    """With the view `transfer`, a row tries run `a`'s circuit, or the consensus, in run `b`."""
+
     pairs: str
-    faithfulness: float = math.nan
-    """With the view `transfer`: of the circuit of `a`, or of the consensus, in the model of `b`."""
+    """The kind of clean and corrupt pairs that the circuits are for."""
+    faithfulness: Annotated[float, Column(main=True)] = math.nan
+    """The share of run `b`'s gap that the circuit of run `a`, or the consensus, keeps."""
     low: float = math.nan
+    """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
+    """The upper end of that interval."""
     own: float = math.nan
-    """That of `b`'s own circuit."""
+    """The faithfulness of run `b`'s own circuit."""
     overlap: float | None = None
+    """The number of edges in both circuits, divided by the number in either."""
     ceiling: float | None = None
+    """The overlap that two searches in one model reach, on different halves of the pairs."""
     floor: float | None = None
-    """As for `evolution`."""
+    """The overlap of random circuits of the same sizes."""
 
 
-class Circuits:
+class CircuitComparison:
+    """Finds a circuit in each run of a cohort, and compares those circuits."""
+
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
-        self._names = cohort.portraits[0].names
-        probes = [FindCircuit(**cohort.options.searching())] * len(cohort.entrants)
+        self._names = cohort.signatures[0].names
+        probes = [FindCircuit(**cohort.options.searching())] * len(cohort.members)
         each = [FoundCircuit.among(rows) for rows in cohort.measure(probes)]
         self.found: dict[str, dict[int, FoundCircuit]] = {}
         for kind in dict.fromkeys(kind for own in each for kind in own):
@@ -82,36 +101,38 @@ class Circuits:
             )
 
     @cached_property
-    def _chance(self) -> RandomCircuits:
+    def _random_circuits(self) -> RandomCircuits:
         return RandomCircuits(
             Graph(self.cohort.first.network), self.cohort.options.seed, matches_heads=True
         )
 
-    def _moved(self, circuit: Circuit, source: int, into: int) -> Circuit:
+    def _renamed_for(self, circuit: Circuit, source: int, into: int) -> Circuit:
+        """Rename the heads in a circuit of run `source` to their partners in run `into`."""
         if source == into:
             return circuit
         null = self.cohort.null_of_heads(source, into)
         return renamed(circuit, self.cohort.matching(source, into).relabelling(null))
 
     def _counts(self, kind: str) -> tuple[int, Counter[Edge]]:
-        """The most typical run, and how many runs have each edge under its names."""
-        found, reference = self.found[kind], self.cohort.typical(list(self.found[kind]))
-        moved = (self._moved(one.circuit, index, reference) for index, one in found.items())
+        """Return the most typical run, and how many circuits have each edge under its names."""
+        found = self.found[kind]
+        reference = self.cohort.typical(list(self.found[kind]))
+        moved = (self._renamed_for(one.circuit, index, reference) for index, one in found.items())
         return reference, Counter(edge for circuit in moved for edge in circuit)
 
     def consensus(self) -> list[Record]:
+        """Return a row for each edge that any run's circuit has, the most common first."""
         rows = []
         for kind, found in self.found.items():
-            (reference, counts), seeds = self._counts(kind), len(found)
-            sizes, entrant = (
-                [len(one.circuit) for one in found.values()],
-                self.cohort.entrants[reference],
-            )
+            (reference, counts) = self._counts(kind)
+            seeds = len(found)
+            sizes = [len(one.circuit) for one in found.values()]
+            run = self.cohort.members[reference]
             for edge, count in counts.most_common():
-                random = self._chance.share(edge, sizes, found[reference].circuit)
+                random = self._random_circuits.share(edge, sizes, found[reference].circuit)
                 shares = (*self.cohort.rate(count, seeds), random)
-                row = SharedEdge(kind, *edge, *shares, 2 * count > seeds, seeds, entrant.name)
-                rows.append({"step": entrant.step} | as_record(row))
+                row = SharedEdge(kind, *edge, *shares, 2 * count > seeds, seeds, run.name)
+                rows.append({"step": run.step} | as_record(row))
             common, everywhere = (
                 sum(c > least for c in counts.values()) for least in (seeds / 2, seeds - 1)
             )
@@ -122,27 +143,32 @@ class Circuits:
         return rows
 
     def transfer(self) -> list[Record]:
-        cohort, count = self.cohort, len(self.cohort.entrants)
+        """Return a row for each circuit in each other run, and for the consensus in every run."""
+        cohort = self.cohort
+        count = len(self.cohort.members)
         agreed = {}
         for kind, found in self.found.items():
             reference, counts = self._counts(kind)
             agreed[kind] = reference, tuple(e for e, c in counts.items() if 2 * c > len(found))
 
         def offered(kind: str, into: int) -> dict[int | None, Circuit]:
-            """Every run's circuit under this one's names, and under None the consensus."""
+            """Return every run's circuit with the names of run `into`. The key None has the
+            consensus.
+            """
             own: dict[int | None, Circuit] = {
-                i: self._moved(one.circuit, i, into) for i, one in self.found[kind].items()
+                i: self._renamed_for(one.circuit, i, into) for i, one in self.found[kind].items()
             }
-            return own | {None: self._moved(agreed[kind][1], agreed[kind][0], into)}
+            return own | {None: self._renamed_for(agreed[kind][1], agreed[kind][0], into)}
 
-        def trying(into: int) -> EvaluateCircuits:
+        def evaluation(into: int) -> EvaluateCircuits:
             kinds = (kind for kind, found in self.found.items() if into in found)
             wanted = tuple(
                 (kind, tuple(dict.fromkeys(offered(kind, into).values()))) for kind in kinds
             )
             return EvaluateCircuits(**cohort.options.searching(), circuits=wanted)
 
-        probes, rows = [trying(into) for into in range(count)], []
+        probes = [evaluation(into) for into in range(count)]
+        rows = []
         for into, tried in enumerate(cohort.measure(probes)):
             for kind, scores in probes[into].scores(tried).items():
                 if into in self.found.get(kind, ()):
@@ -158,12 +184,14 @@ class Circuits:
         offered: dict[int | None, Circuit],
         scores: dict[Circuit, tuple[float, float, float]],
     ) -> list[Record]:
-        found, rows = self.found[kind], []
+        found = self.found[kind]
+        rows = []
         ours = found[into]
         for source, circuit in offered.items():
             ceiling = None if source is None else (ours.ceiling + found[source].ceiling) / 2
-            floor = self._chance.floor(len(circuit), len(ours.circuit))
-            own, shared = scores[ours.circuit][0], overlap(circuit, ours.circuit)
+            floor = self._random_circuits.floor(len(circuit), len(ours.circuit))
+            own = scores[ours.circuit][0]
+            shared = overlap(circuit, ours.circuit)
             about = self.cohort.about(into if source is None else source, into)
             about |= {"step": None, "a": CONSENSUS} if source is None else {}
             row = Transfer(kind, *scores[circuit], own, shared, ceiling, floor)
@@ -172,6 +200,8 @@ class Circuits:
 
 
 def _about_transfer(rows: list[Record]) -> str:
+    """Summarise one kind of pairs' transfer rows in a note."""
+
     def mean(column: str, of_consensus: bool = False) -> str:
         chosen = (row for row in rows if (row["a"] == CONSENSUS) == of_consensus)
         return f"{np.mean([row[column] for row in chosen]):.2f}"

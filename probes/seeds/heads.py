@@ -1,77 +1,116 @@
-"""`align`'s views of heads: their matches, the kinds of solution, and a study's cells."""
+"""The views of `align` that compare heads: their matches, the kinds of solution, and cells."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from interp.analysis.rows import as_record
 from interp.errors import NotApplicable
-from interp.probes.circuits.alignment import Null
+from interp.probes.circuits.alignment import UntrainedNull
 from interp.probes.seeds.cohort import Cohort
 from interp.results import Record
+from interp.text.column import Column
 
-_CLEAR, _APART = 0.5, 0.1
-"""The silhouette from which groups count as kinds, and the least difference in likeness."""
+_CLEAR = 0.5
+"""The least silhouette score at which a split of the runs into groups counts as clear."""
+_APART = 0.1
+"""The least difference in likeness between joining two groups and joining runs within them."""
 _PERMUTATIONS = 1999
 _NO_NULL = "Runs that began with the same weights are alike even untrained, so they have no null"
 
 
 @dataclass(frozen=True)
 class HeadPair:
+    """With the view `heads`, a row compares one head of run `a` with one head of run `b`."""
+
     head_a: str
+    """The head in run `a`."""
     head_b: str
-    similarity: float
-    """The mean of two cosines: of where they attend, and of which examples need them."""
+    """The head in run `b`."""
+    similarity: Annotated[float, Column(main=True)]
+    """How alike the two heads' work is, from -1 to 1.
+
+    It is the mean of two cosines: between their attention patterns, and between the effects that
+    ablating them has on each example.
+    """
     null: float
-    """The 95th percentile of partners' similarity in untrained models with the same clamps. It is
-    undefined for two runs that began with the same weights."""
-    matched: bool | None
-    """Whether the two heads are partners, and above the null. It is undefined where the null is."""
+    """The similarity that partners in untrained models exceed one time in 20.
+
+    The untrained models have the same clamps. It is undefined for two runs that began with the same
+    weights.
+    """
+    matched: Annotated[bool | None, Column(claim=True)]
+    """Whether the two heads are partners, with a similarity above `null`.
+
+    It is undefined where `null` is.
+    """
     partners: bool
     """Whether the best one-to-one pairing of the two runs' heads puts these two together."""
 
 
 @dataclass(frozen=True)
 class KindOfRun:
+    """With the view `kinds`, a row says which kind of solution one run found."""
+
     run: str
+    """The run's name."""
     kind: int | None
-    """With the view `kinds`: from 1, the most common. It is undefined for runs that are alike only
-    among those that began with the same weights."""
+    """The run's kind of solution, numbered from 1 for the most common.
+
+    It is undefined for runs that are alike only among those that began with the same weights.
+    """
     seeds: int | None
-    """How many runs are of this kind."""
+    """The number of runs of this kind."""
     typical: str
-    """The one that is most like the others of its kind."""
-    likeness: float
-    """To that one: the partners' mean similarity, each by how much its heads matter."""
+    """The run of this kind that is most like the others."""
+    likeness: Annotated[float, Column(main=True)]
+    """How alike the run's heads are to those of the typical run; 1 is identical.
+
+    It is the mean similarity of partner heads, weighted by how much each matters.
+    """
     null: float
+    """The likeness that two untrained models exceed one time in 20."""
     accuracy: float
+    """The run's accuracy on the common inputs."""
     trained_on: int | None
-    """Of the common inputs: the share that it gets right, and how many it trained on."""
+    """The number of the common inputs that the run was trained on."""
 
 
 @dataclass(frozen=True)
 class CellPair:
+    """With the view `cells`, a row asks whether two cells of a study find different solutions."""
+
     a: str
+    """The first cell."""
     b: str
+    """The second cell."""
     within: float
-    between: float
-    """With the view `cells`: the mean likeness of runs of one cell, and of one from each."""
+    """The mean likeness of the heads of two runs from the same cell."""
+    between: Annotated[float, Column(main=True)]
+    """The mean likeness of the heads of two runs, one from each cell."""
     null: float
+    """The likeness that two untrained models exceed one time in 20."""
     p: float
+    """The p-value of `within` minus `between`, by exchanging runs between the cells, seed by seed.
+    """
     p_holm: float
-    """By exchanging runs between the two cells, seed by seed; corrected for all pairs of cells."""
+    """The p-value after Holm's correction over all pairs of cells."""
 
 
 def head_pairs(cohort: Cohort) -> list[Record]:
-    rows, names = [], cohort.portraits[0].names
+    """Return a row for every two heads of every two runs."""
+    rows = []
+    names = cohort.signatures[0].names
     for first, second in cohort.pairs():
         has_null = not cohort.share_a_start(first, second)
         null = cohort.null_of_heads(first, second) if has_null else math.nan
-        matching, about = cohort.matching(first, second), cohort.about(first, second)
+        matching = cohort.matching(first, second)
+        about = cohort.about(first, second)
         partners = {(m.head, m.other) for m in matching.partners}
         for (i, j), value in np.ndenumerate(matching.similarity):
             both = names[i], names[j]
@@ -89,6 +128,7 @@ def head_pairs(cohort: Cohort) -> list[Record]:
 
 
 def kinds(cohort: Cohort) -> list[Record]:
+    """Cluster the runs by their likeness, and return a row for each run."""
     groups = _groups(cohort.likeness, cohort.null, cohort.levels_of_accuracy(), cohort.starts)
     inherited = [
         members
@@ -111,7 +151,7 @@ def kinds(cohort: Cohort) -> list[Record]:
                 accuracy=cohort.accuracies[index],
                 trained_on=cohort.trained_on[index],
             )
-            rows.append({"step": cohort.entrants[index].step} | as_record(row))
+            rows.append({"step": cohort.members[index].step} | as_record(row))
     said = [_about_kinds(cohort, judged)] if judged else []
     if inherited:
         said.append(
@@ -123,7 +163,7 @@ def kinds(cohort: Cohort) -> list[Record]:
 
 
 def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
-    """Of every two runs, in the order of the rows of `kinds`, for their figure."""
+    """Return the likeness of every two runs, in the order of the rows of `kinds`, to draw."""
     place = {name: index for index, name in enumerate(cohort.names)}
     return [
         {"a": a["run"], "b": b["run"], "kind": a["kind"], "null": a["null"]}
@@ -134,24 +174,29 @@ def likenesses(cohort: Cohort, by_kind: list[Record]) -> list[Record]:
 
 def _groups(
     likeness: np.ndarray,
-    null: Null,
+    null: UntrainedNull,
     levels: np.ndarray | None = None,
     starts: np.ndarray | None = None,
 ) -> list[list[int]]:
-    """By average linkage. Groups that are no more alike than the null are always apart, and others
-    only where the split is clear (Kaufman and Rousseeuw's silhouette). A group that chance could
-    make among so many runs is none. Runs at different `levels` of accuracy are always apart.
+    """Cluster runs by average linkage, and return each group's indices, the largest group first.
 
-    Only pairs of runs with different `starts` are evidence for a group. Without that evidence, the
-    group falls apart into the runs of each start.
+    Groups that are no more alike than the null always stay apart. Others are split only where the
+    split is clear, by Kaufman and Rousseeuw's silhouette. Runs at different `levels` of accuracy
+    are never in one group.
+
+    A group is kept only if it is more alike than chance could make one among this many runs. Only
+    pairs of runs with different `starts` count as evidence. Without that evidence, the group falls
+    apart into the runs of each start.
     """
     from scipy.cluster.hierarchy import cut_tree, linkage
     from scipy.spatial.distance import squareform
     from sklearn.metrics import silhouette_score
 
-    distance, count = (1 - likeness).clip(0) * (1 - np.eye(len(likeness))), len(likeness)
+    distance = (1 - likeness).clip(0) * (1 - np.eye(len(likeness)))
+    count = len(likeness)
     tree = linkage(squareform(distance, checks=False), "average")
-    heights, fewest = tree[::-1, 2], 1 + int((tree[:, 2] >= 1 - null.likeness).sum())
+    heights = tree[::-1, 2]
+    fewest = 1 + int((tree[:, 2] >= 1 - null.likeness).sum())
     # `heights[k - 2]` joins two of k groups, and `heights[k - 1]` is the widest join within them.
     clear = [k for k in range(fewest + 1, count) if heights[k - 2] - heights[k - 1] >= _APART]
     cuts = {k: cut_tree(tree, k)[:, 0] for k in (fewest, *clear)}
@@ -175,12 +220,14 @@ def _groups(
 
 
 def _within(likeness: np.ndarray, members: list[int], starts: np.ndarray) -> float:
-    """The mean likeness of the pairs of `members` that have different starts."""
+    """Return the mean likeness of the pairs of `members` that have different starts."""
     are_apart = starts[members][:, None] != starts[members]
     return float(likeness[np.ix_(members, members)][are_apart].mean())
 
 
 def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
+    """Describe the kinds of solution in a note."""
+
     def described(members: list[int]) -> str:
         accuracies = sorted(cohort.accuracies[index] for index in members)
         ends = dict.fromkeys(f"{value:.0%}" for value in (accuracies[0], accuracies[-1]))
@@ -191,7 +238,8 @@ def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
             "of the common inputs right"
         )
 
-    shared, null = [members for members in groups if members[1:]], cohort.null.likeness
+    shared = [members for members in groups if members[1:]]
+    null = cohort.null.likeness
     if not shared:
         return f"These runs are no more alike than untrained models are. The null is {null:.2f}."
     count = "is one kind" if len(shared) == 1 else f"are {len(shared)} kinds"
@@ -202,28 +250,30 @@ def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
 
 
 def cells(cohort: Cohort) -> list[Record]:
+    """Test every two cells for whether runs are more alike within a cell than between them."""
     from interp.statistics.over_seeds import holm
 
     cohort.refuse_repeats()
     members: dict[str, list[int]] = {}
-    studies = [entrant.series.title.partition("/")[0] for entrant in cohort.entrants]
-    for index, entrant in enumerate(cohort.entrants):
-        if not entrant.series.labels:
-            raise NotApplicable(f"Cells are those of studies, and {entrant.name} is in none.")
-        labels = ",".join(f"{k}={v}" for k, v in entrant.series.labels.items() if k != "seed")
+    studies = [run.series.title.partition("/")[0] for run in cohort.members]
+    for index, run in enumerate(cohort.members):
+        if not run.series.labels:
+            raise NotApplicable(f"Cells are those of studies, and {run.name} is in none.")
+        labels = ",".join(f"{k}={v}" for k, v in run.series.labels.items() if k != "seed")
         name = f"{studies[index]}/{labels}".rstrip("/") if len(set(studies)) > 1 else labels
         members.setdefault(name, []).append(index)
     if len(members) < 2:
         raise NotApplicable("These runs are all of one cell, so there are no cells to compare.")
     # One seed starts from the same weights in every cell, which would pass for a likeness of cells.
-    seeds = np.array([entrant.series.labels.get("seed") for entrant in cohort.entrants])
+    seeds = np.array([run.series.labels.get("seed") for run in cohort.members])
     is_left_out = seeds[:, None] == seeds
     # A start that every run shares favours no cell, but one that only some share does.
     if not cohort.have_one_start:
         is_left_out |= cohort.starts[:, None] == cohort.starts
     likeness = np.where(is_left_out, np.nan, cohort.likeness)
     null = math.nan if cohort.have_one_start else cohort.null.likeness
-    rng, both = np.random.default_rng(cohort.options.seed), [*itertools.combinations(members, 2)]
+    rng = np.random.default_rng(cohort.options.seed)
+    both = [*itertools.combinations(members, 2)]
     found = [_contrast(likeness, members[a], members[b], rng, seeds) for a, b in both]
     corrected = holm([p for *_, p in found])
     if np.isnan(corrected).any():
@@ -238,7 +288,7 @@ def cells(cohort: Cohort) -> list[Record]:
 
 
 def _exchanged(signs: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Random assignments of the runs to two cells, as rows of signs.
+    """Draw random assignments of the runs to two cells, as rows of signs.
 
     The two runs of a seed that both cells have are not independent, so they stay in opposite cells.
     """
@@ -256,9 +306,10 @@ def _contrast(
     rng: np.random.Generator,
     seeds: np.ndarray | None = None,
 ) -> tuple[float, float, float]:
-    """The mean likeness within two cells and between them, and the p of their difference."""
+    """Return the mean likeness within two cells, that between them, and a permutation p-value."""
     own = likeness[np.ix_(first + second, first + second)]
-    values, counts = np.nan_to_num(own), np.isfinite(own).astype(float)
+    values = np.nan_to_num(own)
+    counts = np.isfinite(own).astype(float)
     signs = np.repeat([1.0, -1.0], [len(first), len(second)])
     own_seeds = np.arange(len(signs)) if seeds is None else seeds[first + second]
     signs = np.vstack([signs, _exchanged(signs, own_seeds, rng)])

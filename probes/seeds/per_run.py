@@ -1,4 +1,4 @@
-"""The probes with which `align` measures each run on the common inputs, before it compares them."""
+"""The probes with which `align` measures each run on the common inputs, before comparing them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from interp.analysis.metrics import SCORERS
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.models.model import Model
-from interp.probes.circuits.alignment import HeadSignatures, Null, before_training
+from interp.probes.circuits.alignment import HeadSignatures, UntrainedNull, architecture_key
 from interp.results import Record
 from interp.tasks.data import Batch
 from interp.tasks.sequence.labels import token_rows
@@ -36,7 +36,7 @@ class CheckInputs(OnCommonInputs):
         row = {
             "accuracy": _accuracy(model, self.batch),
             "trained_on": _trained_on(subject, self.batch),
-            "untrained_kind": repr(before_training(model)),
+            "untrained_kind": repr(architecture_key(model)),
             "own_accuracy": None,
         }
         if self.with_own_examples and subject.dataset is not None:
@@ -48,22 +48,28 @@ class CheckInputs(OnCommonInputs):
 class DescribeHeads(OnCommonInputs):
     """Return the fields of a model's `HeadSignatures`."""
 
-    watched: int
-    """On how many of the examples attention is compared."""
+    attention_examples: int
+    """The number of examples on which attention is compared."""
 
     def measure(self, subject: Subject) -> list[Record]:
-        return [vars(HeadSignatures.of(subject.checkpoint.model, self.batch, self.watched))]
+        return [
+            vars(HeadSignatures.of(subject.checkpoint.model, self.batch, self.attention_examples))
+        ]
 
 
 class NullOfHeads(OnCommonInputs):
-    """Return the fields of the `Null` from untrained models with a model's shape and clamps."""
+    """Return the fields of the `UntrainedNull` for a model's shape and clamps."""
 
-    watched: int
+    attention_examples: int
     seed: int
 
     def measure(self, subject: Subject) -> list[Record]:
         model = subject.checkpoint.model
-        return [Null.of([model, model], self.batch, self.watched, self.seed)._asdict()]
+        return [
+            UntrainedNull.of(
+                [model, model], self.batch, self.attention_examples, self.seed
+            )._asdict()
+        ]
 
 
 def _accuracy(model: Model, batch: Batch) -> float:
@@ -71,6 +77,7 @@ def _accuracy(model: Model, batch: Batch) -> float:
 
 
 def _trained_on(subject: Subject, batch: Batch) -> int | None:
+    """Count the batch's inputs that are in the run's training split, or give None without one."""
     data = subject.dataset
     if data is None or "train" not in data.splits or data.facts.get("fresh"):
         return None
@@ -79,6 +86,7 @@ def _trained_on(subject: Subject, batch: Batch) -> int | None:
 
 
 def _inputs(inputs: Tensor) -> set[Any]:
+    """Convert inputs to a set of hashable rows."""
     if inputs.is_floating_point():
         return {row.numpy().tobytes() for row in inputs.float()}
     return token_rows(inputs)

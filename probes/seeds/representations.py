@@ -1,10 +1,11 @@
-"""`align`'s views that need no matching of heads: whole layers, and a group's irreps."""
+"""The views of `align` that need no matching of heads: whole layers, and a group's irreps."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
@@ -20,39 +21,62 @@ from interp.probes.seeds.per_run import OnCommonInputs
 from interp.probes.spectra.spectrum import Spectrum
 from interp.results import Record
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 _UNTRAINED = 4
 
 
 @dataclass(frozen=True)
 class LayerPair:
+    """With the view `layers`, a row compares one layer of run `a` with one layer of run `b`."""
+
     layer_a: str
+    """The residual stream in run `a`, after the embedding (`embed`) or a block (`L0`, ...)."""
     layer_b: str
-    cka: float
-    """With the view `layers`: the linear CKA of the two streams, at the scored positions."""
+    """The residual stream in run `b`."""
+    cka: Annotated[float, Column(main=True)]
+    """How alike the two representations are, from 0 to 1, by linear centred kernel alignment.
+
+    The streams are taken at the scored positions.
+    """
     untrained: float
-    """That of `a`'s stream with `layer_b` of untrained models: what shared inputs give. It is
-    undefined for two runs that began with the same weights."""
+    """The CKA with untrained models in place of run `b`, which shared inputs alone give.
+
+    It is undefined for two runs that began with the same weights.
+    """
 
 
 @dataclass(frozen=True)
 class KeyIrrep:
+    """With the view `irreps`, a row says how often one irrep is key."""
+
     irrep: int | str
+    """The irreducible representation; for a cyclic group, its frequency."""
     dim: int
-    key: int
-    """With the view `irreps`: in how many of the `seeds` it is key."""
+    """The irrep's dimension."""
+    key: Annotated[int, Column(main=True)]
+    """The number of runs in which the irrep is key."""
     seeds: int
+    """The number of runs that have any key irrep."""
     share: float
+    """The share of those runs in which this irrep is key."""
     low: float
+    """The lower end of the 95% interval of `share`."""
     high: float
+    """The upper end of that interval."""
     chance: float
-    """That share if each run chose as many irreps as it has, with none favoured."""
+    """The share to expect if each run picked its key irreps at random."""
     p: float
+    """The two-sided p-value of `key` against that chance."""
     p_holm: float
+    """The p-value after Holm's correction over all irreps."""
 
 
 def _streams(model: Model, batch: Batch) -> dict[str, Float[np.ndarray, "answer width"]]:
-    """Centred and scaled, so that CKA is the squared norm of a product. Constants are left out."""
+    """Return each layer's stream, centred and scaled so that CKA is the squared norm of a product.
+
+    A layer that is the same on all inputs is left out.
+    """
     found = {}
     for name, stream in scored_streams(model, batch).items():
         x = stream[batch.counted].double().numpy()
@@ -63,7 +87,7 @@ def _streams(model: Model, batch: Batch) -> dict[str, Float[np.ndarray, "answer 
 
 
 def _cka(first: np.ndarray, second: np.ndarray) -> float:
-    """Kornblith et al., arXiv:1905.00414."""
+    """Return the linear CKA (Kornblith et al., arXiv:1905.00414) of two results of `_streams`."""
     return min(1.0, float(np.square(first.T @ second, dtype=float).sum()))
 
 
@@ -75,7 +99,7 @@ class LayerStreams(OnCommonInputs):
 
 
 class UntrainedStreams(OnCommonInputs):
-    """Return such a row for each of several untrained models with a model's shape and clamps."""
+    """Return a row of residual streams for each of several untrained models like the subject's."""
 
     seed: int
 
@@ -85,6 +109,7 @@ class UntrainedStreams(OnCommonInputs):
 
 
 def layers(cohort: Cohort) -> list[Record]:
+    """Return a row for every two layers of every two runs."""
     each = cohort.describe(LayerStreams(batch=cohort.batch))
     untrained_of_runs = cohort.of_untrained(
         UntrainedStreams(batch=cohort.batch, seed=cohort.options.seed)
@@ -111,19 +136,21 @@ def layers(cohort: Cohort) -> list[Record]:
 
 
 def irreps(cohort: Cohort) -> list[Record]:
+    """Return a row for each irrep, with the number of runs in which it is key."""
     from interp.statistics.over_seeds import holm
 
     cohort.refuse_repeats()
     tables = set()
-    for entrant in cohort.entrants:
-        data = cohort.subject(entrant).dataset
+    for run in cohort.members:
+        data = cohort.subject(run).dataset
         if data is None or "table" not in data.extras:
-            raise NotApplicable(f"Irreps need runs of the group task, and {entrant.name} is none.")
+            raise NotApplicable(f"Irreps need runs of the group task, and {run.name} is none.")
         tables.add(hash(data.extras["table"].numpy().tobytes()))
     if len(tables) > 1:
         raise NotApplicable("These runs are of different groups; choose some with --cell.")
-    keys, before = [], dict(cohort.notes)
-    for rows in cohort.measure([Spectrum(view="irreps")] * len(cohort.entrants)):
+    keys = []
+    before = dict(cohort.notes)
+    for rows in cohort.measure([Spectrum(view="irreps")] * len(cohort.members)):
         # The trivial irrep comes first, and can't be key.
         named = {(row["irrep"], row["dim"]): row["key"] for row in rows}
         named.pop(next(iter(named)))
@@ -132,13 +159,18 @@ def irreps(cohort: Cohort) -> list[Record]:
     cohort.note("Key irreps are those of each run's last checkpoint that generalises.")
     if not keys:
         raise NotApplicable("None of these runs has key irreps; they appear as a model groks.")
-    if lacking := len(cohort.entrants) - len(keys):
-        cohort.note(f"Left out for want of key irreps: {lacking} of {len(cohort.entrants)} runs.")
-    chances, counts, seeds = np.mean(keys, axis=1), np.sum(keys, axis=0).tolist(), len(keys)
-    law = np.ones(1)
+    if lacking := len(cohort.members) - len(keys):
+        cohort.note(f"Left out for want of key irreps: {lacking} of {len(cohort.members)} runs.")
+    chances = np.mean(keys, axis=1)
+    counts = np.sum(keys, axis=0).tolist()
+    seeds = len(keys)
+    distribution = np.ones(1)
     for chance in chances:
-        law = np.convolve(law, [1 - chance, chance])
-    p = [min(1.0, 2 * min(sum(law[: count + 1]), sum(law[count:]))) for count in counts]
+        distribution = np.convolve(distribution, [1 - chance, chance])
+    p = [
+        min(1.0, 2 * min(sum(distribution[: count + 1]), sum(distribution[count:])))
+        for count in counts
+    ]
     if not cohort.are_independent:
         p = [np.nan] * len(counts)
     return [

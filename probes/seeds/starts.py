@@ -1,4 +1,4 @@
-"""Which runs share their start, and so would be alike even if they had learned nothing."""
+"""Finds which runs began from the same weights, and so would be alike even without training."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from interp.runs.sources import find_start
 
 
 def number_starts(runs: Sequence[Series]) -> Int[np.ndarray, " run"]:
-    """A number for each run, which is the same for runs that share any of their first weights.
+    """Give each run a number, which is equal for runs that share any of their initial weights.
 
-    Steps of one run share a start. So do runs with one `model.seed`, a run and its forks, and
-    runs that copied components from one donor. Models with no record count as independent.
+    Steps of one run share a start. So do runs with one `model.seed`, a run and its forks, and runs
+    that copied components from one donor. Models with no record count as independent.
     """
     numbers = np.arange(len(runs))
     first_with: dict[Hashable, int] = {}
@@ -30,7 +30,7 @@ def number_starts(runs: Sequence[Series]) -> Int[np.ndarray, " run"]:
 
 
 def _origins(run: Series, known: dict[Hashable, set[Hashable]]) -> set[Hashable]:
-    """Everything that identifies where a run's first weights came from, with its ancestors'."""
+    """Return keys for every source of a run's initial weights, including its ancestors' sources."""
     if not isinstance(run, Run):
         return {("series", id(run))}
     if (path := run.path.resolve()) in known:

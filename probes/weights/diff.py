@@ -1,11 +1,11 @@
-"""What changed between two checkpoints, and which weights made the difference."""
+"""`interp diff`: finds what changed between two checkpoints, and which weights caused it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -25,8 +25,13 @@ from interp.models.network import Network
 from interp.models.weights import components
 from interp.models.weights.state_dict import Weights
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
-from interp.probes.circuits.alignment import HeadSignatures, Matching, Null, watched_examples
-from interp.probes.weights.kinship import are_related, circuit_changes
+from interp.probes.circuits.alignment import (
+    HeadSignatures,
+    Matching,
+    UntrainedNull,
+    count_attention_examples,
+)
+from interp.probes.weights.relatedness import are_related, circuit_changes
 from interp.results import Record, Result
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source
@@ -34,65 +39,104 @@ from interp.runs.series import Backend, Series
 from interp.runs.study import Study
 from interp.tasks import scoring
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
-_LISTED, _MATCHED_ON = 20, 256
+_LISTED = 20
+_MATCHED_ON = 256
+
+
+@dataclass(frozen=True)
+class SwapEffect(Effect):
+    """The effect of swapping weights, where the two models stand for patching's two runs."""
+
+    direction: str
+    """`denoise` puts the second model's component into the first model, and `noise` does the
+    reverse."""
+    raw: float
+    """How far the swap moves the logit difference from one model's towards the other's."""
+    gap: float
+    """The second model's logit difference, minus the first model's."""
+    effect: Annotated[float, Column(main=True)]
+    """The share of the gap between the two models that this component's weights carry."""
 
 
 @dataclass(frozen=True)
 class SwappedComponent:
+    """For related models, a row gives the effect of swapping one component in one direction."""
+
     component: str
+    """The weights swapped: `all`, the embeddings `E`, a head, a layer's part, or the read-out `U`.
+    """
     weight_change: float
-    """The norm of its change, over its norm before."""
+    """The norm of the change in the component's weights, divided by their norm in the first model.
+    """
     qk_change: float | None
+    """For a head, 1 minus the cosine between its QK circuits in the two models."""
     ov_change: float | None
-    """For a head, 1 minus the cosine between its circuits before and after."""
-    outcome: Effect
+    """For a head, 1 minus the cosine between its OV circuits in the two models."""
+    outcome: SwapEffect
     fixed: int
+    """The number of examples that the component's change turns from wrong to right."""
     broken: int
-    """The examples that the component's change turns right, and wrong."""
+    """The number of examples that the component's change turns from right to wrong."""
     token_accuracy_change: float | None = optional()
-    """Where examples have several answers: the share of those that it turns right, on balance."""
+    """The net share of single answers that the change turns right, where examples have several."""
 
 
 @dataclass(frozen=True)
 class MatchedHead:
-    """For unrelated models. The first row is of `all`, and has only the gap and the counts."""
+    """For unrelated models, a row matches one head. The first row, `all`, compares the whole
+    models.
+    """
 
     component: str
+    """A head of the first model, or `all` for the whole model."""
     direction: None = None
+    """Always empty, since no weights are swapped."""
     raw: None = None
+    """Always empty, since no weights are swapped."""
     gap: float | None = None
+    """The second model's logit difference, minus the first model's."""
     effect: None = None
+    """Always empty, since no weights are swapped."""
     fixed: int | None = optional()
+    """The number of examples that only the second model gets right."""
     broken: int | None = optional()
+    """The number of examples that only the first model gets right."""
     match: str | None = None
-    """The second model's head that does the same, as `align` matches them; empty under the null."""
-    similarity: float | None = None
+    """The head of the second model that does the same work, if its similarity exceeds `null`."""
+    similarity: Annotated[float | None, Column(main=True)] = None
+    """How alike the head and its partner are in their attention and in the effects of ablating
+    them."""
     null: float | None = None
+    """The similarity that partners in untrained models exceed one time in 20."""
 
 
 class DiffOptions(OwnData):
     """Find which weights made two checkpoints differ.
 
-    `second` stands where the clean run does in patching: `denoise` puts a component of it into
-    `first`, and `noise` the reverse, scored by the logit difference on held-out examples. Unrelated
-    models get their heads matched instead.
+    Each component's weights are swapped between the two models, and the swap is scored by the logit
+    difference on held-out examples. `denoise` puts a component of the second model into the first,
+    and `noise` does the reverse. Models that share no training history get their heads matched
+    instead.
     """
 
     split: Split = None
     swap: bool | None = None
-    """Whether to swap weights; by default, whenever the models are related."""
+    """Whether to swap weights. By default they are swapped if the models share a training history.
+    """
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
 
 class Difference(DiffOptions, Probe):
-    """Each subject against one checkpoint of the `other` series, or else of its own."""
+    """Compare each checkpoint with `other_step` of the series `other`, or else of its own."""
 
     name = "diff"
     other: Any = None
     other_step: Any = None
     other_is_first: bool = False
+    """Whether the fixed checkpoint is the first model of the comparison, rather than the second."""
 
     def measure(self, subject: Subject) -> list[SwappedComponent] | list[MatchedHead]:
         first, second = self._sides(subject)
@@ -101,7 +145,8 @@ class Difference(DiffOptions, Probe):
         networks = [one.network_for(batch) for one in (first, second)]
         margins, by_token = np.stack([_scores(network, batch) for network in networks], axis=1)
         before, after = np.floor(by_token)
-        fixed, broken = after > before, after < before
+        fixed = after > before
+        broken = after < before
         if len(subject.asked) == 1 and not subject.series.labels:
             subject.note(_listed("fixed", fixed))
             subject.note(_listed("broken", broken))
@@ -128,7 +173,7 @@ class Difference(DiffOptions, Probe):
         return [len(asked) == 1, self.other is series, *facts]
 
     def other_checkpoints(self, series: Series) -> list[tuple[Series, list[Any]]]:
-        """The other side, and the checkpoints that show whether the two are related."""
+        """List the fixed checkpoint, and those that show whether the two models are related."""
         other = self.other if isinstance(self.other, Series) else series
         forked_at = {one.lineage.get("step") for one in (series, other)}
         return [(other, other.select(self.other_step))] + [
@@ -139,16 +184,20 @@ class Difference(DiffOptions, Probe):
     def _matches(
         self, subject: Subject, first: Model, second: Model, whole: Batch
     ) -> list[MatchedHead]:
+        """Match the two models' heads by what they do, as `align` does."""
         if not (first.shape.heads and second.shape.heads):
             return []
-        models, batch = (first, second), whole[:_MATCHED_ON]
-        watched = watched_examples(batch, first.shape, second.shape)
+        models = (first, second)
+        batch = whole[:_MATCHED_ON]
+        attention_examples = count_attention_examples(batch, first.shape, second.shape)
         key = ("null", self, *(clamp.digest for model in models for clamp in model.clamps))
-        null = subject.once(key, lambda: Null.of(models, batch, watched, self.seed))[0]
+        null = subject.once(
+            key, lambda: UntrainedNull.of(models, batch, attention_examples, self.seed)
+        )[0]
         if np.isnan(null):
             subject.note("`match` is undefined, since there is no null for this architecture.")
         partners = Matching(
-            *(HeadSignatures.of(model, batch, watched) for model in models)
+            *(HeadSignatures.of(model, batch, attention_examples) for model in models)
         ).partners
         return [
             MatchedHead(head, match=other if value > null else None, similarity=value, null=null)
@@ -156,8 +205,10 @@ class Difference(DiffOptions, Probe):
         ]
 
     def _sides(self, subject: Subject) -> tuple[Subject, Subject]:
+        """Return the first and the second model of the comparison."""
         series = self.other if isinstance(self.other, Series) else subject.series
-        step, backend = series.one_step(self.other_step), subject.backend_name
+        step = series.one_step(self.other_step)
+        backend = subject.backend_name
         other = subject.once(("other", self), lambda: Subject(series, step, backend))
         for size in ("vocabulary", "outputs", "context"):
             if len(sizes := {getattr(one.shape, size) for one in (subject, other)}) > 1:
@@ -169,20 +220,24 @@ class Difference(DiffOptions, Probe):
     def _swaps(
         self, subject: Subject, first: Network, second: Network, batch: Batch
     ) -> list[SwappedComponent]:
-        spec, names = first.spec, ["all", *components.parts(first.spec)]
+        """Swap each component's weights in both directions, and score the swaps."""
+        spec = first.spec
+        names = ["all", *components.parts(first.spec)]
         if [one.digest for one in first.clamps] != [one.digest for one in second.clamps]:
             raise NotApplicable(
                 "The two models have different clamps, so weights alone don't turn one into the "
                 "other. Compare steps with the same clamps, or give --no-swap."
             )
-        old, new = first.weights, second.to(first.device).weights
+        old = first.weights
+        new = second.to(first.device).weights
         if spec.key_heads < spec.heads:
             subject.note("A head is swapped with the keys and values that it shares with others.")
         if first.parametrisation.tied:
             subject.note("A tied parameter is swapped only where the component uses it.")
         if why := first.parametrisation.why_unknown:
             subject.note(f"`weight_change` is undefined, since {why}.")
-        changes, swapped = [], []
+        changes = []
+        swapped = []
         for name in names:
             part = components.rows_of(spec, name)
             qk, ov = circuit_changes(first, second, name)
@@ -194,13 +249,15 @@ class Difference(DiffOptions, Probe):
         # With everything swapped, each model has become the other.
         runs = (denoised[0], noised[0], denoised, noised)
         outcomes = effects(subject.note, *runs, self.smallest_gap, self.seed, sense=0)
-        exact_moves, token_moves = _moves(np.floor(by_token)), _moves(by_token).mean(-1)
+        exact_moves = _moves(np.floor(by_token))
+        token_moves = _moves(by_token).mean(-1)
         rows = []
         for index, change in enumerate(changes):
             for way, outcome in enumerate(outcomes[index]):
                 fixed, broken = (int((exact_moves[way, index] == sign).sum()) for sign in (1, -1))
                 tokens = token_moves[way, index] if batch.has_several_answers else None
-                rows.append(SwappedComponent(*change, outcome, fixed, broken, tokens))
+                effect = SwapEffect(**vars(outcome))
+                rows.append(SwappedComponent(*change, effect, fixed, broken, tokens))
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -208,7 +265,8 @@ class Difference(DiffOptions, Probe):
             heads = {"component": [row["component"] for row in rows if row["component"] != "all"]}
             label = "similarity to its partner"
             return (View("similarity", label, ("component",), where=heads, reference="null"),)
-        series, once = ("component",), {"direction": "noise"}
+        series = ("component",)
+        once = {"direction": "noise"}
         return (
             View("effect", "share of the gap", series, ("direction",), interval=("low", "high")),
             View("weight_change", "relative change in weights", series, where=once),
@@ -230,12 +288,13 @@ def compare_checkpoints(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """`interp.diff`.
+    """Compare two checkpoints, or a series with one checkpoint. This implements `interp.diff`.
 
     Args:
         first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
             `second` may be a series.
-        second: The one to compare it with. A study is compared with itself, run by run.
+        second: The checkpoint to compare the first with. If both name one study, each run is
+            compared with itself.
     """
     sides = [open_source(source, None, root) for source in (first, second)]
     studies = [source for source, _ in sides if isinstance(source, Study)]
@@ -254,7 +313,7 @@ def compare_checkpoints(
 
 
 def _relative_change(first: Network, new: Weights, part: dict[str, int | slice]) -> float:
-    """Over the component's own parameters, with a tied one counted once."""
+    """Return the norm of a component's change over its old norm. A tied parameter counts once."""
     if first.parametrisation.why_unknown:
         return np.nan
     old = first.weights
@@ -265,7 +324,10 @@ def _relative_change(first: Network, new: Weights, part: dict[str, int | slice])
 
 
 def _mixed(into: Weights, source: Weights, part: dict[str, int | slice]) -> Weights:
-    """Only a tensor that takes from both is copied, since a model may fill much of the memory."""
+    """Return the weights `into`, with one component's `part` taken from `source`.
+
+    Only a tensor that takes from both is copied, since a model may fill much of the memory.
+    """
     mixed = into | {name: source[name] for name in part}
     for name, rows in part.items():
         if rows != slice(None):
@@ -275,12 +337,17 @@ def _mixed(into: Weights, source: Weights, part: dict[str, int | slice]) -> Weig
 
 
 def _moves(right: Float[np.ndarray, "way part example"]) -> Float[np.ndarray, "way part example"]:
-    """What each component's change does, from each side. The first component is the whole."""
+    """Return how each component's change alters each example's correctness, in both directions.
+
+    `right` holds the correctness after each swap. Its first component is the whole model, so that
+    swap gives the other model's own results.
+    """
     denoised, noised = right
     return np.stack([denoised - noised[0], denoised[0] - noised])
 
 
 def _listed(name: str, which: np.ndarray) -> str:
+    """Write a note that counts and lists the examples that are `fixed` or `broken`."""
     rows = [str(row) for row in np.flatnonzero(which)]
     count = f"{len(rows)} of {len(which)} predictions are {name}"
     shown = rows if len(rows) <= _LISTED else [*rows[:_LISTED], "..."]
@@ -288,7 +355,7 @@ def _listed(name: str, which: np.ndarray) -> str:
 
 
 def _scores(network: Network, batch: Batch) -> Float[np.ndarray, "2 example"]:
-    """Each example's logit difference, and the share of its answers that are right."""
+    """Return each example's logit difference, and the share of its answers that are right."""
     parts = []
     for chunk in in_chunks(batch, network.shape):
         logits = network.predict(chunk.inputs, chunk.positions)

@@ -11,7 +11,7 @@ from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
 from interp.probes.spectra.irrep_views import KeyShare, key_shares
-from interp.probes.weights.kinship import circuit_changes
+from interp.probes.weights.relatedness import circuit_changes
 from interp.results import Record
 from interp.runs.run import Run
 from interp.runs.series import Series

@@ -14,7 +14,7 @@ from interp.models.clamps import Clamp
 from interp.models.lens import to_lens
 from interp.models.network import Network
 from interp.models.weights.state_dict import initial_weights
-from interp.probes.circuits.alignment import Null
+from interp.probes.circuits.alignment import UntrainedNull
 from interp.probes.seeds.heads import _contrast, _groups
 from interp.tasks.data import Dataset
 
@@ -140,7 +140,7 @@ def test_kinds_that_share_a_part_are_told_apart_and_noise_is_not():
     def counts(within, between):
         noise = rng.normal(0, 0.03, (20, 20))
         likeness = np.where(kind[:, None] == kind, within, between) + noise + noise.T
-        return [len(group) for group in _groups(likeness, Null(0.3, 0.2, 0.13))]
+        return [len(group) for group in _groups(likeness, UntrainedNull(0.3, 0.2, 0.13))]
 
     assert counts(0.9, 0.6) == [10, 10] and counts(0.4, 0.1) == [10, 10]
     assert all(counts(0.6, 0.6) == [20] for _ in range(20)) and counts(0, 0) == [1] * 20

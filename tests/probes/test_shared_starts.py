@@ -7,7 +7,7 @@ import pytest
 from planted import column
 
 import interp
-from interp.probes.circuits.alignment import Null
+from interp.probes.circuits.alignment import UntrainedNull
 from interp.probes.seeds.heads import _groups
 from interp.probes.seeds.starts import number_starts
 
@@ -70,6 +70,8 @@ def test_only_runs_of_different_starts_are_evidence_for_a_kind():
 
     def sizes(between):
         likeness = np.where(of_run[:, None] == of_run, 1.0, between)
-        return [len(group) for group in _groups(likeness, Null(0.3, 0.2, 0.13), None, of_run)]
+        return [
+            len(group) for group in _groups(likeness, UntrainedNull(0.3, 0.2, 0.13), None, of_run)
+        ]
 
     assert sizes(0.13) == [4, 4] and sizes(0.95) == [8]

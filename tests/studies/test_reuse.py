@@ -175,7 +175,7 @@ def test_a_retrained_donor_is_noticed_and_a_renamed_one_is_found():
 
 def test_a_fork_is_no_kin_of_its_parents_namesake():
     from interp.analysis.subject import Subject
-    from interp.probes.weights.kinship import are_related
+    from interp.probes.weights.relatedness import are_related
 
     trained("p")
     fork = Subject(interp.train("f", None, {"start.fork": "p"}, steps=4), 4)
