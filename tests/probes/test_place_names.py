@@ -38,17 +38,23 @@ PLACE_COLUMNS = (
     "layer_b",
 )  # fmt: skip
 ONLY_WEIGHTS = {"all", "bias"}
+WITHOUT_PLACES = ("faithfulness", "grok", "sharpness", "bound")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ANALYSES)
-def test_every_place_in_a_commands_table_can_be_edited(families, cli, name):
-    run = families["group" if name == "spectrum" else "shortcut"]
-    source = f"{run.path}@first {run.path}" if name in ("diff", "align") else f"--ckpt {run.path}"
+def test_every_place_in_a_commands_table_can_be_edited(families, run42, cli, name):
+    # Only a trained model has circuits.
+    run = run42 if name in ("circuit", "evolution", "align") else families["shortcut"]
+    run = families["group"] if name == "spectrum" else run
+    earlier = f"{run.path}@{run.steps[-2]}"
+    source = f"{earlier} {run.path}" if name in ("diff", "align") else f"--ckpt {run.path}@last"
     batch = run.data(run.goal)[:4]
     for options in LINES[name]:
         rows = cli(f"{name.replace('_', '-')} {source} {options} --json").rows
         printed = {row.get(column) for row in rows for column in PLACE_COLUMNS}
+        printed |= {f"{row['layer']}.{row['head']}" for row in rows if row.get("head") is not None}
+        assert (printed == {None}) == (name in WITHOUT_PLACES)
         for place in printed - {None} - ONLY_WEIGHTS:
             assert interp.ablate(run, data=batch, mode="zero", at=place).rows, place
 
