@@ -139,7 +139,7 @@ def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
     """Build the parameter from which Typer makes one option of analyses.json."""
     kind = _TYPES[about["kind"]]
     default = about["default"]
-    # A switch that is off has no use for a --no- form.
+    # A switch that is off by default needs no --no- form.
     flags = [f"--{name.replace('_', '-')}"] if default is False else []
     more = " Repeat for more." if about["kind"] in ("texts", "numbers") else ""
     option = Option(*flags, metavar=about["metavar"], help=about["help"] + more)

@@ -112,7 +112,7 @@ class ReportData:
         if "rule" in points:
             points["rule"] = self._from(self.series.events["generalisation"] or points["rule"])
         if self.series.dataset is None:
-            # With no task, events say little or nothing of where its circuits changed.
+            # A series with no task has few events or none, so its start and middle are shown too.
             middle = {"middle": self.asked[len(self.asked) // 2]}
             points = points or middle
             points = (

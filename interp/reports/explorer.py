@@ -141,7 +141,7 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str
         measures.update({column: None} if is_number else {})
         rows.get((row["step"], row["head"]), {})[column] = value
 
-    # Of two clear roles, a head is given that with the higher score.
+    # A head with two clear roles is given the one with the higher score.
     for row in sorted(_rows(report, "roles"), key=lambda row: row["score"] or 0):
         if row["role"] in NAMES and row["score"] is not None and is_clear(row):
             put(row, "role", NAMES[row["role"]], is_number=False)

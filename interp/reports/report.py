@@ -156,21 +156,21 @@ def report(
         chapter.about += " It has no step, and is shown as step 0." if has_no_step else f" {count}"
         chapter.omitted = without_paths(chapter.omitted)
         if series.dataset is None and series.shape.heads:
-            # Without a task, the heads are what a report is asked for.
+            # A report with no task is mostly about heads, so its summary says why any are missing.
             lacking = (why for why in chapter.omitted if why.startswith(("Heads", "Patching")))
             chapter.summary += [f"Not measured. {why}" for why in lacking]
         return chapter
 
     def chapter_on(source: Series | Study, step: Steps) -> Chapter:
         if isinstance(source, Study):
-            # It needs SciPy's statistics, which take a second to import.
+            # A study's chapter needs scipy.stats, which takes a second to import.
             from interp.reports.study import study_chapter
 
             return study_chapter(source, progress, across=across, down=down, shade=shade)
         try:
             return series_chapter(source, step)
         except Thinned as error:
-            # Training thins a run as it ends, so what is there now will stay.
+            # Training just ended and deleted some checkpoints. Those that are left will stay.
             return series_chapter(error.run_now, step)
 
     with resources(workers, cluster, cache):

@@ -53,7 +53,7 @@ def training(report: ReportData) -> None:
     with report.chapter.attempt("Grokking"):
         result = grok(run)
         row = result.rows[0]
-        # Leaving a shortcut is no grokking: the training set is not fitted before it.
+        # Escaping a shortcut is not grokking, since the training set was not fitted beforehand.
         if row["alpha1"] is None:
             return
         kind = {"full": "Grokking", "partial": "Partial grokking"}.get(row["verdict"])

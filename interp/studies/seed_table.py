@@ -104,7 +104,7 @@ def _label(line: Row, key: str) -> Any:
     text = line.get(key)
     if not text and not _is_marked_as_text(line, key):
         raise line.error(f"{key} is empty")
-    # A decimal comma needs quotes where commas separate the cells, so those say nothing.
+    # A number with a decimal comma must be quoted in CSV, so its quotes don't mark it as text.
     needs_quotes = "," in text and line.notation == "comma"
     is_text = _is_marked_as_text(line, key) and not needs_quotes
     if key == "arm" or is_text or re.fullmatch(r"0\d+", text):

@@ -119,7 +119,8 @@ def seeds_of(source: Any, root: Folder = None) -> SeedTable:
         status = "failed" if member.error else "complete" if figures else "pending"
         error = {"error": member.error} if member.error else {}
         rows.append(member.labels | {"status": status} | figures | error)
-    # In a table, a time that was never measured is as blank as one that never came.
+    # An event that was not measured and one that never happened are both blank in a table, so the
+    # unmeasured ones are listed in a column of their own.
     times = dict.fromkeys(column for row in rows for column in row if column.endswith("_step"))
     for row in rows:
         if row["status"] == "complete" and (absent := [c for c in times if c not in row]):
@@ -142,7 +143,7 @@ def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder
     seeds = seeds_of(source, root)
     rows = seeds.rows
     if measures:
-        # A time that no seed reached is no figure of a summary, but it is a column here.
+        # A summary drops an event that no seed reached, but it can be asked for here.
         columns = {column for row in rows for column in row} - {*seeds.keys, "seed", "status"}
         chosen = [one_of("measure", name, sorted(columns)) for name in measures]
         kept = (*seeds.keys, "seed", "status", *chosen)

@@ -39,7 +39,7 @@ def format_table(
             rows and ends with that sentence.
         notes: Sentences to print last.
     """
-    # Importing rich takes a tenth of the time of `interp --help`, which prints no table.
+    # Importing rich at the top would slow down `interp --help`, which prints no table.
     from interp.text import table_drawing
 
     if not rows:

@@ -116,12 +116,13 @@ class Roles(OwnData, Probe):
     def _inputs(self, subject: Subject) -> Batch:
         """Return the examples to measure on: the data if any, or repeated random tokens."""
         if any(given is not None for given in (self.data, self.pairs, self.split, subject.dataset)):
-            # By default where a shortcut is wrong, so that it can't pass for a role.
+            # The default split is where the shortcut is wrong, so that the shortcut can't look like
+            # a role.
             return subject.held_out(self, self.split)[: self.examples]
         shape = subject.shape
         tokenizer = subject.checkpoint.model.tokenizer
         first = tokenizer.encode("", starts=self.first_token) if tokenizer else []
-        # A bidirectional model's tokenizer also adds a closing token, which is no prefix.
+        # A bidirectional model's tokenizer also adds an end token, which must not go in front.
         first = first if shape.causal else first[:1]
         tokens = np.setdiff1d(np.arange(shape.vocabulary), first)
         tokens = tokens[tokens != shape.pad_token]

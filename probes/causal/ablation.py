@@ -65,7 +65,7 @@ class AblatedHead(PlaceColumns):
     low: float
     """The lower end of the 95% interval of `ablated`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `ablated`."""
     change: Annotated[float, Column(main=True)]
     """How the metric moves when this part is ablated. Far from 0, the part is needed.
 
@@ -74,7 +74,7 @@ class AblatedHead(PlaceColumns):
     change_low: float
     """The lower end of the paired 95% interval of `change`."""
     change_high: float
-    """The upper end of that interval."""
+    """The upper end of the paired 95% interval of `change`."""
     baseline_token_accuracy: float | None = optional()
     """The share of single answers that are right with nothing ablated.
 
@@ -263,7 +263,8 @@ class Ablation(TargetOptions, OwnData, Probe):
         label += " of all other heads" * self.only
         panels = ("split", "output")
         if swept_site(self.site) == "neurons":
-            # A figure keeps the largest values, and one neuron moves the metric very little.
+            # One neuron barely moves the metric, so the plot shows the change, not the ablated
+            # value.
             bounds = ("change_low", "change_high")
             return (View("change", f"change in {metric}", series, panels, interval=bounds),)
         view = View(

@@ -42,11 +42,11 @@ class Effect:
     low: float
     """The lower end of the 95% interval of `effect`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `effect`."""
     gap_low: float
     """The lower end of the 95% interval of `gap`."""
     gap_high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `gap`."""
     disagree: bool | None
     """Whether the two directions' effects differ by more than 0.2, beyond their noise."""
 

@@ -32,7 +32,7 @@ class Swaps:
     base: Batch
     """The examples, with the answers that they should get after the swap as their targets."""
     before: Batch
-    """The same examples, with the answers that they should get without the swap."""
+    """The examples of `base`, with the answers that they should get without the swap."""
     examples: Int[Tensor, " pair"]
     """Each example's index in the pool of inputs."""
     sources: Int[Tensor, " pair"]
@@ -157,7 +157,8 @@ class Interchange:
         for step in range(steps):
             chunk = chunks[step % len(chunks)]
             if step < len(chunks):
-                # Later passes restart within this one, at the site's layer.
+                # The model caches this unedited pass, so that edited passes can start at the site's
+                # layer.
                 self.model.run(chunk.base)
             with torch.enable_grad():
                 logits = self.model.run(chunk.base, self.patch(_orthonormal(free))(chunk)).logits

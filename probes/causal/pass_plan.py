@@ -54,7 +54,7 @@ class Interaction:
     interaction_low: float
     """The lower end of the paired 95% interval of `interaction`."""
     interaction_high: float
-    """The upper end of that interval."""
+    """The upper end of the paired 95% interval of `interaction`."""
 
     @classmethod
     def of(cls, joint: float, interaction: float, low: float, high: float) -> Interaction:

@@ -46,7 +46,7 @@ class SourceGroup:
         """Split the examples into slices that each go through the model at once."""
         count = len(self.examples)
         most = shape.chunk(self.examples.length, self.examples.positions.shape[1], is_swept)
-        # Chunks of one size spare a last pass over a few examples.
+        # Equal chunks avoid a last pass over only a few examples.
         size = math.ceil(count / math.ceil(count / most))
         return (slice(start, start + size) for start in range(0, count, size))
 

@@ -66,7 +66,7 @@ class FittedSubspace:
     low: float
     """The lower end of the 95% interval of `accuracy`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `accuracy`."""
     unpatched: float
     """The accuracy with no patch."""
     whole: float

@@ -217,7 +217,8 @@ class Verdicts(OwnPairs, Probe):
                 isinstance(self.pairs, str) and self.pairs in ("rule", *of_the_task)
             )
             if is_given or corrupt.usable_wrong is None:
-                # A user's corrupt input may have no answer. It need only lose the clean one.
+                # A user's corrupt input may have no right answer. It only must not get the clean
+                # answer.
                 return np.asarray(right(clean) & ~right(corrupt))
             return np.asarray(right(clean) & right(_with_own_answers(corrupt)))
 

@@ -147,7 +147,7 @@ class Matching:
             first.attention @ second.attention.T
             + first.ablation_effects @ second.ablation_effects.T
         )
-        # What is blank in both heads, as uniform attention is, says nothing of their likeness.
+        # A vector that is zero in both heads, as for uniform attention, is left out of the mean.
         telling = (first.is_given[:, None] | second.is_given).sum(-1).clip(1)
         self.similarity: Float[np.ndarray, "head other"] = (both / telling).clip(-1, 1)
 
@@ -266,7 +266,8 @@ class UntrainedNull(NamedTuple):
         likenesses = np.array([[matching.likeness] for matching in matchings])
         similarity = _percentile_bound(similarities, pairs, seed)
         likeness = _percentile_bound(likenesses, pairs, seed)
-        # A large model gets only a pair or so, and then its heads must say how far pairs vary.
+        # A large model gets too few untrained pairs for a percentile, so the spread of likeness is
+        # estimated from the spread among heads.
         usual = float(likenesses.mean())
         if 2 * count < _FEW_MODELS:
             spread = float(similarities.std()) / math.sqrt(heads)

@@ -43,7 +43,7 @@ class Contribution:
     low: float
     """The lower end of the 95% interval of `direct`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `direct`."""
     total: float
     """How much worse the metric gets when the component is resampled, counting indirect paths.
 
@@ -52,7 +52,7 @@ class Contribution:
     total_low: float
     """The lower end of the 95% interval of `total`."""
     total_high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `total`."""
     logit_diff: float
     """The model's mean logit difference between the right answer and the wrong ones."""
 

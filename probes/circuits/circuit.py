@@ -56,7 +56,7 @@ class CircuitEdge:
     low: float | None = None
     """The lower end of the 95% interval of `faithfulness`."""
     high: float | None = None
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `faithfulness`."""
     gap: Annotated[float | None, Column(spare=True)] = None
     """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
     random: float | None = None

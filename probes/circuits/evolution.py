@@ -54,7 +54,7 @@ class CrossEvaluation:
     low: float = math.nan
     """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `faithfulness`."""
     overlap: float | None = None
     """The number of edges in both steps' circuits, divided by the number in either."""
     ceiling: float | None = None

@@ -47,7 +47,7 @@ class CurvePoint:
     low: float
     """The lower end of the 95% interval of `faithfulness`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `faithfulness`."""
     cpr: float
     """The area under this ranking's curve.
 

@@ -131,7 +131,7 @@ def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
         return chosen[0] if len(chosen) == 1 else None
 
     if [(m.split, m.is_curve) for m in metrics] == [("train", False), ("test", False)]:
-        # The user chose these two.
+        # The user named these two columns, so there is nothing to choose.
         first, second = metrics
         return first, second
     pairs = [
@@ -153,7 +153,7 @@ def _by_qualifier(log: Log) -> MetricsByRun:
         for name, series in named.items():
             if (metric := metric_named(name)).is_curve:
                 groups[metric.qualifier][metric] = series
-        # A lone `aux_loss` is a part of its run, and no run that lacks a curve.
+        # A name with no split, such as `aux_loss`, does not make a run of its own.
         kept = {q: group for q, group in groups.items() if any(m.split for m in group)}
         key = "curves" if "run" in dict(labels) else "run"
         for qualifier, group in (kept or {"": groups[""]}).items():
@@ -192,7 +192,7 @@ def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> Metri
     """Combine training curves from `log` with held-out curves from the file `other`."""
     first = _asked_for(log, {"train": train}) if train else _of_one_split(log, path, ("train",))
     second = _of_one_split(read_log(other), other, HELD_OUT)
-    # A file's name never decides what it measures, but names that disagree are a reason to stop.
+    # A file's name never decides what it measures, but two names that disagree are an error.
     stems = {metric_named(file.stem).kind for file in (path, other)}
     if stems == {"accuracy", "loss"} and not all(m.kind for run in first.values() for m in run):
         raise UsageError(f"{path} and {other} must both be accuracies, or both losses.")

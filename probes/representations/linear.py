@@ -105,7 +105,8 @@ def _predictions(x: np.ndarray, y: np.ndarray, owners: np.ndarray, seed: int) ->
     folds = KFold(_FOLDS, shuffle=True, random_state=seed % 2**32).split(range(owners.max() + 1))
     answers = [tuple(np.flatnonzero(np.isin(owners, part)) for part in fold) for fold in folds]
     with warnings.catch_warnings():
-        # A rare class may be missing from a fold. It then scores as wrong, which is right.
+        # A rare class may be missing from a training fold. Its examples then rightly count as
+        # wrong.
         warnings.simplefilter("ignore")
         return np.asarray(cross_val_predict(model, x.astype(float), y, cv=answers))
 
@@ -121,7 +122,7 @@ def _score(y: np.ndarray, predictions: np.ndarray, owners: np.ndarray) -> tuple[
         unexplained = missed.mean() / spread.mean()
         return float(1 - unexplained), (missed - spread * unexplained) / spread.mean()
     right = _means(y == predictions, owners) == 1
-    # One more of each outcome, so that a perfect score is not a certain one.
+    # Add one success and one failure, so that a perfect score has a standard error above 0.
     return float(right.mean()), np.append(right, [False, True])
 
 

@@ -45,9 +45,9 @@ class SharedEdge:
     low: float
     """The lower end of the 95% interval of `share`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `share`."""
     random: float
-    """The same share among random circuits of the same sizes, whose heads are matched too."""
+    """The share of random circuits of the same sizes that have the edge, after matching heads."""
     consensus: Annotated[bool, Column(claim=True)]
     """Whether over half of the circuits have the edge."""
     seeds: int
@@ -67,7 +67,7 @@ class Transfer:
     low: float = math.nan
     """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `faithfulness`."""
     own: float = math.nan
     """The faithfulness of run `b`'s own circuit."""
     overlap: float | None = None

@@ -264,7 +264,7 @@ def cells(cohort: Cohort) -> list[Record]:
         members.setdefault(name, []).append(index)
     if len(members) < 2:
         raise NotApplicable("These runs are all of one cell, so there are no cells to compare.")
-    # One seed starts from the same weights in every cell, which would pass for a likeness of cells.
+    # A seed starts from the same weights in every cell, which would make the cells look alike.
     seeds = np.array([run.series.labels.get("seed") for run in cohort.members])
     is_left_out = seeds[:, None] == seeds
     # A start that every run shares favours no cell, but one that only some share does.

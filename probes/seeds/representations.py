@@ -63,7 +63,7 @@ class KeyIrrep:
     low: float
     """The lower end of the 95% interval of `share`."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `share`."""
     chance: float
     """The share to expect if each run picked its key irreps at random."""
     p: float

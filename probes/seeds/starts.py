@@ -49,7 +49,7 @@ def _origins(run: Series, known: dict[Hashable, set[Hashable]]) -> set[Hashable]
         origins.add(("weights", run.record.get("start_weights") or name))
         if (source := find_start(run)) is not None:
             origins |= _origins(source, known)
-    # A recipient's fresh weights are drawn apart from those of a run that has no donor.
+    # With the same seed, a run that has a donor draws other fresh weights than a run without one.
     has_fresh_weights = source is None if is_fork else "all" not in components
     if has_fresh_weights:
         origins.add(("seed", run.seeds["model"], "donor" in run.lineage))

@@ -47,7 +47,8 @@ def estimated_weights(
     ]
     mixtures = np.array([[1.0] * (bits + 1), *shares])
     samples = np.stack(changes, axis=1)
-    # One parity may be zero on every query and large elsewhere, so both take the function's range.
+    # The even or the odd part may be zero on every query and large elsewhere, so both are scaled by
+    # the range of the whole function.
     largest = max(samples.max(), np.abs(start).sum(0).max() ** 2)
     if not largest > 0:
         return [Estimate(math.nan)] * (bits + 1)

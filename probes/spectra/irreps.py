@@ -105,7 +105,7 @@ class Decomposition:
         n = self.group.order
         answers = self.data.extras["answers"]
         by_answer, logit_gram, hidden_gram = torch.zeros(3, n, n, dtype=torch.float64)
-        # Filled in place: small tensors kept between large ones stop the allocator reusing memory.
+        # These are filled in place, since keeping a small tensor from each chunk fragments memory.
         shape = self.subject.shape
         marginals = torch.zeros(2, n, shape.layers * shape.d_mlp)
         for fixed in torch.arange(n).split(max(1, shape.chunk(self.data.context) // n)):

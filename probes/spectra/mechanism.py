@@ -27,14 +27,15 @@ class TermMechanism:
     head: int
     """The head of the first layer that attends most to the term's bits."""
     position: int
-    """The position from which that head attends most to them.
+    """The position from which `head` attends most to the term's bits.
 
     The head and the position are chosen on half of the inputs.
     """
     overlap: Annotated[float, Column(main=True)]
-    """The overlap between that attention and equal attention to the term's bits; 1 is perfect.
+    """The overlap between the head's attention and equal attention to the term's bits; 1 is
+    perfect.
 
-    It is measured on the other half of the inputs.
+    It is measured on the half of the inputs that did not choose the head.
     """
     uniform: float
     """The overlap that uniform attention would have."""
@@ -42,7 +43,7 @@ class TermMechanism:
     """The R² of a linear probe for the number of the term's bits that are 1, on the attention
     layer's output at that position."""
     shuffled_r2: float
-    """The same probe's R² with the counts shuffled."""
+    """The R² of the linear probe for the count, with the counts shuffled."""
 
 
 def mechanism(oracle: Oracle) -> list[TermMechanism]:

@@ -53,9 +53,9 @@ class CosetNeuron:
     """The least share of the neuron's variance that lies within the cosets of any subgroup. At 0 it
     is constant on each coset."""
     order: int
-    """The order of the subgroup that gives that least share."""
+    """The order of the subgroup that gives `concentration`."""
     side: str
-    """Whether those are `left` or `right` cosets."""
+    """Whether the cosets that give `concentration` are `left` or `right` cosets."""
     null: float
     """The concentration of shuffled values, among subgroups of the same order.
 

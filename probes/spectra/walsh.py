@@ -77,7 +77,7 @@ class DegreeWeight:
     low: float
     """The lower end of the 95% interval of `weight`. All degrees' intervals hold at once."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval of `weight`."""
     target: float
     """The target function's weight at this degree."""
     whole: SpectrumSummary
@@ -231,7 +231,7 @@ def _estimated_summary(oracle: Oracle) -> SpectrumSummary:
     (fourth, fourth_error) = _mean(products)
     total = np.mean(values**2)
     sparsity = relative = math.nan
-    # Nearer to 0, the fourth moment's noise is no longer small beside it, as the error assumes.
+    # The standard error assumes that the fourth moment is large compared with its own noise.
     if fourth > 5 * fourth_error:
         relative = _mean(2 * values**2 / total - products / fourth)[1]
         sparsity = float(total**2 / fourth)

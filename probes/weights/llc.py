@@ -66,7 +66,7 @@ class LlcEstimate:
     low: float
     """The lower end of the 95% interval over chains, which says nothing about other settings."""
     high: float
-    """The upper end of that interval."""
+    """The upper end of the 95% interval over chains."""
     problem: str | None
     """Why `llc` is undefined: the chains `diverged`, are `unsettled`, went `below` the checkpoint's
     loss, or `lost` what it had learned."""
