@@ -50,6 +50,8 @@ def place_for(name: str, root: Folder = None) -> Path:
 
 def holds_study(path: Path) -> bool:
     """Whether `path` is a study's folder, even one that has lost its record."""
+    if not os.path.isdir(path):
+        return False
     runs = (run for folder in ("runs", "donors") for run in path.glob(f"{folder}/*-seed*"))
     named = (run for run in runs if re.fullmatch(r"[0-9a-f]{10}-seed\d+", run.name))
     return os.path.isfile(path / STUDY) or any(named)

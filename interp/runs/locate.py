@@ -65,7 +65,7 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
     text, folder = os.fspath(name), layout.run_folder(root)
     before, _, after = text.rpartition("@")
     readings = [(text, None), (before, after)] if before else [(text, None)]
-    places = [(p, step) for x, step in readings for p in (folder / x, Path(x).expanduser())]
+    places = [(p, step) for x, step in readings for p in (folder / x, Path(os.path.expanduser(x)))]
     for path, step in places:
         if _holds_work(path):
             return open_folder(path), step
@@ -94,15 +94,20 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
             f"{layout.EXAMPLE} is the example that comes with interp; {folder} has no such run."
         )
         warnings.warn_explicit(message, InterpNote, "interp", 0, registry=_NOTED)
-        return Run(
-            Path(__file__).parent.parent / "examples" / layout.EXAMPLE
-        ), after if before else None
+        return Run(_example_folder()), after if before else None
     if names := [path.name for path in stored(root)]:
         raise unknown("run", before or text, names)
     raise UsageError(
         f"Unknown run {before or text!r}: there are no runs in {folder}. "
         f"Try the example, {layout.EXAMPLE}; make one with `interp demo`; or give --root."
     )
+
+
+def _example_folder() -> Path:
+    """Return the folder of the example run, which in a checkout is reached through a link."""
+    link = Path(__file__).parent.parent / "examples" / layout.EXAMPLE
+    # Where Git can't make links, as on Windows, it writes a text file that holds the link's target.
+    return (link.parent / link.read_text(encoding="utf-8")).resolve() if link.is_file() else link
 
 
 def open_source(

@@ -229,7 +229,7 @@ def pretrained(name: str | os.PathLike[str]) -> Series:
     text = os.fspath(name)
     before, after = text.rsplit("@", 1) if "@" in text else (text, None)
     for place, steps in ((text, None), (before, after)):
-        if series := in_place(Path(place).expanduser()):
+        if series := in_place(Path(os.path.expanduser(place))):
             series.default_steps = steps
             return series
     if os.path.exists(os.path.expanduser(before)) or before.startswith((".", "/", "~")):

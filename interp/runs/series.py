@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,6 +24,9 @@ Steps = int | str | Iterable[int] | None
 
 Backend = Literal["auto", "fast", "lens"]
 """What runs a model: our own forward pass, TransformerLens, or ours wherever it applies."""
+
+_STEP_OR_RANGE = re.compile(r"\d{1,100}|\d{0,100}(:\d{0,100}){1,2}")
+"""Matches `STEP`, `A:B` or `A:B:STRIDE`. The length is bounded, since `int` refuses long text."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +148,9 @@ class Series(ABC):
         if not chosen:
             raise UsageError("Name at least one step, or leave `step` out for the last.")
         for step in chosen:
-            if not isinstance(step, Integral | float):
+            if not (
+                isinstance(step, Integral) or (isinstance(step, float) and math.isfinite(step))
+            ):
                 raise UsageError(f"A step is a number, not {step!r}.")
             if step not in self.steps:
                 nearest = self.nearest(int(step))
@@ -158,12 +165,12 @@ class Series(ABC):
             if (step := self.events[text]) is None:
                 raise NotApplicable(f"{self.title} never reached {text}.")
             return [next((saved for saved in self.steps if saved >= step), self.steps[-1])]
-        parts = text.split(":")
-        if not text or len(parts) > 3 or not all(part.isdecimal() for part in parts if part):
+        if not _STEP_OR_RANGE.fullmatch(text):
             raise UsageError(
-                f"Can't read the step {text!r}. Write a number, first, last, all, A:B:STRIDE, "
+                f"Can't read the step {text[:100]!r}. Write a number, first, last, all, A:B:STRIDE, "
                 f"or one of {', '.join(events.EVENTS)}."
             )
+        parts = text.split(":")
         if len(parts) == 1:
             return self.select(int(text))
         given, defaults = [*parts, ""][:3], (0, self.steps[-1], 1)

@@ -17,6 +17,8 @@ _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*")
 
 
 def weight_files(folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):
+        return []
     return sorted(file for pattern in _WEIGHTS for file in folder.glob(pattern))
 
 
@@ -34,6 +36,8 @@ def was_begun(folder: Path) -> bool:
 
 
 def _subfolders(folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):
+        return []
     # A Trainer may write a checkpoint as tmp-checkpoint-N, and rename it when it is whole.
     return sorted(path for path in folder.glob("[!.]*/") if not path.name.startswith("tmp-"))
 

@@ -161,3 +161,21 @@ class Halved(interp.Probe):
 def test_a_probe_written_on_hook_names_matches_transformer_lens(run42, backend, hook):
     (row,) = interp.over_steps(run42, Halved(hook=hook), step="last", backend=backend).rows
     assert max(row["same"], row["error"]) < 1e-3 < row["moved"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["9" * 400, "0:" + "9" * 5000, float("nan"), float("inf")],
+    ids=["long", "range", "nan", "inf"],
+)
+def test_an_absurd_step_is_refused(run42, step):
+    with pytest.raises(interp.UsageError):
+        run42.select(step)
+    with pytest.raises(interp.UsageError):
+        interp.ablate(f"{run42.path}@{step}")
+
+
+@pytest.mark.parametrize("name", ["x" * 400, "x" * 400 + "/model", "~nobody-here/run"], ids=len)
+def test_a_name_that_cannot_be_a_path_is_an_unknown_run(name):
+    with pytest.raises(interp.UsageError, match="Unknown run"):
+        interp.load(name)
