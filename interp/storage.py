@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and tensor files that notice damage."""
+"""Atomic writes of files, and tensor files with a checksum that reveals damage."""
 
 from __future__ import annotations
 
@@ -20,14 +20,21 @@ if TYPE_CHECKING:
 
 
 def cache_folder() -> Path:
-    """Where we keep what can be made again. Any of it may be deleted at any time."""
+    """Return the folder for cached results and compiled kernels, which is safe to delete.
+
+    It is INTERP_CACHE if that is set, and otherwise the platform's cache folder for the user.
+    """
     if named := os.environ.get("INTERP_CACHE"):
         return Path(os.path.expanduser(named))
     return user_cache_path("interp", appauthor=False)
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
-    """Write under a temporary name, then rename, so that no reader sees half a file."""
+    """Write a file atomically, so that no reader sees it half written.
+
+    The content is written under a temporary name, which is then renamed. A file that is replaced
+    keeps its permissions. A device or a pipe is written to directly.
+    """
     data = content.encode("utf-8") if isinstance(content, str) else content
     if path.is_char_device() or path.is_fifo():
         path.write_bytes(data)
@@ -46,11 +53,15 @@ def write_whole(path: Path, content: bytes | str) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise cannot_write(path, error) from error
+        raise write_error(path, error) from error
 
 
 def _opener_for(target: Path) -> Callable[[str, int], int]:
-    """A file that is to replace another starts out private, so that no one opens it too early."""
+    """Return an `opener` for the temporary file that will become `target`.
+
+    If `target` exists, the new file starts out private, so that nobody can open it before it has
+    the old permissions.
+    """
     mode = 0o600 if target.exists() else 0o666
     return lambda name, flags: os.open(name, flags, mode)
 
@@ -63,7 +74,7 @@ def copy_permissions(old: Path, new: Path) -> None:
         return
     mode = stat.S_IMODE(status.st_mode)
     if hasattr(os, "chown"):
-        # Only root may give a file away, and others only to a group that they are in.
+        # Only root may change a file's owner. Other users may change its group to one of their own.
         with suppress(OSError):
             os.chown(new, -1, status.st_gid)
             os.chown(new, status.st_uid, -1)
@@ -74,8 +85,11 @@ def copy_permissions(old: Path, new: Path) -> None:
         new.chmod(mode)
 
 
-def stamp(path: str | Path) -> tuple[int, ...] | None:
-    """A value that changes whenever the file does."""
+def file_stamp(path: str | Path) -> tuple[int, ...] | None:
+    """Return a value that changes whenever the file does, or None if the file can't be found.
+
+    It consists of the inode, the size, and the times of the last modification and status change.
+    """
     try:
         status = os.stat(path)
     except OSError:
@@ -83,16 +97,22 @@ def stamp(path: str | Path) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def cannot_write(path: Path, error: OSError) -> Interrupted:
+def write_error(path: Path, error: OSError) -> Interrupted:
+    """Return the error to raise for the user when writing `path` has failed."""
     return Interrupted(f"Can't write {path}: {error.strerror}. What was saved before is intact.")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write `content` atomically as JSON. NaN and infinity are not allowed."""
     write_whole(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
 def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict[str, Any]:
-    """A JSON object that carries a format version and the keys `needed`."""
+    """Read a JSON object that has a `format` version, such as `run.json`.
+
+    Raise `DamagedFile` if it is unreadable or lacks one of the keys `needed`. Raise `UsageError` if
+    its format is later than `newest_format`.
+    """
     try:
         record = json.loads(path.read_text(encoding="utf-8-sig"))
         version = int(record["format"])
@@ -111,17 +131,20 @@ def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
-    """Save as safetensors, with a checksum and any JSON `note`."""
+    """Save tensors as a safetensors file, with a checksum and a `note` of any JSON value."""
     from safetensors.torch import save
 
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    # One metadata key only: safetensors orders several at random, and files should be reproducible.
-    header = json.dumps({"crc32": _tensors_checksum(own), "note": note})
-    write_whole(path, save(own, {"interp": header}))
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    # safetensors writes several metadata keys in random order, so one key keeps files reproducible.
+    header = json.dumps({"crc32": _tensors_checksum(copies), "note": note})
+    write_whole(path, save(copies, {"interp": header}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """The tensors and the note that `write_tensors` saved. Other safetensors files have no note."""
+    """Return the tensors and the note that `write_tensors` saved, after verifying the checksum.
+
+    A safetensors file from another program is read too, and its note is None.
+    """
     from safetensors import SafetensorError, safe_open
 
     missing = DamagedFile(f"{path} is missing; restore it from a copy.")
@@ -145,7 +168,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 
 def checksum(source: Path | bytes) -> str:
-    """The CRC-32 that a run records for each file of its task, or for the files in a folder."""
+    """Return the CRC-32 of some bytes, a file, or all the files directly in a folder, in hex.
+
+    A run records this for each file of its task.
+    """
     if isinstance(source, bytes):
         return f"{zlib.crc32(source):08x}"
     total = 0

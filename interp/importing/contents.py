@@ -19,10 +19,10 @@ from interp.models.weights.state_dict import Weights, precision
 from interp.runs.checkpoint_steps import (
     UNITS,
     Counts,
-    first_count,
-    named_counts,
+    as_integer,
+    counts_in_name,
+    preferred_count,
     stated_counts,
-    whole,
 )
 
 _MARKER_TENSORS = ("embed.W_E", "embed.weight", "blocks.0.mlp.W_in", "W_x", *gpt.MARKER_TENSORS)
@@ -188,7 +188,7 @@ def _series(
 
 def _are_consecutive(keys: Iterable[Any]) -> bool:
     """Return whether the keys are consecutive bare numbers, such as 0, 1 and 2."""
-    numbers = [number for key in keys if (number := whole(key)) is not None]
+    numbers = [number for key in keys if (number := as_integer(key)) is not None]
     return len(numbers) > 1 and max(numbers) - min(numbers) == len(numbers) - 1
 
 
@@ -200,8 +200,8 @@ def _no_steps(problem: str) -> UsageError:
 
 
 def _step_of_key(key: Any) -> int | None:
-    step = whole(key)
-    return first_count(named_counts(str(key))) if step is None else step
+    step = as_integer(key)
+    return preferred_count(counts_in_name(str(key))) if step is None else step
 
 
 def _items(container: Any) -> Sequence[Any]:
@@ -219,9 +219,9 @@ def _listed_steps(
     """
     beside = [record.get(name) for name in _STEP_LISTS] if isinstance(record, Mapping) else []
     lists = [own.tolist() if isinstance(own, Tensor | np.ndarray) else own for own in beside]
-    lists = [[whole(step) for step in own] for own in lists if isinstance(own, list | tuple)]
+    lists = [[as_integer(step) for step in own] for own in lists if isinstance(own, list | tuple)]
     if all(isinstance(element, list | tuple) for element in elements):
-        counts = [[whole(x) for x in element if type(x) is not float] for element in elements]
+        counts = [[as_integer(x) for x in element if type(x) is not float] for element in elements]
         paired = [[count for count in own if count is not None] for own in counts]
         if any(paired):
             lists.insert(0, [own[0] if len(own) == 1 else None for own in paired])
@@ -252,7 +252,7 @@ def _own_steps(checkpoints: list[FoundModel], path: Path) -> list[int]:
 
 def _final_step(final: FoundModel, record: Mapping[Any, Any], last: int) -> int | None:
     """Return the step of a final model saved beside a series, or None if none is after `last`."""
-    for step in (first_count(final.counts), _steps_logged(record)):
+    for step in (preferred_count(final.counts), _steps_logged(record)):
         if step is not None and step > last:
             return step
     return None

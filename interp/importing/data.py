@@ -14,7 +14,7 @@ from interp.errors import UsageError
 from interp.importing.setting_search import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.runs.sources import stored_task
+from interp.runs.sources import portable_task_settings
 from interp.tables.examples import Format, Table, read_examples, read_pairs
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Dataset
@@ -57,7 +57,7 @@ def task_data(
         }
         data = replace(data, splits=splits, pairs=pairs)
     config = {"name": name} | task.model_dump(mode="json")
-    return stored_task(config, files.settings, run), task, data
+    return portable_task_settings(config, files.settings, run), task, data
 
 
 def own_data(

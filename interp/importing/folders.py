@@ -14,14 +14,14 @@ from interp.importing import gpt
 from interp.importing.contents import NoWeights
 from interp.importing.files import read_checkpoint, read_config
 from interp.runs.checkpoint_steps import (
-    SET_APART,
+    SPECIAL_CHECKPOINT,
     Counts,
-    first_count,
-    named_counts,
-    numbered,
-    own_count,
+    assign_steps,
+    counts_in_name,
+    distinguishing_count,
+    numbered_names,
+    preferred_count,
     step_of_only_file,
-    steps_of,
     without_thousands_marks,
 )
 
@@ -102,21 +102,23 @@ def numbered_files(folder: Path) -> dict[int, Path]:
     if len(stated) == 1:
         ((path, counts),) = stated.items()
         return {step_of_only_file(names[path], folder.resolve().name, counts): path}
-    in_series = numbered(list(names.values()))
+    in_series = numbered_names(list(names.values()))
     series = [path for path, name in names.items() if name in in_series]
     if not series and all(stated.values()):
         series = list(stated)
     if not series:
         raise UsageError(f"{folder} holds no numbered checkpoints, such as step_100.pt.")
     in_series = [names[path] for path in series]
-    numbers = steps_of(in_series, [stated[path] for path in series], folder)
+    numbers = assign_steps(in_series, [stated[path] for path in series], folder)
     steps = dict(zip(numbers, series, strict=True))
     # Other files are placed by the unit that the series counts in, either steps or epochs.
     units = [u for u in ("step", "epoch") if [stated[path].get(u) for path in series] == numbers]
     others = [path for path in stated if path not in series]
     for path in sorted(others, key=lambda p: ("init" not in p.stem.lower(), names[p])):
-        step = first_count({unit: stated[path][unit] for unit in units if unit in stated[path]})
-        _add_at_step(path, own_count(names[path], in_series) if step is None else step, steps)
+        step = preferred_count({unit: stated[path][unit] for unit in units if unit in stated[path]})
+        _add_at_step(
+            path, distinguishing_count(names[path], in_series) if step is None else step, steps
+        )
     return dict(sorted(steps.items()))
 
 
@@ -140,7 +142,7 @@ def _candidates(folder: Path) -> list[Path]:
     files = _files(folder)
     if len(files) > 1 and any(re.search(r"\d", path.stem) for path in files):
         return files
-    inner = [p for p in sorted(folder.iterdir()) if p.name.isdecimal() or named_counts(p.name)]
+    inner = [p for p in sorted(folder.iterdir()) if p.name.isdecimal() or counts_in_name(p.name)]
     return files + [file for place in inner if place.is_dir() for file in _files(place)]
 
 
@@ -166,7 +168,9 @@ def _counts_of_models(files: list[Path], folder: Path) -> dict[Path, Counts]:
     patterns = {_pattern(path) for path in stated}
     for path, failure in failed.items():
         is_other = isinstance(failure, NoWeights)
-        may_matter = not is_other and (re.search(r"\d", path.stem) or SET_APART.search(path.stem))
+        may_matter = not is_other and (
+            re.search(r"\d", path.stem) or SPECIAL_CHECKPOINT.search(path.stem)
+        )
         if not stated or _pattern(path) in patterns or may_matter:
             raise failure
         if not is_other:

@@ -46,9 +46,9 @@ from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
 from interp.outputs import files_among
 from interp.runs import layout
-from interp.runs.checkpoint_steps import step_of_one, without_thousands_marks
+from interp.runs.checkpoint_steps import step_of_lone_checkpoint, without_thousands_marks
 from interp.runs.run import Run
-from interp.runs.writer import refuse_existing, staged, start_run
+from interp.runs.writer import refuse_existing, staged_folder, start_run
 from interp.tables.examples import Table
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
@@ -146,7 +146,7 @@ def import_run(
         record["fit"] = _checked_fit(network, dataset, basis)
 
     history: dict[int, dict[str, float]] = {}
-    with staged(path, overwrite) as draft:
+    with staged_folder(path, overwrite) as draft:
         writer = start_run(draft, record, dataset)
         for step, tensors, file, holder in _checkpoints(files, saved, source, reading):
             renamed = in_our_layout(tensors, heads)
@@ -230,7 +230,7 @@ def _checkpoints(
         if source.is_dir() and (len(files) > 1 or (step and saved.counts is not None)):
             series = {step: saved.last}
         elif saved.counts is not None:
-            own = step_of_one(without_thousands_marks([file.stem])[0], saved.counts)
+            own = step_of_lone_checkpoint(without_thousands_marks([file.stem])[0], saved.counts)
             series = series if own is None else {own: saved.last}
         for inner_step, tensors in series.items():
             yield inner_step, tensors, file, saved

@@ -15,8 +15,8 @@ from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs import layout
 from interp.runs.run import Run
-from interp.runs.sources import stored_task
-from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
+from interp.runs.sources import portable_task_settings
+from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
@@ -67,7 +67,7 @@ class Recorder:
                 self._task, lambda: self._task.build(rng)
             )
             config = {"name": task_name} | self._task.model_dump(mode="json")
-            self._config = stored_task(config, self._files.settings, self.path)
+            self._config = portable_task_settings(config, self._files.settings, self.path)
         self._seed = seed
         self._history: list[dict[str, float]] = []
         self._writer: RunWriter | None = None
@@ -109,7 +109,7 @@ class Recorder:
             record = {"status": "recorded", "seed": self._seed, "config": config}
             record |= {"checksums": self._files.checksums}
             record |= network.parametrisation.as_record()
-            with staged(self.path, self._overwrite) as draft:
+            with staged_folder(self.path, self._overwrite) as draft:
                 started = start_run(draft, record, self.dataset)
             self._writer = RunWriter(self.path, started.record)
             self._spec = network.spec

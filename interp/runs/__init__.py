@@ -1,1 +1,1 @@
-"""The checkpoint store: runs and studies on disk."""
+"""Runs and studies on disk, and the other series of checkpoints that analyses take."""

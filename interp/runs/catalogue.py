@@ -1,23 +1,27 @@
-"""What the run folder holds."""
+"""Lists the runs and studies in the run folder."""
 
 from __future__ import annotations
 
 from interp.errors import UsageError
 from interp.results import Record, Result
 from interp.runs import layout
-from interp.runs.locate import open_folder, stored
+from interp.runs.locate import open_folder, stored_folders
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.study import Study
 
 
 def catalogue(root: layout.Folder = None) -> Result:
-    """One row per run or study. One that can't be read is listed too, with the reason."""
-    rows, notes = [], []
-    for path in stored(root):
+    """Return a table with one row for each run or study in the run folder.
+
+    A folder that can't be read has the status `unreadable`, and a note gives the reason.
+    """
+    rows = []
+    notes = []
+    for path in stored_folders(root):
         try:
             found = open_folder(path)
-            rows.append(_run(found) if isinstance(found, Run) else _study(found))
+            rows.append(_run_row(found) if isinstance(found, Run) else _study_row(found))
         except UsageError as error:
             rows.append({"name": path.name, "status": "unreadable"})
             notes.append(str(error))
@@ -26,7 +30,7 @@ def catalogue(root: layout.Folder = None) -> Result:
     return Result.of({"root": layout.run_folder(root)}, rows, notes=notes)
 
 
-def _run(run: Run) -> Record:
+def _run_row(run: Run) -> Record:
     last = run.history[-1] if run.history else {}
     about = {"name": run.name, "kind": "run", "status": run.status}
     about["task"] = without_paths(run.task_name)
@@ -34,7 +38,7 @@ def _run(run: Run) -> Record:
     return about | series | {"accuracy": last.get(f"{run.goal}_accuracy")}
 
 
-def _study(study: Study) -> Record:
+def _study_row(study: Study) -> Record:
     ended = len(study.finished) + sum(bool(member.error) for member in study.members)
     status = "complete" if ended == len(study.members) else "unfinished"
     return {"name": study.name, "kind": "study", "status": status, "runs": len(study.finished)}

@@ -1,4 +1,7 @@
-"""Turning points of training, read off a run's metrics. None means that it never came."""
+"""Finds the events of training, such as the onset of generalisation, in a run's metrics.
+
+Throughout, `goal` names the held-out split whose accuracy shows that the rule is learned.
+"""
 
 from __future__ import annotations
 
@@ -9,33 +12,37 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 History = Sequence[Mapping[str, float]]
-"""One row per evaluation, each with a `step`."""
+"""A run's metrics. There is one row for each evaluation, and each row has a `step`."""
 
 Event = Literal["memorisation", "saturation", "onset", "confirmation", "generalisation"]
 EVENTS: tuple[Event, ...] = get_args(Event)
-CONFIRMING = 5
-"""Evaluations in a row, at 95% or more, that confirm the rule."""
+CONFIRMING_EVALUATIONS = 5
+"""How many consecutive evaluations need a held-out accuracy of 95% or more for confirmation."""
 MOSTLY_RIGHT = 0.8
-"""The consistent accuracy below which adversarial accuracy is no sign of the rule."""
+"""The accuracy on the `consistent` split that is needed before adversarial accuracy counts."""
 ONSET = 0.9
 """The held-out accuracy from which a model counts as following the rule."""
-_STEADY_LOSS = 0.07
-"""On a plateau, the held-out loss falls by at most this share of its highest value."""
+_PLATEAU_LOSS_FALL = 0.07
+"""The share of its highest value by which the held-out loss may fall on a plateau."""
 
 
 def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
-    """Held-out accuracy, as evidence of the rule.
+    """Return the held-out accuracy in one row of metrics, as far as it is evidence of the rule.
 
-    A model that always contradicts the shortcut is right wherever that is wrong. So adversarial
-    accuracy counts only if the model is also mostly right where the shortcut is.
+    A model that always contradicts the shortcut scores well on the `adversarial` split without
+    knowing the rule. So if accuracy on the `consistent` split is below `MOSTLY_RIGHT`, the lower of
+    the two is returned. A split's balanced accuracy is used wherever that is logged and is lower.
     """
-    accuracy = _earned_accuracy(row, goal, 0)
-    consistent = _earned_accuracy(row, "consistent", 1) if goal == "adversarial" else 1
+    accuracy = _conservative_accuracy(row, goal, 0)
+    consistent = _conservative_accuracy(row, "consistent", 1) if goal == "adversarial" else 1
     return accuracy if consistent >= MOSTLY_RIGHT else min(accuracy, consistent)
 
 
-def _earned_accuracy(row: Mapping[str, float], split: str, default: float) -> float:
-    """A split that mostly has one answer also has a balanced accuracy, and the lower one counts."""
+def _conservative_accuracy(row: Mapping[str, float], split: str, default: float) -> float:
+    """Return the lower of a split's accuracy and its balanced accuracy, if that is logged.
+
+    A balanced accuracy is logged for splits in which most examples have the same answer.
+    """
     accuracy = row.get(f"{split}_accuracy", default)
     return min(accuracy, row.get(f"{split}_balanced_accuracy", accuracy))
 
@@ -44,25 +51,31 @@ def _is_confirming(row: Mapping[str, float], goal: str) -> bool:
     return rule_accuracy(row, goal) >= 0.95
 
 
-def watched_for_confirmation(history: History, goal: str) -> int:
-    """The last step up to which the metrics say whether confirmation came.
+def confirmation_censoring_step(history: History, goal: str) -> int:
+    """Return the step at which the time to confirmation is censored.
 
-    It is dated to the first of its evaluations, so a streak that the run's end cut short may be it.
+    That is normally the last step. But confirmation is dated to the first evaluation of its streak.
+    If an unconfirmed run ends during a streak, the step just before that streak is returned.
     """
     scored = (row for row in reversed(history) if f"{goal}_accuracy" in row)
     streak = list(takewhile(lambda row: _is_confirming(row, goal), scored))
-    if streak and first("confirmation", history, goal) is None:
+    if streak and first_occurrence("confirmation", history, goal) is None:
         return int(streak[-1]["step"]) - 1
     return int(history[-1]["step"])
 
 
 def occurs(event: Event, history: History, goal: str) -> int | None:
-    """The event's step, if the last evaluation shows it. Only confirmation lies earlier."""
+    """Return the event's step if its condition holds at the last evaluation, and otherwise None.
+
+    The step is that of the last evaluation. For confirmation, it is the first step of the streak.
+    """
     scored = (row for row in reversed(history) if any(k.endswith("_accuracy") for k in row))
     row = next(scored, history[-1])
     if event == "confirmation":
-        recent = history[-CONFIRMING:]
-        held = len(recent) == CONFIRMING and all(_is_confirming(row, goal) for row in recent)
+        recent = history[-CONFIRMING_EVALUATIONS:]
+        held = len(recent) == CONFIRMING_EVALUATIONS and all(
+            _is_confirming(row, goal) for row in recent
+        )
         return int(recent[0]["step"]) if held else None
     tests: dict[str, Callable[[], bool]] = {
         "memorisation": lambda: row.get("train_accuracy", 0) >= 0.99,
@@ -75,45 +88,52 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
     return int(row["step"]) if tests[event]() else None
 
 
-def first(event: Event, history: History, goal: str) -> int | None:
+def first_occurrence(event: Event, history: History, goal: str) -> int | None:
+    """Return the step at which the event first occurred, or None if it never did."""
     if event == "confirmation":
         # Other figures may have been logged between the evaluations.
         history = [row for row in history if f"{goal}_accuracy" in row]
-    windows = (history[max(0, end - CONFIRMING) : end] for end in range(1, len(history) + 1))
+    windows = (
+        history[max(0, end - CONFIRMING_EVALUATIONS) : end] for end in range(1, len(history) + 1)
+    )
     steps = (occurs(event, window, goal) for window in windows)
     return next((step for step in steps if step is not None), None)
 
 
 def splits(history: History) -> list[str]:
-    """The splits that were scored: those with a loss."""
+    """Return the names of the splits that were evaluated, which are those with a `_loss` column."""
     columns = dict.fromkeys(column for row in history for column in row)
     return [column.removesuffix("_loss") for column in columns if column.endswith("_loss")]
 
 
 def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """The steps at which `column` was logged, and its values."""
+    """Return the steps at which `column` was logged, and its values at those steps."""
     rows = [row for row in history if column in row]
     return np.array([row["step"] for row in rows]), np.array([row[column] for row in rows])
 
 
-def _earned_curve(history: History, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """A split's accuracy, or its balanced accuracy wherever that is logged and is lower."""
+def _conservative_curve(history: History, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return steps, and at each the lower of the split's accuracy and its balanced accuracy."""
     column = f"{split}_accuracy"
     steps, _ = curve(history, column)
-    return steps, np.array([_earned_accuracy(row, split, 0) for row in history if column in row])
+    return steps, np.array(
+        [_conservative_accuracy(row, split, 0) for row in history if column in row]
+    )
 
 
 def integral(
-    history: History, goal: str, budget: int | None = None, holds: bool = False
+    history: History, goal: str, budget: int | None = None, extend_last: bool = False
 ) -> float | None:
-    """The area under held-out accuracy up to step `budget`, as a share of the most possible.
+    """Return the area under the held-out accuracy curve, scaled to lie between 0 and 1.
 
-    For a run that ends before its budget it is undefined, unless the last accuracy `holds`.
+    The area is taken up to the step `budget`, which is by default the last. The result is None if
+    there are too few evaluations, or if the run ends before its budget. With `extend_last`, the
+    last accuracy is instead assumed to continue up to the budget.
     """
-    steps, accuracy = _earned_curve(history, goal)
-    if len(steps) < 2 - holds or (end := budget or steps[-1]) <= steps[0]:
+    steps, accuracy = _conservative_curve(history, goal)
+    if len(steps) < 2 - extend_last or (end := budget or steps[-1]) <= steps[0]:
         return None
-    if end > steps[-1] and not holds:
+    if end > steps[-1] and not extend_last:
         return None
     within = np.append(steps[steps < end], end)
     heights = np.interp(within, steps, accuracy)
@@ -121,32 +141,40 @@ def integral(
 
 
 class Plateau(NamedTuple):
+    """A stretch of training, from step `start` to `end`, in which held-out accuracy is flat."""
+
     start: int
     end: int
     level: float
+    """The median accuracy within the stretch."""
     metric: str
+    """Which accuracy is meant: `accuracy` or `token_accuracy`."""
 
 
 def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
-    """The longest stretch before onset in which held-out accuracy stays within `band`.
+    """Return the longest stretch before onset in which held-out accuracy stays within `band`.
 
-    The held-out loss must not fall by over 7% within it, since the model is then still learning.
-    It must take five evaluations, and a quarter of the time until onset, or else of the whole run.
-    Several answers are counted one by one, since all are seldom right until most are.
+    The held-out loss must not fall by more than 7% in the stretch, since the model is then still
+    learning. The stretch must span five evaluations, and a quarter of the time to onset, or of the
+    whole run if there is no onset. Otherwise the result is None.
+
+    For a task with several answers an example, token accuracy is used, because a whole example is
+    seldom right until most of its answers are.
     """
     has_several = any(f"{goal}_token_accuracy" in row for row in history)
     metric = "token_accuracy" if has_several else "accuracy"
     steps, accuracy = curve(history, f"{goal}_{metric}")
-    onset = first("onset", history, goal)
+    onset = first_occurrence("onset", history, goal)
     count = len(steps) if onset is None else int((steps < onset).sum())
     loss_steps, losses = curve(history, f"{goal}_loss")
     losses = np.interp(steps, loss_steps, losses) if len(losses) else np.ones(len(steps))
 
     def is_flat(part: slice) -> bool:
-        has_fallen = losses[part][-1] < (1 - _STEADY_LOSS) * losses[part].max()
+        has_fallen = losses[part][-1] < (1 - _PLATEAU_LOSS_FALL) * losses[part].max()
         return not (np.ptp(accuracy[part]) > band or has_fallen)
 
-    start, longest = 0, slice(0, 0)
+    start = 0
+    longest = slice(0, 0)
     for end in range(1, count + 1):
         while end - start > 1 and not is_flat(slice(start, end)):
             start += 1
@@ -158,20 +186,24 @@ def plateau(history: History, goal: str, band: float = 0.1) -> Plateau | None:
 
 
 def drawdown(history: History, goal: str, since: int | None = None) -> float | None:
-    """The largest fall of held-out accuracy from its running peak, from confirmation or `since`."""
-    since = first("confirmation", history, goal) if since is None else since
+    """Return the largest fall of held-out accuracy below its running peak.
+
+    The curve is taken from step `since`, which is by default confirmation. The result is None if
+    there is neither.
+    """
+    since = first_occurrence("confirmation", history, goal) if since is None else since
     if since is None:
         return None
-    steps, accuracy = _earned_curve(history, goal)
+    steps, accuracy = _conservative_curve(history, goal)
     after = accuracy[steps >= since]
     return float((np.maximum.accumulate(after) - after).max())
 
 
 def relapse(history: History, goal: str, depth: float = 0.1) -> int | None:
-    """The bottom of the drawdown, if that is at least `depth`."""
+    """Return the step at the bottom of the drawdown, or None if the drawdown is below `depth`."""
     if (drawdown(history, goal) or 0) < depth:
         return None
-    steps, accuracy = _earned_curve(history, goal)
-    after = steps >= first("confirmation", history, goal)
+    steps, accuracy = _conservative_curve(history, goal)
+    after = steps >= first_occurrence("confirmation", history, goal)
     falls = np.maximum.accumulate(accuracy[after]) - accuracy[after]
     return int(steps[after][falls.argmax()])

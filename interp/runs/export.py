@@ -1,4 +1,4 @@
-"""A checkpoint as a file that TransformerLens loads with no help from us."""
+"""Exports a checkpoint as a file that TransformerLens can load without interp."""
 
 from __future__ import annotations
 
@@ -27,22 +27,23 @@ def export(
     root: Folder = None,
     without_clamps: bool = False,
 ) -> Path:
-    """Save a `HookedTransformer` state dict as safetensors.
+    """Save one checkpoint as a `HookedTransformer` state dict, and return the file's path.
 
-    The file's metadata holds the `HookedTransformerConfig` arguments under `config`, as JSON. A
-    model built from them loads the file strictly.
+    The file is in safetensors format. Its metadata holds the `HookedTransformerConfig` arguments as
+    JSON, under the key `config`. A model built from them loads the file with `strict=True`.
 
     Args:
-        source: A run, or its name, perhaps with `@STEP`.
-        out: The file to write, which ends in `.safetensors`.
-        step: One step, `first`, `last`, or an event's name. By default the last.
+        source: A run or its name. The name may end in `@STEP`.
+        out: The file to write. Its name must end in `.safetensors`.
+        step: One step, `first`, `last`, or an event's name. The default is the last step.
         overwrite: Whether to replace a file that exists.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        without_clamps: Whether to export the bare weights of a model that has a clamp. No state
-            dict can hold one, so they are another model.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
+        without_clamps: Whether to export a model that has a clamp. A state dict can't hold the
+            clamp, so the exported model then computes something else.
     """
     run, suffix = find_run(source, root)
-    path, spec = Path(out), run.spec
+    path = Path(out)
+    spec = run.spec
     if path.suffix != ".safetensors":
         raise UsageError(f"Export writes safetensors: name the file {path.stem}.safetensors.")
     check_outputs([path], stores=[run_folder(root)])
@@ -55,11 +56,11 @@ def export(
             "run.model() keeps it. For the bare weights, add --without-clamps."
         )
     run.warn_if_clamped(step, "the exported file")
-    about = {"spec": spec.model_dump_json()}
+    metadata = {"spec": spec.model_dump_json()}
     if "parameters" in run.record:
-        about["parameters"] = json.dumps(run.record["parameters"])
+        metadata["parameters"] = json.dumps(run.record["parameters"])
     if spec.kind == "transformer":
-        about["config"] = json.dumps(lens_config(spec))
+        metadata["config"] = json.dumps(lens_config(spec))
         tensors = to_hooked(spec, tensors) | hooked_buffers(spec)
-    write_output(path, save(tensors, about))
+    write_output(path, save(tensors, metadata))
     return path

@@ -1,4 +1,4 @@
-"""Models that the caller holds: one, or `{step: model}`."""
+"""A series made of models that the caller already has in memory."""
 
 from __future__ import annotations
 
@@ -25,19 +25,29 @@ from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.tasks.data import Dataset
 
 
-def model_of(given: Any, backend: Backend) -> Model:
-    """A `Network` or a TransformerLens model, on the backend that was asked for."""
+def model_on_backend(given: Any, backend: Backend) -> Model:
+    """Wrap a `Network` or a TransformerLens model as a `Model` that runs on `backend`."""
     if isinstance(given, Network):
         network = given.to(given.device)
         if backend != "lens":
             return FastModel(network)
-        # A `LensModel` applies the clamps itself, also those that no permanent hook could.
+        # `LensModel` applies the clamps itself, including those that a permanent hook can't
+        # express.
         return LensModel(to_lens(replace(network, clamps=())), network)
     return {"auto": QuickestModel, "fast": ConvertedModel, "lens": LensModel}[backend](given)
 
 
 class InMemory(Series):
-    """A model, or `{step: model}`, perhaps with the data of the task that it learned."""
+    """A series of models that are already in memory.
+
+    The models are not copied.
+
+    Args:
+        models: One TransformerLens model or `Network`, or a dictionary from steps to such models.
+            All must have the same shape.
+        data: The data of the task that the models learned. Without it, analyses need their own
+            `data` or `pairs`.
+    """
 
     default_steps = "all"
 
@@ -54,7 +64,9 @@ class InMemory(Series):
                     "Give a run, a study, their name, a TransformerLens model or {step: model}, "
                     f"not a {type(model).__name__}."
                 )
-        self.shape, *others = {model_of(model, "auto").shape for model in self._models.values()}
+        self.shape, *others = {
+            model_on_backend(model, "auto").shape for model in self._models.values()
+        }
         if others:
             raise UsageError("The models of a series must have one shape, and these differ.")
         self._last = self._models[self.steps[-1]]
@@ -65,12 +77,12 @@ class InMemory(Series):
         return [None] if None in self._models else sorted(map(int, self._models))
 
     def given(self, step: Steps = None) -> Any:
-        """The very model that the caller gave."""
+        """Return the model object that the caller gave for this step, with no conversion."""
         return self._models[self.one_step(step)]
 
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         step = self.one_step(step)
-        model = model_of(self._models[step], backend)
+        model = model_on_backend(self._models[step], backend)
         return Checkpoint(model, self.dataset, step, self.digest(step))
 
     def digest(self, step: Steps = None) -> str:
@@ -94,6 +106,7 @@ class InMemory(Series):
 
 
 def _check_steps(models: Mapping[Any, Any]) -> None:
+    """Raise `UsageError` unless the keys are valid steps, each with a model object of its own."""
     if not models:
         raise UsageError("{step: model} is empty; give at least one model.")
     for step in models:

@@ -1,4 +1,4 @@
-"""Singling out a study's run by its labels, as in `seed=3,task.ratio=0.9`."""
+"""Selects a study's runs by their labels, which are written as in `seed=3,task.ratio=0.9`."""
 
 from __future__ import annotations
 
@@ -11,47 +11,62 @@ from interp.text.numerals import number
 
 
 def title_in(study: str, labels: Mapping[str, Any]) -> str:
+    """Return the name by which users refer to a study's run, as in `imbalance/seed=3`."""
     return f"{study}/{','.join(f'{key}={value}' for key, value in labels.items())}"
 
 
-def singled_out(
+def index_of_run(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> int:
-    """The place among `labels` of the one run that has all that is `wanted`."""
-    places = having(study, labels, wanted)
-    if len(places) > 1:
-        open_keys = [key for key in labels[0] if len({labels[p][key] for p in places}) > 1]
+    """Return the index of the one run that matches `wanted`, or raise `UsageError`."""
+    indices = having(study, labels, wanted)
+    if len(indices) > 1:
+        ambiguous_keys = [key for key in labels[0] if len({labels[i][key] for i in indices}) > 1]
         raise UsageError(
-            f"That is {len(places)} runs of {study}; also give {' and '.join(open_keys)}, as in "
-            f"{open_keys[0]}={labels[places[0]][open_keys[0]]}."
+            f"That is {len(indices)} runs of {study}; also give {' and '.join(ambiguous_keys)}, as in "
+            f"{ambiguous_keys[0]}={labels[indices[0]][ambiguous_keys[0]]}."
         )
-    return places[0]
+    return indices[0]
 
 
 def having(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> list[int]:
-    """The places of all such runs, of which there must be one."""
-    places = list(range(len(labels)))
-    for key, value in _assignments(wanted) if isinstance(wanted, str) else wanted.items():
+    """Return the indices of the runs that match `wanted`.
+
+    Raise `UsageError` if no run does.
+
+    Args:
+        study: The study's name, for error messages.
+        labels: The labels of each run.
+        wanted: Some labels, as a dictionary or as text such as `seed=3,task.ratio=0.9`.
+    """
+    indices = list(range(len(labels)))
+    for key, value in _parse_labels(wanted) if isinstance(wanted, str) else wanted.items():
         one_of(f"key of {study}:", key, labels[0])
-        values = dict.fromkeys(labels[place][key] for place in places)
-        exact = [place for place in places if str(labels[place][key]) == str(value)]
-        places = exact or [place for place in places if _means(str(value), labels[place][key])]
-        if not places:
+        values = dict.fromkeys(labels[index][key] for index in indices)
+        exact = [index for index in indices if str(labels[index][key]) == str(value)]
+        indices = exact or [
+            index for index in indices if _spells_label(str(value), labels[index][key])
+        ]
+        if not indices:
             raise unknown(f"{key} in {study}:", str(value), values)
-    return places
+    return indices
 
 
-def _assignments(text: str) -> list[tuple[str, str]]:
-    """A comma separates two only where a key follows, since an arm's name may hold one."""
+def _parse_labels(text: str) -> list[tuple[str, str]]:
+    """Split text such as `arm=a,seed=3` into keys and values.
+
+    A comma is a separator only if `KEY=` follows, since the name of an arm may contain commas.
+    """
     parts = [part.partition("=") for part in re.split(r",\s*(?=[\w.]+\s*=)", text)]
     if not all(equals for _, equals, _ in parts):
         raise UsageError(f"Can't read {text!r}; write it like seed=3,task.ratio=0.9.")
     return [(key.strip(), value.strip()) for key, _, value in parts]
 
 
-def _means(text: str, label: Any) -> bool:
+def _spells_label(text: str, label: Any) -> bool:
+    """Whether `text` spells a boolean or numeric label in another way, as `.90` does 0.9."""
     if isinstance(label, bool):
         return text.lower() == str(label).lower()
     return isinstance(label, int | float) and number(text) == label

@@ -1,4 +1,4 @@
-"""From a name or path, perhaps with `@STEP`, to what is stored there."""
+"""Finds and opens what a name such as `run42`, `run42@256` or `STUDY/seed=3` refers to."""
 
 from __future__ import annotations
 
@@ -16,41 +16,44 @@ from interp.models.network import Network
 from interp.runs import layout, trainer_folder
 from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder
-from interp.runs.pretrained import InFolder, in_place
+from interp.runs.pretrained import InFolder, series_in_folder
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 from interp.runs.study import Study
 
 Name = str | os.PathLike[str]
+"""The name of a run or study in the run folder, or its path."""
 Source = Name | Series | Study | Module | Network | Mapping[int, Module | Network]
-"""What an analysis takes: a run, a study, their name, any series, a model, or `{step: model}`."""
-_NOTED: dict[Any, Any] = {}
-"""Lets Python show the note on the example once. It belongs to no line of code."""
+"""What an analysis takes: a run, a study, the name of one, any series, a model, or
+`{step: model}`."""
+_WARNING_REGISTRY: dict[Any, Any] = {}
+"""The registry that lets `warn_explicit` show the note about the example run only once."""
 
 
-def _holds_work(path: Path) -> bool:
+def _holds_run_or_study(path: Path) -> bool:
     return os.path.isfile(path / layout.RECORD) or layout.holds_study(path)
 
 
-def stored(root: Folder = None) -> list[Path]:
-    """Every run and study in the run folder."""
+def stored_folders(root: Folder = None) -> list[Path]:
+    """Return the sorted paths of all the runs and studies in the run folder."""
     paths = layout.run_folder(root).glob("[!.]*")
-    return sorted(path for path in paths if _holds_work(path))
+    return sorted(path for path in paths if _holds_run_or_study(path))
 
 
 def open_folder(path: Path) -> Run | Study:
-    """A study's run gets its labels, and so a title that says its settings."""
+    """Open the run or study at `path`. A run within a study is given its labels."""
     if layout.holds_study(path):
         return Study(path)
-    study, labels = path.resolve().parent.parent, None
+    study = path.resolve().parent.parent
+    labels = None
     with suppress(DamagedFile):
         members = Study(study).members if os.path.isfile(study / layout.STUDY) else []
         labels = next((one.labels for one in members if one.path == path.resolve()), None)
     return Run(path, labels)
 
 
-def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
-    """The run or study called `name`, and the text after its `@`, if any."""
+def find_run_or_study(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
+    """Return the run or study called `name`, and the text after the name's `@`, if any."""
     found, step = find_source(name, root)
     if isinstance(found, InFolder):
         raise UsageError(
@@ -61,28 +64,39 @@ def find(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
 
 
 def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder, str | None]:
-    """The same, or a Hugging Face folder."""
-    text, folder = os.fspath(name), layout.run_folder(root)
+    """Return the run, study or Hugging Face folder called `name`, and any text after its `@`.
+
+    The name is looked up in the run folder first, and then as a path. It may also select a study's
+    run by its labels, be the file of one checkpoint, or be the example run.
+    """
+    text = os.fspath(name)
+    folder = layout.run_folder(root)
     before, _, after = text.rpartition("@")
-    readings = [(text, None), (before, after)] if before else [(text, None)]
-    places = [(p, step) for x, step in readings for p in (folder / x, Path(os.path.expanduser(x)))]
-    for path, step in places:
-        if _holds_work(path):
+    interpretations = [(text, None), (before, after)] if before else [(text, None)]
+    candidates = [
+        (p, step) for x, step in interpretations for p in (folder / x, Path(os.path.expanduser(x)))
+    ]
+    for path, step in candidates:
+        if _holds_run_or_study(path):
             return open_folder(path), step
-    for path, step in places:
-        if series := in_place(path):
+    for path, step in candidates:
+        if series := series_in_folder(path):
             return series, step
-    for path, step in reversed(places):
-        # The labels may hold a slash themselves, as the name of an arm may.
+    for path, step in reversed(candidates):
+        # The labels may contain a slash, since the name of an arm may.
         study = next((folder for folder in path.parents if layout.holds_study(folder)), None)
         if study and "=" in (labels := path.relative_to(study).as_posix()):
             return Study(study)[labels], step
-    for path, _step in places:
+    for path, _step in candidates:
         if os.path.isfile(path / layout.METRICS) and layout.steps_in(path):
             raise DamagedFile(f"{path / layout.RECORD} is missing; restore it from a copy.")
-        if os.path.isfile(path) and _holds_work(path.parent) and path.stem.startswith("step-"):
+        if (
+            os.path.isfile(path)
+            and _holds_run_or_study(path.parent)
+            and path.stem.startswith("step-")
+        ):
             return Run(path.parent), path.stem.removeprefix("step-")
-        if trainer_folder.was_begun(path):
+        if trainer_folder.has_trainer_state(path):
             raise UsageError(
                 f"{path} holds no whole model: a config.json beside model.safetensors or "
                 "pytorch_model.bin, or their shards. Save it with save_pretrained."
@@ -93,9 +107,9 @@ def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder
         message = (
             f"{layout.EXAMPLE} is the example that comes with interp; {folder} has no such run."
         )
-        warnings.warn_explicit(message, InterpNote, "interp", 0, registry=_NOTED)
+        warnings.warn_explicit(message, InterpNote, "interp", 0, registry=_WARNING_REGISTRY)
         return Run(_example_folder()), after if before else None
-    if names := [path.name for path in stored(root)]:
+    if names := [path.name for path in stored_folders(root)]:
         raise unknown("run", before or text, names)
     raise UsageError(
         f"Unknown run {before or text!r}: there are no runs in {folder}. "
@@ -113,26 +127,31 @@ def _example_folder() -> Path:
 def open_source(
     source: Source, step: Steps = None, root: Folder = None
 ) -> tuple[Series | Study, Steps]:
-    """Any source as a series or a study, with the steps asked for.
+    """Open any source as a series or a study, and return it with the steps that were asked for.
 
-    Those are `step`; else the ones after `@`; else the series' default.
+    The steps are `step` if that is given. Otherwise they are those after the name's `@`, or the
+    series' `default_steps`.
     """
     if isinstance(source, str | os.PathLike):
-        stored_there, after_the_name = find_source(source, root)
-        return stored_there, after_the_name if step is None else step
+        found, steps_in_name = find_source(source, root)
+        return found, steps_in_name if step is None else step
     opened = source if isinstance(source, Series | Study) else InMemory(source)
     return opened, opened.default_steps if step is None and isinstance(opened, Series) else step
 
 
 def each_series(source: Series | Study) -> Iterator[tuple[dict[str, Any], Series]]:
-    """A study's finished runs with their labels, or the one series with none."""
+    """Yield each finished run of a study with its labels.
+
+    A series yields itself, with no labels.
+    """
     if isinstance(source, Study):
         return ((run.labels, run) for run in source)
     return iter([({}, source)])
 
 
 def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
-    found, step = (name, None) if isinstance(name, Run) else find(name, root)
+    """Return the run called `name`, and any text after its `@`. A study is refused."""
+    found, step = (name, None) if isinstance(name, Run) else find_run_or_study(name, root)
     if isinstance(found, Study):
         raise UsageError(
             f"{found.name} is a study. Name one of its runs, as in {found.name}/seed=0."
@@ -142,12 +161,12 @@ def find_run(name: Name | Run, root: Folder = None) -> tuple[Run, str | None]:
 
 @hide_traceback
 def load(name: Name, root: Folder = None) -> Run:
-    """Open a run.
+    """Open a stored run.
 
     Args:
-        name: Its name in the run folder, or its path. A study's is `STUDY/seed=3,task.ratio=0.9`,
-            with only the keys that single it out.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        name: The run's name in the run folder, or its path. A run in a study is named as in
+            `STUDY/seed=3,task.ratio=0.9`, with as many labels as it takes to identify it.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
     """
     run, step = find_run(name, root)
     if step is not None:
@@ -157,13 +176,13 @@ def load(name: Name, root: Folder = None) -> Run:
 
 @hide_traceback
 def load_study(name: Name, root: Folder = None) -> Study:
-    """Open a study.
+    """Open a stored study.
 
     Args:
-        name: Its name in the run folder, or its path.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        name: The study's name in the run folder, or its path.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
     """
-    found, _ = find(name, root)
+    found, _ = find_run_or_study(name, root)
     if isinstance(found, Run):
         raise UsageError(f"{found.name} is a single run; open it with interp.load.")
     return found

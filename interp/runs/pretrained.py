@@ -1,4 +1,4 @@
-"""Hugging Face models as a series, read where they lie: a folder, or revisions on the hub."""
+"""Hugging Face models as a series, read in place from a folder or from revisions on the hub."""
 
 from __future__ import annotations
 
@@ -16,30 +16,37 @@ from interp.models.lens import Lens, listed
 from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
 from interp.models.shape import ModelShape
 from interp.runs import trainer_folder, trainer_log
-from interp.runs.checkpoint_steps import step_named, steps_named
-from interp.runs.in_memory import InMemory, model_of
+from interp.runs.checkpoint_steps import names_by_step, step_in_name
+from interp.runs.in_memory import InMemory, model_on_backend
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.runs.trainer_lineage import why_not_one_training
-from interp.storage import stamp
+from interp.storage import file_stamp
 
-_INCIDENTAL = ("_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype")
-"""Fields of a config in which the checkpoints of one model may differ."""
+_IGNORED_CONFIG_FIELDS = (
+    "_name_or_path",
+    "transformers_version",
+    "use_cache",
+    "dtype",
+    "torch_dtype",
+)
+"""The config fields that may differ between checkpoints of one model."""
 
 
 class Pretrained(Series):
-    """Checkpoints are loaded one at a time, and none is kept.
+    """A series of Hugging Face checkpoints, which are loaded one at a time.
 
-    The files may change while the series is held, so each load reads them as they are then.
+    The files may change while the series is open, so each load reads them afresh.
     """
 
     learns_a_rule = False
 
     def __init__(self, name: str, saved: Mapping[Any, Saved]) -> None:
-        self.name, self._saved = name, saved
-        self._spare: tuple[Any, Checkpoint] | None = None
-        """The checkpoint that was loaded for its shape, and the content that it was made from."""
+        self.name = name
+        self._saved = saved
+        self._preloaded: tuple[Any, Checkpoint] | None = None
+        """The checkpoint that `shape` loaded, after its `content`. The next `load` may reuse it."""
         self._latest_tokenizer: tuple[str, Any] | None = None
-        """The tokenizer that was loaded last, and the digest of its files."""
+        """The digest of the tokenizer's files, and the tokenizer that was last loaded from them."""
 
     @cached_property
     def steps(self) -> list[Any]:
@@ -49,32 +56,38 @@ class Pretrained(Series):
     def shape(self) -> ModelShape:
         content = self.content(None)
         checkpoint = self.load()
-        self._spare = (content, checkpoint)
+        self._preloaded = (content, checkpoint)
         return checkpoint.model.shape
 
     def load(self, step: Steps = None, backend: Backend = "auto") -> Checkpoint:
         step = self.one_step(step)
         content = self.content(step)
-        if spare := self._take_spare(step, backend, content):
-            return spare
+        if preloaded := self._take_preloaded(step, backend, content):
+            return preloaded
         bridge = self.model(step)
         if self.content(step) != content:
             raise Interrupted(f"{self._saved[step]} was written to while it was read; try again.")
-        # Other files may hold the same weights, so a checkpoint is known by the weights themselves.
+        # Different files may hold the same weights, so the digest is of the weights themselves.
         digest = tensor_digest(Lens(bridge).state())
-        return Checkpoint(model_of(bridge, backend), None, step, digest)
+        return Checkpoint(model_on_backend(bridge, backend), None, step, digest)
 
-    def _take_spare(self, step: Any, backend: Backend, content: Any) -> Checkpoint | None:
-        spare, self._spare = self._spare, None
-        if spare and (spare[0], spare[1].step, backend) == (content, step, "auto"):
-            return spare[1]
+    def _take_preloaded(self, step: Any, backend: Backend, content: Any) -> Checkpoint | None:
+        """Return the preloaded checkpoint if it is the one asked for.
+
+        It is forgotten either way.
+        """
+        preloaded = self._preloaded
+        self._preloaded = None
+        if preloaded and (preloaded[0], preloaded[1].step, backend) == (content, step, "auto"):
+            return preloaded[1]
         return None
 
     def model(self, step: Steps = None) -> Any:
         step = self.one_step(step)
-        self._check_belongs(step)
-        self._spare = None
-        # TransformerLens' modules refer to each other, so the model before this one may linger.
+        self._check_fits_series(step)
+        self._preloaded = None
+        # TransformerLens' modules form reference cycles, so the previous model may still be in
+        # memory.
         gc.collect()
         bridge = self._saved[step].model(self.name)
         if (tokenizer := self._tokenizer()) is not None:
@@ -82,16 +95,19 @@ class Pretrained(Series):
         return bridge
 
     def content(self, step: Steps) -> list[Any]:
-        """All that the model of this step is made from."""
-        self._check_belongs(self.one_step(step))
+        """Return values that identify the config, weights and tokenizer of this step's model."""
+        self._check_fits_series(self.one_step(step))
         return [self._config(), self.digest(step), self._tokenizer_digest()]
 
     def about(self) -> dict[str, Any]:
         return {"model": self.name, "weights": "as given", "config": self._config()}
 
-    def _check_belongs(self, step: Any) -> None:
-        saved, last = self._saved[step], self._saved[self.steps[-1]]
-        config, expected = _essential(saved.config()), self._config()
+    def _check_fits_series(self, step: Any) -> None:
+        """Raise `UsageError` if this checkpoint's config differs from the last checkpoint's."""
+        saved = self._saved[step]
+        last = self._saved[self.steps[-1]]
+        config = _comparable_config(saved.config())
+        expected = self._config()
         for field in sorted(config.keys() & expected.keys()):
             if config[field] != expected[field]:
                 raise UsageError(
@@ -100,10 +116,13 @@ class Pretrained(Series):
                 )
 
     def _config(self) -> dict[str, Any]:
-        return _essential(self._saved[self.steps[-1]].config())
+        return _comparable_config(self._saved[self.steps[-1]].config())
 
     def _tokenizer(self) -> Any:
-        """One for the whole series, so that every checkpoint reads the same tokens."""
+        """Return the tokenizer.
+
+        The whole series shares one, so that all steps read the same tokens.
+        """
         digest = self._tokenizer_digest()
         if self._latest_tokenizer is None or self._latest_tokenizer[0] != digest:
             self._latest_tokenizer = (digest, self._tokenizer_source().tokenizer())
@@ -117,13 +136,15 @@ class Pretrained(Series):
 
 
 class OnHub(Pretrained):
+    """A model on the Hugging Face hub. The names of its `revisions` give the steps."""
+
     def __init__(self, name: str, revisions: list[str]) -> None:
         revisions = list(dict.fromkeys(revisions))
         by_step: dict[Any, str | None] = {None: None}
         if len(revisions) == 1:
-            by_step = {step_named(revisions[0]): revisions[0]}
+            by_step = {step_in_name(revisions[0]): revisions[0]}
         elif revisions:
-            by_step = dict(steps_named(revisions, f"the revisions of {name}"))
+            by_step = dict(names_by_step(revisions, f"the revisions of {name}"))
         if unnumbered := [revision for revision in revisions if revision not in by_step.values()]:
             raise UsageError(
                 f"The revision {unnumbered[0]!r} names no step, as step1000 does, so it has no "
@@ -133,7 +154,7 @@ class OnHub(Pretrained):
         self.default_steps = "all"
 
     def digest(self, step: Steps = None) -> str:
-        """Of the step's commit, which is known without downloading its weights."""
+        """Return a digest of the step's commit, which needs no download of the weights."""
         return tensor_digest({}, [self.name, self._saved[self.one_step(step)].commit])
 
     def about(self) -> dict[str, Any]:
@@ -142,31 +163,45 @@ class OnHub(Pretrained):
 
 
 class InFolder(Pretrained):
-    def __init__(self, folder: Path, is_alone: bool = False) -> None:
+    """The models in a folder that `save_pretrained` or a Hugging Face Trainer wrote.
+
+    With `ignore_subfolders`, only the model in the folder itself is taken.
+    """
+
+    def __init__(self, folder: Path, ignore_subfolders: bool = False) -> None:
         self.path = folder = folder.absolute()
-        find = trainer_folder.lone_checkpoint if is_alone else trainer_folder.checkpoints_in
+        find = (
+            trainer_folder.lone_checkpoint if ignore_subfolders else trainer_folder.checkpoints_in
+        )
         self._folders = find(folder)
         saved = {step: Saved(str(path)) for step, path in self._folders.items()}
         super().__init__(folder.resolve().name, saved)
         self._hashes: dict[Any, str] = {}
-        self._related: set[Any] = set()
-        """The pairs of neighbouring checkpoints that passed the check, with their files' stamps."""
+        self._checked_neighbours: set[Any] = set()
+        """The neighbouring checkpoints that are known to be of one training, with their files'
+        stamps."""
 
     def digest(self, step: Steps = None) -> str:
-        """Of the step's files, which is known without loading them."""
+        """Return a digest of the step's config and weight files, without loading the model."""
         folder = self._folders[self.one_step(step)]
         return self._digest_of([folder / "config.json", *trainer_folder.weight_files(folder)])
 
     def files(self) -> Iterator[Path]:
-        """Those that are read, which no output may replace."""
+        """Yield the files that the series may read, so that no output replaces one."""
         for folder in dict.fromkeys([self.path, *self._folders.values()]):
             yield from trainer_folder.weight_files(folder)
-            yield from (folder / n for n in ("config.json", trainer_log.STATE, *TOKENIZER_FILES))
+            yield from (
+                folder / n for n in ("config.json", trainer_log.TRAINER_STATE, *TOKENIZER_FILES)
+            )
 
     def _digest_of(self, files: Iterable[Path]) -> str:
+        """Return one digest of those `files` that exist.
+
+        A file is read again only if it has changed.
+        """
         hashes = []
         for path in filter(os.path.isfile, files):
-            if (state := (path, stamp(path))) not in self._hashes:
+            if (state := (path, file_stamp(path))) not in self._hashes:
                 self._hashes[state] = file_digest(path)
             hashes.append([path.name, self._hashes[state]])
         return tensor_digest({}, hashes)
@@ -174,27 +209,36 @@ class InFolder(Pretrained):
     @cached_property
     def history(self) -> list[dict[str, float]]:
         folders = [*reversed(list(self._folders.values())), self.path]
-        return trainer_log.with_shares(next(filter(None, map(trainer_log.logged, folders)), []))
+        return trainer_log.with_accuracies_as_fractions(
+            next(filter(None, map(trainer_log.read_history, folders)), [])
+        )
 
     @cached_property
     def goal(self) -> str:
         return trainer_log.held_out_set(self.history)
 
-    def _check_belongs(self, step: Any) -> None:
-        super()._check_belongs(step)
+    def _check_fits_series(self, step: Any) -> None:
+        """Also refuse a checkpoint that comes from another training than the later ones do."""
+        super()._check_fits_series(step)
         folders = list(self._folders.values())[self.steps.index(step) :]
-        with_state = [folder for folder in folders if (folder / trainer_log.STATE).exists()]
+        with_state = [folder for folder in folders if (folder / trainer_log.TRAINER_STATE).exists()]
         for pair in itertools.pairwise(with_state):
-            stamps = tuple((folder, stamp(folder / trainer_log.STATE)) for folder in pair)
-            if stamps not in self._related and (why := why_not_one_training(*pair)):
+            stamps = tuple(
+                (folder, file_stamp(folder / trainer_log.TRAINER_STATE)) for folder in pair
+            )
+            if stamps not in self._checked_neighbours and (why := why_not_one_training(*pair)):
                 raise UsageError(
                     f"{pair[0]} and {pair[1].name} come from two trainings: {why}. Move the "
                     "checkpoints of one training elsewhere, or name a single checkpoint's folder."
                 )
-            self._related.add(stamps)
+            self._checked_neighbours.add(stamps)
 
     def _tokenizer_source(self) -> Saved:
-        """Where a Trainer was not given the tokenizer, people save it beside the checkpoints."""
+        """Return the latest checkpoint that has a tokenizer, or else the folder above the
+        checkpoints.
+
+        People save the tokenizer there if the Trainer was not given it.
+        """
         folders = list(reversed(list(self._folders.values())))
         folders += [] if self.steps == [None] else [folders[0].resolve().parent]
         holders = (one for one in folders if any((one / n).is_file() for n in TOKENIZER_FILES[:3]))
@@ -204,32 +248,38 @@ class InFolder(Pretrained):
         return self._digest_of(Path(self._tokenizer_source().place, n) for n in TOKENIZER_FILES)
 
 
-def _essential(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {field: value for field, value in config.items() if field not in _INCIDENTAL}
+def _comparable_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {field: value for field, value in config.items() if field not in _IGNORED_CONFIG_FIELDS}
 
 
-def in_place(path: Path) -> InFolder | None:
-    """The series in a folder; or, for one of a model's own files, that model alone."""
+def series_in_folder(path: Path) -> InFolder | None:
+    """Open the Hugging Face models at `path` as a series, or return None if there are none.
+
+    If `path` is the config or a weight file of a model, the series has only that model.
+    """
     if trainer_folder.holds_models(path):
         return InFolder(path)
     own_files = [path.parent / "config.json", *trainer_folder.weight_files(path.parent)]
     if path in own_files and trainer_folder.holds_model(path.parent):
-        return InFolder(path.parent, is_alone=True)
+        return InFolder(path.parent, ignore_subfolders=True)
     return None
 
 
 @hide_traceback
 def pretrained(name: str | os.PathLike[str]) -> Series:
-    """Open a Hugging Face model, or a series of them, for any analysis. Nothing is copied.
+    """Open a Hugging Face model, or a series of its checkpoints, for use in any analysis.
+
+    The files are read in place, and nothing is copied into the run folder.
 
     Args:
-        name: A name on the hub or in TransformerLens, perhaps with revisions, as in
-            `EleutherAI/pythia-70m@step1000,step2000`; or a folder, perhaps with `@STEP`.
+        name: A model's name on the hub or in TransformerLens, or the path of a folder. A name may
+            list revisions, as in `EleutherAI/pythia-70m@step1000,step2000`. A path may end in
+            `@STEP`.
     """
     text = os.fspath(name)
     before, after = text.rsplit("@", 1) if "@" in text else (text, None)
     for place, steps in ((text, None), (before, after)):
-        if series := in_place(Path(os.path.expanduser(place))):
+        if series := series_in_folder(Path(os.path.expanduser(place))):
             series.default_steps = steps
             return series
     if os.path.exists(os.path.expanduser(before)) or before.startswith((".", "/", "~")):

@@ -1,4 +1,4 @@
-"""A stored study, for reading."""
+"""Reads a stored study: which runs it has, and their labels and states."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from interp.errors import DamagedFile, UsageError
 from interp.runs import format1, layout
-from interp.runs.labels import singled_out
+from interp.runs.labels import index_of_run
 from interp.runs.paths import short_labels
 from interp.runs.run import Run
 from interp.storage import read_record
@@ -19,19 +19,19 @@ from interp.storage import read_record
 
 @dataclass(frozen=True)
 class Member:
-    """One seed of one cell."""
+    """One run that a study's design calls for, whether or not it has been trained."""
 
     labels: dict[str, Any]
-    """The cell's grid keys, then `seed`."""
+    """The values of the cell's grid keys, followed by `seed`."""
     path: Path
     error: str | None
-    """Why the seed failed, if it did: it diverged, or the task's own code raised an error."""
+    """Why the run failed, if it did. Either it diverged, or the task's code raised an error."""
     interruption: str | None = None
-    """What kept it from finishing when the study last ran, through no fault of the seed's."""
+    """What outside cause, such as a full disk, left the run unfinished when the study last ran."""
 
     @property
     def outcomes(self) -> dict[str, Any] | None:
-        """Its row of the study's table, once it is trained and measured."""
+        """The run's saved row of figures, or None until it has been trained and measured."""
         try:
             return dict(json.loads((self.path / layout.OUTCOMES).read_text(encoding="utf-8")))
         except (OSError, ValueError):
@@ -39,14 +39,22 @@ class Member:
 
 
 class Study:
-    """Runs over a grid of settings and seeds.
+    """A stored study: runs over a grid of settings, with several seeds for each cell of the grid.
 
-    Iterating gives the finished runs, each with its `labels`. An index is a place among those, or
-    labels that single one out: `study["seed=3,task.ratio=0.9"]`, or the same as a dictionary.
+    `interp.load_study` and `interp.run_study` return a study. Iteration, `len` and integer indices
+    cover only the finished runs. Each run has `labels`, which give its cell and its seed. Labels
+    also work as an index, if they identify one run.
+
+    ```python
+    study = interp.load_study("imbalance")
+    onsets = [(run.labels, run.events["onset"]) for run in study]
+    run = study["seed=3,task.ratio=0.9"]  # or study[{"seed": 3, "task.ratio": 0.9}]
+    ```
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        """The study's folder."""
         self.name = self.title = path.resolve().name
         file = path / layout.STUDY
         damaged = DamagedFile(
@@ -57,12 +65,14 @@ class Study:
             stored = read_record(file, layout.FORMAT, ("keys", "members", "design"))
             self.record = format1.study_record(stored, path)
             self.keys: list[str] = list(self.record["keys"])
+            """The labels that distinguish the cells: `arm` if there are arms, and the grid's keys."""
             entries = self.record["members"]
             labels = short_labels([dict(entry["labels"]) for entry in entries])
             self.members = [
                 Member(own, path / entry["folder"], entry["error"], entry["interruption"])
                 for entry, own in zip(entries, labels, strict=True)
             ]
+            """Every run in the design, whether it is finished, failed or pending."""
         except (DamagedFile, AttributeError, KeyError, TypeError, ValueError) as error:
             raise damaged from error
 
@@ -71,14 +81,16 @@ class Study:
 
     @cached_property
     def finished(self) -> list[Member]:
+        """The members that have been trained and measured without an error."""
         return [member for member in self.members if not member.error and member.outcomes]
 
     def about(self) -> dict[str, Any]:
-        """What a result's `method` says of where its models came from."""
+        """Return the description of the study that goes into a result's `method`."""
         return {"study": self.name, "weights": "as stored"}
 
     @property
     def runs(self) -> list[Run]:
+        """The finished runs, as a list."""
         return list(self)
 
     def __iter__(self) -> Iterator[Run]:
@@ -88,7 +100,7 @@ class Study:
         return len(self.finished)
 
     def __bool__(self) -> bool:
-        """Even before any run is finished."""
+        """Return True, even though a study with no finished runs has a length of 0."""
         return True
 
     @overload
@@ -101,7 +113,7 @@ class Study:
         if isinstance(index, slice):
             return [Run(member.path, member.labels) for member in self.finished[index]]
         if isinstance(index, str | Mapping):
-            member = self.members[singled_out(self.name, [m.labels for m in self.members], index)]
+            member = self.members[index_of_run(self.name, [m.labels for m in self.members], index)]
         else:
             member = self.finished[index]
         if not (member.path / layout.RECORD).exists():

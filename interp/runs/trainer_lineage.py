@@ -1,7 +1,7 @@
-"""Whether two checkpoints in a Trainer's folder come from one training.
+"""Checks that two checkpoints in a Hugging Face Trainer's folder come from the same training.
 
-A Trainer writes into a folder whatever it already holds, so a second training may leave its
-checkpoints among those of the first.
+A Trainer doesn't clear its output folder, so a second training may leave its checkpoints among
+those of the first.
 """
 
 from __future__ import annotations
@@ -17,33 +17,36 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from interp.runs.trainer_folder import weight_files
-from interp.runs.trainer_log import STATE, History, logged, state_in
+from interp.runs.trainer_log import TRAINER_STATE, TrainerHistory, read_history, read_trainer_state
 
 _SETTINGS = ("max_steps", "logging_steps", "eval_steps", "save_steps", "train_batch_size")
 """The fields of a Trainer's state that stay the same throughout one training."""
-_UNRELATED = 0.1
-"""Two draws of initial weights have a cosine near 0, and neighbouring checkpoints one near 1."""
+_UNRELATED_COSINE = 0.1
+"""The cosine below which two checkpoints are unrelated. Independent initial weights have a cosine
+near 0, and neighbouring checkpoints have one near 1."""
 
 
 def why_not_one_training(earlier: Path, later: Path) -> str | None:
-    """The evidence that two checkpoints come from different trainings, as a clause, or None."""
-    if not (state_in(earlier) and state_in(later)):
+    """Return a clause that says why two checkpoints are from different trainings, or None."""
+    if not (read_trainer_state(earlier) and read_trainer_state(later)):
         return None
-    ours, theirs = _losses(logged(earlier)), _losses(logged(later))
+    ours, theirs = _losses(read_history(earlier)), _losses(read_history(later))
     if shared := ours.keys() & theirs.keys():
         is_same = all(ours[key] == theirs[key] for key in shared)
         return None if is_same else "they logged other losses at the same steps"
     # A resumed training may have other settings too, but it writes its later steps later.
-    is_rewritten = (earlier / STATE).stat().st_mtime_ns > (later / STATE).stat().st_mtime_ns
+    is_rewritten = (earlier / TRAINER_STATE).stat().st_mtime_ns > (
+        later / TRAINER_STATE
+    ).stat().st_mtime_ns
     if is_rewritten and not _have_same_settings(earlier, later):
         return "they have other training arguments, and the earlier step was written last"
-    if (cosine := _cosine(earlier, later)) is not None and cosine < _UNRELATED:
+    if (cosine := _cosine(earlier, later)) is not None and cosine < _UNRELATED_COSINE:
         return "their weights are unrelated"
     return None
 
 
-def _losses(history: History) -> dict[tuple[float, str], str]:
-    """Each logged loss by its step and name. The values are text, so that NaN equals itself."""
+def _losses(history: TrainerHistory) -> dict[tuple[float, str], str]:
+    """Return each logged loss by its step and name, as text so that NaN equals itself."""
     return {
         (row["step"], name): repr(value)
         for row in history
@@ -53,7 +56,7 @@ def _losses(history: History) -> dict[tuple[float, str], str]:
 
 
 def _have_same_settings(first: Path, second: Path) -> bool:
-    states = state_in(first), state_in(second)
+    states = read_trainer_state(first), read_trainer_state(second)
     if any(states[0].get(name) != states[1].get(name) for name in _SETTINGS):
         return False
     # The arguments are a pickle, so they are compared as bytes and never loaded.
@@ -62,7 +65,10 @@ def _have_same_settings(first: Path, second: Path) -> bool:
 
 
 def _cosine(first: Path, second: Path) -> float | None:
-    """The cosine between two checkpoints, over the matrices in the first weight file of each."""
+    """Return the cosine similarity of two checkpoints' matrices, or None if it is undefined.
+
+    Only the first weight file of each checkpoint is read.
+    """
     ours, theirs = _matrices(first), _matrices(second)
     products = torch.zeros(3, dtype=torch.float64)
     for name in ours.keys() & theirs.keys():
@@ -74,7 +80,10 @@ def _cosine(first: Path, second: Path) -> float | None:
 
 
 def _matrices(folder: Path) -> dict[str, Tensor]:
-    """The matrices in the first weight file that can be read. Loading reports a damaged one."""
+    """Return the matrices in the first readable weight file.
+
+    Damage is reported later, on loading.
+    """
     for file in (file for file in weight_files(folder) if file.suffix != ".json"):
         with suppress(SafetensorError, pickle.UnpicklingError, RuntimeError, OSError, EOFError):
             if file.suffix == ".safetensors":

@@ -1,4 +1,4 @@
-"""The curves that a Trainer logs in trainer_state.json."""
+"""Reads the metrics that a Hugging Face Trainer logs in `trainer_state.json`."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from typing import Any
 
 from interp.errors import DamagedFile
 
-History = list[dict[str, float]]
+TrainerHistory = list[dict[str, float]]
 
-STATE = "trainer_state.json"
+TRAINER_STATE = "trainer_state.json"
 _TIMINGS = ("_runtime", "_per_second", "_time")
 _WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\]]+)\]?(?:, \w+=.*)?\)")
+"""Matches a number that was logged as text such as `tensor(0.5)`."""
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+\.\d+")
-_FULL = 1.001
-"""A mean of ones may pass 1 by rounding."""
+"""Matches a number with thousands separators, such as `1,234.5`."""
+_LARGEST_FRACTION = 1.001
+"""The largest accuracy that is read as a fraction. Rounding may take a mean slightly past 1."""
 _TRAINED_ON = re.compile(r"(?<![a-z])(train|trn|tr(?![a-z])|seen|memori[sz]ed)", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(val|dev(?!i)|test|held|hold|unseen|not_?seen)", re.IGNORECASE)
 
 
-def state_in(folder: Path) -> dict[str, Any]:
-    """The folder's trainer_state.json, which is empty if it has none."""
-    if not (file := folder / STATE).exists():
+def read_trainer_state(folder: Path) -> dict[str, Any]:
+    """Return the content of the folder's `trainer_state.json`, or `{}` if there is no such file."""
+    if not (file := folder / TRAINER_STATE).exists():
         return {}
     try:
         return dict(json.loads(file.read_bytes()))
@@ -33,13 +35,13 @@ def state_in(folder: Path) -> dict[str, Any]:
         raise _damaged(folder) from error
 
 
-def logged(folder: Path) -> History:
-    """The curves in the folder's trainer_state.json, with a row for each step."""
-    if not (state := state_in(folder)):
+def read_history(folder: Path) -> TrainerHistory:
+    """Return the metrics in the folder's `trainer_state.json`, with one row for each step."""
+    if not (state := read_trainer_state(folder)):
         return []
     rows: dict[int, dict[str, float]] = {}
     try:
-        for entry in _of_training(state):
+        for entry in _entries_during_training(state):
             row = rows.setdefault(int(float(entry["step"])), {})
             # A second evaluation at one step is of other data, or of the best model.
             row |= {name: value for name, value in _metrics(entry).items() if name not in row}
@@ -50,15 +52,15 @@ def logged(folder: Path) -> History:
 
 def _damaged(folder: Path) -> DamagedFile:
     return DamagedFile(
-        f"Can't read the curves in {folder / STATE}; restore it, or remove it to do without them."
+        f"Can't read the curves in {folder / TRAINER_STATE}; restore it, or remove it to do without them."
     )
 
 
-def _of_training(state: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The log's entries that describe the model as it was at their step.
+def _entries_during_training(state: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the log's entries that describe the model as it was at their step.
 
-    When training ends, a Trainer logs a summary, and may then load its best checkpoint. An
-    evaluation that follows is of those weights, though it is logged at the last step.
+    When training ends, a Trainer logs a summary, and may then load its best checkpoint. A later
+    evaluation is of those weights, although it is logged at the last step. Both are left out.
     """
     entries = list(state["log_history"])
     averaged = [entry for entry in entries if _has_mean_loss(entry)]
@@ -76,11 +78,12 @@ def _of_training(state: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def _has_mean_loss(entry: Mapping[str, Any]) -> bool:
-    """Whether its `train_loss` is a mean over all of training, or over the whole training set."""
+    """Whether the entry's `train_loss` is a mean over all of training or the whole training set."""
     return "train_loss" in entry and "train_runtime" in entry
 
 
 def _metrics(entry: Mapping[str, Any]) -> dict[str, float]:
+    """Return the numeric metrics of a log entry, without timings. `loss` becomes `train_loss`."""
     skipped = {"step", "train_loss"} if _has_mean_loss(entry) else {"step"}
     metrics = {}
     for name, value in entry.items():
@@ -92,7 +95,7 @@ def _metrics(entry: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _number(value: Any) -> float | None:
-    """The one number that a logged value holds, or None.
+    """Return the single number in a logged value, or None if there is none.
 
     Callbacks log text such as `93.5%`, `1,234.5` or `tensor(0.5)`. A metric of the `evaluate`
     library returns a dictionary with one entry, which is often logged as it is.
@@ -107,23 +110,30 @@ def _number(value: Any) -> float | None:
         if _GROUPED.fullmatch(value):
             value = value.replace(",", "")
         if value.endswith("%"):
-            value, scale = value[:-1], 100
+            value = value[:-1]
+            scale = 100
     with suppress(ValueError, TypeError):
         return float(value) / scale
     return None
 
 
-def with_shares(history: History) -> History:
-    """The history with accuracies as shares. One that ever passes 1 was logged in percent."""
+def with_accuracies_as_fractions(history: TrainerHistory) -> TrainerHistory:
+    """Return the history with accuracies from 0 to 1.
+
+    One that ever exceeds 1 is read as percent.
+    """
     entries = (item for row in history for item in row.items())
-    percent = {name for name, value in entries if name.endswith("accuracy") and value > _FULL}
+    percent = {
+        name for name, value in entries if name.endswith("accuracy") and value > _LARGEST_FRACTION
+    }
     return [{k: v / 100 if k in percent else v for k, v in row.items()} for row in history]
 
 
-def held_out_set(history: History) -> str:
-    """The evaluation set that dates the events, such as `eval` or `eval_validation`.
+def held_out_set(history: TrainerHistory) -> str:
+    """Return the name of the evaluation set that dates the events, such as `eval_validation`.
 
-    A set whose name says that it is held out comes first. One of training data never counts.
+    A set whose name says that it is held out is preferred. A set whose name suggests training data
+    is never chosen. The fallback is `eval`.
     """
     columns = dict.fromkeys(column for row in history for column in row)
     found = (re.fullmatch(r"(eval(?:_.+?)??)_(?:token_)?(?:loss|accuracy)", c) for c in columns)

@@ -1,4 +1,4 @@
-"""A stored run, for writing. One process at a time holds it."""
+"""Writes a run's folder. A lock keeps it to one process at a time."""
 
 from __future__ import annotations
 
@@ -19,33 +19,44 @@ from interp.errors import Interrupted, UsageError
 from interp.outputs import is_stored_name, is_within
 from interp.runs import layout
 from interp.runs.events import History
-from interp.storage import cannot_write, copy_permissions, write_json, write_tensors, write_whole
+from interp.storage import copy_permissions, write_error, write_json, write_tensors, write_whole
 from interp.tasks.data import Dataset
 from interp.text.delimited import numbers_to_csv
 
 
-class Busy(Interrupted):
-    """Another process is writing this run or study."""
+class FolderLocked(Interrupted):
+    """Raised when another process is writing the same run or study."""
 
 
 class RunWriter:
+    """Writes the checkpoints, metrics and `run.json` of the run at `path`.
+
+    `record` is the content of `run.json`. The caller must keep other writers out of the folder.
+    """
+
     def __init__(self, path: Path, record: Mapping[str, Any]) -> None:
         self.path = path
         self.record = dict(record)
 
     def checkpoint(self, step: int, weights: Mapping[str, Tensor]) -> None:
+        """Save the weights at `step`. `run.json` lists the step after the next `update`."""
         write_tensors(self.path / layout.checkpoint(step), weights)
 
     def metrics(self, history: History) -> None:
+        """Replace `metrics.csv` with all the rows of `history`."""
         columns = dict.fromkeys(["step", *(column for row in history for column in row)])
         write_whole(self.path / layout.METRICS, numbers_to_csv(list(columns), history))
 
     def update(self, **changes: Any) -> None:
-        """Rewrite the record, with the checkpoints that are there now unless `steps` is given."""
+        """Rewrite `run.json` with `changes`.
+
+        Its `steps` are those on disk, unless they are given.
+        """
         self.record |= {"steps": layout.steps_in(self.path)} | changes
         write_json(self.path / layout.RECORD, self.record)
 
     def keep_only(self, steps: set[int]) -> None:
+        """Delete the checkpoints and optimiser states of all steps other than `steps`."""
         present = layout.steps_in(self.path)
         self.update(steps=[step for step in present if step in steps])
         for step in set(present) - steps:
@@ -55,14 +66,20 @@ class RunWriter:
 
 @contextmanager
 def locked(path: Path, patience: float = 0) -> Iterator[None]:
-    """Hold a folder against other writers. The system lets go if this process dies."""
+    """Lock a folder against other writers, and delete any half-written files in it.
+
+    If the lock is not free within `patience` seconds, `FolderLocked` is raised. The operating
+    system releases the lock if this process dies.
+    """
     lock = FileLock(path / ".lock", timeout=patience)
     try:
         lock.acquire()
     except Timeout as error:
-        raise Busy(f"Another process is writing {path}; wait for it, or stop it.") from error
+        raise FolderLocked(
+            f"Another process is writing {path}; wait for it, or stop it."
+        ) from error
     except OSError as error:
-        raise cannot_write(path, error) from error
+        raise write_error(path, error) from error
     try:
         for leftover in path.glob(".*.partial"):
             leftover.unlink()
@@ -72,7 +89,11 @@ def locked(path: Path, patience: float = 0) -> Iterator[None]:
 
 
 def refuse_existing(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuse to replace a run unasked, or one whose folder holds an input or any other file."""
+    """Raise `UsageError` unless a new run may be written at `path`.
+
+    The path must be unused or empty, or hold a run while `overwrite` is set. Even then, the old
+    run's folder must hold none of the new run's `inputs`, and no file of the user's.
+    """
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if not (path / layout.RECORD).exists():
@@ -96,14 +117,17 @@ def refuse_existing(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) ->
 
 
 def other_files(path: Path) -> list[Path]:
-    """What a run's folder holds beside the run."""
+    """Return the entries in a run's folder that are not the run's own, such as a user's notes."""
     entries = (entry for entry in sorted(path.iterdir()) if not is_stored_name(entry.name))
     return [entry for entry in entries if not re.fullmatch(r"\..*\.partial|\.DS_Store", entry.name)]
 
 
 @contextmanager
-def staged(path: Path, overwrite: bool = False) -> Iterator[Path]:
-    """A hidden folder that becomes `path` if the block ends well, and vanishes if it doesn't."""
+def staged_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a hidden folder to fill, which is renamed to `path` when the block ends.
+
+    If the block raises an error, the hidden folder is deleted and `path` is untouched.
+    """
     refuse_existing(path, overwrite)
     draft = path.with_name(f".new-{uuid.uuid4().hex[:12]}")
     replaced = draft.with_name(draft.name.replace("new", "old"))
@@ -120,13 +144,13 @@ def staged(path: Path, overwrite: bool = False) -> Iterator[Path]:
         shutil.rmtree(replaced, ignore_errors=True)
     except OSError as error:
         refuse_existing(path, overwrite)
-        raise cannot_write(path, error) from error
+        raise write_error(path, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
 def start_run(path: Path, record: Mapping[str, Any], data: Dataset | None) -> RunWriter:
-    """Fill an empty folder with all of a run but its checkpoints."""
+    """Write a new run's record, data and empty metrics into an empty folder, and return its writer."""
     about = {"data": data is not None} | ({"goal": data.goal} if data else {})
     writer = RunWriter(path, {"format": layout.FORMAT, **record, **about, "versions": _versions()})
     if data is not None:
@@ -136,9 +160,14 @@ def start_run(path: Path, record: Mapping[str, Any], data: Dataset | None) -> Ru
     return writer
 
 
-def share_data(path: Path, other: Path) -> None:
-    """Store two runs' identical data once. A hard link leaves each run whole if it is moved."""
-    mine, theirs, link = path / layout.DATA, other / layout.DATA, path / ".link.partial"
+def deduplicate_data(path: Path, other: Path) -> None:
+    """Replace a run's data file with a hard link to that of the `other` run, if they are identical.
+
+    Each run can still be moved or deleted by itself.
+    """
+    mine = path / layout.DATA
+    theirs = other / layout.DATA
+    link = path / ".link.partial"
     with suppress(OSError):
         if not mine.samefile(theirs) and mine.read_bytes() == theirs.read_bytes():
             os.link(theirs, link)

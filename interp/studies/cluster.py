@@ -12,9 +12,9 @@ from pathlib import Path
 from interp.config import flattened, merged
 from interp.outputs import is_stored_name
 from interp.runs import layout
-from interp.runs.paths import portable
-from interp.runs.sources import stored_task
-from interp.runs.writer import locked, staged
+from interp.runs.paths import portable_path
+from interp.runs.sources import portable_task_settings
+from interp.runs.writer import locked, staged_folder
 from interp.storage import write_json, write_whole
 from interp.studies.jobs import Job
 from interp.studies.work import JobFailure, work
@@ -93,12 +93,12 @@ def store(files: Files, job: Job, study: Path) -> None:
     path = study / job.folder
     record = json.loads(files.pop(layout.RECORD))
     config = record["config"]
-    config["task"] = stored_task(config["task"], job.files.settings, path)
+    config["task"] = portable_task_settings(config["task"], job.files.settings, path)
     sources = {key.removeprefix("start."): run for key, (run, _) in _starts(job).items()}
     for key, run in (sources | ({"donor": study / job.donor.folder} if job.donor else {})).items():
-        config["start"][key] = f"{portable(run.resolve(), path)}@{record['lineage']['step']}"
+        config["start"][key] = f"{portable_path(run.resolve(), path)}@{record['lineage']['step']}"
     if not (path / layout.RECORD).exists():
-        with staged(path) as draft:
+        with staged_folder(path) as draft:
             _unpack(files, draft)
             write_json(draft / layout.RECORD, record)
         return

@@ -53,7 +53,7 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     row["final"] = events.occurs("generalisation", history, run.goal) is not None
     row |= {"budget": history[-1]["step"], "planned": planned}
     row |= {f"{event}_step": step for event, step in run.events.items()}
-    row["confirmation_budget"] = events.watched_for_confirmation(history, run.goal)
+    row["confirmation_budget"] = events.confirmation_censoring_step(history, run.goal)
     row["best_accuracy"] = max(
         (events.rule_accuracy(line, run.goal) for line in history if accuracy in line), default=None
     )

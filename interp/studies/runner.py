@@ -18,7 +18,7 @@ from interp.runs import layout
 from interp.runs.paths import short_labels, without_paths
 from interp.runs.run import Run
 from interp.runs.study import Study
-from interp.runs.writer import locked, share_data, staged
+from interp.runs.writer import deduplicate_data, locked, staged_folder
 from interp.storage import write_json
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.dispatch import train_jobs, workers_for
@@ -91,7 +91,7 @@ def run_study(
     left = [job for job in load.jobs if not is_done(job, folder)]
     with workers_for(left, workers, cluster, stack) as team:
         if not folder.exists():
-            with staged(folder) as draft:
+            with staged_folder(folder) as draft:
                 _record(draft, design, load, {})
         with locked(folder):
             train = partial(train_jobs, study=folder, workers=team, stack=stack, tallest=workers)
@@ -134,7 +134,9 @@ def _train_what_is_missing(
                 failures[job.folder] = failure
                 _record(folder, design, load, failures)
             else:
-                share_data(path, first_with_data.setdefault(file_digest(path / layout.DATA), path))
+                deduplicate_data(
+                    path, first_with_data.setdefault(file_digest(path / layout.DATA), path)
+                )
                 if not has_warned and job.folder in new and _lacked_kernel(job, path):
                     warnings.warn(_NO_KERNEL, InterpWarning, stacklevel=3)
                     has_warned = True

@@ -12,8 +12,8 @@ from interp.plugins import is_plugin
 from interp.runs import layout
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task, stored_task
-from interp.runs.writer import refuse_existing, staged, start_run
+from interp.runs.sources import located_task_settings, portable_task_settings
+from interp.runs.writer import refuse_existing, staged_folder, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
 from interp.training.plan import resolve
@@ -72,12 +72,12 @@ def construct(
             "Drop --ckpt, and give the function with --set task.terms."
         )
     network = construction(terms_of(plan.data), plan.data.facts["bits"], logit)
-    task = stored_task(plan.config()["task"], plan.files.settings, path)
+    task = portable_task_settings(plan.config()["task"], plan.files.settings, path)
     config = {"task": task, "model": network.spec.model_dump(mode="json")}
     record = {"status": "constructed", "seed": plan.seed, "config": config, "logit": logit}
     record |= {"checksums": plan.files.checksums}
     row = evaluate(plan.task, plan.data, lambda b: network.predict(b.inputs, b.positions), 1024)
-    with staged(path, overwrite) as draft:
+    with staged_folder(path, overwrite) as draft:
         writer = start_run(draft, record, plan.data)
         writer.checkpoint(0, network.weights)
         writer.metrics([{"step": 0} | row])
@@ -94,4 +94,4 @@ def _task_of(run: Run, given: Settings) -> Settings:
         raise UsageError(
             f"The task is that of {run.name}, so it takes no task.* settings; drop them."
         )
-    return located_task(run, given)
+    return located_task_settings(run, given)

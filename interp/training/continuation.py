@@ -11,7 +11,13 @@ from interp.plugins import is_ours
 from interp.runs import layout
 from interp.runs.locate import find_run
 from interp.runs.run import Run
-from interp.runs.sources import began_from, find_start, located_task, namesakes, start_kind
+from interp.runs.sources import (
+    began_from,
+    find_start,
+    located_task_settings,
+    runs_named_as_start,
+    start_kind,
+)
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve
@@ -39,7 +45,7 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
         raise UsageError(f"{run.name} trains on {run.task_name}, not {name}; drop --task.")
     if "fork" in run.lineage and _has_interventions(run, settings.get("intervention", [])):
         settings = {key: value for key, value in settings.items() if key != "intervention"}
-    given = merged(run.config, settings, {"task": located_task(run, task)})
+    given = merged(run.config, settings, {"task": located_task_settings(run, task)})
     plan = resolve(merged(given, _located_start(run, settings)), run.record["seed"], run.dataset)
     _check_files(run, plan)
     before = flattened(run.config)
@@ -98,7 +104,7 @@ def _located_start(run: Run, settings: Settings) -> Settings:
     if named := flattened(settings).get(f"start.{kind}"):
         with suppress(UsageError):
             source, wanted = find_run(str(named), run.path.parent)
-    source = source or find_start(run) or next(namesakes(run), None)
+    source = source or find_start(run) or next(runs_named_as_start(run), None)
     if source and (wanted is not None or step in source.steps):
         chosen = step if wanted is None else source.one_step(wanted)
         if chosen != step or not began_from(run, source, step):

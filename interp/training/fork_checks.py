@@ -34,7 +34,9 @@ def check_fork(plan: Plan, parent: Run, step: int, history: events.History) -> N
                 f"{key} can have no effect in a fork of {parent.name} at step {step}: {reason}."
             )
     _check_seed(plan, parent)
-    passed = {e for e in events.EVENTS if events.first(e, history, plan.data.goal) is not None}
+    passed = {
+        e for e in events.EVENTS if events.first_occurrence(e, history, plan.data.goal) is not None
+    }
     if plan.train.stop_at in passed:
         raise UsageError(
             f"{parent.name} reached {plan.train.stop_at} before step {step}, so a fork there with "

@@ -15,7 +15,7 @@ from interp.models.weights.state_dict import Weights, checked, flatten
 from interp.plugins import is_plugin, split_plugin
 from interp.runs.locate import find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task
+from interp.runs.sources import located_task_settings
 from interp.storage import checksum
 from interp.tasks.data import Dataset
 from interp.tasks.registry import is_in_memory
@@ -47,7 +47,7 @@ def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tupl
     defaults["train"] = defaults.get("train", {}) | {"stop_at": None, "keep": None}
     task = given.get("task", {})
     if isinstance(task, dict) and _is_task_of(parent, str(task.get("name", parent.task_name))):
-        defaults["task"] = located_task(parent, task, may_differ=True)
+        defaults["task"] = located_task_settings(parent, task, may_differ=True)
     parents_seed = parent.record.get("seed", 0)
     seed = parents_seed if seed is None else seed
     if seed != parents_seed:

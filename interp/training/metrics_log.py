@@ -16,7 +16,9 @@ class MetricsLog:
     def __init__(self, rows: list[dict[str, float]], goal: str) -> None:
         self.rows = rows
         self.goal = goal
-        self.reached = {e for e in events.EVENTS if events.first(e, rows, goal) is not None}
+        self.reached = {
+            e for e in events.EVENTS if events.first_occurrence(e, rows, goal) is not None
+        }
 
     def add(self, row: dict[str, float]) -> bool:
         """Append a row, and return whether it shows a new event."""
@@ -38,5 +40,5 @@ class MetricsLog:
 
     def turning_points(self) -> list[int]:
         """Return the steps of the events and of any relapse, whose checkpoints should be kept."""
-        steps = [events.first(event, self.rows, self.goal) for event in _WORTH_KEEPING]
+        steps = [events.first_occurrence(event, self.rows, self.goal) for event in _WORTH_KEEPING]
         return [step for step in (*steps, events.relapse(self.rows, self.goal)) if step]

@@ -11,7 +11,7 @@ from interp.models.clamps import own_tensors
 from interp.models.weights.state_dict import flatten, initial_weights
 from interp.runs import layout
 from interp.runs.run import Run
-from interp.runs.sources import find_start, located_task
+from interp.runs.sources import find_start, located_task_settings
 from interp.storage import read_tensors
 from interp.tasks.base import Task
 from interp.tasks.registry import make_task
@@ -124,5 +124,5 @@ def _plan_of(run: Run, fork: Plan) -> Plan:
 def _task_of(run: Run, fork: Plan) -> Task:
     """Load the run's task, from the fork's task file if that defines the same class."""
     is_same_class = fork.task_name.rpartition(":")[2] == run.task_name.rpartition(":")[2]
-    settings = located_task(run, {"name": fork.task_name} if is_same_class else {}, True)
+    settings = located_task_settings(run, {"name": fork.task_name} if is_same_class else {}, True)
     return make_task({key: value for key, value in settings.items() if key != "seed"})[1]

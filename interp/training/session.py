@@ -12,10 +12,10 @@ from interp.errors import InterpWarning, UsageError
 from interp.plugins import is_ours
 from interp.runs import layout
 from interp.runs.locate import find_run
-from interp.runs.paths import portable
+from interp.runs.paths import portable_path
 from interp.runs.run import Run
-from interp.runs.sources import stored_task
-from interp.runs.writer import RunWriter, locked, refuse_existing, staged, start_run
+from interp.runs.sources import portable_task_settings
+from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.text.docstrings import summary_of
 from interp.training.continuation import continuation
 from interp.training.coroutine import TrainingCoroutine
@@ -59,7 +59,7 @@ def train_new(
             record["first_batch"] = first_batch
     if origin.source_weights:
         record["start_weights"] = origin.source_weights
-    with staged(path, overwrite) as draft:
+    with staged_folder(path, overwrite) as draft:
         record = start_run(draft, record, plan.data).record
     with locked(path):
         yield from Trainer(plan, origin, engine, RunWriter(path, record), find_heads).steps(watch)
@@ -120,12 +120,12 @@ def train_on(
 def _stored_config(plan: Plan, path: Path) -> Settings:
     """The plan's settings, with every path in a form that can be shared and moved."""
     config = plan.config()
-    config["task"] = stored_task(config["task"], plan.files.settings, path)
+    config["task"] = portable_task_settings(config["task"], plan.files.settings, path)
     for key in ("fork", "donor"):
         if (text := config["start"][key]) and Path(text).expanduser().is_absolute():
             try:
                 source, step = start_source(plan, path.parent)
-                config["start"][key] = f"{portable(source.path.resolve(), path)}@{step}"
+                config["start"][key] = f"{portable_path(source.path.resolve(), path)}@{step}"
             except UsageError:
                 config["start"][key] = Path(text).name
     return config

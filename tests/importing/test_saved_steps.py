@@ -9,7 +9,7 @@ import torch
 from planted import random_network
 
 import interp
-from interp.runs.checkpoint_steps import steps_named
+from interp.runs.checkpoint_steps import names_by_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing checks")
 MODELS = [random_network(seed, layers=1, d_mlp=0).weights for seed in range(4)]
@@ -182,8 +182,8 @@ def test_a_version_is_no_step():
 )
 def test_steps_that_start_again_are_refused(names, words):
     with pytest.raises(interp.UsageError, match=words):
-        steps_named(names.split(), "the revisions")
+        names_by_step(names.split(), "the revisions")
 
 
 def test_stages_whose_steps_go_on_are_one_series():
-    assert list(steps_named(["seed3-stage2-step20", "seed3-stage1-step10"], "here")) == [10, 20]
+    assert list(names_by_step(["seed3-stage2-step20", "seed3-stage1-step10"], "here")) == [10, 20]

@@ -16,7 +16,7 @@ from interp.models.network import Network
 from interp.models.sites import KINDS
 from interp.models.weights import components
 from interp.models.weights.state_dict import flatten, views
-from interp.runs.in_memory import model_of
+from interp.runs.in_memory import model_on_backend
 
 IS_VERSION_3 = version("transformer-lens").startswith("3.")
 EXAMPLES, LENGTH = 3, 6
@@ -123,7 +123,7 @@ def test_any_edits_give_the_logits_and_gradients_of_hooks(data):
         return logits, *torch.autograd.grad(logits.sin().sum(), values, materialize_grads=True)
 
     expected = with_gradients(by_hooks(network, batch, edits))
-    for ours in (model, model_of(network, "lens")):
+    for ours in (model, model_on_backend(network, "lens")):
         found = with_gradients(ours.run(batch, edits).logits)
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-3)
 
@@ -138,7 +138,7 @@ def test_what_is_kept_is_what_transformer_lens_has_there(data):
     )
     fast = FastModel(network)
     fast.run(batch)
-    ours, theirs = (m.run(batch, keep=places) for m in (fast, model_of(network, "lens")))
+    ours, theirs = (m.run(batch, keep=places) for m in (fast, model_on_backend(network, "lens")))
     torch.testing.assert_close(ours.kept, theirs.kept, atol=1e-4, rtol=1e-3)
     for site in places:
         whole = fast.run(batch, keep=[Site(site.kind, site.layer)])[Site(site.kind, site.layer)]
@@ -149,7 +149,7 @@ def test_several_sets_of_edits_at_once_equal_one_at_a_time():
     network = random_network(layers=3)
     batch = random_batch(network.spec)
     variants = [[Edit("0.1", 0.0)], [], [Edit("2.0.q@-1", 1.0), Edit("mlp1.n3", torch.neg)]]
-    for model in (FastModel(network), model_of(network, "lens")):
+    for model in (FastModel(network), model_on_backend(network, "lens")):
         together = torch.stack(list(model.run_each(batch, variants)))
         looped = torch.stack([model.run(batch, edits).logits for edits in variants])
         torch.testing.assert_close(together, looped, atol=1e-5, rtol=1e-4)
@@ -175,7 +175,9 @@ def test_a_negative_scored_position_turns_a_query_as_its_true_one_does():
 def test_both_backends_hold_the_same_queries_and_keys():
     network = random_network(positions="rotary", attn_scale=1.0)
     batch, edits = random_batch(network.spec), [Edit("0.0.q", torch.arange(8.0))]
-    fast, lens = (model_of(network, name).run(batch, edits, ["1.0.k"]) for name in ("fast", "lens"))
+    fast, lens = (
+        model_on_backend(network, name).run(batch, edits, ["1.0.k"]) for name in ("fast", "lens")
+    )
     torch.testing.assert_close(
         (fast.logits, fast.kept), (lens.logits, lens.kept), atol=1e-4, rtol=1e-3
     )
@@ -207,7 +209,7 @@ def test_changing_a_tensor_in_place_spoils_no_later_pass():
 @pytest.mark.parametrize("backend", ["fast", "lens"])
 @pytest.mark.parametrize("site", ["mlp0@scored", "0.1.pattern@scored", "mlp1@scored"])
 def test_a_masked_or_repeated_position_is_not_edited_again(backend, site):
-    model, inputs = model_of(random_network(), backend), torch.tensor([[1, 2, 3, 4, 5, 6]])
+    model, inputs = model_on_backend(random_network(), backend), torch.tensor([[1, 2, 3, 4, 5, 6]])
 
     def answer(positions, mask=None):
         shift, positions = torch.tensor(0.3, requires_grad=True), torch.tensor([positions])
@@ -229,7 +231,7 @@ def test_a_masked_or_repeated_position_is_not_edited_again(backend, site):
 @pytest.mark.parametrize("backend", ["fast", "lens"])
 def test_padding_on_either_side_is_not_read(backend):
     network, rows = random_network(), torch.tensor([[-1, -1, 3, 4, 5], [1, 2, 3, -1, -1]])
-    model, batch = model_of(network, backend), Batch.of(rows, torch.zeros(2).long())
+    model, batch = model_on_backend(network, backend), Batch.of(rows, torch.zeros(2).long())
     assert batch.readout.tolist() == [4, 2]
     network.weights["embed.W_E"][0] *= 2
     expected = network(rows, batch.positions)

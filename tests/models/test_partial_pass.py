@@ -13,7 +13,7 @@ from interp.models.forward import bulk
 from interp.models.forward.parts import Parts
 from interp.models.model import FastModel
 from interp.models.network import Network
-from interp.runs.in_memory import model_of
+from interp.runs.in_memory import model_on_backend
 from interp.tasks.data import Pairs, last_positions
 
 LENGTH = 9
@@ -49,7 +49,7 @@ def test_patches_between_inputs_with_a_common_prefix(data):
     )
     variants = data.draw(st.lists(st.lists(places, min_size=1, max_size=2), min_size=1, max_size=3))
     keep, logits = [site for sites in variants for site in sites], []
-    for model in (FastModel(network), model_of(network, "lens")):
+    for model in (FastModel(network), model_on_backend(network, "lens")):
         source, _ = (model.run(side, keep=keep) for side in (clean, corrupt))
         edits = [[Edit(site, source[site]) for site in sites] for sites in variants]
         logits.append(torch.stack(list(model.run_each(corrupt, edits)))[:, corrupt.counted])
@@ -76,7 +76,7 @@ def test_a_pass_that_only_keeps_leaves_whole_landmarks():
     model, batch, edits = FastModel(network), random_batch(network.spec, 3), [Edit("1.0", 0.5)]
     for keep in ([], ["0.0.q"]):
         model.run(batch, keep=keep)
-    expected = model_of(network, "lens").run(batch, edits).logits
+    expected = model_on_backend(network, "lens").run(batch, edits).logits
     torch.testing.assert_close(model.run(batch, edits).logits, expected, atol=1e-4, rtol=1e-3)
 
 
@@ -91,7 +91,7 @@ def test_under_autocast_the_logits_are_only_rounded():
 def test_an_edit_that_changes_nothing_still_has_its_gradient_at_every_position():
     network = random_network(layers=3)
     batch, slopes = random_batch(network.spec, 2), []
-    for model in (FastModel(network), model_of(network, "lens")):
+    for model in (FastModel(network), model_on_backend(network, "lens")):
         value = model.run(batch, keep=["0.1"])["0.1"].clone().requires_grad_()
         slopes += torch.autograd.grad(model.run(batch, [Edit("0.1", value)]).logits.sum(), value)
     torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-3)
@@ -109,7 +109,7 @@ def test_many_examples_over_few_tokens(kind, scored, pad_token):
     assert bulk.is_lookup_cheaper(network, inputs)
     batch = Batch(inputs, 0 * positions, positions)
     for edits in ([], [Edit("0.0", 0.5)], [Edit("resid0@1", 0.5)]):
-        models = FastModel(network), model_of(network, "lens")
+        models = FastModel(network), model_on_backend(network, "lens")
         fast, lens = (model.run(batch, edits).logits for model in models)
         torch.testing.assert_close(fast, lens, atol=2e-4, rtol=2e-3)
 

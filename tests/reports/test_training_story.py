@@ -40,7 +40,7 @@ def test_giving_the_commonest_answer_is_not_the_rule(told):
     )
     assert "never arrived" in story and "all examples have one answer" in story
     lopsided = history_of(test_accuracy=[0.95, 0.95, 0.99], test_balanced_accuracy=[0.5, 0.6, 0.93])
-    assert events.first("onset", lopsided, "test") == 20
+    assert events.first_occurrence("onset", lopsided, "test") == 20
 
 
 def test_a_plateau_needs_a_steady_loss_too():

@@ -17,7 +17,7 @@ import transformers
 import interp
 from interp import InterpWarning, UsageError
 from interp.models.lens.saved import Saved
-from interp.runs.checkpoint_steps import step_named
+from interp.runs.checkpoint_steps import step_in_name
 
 pytestmark = pytest.mark.slow
 
@@ -157,7 +157,7 @@ def test_folders_that_are_left_out_are_named(out):
     ],
 )  # fmt: skip
 def test_steps_in_names(name, step):
-    assert step_named(name) == step
+    assert step_in_name(name) == step
 
 
 def test_the_tokenizer_may_lie_beside_the_checkpoints_or_be_absent(out, pairs):

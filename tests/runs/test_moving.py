@@ -71,9 +71,9 @@ def test_an_older_runs_absolute_path_is_neither_shown_nor_needed(project, cli):
 
 
 def test_a_file_outside_the_project_keeps_only_its_name():
-    from interp.runs.paths import portable
+    from interp.runs.paths import portable_path
 
-    assert portable(Path("/home/ada/code/t.py"), Path("/home/bob/runs/a")) == "t.py"
+    assert portable_path(Path("/home/ada/code/t.py"), Path("/home/bob/runs/a")) == "t.py"
 
 
 def test_labels_stay_distinct_without_their_folders():

@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 
 import interp
 from interp.runs import trainer_log
-from interp.runs.checkpoint_steps import steps_named
+from interp.runs.checkpoint_steps import names_by_step
 from interp.runs.trainer_lineage import why_not_one_training
-from interp.runs.trainer_log import held_out_set, logged
+from interp.runs.trainer_log import held_out_set, read_history
 
 SUMMARY = {"train_runtime": 9.0, "total_flos": 1.0, "train_loss": 1.5, "step": 20}
 
@@ -31,7 +31,7 @@ def checkpoint(name, log=(), seed=0, written=0, **state):
 
 def test_a_loss_counts_though_its_line_has_timings():
     log = [{"loss": 1 / step, "train_runtime": 0.1, "step": step} for step in (10, 20)]
-    rows = logged(checkpoint("a", [*log, SUMMARY]))
+    rows = read_history(checkpoint("a", [*log, SUMMARY]))
     assert rows == [{"step": 10, "train_loss": 0.1}, {"step": 20, "train_loss": 0.05}]
 
 
@@ -43,13 +43,13 @@ def test_a_closing_evaluation_counts_only_if_it_is_of_the_last_step(own, best, e
     last = {"loss": 0.5, "step": 20} | ({"eval_loss": own} if own else {})
     log = [last, SUMMARY, {"eval_loss": 0.2, "step": 20}]
     folder = checkpoint("a", log, best_model_checkpoint=best and f"out/checkpoint-{best}")
-    assert logged(folder)[-1].get("eval_loss") == expected
+    assert read_history(folder)[-1].get("eval_loss") == expected
 
 
 def test_numbers_that_are_stored_as_text_are_read():
     entry = {"loss": "2.5e-1", "eval_accuracy": "0.5%", "note": "warm", "grad": None, "step": "7"}
     expected = {"step": 7, "train_loss": 0.25, "eval_accuracy": 0.005}
-    assert logged(checkpoint("a", [entry])) == [expected]
+    assert read_history(checkpoint("a", [entry])) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_trainings_that_logged_nothing_are_told_apart(earlier, reason):
 def test_folders_and_revisions_take_their_steps_as_imported_files_do(names, steps):
     for name in names.split():
         checkpoint(name)
-    assert interp.pretrained("out").steps == list(steps_named(names.split(), "here")) == steps
+    assert interp.pretrained("out").steps == list(names_by_step(names.split(), "here")) == steps
 
 
 def test_a_folder_that_is_named_by_its_epoch_has_the_trainers_step():
@@ -124,6 +124,6 @@ def test_a_folder_that_is_named_by_its_epoch_has_the_trainers_step():
 )
 def test_an_accuracy_however_it_was_logged(value, number, tmp_path):
     state = {"log_history": [{"step": 5, "eval_accuracy": value}]}
-    (tmp_path / trainer_log.STATE).write_text(json.dumps(state))
-    (row,) = trainer_log.with_shares(trainer_log.logged(tmp_path))
+    (tmp_path / trainer_log.TRAINER_STATE).write_text(json.dumps(state))
+    (row,) = trainer_log.with_accuracies_as_fractions(trainer_log.read_history(tmp_path))
     assert row.get("eval_accuracy") == pytest.approx(number)

@@ -49,7 +49,7 @@ def test_means_over_different_budgets_are_not_compared():
 )
 def test_a_streak_that_is_cut_short_may_have_been_the_confirmation(accuracies, watched):
     history = [{"step": 10 * i, "test_accuracy": value} for i, value in enumerate(accuracies)]
-    assert events.watched_for_confirmation(history, "test") == watched
+    assert events.confirmation_censoring_step(history, "test") == watched
 
 
 @pytest.mark.slow

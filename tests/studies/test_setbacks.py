@@ -11,7 +11,7 @@ import pytest
 from projects import FIRST, contents, position_learnt, statuses, study, task, trained, write
 
 import interp
-from interp.runs.writer import Busy
+from interp.runs.writer import FolderLocked
 
 pytestmark = pytest.mark.filterwarnings("ignore::interp.InterpWarning")
 DONOR = 'donor.train.lr = 0.01\nstart.components = "E"'
@@ -25,7 +25,7 @@ DONOR = 'donor.train.lr = 0.01\nstart.components = "E"'
         OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)),
         MemoryError(),
         RuntimeError("DefaultCPUAllocator: can't allocate memory"),
-        Busy("Another process is writing it."),
+        FolderLocked("Another process is writing it."),
     ],
 )
 def test_trouble_with_the_machine_leaves_a_seed_pending(monkeypatch, error, more):

@@ -73,4 +73,4 @@ def test_held_out_examples_with_one_answer_cannot_show_the_rule(ones, is_reached
     data = Dataset(splits, 2, 2, goal := list(ones)[-1])
     row = evaluate(ShortOrLong(), data, lambda rows: torch.eye(2)[rows.inputs], 100)
     assert row[f"{goal}_accuracy"] == 1
-    assert (events.first("onset", [row | {"step": 0}], goal) == 0) == is_reached
+    assert (events.first_occurrence("onset", [row | {"step": 0}], goal) == 0) == is_reached

@@ -232,14 +232,17 @@ def curve(*accuracies):
 
 def test_milestones_of_hand_made_curves():
     history = curve(0, 0.5, 0.9, 0.96, 0.8, 0.95, 1, 1, 0.97, 0.98, 0.4, 1)
-    assert events.first("onset", history, "test") == 20
-    assert events.first("confirmation", history, "test") == 50
+    assert events.first_occurrence("onset", history, "test") == 20
+    assert events.first_occurrence("confirmation", history, "test") == 50
     assert events.drawdown(history, "test") == pytest.approx(0.6)
     assert events.relapse(history, "test") == 100
     assert events.integral(curve(0, 1, 1), "test") == 0.75
     assert events.integral(curve(0, 1, 1), "test", budget=5) == 0.25
     censored = curve(0, 0.5, 0.89)
-    assert [events.first("onset", censored, "test"), events.drawdown(censored, "test")] == [
+    assert [
+        events.first_occurrence("onset", censored, "test"),
+        events.drawdown(censored, "test"),
+    ] == [
         None,
         None,
     ]
