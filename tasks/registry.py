@@ -1,4 +1,4 @@
-"""Tasks by name."""
+"""Finds a task by its name: a built-in name, `FILE.py:Name`, or `python:Name` for a class."""
 
 from __future__ import annotations
 
@@ -28,24 +28,26 @@ TASKS = {
     "repeat": "induction:Repeat",
     "sort": "sorting:Sort",
 }
+"""Each built-in task's module within `interp.tasks`, and its class."""
 _IN_MEMORY = "python:"
-_given: dict[str, type[Task]] = {}
-"""The classes that were passed in place of a name, each in its latest form."""
+_in_memory_classes: dict[str, type[Task]] = {}
+"""The task classes that users have passed from Python, by name. The latest of a name wins."""
 
 
 def is_in_memory(name: str) -> bool:
+    """Whether `name` stands for a class that was passed from Python, as from a notebook."""
     return name.startswith(_IN_MEMORY)
 
 
-def task_name(kind: type[Task]) -> str:
-    """The name under which this process knows a class from now on, such as a notebook's."""
-    _given[name := _IN_MEMORY + kind.__name__] = kind
+def register_task_class(kind: type[Task]) -> str:
+    """Register a task class in this process, and return its name, `python:CLASS`."""
+    _in_memory_classes[name := _IN_MEMORY + kind.__name__] = kind
     return name
 
 
 def with_task_names(settings: Any) -> Any:
-    """The same settings, with a name in place of each task class, however deep it lies."""
-    met: dict[str, type] = {}
+    """Return the settings with each task class, at any depth, replaced by its registered name."""
+    seen: dict[str, type] = {}
 
     def named(value: Any) -> Any:
         if isinstance(value, Task):
@@ -58,15 +60,15 @@ def with_task_names(settings: Any) -> Any:
             return list(map(named, value))
         if not isinstance(value, type):
             return value
-        if met.setdefault(value.__name__, value) is not value:
+        if seen.setdefault(value.__name__, value) is not value:
             raise UsageError(f"Two task classes are called {value.__name__}; rename one.")
-        return task_name(value)
+        return register_task_class(value)
 
     return named(settings)
 
 
 def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
-    """A built-in task, or the user's own. For `file.py:Name`, also the code that it came from."""
+    """Return the task class that `name` stands for, and the user's loaded file if it has one."""
     kind: Any
     plugin = None
     if is_plugin(name):
@@ -74,7 +76,7 @@ def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
         plugin = Plugin(file)
         kind = plugin.member(member)
     elif is_in_memory(name):
-        if (kind := _given.get(name)) is None:
+        if (kind := _in_memory_classes.get(name)) is None:
             raise UsageError(
                 f"The task {name} was defined in Python, and its code is not stored. Pass its "
                 "class again, as in interp.train(NAME, CLASS, resume=True)."
@@ -89,7 +91,12 @@ def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
 
 @dataclass(frozen=True)
 class TaskCode:
-    """A task's class, for an analysis that needs more of it than the stored data."""
+    """A task's class with its name and source file.
+
+    Calling it with settings makes the task.
+
+    Analyses use this when they need the task's code, and not only the run's stored data.
+    """
 
     name: str
     kind: type[Task]
@@ -97,9 +104,10 @@ class TaskCode:
 
     @classmethod
     def of(cls, given: Any) -> TaskCode:
+        """Return the `TaskCode` for a task's name or class. A `TaskCode` is returned as it is."""
         if isinstance(given, TaskCode):
             return given
-        name = task_name(given) if isinstance(given, type) else str(given)
+        name = register_task_class(given) if isinstance(given, type) else str(given)
         return cls(name, *class_and_plugin(name))
 
     def __call__(self, settings: Mapping[str, Any]) -> Task:
@@ -110,16 +118,24 @@ class TaskCode:
 
 
 def make_task(settings: Mapping[str, Any]) -> tuple[str, Task]:
-    """The task's name and the task, from the `task.*` settings, with their paths made absolute."""
-    given = with_files(settings, {k: path.resolve() for k, path in task_files(settings).items()})
+    """Return the name of the task that the `task.*` settings describe, and the task itself.
+
+    The paths in both are absolute.
+    """
+    given = with_file_paths(
+        settings, {k: path.resolve() for k, path in task_files(settings).items()}
+    )
     name = str(given.pop("name", DEFAULT_TASK))
     return name, TaskCode.of(name)(given)
 
 
 def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, Path]:
-    """The files that the `task.*` settings name.
+    """Return the files that the `task.*` settings name, by setting.
 
-    Relative ones are looked for `beside`, then here.
+    `name` is the task's own source.
+
+    A relative path is looked for in the folder `beside`, and then in the working directory. A
+    missing file raises `UsageError`.
     """
 
     def found(path: Path) -> Path:
@@ -128,16 +144,17 @@ def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, 
                 return candidate
         raise UsageError(f"There is no file {path}.")
 
-    name, files = str(settings.get("name", DEFAULT_TASK)), {}
+    name = str(settings.get("name", DEFAULT_TASK))
+    files = {}
     if is_plugin(name):
         files["name"] = found(split_plugin(name)[0])
-        name = with_files(settings, files)["name"]
+        name = with_file_paths(settings, files)["name"]
     named = {key: settings.get(key) for key in class_and_plugin(name)[0].files}
     return files | {key: found(Path(str(file))) for key, file in named.items() if file}
 
 
-def with_files(settings: Mapping[str, Any], files: Mapping[str, Path]) -> dict[str, Any]:
-    """The same settings, with their files at other paths."""
+def with_file_paths(settings: Mapping[str, Any], files: Mapping[str, Path]) -> dict[str, Any]:
+    """Return the `task.*` settings with the new paths in `files`, keyed as in `task_files`."""
     moved = {key: str(path) for key, path in files.items()}
     if "name" in files:
         moved["name"] += ":" + split_plugin(settings["name"])[1]

@@ -12,7 +12,7 @@ from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import initial_weights
 from interp.runs.writer import start_run
 from interp.tasks.data import Batch, Pairs
-from interp.training.plan import resolve
+from interp.training.plan import resolve_plan
 
 REPOSITORY = Path(__file__).parent.parent
 REFERENCE = REPOSITORY.parent / "shared" / "reference"
@@ -80,7 +80,7 @@ def blank(**settings):
 
 
 def saved(network, task, name="planted"):
-    plan, path = resolve(task, 0), Path("checkpoints") / name
+    plan, path = resolve_plan(task, 0), Path("checkpoints") / name
     path.mkdir(parents=True)
     config = {"task": plan.config()["task"], "model": network.spec.model_dump()}
     writer = start_run(path, {"status": "constructed", "config": config}, plan.data)
@@ -91,7 +91,7 @@ def saved(network, task, name="planted"):
 
 def tabulated(task, logits_of, only_trained=False, name="planted"):
     """An MLP with one neuron per pair (a, b), which writes `logits_of(answer)`."""
-    data = resolve(task, 0).data
+    data = resolve_plan(task, 0).data
     n, pairs = data.outputs, data.splits["train"].features if only_trained else None
     net = blank(kind="mlp", vocabulary=n + 1, context=3, outputs=n, layers=1, d_mlp=n * n)
     a, b = (

@@ -1,4 +1,4 @@
-"""The data that a probe measures on: a series' own, or the user's in any of its forms."""
+"""Gets the examples and pairs that a probe measures on, from the series or from the user."""
 
 from __future__ import annotations
 
@@ -22,23 +22,28 @@ from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.pairing import differences, paired, visible_to_causal_model
 
 ExampleSource = Table | Batch | Mapping[str, Batch]
+"""The forms in which users give examples: a table or its file, a batch, or batches by split."""
 PairSource = Table | Pairs
+"""The forms in which users give pairs: a table or its file, a kind's name, or `Pairs`."""
 
-Rows = TypeVar("Rows", Batch, Pairs)
+BatchOrPairs = TypeVar("BatchOrPairs", Batch, Pairs)
 _CPU = torch.device("cpu")
-_MOST_LISTED = 12
+_MAX_LISTED_RANGES = 12
 
 
 def splits_from(
-    data: ExampleSource | None, own: Dataset | None, form: Format, note: Note
+    data: ExampleSource | None, dataset: Dataset | None, form: Format, note: Note
 ) -> dict[str, Batch]:
-    """The user's `data` if given, else the series' `own`."""
+    """Return examples by split, from the user's `data` or else from the series' `dataset`.
+
+    `form` describes the inputs that the model takes, and `note` is given any remarks for the user.
+    """
     if data is None:
-        if own is None:
+        if dataset is None:
             raise NotApplicable(
                 "This model has no data of its own; give some with --data FILE or --pairs FILE."
             )
-        return _counted_from_the_start(own.splits)
+        return _counted_from_the_start(dataset.splits)
     batches = {"data": data} if isinstance(data, Batch) else data
     if isinstance(batches, Mapping) and all(isinstance(b, Batch) for b in batches.values()):
         if not batches:
@@ -52,16 +57,20 @@ def splits_from(
 
 
 def pairs_from(
-    wanted: PairSource, own: Dataset | None, form: Format, note: Note
+    wanted: PairSource, dataset: Dataset | None, form: Format, note: Note
 ) -> dict[str, Pairs]:
-    """The series' `own` pairs of a kind, of several with commas, or `all`; else the user's."""
+    """Return pairs by kind, from the series' `dataset` or from the user.
+
+    `wanted` may name the dataset's kinds, as `rule`, `rule,shortcut` and `all` do. Otherwise it is
+    the user's own `Pairs`, table or file, whose kind is the file's name or else `pairs`.
+    """
     if isinstance(wanted, Pairs):
         sizes = (form.vocabulary, form.context, form.outputs)
         return {"pairs": checked_pairs(wanted, "The set of pairs", *sizes).to(_CPU)}
-    stored = own.pairs if own else {}
+    stored = dataset.pairs if dataset else {}
     if isinstance(wanted, str):
         names = wanted.split(",")
-        kinds = [kind for name in names for kind in (own and own.kinds_of(name)) or [name]]
+        kinds = [kind for name in names for kind in (dataset and dataset.kinds_of(name)) or [name]]
         if stored and set(kinds) <= set(stored):
             return _counted_from_the_start({kind: stored[kind] for kind in kinds})
         if set(kinds) <= {"rule", "shortcut", "all"}:
@@ -77,12 +86,13 @@ def pairs_from(
 
 
 def splits_from_pairs(pairs: dict[str, Pairs], note: Note) -> dict[str, Batch]:
-    """One split for each kind of pairs, under its name."""
+    """Return the clean inputs of each kind of pairs, as a split with that kind's name."""
     note("The examples are the pairs' clean inputs, each with its answer and its wrong answer.")
     return {kind: one.sides[0] for kind, one in pairs.items()}
 
 
 def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
+    """Pair each example with the nearest one that has another answer. The pairs' kind is `data`."""
     pairs = paired(batch)
     apart = differences(pairs.clean, pairs.corrupt).double().mean()
     note(
@@ -94,9 +104,10 @@ def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
 
 
 def visible_pairs(found: dict[str, Pairs], shape: ModelShape, note: Note) -> dict[str, Pairs]:
-    """Of each kind, the pairs whose difference reaches a scored position of this model.
+    """Return the pairs of each kind whose difference the model can see at a scored position.
 
-    A kind that has none is left out, and is refused if no other kind is left.
+    A causal transformer can't see a difference that comes after that position. A kind with no
+    visible pairs is left out with a note. If no kind remains, `NotApplicable` is raised.
     """
     if not (shape.causal and shape.heads):
         return found
@@ -121,26 +132,41 @@ def visible_pairs(found: dict[str, Pairs], shape: ModelShape, note: Note) -> dic
 
 
 def where_they_differ(kind: str, pairs: Pairs) -> str:
-    """An effect is of what differs: a head that reads only other positions shows none."""
+    """Return a sentence that says at which positions the clean and corrupted inputs differ.
+
+    Readers need this because a head that reads only other positions shows no patching effect.
+    """
     differs = (pairs.clean != pairs.corrupt).reshape(*pairs.clean.shape[:2], -1).any(-1)
-    places = differs.any(0).nonzero()[:, 0].tolist()
+    positions = differs.any(0).nonzero()[:, 0].tolist()
     named = kind if kind == "pairs" else f"{kind} pairs"
-    if not places:
+    if not positions:
         return f"The two sides of the {named} are the same."
-    if len(places) == 1:
-        return f"The {named} differ only at position {places[0]}."
-    runs = [[p for _, p in run] for _, run in groupby(enumerate(places), lambda x: x[1] - x[0])]
-    listed = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
-    listed[_MOST_LISTED:-1] = ["..."] if len(listed) > _MOST_LISTED + 1 else []
+    if len(positions) == 1:
+        return f"The {named} differ only at position {positions[0]}."
+    ranges = [
+        [p for _, p in span] for _, span in groupby(enumerate(positions), lambda x: x[1] - x[0])
+    ]
+    listed = [
+        f"{span[0]} to {span[-1]}" if span[2:] else ", ".join(map(str, span)) for span in ranges
+    ]
+    listed[_MAX_LISTED_RANGES:-1] = ["..."] if len(listed) > _MAX_LISTED_RANGES + 1 else []
     counts = differs.sum(1).double()
-    each = f"{round(float(counts.mean()), 1):g} of the positions {', '.join(listed)}"
-    return f"Each of the {named} differs at {each}{', on average' * (len(counts.unique()) > 1)}."
+    mean = round(float(counts.mean()), 1)
+    how_many = "1 position" if mean == 1 else f"{mean:g} positions"
+    if len(counts.unique()) > 1:
+        how_many += " on average"
+    return (
+        f"The two inputs of the {named} differ at {how_many}, among positions {', '.join(listed)}."
+    )
 
 
-def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:
-    """A task may give a negative position where no row is padded."""
+def _counted_from_the_start(stored: dict[str, BatchOrPairs]) -> dict[str, BatchOrPairs]:
+    """Return the stored splits or pairs with any negative scored positions made non-negative.
 
-    def counted(rows: Rows) -> Rows:
+    A task may count positions from the end if none of its rows is padded.
+    """
+
+    def counted(rows: BatchOrPairs) -> BatchOrPairs:
         batch = rows if isinstance(rows, Batch) else rows.sides[0]
         positions = from_the_start(batch.positions, batch.inputs, batch.mask)
         return replace(rows, positions=positions.view_as(rows.positions))
@@ -148,6 +174,6 @@ def _counted_from_the_start(stored: dict[str, Rows]) -> dict[str, Rows]:
     return {name: counted(rows) for name, rows in stored.items()}
 
 
-def in_chunks(rows: Rows, shape: ModelShape) -> Iterable[Rows]:
-    """As many at a time as a model of this shape takes with bounded memory."""
+def in_chunks(rows: BatchOrPairs, shape: ModelShape) -> Iterable[BatchOrPairs]:
+    """Split examples or pairs into chunks that a model of this shape can run in bounded memory."""
     return rows.chunks(shape.chunk(rows.length, rows.positions[0].numel()))

@@ -1,4 +1,4 @@
-"""The options by which an analysis takes the user's examples or pairs, and reads their text."""
+"""Base classes that give a probe the options for taking a user's own examples or pairs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from interp.tables.reading import Reading
 
 
 class OwnData(Config):
-    """A base for a probe of examples, which hands itself to `subject.splits` or `held_out`."""
+    """A base class that lets a probe measure the user's own examples.
+
+    It adds the options `data`, `pairs`, `prompts`, `answers` and `first_token`. In `measure`, call
+    `subject.held_out(self)` or `subject.splits(self)` to get the examples that they select.
+    """
 
     data: Data = None
     pairs: PairsAsData = None
@@ -20,21 +24,25 @@ class OwnData(Config):
 
     @property
     def reading(self) -> Reading:
+        """The options that say how the user's prompts and answers are turned into tokens."""
         return Reading(self.prompts, self.answers, self.first_token)
 
     @property
     def needs_pairs(self) -> bool:
-        """Whether it has the user's examples, and leaves its pairs at their default."""
+        """Whether pairs must be made from `data`, because the user gave examples and no pairs."""
         is_default = self.pairs is None or (isinstance(self.pairs, str) and self.pairs == "rule")
         return self.data is not None and is_default
 
     def data_options(self) -> dict[str, Any]:
-        """These five, to pass on to another probe."""
+        """Return the options that this class adds, as keyword arguments for another probe."""
         return {name: getattr(self, name) for name in OwnData.model_fields}
 
 
 class OwnPairs(OwnData):
-    """A base for a probe of pairs, which hands itself to `subject.pairs`."""
+    """A base class that lets a probe measure the user's own clean and corrupted pairs.
+
+    In `measure`, call `subject.pairs(self)` to get the pairs that the options select.
+    """
 
     data: Data = None
     """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. In

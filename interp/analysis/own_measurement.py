@@ -1,4 +1,4 @@
-"""A user's own measurement, over the steps of any series."""
+"""`over_steps`, which applies a user's own function or probe to the checkpoints of any series."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from interp.runs.series import Backend, Steps
 
 
 class _FunctionProbe(Probe):
-    """The user's function of a model, as a probe."""
+    """A probe that calls the user's function of a model, and turns what it returns into rows."""
 
     name = "over_steps"
     function: Any
@@ -62,22 +62,22 @@ def over_steps(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Apply your own function of a model, or your own `Probe`, to every checkpoint.
+    """Apply your own function or `Probe` to every checkpoint, and return the rows as one result.
 
     Args:
-        source: A run or a study, or its name; a TransformerLens model; or `{step: model}`.
+        source: A run or a study, the name of one, a TransformerLens model, or `{step: model}`.
         measurement: A `Probe`, or a function that takes the model and returns a number, a
-            dictionary or a table. It is also given `run` and `step` if it has parameters of those
-            names. Either may be named as `file.py:name`.
-        step: Which checkpoints, as for `survey`; by default all.
+            dictionary or a table. The function is also given `run` and `step` if it has parameters
+            of those names. Either can be named as `file.py:name`.
+        step: Which checkpoints to measure, as for `survey`. The default is all of them.
         backend: What runs the model for a `Probe`: `auto`, `fast` or `lens`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of checkpoints done, and the total.
-        workers: At most this many local processes; by default only this one. The measurement must
-            then keep nothing from one checkpoint to the next.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
+        progress: A function that is called with the number of checkpoints done and the total.
+        workers: The most local processes to use. The default is only this one. With more, the
+            measurement must keep no state from one checkpoint to the next.
         cluster: The address of a Dask scheduler, to do the work there.
-        cache: Whether to keep results on disk, and use those that are there. Your own code is
-            cached only with True here, and only if it is a `Probe` that declares a `version`.
+        cache: Whether to save results on disk and reuse them. Your own code is cached only if this
+            is True, and only if it is a `Probe` that declares a `version`.
     """
     opened, step = open_source(source, step, root)
 

@@ -1,4 +1,4 @@
-"""Running a model on any number of examples, with edits. `Subject` offers these to probes."""
+"""Runs a model with edits on any number of examples, in chunks. Probes use it through `Subject`."""
 
 from __future__ import annotations
 
@@ -23,18 +23,27 @@ Edits = Edit | Sequence[Edit]
 def traces(
     model: Model, batch: Batch, edits: Edits = (), keep: Sequence[Site] = ()
 ) -> Iterator[tuple[Batch, Trace]]:
-    """A chunk at a time. A value that has a row for each example is cut to fit."""
-    edits, start = [edits] if isinstance(edits, Edit) else list(edits), 0
+    """Run the model in chunks, and yield each chunk with its trace, which has the sites in `keep`.
+
+    If an edit's value has one row for each example, each chunk gets its own rows.
+    """
+    edits = [edits] if isinstance(edits, Edit) else list(edits)
+    start = 0
     if wrong := [edit for edit in edits if not isinstance(edit, Edit)]:
         raise UsageError(f"An edit is an interp.Edit(place, value), not {wrong[0]!r:.60}.")
     for site in (*keep, *(edit.site for edit in edits)):
         Place(site).check(model.shape, batch.inputs)
     for chunk in in_chunks(batch, model.shape):
-        rows, start = slice(start, start + len(chunk)), start + len(chunk)
-        yield chunk, model.run(chunk, [_cut(edit, rows, len(batch)) for edit in edits], keep)
+        rows = slice(start, start + len(chunk))
+        start = start + len(chunk)
+        yield (
+            chunk,
+            model.run(chunk, [_edit_for_chunk(edit, rows, len(batch)) for edit in edits], keep),
+        )
 
 
-def _cut(edit: Edit, rows: slice, examples: int) -> Edit:
+def _edit_for_chunk(edit: Edit, rows: slice, examples: int) -> Edit:
+    """Return the edit for the chunk `rows` of a batch that has `examples` examples in all."""
     value = edit.value
     if callable(value) or getattr(value, "ndim", 0) < 3 + edit.site.has_heads:
         return edit
@@ -45,7 +54,7 @@ def _cut(edit: Edit, rows: slice, examples: int) -> Edit:
 
 
 def read(model: Model, batch: Batch, places: Sequence[Place], edits: Edits = ()) -> list[Tensor]:
-    """What is at each place, on the CPU."""
+    """Return the activations at each place after any edits, as float32 tensors on the CPU."""
     parts = [
         [
             place.coordinates(trace[place.site]).to("cpu", torch.float32, copy=True)
@@ -57,6 +66,10 @@ def read(model: Model, batch: Batch, places: Sequence[Place], edits: Edits = ())
 
 
 def scores(model: Model, batch: Batch, edits: Edits, scorer: Scorer) -> Tensor:
+    """Return each example's score after the edits.
+
+    A scorer such as KL divergence compares with the unedited model, which takes a second pass.
+    """
     parts = [
         scorer(trace.logits, chunk, model.run(chunk).logits if scorer.compares else trace.logits)
         for chunk, trace in traces(model, batch, edits)

@@ -1,4 +1,4 @@
-"""One checkpoint as a probe meets it: the model, the data, and a place for notes."""
+"""`Subject`, through which a probe gets its data and runs one checkpoint's model."""
 
 from __future__ import annotations
 
@@ -44,19 +44,27 @@ T = TypeVar("T")
 
 @dataclass
 class Usage:
-    """What a probe leaves on its subject, besides the rows that it returns."""
+    """What a probe did with its subject, which the loop over checkpoints reads afterwards."""
 
     notes: dict[str, None] = field(default_factory=dict)
-    """The sentences to print under the table, as the keys of a dictionary, so each counts once."""
+    """The sentences to print under the table. They are dictionary keys, so that none repeats."""
     read_series: bool = False
-    """Whether the probe looked at more than its own checkpoint and the data."""
+    """Whether the probe read more of the series than its own checkpoint and the data."""
 
 
 class Subject:
-    """One checkpoint with its data, as `Probe.measure` is given it.
+    """One checkpoint with its data, which is the argument of `Probe.measure`.
 
-    `held_out`, `splits` and `pairs` give data. `read`, `logits` and `score` run the model on it,
-    with any edits.
+    `held_out`, `splits` and `pairs` return data. `read`, `logits` and `score` run the model on any
+    number of examples, with any edits. The model is loaded only when it is first needed. `survey`
+    makes the subjects, so a probe never has to.
+
+    ```python
+    def measure(self, subject):
+        batch = subject.held_out()
+        ablated = subject.score(batch, interp.Edit("mlp0", 0.0))
+        return [subject.interval(subject.score(batch) - ablated, "effect")]
+    ```
     """
 
     def __init__(
@@ -69,22 +77,29 @@ class Subject:
         usage: Usage | None = None,
     ) -> None:
         self.step = step
+        """The checkpoint's training step, or None for a single model whose step is unknown."""
         self.backend_name = backend_name
         self.of_series = of_series or Memo()
+        """Remembers results for all the checkpoints of the series. `once` uses it."""
         self.of_checkpoint = Memo()
+        """Remembers results for this checkpoint only."""
         self._series = series
         self._asked = asked
         self._usage = usage or Usage()
 
     @property
     def series(self) -> Series:
-        """The series that the checkpoint belongs to. Declare its use in `Probe.depends_on`."""
+        """The series that the checkpoint belongs to.
+
+        A probe that reads it is cached only if it defines `Probe.depends_on` or
+        `Probe.other_checkpoints`.
+        """
         self._usage.read_series = True
         return self._series
 
     @property
     def asked(self) -> Sequence[int | None]:
-        """All the steps of the series that are being measured."""
+        """All the steps of the series that this analysis measures."""
         self._usage.read_series = True
         return self._asked
 
@@ -95,54 +110,75 @@ class Subject:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
+        """The loaded checkpoint. Its `model.run(batch, edits, keep)` does a single forward pass."""
         return self._series.load(self.step, self.backend_name)
 
     @property
     def dataset(self) -> Dataset | None:
+        """The task's splits and pairs, or None if the series has no data of its own."""
         return self._series.dataset
 
     @property
     def shape(self) -> ModelShape:
+        """The model's sizes, such as its numbers of layers and heads."""
         return self.checkpoint.model.shape
 
     @property
     def network(self) -> Network:
-        """The model as our own forward pass. To run it on data, take it from `network_for`."""
-        return _of_numbers(self.checkpoint.model.network())
+        """The model as a `Network`, which holds the weights for interp's own forward pass.
+
+        To run the network on data, get it from `network_for` instead.
+        """
+        return _refuse_nan_weights(self.checkpoint.model.network())
 
     def network_for(self, *data: Batch | Pairs) -> Network:
-        """If it is converted from TransformerLens, it is first checked for these inputs."""
+        """Return the model as a `Network` that is known to be valid for these inputs.
+
+        A model converted from TransformerLens is first checked to give the same logits as the
+        original.
+        """
         batches = [
             one for rows in data for one in (rows.sides if isinstance(rows, Pairs) else [rows])
         ]
         length = max(batch.length for batch in batches)
-        return _of_numbers(self.checkpoint.model.network(length, batches))
+        return _refuse_nan_weights(self.checkpoint.model.network(length, batches))
 
     @cached_property
     def model(self) -> Any:
-        """The TransformerLens model; for an MLP, which has none, the `Network`."""
+        """The checkpoint as a TransformerLens model. An MLP has none, and gives its `Network`."""
         return self._series.model(self.step) if self.shape.heads else self.network
 
     def read(self, batch: Batch, at: str | Site | Place, edits: Edits = ()) -> Tensor:
-        """What is at a place, for every example, after any `edits`."""
+        """Return the activations at the place `at`, such as `mlp0` or `1.0`, after any `edits`.
+
+        The tensor is on the CPU, with the axes (example, position, unit). For a head's activations,
+        an axis of heads comes before `unit`. An attention pattern is (example, head, position,
+        key).
+        """
         place = at if isinstance(at, Place) else Place(at)
         return passes.read(self.checkpoint.model, batch, [place], edits)[0]
 
     def logits(self, batch: Batch, edits: Edits = ()) -> Float[Tensor, "example scored output"]:
-        """The model's, at each example's scored positions, after any `edits`."""
+        """Return the model's logits at each example's scored positions, after any `edits`."""
         return torch.cat([t.logits for _, t in passes.traces(self.checkpoint.model, batch, edits)])
 
     def score(
         self, batch: Batch, edits: Edits = (), metric: Any = "logit-diff"
     ) -> Float[Tensor, " example"]:
-        """Each example's metric, after any `edits`. It takes the metrics that `ablate` does."""
+        """Return each example's value of `metric`, after any `edits`.
+
+        The metrics are those that `ablate` takes, such as `logit-diff`, `prob`, `loss`, `accuracy`
+        and `kl`.
+        """
         scorer = scorer_for(metric, batch, self.note)
         return passes.scores(self.checkpoint.model, batch, edits, scorer)
 
     def interval(self, values: Any, name: str = "value", seed: int = 0) -> dict[str, float]:
-        """The mean of one number an example, with its 95% interval, as a row's three columns.
+        """Return the mean of `values` and its 95% confidence interval, as three columns of a row.
 
-        They are `name`, `name_low` and `name_high`. Zeros and ones are taken for a share.
+        `values` has one number for each example. The columns are `NAME`, `NAME_low` and
+        `NAME_high`. Values that are all 0 or 1 get the interval of a proportion. In general the
+        interval is a bootstrap over examples, which `seed` makes repeatable.
         """
         numbers = torch.as_tensor(values).detach().cpu().double().numpy()
         if numbers.ndim != 1 or not len(numbers):
@@ -152,23 +188,29 @@ class Subject:
         return dict(zip(columns, intervals.of_any(numbers, seed), strict=True))
 
     def at(self, step: int) -> Subject:
-        """Return the subject for another step. Declare that step in `Probe.other_checkpoints`."""
+        """Return the subject for another step of the same series.
+
+        Declare that step in `Probe.other_checkpoints`.
+        """
         shared = (self.backend_name, self._asked, self.of_series, self._usage)
         other = Subject(self.series, step, *shared)
         return self if step == self.step else other
 
     def note(self, sentence: str) -> None:
-        """Say something under the result's table, once."""
+        """Add a sentence to the notes under the result's table.
+
+        A repeated sentence appears once.
+        """
         self.notes[sentence] = None
 
     def note_clamps(self) -> None:
-        """Say that the model was run with its clamps, if it has any."""
+        """Add a note that the model was run with its clamps from training, if it has any."""
         if clamps := self.checkpoint.model.clamps:
             names = ", ".join(map(str, clamps))
             self.note(f"At the steps where training held {names}, every pass keeps that clamp.")
 
     def note_if_few(self, examples: int) -> None:
-        """Say why a result on this many examples has no intervals, if it has none."""
+        """Add a note that there are too few examples for confidence intervals, if that is so."""
         if examples < FEWEST_EXAMPLES:
             self.note(TOO_FEW)
 
@@ -192,20 +234,27 @@ class Subject:
         return result
 
     def layers(self, layer: int | Sequence[int] | None = None) -> list[int]:
+        """Return the layer numbers that `layer` selects, in order. The default is all layers."""
         return numbered("layer", layer, self.shape.layers)
 
     def heads(self, head: int | None = None) -> list[int]:
+        """Return the head numbers within a layer: all of them, or only `head`.
+
+        Raise `NotApplicable` for a model with no attention heads.
+        """
         if not self.shape.heads:
             raise NotApplicable("This model is an MLP: it has no attention heads to measure.")
         return numbered("head", head, self.shape.heads)
 
     def chosen_heads(self, layer: Any = None, head: Any = None) -> list[Head]:
-        """Each (layer, head) that the options `layer` and `head` ask for, in order."""
+        """Return the sorted (layer, head) pairs that the options `layer` and `head` select."""
         return chosen_heads(layer, head, self.shape.layers, len(self.heads()))
 
     @property
     def format(self) -> Format:
-        model, data = self.checkpoint.model, self.dataset
+        """The form of input that the model takes, with its sizes and any tokenizer."""
+        model = self.checkpoint.model
+        data = self.dataset
         if model.spec:
             return Format.of(model.spec, data.readout_token if data else None, model.tokenizer)
         sizes = self.shape.vocabulary, self.shape.context, self.shape.outputs
@@ -214,9 +263,11 @@ class Subject:
     def splits(
         self, data: OwnData | ExampleSource | None = None, split: str | None = None
     ) -> dict[str, Batch]:
-        """The user's `data` if given, else the series'; only `split`, if that is given.
+        """Return the examples of every split by name, or of only `split` if that is given.
 
-        Of an `OwnData`, that is its examples, or else the clean side of its pairs.
+        By default the examples are the series' own. `data` may be a batch, a table or a file to use
+        instead. It may also be the probe itself, if that is an `OwnData`. The examples then come
+        from the probe's option `data`, or else are the clean inputs of its option `pairs`.
         """
         if not isinstance(data, OwnData):
             splits = self._read(splits_from, data, Reading())
@@ -232,16 +283,27 @@ class Subject:
         split: str | None = None,
         typical: bool = False,
     ) -> Batch:
-        """One split: by default that which tests the rule, or with `typical` an unbiased one."""
+        """Return the examples of one split, which is by default the one that tests the rule.
+
+        `data` and `split` are as for `splits`. With `typical`, the `iid` split is preferred, which
+        is an unbiased sample of the task's inputs. If the data has neither, the split is `test`,
+        `validation`, or else the first.
+        """
         splits = self.splits(data, split)
         goal = self.dataset.goal if self.dataset else "adversarial"
-        liked = [*(["iid"] if typical else []), goal, "test", "validation", *splits]
-        return next(splits[name] for name in liked if name in splits)
+        preferred = [*(["iid"] if typical else []), goal, "test", "validation", *splits]
+        return next(splits[name] for name in preferred if name in splits)
 
     def pairs(self, wanted: OwnData | PairSource = "rule") -> dict[str, Pairs]:
-        """The series' pairs of a kind, of several with commas, or `all`; else the user's own.
+        """Return clean and corrupted inputs for activation patching, in a dictionary by kind.
 
-        An `OwnData` that has examples, and leaves its pairs at the default, gets pairs of those.
+        `wanted` may name the series' own kinds of pairs, as `rule`, `rule,shortcut` and `all` do.
+        It may be the user's own `Pairs`, table or file. It may also be the probe itself, if that is
+        an `OwnData`. If such a probe was given examples and no pairs, each example is paired with
+        the nearest one that has another answer.
+
+        Pairs whose difference a causal model can't see at a scored position are left out. A note
+        says where the two inputs differ.
         """
         given = self._pairs(wanted)
         key = ("visible", self.shape.causal, *given, *given.values())
@@ -260,6 +322,8 @@ class Subject:
         return self.once(("paired", batch), lambda: pairs_from_examples(batch, self.note))
 
     def _read(self, reader: Callable[..., T], source: Any, reading: Reading) -> T:
+        """Read examples or pairs from `source` with `reader`, only once for the whole series."""
+
         def read() -> T:
             return reader(source, self.dataset, replace(self.format, reading=reading), self.note)
 
@@ -267,12 +331,15 @@ class Subject:
 
     @property
     def run(self) -> Series | None:
-        """The series, unless it is a lone model."""
+        """The series that the checkpoint belongs to, or None for a single model with no step."""
         return None if self.step is None else self.series
 
 
-def _of_numbers(network: Network) -> Network:
-    """The network, unless a weight is NaN. The top class of NaN logits would pass for an answer."""
+def _refuse_nan_weights(network: Network) -> Network:
+    """Return the network, or raise `NotApplicable` if a weight is NaN.
+
+    Otherwise the argmax of NaN logits would be taken for the model's answer.
+    """
     for name, tensor in network.weights.items():
         if tensor.detach().sum().isnan():
             raise NotApplicable(

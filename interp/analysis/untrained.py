@@ -1,4 +1,4 @@
-"""Untrained models, which are the null for what a trained one does."""
+"""Makes untrained models, which are the baseline for measurements of a trained one."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from interp.models.model import FastModel, Model
 def untrained_models(
     model: Model, count: int, seed: int, side: int = 0, **settings: Any
 ) -> Iterator[Model]:
-    """Fresh weights in the model's architecture, with its clamps, since those are not learned.
+    """Yield `count` models with the architecture of `model` and newly initialised weights.
 
-    Each `side` gives other weights for the same seed. There are no models if our own forward pass
-    lacks the architecture.
+    They keep the model's clamps, since those are not learned. Another `side` gives independent
+    weights for the same seed, as for the two sides of a comparison. `settings` are passed to
+    `Model.untrained`. Nothing is yielded if interp's own forward pass lacks the architecture.
     """
     for index in range(count):
         try:

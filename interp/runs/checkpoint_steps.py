@@ -221,8 +221,8 @@ def assign_steps(names: Sequence[str], stated: Sequence[Counts], where: object) 
     """
     if any(re.search(r"-\d{5}-of-\d{5}$", name) for name in names):
         raise UsageError(
-            f"{where} holds the shards of a model ({_first_few(names)}). Save each checkpoint as one "
-            "file, such as step_100.pt."
+            f"{where} holds the shards of a model ({_first_few(names)}). Save each checkpoint as "
+            "one file, such as step_100.pt."
         )
     numbers = [_numbers(name) for name in names]
     named = [counts_in_name(name) for name in names]
@@ -245,7 +245,9 @@ def assign_steps(names: Sequence[str], stated: Sequence[Counts], where: object) 
         )
     _refuse_restarted_steps([names[place] for place in np.argsort(steps)], where)
     in_names = [
-        own for of, is_said, own in candidates if not is_said and of in (unit, "checkpoint")
+        found
+        for kind, was_stated, found in candidates
+        if not was_stated and kind in (unit, "checkpoint")
     ]
     in_names += _candidate_steps([[number for number in own if not number.unit] for own in numbers])
     if is_stated and in_names and steps not in in_names:
@@ -296,15 +298,16 @@ def _steps_from_unlabelled_numbers(
     columns = _candidate_steps(numbers)
     if not columns:
         raise UsageError(
-            f"No count of steps tells the checkpoints in {where} apart ({_first_few(names)}). Keep one "
-            f"series to a folder. {_ADVICE}"
+            f"No count of steps tells the checkpoints in {where} apart ({_first_few(names)}). "
+            f"Keep one series to a folder. {_ADVICE}"
         )
     # If numbers labelled as steps vary but were unusable, no other number can be trusted.
     called = {tuple(number.count for number in own if number.unit) for own in numbers}
     # A number of eight digits or more may be a date or a time.
     if len(columns) > 1 or len(called) > 1 or max(columns[0]) >= 10**7:
         raise UsageError(
-            f"The names in {where} ({_first_few(names)}) don't say which number is the step. {_ADVICE}"
+            f"The names in {where} ({_first_few(names)}) don't say which number is the step. "
+            f"{_ADVICE}"
         )
     return columns[0]
 

@@ -23,8 +23,8 @@ def index_of_run(
     if len(indices) > 1:
         ambiguous_keys = [key for key in labels[0] if len({labels[i][key] for i in indices}) > 1]
         raise UsageError(
-            f"That is {len(indices)} runs of {study}; also give {' and '.join(ambiguous_keys)}, as in "
-            f"{ambiguous_keys[0]}={labels[indices[0]][ambiguous_keys[0]]}."
+            f"That is {len(indices)} runs of {study}; also give {' and '.join(ambiguous_keys)}, "
+            f"as in {ambiguous_keys[0]}={labels[indices[0]][ambiguous_keys[0]]}."
         )
     return indices[0]
 

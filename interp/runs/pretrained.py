@@ -234,8 +234,7 @@ class InFolder(Pretrained):
             self._checked_neighbours.add(stamps)
 
     def _tokenizer_source(self) -> Saved:
-        """Return the latest checkpoint that has a tokenizer, or else the folder above the
-        checkpoints.
+        """Return the latest checkpoint that has a tokenizer, or else the folder above them all.
 
         People save the tokenizer there if the Trainer was not given it.
         """

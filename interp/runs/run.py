@@ -281,7 +281,7 @@ class Run(Series):
                     )
 
     def _identity_stamps(self) -> list[tuple[int, ...] | None]:
-        """Return the folder's inode, and the first checkpoint's inode, size and modification time."""
+        """Return the folder's inode, and the inode, size and mtime of the first checkpoint."""
         folder = file_stamp(self.path)
         first = file_stamp(self.path / layout.checkpoint(min(self._recorded_steps, default=0)))
         return [folder and folder[:1], first and first[:3]]

@@ -114,7 +114,7 @@ class Series(ABC):
 
     @property
     def lineage(self) -> dict[str, Any]:
-        """The `fork` parent or `donor` that training started from, and its `step`, if there is one."""
+        """The `fork` parent or `donor` that training started from, if any, and its `step`."""
         return {}
 
     @property
@@ -124,7 +124,7 @@ class Series(ABC):
 
     @property
     def scored_only_last_answers(self) -> bool:
-        """Whether the logged accuracy covers only each example's last answer, as in version 0.1.0."""
+        """Whether the logged accuracy counts only each example's last answer, as 0.1.0 did."""
         return False
 
     @cached_property
@@ -204,7 +204,7 @@ class Series(ABC):
             return [next((saved for saved in self.steps if saved >= step), self.steps[-1])]
         if not _STEP_OR_RANGE.fullmatch(text):
             raise UsageError(
-                f"Can't read the step {text[:100]!r}. Write a number, first, last, all, A:B:STRIDE, "
+                f"Can't read the step {text!r}. Write a number, first, last, all, A:B:STRIDE, "
                 f"or one of {', '.join(events.EVENTS)}."
             )
         parts = text.split(":")

@@ -23,14 +23,14 @@ from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Study
 from interp.storage import checksum
-from interp.tasks.registry import class_and_plugin, with_files
+from interp.tasks.registry import class_and_plugin, with_file_paths
 
 
 def portable_task_settings(
     settings: Mapping[str, Any], files: Mapping[str, Path], run: Path | None
 ) -> Settings:
-    """Return the `task.*` settings for storing in the run at `run`, with relative paths to `files`."""
-    return with_files(
+    """Return the `task.*` settings to store in the run at `run`, with `files` as relative paths."""
+    return with_file_paths(
         settings, {key: Path(portable_path(file, run)) for key, file in files.items()}
     )
 
@@ -140,7 +140,7 @@ def _is_start_of(run: Run, source: Run) -> bool:
 
 
 def runs_named_as_start(run: Run) -> Iterator[Run]:
-    """Yield the runs that now have the path or name of the donor or parent, whatever their weights."""
+    """Yield the runs that now have the donor's or parent's path or name, whatever their weights."""
     kind = start_kind(run)
     text = str(run.config["start"][kind])
     name = run.lineage[kind]

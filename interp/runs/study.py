@@ -65,7 +65,7 @@ class Study:
             stored = read_record(file, layout.FORMAT, ("keys", "members", "design"))
             self.record = format1.study_record(stored, path)
             self.keys: list[str] = list(self.record["keys"])
-            """The labels that distinguish the cells: `arm` if there are arms, and the grid's keys."""
+            """The labels that distinguish the cells: any `arm`, and the grid's keys."""
             entries = self.record["members"]
             labels = short_labels([dict(entry["labels"]) for entry in entries])
             self.members = [

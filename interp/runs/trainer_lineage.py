@@ -30,14 +30,14 @@ def why_not_one_training(earlier: Path, later: Path) -> str | None:
     """Return a clause that says why two checkpoints are from different trainings, or None."""
     if not (read_trainer_state(earlier) and read_trainer_state(later)):
         return None
-    ours, theirs = _losses(read_history(earlier)), _losses(read_history(later))
+    ours = _losses(read_history(earlier))
+    theirs = _losses(read_history(later))
     if shared := ours.keys() & theirs.keys():
         is_same = all(ours[key] == theirs[key] for key in shared)
         return None if is_same else "they logged other losses at the same steps"
     # A resumed training may have other settings too, but it writes its later steps later.
-    is_rewritten = (earlier / TRAINER_STATE).stat().st_mtime_ns > (
-        later / TRAINER_STATE
-    ).stat().st_mtime_ns
+    written = [(folder / TRAINER_STATE).stat().st_mtime_ns for folder in (earlier, later)]
+    is_rewritten = written[0] > written[1]
     if is_rewritten and not _have_same_settings(earlier, later):
         return "they have other training arguments, and the earlier step was written last"
     if (cosine := _cosine(earlier, later)) is not None and cosine < _UNRELATED_COSINE:
@@ -69,11 +69,13 @@ def _cosine(first: Path, second: Path) -> float | None:
 
     Only the first weight file of each checkpoint is read.
     """
-    ours, theirs = _matrices(first), _matrices(second)
+    ours = _matrices(first)
+    theirs = _matrices(second)
     products = torch.zeros(3, dtype=torch.float64)
     for name in ours.keys() & theirs.keys():
         if ours[name].shape == theirs[name].shape:
-            a, b = ours[name].float(), theirs[name].float()
+            a = ours[name].float()
+            b = theirs[name].float()
             products += torch.stack([(a * b).sum(), a.square().sum(), b.square().sum()])
     cosine = products[0] / (products[1] * products[2]).sqrt()
     return float(cosine) if cosine.isfinite() else None

@@ -52,7 +52,8 @@ def read_history(folder: Path) -> TrainerHistory:
 
 def _damaged(folder: Path) -> DamagedFile:
     return DamagedFile(
-        f"Can't read the curves in {folder / TRAINER_STATE}; restore it, or remove it to do without them."
+        f"Can't read the curves in {folder / TRAINER_STATE}; restore it, or remove it to do "
+        "without them."
     )
 
 

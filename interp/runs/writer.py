@@ -150,7 +150,7 @@ def staged_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
 
 
 def start_run(path: Path, record: Mapping[str, Any], data: Dataset | None) -> RunWriter:
-    """Write a new run's record, data and empty metrics into an empty folder, and return its writer."""
+    """Write a new run's record, data and empty metrics into a folder, and return its writer."""
     about = {"data": data is not None} | ({"goal": data.goal} if data else {})
     writer = RunWriter(path, {"format": layout.FORMAT, **record, **about, "versions": _versions()})
     if data is not None:

@@ -1,1 +1,1 @@
-"""Grids of runs: their design, their execution, and statistics over seeds."""
+"""Studies: grids of runs over settings and seeds, how they are trained, and their statistics."""

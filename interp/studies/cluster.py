@@ -1,4 +1,7 @@
-"""A study on Dask. No disk is shared: a job's files go out as bytes, and its run comes back so."""
+"""Sends a study's jobs to a Dask cluster that shares no disk with this machine.
+
+A job's input files are sent as bytes, and the files of the trained run come back as bytes.
+"""
 
 from __future__ import annotations
 
@@ -16,53 +19,64 @@ from interp.runs.paths import portable_path
 from interp.runs.sources import portable_task_settings
 from interp.runs.writer import locked, staged_folder
 from interp.storage import write_json, write_whole
-from interp.studies.jobs import Job
-from interp.studies.work import JobFailure, work
+from interp.studies.jobs import StudyJob
+from interp.studies.work import JobFailure, run_job
 from interp.tasks.dependencies import MODULE, Dependencies
-from interp.tasks.registry import with_files
+from interp.tasks.registry import with_file_paths
 
 Files = dict[str, bytes]
+"""The content of some files, by relative path."""
 
 
 @dataclass(frozen=True)
 class JobFiles:
-    """A job with the content of all the files that it reads, by their relative paths."""
+    """A job together with the content of all the files that it reads."""
 
-    job: Job
+    job: StudyJob
     files: Files
-    places: dict[str, str]
-    """Where each of the job's dependencies, and any run that it starts from, lies among `files`."""
+    destinations: dict[str, str]
+    """The relative path of each of the task's files, and of any parent or donor from outside the
+    study. The keys are like `task.table` or `start.fork`."""
 
 
-def pack(job: Job, study: Path) -> JobFiles:
-    """Read every file that the job needs: its task's, its own so far, and its donor's."""
+def pack_job(job: StudyJob, study: Path) -> JobFiles:
+    """Read all the files that a job needs on a cluster.
+
+    These are its task's files, its run as far as that is trained, and its donor or parent.
+    """
     files = _read_run(study / job.folder, job.folder)
     if job.donor:
         files |= _read_run(study / job.donor.folder, job.donor.folder)
-    places = _places(job.files)
-    for key, place in places.items():
-        # The worker will find a file missing, and say that it changed.
+    destinations = _destinations(job.files)
+    for key, destination in destinations.items():
+        # If a file has been deleted, the worker reports that it changed.
         with suppress(FileNotFoundError):
-            files |= _read(job.files.paths[key], place)
-    for key, (run, step) in _starts(job).items():
+            files |= _read(job.files.paths[key], destination)
+    for key, (run, step) in _outside_starts(job).items():
         files |= _read_run(run, f"inputs/{run.name}")
-        places[key] = f"inputs/{run.name}@{step}"
-    return JobFiles(job, files, places)
+        destinations[key] = f"inputs/{run.name}@{step}"
+    return JobFiles(job, files, destinations)
 
 
-def _places(dependencies: Dependencies) -> dict[str, str]:
-    """Where each of the task's files goes on the worker. All of its code shares one folder."""
+def _destinations(dependencies: Dependencies) -> dict[str, str]:
+    """Return the relative path of each of the task's files on the worker.
 
-    def place(key: str, path: Path) -> str:
+    All the code goes into one folder, so that its modules can import each other.
+    """
+
+    def destination(key: str, path: Path) -> str:
         if key.startswith(MODULE):
             return f"code/{key.removeprefix(MODULE)}"
         return f"{'code' if key == 'task.name' else key}/{path.name}"
 
-    return {key: place(key, path) for key, path in dependencies.paths.items()}
+    return {key: destination(key, path) for key, path in dependencies.paths.items()}
 
 
-def _starts(job: Job) -> dict[str, tuple[Path, str]]:
-    """The job's parent or donor from outside the study, as a run and a step, by setting."""
+def _outside_starts(job: StudyJob) -> dict[str, tuple[Path, str]]:
+    """Return the path and step of the job's parent or donor from outside the study.
+
+    The key is the setting that names it, `start.fork` or `start.donor`.
+    """
     flat = flattened(job.settings)
     named = {
         key: flat[key].rpartition("@") for key in ("start.fork", "start.donor") if flat.get(key)
@@ -71,30 +85,35 @@ def _starts(job: Job) -> dict[str, tuple[Path, str]]:
 
 
 def work_in_scratch_folder(sent: JobFiles) -> tuple[JobFailure | None, Files]:
-    """On a worker, do the job in a temporary folder, and return the files of its run."""
+    """Do a job in a temporary folder on a worker, and return any failure and the run's files."""
     folder = Path(tempfile.mkdtemp(prefix="interp-")).resolve()
     job = sent.job
     try:
         _unpack(sent.files, folder)
-        paths = {key: folder / sent.places[key] for key in job.files.paths}
+        paths = {key: folder / sent.destinations[key] for key in job.files.paths}
         files = replace(job.files, paths=paths)
-        settings = job.settings | {"task": with_files(job.settings["task"], files.settings)}
-        starts = {key: str(folder / sent.places[key]) for key in _starts(job)}
-        failure = work(replace(job, settings=merged(settings, starts), files=files), folder)
+        settings = job.settings | {"task": with_file_paths(job.settings["task"], files.settings)}
+        starts = {key: str(folder / sent.destinations[key]) for key in _outside_starts(job)}
+        failure = run_job(replace(job, settings=merged(settings, starts), files=files), folder)
         return failure, _read_run(folder / job.folder, ".")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def store(files: Files, job: Job, study: Path) -> None:
-    """Write a run that came back, if one did, with its task's files named as they lie here."""
+def store_returned_run(files: Files, job: StudyJob, study: Path) -> None:
+    """Write a run that a worker returned into the study's folder.
+
+    Nothing is written if there is none.
+
+    The paths in its `run.json` are rewritten, so that they refer to the files on this machine.
+    """
     if layout.RECORD not in files:
         return
     path = study / job.folder
     record = json.loads(files.pop(layout.RECORD))
     config = record["config"]
     config["task"] = portable_task_settings(config["task"], job.files.settings, path)
-    sources = {key.removeprefix("start."): run for key, (run, _) in _starts(job).items()}
+    sources = {key.removeprefix("start."): run for key, (run, _) in _outside_starts(job).items()}
     for key, run in (sources | ({"donor": study / job.donor.folder} if job.donor else {})).items():
         config["start"][key] = f"{portable_path(run.resolve(), path)}@{record['lineage']['step']}"
     if not (path / layout.RECORD).exists():
@@ -102,7 +121,8 @@ def store(files: Files, job: Job, study: Path) -> None:
             _unpack(files, draft)
             write_json(draft / layout.RECORD, record)
         return
-    # The folder may hold the user's own files, so it is updated in place, in training's order.
+    # The folder may hold the user's own files, so it is updated in place. The files are written in
+    # the order that training writes them.
     last = [name for name in (layout.STATE, layout.OUTCOMES) if name in files]
     with locked(path):
         _unpack({name: files[name] for name in files if name not in last}, path)
@@ -116,14 +136,20 @@ def _stored_files(run: Path) -> list[Path]:
     return [file for file in run.glob("[!.]*") if is_stored_name(file.name)]
 
 
-def _read_run(run: Path, place: str) -> Files:
-    return {Path(place, file.name).as_posix(): file.read_bytes() for file in _stored_files(run)}
+def _read_run(run: Path, destination: str) -> Files:
+    """Return the content of a run's files, under paths that begin with `destination`."""
+    return {
+        Path(destination, file.name).as_posix(): file.read_bytes() for file in _stored_files(run)
+    }
 
 
-def _read(path: Path, place: str) -> Files:
+def _read(path: Path, destination: str) -> Files:
+    """Return the content of a file, or of the files in a folder, under the path `destination`."""
     if not path.is_dir():
-        return {place: path.read_bytes()}
-    return {f"{place}/{file.name}": file.read_bytes() for file in path.iterdir() if file.is_file()}
+        return {destination: path.read_bytes()}
+    return {
+        f"{destination}/{file.name}": file.read_bytes() for file in path.iterdir() if file.is_file()
+    }
 
 
 def _unpack(files: Files, folder: Path) -> None:

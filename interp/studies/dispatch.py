@@ -18,15 +18,15 @@ from interp.errors import InterpWarning, UsageError
 from interp.parallel import Workers, cores, users_modules_by_value
 from interp.runs.paths import without_paths
 from interp.studies import cluster
-from interp.studies.jobs import Job
-from interp.studies.stacks import is_stacked, stacks, train_stack
-from interp.studies.work import JobFailure, work
+from interp.studies.jobs import StudyJob
+from interp.studies.stacks import is_stacked, split_into_stacks, train_stack
+from interp.studies.work import JobFailure, run_job
 from interp.training.engines import lone_threads
 
 _BYTES_PER_PROCESS = 300_000_000
 
 
-def worker_count(workers: int | None, jobs: list[Job]) -> int:
+def worker_count(workers: int | None, jobs: list[StudyJob]) -> int:
     """Return `workers` if memory holds that many. The default is one a core, or as many as fit."""
     if workers is not None and workers < 1:
         raise UsageError(f"--workers can't be {workers}; it must be at least 1.")
@@ -45,29 +45,33 @@ def worker_count(workers: int | None, jobs: list[Job]) -> int:
 
 
 def workers_for(
-    jobs: list[Job], count: int | None, address: str | None, stack: bool | None
+    jobs: list[StudyJob], count: int | None, address: str | None, stack: bool | None
 ) -> Workers:
     """Return the workers for those `jobs` that are not stacked. The arguments are `run_study`'s."""
     if address:
         return Workers(cluster=address)
-    if stack and any(job.seat is None for job in jobs):
+    if stack and any(job.stack_slot is None for job in jobs):
         raise UsageError("Only the torch engine stacks seeds; add --set train.engine=torch.")
     return Workers(worker_count(count, [job for job in jobs if not is_stacked(job, stack)]))
 
 
 def train_jobs(
-    jobs: list[Job], study: Path, workers: Workers, stack: bool | None, tallest: int | None
-) -> Iterator[tuple[Job, JobFailure | None]]:
+    jobs: list[StudyJob],
+    study: Path,
+    workers: Workers,
+    stack: bool | None,
+    max_stack_size: int | None,
+) -> Iterator[tuple[StudyJob, JobFailure | None]]:
     """Train and measure the jobs in the study's folder, and yield each with its failure, if any."""
     stacked = [] if workers.cluster else [job for job in jobs if is_stacked(job, stack)]
-    for seeds in stacks(stacked, tallest):
+    for seeds in split_into_stacks(stacked, max_stack_size):
         yield from train_stack(seeds, study.resolve())
     apart = [job for job in jobs if workers.cluster or not is_stacked(job, stack)]
     # With fewer jobs than workers, each job gets several threads.
     threads = max(1, min(workers.count or 1, lone_threads()) // max(len(apart), 1))
     sent = (_TrainingJob(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
     for one, (failure, files) in workers.map(sent, len(apart), are_long=True):
-        cluster.store(files, one.job, study)
+        cluster.store_returned_run(files, one.job, study)
         yield one.job, failure
 
 
@@ -75,24 +79,24 @@ def train_jobs(
 class _TrainingJob:
     """One run of a study, as a `parallel.Job`. Its outcome has any files that a cluster made."""
 
-    job: Job
+    job: StudyJob
     study: Path
     threads: int
     to_cluster: bool
     may_leave = True
 
     def run(self) -> tuple[JobFailure | None, cluster.Files]:
-        return work(self.job, self.study, self.threads), {}
+        return run_job(self.job, self.study, self.threads), {}
 
     def pack(self) -> tuple[Callable[[bytes], Any], bytes]:
         call = self.run
         if self.to_cluster:
-            call = partial(cluster.work_in_scratch_folder, cluster.pack(self.job, self.study))
+            call = partial(cluster.work_in_scratch_folder, cluster.pack_job(self.job, self.study))
         with users_modules_by_value():
             return _unpickle_and_call, cloudpickle.dumps(call)
 
     def recover(self, error: Exception) -> tuple[JobFailure, cluster.Files]:
-        """Leave the run pending. Errors in training itself never get here: `work` returns them."""
+        """Leave the run pending. Errors in training never get here: `run_job` returns them."""
         if isinstance(error, BrokenExecutor):
             reason = "Their workers kept being killed, perhaps for lack of memory; use fewer."
         elif (kind := self.job.task_class) and type(error).__name__ != "KilledWorker":

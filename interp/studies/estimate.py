@@ -1,4 +1,4 @@
-"""What a study would cost, from timing a few steps of each cell on this machine."""
+"""Estimates a study's time, disk space and memory, by timing a few steps of each cell."""
 
 from __future__ import annotations
 
@@ -15,15 +15,16 @@ from interp.results import Result
 from interp.runs.layout import Folder
 from interp.studies.dispatch import worker_count
 from interp.studies.jobs import is_done
-from interp.studies.runner import prepared
+from interp.studies.runner import prepare_study
 from interp.studies.stacks import is_stacked
-from interp.studies.work import as_a_worker
+from interp.studies.work import worker_context
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
 from interp.training.forks import plan_new
 from interp.training.plan import Plan
 
 _USUAL_CHECKPOINTS = 40
+"""About how many checkpoints a run saves when `train.save_every` is not set."""
 
 
 def estimate(
@@ -36,14 +37,22 @@ def estimate(
     root: Folder = None,
     outputs: Iterable[Path | None] = (),
 ) -> Result:
-    """One row per cell: the runs still to do, and their processor time, disk and memory."""
-    design, load, folder = prepared(file, quick, settings, root, outputs)
-    todo = [job for job in load.jobs if not is_done(job, folder)]
-    apart = [job for job in todo if not is_stacked(job, stack)]
-    workers, left = worker_count(workers, apart), Counter(job.cell for job in todo)
-    labels = {job.cell: cell for cell, job in load.members}
-    cells = {job.cell: job for _, run in load.members for job in (run, run.donor) if job}
-    rows, minutes = [], 0.0
+    """Return the cost of finishing a study, with one row for each cell.
+
+    Nothing is stored.
+
+    A row has the number of runs left to train, their total processor time and disk space, and the
+    memory that one run needs. The arguments are those of `run_study`.
+    """
+    design, workload, folder = prepare_study(file, quick, settings, root, outputs)
+    todo = [job for job in workload.jobs if not is_done(job, folder)]
+    unstacked = [job for job in todo if not is_stacked(job, stack)]
+    workers = worker_count(workers, unstacked)
+    left = Counter(job.cell_key for job in todo)
+    labels = {job.cell_key: cell for cell, job in workload.members}
+    cells = {job.cell_key: job for _, run in workload.members for job in (run, run.donor) if job}
+    rows = []
+    minutes = 0.0
     for key, job in cells.items():
         cell = {name: labels.get(key, {}).get(name, "donor") for name in design.keys}
         costs = {"seconds": 0.0, "megabytes": 0.0}
@@ -52,14 +61,14 @@ def estimate(
             costs = {"seconds": left[key] * _seconds(plan)}
             costs["megabytes"] = left[key] * _bytes(plan) / 1e6
         rows.append(cell | {"runs": left[key]} | costs | {"memory_megabytes": job.memory / 1e6})
-        at_once = 1 if is_stacked(job, stack) else max(1, min(workers, len(apart)))
+        at_once = 1 if is_stacked(job, stack) else max(1, min(workers, len(unstacked)))
         minutes += costs["seconds"] / 60 / at_once
-    where = f" on {workers} workers" if apart or not todo else ""
+    where = f" on {workers} workers" if unstacked or not todo else ""
     note = (
         f"{left.total()} runs to do: about {minutes:,.1f} minutes{where}, "
         f"and {sum(row['megabytes'] for row in rows):,.0f} MB of disk."
     )
-    if len(apart) < len(todo):
+    if len(unstacked) < len(todo):
         note += " Stacked runs are timed as if one by one, so on a GPU expect less."
     return Result.of(
         {"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note]
@@ -67,10 +76,13 @@ def estimate(
 
 
 def _seconds(plan: Plan) -> float:
-    train, examples = plan.train, len(plan.data.splits["train"])
+    """Estimate one run's training time on one thread, from three steps and one evaluation."""
+    train = plan.train
+    examples = len(plan.data.splits["train"])
     weights = flatten(plan.spec, initial_weights(plan.spec, plan.rng("model")))
-    chosen, times = torch.arange(min(train.batch or examples, examples)), []
-    with as_a_worker():
+    chosen = torch.arange(min(train.batch or examples, examples))
+    times = []
+    with worker_context():
         engine = make_engine(train, plan.spec, weights, plan.data)
         for _ in range(4):
             engine.differentiate(chosen, torch.ones(examples))
@@ -81,9 +93,11 @@ def _seconds(plan: Plan) -> float:
 
 
 def _bytes(plan: Plan) -> float:
+    """Estimate the disk space that one run takes."""
     train = plan.train
     saved = train.steps // train.save_every + 1 if train.save_every else _USUAL_CHECKPOINTS
-    # The last state is three copies of the weights, and each of about four events' is two.
+    # The state for resuming is the size of three copies of the weights. The optimiser's state is
+    # two more at each of about four events.
     copies = min(saved, train.keep or saved, train.steps + 1) + 11 * train.keep_optimiser
     inputs = [batch.inputs for batch in plan.data.splits.values()]
     data = sum(x.numel() * (4 if x.is_floating_point() else 3) for x in inputs)

@@ -1,4 +1,4 @@
-"""Circuits over time, across seeds: aligned on each seed's transition, with heads by role."""
+"""Follows circuits over training for several seeds, with time counted from each seed's onset."""
 
 from __future__ import annotations
 
@@ -19,15 +19,22 @@ from interp.runs.study import Study
 from interp.training.schedule import thinned
 
 _ROLES = ("neither", "shortcut only", "rule only", "shortcut, then rule")
+"""A head's role, indexed by 1 if it ever carries the shortcut, plus 2 if it ever carries the
+rule."""
 
 
 def evolution(
     study: Study, seeds: int = 6, checkpoints: int = 14, progress: Progress | None = None
 ) -> Result:
-    """Long rows of `measure` and `value`, for the first `seeds` of each cell that reach onset.
+    """Return measures of circuits over training, with one row for each run, step and measure.
 
-    `since_onset` is the step minus that seed's onset. A head's role is what it was ever found to
-    carry.
+    The first `seeds` runs of each cell that reach onset are measured, at about `checkpoints` steps
+    each. A row has `measure`, `kind` and `value`, and `since_onset`, which is the step minus that
+    run's onset.
+
+    The measures are the shares of heads that carry the rule and the shortcut. Runs that saturate on
+    a shortcut also get the conflict between gradients, and the displacement of QK and OV circuits.
+    Displacement is averaged over heads of one role, which is what a head carried at any step.
     """
     taken: Counter[tuple[object, ...]] = Counter()
     chosen = []
@@ -40,7 +47,7 @@ def evolution(
     notes: dict[str, None] = {}
     for done, member in enumerate(chosen, start=1):
         try:
-            rows += [member.labels | row for row in _of_run(Run(member.path), checkpoints)]
+            rows += [member.labels | row for row in _run_rows(Run(member.path), checkpoints)]
         except NotApplicable as error:
             notes[str(error)] = None
         if progress:
@@ -50,8 +57,10 @@ def evolution(
     )
 
 
-def _of_run(run: Run, checkpoints: int) -> Iterator[Record]:
-    onset, data = run.events["onset"] or 0, run.dataset
+def _run_rows(run: Run, checkpoints: int) -> Iterator[Record]:
+    """Yield the rows for one run, which must have reached onset."""
+    onset = run.events["onset"] or 0
+    data = run.dataset
     assert data is not None
     probes: list[Probe] = [Verdicts(data=data.splits[data.goal][:512])]
     has_shortcut = "shortcut" in data.pairs

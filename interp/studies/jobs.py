@@ -1,4 +1,4 @@
-"""The runs that a design needs: checked before any trains, then trained one by one."""
+"""Turns a study's cells into jobs, one for each run, and checks them all before any is trained."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
 from interp.studies.design import Cell
 from interp.studies.outcomes import is_measured
-from interp.studies.reuse import WantedRuns
+from interp.studies.reuse import CellRuns
 from interp.tasks.base import Task
 from interp.tasks.dependencies import Dependencies
-from interp.tasks.registry import is_in_memory, with_files
+from interp.tasks.registry import is_in_memory, with_file_paths
 from interp.training.engines import device_for, engine_for, why_slower
 from interp.training.forks import forked, inherited, parents_optimiser, plan_new
 from interp.training.memory import training_bytes
@@ -28,79 +28,102 @@ from interp.training.replay import State
 
 @dataclass(frozen=True)
 class StackSlot:
+    """What one run needs in a stack, where several seeds train as one batched model."""
+
     device: str
     memory: int
-    """On that device."""
+    """The number of bytes that the run takes on that device."""
 
 
 @dataclass(frozen=True)
-class Job:
+class StudyJob:
+    """All that a worker needs to train and measure one run of a study."""
+
     folder: str
-    """Within the study. It follows from all that decides the run, so a run is made only once."""
+    """The run's folder within the study, such as `runs/HASH-seed3`. The hash covers all that
+    determines the run, so the same run is never trained twice."""
     settings: Settings
     seed: int
     measure: tuple[str, ...] = ()
-    donor: Job | None = None
+    """The names of the analyses to apply once the run is trained."""
+    donor: StudyJob | None = None
+    """The job that trains this run's donor, if the study trains one."""
     files: Dependencies = field(default_factory=Dependencies)
-    """The task's files as they were when `folder` was named."""
-    start: str | None = None
-    """The same for a donor or parent from outside the study."""
+    """The task's files, with their checksums at the time when the job was planned."""
+    start_digest: str | None = None
+    """The digest of the donor or parent at that time, if it is from outside the study."""
     memory: int = 0
-    seat: StackSlot | None = None
-    """What it needs in a stack of seeds, if its engine can be stacked."""
+    """About how many bytes of main memory training takes."""
+    stack_slot: StackSlot | None = None
+    """What the run needs in a stack of seeds, or None if its engine can't be stacked."""
     task_class: type[Task] | None = None
-    """A task that has no file goes along to the worker."""
+    """The task's class, if it has no file from which a worker could load it."""
     optimiser: State | None = field(default=None, compare=False)
-    """A fork's optimiser state, which is replayed once for all its seeds."""
+    """For a fork, the parent's optimiser state, which is recovered once for all the seeds."""
 
     @property
-    def cell(self) -> str:
-        """What the folders of all seeds with these settings begin with."""
+    def cell_key(self) -> str:
+        """The folder's path without its seed, such as `runs/HASH`, which identifies the cell."""
         return self.folder.rpartition("-seed")[0]
 
-    def with_seed(self, seed: int) -> Job:
+    def with_seed(self, seed: int) -> StudyJob:
+        """Return the job for another seed of the same cell."""
         donor = self.donor.with_seed(seed) if self.donor else None
-        return replace(self, folder=f"{self.cell}-seed{seed}", seed=seed, donor=donor)
+        return replace(self, folder=f"{self.cell_key}-seed{seed}", seed=seed, donor=donor)
 
 
 @dataclass(frozen=True)
 class Workload:
-    members: list[tuple[dict[str, Any], Job]]
-    """Each run's labels and its job."""
+    """All the jobs of a study, including those that are already done."""
+
+    members: list[tuple[dict[str, Any], StudyJob]]
+    """The labels and the job of each run. Donors are reached through `StudyJob.donor`."""
     data_checks: dict[str, Callable[[], bool]]
-    """For each `Job.cell`, a function that says whether its data has changed since planning."""
+    """For each `StudyJob.cell_key`, a function that says whether its data changed since
+    planning."""
 
     @property
-    def jobs(self) -> list[Job]:
-        """Donors first, then seed by seed, so that a study cut short is even across its cells."""
+    def jobs(self) -> list[StudyJob]:
+        """Every job once, in the order of training.
+
+        Donors come first. The rest go seed by seed, so that an interrupted study has about as many
+        runs in every cell.
+        """
         runs = sorted((job for _, job in self.members), key=lambda job: job.seed)
         donors = [job.donor for job in runs if job.donor]
         return list({job.folder: job for job in donors + runs}.values())
 
 
-def workload(
+def plan_workload(
     cells: list[Cell], measure: tuple[str, ...], study: Path, trains_here: bool = True
 ) -> Workload:
-    """Resolve every cell, so that a misspelt key or an impossible cell is refused at once."""
+    """Plan the jobs of every cell, for the study whose folder is `study`.
+
+    A misspelt setting or an impossible cell raises `UsageError` here, before anything trains. Set
+    `trains_here` to False for a cluster, so that this machine's memory is not checked.
+    """
     for cell in cells:
-        with _naming(cell):
+        with _errors_naming_cell(cell):
             for settings in filter(None, (cell.settings, cell.donor)):
                 read_request(inherited(settings, None, study.parent)[0], trains_here)
     members = []
     owners: dict[str, Cell] = {}
     data_checks: dict[str, Callable[[], bool]] = {}
     for cell in cells:
-        with _naming(cell):
+        with _errors_naming_cell(cell):
             job = replace(_first_job(cell, study, trains_here, data_checks), measure=measure)
-        if job.cell in owners:
-            raise UsageError(f"The cells ({owners[job.cell]}) and ({cell}) have the same settings.")
-        owners[job.cell] = cell
+        if job.cell_key in owners:
+            raise UsageError(
+                f"The cells ({owners[job.cell_key]}) and ({cell}) have the same settings."
+            )
+        owners[job.cell_key] = cell
         members += [(cell.labels | {"seed": seed}, job.with_seed(seed)) for seed in cell.seeds]
     return Workload(members, data_checks)
 
 
 @contextmanager
-def _naming(cell: Cell) -> Iterator[None]:
+def _errors_naming_cell(cell: Cell) -> Iterator[None]:
+    """Add the cell's labels to the message of any `UsageError` from the block."""
     try:
         yield
     except UsageError as error:
@@ -109,21 +132,24 @@ def _naming(cell: Cell) -> Iterator[None]:
 
 def _first_job(
     cell: Cell, study: Path, trains_here: bool, data_checks: dict[str, Callable[[], bool]]
-) -> Job:
-    """The job for the cell's first seed. The cell and its donors are added to `data_checks`."""
+) -> StudyJob:
+    """Return the job for the cell's first seed.
+
+    The cell and any donor are added to `data_checks`.
+    """
     root = study.parent
     seed = cell.seeds[0]
 
-    def job_for(settings: Settings, wanted: WantedRuns) -> Job:
-        job = _job(settings, wanted)
-        data_checks[job.cell] = wanted.data_check()
+    def job_for(settings: Settings, cell_runs: CellRuns) -> StudyJob:
+        job = _job_from_plan(settings, cell_runs)
+        data_checks[job.cell_key] = cell_runs.data_check()
         return job
 
     def planner(settings: Settings) -> Callable[[int], Plan]:
         return lambda seed: plan_new(settings, seed, root, trains_here)
 
     def source_of(plan: Plan, plan_for: Callable[[int], Plan]) -> tuple[str | None, State | None]:
-        """The digest of what the plan starts from, and for a fork its parent's optimiser state."""
+        """Return the digest of the plan's donor or parent, and a parent's optimiser state."""
         if not plan.start.fork:
             return donor_digest(plan, root), None
         # Plan a second seed too, so that seeds with no effect are refused before training.
@@ -136,7 +162,7 @@ def _first_job(
     plan = plan_for(seed)
     if cell.donor is None:
         start, optimiser = source_of(plan, plan_for)
-        runs = WantedRuns(study / "runs", cell.seeds, plan_for, [(plan, start)])
+        runs = CellRuns(study / "runs", cell.seeds, plan_for, [(plan, start)])
         return replace(job_for(cell.settings, runs), optimiser=optimiser)
     if plan.start.donor or plan.start.fork:
         raise UsageError("Give a [donor] table, or start.donor or start.fork, not both.")
@@ -144,33 +170,40 @@ def _first_job(
     check_donor_fits(plan, donor_plan.spec)
     start, optimiser = source_of(donor_plan, planner(cell.donor))
     source = (donor_plan, start)
-    donors = WantedRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
+    donors = CellRuns(study / "donors", cell.seeds, planner(cell.donor), [source])
     donor = replace(job_for(cell.donor, donors), optimiser=optimiser)
-    runs = WantedRuns(
-        study / "runs", cell.seeds, plan_for, [(plan, None), source], Path(donor.cell).name
+    runs = CellRuns(
+        study / "runs", cell.seeds, plan_for, [(plan, None), source], Path(donor.cell_key).name
     )
     return replace(job_for(cell.settings, runs), donor=donor)
 
 
-def _job(settings: Settings, wanted: WantedRuns) -> Job:
-    """The job for the first seed."""
-    plan, start = wanted.plans[0]
-    task = with_files(settings["task"] | {"name": plan.task_name}, plan.files.settings)
+def _job_from_plan(settings: Settings, cell_runs: CellRuns) -> StudyJob:
+    """Return the job for the first seed of `cell_runs`, without its donor or optimiser state."""
+    plan, start = cell_runs.plans[0]
+    task = with_file_paths(settings["task"] | {"name": plan.task_name}, plan.files.settings)
     settings = settings | {"task": task}
     if start is not None:
-        source, step = start_source(plan, wanted.place.parent.parent)
+        source, step = start_source(plan, cell_runs.folder.parent.parent)
         key = "start.fork" if plan.start.fork else "start.donor"
         settings = merged(settings, {key: f"{source.path.resolve()}@{step}"})
-    folder = f"{wanted.place.name}/{wanted.key()}-seed{plan.seed}"
+    folder = f"{cell_runs.folder.name}/{cell_runs.key()}-seed{plan.seed}"
     # Python shows a warning from one line once, however many cells give it.
     if notice := why_slower(plan.train, plan.spec, plan.data):
         warnings.warn(notice, InterpWarning, stacklevel=1)
-    job = Job(folder, settings, plan.seed, (), None, plan.files, start, plan.memory, _seat(plan))
-    task_class = type(plan.task) if is_in_memory(plan.task_name) else None
-    return replace(job, task_class=task_class)
+    return StudyJob(
+        folder,
+        settings,
+        plan.seed,
+        files=plan.files,
+        start_digest=start,
+        memory=plan.memory,
+        stack_slot=_stack_slot(plan),
+        task_class=type(plan.task) if is_in_memory(plan.task_name) else None,
+    )
 
 
-def _seat(plan: Plan) -> StackSlot | None:
+def _stack_slot(plan: Plan) -> StackSlot | None:
     splits = plan.data.splits
     if engine_for(plan.train, plan.spec, list(splits.values())) != "torch":
         return None
@@ -178,11 +211,15 @@ def _seat(plan: Plan) -> StackSlot | None:
     return StackSlot(str(device_for(plan.train)), need)
 
 
-def is_done(job: Job, study: Path) -> bool:
+def is_done(job: StudyJob, study: Path) -> bool:
+    """Whether the job's run is trained, and has up-to-date figures for all the job's measures."""
     return is_measured(study / job.folder, job.measure)
 
 
-def tidy(study: Path) -> None:
-    """Remove what a killed process was putting together. Only the study's owner may call this."""
+def delete_draft_folders(study: Path) -> None:
+    """Delete the half-written run folders that killed processes left.
+
+    Hold the study's lock first.
+    """
     for draft in study.glob("*/.new-*"):
         shutil.rmtree(draft, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""A run in one row: the figures that a study compares."""
+"""Summarises a run as one row of figures, which a study saves and compares across seeds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ from interp.studies.measures import mean_accuracy, take_measure
 from interp.studies.table_columns import RUN_COLUMNS
 
 REVISION = 4
-"""Of the definitions behind a saved row. Raise it when one changes, and say which just below."""
+"""The version of the definitions behind a saved row. When a definition changes, raise this number,
+and record any measure that it affects in `_REVISED`."""
 _REVISED = {
     "early": (2, "early_accuracy"),
     "heads": (4, "first_robust_step|robust_share"),
@@ -31,20 +32,24 @@ _REVISED = {
     "bound": (2, "generalisation_gap|paper_bound|certificate|kl|bounded_.*_loss"),
     "construction": (2, "(built|rough)_.*"),
 }
-"""The revision in which each measure last changed, and a pattern that matches its columns."""
+"""For each measure, the revision in which it last changed, and a pattern for its columns."""
 
 
 def outcomes(run: Series, budget: int | None = None) -> Record:
-    """`ever` and `final` say whether held-out accuracy was 100% at any step, and at the last.
+    """Return one row that summarises a run's metrics, with its events and its last evaluation.
 
-    Like `best_accuracy` and the events, they credit adversarial accuracy only where consistent
-    accuracy is at least 80%, since a model that always contradicts the shortcut has no rule.
+    `ever` says whether held-out accuracy was 100% at any step, and `final` whether it was at the
+    last. These, `best_accuracy` and the events all use `events.rule_accuracy`.
 
-    A column that ends in `_step` is the time of an event. Blank, it is censored at `budget`, the
-    run's last step; `confirmation_step` is so at `confirmation_budget`. `integral` covers `planned`
-    steps, which are by default `train.steps`.
+    A column that ends in `_step` is the time of an event. If it is None, the time is censored at
+    the column `budget`, which is the run's last step. `confirmation_step` is censored at
+    `confirmation_budget` instead.
+
+    `integral` covers the first `planned` steps. That is the argument `budget` if it is given, and
+    otherwise `train.steps`.
     """
-    history, accuracy = run.history, f"{run.goal}_accuracy"
+    history = run.history
+    accuracy = f"{run.goal}_accuracy"
     if not history:
         raise NotApplicable(f"{run.name} has no metrics.")
     last = {key: value for key, value in history[-1].items() if key not in ("step", "lr")}
@@ -68,7 +73,7 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
 
 
 def notes_on_runs(rows: Sequence[Record]) -> list[str]:
-    """On the runs whose figures don't mean quite what the others' do."""
+    """Return notes about the runs in `rows` that ended early, or that scored only last answers."""
     notes = []
     if count := sum((row.get("planned") or 0) > (row.get("budget") or 0) for row in rows):
         notes.append(
@@ -86,27 +91,29 @@ def notes_on_runs(rows: Sequence[Record]) -> list[str]:
 
 
 def save_outcomes(run: Run, measure: Sequence[str]) -> None:
-    """Measure a study's run, and keep its row in its folder.
+    """Apply the analyses in `measure` to a study's run, and save its row as `outcomes.json`.
 
-    A measure that fails costs the row only its own figures. Unless it can never apply to this run,
-    the study tries it again next time.
+    If an analysis fails, its columns are left out and the column `unmeasured` says why. The study
+    tries it again next time, unless it raised `NotApplicable`.
     """
-    row, measured, reasons = outcomes(run), [], []
+    row = outcomes(run)
+    measured = []
+    reasons = []
     for name in measure:
         try:
             with without_workers_or_cache():
                 row |= plain(take_measure(name, run))
             measured.append(name)
         except Exception as error:
-            said = str(error) if isinstance(error, UsageError) else repr(error)
-            reasons.append(f"the measure {name} is missing: {without_paths(said)}")
+            message = str(error) if isinstance(error, UsageError) else repr(error)
+            reasons.append(f"the measure {name} is missing: {without_paths(message)}")
             measured += [name] if isinstance(error, NotApplicable) else []
     row |= {"unmeasured": " Also, ".join(reasons)} if reasons else {}
     write_json(run.path / OUTCOMES, row | {"measured": measured, "revision": REVISION})
 
 
 def is_measured(path: Path, measure: Iterable[str]) -> bool:
-    """Whether the run at `path` has a saved row with all of these measures, as now defined."""
+    """Whether the run at `path` has a saved row with up-to-date figures for all of `measure`."""
     try:
         saved = json.loads((path / OUTCOMES).read_text(encoding="utf-8"))
         return set(measure) <= set(saved["measured"]) - set(_outdated(saved))
@@ -115,9 +122,10 @@ def is_measured(path: Path, measure: Iterable[str]) -> bool:
 
 
 def saved_outcomes(member: Member) -> Record:
-    """A member's figures; none, if it is not finished.
+    """Return the saved row of a study's run, which is empty if the run is not finished.
 
-    A row saved under earlier definitions has what its metrics give worked out again.
+    If the row was saved under earlier definitions, the figures that follow from the metrics are
+    computed again. The columns of outdated measures are left out, and `unmeasured` says so.
     """
     saved = member.outcomes or {}
     row = {key: value for key, value in saved.items() if key not in ("measured", "revision")}
@@ -136,6 +144,7 @@ def saved_outcomes(member: Member) -> Record:
 
 
 def _outdated(saved: Record) -> list[str]:
+    """Return the measures in a saved row whose definitions have changed since it was saved."""
     revision = saved.get("revision", 1)
     return [
         name
@@ -146,12 +155,16 @@ def _outdated(saved: Record) -> list[str]:
 
 @hide_traceback
 def milestones(source: Source, *, budget: int | None = None, root: Folder = None) -> Result:
-    """Onset, confirmation, integral, drawdown and the last metrics.
+    """Return a table of training's milestones, with one row for each run.
+
+    A row has the step of each event, such as onset and confirmation, and the last logged metrics.
+    It also has `integral`, the mean held-out accuracy over training, and `drawdown`, the largest
+    fall of that accuracy after confirmation.
 
     Args:
-        source: A run or a study, or its name.
-        budget: The steps that the integral covers; by default `train.steps`.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
+        source: A run or a study, or the name of one.
+        budget: How many steps `integral` covers. The default is `train.steps`.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
     """
     if budget is not None and budget < 1:
         raise UsageError(f"The budget can't be {budget}; it is a number of steps, from 1.")

@@ -1,4 +1,7 @@
-"""The key that names a cell's runs: that of stored runs, if they would be trained alike now."""
+"""Chooses the folder names for a cell's runs, and so decides whether stored runs are reused.
+
+A stored run is reused only if training it again now would give the same run.
+"""
 
 from __future__ import annotations
 
@@ -22,37 +25,39 @@ from interp.tasks.dependencies import Dependencies, stored_digest
 from interp.tasks.registry import TASKS, is_in_memory
 from interp.training.origin import start_source
 from interp.training.plan import Plan
-from interp.training.recognition import draw, draws_data_of, what_changed
-from interp.training.session import beginning
+from interp.training.session import new_run_state
+from interp.training.task_changes import describe_task_change, draw_data, draws_same_data
 
 
 @dataclass(frozen=True)
-class WantedRuns:
-    """The runs of one cell, or their donors."""
+class CellRuns:
+    """The runs that one cell calls for, or their donors, to be matched with runs on disk."""
 
-    place: Path
-    """The study's folder `runs` or `donors`."""
+    folder: Path
+    """The study's subfolder that holds the runs, which is `runs` or `donors`."""
     seeds: Sequence[int]
     plan_for: Callable[[int], Plan]
-    """Draws a seed's data afresh."""
+    """Returns the plan for a seed, with its data drawn afresh."""
     plans: Sequence[tuple[Plan, str | None]]
-    """The first seed's plan, then any donor's. Each has its start's digest."""
+    """The first seed's plan, followed by its donor's if the study trains one. Each comes with the
+    digest of its parent or donor from outside the study, or with None."""
     donor_key: str | None = None
+    """The `key` of the cell's donors, if the study trains any."""
 
     def key(self) -> str:
         """Return the hash that begins the folder names of the cell's runs.
 
-        It covers all that is known to decide them. A task can also read files that it doesn't list.
-        Where stored runs turn out to have other data, the hash is therefore numbered, and those
-        runs count again if the change is undone.
+        The hash covers all that is known to determine the runs. But a task can also read files that
+        it doesn't list. If the runs stored under a hash turn out to be stale, a counter is added to
+        what is hashed. The old runs stay on disk, and are reused if the change is undone.
         """
         identities = [plan.identity(start) for plan, start in self.plans]
-        if not self._stored(_hashed(identities)) and (former := self._former_key(identities)):
+        if not self._stored_runs(_hashed(identities)) and (former := self._former_key(identities)):
             return former
         return next(
             key
             for key in _numbered_keys(identities)
-            if all(map(self._is_current, self._stored(key)))
+            if all(map(self._is_reusable, self._stored_runs(key)))
         )
 
     def data_check(self) -> Callable[[], bool]:
@@ -66,34 +71,40 @@ class WantedRuns:
         )
 
     def _former_key(self, identities: list[Settings]) -> str | None:
-        """The key under which an earlier release stored these runs, if they are still current."""
+        """Return the key under which an earlier release stored these runs, if they are reusable."""
         names = [self._start_name(plan, start) for plan, start in self.plans]
         has_file = any(is_plugin(plan.task_name) for plan, _ in self.plans)
         for former, knew_start in format1.former_identities(
-            identities, names, self.place, has_file
+            identities, names, self.folder, has_file
         ):
             for key in _numbered_keys(former):
-                if not (runs := self._stored(key)):
+                if not (runs := self._stored_runs(key)):
                     break
-                if all(self._is_current(r) and (knew_start or self._began_alike(r)) for r in runs):
+                if all(
+                    self._is_reusable(r) and (knew_start or self._has_same_start(r)) for r in runs
+                ):
                     return key
         return None
 
     def _start_name(self, plan: Plan, digest: str | None) -> str | None:
+        """Return the plan's parent or donor from outside the study as `NAME@STEP`, or None."""
         if digest is None:
             return None
-        source, step = start_source(plan, self.place.parent.parent)
+        source, step = start_source(plan, self.folder.parent.parent)
         return f"{source.path.resolve().name}@{step}"
 
-    def _stored(self, key: str) -> list[Run]:
+    def _stored_runs(self, key: str) -> list[Run]:
+        """Return the readable runs that are stored under `key` for the cell's seeds."""
         runs = []
-        for path in (self.place / f"{key}-seed{seed}" for seed in self.seeds):
+        for path in (self.folder / f"{key}-seed{seed}" for seed in self.seeds):
             with suppress(DamagedFile):
                 runs += [Run(path)] if path.is_dir() else []
         return runs
 
-    def _is_current(self, run: Run) -> bool:
-        plan, seed = self.plans[0][0], run.record["seed"]
+    def _is_reusable(self, run: Run) -> bool:
+        """Whether a stored run has the donor, files, data and metrics that it would have now."""
+        plan = self.plans[0][0]
+        seed = run.record["seed"]
         if self.donor_key and run.lineage.get("donor") != f"{self.donor_key}-seed{seed}":
             return False
         if plan.files.differing(run.record["checksums"]):
@@ -106,23 +117,29 @@ class WantedRuns:
             return True
         try:
             plan = plan if seed == plan.seed else self.plan_for(seed)
-            if not self._has_the_data(run, plan):
+            if not self._has_same_data(run, plan):
                 return False
             if plan.task_name in TASKS:
                 return True
             assert run.dataset is not None
-            return what_changed(run, replace(plan, data=run.dataset)) is None
+            return describe_task_change(run, replace(plan, data=run.dataset)) is None
         except (CodeFailed, DamagedFile):
             return False
 
-    def _has_the_data(self, run: Run, plan: Plan) -> bool:
-        # The plan of a fork, or of a recipient of an outside donor, has its final held-out splits.
+    def _has_same_data(self, run: Run, plan: Plan) -> bool:
+        """Whether a stored run's data is what the plan's task draws now.
+
+        If the task draws other data at each call, this warns and returns True, or raises
+        `UsageError` for a task with no file.
+        """
+        # With a parent or an outside donor, the plan's held-out splits already lack the examples
+        # that it trained on. So the whole dataset can be compared.
         if plan.start.fork or plan.start.donor:
             if run.dataset and stored_digest(plan.data) == run.dataset.digest():
                 return True
-            if draw(plan).digest() == draw(plan).digest():
+            if draw_data(plan).digest() == draw_data(plan).digest():
                 return False
-        elif (is_same := draws_data_of(run, plan, plan.data)) is not None:
+        elif (is_same := draws_same_data(run, plan, plan.data)) is not None:
             return is_same
         if is_in_memory(plan.task_name):
             raise UsageError(
@@ -137,12 +154,12 @@ class WantedRuns:
         warnings.warn(message, InterpWarning, stacklevel=2)
         return True
 
-    def _began_alike(self, run: Run) -> bool:
-        """Whether its first checkpoint is what its donor or parent would give it now."""
+    def _has_same_start(self, run: Run) -> bool:
+        """Whether a stored run's first checkpoint is what its donor or parent would give it now."""
         if self.plans[0][1] is None:
             return True
         plan = self.plan_for(run.record["seed"])
-        origin = beginning(plan, self.place.parent.parent)
+        origin = new_run_state(plan, self.folder.parent.parent)
         with suppress(DamagedFile):
             return (
                 origin.step in run.steps
@@ -154,6 +171,7 @@ class WantedRuns:
 
 
 def _numbered_keys(identities: Sequence[Any]) -> Iterator[str]:
+    """Yield the hash of `identities`, and then their hashes with the counter 1, 2 and so on."""
     yield _hashed(identities)
     yield from (_hashed([identities, number]) for number in itertools.count(1))
 
@@ -163,9 +181,10 @@ def _hashed(identities: Sequence[Any]) -> str:
 
 
 def _data_changed(plan_again: Callable[[], Plan], digest: str, files: Dependencies) -> bool:
-    """Whether a task now draws other data, though none of its known `files` has changed.
+    """Whether a task now draws data with another digest, although its known `files` are unchanged.
 
-    Each job checks those files itself. A task that draws other data at each call shows no change.
+    A change to those files gives False, since each job checks them itself. So does a task that
+    draws other data at each call.
     """
     try:
         files.check_unchanged()

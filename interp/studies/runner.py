@@ -1,4 +1,4 @@
-"""Run a study, or go on with it."""
+"""Runs a study, or resumes one that was interrupted."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from interp.runs.writer import deduplicate_data, locked, staged_folder
 from interp.storage import write_json
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.dispatch import train_jobs, workers_for
-from interp.studies.jobs import Job, Workload, is_done, tidy, workload
+from interp.studies.jobs import StudyJob, Workload, delete_draft_folders, is_done, plan_workload
 from interp.studies.measures import check_measure
 from interp.studies.work import JobFailure
 from interp.tasks.dependencies import changed_meanwhile
@@ -33,7 +33,7 @@ _NO_KERNEL = (
 )
 
 
-def prepared(
+def prepare_study(
     file: str | Path,
     quick: bool,
     settings: Mapping[str, Any] | None,
@@ -41,7 +41,10 @@ def prepared(
     outputs: Iterable[Path | None] = (),
     trains_here: bool = True,
 ) -> tuple[Design, Workload, Path]:
-    """The design, its checked jobs and its folder. Nothing is written."""
+    """Read and check a study, and return its design, its jobs and its folder.
+
+    Nothing is written. The arguments are those of `run_study` and `plan_workload`.
+    """
     path = study_file(file)
     design = read_design(path, quick, settings)
     for name in design.measure:
@@ -50,11 +53,11 @@ def prepared(
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
     if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
-    load = workload(design.cells(path.parent), design.measure, folder, trains_here)
+    workload = plan_workload(design.cells(path.parent), design.measure, folder, trains_here)
     check_outputs(
-        outputs, {path, *(file for job in load.jobs for file in job.files.paths.values())}
+        outputs, {path, *(file for job in workload.jobs for file in job.files.paths.values())}
     )
-    return design, load, folder
+    return design, workload, folder
 
 
 @hide_traceback
@@ -70,32 +73,39 @@ def run_study(
     progress: Progress | None = None,
     outputs: Iterable[Path | None] = (),
 ) -> Study:
-    """Train what a study still lacks.
+    """Train and measure the runs that a study still lacks, and return the study.
+
+    Finished runs are reused and interrupted ones are resumed, so it is safe to call this again.
 
     Args:
         file: A study's TOML file, or the name of a built-in study.
-        settings: These override the file's. `task.name` may be a class.
-        quick: Run the small version that the file's `[quick]` table describes.
-        workers: How many runs train at once. By default there is a process for each core, or a
-            stack has all of a cell's seeds, as far as memory holds them.
-        cluster: The address of a Dask scheduler, in place of local processes.
-        stack: Train a cell's seeds as one batched model. By default that is done on a GPU.
-        root: The run folder; else INTERP_ROOT, or ./checkpoints.
-        progress: Called with the number of runs done, and the total.
-        outputs: Files that you mean to write afterwards. One that is among the study's inputs is
+        settings: Settings that override the file's. `task.name` may be a class.
+        quick: Whether to run the small version that the file's `[quick]` table describes.
+        workers: How many runs train at once. The default is one process for each core, or all of a
+            cell's seeds in a stack, as far as memory allows.
+        cluster: The address of a Dask scheduler, to train there and not in local processes.
+        stack: Whether to train a cell's seeds as one batched model. By default this is done only on
+            a GPU.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
+        progress: A function that is called with the number of runs done and the total.
+        outputs: Files that you mean to write afterwards. If one is an input of the study, it is
             refused before anything trains.
     """
     if cluster and stack:
         raise UsageError("A cluster's workers train one run each; give --cluster or --stack.")
-    design, load, folder = prepared(file, quick, settings, root, outputs, trains_here=not cluster)
-    left = [job for job in load.jobs if not is_done(job, folder)]
-    with workers_for(left, workers, cluster, stack) as team:
+    design, workload, folder = prepare_study(
+        file, quick, settings, root, outputs, trains_here=not cluster
+    )
+    left = [job for job in workload.jobs if not is_done(job, folder)]
+    with workers_for(left, workers, cluster, stack) as pool:
         if not folder.exists():
             with staged_folder(folder) as draft:
-                _record(draft, design, load, {})
+                _write_record(draft, design, workload, {})
         with locked(folder):
-            train = partial(train_jobs, study=folder, workers=team, stack=stack, tallest=workers)
-            _train_what_is_missing(design, load, folder, train, progress)
+            train = partial(
+                train_jobs, study=folder, workers=pool, stack=stack, max_stack_size=workers
+            )
+            _train_what_is_missing(design, workload, folder, train, progress)
     study = Study(folder)
     _warn_of_pending(study)
     return study
@@ -103,20 +113,20 @@ def run_study(
 
 def _train_what_is_missing(
     design: Design,
-    load: Workload,
+    workload: Workload,
     folder: Path,
-    train: Callable[[list[Job]], Iterator[tuple[Job, JobFailure | None]]],
+    train: Callable[[list[StudyJob]], Iterator[tuple[StudyJob, JobFailure | None]]],
     progress: Progress | None,
 ) -> None:
     """Train the donors and then the other runs, and keep the study's record up to date."""
-    # A record that is lost or damaged is simply written anew.
+    # A lost or damaged `study.json` is simply written again.
     with suppress(DamagedFile):
-        _warn_of_dropped(Study(folder), load)
-    tidy(folder)
+        _warn_of_dropped(Study(folder), workload)
+    delete_draft_folders(folder)
     failures: dict[str, JobFailure] = {}
-    _record(folder, design, load, failures)
-    todo = [job for job in load.jobs if not is_done(job, folder)]
-    # A run that goes on keeps its engine, whatever could be built now.
+    _write_record(folder, design, workload, failures)
+    todo = [job for job in workload.jobs if not is_done(job, folder)]
+    # Only new runs can show that the kernel is missing, since a resumed run keeps its engine.
     new = {job.folder for job in todo if not (folder / job.folder).exists()}
     first_with_data: dict[str, Path] = {}
     has_warned = False
@@ -127,12 +137,12 @@ def _train_what_is_missing(
         wave = [job for job in todo if job.folder.startswith("donors/") == are_donors]
         for job in wave:
             if job.donor and job.donor.folder in failures:
-                failures[job.folder] = _for_recipient(failures[job.donor.folder])
+                failures[job.folder] = _recipient_failure(failures[job.donor.folder])
         for job, failure in train([job for job in wave if job.folder not in failures]):
             path = folder / job.folder
             if failure:
                 failures[job.folder] = failure
-                _record(folder, design, load, failures)
+                _write_record(folder, design, workload, failures)
             else:
                 deduplicate_data(
                     path, first_with_data.setdefault(file_digest(path / layout.DATA), path)
@@ -143,52 +153,59 @@ def _train_what_is_missing(
             done += 1
             if progress:
                 progress(done, len(todo))
-        failures |= _set_aside_if_data_changed(
-            [j for j in wave if j.folder not in failures], load, folder
+        failures |= _invalidate_if_data_changed(
+            [j for j in wave if j.folder not in failures], workload, folder
         )
-    _record(folder, design, load, failures)
+    _write_record(folder, design, workload, failures)
 
 
-def _set_aside_if_data_changed(
-    trained: list[Job], load: Workload, folder: Path
+def _invalidate_if_data_changed(
+    trained: list[StudyJob], workload: Workload, folder: Path
 ) -> dict[str, JobFailure]:
-    """Leave a cell's new runs pending if its task no longer draws the data that it was planned on.
+    """Mark new runs as pending if their task's data has changed since they were planned.
 
-    A file that the task reads, but doesn't list, has then been edited while they trained.
+    That happens when a file that the task reads, but doesn't list, is edited during training. The
+    runs' saved outcomes are deleted, and their failures are returned by folder.
     """
-    changed = {cell for cell in {job.cell for job in trained} if load.data_checks[cell]()}
-    stale = [job for job in trained if job.cell in changed]
+    changed = {cell for cell in {job.cell_key for job in trained} if workload.data_checks[cell]()}
+    stale = [job for job in trained if job.cell_key in changed]
     for job in stale:
         (folder / job.folder / layout.OUTCOMES).unlink(missing_ok=True)
     failure = JobFailure(str(changed_meanwhile("The task's data")))
     return {job.folder: failure for job in stale}
 
 
-def _lacked_kernel(job: Job, path: Path) -> bool:
-    """Whether the run took the torch engine on a CPU, though its settings were not the cause."""
+def _lacked_kernel(job: StudyJob, path: Path) -> bool:
+    """Whether the run fell back to the torch engine because the C++ kernel could not be built."""
     record = Run(path).record
-    return job.seat is None and (record["engine"], record["device"]) == ("torch", "cpu")
+    return job.stack_slot is None and (record["engine"], record["device"]) == ("torch", "cpu")
 
 
-def _for_recipient(donors: JobFailure) -> JobFailure:
-    fate = "failed" if donors.is_failure else "is not finished"
-    return JobFailure(f"Its donor {fate}. {donors.reason}", donors.is_failure)
+def _recipient_failure(donor_failure: JobFailure) -> JobFailure:
+    """Return the failure to record for a run whose donor failed or is unfinished."""
+    fate = "failed" if donor_failure.counts_against_seed else "is not finished"
+    return JobFailure(
+        f"Its donor {fate}. {donor_failure.reason}", donor_failure.counts_against_seed
+    )
 
 
-def _record(
-    folder: Path, design: Design, load: Workload, failures: Mapping[str, JobFailure]
+def _write_record(
+    folder: Path, design: Design, workload: Workload, failures: Mapping[str, JobFailure]
 ) -> None:
-    members, shortened = [], short_labels([labels for labels, _ in load.members])
-    for labels, (_, job) in zip(shortened, load.members, strict=True):
+    """Write `study.json`, with the design and each run's labels, folder and any failure."""
+    members = []
+    shortened = short_labels([labels for labels, _ in workload.members])
+    for labels, (_, job) in zip(shortened, workload.members, strict=True):
         entry = {"labels": labels, "folder": job.folder, "error": None, "interruption": None}
         if failure := failures.get(job.folder):
-            entry["error" if failure.is_failure else "interruption"] = failure.reason
+            entry["error" if failure.counts_against_seed else "interruption"] = failure.reason
         members.append(entry)
     about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
     write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})
 
 
 def _warn_of_pending(study: Study) -> None:
+    """Warn about the runs that were interrupted, giving the three commonest reasons."""
     reasons = Counter(member.interruption for member in study.members if member.interruption)
     for reason, count in reasons.most_common(3):
         message = (
@@ -198,8 +215,9 @@ def _warn_of_pending(study: Study) -> None:
         warnings.warn(message, InterpWarning, stacklevel=3)
 
 
-def _warn_of_dropped(before: Study, load: Workload) -> None:
-    wanted = {before.path / job.folder for _, job in load.members}
+def _warn_of_dropped(before: Study, workload: Workload) -> None:
+    """Warn if finished runs of the study as it was `before` are not part of the new workload."""
+    wanted = {before.path / job.folder for _, job in workload.members}
     if dropped := [member for member in before.finished if member.path not in wanted]:
         message = (
             f"{len(dropped)} runs of {before.name} are outside the design as it is now, or were "

@@ -1,4 +1,4 @@
-"""One job of a study, and whether what went wrong with it counts against its seed."""
+"""Does one job of a study, and decides whether an error in it counts against its seed."""
 
 from __future__ import annotations
 
@@ -24,44 +24,56 @@ from interp.runs import layout
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.writer import locked
-from interp.studies.jobs import Job
+from interp.studies.jobs import StudyJob
 from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
-from interp.tasks.registry import task_name
+from interp.tasks.registry import register_task_class
 from interp.training.coroutine import TrainingCoroutine, one_fast_thread, run_to_end
 from interp.training.origin import Origin
 from interp.training.plan import Plan
-from interp.training.session import train_new, train_on
+from interp.training.session import resume_training, train_new
 
 
 @dataclass(frozen=True)
 class JobFailure:
+    """Why a job did not finish."""
+
     reason: str
-    is_failure: bool = False
-    """Whether it belongs to the seed. Otherwise the run is only pending."""
+    counts_against_seed: bool = False
+    """Whether the run itself failed, as by diverging, and so counts against the study's rates. If
+    this is False, the run stays pending and is tried again next time."""
 
 
 @contextmanager
-def as_a_worker() -> Iterator[None]:
-    """What a run would warn of, the study says once."""
+def worker_context() -> Iterator[None]:
+    """Set this process up to train a study's run, on one thread and outside inference mode.
+
+    Any `InterpWarning` is silenced, since the study warns once and not for every run.
+    """
     with warnings.catch_warnings(), outside_inference_mode(), one_fast_thread():
         warnings.simplefilter("ignore", InterpWarning)
         yield
 
 
-def work(job: Job, study: Path, threads: int = 1) -> JobFailure | None:
-    with as_a_worker():
-        return run_to_end(attempt(job, study, threads))
+def run_job(job: StudyJob, study: Path, threads: int = 1) -> JobFailure | None:
+    """Train and measure the job's run in the folder `study`. Return its failure, or None."""
+    with worker_context():
+        return run_to_end(job_coroutine(job, study, threads))
 
 
-def attempt(job: Job, study: Path, threads: int = 1) -> TrainingCoroutine[JobFailure | None]:
-    """Train and measure one run. Whatever goes wrong with it stops no other."""
+def job_coroutine(
+    job: StudyJob, study: Path, threads: int = 1
+) -> TrainingCoroutine[JobFailure | None]:
+    """Do what `run_job` does as a coroutine, so that a stack can drive several jobs at once.
+
+    Any error is returned as a `JobFailure`, so that it stops no other job.
+    """
     try:
         job.files.check_unchanged()
         if job.task_class:
-            task_name(job.task_class)
+            register_task_class(job.task_class)
         try:
-            run = yield from _trained(job, study, threads)
+            run = yield from _train_or_resume(job, study, threads)
         except Exception:
             # An error from a file that was edited meanwhile says nothing about the seed.
             job.files.check_unchanged()
@@ -70,18 +82,21 @@ def attempt(job: Job, study: Path, threads: int = 1) -> TrainingCoroutine[JobFai
     except Exception as error:
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         reason = OUT_OF_MEMORY if is_out_of_memory(error) else reason
-        return JobFailure(without_paths(reason), _belongs_to_the_seed(error))
+        return JobFailure(without_paths(reason), _counts_against_seed(error))
     return None
 
 
-def _trained(job: Job, study: Path, threads: int) -> TrainingCoroutine[Run]:
-    def is_as_planned(plan: Plan, origin: Origin) -> None:
+def _train_or_resume(job: StudyJob, study: Path, threads: int) -> TrainingCoroutine[Run]:
+    """Train the job's run, resume it if it exists, or just return it if it is complete."""
+
+    def check_as_planned(plan: Plan, origin: Origin) -> None:
         if changed := plan.files.differing(job.files.checksums):
             raise changed_meanwhile(plan.files.paths[changed[0]].name)
-        if job.start not in (None, origin.source_digest):
+        if job.start_digest not in (None, origin.source_digest):
             raise changed_meanwhile("The run that it starts from")
 
-    path, settings = study / job.folder, job.settings
+    path = study / job.folder
+    settings = job.settings
     if job.donor:
         settings = merged(settings, {"start.donor": str((study / job.donor.folder).resolve())})
     if not (path / layout.RECORD).exists():
@@ -91,22 +106,25 @@ def _trained(job: Job, study: Path, threads: int) -> TrainingCoroutine[Run]:
                 settings,
                 job.seed,
                 find_heads,
-                approve=is_as_planned,
+                check_plan=check_as_planned,
                 threads=threads,
                 optimiser=job.optimiser,
             )
         )
-    # A worker whose parent was killed may take a moment to let go.
+    # A worker whose parent process was killed may take a moment to release the lock.
     with locked(path, patience=10):
         run = Run(path)
-    # Going on with a complete run only notes where the run that it began from is now.
-    if run.status == "complete" and not job.start:
+    # Resuming a complete run only updates the stored path of its outside donor or parent.
+    if run.status == "complete" and not job.start_digest:
         return run
-    return (yield from train_on(path, settings, job.seed, find_heads, threads=threads))
+    return (yield from resume_training(path, settings, job.seed, find_heads, threads=threads))
 
 
-def _belongs_to_the_seed(error: BaseException) -> bool:
-    """Divergence and errors in the task's code do, unless the machine lay behind them."""
+def _counts_against_seed(error: BaseException) -> bool:
+    """Whether an error is divergence or a fault in the task's code, with no outside cause.
+
+    Outside causes are an interruption, a failed file operation or import, and lack of memory.
+    """
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, Interrupted | OSError | ImportError) or is_out_of_memory(cause):

@@ -16,8 +16,8 @@ from interp.runs.sources import located_task_settings, portable_task_settings
 from interp.runs.writer import refuse_existing, staged_folder, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
-from interp.training.plan import resolve
-from interp.training.recognition import draws_data_of
+from interp.training.plan import resolve_plan
+from interp.training.task_changes import draws_same_data
 
 
 @hide_traceback
@@ -53,13 +53,13 @@ def construct(
     if run is not None:
         given = {"task": _task_of(run, given.get("task", {}))}
         seed = run.record.get("seed", 0)
-    plan = resolve(merged({"task.name": "boolean"}, given), seed, trains_here=False)
-    if run and (changed := plan.files.differing(run.record.get("checksums", {}))):
+    plan = resolve_plan(merged({"task.name": "boolean"}, given), seed, trains_here=False)
+    if run and (changed := plan.files.differing(run.record["checksums"])):
         raise UsageError(
             f"{plan.files.paths[changed[0]]} has changed since {run.name} began, so it may give "
             "another function. Restore it."
         )
-    if run and is_plugin(plan.task_name) and draws_data_of(run, plan, plan.data) is False:
+    if run and is_plugin(plan.task_name) and draws_same_data(run, plan, plan.data) is False:
         raise UsageError(
             f"The task's data has changed since {run.name} began, so it may be another function. "
             "Restore the files that the task reads."
@@ -87,7 +87,7 @@ def construct(
 
 def _task_of(run: Run, given: Settings) -> Settings:
     """Return the task settings of `run`. `given` may only say where the task's files are now."""
-    files = {key.removeprefix("task.") for key in run.record.get("checksums", {})}
+    files = {key.removeprefix("task.") for key in run.record["checksums"]}
     files |= {"name"} if is_plugin(run.task_name) else set()
     member = str(given.get("name", run.task_name)).rpartition(":")[2]
     if set(given) - files or member != run.task_name.rpartition(":")[2]:

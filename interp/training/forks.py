@@ -28,10 +28,10 @@ from interp.training.held_out import (
     without_parents_inputs,
 )
 from interp.training.origin import Origin, start_source, stored_interventions
-from interp.training.plan import Plan, resolve
-from interp.training.recognition import draws_data_of
+from interp.training.plan import Plan, resolve_plan
 from interp.training.replay import State, optimiser_at
 from interp.training.settings import Intervention, read_interventions
+from interp.training.task_changes import draws_same_data
 
 _DERIVED_FROM_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
 """The settings that a fork derives from its seed and its parent, unless the user gives them."""
@@ -66,7 +66,7 @@ def _is_task_of(run: Run, name: str) -> bool:
         return name == run.task_name
     file, member = split_plugin(name)
     its_file, its_member = split_plugin(run.task_name)
-    recorded = run.record.get("checksums", {}).get("task.name")
+    recorded = run.record["checksums"].get("task.name")
     is_copy = file.is_file() and checksum(file) == recorded
     return member == its_member and (file.name == its_file.name or is_copy)
 
@@ -105,7 +105,7 @@ def plan_new(
     A fork's plan takes its data, batch order and engine from its parent. If the run starts from a
     parent or a donor, the examples that the source trained on are removed from the held-out splits.
     """
-    plan = resolve(*inherited(settings, seed, root), trains_here=trains_here)
+    plan = resolve_plan(*inherited(settings, seed, root), trains_here=trains_here)
     if plan.start.donor and (plan.start.components or plan.clamps_to_donor):
         donor, step = start_source(plan, root)
         if not (step == 0 and donor.starts_untrained):
@@ -154,7 +154,7 @@ def _has_parents_task(plan: Plan, parent: Run) -> bool:
         all(stored[k] == value if k in stored else k not in changed for k, value in own.items())
         and plan.seeds["task"] == parent.seeds["task"]
         and plan.files.checksums == parent.record["checksums"]
-        and not (is_plugin(plan.task_name) and draws_data_of(parent, plan, plan.data) is False)
+        and not (is_plugin(plan.task_name) and draws_same_data(parent, plan, plan.data) is False)
     )
 
 

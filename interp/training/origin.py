@@ -20,7 +20,7 @@ from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.storage import read_tensors
 from interp.training.clamping import check_donor, donor_tensors
-from interp.training.plan import RECIPIENT, Plan
+from interp.training.plan import RECIPIENT_STREAM, Plan
 from interp.training.settings import Intervention, Start, read_interventions
 
 
@@ -65,7 +65,7 @@ def first_weights(plan: Plan, root: Path) -> Origin:
         return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     donor, step = start_source(plan, root)
     network = donor.network(step)
-    weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT))
+    weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT_STREAM))
     transplant(Network(plan.spec, weights), network, plan.start)
     origin = Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
     origin.clamp_tensors = donor_tensors(plan.spec, network) if plan.clamps_to_donor else {}

@@ -1,4 +1,4 @@
-"""From a user's settings to everything a run needs, checked before anything is written."""
+"""Turns a user's settings into a plan for training, which is checked before anything is written."""
 
 from __future__ import annotations
 
@@ -25,15 +25,18 @@ from interp.training.memory import check_fits, training_bytes
 from interp.training.settings import Intervention, Start, Training, read_interventions
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
-RECIPIENT = 1
-"""The sub-stream of a recipient's fresh weights.
+RECIPIENT_STREAM = 1
+"""The random sub-stream for the initial weights of a run that takes components from a donor.
 
-A trained model stays near its initial weights, so under the donor's seed they would not be fresh.
+A trained model stays near its initial weights. With the donor's seed and stream, the recipient's
+other weights would therefore be correlated with the donor's.
 """
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is needed to train one run: the checked settings, the task and its data."""
+
     task_name: str
     task: Task
     data: Dataset
@@ -43,30 +46,38 @@ class Plan:
     interventions: tuple[Intervention, ...]
     seed: int
     pinned: dict[str, int]
+    """The seeds set by `task.seed`, `model.seed` or `train.seed`, which override `seed`."""
     files: Dependencies
+    """The task's source and data files, with their checksums."""
     memory: int
     """About how many bytes of main memory training takes."""
     derived: frozenset[str] = frozenset()
-    """The settings that follow from the seed and a fork's parent, and so don't identify a cell."""
+    """The settings that follow from the seed and a fork's parent. `identity` leaves them out."""
 
     @property
     def clamps_to_donor(self) -> bool:
+        """Whether an intervention clamps an activation to its value in the donor."""
         return any(clamp.value == "donor" for clamp in clamps_of(self.interventions))
 
     @property
     def needs_donor(self) -> bool:
-        """A fork has the donor of its clamps from its parent."""
+        """Whether `start.donor` must be given. A fork's clamps get their donor from its parent."""
         return self.start.needs_donor or (self.clamps_to_donor and not self.start.fork)
 
     @property
     def seeds(self) -> dict[str, int]:
+        """The seeds of the data (`task`), initial weights (`model`) and batch order (`train`)."""
         return dict.fromkeys(STREAMS, self.seed) | self.pinned
 
     def rng(self, section: str, *more: int) -> np.random.Generator:
+        """Return a new generator for `task`, `model` or `train`. `more` selects a sub-stream."""
         return stream(section, self.seeds[section], *more)
 
     def config(self, **options: Any) -> Settings:
-        """The resolved settings, which `resolve` turns back into this plan."""
+        """Return the full settings, from which `resolve_plan` would make this plan again.
+
+        The `options` are passed to pydantic's `model_dump`.
+        """
         parts = {"task": self.task, "model": self.spec, "train": self.train, "start": self.start}
         config: Settings = {k: p.model_dump(mode="json", **options) for k, p in parts.items()}
         config["task"] = {"name": self.task_name} | config["task"]
@@ -74,22 +85,23 @@ class Plan:
         return merged(config, {f"{section}.seed": seed for section, seed in self.pinned.items()})
 
     def identity(self, start: str | None) -> Settings:
-        """What decides the run, apart from its seed: no paths, and no settings at their default.
+        """Return all that determines the run apart from its seed, which a study hashes to name it.
 
-        `start` identifies the content of the run that `start.donor` or `start.fork` names.
+        Settings at their default are left out, and files appear as checksums and not as paths.
+        `start` is the digest of the run that `start.donor` or `start.fork` names.
         """
         flat = flattened(self.config(exclude_defaults=True))
         flat = {key: value for key, value in flat.items() if key not in self.derived}
         flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
         if self.needs_donor:
-            flat["start.stream"] = RECIPIENT
+            flat["start.stream"] = RECIPIENT_STREAM
         flat["task.class"] = self.task_name.rpartition(":")[2]
         return flat | self.files.checksums
 
 
 @dataclass(frozen=True)
 class TrainingRequest:
-    """Settings that have passed every check that needs no data."""
+    """Parsed settings, which have passed all the checks that need no data."""
 
     task_name: str
     task: Task
@@ -101,11 +113,15 @@ class TrainingRequest:
 
 
 def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> TrainingRequest:
-    """Fill in defaults, and refuse what is wrong or too large before anything is built."""
+    """Parse the settings and fill in defaults, without drawing data or building a model.
+
+    Raise `UsageError` for a wrong setting. With `trains_here`, also refuse a run that can't fit in
+    this machine's memory.
+    """
     given = merged(settings)
     for key, value in given.items():
         if key not in SECTIONS:
-            raise _stray(key, value)
+            raise _unknown_setting(key, value)
         if key != "intervention" and not isinstance(value, dict):
             raise UsageError(f"{key} is a group of settings: write {key}.KEY=VALUE.")
     pins = {key: given[key].pop("seed") for key in STREAMS if "seed" in given.get(key, {})}
@@ -129,39 +145,43 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Train
     return TrainingRequest(name, task, model, train, start, interventions, pinned)
 
 
-def resolve(
+def resolve_plan(
     settings: Mapping[str, Any], seed: int, data: Dataset | None = None, trains_here: bool = True
 ) -> Plan:
-    """Draw the data unless it is given, and refuse what can't be trained.
+    """Return the plan for these settings and this seed, or raise `UsageError` if it can't train.
 
-    Unless it `trains_here`, this machine's memory is no reason to refuse.
+    The task's data is drawn unless `data` is given. This machine's memory is checked only with
+    `trains_here`.
     """
-    seed, asked = check_seed(seed), read_request(settings, trains_here)
-    task, train, rng = asked.task, asked.train, stream("task", asked.pinned.get("task", seed))
-    # Only drawing the data shows a helper module whose name the task computes.
-    ready = None if is_plugin(asked.task_name) else data
+    seed = check_seed(seed)
+    request = read_request(settings, trains_here)
+    task = request.task
+    train = request.train
+    rng = stream("task", request.pinned.get("task", seed))
+    # A user's task is built even if its data is given, since it may import modules only then.
+    ready = None if is_plugin(request.task_name) else data
     drawn, files = built_with_dependencies(task, lambda: ready or task.build(rng))
     drawn = data or drawn
-    spec = fitted_spec(asked.model, drawn)
+    spec = spec_for_data(request.model, drawn)
     if spec.readout != -1:
         raise UsageError("model.readout is for imported models; a task sets its own positions.")
     memory = training_bytes(spec, train, len(drawn.splits["train"]), drawn)
     if trains_here:
         memory = check_fits(memory, spec, train)
-    for intervention in asked.interventions:
+    for intervention in request.interventions:
         check_intervention(intervention, spec, drawn)
     if drawn.facts.get("fresh") and (train.batch is None or train.prior_steps):
         raise UsageError("task.examples=fresh needs a train.batch, and takes no train.prior_steps.")
-    _check_prior(train, asked.interventions, len(drawn.splits["train"]))
+    _check_prior(train, request.interventions, len(drawn.splits["train"]))
     check_engine(train, spec, drawn)
     return Plan(
-        asked.task_name, task, drawn, spec, train, asked.start, asked.interventions, seed,
-        asked.pinned, files, memory,
+        request.task_name, task, drawn, spec, train, request.start, request.interventions, seed,
+        request.pinned, files, memory,
     )  # fmt: skip
 
 
 def _check_prior(train: Training, interventions: Sequence[Intervention], examples: int) -> None:
-    """Refuse what could let the other examples shape the prior, or lose it."""
+    """Refuse a prior that has no examples, could depend on the others, or would not be kept."""
     if not train.prior_steps:
         return
     if not in_prior(examples, train.prior_share).any():
@@ -175,7 +195,11 @@ def _check_prior(train: Training, interventions: Sequence[Intervention], example
         raise UsageError("train.keep must be at least 3, to keep the step of train.prior_steps.")
 
 
-def fitted_spec(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:
+def spec_for_data(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:
+    """Return the architecture that the `model.*` settings give, with its sizes taken from the data.
+
+    Raise `UsageError` if a setting contradicts the data.
+    """
     sizes = {"vocabulary": data.vocabulary, "context": data.context, "outputs": data.outputs}
     kind = "vectors" if data.has_vectors else "tokens"
     spec = ModelSpec.parse({**sizes, "input": kind, **settings}, "model")
@@ -193,7 +217,8 @@ def fitted_spec(settings: Mapping[str, Any], data: Dataset) -> ModelSpec:
     return spec
 
 
-def _stray(key: str, value: object) -> UsageError:
+def _unknown_setting(key: str, value: object) -> UsageError:
+    """Return the error for a setting outside all sections, with a suggestion if there is one."""
     for section, kind in (("train", Training), ("model", ModelSpec)):
         if key in kind.model_fields:
             return UsageError(f"Unknown setting {key!r}. Did you mean {section}.{key}?")

@@ -1,4 +1,4 @@
-"""Open a run for training, new or resumed, and hand it to the loop."""
+"""Sets up a new or resumed run for training, and hands it to the training loop."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from interp.runs.run import Run
 from interp.runs.sources import portable_task_settings
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.text.docstrings import summary_of
-from interp.training.continuation import continuation
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import make_engine
 from interp.training.forks import forked, parents_optimiser, plan_new
 from interp.training.loop import FindHeads, Trainer, Watch
 from interp.training.origin import Origin, first_weights, saved_state, start_source
 from interp.training.plan import Plan
-from interp.training.recognition import first_batch_digest
 from interp.training.replay import State
+from interp.training.resume import plan_resume
+from interp.training.task_changes import first_batch_digest
 
 
 def train_new(
@@ -35,19 +35,34 @@ def train_new(
     find_heads: FindHeads,
     watch: Watch | None = None,
     overwrite: bool = False,
-    approve: Callable[[Plan, Origin], None] | None = None,
+    check_plan: Callable[[Plan, Origin], None] | None = None,
     threads: int = 1,
     optimiser: State | None = None,
 ) -> TrainingCoroutine[Run]:
-    """`approve` sees what the run rests on before anything is stored, and may raise."""
+    """Create a run at `path` and train it.
+
+    The coroutine returns the stored run.
+
+    Args:
+        path: The run's folder.
+        settings: The user's settings, with dotted or nested keys.
+        seed: The run's seed, or None for the default.
+        find_heads: The analysis that finds heads for interventions that name them by role.
+        watch: Called with each row of metrics, and the step at which training will end.
+        overwrite: Whether to replace an existing run.
+        check_plan: Called with the plan and the starting state before anything is stored. It may
+            raise an error to prevent the run.
+        threads: How many threads the engine may use.
+        optimiser: For a fork, the parent's optimiser state if it is already known.
+    """
     flat = flattened(merged(settings))
     starts = [str(flat[key]) for key in ("start.fork", "start.donor") if flat.get(key)]
     refuse_existing(path, overwrite, (find_run(name, path.parent)[0].path for name in starts))
     plan = plan_new(settings, seed, path.parent)
     refuse_existing(path, overwrite, plan.files.paths.values())
-    origin = beginning(plan, path.parent, optimiser)
-    if approve:
-        approve(plan, origin)
+    origin = new_run_state(plan, path.parent, optimiser)
+    if check_plan:
+        check_plan(plan, origin)
     engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, threads)
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
@@ -66,14 +81,20 @@ def train_new(
     return Run(path)
 
 
-def beginning(plan: Plan, root: Path, optimiser: State | None = None) -> Origin:
-    """Where a new run begins. Give a fork's `optimiser` if it is known, to save a replay."""
+def new_run_state(plan: Plan, root: Path, optimiser: State | None = None) -> Origin:
+    """Return the state from which a new run starts training.
+
+    `root` is the run folder.
+
+    For a fork, give the parent's `optimiser` state if it is known. Otherwise the parent's training
+    may have to be replayed to recover it.
+    """
     if plan.start.fork:
         return forked(plan, root, optimiser or parents_optimiser(plan, root))
     return first_weights(plan, root)
 
 
-def train_on(
+def resume_training(
     path: Path,
     settings: Mapping[str, Any],
     seed: int | None,
@@ -81,10 +102,15 @@ def train_on(
     watch: Watch | None = None,
     threads: int = 1,
 ) -> TrainingCoroutine[Run]:
-    """Continue a run to the same bits as if it had never stopped."""
+    """Resume the run at `path`.
+
+    The result is bit for bit as if training had never stopped. The arguments are those of
+    `train_new`. A complete run is returned as it is, unless `settings` change how it trains, as
+    more steps do.
+    """
     with locked(path):
         run = Run(path)
-        plan = continuation(run, merged(settings), seed)
+        plan = plan_resume(run, merged(settings), seed)
         config = _stored_config(plan, path)
         is_same = all(config["train"][key] == value for key, value in run.config["train"].items())
         if run.status == "complete" and is_same:
@@ -104,7 +130,7 @@ def train_on(
                 f"{run.name} kept no optimiser state, so it can't go further. "
                 f"Fork it: --set start.fork={run.name} --name NEW."
             )
-        origin = origin or beginning(plan, path.parent)
+        origin = origin or new_run_state(plan, path.parent)
         if plan.train.steps < origin.step:
             raise UsageError(f"{run.name} is already at step {origin.step}; raise --steps.")
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
@@ -118,7 +144,7 @@ def train_on(
 
 
 def _stored_config(plan: Plan, path: Path) -> Settings:
-    """The plan's settings, with every path in a form that can be shared and moved."""
+    """Return the plan's settings for `run.json`, with relative paths so that the run can move."""
     config = plan.config()
     config["task"] = portable_task_settings(config["task"], plan.files.settings, path)
     for key in ("fork", "donor"):

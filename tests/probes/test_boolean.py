@@ -11,7 +11,7 @@ from interp.probes.weights import pac_bayes
 from interp.probes.weights.gradients import loss_shares
 from interp.studies.measures import take_measure
 from interp.tasks.boolean import bits_of, evaluate_terms, own_chain, terms_of, with_readout
-from interp.training.plan import resolve
+from interp.training.plan import resolve_plan
 
 TERMS = {(0,): 0.5, (1, 2): -0.6, (0, 3, 4): 0.4, (2, 4): 0.3, (): 0.2}
 WRITTEN = "0.5: 0; -0.6: 1 2; 0.4: 0 3 4; 0.3: 2 4; 0.2:"
@@ -31,17 +31,17 @@ def test_the_transform_recovers_planted_coefficients_and_meets_parseval():
 
 
 def test_majority_and_random_functions():
-    data = resolve(
+    data = resolve_plan(
         {"task": {"name": "boolean", "function": "majority", "bits": 5, "degree": 5}}, 0
     ).data
     assert torch.allclose(evaluate_terms(terms_of(data), every(5)), (2.5 - every(5).sum(1)).sign())
-    terms = terms_of(resolve({"task": {"name": "boolean", "degree": 3}}, 0).data)
+    terms = terms_of(resolve_plan({"task": {"name": "boolean", "degree": 3}}, 0).data)
     assert [len(subset) for subset in terms] == [3] * 7
     assert sum(c * c for c in terms.values()) == pytest.approx(1)
 
 
 def test_a_chain_is_scored_on_the_models_own_steps():
-    batch = resolve(
+    batch = resolve_plan(
         {"task": {"name": "boolean", "function": "parity", "chain": True, "bits": 4, "degree": 4}},
         0,
     ).data.splits["test"]
@@ -218,7 +218,7 @@ def test_bounds_on_an_untrained_and_a_trained_model():
 
 def test_indicator_terms_count_the_even_parities():
     settings = {"task.name": "boolean", "task.bits": 5, "task.terms": WRITTEN}
-    data = resolve(settings | {"task.indicator": True}, 0).data
+    data = resolve_plan(settings | {"task.indicator": True}, 0).data
     bits = every(5)
     direct = sum(c * (bits[:, list(subset)].sum(1) % 2 == 0) for subset, c in TERMS.items())
     assert evaluate_terms(terms_of(data), bits) == pytest.approx(direct, abs=1e-6)

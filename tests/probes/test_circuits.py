@@ -61,7 +61,7 @@ def test_completeness_says_how_much_of_the_gap_the_attributions_recover(run42):
     assert abs(rough.rows[0]["completeness"] - 1) > 0.05 and "completeness" in rough.notes[-1]
     assert fine.rows[0]["completeness"] == pytest.approx(1, abs=0.02)
     (only_note,) = fine.notes
-    assert only_note.startswith("Each of the rule pairs differs")
+    assert only_note.startswith("The two inputs of the rule pairs differ")
 
 
 def test_path_patching_separates_the_direct_path_from_the_backup():

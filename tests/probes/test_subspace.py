@@ -11,7 +11,7 @@ from planted import TINY, blank, column, random_batch, random_network, random_pa
 import interp
 from interp.models.lens import to_lens
 from interp.tasks.data import Batch
-from interp.training.plan import resolve
+from interp.training.plan import resolve_plan
 
 CORNERS = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
 TOKENS = torch.arange(400)
@@ -153,7 +153,7 @@ def test_nothing_is_claimed_where_the_shortcut_is_the_label(run42, step, feature
 
 
 def variables_of(task, **settings):
-    plan = resolve({"task.name": task} | {f"task.{k}": v for k, v in settings.items()}, 0)
+    plan = resolve_plan({"task.name": task} | {f"task.{k}": v for k, v in settings.items()}, 0)
     batch = plan.data.splits[plan.data.goal][:60]
     return batch, plan.task.variables_in(plan.data, batch)
 

@@ -11,8 +11,8 @@ import interp
 from interp.models.weights.state_dict import flatten
 from interp.runs.study import Study
 from interp.studies.estimate import estimate
-from interp.studies.jobs import Job, StackSlot
-from interp.studies.stacks import is_stacked, stacks
+from interp.studies.jobs import StackSlot, StudyJob
+from interp.studies.stacks import is_stacked, split_into_stacks
 from interp.tasks.data import Batch
 from interp.training import stack
 from interp.training.autograd_engines import TorchEngine
@@ -152,15 +152,18 @@ def test_a_shared_pass_gives_each_its_own_gradient_even_beside_one_that_diverged
 
 def test_runs_on_a_gpu_are_stacked_by_cell_as_far_as_memory_allows(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (4 * 10**9, 0))
-    on_gpu = Job("runs/a-seed0", {}, 0, memory=1, seat=StackSlot("cuda", 10**9))
-    on_cpu, unstackable = replace(on_gpu, seat=StackSlot("cpu", 1)), replace(on_gpu, seat=None)
+    on_gpu = StudyJob("runs/a-seed0", {}, 0, memory=1, stack_slot=StackSlot("cuda", 10**9))
+    on_cpu, unstackable = (
+        replace(on_gpu, stack_slot=StackSlot("cpu", 1)),
+        replace(on_gpu, seat=None),
+    )
     assert [is_stacked(job, None) for job in (on_gpu, on_cpu, unstackable)] == [True, False, False]
     assert not is_stacked(on_gpu, False)
     other = replace(on_gpu, folder="runs/b-seed0")
     jobs = [job.with_seed(seed) for seed in range(6) for job in (on_gpu, other)]
-    found = [[job.folder for job in seeds] for seeds in stacks(jobs, None)]
+    found = [[job.folder for job in seeds] for seeds in split_into_stacks(jobs, None)]
     assert found[1] == ["runs/a-seed3", "runs/a-seed4", "runs/a-seed5"] and len(found) == 4
-    assert [len(seeds) for seeds in stacks(jobs, 2)] == [2] * 6
+    assert [len(seeds) for seeds in split_into_stacks(jobs, 2)] == [2] * 6
 
 
 def test_stacking_what_cannot_be_stacked_is_refused():

@@ -19,7 +19,7 @@ from interp.tasks.groups.irreps import (
     matrices,
     shares,
 )
-from interp.training.plan import resolve
+from interp.training.plan import resolve_plan
 
 NAMES = [
     "Z1",
@@ -163,7 +163,7 @@ def test_a_table_reads_the_same_however_it_is_saved(
     ],
 )
 def test_targets_splits_and_pairs(settings, rule):
-    data = resolve({"task": {"name": "group", "group": "Z11"} | settings}, 0).data
+    data = resolve_plan({"task": {"name": "group", "group": "Z11"} | settings}, 0).data
     rows = {name: {tuple(x) for x in batch.inputs.tolist()} for name, batch in data.splits.items()}
     assert (
         sum(map(len, rows.values()))

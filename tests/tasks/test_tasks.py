@@ -10,11 +10,11 @@ import interp
 from interp.tasks.data import Dataset
 from interp.tasks.digits import read_images
 from interp.tasks.subclasses import Equidistant, Equivariant, shift, subclass_sizes
-from interp.training.plan import resolve
+from interp.training.plan import resolve_plan
 
 
 def built(name, seed=0, **settings):
-    return resolve({"task": {"name": name, **settings}}, seed).data
+    return resolve_plan({"task": {"name": name, **settings}}, seed).data
 
 
 def sequences(inputs):
@@ -66,7 +66,7 @@ def test_shortcut_splits_and_pairs(name, modulus, cue, ratio):
 
 
 def test_each_stream_can_be_pinned():
-    plans = [resolve({"task.seed": 7, "task.examples": 64}, seed) for seed in (0, 1)]
+    plans = [resolve_plan({"task.seed": 7, "task.examples": 64}, seed) for seed in (0, 1)]
     assert torch.equal(*(plan.data.splits["train"].inputs for plan in plans))
     assert plans[0].rng("model").random() != plans[1].rng("model").random()
     assert not torch.equal(

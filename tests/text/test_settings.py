@@ -7,7 +7,7 @@ import pytest
 
 import interp
 from interp.config import assignments
-from interp.studies.runner import prepared
+from interp.studies.runner import prepare_study
 
 
 def test_a_setting_given_twice_gets_a_warning_if_its_values_differ():
@@ -19,7 +19,7 @@ def test_a_setting_given_twice_gets_a_warning_if_its_values_differ():
 
 def first_job(text):
     Path("s.toml").write_text(text)
-    return prepared("s.toml", False, None, None)[1].jobs[0]
+    return prepare_study("s.toml", False, None, None)[1].jobs[0]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,10 @@ def test_a_count_with_a_point_and_three_zeros_is_refused_in_toml(text):
 def test_other_floats_keep_their_meaning_and_their_hash():
     plain = first_job("train = {steps = 2000, weight_decay = 1.0}")
     for steps in ("2e3", "2000.0"):
-        assert first_job(f"train = {{steps = {steps}, weight_decay = 1.000}}").cell == plain.cell
+        assert (
+            first_job(f"train = {{steps = {steps}, weight_decay = 1.000}}").cell_key
+            == plain.cell_key
+        )
 
 
 def test_a_value_is_not_dropped_for_a_group_of_settings_under_its_name():

@@ -10,8 +10,8 @@ from projects import study, write
 
 import interp
 from interp.studies.dispatch import worker_count
-from interp.studies.jobs import Job
-from interp.training.plan import resolve
+from interp.studies.jobs import StudyJob
+from interp.training.plan import resolve_plan
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_data_and_evaluation_must_fit_too(cli, monkeypatch):
 def test_workers_share_the_memory(monkeypatch):
     monkeypatch.setenv("INTERP_MEMORY_GB", "10")
     monkeypatch.setattr("loky.cpu_count", lambda: 8)
-    jobs = [Job(f"runs/a-seed{seed}", {}, seed, memory=3 * 10**9) for seed in range(5)]
+    jobs = [StudyJob(f"runs/a-seed{seed}", {}, seed, memory=3 * 10**9) for seed in range(5)]
     with pytest.warns(interp.InterpWarning, match="holds 3"):
         assert worker_count(None, jobs) == 3
     assert worker_count(4, jobs[:2]) == 4
@@ -102,4 +102,4 @@ training.train("a", None, {settings}, steps=2)
 print(peak() - before)
 """
     measured = int(subprocess.check_output([sys.executable, "-c", code]))
-    assert 0.85 < resolve(settings, 0).memory / measured < most
+    assert 0.85 < resolve_plan(settings, 0).memory / measured < most

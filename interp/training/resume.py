@@ -1,4 +1,4 @@
-"""Whether a stored run may go on: only with the settings, files and start that it began with."""
+"""Checks that a stored run can resume, with the settings, files and start that it began with."""
 
 from __future__ import annotations
 
@@ -20,14 +20,19 @@ from interp.runs.sources import (
 )
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
-from interp.training.plan import Plan, resolve
-from interp.training.recognition import draws_data_of, what_changed
+from interp.training.plan import Plan, resolve_plan
 from interp.training.settings import read_interventions
+from interp.training.task_changes import describe_task_change, draws_same_data
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
+"""The settings that may differ on resuming. A donor or parent may only have moved."""
 
 
-def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
+def plan_resume(run: Run, settings: Settings, seed: int | None) -> Plan:
+    """Return the plan for resuming `run`, with the user's `settings` applied to its stored ones.
+
+    Raise `UsageError` if the seed, a fixed setting, the task, or the donor or parent has changed.
+    """
     if "engine" not in run.record:
         raise UsageError(
             f"{run.name} was not trained by interp. Fork it: --set start.fork={run.name} "
@@ -46,18 +51,22 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
     if "fork" in run.lineage and _has_interventions(run, settings.get("intervention", [])):
         settings = {key: value for key, value in settings.items() if key != "intervention"}
     given = merged(run.config, settings, {"task": located_task_settings(run, task)})
-    plan = resolve(merged(given, _located_start(run, settings)), run.record["seed"], run.dataset)
+    plan = resolve_plan(
+        merged(given, _located_start(run, settings)), run.record["seed"], run.dataset
+    )
     _check_files(run, plan)
     before = flattened(run.config)
     before["intervention"] = [one.model_dump(mode="json") for one in stored_interventions(run)]
     for key, value in flattened(plan.config()).items():
-        free = key in (*_MAY_CHANGE, *plan.files.checksums)
-        if not free and (key in before or key.endswith(".seed")) and value != before.get(key):
+        may_change = key in (*_MAY_CHANGE, *plan.files.checksums)
+        if not may_change and (key in before or key.endswith(".seed")) and value != before.get(key):
             raise UsageError(
                 f"{run.name} has {key}={before.get(key)}, not {value}. "
                 f"To change a setting, fork it: --set start.fork={run.name} --name NEW."
             )
-    if not is_ours(type(plan.task)) and (change := what_changed(run, plan, may_log_more=True)):
+    if not is_ours(type(plan.task)) and (
+        change := describe_task_change(run, plan, may_log_more=True)
+    ):
         raise UsageError(
             f"The task {name.rpartition(':')[2]} {change} than when {run.name} was trained, so "
             "the run can't resume. Restore the task, or train under a new name."
@@ -66,13 +75,16 @@ def continuation(run: Run, settings: Settings, seed: int | None) -> Plan:
 
 
 def _has_interventions(run: Run, given: object) -> bool:
-    """A fork stores its parent's interventions too, so it may be given only some of its own."""
+    """Whether all the `given` interventions are among the run's stored ones.
+
+    A fork stores its parent's interventions too, so the user may repeat only some of them.
+    """
     stored = stored_interventions(run)
     return all(change in stored for change in read_interventions(given))
 
 
 def _check_files(run: Run, plan: Plan) -> None:
-    """Refuse a task whose files have changed, or whose data shows that some other file has."""
+    """Raise `UsageError` if the task's files have changed, or if it now draws other data."""
     recorded = run.record["checksums"]
     if changed := [key for key in recorded if plan.files.checksums.get(key) != recorded[key]]:
         what = f"file of {changed[0]}" if changed[0].startswith("task.") else changed[0]
@@ -82,7 +94,7 @@ def _check_files(run: Run, plan: Plan) -> None:
         )
     if is_ours(type(plan.task)):
         return
-    is_same = draws_data_of(run, plan)
+    is_same = draws_same_data(run, plan)
     if is_in_memory(plan.task_name) and not is_same:
         raise UsageError(
             f"{plan.task_name} draws other data than when {run.name} began, so it can't resume. "
@@ -96,11 +108,17 @@ def _check_files(run: Run, plan: Plan) -> None:
 
 
 def _located_start(run: Run, settings: Settings) -> Settings:
-    """The setting that names the run's donor or parent where it is now, if that is anywhere."""
+    """Return the setting `start.donor` or `start.fork`, with the present path of that run.
+
+    Raise `UsageError` if the run found there has other weights. If none is found, the stored
+    setting is returned, provided that `run` is complete or has a saved state to resume from.
+    """
     if not run.lineage:
         return {}
-    kind, step = start_kind(run), run.lineage["step"]
-    source, wanted = None, None
+    kind = start_kind(run)
+    step = run.lineage["step"]
+    source = None
+    wanted = None
     if named := flattened(settings).get(f"start.{kind}"):
         with suppress(UsageError):
             source, wanted = find_run(str(named), run.path.parent)

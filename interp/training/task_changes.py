@@ -1,7 +1,7 @@
-"""Whether a user's task, as it is now, still behaves as it did when a run was stored.
+"""Checks whether a user's task still behaves as it did when a run was stored.
 
-We can't know all that a user's code rests on, and a class in a notebook has no file at all. So the
-task is asked again for what training took from it, and its answers are compared.
+We can't know all that a user's code depends on, and a class in a notebook has no file at all. So
+the task's data and metrics are computed again, and compared with the stored ones.
 """
 
 from __future__ import annotations
@@ -27,18 +27,19 @@ _RELATIVE_ROUNDING = 1e-3
 _ABSOLUTE_ROUNDING = 1e-7
 
 
-def draws_data_of(run: Run, plan: Plan, drawn: Dataset | None = None) -> bool | None:
+def draws_same_data(run: Run, plan: Plan, drawn: Dataset | None = None) -> bool | None:
     """Whether the plan's task draws the data that `run` has stored.
 
-    The answer is None for a task that draws other data at each call. In a fork or a recipient only
-    the training split is compared, since the others have lost what its parent or donor saw.
+    The result is None for a task that draws other data at each call. For a run with a parent or
+    donor, only the training split is compared. Its other splits lack the examples that the parent
+    or donor trained on.
 
     Args:
         run: A stored run.
-        plan: The task and the seed to compare it with.
+        plan: The task and the seed to compare the run with.
         drawn: The task's data, if that has just been drawn.
     """
-    drawn = drawn or draw(plan)
+    drawn = drawn or draw_data(plan)
     with suppress(DamagedFile):
         if stored := run.dataset:
             comparable = drawn
@@ -47,11 +48,11 @@ def draws_data_of(run: Run, plan: Plan, drawn: Dataset | None = None) -> bool | 
                 comparable = replace(drawn, splits=splits, pairs=stored.pairs)
             if stored_digest(comparable) == stored.digest():
                 return True
-    return False if drawn.digest() == draw(plan).digest() else None
+    return False if drawn.digest() == draw_data(plan).digest() else None
 
 
-def draw(plan: Plan) -> Dataset:
-    """Load the plan's task afresh, and ask it for its data."""
+def draw_data(plan: Plan) -> Dataset:
+    """Load the plan's task afresh, and return the data that it draws for the plan's seed."""
     task = plan.task
     if is_plugin(plan.task_name):
         task = TaskCode.of(plan.task_name)(task.model_dump(mode="json"))
@@ -60,18 +61,20 @@ def draw(plan: Plan) -> Dataset:
 
 
 def first_batch_digest(plan: Plan) -> str | None:
-    """Identifies the examples that a run on fresh data draws for step 0."""
+    """Return a digest of the batch at step 0, or None unless the task draws fresh batches."""
     batch_of = fresh_batches(plan)
     return batch_of(0).digest() if batch_of else None
 
 
-def what_changed(run: Run, plan: Plan, may_log_more: bool = False) -> str | None:
-    """What the task of `plan` now does otherwise than in `run`, or None if nothing is found.
+def describe_task_change(run: Run, plan: Plan, may_log_more: bool = False) -> str | None:
+    """Return a phrase such as "gives another test_loss" if the task has changed, and else None.
 
-    Both must have the same data. A figure that differs at every call is not compared. With
-    `may_log_more`, neither is one that the run didn't log.
+    The first fresh batch is compared with the run's, and so are the metrics of its first and last
+    checkpoints. `plan` must have the run's data. A metric that differs at every call is ignored.
+    With `may_log_more`, so is a metric that the run didn't log.
     """
-    recorded, drawn = run.record.get("first_batch"), first_batch_digest(plan)
+    recorded = run.record.get("first_batch")
+    drawn = first_batch_digest(plan)
     if recorded not in (None, drawn) and drawn == first_batch_digest(plan):
         return "draws other fresh batches"
     if run.scored_only_last_answers:
@@ -89,6 +92,7 @@ def what_changed(run: Run, plan: Plan, may_log_more: bool = False) -> str | None
 
 
 def _metrics(run: Run, plan: Plan, step: int) -> dict[str, float]:
+    """Evaluate the run's checkpoint at `step` with the plan's task, as training would have."""
     network = run.network(step)
     train = plan.train
     if run.record["engine"] != "cpu":
@@ -100,6 +104,7 @@ def _metrics(run: Run, plan: Plan, step: int) -> dict[str, float]:
 
 
 def _differ(first: dict[str, float], second: dict[str, float], name: str) -> bool:
+    """Whether a metric differs by more than rounding. Missing and non-finite values all match."""
     one, other = first.get(name, math.nan), second.get(name, math.nan)
     if not (math.isfinite(one) or math.isfinite(other)):
         return False
