@@ -51,7 +51,8 @@ def study(name, **options):
 @pytest.fixture
 def heights(monkeypatch):
     """How many seeds each shared pass had."""
-    seen, differentiate = [], stack.EngineStack.differentiate
+    seen = []
+    differentiate = stack.EngineStack.differentiate
 
     def counted(self, requests):
         seen.append(len(requests))
@@ -95,7 +96,8 @@ def test_an_interrupted_stack_goes_on(heights, monkeypatch):
         patch.setattr(stack.EngineStack, "differentiate", interrupted)
         study("parts", stack=True)
     assert not Study(Path("checkpoints/parts")).finished[3:]
-    resumed, passes = study("parts", stack=True), len(heights) - 25
+    resumed = study("parts", stack=True)
+    passes = len(heights) - 25
     whole = study("whole", stack=True)
     assert passes == len(heights) - 25 - passes - 20
     assert_follows(resumed, whole)
@@ -153,10 +155,8 @@ def test_a_shared_pass_gives_each_its_own_gradient_even_beside_one_that_diverged
 def test_runs_on_a_gpu_are_stacked_by_cell_as_far_as_memory_allows(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (4 * 10**9, 0))
     on_gpu = StudyJob("runs/a-seed0", {}, 0, memory=1, stack_slot=StackSlot("cuda", 10**9))
-    on_cpu, unstackable = (
-        replace(on_gpu, stack_slot=StackSlot("cpu", 1)),
-        replace(on_gpu, seat=None),
-    )
+    on_cpu = replace(on_gpu, stack_slot=StackSlot("cpu", 1))
+    unstackable = replace(on_gpu, stack_slot=None)
     assert [is_stacked(job, None) for job in (on_gpu, on_cpu, unstackable)] == [True, False, False]
     assert not is_stacked(on_gpu, False)
     other = replace(on_gpu, folder="runs/b-seed0")
