@@ -61,8 +61,8 @@ class GuardedCommand(TyperCommand):
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
     """Yield the user's files that a command with these arguments would read."""
     from interp.outputs import files_among
+    from interp.runs.inputs import task_inputs
     from interp.runs.locate import find_source
-    from interp.runs.sources import task_inputs
 
     yield from files_among(_values(given, _FILES))
     for name in _values(given, _RUNS):

@@ -29,11 +29,11 @@ def demo(
     """Watch a model learn a shortcut and then the rule, and get its report."""
     import interp
     from interp.outputs import check_outputs
-    from interp.runs.layout import place_for
+    from interp.runs.layout import path_for_name
     from interp.studies.training import train_demo
 
     out = out or Path(f"{name}.html")
-    check_outputs([out], new_run=place_for(name, root))
+    check_outputs([out], new_run=path_for_name(name, root))
     say("Training on the parity of a sum, with the largest element as a shortcut.", file=sys.stderr)
     with training_progress() as watch:
         run = train_demo(name, overwrite, root, watch)

@@ -54,13 +54,16 @@ def study(
     """Train a grid of settings over many seeds, or resume one."""
     import interp
     from interp.config import assignments
-    from interp.studies.design import built_in, read_design, study_file
+    from interp.studies.design import built_in_studies, read_design, study_file
     from interp.studies.estimate import estimate
     from interp.text.decoding import read_text
 
     if listing or file is None:
         print_table(
-            [{"study": k, "about": read_design(p).description} for k, p in built_in().items()]
+            [
+                {"study": k, "about": read_design(p).description}
+                for k, p in built_in_studies().items()
+            ]
         )
         return
     if printing:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from interp.errors import UsageError
-from interp.storage import write_whole
+from interp.storage import write_atomically
 
 # These are the names in `runs/layout.py`. Case is ignored, as it is on many disks.
 _RECORDS = ("run.json", "study.json")
@@ -71,7 +71,7 @@ def check_outputs(
 def write_output(path: str | Path, content: bytes | str, inputs: Iterable[Path] = ()) -> None:
     """Write a user's output file atomically, after checking it with `check_outputs`."""
     check_outputs([path], inputs)
-    write_whole(Path(path), content)
+    write_atomically(Path(path), content)
 
 
 def _is_input(path: Path, inputs: list[Path]) -> bool:

@@ -29,7 +29,7 @@ def cache_folder() -> Path:
     return user_cache_path("interp", appauthor=False)
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, content: bytes | str) -> None:
     """Write a file atomically, so that no reader sees it half written.
 
     The content is written under a temporary name, which is then renamed. A file that is replaced
@@ -104,7 +104,7 @@ def write_error(path: Path, error: OSError) -> Interrupted:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write `content` atomically as JSON. NaN and infinity are not allowed."""
-    write_whole(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+    write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
 def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     # safetensors writes several metadata keys in random order, so one key keeps files reproducible.
     header = json.dumps({"crc32": _tensors_checksum(copies), "note": note})
-    write_whole(path, save(copies, {"interp": header}))
+    write_atomically(path, save(copies, {"interp": header}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -129,7 +129,9 @@ class BooleanTask(Task):
         # `accuracy` needs every step right. These two score only the last step, with teacher
         # forcing and after the model's own chain.
         prompted = predict(batch)[:, -1]
-        alone = own_chain(batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x)))
+        alone = greedy_chain_logits(
+            batch.inputs, self.bits, lambda x: predict(replace(batch, inputs=x))
+        )
         lasts = {"prompted_accuracy": prompted, "answer_accuracy": alone}
         return scores | {k: float(correct(last, batch.answers).mean()) for k, last in lasts.items()}
 
@@ -216,7 +218,7 @@ def evaluate_terms(terms: Terms, bits: Tensor) -> Float[Tensor, " example"]:
     return total.float()
 
 
-def own_chain(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) -> Tensor:
+def greedy_chain_logits(inputs: Tensor, bits: int, predict: Callable[[Tensor], Tensor]) -> Tensor:
     """Return the last step's logits, after decoding every earlier step greedily."""
     inputs = inputs.clone()
     for step in range(inputs.shape[1] - bits - 1):

@@ -67,7 +67,7 @@ def with_task_names(settings: Any) -> Any:
     return named(settings)
 
 
-def class_and_plugin(name: str) -> tuple[type[Task], Plugin | None]:
+def load_task_class(name: str) -> tuple[type[Task], Plugin | None]:
     """Return the task class that `name` stands for, and the user's loaded file if it has one."""
     kind: Any
     plugin = None
@@ -108,7 +108,7 @@ class TaskCode:
         if isinstance(given, TaskCode):
             return given
         name = register_task_class(given) if isinstance(given, type) else str(given)
-        return cls(name, *class_and_plugin(name))
+        return cls(name, *load_task_class(name))
 
     def __call__(self, settings: Mapping[str, Any]) -> Task:
         with self.plugin.running() if self.plugin else nullcontext():
@@ -149,7 +149,7 @@ def task_files(settings: Mapping[str, Any], beside: Path = Path()) -> dict[str, 
     if is_plugin(name):
         files["name"] = found(split_plugin(name)[0])
         name = with_file_paths(settings, files)["name"]
-    named = {key: settings.get(key) for key in class_and_plugin(name)[0].files}
+    named = {key: settings.get(key) for key in load_task_class(name)[0].files}
     return files | {key: found(Path(str(file))) for key, file in named.items() if file}
 
 

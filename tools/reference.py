@@ -13,7 +13,7 @@ import typer
 import interp
 from interp.analysis.questions import Question
 from interp.probes.registry import ANALYSES
-from interp.tasks.registry import DEFAULT_TASK, TASKS, class_and_plugin
+from interp.tasks.registry import DEFAULT_TASK, TASKS, load_task_class
 from interp.text.docstrings import summary_of
 from interp.training.describe import describe_settings
 
@@ -118,7 +118,7 @@ def settings() -> Iterator[str]:
         own = listed(
             r for r in rows if r["setting"].startswith("task.") or r != usual[r["setting"]]
         )
-        about = (inspect.getdoc(class_and_plugin(name)[0]) or "").partition("\n\n")[0]
+        about = (inspect.getdoc(load_task_class(name)[0]) or "").partition("\n\n")[0]
         yield f"## Task {name}\n\n{about}\n"
         yield (
             own

@@ -19,7 +19,7 @@ from interp.analysis.resources import Resources
 from interp.digests import file_digest
 from interp.errors import InterpWarning, UsageError, warn
 from interp.plugins import is_ours
-from interp.runs.pretrained import InFolder, OnHub
+from interp.runs.pretrained import FolderSeries, HubSeries
 from interp.runs.run import Run
 from interp.runs.series import Series
 
@@ -128,6 +128,6 @@ def _weights_of(series: Series, step: int | None) -> list[Any]:
     """What identifies the model of one checkpoint, found without building that model."""
     if type(series) is Run:
         return [series.spec.model_dump(), series.record.get("parameters"), series.digest(step)]
-    if type(series) in (InFolder, OnHub):
+    if type(series) in (FolderSeries, HubSeries):
         return series.content(step)  # type: ignore[attr-defined]
     raise NoDigest("a model in memory may carry your hooks, so only stored models are cached")

@@ -14,8 +14,8 @@ import torch
 from interp.errors import NotApplicable, UsageError, unknown
 from interp.models.shape import ModelShape
 from interp.positions import from_the_start
-from interp.tables.columns import Note
-from interp.tables.examples import Format, Table, read_examples, read_pairs
+from interp.tables.columns import NoteCallback
+from interp.tables.examples import InputFormat, Table, read_examples, read_pairs
 from interp.tables.first_row import first_row
 from interp.tasks.checks import checked_batch, checked_pairs
 from interp.tasks.data import Batch, Dataset, Pairs
@@ -32,7 +32,7 @@ _MAX_LISTED_RANGES = 12
 
 
 def splits_from(
-    data: ExampleSource | None, dataset: Dataset | None, form: Format, note: Note
+    data: ExampleSource | None, dataset: Dataset | None, form: InputFormat, note: NoteCallback
 ) -> dict[str, Batch]:
     """Return examples by split, from the user's `data` or else from the series' `dataset`.
 
@@ -57,7 +57,7 @@ def splits_from(
 
 
 def pairs_from(
-    wanted: PairSource, dataset: Dataset | None, form: Format, note: Note
+    wanted: PairSource, dataset: Dataset | None, form: InputFormat, note: NoteCallback
 ) -> dict[str, Pairs]:
     """Return pairs by kind, from the series' `dataset` or from the user.
 
@@ -85,13 +85,13 @@ def pairs_from(
     return {name: pairs}
 
 
-def splits_from_pairs(pairs: dict[str, Pairs], note: Note) -> dict[str, Batch]:
+def splits_from_pairs(pairs: dict[str, Pairs], note: NoteCallback) -> dict[str, Batch]:
     """Return the clean inputs of each kind of pairs, as a split with that kind's name."""
     note("The examples are the pairs' clean inputs, each with its answer and its wrong answer.")
     return {kind: one.sides[0] for kind, one in pairs.items()}
 
 
-def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
+def pairs_from_examples(batch: Batch, note: NoteCallback) -> dict[str, Pairs]:
     """Pair each example with the nearest one that has another answer. The pairs' kind is `data`."""
     pairs = paired(batch)
     apart = differences(pairs.clean, pairs.corrupt).double().mean()
@@ -103,7 +103,9 @@ def pairs_from_examples(batch: Batch, note: Note) -> dict[str, Pairs]:
     return {"data": pairs}
 
 
-def visible_pairs(found: dict[str, Pairs], shape: ModelShape, note: Note) -> dict[str, Pairs]:
+def visible_pairs(
+    found: dict[str, Pairs], shape: ModelShape, note: NoteCallback
+) -> dict[str, Pairs]:
     """Return the pairs of each kind whose difference the model can see at a scored position.
 
     A causal transformer can't see a difference that comes after that position. A kind with no
@@ -131,7 +133,7 @@ def visible_pairs(found: dict[str, Pairs], shape: ModelShape, note: Note) -> dic
     return visible
 
 
-def where_they_differ(kind: str, pairs: Pairs) -> str:
+def describe_differences(kind: str, pairs: Pairs) -> str:
     """Return a sentence that says at which positions the clean and corrupted inputs differ.
 
     Readers need this because a head that reads only other positions shows no patching effect.

@@ -6,7 +6,7 @@ from typing import Any
 
 from interp.analysis.options import Answers, Data, FirstToken, PairData, PairsAsData, Prompts
 from interp.config import Config
-from interp.tables.reading import Reading
+from interp.tables.reading import ReadingOptions
 
 
 class OwnData(Config):
@@ -23,9 +23,9 @@ class OwnData(Config):
     first_token: FirstToken = True
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> ReadingOptions:
         """The options that say how the user's prompts and answers are turned into tokens."""
-        return Reading(self.prompts, self.answers, self.first_token)
+        return ReadingOptions(self.prompts, self.answers, self.first_token)
 
     @property
     def needs_pairs(self) -> bool:

@@ -91,9 +91,9 @@ class Probe(Config):
         Probes of one class with the same options measure each checkpoint only once.
         """
         key = (type(self), *vars(self).values())
-        if key not in subject.of_checkpoint:
-            subject.of_checkpoint[key] = list(self.measure(subject))
-        return [as_record(row) for row in subject.of_checkpoint[key]]
+        if key not in subject.checkpoint_memo:
+            subject.checkpoint_memo[key] = list(self.measure(subject))
+        return [as_record(row) for row in subject.checkpoint_memo[key]]
 
     def options(self) -> Record:
         """Return the options as a result's `method` records them."""

@@ -22,7 +22,7 @@ from interp.models.places import Place
 from interp.outputs import files_among
 from interp.plugins import is_ours
 from interp.results import Record
-from interp.runs.pretrained import InFolder, OnHub
+from interp.runs.pretrained import FolderSeries, HubSeries
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Study
@@ -89,7 +89,7 @@ def _parts(value: Any) -> Any:
         return [str(value.dtype), value.tolist()]
     if isinstance(value, Batch | Pairs | Dataset):
         return [value.digest()]
-    if type(value) in (Run, InFolder, OnHub):
+    if type(value) in (Run, FolderSeries, HubSeries):
         # Its weights count only where a probe declares them among its `other_checkpoints`.
         return [value.title, value.record, value.history, value.dataset]
     if type(value).__module__.startswith("pandas") and hasattr(value, "columns"):

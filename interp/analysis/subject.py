@@ -15,12 +15,12 @@ from interp.analysis import passes
 from interp.analysis.data import (
     ExampleSource,
     PairSource,
+    describe_differences,
     pairs_from,
     pairs_from_examples,
     splits_from,
     splits_from_pairs,
     visible_pairs,
-    where_they_differ,
 )
 from interp.analysis.memo import Memo
 from interp.analysis.metrics import scorer_for
@@ -35,15 +35,15 @@ from interp.models.sites import Site
 from interp.runs.series import Backend, Checkpoint, Series
 from interp.statistics import intervals
 from interp.statistics.intervals import FEWEST_EXAMPLES, TOO_FEW
-from interp.tables.examples import Format
-from interp.tables.reading import Reading
+from interp.tables.examples import InputFormat
+from interp.tables.reading import ReadingOptions
 from interp.tasks.data import Batch, Dataset, Pairs
 
 T = TypeVar("T")
 
 
 @dataclass
-class Usage:
+class SubjectUsage:
     """What a probe did with its subject, which the loop over checkpoints reads afterwards."""
 
     notes: dict[str, None] = field(default_factory=dict)
@@ -73,19 +73,19 @@ class Subject:
         step: int | None = None,
         backend_name: Backend = "auto",
         asked: Sequence[int | None] = (),
-        of_series: Memo | None = None,
-        usage: Usage | None = None,
+        series_memo: Memo | None = None,
+        usage: SubjectUsage | None = None,
     ) -> None:
         self.step = step
         """The checkpoint's training step, or None for a single model whose step is unknown."""
         self.backend_name = backend_name
-        self.of_series = of_series or Memo()
+        self.series_memo = series_memo or Memo()
         """Remembers results for all the checkpoints of the series. `once` uses it."""
-        self.of_checkpoint = Memo()
+        self.checkpoint_memo = Memo()
         """Remembers results for this checkpoint only."""
         self._series = series
         self._asked = asked
-        self._usage = usage or Usage()
+        self._usage = usage or SubjectUsage()
 
     @property
     def series(self) -> Series:
@@ -185,14 +185,14 @@ class Subject:
             raise UsageError(f"An interval needs one number an example, not {numbers.shape}.")
         self.note_if_few(len(numbers))
         columns = (name, f"{name}_low", f"{name}_high")
-        return dict(zip(columns, intervals.of_any(numbers, seed), strict=True))
+        return dict(zip(columns, intervals.mean_with_interval(numbers, seed), strict=True))
 
     def at(self, step: int) -> Subject:
         """Return the subject for another step of the same series.
 
         Declare that step in `Probe.other_checkpoints`.
         """
-        shared = (self.backend_name, self._asked, self.of_series, self._usage)
+        shared = (self.backend_name, self._asked, self.series_memo, self._usage)
         other = Subject(self.series, step, *shared)
         return self if step == self.step else other
 
@@ -229,7 +229,7 @@ class Subject:
                 earlier.update(self.notes)
                 self._usage.notes = earlier
 
-        result, notes = self.of_series.get(key, with_its_notes)
+        result, notes = self.series_memo.get(key, with_its_notes)
         self.notes.update(notes)
         return result
 
@@ -251,14 +251,14 @@ class Subject:
         return chosen_heads(layer, head, self.shape.layers, len(self.heads()))
 
     @property
-    def format(self) -> Format:
+    def format(self) -> InputFormat:
         """The form of input that the model takes, with its sizes and any tokenizer."""
         model = self.checkpoint.model
         data = self.dataset
         if model.spec:
-            return Format.of(model.spec, data.readout_token if data else None, model.tokenizer)
+            return InputFormat.of(model.spec, data.readout_token if data else None, model.tokenizer)
         sizes = self.shape.vocabulary, self.shape.context, self.shape.outputs
-        return Format(*sizes, tokenizer=model.tokenizer)
+        return InputFormat(*sizes, tokenizer=model.tokenizer)
 
     def splits(
         self, data: OwnData | ExampleSource | None = None, split: str | None = None
@@ -270,7 +270,7 @@ class Subject:
         from the probe's option `data`, or else are the clean inputs of its option `pairs`.
         """
         if not isinstance(data, OwnData):
-            splits = self._read(splits_from, data, Reading())
+            splits = self._read(splits_from, data, ReadingOptions())
         elif data.data is None and data.pairs is not None:
             splits = splits_from_pairs(self.pairs(data), self.note)
         else:
@@ -309,19 +309,19 @@ class Subject:
         key = ("visible", self.shape.causal, *given, *given.values())
         found = self.once(key, partial(visible_pairs, given, self.shape, self.note))
         for kind, pairs in found.items():
-            self.note(self.once(("differ", pairs), partial(where_they_differ, kind, pairs)))
+            self.note(self.once(("differ", pairs), partial(describe_differences, kind, pairs)))
         return found
 
     def _pairs(self, wanted: OwnData | PairSource) -> dict[str, Pairs]:
         if not isinstance(wanted, OwnData):
-            return self._read(pairs_from, wanted, Reading())
+            return self._read(pairs_from, wanted, ReadingOptions())
         if not wanted.needs_pairs:
             pairs = "rule" if wanted.pairs is None else wanted.pairs
             return self._read(pairs_from, pairs, wanted.reading)
         batch = self.held_out(wanted)
         return self.once(("paired", batch), lambda: pairs_from_examples(batch, self.note))
 
-    def _read(self, reader: Callable[..., T], source: Any, reading: Reading) -> T:
+    def _read(self, reader: Callable[..., T], source: Any, reading: ReadingOptions) -> T:
         """Read examples or pairs from `source` with `reader`, only once for the whole series."""
 
         def read() -> T:

@@ -17,17 +17,17 @@ from interp.analysis.probe import Probe
 from interp.analysis.resources import Resources, resources, without_workers_or_cache
 from interp.analysis.rows import columns_of, row_type_of
 from interp.analysis.sending import Sender
-from interp.analysis.subject import Subject, Usage
+from interp.analysis.subject import Subject, SubjectUsage
 from interp.analysis.threads import fixed_threads, threads_for
 from interp.digests import tensor_digest
 from interp.errors import InterpWarning, NotApplicable, UsageError, hide_traceback, one_of, warn
 from interp.models.devices import choose_device, outside_inference_mode
 from interp.results import Record, Result, plain
-from interp.runs.labels import having
+from interp.runs.inputs import task_inputs
+from interp.runs.labels import matching_indices
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 
 Progress = Callable[[int, int], None]
@@ -123,13 +123,13 @@ class SeriesRequest:
     probes: Sequence[Probe]
     backend: Backend = "auto"
     threads: int = 1
-    of_series: Memo = field(default_factory=Memo, init=False)
+    series_memo: Memo = field(default_factory=Memo, init=False)
     """What the probes work out once for all the steps, such as the user's data."""
 
     def measure(self, step: int | None) -> Measured:
         """Measure one checkpoint, in such a way that any process would get the same bits."""
-        usage = Usage()
-        subject = Subject(self.series, step, self.backend, self.steps, self.of_series, usage)
+        usage = SubjectUsage()
+        subject = Subject(self.series, step, self.backend, self.steps, self.series_memo, usage)
         measured = Measured(step, [], [], "", "", machine=environment.machine())
         with (
             without_workers_or_cache(),
@@ -291,7 +291,9 @@ def chosen_checkpoints(
         raise UsageError(f"The study {source.name} has no finished runs yet.")
     chosen: list[tuple[Series, list[Any]]] = []
     members = [member.labels for member in source.members]
-    members = [members[i] for i in having(source.name, members, cell)] if cell else members
+    members = (
+        [members[i] for i in matching_indices(source.name, members, cell)] if cell else members
+    )
     for series in (run for run in source if not cell or run.labels in members):
         with suppress(NotApplicable):
             chosen.append((series, series.select(step)))

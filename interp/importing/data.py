@@ -14,8 +14,8 @@ from interp.errors import UsageError
 from interp.importing.setting_search import readout_positions
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
-from interp.runs.sources import portable_task_settings
-from interp.tables.examples import Format, Table, read_examples, read_pairs
+from interp.runs.inputs import portable_task_settings
+from interp.tables.examples import InputFormat, Table, read_examples, read_pairs
 from interp.tasks.base import Task, evaluate
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import built_with_dependencies
@@ -64,7 +64,7 @@ def own_data(
     spec: ModelSpec, of_task: Dataset | None, examples: Table | None, pairs: Table | None
 ) -> Dataset | None:
     """Return the user's examples, or else the task's, with any `pairs` as the `rule` pairs."""
-    form = Format.of(spec, of_task.readout_token if of_task else None)
+    form = InputFormat.of(spec, of_task.readout_token if of_task else None)
     data = of_task
     if examples is not None:
         if of_task is not None:

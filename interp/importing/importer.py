@@ -89,7 +89,7 @@ def import_run(
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
     source = Path(source).expanduser()
-    path = layout.place_for(name, root)
+    path = layout.path_for_name(name, root)
     refuse_existing(path, overwrite, [source, *files_among([data, pairs])])
     given = _import_settings(settings or {}, task)
     reading = FileSettings.parse(given["file"], "file")

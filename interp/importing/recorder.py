@@ -14,8 +14,8 @@ from interp.models.lens import LensModel, is_lens_model
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.runs import layout
+from interp.runs.inputs import portable_task_settings
 from interp.runs.run import Run
-from interp.runs.sources import portable_task_settings
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.tasks.base import Task
 from interp.tasks.data import Dataset
@@ -50,7 +50,7 @@ class Recorder:
         overwrite: bool = False,
         root: layout.Folder = None,
     ) -> None:
-        self.path = layout.place_for(name, root)
+        self.path = layout.path_for_name(name, root)
         self._overwrite = overwrite
         refuse_existing(self.path, overwrite)
         given = merged({"task": {}}, settings or {})

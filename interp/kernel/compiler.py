@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
@@ -15,8 +14,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from interp.digests import file_digest, tensor_digest
 from interp.errors import UsageError
-from interp.storage import cache_folder, write_whole
+from interp.storage import cache_folder, write_atomically
 
 SOURCES = Path(__file__).parent
 _FLAGS = "-std=c++17 -O2 -shared -fPIC -pthread -fno-math-errno -ffp-contract=fast"
@@ -34,31 +34,30 @@ def load_kernel(source: str, sizes: Mapping[str, int | str]) -> ctypes.CDLL:
     It is compiled only if the cache lacks it. If that fails, `NoKernel` is raised.
     """
     arguments = [*_compiler(), *_FLAGS.split(), *(f"-D{k}={v}" for k, v in sizes.items())]
-    key = hashlib.sha256(repr((source, arguments, _machine_and_sources())).encode())
     folder = cache_folder() / "kernels"
-    stem = key.hexdigest()[:24]
+    stem = tensor_digest({}, repr((source, arguments, _machine_and_sources())))
     with suppress(OSError):
         for cached in folder.glob(f"{stem}-*.so"):
             # The name holds a hash of the contents, since a damaged library could crash the process
             # or compute wrong results.
-            if cached.name == _file_name(stem, cached.read_bytes()):
+            if cached.name == _file_name(stem, cached):
                 return ctypes.CDLL(str(cached))
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             built = Path(scratch) / f"{stem}.so"
             _compile([*arguments, str(SOURCES / source), "-o", str(built)])
-            cached = folder / _file_name(stem, content := built.read_bytes())
+            cached = folder / _file_name(stem, built)
             # Either folder may be on a file system that forbids running code.
             with suppress(UsageError, OSError):
-                write_whole(cached, content)
+                write_atomically(cached, built.read_bytes())
                 return ctypes.CDLL(str(cached))
             return ctypes.CDLL(str(built))
     except OSError as error:
         raise NoKernel(f"The cpu engine could not be built: {error}.") from error
 
 
-def _file_name(stem: str, content: bytes) -> str:
-    return f"{stem}-{hashlib.sha256(content).hexdigest()[:16]}.so"
+def _file_name(stem: str, library: Path) -> str:
+    return f"{stem}-{file_digest(library)}.so"
 
 
 def _compile(command: list[str]) -> None:

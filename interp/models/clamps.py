@@ -13,15 +13,15 @@ from interp.errors import UsageError, one_of
 from interp.models.edits import Edit
 from interp.models.forward.editor import ClampLike
 from interp.models.network import Network
-from interp.models.roles import ROLES, TOKEN_DEPENDENT_ROLES, keys_of, visible
+from interp.models.roles import ROLES, TOKEN_DEPENDENT_ROLES, role_keys, visible
 from interp.models.shape import ModelShape
 from interp.models.sites import SCORED, Site
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
 
-STORED = "clamp/"
+CLAMP_PREFIX = "clamp/"
 """The prefix of a clamp's tensors (a mean, or a donor's weights) in a checkpoint's state dict."""
-DONOR = f"{STORED}donor/"
+DONOR_PREFIX = f"{CLAMP_PREFIX}donor/"
 _OVERRIDING = {
     "qk": {"q_input", "k_input", "q", "k", "pattern", "z", "attn"},
     "ov": {"v_input", "v", "z", "attn"},
@@ -80,9 +80,9 @@ class Clamp:
             return Edit(self.site, trace[self.site])
         if self.mean is not None:
             return Edit(self.site, _for_length(self.mean, self.site, inputs.shape[1]))
-        keys = keys_of(self.value, inputs, shape)
+        keys = role_keys(self.value, inputs, shape)
         # A query with no such key attends to the first position, as trained heads tend to.
-        keys = keys.where(keys.any(-1, keepdim=True), keys_of("first", inputs, shape))
+        keys = keys.where(keys.any(-1, keepdim=True), role_keys("first", inputs, shape))
         return Edit(self.site, (keys / keys.sum(-1, keepdim=True).clamp(min=1))[:, None])
 
 
@@ -92,16 +92,18 @@ def _for_length(mean: Tensor, site: Site, length: int) -> Tensor:
     return mean[:, :, queries, :length] if site.kind == "pattern" else mean[:, queries]
 
 
-def with_clamps(spec: ModelSpec, stored: Weights, names: Iterable[str]) -> Network:
+def network_with_clamps(spec: ModelSpec, stored: Weights, names: Iterable[str]) -> Network:
     """Build a network from a checkpoint's tensors, with the clamps that `names` spells out.
 
     `stored` holds the weights, and also any mean or donor weights that the clamps need.
     """
-    donor = {k.removeprefix(DONOR): t for k, t in stored.items() if k.startswith(DONOR)}
+    donor = {
+        k.removeprefix(DONOR_PREFIX): t for k, t in stored.items() if k.startswith(DONOR_PREFIX)
+    }
     clamps = [
         replace(
             clamp,
-            mean=stored[f"{STORED}{clamp}"] if clamp.value == "mean" else None,
+            mean=stored[f"{CLAMP_PREFIX}{clamp}"] if clamp.value == "mean" else None,
             donor=Network(spec, donor) if clamp.value == "donor" else None,
         )
         for clamp in map(Clamp.parse, names)
@@ -116,9 +118,9 @@ def overridden_circuits(clamps: Iterable[ClampLike], layer: int, head: int) -> s
     return {circuit for circuit, overriding in _OVERRIDING.items() if kinds & overriding}
 
 
-def own_tensors(stored: Weights) -> Weights:
+def tensors_of_clamps(stored: Weights) -> Weights:
     """Return the tensors of a checkpoint that belong to its clamps, leaving out the weights."""
-    return {name: tensor for name, tensor in stored.items() if name.startswith(STORED)}
+    return {name: tensor for name, tensor in stored.items() if name.startswith(CLAMP_PREFIX)}
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ def visible(inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query ke
     return both.tril() if shape.causal else both
 
 
-def keys_of(role: str, inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query key"]:
+def role_keys(role: str, inputs: Tensor, shape: ModelShape) -> Bool[Tensor, "example query key"]:
     """Return the keys that a head with this `role` attends to, for each query.
 
     `previous` is the previous token and `first` the first. `duplicate` is any earlier copy of the

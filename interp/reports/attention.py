@@ -26,7 +26,7 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Source
 from interp.runs.series import Backend, Steps
 from interp.tasks.data import Batch
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 from interp.text.lists import as_text
 
 
@@ -58,7 +58,7 @@ class AttentionPatterns(OwnData, Probe):
         if self.tokens is None:
             first = subject.held_out(self).inputs[:1]
             return first[present(first)]
-        row = Row("The input", 1, {"tokens": as_text(self.tokens)})
+        row = TableRow("The input", 1, {"tokens": as_text(self.tokens)})
         form = replace(subject.format, reading=self.reading)
         return form.stacked([form.sequence(row, "tokens")])[0]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from interp.analysis.data import visible_pairs, where_they_differ
+from interp.analysis.data import describe_differences, visible_pairs
 from interp.analysis.own_data import OwnData, OwnPairs
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
@@ -122,7 +122,7 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
         report.moments,
     )
     for kind, pairs in _task_pairs(report).items():
-        section.text(where_they_differ(kind, pairs))
+        section.text(describe_differences(kind, pairs))
     if report.leading and len(report.steps) > 1:
         last = [row for row in rows if row["step"] == report.steps[-1]]
         section.chart(f"The same for every head, at step {report.steps[-1]:,}.", last, [view])

@@ -12,7 +12,7 @@ from interp.reports.attention import AttentionPatterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
 from interp.tasks.data import PADDING, Batch
-from interp.tasks.registry import TASKS, class_and_plugin
+from interp.tasks.registry import TASKS, load_task_class
 from interp.text.docstrings import summary_of
 
 _INPUTS = 3
@@ -45,7 +45,7 @@ def task(report: ReportData) -> None:
     """Give the chapter the task's description, and a few examples with their answers."""
     report.chapter.task = report.series.record.get("task_description", "")
     if (name := report.series.config.get("task", {}).get("name")) in TASKS:
-        report.chapter.task = summary_of(class_and_plugin(name)[0].__doc__)
+        report.chapter.task = summary_of(load_task_class(name)[0].__doc__)
     subject = Subject(report.series, report.steps[-1])
     for kind, example in _examples(report).items():
         if example.inputs.is_floating_point():

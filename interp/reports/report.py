@@ -30,12 +30,12 @@ from interp.reports import (
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.runs.in_memory import InMemory
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder, run_folder
 from interp.runs.locate import Source, open_source
 from interp.runs.paths import without_paths
-from interp.runs.run import Thinned
+from interp.runs.run import CheckpointDeleted
 from interp.runs.series import Backend, Series, Steps
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.studies.outcomes import outcomes
 
@@ -169,9 +169,9 @@ def report(
             return study_chapter(source, progress, across=across, down=down, shade=shade)
         try:
             return series_chapter(source, step)
-        except Thinned as error:
+        except CheckpointDeleted as error:
             # Training just ended and deleted some checkpoints. Those that are left will stay.
-            return series_chapter(error.run_now, step)
+            return series_chapter(error.reopened, step)
 
     with resources(workers, cluster, cache):
         chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []

@@ -13,11 +13,11 @@ from interp.reports.alignment import alignment
 from interp.reports.page import Chapter, Section
 from interp.results import Record
 from interp.runs import events
-from interp.runs.labels import title_in
+from interp.runs.labels import study_run_title
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.comparison import compare
-from interp.studies.evolution import evolution
+from interp.studies.onset_aligned import circuits_by_onset
 from interp.studies.seeds import per_seed
 from interp.studies.summary import summarise
 
@@ -112,7 +112,8 @@ def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
         inside = Section("")
         name = _cell(study, row)
         rows = [
-            {"run": title_in(study.name, _labels(study, one))} | one for one in seeds.get(name, ())
+            {"run": study_run_title(study.name, _labels(study, one))} | one
+            for one in seeds.get(name, ())
         ]
         inside.table("Each seed's turning points, and where it ended.", rows, ("run", *_OF_A_SEED))
         words = f"{row['ever']} of {row['seeds']} seeds reach 100%"
@@ -148,7 +149,7 @@ def _curves(chapter: Chapter, study: Study) -> None:
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
     """Add how the heads changed in each seed, aligned on that seed's onset."""
-    result = evolution(study, progress=progress)
+    result = circuits_by_onset(study, progress=progress)
     chapter.omitted += [f"Circuit evolution: {note}" for note in result.notes]
     if not result.rows:
         chapter.omitted.append(

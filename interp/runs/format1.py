@@ -34,6 +34,7 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the content of a `run.json` with all of today's fields."""
     record = dict(stored)
     record["seeds"] = record.get("seeds") or dict.fromkeys(STREAMS, record.get("seed", 0))
+    record.setdefault("data", True)
     checksums = record.get("checksums", {})
     record["checksums"] = {k: v for k, v in checksums.items() if not k.startswith(_OPENED_FILE)}
     if opened := [key for key in checksums if key.startswith(_OPENED_FILE)]:

@@ -11,10 +11,10 @@ from typing import Any
 from interp.digests import tensor_digest
 from interp.errors import UsageError
 from interp.models.lens import (
+    AutoBackendModel,
     ConvertedModel,
-    Lens,
+    LensAdapter,
     LensModel,
-    QuickestModel,
     is_lens_model,
     to_lens,
 )
@@ -34,7 +34,7 @@ def model_on_backend(given: Any, backend: Backend) -> Model:
         # `LensModel` applies the clamps itself, including those that a permanent hook can't
         # express.
         return LensModel(to_lens(replace(network, clamps=())), network)
-    return {"auto": QuickestModel, "fast": ConvertedModel, "lens": LensModel}[backend](given)
+    return {"auto": AutoBackendModel, "fast": ConvertedModel, "lens": LensModel}[backend](given)
 
 
 class InMemory(Series):
@@ -87,7 +87,9 @@ class InMemory(Series):
 
     def digest(self, step: Steps = None) -> str:
         given = self.given(step)
-        return tensor_digest(given.weights if isinstance(given, Network) else Lens(given).state())
+        return tensor_digest(
+            given.weights if isinstance(given, Network) else LensAdapter(given).state()
+        )
 
     def model(self, step: Steps = None) -> Any:
         given = self.given(step)
@@ -96,7 +98,7 @@ class InMemory(Series):
     def about(self) -> dict[str, Any]:
         if isinstance(self._last, Network):
             return {"model": self._last.spec.model_dump(), "weights": "as given"}
-        lens = Lens(self._last)
+        lens = LensAdapter(self._last)
         is_folded = str(lens.config.normalization_type).endswith("Pre")
         config = {
             key: value for key, value in plain(vars(lens.config)).items() if value is not None

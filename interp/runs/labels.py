@@ -10,7 +10,7 @@ from interp.errors import UsageError, one_of, unknown
 from interp.text.numerals import number
 
 
-def title_in(study: str, labels: Mapping[str, Any]) -> str:
+def study_run_title(study: str, labels: Mapping[str, Any]) -> str:
     """Return the name by which users refer to a study's run, as in `imbalance/seed=3`."""
     return f"{study}/{','.join(f'{key}={value}' for key, value in labels.items())}"
 
@@ -19,7 +19,7 @@ def index_of_run(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> int:
     """Return the index of the one run that matches `wanted`, or raise `UsageError`."""
-    indices = having(study, labels, wanted)
+    indices = matching_indices(study, labels, wanted)
     if len(indices) > 1:
         ambiguous_keys = [key for key in labels[0] if len({labels[i][key] for i in indices}) > 1]
         raise UsageError(
@@ -29,7 +29,7 @@ def index_of_run(
     return indices[0]
 
 
-def having(
+def matching_indices(
     study: str, labels: Sequence[Mapping[str, Any]], wanted: str | Mapping[str, Any]
 ) -> list[int]:
     """Return the indices of the runs that match `wanted`.

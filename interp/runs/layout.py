@@ -43,7 +43,7 @@ def steps_in(path: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
-def place_for(name: str, root: Folder = None) -> Path:
+def path_for_name(name: str, root: Folder = None) -> Path:
     """Return the path for a run or study called `name`. Raise `UsageError` for a bad name."""
     if not re.fullmatch(r"[^./\\@\x00-\x1f][^/\\@\x00-\x1f]{0,99}", name) or not name.strip():
         raise UsageError(

@@ -16,7 +16,7 @@ from interp.models.network import Network
 from interp.runs import layout, trainer_folder
 from interp.runs.in_memory import InMemory
 from interp.runs.layout import Folder
-from interp.runs.pretrained import InFolder, series_in_folder
+from interp.runs.pretrained import FolderSeries, series_in_folder
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 from interp.runs.study import Study
@@ -55,7 +55,7 @@ def open_folder(path: Path) -> Run | Study:
 def find_run_or_study(name: Name, root: Folder = None) -> tuple[Run | Study, str | None]:
     """Return the run or study called `name`, and the text after the name's `@`, if any."""
     found, step = find_source(name, root)
-    if isinstance(found, InFolder):
+    if isinstance(found, FolderSeries):
         raise UsageError(
             f"{found.name} is a Hugging Face folder, not a run. Analyses and reports take it as it "
             "is, and interp.pretrained opens it."
@@ -63,7 +63,7 @@ def find_run_or_study(name: Name, root: Folder = None) -> tuple[Run | Study, str
     return found, step
 
 
-def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | InFolder, str | None]:
+def find_source(name: Name, root: Folder = None) -> tuple[Run | Study | FolderSeries, str | None]:
     """Return the run, study or Hugging Face folder called `name`, and any text after its `@`.
 
     The name is looked up in the run folder first, and then as a path. It may also select a study's

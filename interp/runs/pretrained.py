@@ -12,8 +12,8 @@ from typing import Any
 
 from interp.digests import file_digest, tensor_digest
 from interp.errors import Interrupted, UsageError, hide_traceback
-from interp.models.lens import Lens, listed
-from interp.models.lens.saved import TOKENIZER_FILES, Saved, give_tokenizer
+from interp.models.lens import LensAdapter, listed
+from interp.models.lens.saved import TOKENIZER_FILES, HuggingFaceModel, set_tokenizer
 from interp.models.shape import ModelShape
 from interp.runs import trainer_folder, trainer_log
 from interp.runs.checkpoint_steps import names_by_step, step_in_name
@@ -40,7 +40,7 @@ class Pretrained(Series):
 
     learns_a_rule = False
 
-    def __init__(self, name: str, saved: Mapping[Any, Saved]) -> None:
+    def __init__(self, name: str, saved: Mapping[Any, HuggingFaceModel]) -> None:
         self.name = name
         self._saved = saved
         self._preloaded: tuple[Any, Checkpoint] | None = None
@@ -68,7 +68,7 @@ class Pretrained(Series):
         if self.content(step) != content:
             raise Interrupted(f"{self._saved[step]} was written to while it was read; try again.")
         # Different files may hold the same weights, so the digest is of the weights themselves.
-        digest = tensor_digest(Lens(bridge).state())
+        digest = tensor_digest(LensAdapter(bridge).state())
         return Checkpoint(model_on_backend(bridge, backend), None, step, digest)
 
     def _take_preloaded(self, step: Any, backend: Backend, content: Any) -> Checkpoint | None:
@@ -91,7 +91,7 @@ class Pretrained(Series):
         gc.collect()
         bridge = self._saved[step].model(self.name)
         if (tokenizer := self._tokenizer()) is not None:
-            give_tokenizer(bridge, tokenizer)
+            set_tokenizer(bridge, tokenizer)
         return bridge
 
     def content(self, step: Steps) -> list[Any]:
@@ -128,14 +128,14 @@ class Pretrained(Series):
             self._latest_tokenizer = (digest, self._tokenizer_source().tokenizer())
         return self._latest_tokenizer[1]
 
-    def _tokenizer_source(self) -> Saved:
+    def _tokenizer_source(self) -> HuggingFaceModel:
         return self._saved[self.steps[-1]]
 
     def _tokenizer_digest(self) -> str:
         return self.digest()
 
 
-class OnHub(Pretrained):
+class HubSeries(Pretrained):
     """A model on the Hugging Face hub. The names of its `revisions` give the steps."""
 
     def __init__(self, name: str, revisions: list[str]) -> None:
@@ -150,7 +150,7 @@ class OnHub(Pretrained):
                 f"The revision {unnumbered[0]!r} names no step, as step1000 does, so it has no "
                 "place in a series. Analyse it alone."
             )
-        super().__init__(name, {step: Saved(name, one) for step, one in by_step.items()})
+        super().__init__(name, {step: HuggingFaceModel(name, one) for step, one in by_step.items()})
         self.default_steps = "all"
 
     def digest(self, step: Steps = None) -> str:
@@ -162,7 +162,7 @@ class OnHub(Pretrained):
         return super().about() | {"revisions": revisions}
 
 
-class InFolder(Pretrained):
+class FolderSeries(Pretrained):
     """The models in a folder that `save_pretrained` or a Hugging Face Trainer wrote.
 
     With `ignore_subfolders`, only the model in the folder itself is taken.
@@ -174,7 +174,7 @@ class InFolder(Pretrained):
             trainer_folder.lone_checkpoint if ignore_subfolders else trainer_folder.checkpoints_in
         )
         self._folders = find(folder)
-        saved = {step: Saved(str(path)) for step, path in self._folders.items()}
+        saved = {step: HuggingFaceModel(str(path)) for step, path in self._folders.items()}
         super().__init__(folder.resolve().name, saved)
         self._hashes: dict[Any, str] = {}
         self._checked_neighbours: set[Any] = set()
@@ -233,7 +233,7 @@ class InFolder(Pretrained):
                 )
             self._checked_neighbours.add(stamps)
 
-    def _tokenizer_source(self) -> Saved:
+    def _tokenizer_source(self) -> HuggingFaceModel:
         """Return the latest checkpoint that has a tokenizer, or else the folder above them all.
 
         People save the tokenizer there if the Trainer was not given it.
@@ -241,7 +241,7 @@ class InFolder(Pretrained):
         folders = list(reversed(list(self._folders.values())))
         folders += [] if self.steps == [None] else [folders[0].resolve().parent]
         holders = (one for one in folders if any((one / n).is_file() for n in TOKENIZER_FILES[:3]))
-        return Saved(str(next(holders, folders[0])))
+        return HuggingFaceModel(str(next(holders, folders[0])))
 
     def _tokenizer_digest(self) -> str:
         return self._digest_of(Path(self._tokenizer_source().place, n) for n in TOKENIZER_FILES)
@@ -251,16 +251,16 @@ def _comparable_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in config.items() if field not in _IGNORED_CONFIG_FIELDS}
 
 
-def series_in_folder(path: Path) -> InFolder | None:
+def series_in_folder(path: Path) -> FolderSeries | None:
     """Open the Hugging Face models at `path` as a series, or return None if there are none.
 
     If `path` is the config or a weight file of a model, the series has only that model.
     """
     if trainer_folder.holds_models(path):
-        return InFolder(path)
+        return FolderSeries(path)
     own_files = [path.parent / "config.json", *trainer_folder.weight_files(path.parent)]
     if path in own_files and trainer_folder.holds_model(path.parent):
-        return InFolder(path.parent, ignore_subfolders=True)
+        return FolderSeries(path.parent, ignore_subfolders=True)
     return None
 
 
@@ -295,6 +295,6 @@ def pretrained(name: str | os.PathLike[str]) -> Series:
             f"{before} is {official} on the hub, and transformers would load the folder of that "
             f"name in its place. Write ./{official} for the folder, or run this from elsewhere."
         )
-    if official and not revisions and "model_type" not in Saved(official).config():
-        return InMemory(listed.in_own_format(official))
-    return OnHub(official or before, revisions)
+    if official and not revisions and "model_type" not in HuggingFaceModel(official).config():
+        return InMemory(listed.load_in_lens_format(official))
+    return HubSeries(official or before, revisions)

@@ -20,7 +20,7 @@ from interp.errors import (
     hide_traceback,
     one_of,
 )
-from interp.models.clamps import STORED, own_tensors, with_clamps
+from interp.models.clamps import CLAMP_PREFIX, network_with_clamps, tensors_of_clamps
 from interp.models.devices import choose_device
 from interp.models.lens import to_lens
 from interp.models.network import Network
@@ -30,7 +30,7 @@ from interp.models.weights.parametrisation import Parametrisation
 from interp.models.weights.state_dict import Weights, checked
 from interp.runs import format1, layout
 from interp.runs.in_memory import model_on_backend
-from interp.runs.labels import title_in
+from interp.runs.labels import study_run_title
 from interp.runs.series import Backend, Checkpoint, Series, Steps
 from interp.storage import file_stamp, read_record, read_tensors
 from interp.tasks.data import Batch, Dataset, Pairs
@@ -41,10 +41,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Thinned(UsageError):
+class CheckpointDeleted(UsageError):
     """Raised for a checkpoint that training deleted, to save space, after the run was opened."""
 
-    run_now: Run
+    reopened: Run
     """The run opened afresh, which lists the checkpoints that remain."""
 
 
@@ -93,7 +93,7 @@ class Run(Series):
         """The run's name, or for a run in a study a name such as `STUDY/task.ratio=0.9,seed=3`."""
         if not self.labels:
             return self.name
-        return title_in(self.path.resolve().parent.parent.name, self.labels)
+        return study_run_title(self.path.resolve().parent.parent.name, self.labels)
 
     @cached_property
     def steps(self) -> list[int]:
@@ -128,7 +128,7 @@ class Run(Series):
     @cached_property
     def dataset(self) -> Dataset | None:
         """The task's splits and pairs, or None for a run that was imported without a task."""
-        if not self.record.get("data", True):
+        if not self.record["data"]:
             return None
         with self._checking_not_replaced():
             return format1.dataset(self.path / layout.DATA)
@@ -187,7 +187,9 @@ class Run(Series):
     def weights(self, step: Steps = None) -> Weights:
         """Return one checkpoint's weights, under the names of a `HookedTransformer` state dict."""
         stored = self.stored(step)
-        return {name: tensor for name, tensor in stored.items() if not name.startswith(STORED)}
+        return {
+            name: tensor for name, tensor in stored.items() if not name.startswith(CLAMP_PREFIX)
+        }
 
     def stored(self, step: Steps = None) -> Weights:
         """Return all the tensors in a checkpoint's file: the weights, and any that clamps need."""
@@ -196,16 +198,16 @@ class Run(Series):
         try:
             with self._checking_not_replaced():
                 stored = read_tensors(path)[0]
-            clamp_tensors = own_tensors(stored)
+            clamp_tensors = tensors_of_clamps(stored)
             weights = {name: tensor for name, tensor in stored.items() if name not in clamp_tensors}
             return checked(self.spec, weights, path) | clamp_tensors
         except DamagedFile as error:
             if not path.exists() and not self._still_recorded([chosen]):
-                removed = Thinned(
+                removed = CheckpointDeleted(
                     f"Training thinned {self.name} while it was being read, and step {chosen} is "
                     "gone. Nothing is damaged: run the command again, or load the run again."
                 )
-                removed.run_now = Run(self.path, self.labels)
+                removed.reopened = Run(self.path, self.labels)
                 raise removed from error
             raise DamagedFile(f"{error} If you remove it, the other steps still work.") from error
 
@@ -231,7 +233,9 @@ class Run(Series):
         parametrisation = (
             Parametrisation() if stated is None else Parametrisation.from_record(stated)
         )
-        return replace(with_clamps(self.spec, stored, clamps), parametrisation=parametrisation)
+        return replace(
+            network_with_clamps(self.spec, stored, clamps), parametrisation=parametrisation
+        )
 
     def warn_if_clamped(self, step: Steps, what: str) -> None:
         """Warn that `what`, such as "the exported file", lacks the clamps active at this step."""

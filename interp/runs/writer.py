@@ -19,7 +19,13 @@ from interp.errors import Interrupted, UsageError
 from interp.outputs import is_stored_name, is_within
 from interp.runs import layout
 from interp.runs.events import History
-from interp.storage import copy_permissions, write_error, write_json, write_tensors, write_whole
+from interp.storage import (
+    copy_permissions,
+    write_atomically,
+    write_error,
+    write_json,
+    write_tensors,
+)
 from interp.tasks.data import Dataset
 from interp.text.delimited import numbers_to_csv
 
@@ -45,7 +51,7 @@ class RunWriter:
     def metrics(self, history: History) -> None:
         """Replace `metrics.csv` with all the rows of `history`."""
         columns = dict.fromkeys(["step", *(column for row in history for column in row)])
-        write_whole(self.path / layout.METRICS, numbers_to_csv(list(columns), history))
+        write_atomically(self.path / layout.METRICS, numbers_to_csv(list(columns), history))
 
     def update(self, **changes: Any) -> None:
         """Rewrite `run.json` with `changes`.

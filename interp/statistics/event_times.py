@@ -73,7 +73,7 @@ def median_speedup(own: Times, baseline: Times) -> Estimate:
     return Estimate(*map(math.exp, median_delay(logarithms(baseline), logarithms(own))))
 
 
-def watched_alike(first: Times, second: Times) -> tuple[Times, Times]:
+def censored_alike(first: Times, second: Times) -> tuple[Times, Times]:
     """Censor both groups at the earliest step at which any seed of either was censored.
 
     Otherwise one group could look faster or slower only because it was trained for longer.
@@ -92,7 +92,7 @@ def log_rank(first: Times, second: Times) -> float:
     It comes from permuting the seeds between the groups. The usual large-sample p-value is four
     times too small on five seeds against five.
     """
-    first, second = watched_alike(first, second)
+    first, second = censored_alike(first, second)
     steps = np.array([math.inf if step is None else step for step, _ in (*first, *second)])
     if not (first and second) or np.isinf(steps).all():
         return np.nan

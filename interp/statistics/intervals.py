@@ -93,7 +93,7 @@ def share_change(change: Float[np.ndarray, " example"]) -> Estimate:
     return Estimate(point, max(-1, gained - lost - reach), min(1, gained - lost + reach))
 
 
-def of_any(values: Float[np.ndarray, " example"], seed: int) -> Estimate:
+def mean_with_interval(values: Float[np.ndarray, " example"], seed: int) -> Estimate:
     """Return the mean with an interval that suits the values.
 
     That is `share` for 0 and 1, `share_change` for -1, 0 and 1, and otherwise the bootstrap.

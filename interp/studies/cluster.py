@@ -15,10 +15,10 @@ from pathlib import Path
 from interp.config import flattened, merged
 from interp.outputs import is_stored_name
 from interp.runs import layout
+from interp.runs.inputs import portable_task_settings
 from interp.runs.paths import portable_path
-from interp.runs.sources import portable_task_settings
 from interp.runs.writer import locked, staged_folder
-from interp.storage import write_json, write_whole
+from interp.storage import write_atomically, write_json
 from interp.studies.jobs import StudyJob
 from interp.studies.work import JobFailure, run_job
 from interp.tasks.dependencies import MODULE, Dependencies
@@ -157,4 +157,4 @@ def _unpack(files: Files, folder: Path) -> None:
     for name, content in files.items():
         path = folder / name
         if not (path.is_file() and path.read_bytes() == content):
-            write_whole(path, content)
+            write_atomically(path, content)

@@ -132,7 +132,7 @@ def _numbers(seeds: SeedTable, measure: str, own: list[Record], base: list[Recor
 def _times(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]) -> Record:
     """Compare the steps of an event between two cells, allowing for seeds that never reach it."""
     mine, theirs = seeds.times(own, measure), seeds.times(base, measure)
-    watched = event_times.watched_alike(list(mine.values()), list(theirs.values()))
+    watched = event_times.censored_alike(list(mine.values()), list(theirs.values()))
     pairs = _paired(
         dict(zip(mine, watched[0], strict=True)), dict(zip(theirs, watched[1], strict=True))
     )

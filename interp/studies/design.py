@@ -131,7 +131,7 @@ class Design(Config):
         return cells
 
 
-def built_in() -> dict[str, Path]:
+def built_in_studies() -> dict[str, Path]:
     """Return the TOML file of each built-in study, by name."""
     return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
 
@@ -141,7 +141,7 @@ def study_file(name: str | Path) -> Path:
     path = Path(name).expanduser()
     if path.is_file() or path.suffix.lower() == ".toml":
         return path
-    return built_in()[one_of("study", str(name), built_in())]
+    return built_in_studies()[one_of("study", str(name), built_in_studies())]
 
 
 def read_design(

@@ -21,7 +21,7 @@ from interp.studies import cluster
 from interp.studies.jobs import StudyJob
 from interp.studies.stacks import is_stacked, split_into_stacks, train_stack
 from interp.studies.work import JobFailure, run_job
-from interp.training.engines import lone_threads
+from interp.training.engines import threads_for_one_run
 
 _BYTES_PER_PROCESS = 300_000_000
 
@@ -68,7 +68,7 @@ def train_jobs(
         yield from train_stack(seeds, study.resolve())
     apart = [job for job in jobs if workers.cluster or not is_stacked(job, stack)]
     # With fewer jobs than workers, each job gets several threads.
-    threads = max(1, min(workers.count or 1, lone_threads()) // max(len(apart), 1))
+    threads = max(1, min(workers.count or 1, threads_for_one_run()) // max(len(apart), 1))
     sent = (_TrainingJob(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
     for one, (failure, files) in workers.map(sent, len(apart), are_long=True):
         cluster.store_returned_run(files, one.job, study)

@@ -19,11 +19,11 @@ from interp.tasks.base import Task
 from interp.tasks.dependencies import Dependencies
 from interp.tasks.registry import is_in_memory, with_file_paths
 from interp.training.engines import device_for, engine_for, why_slower
-from interp.training.forks import forked, inherited, parents_optimiser, plan_new
+from interp.training.forks import fork_starting_state, inherited, parents_optimiser, plan_new
 from interp.training.memory import training_bytes
 from interp.training.origin import check_donor_fits, donor_digest, start_source
 from interp.training.plan import Plan, read_request
-from interp.training.replay import State
+from interp.training.replay import OptimiserState
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class StudyJob:
     """What the run needs in a stack of seeds, or None if its engine can't be stacked."""
     task_class: type[Task] | None = None
     """The task's class, if it has no file from which a worker could load it."""
-    optimiser: State | None = field(default=None, compare=False)
+    optimiser: OptimiserState | None = field(default=None, compare=False)
     """For a fork, the parent's optimiser state, which is recovered once for all the seeds."""
 
     @property
@@ -148,7 +148,9 @@ def _first_job(
     def planner(settings: Settings) -> Callable[[int], Plan]:
         return lambda seed: plan_new(settings, seed, root, trains_here)
 
-    def source_of(plan: Plan, plan_for: Callable[[int], Plan]) -> tuple[str | None, State | None]:
+    def source_of(
+        plan: Plan, plan_for: Callable[[int], Plan]
+    ) -> tuple[str | None, OptimiserState | None]:
         """Return the digest of the plan's donor or parent, and a parent's optimiser state."""
         if not plan.start.fork:
             return donor_digest(plan, root), None
@@ -156,7 +158,7 @@ def _first_job(
         for other in cell.seeds[1:2]:
             plan_for(other)
         optimiser = parents_optimiser(plan, root)
-        return forked(plan, root, optimiser).source_digest, optimiser
+        return fork_starting_state(plan, root, optimiser).source_digest, optimiser
 
     plan_for = planner(cell.settings)
     plan = plan_for(seed)

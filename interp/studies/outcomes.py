@@ -11,12 +11,12 @@ from interp.analysis.resources import without_workers_or_cache
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.results import Record, Result, plain
 from interp.runs import events
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.locate import Source, each_series, open_source
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.runs.sources import task_inputs
 from interp.runs.study import Member
 from interp.storage import write_json
 from interp.studies.measures import mean_accuracy, take_measure

@@ -49,7 +49,7 @@ def prepare_study(
     design = read_design(path, quick, settings)
     for name in design.measure:
         check_measure(name)
-    folder = layout.place_for(design.name, root)
+    folder = layout.path_for_name(design.name, root)
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
     if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")

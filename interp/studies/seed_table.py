@@ -10,7 +10,7 @@ from typing import Any
 from interp.errors import UsageError
 from interp.results import Record
 from interp.text import numerals
-from interp.text.delimited import Row, column_key, read_rows, with_notation
+from interp.text.delimited import TableRow, column_key, read_rows, with_notation
 from interp.text.numerals import Notation
 
 _NEEDED = ("seed", "status", "ever", "final")
@@ -42,12 +42,12 @@ def read_seed_table(path: Path) -> tuple[tuple[str, ...], list[Record]]:
     return keys, rows
 
 
-def _is_read(lines: list[Row], column: str) -> bool:
+def _is_read(lines: list[TableRow], column: str) -> bool:
     """Whether to read a column. One that the user added and that holds only words is skipped."""
     endings = ("budget", "_step", "loss", "accuracy")
     if column in (*_NEEDED, *_TEXT, "planned") or column.endswith(endings):
         return True
-    cells = {line.glance(column).lower() for line in lines} - set(_BLANK)
+    cells = {line.peek(column).lower() for line in lines} - set(_BLANK)
     return not cells or any(
         cell in _TRUTHS or numerals.number(cell, notation) is not None
         for cell in cells
@@ -68,23 +68,23 @@ def _names(headings: list[str]) -> list[str]:
     return [column_key(name) if known.fullmatch(column_key(name)) else name for name in spelt]
 
 
-def _is_marked_as_text(line: Row, column: str) -> bool:
+def _is_marked_as_text(line: TableRow, column: str) -> bool:
     """Whether a cell was quoted to mark it as text. Quotes say nothing if numbers have them too."""
     return column in line.quoted and "seed" not in line.quoted
 
 
-def _text(line: Row, column: str) -> str:
+def _text(line: TableRow, column: str) -> str:
     return line.cells[column] if column in line.quoted else line.get(column)
 
 
-def _labels(lines: list[Row], key: str, keys: tuple[str, ...]) -> list[Any]:
+def _labels(lines: list[TableRow], key: str, keys: tuple[str, ...]) -> list[Any]:
     """Read one key's value in each row.
 
     Two spellings of one number, such as `0.1` and `0.10`, are never merged silently. They stay
     apart as text if merging them would repeat a seed, and otherwise they are an error.
     """
     labels = [_label(line, key) for line in lines]
-    spellings: dict[Any, dict[str, Row]] = defaultdict(dict)
+    spellings: dict[Any, dict[str, TableRow]] = defaultdict(dict)
     for line, label in zip(lines, labels, strict=True):
         spellings[label].setdefault(line.get(key).lower(), line)
     if not (clash := next((used for used in spellings.values() if len(used) > 1), None)):
@@ -99,7 +99,7 @@ def _labels(lines: list[Row], key: str, keys: tuple[str, ...]) -> list[Any]:
     )
 
 
-def _label(line: Row, key: str) -> Any:
+def _label(line: TableRow, key: str) -> Any:
     """Read one key's value in one row, as text, a truth value or a number."""
     text = line.get(key)
     if not text and not _is_marked_as_text(line, key):
@@ -116,7 +116,7 @@ def _label(line: Row, key: str) -> Any:
     return _number(line, key, line.notation)
 
 
-def _figures(lines: list[Row], column: str) -> list[Any]:
+def _figures(lines: list[TableRow], column: str) -> list[Any]:
     """Read a column that is not a key. Steps may use another decimal mark than the rest of the
     file.
     """
@@ -126,7 +126,7 @@ def _figures(lines: list[Row], column: str) -> list[Any]:
     return [_figure(line, column, notation) for line in lines]
 
 
-def _figure(line: Row, column: str, notation: Notation) -> Any:
+def _figure(line: TableRow, column: str, notation: Notation) -> Any:
     text = line.get(column)
     if column in _TEXT:
         return _text(line, column) or None
@@ -144,7 +144,7 @@ def _figure(line: Row, column: str, notation: Notation) -> Any:
     return None if text.lower() in _BLANK else _number(line, column, notation)
 
 
-def _number(line: Row, column: str, notation: Notation) -> float:
+def _number(line: TableRow, column: str, notation: Notation) -> float:
     """Read a number. It is an int if it is written with no decimal mark or exponent."""
     text = numerals.unspaced(line.get(column))
     value = line.real(column, text, notation)

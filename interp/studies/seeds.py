@@ -12,9 +12,9 @@ from typing import Any
 
 from interp.errors import hide_traceback, one_of
 from interp.results import Record, Result
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.studies.outcomes import notes_on_runs, saved_outcomes
 from interp.studies.seed_table import read_seed_table

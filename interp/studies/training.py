@@ -17,8 +17,8 @@ from interp.runs.run import Run
 from interp.tasks.base import Task
 from interp.tasks.registry import with_task_names
 from interp.training.coroutine import run_to_end
-from interp.training.engines import lone_threads
-from interp.training.loop import Watch
+from interp.training.engines import threads_for_one_run
+from interp.training.loop import MetricsCallback
 from interp.training.plan import resolve_plan
 from interp.training.session import resume_training, train_new
 
@@ -37,7 +37,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     root: layout.Folder = None,
-    watch: Watch | None = None,
+    watch: MetricsCallback | None = None,
 ) -> Run:
     """Train a model on a task, store it in the run folder, and return the run.
 
@@ -59,24 +59,28 @@ def train(
     named = {"task.name": task, "train.steps": steps}
     given = merged(settings or {}, {k: v for k, v in named.items() if v is not None})
     given = with_task_names(given)
-    path = layout.place_for(name, root)
+    path = layout.path_for_name(name, root)
     if resume and overwrite:
         raise UsageError("Give --resume or --overwrite, not both.")
     if resume and (path / layout.RECORD).exists():
-        return run_to_end(resume_training(path, given, seed, find_heads, watch, lone_threads()))
+        return run_to_end(
+            resume_training(path, given, seed, find_heads, watch, threads_for_one_run())
+        )
     if resume and not given:
         raise UsageError(f"There is no run {name} in {path.parent} to resume.")
     return run_to_end(
-        train_new(path, given, seed, find_heads, watch, overwrite, threads=lone_threads())
+        train_new(path, given, seed, find_heads, watch, overwrite, threads=threads_for_one_run())
     )
 
 
-def train_demo(name: str, overwrite: bool, root: layout.Folder, watch: Watch | None) -> Run:
+def train_demo(
+    name: str, overwrite: bool, root: layout.Folder, watch: MetricsCallback | None
+) -> Run:
     """Train the demo run, whose settings are chosen so that it learns the shortcut before the rule.
 
     An existing demo run of that name is reused, and is resumed if it is unfinished.
     """
-    path = layout.place_for(name, root)
+    path = layout.path_for_name(name, root)
     exists = (path / layout.RECORD).exists() and not overwrite
     if exists and not _is_demo(Run(path)):
         raise UsageError(f"The run {name} already exists, and is no demo. Choose another --name.")

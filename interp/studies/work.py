@@ -29,7 +29,7 @@ from interp.studies.outcomes import save_outcomes
 from interp.tasks.dependencies import changed_meanwhile
 from interp.tasks.registry import register_task_class
 from interp.training.coroutine import TrainingCoroutine, one_fast_thread, run_to_end
-from interp.training.origin import Origin
+from interp.training.origin import StartingState
 from interp.training.plan import Plan
 from interp.training.session import resume_training, train_new
 
@@ -89,7 +89,7 @@ def job_coroutine(
 def _train_or_resume(job: StudyJob, study: Path, threads: int) -> TrainingCoroutine[Run]:
     """Train the job's run, resume it if it exists, or just return it if it is complete."""
 
-    def check_as_planned(plan: Plan, origin: Origin) -> None:
+    def check_as_planned(plan: Plan, origin: StartingState) -> None:
         if changed := plan.files.differing(job.files.checksums):
             raise changed_meanwhile(plan.files.paths[changed[0]].name)
         if job.start_digest not in (None, origin.source_digest):

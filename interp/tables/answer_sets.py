@@ -8,7 +8,7 @@ import warnings
 
 from interp.config import why_commas_are_unclear
 from interp.text import lists
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 
 _RANGE = re.compile(r"( *)([0-9]{1,9})\.\.([0-9]{1,9})")
 _BETWEEN_BARS = re.compile(r"(?:<\|\w+\|>|[^|])+")
@@ -18,7 +18,9 @@ The bars in a special token such as `<|endoftext|>` don't split it.
 """
 
 
-def set_members(row: Row, column: str, most: int, lists_are_sets: bool = False) -> list[str] | None:
+def set_members(
+    row: TableRow, column: str, most: int, lists_are_sets: bool = False
+) -> list[str] | None:
     """Return the text of each member of the set in a cell, or None if the cell holds no set.
 
     A member in quotes keeps its spaces. A range includes both ends, may have up to `most` members,
@@ -48,7 +50,7 @@ def _items(piece: str) -> list[str]:
     return (lists.parts(piece) if are_numbers else []) or [piece]
 
 
-def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
+def _barred_members(row: TableRow, column: str, most: int) -> list[str] | None:
     """Split a cell such as `he|she` at its bars, or return None if it is no such set.
 
     A member keeps the space before it, unless the bar has a space on both sides.
@@ -60,7 +62,7 @@ def _barred_members(row: Row, column: str, most: int) -> list[str] | None:
     return [member for item in items for member in _expanded(row, column, item, most)]
 
 
-def _expanded(row: Row, column: str, item: str, most: int) -> list[str]:
+def _expanded(row: TableRow, column: str, item: str, most: int) -> list[str]:
     """Return the numbers of a range such as `33..99`, or else the item alone."""
     if not (ends := _RANGE.fullmatch(item)):
         return [item]
@@ -70,7 +72,7 @@ def _expanded(row: Row, column: str, item: str, most: int) -> list[str]:
     return [ends[1] + str(number).zfill(len(ends[2])) for number in numbers]
 
 
-def _quoted_members(row: Row, column: str, inner: str) -> list[str]:
+def _quoted_members(row: TableRow, column: str, inner: str) -> list[str]:
     # NumPy prints a list without commas, and Python would join its members.
     with_commas = re.sub(r"""((['"])(?:\\.|(?!\2)[^\\])*\2)\s*,?""", r"\1,", inner)
     try:

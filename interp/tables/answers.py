@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from interp.text import lists, numerals
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 
 _COLUMNS = ("position", "answer", "wrong")
 _MARKS: tuple[numerals.Notation, ...] = ("point", "comma")
@@ -19,8 +19,8 @@ _JOINED = re.compile(r"-?\d+(,-?\d+)+")
 
 
 def split_rows(
-    rows: Sequence[Row], is_set: Callable[[Row, str], bool], is_regression: bool
-) -> list[list[Row]]:
+    rows: Sequence[TableRow], is_set: Callable[[TableRow, str], bool], is_regression: bool
+) -> list[list[TableRow]]:
     """Split each row into one copy per answer, with a single position, answer and wrong in each.
 
     A cell for which `is_set` is true is never split. The copies read a number such as `1,000` in
@@ -42,8 +42,11 @@ def _is_no_whole_number(text: str) -> bool:
 
 
 def _split(
-    row: Row, commas_separate: bool, is_set: Callable[[Row, str], bool], is_regression: bool
-) -> list[Row]:
+    row: TableRow,
+    commas_separate: bool,
+    is_set: Callable[[TableRow, str], bool],
+    is_regression: bool,
+) -> list[TableRow]:
     values = {"position": lists.values(row, "position", commas_separate)}
     count = len(values["position"])
     for column in ("answer", "wrong"):
@@ -65,7 +68,7 @@ def _split(
     ]
 
 
-def _answers(row: Row, column: str, count: int, is_regression: bool) -> list[str]:
+def _answers(row: TableRow, column: str, count: int, is_regression: bool) -> list[str]:
     """Return the values in a cell, splitting at commas if that is how it holds `count` of them."""
     text = row.get(column)
     items = lists.values(row, column)
@@ -81,7 +84,7 @@ def _answers(row: Row, column: str, count: int, is_regression: bool) -> list[str
     return lists.values(row, column, commas_separate=True)
 
 
-def _mismatch(row: Row, column: str, given: int, count: int) -> str:
+def _mismatch(row: TableRow, column: str, given: int, count: int) -> str:
     """Explain that a cell holds `given` values where `count` are needed."""
     holds = f"{column} {row.get(column)[:40]!r} is {given} value{'s' * (given != 1)}"
     if column == "wrong":

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from interp.errors import UsageError
 from interp.text import lists
-from interp.text.delimited import Row, column_key, read_rows, with_repeats_marked
+from interp.text.delimited import TableRow, column_key, read_rows, with_repeats_marked
 
 
 class Frame(Protocol):
@@ -27,7 +27,7 @@ class Frame(Protocol):
 Table = str | os.PathLike[str] | Frame | Sequence[Mapping[str, Any]]
 """A CSV file, a DataFrame, or a list of rows."""
 
-Note = Callable[[str], None]
+NoteCallback = Callable[[str], None]
 """A callback that is given each remark for the user on how a table was read."""
 
 INPUTS = ("tokens", "clean", "corrupt")
@@ -61,7 +61,7 @@ _OTHER_NAMES = {
 class ParsedTable:
     """A table's rows, with its columns renamed to our names."""
 
-    rows: list[Row]
+    rows: list[TableRow]
     headings: dict[str, str]
     """A map from our name for each column of inputs or answers to the user's heading."""
 
@@ -82,7 +82,7 @@ class ParsedTable:
         return self.headings[column] in (*_RIGHT_SETS, *_WRONG_SETS)
 
 
-def read_table(source: Any, needed: tuple[str, ...], note: Note) -> ParsedTable:
+def read_table(source: Any, needed: tuple[str, ...], note: NoteCallback) -> ParsedTable:
     """Read a CSV file, DataFrame or list of rows that must have the `needed` columns.
 
     A column may have any of its usual names, such as `prompt` for `tokens`. `wrong` is read if
@@ -128,7 +128,7 @@ def _how(column: str, keys: Collection[str]) -> str:
     return f"drop the column {column}" if column in keys else "call it that"
 
 
-def _renamed(row: Row, ours: dict[str, str]) -> Row:
+def _renamed(row: TableRow, ours: dict[str, str]) -> TableRow:
     def under_our_names(cells: dict[str, str]) -> dict[str, str]:
         return {ours.get(name, name): cell for name, cell in cells.items()}
 
@@ -138,7 +138,7 @@ def _renamed(row: Row, ours: dict[str, str]) -> Row:
     return replace(row, cells=cells, written=written, quoted=quoted)
 
 
-def _table_rows(source: Any, wanted: str) -> list[Row]:
+def _table_rows(source: Any, wanted: str) -> list[TableRow]:
     """Convert a DataFrame or a list of dictionaries to rows of text."""
     is_frame = hasattr(source, "to_dict") and hasattr(source, "columns")
     with warnings.catch_warnings():
@@ -153,5 +153,5 @@ def _table_rows(source: Any, wanted: str) -> list[Row]:
         names = Counter(column_key(str(name)) for name in (source.columns if is_frame else record))
         repeated = {name for name, count in names.items() if count > 1}
         cells = ((column_key(str(name)), lists.as_text(value)) for name, value in record.items())
-        rows.append(Row("The table", index, with_repeats_marked(cells, repeated)))
+        rows.append(TableRow("The table", index, with_repeats_marked(cells, repeated)))
     return rows

@@ -12,12 +12,12 @@ from torch import Tensor
 from interp.errors import UsageError
 from interp.tables.answer_sets import set_members
 from interp.tables.answers import split_rows
-from interp.tables.columns import INPUTS, Note, ParsedTable, Table as Table, read_table
-from interp.tables.reading import Reading
+from interp.tables.columns import INPUTS, NoteCallback, ParsedTable, Table as Table, read_table
+from interp.tables.reading import ReadingOptions
 from interp.tables.tokenizing import TableTokenizer
 from interp.tasks.data import PADDING, Batch, Pairs, padded
 from interp.text import lists
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 from interp.text.tokenizer import Tokenizer
 
 
@@ -26,7 +26,7 @@ def _ignore_note(sentence: str) -> None:
 
 
 @dataclass(frozen=True)
-class Format:
+class InputFormat:
     """The sizes and conventions of a model's inputs and answers, against which rows are parsed."""
 
     vocabulary: int
@@ -38,15 +38,17 @@ class Format:
     """A token that is appended to any input that lacks it, such as the `=` of `a b =`."""
     pad_token: int | None = None
     readout: int | Literal["before-padding"] = -1
-    reading: Reading = Reading()
+    reading: ReadingOptions = ReadingOptions()
 
     @classmethod
-    def of(cls, spec: Any, readout_token: int | None, tokenizer: Tokenizer | None = None) -> Format:
+    def of(
+        cls, spec: Any, readout_token: int | None, tokenizer: Tokenizer | None = None
+    ) -> InputFormat:
         """Return the format that a `ModelSpec` accepts."""
         sizes = (spec.vocabulary, spec.context, spec.outputs, spec.input == "vectors")
         return cls(*sizes, tokenizer, readout_token, spec.pad_token, spec.readout)
 
-    def tokenized(self, sheet: ParsedTable, note: Note = _ignore_note) -> ParsedTable:
+    def tokenized(self, sheet: ParsedTable, note: NoteCallback = _ignore_note) -> ParsedTable:
         """Return the table with its text replaced by token ids."""
         if self.tokenizer is not None and not self.vectors:
             sizes = self.vocabulary, self.outputs
@@ -56,11 +58,11 @@ class Format:
             raise UsageError("This model has no tokenizer, so its prompts and answers are no text.")
         return replace(sheet, rows=_with_clear_lists(sheet.rows))
 
-    def sequence(self, row: Row, column: str) -> list[Any]:
+    def sequence(self, row: TableRow, column: str) -> list[Any]:
         """Parse one input, written as text or as numbers, without the context of a table."""
         return self.numbers(self.tokenized(ParsedTable([row], {column: column})).rows[0], column)
 
-    def numbers(self, row: Row, column: str) -> list[Any]:
+    def numbers(self, row: TableRow, column: str) -> list[Any]:
         """Parse an input cell as token ids, or for a model of vectors as a flat list of floats."""
         text = row.get(column)
         if not text:
@@ -76,7 +78,7 @@ class Format:
             "no tokenizer"
         )
 
-    def completed(self, tokens: list[int], row: Row, column: str) -> list[int]:
+    def completed(self, tokens: list[int], row: TableRow, column: str) -> list[int]:
         """Check an input's tokens and length, and append the read-out token if it is missing."""
         if bad := [token for token in tokens if not 0 <= token < self.vocabulary]:
             raise row.error(f"token {bad[0]} is outside the model's 0 to {self.vocabulary - 1}")
@@ -89,7 +91,7 @@ class Format:
             )
         return tokens
 
-    def answer(self, row: Row, column: str) -> float:
+    def answer(self, row: TableRow, column: str) -> float:
         """Parse an answer cell as a class, or for a regression as a real number."""
         text = row.get(column)
         if self.outputs == 1:
@@ -100,7 +102,7 @@ class Format:
             raise row.error(f"{column} is {index}; the model's classes are 0 to {self.outputs - 1}")
         return index
 
-    def position(self, row: Row, sequence: list[Any]) -> int:
+    def position(self, row: TableRow, sequence: list[Any]) -> int:
         """Return the row's scored position, counted from the start. The default is `readout`."""
         length = self.context if self.vectors else len(sequence)
         stated = lists.lone(row.get("position"))
@@ -118,14 +120,16 @@ class Format:
         return padded(sequences)
 
 
-def read_examples(source: Any, form: Format, note: Note = _ignore_note) -> dict[str, Batch]:
+def read_examples(
+    source: Any, form: InputFormat, note: NoteCallback = _ignore_note
+) -> dict[str, Batch]:
     """Read a table of examples, and return one batch for each split.
 
     The columns are `tokens` and `answer`, and optionally `position`, `wrong` and `split`. `answer`,
     `position` and `wrong` may each hold several numbers. With no `split`, the batch is called
     `data`.
     """
-    splits: dict[str, list[list[Row]]] = {}
+    splits: dict[str, list[list[TableRow]]] = {}
     sheet = form.tokenized(read_table(source, ("tokens", "answer"), note), note)
     for column in ("wrong", "split"):
         blank = [row for row in sheet.rows if not row.get(column)]
@@ -136,7 +140,7 @@ def read_examples(source: Any, form: Format, note: Note = _ignore_note) -> dict[
     return {name: _batch(sheet, rows, form) for name, rows in splits.items()}
 
 
-def read_pairs(source: Any, form: Format, note: Note = _ignore_note) -> Pairs:
+def read_pairs(source: Any, form: InputFormat, note: NoteCallback = _ignore_note) -> Pairs:
     """Read a table of pairs: `clean`, `corrupt`, `answer`, `wrong` and optionally `position`."""
     sheet = form.tokenized(read_table(source, ("clean", "corrupt", "answer", "wrong"), note), note)
     rows = _one_per_answer(sheet, form)
@@ -156,20 +160,20 @@ def read_pairs(source: Any, form: Format, note: Note = _ignore_note) -> Pairs:
     return Pairs(batch.inputs, form.stacked(corrupts), *answers, batch.mask, *sets)
 
 
-def _members(sheet: ParsedTable, row: Row, column: str, form: Format) -> list[str] | None:
+def _members(sheet: ParsedTable, row: TableRow, column: str, form: InputFormat) -> list[str] | None:
     if form.outputs == 1 or column not in sheet.answers:
         return None
     return set_members(row, column, form.outputs, sheet.holds_sets(column))
 
 
-def _one_per_answer(sheet: ParsedTable, form: Format) -> list[list[Row]]:
-    def is_set(row: Row, column: str) -> bool:
+def _one_per_answer(sheet: ParsedTable, form: InputFormat) -> list[list[TableRow]]:
+    def is_set(row: TableRow, column: str) -> bool:
         return _members(sheet, row, column, form) is not None
 
     return split_rows(sheet.rows, is_set, form.outputs == 1)
 
 
-def _batch(sheet: ParsedTable, rows: list[list[Row]], form: Format) -> Batch:
+def _batch(sheet: ParsedTable, rows: list[list[TableRow]], form: InputFormat) -> Batch:
     """Build a batch from examples, each of which is a list of one row per answer."""
     sequences = []
     positions = []
@@ -197,14 +201,14 @@ def _batch(sheet: ParsedTable, rows: list[list[Row]], form: Format) -> Batch:
     return replace(batch, wrong=wrong.squeeze(1), wrong_set=wrong_set)
 
 
-def _refuse_overlap(rows: list[list[Row]], right: Tensor, wrong: Tensor) -> None:
+def _refuse_overlap(rows: list[list[TableRow]], right: Tensor, wrong: Tensor) -> None:
     for (row,), ours, others in zip(rows, right.tolist(), wrong.tolist(), strict=True):
         if both := set(ours) & set(others) - {PADDING}:
             raise row.error(f"answer and wrong both hold the token or class {min(both)}")
 
 
 def _answers(
-    sheet: ParsedTable, rows: list[list[Row]], column: str, form: Format
+    sheet: ParsedTable, rows: list[list[TableRow]], column: str, form: InputFormat
 ) -> tuple[Tensor, Tensor | None]:
     """Return the first class of each answer, and the whole sets if any answer has several."""
     classes = [[_classes(sheet, row, column, form) for row in copies] for copies in rows]
@@ -216,7 +220,7 @@ def _answers(
     return firsts, padded([members for (members,) in classes])
 
 
-def _classes(sheet: ParsedTable, row: Row, column: str, form: Format) -> list[Any]:
+def _classes(sheet: ParsedTable, row: TableRow, column: str, form: InputFormat) -> list[Any]:
     if (members := _members(sheet, row, column, form)) is None:
         return [form.answer(row, column)]
     copies = (replace(row, cells={column: member}) for member in members)
@@ -229,13 +233,13 @@ def _zero_padded(rows: list[list[Any]]) -> Tensor:
     return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows])
 
 
-def _with_clear_lists(rows: list[Row]) -> list[Row]:
+def _with_clear_lists(rows: list[TableRow]) -> list[TableRow]:
     """Put brackets around inputs such as `1,200`, if the table shows that commas separate ids.
 
     One input such as `3,11`, which can't be a single number, shows that.
     """
 
-    def joined(row: Row) -> dict[str, str]:
+    def joined(row: TableRow) -> dict[str, str]:
         inputs = {column: row.get(column) for column in INPUTS}
         return {k: text for k, text in inputs.items() if re.fullmatch(r"\d+(,\d+)+", text)}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from interp.tables.examples import Format
+from interp.tables.examples import InputFormat
 from interp.tasks.data import PADDING, Batch, Pairs
 
 _PROMPT_ENDS = 24
@@ -13,7 +13,7 @@ _SET_ENDS = 2
 """How many members are shown at each end of a large set."""
 
 
-def first_row(rows: Batch | Pairs, form: Format) -> str:
+def first_row(rows: Batch | Pairs, form: InputFormat) -> str:
     """Return a sentence that lists the tokens of the first example or pair, and its answers."""
 
     def shown(tokens: Tensor, ends: int, are_tokens: bool = True, is_set: bool = False) -> str:

@@ -10,9 +10,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from interp.errors import UsageError
-from interp.tables.metric_names import metric_named, split_named
+from interp.tables.metric_names import parse_metric_name, split_named
 from interp.text import numerals
-from interp.text.delimited import Row, column_key, read_rows, with_notation
+from interp.text.delimited import TableRow, column_key, read_rows, with_notation
 
 _STEPS = (
     "step", "steps", "global_step", "trainer/global_step", "train/global_step", "_step",
@@ -22,7 +22,7 @@ _RUNS = ("run", "run_id", "run_name", "experiment", "arm", "seed", "fold", "tria
 _TAGS = ("split", "tag", "metric", "variable")
 _BLANK = ("", "nan", "null", "none", "na", "n/a", "#n/a", "-", "undefined")
 
-Labels = tuple[tuple[str, str | int], ...]
+RunLabels = tuple[tuple[str, str | int], ...]
 """The columns and values that identify a run within its file, such as `(("seed", 3),)`."""
 
 
@@ -34,7 +34,7 @@ class LoggedCurve:
     """
 
     column: str
-    rows: list[tuple[float, Row]] = field(default_factory=list)
+    rows: list[tuple[float, TableRow]] = field(default_factory=list)
     """Each row that has a value, with its step."""
     fault: UsageError | None = None
     """The error to raise if this curve is used, when it is known to be unusable."""
@@ -43,7 +43,7 @@ class LoggedCurve:
         """Return the value at each step. Two different values at one step are a `UsageError`."""
         if self.fault:
             raise self.fault
-        seen: dict[float, tuple[float, Row]] = {}
+        seen: dict[float, tuple[float, TableRow]] = {}
         for step, row in self.rows:
             text = row.get(self.column)
             value = row.real(self.column, text.removesuffix("%")) / (100 if "%" in text else 1)
@@ -82,11 +82,11 @@ class LoggedCurve:
                 )
 
 
-Log = dict[Labels, dict[str, LoggedCurve]]
+CurvesByRun = dict[RunLabels, dict[str, LoggedCurve]]
 """Each run's curves, by the name of the metric."""
 
 
-def read_log(path: Path, asked: Collection[str] = ()) -> Log:
+def read_log(path: Path, asked: Collection[str] = ()) -> CurvesByRun:
     """Return the curves of every run in a CSV log, including runs that have no values.
 
     A run is identified by columns such as `seed`, or by headings such as W&B's `run - metric`.
@@ -103,27 +103,27 @@ def read_log(path: Path, asked: Collection[str] = ()) -> Log:
     tags = [key for key in (*phases, *_TAGS) if key in columns]
     keys = [key for key in _RUNS if key in columns and any(row.get(key) for row in rows)]
     measured = [column for column in columns if column not in (*_STEPS, *_RUNS, *tags)]
-    curves = [c for c in measured if c == "value" or metric_named(c).kind or column_key(c) in asked]
+    curves = [
+        c for c in measured if c == "value" or parse_metric_name(c).kind or column_key(c) in asked
+    ]
     rows = with_notation(rows, [clock, *curves])
     timed, untimed = _rows_with_steps(rows, clock)
     keys += [c for c in measured if c not in curves and " - " not in c and _is_setting(timed, c)]
 
-    runs: Log = defaultdict(dict)
+    runs: CurvesByRun = defaultdict(dict)
     for step, row in timed:
         labels = tuple((key, _label(row, key)) for key in keys)
         prefix = [row.get(tag) for tag in tags if row.get(tag)]
         for column in (column for column in measured if column not in keys):
             run, _, metric = column.rpartition(" - ")
             named = runs[(*labels, ("run", run)) if run else labels]
-            if row.glance(column).lower() not in _BLANK:
+            if row.peek(column).lower() not in _BLANK:
                 # In a long-format table, the tags name the column `value` and no other.
                 words = [metric] if "value" in columns else [*prefix, metric]
                 name = "_".join(prefix if column == "value" and prefix else words)
                 named.setdefault(name, LoggedCurve(column)).rows.append((step, row))
     for column in curves:
-        if row_without := next(
-            (r for r in untimed if r.glance(column).lower() not in _BLANK), None
-        ):
+        if row_without := next((r for r in untimed if r.peek(column).lower() not in _BLANK), None):
             for series in (s for named in runs.values() for s in named.values()):
                 if series.column == column:
                     series.fault = row_without.error(f"it has {column} but no {clock}")
@@ -145,7 +145,9 @@ def _column(heading: str) -> str:
     return run + dash + (metric if is_camel else column_key(metric))
 
 
-def _rows_with_steps(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row]], list[Row]]:
+def _rows_with_steps(
+    rows: list[TableRow], clock: str
+) -> tuple[list[tuple[float, TableRow]], list[TableRow]]:
     """Return the (step, row) pairs of the rows that have a step, and the rows that have none."""
     notation = rows[0].notation
     # Epochs may have fractions, so in their column 1.500 can be one and a half.
@@ -161,7 +163,7 @@ def _rows_with_steps(rows: list[Row], clock: str) -> tuple[list[tuple[float, Row
     return timed, untimed
 
 
-def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
+def _is_setting(timed: list[tuple[float, TableRow]], column: str) -> bool:
     """Return whether a column, such as `weight_decay`, tells runs apart.
 
     It does if each of its values has its own log, and all of those start at the same step. A wall
@@ -169,29 +171,29 @@ def _is_setting(timed: list[tuple[float, Row]], column: str) -> bool:
     """
     steps: dict[str, set[float]] = defaultdict(set)
     for step, row in timed:
-        steps[row.glance(column)].add(step)
+        steps[row.peek(column)].add(step)
     starts = {min(logged) for logged in steps.values()}
     are_logs = "" not in steps and all(len(logged) > 1 for logged in steps.values())
     return len(steps) > 1 and len(starts) == 1 and are_logs
 
 
-def _label(row: Row, key: str) -> str | int:
+def _label(row: TableRow, key: str) -> str | int:
     if not (text := row.get(key)):
         raise row.error(f"{key} is empty, though other rows have it")
     count = numerals.whole_number(text, row.notation) if key in ("seed", "fold", "trial") else None
     return text if count is None else count
 
 
-def _with_splits_joined(runs: Log) -> Log:
+def _with_splits_joined(runs: CurvesByRun) -> CurvesByRun:
     """Merge runs such as `exp/train` and `exp/validation`, which TensorBoard logs separately.
 
     A run is merged only if the last part of its name is a split, and none of its metrics names one.
     """
-    joined: Log = defaultdict(dict)
+    joined: CurvesByRun = defaultdict(dict)
     for labels, named in runs.items():
         run = str(dict(labels).get("run", "")).replace("\\", "/")
         parent, _, last = run.rpartition("/")
-        if split_named(last) and not any(metric_named(name).split for name in named):
+        if split_named(last) and not any(parse_metric_name(name).split for name in named):
             labels = tuple((key, parent if key == "run" else value) for key, value in labels)
             named = {f"{last}_{name}": series for name, series in named.items()}
         joined[labels] |= named

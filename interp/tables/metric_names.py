@@ -9,9 +9,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["accuracy", "loss"]
+MetricKind = Literal["accuracy", "loss"]
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, MetricKind] = {
     "acc": "accuracy", "accs": "accuracy", "accuracy": "accuracy", "accuracies": "accuracy",
     "loss": "loss", "losses": "loss",
 }  # fmt: skip
@@ -25,11 +25,11 @@ _ABOUT_A_CURVE = ("min", "max", "step", "std", "sd", "se", "sem", "var", "scale"
 
 
 @dataclass(frozen=True)
-class Metric:
+class MetricName:
     """What a metric's name says about it."""
 
     name: str
-    kind: Kind | None = None
+    kind: MetricKind | None = None
     split: str | None = None
     """The split that it is measured on: `train`, one of `HELD_OUT`, or None."""
     qualifier: str = ""
@@ -43,7 +43,7 @@ def split_named(word: str) -> str | None:
     return _SPLITS.get(word.strip().lower())
 
 
-def metric_named(name: str) -> Metric:
+def parse_metric_name(name: str) -> MetricName:
     """Parse a metric's name, such as `big_train_acc`, `val/loss` or `testAccuracy`."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     kinds = [i for i, word in enumerate(words) if word in _KINDS]
@@ -53,7 +53,7 @@ def metric_named(name: str) -> Metric:
     split = min(splits, key=lambda i: (abs(i - kind), i), default=None)
     section = 0 if split_named(name.partition("/")[0]) else None
     rest = [w for i, w in enumerate(words) if i not in (kind, split, section) and w != "epoch"]
-    return Metric(
+    return MetricName(
         name,
         _KINDS[words[kind]] if kinds else None,
         None if split is None else _SPLITS[words[split]],

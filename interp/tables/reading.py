@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from interp.tables.columns import Note, ParsedTable
+from interp.tables.columns import NoteCallback, ParsedTable
 from interp.text import lists
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 
 PromptReading = Literal["auto", "text", "ids"]
 AnswerReading = Literal["auto", "as-written", "spaced", "ids"]
@@ -25,7 +25,7 @@ Few prompts count so high, and most lists of a language model's ids do.
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingOptions:
     """The options that say how a table is read for a model that has a tokenizer."""
 
     prompts: PromptReading = "auto"
@@ -41,8 +41,8 @@ def is_printed(text: str) -> bool:
 
 
 def prompts_in_ids(
-    sheet: ParsedTable, reading: Reading, vocabulary: int, note: Note
-) -> Callable[[Row, str], bool]:
+    sheet: ParsedTable, reading: ReadingOptions, vocabulary: int, note: NoteCallback
+) -> Callable[[TableRow, str], bool]:
     """Return a function that says whether a row's input in some column is token ids.
 
     Bare numbers that could equally be text raise `UsageError`.
@@ -82,10 +82,10 @@ def _look_like_ids(items: Iterable[str], vocabulary: int) -> bool:
 def answers_in_ids(
     sheet: ParsedTable,
     texts: Mapping[str, list[str]],
-    text_rows: list[Row],
+    text_rows: list[TableRow],
     is_token: Callable[[str], bool],
     outputs: int,
-    note: Note,
+    note: NoteCallback,
 ) -> set[str]:
     """Return the answer columns that hold token ids.
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from interp.tables.answer_sets import set_members
-from interp.tables.columns import Note, ParsedTable
+from interp.tables.columns import NoteCallback, ParsedTable
 from interp.tables.continuations import PromptTokenizer, ending_of, needs_space
-from interp.tables.reading import Reading, answers_in_ids, is_printed, prompts_in_ids
+from interp.tables.reading import ReadingOptions, answers_in_ids, is_printed, prompts_in_ids
 from interp.text import lists
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 from interp.text.tokenizer import Tokenizer
 
 
@@ -21,15 +21,15 @@ class TableTokenizer:
 
     sheet: ParsedTable
     tokenizer: Tokenizer
-    reading: Reading
-    note: Note
+    reading: ReadingOptions
+    note: NoteCallback
     vocabulary: int
     outputs: int
 
     def __post_init__(self) -> None:
         self._text_tokenizer = PromptTokenizer(self.tokenizer)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TableRow]:
         """Return the table's rows, with token ids in place of all their text."""
         sheet = self.sheet
         prompt = self.sheet.inputs[0]
@@ -51,7 +51,7 @@ class TableTokenizer:
             rows.append(replace(row, cells=row.cells | cells, written={}))
         return rows
 
-    def _text_columns(self, text_rows: list[Row]) -> list[str]:
+    def _text_columns(self, text_rows: list[TableRow]) -> list[str]:
         """Return the answer columns that may hold text."""
         # The answers of a classifier or a regression are not tokens.
         if self.reading.answers == "ids" or self.outputs < self.vocabulary:
@@ -71,7 +71,7 @@ class TableTokenizer:
             self._text_tokenizer.token_after(".", one) is not None for one in (text, f" {text}")
         )
 
-    def _texts(self, row: Row, column: str) -> list[str]:
+    def _texts(self, row: TableRow, column: str) -> list[str]:
         """Return the cell's one answer, or the members of its set. A blank cell gives none."""
         text = row.as_written(column)
         # No token is a word followed by a space, so trailing spaces can only be the file's layout.
@@ -83,7 +83,7 @@ class TableTokenizer:
             return [text]  # Tokenizers for code have tokens that look like sets, such as `)|(`.
         return set_members(row, column, self.outputs, holds_sets) or [text]
 
-    def _prompt(self, row: Row, column: str) -> list[int]:
+    def _prompt(self, row: TableRow, column: str) -> list[int]:
         """Tokenize a prompt, refusing what the tokenizer can't encode and noting odd characters."""
         text = row.as_written(column)
         if not text or (row.may_be_padded(column) and not text.strip()):
@@ -119,7 +119,7 @@ class TableTokenizer:
             return all(lists.parts(text) and lists.is_list_of_ids(text) for text in texts)
         return all(map(is_printed, texts))
 
-    def _ending(self, row: Row, tokens: list[int] | None) -> str:
+    def _ending(self, row: TableRow, tokens: list[int] | None) -> str:
         """Return the end of the text that the row's answer follows."""
         prompt = self.sheet.inputs[0]
         if len(places := lists.values(row, "position")) > 1:
@@ -138,7 +138,7 @@ class TableTokenizer:
         # A position or a token that is out of range is refused when the ids are read.
         return ending_of("".join(self._text_tokenizer.names(tokens[: place + 1 or None])) or "\n")
 
-    def _answer(self, row: Row, column: str, ending: str, text: str) -> int:
+    def _answer(self, row: TableRow, column: str, ending: str, text: str) -> int:
         """Return the token of one answer, adding a space before it if the options call for one."""
         if not text:
             raise row.error(f"{column} has an empty member")

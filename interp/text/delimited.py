@@ -51,7 +51,7 @@ class RepeatedColumnCell(str):
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a user's table, with its cells by column and its source for error messages."""
 
     source: str
@@ -72,7 +72,7 @@ class Row:
             raise UsageError(f"In {self.source}, the column {column} appears twice; keep one.")
         return cell.strip()
 
-    def glance(self, column: str) -> str:
+    def peek(self, column: str) -> str:
         """Return a cell as `get` does, but allow a repeated column, since it may not be needed."""
         return self.cells.get(column, "").strip()
 
@@ -105,12 +105,12 @@ class Row:
         return int(value)
 
 
-def with_notation(rows: list[Row], columns: Sequence[str]) -> list[Row]:
+def with_notation(rows: list[TableRow], columns: Sequence[str]) -> list[TableRow]:
     """Return the rows with the decimal mark that their numeric `columns` show, if they show one.
 
     That decides how an ambiguous number such as `1,000` is read.
     """
-    notation = numerals.notation_of(row.glance(column) for row in rows for column in columns)
+    notation = numerals.notation_of(row.peek(column) for row in rows for column in columns)
     return rows if notation == "unknown" else [replace(row, notation=notation) for row in rows]
 
 
@@ -153,7 +153,7 @@ def read_rows(
     is_header: Callable[[list[str]], bool],
     wanted: str,
     names: Callable[[list[str]], Iterable[str]] = lambda headings: map(column_key, headings),
-) -> tuple[list[str], list[Row]]:
+) -> tuple[list[str], list[TableRow]]:
     """Read a CSV file with any common delimiter, and return its columns and rows.
 
     The header is the first line whose `column_key`s satisfy `is_header`, and lines above it are
@@ -185,7 +185,7 @@ def read_rows(
             column: cell if column in quoted else _unpadded(cell, heading)
             for column, cell, heading in zip(columns, line.written, headings, strict=False)
         }
-        rows.append(Row(str(path), line.number, cells, quoted, written=written))
+        rows.append(TableRow(str(path), line.number, cells, quoted, written=written))
         if any(cell.strip() for cell in line.cells[width:]):
             problem = f"it has more cells than the header; quote any that contain {delimiter!r}"
             raise rows[-1].error(problem)

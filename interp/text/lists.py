@@ -8,7 +8,7 @@ from typing import Any
 
 from interp.config import why_commas_are_unclear
 from interp.text import numerals
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 
 _WRAPPERS = re.compile(
     r"\b(tensor|array|(np|numpy)\.\w+)(?=\()"
@@ -57,7 +57,7 @@ def is_list_of_ids(text: str) -> bool:
     return all(item.isdecimal() or numerals.whole_number(item) is not None for item in kept)
 
 
-def ids(row: Row, column: str, below: int) -> list[int]:
+def ids(row: TableRow, column: str, below: int) -> list[int]:
     """Parse a cell that `is_list_of_ids`.
 
     Valid ids are less than `below`, which helps to tell a thousands comma from a separator.
@@ -80,7 +80,7 @@ def ids(row: Row, column: str, below: int) -> list[int]:
     return [int(row.real(column, item, "mixed" if is_bare else "point")) for item in items]
 
 
-def reals(row: Row, column: str, count: int) -> list[float] | None:
+def reals(row: TableRow, column: str, count: int) -> list[float] | None:
     """Parse exactly `count` numbers from a cell, or return None if it has another number of them.
 
     The count decides whether its commas are separators or decimal marks.
@@ -93,7 +93,7 @@ def reals(row: Row, column: str, count: int) -> list[float] | None:
     return [row.real(column, item, None if notation == "unknown" else notation) for item in items]
 
 
-def values(row: Row, column: str, commas_separate: bool = False) -> list[str]:
+def values(row: TableRow, column: str, commas_separate: bool = False) -> list[str]:
     """Split a cell into its values, still as text. A blank cell or a single value stays whole.
 
     A comma between digits is part of a number, unless `commas_separate` is set or the cell shows
@@ -116,7 +116,7 @@ def values(row: Row, column: str, commas_separate: bool = False) -> list[str]:
     return [text] if len(items) < 2 or is_one_number else items
 
 
-def _pieces(row: Row, column: str) -> list[str]:
+def _pieces(row: TableRow, column: str) -> list[str]:
     """Split a list into its items, except at commas that stand between two digits."""
     text = _WRAPPERS.sub("", row.get(column))
     if "..." in text:

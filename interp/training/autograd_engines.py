@@ -129,11 +129,11 @@ class LensEngine(TorchEngine):
     name = "lens"
 
     def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch) -> None:
-        from interp.models.lens import Lens, to_lens
+        from interp.models.lens import LensAdapter, to_lens
 
         super().__init__(spec, weights, train)
         self.network = Network(spec, views(spec, weights))
-        self.lens = Lens(to_lens(self.network))
+        self.lens = LensAdapter(to_lens(self.network))
         self.lens.trainable()
 
     def tiles(self, examples: int) -> int:

@@ -6,7 +6,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from interp.errors import InterpWarning, UsageError
-from interp.models.clamps import DONOR, STORED, Clamp, mean_activation, with_clamps
+from interp.models.clamps import (
+    CLAMP_PREFIX,
+    DONOR_PREFIX,
+    Clamp,
+    mean_activation,
+    network_with_clamps,
+)
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
@@ -22,7 +28,7 @@ def clamps_of(interventions: Iterable[Intervention]) -> list[Clamp]:
     return [Clamp.parse(name) for change in interventions for name in change.clamp]
 
 
-def with_an_engine_for(clamps: Sequence[Clamp], train: Training) -> Training:
+def with_engine_for_clamps(clamps: Sequence[Clamp], train: Training) -> Training:
     """Return the settings with the torch engine selected, if there are any clamps.
 
     Only that engine applies edits, and a run keeps one engine throughout.
@@ -53,7 +59,7 @@ def donor_tensors(spec: ModelSpec, donor: Network) -> Weights:
     check_donor(spec, donor.spec)
     if donor.clamps:
         raise UsageError("A clamp's donor can't be clamped itself; choose another start.donor.")
-    return {DONOR + name: tensor for name, tensor in donor.weights.items()}
+    return {DONOR_PREFIX + name: tensor for name, tensor in donor.weights.items()}
 
 
 def clamped(network: Network, names: list[str], tensors: Weights, examples: Batch) -> Network:
@@ -63,9 +69,9 @@ def clamped(network: Network, names: list[str], tensors: Weights, examples: Batc
     is added to `tensors`.
     """
     for count, clamp in enumerate(map(Clamp.parse, names)):
-        if clamp.value == "mean" and (name := f"{STORED}{clamp}") not in tensors:
-            so_far = with_clamps(network.spec, network.weights | tensors, names[:count])
+        if clamp.value == "mean" and (name := f"{CLAMP_PREFIX}{clamp}") not in tensors:
+            so_far = network_with_clamps(network.spec, network.weights | tensors, names[:count])
             tensors[name] = mean_activation(
                 clamp.site, so_far, examples.inputs, examples.positions, examples.counted
             )
-    return with_clamps(network.spec, network.weights | tensors, names)
+    return network_with_clamps(network.spec, network.weights | tensors, names)

@@ -10,9 +10,9 @@ from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.models.weights.construction import construction
 from interp.plugins import is_plugin
 from interp.runs import layout
+from interp.runs.inputs import located_task_settings, portable_task_settings
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task_settings, portable_task_settings
 from interp.runs.writer import refuse_existing, staged_folder, start_run
 from interp.tasks.base import evaluate
 from interp.tasks.boolean import terms_of
@@ -42,7 +42,7 @@ def construct(
         overwrite: Replace what has that name already.
         root: The run folder; else INTERP_ROOT, or ./checkpoints.
     """
-    path = layout.place_for(name, root)
+    path = layout.path_for_name(name, root)
     given = merged(settings or {})
     run = None if like is None else find_run(like, root)[0]
     refuse_existing(path, overwrite, [run.path] if run else [])

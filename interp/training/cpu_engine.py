@@ -61,7 +61,7 @@ def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
     return None
 
 
-def misfit(spec: ModelSpec, batch: Batch) -> str | None:
+def shape_mismatch(spec: ModelSpec, batch: Batch) -> str | None:
     """Describe how a batch's shapes don't fit the model on any engine, or return None."""
     inputs = batch.inputs
     has_vectors = spec.input == "vectors"
@@ -172,7 +172,7 @@ class CpuEngine:
         """
         spec = self.spec
         inputs = batch.inputs
-        if wrong := misfit(spec, batch):
+        if wrong := shape_mismatch(spec, batch):
             raise ValueError(f"The batch has {wrong}.")
         if spec.input == "tokens" and inputs.max() >= spec.vocabulary:
             raise ValueError(f"Token {int(inputs.max())} is past the model's vocabulary.")

@@ -7,14 +7,14 @@ from contextlib import nullcontext
 from interp.config import Config, flattened
 from interp.models.spec import ModelSpec
 from interp.results import Result
-from interp.tasks.registry import DEFAULT_TASK, class_and_plugin
+from interp.tasks.registry import DEFAULT_TASK, load_task_class
 from interp.text.docstrings import declared_fields
 from interp.training.settings import Intervention, Start, Training
 
 
 def describe_settings(task: str | None = None) -> Result:
     """Return a row for each setting, with its meaning and the default that holds for `task`."""
-    kind, plugin = class_and_plugin(task or DEFAULT_TASK)
+    kind, plugin = load_task_class(task or DEFAULT_TASK)
     with plugin.running() if plugin else nullcontext():
         preferred = flattened(kind.model_construct().defaults(None))
     sections: dict[str, type[Config]] = {"task": kind, "model": ModelSpec, "train": Training}

@@ -16,7 +16,7 @@ from interp.models.spec import ModelSpec
 from interp.parallel import cores
 from interp.tasks.data import Batch, Dataset
 from interp.training.autograd_engines import LensEngine, TorchEngine, bytes_per_thread
-from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
+from interp.training.cpu_engine import CpuEngine, shape_mismatch, why_unsupported
 from interp.training.settings import Training
 
 _SLOWER = "Training with the slower torch engine."
@@ -52,7 +52,7 @@ class Engine(Protocol):
 def check_engine(train: Training, spec: ModelSpec, data: Dataset) -> None:
     """Raise `UsageError` if the data doesn't fit the model, or the named engine can't train it."""
     for name, batch in data.splits.items():
-        if wrong := misfit(spec, batch):
+        if wrong := shape_mismatch(spec, batch):
             raise UsageError(f"The task's split {name!r} has {wrong}.")
     device = choose_device(train.device)
     if train.engine == "lens" and spec.kind == "mlp":
@@ -84,7 +84,7 @@ def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
     return reason and f"The cpu engine doesn't take {reason}. {_SLOWER}"
 
 
-def lone_threads() -> int:
+def threads_for_one_run() -> int:
     """Return the threads for a run that has the machine to itself.
 
     That is as many as PyTorch may use, which users can limit with OMP_NUM_THREADS.

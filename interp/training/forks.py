@@ -10,12 +10,12 @@ from typing import Any
 from interp.config import Settings, flattened, merged
 from interp.digests import tensor_digest
 from interp.errors import UsageError
-from interp.models.clamps import DONOR, STORED, own_tensors
+from interp.models.clamps import CLAMP_PREFIX, DONOR_PREFIX, tensors_of_clamps
 from interp.models.weights.state_dict import Weights, checked, flatten
 from interp.plugins import is_plugin, split_plugin
+from interp.runs.inputs import located_task_settings
 from interp.runs.locate import find_run
 from interp.runs.run import Run
-from interp.runs.sources import located_task_settings
 from interp.storage import checksum
 from interp.tasks.data import Dataset
 from interp.tasks.registry import is_in_memory
@@ -27,9 +27,9 @@ from interp.training.held_out import (
     without_donors_examples,
     without_parents_inputs,
 )
-from interp.training.origin import Origin, start_source, stored_interventions
+from interp.training.origin import StartingState, start_source, stored_interventions
 from interp.training.plan import Plan, resolve_plan
-from interp.training.replay import State, optimiser_at
+from interp.training.replay import OptimiserState, optimiser_at
 from interp.training.settings import Intervention, read_interventions
 from interp.training.task_changes import draws_same_data
 
@@ -165,21 +165,21 @@ def _history(plan: Plan, parent: Run, step: int) -> list[dict[str, float]]:
     return [row for row in parent.history if row["step"] < step]
 
 
-def parents_optimiser(plan: Plan, root: Path) -> State | None:
+def parents_optimiser(plan: Plan, root: Path) -> OptimiserState | None:
     """Return the optimiser state with which a fork begins, or None for a new optimiser."""
     if plan.start.optimiser == "fresh":
         return None
     return optimiser_at(*start_source(plan, root), plan)
 
 
-def forked(plan: Plan, root: Path, optimiser: State | None) -> Origin:
+def fork_starting_state(plan: Plan, root: Path, optimiser: OptimiserState | None) -> StartingState:
     """Return a fork's starting state: its parent's state at the fork's step, with `optimiser`."""
     parent, step = start_source(plan, root)
     stored = parent.weights(step)
     weights = flatten(plan.spec, checked(plan.spec, stored, parent.name))
     # Training updates the state in place, and a study's forks share it, so it is copied.
     own_state = optimiser and {name: tensor.clone() for name, tensor in optimiser.items()}
-    origin = Origin(weights, step, own_state, _history(plan, parent, step))
+    origin = StartingState(weights, step, own_state, _history(plan, parent, step))
     origin.begun = _active_interventions(plan, parent, step)
     origin.clamp_tensors = _clamp_tensors(plan, parent, step, origin.begun)
     # An evaluation that the parent didn't have could move an event, or change the learning rate of
@@ -213,12 +213,12 @@ def _active_interventions(plan: Plan, parent: Run, step: int) -> list[dict[str, 
 
 def _clamp_tensors(plan: Plan, parent: Run, step: int, begun: list[dict[str, Any]]) -> Weights:
     """Return the means of the active clamps, and the parent's donor if a clamp needs one."""
-    tensors = own_tensors(parent.stored(step))
-    donor = {name: tensor for name, tensor in tensors.items() if name.startswith(DONOR)}
+    tensors = tensors_of_clamps(parent.stored(step))
+    donor = {name: tensor for name, tensor in tensors.items() if name.startswith(DONOR_PREFIX)}
     if plan.clamps_to_donor and not donor:
         raise UsageError(
             f"A fork has its clamp's donor from its parent, and {parent.name} has none."
         )
-    held = {STORED + clamp for entry in begun for clamp in entry.get("clamps", ())}
+    held = {CLAMP_PREFIX + clamp for entry in begun for clamp in entry.get("clamps", ())}
     means = {name: tensor for name, tensor in tensors.items() if name in held}
     return means | (donor if plan.clamps_to_donor else {})

@@ -14,15 +14,15 @@ from interp.training import schedule
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
 from interp.training.interventions import FOUND_BY_ANALYSIS
-from interp.training.origin import Origin
+from interp.training.origin import StartingState
 from interp.training.plan import Plan
 from interp.training.saving import Saver
 from interp.training.stepper import Stepper
 
-Watch = Callable[[Mapping[str, float], int], None]
+MetricsCallback = Callable[[Mapping[str, float], int], None]
 """A callback that is given each new row of metrics, and the step at which training will end."""
 
-FindHeads = Callable[[str, Network, Dataset], list[str]]
+HeadFinder = Callable[[str, Network, Dataset], list[str]]
 """A function that resolves `shortcut-heads` or `robust-heads` to the names of heads."""
 
 
@@ -30,7 +30,12 @@ class Trainer(Stepper):
     """A `Stepper` that also evaluates, begins interventions and saves, each when it is due."""
 
     def __init__(
-        self, plan: Plan, origin: Origin, engine: Engine, writer: RunWriter, find_heads: FindHeads
+        self,
+        plan: Plan,
+        origin: StartingState,
+        engine: Engine,
+        writer: RunWriter,
+        find_heads: HeadFinder,
     ) -> None:
         super().__init__(plan, origin, engine)
         self.origin = origin
@@ -39,7 +44,7 @@ class Trainer(Stepper):
         if origin.saved:
             self.saver.mark_saved(self.step)
 
-    def steps(self, watch: Watch | None = None) -> TrainingCoroutine[None]:
+    def steps(self, watch: MetricsCallback | None = None) -> TrainingCoroutine[None]:
         """Train to the end of the run, as a coroutine that yields for each gradient."""
         if not self.origin.saved:
             self._between_steps(watch, self.origin.is_evaluated)
@@ -52,7 +57,7 @@ class Trainer(Stepper):
     def _is_over(self) -> bool:
         return self.step >= self.plan.train.steps or self.plan.train.stop_at in self.log.reached
 
-    def _between_steps(self, watch: Watch | None, is_evaluated: bool) -> None:
+    def _between_steps(self, watch: MetricsCallback | None, is_evaluated: bool) -> None:
         """Do what is due between two steps: evaluate, begin interventions, and save."""
         turning_point = False
         if is_evaluated:

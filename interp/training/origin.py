@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.digests import tensor_digest
 from interp.errors import UsageError
-from interp.models.clamps import own_tensors
+from interp.models.clamps import tensors_of_clamps
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights import components
@@ -25,7 +25,7 @@ from interp.training.settings import Intervention, Start, read_interventions
 
 
 @dataclass
-class Origin:
+class StartingState:
     """The state from which training starts or resumes. `weights` is the flat buffer."""
 
     weights: Tensor
@@ -59,22 +59,22 @@ def start_source(plan: Plan, root: Path) -> tuple[Run, int]:
     return source, source.one_step(wanted)
 
 
-def first_weights(plan: Plan, root: Path) -> Origin:
+def initial_state(plan: Plan, root: Path) -> StartingState:
     """Return the starting state of a run that is no fork: new weights, with any donor's parts."""
     if not plan.needs_donor:
-        return Origin(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
+        return StartingState(flatten(plan.spec, initial_weights(plan.spec, plan.rng("model"))))
     donor, step = start_source(plan, root)
     network = donor.network(step)
     weights = initial_weights(plan.spec, plan.rng("model", RECIPIENT_STREAM))
     transplant(Network(plan.spec, weights), network, plan.start)
-    origin = Origin(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
+    origin = StartingState(flatten(plan.spec, weights), lineage={"donor": donor.name, "step": step})
     origin.clamp_tensors = donor_tensors(plan.spec, network) if plan.clamps_to_donor else {}
     origin.source_weights = origin.source_digest = tensor_digest(network.weights)
     return origin
 
 
 def donor_digest(plan: Plan, root: Path) -> str | None:
-    """Return the `source_digest` that `first_weights` would give, without drawing any weights.
+    """Return the `source_digest` that `initial_state` would give, without drawing any weights.
 
     The donor is checked in the same way. A run with no donor gives None.
     """
@@ -129,12 +129,14 @@ def stored_interventions(run: Run) -> tuple[Intervention, ...]:
     return read_interventions(run.config.get("intervention", []))
 
 
-def saved_state(run: Run) -> Origin | None:
+def saved_state(run: Run) -> StartingState | None:
     """Return the state that `run` last saved for resuming, or None if it has none."""
     if not (run.path / layout.STATE).exists():
         return None
     tensors, note = read_tensors(run.path / layout.STATE)
     weights = tensors.pop("weights")
-    of_clamps = {name: tensors.pop(name) for name in own_tensors(tensors)}
+    of_clamps = {name: tensors.pop(name) for name in tensors_of_clamps(tensors)}
     history = [row for row in run.history if row["step"] <= note["step"]]
-    return Origin(weights, note["step"], tensors, history, note["begun"], of_clamps, saved=True)
+    return StartingState(
+        weights, note["step"], tensors, history, note["begun"], of_clamps, saved=True
+    )

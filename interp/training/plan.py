@@ -18,7 +18,7 @@ from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
-from interp.training.clamping import clamps_of, with_an_engine_for
+from interp.training.clamping import clamps_of, with_engine_for_clamps
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
 from interp.training.memory import check_fits, training_bytes
@@ -133,7 +133,7 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Train
     train = Training.parse(given.get("train", {}), "train")
     start = Start.parse(given.get("start", {}), "start")
     interventions = read_interventions(given.get("intervention", []))
-    train = with_an_engine_for(clamps := clamps_of(interventions), train)
+    train = with_engine_for_clamps(clamps := clamps_of(interventions), train)
     if start.donor and not (start.needs_donor or any(one.value == "donor" for one in clamps)):
         raise UsageError("Say what to take from start.donor, as in start.components=E,U.")
     model = given.get("model", {})

@@ -7,23 +7,23 @@ from dataclasses import replace
 from torch import Tensor
 
 from interp.errors import UsageError
-from interp.models.clamps import own_tensors
+from interp.models.clamps import tensors_of_clamps
 from interp.models.weights.state_dict import flatten, initial_weights
 from interp.runs import layout
+from interp.runs.inputs import find_start, located_task_settings
 from interp.runs.run import Run
-from interp.runs.sources import find_start, located_task_settings
 from interp.storage import read_tensors
 from interp.tasks.base import Task
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS
 from interp.training.coroutine import run_to_end
 from interp.training.engines import make_engine
-from interp.training.origin import Origin, saved_state, stored_interventions
+from interp.training.origin import StartingState, saved_state, stored_interventions
 from interp.training.plan import Plan
 from interp.training.settings import Training
 from interp.training.stepper import Stepper
 
-State = dict[str, Tensor]
+OptimiserState = dict[str, Tensor]
 
 
 class NoOptimiserState(UsageError):
@@ -37,7 +37,7 @@ class NoOptimiserState(UsageError):
         )
 
 
-def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
+def optimiser_at(run: Run, step: int, fork: Plan) -> OptimiserState | None:
     """Return the optimiser state of `run` at `step`, or None if the optimiser was new there.
 
     If the state was not stored, training is replayed from the last step that has one. The replay
@@ -61,7 +61,7 @@ def optimiser_at(run: Run, step: int, fork: Plan) -> State | None:
     return _replayed(run, max(stored, default=first), step, fork)
 
 
-def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
+def _replayed(run: Run, start: int, end: int, fork: Plan) -> OptimiserState:
     """Train `run` again from step `start` to `end`, and return the optimiser's state there."""
     plan = _plan_of(run, fork)
     if start in run.steps:
@@ -71,13 +71,13 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> State:
     else:
         raise NoOptimiserState(run, end, f"its checkpoint {start}, to replay from, is gone")
     begun = run.record.get("begun", [])
-    origin = Origin(
+    origin = StartingState(
         flatten(plan.spec, weights),
         start,
         optimiser_at(run, start, fork),
         [row for row in run.history if row["step"] < start],
         [entry for entry in begun if entry["step"] < start],
-        own_tensors(run.stored(end)),
+        tensors_of_clamps(run.stored(end)),
     )
     engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
     stepper = Stepper(plan, origin, engine)

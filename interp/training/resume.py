@@ -9,15 +9,15 @@ from interp.config import Settings, flattened, merged
 from interp.errors import Diverged, InterpWarning, UsageError
 from interp.plugins import is_ours
 from interp.runs import layout
-from interp.runs.locate import find_run
-from interp.runs.run import Run
-from interp.runs.sources import (
+from interp.runs.inputs import (
     began_from,
     find_start,
     located_task_settings,
     runs_named_as_start,
     start_kind,
 )
+from interp.runs.locate import find_run
+from interp.runs.run import Run
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve_plan

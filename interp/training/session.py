@@ -11,19 +11,19 @@ from interp.config import Settings, flattened, merged
 from interp.errors import InterpWarning, UsageError
 from interp.plugins import is_ours
 from interp.runs import layout
+from interp.runs.inputs import portable_task_settings
 from interp.runs.locate import find_run
 from interp.runs.paths import portable_path
 from interp.runs.run import Run
-from interp.runs.sources import portable_task_settings
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.text.docstrings import summary_of
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import make_engine
-from interp.training.forks import forked, parents_optimiser, plan_new
-from interp.training.loop import FindHeads, Trainer, Watch
-from interp.training.origin import Origin, first_weights, saved_state, start_source
+from interp.training.forks import fork_starting_state, parents_optimiser, plan_new
+from interp.training.loop import HeadFinder, MetricsCallback, Trainer
+from interp.training.origin import StartingState, initial_state, saved_state, start_source
 from interp.training.plan import Plan
-from interp.training.replay import State
+from interp.training.replay import OptimiserState
 from interp.training.resume import plan_resume
 from interp.training.task_changes import first_batch_digest
 
@@ -32,12 +32,12 @@ def train_new(
     path: Path,
     settings: Mapping[str, Any],
     seed: int | None,
-    find_heads: FindHeads,
-    watch: Watch | None = None,
+    find_heads: HeadFinder,
+    watch: MetricsCallback | None = None,
     overwrite: bool = False,
-    check_plan: Callable[[Plan, Origin], None] | None = None,
+    check_plan: Callable[[Plan, StartingState], None] | None = None,
     threads: int = 1,
-    optimiser: State | None = None,
+    optimiser: OptimiserState | None = None,
 ) -> TrainingCoroutine[Run]:
     """Create a run at `path` and train it.
 
@@ -81,7 +81,7 @@ def train_new(
     return Run(path)
 
 
-def new_run_state(plan: Plan, root: Path, optimiser: State | None = None) -> Origin:
+def new_run_state(plan: Plan, root: Path, optimiser: OptimiserState | None = None) -> StartingState:
     """Return the state from which a new run starts training.
 
     `root` is the run folder.
@@ -90,16 +90,16 @@ def new_run_state(plan: Plan, root: Path, optimiser: State | None = None) -> Ori
     may have to be replayed to recover it.
     """
     if plan.start.fork:
-        return forked(plan, root, optimiser or parents_optimiser(plan, root))
-    return first_weights(plan, root)
+        return fork_starting_state(plan, root, optimiser or parents_optimiser(plan, root))
+    return initial_state(plan, root)
 
 
 def resume_training(
     path: Path,
     settings: Mapping[str, Any],
     seed: int | None,
-    find_heads: FindHeads,
-    watch: Watch | None = None,
+    find_heads: HeadFinder,
+    watch: MetricsCallback | None = None,
     threads: int = 1,
 ) -> TrainingCoroutine[Run]:
     """Resume the run at `path`.

@@ -22,7 +22,7 @@ from interp.training.engines import Engine
 from interp.training.interventions import combined_effects
 from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
-from interp.training.origin import Origin
+from interp.training.origin import StartingState
 from interp.training.plan import Plan
 
 _FRESH = 1
@@ -51,7 +51,7 @@ class Stepper:
     Training and the replay of a stored run both use this class, so they agree to the bit.
     """
 
-    def __init__(self, plan: Plan, origin: Origin, engine: Engine) -> None:
+    def __init__(self, plan: Plan, origin: StartingState, engine: Engine) -> None:
         self.plan = plan
         self.engine = engine
         self.step = origin.step

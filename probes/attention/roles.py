@@ -23,7 +23,7 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.clamps import overridden_circuits
 from interp.models.model import Model
-from interp.models.roles import ROLES, keys_of, visible
+from interp.models.roles import ROLES, role_keys, visible
 from interp.models.sites import Site, head_name
 from interp.probes.attention.weight_scores import HeadMatrices, ScoreWithNull
 from interp.results import Record
@@ -225,7 +225,7 @@ def attention_scores(
     even, queries = masses.new_zeros(2, len(ROLES))
     for chunk in in_chunks(batch, shape):
         trace = model.run(chunk, keep=sites)
-        keys = torch.stack([keys_of(role, chunk.inputs, shape) for role in ROLES]).float()
+        keys = torch.stack([role_keys(role, chunk.inputs, shape) for role in ROLES]).float()
         queries += keys.amax(-1).sum((1, 2))
         even += (keys.sum(-1) / visible(chunk.inputs, shape).sum(-1).clamp(min=1)).sum((1, 2))
         for site in sites:

@@ -31,10 +31,10 @@ from interp.probes.circuits.tracking import (
     overlap,
 )
 from interp.results import Record, Result
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.text.column import Column
 

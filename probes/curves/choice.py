@@ -14,14 +14,14 @@ from interp.probes.curves.scale import FEWEST_EVALUATIONS, Curve, Curves, Points
 from interp.results import Record
 from interp.runs import events
 from interp.runs.series import Series
-from interp.tables.logs import Labels, Log, LoggedCurve, read_log
-from interp.tables.metric_names import HELD_OUT, Metric, metric_named
+from interp.tables.logs import CurvesByRun, LoggedCurve, RunLabels, read_log
+from interp.tables.metric_names import HELD_OUT, MetricName, parse_metric_name
 from interp.text.delimited import column_key
 
 __all__ = ["Curve", "Curves", "curves_of", "read_curves"]
 
 T = TypeVar("T")
-MetricsByRun = dict[Labels, dict[Metric, LoggedCurve]]
+MetricsByRun = dict[RunLabels, dict[MetricName, LoggedCurve]]
 """For each run in a file, which is known by its labels, the curve of each metric."""
 
 
@@ -32,7 +32,7 @@ def curves_of(run: Series, train: str | None = None, test: str | None = None) ->
     counts = Counter(column for row in run.history for column in row)
     for name in filter(None, (train, test)):
         one_of("column", name, counts)
-    stated = [kind for name in (train, test) if name and (kind := metric_named(name).kind)]
+    stated = [kind for name in (train, test) if name and (kind := parse_metric_name(name).kind)]
     kinds = stated[:1] or (["accuracy", "loss"] if run.shape.outputs > 1 else ["loss"])
     pairs = [
         (train or f"{origin}train_{kind}", test or f"{origin}{split}_{kind}")
@@ -48,7 +48,7 @@ def curves_of(run: Series, train: str | None = None, test: str | None = None) ->
         raise NotApplicable(f"{run.name} has no held-out curve; name one with --test.")
     names = _first_dense(complete, lambda pair: min(counts[name] for name in pair))
     points = [dict(zip(*events.curve(run.history, name), strict=True)) for name in names]
-    return scaled([metric_named(name) for name in names], points)
+    return scaled([parse_metric_name(name) for name in names], points)
 
 
 def _first_dense(choices: Sequence[T], evaluations: Callable[[T], int]) -> T:
@@ -111,14 +111,14 @@ def _check_same_steps(train: Points, test: Points) -> None:
         )
 
 
-def _names(log: Log) -> list[str]:
+def _names(log: CurvesByRun) -> list[str]:
     return list(dict.fromkeys(name for named in log.values() for name in named))
 
 
-def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
+def _pair(metrics: dict[MetricName, LoggedCurve]) -> tuple[MetricName, MetricName] | None:
     """Choose a run's training and held-out metrics: accuracies, unless losses are much denser."""
 
-    def only(kind: str | None, splits: tuple[str | None, ...]) -> Metric | None:
+    def only(kind: str | None, splits: tuple[str | None, ...]) -> MetricName | None:
         """Return the one metric of this kind for the first of `splits` that was logged throughout.
 
         The result is None if there is no such metric, or if there are several.
@@ -145,13 +145,13 @@ def _pair(metrics: dict[Metric, LoggedCurve]) -> tuple[Metric, Metric] | None:
     return _first_dense(pairs, lambda pair: min(len(metrics[metric].rows) for metric in pair))
 
 
-def _by_qualifier(log: Log) -> MetricsByRun:
+def _by_qualifier(log: CurvesByRun) -> MetricsByRun:
     """Split columns into runs by the rest of their names: `big_train_acc` is of the run `big`."""
     runs: MetricsByRun = {}
     for labels, named in log.items():
-        groups: dict[str, dict[Metric, LoggedCurve]] = defaultdict(dict)
+        groups: dict[str, dict[MetricName, LoggedCurve]] = defaultdict(dict)
         for name, series in named.items():
-            if (metric := metric_named(name)).is_curve:
+            if (metric := parse_metric_name(name)).is_curve:
                 groups[metric.qualifier][metric] = series
         # A name with no split, such as `aux_loss`, does not make a run of its own.
         kept = {q: group for q, group in groups.items() if any(m.split for m in group)}
@@ -161,13 +161,13 @@ def _by_qualifier(log: Log) -> MetricsByRun:
     return runs
 
 
-def _asked_for(log: Log, names: dict[str, str]) -> MetricsByRun:
+def _asked_for(log: CurvesByRun, names: dict[str, str]) -> MetricsByRun:
     """Find the columns that the user named for each split.
 
     A name applies to every run in the file, unless it includes a run, as `base - train/acc` does.
     """
     wanted = {split: column_key(name) for split, name in names.items()}
-    choices: dict[Labels, dict[str, tuple[str, LoggedCurve]]] = defaultdict(dict)
+    choices: dict[RunLabels, dict[str, tuple[str, LoggedCurve]]] = defaultdict(dict)
     is_in_every_run = set(wanted.values()) <= set(map(column_key, _names(log)))
     for labels, named in log.items():
         run = "" if is_in_every_run else dict(labels).get("run", "")
@@ -180,7 +180,7 @@ def _asked_for(log: Log, names: dict[str, str]) -> MetricsByRun:
         one_of("column", key, dict.fromkeys(name for named in choices.values() for name in named))
     return {
         labels: {
-            replace(metric_named(named[key][0]), split=split, is_curve=False): named[key][1]
+            replace(parse_metric_name(named[key][0]), split=split, is_curve=False): named[key][1]
             for split, key in wanted.items()
             if key in named
         }
@@ -188,12 +188,12 @@ def _asked_for(log: Log, names: dict[str, str]) -> MetricsByRun:
     }
 
 
-def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> MetricsByRun:
+def _of_two_files(log: CurvesByRun, path: Path, train: str | None, other: Path) -> MetricsByRun:
     """Combine training curves from `log` with held-out curves from the file `other`."""
     first = _asked_for(log, {"train": train}) if train else _of_one_split(log, path, ("train",))
     second = _of_one_split(read_log(other), other, HELD_OUT)
     # A file's name never decides what it measures, but two names that disagree are an error.
-    stems = {metric_named(file.stem).kind for file in (path, other)}
+    stems = {parse_metric_name(file.stem).kind for file in (path, other)}
     if stems == {"accuracy", "loss"} and not all(m.kind for run in first.values() for m in run):
         raise UsageError(f"{path} and {other} must both be accuracies, or both losses.")
     if len(first) == len(second) == 1 and () in (*first, *second):
@@ -201,17 +201,17 @@ def _of_two_files(log: Log, path: Path, train: str | None, other: Path) -> Metri
     return {labels: first.get(labels, {}) | second.get(labels, {}) for labels in first | second}
 
 
-def _of_one_split(log: Log, path: Path, splits: tuple[str, ...]) -> MetricsByRun:
+def _of_one_split(log: CurvesByRun, path: Path, splits: tuple[str, ...]) -> MetricsByRun:
     """Find each run's curves for one of `splits`, in a file that holds only one side of the pair.
 
     If no curve names such a split, those that name no split are taken to be of the first.
     """
     runs: MetricsByRun = {}
     for labels, named in log.items():
-        metrics = {metric_named(name): series for name, series in named.items()}
+        metrics = {parse_metric_name(name): series for name, series in named.items()}
         curves = {metric: series for metric, series in metrics.items() if metric.is_curve}
         if not curves and "value" in named:
-            curves = {Metric(path.stem.lower()): named["value"]}
+            curves = {MetricName(path.stem.lower()): named["value"]}
         stated = {metric: series for metric, series in curves.items() if metric.split in splits}
         runs[labels] = stated or {
             replace(metric, split=splits[0]): series

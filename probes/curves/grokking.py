@@ -15,9 +15,9 @@ from interp.config import Config
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
 from interp.probes.curves.scale import FEWEST_EVALUATIONS, noise_of
 from interp.results import Record, Result
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 from interp.text.column import Column
 

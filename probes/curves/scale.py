@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import UsageError
-from interp.tables.metric_names import Kind, Metric
+from interp.tables.metric_names import MetricKind, MetricName
 
 Points = dict[float, float]
 """A logged metric, as a dictionary from steps to values."""
@@ -40,7 +40,7 @@ class Curves:
     """Whether the curves are losses. If so, 1 stands for the lowest training loss."""
 
 
-def scaled(metrics: Sequence[Metric], logged: Sequence[Points]) -> Curves:
+def scaled(metrics: Sequence[MetricName], logged: Sequence[Points]) -> Curves:
     """Rescale the training metric and the held-out metric, which are given in that order."""
     both = " and ".join(metric.name for metric in metrics)
     series = [np.array(sorted(points.items())).T for points in logged]
@@ -96,7 +96,7 @@ def _floor(train: np.ndarray) -> float:
     return float(np.median(levels[levels <= levels.min() + reach]))
 
 
-def check_kind(metric: Metric, points: Points) -> None:
+def check_kind(metric: MetricName, points: Points) -> None:
     """Refuse a training curve whose name says loss while its values say accuracy, or the reverse.
 
     Only names with further words are checked: in `low_loss_train`, `loss` may be part of a run's
@@ -112,7 +112,7 @@ def check_kind(metric: Metric, points: Points) -> None:
         )
 
 
-def _trend(train: np.ndarray) -> Kind | None:
+def _trend(train: np.ndarray) -> MetricKind | None:
     """Guess a training curve's kind: a loss falls, and an accuracy rises. A flat one gives None."""
     change = np.median(train[len(train) // 2 :]) - train[0]
     if abs(change) <= 0.1 * train[0]:
@@ -120,7 +120,7 @@ def _trend(train: np.ndarray) -> Kind | None:
     return "loss" if change < 0 else "accuracy"
 
 
-def _kind_by_trend(train: np.ndarray, both: str) -> Kind:
+def _kind_by_trend(train: np.ndarray, both: str) -> MetricKind:
     if kind := _trend(train):
         return kind
     raise UsageError(

@@ -46,7 +46,7 @@ from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
 from interp.tasks.data import PADDING, Batch
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 from interp.text.lists import as_text
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class ReadActivations(OwnData, Probe):
         is_several = isinstance(given, list | tuple) and given and not isinstance(given[0], int)
         form = replace(subject.format, reading=self.reading)
         rows = [
-            form.sequence(Row("The input", number, {"tokens": as_text(one)}), "tokens")
+            form.sequence(TableRow("The input", number, {"tokens": as_text(one)}), "tokens")
             for number, one in enumerate(given if is_several else [given], start=1)
         ]
         return Batch.of(form.stacked(rows), torch.zeros(len(rows)))[: self.examples]

@@ -18,10 +18,10 @@ from interp.probes.seeds import heads, representations
 from interp.probes.seeds.circuits import CircuitComparison, SharedEdge, Transfer
 from interp.probes.seeds.cohort import Cohort, TwoRuns, name_checkpoints
 from interp.results import Record, Result, plain
+from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Steps
-from interp.runs.sources import task_inputs
 from interp.runs.study import Study
 
 AlignRow = (

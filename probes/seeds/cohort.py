@@ -15,7 +15,7 @@ import torch
 
 from interp.analysis.probe import Probe
 from interp.analysis.selection import made_unique
-from interp.analysis.subject import Subject, Usage
+from interp.analysis.subject import Subject, SubjectUsage
 from interp.analysis.survey import CheckpointLoop, SeriesRequest
 from interp.errors import NotApplicable, UsageError
 from interp.probes.circuits.alignment import (
@@ -148,7 +148,7 @@ class Cohort:
 
     def subject(self, run: RunAtStep) -> Subject:
         series = copy.copy(run.series)
-        return Subject(series, run.step, self.loop.backend, usage=Usage(self.notes))
+        return Subject(series, run.step, self.loop.backend, usage=SubjectUsage(self.notes))
 
     @cached_property
     def batch(self) -> Batch:

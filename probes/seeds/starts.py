@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Int
 
 from interp.digests import tensor_digest
+from interp.runs.inputs import find_start
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.runs.sources import find_start
 
 
 def number_starts(runs: Sequence[Series]) -> Int[np.ndarray, " run"]:

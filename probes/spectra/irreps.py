@@ -69,7 +69,7 @@ class Decomposition:
         new = cls(
             subject, data, group, subject.once("irreps", lambda: irreps(group)), threshold, seed
         )
-        return subject.of_checkpoint.get((cls, threshold, seed), lambda: new)
+        return subject.checkpoint_memo.get((cls, threshold, seed), lambda: new)
 
     @property
     def elements(self) -> slice:

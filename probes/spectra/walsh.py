@@ -20,7 +20,7 @@ from interp.tasks.boolean import (
     Terms,
     bits_of,
     character,
-    own_chain,
+    greedy_chain_logits,
     term_name,
     terms_of,
     with_readout,
@@ -129,7 +129,7 @@ class Oracle:
         if not self.data.facts["chain"]:
             return network.predict(inputs, steps)[:, 0, 0].double().numpy()
         inputs = torch.nn.functional.pad(inputs, (0, steps.shape[1] - 1))
-        logits = own_chain(inputs, self.bits, lambda x: network.predict(x, steps))
+        logits = greedy_chain_logits(inputs, self.bits, lambda x: network.predict(x, steps))
         return 1.0 - 2 * logits.argmax(-1).numpy()
 
     def sample(self, count: int) -> Int[Tensor, "example bit"]:
@@ -144,7 +144,7 @@ class Oracle:
             blocks = torch.arange(2**self.bits).split(2**14)
             return walsh_hadamard(np.concatenate([self(bits_of(b, self.bits)) for b in blocks]))
 
-        return self.subject.of_checkpoint.get("walsh", transformed)
+        return self.subject.checkpoint_memo.get("walsh", transformed)
 
     @cached_property
     def sampled(self) -> tuple[Tensor, np.ndarray]:

@@ -13,9 +13,9 @@ from interp.models.sites import head_name
 from interp.probes.spectra.irrep_views import KeyShare, key_shares
 from interp.probes.weights.relatedness import circuit_changes
 from interp.results import Record
+from interp.runs.inputs import find_start
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.runs.sources import find_start
 
 KEPT = 0.5
 """The cosine above which a head counts as still having its donor's circuit."""

@@ -34,7 +34,7 @@ from interp.tasks import scoring
 from interp.tasks.data import Batch
 from interp.text.column import Column
 from interp.training.autograd_engines import TorchEngine
-from interp.training.cpu_engine import CpuEngine, misfit, why_unsupported
+from interp.training.cpu_engine import CpuEngine, shape_mismatch, why_unsupported
 from interp.training.engines import Engine
 
 _DRIFT = 0.1
@@ -282,7 +282,7 @@ def _engine(network: Network, batch: Batch) -> Engine:
     spec = network.spec
     threads = torch.get_num_threads()
     weights = flatten(spec, network.weights).clone()
-    is_plain = not (network.clamps or batch.has_sets or misfit(spec, batch))
+    is_plain = not (network.clamps or batch.has_sets or shape_mismatch(spec, batch))
     if weights.is_cpu and is_plain and not why_unsupported(spec, [batch]):
         with suppress(NoKernel):
             return CpuEngine(spec, weights, batch, threads)

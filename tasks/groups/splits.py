@@ -9,7 +9,7 @@ import numpy as np
 from interp.config import why_commas_are_unclear
 from interp.errors import UsageError
 from interp.text import lists, numerals
-from interp.text.delimited import CsvLine, Row, column_key
+from interp.text.delimited import CsvLine, TableRow, column_key
 from interp.text.grids import read_grids
 
 
@@ -55,7 +55,7 @@ def _from_text(path: Path) -> np.ndarray:
     notation = numerals.notation_of_counts((cell for cells in table for cell in cells), "unknown")
     rows = []
     for line, cells in zip(lines, table, strict=True):
-        row = Row(str(path), line.number, {}, notation=notation)
+        row = TableRow(str(path), line.number, {}, notation=notation)
         if len(cells) > 1 and not columns and (reason := why_commas_are_unclear(",".join(cells))):
             raise row.error(reason)
         if doubtful := [cell for cell in cells if numerals.has_two_readings(cell, notation)]:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import interp
-from interp.models.lens import Lens, LensModel, to_lens
+from interp.models.lens import LensAdapter, LensModel, to_lens
 from interp.models.weights.state_dict import flatten
 from interp.tasks.data import Batch
 from interp.training.engines import LensEngine, TorchEngine
@@ -34,7 +34,7 @@ KINDS = [
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_logits_gradients_and_conversion_agree(kind):
     network = random_network(**kind)
-    batch, lens = random_batch(network.spec), Lens(to_lens(network))
+    batch, lens = random_batch(network.spec), LensAdapter(to_lens(network))
     expected = network(batch.inputs, batch.positions)
     torch.testing.assert_close(
         lens.logits(batch.inputs, batch.positions), expected, atol=1e-4, rtol=1e-4
@@ -53,7 +53,7 @@ def test_logits_gradients_and_conversion_agree(kind):
 
 
 def test_loading_into_another_model_gives_the_saved_logits():
-    network, lens = random_network(0), Lens(to_lens(random_network(1)))
+    network, lens = random_network(0), LensAdapter(to_lens(random_network(1)))
     batch = random_batch(network.spec)
     expected = network(batch.inputs, batch.positions)
     assert not torch.allclose(lens.logits(batch.inputs, batch.positions), expected, atol=1e-2)

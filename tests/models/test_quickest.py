@@ -9,7 +9,7 @@ from planted import random_batch, random_network, random_pairs
 import interp
 from interp import Edit
 from interp.errors import NotApplicable
-from interp.models.lens import ConvertedModel, LensModel, QuickestModel, to_lens
+from interp.models.lens import AutoBackendModel, ConvertedModel, LensModel, to_lens
 
 EDITS = [Edit("0.1", 0.5)]
 
@@ -52,7 +52,7 @@ def double_the_precision(model):
 def test_a_plain_model_takes_our_pass():
     network = random_network()
     model = to_lens(network)
-    assert backend_of(QuickestModel(model), model, random_batch(network.spec)) == "fast"
+    assert backend_of(AutoBackendModel(model), model, random_batch(network.spec)) == "fast"
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_changed_model_keeps_to_its_hooks(change):
     network = random_network()
     model = to_lens(network)
     change(model)
-    assert backend_of(QuickestModel(model), model, random_batch(network.spec)) == "lens"
+    assert backend_of(AutoBackendModel(model), model, random_batch(network.spec)) == "lens"
 
 
 def test_a_result_says_which_backend_ran():
@@ -86,7 +86,7 @@ def test_a_result_says_which_backend_ran():
 def test_a_hook_that_comes_between_passes_is_obeyed():
     network = random_network()
     model, batch = to_lens(network), random_batch(network.spec)
-    wrapped = QuickestModel(model)
+    wrapped = AutoBackendModel(model)
     assert backend_of(wrapped, model, batch) == "fast"
     add_a_hook(model)
     assert backend_of(wrapped, model, batch) == "lens"
@@ -98,7 +98,7 @@ def test_a_model_that_departs_only_on_long_inputs_goes_back_to_its_hooks():
     if not hasattr(model.blocks[0].attn, "rotary_cos"):
         pytest.skip("TransformerLens 4 keeps its rotary tables elsewhere")
     model.blocks[0].attn.rotary_cos[14:] = 0
-    wrapped = QuickestModel(model)
+    wrapped = AutoBackendModel(model)
     assert wrapped.name == "fast"
     assert backend_of(wrapped, model, batch) == "lens"
 
@@ -107,9 +107,9 @@ def test_a_patched_class_and_a_global_hook_keep_a_model_to_its_hooks(monkeypatch
     network = random_network()
     model, batch = to_lens(network), random_batch(network.spec)
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
-        assert backend_of(QuickestModel(model), model, batch) == "lens"
+        assert backend_of(AutoBackendModel(model), model, batch) == "lens"
     monkeypatch.setattr(type(model.blocks[0].attn), "helper", lambda self: None, raising=False)
-    assert backend_of(QuickestModel(model), model, batch) == "lens"
+    assert backend_of(AutoBackendModel(model), model, batch) == "lens"
 
 
 def test_padding_on_the_left_is_masked_as_transformerlens_masks_it():
@@ -118,7 +118,7 @@ def test_padding_on_the_left_is_masked_as_transformerlens_masks_it():
     if LensModel(model).lens.is_bridge:
         pytest.skip("TransformerLens 4 takes a tokenizer only as it is built")
     model.tokenizer = SimpleNamespace(padding_side="left", pad_token_id=0, bos_token_id=1)
-    wrapped = QuickestModel(model)
+    wrapped = AutoBackendModel(model)
     assert backend_of(wrapped, model, batch) == "fast"
     batch.inputs[:, :3] = 0
     assert backend_of(wrapped, model, batch) == "lens"
@@ -126,7 +126,7 @@ def test_padding_on_the_left_is_masked_as_transformerlens_masks_it():
         ConvertedModel(model).run(batch)
 
 
-@pytest.mark.parametrize("kind", [QuickestModel, ConvertedModel])
+@pytest.mark.parametrize("kind", [AutoBackendModel, ConvertedModel])
 @pytest.mark.parametrize(
     "change",
     [
@@ -151,7 +151,7 @@ def test_weights_that_change_between_passes_are_followed(kind, change):
 def test_a_setting_that_changes_between_passes_is_obeyed():
     network = random_network()
     model, batch = to_lens(network), random_batch(network.spec)
-    wrapped = QuickestModel(model)
+    wrapped = AutoBackendModel(model)
     assert backend_of(wrapped, model, batch) == "fast"
     ask_for_a_feature(model)
     assert backend_of(wrapped, model, batch) == "lens"

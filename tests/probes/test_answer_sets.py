@@ -10,11 +10,11 @@ from planted import column, random_network
 from tiny_text import ids, text_model, token
 
 import interp
-from interp.models.lens import Lens
-from interp.tables.examples import Format, read_examples
+from interp.models.lens import LensAdapter
+from interp.tables.examples import InputFormat, read_examples
 from interp.tasks import scoring
 
-CLASSES = Format(vocabulary=10, context=5, outputs=20)
+CLASSES = InputFormat(vocabulary=10, context=5, outputs=20)
 YEARS = (12, 33, 52, 70, 85, 97)
 STORY = "The war ran from 13{:02} to 13"
 GREATER = [
@@ -40,7 +40,7 @@ def test_a_set_of_classes(cell):
 
 @pytest.mark.parametrize("cell", ["he|she", " he| she", "he | she", "{he, she}", {" he", " she"}])
 def test_a_set_of_words(cell):
-    form = Format(1000, 20, 1000, tokenizer=Lens(text_model()))
+    form = InputFormat(1000, 20, 1000, tokenizer=LensAdapter(text_model()))
     rows = [{"tokens": "The pilot said", "answer": cell, "wrong": "?|<|endoftext|>"}]
     pd.DataFrame(rows).to_csv("data.csv")
     for source in (rows, "data.csv"):
@@ -81,7 +81,7 @@ def test_a_bad_set_names_its_cause(cells, words):
 def test_scores_follow_their_definitions():
     rows = [{"tokens": "1", "answer": "0|1", "wrong": "2"}]
     rows += [{"tokens": "2", "answer": "1", "wrong": "2|3"}]
-    batch = read_examples(rows, Format(10, 5, 4))["data"]
+    batch = read_examples(rows, InputFormat(10, 5, 4))["data"]
     shares = torch.tensor([[0.1, 0.4, 0.2, 0.3], [0.1, 0.3, 0.4, 0.2]])
     logits = shares.log()[:, None]
     assert scoring.prob_diff(logits, batch).tolist() == pytest.approx([0.3, -0.3])

@@ -10,7 +10,13 @@ from interp.probes.spectra.walsh import walsh_hadamard
 from interp.probes.weights import pac_bayes
 from interp.probes.weights.gradients import loss_shares
 from interp.studies.measures import take_measure
-from interp.tasks.boolean import bits_of, evaluate_terms, own_chain, terms_of, with_readout
+from interp.tasks.boolean import (
+    bits_of,
+    evaluate_terms,
+    greedy_chain_logits,
+    terms_of,
+    with_readout,
+)
 from interp.training.plan import resolve_plan
 
 TERMS = {(0,): 0.5, (1, 2): -0.6, (0, 3, 4): 0.4, (2, 4): 0.3, (): 0.2}
@@ -53,9 +59,11 @@ def test_a_chain_is_scored_on_the_models_own_steps():
     def slips_at_first(inputs):
         return torch.cat([careful(inputs)[:, :1].flip(2), careful(inputs)[:, 1:]], 1)
 
-    assert torch.equal(own_chain(batch.inputs, 4, careful).argmax(1), batch.answers)
+    assert torch.equal(greedy_chain_logits(batch.inputs, 4, careful).argmax(1), batch.answers)
     assert torch.equal(slips_at_first(batch.inputs)[:, -1].argmax(1), batch.answers)
-    assert torch.equal(own_chain(batch.inputs, 4, slips_at_first).argmax(1), 1 - batch.answers)
+    assert torch.equal(
+        greedy_chain_logits(batch.inputs, 4, slips_at_first).argmax(1), 1 - batch.answers
+    )
 
 
 @pytest.mark.slow

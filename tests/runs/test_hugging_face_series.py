@@ -16,7 +16,7 @@ import transformers
 
 import interp
 from interp import InterpWarning, UsageError
-from interp.models.lens.saved import Saved
+from interp.models.lens.saved import HuggingFaceModel
 from interp.runs.checkpoint_steps import step_in_name
 
 pytestmark = pytest.mark.slow
@@ -38,14 +38,14 @@ def pairs():
 @pytest.fixture
 def loads(monkeypatch):
     """A weak reference to each model that has been loaded, and how many were alive before it."""
-    seen, model = [], Saved.model
+    seen, model = [], HuggingFaceModel.model
 
     def noting(self, name):
         alive = sum(made() is not None for made, _ in seen)
         seen.append((weakref.ref(bridge := model(self, name)), alive))
         return bridge
 
-    monkeypatch.setattr(Saved, "model", noting)
+    monkeypatch.setattr(HuggingFaceModel, "model", noting)
     return seen
 
 

@@ -9,7 +9,7 @@ import pytest
 from planted import EASY_TASK, TINY, column
 
 import interp
-from interp.studies.design import built_in
+from interp.studies.design import built_in_studies
 from interp.studies.measures import take_measure
 
 SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
@@ -154,7 +154,7 @@ def test_killing_a_worker_and_then_the_parent_loses_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", built_in_studies())
 def test_every_built_in_study_runs_at_its_quick_size(name, cli):
     assert name in cli("study --list").out
     Path("copy.toml").write_text(cli(f"study {name} --print").out)

@@ -7,10 +7,10 @@ import torch
 from planted import random_batch, random_network
 
 import interp
-from interp.tables.examples import Format, read_examples, read_pairs
+from interp.tables.examples import InputFormat, read_examples, read_pairs
 
-CLASSES = Format(vocabulary=10, context=5, outputs=2000)
-REGRESSION = Format(vocabulary=10, context=5, outputs=1)
+CLASSES = InputFormat(vocabulary=10, context=5, outputs=2000)
+REGRESSION = InputFormat(vocabulary=10, context=5, outputs=1)
 
 
 def examples(*rows, form=CLASSES, tokens="1 2 3 4"):

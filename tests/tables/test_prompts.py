@@ -11,16 +11,16 @@ from hypothesis import given, strategies as st
 from tiny_text import FIRST, ids, text_model, token, tokenizer
 
 import interp
-from interp.models.lens import Lens
-from interp.tables.examples import Format, read_examples, read_pairs
-from interp.tables.reading import Reading
+from interp.models.lens import LensAdapter
+from interp.tables.examples import InputFormat, read_examples, read_pairs
+from interp.tables.reading import ReadingOptions
 
 VOCABULARY = 30_000
 
 
 @pytest.fixture(scope="module")
 def form():
-    return Format(VOCABULARY, 200, VOCABULARY, tokenizer=Lens(text_model()))
+    return InputFormat(VOCABULARY, 200, VOCABULARY, tokenizer=LensAdapter(text_model()))
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def read(form, table, notes=None, **options):
         Path("data.csv").write_bytes(table.encode())
     source = "data.csv" if isinstance(table, str) else [{"tokens": table[0], "answer": table[1]}]
     note = ([] if notes is None else notes).append
-    return read_examples(source, replace(form, reading=Reading(**options)), note)["data"]
+    return read_examples(source, replace(form, reading=ReadingOptions(**options)), note)["data"]
 
 
 def prompts(batch):
@@ -52,7 +52,7 @@ def test_any_quoted_prompt_is_read_as_written(form, file, text, delimiter, endin
         writer = csv.writer(opened, delimiter=delimiter, lineterminator=ending, quoting=quoting)
         writer.writerows([["tokens", "answer"], [text, " he"]])
     for source in (file, [{"tokens": text, "answer": " he"}]):
-        batch = read_examples(source, replace(form, reading=Reading(prompts="text")))["data"]
+        batch = read_examples(source, replace(form, reading=ReadingOptions(prompts="text")))["data"]
         assert prompts(batch) == [ids(text)]
 
 
@@ -94,7 +94,7 @@ def test_spaces_around_a_prompt_are_layout_only_if_the_header_has_them(form):
 @pytest.mark.parametrize("kind", ["bytes", "pieces", "words"])
 def test_a_prompt_has_the_first_token_once(kind):
     model = text_model(kind)
-    form = Format(VOCABULARY, 20, VOCABULARY, tokenizer=Lens(model))
+    form = InputFormat(VOCABULARY, 20, VOCABULARY, tokenizer=LensAdapter(model))
     for text in ("The pilot said", f"{FIRST}The pilot said"):
         own = tokenizer(kind)(text, add_special_tokens=False)["input_ids"]
         assert prompts(read(form, (text, "he"))) == [own if own[0] == 0 else [0, *own]]
@@ -237,7 +237,7 @@ def test_bad_text_names_its_row(form, row, words):
 
 def test_other_tokenizers_give_an_answer_the_token_that_it_has_after_its_prompt():
     def answer(kind, prompt, text, **options):
-        form = Format(VOCABULARY, 20, VOCABULARY, tokenizer=Lens(text_model(kind)))
+        form = InputFormat(VOCABULARY, 20, VOCABULARY, tokenizer=LensAdapter(text_model(kind)))
         found = read(form, (prompt, text), **options).answers.item()
         return tokenizer(kind).convert_ids_to_tokens(found)
 
@@ -250,7 +250,7 @@ def test_other_tokenizers_give_an_answer_the_token_that_it_has_after_its_prompt(
 
 def test_a_model_with_no_tokenizer_takes_no_text():
     with pytest.raises(interp.UsageError, match="no tokenizer"):
-        read(Format(10, 5, 10), ("1 2", 3), answers="spaced")
+        read(InputFormat(10, 5, 10), ("1 2", 3), answers="spaced")
 
 
 @pytest.mark.parametrize(

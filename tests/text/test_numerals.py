@@ -10,14 +10,14 @@ import torch
 
 import interp
 from interp.config import refuse_unclear_commas
-from interp.tables.examples import Format, read_examples
+from interp.tables.examples import InputFormat, read_examples
 from interp.tasks.boolean import terms_of
 from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.splits import read_split
 from interp.tasks.registry import make_task
 from interp.training.settings import Training
 
-REGRESSION = Format(vocabulary=2000, context=1500, outputs=1)
+REGRESSION = InputFormat(vocabulary=2000, context=1500, outputs=1)
 
 
 def written(text):
@@ -80,7 +80,7 @@ def test_an_accountants_minus_is_not_dropped():
 
 
 def test_the_count_settles_a_vector():
-    form = Format(vocabulary=2, context=1, outputs=1, vectors=True)
+    form = InputFormat(vocabulary=2, context=1, outputs=1, vectors=True)
     rows = ["0,5 1,250\t0", "0.5,1.25\t0"]
     assert examples(*rows, form=form).inputs.flatten().tolist() == [0.5, 1.25] * 2
 

@@ -8,7 +8,7 @@ from interp.analysis.selection import chosen_heads, entries_of
 from interp.models.sites import KINDS, Site
 from interp.runs.locate import open_source
 from interp.text import lists
-from interp.text.delimited import Row
+from interp.text.delimited import TableRow
 
 PIECES = [
     *"0129.,:@*-+ _[]()'\"\\/\n\0;", "9" * 30, "9" * 5000, "²", "٣", "İ", "1e9", "nan", "inf",
@@ -68,7 +68,7 @@ def test_steps_are_saved_ones_or_are_refused(run42, text):
 @pytest.mark.parametrize("parse", ["ids", "reals", "values"])
 @given(text=TEXTS)
 def test_a_list_in_a_cell(parse, text):
-    row = Row("file", 1, {"cell": text})
+    row = TableRow("file", 1, {"cell": text})
     limit = {"ids": [100], "reals": [2], "values": []}[parse]
     found = value_or_refusal(lambda: getattr(lists, parse)(row, "cell", *limit))
     assert found is None or isinstance(found, list)

@@ -13,13 +13,13 @@ import interp
 from interp.probes.curves.choice import read_curves
 from interp.studies.design import read_design
 from interp.studies.seeds import seeds_of
-from interp.tables.examples import Format, read_examples, read_pairs
+from interp.tables.examples import InputFormat, read_examples, read_pairs
 from interp.tasks.groups.cayley import read_group
 from interp.tasks.groups.splits import read_split
 from interp.text.decoding import read_text
 from interp.text.delimited import to_csv
 
-FORM = Format(vocabulary=10, context=5, outputs=3)
+FORM = InputFormat(vocabulary=10, context=5, outputs=3)
 encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 endings = st.sampled_from(["\n", "\r\n", "\r"])
 

@@ -30,7 +30,7 @@ def is_lens_model(model: object) -> bool:
     return isinstance(model, torch.nn.Module) and hasattr(model, "cfg") and hasattr(model, "hooks")
 
 
-class Lens:
+class LensAdapter:
     """Wraps a `HookedTransformer` or `TransformerBridge`, and offers the operations that we need.
 
     A bridge usually wraps a Hugging Face model. A native bridge (`is_native`) holds TransformerLens

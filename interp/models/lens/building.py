@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from interp.models.lens import native
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.lens.clamping import add_clamp_hooks
 from interp.models.lens.config import lens_config
 from interp.models.lens.library import is_version_3, lens_library
@@ -26,7 +26,7 @@ def to_lens(network: Network) -> Any:
         else:
             model = native.create_native_model(library, config, network.spec)
     model.interp_spec = network.spec
-    lens = Lens(model)
+    lens = LensAdapter(model)
     lens.load(network)
     if network.spec.pad_token is not None:
         lens.always_hide_padding(network.spec)

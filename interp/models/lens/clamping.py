@@ -10,12 +10,12 @@ from torch import Tensor
 
 from interp.errors import NotApplicable
 from interp.models.forward.editor import ClampLike, Editor
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.network import Network
 from interp.models.sites import SCORED
 
 
-def add_clamp_hooks(lens: Lens, network: Network) -> None:
+def add_clamp_hooks(lens: LensAdapter, network: Network) -> None:
     """Add permanent hooks that apply the network's clamps in every pass of the model."""
     for clamp in network.clamps:
         if reason := _why_no_hook(clamp, lens, network):
@@ -43,7 +43,7 @@ def add_clamp_hooks(lens: Lens, network: Network) -> None:
         lens.model.add_hook(name, partial(apply, clamp), is_permanent=True)
 
 
-def _why_no_hook(clamp: ClampLike, lens: Lens, network: Network) -> str | None:
+def _why_no_hook(clamp: ClampLike, lens: LensAdapter, network: Network) -> str | None:
     """Return the reason why no hook can apply `clamp`, or None if one can."""
     site = clamp.site
     spec = network.spec

@@ -16,7 +16,7 @@ from torch import Tensor
 from interp import limits
 from interp.errors import NotApplicable, UsageError
 from interp.models.forward.tensors import check_logits_finite, remove_shift
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.lens.config import settings_of, why_unsupported
 from interp.models.lens.parameters import parametrisation_of
 from interp.models.network import Network
@@ -24,7 +24,7 @@ from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights, checked, is_bias
 
 
-def converted(lens: Lens) -> Network:
+def converted(lens: LensAdapter) -> Network:
     """Return the model as a float32 `Network`, or raise `NotApplicable`.
 
     Call `verify` at the length of your inputs before using the result.
@@ -60,7 +60,7 @@ def _arranged(spec: ModelSpec, tensors: Weights) -> Weights:
 
 
 @torch.no_grad()
-def verify(lens: Lens, network: Network, length: int) -> None:
+def verify(lens: LensAdapter, network: Network, length: int) -> None:
     """Raise `NotApplicable` unless the model and `network` agree on random inputs of `length`.
 
     The logits are compared at the last position and at a few earlier ones.
@@ -83,7 +83,7 @@ def verify(lens: Lens, network: Network, length: int) -> None:
 
 
 @torch.no_grad()
-def verify_on(lens: Lens, network: Network, inputs: Tensor, positions: Tensor) -> None:
+def verify_on(lens: LensAdapter, network: Network, inputs: Tensor, positions: Tensor) -> None:
     """Raise `NotApplicable` unless the model and `network` agree on all of these inputs."""
     size = network.shape.chunk(inputs.shape[1], positions.shape[1])
     with _in_float32(lens):
@@ -92,7 +92,7 @@ def verify_on(lens: Lens, network: Network, inputs: Tensor, positions: Tensor) -
 
 
 def _compare(
-    lens: Lens, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
+    lens: LensAdapter, network: Network, inputs: Tensor, positions: Tensor, tolerance: float
 ) -> None:
     theirs = lens.logits(inputs, positions).float()
     check_logits_finite(theirs)
@@ -112,7 +112,7 @@ def _defaults(config: Any) -> dict[str, Any]:
     return vars(type(config)(**sizes, d_vocab=config.d_vocab, act_fn="relu", device="cpu"))
 
 
-def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
+def _spec(lens: LensAdapter, tensors: Weights) -> ModelSpec:
     """Return the spec that the model's config and tensors describe."""
     config = lens.config
     given = settings_of(_fields(lens))
@@ -135,7 +135,7 @@ def _spec(lens: Lens, tensors: Weights) -> ModelSpec:
     return ModelSpec.parse(given | sizes, "model")
 
 
-def _fields(lens: Lens) -> dict[str, Any]:
+def _fields(lens: LensAdapter) -> dict[str, Any]:
     """Return the config's fields, completed with the rotary settings of the Hugging Face config.
 
     A bridge doesn't copy those into its own config.
@@ -156,7 +156,7 @@ def _fields(lens: Lens) -> dict[str, Any]:
 
 
 @contextmanager
-def _in_float32(lens: Lens) -> Iterator[bool]:
+def _in_float32(lens: LensAdapter) -> Iterator[bool]:
     """Cast the model to float32 for the duration, and yield whether it had half precision.
 
     Half precision rounds too much to tell architectures apart.

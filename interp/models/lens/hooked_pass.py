@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.models.forward.editor import Editor
 from interp.models.forward.loop import Trace
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.lens.checks import HookChecks
 from interp.models.lens.taps import tapped_logits
 
@@ -26,7 +26,7 @@ class HookedPass:
     is taken from it.
     """
 
-    def __init__(self, lens: Lens, checks: HookChecks, editor: Editor) -> None:
+    def __init__(self, lens: LensAdapter, checks: HookChecks, editor: Editor) -> None:
         self._lens = lens
         self._editor = editor
         self._heads = editor.shape.heads

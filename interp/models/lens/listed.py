@@ -28,7 +28,7 @@ def listed_name(name: str) -> str | None:
     return None
 
 
-def in_own_format(name: str) -> Any:
+def load_in_lens_format(name: str) -> Any:
     """Load a model in TransformerLens' own format, such as `gelu-2l`, with unprocessed weights.
     transformers can't load these, and only version 3 of TransformerLens can."""
     if not is_version_3():

@@ -19,7 +19,7 @@ from interp.models.edits import Edit
 from interp.models.forward.editor import Editor
 from interp.models.forward.loop import Trace
 from interp.models.forward.tensors import are_close
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.lens.checks import HookChecks, UnsoundHook
 from interp.models.lens.conversion import converted, verify, verify_on
 from interp.models.lens.direct_path import measured_direct_path
@@ -49,7 +49,7 @@ class LensModel(Model):
     def __init__(self, model: Any, built_from: Network | None = None) -> None:
         self._built_from = built_from
         self.clamps = built_from.clamps if built_from else ()
-        self.lens = lens = Lens(model)
+        self.lens = lens = LensAdapter(model)
         self.device = lens.device
         self._verified = 0
         config = lens.config
@@ -198,7 +198,7 @@ class ConvertedModel(LensModel):
         return self._fast_model._pass(editor)
 
 
-class QuickestModel(ConvertedModel):
+class AutoBackendModel(ConvertedModel):
     """A model that uses our forward pass while that gives the same logits, and hooks otherwise."""
 
     def __init__(self, model: Any) -> None:
@@ -264,7 +264,7 @@ class QuickestModel(ConvertedModel):
 
 
 @torch.no_grad()
-def _summary_of(lens: Lens) -> list[Any]:
+def _summary_of(lens: LensAdapter) -> list[Any]:
     """Return a cheap summary of the model that changes with its weights, settings or code.
 
     PyTorch doesn't count a change made through `.data`, so the summary holds a weighted sum of each
@@ -283,7 +283,7 @@ def _summary_of(lens: Lens) -> list[Any]:
     return summary
 
 
-def _pads_on_the_left(lens: Lens) -> bool:
+def _pads_on_the_left(lens: LensAdapter) -> bool:
     """Return whether the model's tokenizer pads on the left.
 
     If so, TransformerLens masks the pad tokens that begin an input, and shifts its positions.

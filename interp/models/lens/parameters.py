@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import torch
 
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.spec import ModelSpec
 from interp.models.weights.parametrisation import Parametrisation, find_ties, share_memory
 from interp.models.weights.state_dict import Weights
 
 
-def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Parametrisation:
+def parametrisation_of(lens: LensAdapter, spec: ModelSpec, tensors: Weights) -> Parametrisation:
     """Find the biases that the model lacks, and the tensors that it ties.
 
     `tensors` are the model's own, under our names. They must not be copies, since a tie is
@@ -38,7 +38,7 @@ def parametrisation_of(lens: Lens, spec: ModelSpec, tensors: Weights) -> Paramet
     return Parametrisation(why_unknown="this model has some that our forward pass doesn't hold")
 
 
-def _count_as_built(lens: Lens) -> int:
+def _count_as_built(lens: LensAdapter) -> int:
     """Count the parameters that transformers builds from the config, a tied one at each use."""
     original = lens.model.original_model
     with torch.device("meta"):

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 from interp.models.lens.taps import Tap, Visitor, tapped_logits
 from interp.models.sites import KINDS, Site
 
@@ -29,7 +29,7 @@ class _AllRead(BaseException):
 class DiagnosticPasses:
     """Runs a model on two random inputs to test its hooks, with the user's own hooks removed."""
 
-    def __init__(self, lens: Lens) -> None:
+    def __init__(self, lens: LensAdapter) -> None:
         self.lens = lens
         self.layers: int = lens.config.n_layers
         self.heads: int = lens.config.n_heads

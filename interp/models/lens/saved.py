@@ -79,7 +79,7 @@ def _reason(error: Exception) -> str:
 
 
 @dataclass(frozen=True)
-class Saved:
+class HuggingFaceModel:
     """A Hugging Face model in a folder or on the hub, from which files are loaded on demand."""
 
     place: str
@@ -210,7 +210,7 @@ class Saved:
                 )
 
 
-def _bridged(module: Any, name: str, saved: Saved) -> Any:
+def _bridged(module: Any, name: str, saved: HuggingFaceModel) -> Any:
     """Wrap a transformers model in a `TransformerBridge`, and check that the logits agree.
 
     TransformerLens reimplements attention, and overlooks some settings.
@@ -247,7 +247,7 @@ def _bridged(module: Any, name: str, saved: Saved) -> Any:
     return bridge
 
 
-def give_tokenizer(bridge: Any, tokenizer: Any) -> None:
+def set_tokenizer(bridge: Any, tokenizer: Any) -> None:
     """Set the bridge's tokenizer, so that a prompt gets only the prefix that the tokenizer adds.
 
     The bridge's own set-up would add a BOS token that the model may never have seen in training.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from interp.models.lens.adapter import Lens
+from interp.models.lens.adapter import LensAdapter
 
 Visitor = Callable[[Tensor], Tensor | None]
 """A function that takes an activation, and returns its replacement or None to leave it."""
@@ -58,7 +58,7 @@ class Tap:
 
 
 def tapped_logits(
-    lens: Lens, inputs: Tensor, positions: Tensor, visitors: Mapping[Tap, Visitor]
+    lens: LensAdapter, inputs: Tensor, positions: Tensor, visitors: Mapping[Tap, Visitor]
 ) -> Tensor:
     """Run a pass that calls each visitor at its tap, and return the logits at `positions`."""
     examples, length = inputs.shape[:2]
@@ -106,7 +106,7 @@ class _AttentionSoftmax(TorchFunctionMode):
         """The layer whose attention module is running."""
 
     @contextmanager
-    def watching(self, lens: Lens) -> Iterator[None]:
+    def watching(self, lens: LensAdapter) -> Iterator[None]:
         """Intercept softmax calls within the visitors' attention modules for the duration."""
         with ExitStack() as stack:
             for layer in {layer for _, layer in self._visitors}:

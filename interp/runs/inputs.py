@@ -18,12 +18,12 @@ from interp.plugins import is_plugin, split_plugin
 from interp.runs import layout
 from interp.runs.locate import find_run, stored_folders
 from interp.runs.paths import candidate_paths, portable_path
-from interp.runs.pretrained import InFolder
+from interp.runs.pretrained import FolderSeries
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Study
 from interp.storage import checksum
-from interp.tasks.registry import class_and_plugin, with_file_paths
+from interp.tasks.registry import load_task_class, with_file_paths
 
 
 def portable_task_settings(
@@ -45,7 +45,7 @@ def located_task_settings(run: Run, given: Mapping[str, Any], may_differ: bool =
     if is_plugin(run.task_name) and "name" not in given:
         file, member = split_plugin(run.task_name)
         settings["name"] = f"{_locate_file(run, 'name', str(file), may_differ)}:{member}"
-    for key in class_and_plugin(str(settings["name"]))[0].files:
+    for key in load_task_class(str(settings["name"]))[0].files:
         if settings.get(key) and key not in given:
             settings[key] = str(_locate_file(run, key, settings[key], may_differ))
     return settings
@@ -79,7 +79,7 @@ def task_inputs(source: Series | Study) -> Iterator[Path]:
     These are the files named by a run's task, as far as they can be found, or the files of a
     Hugging Face folder. No task code is run.
     """
-    if isinstance(source, InFolder):
+    if isinstance(source, FolderSeries):
         yield from filter(Path.exists, source.files())
     if not isinstance(source, Run | Study):
         return

@@ -23,7 +23,7 @@ _ROLES = ("neither", "shortcut only", "rule only", "shortcut, then rule")
 rule."""
 
 
-def evolution(
+def circuits_by_onset(
     study: Study, seeds: int = 6, checkpoints: int = 14, progress: Progress | None = None
 ) -> Result:
     """Return measures of circuits over training, with one row for each run, step and measure.
