@@ -32,6 +32,7 @@ from interp.runs import format1, layout
 from interp.runs.in_memory import model_on_backend
 from interp.runs.labels import study_run_title
 from interp.runs.series import Backend, Checkpoint, Series, Steps
+from interp.runs.windows import Window, windows_in
 from interp.storage import file_stamp, read_record, read_tensors
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.pairing import visible_to_causal_model
@@ -211,14 +212,12 @@ class Run(Series):
                 raise removed from error
             raise DamagedFile(f"{error} If you remove it, the other steps still work.") from error
 
-    def clamps(self, step: Steps = None) -> list[str]:
-        """Return the names of the clamps that are active at a checkpoint.
+    def windows(self) -> list[Window]:
+        return windows_in(self.record)
 
-        A checkpoint saved at the very step where a clamp begins does not have that clamp yet.
-        """
-        chosen = self.one_step(step)
-        begun = self.record.get("begun", [])
-        return [name for one in begun if one["step"] < chosen for name in one.get("clamps", ())]
+    def clamps(self, step: Steps = None) -> list[str]:
+        """Return the names of the clamps among the `interventions` in force in one checkpoint."""
+        return [name for window in self.interventions(step) for name in window.clamps]
 
     @hide_traceback
     def network(self, step: Steps = None) -> Network:

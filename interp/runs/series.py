@@ -17,6 +17,7 @@ from interp.errors import NotApplicable, UsageError
 from interp.models.model import Model
 from interp.models.shape import ModelShape
 from interp.runs import events
+from interp.runs.windows import Window
 from interp.tasks.data import Dataset
 
 Steps = int | str | Iterable[int] | None
@@ -137,6 +138,19 @@ class Series(ABC):
             event: events.first_occurrence(event, self.history, self.goal)
             for event in events.EVENTS
         }
+
+    def windows(self) -> list[Window]:
+        """Return the stretch of steps over which each intervention held, in order of beginning."""
+        return []
+
+    def interventions(self, step: Steps = None) -> list[Window]:
+        """Return the interventions that were in force in one checkpoint, by default the last.
+
+        A checkpoint is saved just before any intervention begins or ends at its step. So it is the
+        model that the metrics of that step describe.
+        """
+        chosen = self.one_step(step)
+        return [window for window in self.windows() if window.holds_at(chosen)]
 
     def about(self) -> dict[str, Any]:
         """Return the description of the models that goes into a result's `method`."""
