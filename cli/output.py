@@ -98,6 +98,9 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
     No bar is drawn if stderr is not a terminal. With `logged`, a line is then printed at each tenth
     of the work.
     """
+    if not (logged or sys.stderr.isatty()):
+        yield lambda *_: None  # Importing the bar would add a fiftieth to a short command.
+        return
     bar = _bar()
     tenths = {0}
     task = bar.add_task(what, total=None)

@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
-import loky
 
 from interp import limits
 from interp.errors import UsageError, warn
@@ -55,7 +54,9 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 
 def cores() -> int:
     """The number of cores that this process may use."""
-    return int(loky.cpu_count())
+    from loky import cpu_count  # Most commands start no worker, and so never import loky.
+
+    return int(cpu_count())
 
 
 class Workers(ExitStack):
@@ -199,8 +200,10 @@ class _LocalWorker:
     """One single-threaded process. It never imports the user's script, which so needs no guard."""
 
     def __init__(self, owner: ExitStack) -> None:
+        from loky import ProcessPoolExecutor
+
         one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
-        self._pool = loky.ProcessPoolExecutor(
+        self._pool = ProcessPoolExecutor(
             1, initializer=_end_with_parent, initargs=(os.getpid(),), env=one_thread
         )
         owner.callback(self._pool.shutdown, kill_workers=True)
