@@ -100,8 +100,12 @@ def _panels_of(
         table = table[table[column].isin(wanted if isinstance(wanted, list) else [wanted])]
     # In a table joined from several, rows of another kind lack this view's series.
     series = [c for c in view.series if c in table and table[c].notna().any()]
-    table = table.dropna(subset=series)
-    names = [_joined(series, list(map(_name, row))) for row in table[series].to_numpy(object)]
+    # A study's key is blank for another reason: only other arms vary it.
+    table = table.dropna(subset=[column for column in series if column not in keys])
+    names = [
+        _joined(series, [_name(value) for value in row if not pd.isna(value)])
+        for row in table[series].to_numpy(object)
+    ]
     table = table.assign(_series=names, **{view.value: table[view.value].astype(float)})
     split = [c for c in (*keys, *view.panels) if c in table and c not in (*series, view.x)]
     if not split or table.empty:

@@ -19,14 +19,14 @@ def grid_map(
 ) -> Figure:
     """Draw `measure` as a heat map over the keys `across` and `down`.
 
-    Each combination of the other `keys` gets a panel, and all panels share one colour scale. A cell
-    with no value is hatched.
+    Each combination of the other `keys` gets a panel, and all panels share one colour scale. A
+    panel's sides have only its own values, since each arm may have its own grid. A cell with no
+    value is hatched.
     """
     others = [key for key in keys if key not in (across, down)]
     panels: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
         panels.setdefault(tuple(row[key] for key in others), []).append(row)
-    xs, ys = _values(rows, across), _values(rows, down)
     is_count = f"{measure}_rate" in rows[0]
     shaded = f"{measure}_rate" if is_count else measure
     known = [row[shaded] for row in rows if row[shaded] is not None] or [0]
@@ -37,6 +37,8 @@ def grid_map(
     if len(panels) > _MOST_PANELS:
         figure.suptitle(f"The first {_MOST_PANELS} of {len(panels)} panels", fontsize=style.LARGE)
     for ax, (values, own) in zip(axes, panels.items(), strict=False):
+        xs = _values(own, across)
+        ys = _values(own, down)
         cells = np.full((len(ys), len(xs)), np.nan)
         for row in (row for row in own if row[shaded] is not None):
             x, y = xs.index(row[across]), ys.index(row[down])
@@ -47,9 +49,10 @@ def grid_map(
                 ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
         style.hatch(ax)
         image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
-        style.name_places(ax, [str(x) for x in xs])
-        ax.set_yticks(range(len(ys)), [style.tick(str(y)) for y in ys])
-        title = ", ".join(f"{key} {value}" for key, value in zip(others, values, strict=True))
+        style.name_places(ax, [_name(x) for x in xs])
+        ax.set_yticks(range(len(ys)), [style.tick(_name(y)) for y in ys])
+        labels = zip(others, values, strict=True)
+        title = ", ".join(f"{key} {value}" for key, value in labels if value is not None)
         style.label(ax, across, down, title)
     meaning = f"share of seeds: {measure}" if is_count else measure.replace("_", " ")
     style.make_room(figure)
@@ -62,7 +65,15 @@ def _values(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
     order.
     """
     values = list(dict.fromkeys(row[key] for row in rows))
-    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+    given = [value for value in values if value is not None]
+    if not all(isinstance(value, int | float) for value in given):
+        return values
+    return [None] * (None in values) + sorted(given)
+
+
+def _name(value: Any) -> str:
+    """Name a key's value on an axis. It is None in an arm that doesn't set the key."""
+    return "not set" if value is None else str(value)
 
 
 def _short(value: float) -> str:

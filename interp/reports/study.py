@@ -16,6 +16,7 @@ from interp.runs import events
 from interp.runs.labels import study_run_title
 from interp.runs.run import Run
 from interp.runs.study import Study
+from interp.studies.axes import given_labels
 from interp.studies.comparison import compare
 from interp.studies.onset_aligned import circuits_by_onset
 from interp.studies.seeds import per_seed
@@ -90,8 +91,9 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
 
 def _cell(study: Study, labels: Record) -> str:
     """Name a cell by its values of the study's keys."""
+    given = given_labels({key: labels[key] for key in study.keys})
     return ", ".join(
-        str(labels[key]) if key == "arm" else f"{key} {labels[key]}" for key in study.keys
+        str(value) if key == "arm" else f"{key} {value}" for key, value in given.items()
     )
 
 
@@ -122,7 +124,7 @@ def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
 
 
 def _labels(study: Study, row: Record) -> Record:
-    return {key: row[key] for key in (*study.keys, "seed")}
+    return given_labels({key: row[key] for key in (*study.keys, "seed")})
 
 
 def _curves(chapter: Chapter, study: Study) -> None:

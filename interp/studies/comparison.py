@@ -12,6 +12,7 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Name
 from interp.runs.study import Study
 from interp.statistics import event_times, over_seeds
+from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable, seeds_of, successes
 from interp.studies.table_columns import COMPARISON_COLUMNS
 
@@ -30,6 +31,11 @@ _OVER_THE_BUDGET = ("integral", "early_accuracy")
 with the number of steps planned."""
 _UNLIKE_BUDGETS = "none"
 """The value of `test` for such a measure, between cells that planned different numbers of steps."""
+_UNLIKE_GRIDS = (
+    "The arms have grids of their own, so some cells differ from their baseline in more than the "
+    "arm. `against` then gives the baseline's other values, which are the first in its grid, not "
+    "the best. To compare arms at their best, choose the values on other seeds."
+)
 
 
 @hide_traceback
@@ -43,6 +49,9 @@ def compare(
 ) -> Result:
     """Test each cell of a study against its baseline, which differs from it in one key only.
 
+    Where arms have their own grids, the baseline's arm may lack a cell's value of some key. Its own
+    first value then stands in, and `against` names that too.
+
     Counts get the difference of their rates, and Fisher's exact test. Numbers are paired by seed:
     they get the median difference, and a sign-flip test. Times get the log-rank test, the median
     difference, and a `speedup`, which is the median of the baseline's time over the cell's.
@@ -55,7 +64,7 @@ def compare(
         source: A study, its name, or a CSV file that was saved from `per_seed`.
         measures: The columns to compare; by default `ever`, `final`, `onset_step` and `integral`.
         key: Compare only along this key of the grid, or along `arm`.
-        against: The baseline's value of that key. The default is the key's first value.
+        against: The baseline's value of that key. The default is its first in each arm.
         root: The run folder; by default INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
@@ -63,8 +72,9 @@ def compare(
     figures = seeds.figures()
     usual = [name for name in ("ever", "final", "onset_step", "integral") if name in figures]
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]
-    baselines = _baselines(seeds, keys, against)
-    neighbours = list(_neighbours(seeds, baselines))
+    chosen = _chosen_baseline(seeds, keys, against)
+    neighbours = [one for key in keys for one in _neighbours(seeds, key, chosen)]
+    across_arms = [one for one in neighbours if one[0]["against"].startswith("arm=")]
     for measure in measures or usual:
         kind = figures[one_of("measure", measure, figures)]
         rows: list[Record] = [
@@ -75,31 +85,51 @@ def compare(
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
     notes = [*seeds.notes, *_notes(table)]
+    if any(labels["against"] != f"arm={base[0]['arm']}" for labels, _, base in across_arms):
+        notes.append(_UNLIKE_GRIDS)
     return Result.of(method, table, notes=notes, inputs=seeds.inputs, columns=COMPARISON_COLUMNS)
 
 
-def _baselines(seeds: SeedTable, keys: Sequence[str], against: str | None) -> Record:
-    """Return each key's baseline value, with which its other values are compared."""
+def _chosen_baseline(seeds: SeedTable, keys: Sequence[str], against: str | None) -> Any:
+    """Return the value of the one key that `against` spells, or None if the user named none."""
     if against is None:
-        return {key: seeds.rows[0][key] for key in keys}
+        return None
     if len(keys) != 1:
         raise UsageError(f"--against needs --key, which is one of: {', '.join(keys)}.")
-    values = {str(row[keys[0]]): row[keys[0]] for row in seeds.rows}
-    return {keys[0]: values[one_of(f"value of {keys[0]}", str(against), values)]}
+    values = {str(row[keys[0]]): row[keys[0]] for row in seeds.rows if row[keys[0]] is not None}
+    return values[one_of(f"value of {keys[0]}", str(against), values)]
 
 
 def _neighbours(
-    seeds: SeedTable, baselines: Record
+    seeds: SeedTable, key: str, chosen: Any
 ) -> Iterator[tuple[Record, list[Record], list[Record]]]:
-    """Yield each comparison: the labels of its row, the cell's seeds, and its baseline's seeds."""
+    """Yield each comparison along `key`: its row's labels, the cell's seeds, and its baseline's."""
     cells = seeds.cells()
-    for key, baseline in baselines.items():
-        index = seeds.keys.index(key)
-        for labels, rows in cells.items():
-            base = cells.get((*labels[:index], baseline, *labels[index + 1 :]))
-            if labels[index] != baseline and base and rows:
-                named = dict(zip(seeds.keys, labels, strict=True))
-                yield named | {"against": f"{key}={baseline}"}, rows, base
+    every_cell = [dict(zip(seeds.keys, values, strict=True)) for values in cells]
+    arms: dict[Any, list[Record]] = {}
+    for labels in every_cell:
+        arms.setdefault(labels.get("arm"), []).append(labels)
+    for labels, rows in zip(every_cell, cells.values(), strict=True):
+        first = every_cell[0] if key == "arm" else arms[labels.get("arm")][0]
+        baseline = labels | {key: first[key] if chosen is None else chosen}
+        if key == "arm":
+            baseline = _within_arm(baseline, arms[baseline["arm"]])
+        base = cells.get(tuple(baseline.values()))
+        if baseline != labels and base and rows:
+            differing = [k for k, value in given_labels(baseline).items() if value != labels[k]]
+            yield (
+                labels | {"against": ", ".join(f"{k}={baseline[k]}" for k in differing)},
+                rows,
+                base,
+            )
+
+
+def _within_arm(labels: Record, arm: list[Record]) -> Record:
+    """Replace each value that no cell of the `arm` has by that arm's first."""
+    return {
+        key: value if any(cell[key] == value for cell in arm) else arm[0][key]
+        for key, value in labels.items()
+    }
 
 
 def _rates(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]) -> Record:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,25 @@ from interp.config import (
     refuse_unclear_count,
 )
 from interp.errors import UsageError, one_of
-from interp.tasks.registry import task_files, with_file_paths, with_task_names
+from interp.plugins import is_plugin, split_plugin
+from interp.studies.axes import (
+    SECTIONS,
+    Arm,
+    Grid,
+    given_labels,
+    label_of,
+    points_of,
+    read_grid,
+    with_overrides,
+)
+from interp.tasks.registry import is_in_memory, task_files, with_file_paths, with_task_names
 from interp.tasks.seeds import check_seed
 from interp.text.decoding import read_toml
+from interp.text.numerals import number
 from interp.training.settings import read_interventions
 
 BUILT_IN = Path(__file__).parent / "builtin"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,8 @@ class Cell:
     """One combination of a study's grid values and arm, which is trained with several seeds."""
 
     labels: dict[str, Any]
-    """The name of the arm, if there are arms, and the value of each grid key."""
+    """The name of the arm, if there are arms, and the value of each grid key. A key that only other
+    arms vary is None, unless the file sets it for this arm too."""
     settings: Settings
     """The settings for training the cell's runs."""
     donor: Settings | None
@@ -43,7 +57,8 @@ class Cell:
     seeds: tuple[int, ...]
 
     def __str__(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.labels.items()) or "the study"
+        labels = given_labels(self.labels)
+        return ", ".join(f"{key}={value}" for key, value in labels.items()) or "the study"
 
 
 class Design(Config):
@@ -66,10 +81,11 @@ class Design(Config):
     train: Settings = Field(default_factory=dict)
     start: Settings = Field(default_factory=dict)
     intervention: Settings | list[Settings] = Field(default_factory=list)
-    grid: dict[str, list[Any]] = Field(default_factory=dict)
+    grid: Grid = Field(default_factory=dict)
     """The values to try for each dotted setting. Every combination is a cell."""
     arms: dict[str, Settings] = Field(default_factory=dict)
-    """Named sets of settings, each of which is crossed with the grid. An arm may set `seeds`."""
+    """Named sets of settings, each of which is crossed with the grid. An arm may have its own
+    `seeds`, and its own `grid`."""
     donor: Settings | None = None
     """The settings in which donors differ from their recipients. Each seed gets its own donor."""
     measure: Names = ()
@@ -83,52 +99,85 @@ class Design(Config):
     @field_validator("grid", mode="before")
     @classmethod
     def _dotted(cls, grid: Any) -> Any:
-        grid = flattened(grid) if isinstance(grid, Mapping) else grid
-        for key, values in grid.items() if isinstance(grid, Mapping) else ():
-            if not isinstance(values, list) or not values:
-                raise UsageError(f"The grid's {key} must be a list of values, not {values!r}.")
-        return grid
+        return read_grid(grid) if isinstance(grid, Mapping) else grid
 
     @property
     def keys(self) -> list[str]:
-        """The labels that distinguish the cells: `arm` if there are arms, and the grid's keys."""
-        return [*(["arm"] if self.arms else []), *self.grid]
+        """The labels that distinguish the cells.
+
+        These are `arm` if there are arms, then the keys of the arms' grids and of the study's.
+        """
+        own = [key for arm in self._arms() for key in arm.grid]
+        return list(dict.fromkeys([*(["arm"] if self.arms else []), *own, *self.grid]))
 
     def cells(self, beside: Path) -> list[Cell]:
         """Return a cell for every combination of arm and grid values.
 
-        A task's files are looked for in the folder `beside` first, and then in the working
-        directory.
+        The files that settings name are looked for in the folder `beside` first, and then in the
+        working directory.
         """
-        arms = self.arms or {"": {}}
-        seeds_in_all = sum(len(_parse_seeds(arm.get("seeds", self.seeds))) for arm in arms.values())
-        count = math.prod(map(len, self.grid.values())) * seeds_in_all
-        limits.check("The study's number of runs", count, limits.STUDY_RUNS)
-        base = {key: getattr(self, key) for key in ("task", "model", "train", "start")}
-        base |= {"intervention": self.intervention} if self.intervention else {}
-        cells = []
-        for (name, arm), *values in itertools.product(arms.items(), *self.grid.values()):
-            point = dict(zip(self.grid, values, strict=True))
-            arm_settings = merged(arm)
-            arm_seeds = _parse_seeds(arm_settings.pop("seeds", self.seeds))
-            seeds = tuple(check_seed(self.first_seed + seed) for seed in arm_seeds)
-            if clash := set(flattened(arm_settings)) & set(point):
-                raise UsageError(f"{min(clash)} is set by both the grid and the arm {name}.")
-            settings = _with_absolute_task_files(merged(base, point, arm_settings), beside)
-            donor = None
-            if self.donor is not None and _needs_donor(settings):
-                shared: Settings = {
-                    key: arm_settings[key] for key in ("task", "model") if key in arm_settings
-                }
-                fresh: Settings = merged(base, point, shared) | {"start": {}}
-                fresh.pop("intervention", None)
-                donor = _with_absolute_task_files(merged(fresh, self.donor), beside)
-            labels = ({"arm": name} if self.arms else {}) | {k: _label(v) for k, v in point.items()}
-            cells.append(Cell(labels, settings, donor, seeds))
+        arms = self._arms()
+        runs = sum(len(self._seeds_of(arm)) * _size(arm.grid) for arm in arms) * _size(self.grid)
+        limits.check("The study's number of runs", runs, limits.STUDY_RUNS)
+        for arm in arms:
+            arm.refuse_overlap(self.grid)
+        keys = self.keys
+        cells = [
+            self._cell(arm, own_point, point, keys, beside)
+            for arm in arms
+            for own_point in points_of(arm.grid)
+            for point in points_of(self.grid)
+        ]
         # Recipients share a donor's run if they have the same settings for it, and the same seed.
         donors = {(repr(cell.donor), seed) for cell in cells if cell.donor for seed in cell.seeds}
-        limits.check("The study's number of runs", count + len(donors), limits.STUDY_RUNS)
+        limits.check("The study's number of runs", runs + len(donors), limits.STUDY_RUNS)
         return cells
+
+    @contextmanager
+    def explaining_lists(self) -> Iterator[None]:
+        """If the block refuses a list as a setting's value, say how to try each of its values."""
+        try:
+            yield
+        except UsageError as error:
+            tables = [(f" under [arms.{arm.name}]", arm.settings) for arm in self._arms()]
+            for place, table in [*tables, ("", self._shared_settings())]:
+                for key, value in flattened(table).items():
+                    if isinstance(value, list) and len(value) > 1 and str(value) in str(error):
+                        advice = f'To try several values, write grid."{key}" = {value}{place}.'
+                        raise UsageError(f"{error} {advice}") from error
+            raise
+
+    def _arms(self) -> list[Arm]:
+        return [Arm.read(name, table) for name, table in (self.arms or {"": {}}).items()]
+
+    def _seeds_of(self, arm: Arm) -> tuple[int, ...]:
+        seeds = _parse_seeds(arm.settings.get("seeds", self.seeds))
+        return tuple(check_seed(self.first_seed + seed) for seed in seeds)
+
+    def _shared_settings(self) -> Settings:
+        shared = {section: getattr(self, section) for section in SECTIONS}
+        if not self.intervention:
+            del shared["intervention"]
+        return shared
+
+    def _cell(
+        self, arm: Arm, own_point: Settings, point: Settings, keys: list[str], beside: Path
+    ) -> Cell:
+        """Return the cell of an arm, at one point of its own grid and one of the study's."""
+        of_arm = merged(arm.settings, own_point)
+        of_arm.pop("seeds", None)
+        written = merged(self._shared_settings(), point, of_arm)
+        settings = _with_absolute_files(written, beside)
+        donor = None
+        if self.donor is not None and _needs_donor(settings):
+            inherited: Settings = {key: of_arm[key] for key in ("task", "model") if key in of_arm}
+            fresh: Settings = merged(self._shared_settings(), point, inherited) | {"start": {}}
+            fresh.pop("intervention", None)
+            donor = _with_absolute_files(merged(fresh, self.donor), beside)
+        varied = {key: label_of(key, value) for key, value in (own_point | point).items()}
+        fixed = {key: _fixed_label(key, value) for key, value in flattened(written).items()}
+        known = fixed | varied | {"arm": arm.name}
+        return Cell({key: known.get(key) for key in keys}, settings, donor, self._seeds_of(arm))
 
 
 def built_in_studies() -> dict[str, Path]:
@@ -150,11 +199,13 @@ def read_design(
     """Read a study's file.
 
     With `quick`, the file's `[quick]` table overrides its other settings, and `-quick` is added to
-    the name. `changes` override both. A `grid` or `arms` in either replaces the file's as a whole.
+    the name. `changes` override both; see `with_overrides`.
     """
     if not (written := read_toml(path)):
         raise UsageError(f"{path} is empty. `interp study imbalance --print` shows an example.")
-    given: Settings = {"name": path.stem} | _with_lowercase_keys(written)
+    changes = with_task_names(changes or {})
+    has_own_task = _names_own_task(written) or _names_own_task(changes)
+    given: Settings = {"name": path.stem} | _with_lowercase_keys(written, has_own_task)
     quick_settings = given.pop("quick", {"seeds": 2, "train": {"steps": 64}})
     if not isinstance(quick_settings, dict):
         raise UsageError(f"In {path}, quick must be a table of the settings that --quick changes.")
@@ -163,37 +214,54 @@ def read_design(
         for arm in given["arms"].values() if isinstance(given.get("arms"), dict) else ():
             if isinstance(arm, dict):
                 arm.pop("seeds", None)
-    axes = {key: given.pop(key) for key in ("grid", "arms") if key in given}
-    for overrides in (quick_settings if quick else {}, with_task_names(changes or {})):
-        axes |= {key: overrides[key] for key in ("grid", "arms") if key in overrides}
-        rest = {key: value for key, value in overrides.items() if key not in ("grid", "arms")}
-        if isinstance(grid := axes.get("grid"), dict):
-            # A setting that is overridden with a single value is removed from the grid.
-            axes["grid"] = {k: v for k, v in flattened(grid).items() if k not in flattened(rest)}
-        given = merged(given, rest)
-    return Design.parse(given | axes, "")
+    for overrides in (quick_settings if quick else {}, changes):
+        given = with_overrides(given, overrides)
+    return Design.parse(given, "")
 
 
-def _with_lowercase_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the table with its keys in lower case, at every depth.
+def _names_own_task(table: Any, key: str = "") -> bool:
+    """Whether a task of the user's own is named anywhere in a study's settings."""
+    if isinstance(table, Mapping):
+        return any(_names_own_task(value, f"{key}.{name}") for name, value in table.items())
+    if isinstance(table, list):
+        return any(_names_own_task(value, key) for value in table)
+    return key.lower().endswith(".task.name") and (
+        is_plugin(str(table)) or is_in_memory(str(table))
+    )
 
-    The names of arms, and the settings of a user's own task, keep their case.
+
+def _with_lowercase_keys(
+    table: Mapping[str, Any], has_own_task: bool, above: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Return a table with its keys in lower case, apart from those that the user chose.
+
+    `above` is the path of keys that leads to the table.
     """
     result: dict[str, Any] = {}
-    own_task = any(key.lower() == "name" and ".py:" in str(value) for key, value in table.items())
     for key, value in table.items():
-        plain = key.strip().lower()
-        if plain in result:
-            raise UsageError(f"The study file gives {plain} twice; keep one.")
-        if plain == "arms" and isinstance(value, dict):
-            value = {
-                k: _with_lowercase_keys(arm) if isinstance(arm, dict) else arm
-                for k, arm in value.items()
-            }
-        elif isinstance(value, dict):
-            value = _with_lowercase_keys(value)
-        result[key if own_task and plain != "name" else plain] = value
+        path = above
+        for part in [key] if above[-1:] == ("arms",) else key.strip().split("."):
+            path += (part if _is_users_key(part, path, has_own_task) else part.lower(),)
+        spelt = ".".join(path[len(above) :])
+        if spelt in result:
+            raise UsageError(f"The study file gives {spelt} twice; keep one.")
+        is_table = isinstance(value, dict)
+        result[spelt] = _with_lowercase_keys(value, has_own_task, path) if is_table else value
     return result
+
+
+def _is_users_key(key: str, above: tuple[str, ...], has_own_task: bool) -> bool:
+    """Whether a key names an arm, or may be a setting of the user's own task or measure."""
+    if above[:1] == ("quick",):
+        above = above[1:]
+    if above[:1] == ("arms",):
+        return len(above) == 1 or _is_users_key(key, above[2:], has_own_task)
+    if above[:1] == ("measure",):
+        return True
+    if "task" not in above or (above[-1] == "task" and key.lower() == "name"):
+        return False
+    # A fork has its parent's task, which may be the user's even though the file names none.
+    return has_own_task or "intervention" in above
 
 
 def _parse_seeds(seeds: Any) -> tuple[int, ...]:
@@ -223,12 +291,45 @@ def _needs_donor(settings: Settings) -> bool:
     return to_donor or bool(flat.get("start.components") or flat.get("start.rescale"))
 
 
-def _with_absolute_task_files(settings: Settings, beside: Path) -> Settings:
-    if not isinstance(task := settings["task"], dict):
-        return settings
-    files = {key: path.resolve() for key, path in task_files(task, beside).items()}
-    return settings | {"task": with_file_paths(task, files)}
+def find_file(name: str | Path, beside: Path) -> Path:
+    """Return the absolute path of a file in the folder `beside`, or in the working directory."""
+    for candidate in (beside / Path(name).expanduser(), Path(name)):
+        if candidate.exists():
+            return candidate.resolve()
+    raise UsageError(f"There is no file {name}.")
 
 
-def _label(value: Any) -> Any:
-    return value if isinstance(value, str | int | float) else str(value)
+def _with_absolute_files(settings: Settings, beside: Path) -> Settings:
+    """Return the settings with absolute paths for the task, the optimiser and examples to drop."""
+    result = dict(settings)
+    if isinstance(task := settings["task"], dict):
+        files = {key: path.resolve() for key, path in task_files(task, beside).items()}
+        result["task"] = with_file_paths(task, files)
+    optimiser = flattened(settings).get("train.optimiser")
+    if isinstance(optimiser, str) and is_plugin(optimiser):
+        file, member = split_plugin(optimiser)
+        result["train"] = settings["train"] | {"optimiser": f"{find_file(file, beside)}:{member}"}
+    if isinstance(interventions := settings.get("intervention"), list):
+        result["intervention"] = [_with_absolute_drop(entry, beside) for entry in interventions]
+    elif interventions is not None:
+        result["intervention"] = _with_absolute_drop(interventions, beside)
+    return result
+
+
+def _with_absolute_drop(intervention: Any, beside: Path) -> Any:
+    """Return an intervention in which `drop` is an absolute path, if it names a file."""
+    drop = intervention.get("drop") if isinstance(intervention, dict) else None
+    if not (isinstance(drop, str | Path) and str(drop).lower().endswith(_TABLE_SUFFIXES)):
+        return intervention
+    return intervention | {"drop": str(find_file(drop, beside))}
+
+
+def _size(grid: Grid) -> int:
+    return math.prod(map(len, grid.values()))
+
+
+def _fixed_label(key: str, value: Any) -> Any:
+    """Return the label of a setting that this arm doesn't vary. `--set` gives numbers as text."""
+    if isinstance(value, str) and (parsed := number(value)) is not None:
+        return int(value) if value.isdigit() else parsed
+    return label_of(key, value)

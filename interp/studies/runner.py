@@ -53,7 +53,8 @@ def prepare_study(
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
     if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
-    workload = plan_workload(design.cells(path.parent), design.measure, folder, trains_here)
+    with design.explaining_lists():
+        workload = plan_workload(design.cells(path.parent), design.measure, folder, trains_here)
     check_outputs(
         outputs, {path, *(file for job in workload.jobs for file in job.files.paths.values())}
     )

@@ -73,6 +73,10 @@ def _is_marked_as_text(line: TableRow, column: str) -> bool:
     return column in line.quoted and "seed" not in line.quoted
 
 
+def _is_blank(line: TableRow, column: str) -> bool:
+    return not line.peek(column) and not _is_marked_as_text(line, column)
+
+
 def _text(line: TableRow, column: str) -> str:
     return line.cells[column] if column in line.quoted else line.get(column)
 
@@ -83,7 +87,13 @@ def _labels(lines: list[TableRow], key: str, keys: tuple[str, ...]) -> list[Any]
     Two spellings of one number, such as `0.1` and `0.10`, are never merged silently. They stay
     apart as text if merging them would repeat a seed, and otherwise they are an error.
     """
-    labels = [_label(line, key) for line in lines]
+    # A key that only other arms vary is blank in every row of an arm.
+    arms = [line.get("arm") if "arm" in keys and key != "arm" else None for line in lines]
+    varying = {arm for arm, line in zip(arms, lines, strict=True) if not _is_blank(line, key)}
+    is_unset = [arm is not None and arm not in varying for arm in arms]
+    labels = [
+        None if unset else _label(line, key) for line, unset in zip(lines, is_unset, strict=True)
+    ]
     spellings: dict[Any, dict[str, TableRow]] = defaultdict(dict)
     for line, label in zip(lines, labels, strict=True):
         spellings[label].setdefault(line.get(key).lower(), line)
@@ -91,7 +101,9 @@ def _labels(lines: list[TableRow], key: str, keys: tuple[str, ...]) -> list[Any]
         return labels
     others = [[line.get(k) for k in (*keys, "seed") if k != key] for line in lines]
     if len({(label, *rest) for label, rest in zip(labels, others, strict=True)}) < len(lines):
-        return [_text(line, key) for line in lines]
+        return [
+            None if unset else _text(line, key) for line, unset in zip(lines, is_unset, strict=True)
+        ]
     first, second, *_ = clash.values()
     raise second.error(
         f"{key} is {second.get(key)!r}, and {first.get(key)!r} in row {first.number}; spell them "
@@ -102,7 +114,7 @@ def _labels(lines: list[TableRow], key: str, keys: tuple[str, ...]) -> list[Any]
 def _label(line: TableRow, key: str) -> Any:
     """Read one key's value in one row, as text, a truth value or a number."""
     text = line.get(key)
-    if not text and not _is_marked_as_text(line, key):
+    if _is_blank(line, key):
         raise line.error(f"{key} is empty")
     # A number with a decimal comma must be quoted in CSV, so its quotes don't mark it as text.
     needs_quotes = "," in text and line.notation == "comma"

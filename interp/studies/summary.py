@@ -15,6 +15,7 @@ from interp.runs.locate import Name
 from interp.runs.study import Study
 from interp.statistics import event_times, over_seeds
 from interp.statistics.intervals import Estimate
+from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable, seeds_of, successes
 from interp.studies.table_columns import SUMMARY_COLUMNS
 
@@ -76,7 +77,13 @@ def summarise(
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
     result = Result.of(
-        method, table, views=views, notes=notes, inputs=seeds.inputs, columns=SUMMARY_COLUMNS
+        method,
+        table,
+        views=views,
+        notes=notes,
+        keys=seeds.keys,
+        inputs=seeds.inputs,
+        columns=SUMMARY_COLUMNS,
     )
     if not (across or down or shade):
         return result
@@ -142,4 +149,5 @@ def _sides(keys: Sequence[str], across: str | None, down: str | None) -> tuple[s
 
 
 def _cell(seeds: SeedTable, row: Record) -> str:
-    return ", ".join(f"{key}={row[key]}" for key in (*seeds.keys, "seed"))
+    labels = given_labels({key: row[key] for key in (*seeds.keys, "seed")})
+    return ", ".join(f"{key}={value}" for key, value in labels.items())
