@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from interp.errors import Interrupted, UsageError
+from interp.plugins import Plugin
 from interp.storage import checksum
 from interp.tasks.base import Task, running
 from interp.tasks.checks import check_dataset
 from interp.tasks.data import Dataset
 
 MODULE = "module "
+OPTIMISER = "train.optimiser"
+OPTIMISER_MODULE = "optimiser's module "
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Dependencies:
         named = (key for key in self.paths if key.startswith("task."))
         return {key.removeprefix("task."): self.paths[key] for key in named}
 
+    def with_optimiser(self, plugin: Plugin) -> Dependencies:
+        """Return these files together with those of the user's own optimiser."""
+        more = _files_of(plugin, OPTIMISER, OPTIMISER_MODULE)
+        return Dependencies(self.paths | more.paths, self.checksums | more.checksums)
+
     def check_unchanged(self) -> None:
         """Raise `Interrupted` if a file is gone, or no longer has its checksum."""
         for key, path in self.paths.items():
@@ -41,6 +49,22 @@ class Dependencies:
     def differing(self, others: Mapping[str, str]) -> list[str]:
         """The keys of the files for which `others` has a different checksum."""
         return [key for key, value in self.checksums.items() if others.get(key, value) != value]
+
+
+def is_of_optimiser(key: str) -> bool:
+    """Whether a key of `Dependencies` stands for a file of the optimiser, and not of the task."""
+    return key.startswith((OPTIMISER, OPTIMISER_MODULE))
+
+
+def _files_of(plugin: Plugin, key: str, module_prefix: str) -> Dependencies:
+    """Return a plugin's own file under `key`, and its helper modules under `module_prefix`."""
+    loaders = {key: plugin.loader} | {
+        module_prefix + place: loader
+        for place, loader in sorted(plugin.helpers.items())
+        if loader.path != plugin.loader.path
+    }
+    paths = {name: Path(loader.path).resolve() for name, loader in loaders.items()}
+    return Dependencies(paths, {name: checksum(one.source) for name, one in loaders.items()})
 
 
 def changed_meanwhile(what: str) -> Interrupted:
@@ -59,15 +83,8 @@ def built_with_dependencies(
     with running(task):
         data = build()
         check_dataset(data)
-    paths = dict(before.paths)
-    checksums = dict(before.checksums)
-    if plugin := task._plugin:
-        loaders = {MODULE + place: loader for place, loader in sorted(plugin.helpers.items())}
-        for key, loader in ({"task.name": plugin.loader} | loaders).items():
-            if key == "task.name" or loader.path != plugin.loader.path:
-                paths[key] = Path(loader.path).resolve()
-                checksums[key] = checksum(loader.source)
-    dependencies = Dependencies(paths, checksums)
+    code = _files_of(task._plugin, "task.name", MODULE) if task._plugin else Dependencies()
+    dependencies = Dependencies(before.paths | code.paths, before.checksums | code.checksums)
     dependencies.check_unchanged()
     return data, dependencies
 

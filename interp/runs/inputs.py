@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.config import Settings
+from interp.config import Settings, flattened
 from interp.digests import tensor_digest
 from interp.errors import InterpWarning, UsageError
 from interp.plugins import is_plugin, split_plugin
@@ -44,25 +44,43 @@ def located_task_settings(run: Run, given: Mapping[str, Any], may_differ: bool =
     settings = run.config["task"] | dict(given)
     if is_plugin(run.task_name) and "name" not in given:
         file, member = split_plugin(run.task_name)
-        settings["name"] = f"{_locate_file(run, 'name', str(file), may_differ)}:{member}"
+        settings["name"] = f"{_locate_file(run, 'task.name', str(file), may_differ)}:{member}"
     for key in load_task_class(str(settings["name"]))[0].files:
         if settings.get(key) and key not in given:
-            settings[key] = str(_locate_file(run, key, settings[key], may_differ))
+            settings[key] = str(_locate_file(run, f"task.{key}", settings[key], may_differ))
     return settings
 
 
+def located_optimiser(run: Run, may_differ: bool = False) -> Settings:
+    """Return `train.optimiser` with the present path of its file, if it is the user's own."""
+    if not is_plugin(name := run.config.get("train", {}).get("optimiser", "")):
+        return {}
+    file, member = split_plugin(name)
+    path = _locate_file(run, "train.optimiser", str(file), may_differ)
+    return {"train.optimiser": f"{path}:{member}"}
+
+
+def portable_optimiser(setting: str, run: Path) -> str:
+    """Return `train.optimiser` as the run at `run` stores it, with no absolute path."""
+    if not is_plugin(setting):
+        return setting
+    file, member = split_plugin(setting)
+    return f"{portable_path(file, run)}:{member}"
+
+
 def _locate_file(run: Run, key: str, file: str, may_differ: bool) -> Path:
-    """Return the present path of the `file` that the setting `task.KEY` names."""
-    recorded = run.record["checksums"].get(f"task.{key}")
+    """Return the present path of the `file` that the setting `key` names."""
+    recorded = run.record["checksums"].get(key)
     paths = list(candidate_paths(file, run.path))
     name = Path(file).name
     for path in paths:
         if recorded in (None, checksum(path)):
             return path
-    member = f":{run.task_name.rpartition(':')[2]}" if key == "name" else ""
-    option = f"--set task.{key}=FOLDER/{name}{member}"
+    is_code = key in ("task.name", "train.optimiser")
+    member = f":{flattened(run.config)[key].rpartition(':')[2]}" if is_code else ""
+    option = f"--set {key}=FOLDER/{name}{member}"
     if not paths:
-        also = f", or with --task FOLDER/{name}{member} in training" if member else ""
+        also = f", or with --task FOLDER/{name}{member} in training" if key == "task.name" else ""
         raise UsageError(
             f"{run.name} needs {name}, which can't be found. Give it with {option}{also}."
         )

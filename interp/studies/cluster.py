@@ -14,14 +14,15 @@ from pathlib import Path
 
 from interp.config import flattened, merged
 from interp.outputs import is_stored_name
+from interp.plugins import split_plugin
 from interp.runs import layout
-from interp.runs.inputs import portable_task_settings
+from interp.runs.inputs import portable_optimiser, portable_task_settings
 from interp.runs.paths import portable_path
 from interp.runs.writer import locked, staged_folder
 from interp.storage import write_atomically, write_json
 from interp.studies.jobs import StudyJob
 from interp.studies.work import JobFailure, run_job
-from interp.tasks.dependencies import MODULE, Dependencies
+from interp.tasks.dependencies import MODULE, OPTIMISER, OPTIMISER_MODULE, Dependencies
 from interp.tasks.registry import with_file_paths
 
 Files = dict[str, bytes]
@@ -61,10 +62,13 @@ def pack_job(job: StudyJob, study: Path) -> JobFiles:
 def _destinations(dependencies: Dependencies) -> dict[str, str]:
     """Return the relative path of each of the task's files on the worker.
 
-    All the code goes into one folder, so that its modules can import each other.
+    The task's code goes into one folder, so that its modules can import each other, and the
+    optimiser's into another.
     """
 
     def destination(key: str, path: Path) -> str:
+        if key.startswith(OPTIMISER_MODULE):
+            return f"{OPTIMISER}/{key.removeprefix(OPTIMISER_MODULE)}"
         if key.startswith(MODULE):
             return f"code/{key.removeprefix(MODULE)}"
         return f"{'code' if key == 'task.name' else key}/{path.name}"
@@ -93,6 +97,9 @@ def work_in_scratch_folder(sent: JobFiles) -> tuple[JobFailure | None, Files]:
         paths = {key: folder / sent.destinations[key] for key in job.files.paths}
         files = replace(job.files, paths=paths)
         settings = job.settings | {"task": with_file_paths(job.settings["task"], files.settings)}
+        if OPTIMISER in paths:
+            member = split_plugin(flattened(settings)[OPTIMISER])[1]
+            settings = merged(settings, {OPTIMISER: f"{paths[OPTIMISER]}:{member}"})
         starts = {key: str(folder / sent.destinations[key]) for key in _outside_starts(job)}
         failure = run_job(replace(job, settings=merged(settings, starts), files=files), folder)
         return failure, _read_run(folder / job.folder, ".")
@@ -113,6 +120,8 @@ def store_returned_run(files: Files, job: StudyJob, study: Path) -> None:
     record = json.loads(files.pop(layout.RECORD))
     config = record["config"]
     config["task"] = portable_task_settings(config["task"], job.files.settings, path)
+    if OPTIMISER in job.files.paths:
+        config["train"]["optimiser"] = portable_optimiser(flattened(job.settings)[OPTIMISER], path)
     sources = {key.removeprefix("start."): run for key, (run, _) in _outside_starts(job).items()}
     for key, run in (sources | ({"donor": study / job.donor.folder} if job.donor else {})).items():
         config["start"][key] = f"{portable_path(run.resolve(), path)}@{record['lineage']['step']}"

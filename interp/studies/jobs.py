@@ -23,7 +23,7 @@ from interp.training.forks import fork_starting_state, inherited, parents_optimi
 from interp.training.memory import training_bytes
 from interp.training.origin import check_donor_fits, donor_digest, start_source
 from interp.training.plan import Plan, read_request
-from interp.training.replay import OptimiserState
+from interp.training.update_rules import OptimiserState
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,11 @@ def _job_from_plan(settings: Settings, cell_runs: CellRuns) -> StudyJob:
     plan, start = cell_runs.plans[0]
     task = with_file_paths(settings["task"] | {"name": plan.task_name}, plan.files.settings)
     settings = settings | {"task": task}
+    if plan.own_optimiser:
+        settings = merged(settings, {"train.optimiser": plan.train.optimiser})
+    if settings.get("intervention") and any(change.drop for change in plan.interventions):
+        # A file of examples to drop is read once, here, and its indices go with the job.
+        settings |= {"intervention": plan.config()["intervention"]}
     if start is not None:
         source, step = start_source(plan, cell_runs.folder.parent.parent)
         key = "start.fork" if plan.start.fork else "start.donor"

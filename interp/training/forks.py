@@ -13,25 +13,30 @@ from interp.errors import UsageError
 from interp.models.clamps import CLAMP_PREFIX, DONOR_PREFIX, tensors_of_clamps
 from interp.models.weights.state_dict import Weights, checked, flatten
 from interp.plugins import is_plugin, split_plugin
-from interp.runs.inputs import located_task_settings
+from interp.runs.inputs import located_optimiser, located_task_settings
 from interp.runs.locate import find_run
 from interp.runs.run import Run
 from interp.storage import checksum
 from interp.tasks.data import Dataset
+from interp.tasks.dependencies import is_of_optimiser
 from interp.tasks.registry import is_in_memory
 from interp.training import schedule
 from interp.training.engines import engine_for
-from interp.training.fork_checks import check_fork
+from interp.training.examples import check_examples
+from interp.training.fork_checks import check_fork, has_parents_optimiser
 from interp.training.held_out import (
     has_same_held_out,
     without_donors_examples,
     without_parents_inputs,
 )
+from interp.training.interventions import entries_before
 from interp.training.origin import StartingState, start_source, stored_interventions
 from interp.training.plan import Plan, resolve_plan
-from interp.training.replay import OptimiserState, optimiser_at
+from interp.training.replay import optimiser_at
 from interp.training.settings import Intervention, read_interventions
+from interp.training.stepper import REMOVED_PREFIX
 from interp.training.task_changes import draws_same_data
+from interp.training.update_rules import OptimiserState
 
 _DERIVED_FROM_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
 """The settings that a fork derives from its seed and its parent, unless the user gives them."""
@@ -44,7 +49,7 @@ def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tupl
         return given, seed or 0
     parent = find_run(str(fork), root)[0]
     defaults = {key: value for key, value in parent.config.items() if key not in ("start", "task")}
-    defaults["train"] = defaults.get("train", {}) | {"stop_at": None, "keep": None}
+    defaults["train"] = _inherited_training(parent, flattened(given))
     task = given.get("task", {})
     if isinstance(task, dict) and _is_task_of(parent, str(task.get("name", parent.task_name))):
         defaults["task"] = located_task_settings(parent, task, may_differ=True)
@@ -55,6 +60,21 @@ def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tupl
     if seed != parent.seeds["task"]:
         defaults = merged(defaults, {"task.seed": parent.seeds["task"]})
     return merged(defaults, given) | {"intervention": _interventions(given, parent)}, seed
+
+
+def _inherited_training(parent: Run, given: Settings) -> Settings:
+    """Return the parent's `train.*` settings, without those that don't carry over to this fork."""
+    train: Settings = parent.config.get("train", {}) | {"stop_at": None, "keep": None}
+    if given.get("train.schedule", train.get("schedule")) != train.get("schedule"):
+        train.pop("decay_steps", None)
+    theirs = str(train.get("optimiser"))
+    if (chosen := given.get("train.optimiser")) is None:
+        return train | merged(located_optimiser(parent, may_differ=True)).get("train", {})
+    if str(chosen).rpartition(":")[2].lower() != theirs.rpartition(":")[2].lower():
+        # The user's own optimiser brings its own rate and decay.
+        for key in ("momentum", *(("lr", "weight_decay") if is_plugin(str(chosen)) else ())):
+            train.pop(key, None)
+    return train
 
 
 def _is_task_of(run: Run, name: str) -> bool:
@@ -94,7 +114,9 @@ def _interventions(given: Settings, parent: Run) -> list[Settings]:
 
 
 def _differ_only_in_time(first: Intervention, second: Intervention) -> bool:
-    return first.model_copy(update={"at": second.at}) == second
+    """Whether `second` repeats a `first` that never ends, and so would only seem to move it."""
+    moved = first.model_copy(update={"at": second.at, "until": second.until})
+    return first.until is None and moved == second
 
 
 def plan_new(
@@ -106,6 +128,13 @@ def plan_new(
     parent or a donor, the examples that the source trained on are removed from the held-out splits.
     """
     plan = resolve_plan(*inherited(settings, seed, root), trains_here=trains_here)
+    plan = _adapted_to_source(plan, flattened(merged(settings)), root)
+    check_examples(plan)
+    return plan
+
+
+def _adapted_to_source(plan: Plan, given: Settings, root: Path) -> Plan:
+    """Return the plan with what it takes from its parent or donor. `given` has dotted keys."""
     if plan.start.donor and (plan.start.components or plan.clamps_to_donor):
         donor, step = start_source(plan, root)
         if not (step == 0 and donor.starts_untrained):
@@ -113,7 +142,6 @@ def plan_new(
     if not plan.start.fork:
         return plan
     parent, step = start_source(plan, root)
-    given = flattened(merged(settings))
     data = _data(plan, parent, step)
     changes = {}
     if data.facts.get("fresh") and plan.seeds["train"] != parent.seeds["train"]:
@@ -124,7 +152,7 @@ def plan_new(
         changes["engine"] = "torch"
     train = plan.train.model_copy(update=changes)
     plan = replace(plan, data=data, train=train, derived=_DERIVED_FROM_SEED - set(given))
-    check_fork(plan, parent, step, _history(plan, parent, step))
+    check_fork(plan, parent, step, _history(plan, parent, step), given)
     return plan
 
 
@@ -153,9 +181,13 @@ def _has_parents_task(plan: Plan, parent: Run) -> bool:
     return (
         all(stored[k] == value if k in stored else k not in changed for k, value in own.items())
         and plan.seeds["task"] == parent.seeds["task"]
-        and plan.files.checksums == parent.record["checksums"]
+        and _of_task(plan.files.checksums) == _of_task(parent.record["checksums"])
         and not (is_plugin(plan.task_name) and draws_same_data(parent, plan, plan.data) is False)
     )
+
+
+def _of_task(checksums: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in checksums.items() if not is_of_optimiser(key)}
 
 
 def _history(plan: Plan, parent: Run, step: int) -> list[dict[str, float]]:
@@ -169,7 +201,10 @@ def parents_optimiser(plan: Plan, root: Path) -> OptimiserState | None:
     """Return the optimiser state with which a fork begins, or None for a new optimiser."""
     if plan.start.optimiser == "fresh":
         return None
-    return optimiser_at(*start_source(plan, root), plan)
+    parent, step = start_source(plan, root)
+    if step == 0 and not has_parents_optimiser(plan, parent):
+        return None
+    return optimiser_at(parent, step, plan)
 
 
 def fork_starting_state(plan: Plan, root: Path, optimiser: OptimiserState | None) -> StartingState:
@@ -180,7 +215,7 @@ def fork_starting_state(plan: Plan, root: Path, optimiser: OptimiserState | None
     # Training updates the state in place, and a study's forks share it, so it is copied.
     own_state = optimiser and {name: tensor.clone() for name, tensor in optimiser.items()}
     origin = StartingState(weights, step, own_state, _history(plan, parent, step))
-    origin.begun = _active_interventions(plan, parent, step)
+    origin.begun = _begun_interventions(plan, parent, step)
     origin.clamp_tensors = _clamp_tensors(plan, parent, step, origin.begun)
     # An evaluation that the parent didn't have could move an event, or change the learning rate of
     # `closed_loop`.
@@ -195,24 +230,25 @@ def fork_starting_state(plan: Plan, root: Path, optimiser: OptimiserState | None
     return origin
 
 
-def _active_interventions(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
-    """Return the parent's active interventions that the fork keeps, with their indices in the fork.
+def _begun_interventions(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:
+    """Return the parent's record of the interventions that the fork keeps, with their new indices.
 
-    One that began at this very step is left out. It begins again once the step is evaluated.
+    What began or ended at this very step is left undone. It happens again once the step is
+    evaluated.
     """
     theirs = stored_interventions(parent)
     unmatched = dict(enumerate(plan.interventions))
     entries = []
-    for entry in parent.record.get("begun", []):
+    for entry in entries_before(parent.record.get("begun", []), step):
         equals = (i for i, change in unmatched.items() if change == theirs[entry["index"]])
-        if entry["step"] < step and (index := next(equals, None)) is not None:
+        if (index := next(equals, None)) is not None:
             del unmatched[index]
             entries.append(entry | {"index": index})
     return entries
 
 
 def _clamp_tensors(plan: Plan, parent: Run, step: int, begun: list[dict[str, Any]]) -> Weights:
-    """Return the means of the active clamps, and the parent's donor if a clamp needs one."""
+    """Return the tensors that the fork's interventions need: means, removed layers and a donor."""
     tensors = tensors_of_clamps(parent.stored(step))
     donor = {name: tensor for name, tensor in tensors.items() if name.startswith(DONOR_PREFIX)}
     if plan.clamps_to_donor and not donor:
@@ -220,5 +256,7 @@ def _clamp_tensors(plan: Plan, parent: Run, step: int, begun: list[dict[str, Any
             f"A fork has its clamp's donor from its parent, and {parent.name} has none."
         )
     held = {CLAMP_PREFIX + clamp for entry in begun for clamp in entry.get("clamps", ())}
+    layers = (plan.interventions[entry["index"]].remove_layer for entry in begun)
+    held |= {f"{REMOVED_PREFIX}{layer}" for layer in layers}
     means = {name: tensor for name, tensor in tensors.items() if name in held}
     return means | (donor if plan.clamps_to_donor else {})

@@ -20,7 +20,8 @@ def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
     """Return a fork's `data` without the held-out inputs that its parent may have trained on.
 
     A parent's `train` split doesn't list all that it saw if it drew fresh data, was itself a fork,
-    or was trained elsewhere. In that case only its own held-out inputs are known to be unseen.
+    changed its task in an intervention, or was trained elsewhere. In that case only its own
+    held-out inputs are known to be unseen.
     """
     theirs = parent.dataset
     if theirs is None or has_same_held_out(data, theirs):
@@ -28,7 +29,7 @@ def without_parents_inputs(data: Dataset, parent: Run) -> Dataset:
     own_keys, their_keys = _comparable_keys(data, theirs)
     listed = {name: set(their_keys(batch.inputs)) for name, batch in theirs.splits.items()}
     is_whole_list = "train" in listed and not theirs.facts.get("fresh")
-    is_whole_list &= "fork" not in parent.lineage
+    is_whole_list &= "fork" not in parent.lineage and not _changed_its_task(parent)
     trained = listed.pop("train", set())
     known_unseen = None if is_whole_list else {key for keys in listed.values() for key in keys}
     return _without_trained(data, own_keys, trained, known_unseen, parent)
@@ -50,7 +51,16 @@ def without_donors_examples(data: Dataset, donor: Run) -> Dataset:
         examples = zip(own_keys(batch.inputs), batch.answers.tolist(), strict=True)
         if any(taught.get(key, answer) != answer for key, answer in examples):
             return data
-    return _without_trained(data, own_keys, set(taught), None, donor)
+    known_unseen = None
+    if _changed_its_task(donor):
+        held_out = (batch for name, batch in theirs.splits.items() if name != "train")
+        known_unseen = {key for batch in held_out for key in their_keys(batch.inputs)}
+    return _without_trained(data, own_keys, set(taught), known_unseen, donor)
+
+
+def _changed_its_task(run: Run) -> bool:
+    """Whether an intervention gave the run training examples that its stored data doesn't list."""
+    return any(change.get("task") for change in run.config.get("intervention", []))
 
 
 def _without_trained(

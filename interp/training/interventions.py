@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from interp.config import Settings, merged
 from interp.errors import UsageError, one_of
 from interp.models.clamps import Clamp
 from interp.models.roles import TOKEN_DEPENDENT_ROLES
@@ -25,19 +27,23 @@ FOUND_BY_ANALYSIS = ("shortcut-heads", "robust-heads")
 
 @dataclass
 class InterventionEffects:
-    """The combined effect of the active interventions, which holds until the next one begins."""
+    """The combined effect of the active interventions, until one begins or ends."""
 
     lr: float
+    weight_decay: float
     amsgrad: bool
     frozen: Tensor
     """A mask over the flat weights, true for those that no longer change."""
-    zeroed: Tensor
-    """A mask over the flat weights, true for those that are set to zero."""
+    removed_layers: set[int] = field(default_factory=set)
     closed_loop: bool = False
     factors: list[tuple[int, float]] = field(default_factory=list)
     """Pairs of the index of a group of examples, and a factor on that group's loss."""
     projected: int | None = None
     """The index of a group whose gradient is projected so that it doesn't oppose the others'."""
+    task: Settings = field(default_factory=dict)
+    """The settings of the task that differ for the training data."""
+    dropped_groups: list[int] = field(default_factory=list)
+    dropped_indices: list[int] = field(default_factory=list)
 
     def importance(self, examples: Batch) -> Tensor:
         """Return each example's weight in the loss."""
@@ -59,27 +65,51 @@ def combined_effects(
     train: Training, spec: ModelSpec, data: Dataset, begun: Iterable[Intervention]
 ) -> InterventionEffects:
     """Return the combined effect of the interventions that have `begun`, taken in order."""
-    nothing = components.mask(spec, [])
-    now = InterventionEffects(train.lr, train.amsgrad, frozen=nothing, zeroed=nothing.clone())
+    now = InterventionEffects(
+        train.lr, train.weight_decay, train.amsgrad, components.mask(spec, [])
+    )
     for change in begun:
         now.frozen |= components.mask(spec, change.freeze)
         if change.pin is not None:
             ends = ["E", "U"] if spec.kind == "transformer" else ["U"]
             now.frozen |= components.mask(spec, [*ends, *(f"L{i}" for i in range(change.pin))])
         if change.remove_layer is not None:
-            # The layer is removed by zeroing weights, so that a checkpoint needs no extra edit.
-            outputs = [Site(kind, change.remove_layer) for kind in ("attn", "mlp")]
-            now.zeroed |= components.output_weights_mask(spec, outputs[: 1 + bool(spec.d_mlp)])
+            now.removed_layers.add(change.remove_layer)
             now.frozen |= components.mask(spec, [f"L{change.remove_layer}"])
         now.factors += [
             (_group_index(data, group), factor) for group, factor in change.reweight.items()
         ]
         if change.project is not None:
             now.projected = _group_index(data, change.project)
+        if isinstance(change.drop, str):
+            now.dropped_groups.append(_group_index(data, change.drop))
+        elif change.drop:
+            now.dropped_indices += change.drop
+        if change.weight_decay is not None:
+            now.weight_decay = change.weight_decay
+        now.task = merged(now.task, change.task)
         now.lr = change.lr or now.lr
         now.amsgrad |= change.amsgrad
         now.closed_loop |= change.closed_loop
     return now
+
+
+def output_weights(spec: ModelSpec, layer: int) -> Tensor:
+    """Return a mask of the flat weights through which a block writes to the residual stream.
+
+    A layer is removed by zeroing these, so that its checkpoints need no extra edit.
+    """
+    outputs = [Site(kind, layer) for kind in ("attn", "mlp")]
+    return components.output_weights_mask(spec, outputs[: 1 + bool(spec.d_mlp)])
+
+
+def entries_before(begun: Iterable[Mapping[str, Any]], step: int) -> list[dict[str, Any]]:
+    """Return a run's record of `begun` interventions as it stood just before `step`."""
+    return [
+        {key: value for key, value in entry.items() if key != "end" or value < step}
+        for entry in begun
+        if entry["step"] < step
+    ]
 
 
 def _group_index(data: Dataset, group: str) -> int:
@@ -96,8 +126,11 @@ def check_intervention(change: Intervention, spec: ModelSpec, data: Dataset) -> 
     for key, past in (("remove_layer", spec.layers), ("pin", spec.layers + 1)):
         if (value := getattr(change, key)) is not None and value >= past:
             raise UsageError(f"intervention.{key} is {value}, but model.layers is {spec.layers}.")
-    if change.at == "saturation" and "adversarial" not in data.splits:
-        raise UsageError("This task has no shortcut, so intervention.at can't be saturation.")
+    for key in ("at", "until"):
+        if getattr(change, key) == "saturation" and "adversarial" not in data.splits:
+            raise UsageError(
+                f"This task has no shortcut, so intervention.{key} can't be saturation."
+            )
     for name in set(change.freeze) & set(FOUND_BY_ANALYSIS):
         kind = "shortcut" if name == "shortcut-heads" else "rule"
         if spec.kind == "mlp" or not data.kinds_of(kind):

@@ -27,7 +27,7 @@ HeadFinder = Callable[[str, Network, Dataset], list[str]]
 
 
 class Trainer(Stepper):
-    """A `Stepper` that also evaluates, begins interventions and saves, each when it is due."""
+    """A `Stepper` that also evaluates, saves, and begins and ends interventions, when due."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Trainer(Stepper):
         return self.step >= self.plan.train.steps or self.plan.train.stop_at in self.log.reached
 
     def _between_steps(self, watch: MetricsCallback | None, is_evaluated: bool) -> None:
-        """Do what is due between two steps: evaluate, begin interventions, and save."""
+        """Do what is due between two steps: evaluate, end and begin interventions, and save."""
         turning_point = False
         if is_evaluated:
             turning_point = self.log.add(self._evaluate())
@@ -66,15 +66,20 @@ class Trainer(Stepper):
             if watch:
                 watch(self.log.rows[-1], self.plan.train.steps)
         # Save before intervening, so that the checkpoint is the model that the metrics describe.
-        due = self._due_interventions()
-        if self._is_over() or due or self.saver.is_due(self.step, turning_point):
+        ending, beginning = self._due_interventions()
+        is_due = bool(ending or beginning)
+        if self._is_over() or is_due or self.saver.is_due(self.step, turning_point):
             self._check_finite(float(self.engine.weights.norm()))
             # A fork stores the optimiser state it began with, so that it replays without its
             # parent.
             is_inherited = self.step == self.origin.step and self.origin.optimiser is not None
-            self.saver.save_checkpoint(self.step, turning_point or bool(due) or is_inherited)
-            for index in due:
+            self.saver.save_checkpoint(self.step, turning_point or is_due or is_inherited)
+            for index in ending:
+                self.end(index)
+            for index in beginning:
                 self._begin_intervention(index)
+            if is_evaluated:
+                self.log.rows[-1]["lr"] = self.learning_rate()
             self.saver.save_state(self.step, self.begun)
 
     def _evaluate(self) -> dict[str, float]:
@@ -95,19 +100,24 @@ class Trainer(Stepper):
             self.saver.mark_diverged(message)
             raise Diverged(message)
 
-    def _due_interventions(self) -> list[int]:
-        """Return the indices of the interventions that begin at this step."""
+    def _due_interventions(self) -> tuple[list[int], list[int]]:
+        """Return the indices of the interventions that end at this step, and of those that begin.
+
+        An intervention whose end comes before its beginning, or together with it, never begins.
+        """
+        changes = self.plan.interventions
+        active = (entry["index"] for entry in self._active())
+        ending = [index for index in active if self._has_come(changes[index].until)]
         begun = {entry["index"] for entry in self.begun}
-        return [
+        beginning = [
             index
-            for index, change in enumerate(self.plan.interventions)
-            if index not in begun
-            and (
-                self.step >= change.at
-                if isinstance(change.at, int)
-                else change.at in self.log.reached
-            )
+            for index, change in enumerate(changes)
+            if index not in begun and self._has_come(change.at) and not self._has_come(change.until)
         ]
+        return ending, beginning
+
+    def _has_come(self, time: int | str | None) -> bool:
+        return self.step >= time if isinstance(time, int) else time in self.log.reached
 
     def _begin_intervention(self, index: int) -> None:
         network = self.network()

@@ -1,4 +1,4 @@
-"""Adam on one flat buffer, with frozen weights, sharpness-aware steps and gradient projection."""
+"""One optimiser step: its gradient, with any SAM, projection and clipping, and frozen weights."""
 
 from __future__ import annotations
 
@@ -10,39 +10,29 @@ from interp.training.coroutine import GradientRequest, TrainingCoroutine, reques
 from interp.training.engines import Engine
 from interp.training.interventions import InterventionEffects, in_group
 from interp.training.settings import Training
+from interp.training.update_rules import Adam, OptimiserState, StepSettings, UpdateRule
 
 
 class Optimiser:
-    """Adam or AdamW, which updates an engine's flat weights in place.
+    """Gets each step's gradient from an engine, and has a `rule` update the engine's weights."""
 
-    PyTorch's fused kernel is called directly, since `torch.optim` takes seconds to import the
-    compiler. In `state`, `mean` and `square` are Adam's two moments, `count` is its step, and
-    `peak` is AMSGrad's largest second moment.
-    """
-
-    def __init__(self, engine: Engine, train: Training, state: dict[str, Tensor] | None) -> None:
+    def __init__(self, engine: Engine, train: Training, rule: UpdateRule) -> None:
         self.engine = engine
         self.train = train
-        device = engine.weights.device
-        fresh = {name: torch.zeros_like(engine.weights) for name in ("mean", "square")}
-        self.state = {
-            k: t.to(device) for k, t in (state or fresh | {"count": torch.zeros(())}).items()
-        }
-        # A NumPy view increments the count ten times faster, which matters for such short steps.
-        count = self.state["count"]
-        self._count = count.numpy() if count.is_cpu else count
+        self.rule = rule
+
+    @property
+    def state(self) -> OptimiserState:
+        return self.rule.state
 
     def set_effects(self, effects: InterventionEffects) -> None:
-        """Put the interventions' `effects` into force, zeroing and freezing weights as they say."""
+        """Put the interventions' `effects` into force. Frozen weights keep their present values."""
         weights = self.engine.weights
-        weights[effects.zeroed.to(weights.device)] = 0
         self.effects = effects
         self._frozen = effects.frozen.to(weights.device) if effects.frozen.any() else None
         self._frozen_values = weights.clone()
-        if not effects.amsgrad:
-            self.state.pop("peak", None)
-        elif "peak" not in self.state:
-            self.state["peak"] = self.state["square"].clone()
+        if isinstance(self.rule, Adam):
+            self.rule.use_amsgrad(effects.amsgrad)
 
     def weight_examples(self, examples: Batch) -> None:
         """Compute the loss weights of the examples that the engine trains on."""
@@ -52,24 +42,22 @@ class Optimiser:
             group = in_group(examples, self.effects.projected)
             self._split_importance = self._importance * ~group, self._importance * group
 
-    def step(self, chosen: Tensor, lr: float) -> TrainingCoroutine[float]:
+    def step(self, chosen: Tensor, step: int, lr: float) -> TrainingCoroutine[float]:
         """Take one step on the `chosen` training examples, and return their loss."""
         engine = self.engine
         train = self.train
-        state = self.state
         if train.sam:
             loss = yield from request_gradient(GradientRequest(engine, chosen, self._importance))
             yield from self._differentiate_uphill(chosen)
         else:
             loss = yield from self._differentiate(chosen)
-        peaks = [state["peak"]] if self.effects.amsgrad else []
-        self._count += 1
-        update = torch._fused_adamw_ if train.optimiser == "adamw" else torch._fused_adam_
-        update(
-            [engine.weights], [engine.gradient], [state["mean"]], [state["square"]], peaks,
-            [state["count"]], lr=lr, beta1=train.betas[0], beta2=train.betas[1], eps=1e-8,
-            weight_decay=train.weight_decay, amsgrad=self.effects.amsgrad, maximize=False,
-        )  # fmt: skip
+        if train.clip:
+            # This is the formula of `torch.nn.utils.clip_grad_norm_`.
+            norm = self._unfrozen_gradient().norm()
+            engine.gradient.mul_((train.clip / (norm + 1e-6)).clamp(max=1))
+        self.rule.step(
+            engine.gradient, StepSettings(step, lr, self.effects.weight_decay, self._frozen)
+        )
         if self._frozen is not None:
             # Restoring frozen weights keeps them exact, even under weight decay.
             torch.where(self._frozen, self._frozen_values, engine.weights, out=engine.weights)

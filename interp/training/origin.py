@@ -35,8 +35,9 @@ class StartingState:
     history: list[dict[str, float]] = field(default_factory=list)
     """The rows of metrics so far."""
     begun: list[dict[str, Any]] = field(default_factory=list)
-    """The active interventions, each with its index, first step, frozen components and clamps."""
+    """The interventions that have begun: their index, step, frozen components, clamps and end."""
     clamp_tensors: Weights = field(default_factory=dict)
+    """What interventions store beside the weights: means, a donor, and removed layers' weights."""
     lineage: dict[str, Any] | None = None
     """The parent or donor and its step, as the run's record lists them."""
     saved: bool = False

@@ -22,6 +22,8 @@ from interp.training.clamping import clamps_of, with_engine_for_clamps
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
 from interp.training.memory import check_fits, training_bytes
+from interp.training.optimiser_settings import check_optimiser, with_own_optimiser
+from interp.training.own_optimiser import OwnOptimiser
 from interp.training.settings import Intervention, Start, Training, read_interventions
 
 SECTIONS = ("task", "model", "train", "start", "intervention")
@@ -48,9 +50,10 @@ class Plan:
     pinned: dict[str, int]
     """The seeds set by `task.seed`, `model.seed` or `train.seed`, which override `seed`."""
     files: Dependencies
-    """The task's source and data files, with their checksums."""
+    """The source and data files of the task and of the user's own optimiser, with checksums."""
     memory: int
     """About how many bytes of main memory training takes."""
+    own_optimiser: OwnOptimiser | None = None
     derived: frozenset[str] = frozenset()
     """The settings that follow from the seed and a fork's parent. `identity` leaves them out."""
 
@@ -96,6 +99,8 @@ class Plan:
         if self.needs_donor:
             flat["start.stream"] = RECIPIENT_STREAM
         flat["task.class"] = self.task_name.rpartition(":")[2]
+        if self.own_optimiser:
+            flat["train.optimiser_name"] = self.own_optimiser.name
         return flat | self.files.checksums
 
 
@@ -110,6 +115,8 @@ class TrainingRequest:
     start: Start
     interventions: tuple[Intervention, ...]
     pinned: dict[str, int]
+    train_keys: frozenset[str]
+    """The `train.*` settings that were given, and so are not defaults of ours or of the task's."""
 
 
 def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> TrainingRequest:
@@ -126,13 +133,15 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Train
             raise UsageError(f"{key} is a group of settings: write {key}.KEY=VALUE.")
     pins = {key: given[key].pop("seed") for key in STREAMS if "seed" in given.get(key, {})}
     pinned = {key: check_seed(value) for key, value in pins.items()}
+    train_keys = frozenset(given.get("train", {}))
     name, task = make_task(given.get("task", {}))
     with running(task):
         given = merged(task.defaults(given.get("model", {}).get("kind")), given)
         sizes = task.least_sizes()
-    train = Training.parse(given.get("train", {}), "train")
+    train = Training.parse(given.get("train", {}), "train").with_decay_end()
     start = Start.parse(given.get("start", {}), "start")
     interventions = read_interventions(given.get("intervention", []))
+    check_optimiser(train, interventions)
     train = with_engine_for_clamps(clamps := clamps_of(interventions), train)
     if start.donor and not (start.needs_donor or any(one.value == "donor" for one in clamps)):
         raise UsageError("Say what to take from start.donor, as in start.components=E,U.")
@@ -142,7 +151,7 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Train
     need = training_bytes(smallest, train, sizes.examples, None)
     if trains_here:
         check_fits(need, smallest, train)
-    return TrainingRequest(name, task, model, train, start, interventions, pinned)
+    return TrainingRequest(name, task, model, train, start, interventions, pinned, train_keys)
 
 
 def resolve_plan(
@@ -174,9 +183,13 @@ def resolve_plan(
         raise UsageError("task.examples=fresh needs a train.batch, and takes no train.prior_steps.")
     _check_prior(train, request.interventions, len(drawn.splits["train"]))
     check_engine(train, spec, drawn)
+    own = OwnOptimiser(train.optimiser) if is_plugin(train.optimiser) else None
+    if own:
+        train = with_own_optimiser(train, own, spec, request.train_keys, request.interventions)
+        files = files.with_optimiser(own.plugin)
     return Plan(
         request.task_name, task, drawn, spec, train, request.start, request.interventions, seed,
-        request.pinned, files, memory,
+        request.pinned, files, memory, own,
     )  # fmt: skip
 
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torch import Tensor
-
 from interp.errors import UsageError
-from interp.models.clamps import tensors_of_clamps
-from interp.models.weights.state_dict import flatten, initial_weights
+from interp.models.clamps import DONOR_PREFIX, tensors_of_clamps
+from interp.models.weights.state_dict import Weights, flatten, initial_weights
 from interp.runs import layout
 from interp.runs.inputs import find_start, located_task_settings
 from interp.runs.run import Run
@@ -18,12 +16,12 @@ from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS
 from interp.training.coroutine import run_to_end
 from interp.training.engines import make_engine
+from interp.training.interventions import entries_before
 from interp.training.origin import StartingState, saved_state, stored_interventions
 from interp.training.plan import Plan
 from interp.training.settings import Training
 from interp.training.stepper import Stepper
-
-OptimiserState = dict[str, Tensor]
+from interp.training.update_rules import OptimiserState
 
 
 class NoOptimiserState(UsageError):
@@ -76,8 +74,9 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> OptimiserState:
         start,
         optimiser_at(run, start, fork),
         [row for row in run.history if row["step"] < start],
-        [entry for entry in begun if entry["step"] < start],
-        tensors_of_clamps(run.stored(end)),
+        entries_before(begun, start),
+        _donor_tensors(run, end)
+        | (tensors_of_clamps(run.stored(start)) if start in run.steps else {}),
     )
     engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
     stepper = Stepper(plan, origin, engine)
@@ -88,6 +87,9 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> OptimiserState:
         if stepper.step in rows:
             stepper.log.add(rows[stepper.step])
         for entry in begun:
+            if entry.get("end") == stepper.step:
+                stepper.end(entry["index"])
+        for entry in entries_before(begun, stepper.step + 1):
             if entry["step"] == stepper.step:
                 stepper.begin(entry)
         run_to_end(stepper.advance())
@@ -105,18 +107,24 @@ def _replayed(run: Run, start: int, end: int, fork: Plan) -> OptimiserState:
     return {name: tensor.cpu() for name, tensor in stepper.optimiser.state.items()}
 
 
+def _donor_tensors(run: Run, step: int) -> Weights:
+    return {name: one for name, one in run.stored(step).items() if name.startswith(DONOR_PREFIX)}
+
+
 def _plan_of(run: Run, fork: Plan) -> Plan:
     """Reconstruct the plan that `run` followed, with its stored data."""
     assert run.dataset is not None
     settings = {key: value for key, value in run.config["train"].items() if key != "seed"}
     settings |= {"engine": run.record["engine"], "device": fork.train.device}
+    interventions = stored_interventions(run)
+    draws_data = run.dataset.facts.get("fresh") or any(change.task for change in interventions)
     return replace(
         fork,
-        task=_task_of(run, fork) if run.dataset.facts.get("fresh") else Task(),
+        task=_task_of(run, fork) if draws_data else Task(),
         data=run.dataset,
         spec=run.spec,
         train=Training.parse(settings, "train"),
-        interventions=stored_interventions(run),
+        interventions=interventions,
         pinned={section: run.seeds[section] for section in STREAMS},
     )
 

@@ -12,6 +12,7 @@ from interp.runs import layout
 from interp.runs.inputs import (
     began_from,
     find_start,
+    located_optimiser,
     located_task_settings,
     runs_named_as_start,
     start_kind,
@@ -21,7 +22,7 @@ from interp.runs.run import Run
 from interp.tasks.registry import is_in_memory
 from interp.training.origin import stored_interventions
 from interp.training.plan import Plan, resolve_plan
-from interp.training.settings import read_interventions
+from interp.training.settings import Training, read_interventions
 from interp.training.task_changes import describe_task_change, draws_same_data
 
 _MAY_CHANGE = ("train.steps", "train.stop_at", "train.device", "start.donor", "start.fork")
@@ -50,15 +51,20 @@ def plan_resume(run: Run, settings: Settings, seed: int | None) -> Plan:
         raise UsageError(f"{run.name} trains on {run.task_name}, not {name}; drop --task.")
     if "fork" in run.lineage and _has_interventions(run, settings.get("intervention", [])):
         settings = {key: value for key, value in settings.items() if key != "intervention"}
-    given = merged(run.config, settings, {"task": located_task_settings(run, task)})
+    optimiser = {} if "train.optimiser" in flattened(settings) else located_optimiser(run)
+    given = merged(run.config, optimiser, settings, {"task": located_task_settings(run, task)})
     plan = resolve_plan(
         merged(given, _located_start(run, settings)), run.record["seed"], run.dataset
     )
     _check_files(run, plan)
-    before = flattened(run.config)
+    _check_schedule(run, plan)
+    # A run from an earlier release lacks the settings that came later, and has their defaults.
+    before = flattened(merged({"train": Training().model_dump(mode="json")}, run.config))
+    if plan.own_optimiser and before["train.optimiser"].endswith(f":{plan.own_optimiser.name}"):
+        before["train.optimiser"] = plan.train.optimiser  # Its file may have moved.
     before["intervention"] = [one.model_dump(mode="json") for one in stored_interventions(run)]
     for key, value in flattened(plan.config()).items():
-        may_change = key in (*_MAY_CHANGE, *plan.files.checksums)
+        may_change = key in _MAY_CHANGE or key.removeprefix("task.") in plan.files.settings
         if not may_change and (key in before or key.endswith(".seed")) and value != before.get(key):
             raise UsageError(
                 f"{run.name} has {key}={before.get(key)}, not {value}. "
@@ -74,6 +80,17 @@ def plan_resume(run: Run, settings: Settings, seed: int | None) -> Plan:
     return plan
 
 
+def _check_schedule(run: Run, plan: Plan) -> None:
+    """Refuse more steps past the end of a decay, where the learning rate is zero."""
+    end = plan.train.decay_steps
+    if end is not None and plan.train.steps > max(end, run.config["train"]["steps"]):
+        raise UsageError(
+            f"The {plan.train.schedule} schedule of {run.name} reaches zero at step {end}, so "
+            f"more steps would change nothing. Fork it with a new schedule: --set "
+            f"start.fork={run.name} --set train.decay_steps={plan.train.steps} --name NEW."
+        )
+
+
 def _has_interventions(run: Run, given: object) -> bool:
     """Whether all the `given` interventions are among the run's stored ones.
 
@@ -87,7 +104,7 @@ def _check_files(run: Run, plan: Plan) -> None:
     """Raise `UsageError` if the task's files have changed, or if it now draws other data."""
     recorded = run.record["checksums"]
     if changed := [key for key in recorded if plan.files.checksums.get(key) != recorded[key]]:
-        what = f"file of {changed[0]}" if changed[0].startswith("task.") else changed[0]
+        what = f"file of {changed[0]}" if changed[0].startswith(("task.", "train.")) else changed[0]
         raise UsageError(
             f"The {what} has changed since {run.name} began, so it can't resume. "
             "Restore the file, or train under a new name."

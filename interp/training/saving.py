@@ -13,8 +13,8 @@ from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
 from interp.training.plan import Plan
 
-ActiveInterventions = list[dict[str, Any]]
-"""The interventions that have begun, as the run's record lists them."""
+BegunInterventions = list[dict[str, Any]]
+"""The interventions that have begun, as the run's record lists them, each with any `end`."""
 
 
 class Saver:
@@ -54,7 +54,7 @@ class Saver:
         if with_optimiser and self.plan.train.keep_optimiser:
             write_tensors(self.writer.path / layout.optimiser(step), self.optimiser.state)
 
-    def save_state(self, step: int, begun: ActiveInterventions) -> None:
+    def save_state(self, step: int, begun: BegunInterventions) -> None:
         """Write the metrics, the record, and the state from which training resumes."""
         # The state is written last, so the other files are never behind the step that it names.
         self.writer.metrics(self.log.rows)
@@ -68,13 +68,13 @@ class Saver:
         self.writer.metrics(self.log.rows)
         self.writer.update(status="diverged", error=message)
 
-    def mark_complete(self, begun: ActiveInterventions) -> None:
+    def mark_complete(self, begun: BegunInterventions) -> None:
         """Thin the checkpoints to `train.keep`, and record that the run is complete."""
         train = self.plan.train
         path = self.writer.path
         if train.keep:
-            begins = [entry["step"] for entry in begun]
-            important = [train.prior_steps, *begins, *self.log.turning_points()]
+            edges = [entry[key] for entry in begun for key in ("step", "end") if key in entry]
+            important = [train.prior_steps, *edges, *self.log.turning_points()]
             self.writer.keep_only(schedule.thinned(layout.steps_in(path), train.keep, important))
         self.writer.update(status="complete")
         if not train.keep_optimiser:

@@ -1,7 +1,8 @@
-"""Which examples each training step uses, and which steps are evaluated and saved."""
+"""Each training step's examples and learning rate, and which steps are evaluated and saved."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
@@ -62,6 +63,16 @@ def batches(
         return stretch(step - index)[index]
 
     return batch
+
+
+def share_of_peak_rate(step: int, train: Training) -> float:
+    """Return the factor that the warm-up and the schedule put on the learning rate at `step`."""
+    if step < train.warmup:
+        return (step + 1) / train.warmup
+    if train.decay_steps is None:
+        return 1
+    progress = min(1, (step - train.warmup) / (train.decay_steps - train.warmup))
+    return 1 - progress if train.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
 
 
 def is_evaluated(step: int, train: Training) -> bool:

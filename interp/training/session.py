@@ -11,7 +11,7 @@ from interp.config import Settings, flattened, merged
 from interp.errors import InterpWarning, UsageError
 from interp.plugins import is_ours
 from interp.runs import layout
-from interp.runs.inputs import portable_task_settings
+from interp.runs.inputs import portable_optimiser, portable_task_settings
 from interp.runs.locate import find_run
 from interp.runs.paths import portable_path
 from interp.runs.run import Run
@@ -23,9 +23,9 @@ from interp.training.forks import fork_starting_state, parents_optimiser, plan_n
 from interp.training.loop import HeadFinder, MetricsCallback, Trainer
 from interp.training.origin import StartingState, initial_state, saved_state, start_source
 from interp.training.plan import Plan
-from interp.training.replay import OptimiserState
 from interp.training.resume import plan_resume
 from interp.training.task_changes import first_batch_digest
+from interp.training.update_rules import OptimiserState
 
 
 def train_new(
@@ -112,7 +112,8 @@ def resume_training(
         run = Run(path)
         plan = plan_resume(run, merged(settings), seed)
         config = _stored_config(plan, path)
-        is_same = all(config["train"][key] == value for key, value in run.config["train"].items())
+        before = run.config["train"]
+        is_same = all(config["train"][key] == before[key] for key in before if key != "optimiser")
         if run.status == "complete" and is_same:
             if "start_weights" in run.record and config["start"] != run.config["start"]:
                 RunWriter(path, run.record).update(config=config)
@@ -147,6 +148,7 @@ def _stored_config(plan: Plan, path: Path) -> Settings:
     """Return the plan's settings for `run.json`, with relative paths so that the run can move."""
     config = plan.config()
     config["task"] = portable_task_settings(config["task"], plan.files.settings, path)
+    config["train"]["optimiser"] = portable_optimiser(plan.train.optimiser, path)
     for key in ("fork", "donor"):
         if (text := config["start"][key]) and Path(text).expanduser().is_absolute():
             try:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal, Self
+import re
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from interp import limits
-from interp.config import Config, Names, NumberPair
+from interp.config import Config, Names, NumberPair, Settings, listed
+from interp.errors import UsageError
 from interp.models.clamps import Clamp
+from interp.plugins import is_plugin
 from interp.runs.events import EVENTS, Event
+from interp.tables.indices import read_example_indices
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 class Training(Config):
@@ -22,16 +30,26 @@ class Training(Config):
     """The number of examples in a step; `none` takes the whole training split."""
     fresh_seed: Literal["task", "train"] = "task"
     """Which seed draws the batches of fresh data. A fork with its own seed uses `train`."""
-    optimiser: Literal["adamw", "adam"] = "adamw"
-    """`adamw` has decoupled weight decay; `adam` adds an L2 term to the gradient."""
+    optimiser: str = "adamw"
+    """`adamw`, `adam`, `sgd`, `muon`, or your own as FILE.py:NAME. That names a function from the
+    model's named parameters to a `torch.optim.Optimizer`."""
     lr: float = Field(default=1e-3, gt=0)
-    """The learning rate."""
+    """The learning rate, at the peak of any schedule. Your own optimiser's default is its own."""
     warmup: int = Field(default=0, ge=0)
     """The number of steps over which the learning rate rises linearly from zero."""
+    schedule: Literal["constant", "cosine", "linear"] = "constant"
+    """How the learning rate changes after any warm-up. `cosine` and `linear` fall to zero."""
+    decay_steps: int | None = Field(default=None, ge=1)
+    """The step at which a `cosine` or `linear` schedule reaches zero; by default `train.steps`."""
+    clip: float | None = Field(default=None, gt=0)
+    """The largest norm of the whole gradient. A larger gradient is scaled down to it."""
+    momentum: float | None = Field(default=None, ge=0, lt=1)
+    """The momentum of `sgd`, by default 0.9, or of `muon`, by default 0.95."""
     betas: NumberPair = (0.9, 0.999)
     """Adam's decay rates for its first and second moments."""
     weight_decay: float = Field(default=0.1, ge=0)
-    """The weight decay, which applies to every parameter."""
+    """The weight decay of every parameter. `adamw` and `muon` shrink the weights directly, and
+    `adam` and `sgd` add an L2 term to the gradient."""
     amsgrad: bool = False
     """Use AMSGrad, which divides by the largest second moment so far."""
     sam: float = Field(default=0, ge=0)
@@ -74,6 +92,30 @@ class Training(Config):
             raise ValueError("Both must be at least 0 and under 1")
         return betas
 
+    @field_validator("optimiser", mode="before")
+    @classmethod
+    def _is_a_name(cls, name: object) -> object:
+        if callable(name):
+            raise ValueError("Put the function in a file, and name it as FILE.py:NAME")
+        return name.strip().lower() if isinstance(name, str) and not is_plugin(name) else name
+
+    def with_decay_end(self) -> Training:
+        """Check the schedule, and return the settings with the step at which its decay ends.
+
+        That step is stored, so that the same rates hold for a fork or a resume with other `steps`.
+        """
+        if self.schedule == "constant":
+            if self.decay_steps is not None:
+                raise UsageError("train.decay_steps needs train.schedule=cosine or linear.")
+            return self
+        end = self.decay_steps or self.steps
+        if end <= self.warmup:
+            raise UsageError(
+                f"train.schedule={self.schedule} would reach zero at step {end}, but train.warmup "
+                f"lasts until step {self.warmup}. Shorten the warm-up, or train for longer."
+            )
+        return self.model_copy(update={"decay_steps": end})
+
 
 class Start(Config):
     """The `start.*` settings: whether a run starts as a fork, or with a donor's weights."""
@@ -110,10 +152,12 @@ class Start(Config):
 
 
 class Intervention(Config):
-    """The `intervention.*` settings: a change to training that begins at some step or event."""
+    """The `intervention.*` settings: a change to training that holds from some step or event."""
 
     at: NonNegativeInt | Event = 0
     """The step or event at which the intervention begins."""
+    until: NonNegativeInt | Event | None = None
+    """The step or event at which it ends, and all is as before. By default it never ends."""
     freeze: Names = ()
     """Components whose weights stop changing.
 
@@ -130,6 +174,13 @@ class Intervention(Config):
     and is then scaled back to its norm."""
     lr: float | None = Field(default=None, gt=0)
     """A new learning rate."""
+    weight_decay: float | None = Field(default=None, ge=0)
+    """A new weight decay."""
+    task: Settings = Field(default_factory=dict)
+    """Other settings of the task, for the training data only, as in intervention.task.ratio=0.5."""
+    drop: str | tuple[NonNegativeInt, ...] | None = None
+    """Training examples to leave out: a group such as `adversarial`, a CSV file with their indices
+    in a column `example`, or a list of indices."""
     closed_loop: bool = False
     """Multiply the learning rate by 1 minus the latest held-out accuracy."""
     amsgrad: bool = False
@@ -145,7 +196,23 @@ class Intervention(Config):
     def _are_clamps(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(str(Clamp.parse(name)) for name in names)
 
-    @field_validator("at", mode="wrap")
+    @field_validator("drop", mode="before")
+    @classmethod
+    def _group_or_indices(cls, given: Any) -> Any:
+        """Read any file now, so that the run stores the indices themselves and stands alone."""
+        if isinstance(given, PathLike) or str(given).lower().endswith(_TABLE_SUFFIXES):
+            given = read_example_indices(Path(given).expanduser())
+        elif isinstance(given, str) and re.fullmatch(r"[-\d\s,\[\]()]+", given):
+            given = listed(given)
+        if given is None or isinstance(given, str):
+            return given
+        given = given.tolist() if hasattr(given, "tolist") else given
+        indices = list(given) if isinstance(given, Iterable) else [given]
+        if not indices or not all(str(index).isdecimal() for index in indices):
+            raise ValueError("Give a group, a CSV file, or at least one index, counted from 0")
+        return tuple(sorted(set(map(int, indices))))
+
+    @field_validator("at", "until", mode="wrap")
     @classmethod
     def _is_a_time(cls, value: object, validate: Callable[[object], object]) -> object:
         try:
@@ -155,12 +222,26 @@ class Intervention(Config):
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
-        if set(self.model_dump(exclude_defaults=True)) <= {"at"}:
+        if set(self.model_dump(exclude_defaults=True)) <= {"at", "until"}:
             raise ValueError("An intervention needs something to do, such as intervention.freeze")
+        if _is_no_later(self.until, self.at):
+            raise ValueError(
+                f"intervention.until={self.until} must come after intervention.at={self.at}"
+            )
         return self
+
+    def may_overlap(self, other: Intervention) -> bool:
+        """False if one of the two is known to end before the other begins."""
+        return not (_is_no_later(self.until, other.at) or _is_no_later(other.until, self.at))
+
+
+def _is_no_later(first: int | Event | None, second: int | Event) -> bool:
+    """Whether the time `first` is sure to have come when `second` has."""
+    are_steps = isinstance(first, int) and isinstance(second, int)
+    return first in (0, second) or (are_steps and first <= second)  # type: ignore[operator]
 
 
 def read_interventions(given: object) -> tuple[Intervention, ...]:
     """Parse the setting `intervention`, which holds one intervention or a list of them."""
-    listed = given if isinstance(given, list) else [given]
-    return tuple(Intervention.parse(entry, "intervention") for entry in listed)
+    entries = given if isinstance(given, list) else [given]
+    return tuple(Intervention.parse(entry, "intervention") for entry in entries)

@@ -2,47 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from interp.models.clamps import CLAMP_PREFIX
 from interp.models.network import Network
 from interp.models.weights.state_dict import views
-from interp.tasks.base import running
-from interp.tasks.checks import checked_batch
-from interp.tasks.data import Batch
 from interp.training import schedule
 from interp.training.autograd_engines import TorchEngine
 from interp.training.clamping import clamped
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
-from interp.training.interventions import combined_effects
+from interp.training.examples import training_examples
+from interp.training.interventions import combined_effects, output_weights
 from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
+from interp.training.optimiser_settings import make_rule
 from interp.training.origin import StartingState
 from interp.training.plan import Plan
 
-_FRESH = 1
-"""The random sub-stream from which each step's fresh examples are drawn."""
-
-
-def fresh_batches(plan: Plan) -> Callable[[int], Batch] | None:
-    """Return a function from a step to its new examples, or None if the run uses a stored split."""
-    with running(plan.task):
-        draw = plan.task.fresh_batches(plan.data)
-    if draw is None:
-        return None
-
-    def batch_of(step: int) -> Batch:
-        sizes = plan.spec.vocabulary, plan.spec.context, plan.spec.outputs
-        with running(plan.task):
-            drawn = draw(plan.rng(plan.train.fresh_seed, _FRESH, step), plan.train.batch or 1)
-            return checked_batch(drawn, f"The fresh batch of step {step}", *sizes)
-
-    return batch_of
+REMOVED_PREFIX = f"{CLAMP_PREFIX}removed/"
+"""Begins the name under which a removed layer's output weights wait for its window to end."""
 
 
 class Stepper:
@@ -58,21 +40,22 @@ class Stepper:
         self.begun = origin.begun
         self.clamp_tensors = origin.clamp_tensors
         self.log = MetricsLog(origin.history, plan.data.goal)
-        self.optimiser = Optimiser(engine, plan.train, origin.optimiser)
-        self._fresh_batch = fresh_batches(plan)
-        self._stored_examples = schedule.examples_by_step(
-            len(plan.data.splits["train"]), plan.train, partial(plan.rng, "train")
-        )
+        rule = make_rule(
+            plan.train, plan.own_optimiser, plan.spec, engine.weights, origin.optimiser,
+            plan.seeds["train"],
+        )  # fmt: skip
+        self.optimiser = Optimiser(engine, plan.train, rule)
+        self._examples_for: tuple[Any, ...] | None = None
         self._apply_interventions()
 
     def advance(self) -> TrainingCoroutine[float]:
         """Take this step, and return its loss. The caller then increments `step`."""
-        return self.optimiser.step(self._examples(), self.learning_rate())
+        return self.optimiser.step(self._next_examples(), self.step, self.learning_rate())
 
     def learning_rate(self) -> float:
         """Return the learning rate of this step."""
         now = self.optimiser.effects
-        rate = now.lr * min(1, (self.step + 1) / max(1, self.plan.train.warmup))
+        rate = now.lr * schedule.share_of_peak_rate(self.step, self.plan.train)
         if now.closed_loop:
             rate *= 1 - self._latest_accuracy()
         return rate
@@ -95,19 +78,30 @@ class Stepper:
         self.begun.append(entry)
         self._apply_interventions()
 
+    def end(self, index: int) -> None:
+        """End the plan's intervention of this index, and undo what it holds."""
+        (entry,) = (entry for entry in self._active() if entry["index"] == index)
+        entry["end"] = self.step
+        self._apply_interventions()
+
     def network(self) -> Network:
-        """Return the current model, with the clamps that have begun."""
+        """Return the current model, with the clamps that hold."""
         plan = self.plan
-        names = [name for one in self.begun for name in one.get("clamps", ())]
         network = Network(plan.spec, views(plan.spec, self.engine.weights))
         examples = plan.data.splits["train"][: plan.train.eval_examples]
-        return clamped(network, names, self.clamp_tensors, examples)
+        return clamped(network, self._clamps(), self.clamp_tensors, examples)
 
-    def _examples(self) -> Tensor:
+    def _active(self) -> list[dict[str, Any]]:
+        return [entry for entry in self.begun if "end" not in entry]
+
+    def _clamps(self) -> list[str]:
+        return [name for entry in self._active() for name in entry.get("clamps", ())]
+
+    def _next_examples(self) -> Tensor:
         """Return the indices of this step's examples. Fresh data is given to the engine first."""
-        if self._fresh_batch is None:
-            return self._stored_examples(self.step)
-        drawn = self._fresh_batch(self.step)
+        if self._examples.fresh_at is None:
+            return self._examples.indices_at(self.step)
+        drawn = self._examples.fresh_at(self.step)
         self.engine.set_examples(drawn)
         self.optimiser.weight_examples(drawn)
         return torch.arange(len(drawn))
@@ -117,10 +111,35 @@ class Stepper:
         plan = self.plan
         changes = [
             plan.interventions[entry["index"]].model_copy(update={"freeze": entry["frozen"]})
-            for entry in self.begun
+            for entry in self._active()
         ]
-        self.optimiser.set_effects(combined_effects(plan.train, plan.spec, plan.data, changes))
-        self.optimiser.weight_examples(plan.data.splits["train"])
-        if clamps := self.network().clamps:
-            assert isinstance(self.engine, TorchEngine)
-            self.engine.clamps = clamps
+        effects = combined_effects(plan.train, plan.spec, plan.data, changes)
+        self._remove_layers(effects.removed_layers)
+        self.optimiser.set_effects(effects)
+        wanted = (effects.task, effects.dropped_groups, effects.dropped_indices)
+        if wanted != self._examples_for:
+            self._examples_for = wanted
+            self._examples = training_examples(plan, *wanted)
+            self.engine.set_examples(self._examples.stored)
+        self.optimiser.weight_examples(self._examples.stored)
+        # A clamp that begins again later takes its mean anew.
+        held = {CLAMP_PREFIX + name for name in self._clamps()}
+        for name in [name for name in self.clamp_tensors if name.endswith("=mean")]:
+            if name not in held:
+                del self.clamp_tensors[name]
+        if isinstance(self.engine, TorchEngine):
+            self.engine.clamps = self.network().clamps
+
+    def _remove_layers(self, layers: set[int]) -> None:
+        """Zero the output weights of these layers, and restore those of all the others."""
+        weights = self.engine.weights
+        changes = self.plan.interventions
+        for layer in {one.remove_layer for one in changes if one.remove_layer is not None}:
+            mask = output_weights(self.plan.spec, layer).to(weights.device)
+            name = f"{REMOVED_PREFIX}{layer}"
+            if layer in layers:
+                if any(one.until is not None for one in changes if one.remove_layer == layer):
+                    self.clamp_tensors.setdefault(name, weights[mask].cpu())
+                weights[mask] = 0
+            elif name in self.clamp_tensors:
+                weights[mask] = self.clamp_tensors.pop(name).to(weights.device)

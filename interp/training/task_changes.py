@@ -20,8 +20,8 @@ from interp.tasks.dependencies import stored_digest
 from interp.tasks.registry import TaskCode
 from interp.training.autograd_engines import TorchEngine
 from interp.training.engines import make_engine
+from interp.training.examples import fresh_batches
 from interp.training.plan import Plan
-from interp.training.stepper import fresh_batches
 
 _RELATIVE_ROUNDING = 1e-3
 _ABSOLUTE_ROUNDING = 1e-7
@@ -62,7 +62,7 @@ def draw_data(plan: Plan) -> Dataset:
 
 def first_batch_digest(plan: Plan) -> str | None:
     """Return a digest of the batch at step 0, or None unless the task draws fresh batches."""
-    batch_of = fresh_batches(plan)
+    batch_of = fresh_batches(plan, plan.task)
     return batch_of(0).digest() if batch_of else None
 
 

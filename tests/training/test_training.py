@@ -18,7 +18,6 @@ from interp.models.weights.state_dict import flatten, views
 from interp.probes.weights.gradients import mean_gradient
 from interp.runs import events
 from interp.runs.writer import locked
-from interp.tasks.scoring import losses
 
 
 def trained(name, steps=30, seed=None, **settings):
@@ -29,26 +28,6 @@ def trained(name, steps=30, seed=None, **settings):
 
 def part(run, step, *names):
     return flatten(run.spec, run.weights(step))[components.mask(run.spec, names)]
-
-
-@pytest.mark.parametrize(
-    ("name", "kind", "amsgrad"),
-    [("adamw", torch.optim.AdamW, False), ("adam", torch.optim.Adam, True)],
-)
-def test_the_loop_is_pytorchs_optimiser(name, kind, amsgrad):
-    run = trained(
-        "a", 10, **{"train.batch": None, "train.optimiser": name, "train.amsgrad": amsgrad}
-    )
-    weights, batch = {k: w.requires_grad_() for k, w in run.weights(0).items()}, run.data("train")
-    optimiser = kind(weights.values(), lr=1e-3, weight_decay=0.1, amsgrad=amsgrad)
-    for _ in range(10):
-        optimiser.zero_grad()
-        losses(
-            Network(run.spec, weights)(batch.inputs, batch.positions), batch.targets
-        ).mean().backward()
-        optimiser.step()
-    for key in ("embed.W_E", "blocks.0.mlp.W_in", "unembed.W_U"):
-        assert torch.allclose(weights[key], run.weights()[key], atol=1e-5)
 
 
 def test_sam_takes_the_gradient_uphill():

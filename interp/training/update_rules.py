@@ -1,0 +1,177 @@
+"""The built-in optimisers. Each turns an engine's flat gradient into a step on its flat weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from einops import rearrange
+from torch import Tensor
+from torch.optim.sgd import sgd
+
+from interp.models.spec import ModelSpec
+from interp.models.weights.state_dict import is_matrix, views
+from interp.training.settings import Training
+
+OptimiserState = dict[str, Tensor]
+"""All that an optimiser remembers between steps, as tensors that can be stored without pickling."""
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    """What the schedule and the interventions prescribe for one step."""
+
+    step: int
+    lr: float
+    weight_decay: float
+    frozen: Tensor | None
+    """A mask of the weights that will be put back after the step, or None if there are none."""
+
+
+class UpdateRule(Protocol):
+    """Updates one flat buffer of weights in place."""
+
+    @property
+    def state(self) -> OptimiserState:
+        """The state from which a new rule would continue to the same bits."""
+
+    def step(self, gradient: Tensor, now: StepSettings) -> None: ...
+
+
+class Adam:
+    """Adam, with AdamW's decoupled weight decay unless `train.optimiser` is `adam`.
+
+    PyTorch's fused kernel is called directly, since `torch.optim` takes seconds to import the
+    compiler. In `state`, `mean` and `square` are the two moments, `count` is the step, and `peak`
+    is AMSGrad's largest second moment, if AMSGrad is on.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, weights: Tensor, train: Training, state: OptimiserState
+    ) -> None:
+        self._weights = weights
+        self._train = train
+        moments = {name: torch.zeros_like(weights) for name in ("mean", "square")}
+        self.state = moments | {"count": torch.zeros((), device=weights.device)} | state
+        # A NumPy view increments the count ten times faster, which matters for such short steps.
+        count = self.state["count"]
+        self._count = count.numpy() if count.is_cpu else count
+
+    def use_amsgrad(self, is_on: bool) -> None:
+        if not is_on:
+            self.state.pop("peak", None)
+        elif "peak" not in self.state:
+            self.state["peak"] = self.state["square"].clone()
+
+    def step(self, gradient: Tensor, now: StepSettings) -> None:
+        state = self.state
+        beta1, beta2 = self._train.betas
+        peaks = [state["peak"]] if "peak" in state else []
+        self._count += 1
+        update = torch._fused_adam_ if self._train.optimiser == "adam" else torch._fused_adamw_
+        update(
+            [self._weights], [gradient], [state["mean"]], [state["square"]], peaks,
+            [state["count"]], lr=now.lr, beta1=beta1, beta2=beta2, eps=1e-8,
+            weight_decay=now.weight_decay, amsgrad=bool(peaks), maximize=False,
+        )  # fmt: skip
+
+
+class Sgd:
+    """`torch.optim.SGD` with momentum. Its weight decay is an L2 term in the gradient."""
+
+    def __init__(
+        self, spec: ModelSpec, weights: Tensor, train: Training, state: OptimiserState
+    ) -> None:
+        self._weights = weights
+        self._momentum = momentum_of(train)
+        self.state = {"velocity": torch.zeros_like(weights)} | state
+
+    def step(self, gradient: Tensor, now: StepSettings) -> None:
+        sgd(
+            [self._weights], [gradient], [self.state["velocity"]], foreach=False, fused=False,
+            lr=now.lr, momentum=self._momentum, weight_decay=now.weight_decay, dampening=0,
+            nesterov=False, maximize=False,
+        )  # fmt: skip
+
+
+class Muon:
+    """`torch.optim.Muon` for the matrices of the blocks, and AdamW for all other weights.
+
+    A layer's heads together are one matrix for each of Q, K, V and O. Muon's steps are scaled to
+    the size of AdamW's (`match_rms_adamw`), so that one learning rate and one decay serve both.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, weights: Tensor, train: Training, state: OptimiserState
+    ) -> None:
+        self._spec = spec
+        self._hidden = {
+            name: view
+            for name, view in views(spec, weights).items()
+            if name.startswith("blocks.") and is_matrix(name)
+        }
+        # No view can lay a layer's heads side by side, so Muon works on copies.
+        self._matrices = {name: _as_matrix(name, w).clone() for name, w in self._hidden.items()}
+        self._muon = torch.optim.Muon(
+            self._matrices.values(), momentum=momentum_of(train), adjust_lr_fn="match_rms_adamw"
+        )
+        self._adam = Adam(spec, weights, train, state)
+        self.state = self._adam.state
+        for name, matrix in self._matrices.items():
+            momentum = self.state.setdefault(f"muon/{name}", torch.zeros_like(matrix))
+            self._muon.state[matrix]["momentum_buffer"] = momentum
+
+    def step(self, gradient: Tensor, now: StepSettings) -> None:
+        # Orthogonalising mixes a matrix's entries, so a frozen head's gradient must stay out of it.
+        free = gradient if now.frozen is None else gradient.masked_fill(now.frozen, 0)
+        gradients = views(self._spec, free)
+        for name, matrix in self._matrices.items():
+            matrix.copy_(_as_matrix(name, self._hidden[name]))
+            matrix.grad = _as_matrix(name, gradients[name])
+        self._muon.param_groups[0].update(lr=now.lr, weight_decay=now.weight_decay)
+        self._muon.step()
+        # One fused call on all the weights is quickest. Muon's result then replaces the matrices'.
+        self._adam.step(gradient, now)
+        for name, matrix in self._matrices.items():
+            self._hidden[name].copy_(_as_stored(name, matrix, self._hidden[name].shape))
+
+
+def _as_matrix(name: str, weight: Tensor) -> Tensor:
+    if weight.ndim == 2:
+        return weight
+    if name.endswith("W_O"):
+        return rearrange(weight, "head d_head d_model -> (head d_head) d_model")
+    return rearrange(weight, "head d_model d_head -> d_model (head d_head)")
+
+
+def _as_stored(name: str, matrix: Tensor, shape: torch.Size) -> Tensor:
+    if len(shape) == 2 or name.endswith("W_O"):
+        return matrix.view(shape)
+    return rearrange(matrix, "d_model (head d_head) -> head d_model d_head", head=shape[0])
+
+
+@dataclass(frozen=True)
+class BuiltInOptimiser:
+    rule: Callable[[ModelSpec, Tensor, Training, OptimiserState], UpdateRule]
+    """Makes the rule for a model's flat weights. Its state is empty at the start of training.
+
+    A fork can keep its parent's state if both have the same rule.
+    """
+    momentum: float | None = None
+    """The default of `train.momentum`, or None if the optimiser doesn't take that setting."""
+
+
+OPTIMISERS = {
+    "adamw": BuiltInOptimiser(Adam),
+    "adam": BuiltInOptimiser(Adam),
+    "sgd": BuiltInOptimiser(Sgd, momentum=0.9),
+    "muon": BuiltInOptimiser(Muon, momentum=0.95),
+}
+
+
+def momentum_of(train: Training) -> float:
+    """Return `train.momentum`, or the default of the built-in optimiser if that is not set."""
+    default = OPTIMISERS[train.optimiser].momentum or 0.0
+    return default if train.momentum is None else train.momentum
