@@ -51,6 +51,7 @@ nav:
       - results/README.md
       - results/imbalance.md
       - results/controls.md
+      - results/optimisers.md
       - results/run42.md
       - results/same-circuit.md
       - results/induction.md
