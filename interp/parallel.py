@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
@@ -45,11 +46,38 @@ class Job(Protocol):
         Consecutive jobs may share their bytes, which a cluster is then sent only once.
         """
 
+    def receive(self, returned: Any) -> Any:
+        """Return the outcome, given what a worker returned.
+
+        This is called as soon as a job ends on a cluster, also out of turn, so it may save work.
+        """
+
     def recover(self, error: Exception) -> Any:
         """Return the outcome of a job that could not be sent, or that failed in a worker."""
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)
+
+
+@dataclass
+class _Started:
+    """A job that is under way, with its future."""
+
+    job: Job
+    future: Any
+    is_away: bool
+    """Whether the future is still that of a worker, and not yet the job's outcome."""
+    retries: int = 0
+    """How many more times the job may be sent, if its worker is killed."""
+
+    def collect(self) -> None:
+        """Wait for the worker, and turn what it returned or raised into the job's outcome."""
+        returned = _attempt(self.future.result)
+        if isinstance(error := returned.exception(), Exception):
+            self.future = _attempt(lambda: self.job.recover(error))
+        else:
+            self.future = _attempt(lambda: self.job.receive(returned.result()))
+        self.is_away = False
 
 
 def cores() -> int:
@@ -84,30 +112,30 @@ class Workers(ExitStack):
         Short jobs begin in this process, which starts workers only once its pace shows that they
         would save time, and then works beside them. Jobs that `are_long` all go to workers.
         """
-        started: deque[tuple[AnyJob, Any, bool]] = deque()
+        started: deque[_Started] = deque()
         recent_seconds: deque[float] = deque(maxlen=2)
         for index, job in enumerate(jobs):
             jobs_left = total - index - 1
-            future = None
             if job.may_leave and self._client:
-                future = self._send(job, None)
+                started.append(self._send(job, None))
             elif job.may_leave and are_long and min(total, self.count or cores()) > 1:
-                future = self._send(job, self._wait_for_worker())
+                started.append(self._send(job, self._wait_for_worker(), _ATTEMPTS - 1))
             elif job.may_leave and (worker := self._free_worker(jobs_left, recent_seconds)):
-                future = self._send(job, worker)
-            began = time.perf_counter()
-            started.append((job, future or _attempt(job.run), future is not None))
-            if future is None and started[-1][1].exception():
-                break  # The error waits its turn, since an earlier job may fail too.
-            if future is None and job.may_leave and not are_long:
-                recent_seconds.append(time.perf_counter() - began)
-                self._seconds_worked += recent_seconds[-1]
-                self._start_workers_that_pay(jobs_left, min(recent_seconds))
+                started.append(self._send(job, worker))
+            else:
+                began = time.perf_counter()
+                started.append(_Started(job, _attempt(job.run), is_away=False))
+                if started[-1].future.exception():
+                    break  # The error waits its turn, since an earlier job may fail too.
+                if job.may_leave and not are_long:
+                    recent_seconds.append(time.perf_counter() - began)
+                    self._seconds_worked += recent_seconds[-1]
+                    self._start_workers_that_pay(jobs_left, min(recent_seconds))
             most_ahead = total + 1 if are_long else self._most_ahead()
-            while started and (started[0][1].done() or len(started) >= most_ahead):
-                yield self._outcome(*started.popleft(), are_long)
+            while started and (started[0].future.done() or len(started) >= most_ahead):
+                yield self._first_outcome(started)
         while started:
-            yield self._outcome(*started.popleft(), are_long)
+            yield self._first_outcome(started)
 
     def _most_ahead(self) -> int:
         """How many short jobs may be under way at once, which bounds the memory that they hold."""
@@ -148,8 +176,8 @@ class Workers(ExitStack):
             else:
                 wait(futures, return_when=FIRST_COMPLETED)
 
-    def _send(self, job: Job, worker: _LocalWorker | None) -> Any:
-        """Give the job to a local worker or else to the cluster, and return its future."""
+    def _send(self, job: Job, worker: _LocalWorker | None, retries: int = 0) -> _Started:
+        """Give the job to a local worker, or else to the cluster."""
 
         def submit() -> Any:
             function, content = job.pack()
@@ -163,16 +191,16 @@ class Workers(ExitStack):
                 return self._client.submit(function, self._on_cluster[1], pure=False)
 
         sent = _attempt(submit)
-        return sent if sent.exception() else sent.result()
+        return _Started(job, sent if sent.exception() else sent.result(), True, retries)
 
-    def _outcome(
-        self, job: AnyJob, future: Any, was_sent: bool, is_long: bool, attempt: int = 1
-    ) -> tuple[AnyJob, Any]:
-        if not was_sent:
-            return job, future.result()
+    def _first_outcome(self, started: deque[_Started]) -> tuple[Any, Any]:
+        """Wait for the first of the `started` jobs, remove it, and return it with its outcome."""
         has_warned = False
         # A cluster's queue may bring its workers hours later, so there is no time limit.
-        while self._client and not future.done():
+        while self._client and not started[0].future.done():
+            for later in started:
+                if later.is_away and later.future.done():
+                    later.collect()
             if not has_warned and self._cluster_threads() == 0:
                 has_warned = True
                 warn(
@@ -180,14 +208,12 @@ class Workers(ExitStack):
                     "join; Ctrl-C stops it, and loses nothing."
                 )
             time.sleep(0.1)
-        try:
-            return job, future.result()
-        except Exception as error:
-            failure = error
-        if is_long and isinstance(failure, BrokenExecutor) and attempt < _ATTEMPTS:
-            again = self._send(job, self._wait_for_worker())
-            return self._outcome(job, again, True, is_long, attempt + 1)
-        return job, job.recover(failure)
+        first = started.popleft()
+        while first.retries and isinstance(first.future.exception(), BrokenExecutor):
+            first = self._send(first.job, self._wait_for_worker(), first.retries - 1)
+        if first.is_away:
+            first.collect()
+        return first.job, first.future.result()
 
     def _cluster_threads(self) -> int | None:
         """None without a cluster, or if its scheduler is gone. Dask then ends each job as lost."""

@@ -61,7 +61,7 @@ class ResultCache:
         if self._files is None or (step := measured["step"]) not in self._weights:
             return
         if measured["read_undeclared"]:
-            self._give_up("a probe uses its series, and has no `depends_on` to say how")
+            self._give_up("a probe uses its series beyond its `depends_on` and `other_checkpoints`")
         elif any(issubclass(category, InterpWarning) for _, category in measured["warned"]):
             # Work that is done once for a series warns once, but bears on the later steps too.
             self._give_up("measuring gave a warning")
@@ -104,7 +104,9 @@ class ResultCache:
         return value_digest([probes, data, self._named_files, how])
 
     def _digests_of_named_files(self) -> list[str]:
-        files = (file for probe in self._request.probes for file in probe.named_files().values())
+        files = [file for probe in self._request.probes for file in probe.named_files().values()]
+        if folders := [file for file in files if file.is_dir()]:
+            raise NoDigest(f"an option names the folder {folders[0]}; name its files instead")
         return [file_digest(file) for file in files]
 
 

@@ -154,11 +154,12 @@ def describe_differences(kind: str, pairs: Pairs) -> str:
     listed[_MAX_LISTED_RANGES:-1] = ["..."] if len(listed) > _MAX_LISTED_RANGES + 1 else []
     counts = differs.sum(1).double()
     mean = round(float(counts.mean()), 1)
-    how_many = "1 position" if mean == 1 else f"{mean:g} positions"
+    how_many = "1 token" if mean == 1 else f"{mean:g} tokens"
     if len(counts.unique()) > 1:
         how_many += " on average"
     return (
-        f"The two inputs of the {named} differ at {how_many}, among positions {', '.join(listed)}."
+        f"The two inputs of the {named} differ in {how_many}, always within positions "
+        f"{', '.join(listed)}."
     )
 
 

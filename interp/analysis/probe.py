@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,8 +35,8 @@ class Probe(Config):
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
         """Return the values that `measure` takes from `subject.series` and `subject.asked`.
 
-        They become part of the cache key. The rows of a probe that uses the series, and declares
-        neither this nor `other_checkpoints`, are not cached.
+        They become part of the cache key. A probe that uses either without defining this method
+        is not cached.
         """
         return None
 
@@ -48,11 +48,11 @@ class Probe(Config):
         return ()
 
     def declares_what_it_reads(self) -> bool:
-        """Whether this very class defines `depends_on` or `other_checkpoints`.
+        """Whether this very class defines `depends_on`.
 
         An inherited declaration doesn't count, since a subclass may read more than its parent.
         """
-        return bool({"depends_on", "other_checkpoints"} & vars(type(self)).keys())
+        return "depends_on" in vars(type(self))
 
     def is_built_in(self) -> bool:
         """Whether the probe comes with interp, and has none of the user's code among its options.
@@ -62,15 +62,19 @@ class Probe(Config):
         return is_ours(type(self)) and not any(map(holds_own_code, vars(self).values()))
 
     def named_files(self) -> dict[str, Path]:
-        """Return the files that the options name, by option. The cache and a cluster need them."""
-        texts = {k: v for k, v in vars(self).items() if isinstance(v, str | os.PathLike)}
-        paths = {key: Path(os.path.expanduser(text)) for key, text in texts.items()}
-        found = {
-            key: path for key, path in paths.items() if os.path.exists(path) and not path.is_dir()
+        """Return the files that the options name, by option. The cache and a cluster need them.
+
+        A file within a list has a key such as `files[0]`. Only your own probe can name a folder.
+        """
+        paths = {
+            key: path for name, value in vars(self).items() for key, path in _paths(name, value)
         }
-        if pipes := [path for path in found.values() if not path.is_file()]:
+        found = {key: path for key, path in paths.items() if os.path.exists(path)}
+        if pipes := [path for path in found.values() if not (path.is_file() or path.is_dir())]:
             raise NoDigest(f"{pipes[0]} can be read only once")
-        return found
+        return {
+            key: path for key, path in found.items() if path.is_file() or not is_ours(type(self))
+        }
 
     def over_series(self, rows: list[Record]) -> list[Record]:
         """Return one series' rows, with any columns that depend on several of its checkpoints."""
@@ -98,3 +102,13 @@ class Probe(Config):
     def options(self) -> Record:
         """Return the options as a result's `method` records them."""
         return described_options(vars(self))
+
+
+def _paths(key: str, value: Any) -> Iterator[tuple[str, Path]]:
+    """Yield each text or path within an option as a path, with a key that says where it stands."""
+    if isinstance(value, str | os.PathLike) and value != "":
+        yield key, Path(os.path.expanduser(value))
+    elif isinstance(value, Mapping | list | tuple | Set):
+        items = sorted(value, key=repr) if isinstance(value, Set) else value
+        for index, inner in enumerate(value.values() if isinstance(value, Mapping) else items):
+            yield from _paths(f"{key}[{index}]", inner)

@@ -90,8 +90,8 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Batch | Pairs | Dataset):
         return [value.digest()]
     if type(value) in (Run, FolderSeries, HubSeries):
-        # Its weights count only where a probe declares them among its `other_checkpoints`.
-        return [value.title, value.record, value.history, value.dataset]
+        weights = [value.digest(step) for step in value.steps]
+        return [value.title, value.record, value.history, value.dataset, weights]
     if type(value).__module__.startswith("pandas") and hasattr(value, "columns"):
         return [value.to_dict("split")]
     if is_dataclass(value) and is_ours(type(value)):

@@ -52,6 +52,9 @@ class Sender:
         contents: list[dict[str, tuple[str, bytes]]] = [{} for _ in files]
         others: SentWeights = {}
         if self.to_cluster:
+            for key, file in (item for own in files for item in own.items()):
+                if not (key.isidentifier() and file.is_file()):
+                    raise UsageError(f"{file} is a folder or lies in a list, and so is not sent.")
             contents = [
                 {k: (file.name, file.read_bytes()) for k, file in own.items()} for own in files
             ]

@@ -49,7 +49,9 @@ class SubjectUsage:
     notes: dict[str, None] = field(default_factory=dict)
     """The sentences to print under the table. They are dictionary keys, so that none repeats."""
     read_series: bool = False
-    """Whether the probe read more of the series than its own checkpoint and the data."""
+    """Whether the probe used `Subject.series` or `Subject.asked`."""
+    other_steps: set[int] = field(default_factory=set)
+    """The steps that the probe asked `Subject.at` for."""
 
 
 class Subject:
@@ -91,8 +93,7 @@ class Subject:
     def series(self) -> Series:
         """The series that the checkpoint belongs to.
 
-        A probe that reads it is cached only if it defines `Probe.depends_on` or
-        `Probe.other_checkpoints`.
+        A probe that reads it is cached only if it defines `Probe.depends_on`.
         """
         self._usage.read_series = True
         return self._series
@@ -192,9 +193,11 @@ class Subject:
 
         Declare that step in `Probe.other_checkpoints`.
         """
+        if step == self.step:
+            return self
+        self._usage.other_steps.add(self._series.one_step(step))
         shared = (self.backend_name, self._asked, self.series_memo, self._usage)
-        other = Subject(self.series, step, *shared)
-        return self if step == self.step else other
+        return Subject(self._series, step, *shared)
 
     def note(self, sentence: str) -> None:
         """Add a sentence to the notes under the result's table.

@@ -140,14 +140,23 @@ class SeriesRequest:
             for probe in self.probes:
                 usage.notes = {}
                 usage.read_series = False
+                usage.other_steps = set()
                 measured.rows.append(probe.rows(subject))
                 subject.note_clamps()
                 measured.notes.append(list(usage.notes))
-                measured.read_undeclared |= usage.read_series and not probe.declares_what_it_reads()
+                measured.read_undeclared |= _read_undeclared(probe, usage, self.series)
             measured.weights_digest = subject.checkpoint.digest
             measured.backend = subject.checkpoint.model.name
         measured.warned = [(str(one.message), one.category) for one in caught]
         return measured
+
+
+def _read_undeclared(probe: Probe, usage: SubjectUsage, series: Series) -> bool:
+    """Whether a probe has used more of its series than its key in the cache would cover."""
+    undeclared_steps = set(usage.other_steps)
+    for other, steps in probe.other_checkpoints(series) if undeclared_steps else ():
+        undeclared_steps -= set(series.select(steps) if other is series else ())
+    return bool(undeclared_steps) or (usage.read_series and not probe.declares_what_it_reads())
 
 
 class _CheckpointJob:
@@ -172,6 +181,9 @@ class _CheckpointJob:
     def pack(self) -> tuple[Callable[[bytes], Measured], bytes]:
         assert self._sender is not None
         return self._sender.pack(self.step)
+
+    def receive(self, returned: Measured) -> Measured:
+        return returned
 
     def recover(self, error: Exception) -> Measured:
         """Measure here, so that a mistake of the user's is raised as it is without workers."""

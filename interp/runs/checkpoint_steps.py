@@ -333,7 +333,7 @@ def _candidate_steps(numbers: list[list[_Number]]) -> list[list[int]]:
 def distinguishing_count(name: str, others: Sequence[str]) -> int | None:
     """Return the step in a name such as `l2_best_300.pt`, or None if that is unclear.
 
-    The step is the name's only count that the `others` don't all share.
+    The step is the one whole number in `name` that doesn't appear in all of the `others`.
     """
     shared = set.intersection(*({n.count for n in _numbers(other)} for other in others))
     # Lightning calls a second last.ckpt last-v1.ckpt.

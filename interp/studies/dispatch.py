@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -17,11 +19,15 @@ from interp import limits
 from interp.errors import InterpWarning, UsageError
 from interp.parallel import Workers, cores, users_modules_by_value
 from interp.runs.paths import without_paths
+from interp.runs.run import Run
 from interp.studies import cluster
 from interp.studies.jobs import StudyJob
 from interp.studies.stacks import is_stacked, split_into_stacks, train_stack
 from interp.studies.work import JobFailure, run_job
+from interp.tasks.registry import TASKS
 from interp.training.engines import threads_for_one_run
+from interp.training.forks import plan_new
+from interp.training.task_changes import draws_same_data
 
 _BYTES_PER_PROCESS = 300_000_000
 
@@ -70,14 +76,13 @@ def train_jobs(
     # With fewer jobs than workers, each job gets several threads.
     threads = max(1, min(workers.count or 1, threads_for_one_run()) // max(len(apart), 1))
     sent = (_TrainingJob(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
-    for one, (failure, files) in workers.map(sent, len(apart), are_long=True):
-        cluster.store_returned_run(files, one.job, study)
+    for one, failure in workers.map(sent, len(apart), are_long=True):
         yield one.job, failure
 
 
 @dataclass(frozen=True)
 class _TrainingJob:
-    """One run of a study, as a `parallel.Job`. Its outcome has any files that a cluster made."""
+    """One run of a study, as a `parallel.Job`. Its outcome is its failure, or None."""
 
     job: StudyJob
     study: Path
@@ -85,17 +90,32 @@ class _TrainingJob:
     to_cluster: bool
     may_leave = True
 
-    def run(self) -> tuple[JobFailure | None, cluster.Files]:
-        return run_job(self.job, self.study, self.threads), {}
+    def run(self) -> JobFailure | None:
+        return run_job(self.job, self.study, self.threads)
 
     def pack(self) -> tuple[Callable[[bytes], Any], bytes]:
-        call = self.run
+        call: Callable[[], Any] = self.run
         if self.to_cluster:
             call = partial(cluster.work_in_scratch_folder, cluster.pack_job(self.job, self.study))
         with users_modules_by_value():
             return _unpickle_and_call, cloudpickle.dumps(call)
 
-    def recover(self, error: Exception) -> tuple[JobFailure, cluster.Files]:
+    def receive(self, returned: Any) -> JobFailure | None:
+        if not self.to_cluster:
+            return cast("JobFailure | None", returned)
+        failure: JobFailure | None = returned[0]
+        path = self.study / self.job.folder
+        is_new = not path.exists()
+        cluster.store_returned_run(returned[1], self.job, self.study)
+        if is_new and path.exists() and _has_other_data(Run(path), self.job, self.study):
+            shutil.rmtree(path)
+            return JobFailure(
+                "On the cluster the task draws other data than here. List every file that it reads "
+                "in `files`, and draw only from the `rng` that it is given."
+            )
+        return failure
+
+    def recover(self, error: Exception) -> JobFailure:
         """Leave the run pending. Errors in training never get here: `run_job` returns them."""
         if isinstance(error, BrokenExecutor):
             reason = "Their workers kept being killed, perhaps for lack of memory; use fewer."
@@ -107,7 +127,17 @@ class _TrainingJob:
         else:
             who = "The cluster" if self.to_cluster else "A worker"
             reason = f"{who} lost this run: {type(error).__name__}: {error}"
-        return JobFailure(without_paths(reason)), {}
+        return JobFailure(without_paths(reason))
+
+
+def _has_other_data(run: Run, job: StudyJob, study: Path) -> bool:
+    """Whether a worker gave the user's task other files, such as one that the task doesn't list."""
+    if run.task_name in TASKS:
+        return False
+    with suppress(UsageError):
+        plan = plan_new(job.settings, job.seed, study.parent, trains_here=False)
+        return draws_same_data(run, plan, plan.data) is False
+    return False
 
 
 def _unpickle_and_call(content: bytes) -> Any:

@@ -162,7 +162,19 @@ def _data(plan: Plan, parent: Run, step: int) -> Dataset:
     Otherwise it is the new data, without the held-out inputs that the parent may have trained on.
     """
     theirs = parent.dataset
-    if theirs and "train" in theirs.splits and _has_parents_task(plan, parent):
+    is_unchanged = theirs and "train" in theirs.splits and _has_parents_task(plan, parent)
+    if plan.start.data == "kept" and (not is_unchanged or plan.data.facts.get("fresh")):
+        raise UsageError(
+            f"start.data=kept needs the unchanged task of {parent.name}, and data that is not fresh."
+        )
+    if theirs and is_unchanged and plan.start.data != "redrawn":
+        needs_check = is_plugin(plan.task_name) and plan.start.data is None
+        if needs_check and draws_same_data(parent, plan, plan.data) is False:
+            raise UsageError(
+                f"The task no longer draws the data of {parent.name}, though its code and settings "
+                "are unchanged. Give start.data=kept to go on with the stored data, or "
+                "start.data=redrawn to train on what it draws now."
+            )
         return theirs
     if step == 0 and parent.starts_untrained:
         return plan.data
@@ -182,7 +194,6 @@ def _has_parents_task(plan: Plan, parent: Run) -> bool:
         all(stored[k] == value if k in stored else k not in changed for k, value in own.items())
         and plan.seeds["task"] == parent.seeds["task"]
         and _of_task(plan.files.checksums) == _of_task(parent.record["checksums"])
-        and not (is_plugin(plan.task_name) and draws_same_data(parent, plan, plan.data) is False)
     )
 
 

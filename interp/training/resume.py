@@ -111,7 +111,7 @@ def _check_files(run: Run, plan: Plan) -> None:
         )
     if is_ours(type(plan.task)):
         return
-    is_same = draws_same_data(run, plan)
+    is_same = plan.start.data == "kept" or draws_same_data(run, plan)
     if is_in_memory(plan.task_name) and not is_same:
         raise UsageError(
             f"{plan.task_name} draws other data than when {run.name} began, so it can't resume. "
@@ -120,7 +120,8 @@ def _check_files(run: Run, plan: Plan) -> None:
     if is_same is False:
         raise UsageError(
             f"The task's data has changed since {run.name} began, so it can't resume. Restore "
-            f"what the task reads, or go on in a fork: --set start.fork={run.name} --name NEW."
+            f"what the task reads, or go on with the stored data in a fork: --set "
+            f"start.fork={run.name} --set start.data=kept --name NEW."
         )
 
 

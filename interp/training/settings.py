@@ -126,6 +126,9 @@ class Start(Config):
     """Whether a fork keeps its parent's optimiser state, or starts a new optimiser."""
     interventions: Literal["kept", "dropped"] = "kept"
     """Whether a fork keeps its parent's interventions in addition to its own."""
+    data: Literal["kept", "redrawn"] | None = None
+    """Whether a fork keeps its parent's stored data or draws it again. This is needed only where
+    your task, with unchanged code and settings, no longer draws the parent's data."""
     donor: str | None = None
     """A checkpoint, as RUN@STEP, that supplies `components`, or the values of a clamp."""
     components: Names = ()
@@ -148,6 +151,8 @@ class Start(Config):
             )
         if not self.fork and (self.optimiser, self.interventions) != ("kept", "kept"):
             raise ValueError("start.optimiser and start.interventions need start.fork")
+        if self.data and not self.fork:
+            raise ValueError("start.data needs start.fork")
         return self
 
 

@@ -43,7 +43,7 @@ _RANDOM_INPUTS = 16
 _RANDOM_TOKENS = 32
 _ROUNDING = 1e-9
 """A score that ties with its null, as both often do at 1, may differ from it by this much."""
-SOME_STEPS = "formed_step is the first among the steps asked for; @all has more."
+SOME_STEPS = "Only some checkpoints were measured. Ask for @all to find when each role formed."
 
 
 @dataclass(frozen=True)

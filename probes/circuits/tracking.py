@@ -69,7 +69,10 @@ class FoundCircuit:
 
     @property
     def ceiling(self) -> float:
-        """The overlap between the two searches, which is the most to expect between two models."""
+        """The overlap between the circuits found on the two halves of the pairs.
+
+        The circuits of two different models can't be expected to overlap more.
+        """
         return overlap(self.circuit, self.again)
 
 

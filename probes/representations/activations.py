@@ -67,7 +67,9 @@ class ReadActivations(OwnData, Probe):
     def measure(self, subject: Subject) -> list[Record]:
         model = subject.checkpoint.model
         batch = self.batch(subject)
-        places = places_in(self.at)
+        places = places_in(self.at, model.shape)
+        if not places or any(place.has_own_value for place in places):
+            raise UsageError("Name a place to read, such as resid1, and give it no value.")
         self.check_size(len(batch) * sum(x.numel() for x in passes.read(model, batch[:1], places)))
         rows = []
         for place, values in zip(places, passes.read(model, batch, places), strict=True):
@@ -77,7 +79,7 @@ class ReadActivations(OwnData, Probe):
                 names = [_names(model.tokenizer.names, row) for row in tokens]
                 array = array.assign_coords(text=(("example", "position"), names))
             array = array if self.tokens is None else array.drop_vars("answer")
-            rows.append(array.to_dict(data="array"))
+            rows.append(array.rename(place.label).to_dict(data="array"))
         return rows
 
     def check_size(self, values_of_a_checkpoint: int) -> None:
@@ -158,8 +160,6 @@ def activations(
     request = ReadActivations.parse(
         {name: given[name] for name in ReadActivations.model_fields}, ""
     )
-    if not (places := places_in(request.at)) or any(place.has_own_value for place in places):
-        raise UsageError("Name a place to read, such as resid1; one that is read takes no value.")
     opened, step = open_source(source, step, root)
     chosen, notes = chosen_checkpoints(opened, step)
     request._checkpoints = sum(len(steps) for _, steps in chosen)
@@ -169,10 +169,11 @@ def activations(
         for _, measured in CheckpointLoop(shared, backend, progress).by_series(requests):
             # Cached checkpoints have not been through the probe's own check.
             request.check_size(sum(row["data"].size for row in measured[0].rows[0]))
-            found.append([_over_steps(measured, index) for index in range(len(places))])
+            places = range(len(measured[0].rows[0]))
+            found.append([_over_steps(measured, place) for place in places])
             notes += [note for one in measured for note in one.notes[0]]
     arrays = {}
-    for index, label in enumerate(made_unique([place.label for place in places])):
+    for index, label in enumerate(made_unique([str(array.name) for array in found[0]])):
         array = found[0][index]
         if isinstance(opened, Study):
             array = _of_study([series for series, _ in chosen], [own[index] for own in found])

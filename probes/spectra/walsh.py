@@ -154,7 +154,10 @@ class Oracle:
 
 
 def terms(oracle: Oracle) -> list[Term]:
-    """List the model's coefficient on each of the target's terms, and then its other large ones."""
+    """List the model's Fourier coefficient for each parity in the target function.
+
+    Any other parities whose coefficient is above the threshold follow.
+    """
     coefficients = _exact_terms(oracle) if oracle.is_exact else _estimated_terms(oracle)
     return [
         Term(term_name(subset), len(subset), coefficient, oracle.target.get(subset, 0.0), error)

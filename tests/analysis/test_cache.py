@@ -258,6 +258,20 @@ class Undeclared(interp.Probe):
         return [{"steps": subject.once("steps", lambda: len(subject.series.steps))}]
 
 
+class Overreaching(SinceTheStart):
+    version = 1
+
+    def measure(self, subject):
+        return [{"step": subject.at(0).step + subject.at(40).step}]
+
+
+class Counting(SinceTheStart):
+    version = 1
+
+    def measure(self, subject):
+        return [{"steps": len(subject.asked)}]
+
+
 class Warns(interp.Probe):
     version = 1
 
@@ -280,7 +294,10 @@ class Opaque(interp.Probe):
     [
         (lambda model: 1, "function has no `version`"),
         (Heir(), "Heir declares no `version`"),
-        (Undeclared(), "no `depends_on`"),
+        (Undeclared(), "beyond its `depends_on`"),
+        (Overreaching(), "beyond its `depends_on`"),
+        (Counting(), "beyond its `depends_on`"),
+        (Opaque(held=["."]), "names the folder"),
         (Warns(), "gave a warning"),
         (Opaque(held=iter([])), "holds a list_iterator"),
         (Ablation(metric=lambda x, b: x[:, 0, 0]), "no `version`"),
@@ -296,14 +313,30 @@ def test_what_cant_be_kept_says_why_and_is_measured_afresh(measurement, reason, 
 def test_a_file_that_an_option_of_yours_names_counts(families):
     class Reader(interp.Probe):
         version = 1
-        file: str = "number.txt"
+        files: tuple[str, ...] = ("number.txt",)
 
         def measure(self, subject):
-            return [{"value": int(Path(self.file).read_text())}]
+            return [{"value": int(Path(self.files[0]).read_text())}]
 
     for number in (1, 2):
         Path("number.txt").write_text(str(number))
         assert interp.over_steps(families["mlp"], Reader, cache=True).rows[0]["value"] == number
+
+
+def test_a_run_among_the_options_counts_by_its_weights(mine, run42):
+    class Other(interp.Probe):
+        version = 1
+        other: object
+
+        def measure(self, subject):
+            return [{"norm": self.other.weights()["embed.W_E"].norm().item()}]
+
+    def norm():
+        return interp.survey(run42, Other(other=interp.load(mine)), cache=True)[0].rows[0]["norm"]
+
+    first = norm()
+    change_weights(mine, 2000)
+    assert norm() == pytest.approx(1.5 * first)
 
 
 def test_a_model_in_memory_is_never_cached(run42, measured):

@@ -110,3 +110,10 @@ def test_a_value_for_other_examples_is_refused(run42):
     )
     with pytest.raises(interp.UsageError, match="of 3 examples, not 8"):
         subject.logits(batch, interp.Edit("resid1", torch.zeros(3, 6, 64)))
+
+
+def test_the_places_that_tables_print_can_be_read(run42, families):
+    last = interp.activations(run42, "resid2", examples=4).values
+    assert (interp.activations(run42, "logits", examples=4).values == last).all()
+    site = interp.decode(families["mlp"], feature="label", examples=32).rows[-1]["site"]
+    assert interp.activations(families["mlp"], site, examples=4).sizes["example"] == 4

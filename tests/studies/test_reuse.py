@@ -115,7 +115,11 @@ def test_a_fork_notices_an_edit_to_a_file_that_is_not_listed():
         == parent.dataset.digest()
     )
     write("rule.txt", LAST)
-    assert position_learnt(interp.train("b", None, {"start.fork": "p"}, steps=2)) == 2
+    with pytest.raises(interp.UsageError, match="start.data=kept.*start.data=redrawn"):
+        interp.train("b", None, {"start.fork": "p"}, steps=2)
+    for choice, position in (("kept", 0), ("redrawn", 2)):
+        interp.train(choice, None, {"start.fork": "p", "start.data": choice}, steps=2)
+        assert position_learnt(interp.train(choice, steps=4, resume=True)) == position
 
 
 def test_a_run_that_was_filed_under_another_files_name_is_not_reused():

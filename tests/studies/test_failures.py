@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from projects import FIRST, contents, position_learnt, statuses, study, task, trained, write
+from projects import FIRST, LAST, contents, position_learnt, statuses, study, task, trained, write
 
 import interp
 from interp.runs.writer import FolderLocked
@@ -122,3 +122,40 @@ def test_helpers_and_an_outside_donor_go_to_the_cluster(tmp_path):
     assert "donor_heads_kept" in measured.members[0].outcomes
     assert (run.task_name, run.config["start"]["donor"]) == ("code/t.py:T", "d@2")
     assert "/tmp" not in Path(run.path, "run.json").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_that_a_cluster_trained_on_other_data_is_not_kept():
+    write("rule.txt", FIRST)
+    with local_cluster(1) as cluster:
+        write("ours/rule.txt", LAST)
+        os.chdir("ours")
+        write("t.py", task("rule(x)", "exec(open('rule.txt').read())"))
+        with pytest.warns(interp.InterpWarning, match="cluster the task draws other data"):
+            finished = study(cluster=cluster.scheduler_address)
+    assert statuses(finished) == ["pending"] and not list(finished.path.glob("runs/*"))
+
+
+WAITS_FOR_THE_OTHER = """
+    def more_metrics(self, *_):
+        deadline = time.monotonic() + 120
+        while self.ratio == 0.5 and not glob.glob(RUNS + "/*/outcomes.json"):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        return {}
+"""
+
+
+@pytest.mark.slow
+def test_a_cluster_stores_each_run_as_it_ends_and_takes_your_optimiser_and_dropped_examples():
+    runs = Path("checkpoints/s/runs").resolve()
+    write("t.py", task(top=f"import glob, time; RUNS = {str(runs)!r}") + WAITS_FOR_THE_OTHER)
+    write("o/own.py", "from rules import sgd")
+    write("o/rules.py", "import torch\ndef sgd(named): return torch.optim.SGD(named, lr=0.1)")
+    write("drop.csv", "example\n3\n")
+    more = 'grid."task.ratio" = [0.5, 0.9]\ntrain.optimiser = "o/own.py:sgd"\n'
+    with local_cluster(2) as cluster:
+        finished = study(more + 'intervention.drop = "drop.csv"', cluster=cluster.scheduler_address)
+    assert statuses(finished) == ["complete"] * 2
+    assert finished[0].config["train"]["optimiser"] == "o/own.py:sgd"
+    assert finished[0].config["intervention"][0]["drop"] == [3]
