@@ -1,12 +1,15 @@
 """The commands that train and summarise studies over seeds and settings."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from interp.analysis.questions import Question
 from interp.cli import options as o
 from interp.cli.output import checked_outputs, counting, print_table, show
+
+if TYPE_CHECKING:
+    from interp.results import Result
 
 app = Typer()
 
@@ -82,12 +85,19 @@ def study(
         finished = interp.run_study(
             file, given, progress=progress, cluster=cluster, stack=stack, **common
         )
-    show(
-        interp.summarise(finished),
-        *outputs,
-        shown=(*finished.keys, *_SHOWN),
-        whole=whole,
-    )
+    summary = interp.summarise(finished)
+    show(summary, *outputs, shown=(*finished.keys, *_usual_columns(summary)), whole=whole)
+
+
+def _usual_columns(summary: "Result") -> list[str]:
+    """Return the columns of a summary to show by default, with the figures of its own measures."""
+    columns = list(_SHOWN)
+    for name in summary.method.get("measured", ()):
+        columns += [name, f"{name}_low", f"{name}_high"]
+        # Where some seeds lack the figure, the table says how many have it.
+        if any(row.get(f"{name}_seeds", row["seeds"]) < row["seeds"] for row in summary.rows):
+            columns.append(f"{name}_seeds")
+    return columns
 
 
 @app.command(
@@ -148,5 +158,5 @@ def summarise(
             result = interp.summarise(source, across=across, down=down, shade=shade, root=root)
             chosen = [one_of("measure", name, result.rows[0]) for name in measures]
             columns = [name + end for name in chosen for end in _OF_A_MEASURE]
-            shown = (*result.method["keys"], *(columns or _SHOWN))
+            shown = (*result.method["keys"], *(columns or _usual_columns(result)))
     show(result, *outputs, shown=shown, whole=whole)

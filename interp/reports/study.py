@@ -19,8 +19,9 @@ from interp.runs.study import Study
 from interp.studies.axes import given_labels
 from interp.studies.comparison import compare
 from interp.studies.onset_aligned import circuits_by_onset
-from interp.studies.seeds import per_seed
+from interp.studies.seeds import SeedTable, seeds_of
 from interp.studies.summary import summarise
+from interp.text.numbers import readable
 
 _POINTS = 25_000
 """The most points in all the seeds' curves together."""
@@ -37,6 +38,7 @@ _OF_A_SEED = (
     "drawdown",
 )
 _FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "drawdown")
+_STATISTICS = {"rate": "share of seeds", "time": "median", "number": "mean"}
 
 
 def study_chapter(study: Study, progress: Progress | None, **mapped: str | None) -> Chapter:
@@ -79,7 +81,9 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
     )
     for note in compared.notes:
         section.text(note)
-    _seeds(chapter, study, summary.rows)
+    seeds = seeds_of(study)
+    _measures(chapter, study, seeds, summary.rows)
+    _seeds(chapter, study, seeds, summary.rows)
     _curves(chapter, study)
     _evolution(chapter, study, progress)
     cells: dict[str, list[Run]] = {}
@@ -104,12 +108,54 @@ def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
     return cells
 
 
-def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
+def _measures(chapter: Chapter, study: Study, seeds: SeedTable, summaries: list[Record]) -> None:
+    """Add the figures that the study's `measure` asked for, by cell and against their baselines."""
+    kinds = {name: kind for name, kind in seeds.figures().items() if name in seeds.measured}
+    if not kinds:
+        return
+    section = chapter.section("Measures")
+    for name, column in seeds.described().items():
+        section.text(f"{name}: {column.meaning}")
+    rows = [
+        {"measure": name}
+        | {key: cell[key] for key in study.keys}
+        | {"seeds": cell[f"{name}_of" if kind == "rate" else f"{name}_seeds"]}
+        | {"statistic": _STATISTICS[kind]}
+        | {"figure": _with_interval(cell, name, kind), "sd": readable(cell.get(f"{name}_sd"))}
+        for name, kind in kinds.items()
+        for cell in summaries[:_MOST_LISTED]
+    ]
+    section.table(
+        "Each figure in each cell, with its 95% interval where it has one. `seeds` counts those "
+        "that have the figure, or for a time those that got there.",
+        rows,
+    )
+    for note in seeds.notes:
+        section.text(note)
+    numbers = [name for name, kind in kinds.items() if kind == "number"]
+    if numbers:
+        views = [View(name, name.replace("_", " "), seeds.keys) for name in numbers]
+        drawn = [{key: row.get(key) for key in (*seeds.keys, *numbers)} for row in seeds.rows]
+        section.chart("A bar is a cell's mean, and a dot is a seed.", drawn, views, keys=study.keys)
+    compared = compare(study, measures=list(kinds))
+    section.table("Each cell against its baseline, as above.", compared.rows)
+
+
+def _with_interval(summary: Record, name: str, kind: str) -> str:
+    """Write a cell's figure with its interval. Figures of all sizes share the table's column."""
+    value = readable(summary[f"{name}_rate" if kind == "rate" else name])
+    low, high = summary[f"{name}_low"], summary[f"{name}_high"]
+    if low is None:
+        return value
+    return f"{value} [{readable(low)}, {'inf' if high is None else readable(high)}]"
+
+
+def _seeds(chapter: Chapter, study: Study, table: SeedTable, summaries: list[Record]) -> None:
     """Add a list of the cells, each of which unfolds into a table of its seeds."""
     section = chapter.section("Cells and their seeds")
     cells = []
     section.text("Open a cell for its seeds. `interp report --ckpt RUN` explores any one of them.")
-    seeds = _by_cell(study, per_seed(study).rows)
+    seeds = _by_cell(study, table.rows)
     for row in summaries[:_MOST_LISTED]:
         inside = Section("")
         name = _cell(study, row)
@@ -118,6 +164,8 @@ def _seeds(chapter: Chapter, study: Study, summaries: list[Record]) -> None:
             for one in seeds.get(name, ())
         ]
         inside.table("Each seed's turning points, and where it ended.", rows, ("run", *_OF_A_SEED))
+        if table.measured:
+            inside.table("Each seed's measures.", rows, ("seed", *table.measured, "unmeasured"))
         words = f"{row['ever']} of {row['seeds']} seeds reach 100%"
         cells.append({"name": name or study.name, "summary": words, "section": inside})
     section.cells(cells)

@@ -43,7 +43,8 @@ class JobFiles:
 def pack_job(job: StudyJob, study: Path) -> JobFiles:
     """Read all the files that a job needs on a cluster.
 
-    These are its task's files, its run as far as that is trained, and its donor or parent.
+    These are the files of its task and its measures, its run as far as that is trained, and its
+    donor or parent.
     """
     files = _read_run(study / job.folder, job.folder)
     if job.donor:
@@ -56,6 +57,10 @@ def pack_job(job: StudyJob, study: Path) -> JobFiles:
     for key, (run, step) in _outside_starts(job).items():
         files |= _read_run(run, f"inputs/{run.name}")
         destinations[key] = f"inputs/{run.name}@{step}"
+    for index, measure in enumerate(job.measure):
+        for key, path in measure.files.paths.items():
+            with suppress(FileNotFoundError):
+                files |= _read(path, f"measures/{index}/{key}")
     return JobFiles(job, files, destinations)
 
 
@@ -94,6 +99,8 @@ def work_in_scratch_folder(sent: JobFiles) -> tuple[JobFailure | None, Files]:
     job = sent.job
     try:
         _unpack(sent.files, folder)
+        moved = (one.moved_to(folder / f"measures/{i}") for i, one in enumerate(job.measure))
+        job = replace(job, measure=tuple(moved))
         paths = {key: folder / sent.destinations[key] for key in job.files.paths}
         files = replace(job.files, paths=paths)
         settings = job.settings | {"task": with_file_paths(job.settings["task"], files.settings)}

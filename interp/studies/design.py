@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_serializer, field_validator
 
 from interp import limits
+from interp.analysis.provenance import described_options
 from interp.config import (
     Config,
-    Names,
     Settings,
     flattened,
+    listed,
     merged,
     refuse_unclear_commas,
     refuse_unclear_count,
 )
 from interp.errors import UsageError, one_of
 from interp.plugins import is_plugin, split_plugin
+from interp.results import plain
 from interp.studies.axes import (
     SECTIONS,
     Arm,
@@ -88,8 +90,20 @@ class Design(Config):
     `seeds`, and its own `grid`."""
     donor: Settings | None = None
     """The settings in which donors differ from their recipients. Each seed gets its own donor."""
-    measure: Names = ()
-    """The names of analyses to apply to every run. Their figures are added to the run's row."""
+    measure: tuple[Any, ...] = ()
+    """What to measure in every run, in the forms that `read_measures` takes. The figures are added
+    to the run's row."""
+
+    @field_validator("measure", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        entries = listed(given)
+        return entries if isinstance(entries, list | tuple) else [entries]
+
+    @field_serializer("measure")
+    def _without_objects(self, entries: tuple[Any, ...]) -> list[Any]:
+        """Describe the measures for `study.json`, which can't hold a function or a probe."""
+        return [_described_measure(entry) for entry in entries]
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -203,7 +217,14 @@ def read_design(
     """
     if not (written := read_toml(path)):
         raise UsageError(f"{path} is empty. `interp study imbalance --print` shows an example.")
-    changes = with_task_names(changes or {})
+    changes = dict(changes or {})
+    if dotted := [key for key in changes if key.startswith("measure.")]:
+        raise UsageError(
+            f"{dotted[0]} can't be set alone. Give the whole list, as in "
+            """--set 'measure=[{analysis = "patch", layer = 1}]'."""
+        )
+    # A class among the measures is a probe, and no task.
+    changes |= with_task_names({key: value for key, value in changes.items() if key != "measure"})
     has_own_task = _names_own_task(written) or _names_own_task(changes)
     given: Settings = {"name": path.stem} | _with_lowercase_keys(written, has_own_task)
     quick_settings = given.pop("quick", {"seeds": 2, "train": {"steps": 64}})
@@ -214,9 +235,19 @@ def read_design(
         for arm in given["arms"].values() if isinstance(given.get("arms"), dict) else ():
             if isinstance(arm, dict):
                 arm.pop("seeds", None)
+    measure = given.pop("measure", ())
     for overrides in (quick_settings if quick else {}, changes):
-        given = with_overrides(given, overrides)
-    return Design.parse(given, "")
+        measure = overrides.get("measure", measure)
+        given = with_overrides(given, {k: v for k, v in overrides.items() if k != "measure"})
+    return Design.parse(given | {"measure": measure}, "")
+
+
+def _described_measure(entry: Any) -> Any:
+    if isinstance(entry, Mapping):
+        tables = {key: value for key, value in entry.items() if isinstance(value, Mapping)}
+        described = described_options(entry) | {k: described_options(v) for k, v in tables.items()}
+        return plain(described | {"analysis": _described_measure(entry.get("analysis"))})
+    return entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
 
 
 def _names_own_task(table: Any, key: str = "") -> bool:
@@ -277,10 +308,10 @@ def _parse_seeds(seeds: Any) -> tuple[int, ...]:
     if not isinstance(seeds, list | tuple):
         limits.check("The number of seeds", integer(seeds), limits.STUDY_RUNS)
         seeds = range(integer(seeds))
-    listed = tuple(map(integer, seeds))
-    if not listed or len(set(listed)) < len(listed):
-        raise UsageError(f"A study needs at least one seed, and none twice; it has {list(listed)}.")
-    return listed
+    parsed = tuple(map(integer, seeds))
+    if not parsed or len(set(parsed)) < len(parsed):
+        raise UsageError(f"A study needs at least one seed, and none twice; it has {list(parsed)}.")
+    return parsed
 
 
 def _needs_donor(settings: Settings) -> bool:

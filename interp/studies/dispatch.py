@@ -124,6 +124,13 @@ class _TrainingJob:
                 f"{kind.__name__} can't be sent to a worker ({error}). Give workers=1, or put the "
                 f"class in a file and name it as FILE.py:{kind.__name__}."
             )
+        elif type(error).__name__ != "KilledWorker" and (
+            unfiled := [m.name for m in self.job.measure if m.call and m.call.digest() is None]
+        ):
+            reason = (
+                f"The measure {unfiled[0]} could not be sent to a worker ({error}). Give "
+                "workers=1, or put it in a file and name it as FILE.py:NAME."
+            )
         else:
             who = "The cluster" if self.to_cluster else "A worker"
             reason = f"{who} lost this run: {type(error).__name__}: {error}"

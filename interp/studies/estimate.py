@@ -12,7 +12,7 @@ import torch
 
 from interp.models.weights.state_dict import flatten, initial_weights
 from interp.results import Result
-from interp.runs.layout import Folder
+from interp.runs.layout import OUTCOMES, Folder
 from interp.studies.dispatch import worker_count
 from interp.studies.jobs import is_done
 from interp.studies.runner import prepare_study
@@ -45,7 +45,8 @@ def estimate(
     memory that one run needs. The arguments are those of `run_study`.
     """
     design, workload, folder = prepare_study(file, quick, settings, root, outputs)
-    todo = [job for job in workload.jobs if not is_done(job, folder)]
+    unfinished = [job for job in workload.jobs if not is_done(job, folder)]
+    todo = [job for job in unfinished if not (folder / job.folder / OUTCOMES).exists()]
     unstacked = [job for job in todo if not is_stacked(job, stack)]
     workers = worker_count(workers, unstacked)
     left = Counter(job.cell_key for job in todo)
@@ -70,6 +71,10 @@ def estimate(
     )
     if len(unstacked) < len(todo):
         note += " Stacked runs are timed as if one by one, so on a GPU expect less."
+    if trained := len(unfinished) - len(todo):
+        note += f" {trained} more are trained, and need only be measured again."
+    if unfinished and design.measure:
+        note += " The time for `measure` is not included."
     return Result.of(
         {"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note]
     )

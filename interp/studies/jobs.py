@@ -13,6 +13,7 @@ from typing import Any
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
 from interp.studies.design import Cell
+from interp.studies.measures import Measure
 from interp.studies.outcomes import is_measured
 from interp.studies.reuse import CellRuns
 from interp.tasks.base import Task
@@ -44,8 +45,8 @@ class StudyJob:
     determines the run, so the same run is never trained twice."""
     settings: Settings
     seed: int
-    measure: tuple[str, ...] = ()
-    """The names of the analyses to apply once the run is trained."""
+    measure: tuple[Measure, ...] = ()
+    """What to measure once the run is trained."""
     donor: StudyJob | None = None
     """The job that trains this run's donor, if the study trains one."""
     files: Dependencies = field(default_factory=Dependencies)
@@ -95,7 +96,7 @@ class Workload:
 
 
 def plan_workload(
-    cells: list[Cell], measure: tuple[str, ...], study: Path, trains_here: bool = True
+    cells: list[Cell], measure: tuple[Measure, ...], study: Path, trains_here: bool = True
 ) -> Workload:
     """Plan the jobs of every cell, for the study whose folder is `study`.
 

@@ -1,189 +1,262 @@
-"""The analyses that a study's setting `measure` may name. Each adds columns to a run's row."""
+"""`Measure`, one entry of a study's setting `measure`, which gives figures for each of its runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from interp.analysis.survey import survey
-from interp.errors import NotApplicable, one_of
-from interp.models.network import Network
-from interp.models.weights.construction import construction
-from interp.probes import functions as probe
-from interp.probes.weights.bounds import assumed_bound
-from interp.probes.weights.inheritance import Inheritance, kept_heads
-from interp.results import Record
-from interp.runs import events
+from interp.analysis.provenance import value_digest
+from interp.config import refuse_unclear_count
+from interp.errors import NotApplicable, UsageError, unknown
+from interp.plugins import is_plugin
+from interp.probes.registry import ANALYSES
+from interp.results import Result, plain
+from interp.runs.events import EVENTS
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.tasks.boolean import terms_of
-from interp.tasks.data import Batch
+from interp.studies.analysis_call import AnalysisCall
+from interp.studies.presets import PRESETS, take_preset
+from interp.studies.reduction import STEP_COLUMNS, Figures, Reduction
+from interp.tasks.dependencies import Dependencies
+
+When = int | str
+"""A step, `first`, `last`, or the name of an event."""
+_OWN_KEYS = ("analysis", "name", "at_step", "options", *Reduction.model_fields)
+"""The keys of a measure's table that are not passed on to its analysis."""
 
 
-def mean_accuracy(run: Series, steps: int) -> float | None:
-    """Return the mean held-out accuracy over the run's first `steps`.
+@dataclass(frozen=True)
+class Measure:
+    """Something to measure in every run: an analysis, when to apply it, and what to keep of it.
 
-    If `train.stop_at` ended the run once it had the rule, its last accuracy is assumed to continue.
+    ```python
+    (measure,) = read_measures([{"analysis": "patch", "at_step": "onset", "reduce": "max"}])
+    measure.take(run).values  # {"patch_at_onset_denoise_max_effect": 0.83, ...}
+    ```
     """
-    stop = run.config.get("train", {}).get("stop_at")
-    holds = stop in ("onset", "confirmation", "generalisation") and run.events[stop] is not None
-    return events.integral(run.history, run.goal, steps, holds)
+
+    name: str
+    """The name of a preset, or else the beginning of the name of each figure."""
+    key: str
+    """Identifies the measure with all that it rests on. Saved figures are reused only under the
+    same key. Code that was passed from Python gets a new key each time."""
+    call: AnalysisCall | None = None
+    """The analysis and its options, or None for a preset."""
+    when: tuple[When, ...] = ()
+    """The checkpoints that the analysis takes. Only one that compares checkpoints has several."""
+    reduction: Reduction = field(default_factory=Reduction)
+
+    @property
+    def files(self) -> Dependencies:
+        """The user's files that the measure reads."""
+        return self.call.files if self.call else Dependencies()
+
+    def take(self, run: Run) -> Figures:
+        """Return the run's figures.
+
+        Raise `NotApplicable` if the run can have none, as when it never reached the event.
+        """
+        if self.call is None:
+            return Figures(plain(take_preset(self.name, run)))
+        return self.figures_of(self.result(run))
+
+    def result(self, series: Series) -> Result:
+        """Return the analysis's whole table at the measure's checkpoints, before any reduction."""
+        assert self.call is not None
+        steps = [_saved_step(series, when) for when in self.when]
+        if len(set(steps)) < len(steps):
+            raise NotApplicable(f"{' and '.join(map(str, self.when))} are not different steps.")
+        result = self.call.apply(series, steps)
+        # An event comes at another step in each seed, so rows name it as the user did.
+        names = dict(zip(steps, map(str, self.when), strict=True))
+        rows = [dict(row) for row in result.rows]
+        for row in rows:
+            if self.call.compares_checkpoints:
+                row |= {key: names[row[key]] for key in STEP_COLUMNS if key in row}
+            else:
+                del row["step"]
+            # A built-in analysis dates an event by the checkpoints that it is given.
+            for key in [key for key in row if self.call.built_in and key.endswith("_step")]:
+                del row[key]
+        return replace(result, rows=rows)
+
+    def figures_of(self, result: Result) -> Figures:
+        """Reduce the table that `result` returned to figures."""
+        assert self.call is not None
+        moments = (f"step {when}" if isinstance(when, int) else when for when in self.when)
+        named = [f"the {one} step" if one in ("first", "last") else one for one in moments]
+        source = " at ".join(filter(None, (self.call.name, " and ".join(named))))
+        return self.reduction.figures(result, self.name, source)
+
+    def moved_to(self, folder: Path) -> Measure:
+        """Return this measure as it reads copies of its `files`, which lie in `folder` by key."""
+        return replace(self, call=self.call and self.call.moved_to(folder))
 
 
-def _early(run: Run) -> Record:
-    """Give the mean held-out accuracy over the first quarter of the planned steps."""
-    return {"early_accuracy": mean_accuracy(run, max(1, run.config["train"]["steps"] // 4))}
+def read_measures(entries: Iterable[Any], beside: Path = Path()) -> tuple[Measure, ...]:
+    """Parse and check the entries of the setting `measure`. Nothing is measured.
 
-
-def _inheritance(run: Run) -> Record:
-    """Say how much of its donor a run keeps at its last step. A run with none gets no columns."""
-    if "donor" not in run.lineage:
-        return {}
-    rows = survey(run, Inheritance.of(run))[0].rows
-    kept, heads = kept_heads(rows)
-    embedding = next((row for row in rows if row.get("site") == "embed"), {})
-    return {
-        "donor_heads_kept": kept / heads if heads else None,
-        "donor_key_share": embedding.get("key_share"),
-        "donor_key_chance": embedding.get("chance"),
-    }
-
-
-def _heads(run: Run) -> Record:
-    """Give the first step with a robust head, and the share of robust heads at the last step."""
-    last = probe.heads(run, step="all").rows[-1]
-    return {key: last[key] for key in ("first_robust_step", "robust_share")}
-
-
-def _roles(run: Run) -> Record:
-    """Give, for each role, the first step at which a head has it and the best score at the last
-    step.
+    Args:
+        entries: Each is a preset's name; an analysis's name or `FILE.py:NAME`, perhaps followed by
+            `@STEP`; a function or a `Probe`; or a table that has one of those as `analysis`.
+        beside: The folder in which files are looked for, before the working directory.
     """
-    table = probe.roles(run, step="all", examples=128).table
-    row = Record()
-    for role in ("previous", "duplicate", "prefix"):
-        own = table[table["role"] == role]
-        if own["score"].notna().any():
-            formed = own["formed_step"].dropna()
-            row[f"{role}_step"] = int(formed.min()) if len(formed) else None
-            row[f"{role}_score"] = own.loc[own["step"] == run.steps[-1], "score"].max()
-    return row
+    measures = list({one.key: one for entry in entries for one in _read(entry, beside)}.values())
+    names = [measure.name for measure in measures]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(
+            f"Two measures are called {repeated}. Give one another name, as in "
+            f'{{analysis = ..., name = "other_{repeated}"}}.'
+        )
+    return tuple(measures)
 
 
-def _conflict(run: Run) -> Record:
-    """Compare the two groups' gradients at the first checkpoint from saturation on."""
-    if run.events["saturation"] is None:
-        return {}
-    overall = probe.conflict(run, step="saturation").rows[0]
-    return {f"gradient_{key}": overall[key] for key in ("cosine", "ratio", "weighted_ratio")}
+@contextmanager
+def errors_naming_measure(name: str) -> Iterator[None]:
+    """Add the measure's name to the message of any `UsageError` from the block."""
+    try:
+        yield
+    except UsageError as error:
+        raise type(error)(f"In the measure {name}: {error}") from (error.__cause__ or error)
 
 
-def _fingerprints(run: Run) -> Record:
-    """Give the heads' mean |ρ| with each feature at saturation, and their displacement since step
-    0.
-    """
-    if run.events["saturation"] is None:
-        return {}
-    first, saturated = (
-        probe.fingerprint(run, step=step, permutations=20).table for step in ("first", "saturation")
-    )
-    names = saturated["circuit"] + "_rho_" + saturated["feature"]
-    sizes = saturated["rho"].abs().groupby(names).mean().dropna()
-    moved = first["displacement"].groupby(first["circuit"] + "_displacement").mean()
-    return {str(name): value for name, value in (*sizes.items(), *moved.items())}
+def _read(entry: Any, beside: Path) -> list[Measure]:
+    """Return the measures of one entry, which has one for each of its steps."""
+    if isinstance(entry, str) and entry in PRESETS:
+        return [Measure(entry, entry)]
+    table = _as_table(entry)
+    code = table["analysis"]
+    shown = code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
+    with errors_naming_measure(table.get("name", shown)):
+        call = _read_call(table, beside)
+        reduction = Reduction.parse({k: table[k] for k in Reduction.model_fields if k in table}, "")
+        reduction.check(call.declared_columns())
+        if call.built_in and (times := [c for c in reduction.columns if c.endswith("_step")]):
+            raise UsageError(
+                f"{times[0]} needs all of a run's checkpoints, and a measure takes only those of "
+                "at_step. The presets `heads` and `roles` give such times."
+            )
+        moments = _read_moments(table.get("at_step"), call)
+        measures = []
+        for when in moments:
+            name = table.get("name", call.name)
+            if not (isinstance(name, str) and re.fullmatch(r"[^\W\d]\w*", name)):
+                raise UsageError(f"Its name can't be {name!r}; use letters, digits and _.")
+            if "at_step" in table and ("name" not in table or len(moments) > 1):
+                name += f"_at_{'_'.join(map(str, when))}"
+            rests_on = [call.digest() or uuid.uuid4().hex, when, reduction.model_dump_json()]
+            key = f"{name}#{value_digest(rests_on)[:16]}"
+            measures.append(Measure(name, key, call, when, reduction))
+    return measures
 
 
-def _grok(run: Run) -> Record:
-    """Give the run's grokking verdict as a yes-or-no column for each kind, with its steps."""
-    row = probe.grok(run).rows[0]
-    verdicts = {
-        verdict.replace("-", "_"): row["verdict"] == verdict
-        for verdict in ("full", "partial", "too-short")
-    }
-    steps = {"alpha0_step": row["alpha0"], "alpha1_step": row["alpha1"]}
-    return verdicts | steps | {key: row[key] for key in ("intensity", "early_stop_lost")}
+def _as_table(entry: Any) -> dict[str, Any]:
+    """Return any form of an entry as a table with the key `analysis`."""
+    table = dict(entry) if isinstance(entry, Mapping) else {"analysis": entry}
+    if "analysis" not in table:
+        raise UsageError(
+            f'The measure {entry!r:.80} needs to name its analysis, as in analysis = "patch".'
+        )
+    if not isinstance(text := table["analysis"], str):
+        return table
+    if text.startswith("{"):
+        raise UsageError(
+            f"Can't read the measure {text}. Write it as TOML, with text in quotes, as in "
+            """--set 'measure=[{analysis = "patch", layer = 1}]'."""
+        )
+    name, at, when = text.rpartition("@")
+    if at and ".py:" not in when:
+        if "at_step" in table:
+            raise UsageError(f"The measure {text} has both @ and at_step; keep one.")
+        table |= {"analysis": name, "at_step": when}
+    name = table["analysis"]
+    if name in PRESETS and name not in ANALYSES:
+        raise UsageError(
+            f'{name} is a preset, which takes no step and no options. Write just "{name}", or '
+            f"name one of the analyses: {', '.join(ANALYSES)}."
+        )
+    if not is_plugin(name) and name.replace("-", "_") not in ANALYSES:
+        raise unknown("measure", name, dict.fromkeys([*ANALYSES, *PRESETS, "FILE.py:NAME"]))
+    return table
 
 
-def _sharpness(source: Run | Network, data: Batch | None = None) -> Record:
-    """Give the Hessian's trace and the squared norm, from fewer examples than `sharpness` uses."""
-    row = probe.sharpness(source, data=data, examples=256, draws=32, eigenvalue=False).rows[0]
-    return {key: row[key] for key in ("trace", "trace_error")} | {"squared_norm": row["norm"] ** 2}
+def _read_call(table: Mapping[str, Any], beside: Path) -> AnalysisCall:
+    """Return the checked analysis of a measure's table, with the keys that are its options."""
+    apart = table.get("options", {})
+    if not isinstance(apart, Mapping):
+        raise UsageError(f"options must be a table, not {apart!r}.")
+    options = {key: value for key, value in table.items() if key not in _OWN_KEYS} | dict(apart)
+    call = AnalysisCall.read(table["analysis"], options, beside)
+    accepted = call.option_names()
+    if "step" in options and "step" not in accepted:
+        raise UsageError(f"To say when to measure, write at_step = {options['step']!r}.")
+    at = options.get("at")
+    is_a_time = isinstance(at, int) or (isinstance(at, str) and at in (*EVENTS, "first", "last"))
+    if is_a_time and (call.built_in or "at" not in accepted):
+        raise UsageError(f"To say when to measure, write at_step = {at!r}. `at` names places.")
+    if shared := [
+        key for key in _OWN_KEYS if key in table and key in accepted and key not in apart
+    ]:
+        raise UsageError(
+            f"{shared[0]} is a key of every measure, and also an option of {call.name}. Give the "
+            f"option as options = {{{shared[0]} = ...}}."
+        )
+    call.check()
+    return call
 
 
-def _llc(run: Run) -> Record:
-    return {"llc": probe.llc(run).rows[0]["llc"]}
+def _read_moments(given: Any, call: AnalysisCall) -> list[tuple[When, ...]]:
+    """Parse `at_step` into the checkpoints of each measure that it calls for."""
+    if call.reads_only_curves:
+        if given is not None:
+            raise UsageError(f"{call.name} reads the curves of the whole run, and takes no step.")
+        return [()]
+    if given is None:
+        return [("first", "last") if call.compares_checkpoints else ("last",)]
+    listed = tuple(map(_read_when, given if isinstance(given, list | tuple) else [given]))
+    if not listed or len(set(listed)) < len(listed):
+        raise UsageError(f"at_step needs at least one step, and none twice; it has {list(listed)}.")
+    if not call.compares_checkpoints:
+        return [(when,) for when in listed]
+    if len(listed) < 2 or (call.built_in == "diff" and len(listed) > 2):
+        raise UsageError(
+            f'{call.name} compares two checkpoints. Name them, as in at_step = ["onset", "last"].'
+        )
+    return [listed]
 
 
-def _bound(run: Run) -> Record:
-    """Give both PAC-Bayes bounds, and the gap between test and training loss."""
-    row = probe.bound(run, draws=500).rows[0]
-    kept = ("paper_bound", "certificate", "kl", "bounded_test_loss", "bounded_constant_loss")
-    gap = {"generalisation_gap": row["test_loss"] - row["train_loss"]}
-    return gap | {key: row.get(key) for key in kept}
+def _read_when(given: Any) -> When:
+    refuse_unclear_count("at_step", given)
+    if isinstance(given, float) and given.is_integer():
+        given = int(given)
+    if isinstance(given, str | Integral) and re.fullmatch(r"\d{1,18}", str(given)):
+        return int(given)
+    if given not in ("first", "last", *EVENTS):
+        raise UsageError(
+            f"Can't measure at {given!r}. Write a step, first, last, or one of "
+            f"{', '.join(EVENTS)}; for several, give at_step a list."
+        )
+    return str(given)
 
 
-def _key_irreps(run: Run) -> Record:
-    """Count the key irreps at the last step, and sum their shares of the unembedding."""
-    rows = probe.spectrum(run).where(site="unembed")
-    if rows[0]["key"] is None:
-        return {}
-    keys = [row for row in rows if row["key"]]
-    return {"key_irreps": len(keys), "key_share": sum(row["share"] for row in keys)}
-
-
-def _construction(run: Run) -> Record:
-    """Build a transformer for the run's Boolean function, and measure it as a trained one is.
-
-    The columns `built_*` describe the exact construction. The columns `rough_*` describe one with
-    the paper's smaller attention logit, which has a smaller norm.
-    """
-    if (data := run.dataset) is None or data.facts["chain"]:
-        raise NotApplicable("The construction is for the boolean task, with no chain of thought.")
-    train = data.splits["train"]
-    row: Record = {}
-    for name, logit in (("built", 8), ("rough", 2)):
-        network = construction(terms_of(data), data.facts["bits"], logit)
-        bound = assumed_bound(network, train, np.random.default_rng(0))
-        figures = {"loss": bound.train_loss} | _sharpness(network, train)
-        figures["paper_bound"] = bound.paper_bound
-        row |= {f"{name}_{key}": value for key, value in figures.items()}
-    return row
-
-
-def _shift(run: Run) -> Record:
-    """Give the distance between the subclasses' shares in the training and the test data."""
-    facts = run.dataset.facts if run.dataset else {}
-    return {"total_variation": facts["total_variation"], "shift_kl": facts["kl"]}
-
-
-MEASURES: dict[str, Callable[[Run], Record]] = {
-    "early": _early,
-    "inheritance": _inheritance,
-    "heads": _heads,
-    "roles": _roles,
-    "conflict": _conflict,
-    "fingerprints": _fingerprints,
-    "grok": _grok,
-    "sharpness": _sharpness,
-    "llc": _llc,
-    "bound": _bound,
-    "spectrum": _key_irreps,
-    "construction": _construction,
-    "shift": _shift,
-}
-_NEEDED_FAMILY = {"spectrum": "group", "construction": "boolean", "shift": "subclasses"}
-"""The measures that apply only to tasks of one `Dataset.family`."""
-
-
-def check_measure(name: str) -> None:
-    """Raise a UsageError if no measure has this name."""
-    one_of("measure", name, MEASURES)
-
-
-def take_measure(name: str, run: Run) -> Record:
-    """Return the columns that a measure adds to the run's row, or raise NotApplicable."""
-    family = run.dataset.family if name in _NEEDED_FAMILY and run.dataset else None
-    if family != _NEEDED_FAMILY.get(name):
-        raise NotApplicable(f"It is for tasks of the family {_NEEDED_FAMILY[name]}.")
-    return MEASURES[name](run)
+def _saved_step(series: Series, when: When) -> int:
+    """Return the step that `when` is in this run. Unlike `Series.select`, take no near step."""
+    if when in ("first", "last"):
+        return int(series.one_step(when))
+    step = series.events[when] if isinstance(when, str) else when
+    if step is None:
+        raise NotApplicable(f"The run never reached {when}.")
+    if step not in series.steps:
+        moment = f"the step of its {when}" if isinstance(when, str) else f"step {when}"
+        if step > series.steps[-1]:
+            raise NotApplicable(f"The run ended before {moment}.")
+        raise NotApplicable(
+            f"The run has no checkpoint at {moment}; see train.save_every and train.keep."
+        )
+    return step

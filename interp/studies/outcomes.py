@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from interp.analysis.resources import without_workers_or_cache
@@ -19,12 +21,14 @@ from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.runs.study import Member
 from interp.storage import write_json
-from interp.studies.measures import mean_accuracy, take_measure
-from interp.studies.table_columns import RUN_COLUMNS
+from interp.studies.measures import Measure
+from interp.studies.presets import mean_accuracy
+from interp.studies.reduction import Figures
+from interp.studies.table_columns import RESERVED_COLUMNS, RUN_COLUMNS, SUMMARY_ENDINGS
 
 REVISION = 4
 """The version of the definitions behind a saved row. When a definition changes, raise this number,
-and record any measure that it affects in `_REVISED`."""
+and record any preset that it affects in `_REVISED`."""
 _REVISED = {
     "early": (2, "early_accuracy"),
     "heads": (4, "first_robust_step|robust_share"),
@@ -32,7 +36,8 @@ _REVISED = {
     "bound": (2, "generalisation_gap|paper_bound|certificate|kl|bounded_.*_loss"),
     "construction": (2, "(built|rough)_.*"),
 }
-"""For each measure, the revision in which it last changed, and a pattern for its columns."""
+"""For each preset, the revision in which it last changed, and a pattern for its columns."""
+_BETWEEN_GAPS = " Also, "
 
 
 def outcomes(run: Series, budget: int | None = None) -> Record:
@@ -90,57 +95,146 @@ def notes_on_runs(rows: Sequence[Record]) -> list[str]:
     return notes
 
 
-def save_outcomes(run: Run, measure: Sequence[str]) -> None:
-    """Apply the analyses in `measure` to a study's run, and save its row as `outcomes.json`.
+def save_outcomes(run: Run, measures: Sequence[Measure]) -> None:
+    """Take the measures of a study's run, and save its row as `outcomes.json`.
 
-    If an analysis fails, its columns are left out and the column `unmeasured` says why. The study
-    tries it again next time, unless it raised `NotApplicable`.
+    Figures that are saved under a measure's key are kept, and those of any other measure are
+    removed. If a measure fails, its columns are left out and the column `unmeasured` says why. The
+    study tries it again next time, unless it raised `NotApplicable`.
     """
     row = outcomes(run)
+    saved = _read_saved(run.path)
+    is_same_run = saved.get("budget") == row["budget"]
     measured = []
-    reasons = []
-    for name in measure:
+    records = {}
+    for measure in measures:
         try:
+            figures = _saved_figures(saved, measure.key) if is_same_run else None
             with without_workers_or_cache():
-                row |= plain(take_measure(name, run))
-            measured.append(name)
+                figures = figures or measure.take(run)
+            _refuse_collisions(figures.values, row)
+            measured.append(measure.key)
         except Exception as error:
             message = str(error) if isinstance(error, UsageError) else repr(error)
-            reasons.append(f"the measure {name} is missing: {without_paths(message)}")
-            measured += [name] if isinstance(error, NotApplicable) else []
-    row |= {"unmeasured": " Also, ".join(reasons)} if reasons else {}
-    write_json(run.path / OUTCOMES, row | {"measured": measured, "revision": REVISION})
+            # Without the run's name, seeds that have one reason are counted together.
+            message = without_paths(message).replace(run.title, "the run")
+            figures = Figures(gaps=[f"the measure {measure.name} is missing: {message}"])
+            measured += [measure.key] if isinstance(error, NotApplicable) else []
+        row |= figures.values
+        columns = {column: figures.meanings.get(column, "") for column in figures.values}
+        records[measure.key] = {"columns": columns, "gaps": figures.gaps}
+    row = _with_gaps(row, [gap for record in records.values() for gap in record["gaps"]])
+    about = {"measured": measured, "measures": records, "revision": REVISION}
+    write_json(run.path / OUTCOMES, row | about)
 
 
-def is_measured(path: Path, measure: Iterable[str]) -> bool:
-    """Whether the run at `path` has a saved row with up-to-date figures for all of `measure`."""
+def _refuse_collisions(figures: Record, row: Record) -> None:
+    """Refuse a figure whose name another column has, either in the row or in its summary."""
+    taken = {*row, *RESERVED_COLUMNS}
+    # The column `X_budget` says when the time `X_step` is censored.
+    taken |= {column.removesuffix("step") + "budget" for column in row if column.endswith("_step")}
+    advice = "Give the measure another `name`, or choose other `columns`."
+    if clash := taken & set(figures):
+        raise UsageError(f"The study already has a column {min(clash)}. {advice}")
+    for column, ending in itertools.product([*row, *figures], SUMMARY_ENDINGS):
+        if column + ending in figures or (column in figures and column + ending in row):
+            raise UsageError(
+                f"{column}{ending} can't be a figure beside {column}, whose summary has a column "
+                f"of that name. {advice}"
+            )
+
+
+def _read_saved(path: Path) -> Record:
+    """Return the content of a run's `outcomes.json`, or nothing if that is missing or damaged."""
     try:
-        saved = json.loads((path / OUTCOMES).read_text(encoding="utf-8"))
-        return set(measure) <= set(saved["measured"]) - set(_outdated(saved))
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+        return dict(json.loads((path / OUTCOMES).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
-def saved_outcomes(member: Member) -> Record:
-    """Return the saved row of a study's run, which is empty if the run is not finished.
+def _saved_figures(saved: Record, key: str) -> Figures | None:
+    """Return a measure's figures from a saved row, or None if it must be taken again."""
+    with suppress(KeyError, TypeError):
+        if key in saved["measured"] and key not in _outdated(saved):
+            record = saved["measures"][key]
+            values = {column: saved[column] for column in record["columns"]}
+            return Figures(values, record["columns"], record["gaps"])
+    return None
 
-    If the row was saved under earlier definitions, the figures that follow from the metrics are
-    computed again. The columns of outdated measures are left out, and `unmeasured` says so.
+
+def has_figures(path: Path, measure: Measure) -> bool:
+    """Whether the run at `path` has saved, up-to-date figures for this measure."""
+    return _saved_figures(_read_saved(path), measure.key) is not None
+
+
+def is_measured(path: Path, measures: Iterable[Measure]) -> bool:
+    """Whether the run at `path` has a saved, up-to-date row with just these measures."""
+    saved = _read_saved(path)
+    keys = {measure.key for measure in measures}
+    with suppress(KeyError, TypeError):
+        # A row of an earlier release lists only the measures that succeeded.
+        attempted = set(saved.get("measures", keys))
+        return keys == attempted == set(saved["measured"]) and not _outdated(saved)
+    return False
+
+
+def saved_outcomes(
+    member: Member, wanted: Sequence[str] | None
+) -> tuple[Record, dict[str, dict[str, str]]]:
+    """Return the saved row of a study's run, and each measure's columns with their definitions.
+
+    The row is empty if the run is not finished. If it was saved under earlier definitions, the
+    figures that follow from the metrics are computed again. The columns of outdated measures are
+    left out, and `unmeasured` says so.
+
+    `wanted` has the keys of the study's measures, if it recorded them. A study that was interrupted
+    while its measures changed has rows with other measures, whose columns are left out too.
     """
     saved = member.outcomes or {}
-    row = {key: value for key, value in saved.items() if key not in ("measured", "revision")}
+    records = dict(saved.get("measures", {}))
+    hidden = {"measured", "measures", "revision", "unmeasured"}
+    gaps = gaps_in(saved)
+    if saved and wanted is not None:
+        for key in set(records) - set(wanted):
+            record = records.pop(key)
+            hidden |= set(record["columns"])
+            gaps = [gap for gap in gaps if gap not in record["gaps"]]
+        attempted = records if "measures" in saved else saved.get("measured", ())
+        gaps += [
+            f"the measure {key.partition('#')[0]} has not been taken. Run the study again."
+            for key in wanted
+            if key not in attempted
+        ]
+    row = {key: value for key, value in saved.items() if key not in hidden}
     if saved and saved.get("revision", 1) < REVISION:
         renewed = outcomes(Run(member.path))
         row = renewed if renewed.get("last_answer_only") else row | renewed
     if outdated := _outdated(saved):
         stale = "|".join(_REVISED[name][1] for name in outdated)
         row = {key: value for key, value in row.items() if not re.fullmatch(stale, key)}
-        reason = (
+        gaps.append(
             f"the figures of {', '.join(outdated)} follow an earlier release's definitions, and "
             "are left out. Run the study again to renew them; it will train nothing."
         )
-        row["unmeasured"] = " Also, ".join(filter(None, (row.get("unmeasured"), reason)))
-    return row
+    columns = {
+        key: {column: meaning for column, meaning in record["columns"].items() if column in row}
+        for key, record in records.items()
+    }
+    return _with_gaps(row, gaps), columns
+
+
+def gaps_in(row: Record) -> list[str]:
+    """Return the reasons for which a run's row lacks figures, from its column `unmeasured`."""
+    return row["unmeasured"].split(_BETWEEN_GAPS) if row.get("unmeasured") else []
+
+
+def with_gap(row: Record, gap: str) -> Record:
+    """Return a run's row with one more reason in its column `unmeasured`."""
+    return _with_gaps(row, [*gaps_in(row), gap])
+
+
+def _with_gaps(row: Record, gaps: Sequence[str]) -> Record:
+    return row | {"unmeasured": _BETWEEN_GAPS.join(gaps)} if gaps else row
 
 
 def _outdated(saved: Record) -> list[str]:

@@ -15,7 +15,7 @@ from interp.digests import file_digest
 from interp.errors import DamagedFile, InterpWarning, UsageError, hide_traceback
 from interp.outputs import check_outputs
 from interp.runs import layout
-from interp.runs.paths import short_labels, without_paths
+from interp.runs.paths import portable_path, short_labels, without_paths
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.runs.writer import deduplicate_data, locked, staged_folder
@@ -23,7 +23,8 @@ from interp.storage import write_json
 from interp.studies.design import Design, read_design, study_file
 from interp.studies.dispatch import train_jobs, workers_for
 from interp.studies.jobs import StudyJob, Workload, delete_draft_folders, is_done, plan_workload
-from interp.studies.measures import check_measure
+from interp.studies.measure_checks import check_measures
+from interp.studies.measures import read_measures
 from interp.studies.work import JobFailure
 from interp.tasks.dependencies import changed_meanwhile
 
@@ -47,17 +48,16 @@ def prepare_study(
     """
     path = study_file(file)
     design = read_design(path, quick, settings)
-    for name in design.measure:
-        check_measure(name)
+    measures = read_measures(design.measure, path.parent)
     folder = layout.path_for_name(design.name, root)
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
     if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
     with design.explaining_lists():
-        workload = plan_workload(design.cells(path.parent), design.measure, folder, trains_here)
-    check_outputs(
-        outputs, {path, *(file for job in workload.jobs for file in job.files.paths.values())}
-    )
+        workload = plan_workload(design.cells(path.parent), measures, folder, trains_here)
+    readers = [job.files for job in workload.jobs] + [measure.files for measure in measures]
+    check_outputs(outputs, {path, *(file for files in readers for file in files.paths.values())})
+    check_measures(workload, folder, quick, trains_here)
     return design, workload, folder
 
 
@@ -80,7 +80,8 @@ def run_study(
 
     Args:
         file: A study's TOML file, or the name of a built-in study.
-        settings: Settings that override the file's. `task.name` may be a class.
+        settings: Settings that override the file's. `task.name` may be a class, and
+            `measure` may list functions and probes.
         quick: Whether to run the small version that the file's `[quick]` table describes.
         workers: How many runs train at once. The default is one process for each core, or all of a
             cell's seeds in a stack, as far as memory allows.
@@ -202,6 +203,10 @@ def _write_record(
             entry["error" if failure.counts_against_seed else "interruption"] = failure.reason
         members.append(entry)
     about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
+    measures = workload.members[0][1].measure
+    files = [path for measure in measures for path in measure.files.paths.values()]
+    about["measures"] = [measure.key for measure in measures]
+    about["measure_files"] = list(dict.fromkeys(portable_path(file, folder) for file in files))
     write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})
 
 

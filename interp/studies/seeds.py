@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,18 @@ from interp.results import Record, Result
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
+from interp.runs.paths import candidate_paths
 from interp.runs.study import Study
-from interp.studies.outcomes import notes_on_runs, saved_outcomes
+from interp.studies.outcomes import gaps_in, notes_on_runs, saved_outcomes, with_gap
+from interp.studies.reduction import listing
 from interp.studies.seed_table import read_seed_table
 from interp.studies.table_columns import RUN_COLUMNS
+from interp.text.column import Column
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
 _SHARES = re.compile(
-    r"""(.*_)?accuracy | integral | drawdown | total_variation | certificate
-    | (robust|key|donor_key)_share | donor_key_chance | donor_heads_kept
+    r"""(?!.*_sum_)(.*_)?(accuracy|robust_share) | integral | drawdown
+    | total_variation | certificate | (key|donor_key)_share | donor_key_chance | donor_heads_kept
     | (previous|duplicate|prefix)_score | bounded_(test|constant)_loss
     | .*_in_class | test_subclass_\d+ | (qk|ov)_rho_.*""",
     re.VERBOSE,
@@ -40,6 +43,13 @@ class SeedTable:
     rows: list[Record]
     inputs: tuple[Path, ...] = ()
     """The user's files that the rows come from, which no output may overwrite."""
+    measured: dict[str, str] = field(default_factory=dict)
+    """The columns that the study's `measure` added, each with its definition. A preset's columns
+    have none, and a CSV file doesn't say which columns these are."""
+
+    def described(self) -> dict[str, Column]:
+        """Return the measures' columns that have a definition."""
+        return {name: Column(text) for name, text in self.measured.items() if text}
 
     def cells(self) -> dict[tuple[Any, ...], list[Record]]:
         """Group the rows by their values of `keys`. Runs that are still pending are left out."""
@@ -94,7 +104,7 @@ class SeedTable:
     @property
     def notes(self) -> list[str]:
         """The caveats that belong under any table of these seeds."""
-        gaps = Counter(row["unmeasured"] for row in self.rows if row.get("unmeasured"))
+        gaps = Counter(gap for row in self.rows for gap in gaps_in(row))
         notes = [f"In {count} runs, {reason}" for reason, count in gaps.items()]
         untimed = Counter(row.get("unmeasured_times") for row in self.rows)
         notes += [
@@ -114,18 +124,36 @@ def seeds_of(source: Any, root: Folder = None) -> SeedTable:
         return SeedTable(Path(source).stem, *read_seed_table(Path(source)), (Path(source),))
     study = source if isinstance(source, Study) else load_study(source, root)
     rows = []
+    given: list[dict[str, dict[str, str]]] = []
     for member in study.members:
-        figures = {} if member.error else saved_outcomes(member)
+        wanted = study.record.get("measures")
+        figures, columns = ({}, {}) if member.error else saved_outcomes(member, wanted)
+        given.append(columns)
         status = "failed" if member.error else "complete" if figures else "pending"
         error = {"error": member.error} if member.error else {}
         rows.append(member.labels | {"status": status} | figures | error)
+    measured: dict[str, str] = {}
+    for key in dict.fromkeys(key for columns in given for key in columns):
+        every = {name: text for columns in given for name, text in columns.get(key, {}).items()}
+        measured |= every
+        for index, own in enumerate(columns.get(key) for columns in given):
+            if own and (lacking := [name for name in every if name not in own and every[name]]):
+                gap = f"there is no {listing(lacking)}, since the analysis gave other rows."
+                rows[index] = with_gap(rows[index], gap)
     # An event that was not measured and one that never happened are both blank in a table, so the
     # unmeasured ones are listed in a column of their own.
     times = dict.fromkeys(column for row in rows for column in row if column.endswith("_step"))
     for row in rows:
         if row["status"] == "complete" and (absent := [c for c in times if c not in row]):
             row["unmeasured_times"] = " ".join(absent)
-    return SeedTable(study.name, tuple(study.keys), rows, tuple(task_inputs(study)))
+    inputs = (*task_inputs(study), *measure_inputs(study))
+    return SeedTable(study.name, tuple(study.keys), rows, inputs, measured)
+
+
+def measure_inputs(study: Study) -> list[Path]:
+    """Return the files that the study's measures read, as far as they can be found."""
+    stored = study.record.get("measure_files", ())
+    return [path for file in stored for path in candidate_paths(file, study.path)]
 
 
 @hide_traceback
@@ -154,7 +182,7 @@ def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder
         keys=seeds.keys,
         notes=seeds.notes,
         inputs=seeds.inputs,
-        columns=RUN_COLUMNS,
+        columns=RUN_COLUMNS | seeds.described(),
     )
 
 

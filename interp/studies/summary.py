@@ -18,9 +18,17 @@ from interp.statistics.intervals import Estimate
 from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable, seeds_of, successes
 from interp.studies.table_columns import SUMMARY_COLUMNS
+from interp.text.column import Column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_OVER_SEEDS = {
+    "rate": "A cell counts the seeds for which it is true.",
+    "time": "A cell has the median over its seeds.",
+    "number": "A cell has the mean over the seeds that have it.",
+}
+"""What `summarise` makes of each kind of figure."""
 
 
 @hide_traceback
@@ -76,6 +84,12 @@ def summarise(
     )  # fmt: skip
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
+    measured = {
+        name: Column(f"{column.meaning} {_OVER_SEEDS[figures[name]]}")
+        for name, column in seeds.described().items()
+        if name in figures
+    }
+    method |= {"measured": list(measured)} if measured else {}
     result = Result.of(
         method,
         table,
@@ -83,7 +97,7 @@ def summarise(
         notes=notes,
         keys=seeds.keys,
         inputs=seeds.inputs,
-        columns=SUMMARY_COLUMNS,
+        columns=SUMMARY_COLUMNS | measured,
     )
     if not (across or down or shade):
         return result

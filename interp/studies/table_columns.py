@@ -6,6 +6,7 @@ the study asked for.
 
 from __future__ import annotations
 
+from interp.studies.axes import SECTIONS
 from interp.text.column import Column
 
 _FULL_ACCURACY = "100% held-out accuracy"
@@ -36,6 +37,18 @@ RUN_COLUMNS = {
     "drawdown": Column("The largest fall of held-out accuracy from its peak, after confirmation."),
 }
 """The columns of `milestones` and `per_seed`, which have a row for each run."""
+
+RESERVED_COLUMNS = (
+    *("arm", *SECTIONS),
+    *("seed", "seeds", "status", "failed", "error", "run", "step"),
+    *("unmeasured", "unmeasured_times", "measured", "measures", "revision", "last_answer_only"),
+)
+"""The names that a study's tables and saved rows use for something other than figures."""
+SUMMARY_ENDINGS = (
+    *("_low", "_high", "_sd", "_seeds", "_rate", "_of"),
+    *("_median", "_median_low", "_median_high"),
+)
+"""What `summarise` appends to a figure's name, for the columns of its statistics."""
 
 SUMMARY_COLUMNS = {
     "seeds": Column("The number of the cell's runs that have finished or failed."),

@@ -9,7 +9,7 @@ from interp.models.weights.state_dict import flatten
 from interp.probes.spectra.walsh import walsh_hadamard
 from interp.probes.weights import pac_bayes
 from interp.probes.weights.gradients import loss_shares
-from interp.studies.measures import take_measure
+from interp.studies.presets import take_preset
 from interp.tasks.boolean import (
     bits_of,
     evaluate_terms,
@@ -160,7 +160,7 @@ def test_the_traces_error_covers_the_choice_of_examples():
 def test_a_construction_is_bounded_as_a_trained_model_is():
     run = interp.construct("built", {"task.bits": 6, "task.terms": "1: 0 1"})
     as_a_run = interp.bound(run, draws=1).rows[0]["paper_bound"]
-    assert take_measure("construction", run)["built_paper_bound"] == pytest.approx(as_a_run)
+    assert take_preset("construction", run)["built_paper_bound"] == pytest.approx(as_a_run)
 
 
 @pytest.mark.slow

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 import interp
-from interp.studies.measures import take_measure
+from interp.studies.presets import take_preset
 
 
 def test_a_familys_measure_applies_to_that_family_only(families):
-    assert set(take_measure("shift", families["mlp"])) == {"total_variation", "shift_kl"}
+    assert set(take_preset("shift", families["mlp"])) == {"total_variation", "shift_kl"}
     with pytest.raises(interp.NotApplicable, match="family subclasses"):
-        take_measure("shift", families["group"])
+        take_preset("shift", families["group"])
 
 
 def test_the_family_chooses_the_spectrum_and_an_unknown_one_has_none(families):

@@ -7,7 +7,7 @@ from projects import study
 
 import interp
 from interp.runs import events
-from interp.studies import measures
+from interp.studies import presets
 
 
 def both_ways(finished):
@@ -24,7 +24,7 @@ def test_a_time_that_was_not_measured_is_not_censored(monkeypatch, error):
             raise error
         return {"first_robust_step": 1 if run.config["train"]["lr"] == 0.1 else None}
 
-    monkeypatch.setitem(measures.MEASURES, "heads", heads)
+    monkeypatch.setitem(presets.PRESETS, "heads", heads)
     grid = 'measure = ["heads"]\ngrid."train.lr" = [0.1, 0.2, 0.3]'
     for source in both_ways(study(grid, seeds=4, name="max-parity")):
         result = interp.compare(source, measures=["first_robust_step"])

@@ -12,7 +12,7 @@ from scipy import stats
 
 import interp
 from interp.statistics import event_times, over_seeds
-from interp.studies import measures
+from interp.studies import presets
 
 SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
 EASY = f'seeds = 2\n{SETTINGS}\ntask.name = "easy.py:Easy"\ntrain.lr = 0.01\ntrain.steps = 80\n'
@@ -223,11 +223,11 @@ def test_contradicting_the_shortcut_is_not_the_rule():
 @pytest.mark.slow
 def test_a_measure_that_fails_costs_only_its_own_figures(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(measures.MEASURES, "grok", lambda run: 1 / 0)
+        patch.setitem(presets.PRESETS, "grok", lambda run: 1 / 0)
         result = interp.summarise(study('measure = ["spectrum", "grok", "early"]\n' + EASY))
     (row,) = result.rows
     assert (row["ever"], row["failed"], row["early_accuracy_seeds"]) == (2, 0, 2)
-    assert "spectrum" in result.notes[0] and "ZeroDivisionError" in result.notes[0]
+    assert "spectrum" in result.notes[0] and "ZeroDivisionError" in result.notes[1]
     (row,) = interp.summarise(interp.run_study("s.toml", workers=1)).rows
     assert (row["full"], row["full_of"]) == (0, 2)
 

@@ -10,7 +10,7 @@ from planted import EASY_TASK, TINY, column
 
 import interp
 from interp.studies.design import built_in_studies
-from interp.studies.measures import take_measure
+from interp.studies.presets import take_preset
 
 SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
 STUDY = f'seeds = 2\n{SETTINGS}\ntrain.steps = 20\n[grid]\n"task.ratio" = [0.5, 0.9]\n'
@@ -184,7 +184,7 @@ def test_the_shift_is_measured():
 
 
 def test_fingerprints_at_saturation_are_means_over_the_heads(run42):
-    figures = take_measure("fingerprints", run42)
+    figures = take_preset("fingerprints", run42)
     rows = interp.fingerprint(run42, step="saturation").where(circuit="qk", feature="value")
     assert figures["qk_rho_value"] == pytest.approx(np.mean([abs(row["rho"]) for row in rows]))
     start = interp.fingerprint(run42, step=0).where(circuit="qk", feature="value")
