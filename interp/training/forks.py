@@ -165,7 +165,8 @@ def _data(plan: Plan, parent: Run, step: int) -> Dataset:
     is_unchanged = theirs and "train" in theirs.splits and _has_parents_task(plan, parent)
     if plan.start.data == "kept" and (not is_unchanged or plan.data.facts.get("fresh")):
         raise UsageError(
-            f"start.data=kept needs the unchanged task of {parent.name}, and data that is not fresh."
+            f"start.data=kept needs the unchanged task of {parent.name}, and data that is not "
+            "fresh."
         )
     if theirs and is_unchanged and plan.start.data != "redrawn":
         needs_check = is_plugin(plan.task_name) and plan.start.data is None
