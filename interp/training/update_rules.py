@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-from einops import rearrange
 from torch import Tensor
 from torch.optim.sgd import sgd
 
 from interp.models.spec import ModelSpec
-from interp.models.weights.state_dict import is_matrix, views
+from interp.training.orthogonal_steps import Orthogonaliser, hidden_matrices
 from interp.training.settings import Training
 
 OptimiserState = dict[str, Tensor]
@@ -97,7 +96,7 @@ class Sgd:
 
 
 class Muon:
-    """`torch.optim.Muon` for the matrices of the blocks, and AdamW for all other weights.
+    """The steps of `torch.optim.Muon` for the blocks' matrices, and AdamW's for all other weights.
 
     A layer's heads together are one matrix for each of Q, K, V and O. Muon's steps are scaled to
     the size of AdamW's (`match_rms_adamw`), so that one learning rate and one decay serve both.
@@ -106,50 +105,28 @@ class Muon:
     def __init__(
         self, spec: ModelSpec, weights: Tensor, train: Training, state: OptimiserState
     ) -> None:
-        self._spec = spec
-        self._hidden = {
-            name: view
-            for name, view in views(spec, weights).items()
-            if name.startswith("blocks.") and is_matrix(name)
-        }
-        # No view can lay a layer's heads side by side, so Muon works on copies.
-        self._matrices = {name: _as_matrix(name, w).clone() for name, w in self._hidden.items()}
-        self._muon = torch.optim.Muon(
-            self._matrices.values(), momentum=momentum_of(train), adjust_lr_fn="match_rms_adamw"
-        )
+        self._momentum = momentum_of(train)
+        self._matrices = hidden_matrices(spec, weights)
+        self._is_for_adam = torch.ones_like(weights)
+        for matrix in hidden_matrices(spec, self._is_for_adam):
+            matrix.zero_()
         self._adam = Adam(spec, weights, train, state)
         self.state = self._adam.state
-        for name, matrix in self._matrices.items():
-            momentum = self.state.setdefault(f"muon/{name}", torch.zeros_like(matrix))
-            self._muon.state[matrix]["momentum_buffer"] = momentum
+        self.state.setdefault("velocity", torch.zeros_like(weights))
+        self._direction = torch.empty_like(weights)
+        self._orthogonalise = Orthogonaliser(spec, self._direction)
 
     def step(self, gradient: Tensor, now: StepSettings) -> None:
+        # Where its gradient is always zero, AdamW applies the weight decay and nothing else.
+        self._adam.step(gradient * self._is_for_adam, now)
         # Orthogonalising mixes a matrix's entries, so a frozen head's gradient must stay out of it.
         free = gradient if now.frozen is None else gradient.masked_fill(now.frozen, 0)
-        gradients = views(self._spec, free)
-        for name, matrix in self._matrices.items():
-            matrix.copy_(_as_matrix(name, self._hidden[name]))
-            matrix.grad = _as_matrix(name, gradients[name])
-        self._muon.param_groups[0].update(lr=now.lr, weight_decay=now.weight_decay)
-        self._muon.step()
-        # One fused call on all the weights is quickest. Muon's result then replaces the matrices'.
-        self._adam.step(gradient, now)
-        for name, matrix in self._matrices.items():
-            self._hidden[name].copy_(_as_stored(name, matrix, self._hidden[name].shape))
-
-
-def _as_matrix(name: str, weight: Tensor) -> Tensor:
-    if weight.ndim == 2:
-        return weight
-    if name.endswith("W_O"):
-        return rearrange(weight, "head d_head d_model -> (head d_head) d_model")
-    return rearrange(weight, "head d_model d_head -> d_model (head d_head)")
-
-
-def _as_stored(name: str, matrix: Tensor, shape: torch.Size) -> Tensor:
-    if len(shape) == 2 or name.endswith("W_O"):
-        return matrix.view(shape)
-    return rearrange(matrix, "d_model (head d_head) -> head d_model d_head", head=shape[0])
+        velocity = self.state["velocity"].lerp_(free, 1 - self._momentum)
+        torch.lerp(free, velocity, self._momentum, out=self._direction)  # Nesterov's momentum
+        self._orthogonalise()
+        steps = zip(self._orthogonalise.results, self._orthogonalise.scales, strict=True)
+        for matrix, (direction, scale) in zip(self._matrices, steps, strict=True):
+            matrix.add_(direction, alpha=-now.lr * scale)
 
 
 @dataclass(frozen=True)
