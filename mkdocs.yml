@@ -43,6 +43,7 @@ nav:
   - Models and data:
       - training.md
       - studies.md
+      - measures.md
       - own-work.md
       - hugging-face.md
       - text.md

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.charts import style
-from interp.charts.views import View
+from interp.charts.views import Span, View
 from interp.errors import NotApplicable
 
 _MOST_PANELS = 18
@@ -34,11 +34,12 @@ def draw(
     keys: Sequence[str] = (),
     moments: Mapping[str, float] | None = None,
     columns: int = 3,
+    spans: Sequence[Span] = (),
 ) -> Figure:
     """Draw a figure with a panel for each view, each value of its `panels`, and each study cell.
 
     `keys` are the columns that name a study's cells. `moments` are named steps to mark with
-    vertical lines. `columns` is the number of panels side by side.
+    vertical lines. `columns` is the number of panels side by side. `spans` are shaded.
     """
     plans = [plan for view in views for plan in _panels_of(table, view, keys)]
     if not plans:
@@ -70,12 +71,23 @@ def draw(
         if varies and view.x == "step":
             style.step_axis(ax, rows["step"].min(), rows["step"].max())
             style.mark(ax, moments or {})
+            _shade(ax, spans, rows)
         if rows[view.value].isna().all():
             style.undefined(ax)
         legend_titles.append(_series_title(view, rows) if varies else None)
     _add_legends(axes, legend_titles)
     style.make_room(figure)
     return figure
+
+
+def _shade(ax: Axes, spans: Sequence[Span], rows: pd.DataFrame) -> None:
+    """Shade the spans that belong to the panel which shows these rows."""
+    if not spans:
+        return
+    keys = [key for key in rows if any(key in span.where for span in spans)]
+    runs = rows[keys].drop_duplicates().to_dict("records") or [{}]
+    own = [span for span in spans if any(span.where.items() <= run.items() for run in runs)]
+    style.shade(ax, own, len(runs))
 
 
 def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:

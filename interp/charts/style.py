@@ -6,9 +6,11 @@ import io
 import math
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
+from interp.charts.views import Span
 from interp.errors import UsageError
 from interp.text.terminal import printable
 
@@ -30,6 +33,9 @@ _NAME_WIDTH = 28
 _LETTER = 0.075
 """The approximate width of a letter of small type, in inches."""
 GREY = "#8a8a8a"
+WINDOW_TINTS = ("#DDCC77", "#B8B0D8", "#AAAAAA", "#E5A9A9")
+"""Backgrounds for the steps over which interventions held. No line has these colours."""
+_WINDOW_OPACITY = 0.35
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
 
@@ -170,6 +176,18 @@ def signed_axis(ax: Axes, reach: float) -> None:
     ax.set_xlim(span)
     _say_the_scale(ax)
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
+
+
+def shade(ax: Axes, spans: Sequence[Span], seeds: int) -> None:
+    """Shade stretches of steps. A stretch has its full colour where all the `seeds` have it."""
+    tints = dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
+    counts = Counter((span.name, span.start, span.end) for span in spans)
+    for (name, start, end), count in counts.items():
+        opacity = 1 - (1 - _WINDOW_OPACITY) ** (count / seeds)
+        ax.axvspan(start, end, color=tints[name], alpha=opacity, linewidth=0, zorder=0)
+    for name, tint in tints.items():
+        entry = literal(textwrap.shorten(name, 3 * _NAME_WIDTH, placeholder="…"))
+        ax.fill([], [], color=tint, alpha=_WINDOW_OPACITY, label=textwrap.fill(entry, _NAME_WIDTH))
 
 
 def mark(ax: Axes, moments: Mapping[str, float]) -> None:

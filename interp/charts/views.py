@@ -35,3 +35,15 @@ class View:
     limits: tuple[float, float] | None = None
     """The range of the value's axis, or of a heat map's colours."""
     log_x: bool = False
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of steps to shade behind the lines of a chart."""
+
+    name: str
+    """Its entry in the legend. Spans with the same name have the same colour."""
+    start: int
+    end: int
+    where: dict[str, Any] = field(default_factory=dict)
+    """Shade only the panels that have a row with these values, such as a study's cell and seed."""

@@ -12,7 +12,7 @@ from typing import Any
 from interp.analysis.own_data import OwnPairs
 from interp.analysis.subject import Subject
 from interp.charts import routes
-from interp.charts.style import GREY, PALETTE, colour
+from interp.charts.style import GREY, PALETTE, WINDOW_TINTS, colour
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
 from interp.probes.attention.roles import NAMES, is_clear
@@ -20,7 +20,7 @@ from interp.probes.circuits.paths import PathPatching
 from interp.reports.data import CIRCUIT_PAIRS, ReportData
 from interp.reports.inputs import attention_on_inputs
 from interp.reports.page import Section
-from interp.reports.training import curve_rows
+from interp.reports.training import curve_rows, window_spans
 from interp.results import Record, plain
 
 _WEAKEST = 0.05
@@ -53,10 +53,16 @@ def explorer(report: ReportData) -> None:
     for kind, shade in kinds.items():
         looks[f"{kind}: denoise"] = {"colour": shade, "style": "dashed"}
         looks[f"{kind}: noise"] = {"colour": shade}
+    spans = window_spans(report.series)
+    tints = dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
     data = {
         "steps": steps,
         "moments": report.turning_points,
         "curves": _curves(report),
+        "windows": [
+            {"name": span.name, "start": span.start, "end": span.end, "fill": tints[span.name]}
+            for span in spans
+        ],
         "headNames": heads,
         "colours": {name: colour(name, 0) for name in heads},
         "measures": measures,

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from interp.charts.export import address
-from interp.charts.views import View
+from interp.charts.views import Span, View
 from interp.config import flattened
 from interp.errors import NotApplicable
 from interp.reports.pictures import Drawing, picture
@@ -52,6 +52,7 @@ class Section:
         moments: Mapping[str, float] | None = None,
         keys: Sequence[str] = (),
         columns: int = 3,
+        spans: Sequence[Span] = (),
     ) -> None:
         """Add a figure that draws `rows` as the `views` describe; see `charts.draw.draw`."""
         tidy = Result.of({}, rows)
@@ -59,7 +60,7 @@ class Section:
         def drawing() -> Any:
             from interp.charts.draw import draw
 
-            return draw(tidy.table, views, keys, moments, columns)
+            return draw(tidy.table, views, keys, moments, columns, spans)
 
         self.figure(caption, drawing, tidy.rows)
 

@@ -38,7 +38,7 @@ from interp.runs.run import CheckpointDeleted
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
 from interp.studies.outcomes import outcomes
-from interp.studies.seeds import measure_inputs
+from interp.studies.seeds import study_inputs
 
 _CHECKPOINTS = 40
 """The number of checkpoints that a report analyses, shared among its runs. Each gets at least 12.
@@ -137,7 +137,7 @@ def report(
     if (across or down or shade) and len(runs) == len(opened):
         raise UsageError("--across, --down and --shade are for a study's map; name a study.")
     files = [*files_among([data, pairs]), *(f for one, _ in opened for f in task_inputs(one))]
-    files += [f for one, _ in opened if isinstance(one, Study) for f in measure_inputs(one)]
+    files += [f for one, _ in opened if isinstance(one, Study) for f in study_inputs(one)]
     check_outputs([out], files, [run_folder(root)])
 
     def series_chapter(series: Series, step: Steps) -> Chapter:

@@ -11,6 +11,7 @@ from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
 from interp.reports.alignment import alignment
 from interp.reports.page import Chapter, Section
+from interp.reports.training import SHADING, window_spans
 from interp.results import Record
 from interp.runs import events
 from interp.runs.labels import study_run_title
@@ -179,7 +180,9 @@ def _curves(chapter: Chapter, study: Study) -> None:
     """Add every seed's held-out accuracy curve, and each cell's counts of grokking verdicts."""
     section = chapter.section("Every seed")
     rows = []
+    spans = []
     for member, run in zip(study.finished, study.runs, strict=True):
+        spans += window_spans(run, given_labels(member.labels))
         steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
         stride = len(steps) * len(study.finished) // _POINTS + 1
         points = zip(steps[::stride], accuracy[::stride].round(4), strict=True)
@@ -188,7 +191,8 @@ def _curves(chapter: Chapter, study: Study) -> None:
     cells = list(_by_cell(study, rows).values())[:_MOST_CELLS]
     for start in range(0, len(cells), _CELLS_PER_FIGURE):
         shown = list(itertools.chain(*cells[start : start + _CELLS_PER_FIGURE]))
-        section.chart("One line per seed.", shown, [view], keys=study.keys)
+        caption = "One line per seed." + SHADING * bool(spans)
+        section.chart(caption, shown, [view], keys=study.keys, spans=spans)
 
     counts = [
         {"cell": cell} | {name: sum(row["verdict"] == name for row in own) for name in VERDICTS}

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
-from interp.charts.views import View
+from interp.charts.views import Span, View
 from interp.probes.functions import grok
 from interp.reports.data import ReportData
 from interp.results import Record
 from interp.runs import events
 from interp.runs.series import Series
+from interp.runs.windows import Window
 
 _MOST_POINTS = 500
-_KEPT = "Every analysis of a later step keeps that clamp."
+SHADING = " Shading marks the steps over which an intervention held."
 
 
 def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
@@ -44,9 +45,12 @@ def training(report: ReportData) -> None:
     run = report.series
     section = report.chapter.section("Training")
     report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
+    report.chapter.summary += map(_about_window, run.windows())
     if rows := curve_rows(run):
         shown = " and ".join(sorted({row["metric"] for row in rows})).capitalize()
-        section.chart(f"{shown} on each split.", rows, CURVES, report.moments)
+        spans = window_spans(run)
+        caption = f"{shown} on each split." + SHADING * bool(spans)
+        section.chart(caption, rows, CURVES, report.moments, spans=spans)
     # With fresh data there is no training set to fit first, and so no grokking.
     if len(run.history) < 2 or _is_fresh(run):
         return
@@ -69,6 +73,24 @@ def training(report: ReportData) -> None:
                 f"have ended the run at step {row['early_stop']:,}, when that curve was "
                 f"{lost:.2f} lower."
             )
+
+
+def window_spans(run: Series, labels: Record | None = None) -> list[Span]:
+    """Return a span for each intervention of a run, for the panels that have these `labels`."""
+    last = max([*run.steps[-1:], *(int(row["step"]) for row in run.history[-1:])])
+    return [
+        Span(one.description, one.start, last if one.end is None else one.end, labels or {})
+        for one in run.windows()
+    ]
+
+
+def _about_window(window: Window) -> str:
+    """Say when an intervention held and what it did."""
+    until = "on" if window.end is None else f"to step {window.end:,}"
+    said = f"From step {window.start:,} {until}, an intervention held: {window.description}."
+    if window.clamps:
+        said += " Every analysis of a checkpoint from those steps keeps the clamp."
+    return said
 
 
 def _is_fresh(run: Series) -> bool:
@@ -172,12 +194,6 @@ def _story(run: Series) -> list[str]:
     loss = last.get(f"checkpoint_{run.goal}_loss", last.get(f"{run.goal}_loss"))
     and_loss = "" if loss is None else f" and the loss {loss:.3g}"
     said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%}{and_loss}.")
-    said += [
-        f"An intervention began at step {begun['step']:,}"
-        + (f", freezing {', '.join(begun['frozen'])}" if begun["frozen"] else "")
-        + (f", clamping {', '.join(begun['clamps'])}. {_KEPT}" if "clamps" in begun else ".")
-        for begun in run.record.get("begun", [])
-    ]
     if run.status in ("unfinished", "diverged"):
         said.append(run.record.get("error", "Its training is not finished."))
     return said

@@ -58,6 +58,13 @@ class Cell:
     """The settings of the donor, if the runs take weights from one. Each seed has its own donor."""
     seeds: tuple[int, ...]
 
+    @property
+    def drop_files(self) -> list[Path]:
+        """The files that list the examples which the cell's interventions drop."""
+        given = self.settings.get("intervention", [])
+        named = map(_drop_file, given if isinstance(given, list) else [given])
+        return [Path(file) for file in named if file]
+
     def __str__(self) -> str:
         labels = given_labels(self.labels)
         return ", ".join(f"{key}={value}" for key, value in labels.items()) or "the study"
@@ -349,10 +356,15 @@ def _with_absolute_files(settings: Settings, beside: Path) -> Settings:
 
 def _with_absolute_drop(intervention: Any, beside: Path) -> Any:
     """Return an intervention in which `drop` is an absolute path, if it names a file."""
+    file = _drop_file(intervention)
+    return intervention | {"drop": str(find_file(file, beside))} if file else intervention
+
+
+def _drop_file(intervention: Any) -> str | None:
+    """Return the intervention's `drop` if that names a file, and not a group or some indices."""
     drop = intervention.get("drop") if isinstance(intervention, dict) else None
-    if not (isinstance(drop, str | Path) and str(drop).lower().endswith(_TABLE_SUFFIXES)):
-        return intervention
-    return intervention | {"drop": str(find_file(drop, beside))}
+    is_file = isinstance(drop, str | Path) and str(drop).lower().endswith(_TABLE_SUFFIXES)
+    return str(drop) if is_file else None
 
 
 def _size(grid: Grid) -> int:

@@ -82,6 +82,8 @@ class Workload:
     data_checks: dict[str, Callable[[], bool]]
     """For each `StudyJob.cell_key`, a function that says whether its data changed since
     planning."""
+    inputs: tuple[Path, ...] = ()
+    """The files that the study's measures and interventions read, which no output may replace."""
 
     @property
     def jobs(self) -> list[StudyJob]:

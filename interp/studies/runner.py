@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,13 @@ def prepare_study(
     if not (is_free or layout.holds_study(folder)):
         raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
     with design.explaining_lists():
-        workload = plan_workload(design.cells(path.parent), measures, folder, trains_here)
-    readers = [job.files for job in workload.jobs] + [measure.files for measure in measures]
-    check_outputs(outputs, {path, *(file for files in readers for file in files.paths.values())})
+        cells = design.cells(path.parent)
+        workload = plan_workload(cells, measures, folder, trains_here)
+    inputs = [file for measure in measures for file in measure.files.paths.values()]
+    inputs += [file for cell in cells for file in cell.drop_files]
+    workload = replace(workload, inputs=tuple(dict.fromkeys(inputs)))
+    task_files = (file for job in workload.jobs for file in job.files.paths.values())
+    check_outputs(outputs, {path, *inputs, *task_files})
     check_measures(workload, folder, quick, trains_here)
     return design, workload, folder
 
@@ -203,10 +208,8 @@ def _write_record(
             entry["error" if failure.counts_against_seed else "interruption"] = failure.reason
         members.append(entry)
     about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
-    measures = workload.members[0][1].measure
-    files = [path for measure in measures for path in measure.files.paths.values()]
-    about["measures"] = [measure.key for measure in measures]
-    about["measure_files"] = list(dict.fromkeys(portable_path(file, folder) for file in files))
+    about["measures"] = [measure.key for measure in workload.members[0][1].measure]
+    about["inputs"] = [portable_path(file, folder) for file in workload.inputs]
     write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})
 
 

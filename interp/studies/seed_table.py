@@ -82,10 +82,11 @@ def _text(line: TableRow, column: str) -> str:
 
 
 def _labels(lines: list[TableRow], key: str, keys: tuple[str, ...]) -> list[Any]:
-    """Read one key's value in each row.
+    """Return each row's value in the column `key`, which is one of those that name the cells.
 
-    Two spellings of one number, such as `0.1` and `0.10`, are never merged silently. They stay
-    apart as text if merging them would repeat a seed, and otherwise they are an error.
+    The column may write one number in two ways, such as `0.1` and `0.10`. If the same seed occurs
+    with both, they must be different cells, so the whole column is kept as text. Otherwise we
+    can't tell whether they are one cell or two, and raise an error.
     """
     # A key that only other arms vary is blank in every row of an arm.
     arms = [line.get("arm") if "arm" in keys and key != "arm" else None for line in lines]

@@ -70,10 +70,10 @@ class SeedTable:
         return kinds
 
     def bounds(self, column: str) -> tuple[float, float] | None:
-        """Return the range that a figure can't leave, or None if no such range is known.
+        """Return the lowest and highest value that a figure can have, such as 0 and 1 for a share.
 
-        If some seed lies outside the usual range, as an accuracy in percent does, the result is
-        None.
+        The bounds are inferred from the column's name. The result is None if the name implies
+        none, or if some seed's value breaks them, as an accuracy given in percent would.
         """
         if column != "gradient_cosine" and not _SHARES.fullmatch(column):
             return None
@@ -146,13 +146,13 @@ def seeds_of(source: Any, root: Folder = None) -> SeedTable:
     for row in rows:
         if row["status"] == "complete" and (absent := [c for c in times if c not in row]):
             row["unmeasured_times"] = " ".join(absent)
-    inputs = (*task_inputs(study), *measure_inputs(study))
+    inputs = (*task_inputs(study), *study_inputs(study))
     return SeedTable(study.name, tuple(study.keys), rows, inputs, measured)
 
 
-def measure_inputs(study: Study) -> list[Path]:
-    """Return the files that the study's measures read, as far as they can be found."""
-    stored = study.record.get("measure_files", ())
+def study_inputs(study: Study) -> list[Path]:
+    """Return the files that the study's measures and interventions read."""
+    stored = study.record.get("inputs", ())
     return [path for file in stored for path in candidate_paths(file, study.path)]
 
 

@@ -19,7 +19,7 @@ _SMALLEST_NORM = 1e-7
 
 
 def hidden_matrices(spec: ModelSpec, flat: Tensor) -> list[Tensor]:
-    """Return a view into `flat` of each matrix of the blocks, with at least as many columns as rows.
+    """Return a view into `flat` of each matrix of the blocks, transposed if it is tall.
 
     A layer's heads together are one matrix. No two-dimensional view can lay them side by side, so
     each view has four axes: two that together count the rows, and two that count the columns.

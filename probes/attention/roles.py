@@ -60,7 +60,11 @@ class RoleScore:
     score: Annotated[float, Column(main=True)]
     """How fully the head plays the role; 1 is perfect."""
     uniform: float
-    """The score of uniform attention, or for copying and composition that of random weights."""
+    """The score that a head gets by chance.
+
+    For a role of attention, that is the score of a head that attends equally to all positions. For
+    copying and composition, it is the score of random weights.
+    """
     sender: str | None = optional()
     """For composition, the earlier head whose output this one reads."""
     null: float | None = optional()

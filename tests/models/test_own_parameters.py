@@ -12,7 +12,7 @@ import interp
 from interp import Batch, NotApplicable, UsageError
 from interp.models.weights.parametrisation import Parametrisation
 from interp.probes.weights.gradients import mean_gradient
-from interp.probes.weights.llc import _engine, _InOwnParameters
+from interp.probes.weights.llc import _engine, _OwnParameterEngine
 
 TOKENS = torch.randint(len(hugging.WORDS), (8, 5), generator=torch.Generator().manual_seed(0))
 BATCH = Batch.of(TOKENS, TOKENS[:, 0])
@@ -63,7 +63,7 @@ def tied_network():
 def test_the_chains_follow_the_gradient_in_the_own_parameters():
     network = tied_network()
     batch = random_batch(network.spec)
-    engine = _InOwnParameters(_engine(network, batch), network)
+    engine = _OwnParameterEngine(_engine(network, batch), network)
     engine.weights += 0.1 * torch.from_numpy(
         np.random.default_rng(0).normal(size=len(engine.weights))
     )

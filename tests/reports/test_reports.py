@@ -285,3 +285,17 @@ def test_the_explorer_draws_names_that_javascripts_objects_have(opened):
     run = interp.train("named", Named, TINY | {"model.layers": 1, "train.keep": 2}, steps=1)
     keys = " ".join(opened(interp.report(run).path).locator(".history .key").all_inner_texts())
     assert all(name in keys for name in ("valueOf", "toString", "__proto__"))
+
+
+@pytest.mark.slow
+def test_an_interventions_window_is_named_and_shaded(opened):
+    changes = [{"at": 4, "until": 12, "weight_decay": 2.0}, {"at": 16, "freeze": "E"}]
+    run = interp.train(name="w", steps=20, settings=TINY | {"intervention": changes})
+    page = opened(interp.report(f"{run.path}@0,last").path)
+    summary = page.inner_text(".summary")
+    assert "From step 4 to step 12, an intervention held: weight decay 2." in summary
+    assert "From step 16 on, an intervention held: freeze E." in summary
+    assert page.locator(".curves span.window").all_inner_texts() == ["weight decay 2", "freeze E"]
+    widths = [one.bounding_box()["width"] for one in page.locator(".curves rect.window").all()]
+    assert max(widths) == pytest.approx(2 * min(widths), rel=0.02)
+    assert "Shading marks the steps" in page.inner_text("main")

@@ -1,9 +1,13 @@
 """What a report says of the curves of training, on curves that are planted."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.patches import Rectangle
 
 import interp
+from interp.charts.draw import draw
+from interp.charts.views import Span, View
 from interp.reports.training import _story
 from interp.runs import events
 
@@ -59,3 +63,18 @@ def test_a_constant_answer_earns_no_integral_and_hides_no_drawdown():
     balanced = history_of(test_accuracy=accuracy)
     assert events.integral(balanced, "test") == pytest.approx(0.97)
     assert events.drawdown(balanced, "test", 0) == pytest.approx(0.06)
+
+
+def test_each_panel_shades_only_its_own_seeds_windows():
+    rows = [
+        {"lr": lr, "seed": seed, "step": step, "value": 0.5}
+        for lr in (0.1, 0.2)
+        for seed in (0, 1)
+        for step in (0, 100)
+    ]
+    spans = [Span("freeze E", 10, end, {"lr": 0.2, "seed": s}) for s, end in enumerate((30, 50))]
+    figure = draw(pd.DataFrame(rows), [View("value", "value", ())], ["lr"], spans=spans)
+    without, within = figure.axes
+    shaded = [patch for patch in within.patches if isinstance(patch, Rectangle)]
+    assert not without.patches and within.get_legend_handles_labels()[1] == ["freeze E"]
+    assert [(one.get_x(), one.get_width()) for one in shaded] == [(10, 20), (10, 40)]

@@ -306,3 +306,11 @@ def test_the_report_has_each_figure_by_cell_and_by_seed():
     page = interp.report(finished).path.read_text(encoding="utf-8")
     assert all(text in page for text in ("Measures", "140.5", "141.0", "early accuracy"))
     assert "The value of planted at the last step" in page
+
+
+def test_a_file_of_examples_to_drop_is_never_overwritten(cli):
+    Path("p/rows.csv").write_text("example\n1\n2\n")
+    line = "study p/s.toml --workers 1 --set intervention.drop=rows.csv"
+    cli(f"{line} --csv p/rows.csv").refuses("is an input")
+    assert cli(line).status == 0
+    cli("summarise s --csv p/rows.csv").refuses("is an input")

@@ -1,5 +1,6 @@
 """Each optimiser and schedule gives PyTorch's steps, and resumes and forks to the bit."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from projects import study, trained, write
 from torch.optim import lr_scheduler
 
 import interp
+from interp.models.spec import ModelSpec
 from interp.models.weights import components
-from interp.models.weights.state_dict import flatten, is_matrix
+from interp.models.weights.state_dict import flatten, is_matrix, views
+from interp.training.settings import Training
+from interp.training.update_rules import Muon, StepSettings
 
 OWN = """
 import torch
@@ -295,3 +299,21 @@ def test_your_optimisers_file_moves_with_the_project_and_an_edit_to_it_is_notice
         interp.train("b", None, {"start.fork": "a"}, steps=6)
     with pytest.warns(interp.InterpWarning, match="outside the design"):
         assert study('train.optimiser = "own.py:rmsprop"', name="max-parity")[0].name != before
+
+
+@pytest.mark.parametrize("more", [{}, {"kv_heads": 1, "gated": True, "d_mlp": 8}, {"kind": "mlp"}])
+def test_muons_batches_give_the_steps_of_pytorchs_muon(more):
+    spec = ModelSpec(vocabulary=5, context=3, outputs=2, d_model=16, **{"d_mlp": 32} | more)
+    ours = torch.randn(sum(math.prod(shape) for shape in spec.shapes().values()))
+    start = ours.clone()
+    named = [(key, weight.clone()) for key, weight in views(spec, ours).items()]
+    plain = PlainMuon(named, 0.01)
+    muon = Muon(spec, ours, Training(optimiser="muon"), {})
+    for step in range(3):
+        gradient = torch.randn_like(ours)
+        for key, weight in named:
+            weight.grad = views(spec, gradient)[key].clone()
+        plain.step()
+        muon.step(gradient, StepSettings(step, 0.01, 0.1, None))
+    theirs = torch.cat([weight.flatten() for _, weight in named])
+    assert (ours - theirs).norm() < 0.01 * (ours - start).norm()

@@ -23,7 +23,8 @@ function along(steps, step) {
 
 // `lines` maps each name to its [step, value] points. A null value breaks its line.
 // `looks` may give a line its own colour and dashes.
-function lineChart({ title, lines, steps, now, range, band, width, height, palette, looks = Object.create(null), choose }) {
+// `windows` lists stretches of steps to shade, each with its name and colour.
+function lineChart({ title, lines, steps, now, range, band, windows = [], width, height, palette, looks = Object.create(null), choose }) {
   const values = Object.values(lines).flatMap((points) => points.map(([, value]) => value ?? 0));
   const [low, high] = [Math.min(...range, ...values), Math.max(...range, ...values)];
   const [left, right, top, bottom] = [36, width - 12, 6, height - 18];
@@ -43,6 +44,12 @@ function lineChart({ title, lines, steps, now, range, band, width, height, palet
   if (steps.length > 1) add("line", { x1: x(now), x2: x(now), y1: top, y2: bottom, class: "now" });
 
   const key = element("p", { class: "key" }, element("b", {}, title));
+  for (const { name, start, end, fill } of windows) {
+    const [from, to] = [start, end].map((step) => x(Math.min(Math.max(step, steps[0]), steps.at(-1))));
+    if (from === to) continue;
+    chart.prepend(element("rect", { x: from, width: to - from, y: top, height: bottom - top, fill, class: "window" }));
+    key.append(element("span", { style: `border-color: ${fill}`, class: "window" }, name));
+  }
   Object.entries(lines).forEach(([name, points], index) => {
     const { colour = palette[index % palette.length], style = "" } = looks[name] ?? {};
     const moves = points.map(([step, value], i) =>

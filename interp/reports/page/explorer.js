@@ -89,7 +89,7 @@ function startExplorer(root) {
     for (const name of root.querySelectorAll("span.chosen")) name.textContent = state.head;
     const { metric, lines } = data.curves;
     if (Object.keys(lines).length)
-      part(".curves").replaceChildren(chart(metric, lines, { range: [0, 1], width: root.clientWidth, height: 100 }));
+      part(".curves").replaceChildren(chart(metric, lines, { range: [0, 1], width: root.clientWidth, height: 100, windows: data.windows }));
     const edges = data.circuit.edges.filter((edge) => edge.step === state.step);
     part(".circuit").replaceChildren(
       circuitChart({ ...data.circuit, edges, colours: data.colours, chosen: state.head, choose: (head) => change({ head }) }));
