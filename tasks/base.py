@@ -68,6 +68,10 @@ class Task(Config):
         """
         return None
 
+    def _fresh_in_bulk(self, data: Dataset) -> FreshBatches | None:
+        """Return a faster `fresh_batches` that can draw the examples of many steps, or None."""
+        return None
+
     def build_for_import(self, rng: np.random.Generator, trained: Tensor | None) -> Dataset:
         """Draw the data for a model that was trained elsewhere.
 

@@ -26,10 +26,12 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
     if batch.length > context:
         raise UsageError(f"{what} has {batch.length} positions; the model takes {context}.")
     if not inputs.is_floating_point():
-        _check_range(inputs[inputs != PADDING], vocabulary, f"{what} has the token")
+        _check_range(inputs, vocabulary, f"{what} has the token", may_be_padded=True)
     elif inputs.shape[2] != vocabulary:
         raise UsageError(f"{what} has vectors of {inputs.shape[2]}; the model takes {vocabulary}.")
-    positions = from_the_start(batch.positions.long(), inputs, batch.mask)
+    positions = batch.positions.long()
+    if batch.mask is not None or positions.min() < 0:
+        positions = from_the_start(positions, inputs, batch.mask)
     _check_range(positions, batch.length, f"{what} is scored at the position")
     wrong = None if batch.wrong is None else _as_index(batch.wrong)
     batch = replace(batch, inputs=inputs, targets=_as_index(batch.targets), wrong=wrong)
@@ -58,7 +60,7 @@ def _checked_set(
             f"{what} has {name} of shape {tuple(members.shape)}. A set holds classes, as "
             f"({len(batch)}, member), and is scored at one position."
         )
-    _check_range(members[members != PADDING], outputs, f"{what} has the answer")
+    _check_range(members, outputs, f"{what} has the answer", may_be_padded=True)
     if one_member is None or not (members == one_member).any(1).all():
         raise UsageError(f"{what} has {name}, and needs one member of each as its single answer.")
     ordered = members.sort(1).values
@@ -159,6 +161,11 @@ def _as_index(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_floating_point() else tensor.long()
 
 
-def _check_range(indices: Tensor, count: int, having: str) -> None:
-    if (outside := indices[(indices < 0) | (indices >= count)]).numel():
+def _check_range(indices: Tensor, count: int, having: str, may_be_padded: bool = False) -> None:
+    if not indices.numel():
+        return
+    lowest = PADDING if may_be_padded else 0
+    least, most = indices.long().aminmax()
+    if int(least) < lowest or int(most) >= count:
+        outside = indices[(indices < lowest) | (indices >= count)]
         raise UsageError(f"{having} {int(outside[0])}, which is outside 0 to {count - 1}.")

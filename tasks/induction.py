@@ -10,6 +10,8 @@ from pydantic import Field, model_validator
 
 from interp import limits
 from interp.config import Settings
+from interp.tasks.data import PADDING
+from interp.tasks.sequence.arrays import distinct_tokens
 from interp.tasks.sequence.mutation import Tokens
 from interp.tasks.sequence.task import Examples, SequenceTask
 
@@ -58,6 +60,18 @@ class Recall(SequenceTask):
 
     def label(self, x: Tokens) -> int:
         return x[x.index(x[-1]) + 1]
+
+    def sample_batch(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        x = np.empty((count, 2 * self.length + 1), np.int64, order="F")
+        x[:, :-1:2] = distinct_tokens(rng, self.keys, count, self.length)
+        x[:, 1::2] = distinct_tokens(rng, self.values, count, self.length)
+        x[:, 1::2] += self.keys
+        x[:, -1] = x[np.arange(count), 2 * rng.integers(self.length, size=count)]
+        return x
+
+    def label_batch(self, x: np.ndarray) -> np.ndarray:
+        is_asked = x[:, :-1:2] == x[:, -1:]
+        return np.asarray((x[:, 1::2] * is_asked).sum(1))
 
     def corruptions(self, x: Tokens, rng: np.random.Generator) -> dict[str, Tokens]:
         """Swap two keys (`key`), ask for another key (`query`), or change the answer (`value`).
@@ -168,6 +182,48 @@ class Repeat(SequenceTask):
         offset = min(repeats) - repeats[min(repeats)]
         offset = offset if offset in self.seen_offsets else self.stretch
         return {again: x[max(again - offset + 1, 0)] for again in repeats}
+
+    def sample_batch(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        unseen = rng.choice(self.unseen_offsets, count)
+        offset = np.where(rng.random(count) < 0.25, unseen, rng.choice(self.seen_offsets, count))
+        second = offset + rng.integers(self.length - self.stretch - offset + 1)
+        tokens = distinct_tokens(rng, self.values, count, self.length - self.stretch)
+        examples = np.arange(count)
+        again = second + np.arange(self.stretch)[:, None]
+        # What follows the second stretch moves back to make room for it.
+        x = np.pad(tokens.T, ((0, self.stretch), (0, 0)))
+        is_after = np.arange(self.stretch, self.length)[:, None] >= second + self.stretch
+        x[self.stretch :] += is_after * (tokens.T - x[self.stretch :])
+        x.put(again * count + examples, x.take((again - offset) * count + examples))
+        return x.T
+
+    def label_batch(self, x: np.ndarray) -> np.ndarray:
+        return self._copied(x, *self._second_stretch(x))
+
+    def shortcut_batch(self, x: np.ndarray) -> np.ndarray:
+        start, offset = self._second_stretch(x)
+        is_seen = np.isin(np.arange(self.length), self.seen_offsets)
+        return self._copied(x, start, np.where(is_seen[offset], offset, self.stretch))
+
+    def _second_stretch(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each input's repeat starts, and how far that is from the first stretch."""
+        columns = x.T.astype(np.min_scalar_type(max(self.values, self.length)))
+        # All tokens differ but the repeated ones, which are all equally far from their first copy.
+        back = np.zeros_like(columns)
+        for distance in range(self.stretch, self.length - self.stretch + 1):
+            is_same = columns[distance:] == columns[:-distance]
+            back[distance:] += is_same * back.dtype.type(distance)
+        last = ((back > 0) * np.arange(self.length, dtype=back.dtype)[:, None]).max(0)
+        return last.astype(np.int64) - self.stretch + 1, back.max(0).astype(np.int64)
+
+    def _copied(self, x: np.ndarray, start: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """Answer in each input's repeat with the token after the one that is `offset` back."""
+        examples = np.arange(len(x))
+        again = start + np.arange(self.stretch)[:, None]
+        copied = x.T.take(np.maximum(again - offset + 1, 0) * len(x) + examples)
+        answers = np.full(x.T.shape, PADDING)
+        answers.put(again * len(x) + examples, copied)
+        return answers.T
 
     def variables(self, x: Tokens) -> dict[str, float]:
         again, first = min(_repeats(x).items())

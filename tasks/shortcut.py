@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+import numpy as np
+
 from interp.tasks.sequence.mutation import Tokens
 from interp.tasks.sequence.task import SequenceTask
 
@@ -17,8 +19,14 @@ class _ResidueTask(SequenceTask):
     def label(self, x: Tokens) -> int:
         return sum(x) % self.modulus
 
+    def label_batch(self, x: np.ndarray) -> np.ndarray:
+        return self._residues(x.sum(1))
+
     def features(self, x: Tokens) -> dict[str, float]:
         return {"max": max(x), "first": x[0], "sum": float(sum(x))}
+
+    def features_batch(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        return {"max": x.max(1), "first": x[:, 0], "sum": x.sum(1).astype(float)}
 
     def variables(self, x: Tokens) -> dict[str, float]:
         """Return the residue of each element, as `x0`, and of each prefix's sum, as `prefix2`."""
@@ -32,6 +40,10 @@ class _ResidueTask(SequenceTask):
         residues = {f"residue-{r}": float(token % self.modulus == r) for r in range(self.modulus)}
         return {"value": token, **residues}
 
+    def _residues(self, numbers: np.ndarray) -> np.ndarray:
+        # NumPy divides by a constant several times faster than it takes a remainder.
+        return numbers - numbers // self.modulus * self.modulus
+
 
 class MaxParity(_ResidueTask):
     """The answer is the parity of the sum. The shortcut is the parity of the largest element."""
@@ -41,6 +53,9 @@ class MaxParity(_ResidueTask):
     def shortcut(self, x: Tokens) -> int:
         return max(x) % self.modulus
 
+    def shortcut_batch(self, x: np.ndarray) -> np.ndarray:
+        return self._residues(x.max(1))
+
 
 class FirstParity(_ResidueTask):
     """The answer is the parity of the sum. The shortcut is the parity of the first element."""
@@ -49,6 +64,9 @@ class FirstParity(_ResidueTask):
 
     def shortcut(self, x: Tokens) -> int:
         return x[0] % self.modulus
+
+    def shortcut_batch(self, x: np.ndarray) -> np.ndarray:
+        return self._residues(x[:, 0])
 
 
 class MaxMod3(MaxParity):

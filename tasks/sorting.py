@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from interp.config import Settings, merged
 from interp.tasks.induction import ATTENTION_ONLY
 from interp.tasks.sequence.mutation import Tokens
@@ -19,6 +21,9 @@ class Sort(SequenceTask):
 
     def label(self, x: Tokens) -> list[int]:
         return sorted(x)
+
+    def label_batch(self, x: np.ndarray) -> np.ndarray:
+        return np.sort(x, 1)
 
     def variables(self, x: Tokens) -> dict[str, float]:
         return {"least": min(x)}

@@ -40,6 +40,11 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     if opened := [key for key in checksums if key.startswith(_OPENED_FILE)]:
         # Outputs still never replace these files.
         record.setdefault("opened", [key.removeprefix(_OPENED_FILE).rstrip("'") for key in opened])
+    with suppress(KeyError, TypeError, AttributeError):
+        config = record["config"]
+        # Fresh data was drawn one example at a time before there was a setting for that.
+        if config["task"].get("examples") == "fresh" and "fresh_draws" not in config["train"]:
+            record["config"] = config | {"train": config["train"] | {"fresh_draws": "single"}}
     return record
 
 

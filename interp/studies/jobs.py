@@ -5,13 +5,14 @@ from __future__ import annotations
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
+from interp.runs.run import Run
 from interp.studies.design import Cell
 from interp.studies.measures import Measure
 from interp.studies.outcomes import is_measured
@@ -109,6 +110,8 @@ def plan_workload(
         with _errors_naming_cell(cell):
             for settings in filter(None, (cell.settings, cell.donor)):
                 read_request(inherited(settings, None, study.parent)[0], trains_here)
+    if _has_single_draws(study):
+        cells = [_with_single_draws(cell, study.parent) for cell in cells]
     members = []
     owners: dict[str, Cell] = {}
     data_checks: dict[str, Callable[[], bool]] = {}
@@ -122,6 +125,33 @@ def plan_workload(
         owners[job.cell_key] = cell
         members += [(cell.labels | {"seed": seed}, job.with_seed(seed)) for seed in cell.seeds]
     return Workload(members, data_checks)
+
+
+def _has_single_draws(study: Path) -> bool:
+    """Whether the study's folder has a run whose fresh data was drawn one example at a time."""
+    one_of_each_cell = {str(path).rpartition("-seed")[0]: path for path in study.glob("*/*-seed*")}
+    for path in one_of_each_cell.values():
+        with suppress(UsageError):
+            if Run(path).config["train"].get("fresh_draws") == "single":
+                return True
+    return False
+
+
+def _with_single_draws(cell: Cell, root: Path) -> Cell:
+    """Return the cell with `train.fresh_draws=single`, if it has fresh data and doesn't say.
+
+    A study so reuses the runs that it has, and draws the data of all its new runs in the same way.
+    A fork draws as its parent does.
+    """
+
+    def changed(settings: Settings) -> Settings:
+        request = read_request(inherited(settings, None, root)[0], trains_here=False)
+        is_decided = request.start.fork or "fresh_draws" in request.train_keys
+        if is_decided or getattr(request.task, "examples", None) != "fresh":
+            return settings
+        return merged(settings, {"train.fresh_draws": "single"})
+
+    return replace(cell, settings=changed(cell.settings), donor=cell.donor and changed(cell.donor))
 
 
 @contextmanager

@@ -109,6 +109,9 @@ class CellRuns:
             return False
         if plan.files.differing(run.record["checksums"]):
             return False
+        draws = run.config["train"].get("fresh_draws", "auto")
+        if plan.data.facts.get("fresh") and draws != plan.train.fresh_draws:
+            return False
         if any(b.has_several_answers for b in plan.data.splits.values()) and (
             run.scored_only_last_answers
         ):

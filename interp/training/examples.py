@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -20,66 +19,81 @@ from interp.training.mixtures import changed_task, training_split_of
 from interp.training.plan import Plan
 
 _FRESH = 1
-"""The random sub-stream from which each step's fresh examples are drawn."""
+"""The random sub-stream from which fresh examples are drawn."""
 _REPLACEMENTS = 2
 """The random sub-stream that chooses the examples which take the place of dropped ones."""
 _MOST_DRAWS = 100
 """How often a fresh batch is drawn again, if all of its examples are dropped."""
+_TOKENS_IN_BULK = 2**16
+"""About how many tokens a task's batch methods draw at once. Stored runs' data depends on this."""
 
+ExamplesAt = Callable[[int], tuple[Batch, Tensor]]
+"""A function from a step to some examples, and the indices of those that the step trains on.
 
-@dataclass(frozen=True)
-class TrainingExamples:
-    """The source of a run's batches, for as long as the same interventions hold."""
-
-    stored: Batch
-    """The examples that `indices_at` chooses among."""
-    indices_at: Callable[[int], Tensor]
-    fresh_at: Callable[[int], Batch] | None
-    """Draws a step's new examples. A run that has this uses neither of the other two."""
+Consecutive steps mostly get the same `Batch` object, so that an engine need not load it again.
+"""
 
 
 def training_examples(
     plan: Plan, task_settings: Settings, groups: Sequence[int] = (), indices: Sequence[int] = ()
-) -> TrainingExamples:
+) -> ExamplesAt:
     """Return the examples of a run whose task has other `task_settings`, without the dropped ones.
 
     `groups` and `indices` say which examples are dropped.
     """
     task = changed_task(plan, task_settings)
-    stored = plan.data.splits["train"]
-    if (fresh_at := fresh_batches(plan, task, groups)) is None and task is not plan.task:
-        stored = training_split_of(task, plan)
+    if fresh_at := fresh_examples(plan, task, groups):
+        return fresh_at
+    stored = plan.data.splits["train"] if task is plan.task else training_split_of(task, plan)
     indices_at = schedule.examples_by_step(len(stored), plan.train, partial(plan.rng, "train"))
-    if fresh_at is None and (groups or indices):
+    if groups or indices:
         is_dropped = _in_any(stored, groups)
         is_dropped[list(indices)] = True
         indices_at = _without(is_dropped, indices_at, plan)
-    return TrainingExamples(stored, indices_at, fresh_at)
+    return lambda step: (stored, indices_at(step))
 
 
-def fresh_batches(
-    plan: Plan, task: Task, dropped_groups: Sequence[int] = ()
-) -> Callable[[int], Batch] | None:
-    """Return a function from a step to its new examples, or None if the run uses a stored split."""
+def fresh_examples(plan: Plan, task: Task, dropped_groups: Sequence[int] = ()) -> ExamplesAt | None:
+    """Return each step's new examples, or None if the run uses a stored split.
+
+    A task with batch methods draws the examples of many steps at once, as one block. Any other
+    draws a block for each step. A block depends only on the seed and on its own number.
+    """
     with running(task):
-        draw = task.fresh_batches(plan.data)
+        in_bulk = task._fresh_in_bulk(plan.data) if plan.train.fresh_draws == "auto" else None
+        draw = in_bulk or task.fresh_batches(plan.data)
     if draw is None:
         return None
+    size = plan.train.batch or 1
+    steps_at_once = max(1, _TOKENS_IN_BULK // (size * plan.data.context)) if in_bulk else 1
     sizes = plan.spec.vocabulary, plan.spec.context, plan.spec.outputs
 
-    def batch_of(step: int) -> Batch:
-        rng = plan.rng(plan.train.fresh_seed, _FRESH, step)
-        for _ in range(_MOST_DRAWS):
+    @lru_cache(maxsize=1)
+    def block(number: int) -> Callable[[int], tuple[Batch, Sequence[Tensor]]]:
+        """Return a function that draws the block, to be called with the attempts 0, 1 and so on."""
+        rng = plan.rng(plan.train.fresh_seed, _FRESH, number)
+        what = f"The fresh batch of step {number * steps_at_once}"
+
+        @cache
+        def attempt(_: int) -> tuple[Batch, Sequence[Tensor]]:
             with running(task):
-                drawn = draw(rng, plan.train.batch or 1)
-                drawn = checked_batch(drawn, f"The fresh batch of step {step}", *sizes)
+                drawn = checked_batch(draw(rng, steps_at_once * size), what, *sizes)
+            by_step = torch.arange(len(drawn)).view(steps_at_once, -1)
             if not dropped_groups:
-                return drawn
-            if len(kept := drawn[~_in_any(drawn, dropped_groups)]):
-                return kept
+                return drawn, by_step.unbind()
+            is_kept = ~_in_any(drawn, dropped_groups).view_as(by_step)
+            return drawn, by_step[is_kept].split(is_kept.sum(1).tolist())
+
+        return attempt
+
+    def examples_at(step: int) -> tuple[Batch, Tensor]:
+        number, index = divmod(step, steps_at_once)
+        for drawn, by_step in map(block(number), range(_MOST_DRAWS)):
+            if by_step[index].numel():
+                return drawn, by_step[index]
         raise UsageError("intervention.drop leaves none of the task's fresh examples to train on.")
 
-    return batch_of
+    return examples_at
 
 
 def check_examples(plan: Plan) -> None:
@@ -95,9 +109,7 @@ def check_examples(plan: Plan) -> None:
                     "intervention.drop counts examples in the stored training split, which "
                     "intervention.task replaces. Give the two windows that don't overlap."
                 )
-        examples = training_examples(plan, change.task, groups, indices)
-        if examples.fresh_at:
-            examples.fresh_at(0)
+        training_examples(plan, change.task, groups, indices)(0)
 
 
 def _check_indices(plan: Plan, indices: tuple[int, ...]) -> None:

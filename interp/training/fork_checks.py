@@ -123,7 +123,8 @@ def _ineffective_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
         over = "the steps that shape the prior are over by then"
         idle |= dict.fromkeys(("train.prior_steps", "train.prior_share"), over)
     if not plan.data.facts.get("fresh"):
-        idle["train.fresh_seed"] = "the task draws no fresh data"
+        stored = "the task draws no fresh data"
+        idle |= dict.fromkeys(("train.fresh_seed", "train.fresh_draws"), stored)
     inherited = stored_interventions(parent)
     begun = (entry for entry in parent.record.get("begun", []) if entry["step"] <= step)
     in_force = [one for entry in begun if (one := inherited[entry["index"]]) in plan.interventions]

@@ -95,6 +95,9 @@ class Plan:
         """
         flat = flattened(self.config(exclude_defaults=True))
         flat = {key: value for key, value in flat.items() if key not in self.derived}
+        # Studies stored before this setting existed have the other value, and must keep their
+        # names. `reuse.py` compares it with that of each stored run instead.
+        flat.pop("train.fresh_draws", None)
         flat |= dict.fromkeys({"start.donor", "start.fork"} & set(flat), start)
         if self.needs_donor:
             flat["start.stream"] = RECIPIENT_STREAM

@@ -30,6 +30,9 @@ class Training(Config):
     """The number of examples in a step; `none` takes the whole training split."""
     fresh_seed: Literal["task", "train"] = "task"
     """Which seed draws the batches of fresh data. A fork with its own seed uses `train`."""
+    fresh_draws: Literal["auto", "single"] = "auto"
+    """How fresh data is drawn. `auto` uses the task's batch methods if it has them. `single` draws
+    one example at a time, which is slower, and gives other examples from the same distribution."""
     optimiser: str = "adamw"
     """`adamw`, `adam`, `sgd`, `muon`, or your own as FILE.py:NAME. That names a function from the
     model's named parameters to a `torch.optim.Optimizer`."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from interp.models.clamps import CLAMP_PREFIX
 from interp.models.network import Network
 from interp.models.weights.state_dict import views
+from interp.tasks.data import Batch
 from interp.training import schedule
 from interp.training.autograd_engines import TorchEngine
 from interp.training.clamping import clamped
@@ -45,6 +45,7 @@ class Stepper:
             plan.seeds["train"],
         )  # fmt: skip
         self.optimiser = Optimiser(engine, plan.train, rule)
+        self._loaded: Batch | None = None
         self._examples_for: tuple[Any, ...] | None = None
         self._apply_interventions()
 
@@ -98,13 +99,13 @@ class Stepper:
         return [name for entry in self._active() for name in entry.get("clamps", ())]
 
     def _next_examples(self) -> Tensor:
-        """Return the indices of this step's examples. Fresh data is given to the engine first."""
-        if self._examples.fresh_at is None:
-            return self._examples.indices_at(self.step)
-        drawn = self._examples.fresh_at(self.step)
-        self.engine.set_examples(drawn)
-        self.optimiser.weight_examples(drawn)
-        return torch.arange(len(drawn))
+        """Return the indices of this step's examples, and load them if the engine lacks them."""
+        examples, chosen = self._examples_at(self.step)
+        if examples is not self._loaded:
+            self._loaded = examples
+            self.engine.set_examples(examples)
+            self.optimiser.weight_examples(examples)
+        return chosen
 
     def _apply_interventions(self) -> None:
         """Pass the effects of the active interventions on to the optimiser and the engine."""
@@ -119,9 +120,9 @@ class Stepper:
         wanted = (effects.task, effects.dropped_groups, effects.dropped_indices)
         if wanted != self._examples_for:
             self._examples_for = wanted
-            self._examples = training_examples(plan, *wanted)
-            self.engine.set_examples(self._examples.stored)
-        self.optimiser.weight_examples(self._examples.stored)
+            self._examples_at = training_examples(plan, *wanted)
+        # The examples' weights in the loss may have changed, so the next step loads them again.
+        self._loaded = None
         # A clamp that begins again later takes its mean anew.
         held = {CLAMP_PREFIX + name for name in self._clamps()}
         for name in [name for name in self.clamp_tensors if name.endswith("=mean")]:

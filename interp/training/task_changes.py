@@ -20,7 +20,7 @@ from interp.tasks.dependencies import stored_digest
 from interp.tasks.registry import TaskCode
 from interp.training.autograd_engines import TorchEngine
 from interp.training.engines import make_engine
-from interp.training.examples import fresh_batches
+from interp.training.examples import fresh_examples
 from interp.training.plan import Plan
 
 _RELATIVE_ROUNDING = 1e-3
@@ -62,8 +62,10 @@ def draw_data(plan: Plan) -> Dataset:
 
 def first_batch_digest(plan: Plan) -> str | None:
     """Return a digest of the batch at step 0, or None unless the task draws fresh batches."""
-    batch_of = fresh_batches(plan, plan.task)
-    return batch_of(0).digest() if batch_of else None
+    if (examples_at := fresh_examples(plan, plan.task)) is None:
+        return None
+    examples, chosen = examples_at(0)
+    return examples[chosen].digest()
 
 
 def describe_task_change(run: Run, plan: Plan, may_log_more: bool = False) -> str | None:

@@ -1,4 +1,4 @@
-"""Building a sequence task's stored `Dataset`, and drawing its fresh training batches."""
+"""Building a sequence task's stored `Dataset`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from interp import limits
-from interp.tasks.base import FreshBatches
-from interp.tasks.data import Batch, Dataset
-from interp.tasks.sequence import drawing, labels
+from interp.tasks.data import Batch, Dataset, Pairs
+from interp.tasks.sequence import bulk_dataset, drawing, labels
+from interp.tasks.sequence.batch_calls import BatchCalls
 from interp.tasks.sequence.calls import GROUPS, CheckedCalls, LabelledInput
 from interp.tasks.sequence.mutation import Tokens
 from interp.tasks.sequence.pairs import make_pairs
@@ -28,6 +28,29 @@ def build_dataset(calls: CheckedCalls, rng: np.random.Generator) -> Dataset:
     pool = drawing.listed_inputs(task)
     size = len(pool) if pool else min(task.values ** min(task.length, 64), 10**9)
     held_out = task.held_out or min(512, max(1, size * 7 // 100))
+    if task.least_sizes().context > 1:
+        most_rows = task._stored_examples(size) + 3 * held_out
+        limits.check_data("tokens", most_rows * task.length, drawing.BYTES_PER_TOKEN)
+    if bulk_dataset.applies_to(calls, size):
+        top = max(task.values, task._token_classes()) - 1
+        state = rng.bit_generator.state
+        end = (top + 1,) * task.readout
+        if drawn := bulk_dataset.draw_in_bulk(BatchCalls(calls), size, held_out, end, rng):
+            return _dataset(calls, *drawn, top, ends_with_readout=task.readout)
+        # The task has too few examples. Drawing them one at a time shows which ones it lacks.
+        rng.bit_generator.state = state
+    return _drawn_one_at_a_time(calls, pool, size, held_out, rng)
+
+
+def _drawn_one_at_a_time(
+    calls: CheckedCalls,
+    pool: list[Tokens] | None,
+    size: int,
+    held_out: int,
+    rng: np.random.Generator,
+) -> Dataset:
+    """Build the dataset of a task with `size` inputs. `pool` holds them, if the task lists them."""
+    task = calls.task
     rows, may_hold_out = _draw_splits(calls, pool, size, held_out, rng)
 
     alphabet = sorted({t for x in pool for t in x}) if pool else list(range(task.values))
@@ -49,53 +72,34 @@ def build_dataset(calls: CheckedCalls, rng: np.random.Generator) -> Dataset:
 
     seen = {tuple(sorted(x)) for x in trained}
     splits = {name: _batch_with_features(calls, split, end, seen) for name, split in rows.items()}
+    # A teacher-forced list puts its classes after the read-out token.
+    has_lists = any(labels.teacher_forced_tokens(one.label)[1:] for one in everyone)
+    return _dataset(calls, splits, pairs, top, ends_with_readout=task.readout and not has_lists)
+
+
+def _dataset(
+    calls: CheckedCalls,
+    splits: dict[str, Batch],
+    pairs: dict[str, Pairs],
+    top: int,
+    ends_with_readout: bool,
+) -> Dataset:
+    """Return the dataset with these splits and pairs, whose highest ordinary token is `top`."""
+    task = calls.task
     answers = [batch.targets for batch in splits.values()]
     answers += [classes for one in pairs.values() for classes in (one.answer, one.wrong)]
     has_shortcut = "adversarial" in splits
-    # A teacher-forced list puts its classes after the read-out token.
-    ends_with_readout = end and not any(
-        labels.teacher_forced_tokens(one.label)[1:] for one in everyone
-    )
     return Dataset(
         splits=splits,
         pairs=pairs,
-        vocabulary=top + 1 + len(end),
+        vocabulary=top + 1 + task.readout,
         outputs=max(2, task._token_classes(), *(1 + int(one.max()) for one in answers)),
         goal="adversarial" if has_shortcut else "test",
         groups=list(GROUPS) if has_shortcut else [],
         readout_token=top + 1 if ends_with_readout else None,
-        token_features=_token_features(calls, top + 1, len(end)),
+        token_features=_token_features(calls, top + 1, int(task.readout)),
         facts={"fresh": True} if task.examples == "fresh" else {},
     )
-
-
-def fresh_batch_sampler(calls: CheckedCalls, data: Dataset) -> FreshBatches:
-    """Return a function that draws training batches with no held-out example of `data` in them."""
-    task = calls.task
-    held = [batch.inputs for name, batch in data.splits.items() if name != "train"]
-    held += [side for pairs in data.pairs.values() for side in (pairs.clean, pairs.corrupt)]
-    held_out = {row for inputs in held for row in labels.token_rows(inputs)}
-    pool = drawing.listed_inputs(task)
-    top = data.vocabulary - 1 - task.readout
-    end = (top + 1,) * task.readout
-
-    def kind_of(one: LabelledInput) -> str | None:
-        calls.check_tokens(one.x, one.label, top)
-        # The two sides of a shortcut pair are teacher-forced with the shortcut's list.
-        answers = [one.label, one.shortcut] if isinstance(one.shortcut, tuple) else [one.label]
-        if any(labels.laid_out(one.x, answer, end).tokens in held_out for answer in answers):
-            return None
-        return GROUPS[one.group] if data.groups else "train"
-
-    def draw(rng: np.random.Generator, count: int) -> Batch:
-        agreeing = int(rng.binomial(count, task.ratio))
-        by_group = dict(zip(GROUPS, (agreeing, count - agreeing), strict=True))
-        inputs = filter(calls.allows, drawing.independent_inputs(task, pool, rng))
-        wanted = by_group if data.groups else {"train": count}
-        taken = drawing.take(map(calls.labelled, inputs), kind_of, wanted)
-        return _batch([one for group in taken.values() for one in group], end)
-
-    return draw
 
 
 def _draw_splits(
@@ -112,8 +116,6 @@ def _draw_splits(
     task = calls.task
     examples = task._stored_examples(size)
     most_rows = examples + 3 * held_out
-    if task.least_sizes().context > 1:
-        limits.check_data("tokens", most_rows * task.length, drawing.BYTES_PER_TOKEN)
     inputs = drawing.within_limits(drawing.shuffled_inputs(task, pool, size, rng), most_rows)
     draws: Counter[Tokens] = Counter()
     splits = split_distinct(calls, drawing.counted(inputs, draws), examples, held_out, rng)
@@ -131,7 +133,7 @@ def _any_input(x: Tokens) -> bool:
     return True
 
 
-def _batch(examples: list[LabelledInput], end: Tokens) -> Batch:
+def batch_of_examples(examples: list[LabelledInput], end: Tokens) -> Batch:
     """Stack examples into a batch, with the read-out tokens `end` after each input."""
     has_shortcut = examples[0].shortcut is not None
     groups = torch.tensor([one.group for one in examples]) if has_shortcut else None
@@ -147,7 +149,7 @@ def _batch_with_features(
     `label` and `shortcut` hold an example's last answer. `unseen` says that no reordering of the
     input was trained on, where `seen` holds the training inputs with their tokens sorted.
     """
-    batch = _batch(examples, end)
+    batch = batch_of_examples(examples, end)
     batch.features["label"] = batch.answers
     batch.features.update(_columns([calls.call("features", one.x) for one in examples]))
     if calls.task.examples != "fresh":
@@ -158,7 +160,7 @@ def _batch_with_features(
             LabelledInput(one.x, labels.checked_label(one.shortcut, one.x, "The shortcut"), None)
             for one in examples
         ]
-        batch.features["shortcut"] = _batch(by_shortcut, end).answers
+        batch.features["shortcut"] = batch_of_examples(by_shortcut, end).answers
     return batch
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 BYTES_PER_TOKEN = 50
-_PATIENCE = 200_000
+PATIENCE = 200_000
 """The number of useless draws in a row after which a stream counts as exhausted."""
 _FEW_REPEATS = 0.01
 """The share of draws that can be dropped as repeats without changing their distribution much."""
@@ -104,7 +104,7 @@ def distinct(stream: Iterator[Tokens], allows: Callable[[Tokens], bool]) -> Iter
             seen.add(x)
             wasted = 0
             yield x
-        elif (wasted := wasted + 1) > _PATIENCE:
+        elif (wasted := wasted + 1) > PATIENCE:
             return
 
 
@@ -146,7 +146,7 @@ def take(
             wasted = 0
         if not missing:
             return taken
-        if (wasted := wasted + 1) > _PATIENCE:
+        if (wasted := wasted + 1) > PATIENCE:
             break
     kind = next(kind for kind in wanted if len(taken[kind]) < wanted[kind])
     raise UsageError(

@@ -28,6 +28,8 @@ class TokenRow(NamedTuple):
 
 def checked_label(given: Any, x: Tokens, source: str) -> Label:
     """Convert what the method `source` returned for `x` to a `Label`, or raise `UsageError`."""
+    if type(given) is int and given >= 0:
+        return given
     if isinstance(given, dict | Mapping):
         end = len(x)
         whole = all(isinstance(k, _WHOLE) for k in given)

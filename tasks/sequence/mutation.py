@@ -8,9 +8,11 @@ import numpy as np
 
 Tokens = tuple[int, ...]
 
-_TRIES = 64
+TRIES = 64
 """The number of random changes that are tried on each input, at each distance."""
-_FARTHEST = 4
+FARTHEST = 4
+GIVE_UP_AFTER = 256
+"""The number of inputs without any pair after which the next distance is tried."""
 
 
 def minimal_pairs(
@@ -31,9 +33,9 @@ def minimal_pairs(
     used once.
     """
     pairs: list[tuple[Tokens, Tokens]] = []
-    for distance in range(1, _FARTHEST + 1):
+    for distance in range(1, FARTHEST + 1):
         for tried, index in enumerate(rng.permutation(len(cleans))):
-            if len(pairs) == count or (tried == 256 and not pairs):
+            if len(pairs) == count or (tried == GIVE_UP_AFTER and not pairs):
                 break
             clean = cleans[index]
             before = changed(clean)
@@ -52,8 +54,8 @@ def _mutations(
     x: Tokens, distance: int, alphabet: list[int], rng: np.random.Generator
 ) -> Iterator[Tokens]:
     """Yield random copies of `x` with up to `distance` tokens replaced."""
-    places = rng.integers(len(x), size=(_TRIES, distance)).tolist()
-    letters = rng.integers(len(alphabet), size=(_TRIES, distance)).tolist()
+    places = rng.integers(len(x), size=(TRIES, distance)).tolist()
+    letters = rng.integers(len(alphabet), size=(TRIES, distance)).tolist()
     for where, which in zip(places, letters, strict=True):
         mutant = list(x)
         for place, letter in zip(where, which, strict=True):

@@ -15,8 +15,10 @@ from interp.errors import UsageError
 from interp.tasks.base import FreshBatches, Sizes, Task
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import correct
+from interp.tasks.sequence import fresh
+from interp.tasks.sequence.batch_calls import BatchCalls, has_batch_methods
 from interp.tasks.sequence.calls import CheckedCalls
-from interp.tasks.sequence.dataset import build_dataset, fresh_batch_sampler
+from interp.tasks.sequence.dataset import build_dataset
 from interp.tasks.sequence.mutation import Tokens
 from interp.tasks.sequence.variables import sequence_variables
 from interp.tasks.variables import Variable
@@ -96,6 +98,30 @@ class SequenceTask(Task):
         """Return named facts about a token, which `fingerprint` correlates attention with."""
         return {"value": token}
 
+    def sample_batch(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draw `count` valid inputs at once, as (example, position), as `sample` draws one.
+
+        Shorter inputs end in -1. The default draws all sequences evenly. With `label_batch`, this
+        makes fresh data nearly as fast as stored data.
+        """
+        return rng.integers(self.values, size=(self.length, count)).T
+
+    def label_batch(self, x: np.ndarray) -> np.ndarray:
+        """Return what `label` gives for each row of `x`, using array operations.
+
+        Classes have the shape (example,). Lists are rows, of which the shorter end in -1.
+        Dictionaries have the shape of `x`, with -1 at each position that has no answer.
+        """
+        raise UsageError(f"{type(self).__name__} has no method label_batch(self, x).")
+
+    def shortcut_batch(self, x: np.ndarray) -> np.ndarray | None:
+        """Return what `shortcut` gives for each row of `x`, in the form of `label_batch`."""
+        return None
+
+    def features_batch(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """Return a column for each of `features`. This only makes stored data faster to build."""
+        return {}
+
     def least_sizes(self) -> Sizes:
         if any(map(self._overrides, ("inputs", "sample", "build"))):
             return Sizes(examples=self._stored_examples(1))
@@ -106,7 +132,13 @@ class SequenceTask(Task):
         return build_dataset(CheckedCalls(self), rng)
 
     def fresh_batches(self, data: Dataset) -> FreshBatches | None:
-        return fresh_batch_sampler(CheckedCalls(self), data) if data.facts.get("fresh") else None
+        return fresh.one_at_a_time(CheckedCalls(self), data) if data.facts.get("fresh") else None
+
+    def _fresh_in_bulk(self, data: Dataset) -> FreshBatches | None:
+        is_fresh = data.facts.get("fresh") and not self._overrides("fresh_batches")
+        if not (is_fresh and has_batch_methods(self)):
+            return None
+        return fresh.BulkSampler(BatchCalls(CheckedCalls(self)), data)
 
     def variables_in(self, data: Dataset, batch: Batch) -> dict[str, Variable]:
         if not self._overrides("answer_with"):
