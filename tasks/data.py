@@ -108,6 +108,9 @@ class Batch(_Rows):
     position. The set is scored in place of `targets`, which holds one of its members."""
     wrong_set: Tensor | None = None
     """The sets of wrong classes, which replace `wrong` as `answer_set` replaces `targets`."""
+    distribution: Tensor | None = None
+    """Soft labels, as (example, scored, output): a probability for each class. The loss is then the
+    cross-entropy against them, and `targets` holds the class that other scores count as right."""
 
     @classmethod
     def of(cls, inputs: Tensor, answers: Tensor, **rest: Any) -> Batch:

@@ -54,12 +54,16 @@ def over_scored(values: Shaped[Tensor, "example scored *rest"], batch: Batch) ->
 def loss(logits: Logits, batch: Batch) -> Scores:
     """Return each example's loss.
 
-    For a set of answers, it is minus the log of the set's probability.
+    For a set of answers, it is minus the log of the set's probability. For a distribution, it is
+    the cross-entropy.
     """
     if batch.answer_set is not None:
         is_right = _is_member(batch.answer_set, logits)
         right, rest = (logits.where(some, -1e30).logsumexp(-1) for some in (is_right, ~is_right))
         return F.softplus(rest - right)[:, 0]
+    if batch.distribution is not None:
+        wanted = batch.distribution.where(batch.counted[..., None], 0)
+        return over_scored(-(wanted * logits.log_softmax(-1)).sum(-1), batch)
     return over_scored(losses(logits, batch.usable_targets), batch)
 
 

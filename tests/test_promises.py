@@ -117,6 +117,22 @@ def test_what_release_8a5a0b4_stored_opens_whole_and_goes_on():
     assert again.runs[1].dataset.digest() == parent.dataset.digest()
 
 
+def test_what_had_to_train_on_the_torch_engine_stays_on_it_and_is_reused():
+    """Release 8a5a0b4 had no kernel for rotary positions, gated MLPs or clamps."""
+    shutil.copytree(STORED / "release-8a5a0b4-torch", "checkpoints")
+    todo = []
+    for name in ("clamps", "rotary-forks"):
+        interp.run_study(f"checkpoints/{name}.toml", progress=lambda _, total: todo.append(total))
+    assert set(todo) == {0}
+    fork = interp.train("fork", settings={"start.fork": "rotary@10"}, steps=15)
+    resumed = interp.train("rotary", steps=15, resume=True)
+    assert fork.digest() == resumed.digest()
+    path = interp.load_study("clamps")[0].path
+    auto = {"train.engine": "auto"}
+    clamped = interp.train(path.name, settings=auto, steps=10, resume=True, root=path.parent)
+    assert [run.record["engine"] for run in (fork, resumed, clamped)] == ["torch"] * 3
+
+
 class Margin(interp.Probe):
     pairs: object
 

@@ -82,7 +82,7 @@ extern "C" bool attend_from(const float* flat, float* stream, const int64_t* pos
     }
     queries.form_groups();
     const Rows x = norm.forward(as_padded(room, stream + first * length * D_MODEL, rows), rows);
-    const Rows z = heads.read(x, queries);
+    const Rows z = heads.read(x, queries, HeldHeads());
     for (int i = 0; i < n * asked; i++)
       for (int h = 0; h < HEADS; h++, read += D_HEAD) copy_exactly(read, narrow(z, h)[i], D_HEAD);
   }

@@ -4,6 +4,7 @@
 // softmax then handles one query in each lane of a vector.
 #pragma once
 
+#include "clamps.h"
 #include "matmul.h"
 #include "queries.h"
 
@@ -156,34 +157,39 @@ struct Operands {
   PerHead q, k, v;
 };
 
-// Standard multi-head attention, for H heads of width W.
-template <int H, int W>
+// Standard multi-head attention, for H heads. Queries and keys have width W, and values W_VALUE.
+template <int H, int W, int W_VALUE = W>
 class Attention {
  public:
   explicit Attention(float scale) : patterns_(scale) {}
 
-  void forward(Rows z, Operands in, const Queries& queries) {
+  void forward(Rows z, Operands in, const Queries& queries, const HeldHeads& held) {
     patterns_.forward(
         queries,
-        [&](const Group& g, int h, Rows scores) { products_.dots(g, scores, in.q[h], in.k[h]); },
-        [&](const Group& g, int h, Rows p) { products_.mix(g, z.from(0, h * W), p, in.v[h]); });
+        [&](const Group& g, int h, Rows scores) { keys_.dots(g, scores, in.q[h], in.k[h]); },
+        [&](const Group& g, int h, Rows pattern) {
+          held.hold_pattern(g, h, pattern);
+          values_.mix(g, z.from(0, h * W_VALUE), pattern, in.v[h]);
+        });
   }
 
   // Overwrites the gradient `d.q`, which may alias `in.q`, and adds to `d.k` and `d.v`.
-  void backward(Operands d, Rows dz, Operands in, const Queries& queries) {
+  void backward(Operands d, Rows dz, Operands in, const Queries& queries, const HeldHeads& held) {
     patterns_.backward(
         queries,
         [&](const Group& g, int h, Rows slopes, Rows pattern) {
-          products_.dots(g, slopes, dz.from(0, h * W), in.v[h]);
-          products_.spread(g, d.v[h], pattern, dz.from(0, h * W));
+          values_.dots(g, slopes, dz.from(0, h * W_VALUE), in.v[h]);
+          values_.spread(g, d.v[h], pattern, dz.from(0, h * W_VALUE));
         },
         [&](const Group& g, int h, Rows slopes) {
-          products_.spread(g, d.k[h], slopes, in.q[h]);
-          products_.mix(g, d.q[h], slopes, in.k[h]);
+          held.cut_scores(g, h, slopes);
+          keys_.spread(g, d.k[h], slopes, in.q[h]);
+          keys_.mix(g, d.q[h], slopes, in.k[h]);
         });
   }
 
  private:
   Patterns<H> patterns_;
-  GroupProducts<W> products_;
+  GroupProducts<W> keys_;
+  GroupProducts<W_VALUE> values_;
 };

@@ -1,8 +1,8 @@
-// One transformer block. The compiler's command line defines NORM.
+// One transformer block. The compiler's command line defines NORM and PARALLEL.
 #pragma once
 
+#include "feedforward.h"
 #include "heads.h"
-#include "neurons.h"
 #include "norm.h"
 
 using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
@@ -42,40 +42,49 @@ class Block {
   }
 
  public:
-  Block(Layout& layout, float scale, float eps)
-      : ln1_(layout, eps), ln2_(layout, eps), heads_(layout), plain_(heads_, scale),
-        few_queries_(heads_, scale), few_rows_(heads_, scale) {
-    if (D_MLP) up_ = decltype(up_)::next(layout), down_ = decltype(down_)::next(layout);
-  }
+  Block(Layout& layout, Shape shape)
+      : ln1_(layout, shape.eps), ln2_(layout, shape.eps), heads_(layout, Rotation(shape.turns)),
+        plain_(heads_, shape.scale), few_queries_(heads_, shape.scale),
+        few_rows_(heads_, shape.scale), mlp_(D_MLP ? Mlp(layout) : Mlp()) {}
 
-  BlockInput enter(Rows stream, int n, Way way) {
+  // The clamps that `forward` and `backward` apply. Prepare them for each tile.
+  HeldHeads held;
+
+  // `stream` has a row for each of `places`, which must stay as they are until `leave`.
+  BlockInput enter(Rows stream, const std::vector<Place>& places, Way way) {
+    const int n = places.size();
     const Rows x = ln1_.forward(stream, n);
-    return {way, n, stream, by(way, [&](auto& route) { return route.offer(x, n); })};
+    return {way, n, stream, by(way, [&](auto& route) { return route.offer(x, n, places.data()); })};
   }
 
   // Returns the residual stream after this block, with one row per query.
   Rows forward(BlockInput input, const Queries& queries) {
     const int n = queries.size();
     const Rows stream = gather<D_MODEL>(stream_.rows(n), input.stream, queries.rows.data(), n);
-    by(input.way, [&](auto& route) { route.forward(stream, input.offered, input.count, queries); });
-    if (!D_MLP) return stream;
+    const auto attend = [&](Rows to) {
+      by(input.way, [&](auto& route) {
+        route.forward(to, input.offered, input.count, queries, held);
+      });
+      return to;
+    };
+    if (!D_MLP) return attend(stream);
+    if (!PARALLEL) attend(stream);
     // Without a norm, the backward pass still needs `stream` as the MLP read it.
     const Rows after = NormKind::NORM == NormKind::none ? after_.rows(n) : stream;
-    down_.forward(after, neurons_.forward(up_, ln2_.forward(stream, n), n), n, onto(stream));
-    return after;
+    mlp_.forward(after, stream, ln2_.forward(stream, n), n);
+    return PARALLEL ? attend(after) : after;
   }
 
   // Adds to `d_input`, given the gradient `d` of the result of `forward`. `d` is overwritten.
   void backward(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
     const int n = queries.size();
-    if (D_MLP) {
-      const Rows d_hidden = neurons_.backward(down_, d, n);
-      ln2_.backward(d, up_.learn_and_backward(stream_, ln2_.output(), d_hidden, n), n);
-    }
+    const auto attend_backward = [&](auto& route) {
+      route.backward(d_input.offered, d, input.offered, input.count, queries, held);
+    };
+    if (PARALLEL) by(input.way, attend_backward);
+    if (D_MLP) ln2_.backward(d, mlp_.backward(stream_, ln2_.output(), d, n), n);
     scatter<D_MODEL>(d_input.stream, d, queries.rows.data(), n);
-    by(input.way, [&](auto& route) {
-      route.backward(d_input.offered, d, input.offered, input.count, queries);
-    });
+    if (!PARALLEL) by(input.way, attend_backward);
   }
 
   // The backward pass of `enter`. Returns the total gradient of the rows that it was given.
@@ -94,8 +103,6 @@ class Block {
   Plain plain_;
   FewQueries few_queries_;
   FewRows few_rows_;
-  Linear<D_MODEL, D_HIDDEN> up_;
-  Linear<D_HIDDEN, D_MODEL> down_;
-  Neurons neurons_;
+  Mlp mlp_;
   Matrix<D_MODEL> stream_, after_;
 };

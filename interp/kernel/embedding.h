@@ -4,14 +4,9 @@
 
 #include "call.h"
 #include "linear.h"
+#include "rotary.h"
 
 constexpr bool TOKENS = D_INPUT == 0;
-
-// One position of one example.
-struct Place {
-  int64_t example;
-  int position;
-};
 
 inline int token_at(const Call& call, Place place) {
   return std::max<int64_t>(call.tokens(place.example)[place.position], 0);
@@ -21,7 +16,7 @@ class Embedding {
  public:
   Embedding(Layout& layout, Shape shape)
       : inputs_(layout.take(shape.vocabulary, D_MODEL)),
-        positions_(layout.take(shape.context, D_MODEL)) {}
+        positions_(ROTARY ? Parameter{} : layout.take(shape.context, D_MODEL)) {}
 
   Rows forward(const Call& call, const std::vector<Place>& places) {
     const int n = places.size();
@@ -29,7 +24,8 @@ class Embedding {
     for (int r = 0; r < n; r++) {
       const auto [example, position] = places[r];
       const int64_t first = (example * call.length + position) * D_INPUT;
-      copy<D_MODEL>(stream[r], positions_.value()[position]);
+      if (ROTARY) std::fill_n(stream[r], padded(D_MODEL), 0);
+      else copy<D_MODEL>(stream[r], positions_.value()[position]);
       if (TOKENS) add<D_MODEL>(stream[r], inputs_.value()[token_at(call, places[r])]);
       else std::copy_n(static_cast<const float*>(call.inputs) + first, D_INPUT, vectors[r]);
     }
@@ -39,7 +35,7 @@ class Embedding {
 
   void learn(const Call& call, const std::vector<Place>& places, Rows d) {
     const Rows dw = inputs_.gradient();
-    learn_rows(positions_.gradient(), places, d, [](Place place) { return place.position; });
+    if (!ROTARY) learn_rows(positions_.gradient(), places, d, [](Place at) { return at.position; });
     if (TOKENS) learn_rows(dw, places, d, [&](Place place) { return token_at(call, place); });
     else matmul<D_MODEL>(dw, transposed(vectors_), d, D_INPUT, places.size(), onto(dw));
   }

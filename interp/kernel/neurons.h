@@ -8,19 +8,18 @@ enum class Activation { relu, gelu, gelu_new, silu };
 constexpr Activation CHOSEN = Activation::ACTIVATION;
 constexpr int D_HIDDEN = std::max(D_MLP, 1);
 
-// Each smooth activation is x times a gate that rises from 0 to 1. This holds the gate's value and
-// derivative.
-struct Gate {
+// A function's value and derivative at some points.
+struct Tangent {
   Vec value, slope;
 };
 
-INLINE Gate logistic(Vec x) {
+INLINE Tangent logistic(Vec x) {
   const Vec small = exponential(-larger(x, -x)), upper = 1 / (1 + small), lower = small * upper;
   return {x < 0 ? lower : upper, upper * lower};
 }
 
 // The normal distribution function, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
-INLINE Gate normal(Vec x) {
+INLINE Tangent normal(Vec x) {
   const Vec density = 0.39894228f * exponential(-0.5f * x * x);
   const Vec t = 1 / (1 + 0.2316419f * larger(x, -x));
   const Vec high = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
@@ -28,13 +27,21 @@ INLINE Gate normal(Vec x) {
   return {x < 0 ? tail : 1 - tail, density};
 }
 
-INLINE Gate gate(Vec x) {
+// Each smooth activation is x times this gate, which rises from 0 to 1.
+INLINE Tangent gate(Vec x) {
   if (CHOSEN == Activation::gelu) return normal(x);
   if (CHOSEN == Activation::silu) return logistic(x);
   // GPT-2's (1 + tanh u) / 2 is the logistic function of 2u.
   constexpr float LINEAR = 1.59576912f, CUBIC = LINEAR * 0.044715f;
-  const Gate inner = logistic(x * (LINEAR + CUBIC * x * x));
+  const Tangent inner = logistic(x * (LINEAR + CUBIC * x * x));
   return {inner.value, inner.slope * (LINEAR + 3 * CUBIC * x * x)};
+}
+
+// Returns the activation function's value and derivative.
+INLINE Tangent activation(Vec x) {
+  if (CHOSEN == Activation::relu) return {x < 0 ? Vec{} : x, x > 0 ? repeated(1) : Vec{}};
+  const auto [open, opening] = gate(x);
+  return {x * open, open + x * opening};
 }
 
 class Neurons {
@@ -47,10 +54,8 @@ class Neurons {
     const Rows slopes = slopes_.rows(n);
     for (int r = 0; r < n; r++)
       for (int i = 0; i < D_HIDDEN; i += LANES) {
-        const Vec before_gate = load(values[r] + i);
-        const auto [open, opening] = gate(before_gate);
-        store(values[r] + i, before_gate * open);
-        store(slopes[r] + i, open + before_gate * opening);
+        const auto [value, slope] = activation(load(values[r] + i));
+        store(values[r] + i, value), store(slopes[r] + i, slope);
       }
     return values;
   }

@@ -1,6 +1,8 @@
 // The kernel's own layout of the weights, with rows padded and heads side by side.
 #pragma once
 
+#include <functional>
+
 #include "rows.h"
 
 // The weights (`values`), their transposes (`flipped`) and their gradients (`sums`) in that layout.
@@ -49,7 +51,15 @@ class Layout {
   }
   // Maps the next tensor of the flat buffer to `place`. Calls must follow the order of
   // `ModelSpec.shapes`.
-  void fill(Parameter place, int rows, int columns) { tensors_.push_back({place, rows, columns}); }
+  void fill(Parameter place, int rows, int columns) {
+    tensors_.push_back({place, rows, columns, flat_size_});
+    flat_size_ += static_cast<size_t>(rows) * columns;
+  }
+  // Maps the tensor of the last `fill` to `place` too. Its gradient is the sum over its places.
+  void fill_again(Parameter place) {
+    const Part last = tensors_.back();
+    tensors_.push_back({place, last.rows, last.columns, last.start, true});
+  }
   Parameter take(int rows, int columns) {
     const Parameter place = room(rows, columns);
     fill(place, rows, columns);
@@ -57,22 +67,30 @@ class Layout {
   }
 
   void read_weights(const float* flat) const {
-    for (const auto [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++, flat += columns)
-        copy_exactly(place.value()[r], flat, columns);
-    for (const auto [place, rows, columns] : to_flip_)
-      transpose(place.flipped(), place.value(), rows, columns);
+    for (const Part part : tensors_)
+      for (int r = 0; r < part.rows; r++)
+        copy_exactly(part.place.value()[r], flat + part.start_of(r), part.columns);
+    for (const Part part : to_flip_)
+      transpose(part.place.flipped(), part.place.value(), part.rows, part.columns);
   }
   void write_gradient(float* flat) const {
-    for (const auto [place, rows, columns] : tensors_)
-      for (int r = 0; r < rows; r++, flat += columns)
-        copy_exactly(flat, place.gradient()[r], columns);
+    for (const Part part : tensors_)
+      for (int r = 0; r < part.rows; r++) {
+        float *to = flat + part.start_of(r), *from = part.place.gradient()[r];
+        if (part.is_repeat) std::transform(to, to + part.columns, from, to, std::plus<float>());
+        else copy_exactly(to, from, part.columns);
+      }
   }
 
  private:
   struct Part {
     Parameter place;
     int rows, columns;
+    size_t start = 0;  // its offset in the flat buffer
+    bool is_repeat = false;
+
+    size_t start_of(size_t row) const { return start + row * columns; }
   };
+  size_t flat_size_ = 0;
   std::vector<Part> tensors_, to_flip_;
 };

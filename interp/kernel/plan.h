@@ -34,7 +34,10 @@ struct Table {
   std::vector<size_t> keys_;
 };
 
-inline bool shares_prefixes(Shape shape) { return TOKENS && shape.causal; }
+// A clamp at one position may treat two examples differently within the prefix that they share.
+inline bool shares_prefixes(const Call& call, Shape shape) {
+  return TOKENS && shape.causal && !call.has_clamp([](const Clamp& one) { return one.positions; });
+}
 
 class Plan {
  public:
@@ -47,10 +50,15 @@ class Plan {
     return layer == shape_.layers - 1 ? last_ : layer == 0 && table_ ? first_ : middle_;
   }
 
+  const std::vector<Place>& places_of_queries(int layer) const {
+    return layer == shape_.layers - 1 ? answer_places_ : places;
+  }
+
   // Plans a tile of n examples. If there is a `table`, it supplies the first block's input rows.
   void make(const Call& call, const int64_t* examples, int n, const Table* table) {
     const int length = call.length;
     table_ = table, places.clear(), answers.clear(), first_.clear(), middle_.clear(), last_.clear();
+    answer_places_.clear();
     cells_.assign(n * length, {}), keys_.resize(n * length), table_keys_.resize(n * length);
     for (int b = 0; b < n; b++) survey(call, examples + b, b);
     // Order the rows so that a group of queries is either part of one long example, or one position
@@ -86,10 +94,10 @@ class Plan {
       last_answer = std::max(last_answer, position);
     }
     const int64_t *tokens = call.tokens(*example), *before = call.tokens(example[b ? -1 : 0]);
-    bool is_as_before = b > 0 && shares_prefixes(shape_);
+    bool is_as_before = b > 0 && shares_prefixes(call, shape_);
     int keys = 0;
     for (int t = 0, end = shape_.causal ? last_answer + 1 : length; t < end; t++) {
-      const bool is_key = !TOKENS || (tokens[t] >= 0 && tokens[t] != shape_.pad_token);
+      const bool is_key = !TOKENS || !shape_.is_padding(tokens[t]);
       is_as_before &= TOKENS && tokens[t] == before[t];
       keys += is_key;
       cells[t] = {cells[t].is_needed || is_key, is_as_before, is_key ? keys - 1 : -1, keys, -1};
@@ -115,8 +123,10 @@ class Plan {
 
   void ask_for_answers(const Call& call, int64_t example, int b) {
     for (int64_t answer = example * call.scored; answer < (example + 1) * call.scored; answer++) {
-      if (call.positions[answer] < 0) continue;
-      const Cell& cell = cells_[b * call.length + call.positions[answer]];
+      const int position = call.positions[answer];
+      if (position < 0) continue;
+      const Cell& cell = cells_[b * call.length + position];
+      answer_places_.push_back({example, position});
       last_.add(cell.row, &keys_[b * call.length], cell.visible), answers.push_back(answer);
     }
   }
@@ -124,6 +134,7 @@ class Plan {
   Shape shape_;
   const Table* table_ = nullptr;
   std::vector<Cell> cells_;
+  std::vector<Place> answer_places_;
   std::vector<int> keys_, table_keys_;
   Queries first_, middle_, last_;
 };

@@ -22,7 +22,8 @@ class Network {
  public:
   Network(Layout& layout, Shape shape)
       : layout_(layout), embedding_(layout, shape), blocks_(make_blocks(layout, shape)),
-        final_norm_(layout, shape.eps), unembed_(decltype(unembed_)::next(layout)), plan_(shape) {}
+        final_norm_(layout, shape.eps), unembed_(decltype(unembed_)::next(layout)), shape_(shape),
+        plan_(shape) {}
 
   double run_tile(const Call& call, const int64_t* examples, int count, const Entrance* entrance) {
     plan_.make(call, examples, count, entrance ? &entrance->table : nullptr);
@@ -39,7 +40,7 @@ class Network {
 
   void enter(const Call& call, Entrance& entrance) {
     const Rows embedded = embedding_.forward(call, entrance.table.places);
-    entrance.input = blocks_[0].enter(embedded, entrance.input.count, entrance.input.way);
+    entrance.input = blocks_[0].enter(embedded, entrance.table.places, entrance.input.way);
   }
 
   void leave(const Call& call, const Entrance& entrance) {
@@ -50,23 +51,32 @@ class Network {
  private:
   static std::vector<Block> make_blocks(Layout& layout, Shape shape) {
     std::vector<Block> blocks;
-    for (int l = 0; l < shape.layers; l++) blocks.emplace_back(layout, shape.scale, shape.eps);
+    for (int l = 0; l < shape.layers; l++) blocks.emplace_back(layout, shape);
     return blocks;
   }
 
   float* entrance_sums() const { return layout_.arrays.sums + layout_.size; }
 
   Rows forward(const Call& call, const Entrance* entrance) {
-    const bool has_few_answers = 2 * call.scored <= call.length && 4 * call.scored <= HEAD;
-    const int n = plan_.places.size(), last = blocks_.size() - 1;
     Rows stream = entrance ? Rows{} : embedding_.forward(call, plan_.places);
     inputs_.clear();
-    for (int l = 0; l <= last; l++) {
-      const Way way = l == last && has_few_answers ? Way::few_queries : Way::plain;
-      inputs_.push_back(l == 0 && entrance ? entrance->input : blocks_[l].enter(stream, n, way));
-      stream = blocks_[l].forward(inputs_[l], plan_.queries(l));
+    for (int l = 0; l < shape_.layers; l++) {
+      Block& block = blocks_[l];
+      if (l == 0 && entrance) inputs_.push_back(entrance->input);
+      else inputs_.push_back(block.enter(stream, plan_.places, way_for(call, l)));
+      block.held.prepare(call, shape_, TOKENS, l, plan_.places_of_queries(l));
+      stream = block.forward(inputs_[l], plan_.queries(l));
     }
     return stream;
+  }
+
+  Way way_for(const Call& call, int layer) const {
+    const bool has_few_answers = 2 * call.scored <= call.length && 4 * call.scored <= HEAD;
+    // `few_queries` needs patterns that sum to one, and a clamp's given pattern may not.
+    const bool is_given = call.has_clamp(
+        [&](const Clamp& one) { return one.layer == layer && one.kind == Clamp::PATTERN; });
+    const bool is_last = layer == shape_.layers - 1;
+    return is_last && has_few_answers && !is_given ? Way::few_queries : Way::plain;
   }
 
   void backward(const Call& call, Rows d, const Entrance* entrance) {
@@ -91,6 +101,7 @@ class Network {
   StreamNorm final_norm_;
   Linear<D_MODEL, OUTPUTS> unembed_;
 
+  Shape shape_;
   Plan plan_;
   std::vector<BlockInput> inputs_;
   Floats d_inputs_[2], d_entrance_;
@@ -133,7 +144,8 @@ class Model {
     entrance_.input = {Way::few_rows, static_cast<int>(entrance_.table.places.size())};
     // `few_rows` saves each query its product with W_O, but has wider values and a larger table.
     const size_t spared = call.count * rows_each(call, true) / tiles * D_ATTN * STREAM;
-    if (2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
+    const bool is_clamped = call.has_clamp([](const Clamp& one) { return one.layer == 0; });
+    if (is_clamped || 2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
       entrance_.input.way = Way::plain;
     return &entrance_;
   }
@@ -142,7 +154,7 @@ class Model {
   // many of the first tokens as fit in 64 bits.
   void put_in_order(const Call& call) {
     order_.assign(call.chosen, call.chosen + call.count);
-    if (!shares_prefixes(shape_) || shape_.layers == 1) return;
+    if (!shares_prefixes(call, shape_) || shape_.layers == 1) return;
     const int bits = 64 - __builtin_clzll(shape_.vocabulary);
     beginnings_.clear();
     for (int64_t example : order_) {

@@ -117,6 +117,11 @@ class ModelSpec(Config):
             )
 
     @property
+    def is_unlike_gpt2(self) -> bool:
+        """Whether any of `BLOCK_SETTINGS` differs from its default."""
+        return bool(self.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True))
+
+    @property
     def key_heads(self) -> int:
         """The number of key and value heads, which is less than `heads` if heads share them."""
         return self.kv_heads or self.heads
@@ -143,7 +148,14 @@ class ModelSpec(Config):
         """Return the compile-time constants of a C++ kernel for this model's blocks."""
         sizes = {"D_MODEL": self.d_model, "HEADS": self.heads, "D_HEAD": self.head_width}
         kinds = {"NORM": self.norm or "none", "ACTIVATION": self.activation}
-        return {**sizes, "D_MLP": self.d_mlp, **kinds}
+        unlike_gpt2 = {
+            "KV_HEADS": self.key_heads,
+            "ROTARY_DIM": self.rotary_width,
+            "ROTARY_ADJACENT": int(self.rotary_pairs == "adjacent"),
+            "GATED": int(self.gated),
+            "PARALLEL": int(self.parallel),
+        }
+        return {**sizes, "D_MLP": self.d_mlp, **kinds, **unlike_gpt2}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Return each weight's shape by its `HookedTransformer` name, in the CPU kernel's order."""

@@ -23,6 +23,7 @@ from interp.runs import format1
 from interp.runs.run import Run
 from interp.tasks.dependencies import Dependencies, stored_digest
 from interp.tasks.registry import TASKS, is_in_memory
+from interp.training.clamping import clamps_of
 from interp.training.origin import start_source
 from interp.training.plan import Plan
 from interp.training.session import new_run_state
@@ -74,9 +75,13 @@ class CellRuns:
         """Return the key under which an earlier release stored these runs, if they are reusable."""
         names = [self._start_name(plan, start) for plan, start in self.plans]
         has_file = any(is_plugin(plan.task_name) for plan, _ in self.plans)
-        for former, knew_start in format1.former_identities(
-            identities, names, self.folder, has_file
-        ):
+        # Earlier releases turned `auto` into the torch engine for every run with a clamp.
+        then = [
+            {"train.engine": "torch"} | identity if clamps_of(plan.interventions) else identity
+            for identity, (plan, _) in zip(identities, self.plans, strict=True)
+        ]
+        formers = format1.former_identities(then, names, self.folder, has_file)
+        for former, knew_start in itertools.chain([(then, True)] * (then != identities), formers):
             for key in _numbered_keys(former):
                 if not (runs := self._stored_runs(key)):
                     break
@@ -106,6 +111,9 @@ class CellRuns:
         plan = self.plans[0][0]
         seed = run.record["seed"]
         if self.donor_key and run.lineage.get("donor") != f"{self.donor_key}-seed{seed}":
+            return False
+        # Seeds that were added under a former key may have used another engine than it names.
+        if (plan.train.engine, run.record.get("engine")) == ("torch", "cpu"):
             return False
         if plan.files.differing(run.record["checksums"]):
             return False

@@ -16,7 +16,8 @@ from interp.models.clamps import (
 from interp.models.network import Network
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import Weights
-from interp.tasks.data import Batch
+from interp.tasks.data import Batch, Dataset
+from interp.training.cpu_clamps import why_unsupported_clamp
 from interp.training.engines import device_for
 from interp.training.settings import Intervention, Training
 
@@ -28,17 +29,29 @@ def clamps_of(interventions: Iterable[Intervention]) -> list[Clamp]:
     return [Clamp.parse(name) for change in interventions for name in change.clamp]
 
 
-def with_engine_for_clamps(clamps: Sequence[Clamp], train: Training) -> Training:
-    """Return the settings with the torch engine selected, if there are any clamps.
+def with_engine_for_clamps(
+    clamps: Sequence[Clamp], train: Training, spec: ModelSpec, data: Dataset
+) -> Training:
+    """Return the settings, with the torch engine selected if only that can apply the clamps.
 
-    Only that engine applies edits, and a run keeps one engine throughout.
+    A run keeps one engine throughout, even if its clamps begin later.
     """
     if not clamps or train.engine == "torch":
         return train
-    if train.engine != "auto":
-        raise UsageError(f"The {train.engine} engine can't clamp; use --engine torch.")
+    if train.engine == "lens":
+        raise UsageError("The lens engine can't clamp; use --engine auto.")
+    refusals = (
+        f"The cpu engine can't clamp {clamp}, {reason}"
+        for clamp in clamps
+        for batch in data.splits.values()
+        if (reason := why_unsupported_clamp(spec, clamp, batch))
+    )
+    if not (refusal := next(refusals, None)):
+        return train
+    if train.engine == "cpu":
+        raise UsageError(f"{refusal}; use --engine auto.")
     if device_for(train).type == "cpu":
-        message = "intervention.clamp needs the slower torch engine, which is used from step 0."
+        message = f"{refusal}. Training with the slower torch engine from step 0."
         warnings.warn(message, InterpWarning, stacklevel=1)
     return train.model_copy(update={"engine": "torch"})
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
+from collections.abc import Sequence
 from ctypes import c_double, c_int64, c_void_p
 
 import torch
 from torch import Tensor
 
 from interp.kernel.compiler import load_kernel
-from interp.models.forward.parts import as_features, is_padding
-from interp.models.network import Network
-from interp.models.spec import BLOCK_SETTINGS, ModelSpec
-from interp.models.weights.state_dict import views
+from interp.models.forward.editor import ClampLike
+from interp.models.forward.parts import as_features, is_padding, rotary_angles
+from interp.models.shape import ModelShape
+from interp.models.spec import ModelSpec
 from interp.positions import from_the_start
 from interp.tasks.data import Batch
+from interp.training.autograd_engines import TorchEngine
+from interp.training.cpu_clamps import KernelClamps, why_unsupported_clamp
 
 _WIDEST = 4096
 """The widest layer that the kernel takes, since it keeps some rows on the stack."""
@@ -28,6 +31,7 @@ class _Shape(ctypes.Structure):
     _fields_ = (
         *((name, c_int64) for name in ("layers", "context", "vocabulary", "causal", "pad_token")),
         *((name, c_double) for name in ("scale", "eps")),
+        ("turns", c_void_p),
     )
 
 
@@ -35,8 +39,11 @@ class _Call(ctypes.Structure):
     """The `Call` structure of `kernel/call.h`."""
 
     _fields_ = (
-        *((name, c_void_p) for name in ("inputs", "positions", "targets", "weights")),
+        *((name, c_void_p) for name in ("inputs", "positions", "targets", "distributions")),
+        ("weights", c_void_p),
         *((name, c_int64) for name in ("length", "scored")),
+        ("clamps", c_void_p),
+        ("clamp_count", c_int64),
         ("chosen", c_void_p),
         *((name, c_int64) for name in ("count", "threads")),
         ("outputs", c_void_p),
@@ -45,8 +52,6 @@ class _Call(ctypes.Structure):
 
 def why_unsupported(spec: ModelSpec, batches: list[Batch]) -> str | None:
     """Return the setting or the feature of the data that the kernel can't handle, or None."""
-    if unlike_gpt2 := spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True):
-        return ", ".join(f"model.{key}={str(value).lower()}" for key, value in unlike_gpt2.items())
     widths = {"d_mlp": spec.d_mlp, "outputs": spec.outputs}
     if spec.kind == "transformer":
         padded_head = 16 * math.ceil(spec.head_width / 16)
@@ -76,6 +81,9 @@ def shape_mismatch(spec: ModelSpec, batch: Batch) -> str | None:
         return "positions that don't match its inputs or its mask"
     if spec.kind == "mlp" and batch.has_several_answers:
         return "several answers an example, where an MLP gives one"
+    distribution = batch.distribution
+    if distribution is not None and distribution.shape != (*batch.positions.shape, spec.outputs):
+        return f"distributions that don't give each answer {spec.outputs} probabilities"
     return None
 
 
@@ -84,7 +92,8 @@ def _attends_only_to_padding(spec: ModelSpec, batch: Batch) -> bool:
     if spec.kind == "mlp" or spec.input != "tokens":
         return False
     # Every query can attend to the first position, so it is enough if that is no padding.
-    if not is_padding(spec, batch.inputs[:, :1]).any():
+    first = batch.inputs.numpy(force=True)[:, 0]
+    if not ((first < 0) | (first == spec.pad_token)).any():
         return False
     readable = ~is_padding(spec, batch.inputs)
     first_answer = _scored(batch).where(batch.counted, batch.length).min(1).values
@@ -95,17 +104,82 @@ def _attends_only_to_padding(spec: ModelSpec, batch: Batch) -> bool:
 def _scored(batch: Batch) -> Tensor:
     """Return each answer's position counted from the start, or -1 where the answer is masked."""
     positions = batch.positions.long()
-    if (positions < 0).any():
-        positions = from_the_start(positions, batch.inputs)
-    if (((positions < 0) | (positions >= batch.length)) & batch.counted).any():
+    if batch.mask is None and _are_indices(positions, batch.length):
+        return positions
+    positions = from_the_start(positions, batch.inputs, batch.mask)
+    if not _are_indices(positions, batch.length):
         raise ValueError(f"An answer is outside its example's {batch.length} positions.")
     return positions.where(batch.counted, -1)
+
+
+def _are_indices(tensor: Tensor, size: int) -> bool:
+    """Return whether all entries are from 0 to `size` - 1.
+
+    Fresh data is checked at every step, and NumPy is the faster on such small arrays.
+    """
+    array = tensor.numpy(force=True)
+    return bool(array.min() >= 0 and array.max() < size)
+
+
+class _KernelCall:
+    """The kernel's arguments for a batch, and the tensors that they point to.
+
+    The kernel checks neither indices nor types, so they are checked here.
+    """
+
+    def __init__(self, spec: ModelSpec, batch: Batch) -> None:
+        inputs = batch.inputs
+        if wrong := shape_mismatch(spec, batch):
+            raise ValueError(f"The batch has {wrong}.")
+        if spec.input == "tokens" and inputs.numpy().max() >= spec.vocabulary:
+            raise ValueError(f"Token {int(inputs.max())} is past the model's vocabulary.")
+        if batch.mask is not None and not batch.counted.any(1).all():
+            raise ValueError("An example has no answer.")
+        if spec.kind == "mlp":
+            inputs = as_features(spec, inputs)
+        inputs = inputs.long() if spec.kind != "mlp" and spec.input == "tokens" else inputs.float()
+        self.spec = spec
+        self.batch = batch
+        self.arguments = _Call(length=inputs.shape[1], scored=batch.positions.shape[1])
+        self._tensors: dict[str, Tensor] = {}
+        self.point_to(inputs=inputs, positions=_scored(batch))
+
+    def point_to(self, **tensors: Tensor) -> None:
+        """Set the arguments of these names to the tensors' addresses."""
+        for name, tensor in tensors.items():
+            self._tensors[name] = tensor.contiguous()
+            setattr(self.arguments, name, self._tensors[name].data_ptr())
+
+    def add_targets(self) -> None:
+        """Add the batch's targets, which the loss needs and a prediction doesn't."""
+        batch = self.batch
+        targets = batch.usable_targets.float()
+        if self.spec.outputs > 1 and not _are_indices(targets, self.spec.outputs):
+            raise ValueError("An answer is not among the model's outputs.")
+        self.point_to(targets=targets)
+        if batch.distribution is not None:
+            self.point_to(distributions=batch.distribution.float())
+
+    def add_importance(self, importance: Tensor) -> None:
+        """Give each of an example's answers an equal share of the example's weight in the loss."""
+        batch = self.batch
+        answers = batch.positions.shape[1] if batch.mask is None else batch.counted.sum(1)
+        self.point_to(weights=importance.float() / answers)
+
+    def add_clamps(self, clamps: Sequence[ClampLike]) -> None:
+        inputs, scored = self._tensors["inputs"], self._tensors["positions"]
+        self._clamps = KernelClamps(self.spec, clamps, inputs, scored)
+        self.arguments.clamps = ctypes.addressof(self._clamps.array)
+        self.arguments.clamp_count = len(self._clamps.array)
 
 
 class CpuEngine:
     """An `Engine` that runs the C++ kernel on up to `threads` cores.
 
     The result is the same to the bit on any number of them.
+
+    `why_unsupported` vets a run's splits beforehand. Fresh data, a changed task or a task's own
+    metrics may still bring a batch that the kernel can't compute, and autograd then takes it.
     """
 
     name = "cpu"
@@ -115,6 +189,7 @@ class CpuEngine:
         self.weights = weights
         self.gradient = torch.zeros_like(weights)
         self.threads = threads
+        self.clamps: tuple[ClampLike, ...] = ()
         self.set_examples(train)
         self._kernel = kernel = _kernel_for(spec)
         kernel.model_create.restype = c_void_p
@@ -124,6 +199,9 @@ class CpuEngine:
         scale = 1 / spec.score_divisor if spec.kind == "transformer" else 1
         sizes = (spec.layers, spec.context, spec.vocabulary)
         shape = _Shape(*sizes, spec.attention == "causal", pad_token, scale, spec.eps)
+        if spec.rotary_width:
+            self._turns = _rotary_table(spec)
+            shape.turns = self._turns.data_ptr()
         buffers = (c_void_p(tensor.data_ptr()) for tensor in (self.weights, self.gradient))
         self._model = c_void_p(kernel.model_create(*buffers, ctypes.byref(shape)))
         if not self._model:
@@ -131,73 +209,80 @@ class CpuEngine:
         weakref.finalize(self, kernel.model_destroy, self._model)
 
     def set_examples(self, train: Batch) -> None:
-        self._train = self._laid_out(train)
-        self._targets = self._checked_targets(train)
-        self._answers_each = train.counted.sum(1)
+        self._train = _KernelCall(self.spec, train)
+        self._train.add_targets()
         self._importance: Tensor | None = None
+        self._added_clamps: tuple[ClampLike, ...] = ()
 
     def differentiate(self, chosen: Tensor, importance: Tensor) -> float:
+        call = self._train
+        if self.clamps is not self._added_clamps:
+            if self._is_beyond_kernel(call.batch):
+                return self._differentiate_by_autograd(chosen, importance)
+            if self._has_donor:
+                return self._differentiate_with_donor(chosen, importance)
+            call.add_clamps(self.clamps)
+            self._added_clamps = self.clamps
         if importance is not self._importance:
-            # Each of an example's answers has an equal share of its weight.
+            call.add_importance(importance)
             self._importance = importance
-            self._shares = importance.float() / self._answers_each
-            self._step = _call(*self._train, targets=self._targets, weights=self._shares)
-        return self._run(self._step, chosen.long().contiguous())
+        return self._run(call, chosen)
 
     def predict(self, batch: Batch) -> Tensor:
-        laid_out = self._laid_out(batch)
-        # The kernel can't score an answer that sees only padding. No split has one, but a task's
-        # own metrics may ask for one.
-        if _attends_only_to_padding(self.spec, batch):
-            network = Network(self.spec, views(self.spec, self.weights))
-            return network.predict(batch.inputs, batch.positions)
+        size = ModelShape.of(self.spec).chunk(batch.length) if self._has_donor else len(batch)
+        if len(batch) > size:
+            return torch.cat([self.predict(chunk) for chunk in batch.chunks(size)])
+        call = _KernelCall(self.spec, batch)
+        if _attends_only_to_padding(self.spec, batch) or self._is_beyond_kernel(batch):
+            return self._autograd(batch).predict(batch)
         logits = torch.zeros(*batch.positions.shape, self.spec.outputs, dtype=torch.float32)
-        self._run(_call(*laid_out, outputs=logits), torch.arange(len(batch)))
+        call.point_to(outputs=logits)
+        call.add_clamps(self.clamps)
+        self._run(call, torch.arange(len(batch)))
         return logits
 
-    def _run(self, call: _Call, chosen: Tensor) -> float:
+    @property
+    def _has_donor(self) -> bool:
+        return any(clamp.value == "donor" for clamp in self.clamps)
+
+    def _differentiate_with_donor(self, chosen: Tensor, importance: Tensor) -> float:
+        """Run the donor on this batch alone, since its values on a whole split may be too large."""
+        call = _KernelCall(self.spec, self._train.batch[chosen])
+        call.add_targets()
+        call.add_importance(importance[chosen])
+        call.add_clamps(self.clamps)
+        return self._run(call, torch.arange(len(chosen)))
+
+    def _is_beyond_kernel(self, batch: Batch) -> bool:
+        return any(why_unsupported_clamp(self.spec, clamp, batch) for clamp in self.clamps)
+
+    def _autograd(self, batch: Batch) -> TorchEngine:
+        engine = TorchEngine(self.spec, self.weights, batch, self.threads)
+        engine.clamps = self.clamps
+        return engine
+
+    def _differentiate_by_autograd(self, chosen: Tensor, importance: Tensor) -> float:
+        engine = self._autograd(self._train.batch)
+        loss = engine.differentiate(chosen, importance)
+        self.gradient.copy_(engine.gradient)
+        return loss
+
+    def _run(self, call: _KernelCall, chosen: Tensor) -> float:
         """Run the kernel on the `chosen` examples of `call`, and return their loss."""
-        call.chosen = chosen.data_ptr()
-        call.count = chosen.numel()
-        call.threads = self.threads
-        loss: float = self._kernel.model_run(self._model, call)
+        call.point_to(chosen=chosen.long())
+        call.arguments.count = chosen.numel()
+        call.arguments.threads = self.threads
+        loss: float = self._kernel.model_run(self._model, call.arguments)
         if loss == -1:
             raise MemoryError
         return loss
 
-    def _laid_out(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the batch's inputs and scored positions in the layout that the kernel reads.
 
-        The kernel checks neither indices nor types, so they are checked here.
-        """
-        spec = self.spec
-        inputs = batch.inputs
-        if wrong := shape_mismatch(spec, batch):
-            raise ValueError(f"The batch has {wrong}.")
-        if spec.input == "tokens" and inputs.max() >= spec.vocabulary:
-            raise ValueError(f"Token {int(inputs.max())} is past the model's vocabulary.")
-        if not batch.counted.any(1).all():
-            raise ValueError("An example has no answer.")
-        if spec.kind == "mlp":
-            inputs = as_features(spec, inputs)
-        inputs = inputs.long() if spec.kind != "mlp" and spec.input == "tokens" else inputs.float()
-        return inputs.contiguous(), _scored(batch).contiguous()
-
-    def _checked_targets(self, train: Batch) -> Tensor:
-        targets = train.usable_targets.float().contiguous()
-        if self.spec.outputs > 1 and not 0 <= targets.min() <= targets.max() < self.spec.outputs:
-            raise ValueError("An answer is not among the model's outputs.")
-        return targets
-
-
-def _call(inputs: Tensor, positions: Tensor, **more: Tensor) -> _Call:
-    """Return the kernel's arguments.
-
-    They hold only addresses, so the caller must keep the tensors alive.
-    """
-    tensors = {"inputs": inputs, "positions": positions, **more}
-    addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
-    return _Call(length=inputs.shape[1], scored=positions.shape[1], **addresses)
+def _rotary_table(spec: ModelSpec) -> Tensor:
+    """Return a row for each position, with the cosines of its angles and then their sines."""
+    positions = torch.arange(spec.context)
+    angles = rotary_angles(spec, positions).double()
+    return torch.cat([angles.cos(), angles.sin()], 1).float()
 
 
 def _kernel_for(spec: ModelSpec) -> ctypes.CDLL:

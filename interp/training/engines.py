@@ -12,6 +12,7 @@ from interp import limits
 from interp.errors import InterpWarning, UsageError
 from interp.kernel.compiler import NoKernel
 from interp.models.devices import choose_device
+from interp.models.forward.editor import ClampLike
 from interp.models.spec import ModelSpec
 from interp.parallel import cores
 from interp.tasks.data import Batch, Dataset
@@ -32,6 +33,8 @@ class Engine(Protocol):
     name: str
     weights: Tensor
     gradient: Tensor
+    clamps: tuple[ClampLike, ...]
+    """The clamps that every pass applies from now on. The lens engine takes none."""
 
     def set_examples(self, train: Batch) -> None:
         """Set the training examples, into which `differentiate` indexes from now on."""

@@ -21,6 +21,7 @@ from interp.tasks.data import Dataset
 from interp.tasks.dependencies import is_of_optimiser
 from interp.tasks.registry import is_in_memory
 from interp.training import schedule
+from interp.training.clamping import clamps_of
 from interp.training.engines import engine_for
 from interp.training.examples import check_examples
 from interp.training.fork_checks import check_fork, has_parents_optimiser
@@ -146,12 +147,17 @@ def _adapted_to_source(plan: Plan, given: Settings, root: Path) -> Plan:
     changes = {}
     if data.facts.get("fresh") and plan.seeds["train"] != parent.seeds["train"]:
         changes["fresh_seed"] = given.get("train.fresh_seed", "train")
-    # A parent that had no compiler used the torch engine, whose rounding the fork must keep.
+    derived = _DERIVED_FROM_SEED - set(given)
+    # A parent used the torch engine if it had no compiler, or if its release had no kernel for its
+    # blocks. The fork must keep that engine's rounding.
     would_take = engine_for(plan.train, plan.spec, list(data.splits.values()))
     if (plan.train.engine, would_take, parent.record.get("engine")) == ("auto", "cpu", "torch"):
         changes["engine"] = "torch"
+        if plan.spec.is_unlike_gpt2 and not clamps_of(plan.interventions):
+            # That release named no engine in the hashes under which studies stored such forks.
+            derived |= {"train.engine"}
     train = plan.train.model_copy(update=changes)
-    plan = replace(plan, data=data, train=train, derived=_DERIVED_FROM_SEED - set(given))
+    plan = replace(plan, data=data, train=train, derived=derived)
     check_fork(plan, parent, step, _history(plan, parent, step), given)
     return plan
 

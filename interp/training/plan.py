@@ -145,7 +145,7 @@ def read_request(settings: Mapping[str, Any], trains_here: bool = True) -> Train
     start = Start.parse(given.get("start", {}), "start")
     interventions = read_interventions(given.get("intervention", []))
     check_optimiser(train, interventions)
-    train = with_engine_for_clamps(clamps := clamps_of(interventions), train)
+    clamps = clamps_of(interventions)
     if start.donor and not (start.needs_donor or any(one.value == "donor" for one in clamps)):
         raise UsageError("Say what to take from start.donor, as in start.components=E,U.")
     model = given.get("model", {})
@@ -177,11 +177,12 @@ def resolve_plan(
     spec = spec_for_data(request.model, drawn)
     if spec.readout != -1:
         raise UsageError("model.readout is for imported models; a task sets its own positions.")
+    for intervention in request.interventions:
+        check_intervention(intervention, spec, drawn)
+    train = with_engine_for_clamps(clamps_of(request.interventions), train, spec, drawn)
     memory = training_bytes(spec, train, len(drawn.splits["train"]), drawn)
     if trains_here:
         memory = check_fits(memory, spec, train)
-    for intervention in request.interventions:
-        check_intervention(intervention, spec, drawn)
     if drawn.facts.get("fresh") and (train.batch is None or train.prior_steps):
         raise UsageError("task.examples=fresh needs a train.batch, and takes no train.prior_steps.")
     _check_prior(train, request.interventions, len(drawn.splits["train"]))

@@ -53,6 +53,9 @@ def plan_resume(run: Run, settings: Settings, seed: int | None) -> Plan:
         settings = {key: value for key, value in settings.items() if key != "intervention"}
     optimiser = {} if "train.optimiser" in flattened(settings) else located_optimiser(run)
     given = merged(run.config, optimiser, settings, {"task": located_task_settings(run, task)})
+    if flattened(given).get("train.engine") == "auto":
+        # A clamp or a parent may have turned `auto` into the torch engine when the run began.
+        given = merged(given, {"train.engine": run.config["train"]["engine"]})
     plan = resolve_plan(
         merged(given, _located_start(run, settings)), run.record["seed"], run.dataset
     )

@@ -125,7 +125,8 @@ class EngineStack:
 
 def _loss_tensors(batch: Batch) -> dict[str, Tensor]:
     """Return the tensors that a batch's loss depends on."""
-    tensors = {name: vars(batch)[name] for name in ("inputs", "targets", "positions", "mask")}
+    names = ("inputs", "targets", "positions", "mask", "distribution")
+    tensors = {name: vars(batch)[name] for name in names}
     return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 

@@ -11,7 +11,6 @@ from interp.models.network import Network
 from interp.models.weights.state_dict import views
 from interp.tasks.data import Batch
 from interp.training import schedule
-from interp.training.autograd_engines import TorchEngine
 from interp.training.clamping import clamped
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
@@ -128,8 +127,7 @@ class Stepper:
         for name in [name for name in self.clamp_tensors if name.endswith("=mean")]:
             if name not in held:
                 del self.clamp_tensors[name]
-        if isinstance(self.engine, TorchEngine):
-            self.engine.clamps = self.network().clamps
+        self.engine.clamps = self.network().clamps
 
     def _remove_layers(self, layers: set[int]) -> None:
         """Zero the output weights of these layers, and restore those of all the others."""

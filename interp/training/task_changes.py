@@ -18,7 +18,6 @@ from interp.tasks.base import evaluate, running
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import stored_digest
 from interp.tasks.registry import TaskCode
-from interp.training.autograd_engines import TorchEngine
 from interp.training.engines import make_engine
 from interp.training.examples import fresh_examples
 from interp.training.plan import Plan
@@ -100,8 +99,7 @@ def _metrics(run: Run, plan: Plan, step: int) -> dict[str, float]:
     if run.record["engine"] != "cpu":
         train = train.model_copy(update={"engine": run.record["engine"]})
     engine = make_engine(train, plan.spec, flatten(plan.spec, network.weights), plan.data)
-    if isinstance(engine, TorchEngine):
-        engine.clamps = network.to(engine.weights.device).clamps
+    engine.clamps = network.to(engine.weights.device).clamps
     return evaluate(plan.task, plan.data, engine.predict, train.eval_examples)
 
 

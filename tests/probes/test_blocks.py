@@ -47,7 +47,7 @@ def test_such_a_model_learns_resumes_and_takes_every_analysis():
     model = {f"model.{key}": value for key, value in MODERN.items()}
     chosen = TINY | model | {"train.engine": "auto", "train.lr": 0.01}
     run = interp.train("modern", None, chosen, steps=60)
-    assert run.record["engine"] == "torch" and run.spec.model_dump().items() >= MODERN.items()
+    assert run.record["engine"] == "cpu" and run.spec.model_dump().items() >= MODERN.items()
     assert run.history[-1]["train_loss"] < 0.9 * run.history[0]["train_loss"]
     interp.train("halves", None, chosen, steps=30)
     resumed = interp.train("halves", steps=60, resume=True)
@@ -68,7 +68,6 @@ def test_such_a_model_learns_resumes_and_takes_every_analysis():
         ("model.kv_heads=3", "doesn't divide"),
         ("model.rotary_dim=4", "needs model.positions=rotary"),
         ("model.positions=rotary --set model.rotary_dim=64", "can't turn 64"),
-        ("model.gated=true --engine cpu", "doesn't take model.gated"),
     ],
 )
 def test_impossible_blocks_are_refused(cli, setting, words):

@@ -90,12 +90,28 @@ def test_a_fork_goes_on_with_its_parents_clamp(step):
 
 
 def test_an_engine_that_cannot_clamp_is_never_chosen():
-    with pytest.warns(InterpWarning, match="intervention.clamp needs the slower"):
+    with pytest.warns(InterpWarning, match="can't clamp mlp0=zero.* slower torch engine"):
         run = train("auto", "mlp0=zero", **{"train.engine": "auto"})
     assert run.record["engine"] == "torch"
     for engine in ("cpu", "lens"):
         with pytest.raises(UsageError, match=f"{engine} engine can't clamp"):
             train(engine, "mlp0=zero", **{"train.engine": engine})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clamp", ["0.0.pattern=previous", "0.1=mean", "1.0.pattern=donor"])
+def test_the_cpu_engine_clamps_for_a_window_and_resumes_and_replays_to_the_bit(clamp, donor):
+    more = {"intervention.until": 15} | ({"start.donor": "donor"} if "donor" in clamp else {})
+    on_torch = train("torch", clamp, steps=20, **more)
+    more |= {"train.engine": "auto"}
+    whole = train("whole", clamp, steps=20, **more)
+    assert whole.record["engine"] == "cpu"
+    for found, expected in zip(whole.history, on_torch.history, strict=True):
+        assert found["test_loss"] == pytest.approx(expected["test_loss"], rel=1e-4)
+    train("parts", clamp, steps=10, **more)
+    assert same_files(whole, interp.train("parts", steps=20, resume=True))
+    fork = interp.train("fork", settings={"start.fork": "whole@10"}, steps=20)
+    assert fork.digest() == whole.digest()
 
 
 def test_a_stacked_study_keeps_the_clamp():

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from interp.kernel.compiler import NoKernel, load_kernel
 from interp.models.forward.parts import Parts
-from interp.models.spec import BLOCK_SETTINGS, ModelSpec
+from interp.models.spec import ModelSpec
 
 _FEWEST_TOKENS = 2048
 """Smaller batches stay in PyTorch, since compiling takes seconds for each set of widths."""
@@ -93,8 +93,8 @@ def _kernel_for(spec: ModelSpec) -> ctypes.CDLL | None:
     Return None if the kernel doesn't support such blocks, or if there is no compiler. PyTorch then
     computes the same values, up to rounding.
     """
-    is_unlike_gpt2 = spec.model_dump(include=set(BLOCK_SETTINGS), exclude_defaults=True)
-    if is_unlike_gpt2 or max(spec.d_model, spec.heads * spec.head_width, spec.d_mlp / 4) > _WIDEST:
+    widest = max(spec.d_model, spec.heads * spec.head_width, spec.d_mlp / 4)
+    if spec.is_unlike_gpt2 or widest > _WIDEST:
         return None
     try:
         kernel = load_kernel("analysis.cpp", spec.block_constants())
