@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import stat
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from platformdirs import user_cache_path
 from interp.errors import DamagedFile, Interrupted, UsageError
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
 
@@ -35,25 +37,49 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     The content is written under a temporary name, which is then renamed. A file that is replaced
     keeps its permissions. A device or a pipe is written to directly.
     """
-    data = content.encode("utf-8") if isinstance(content, str) else content
-    if path.is_char_device() or path.is_fifo():
-        path.write_bytes(data)
-        return
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name[:100]}.{os.getpid()}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes | str]) -> None:
+    """Write several files as `write_atomically` does, and give them their names in this order.
+
+    All are written before any is flushed to the disk, which then has to be waited for less often.
+    """
+    with ExitStack() as cleanup:
+        written = []
         try:
-            with open(partial, "wb", opener=_opener_for(target)) as file:
+            for path, content in contents.items():
+                data = content.encode("utf-8") if isinstance(content, str) else content
+                if path.is_char_device() or path.is_fifo():
+                    path.write_bytes(data)
+                    continue
+                target = Path(os.path.realpath(path))
+                partial = target.with_name(f".{target.name[:100]}.{os.getpid()}.partial")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                cleanup.callback(_remove, partial)
+                file = cleanup.enter_context(open(partial, "wb", 0, opener=_opener_for(target)))
                 copy_permissions(target, partial)
-                file.write(data)
-                file.flush()
+                _write_all(file, data)
+                written.append((path, file, partial, target))
+            for path, file, *_ in written:  # noqa: B007 (`path` names the file in any error)
                 os.fsync(file.fileno())
-            os.replace(partial, target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise write_error(path, error) from error
+                file.close()
+            for path, _, partial, target in written:  # noqa: B007
+                os.replace(partial, target)
+        except OSError as error:
+            raise write_error(path, error) from error
+
+
+def _write_all(file: io.RawIOBase, data: bytes) -> None:
+    """Write to an unbuffered file, which may take only a part of the data at each call."""
+    left = memoryview(data)
+    while left:
+        left = left[file.write(left) :]
+
+
+def _remove(partial: Path) -> None:
+    with suppress(OSError):
+        partial.unlink()
 
 
 def _opener_for(target: Path) -> Callable[[str, int], int]:
@@ -104,7 +130,12 @@ def write_error(path: Path, error: OSError) -> Interrupted:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write `content` atomically as JSON. NaN and infinity are not allowed."""
-    write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+    write_atomically(path, json_text(content))
+
+
+def json_text(content: Mapping[str, Any]) -> str:
+    """Return the text that `write_json` writes."""
+    return json.dumps(content, indent=1, allow_nan=False) + "\n"
 
 
 def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict[str, Any]:
@@ -132,12 +163,18 @@ def read_record(path: Path, newest_format: int, needed: tuple[str, ...]) -> dict
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
     """Save tensors as a safetensors file, with a checksum and a `note` of any JSON value."""
-    from safetensors.torch import save
+    write_atomically(path, tensor_bytes(tensors, note))
 
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+
+def tensor_bytes(tensors: Mapping[str, Tensor], note: Any = None) -> bytes:
+    """Return the content of the file that `write_tensors` writes."""
+    # This gives the same bytes as `safetensors.torch.save`, in a fraction of its time.
+    from safetensors.numpy import save
+
+    arrays = _as_arrays(tensors)
     # safetensors writes several metadata keys in random order, so one key keeps files reproducible.
-    header = json.dumps({"crc32": _tensors_checksum(copies), "note": note})
-    write_atomically(path, save(copies, {"interp": header}))
+    header = json.dumps({"crc32": _arrays_checksum(arrays), "note": note})
+    return save(arrays, {"interp": header})
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
@@ -162,7 +199,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         raise missing from error
     except (SafetensorError, ValueError) as error:
         raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
-    if header and header.get("crc32") != _tensors_checksum(tensors):
+    if header and header.get("crc32") != _arrays_checksum(_as_arrays(tensors)):
         raise DamagedFile(f"{path} is damaged (wrong checksum); restore it from a copy.")
     return tensors, header.get("note")
 
@@ -183,8 +220,12 @@ def checksum(source: Path | bytes) -> str:
     return f"{total:08x}"
 
 
-def _tensors_checksum(tensors: Mapping[str, Tensor]) -> int:
+def _as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, ndarray]:
+    return {name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}
+
+
+def _arrays_checksum(arrays: Mapping[str, ndarray]) -> int:
     total = 0
-    for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].numpy().tobytes(), zlib.crc32(name.encode(), total))
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).data, zlib.crc32(name.encode(), total))
     return total

@@ -14,8 +14,8 @@ from torch import Tensor
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin, is_ours
-from interp.tasks.data import PADDING, Batch, Dataset
-from interp.tasks.scoring import METRICS, at_readout, with_dominant_answer
+from interp.tasks.data import Batch, Dataset
+from interp.tasks.scoring import METRICS, answer_rows, at_readout, with_dominant_answer
 from interp.tasks.variables import Variable
 
 Predict = Callable[[Batch], Tensor]
@@ -104,9 +104,8 @@ class Task(Config):
         has_more = type(self).more_metrics is not Task.more_metrics
         scores = []
         last_logits = []
-        for chunk in batch.chunks(
-            max(1, LOGITS_AT_ONCE // (batch.positions.shape[1] * data.outputs))
-        ):
+        at_once = max(1, LOGITS_AT_ONCE // (batch.positions.shape[1] * data.outputs))
+        for chunk in [batch] if 0 < len(batch) <= at_once else batch.chunks(at_once):
             logits = predict(chunk)
             scores.append([METRICS[name](logits, chunk) for name in names])
             last_logits += [at_readout(logits, chunk)] if has_more else []
@@ -167,7 +166,7 @@ def _can_test_the_rule(data: Dataset) -> bool:
 
 def _only_answer(batch: Batch) -> tuple[float, ...] | None:
     """Return the answer that every example has, or None if their answers differ."""
-    answers = batch.targets.where(batch.counted, PADDING)
+    answers = answer_rows(batch)
     if not len(batch) or not (answers == answers[0]).all():
         return None
     return tuple(batch.targets[0][batch.counted[0]].tolist())

@@ -14,7 +14,7 @@ from torch import Tensor
 from interp.digests import tensor_digest
 from interp.errors import DamagedFile
 from interp.positions import present
-from interp.storage import read_tensors, write_tensors
+from interp.storage import read_tensors, tensor_bytes, write_atomically
 
 PADDING = -1
 """The value that pads shorter rows of tokens, or smaller sets of answers, on the right."""
@@ -30,7 +30,7 @@ class _Rows:
         return f"<{type(self).__name__} of {len(self):,}: {', '.join(shapes)}>"
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return self.positions.shape[0]
 
     @property
     def length(self) -> int:
@@ -141,6 +141,8 @@ class Batch(_Rows):
     @property
     def answers(self) -> Tensor:
         """Each example's last answer."""
+        if self.mask is None:
+            return self.targets[:, -1].clone(memory_format=torch.contiguous_format)
         return self.targets.gather(1, self.last_slot[:, None])[:, 0]
 
     @property
@@ -265,8 +267,12 @@ class Dataset:
 
     def save(self, path: Path) -> None:
         """Write the dataset to a safetensors file."""
+        write_atomically(path, self.file_content())
+
+    def file_content(self) -> bytes:
+        """Return the bytes that `save` writes."""
         tensors, note = self._stored()
-        write_tensors(path, {name: _narrowed(t) for name, t in tensors.items()}, note)
+        return tensor_bytes({name: _narrowed(t) for name, t in tensors.items()}, note)
 
     def _stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"token_features/{name}": t for name, t in self.token_features.items()}
@@ -311,10 +317,11 @@ def _digest(tensors: dict[str, Tensor], note: Any = None) -> str:
 
 def _narrowed(tensor: Tensor) -> Tensor:
     """Store int64 values as int8 or int16 where they fit, to save space."""
-    for dtype in (torch.int8, torch.int16) if tensor.dtype == torch.int64 else ():
-        if torch.equal(tensor.to(dtype).long(), tensor):
-            return tensor.to(dtype)
-    return tensor
+    if tensor.dtype != torch.int64:
+        return tensor
+    values = tensor.numpy(force=True)
+    bound = max(-int(values.min(initial=0)), int(values.max(initial=0)) + 1)
+    return tensor.to(torch.int8 if bound <= 2**7 else torch.int16) if bound <= 2**15 else tensor
 
 
 def _widened(tensor: Tensor) -> Tensor:

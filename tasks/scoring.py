@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int, Shaped
@@ -82,7 +83,8 @@ def token_accuracy(logits: Logits, batch: Batch) -> Scores:
 
 def accuracy(logits: Logits, batch: Batch) -> Scores:
     """Return 1 for each example whose answers are all right, and otherwise 0."""
-    return (token_accuracy(logits, batch) == 1).double()
+    right = token_accuracy(logits, batch)
+    return (right == 1).double() if batch.has_several_answers else right
 
 
 def with_dominant_answer(batch: Batch) -> Bool[Tensor, " example"] | None:
@@ -92,10 +94,16 @@ def with_dominant_answer(batch: Batch) -> Bool[Tensor, " example"] | None:
     """
     if not len(batch):
         return None
-    answers = batch.targets.where(batch.counted, PADDING).cpu()
-    # An answer that most examples have is also the commonest in each column.
-    has_it = (answers == answers.mode(0).values).all(1)
-    return has_it if has_it.double().mean() > _DOMINANT else None
+    answers = answer_rows(batch)
+    # An answer that most examples have is also the median of each column.
+    has_it = (answers == np.sort(answers, 0)[len(answers) // 2]).all(1)
+    return torch.from_numpy(has_it) if np.count_nonzero(has_it) > _DOMINANT * len(batch) else None
+
+
+def answer_rows(batch: Batch) -> Shaped[np.ndarray, "example scored"]:
+    """Return each example's answers as a NumPy array, with `PADDING` for those that are masked."""
+    targets = batch.targets if batch.mask is None else batch.targets.where(batch.counted, PADDING)
+    return targets.numpy(force=True)
 
 
 def logit_diff(logits: Logits, batch: Batch) -> Scores:
@@ -186,6 +194,8 @@ def divergence(logits: Logits, reference: Logits, batch: Batch) -> Scores:
 
 def at_readout(values: Shaped[Tensor, "example scored *rest"], batch: Batch) -> Tensor:
     """Return the value at each example's last scored position."""
+    if batch.mask is None:
+        return values[:, -1].clone(memory_format=torch.contiguous_format)
     return values[torch.arange(len(batch)), batch.last_slot]
 
 

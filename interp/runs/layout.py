@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from interp.errors import UsageError
@@ -39,7 +40,12 @@ def optimiser(step: int) -> str:
 
 def steps_in(path: Path) -> list[int]:
     """Return the sorted steps of the checkpoint files in the folder of a run."""
-    matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in path.iterdir())
+    return steps_among(os.listdir(path))
+
+
+def steps_among(names: Iterable[str]) -> list[int]:
+    """Return the sorted steps of those file `names` that are checkpoints."""
+    matches = (re.fullmatch(r"step-(\d+)\.safetensors", name) for name in names)
     return sorted(int(match[1]) for match in matches if match)
 
 

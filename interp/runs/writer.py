@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,12 @@ from interp.runs import layout
 from interp.runs.events import History
 from interp.storage import (
     copy_permissions,
+    json_text,
     write_atomically,
     write_error,
     write_json,
     write_tensors,
+    write_together,
 )
 from interp.tasks.data import Dataset
 from interp.text.delimited import numbers_to_csv
@@ -50,8 +53,25 @@ class RunWriter:
 
     def metrics(self, history: History) -> None:
         """Replace `metrics.csv` with all the rows of `history`."""
-        columns = dict.fromkeys(["step", *(column for row in history for column in row)])
-        write_atomically(self.path / layout.METRICS, numbers_to_csv(list(columns), history))
+        write_atomically(self.path / layout.METRICS, _as_csv(history))
+
+    def progress(
+        self, files: Mapping[str, bytes], history: History, state: bytes, **changes: Any
+    ) -> None:
+        """Write new checkpoint `files`, the metrics, `changes` to `run.json`, and the `state`.
+
+        The state comes last, so the other files are never behind the step that it names.
+        """
+        steps = {*layout.steps_in(self.path), *layout.steps_among(files)}
+        record = self.record | {"steps": sorted(steps)} | changes
+        contents: dict[str, bytes | str] = {
+            **files,
+            layout.METRICS: _as_csv(history),
+            layout.RECORD: json_text(record),
+        }
+        contents[layout.STATE] = state
+        write_together({self.path / name: content for name, content in contents.items()})
+        self.record = record
 
     def update(self, **changes: Any) -> None:
         """Rewrite `run.json` with `changes`.
@@ -68,6 +88,11 @@ class RunWriter:
         for step in set(present) - steps:
             (self.path / layout.checkpoint(step)).unlink()
             (self.path / layout.optimiser(step)).unlink(missing_ok=True)
+
+
+def _as_csv(history: History) -> str:
+    columns = dict.fromkeys(["step", *(column for row in history for column in row)])
+    return numbers_to_csv(list(columns), history)
 
 
 @contextmanager
@@ -158,11 +183,13 @@ def staged_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
 def start_run(path: Path, record: Mapping[str, Any], data: Dataset | None) -> RunWriter:
     """Write a new run's record, data and empty metrics into a folder, and return its writer."""
     about = {"data": data is not None} | ({"goal": data.goal} if data else {})
-    writer = RunWriter(path, {"format": layout.FORMAT, **record, **about, "versions": _versions()})
-    if data is not None:
-        data.save(path / layout.DATA)
-    writer.metrics([])
-    writer.update()
+    writer = RunWriter(
+        path, {"format": layout.FORMAT, **record, **about, "versions": {**_versions()}}
+    )
+    writer.record["steps"] = layout.steps_in(path)
+    contents: dict[Path, bytes | str] = {path / layout.DATA: data.file_content()} if data else {}
+    contents[path / layout.METRICS] = _as_csv([])
+    write_together(contents | {path / layout.RECORD: json_text(writer.record)})
     return writer
 
 
@@ -180,6 +207,7 @@ def deduplicate_data(path: Path, other: Path) -> None:
             link.replace(mine)
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {}
     for package in ("interp", "torch", "numpy", "transformer-lens"):

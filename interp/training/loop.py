@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from interp.errors import Diverged
+from interp.errors import Diverged, Interrupted
 from interp.models.network import Network
 from interp.runs.writer import RunWriter
 from interp.tasks.base import evaluate
@@ -46,12 +47,19 @@ class Trainer(Stepper):
 
     def steps(self, watch: MetricsCallback | None = None) -> TrainingCoroutine[None]:
         """Train to the end of the run, as a coroutine that yields for each gradient."""
-        if not self.origin.saved:
-            self._between_steps(watch, self.origin.is_evaluated)
-        while not self._is_over():
-            self._check_finite((yield from self.advance()))
-            self.step += 1
-            self._between_steps(watch, schedule.is_evaluated(self.step, self.plan.train))
+        try:
+            if not self.origin.saved:
+                self._between_steps(watch, self.origin.is_evaluated)
+            while not self._is_over():
+                self.saver.write_if_due()
+                self._check_finite((yield from self.advance()))
+                self.step += 1
+                self._between_steps(watch, schedule.is_evaluated(self.step, self.plan.train))
+        except BaseException:
+            # After Ctrl-C or an error, the run resumes from its latest checkpoint.
+            with suppress(Interrupted):
+                self.saver.write()
+            raise
         self.saver.mark_complete(self.begun)
 
     def _is_over(self) -> bool:

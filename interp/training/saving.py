@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+import time
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 from interp.models.weights.state_dict import Weights, views
 from interp.runs import layout
 from interp.runs.writer import RunWriter
-from interp.storage import write_tensors
+from interp.storage import tensor_bytes
 from interp.training import schedule
 from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
@@ -15,10 +17,29 @@ from interp.training.plan import Plan
 
 BegunInterventions = list[dict[str, Any]]
 """The interventions that have begun, as the run's record lists them, each with any `end`."""
+SECONDS_BETWEEN_WRITES = 1.0
+"""How long a run may hold its latest checkpoints in memory, to write them together.
+
+Early checkpoints come milliseconds apart, and each write waits for the disk. A process that is killed
+has to repeat at most this much more training.
+"""
+_MOST_HELD_FILES = 32
+_MOST_HELD_NUMBERS = 2**22
+"""Checkpoints are written at once if they have more numbers than this."""
+
+
+class _ResumableState(NamedTuple):
+    step: int
+    begun: BegunInterventions
+    rows: list[dict[str, float]]
+    tensors: Weights
 
 
 class Saver:
-    """Decides when a run saves, and writes its checkpoints, metrics, record and resumable state."""
+    """Decides when a run saves, and writes its checkpoints, metrics, record and resumable state.
+
+    The `save_` methods take copies in memory, and `write` puts those on the disk.
+    """
 
     def __init__(
         self,
@@ -35,6 +56,10 @@ class Saver:
         self.log = log
         self.last: dict[str, float] | None = None
         """The most recent metrics at the time of the last save, with the step of that save."""
+        self._weights: dict[int, Weights] = {}
+        self._optimisers: dict[int, Weights] = {}
+        self._state: _ResumableState | None = None
+        self._written_at = time.monotonic()
 
     def is_due(self, step: int, is_turning_point: bool) -> bool:
         """Return whether to save a checkpoint at `step`."""
@@ -48,23 +73,50 @@ class Saver:
         self.last = self.log.rows[-1] | {"step": step}
 
     def save_checkpoint(self, step: int, with_optimiser: bool) -> None:
-        """Write the weights at `step`, and the optimiser's state if asked for and kept."""
-        weights = views(self.plan.spec, self.optimiser.engine.weights)
-        self.writer.checkpoint(step, weights | self.clamp_tensors)
+        """Copy the weights at `step`, and the optimiser's state if asked for and kept."""
+        self._weights[step] = _copied(self._flat_weights() | self.clamp_tensors)
         if with_optimiser and self.plan.train.keep_optimiser:
-            write_tensors(self.writer.path / layout.optimiser(step), self.optimiser.state)
+            self._optimisers[step] = _copied(self.optimiser.state)
 
     def save_state(self, step: int, begun: BegunInterventions) -> None:
-        """Write the metrics, the record, and the state from which training resumes."""
-        # The state is written last, so the other files are never behind the step that it names.
-        self.writer.metrics(self.log.rows)
-        self.writer.update(begun=begun)
-        tensors = self.optimiser.state | {"weights": self.optimiser.engine.weights}
-        tensors |= self.clamp_tensors
-        write_tensors(self.writer.path / layout.STATE, tensors, {"step": step, "begun": begun})
+        """Copy the metrics, and the state from which training resumes."""
+        tensors = _copied(self.optimiser.state | self._flat_weights() | self.clamp_tensors)
+        self._state = _ResumableState(step, deepcopy(begun), list(self.log.rows), tensors)
         self.mark_saved(step)
 
+    def _flat_weights(self) -> Weights:
+        return {"weights": self.optimiser.engine.weights}
+
+    def write_if_due(self) -> None:
+        """Call `write`, unless it was called a moment ago and little has been saved since."""
+        if self._state is None:
+            return
+        files = len(self._weights) + len(self._optimisers)
+        is_much = files * self.optimiser.engine.weights.numel() > _MOST_HELD_NUMBERS
+        has_waited = time.monotonic() - self._written_at >= SECONDS_BETWEEN_WRITES
+        if has_waited or is_much or files >= _MOST_HELD_FILES:
+            self.write()
+
+    def write(self) -> None:
+        """Write all that was saved since the last write."""
+        if (state := self._state) is None:
+            return
+        files = {}
+        for step in self._weights:
+            of_clamps = dict(self._weights[step])
+            weights = views(self.plan.spec, of_clamps.pop("weights"))
+            files[layout.checkpoint(step)] = tensor_bytes(weights | of_clamps)
+            if step in self._optimisers:
+                files[layout.optimiser(step)] = tensor_bytes(self._optimisers[step])
+        resumable = tensor_bytes(state.tensors, {"step": state.step, "begun": state.begun})
+        self.writer.progress(files, state.rows, resumable, begun=state.begun)
+        self._weights = {}
+        self._optimisers = {}
+        self._state = None
+        self._written_at = time.monotonic()
+
     def mark_diverged(self, message: str) -> None:
+        self.write()
         self.writer.metrics(self.log.rows)
         self.writer.update(status="diverged", error=message)
 
@@ -72,6 +124,7 @@ class Saver:
         """Thin the checkpoints to `train.keep`, and record that the run is complete."""
         train = self.plan.train
         path = self.writer.path
+        self.write()
         if train.keep:
             edges = [entry[key] for entry in begun for key in ("step", "end") if key in entry]
             important = [train.prior_steps, *edges, *self.log.turning_points()]
@@ -79,3 +132,7 @@ class Saver:
         self.writer.update(status="complete")
         if not train.keep_optimiser:
             (path / layout.STATE).unlink(missing_ok=True)
+
+
+def _copied(tensors: Weights) -> Weights:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
