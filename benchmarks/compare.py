@@ -9,11 +9,13 @@ import sys
 
 import of_analysis
 import of_commands
+import of_overheads
 import of_training
 from tabulate import tabulate
 
 if __name__ == "__main__":
-    parts = {p.__name__: p for m in (of_training, of_analysis, of_commands) for p in m.PARTS}
+    modules = (of_training, of_overheads, of_analysis, of_commands)
+    parts = {part.__name__: part for module in modules for part in module.PARTS}
     measures = [row for name in sys.argv[1:] or parts for row in parts[name]()]
     table = [(*row, row[2] / row[1]) for row in measures]
     print(tabulate(table, ("", "interp", "against", "unit", "ratio"), "github", floatfmt=".2f"))

@@ -7,14 +7,20 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from timing import CORES, REPOSITORY, Timing, seconds
+from timing import CORES, REPOSITORY, Timing, median_in_turn, seconds
+
+RELEASE = "8a5a0b4"
 
 
-def _python(*arguments: str, **variables: str) -> float:
-    """Return the seconds that Python takes with these arguments and environment variables."""
-    options = {"cwd": REPOSITORY, "check": True, "capture_output": True}
+def _python(*arguments: str, source: Path = REPOSITORY, **variables: str) -> float:
+    """Return the seconds that Python takes with these arguments and environment variables.
+
+    It runs in the folder `source`, and so imports the interp that is there.
+    """
+    options = {"cwd": source, "check": True, "capture_output": True}
     command = [sys.executable, *arguments]
     return seconds(subprocess.run, command, env=os.environ | variables, **options)
 
@@ -54,4 +60,27 @@ def reports() -> list[Timing]:
     ]
 
 
-PARTS = (startup, reports)
+def first_report() -> list[Timing]:
+    """Time run42's report with an empty cache, against the same at the commit `RELEASE`.
+
+    Both use all cores, and compile their kernel. The repository must have its Git history.
+    """
+
+    def report(source: Path) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            command = ("-m", "interp", "report", "--ckpt", "run42", "--out", f"{folder}/run42.html")
+            variables = {"INTERP_CACHE": f"{folder}/cache", "PYTHONPATH": str(source)}
+            return _python(*command, source=source, **variables)
+
+    with tempfile.TemporaryDirectory() as folder:
+        archive = f"{folder}/release.tar"
+        subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=REPOSITORY, check=True)
+        subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
+        sources = (REPOSITORY, Path(folder))
+        for source in sources:
+            _python("-m", "compileall", "interp", "cli", "probes", "tasks", source=source)
+        times = median_in_turn(*(partial(report, source) for source in sources))
+    return [(f"a first report of run42 on {CORES} cores, against commit {RELEASE}", *times, "s")]
+
+
+PARTS = (startup, reports, first_report)

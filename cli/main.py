@@ -17,6 +17,7 @@ from interp.cli.guard import GuardedCommand
 from interp.cli.output import say
 from interp.cli.overview import CommandsByQuestion
 from interp.errors import OUT_OF_MEMORY, InterpNote, InterpWarning, UsageError, is_out_of_memory
+from interp.limits import collect_garbage_less_often
 
 app = typer.Typer(
     help="Mechanistic interpretability over training time and over seeds.",
@@ -75,8 +76,10 @@ def main() -> None:
     # On Windows, output to a pipe or a file has an encoding that lacks most letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    collect_garbage_less_often()
     status = run(sys.argv[1:])
-    if any(sys.argv[1:2] == [command.name] for command in analyses.app.registered_commands):
+    without_own_code = ["report", *(command.name for command in analyses.app.registered_commands)]
+    if any(sys.argv[1:2] == [name] for name in without_own_code):
         # The garbage collection at exit takes a sixth of a short command's time. It is needed
         # only after a user's own code has run, which may have left a file unflushed.
         gc.freeze()

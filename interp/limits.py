@@ -1,5 +1,6 @@
 """Limits on sizes and memory, past which a request is refused before anything is allocated."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -74,3 +75,12 @@ def check_data(what: str, numbers: int, bytes_each: int) -> None:
     """Refuse data with too many `numbers`, or that can't be drawn in memory at `bytes_each`."""
     check(f"The number of {what} in the data", numbers, DATA_NUMBERS)
     check_memory("Drawing the data", numbers * bytes_each, "Lower task.examples or task.held_out.")
+
+
+def collect_garbage_less_often() -> None:
+    """Raise the garbage collector's threshold, in a process that is ours and not the user's.
+
+    Importing PyTorch and Matplotlib makes a million lasting objects. By default Python goes through
+    all of them again and again, which takes a tenth of a command's time.
+    """
+    gc.set_threshold(20_000)

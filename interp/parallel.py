@@ -262,6 +262,7 @@ def _end_with_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    limits.collect_garbage_less_often()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

@@ -47,5 +47,17 @@ def address(content: bytes, media_type: str) -> str:
 
 
 def picture_address(figure: Figure) -> str:
-    """Encode a figure as an SVG data URL."""
+    """Encode a figure as an SVG data URL. The figure's layout is fixed from then on."""
+    from matplotlib import rc_context
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+
+    from interp.charts.style import SAVING
+
+    # To lay a figure out, `savefig` draws it one more time, which takes a fifth longer.
+    if engine := figure.get_layout_engine():
+        FigureCanvasSVG(figure)
+        figure.set_dpi(72)
+        with rc_context(SAVING):
+            engine.execute(figure)
+        figure.set_layout_engine(None)
     return address(rendered(figure, "svg"), "image/svg+xml")

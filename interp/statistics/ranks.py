@@ -9,14 +9,25 @@ import numpy as np
 from jaxtyping import Float, Real
 
 
+def _ranks(rows: np.ndarray) -> np.ndarray:
+    """Rank each row from 0, giving ties their mean rank. A row with a NaN has only NaN ranks.
+
+    `scipy.stats.rankdata` does this too, but takes a second to import, and is slow on few values.
+    """
+    table = rows.reshape(-1, rows.shape[-1])
+    ranks = np.empty(table.shape)
+    for own, row, ordered in zip(ranks, table, np.sort(table), strict=True):
+        first_and_last = ordered.searchsorted(row) + ordered.searchsorted(row, "right") - 1
+        own[:] = np.nan if np.isnan(ordered[-1]) else first_and_last / 2
+    return ranks.reshape(rows.shape)
+
+
 def _unit_ranks(rows: np.ndarray) -> np.ndarray:
     """Return each row's ranks, centred and scaled to unit norm.
 
     A row that is constant up to rounding gives NaN.
     """
-    from scipy.stats import rankdata
-
-    ranks = rankdata(rows, axis=-1)
+    ranks = _ranks(rows)
     ranks = ranks - ranks.mean(-1, keepdims=True)
     flat = (
         np.ptp(rows, axis=-1, keepdims=True) <= 1e-6 * np.abs(rows).max(-1, keepdims=True) + 1e-12

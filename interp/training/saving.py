@@ -20,8 +20,8 @@ BegunInterventions = list[dict[str, Any]]
 SECONDS_BETWEEN_WRITES = 1.0
 """How long a run may hold its latest checkpoints in memory, to write them together.
 
-Early checkpoints come milliseconds apart, and each write waits for the disk. A process that is killed
-has to repeat at most this much more training.
+Early checkpoints come milliseconds apart, and each write waits for the disk. A process that is
+killed has to repeat at most this much more training.
 """
 _MOST_HELD_FILES = 32
 _MOST_HELD_NUMBERS = 2**22

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import torch
 from jaxtyping import Float
@@ -16,10 +18,13 @@ from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
+from interp.models.forward.loop import Trace
 from interp.models.graph import Graph
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
+from interp.probes.circuits.node_cache import NodeCache, can_cache_nodes
+from interp.probes.circuits.search import without
 from interp.results import Record
-from interp.tasks.data import Pairs
+from interp.tasks.data import Batch, Pairs
 
 
 @dataclass(frozen=True)
@@ -96,11 +101,27 @@ def _margins(
     sides = []
     unedited = traces[clean].logits.cpu()
     for into, source in ((corrupt, clean), (clean, corrupt)):
-        margins = [score(traces[into].logits.cpu(), clean, unedited)]
-        for edge in edges:
-            swap = torch.zeros(graph.edges.shape)
-            swap[edge] = 1
-            logits = graph.swapped(into, traces[into], traces[source].kept, swap)
-            margins.append(score(logits, clean, unedited))
-        sides.append(torch.stack(margins))
+        runs = [traces[into].logits.cpu()], _patched(graph, edges, into, source, traces)
+        sides.append(torch.stack([score(logits, clean, unedited) for logits in chain(*runs)]))
     return torch.stack(sides)
+
+
+def _patched(
+    graph: Graph,
+    edges: list[tuple[int, int]],
+    into: Batch,
+    source: Batch,
+    traces: dict[Batch, Trace],
+) -> Iterator[Tensor]:
+    """Yield the logits of `into`, with each edge in turn patched from `source`."""
+    if can_cache_nodes(graph, into, source):
+        nodes = NodeCache(graph, into, source)
+        whole = nodes.logits(graph.edges)
+        for edge in edges:
+            # Taking the change leaves no rounding error where an edge has no effect.
+            yield traces[into].logits.cpu() + (nodes.logits(without(graph.edges, edge)) - whole)
+        return
+    for edge in edges:
+        swap = torch.zeros(graph.edges.shape)
+        swap[edge] = 1
+        yield graph.swapped(into, traces[into], traces[source].kept, swap)

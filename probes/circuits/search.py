@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from interp.analysis.data import in_chunks
 from interp.analysis.metrics import LOGIT_DIFF, Scorer
 from interp.models.forward.loop import Trace
 from interp.models.graph import Graph, node_of
+from interp.probes.circuits.node_cache import NodeCache, can_cache_nodes
 from interp.tasks.data import Batch, Pairs
 
 Edges = Bool[Tensor, "sender receiver"]
@@ -80,7 +81,18 @@ class EdgePatcher:
         """Return each pair's score when only the circuit's edges are clean."""
         if not circuit.any():
             return self.corrupt
-        return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
+        if self._node_cache is None or not (self.graph.edges & ~circuit).any():
+            return torch.cat(list(self._margins(self.graph.edges & ~circuit))).double().numpy()
+        nodes, batch, clean = self._node_cache
+        return self.score(nodes.logits(circuit), batch, clean).double().numpy()
+
+    @cached_property
+    def _node_cache(self) -> tuple[NodeCache, Batch, Tensor] | None:
+        """A `NodeCache` with the clean batch and its logits, if the model and pairs are small."""
+        if len(self.chunks) > 1 or not can_cache_nodes(self.graph, *self.chunks[0]):
+            return None
+        ((batch, clean, _),) = self._passes()
+        return NodeCache(self.graph, *self.chunks[0]), batch, clean.logits.cpu()
 
     def faithfulness(self, circuit: Edges) -> float:
         """Return the share of the gap that a circuit keeps: 1 is the clean score, 0 the corrupt

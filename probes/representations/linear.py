@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -79,7 +78,7 @@ def cross_validated(
     if len(np.unique(y)) < 2 or owners.max() + 1 < 2 * _FOLDS:
         return LinearFit(np.nan, np.nan, np.nan)
     permuted = np.random.default_rng(seed).permutation(y)
-    predictions, control = (_predictions(x, labels, owners, seed) for labels in (y, permuted))
+    predictions, control = _predictions(x, [y, permuted], owners, seed)
     score, parts = _score(y, predictions, owners)
     # The folds share training examples; this is Nadeau and Bengio's correction for that.
     count = owners.max() + 1
@@ -94,21 +93,48 @@ def cross_validated(
     )
 
 
-def _predictions(x: np.ndarray, y: np.ndarray, owners: np.ndarray, seed: int) -> np.ndarray:
-    """Predict each answer with a probe that was fitted on the other folds."""
-    from sklearn.linear_model import Ridge, RidgeClassifier
-    from sklearn.model_selection import KFold, cross_val_predict
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+def _predictions(
+    x: np.ndarray, labellings: list[np.ndarray], owners: np.ndarray, seed: int
+) -> list[np.ndarray]:
+    """Predict each answer with a probe that was fitted on the other folds, for each labelling.
 
-    model = make_pipeline(StandardScaler(), Ridge() if y.dtype.kind == "f" else RidgeClassifier())
-    folds = KFold(_FOLDS, shuffle=True, random_state=seed % 2**32).split(range(owners.max() + 1))
-    answers = [tuple(np.flatnonzero(np.isin(owners, part)) for part in fold) for fold in folds]
-    with warnings.catch_warnings():
-        # A rare class may be missing from a training fold. Its examples then rightly count as
-        # wrong.
-        warnings.simplefilter("ignore")
-        return np.asarray(cross_val_predict(model, x.astype(float), y, cv=answers))
+    The probes and folds are those of scikit-learn's `StandardScaler`, `Ridge` or `RidgeClassifier`,
+    and `KFold`. Here the labellings share one factorisation, and nothing slow is imported.
+    """
+    x = x.astype(float)
+    order = np.random.RandomState(seed % 2**32).permutation(owners.max() + 1)
+    predictions = [np.empty(len(y), float if y.dtype.kind == "f" else y.dtype) for y in labellings]
+    for fold in np.array_split(order, _FOLDS):
+        is_held = np.isin(owners, fold)
+        # A rare class may be missing from a training fold. Its examples rightly count as wrong.
+        coded = [_coded(y[~is_held]) for y in labellings]
+        fitted = _ridge(x[~is_held], np.hstack([columns for columns, _ in coded]), x[is_held])
+        ends = np.cumsum([columns.shape[1] for columns, _ in coded])
+        parts = zip(predictions, coded, np.hsplit(fitted, ends[:-1]), strict=True)
+        for predicted, (_, classes), scores in parts:
+            predicted[is_held] = scores[:, 0] if classes is None else classes[scores.argmax(1)]
+    return predictions
+
+
+def _coded(y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the columns to regress, and their classes. Each class is a column of 1 and -1."""
+    if y.dtype.kind == "f":
+        return y[:, None].astype(float), None
+    classes = np.unique(y)
+    return np.where(y[:, None] == classes, 1.0, -1.0), classes
+
+
+def _ridge(x: np.ndarray, y: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Regress `y` on the standardised `x`, with a penalty of 1, and predict it for `unseen`."""
+    mean = x.mean(0)
+    spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), np.inf)
+    x = (x - mean) / spread
+    centred = y - y.mean(0)
+    if x.shape[1] <= len(x):
+        weights = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ centred)
+    else:
+        weights = x.T @ np.linalg.solve(x @ x.T + np.eye(len(x)), centred)
+    return np.asarray((unseen - mean) / spread @ weights + y.mean(0))
 
 
 def _score(y: np.ndarray, predictions: np.ndarray, owners: np.ndarray) -> tuple[float, np.ndarray]:
