@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import importlib
+import os
 import sys
 import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, resolve_name, spec_from_loader
 from pathlib import Path
@@ -52,7 +54,11 @@ def is_users_module(module: ModuleType) -> bool:
     if module.__name__.partition(".")[0] in _NEVER_THE_USERS:
         return False
     places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return not all(is_library(place) for place in places if place)
+    return not all(_is_library_place(os.path.abspath(place)) for place in places if place)
+
+
+# Thousands of modules are looked at for each job that goes to a worker.
+_is_library_place = cache(is_library)
 
 
 class SourceLoader(SourceFileLoader):

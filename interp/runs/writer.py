@@ -60,7 +60,8 @@ class RunWriter:
     ) -> None:
         """Write new checkpoint `files`, the metrics, `changes` to `run.json`, and the `state`.
 
-        The state comes last, so the other files are never behind the step that it names.
+        The other files are never behind the step that the state names, so it comes last. Only a
+        record that calls the run complete comes after it.
         """
         steps = {*layout.steps_in(self.path), *layout.steps_among(files)}
         record = self.record | {"steps": sorted(steps)} | changes
@@ -70,6 +71,8 @@ class RunWriter:
             layout.RECORD: json_text(record),
         }
         contents[layout.STATE] = state
+        if record["status"] == "complete":
+            contents[layout.RECORD] = contents.pop(layout.RECORD)
         write_together({self.path / name: content for name, content in contents.items()})
         self.record = record
 

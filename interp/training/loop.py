@@ -9,11 +9,11 @@ from contextlib import suppress
 from interp.errors import Diverged, Interrupted
 from interp.models.network import Network
 from interp.runs.writer import RunWriter
-from interp.tasks.base import evaluate
 from interp.tasks.data import Dataset
 from interp.training import schedule
 from interp.training.coroutine import TrainingCoroutine
 from interp.training.engines import Engine
+from interp.training.evaluation import Evaluator
 from interp.training.interventions import FOUND_BY_ANALYSIS
 from interp.training.origin import StartingState
 from interp.training.plan import Plan
@@ -41,6 +41,7 @@ class Trainer(Stepper):
         super().__init__(plan, origin, engine)
         self.origin = origin
         self.find_heads = find_heads
+        self.evaluator = Evaluator(plan, engine)
         self.saver = Saver(plan, writer, self.optimiser, self.log, self.clamp_tensors)
         if origin.saved:
             self.saver.mark_saved(self.step)
@@ -92,8 +93,7 @@ class Trainer(Stepper):
 
     def _evaluate(self) -> dict[str, float]:
         """Evaluate the model, and return this step's row of metrics."""
-        plan = self.plan
-        row = evaluate(plan.task, plan.data, self.engine.predict, plan.train.eval_examples)
+        row = self.evaluator.row()
         row["weight_norm"] = float(self.engine.weights.norm())
         self._check_finite(row["train_loss"] + row["weight_norm"])
         return {"step": self.step} | row

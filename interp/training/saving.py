@@ -97,9 +97,11 @@ class Saver:
         if has_waited or is_much or files >= _MOST_HELD_FILES:
             self.write()
 
-    def write(self) -> None:
-        """Write all that was saved since the last write."""
+    def write(self, **changes: Any) -> None:
+        """Write all that was saved since the last write, with any `changes` to the record."""
         if (state := self._state) is None:
+            if changes:
+                self.writer.update(**changes)
             return
         files = {}
         for step in self._weights:
@@ -109,7 +111,7 @@ class Saver:
             if step in self._optimisers:
                 files[layout.optimiser(step)] = tensor_bytes(self._optimisers[step])
         resumable = tensor_bytes(state.tensors, {"step": state.step, "begun": state.begun})
-        self.writer.progress(files, state.rows, resumable, begun=state.begun)
+        self.writer.progress(files, state.rows, resumable, **{"begun": state.begun, **changes})
         self._weights = {}
         self._optimisers = {}
         self._state = None
@@ -124,12 +126,12 @@ class Saver:
         """Thin the checkpoints to `train.keep`, and record that the run is complete."""
         train = self.plan.train
         path = self.writer.path
-        self.write()
         if train.keep:
+            self.write()
             edges = [entry[key] for entry in begun for key in ("step", "end") if key in entry]
             important = [train.prior_steps, *edges, *self.log.turning_points()]
             self.writer.keep_only(schedule.thinned(layout.steps_in(path), train.keep, important))
-        self.writer.update(status="complete")
+        self.write(status="complete", begun=begun)
         if not train.keep_optimiser:
             (path / layout.STATE).unlink(missing_ok=True)
 

@@ -1,12 +1,18 @@
-"""A run holds its latest checkpoints in memory for a moment, and loses none that it could keep."""
+"""Writing checkpoints together, and evaluating splits together, change nothing that is stored."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from planted import TINY, same_files
 
 import interp
+from interp.tasks.base import evaluate
 from interp.training import saving
+from interp.training.engines import make_engine
+from interp.training.evaluation import Evaluator
+from interp.training.forks import plan_new
+from interp.training.session import new_run_state
 
 OFTEN = TINY | {"train.eval_every": 1, "train.save_every": 2}
 
@@ -45,3 +51,16 @@ def test_ctrl_c_writes_the_checkpoints_that_are_held(monkeypatch):
     assert interp.load("stopped").steps == [0, 2, 4]
     whole = interp.train("whole", None, OFTEN, steps=10)
     assert same_files(whole, interp.train("stopped", resume=True))
+
+
+@pytest.mark.parametrize("task", ["max-parity", "repeat"])
+def test_splits_evaluated_as_one_batch_score_as_they_do_apart(task):
+    settings = {"task.name": task, "task.held_out": 16, "task.examples": 64}
+    plan = plan_new(settings | {"train.eval_examples": 40}, 0, Path())
+    engine = make_engine(plan.train, plan.spec, new_run_state(plan, Path()).weights, plan.data)
+    apart = evaluate(plan.task, plan.data, engine.predict, 40)
+    sizes = []
+    predict = engine.predict
+    engine.predict = lambda batch: sizes.append(len(batch)) or predict(batch)
+    assert Evaluator(plan, engine).row() == pytest.approx(apart, rel=1e-5)
+    assert len(sizes) == (1 if engine.name == "cpu" else len(plan.data.splits))

@@ -199,7 +199,8 @@ def test_the_bottom_of_a_relapse_is_saved_and_kept(monkeypatch):
     accuracies = iter([0.5] + [1] * 100 + [0.6, 0.3, 0.7] + [1] * 47)
     row = {"train_loss": 0}
     monkeypatch.setattr(
-        "interp.training.loop.evaluate", lambda *_: row | {"adversarial_accuracy": next(accuracies)}
+        "interp.training.evaluation.evaluate",
+        lambda *_: row | {"adversarial_accuracy": next(accuracies)},
     )
     settings = {"train.eval_every": 1, "train.save_every": None, "train.keep": 4}
     assert trained("a", 150, **settings).steps == [0, 1, 102, 150]
