@@ -81,6 +81,18 @@ PlotOption = Annotated[
     Path | None, Option(metavar="FILE", help="Also save a plot, as PNG, SVG or PDF.")
 ]
 
+DryRunOption = Annotated[bool, Option("--dry-run", help="Only estimate time and disk.")]
+TrainingWorkersOption = Annotated[
+    int | None, Option(help="How many runs to train at once; by default one per core.")
+]
+StackOption = Annotated[
+    bool | None,
+    Option(help="Train a cell's seeds as one batched model. This is the default on a GPU."),
+]
+TrainingClusterOption = Annotated[
+    str | None, Option(metavar="ADDRESS", help="The address of a Dask scheduler to train on.")
+]
+
 NameOption = Annotated[str, Option("--name", metavar="NAME", help="The name of the new run.")]
 TaskOption = Annotated[
     str | None,

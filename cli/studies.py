@@ -35,17 +35,10 @@ def study(
     listing: Annotated[bool, Option("--list", help="List the built-in studies.")] = False,
     printing: Annotated[bool, Option("--print", help="Print the study's file, to copy.")] = False,
     quick: Annotated[bool, Option("--quick", help="Run a small version, as NAME-quick.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate time and disk.")] = False,
-    workers: Annotated[
-        int | None, Option(help="How many runs to train at once; by default one per core.")
-    ] = None,
-    stack: Annotated[
-        bool | None,
-        Option(help="Train a cell's seeds as one batched model. This is the default on a GPU."),
-    ] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="ADDRESS", help="The address of a Dask scheduler to train on.")
-    ] = None,
+    dry_run: o.DryRunOption = False,
+    workers: o.TrainingWorkersOption = None,
+    stack: o.StackOption = None,
+    cluster: o.TrainingClusterOption = None,
     name: Annotated[str | None, Option("--name", help="Save the study under this name.")] = None,
     settings: o.SetOption = None,
     root: o.RootOption = None,

@@ -28,7 +28,9 @@ from .runs.pretrained import pretrained as pretrained
 from .runs.run import Run as Run
 from .runs.series import Checkpoint as Checkpoint, Series as Series
 from .runs.study import Study as Study
+from .studies.branches.branch import branch as branch
 from .studies.comparison import compare as compare
+from .studies.forecast import forecast as forecast
 from .studies.outcomes import milestones as milestones
 from .studies.runner import run_study as run_study
 from .studies.seeds import per_seed as per_seed

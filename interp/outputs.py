@@ -13,7 +13,8 @@ from interp.storage import write_atomically
 # These are the names in `runs/layout.py`. Case is ignored, as it is on many disks.
 _RECORDS = ("run.json", "study.json")
 _STORED = re.compile(
-    r"(run|study|outcomes)\.json|metrics\.csv|\.lock|(data|state|(step|optimiser)-\d+)\.safetensors",
+    r"(run|study|outcomes|branches)\.json|metrics\.csv|\.lock"
+    r"|(data|state|(step|optimiser)-\d+)\.safetensors",
     re.IGNORECASE,
 )
 _WRITTEN_BY_HAND = (".py", ".toml")

@@ -14,4 +14,5 @@ class Question(StrEnum):
     TRAINING = "What changed in training, and when?"
     MINIMUM = "What kind of minimum is it?"
     SEEDS = "Does it hold over seeds?"
+    CAUSES = "Why did training go that way?"
     OWN = "And a measurement of my own?"

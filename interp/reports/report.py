@@ -31,7 +31,7 @@ from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
 from interp.runs.in_memory import InMemory
 from interp.runs.inputs import task_inputs
-from interp.runs.layout import Folder, run_folder
+from interp.runs.layout import BRANCHES, Folder, run_folder
 from interp.runs.locate import Source, open_source
 from interp.runs.paths import without_paths
 from interp.runs.run import CheckpointDeleted
@@ -166,8 +166,11 @@ def report(
     def chapter_on(source: Series | Study, step: Steps) -> Chapter:
         if isinstance(source, Study):
             # A study's chapter needs scipy.stats, which takes a second to import.
+            from interp.reports.branches import branches_chapter
             from interp.reports.study import study_chapter
 
+            if (source.path / BRANCHES).exists():
+                return branches_chapter(source, progress)
             return study_chapter(source, progress, across=across, down=down, shade=shade)
         try:
             return series_chapter(source, step)

@@ -17,6 +17,7 @@ DATA = "data.safetensors"
 STATE = "state.safetensors"
 OUTCOMES = "outcomes.json"
 STUDY = "study.json"
+BRANCHES = "branches.json"
 EXAMPLE = "run42"
 """The name of the example run that comes with the package, in `interp/examples`."""
 

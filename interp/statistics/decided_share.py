@@ -86,4 +86,6 @@ def _shares(
     all_pairs = weights @ squares - ((weights @ means) ** 2).sum(1)
     same_parent = weights**2 @ (squares - (means**2).sum(1))
     total = (all_pairs - same_parent) / (1 - (weights**2).sum(1))
-    return np.asarray(1 - weights @ variances / np.where(total > 1e-12 * squares.mean(), total, np.nan))
+    return np.asarray(
+        1 - weights @ variances / np.where(total > 1e-12 * squares.mean(), total, np.nan)
+    )

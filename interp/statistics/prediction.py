@@ -104,8 +104,8 @@ def _tested(score: Scorer, labels: Outcomes, seeds: Sequence[int]) -> tuple[Esti
         pairs += reached * (is_tested.sum() - reached)
     aurocs = np.divide(right, pairs, out=np.full(len(labels), 0.5), where=pairs > 0)
     p = float(np.mean(aurocs >= aurocs[0] - 1e-12))
-    counts = (len({s for s, y in zip(seeds, labels[0], strict=True) if y == k}) for k in (0, 1))
-    return _with_interval(float(aurocs[0]), *counts, float(aurocs[1:].var())), p
+    without, with_it = (len(set(np.compress(labels[0] == kind, seeds))) for kind in (0, 1))
+    return _with_interval(float(aurocs[0]), without, with_it, float(aurocs[1:].var())), p
 
 
 def _folds(seeds: Sequence[int]) -> Iterator[Mask]:
@@ -123,7 +123,7 @@ def _exchanging_seeds(
 ) -> Int[np.ndarray, "permutation run"]:
     """Return the true order of the runs, and `count` orders in which whole seeds are exchanged.
 
-    A seed is exchanged only with seeds that have runs in the same cells, in all those cells at once.
+    Two seeds are exchanged only if they have runs in the same cells, and then in all of those.
     """
     runs_of_seed: dict[int, dict[Hashable, int]] = defaultdict(dict)
     for run, (seed, cell) in enumerate(zip(seeds, cells, strict=True)):
@@ -131,7 +131,9 @@ def _exchanging_seeds(
     blocks: dict[frozenset[Hashable], list[dict[Hashable, int]]] = defaultdict(list)
     for runs in runs_of_seed.values():
         blocks[frozenset(runs)].append(runs)
-    tables = [np.array([[runs[cell] for cell in own[0]] for runs in own]) for own in blocks.values()]
+    tables = [
+        np.array([[runs[cell] for cell in own[0]] for runs in own]) for own in blocks.values()
+    ]
     return _shuffling_rows(tables, len(seeds), count)
 
 
@@ -150,7 +152,7 @@ def _exchanging_cells(seeds: Sequence[int], count: int) -> Int[np.ndarray, "perm
 def _shuffling_rows(
     tables: Sequence[Int[np.ndarray, "row column"]], runs: int, count: int
 ) -> Int[np.ndarray, "permutation run"]:
-    """Return the identity and `count` permutations, each shuffling the rows of each table of runs."""
+    """Return the true order of the runs, and `count` orders that shuffle each table's rows."""
     orders = np.tile(np.arange(runs), (count + 1, 1))
     rng = np.random.default_rng(1)
     for table in tables:
@@ -177,6 +179,7 @@ def _with_interval(auroc: float, missed: int, reached: int, null_variance: float
 
     inside = min(max(auroc, 1e-9), 1 - 1e-9)
     low, high = (
-        float(optimize.brentq(excess, inside, end)) if excess(end) > 0 else end for end in (0.0, 1.0)
+        float(optimize.brentq(excess, inside, end)) if excess(end) > 0 else end
+        for end in (0.0, 1.0)
     )
     return Estimate(auroc, low, high)

@@ -54,6 +54,8 @@ def workers_for(
     jobs: list[StudyJob], count: int | None, address: str | None, stack: bool | None
 ) -> Workers:
     """Return the workers for those `jobs` that are not stacked. The arguments are `run_study`'s."""
+    if address and stack:
+        raise UsageError("A cluster's workers train one run each; give --cluster or --stack.")
     if address:
         return Workers(cluster=address)
     if stack and any(job.stack_slot is None for job in jobs):

@@ -21,6 +21,7 @@ from interp.studies.work import worker_context
 from interp.tasks.base import evaluate
 from interp.training.engines import make_engine
 from interp.training.forks import plan_new
+from interp.training.origin import start_source
 from interp.training.plan import Plan
 
 _USUAL_CHECKPOINTS = 40
@@ -59,8 +60,9 @@ def estimate(
         costs = {"seconds": 0.0, "megabytes": 0.0}
         if left[key]:
             plan = plan_new(job.settings, job.seed, folder.parent)
-            costs = {"seconds": left[key] * _seconds(plan)}
-            costs["megabytes"] = left[key] * _bytes(plan) / 1e6
+            start = start_source(plan, folder.parent)[1] if plan.start.fork else 0
+            costs = {"seconds": left[key] * seconds_per_step(plan) * (plan.train.steps - start)}
+            costs["megabytes"] = left[key] * bytes_of_run(plan) / 1e6
         rows.append(cell | {"runs": left[key]} | costs | {"memory_megabytes": job.memory / 1e6})
         at_once = 1 if is_stacked(job, stack) else max(1, min(workers, len(unstacked)))
         minutes += costs["seconds"] / 60 / at_once
@@ -80,8 +82,8 @@ def estimate(
     )
 
 
-def _seconds(plan: Plan) -> float:
-    """Estimate one run's training time on one thread, from three steps and one evaluation."""
+def seconds_per_step(plan: Plan) -> float:
+    """Estimate a step's time on one thread, with its share of the time of an evaluation."""
     train = plan.train
     examples = len(plan.data.splits["train"])
     weights = flatten(plan.spec, initial_weights(plan.spec, plan.rng("model")))
@@ -94,10 +96,10 @@ def _seconds(plan: Plan) -> float:
             times.append(time.perf_counter())
         evaluate(plan.task, plan.data, engine.predict, train.eval_examples)
     step = (times[-1] - times[0]) / 3 * (2 if train.sam else 1)
-    return train.steps * (step + (time.perf_counter() - times[-1]) / train.eval_every)
+    return step + (time.perf_counter() - times[-1]) / train.eval_every
 
 
-def _bytes(plan: Plan) -> float:
+def bytes_of_run(plan: Plan) -> float:
     """Estimate the disk space that one run takes."""
     train = plan.train
     saved = train.steps // train.save_every + 1 if train.save_every else _USUAL_CHECKPOINTS

@@ -49,7 +49,7 @@ def check_measures(workload: Workload, study: Path, is_quick: bool, trains_here:
                 tried[alike] = _fault_in_trial(measure, plan)
             if fault := tried[alike] or _fault_in_steps(measure, plan, doubts.setdefault):
                 faults.setdefault(measure.name, {})[cell] = fault
-            if _names_one_head(measure) and not _has_shared_heads(plan):
+            if names_one_head(measure) and not _has_shared_heads(plan):
                 doubts[
                     f"The measure {measure.name} picks heads by their numbers, which mean nothing "
                     "across seeds: each seed gives a job to another head. Leave the head out, for "
@@ -188,7 +188,8 @@ def _how_to_be_sure(when: When, plan: Plan) -> str | None:
     return " and ".join(changes) or None
 
 
-def _names_one_head(measure: Measure) -> bool:
+def names_one_head(measure: Measure) -> bool:
+    """Whether a measure's figures depend on the numbers that a model gives its heads."""
     assert measure.call is not None
     reduction = measure.reduction
     places = [reduction.where.get(key) for key in ("component", "sender", "receiver")]

@@ -22,7 +22,7 @@ from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.studies.analysis_call import AnalysisCall
 from interp.studies.presets import PRESETS, take_preset
-from interp.studies.reduction import STEP_COLUMNS, Figures, Reduction
+from interp.studies.reduction import MOST_FIGURES, STEP_COLUMNS, Figures, Reduction
 from interp.tasks.dependencies import Dependencies
 
 When = int | str
@@ -86,13 +86,13 @@ class Measure:
                 del row[key]
         return replace(result, rows=rows)
 
-    def figures_of(self, result: Result) -> Figures:
-        """Reduce the table that `result` returned to figures."""
+    def figures_of(self, result: Result, most: int | None = MOST_FIGURES) -> Figures:
+        """Reduce the table that `result` returned to figures, and refuse over the `most`."""
         assert self.call is not None
         moments = (f"step {when}" if isinstance(when, int) else when for when in self.when)
         named = [f"the {one} step" if one in ("first", "last") else one for one in moments]
         source = " at ".join(filter(None, (self.call.name, " and ".join(named))))
-        return self.reduction.figures(result, self.name, source)
+        return self.reduction.figures(result, self.name, source, most)
 
     def moved_to(self, folder: Path) -> Measure:
         """Return this measure as it reads copies of its `files`, which lie in `folder` by key."""

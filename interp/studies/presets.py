@@ -9,8 +9,10 @@ import numpy as np
 from interp.analysis.survey import survey
 from interp.errors import NotApplicable
 from interp.models.network import Network
+from interp.models.sites import head_name
 from interp.models.weights.construction import construction
 from interp.probes import functions as probe
+from interp.probes.attention.roles import is_clear
 from interp.probes.weights.bounds import assumed_bound
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
@@ -19,6 +21,8 @@ from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.tasks.boolean import terms_of
 from interp.tasks.data import Batch
+
+ROLES_OF_A_HEAD = ("previous", "duplicate", "prefix")
 
 
 def mean_accuracy(run: Series, steps: int) -> float | None:
@@ -62,13 +66,24 @@ def _roles(run: Run) -> Record:
     """
     table = probe.roles(run, step="all", examples=128).table
     row = Record()
-    for role in ("previous", "duplicate", "prefix"):
+    for role in ROLES_OF_A_HEAD:
         own = table[table["role"] == role]
         if own["score"].notna().any():
             formed = own["formed_step"].dropna()
             row[f"{role}_step"] = int(formed.min()) if len(formed) else None
             row[f"{role}_score"] = own.loc[own["step"] == run.steps[-1], "score"].max()
     return row
+
+
+def _role_heads(run: Run) -> Record:
+    """Name the head with the best score for each role at the last step, or say `none`."""
+    rows = probe.roles(run, examples=128).rows
+    heads = Record()
+    for role in ROLES_OF_A_HEAD:
+        if scored := [row for row in rows if row["role"] == role and row["score"] is not None]:
+            best = max(filter(is_clear, scored), key=lambda row: row["score"], default=None)
+            heads[f"{role}_head"] = head_name(best["layer"], best["head"]) if best else "none"
+    return heads
 
 
 def _conflict(run: Run) -> Record:
@@ -162,6 +177,7 @@ PRESETS: dict[str, Callable[[Run], Record]] = {
     "inheritance": _inheritance,
     "heads": _heads,
     "roles": _roles,
+    "role_heads": _role_heads,
     "conflict": _conflict,
     "fingerprints": _fingerprints,
     "grok": _grok,

@@ -38,7 +38,7 @@ _PARTS = ("layer", "head", "neuron", "position", "irrep", "term", *_EDGES)
 STEP_COLUMNS = ("step", "found_at")
 """The columns that say which checkpoint a row is about, in an analysis that compares several."""
 NAMES_A_HEAD = re.compile(r"(\d+)\.(\d+)(\.\w+)?")
-_MOST_FIGURES = 60
+MOST_FIGURES = 60
 
 Conditions = tuple[tuple[str, Any], ...]
 """What sets one figure's rows apart from another's, as pairs of a column and its value."""
@@ -88,7 +88,9 @@ class Reduction(Config):
                 f"A {min(numbered)}'s number means nothing across seeds, so it can't be a figure."
             )
 
-    def figures(self, result: Result, name: str, source: str) -> Figures:
+    def figures(
+        self, result: Result, name: str, source: str, most: int | None = MOST_FIGURES
+    ) -> Figures:
         """Return the figures of a result's rows, or raise `UsageError` if that is ambiguous.
 
         A figure's name is `name`, then any conditions, the reduction and the column, as in
@@ -120,7 +122,7 @@ class Reduction(Config):
                         figures.values[key], reason = self._figure(group, where, how, needed)
                         undefined.setdefault(reason, []).append(key)
                     figures.meanings[key] = self._meaning(source, conditions, how, column)
-            if len(figures.values) > _MOST_FIGURES:
+            if most and len(figures.values) > most:
                 raise _too_many(conditions)
         figures.gaps = [
             f"there is no {listing(keys)}, since {why}" for why, keys in undefined.items() if why
@@ -328,7 +330,7 @@ def _too_many(conditions: Conditions) -> UsageError:
             f"Choose among its values of {' and '.join(keys)} with `where`, or combine them, as in "
             f'over = "{keys[-1]}", reduce = "mean".'
         )
-    return UsageError(f"It would give over {_MOST_FIGURES} figures for each seed. {advice}")
+    return UsageError(f"It would give over {MOST_FIGURES} figures for each seed. {advice}")
 
 
 def listing(names: Sequence[str]) -> str:

@@ -127,7 +127,8 @@ class CellRuns:
         if plan.task_name in TASKS and not (plan.start.fork or plan.start.donor):
             return True
         try:
-            plan = plan if seed == plan.seed else self.plan_for(seed)
+            # All the forks of one parent have the same data, whatever their seeds.
+            plan = plan if seed == plan.seed or plan.start.fork else self.plan_for(seed)
             if not self._has_same_data(run, plan):
                 return False
             if plan.task_name in TASKS:

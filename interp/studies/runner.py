@@ -29,10 +29,21 @@ from interp.studies.measures import read_measures
 from interp.studies.work import JobFailure
 from interp.tasks.dependencies import changed_meanwhile
 
+RecordWriter = Callable[[Path, Mapping[str, JobFailure]], None]
+"""Writes `study.json` into a folder, given the failures so far by each job's folder."""
 _NO_KERNEL = (
     "The cpu engine could not be built, so runs are training with the slower torch engine. "
     "Install a C++ compiler where they train, or name one with CXX."
 )
+
+
+def study_folder(name: str, root: layout.Folder) -> Path:
+    """Return the folder for a study of this name, unless something else is there."""
+    folder = layout.path_for_name(name, root)
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
+    if not (is_free or layout.holds_study(folder)):
+        raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
+    return folder
 
 
 def prepare_study(
@@ -50,10 +61,9 @@ def prepare_study(
     path = study_file(file)
     design = read_design(path, quick, settings)
     measures = read_measures(design.measure, path.parent)
-    folder = layout.path_for_name(design.name, root)
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
-    if not (is_free or layout.holds_study(folder)):
-        raise UsageError(f"{folder} already exists and is not a study. Choose another --name.")
+    folder = study_folder(design.name, root)
+    if (folder / layout.BRANCHES).exists():
+        raise UsageError(f"{folder} holds the work of `interp branch`. Choose another --name.")
     with design.explaining_lists():
         cells = design.cells(path.parent)
         workload = plan_workload(cells, measures, folder, trains_here)
@@ -98,40 +108,55 @@ def run_study(
         outputs: Files that you mean to write afterwards. If one is an input of the study, it is
             refused before anything trains.
     """
-    if cluster and stack:
-        raise UsageError("A cluster's workers train one run each; give --cluster or --stack.")
     design, workload, folder = prepare_study(
         file, quick, settings, root, outputs, trains_here=not cluster
     )
+    with suppress(DamagedFile):  # A lost or damaged `study.json` is simply written again.
+        _warn_of_dropped(Study(folder), workload)
+    write_record = partial(_write_record, design, workload)
+    return run_workload(workload, folder, write_record, workers, cluster, stack, progress)
+
+
+def run_workload(
+    workload: Workload,
+    folder: Path,
+    write_record: RecordWriter,
+    workers: int | None,
+    cluster: str | None,
+    stack: bool | None,
+    progress: Progress | None,
+) -> Study:
+    """Do the jobs that are not done yet, in the study at `folder`, and return that study.
+
+    `write_record` is called before and after the work, and whenever a job fails. The other
+    arguments are those of `run_study`.
+    """
     left = [job for job in workload.jobs if not is_done(job, folder)]
     with workers_for(left, workers, cluster, stack) as pool:
         if not folder.exists():
             with staged_folder(folder) as draft:
-                _write_record(draft, design, workload, {})
+                write_record(draft, {})
         with locked(folder):
             train = partial(
                 train_jobs, study=folder, workers=pool, stack=stack, max_stack_size=workers
             )
-            _train_what_is_missing(design, workload, folder, train, progress)
+            _train_what_is_missing(workload, folder, write_record, train, progress)
     study = Study(folder)
     _warn_of_pending(study)
     return study
 
 
 def _train_what_is_missing(
-    design: Design,
     workload: Workload,
     folder: Path,
+    write_record: RecordWriter,
     train: Callable[[list[StudyJob]], Iterator[tuple[StudyJob, JobFailure | None]]],
     progress: Progress | None,
 ) -> None:
     """Train the donors and then the other runs, and keep the study's record up to date."""
-    # A lost or damaged `study.json` is simply written again.
-    with suppress(DamagedFile):
-        _warn_of_dropped(Study(folder), workload)
     delete_draft_folders(folder)
     failures: dict[str, JobFailure] = {}
-    _write_record(folder, design, workload, failures)
+    write_record(folder, failures)
     todo = [job for job in workload.jobs if not is_done(job, folder)]
     # Only new runs can show that the kernel is missing, since a resumed run keeps its engine.
     new = {job.folder for job in todo if not (folder / job.folder).exists()}
@@ -149,7 +174,7 @@ def _train_what_is_missing(
             path = folder / job.folder
             if failure:
                 failures[job.folder] = failure
-                _write_record(folder, design, workload, failures)
+                write_record(folder, failures)
             else:
                 deduplicate_data(
                     path, first_with_data.setdefault(file_digest(path / layout.DATA), path)
@@ -163,7 +188,7 @@ def _train_what_is_missing(
         failures |= _invalidate_if_data_changed(
             [j for j in wave if j.folder not in failures], workload, folder
         )
-    _write_record(folder, design, workload, failures)
+    write_record(folder, failures)
 
 
 def _invalidate_if_data_changed(
@@ -197,7 +222,7 @@ def _recipient_failure(donor_failure: JobFailure) -> JobFailure:
 
 
 def _write_record(
-    folder: Path, design: Design, workload: Workload, failures: Mapping[str, JobFailure]
+    design: Design, workload: Workload, folder: Path, failures: Mapping[str, JobFailure]
 ) -> None:
     """Write `study.json`, with the design and each run's labels, folder and any failure."""
     members = []

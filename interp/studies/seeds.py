@@ -70,17 +70,8 @@ class SeedTable:
         return kinds
 
     def bounds(self, column: str) -> tuple[float, float] | None:
-        """Return the lowest and highest value that a figure can have, such as 0 and 1 for a share.
-
-        The bounds are inferred from the column's name. The result is None if the name implies
-        none, or if some seed's value breaks them, as an accuracy given in percent would.
-        """
-        if column != "gradient_cosine" and not _SHARES.fullmatch(column):
-            return None
-        low = -1.0 if column == "gradient_cosine" else 0.0
-        values = (row[column] for row in self.rows if row.get(column) is not None)
-        # A sum of shares in single precision can pass 1 in its last digit.
-        return (low, 1.0) if all(low <= value <= 1 + 1e-6 for value in values) else None
+        """Return `bounds_of` one of the table's figures."""
+        return bounds_of(column, [row[column] for row in self.rows if row.get(column) is not None])
 
     def times(self, rows: list[Record], column: str) -> dict[int, tuple[float | None, float]]:
         """Return, by seed, the step of an event and the last step at which it could have been seen.
@@ -116,6 +107,19 @@ class SeedTable:
         if pending := sum(row["status"] == "pending" for row in self.rows):
             notes.append(f"{pending} runs are not finished, and are left out.")
         return notes + notes_on_runs(self.rows)
+
+
+def bounds_of(column: str, values: Sequence[float]) -> tuple[float, float] | None:
+    """Return the lowest and highest value that a figure can have, such as 0 and 1 for a share.
+
+    The bounds are inferred from the column's name. The result is None if the name implies none, or
+    if one of the `values` breaks them, as an accuracy given in percent would.
+    """
+    if column != "gradient_cosine" and not _SHARES.fullmatch(column):
+        return None
+    low = -1.0 if column == "gradient_cosine" else 0.0
+    # A sum of shares in single precision can pass 1 in its last digit.
+    return (low, 1.0) if all(low <= value <= 1 + 1e-6 for value in values) else None
 
 
 def seeds_of(source: Any, root: Folder = None) -> SeedTable:

@@ -140,6 +140,9 @@ def _ineffective_settings(plan: Plan, parent: Run, step: int) -> dict[str, str]:
 
 def _check_seed(plan: Plan, parent: Run) -> None:
     """Refuse a new seed that can't change the order of a fork's batches, which is all it does."""
+    # With `start.noise` the seed draws that noise, and so always has an effect.
+    if plan.start.noise:
+        return
     has_own_seed = plan.seed != parent.record.get("seed", 0)
     is_fresh = plan.data.facts.get("fresh")
     if has_own_seed and ("train" in plan.pinned or (is_fresh and plan.train.fresh_seed == "task")):

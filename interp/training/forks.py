@@ -7,11 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from interp.config import Settings, flattened, merged
 from interp.digests import tensor_digest
 from interp.errors import UsageError
 from interp.models.clamps import CLAMP_PREFIX, DONOR_PREFIX, tensors_of_clamps
-from interp.models.weights.state_dict import Weights, checked, flatten
+from interp.models.weights.state_dict import Weights, checked, flatten, views
 from interp.plugins import is_plugin, split_plugin
 from interp.runs.inputs import located_optimiser, located_task_settings
 from interp.runs.locate import find_run
@@ -20,6 +23,7 @@ from interp.storage import checksum
 from interp.tasks.data import Dataset
 from interp.tasks.dependencies import is_of_optimiser
 from interp.tasks.registry import is_in_memory
+from interp.tasks.seeds import stream
 from interp.training import schedule
 from interp.training.clamping import clamps_of
 from interp.training.engines import engine_for
@@ -30,7 +34,7 @@ from interp.training.held_out import (
     without_donors_examples,
     without_parents_inputs,
 )
-from interp.training.interventions import entries_before
+from interp.training.interventions import combined_effects, entries_before
 from interp.training.origin import StartingState, start_source, stored_interventions
 from interp.training.plan import Plan, resolve_plan
 from interp.training.replay import optimiser_at
@@ -41,6 +45,8 @@ from interp.training.update_rules import OptimiserState
 
 _DERIVED_FROM_SEED = frozenset({"task.seed", "train.seed", "train.fresh_seed"})
 """The settings that a fork derives from its seed and its parent, unless the user gives them."""
+_NOISE_STREAM = 2
+"""The random sub-stream from which `start.noise` is drawn."""
 
 
 def inherited(settings: Mapping[str, Any], seed: int | None, root: Path) -> tuple[Settings, int]:
@@ -245,7 +251,24 @@ def fork_starting_state(plan: Plan, root: Path, optimiser: OptimiserState | None
     origin.source_weights = tensor_digest(stored)
     taken = [origin.source_weights, step, origin.history, origin.begun]
     origin.source_digest = tensor_digest((optimiser or {}) | origin.clamp_tensors, taken)
+    if plan.start.noise:
+        origin.weights = origin.weights + _noise(plan, origin)
     return origin
+
+
+def _noise(plan: Plan, origin: StartingState) -> Tensor:
+    """Draw the noise of `start.noise`, as a flat buffer that is zero for the frozen weights."""
+    rng = stream("model", plan.seed, _NOISE_STREAM)
+    noise = torch.from_numpy(rng.standard_normal(len(origin.weights), dtype="float32"))
+    weights = views(plan.spec, origin.weights)
+    for name, part in views(plan.spec, noise).items():
+        part *= plan.start.noise * float(weights[name].double().square().mean().sqrt())
+    in_force = [
+        plan.interventions[entry["index"]].model_copy(update={"freeze": entry["frozen"]})
+        for entry in origin.begun
+        if "end" not in entry
+    ]
+    return noise.masked_fill(combined_effects(plan.train, plan.spec, plan.data, in_force).frozen, 0)
 
 
 def _begun_interventions(plan: Plan, parent: Run, step: int) -> list[dict[str, Any]]:

@@ -132,6 +132,9 @@ class Start(Config):
     data: Literal["kept", "redrawn"] | None = None
     """Whether a fork keeps its parent's stored data or draws it again. This is needed only where
     your task, with unchanged code and settings, no longer draws the parent's data."""
+    noise: float = Field(default=0, ge=0)
+    """The size of Gaussian noise that a fork adds to its parent's weights, as a share of each
+    tensor's root mean square. The seed draws it, and frozen weights get none."""
     donor: str | None = None
     """A checkpoint, as RUN@STEP, that supplies `components`, or the values of a clamp."""
     components: Names = ()
@@ -154,8 +157,8 @@ class Start(Config):
             )
         if not self.fork and (self.optimiser, self.interventions) != ("kept", "kept"):
             raise ValueError("start.optimiser and start.interventions need start.fork")
-        if self.data and not self.fork:
-            raise ValueError("start.data needs start.fork")
+        if (self.data or self.noise) and not self.fork:
+            raise ValueError(f"start.{'data' if self.data else 'noise'} needs start.fork")
         return self
 
 
