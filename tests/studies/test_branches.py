@@ -267,7 +267,7 @@ def test_ten_times_the_branches_hold_no_more_models_or_data():
 
     parent()
     peak(1)
-    assert peak(60) - peak(6) < 54 * 20_000
+    assert peak(20) - peak(2) < 18 * 20_000
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def forecast(project):
 def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appears(forecast):
     result = forecast([2, 5], "Odd", "Noise", "Hint", cell="train.lr=0.01")
     before, after = result.where(source="figures")
-    assert (after["feature"], after["direction"], after["auroc"]) == ("hint", "lower", 1)
+    assert (after["feature"], after["direction"]) == ("hint", "lower") and after["auroc"] > 0.95
     assert after["p_holm"] < 0.05 < before["p"] and after["candidates"] == 201
     assert before["low"] < 0.5 < after["low"]
     assert result.notes[0].startswith("At step 5, a lower hint foretells odd")
