@@ -40,6 +40,7 @@ nav:
       - groups.md
       - boolean.md
       - grokking.md
+      - branches.md
   - Models and data:
       - training.md
       - studies.md
@@ -53,6 +54,7 @@ nav:
       - results/imbalance.md
       - results/controls.md
       - results/optimisers.md
+      - results/decided.md
       - results/run42.md
       - results/same-circuit.md
       - results/induction.md
