@@ -20,7 +20,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmark: $(VENV)/.installed-dev
+benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python benchmarks/compare.py
 
 interface: $(VENV)/.installed-dev
@@ -42,4 +42,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(VENV)/.installed-benchmark: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	touch $@

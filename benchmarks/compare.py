@@ -1,4 +1,4 @@
-"""Time interp against plain TransformerLens, and print the ratios. Run it on a quiet machine.
+"""Time interp against TransformerLens and JAX, and print the ratios. Run it on a quiet machine.
 
 Usage: python benchmarks/compare.py [PART ...], with names from PARTS in the files beside this one.
 """

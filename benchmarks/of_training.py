@@ -1,156 +1,202 @@
-"""Benchmarks of training, against a plain loop over a `HookedTransformer` of TransformerLens 3."""
+"""Benchmarks of training, against loops in TransformerLens and in JAX, and against itself.
+
+Our time is that of a whole run, with its data, evaluations and checkpoints. A baseline's is that of
+its steps and evaluations alone. Neither includes imports or compilation.
+"""
 
 from __future__ import annotations
 
-import io
-import os
-import statistics
-import subprocess
-import sys
-import tarfile
+import importlib
 import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import loky
 import torch
-from safetensors.torch import save_file
-from timing import CORES, REPOSITORY, Timing, seconds
-from torch import Tensor
-from torch.nn.functional import cross_entropy
+from timing import CORES, Timing, median_in_turn, seconds
 
 import interp
-from interp.models.lens import to_lens
 from interp.runs.run import Run
-from interp.tasks.data import Batch
 
-FIRST_RELEASE = "e15a43d"
-ATTENTION_ONLY = {"model.d_mlp": 0, "model.heads": 4, "train.batch": 64}
-TRAININGS: dict[str, tuple[str, dict[str, Any], int]] = {
-    "max-parity": ("max-parity", {}, 960),
-    "max-parity with GELU": ("max-parity", {"model.activation": "gelu"}, 480),
-    "Z113": ("group", {}, 100),
-    "attention only, 64 positions": (f"{Path(__file__).parent}/lag.py:Lag", ATTENTION_ONLY, 160),
-}
+UNIT = "ms per step"
 
 
-def plain_training(like: Run, folder: Path) -> None:
-    """Repeat the run `like` in a plain loop, with its data, optimiser, evaluations and saves."""
-    settings = like.config["train"]
-    data = like.dataset
-    assert data is not None
-    model = to_lens(like.network(0))
-    examples = data.splits["train"]
-    decay = {key: settings[key] for key in ("lr", "betas", "weight_decay")}
-    optimiser = torch.optim.AdamW(model.parameters(), fused=True, **decay)
-    scored = data.splits | {"train": examples[: settings["eval_examples"]]}
+@dataclass(frozen=True)
+class Training:
+    """What is trained, and for how many steps each side is timed."""
 
-    def answered(batch: Batch, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
-        """Return the logits and targets at the scored positions, which in these tasks come last."""
-        targets = batch.targets[rows]
-        return model(batch.inputs[rows])[:, -targets.shape[1] :].flatten(0, 1), targets.flatten()
+    name: str
+    task: str
+    steps: int
+    baseline_steps: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
 
-    for step in range(settings["steps"] + 1):
-        if step % settings["eval_every"] == 0 or step == settings["steps"]:
-            with torch.no_grad():
-                for batch in scored.values():
-                    logits, targets = answered(batch, slice(None))
-                    cross_entropy(logits, targets).item()
-                    (logits.argmax(-1) == targets).float().mean().item()
-        if step in like.steps:
-            weights = {k: w.detach().contiguous() for k, w in model.named_parameters()}
-            save_file(weights, folder / f"{step}")
-        if step < settings["steps"]:
-            rows = torch.randperm(len(examples))[: settings["batch"]]
-            optimiser.zero_grad()
-            cross_entropy(*answered(examples, rows)).backward()
-            optimiser.step()
+    def with_settings(self, settings: dict[str, Any]) -> Training:
+        return replace(self, name=f"{self.name} {settings}", settings=self.settings | settings)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def run(self, steps: int, root: str) -> Run:
+        settings = self.settings | {"train.device": "cpu"}
+        return interp.train("run", self.task, settings, steps=steps, root=root)
 
 
-def _train(side: str, name: str, threads: int, length: int = 1) -> float:
-    """Return the seconds per step. A short run first keeps imports and compilation out of it."""
+DEFAULT = Training("max-parity", "max-parity", 1280, 64)
+GELU = Training("max-parity with GELU", "max-parity", 960, 32, {"model.activation": "gelu"})
+LLAMA = Training(
+    "max-parity with Llama blocks",
+    "max-parity",
+    1280,
+    64,
+    {
+        "model.positions": "rotary",
+        "model.gated": True,
+        "model.activation": "silu",
+        "model.norm": "RMS",
+    },
+)
+Z113 = Training("Z113", "group", 100, 8)
+ATTENTION_ONLY = Training(
+    "attention only, 64 positions",
+    f"{Path(__file__).parent}/lag.py:Lag",
+    160,
+    16,
+    {"model.d_mlp": 0, "model.heads": 4, "train.batch": 64},
+)
+RECALL = Training("recall", "recall", 1500)
+
+Timer = Callable[[Training], float]
+"""A function that trains once, and returns the milliseconds per step."""
+
+
+@cache
+def _warmed_up(loop: str, training: Training) -> tuple[Run, tempfile.TemporaryDirectory[str]]:
+    """Train briefly, once in each process, to keep imports and compilation out of the times.
+
+    Return a short run for a baseline to imitate, and the folder that holds it.
+    """
+    folder = tempfile.TemporaryDirectory()
+    run = training.run(16, folder.name)
+    if loop == "jax_loop":
+        importlib.import_module(loop).check_loss(run)
+    if loop != "interp":
+        steps = run.config["train"]["eval_every"] if loop == "jax_loop" else 2
+        importlib.import_module(loop).train(run, steps, Path(folder.name))
+    return run, folder
+
+
+def _time_here(loop: str, training: Training, threads: int, is_warm_up: bool = False) -> float:
+    """Return the milliseconds per step of `interp`, or of the baseline in the module `loop`."""
     torch.set_num_threads(threads)
-    task, settings, steps = TRAININGS[name]
-    steps *= length
+    warnings.filterwarnings("ignore", "There is no C", interp.InterpWarning)
+    like, _ = _warmed_up(loop, training)
+    if is_warm_up:
+        return 0
     with tempfile.TemporaryDirectory() as root:
-        settings = settings | {"train.device": "cpu"}
-        warm = interp.train("warm", task, settings, steps=2, root=root)
-        if side == "ours":
-            return seconds(interp.train, "timed", task, settings, steps=steps, root=root) / steps
-        like = interp.train("like", task, settings, steps=steps, root=root)
-        plain_training(warm, Path(root))
-        return seconds(plain_training, like, Path(root)) / steps
+        if loop == "interp":
+            return 1000 * seconds(training.run, training.steps, root) / training.steps
+        steps = training.baseline_steps
+        return 1000 * seconds(importlib.import_module(loop).train, like, steps, Path(root)) / steps
 
 
-def _throughput(times: list[float]) -> float:
-    """Return the combined milliseconds per step of processes that ran side by side."""
-    return 1000 / sum(1 / time for time in times)
+@contextmanager
+def _timer(loop: str, processes: int, threads: int, **variables: str) -> Iterator[Timer]:
+    """Yield a throughput timer for `processes` runs side by side, on `threads` threads each.
+
+    The processes are new, have the environment `variables`, and run nothing but `loop`.
+    """
+    # XLA takes the size of its thread pool from NPROC.
+    env = {"OPENBLAS_NUM_THREADS": "1", "NPROC": str(threads), "JAX_PLATFORMS": "cpu", **variables}
+    pools = [loky.ProcessPoolExecutor(1, env=env) for _ in range(processes)]
+
+    def in_each(training: Training, is_warm_up: bool) -> list[float]:
+        jobs = [pool.submit(_time_here, loop, training, threads, is_warm_up) for pool in pools]
+        return [job.result() for job in jobs]
+
+    def timer(training: Training) -> float:
+        in_each(training, is_warm_up=True)
+        return 1 / sum(1 / time for time in in_each(training, is_warm_up=False))
+
+    try:
+        yield timer
+    finally:
+        for pool in pools:
+            pool.shutdown()
+
+
+def _against(loop: str, label: str, trainings: list[Training], **variables: str) -> list[Timing]:
+    """Time one of our runs on each core, against a baseline's faster use of all the cores."""
+    rows = []
+    with (
+        _timer("interp", CORES, 1, **variables) as ours,
+        _timer(loop, CORES, 1) as apart,
+        _timer(loop, 1, CORES) as threaded,
+    ):
+        for one in trainings:
+            theirs = min((apart, threaded), key=lambda timer: timer(one))
+            figures = median_in_turn(partial(ours, one), partial(theirs, one))
+            rows.append((f"training {one.name}, {label}", *figures, UNIT))
+    return rows
 
 
 def training() -> list[Timing]:
-    """Time each of `TRAININGS` on all cores, against the plain loop's faster use of them."""
-    rows = []
-    with loky.ProcessPoolExecutor(CORES, env={"OPENBLAS_NUM_THREADS": "1"}) as pool:
+    """Time training against the TransformerLens loop."""
+    trainings = [DEFAULT, GELU, LLAMA, Z113, ATTENTION_ONLY]
+    return _against("lens_loop", "against TransformerLens", trainings)
 
-        def per_step(side: str, name: str, processes: int) -> float:
-            jobs = [pool.submit(_train, side, name, CORES // processes) for _ in range(processes)]
-            return _throughput([job.result() for job in jobs])
 
-        for name in TRAININGS:
-            theirs = min(per_step("theirs", name, processes) for processes in {1, CORES})
-            rows.append((f"training {name}", per_step("ours", name, CORES), theirs, "ms per step"))
-    return rows
+def jax() -> list[Timing]:
+    """Time training against the JAX loop, after checking that its loss equals ours."""
+    trainings = [
+        replace(DEFAULT, baseline_steps=128),
+        replace(LLAMA, steps=2400, baseline_steps=256),
+    ]
+    return _against("jax_loop", "against JAX", trainings)
+
+
+def no_compiler() -> list[Timing]:
+    """Time training on a machine that has no C++ compiler, against the TransformerLens loop."""
+    trainings = [replace(one, steps=160) for one in (DEFAULT, LLAMA)]
+    label = "with no compiler, against TransformerLens"
+    return _against("lens_loop", label, trainings, CXX="no-such-compiler")
+
+
+def _cost_of(label: str, plain: Training, settings: dict[str, Any]) -> list[Timing]:
+    """Time a run on one core without and with `settings`, so that the ratio is their cost."""
+    with _timer("interp", 1, 1) as timer:
+        sides = (partial(timer, one) for one in (plain, plain.with_settings(settings)))
+        return [(label, *median_in_turn(*sides), UNIT)]
+
+
+def clamp() -> list[Timing]:
+    """Time what a clamped attention pattern adds to a step."""
+    label = "training recall, against with a clamped pattern"
+    return _cost_of(label, RECALL, {"intervention.clamp": "0.0.pattern=previous"})
+
+
+def muon() -> list[Timing]:
+    """Time a step with Muon against one with AdamW."""
+    label = "training max-parity with AdamW, against with Muon"
+    return _cost_of(label, replace(DEFAULT, steps=640), {"train.optimiser": "muon"})
 
 
 def threads() -> list[Timing]:
-    """Time one run on all cores against one core.
-
-    The figures are medians of alternating runs, since the machine's speed may drift.
-    """
-    rows = []
-    for name in ("Z113", "max-parity"):
-        pairs = [[1000 * _train("ours", name, count, 3) for count in (CORES, 1)] for _ in range(3)]
-        many, one = map(statistics.median, zip(*pairs, strict=True))
-        rows.append((f"one {name} run on {CORES} cores, against on one", many, one, "ms per step"))
-    return rows
-
-
-_TIMED_RUN = """
-import sys, tempfile, time, interp
-with tempfile.TemporaryDirectory() as root:
-    for steps in (2, int(sys.argv[2])):
-        start = time.perf_counter()
-        interp.train(f"run{steps}", sys.argv[1], {"train.device": "cpu"}, steps=steps, root=root)
-    print((time.perf_counter() - start) / steps)
-"""
-
-
-def release() -> list[Timing]:
-    """Time training against our first release, which must be in the Git history.
-
-    The figures are medians of alternating runs.
-    """
-
-    def per_step(tree: Path, task: str, steps: int) -> float:
-        command = [sys.executable, "-c", _TIMED_RUN, task, str(steps)]
-        env = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        runs = [
-            subprocess.Popen(command, cwd=tree, env=env, stdout=subprocess.PIPE)
-            for _ in range(CORES)
+    """Time one run on all cores against one core."""
+    with _timer("interp", 1, CORES) as many, _timer("interp", 1, 1) as one:
+        return [
+            (
+                f"one {each.name} run on {CORES} cores, against on one",
+                *median_in_turn(partial(many, each), partial(one, each)),
+                UNIT,
+            )
+            for each in (Z113, DEFAULT)
         ]
-        return _throughput([float(run.communicate()[0]) for run in runs])
-
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY)
-    rows = []
-    with tempfile.TemporaryDirectory() as old, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(old, filter="data")
-        for name, steps in (("max-parity", 2400), ("Z113", 150)):
-            trees = (REPOSITORY, Path(old))
-            task = TRAININGS[name][0]
-            pairs = [[per_step(tree, task, steps) for tree in trees] for _ in range(5)]
-            now, then = map(statistics.median, zip(*pairs, strict=True))
-            rows.append((f"training {name}, against version 0.1.0", now, then, "ms per step"))
-    return rows
 
 
 def stacking() -> list[Timing]:
@@ -169,4 +215,4 @@ def stacking() -> list[Timing]:
     return [(f"{seeds} seeds on a GPU, stacked against in processes", stacked, apart, "s")]
 
 
-PARTS = (training, threads, release, stacking)
+PARTS = (training, jax, no_compiler, clamp, muon, threads, stacking)
