@@ -10,7 +10,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from interp.models.forward.editor import ClampLike
+from interp.models.forward.editor import ClampLike, Editor
+from interp.models.forward.unedited import unedited_logits
 from interp.models.network import Network
 from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
@@ -18,6 +19,11 @@ from interp.models.weights.state_dict import flatten, views
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
 
+ENGINE_VERSION = 2
+"""Counts the changes to the torch engine's rounding. A run keeps the version that it began with.
+
+Version 1 takes every step through `Network`, and version 2 uses `unedited_logits` where it can.
+"""
 _ACTIVATIONS_PER_TILE = 2**20
 """The fewest activations in a tile of a batch. With fewer, Python's overhead would dominate."""
 
@@ -45,13 +51,22 @@ class TorchEngine:
 
     name = "torch"
 
-    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        weights: Tensor,
+        train: Batch,
+        threads: int = 1,
+        version: int = ENGINE_VERSION,
+    ) -> None:
+        self.version = version
         self.spec = spec
         self.weights = weights
         self.gradient = torch.zeros_like(weights)
         self.threads = threads
         self.clamps: tuple[ClampLike, ...] = ()
         self.set_examples(train)
+        _keep_freed_memory()
 
     def set_examples(self, train: Batch) -> None:
         self.train = replace(train, features={}).to(self.weights.device)
@@ -89,6 +104,11 @@ class TorchEngine:
 
     def _forward(self, weights: Tensor, batch: Batch) -> Tensor:
         network = Network(self.spec, views(self.spec, weights), self.clamps)
+        # Without gradients, `Network` has faster forms of its own.
+        is_step = weights.requires_grad and self.version > 1
+        if is_step and self.spec.kind == "transformer" and not self.clamps:
+            scored = Editor(network.shape, batch.inputs, batch.positions).scored
+            return unedited_logits(network, batch.inputs, scored)
         return network(batch.inputs, batch.positions)
 
     def _gradient_of(self, loss: Tensor, weights: Tensor) -> Tensor:
@@ -109,6 +129,16 @@ def bytes_per_thread(spec: ModelSpec) -> int:
     """Estimate a thread's peak memory: the activations of the largest tile, and two gradients."""
     tile = max(2 * _ACTIVATIONS_PER_TILE, 2 * spec.parameters, activations_per_example(spec))
     return 20 * tile + 8 * spec.parameters
+
+
+def _keep_freed_memory() -> None:
+    """Have the C library keep the memory that a step frees, for the next step to use.
+
+    glibc returns large blocks to the system, and a step then takes a page fault for every 4 kB of
+    its activations. But it raises its threshold for "large" to the size of any such block that is
+    freed, up to 32 MB (see mallopt(3)). This block is never written, so it costs nothing.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def _set_up_thread() -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -16,7 +17,12 @@ from interp.models.forward.editor import ClampLike
 from interp.models.spec import ModelSpec
 from interp.parallel import cores
 from interp.tasks.data import Batch, Dataset
-from interp.training.autograd_engines import LensEngine, TorchEngine, bytes_per_thread
+from interp.training.autograd_engines import (
+    ENGINE_VERSION,
+    LensEngine,
+    TorchEngine,
+    bytes_per_thread,
+)
 from interp.training.cpu_engine import CpuEngine, shape_mismatch, why_unsupported
 from interp.training.settings import Training
 
@@ -87,6 +93,13 @@ def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
     return reason and f"The cpu engine doesn't take {reason}. {_SLOWER}"
 
 
+def stored_engine_version(record: Mapping[str, Any]) -> int:
+    """Return the `ENGINE_VERSION` with which to go on from the run that has this record."""
+    return int(
+        record.get("engine_version", 1 if record.get("engine") == "torch" else ENGINE_VERSION)
+    )
+
+
 def threads_for_one_run() -> int:
     """Return the threads for a run that has the machine to itself.
 
@@ -96,7 +109,12 @@ def threads_for_one_run() -> int:
 
 
 def make_engine(
-    train: Training, spec: ModelSpec, weights: Tensor, data: Dataset, threads: int = 1
+    train: Training,
+    spec: ModelSpec,
+    weights: Tensor,
+    data: Dataset,
+    threads: int = 1,
+    version: int = ENGINE_VERSION,
 ) -> Engine:
     """Create the engine for a run, with its own copy of the flat `weights`.
 
@@ -115,4 +133,4 @@ def make_engine(
             if train.engine == "cpu":
                 raise UsageError(f"{error} Use --engine torch.") from error
             warnings.warn(f"{error} {_SLOWER}", InterpWarning, stacklevel=2)
-    return LensEngine(*arguments) if name == "lens" else TorchEngine(*arguments, threads)
+    return LensEngine(*arguments) if name == "lens" else TorchEngine(*arguments, threads, version)

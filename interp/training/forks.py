@@ -26,7 +26,7 @@ from interp.tasks.registry import is_in_memory
 from interp.tasks.seeds import stream
 from interp.training import schedule
 from interp.training.clamping import clamps_of
-from interp.training.engines import engine_for
+from interp.training.engines import engine_for, stored_engine_version
 from interp.training.examples import check_examples
 from interp.training.fork_checks import check_fork, has_parents_optimiser
 from interp.training.held_out import (
@@ -164,6 +164,7 @@ def _adapted_to_source(plan: Plan, given: Settings, root: Path) -> Plan:
             derived |= {"train.engine"}
     train = plan.train.model_copy(update=changes)
     plan = replace(plan, data=data, train=train, derived=derived)
+    plan = replace(plan, engine_version=stored_engine_version(parent.record))
     check_fork(plan, parent, step, _history(plan, parent, step), given)
     return plan
 

@@ -18,6 +18,7 @@ from interp.tasks.data import Dataset
 from interp.tasks.dependencies import Dependencies, built_with_dependencies
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
+from interp.training.autograd_engines import ENGINE_VERSION
 from interp.training.clamping import clamps_of, with_engine_for_clamps
 from interp.training.engines import check_engine
 from interp.training.interventions import check_intervention
@@ -56,6 +57,8 @@ class Plan:
     own_optimiser: OwnOptimiser | None = None
     derived: frozenset[str] = frozenset()
     """The settings that follow from the seed and a fork's parent. `identity` leaves them out."""
+    engine_version: int = ENGINE_VERSION
+    """How a new run's engine rounds. A fork has its parent's version."""
 
     @property
     def clamps_to_donor(self) -> bool:

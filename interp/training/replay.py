@@ -19,7 +19,7 @@ from interp.tasks.base import Task
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS
 from interp.training.coroutine import run_to_end
-from interp.training.engines import make_engine
+from interp.training.engines import make_engine, stored_engine_version
 from interp.training.interventions import entries_before
 from interp.training.origin import StartingState, saved_state, stored_interventions
 from interp.training.plan import Plan
@@ -131,7 +131,8 @@ def _replayed(
         entries_before(begun, start),
         _donor_tensors(run) | (tensors_of_clamps(run.stored(start)) if start in run.steps else {}),
     )
-    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data)
+    version = stored_engine_version(run.record)
+    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, version=version)
     stepper = Stepper(plan, origin, engine)
     states = (
         {0: TrainingState(_copied(weights | origin.clamp_tensors), None)} if 0 in wanted else {}

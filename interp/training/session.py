@@ -18,7 +18,7 @@ from interp.runs.run import Run
 from interp.runs.writer import RunWriter, locked, refuse_existing, staged_folder, start_run
 from interp.text.docstrings import summary_of
 from interp.training.coroutine import TrainingCoroutine
-from interp.training.engines import make_engine
+from interp.training.engines import make_engine, stored_engine_version
 from interp.training.forks import fork_starting_state, parents_optimiser, plan_new
 from interp.training.loop import HeadFinder, MetricsCallback, Trainer
 from interp.training.origin import StartingState, initial_state, saved_state, start_source
@@ -63,11 +63,13 @@ def train_new(
     origin = new_run_state(plan, path.parent, optimiser)
     if check_plan:
         check_plan(plan, origin)
-    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, threads)
+    engine = make_engine(
+        plan.train, plan.spec, origin.weights, plan.data, threads, plan.engine_version
+    )
     record = {"status": "unfinished", "seed": plan.seed, "seeds": plan.seeds}
     record |= {"config": _stored_config(plan, path), "checksums": plan.files.checksums}
     record |= {"lineage": origin.lineage, "engine": engine.name}
-    record |= {"device": engine.weights.device.type}
+    record |= {"engine_version": plan.engine_version, "device": engine.weights.device.type}
     if not is_ours(type(plan.task)):
         record["task_description"] = summary_of(type(plan.task).__doc__)
         if first_batch := first_batch_digest(plan):
@@ -135,7 +137,8 @@ def resume_training(
         if plan.train.steps < origin.step:
             raise UsageError(f"{run.name} is already at step {origin.step}; raise --steps.")
         same_engine = plan.train.model_copy(update={"engine": run.record["engine"]})
-        engine = make_engine(same_engine, plan.spec, origin.weights, plan.data, threads)
+        version = stored_engine_version(run.record)
+        engine = make_engine(same_engine, plan.spec, origin.weights, plan.data, threads, version)
         changes = {"status": "unfinished", "config": config, "checksums": plan.files.checksums}
         writer = RunWriter(path, run.record | changes)
         writer.keep_only({step for step in layout.steps_in(path) if step <= origin.step})

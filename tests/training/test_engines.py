@@ -1,3 +1,4 @@
+import json
 import platform
 import warnings
 from pathlib import Path
@@ -172,6 +173,24 @@ def test_the_torch_engine_gives_the_same_bits_on_any_number_of_threads(monkeypat
     )
     assert engines[1].gradient.equal(engines[2].gradient)
     torch.testing.assert_close(engines[1].gradient, engines[0].gradient)
+
+
+def test_a_run_on_the_first_version_of_the_torch_engine_resumes_and_forks_on_it(monkeypatch):
+    settings = TINY | {"model.positions": "rotary", "train.save_every": 5}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(
+            autograd_engines, "unedited_logits", lambda network, *batch: network(*batch)
+        )
+        whole = interp.train("whole", None, settings, steps=15)
+        part = interp.train("part", None, settings, steps=10)
+    record = json.loads((part.path / "run.json").read_text())
+    del record["engine_version"]
+    (part.path / "run.json").write_text(json.dumps(record))
+    assert interp.train("new", None, settings, steps=15).digest() != whole.digest()
+    # The fork's optimiser state has to be replayed.
+    interp.train("fork", settings={"start.fork": "part@5"}, steps=10)
+    for name in ("part", "fork"):
+        assert interp.train(name, steps=15, resume=True).digest() == whole.digest()
 
 
 def test_a_run_that_falls_to_the_slower_engine_names_the_setting(cli):

@@ -102,11 +102,18 @@ class Parts:
             return x
         positions = torch.arange(x.shape[1], device=x.device) if positions is None else positions
         angles = rotary_angles(spec, positions)[..., None, :].to(x.dtype)
-        pair_axis, pairs = (-1, (-1, 2)) if spec.rotary_pairs == "adjacent" else (-2, (2, -1))
-        first, second = x[..., :width].unflatten(-1, pairs).unbind(pair_axis)
         cos, sin = angles.cos(), angles.sin()
-        turned = torch.stack([first * cos - second * sin, second * cos + first * sin], pair_axis)
-        return torch.cat([turned.flatten(-2), x[..., width:]], -1)
+        # Each dimension is multiplied by the cosine, and its partner by plus or minus the sine.
+        # The factors are laid out like `x`, since PyTorch is slow over short or strided rows.
+        pair_axis, pairs = (-1, (-1, 2)) if spec.rotary_pairs == "adjacent" else (-2, (2, -1))
+        own, partners = (
+            torch.stack(factors, pair_axis).flatten(-2).repeat_interleave(x.shape[2], -2)
+            for factors in ((cos, cos), (-sin, sin))
+        )
+        turning = x if width == x.shape[-1] else x[..., :width]
+        swapped = turning.unflatten(-1, pairs).flip(pair_axis).flatten(-2)
+        turned = (turning * own).add_(swapped * partners)
+        return turned if turning is x else torch.cat([turned, x[..., width:]], -1)
 
     def scores(
         self,
@@ -153,7 +160,12 @@ class Parts:
         activation = ACTIVATIONS[self.spec.activation]
         if self.spec.gated:
             # TransformerLens adds this bias after the product.
-            return activation(x @ w[at + "W_gate"]) * (x @ w[at + "W_in"]) + w[at + "b_in"]
+            bias = w[at + "b_in"]
+            gate = activation(x @ w[at + "W_gate"])
+            linear = x @ w[at + "W_in"]
+            if are_constant(gate, linear, bias) and gate.dtype == bias.dtype:
+                return gate.mul_(linear).add_(bias)
+            return gate * linear + bias
         return activation(affine(x, w[at + "W_in"], w[at + "b_in"]))
 
     def mlp_output(self, layer: int, neurons: Tensor) -> Float[Tensor, "batch pos d_model"]:
