@@ -15,7 +15,7 @@ from interp.training.autograd_engines import activations_per_example, tile_count
 from interp.training.engines import device_for, engine_for
 from interp.training.settings import Training
 
-_PER_PARAMETER = 68
+_PER_PARAMETER = 56
 """For the weights, gradient and Adam's moments, and the copies made while saving them."""
 _PER_PARAMETER_FOR_EACH_EXTRA = 13
 _PER_PARAMETER_IN_KERNEL = 12

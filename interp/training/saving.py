@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from interp.models.weights.state_dict import Weights, views
 from interp.runs import layout
 from interp.runs.writer import RunWriter
-from interp.storage import tensor_bytes
+from interp.storage import tensor_bytes, write_tensors
 from interp.training import schedule
 from interp.training.metrics_log import MetricsLog
 from interp.training.optimiser import Optimiser
@@ -24,8 +24,8 @@ Early checkpoints come milliseconds apart, and each write waits for the disk. A 
 killed has to repeat at most this much more training.
 """
 _MOST_HELD_FILES = 32
-_MOST_HELD_NUMBERS = 2**22
-"""Checkpoints are written at once if they have more numbers than this."""
+_MOST_HELD_PARAMETERS = 2**18
+"""A larger model is written at once, since copies of it would take much memory."""
 
 
 class _ResumableState(NamedTuple):
@@ -38,7 +38,7 @@ class _ResumableState(NamedTuple):
 class Saver:
     """Decides when a run saves, and writes its checkpoints, metrics, record and resumable state.
 
-    The `save_` methods take copies in memory, and `write` puts those on the disk.
+    For a small model the `save_` methods take copies in memory, and `write` puts those on the disk.
     """
 
     def __init__(
@@ -56,8 +56,8 @@ class Saver:
         self.log = log
         self.last: dict[str, float] | None = None
         """The most recent metrics at the time of the last save, with the step of that save."""
-        self._weights: dict[int, Weights] = {}
-        self._optimisers: dict[int, Weights] = {}
+        self._is_large = plan.spec.parameters > _MOST_HELD_PARAMETERS
+        self._files: dict[str, Weights] = {}
         self._state: _ResumableState | None = None
         self._written_at = time.monotonic()
 
@@ -73,28 +73,40 @@ class Saver:
         self.last = self.log.rows[-1] | {"step": step}
 
     def save_checkpoint(self, step: int, with_optimiser: bool) -> None:
-        """Copy the weights at `step`, and the optimiser's state if asked for and kept."""
-        self._weights[step] = _copied(self._flat_weights() | self.clamp_tensors)
+        """Save the weights at `step`, and the optimiser's state if asked for and kept."""
+        weights = self.optimiser.engine.weights
+        own = views(self.plan.spec, weights if self._is_large else weights.to("cpu", copy=True))
+        self._save(layout.checkpoint(step), own | self._held(self.clamp_tensors))
         if with_optimiser and self.plan.train.keep_optimiser:
-            self._optimisers[step] = _copied(self.optimiser.state)
+            self._save(layout.optimiser(step), self._held(self.optimiser.state))
+
+    def _save(self, name: str, tensors: Weights) -> None:
+        if self._is_large:
+            write_tensors(self.writer.path / name, tensors)
+        else:
+            self._files[name] = tensors
+
+    def _held(self, tensors: Weights) -> Weights:
+        """Return tensors that stay as they are until they have been written."""
+        if self._is_large:
+            return tensors
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
     def save_state(self, step: int, begun: BegunInterventions) -> None:
-        """Copy the metrics, and the state from which training resumes."""
-        tensors = _copied(self.optimiser.state | self._flat_weights() | self.clamp_tensors)
+        """Save the metrics, the record, and the state from which training resumes."""
+        tensors = self.optimiser.state | {"weights": self.optimiser.engine.weights}
+        tensors = self._held(tensors | self.clamp_tensors)
         self._state = _ResumableState(step, deepcopy(begun), list(self.log.rows), tensors)
         self.mark_saved(step)
-
-    def _flat_weights(self) -> Weights:
-        return {"weights": self.optimiser.engine.weights}
+        if self._is_large:
+            self.write()
 
     def write_if_due(self) -> None:
         """Call `write`, unless it was called a moment ago and little has been saved since."""
         if self._state is None:
             return
-        files = len(self._weights) + len(self._optimisers)
-        is_much = files * self.optimiser.engine.weights.numel() > _MOST_HELD_NUMBERS
         has_waited = time.monotonic() - self._written_at >= SECONDS_BETWEEN_WRITES
-        if has_waited or is_much or files >= _MOST_HELD_FILES:
+        if has_waited or len(self._files) >= _MOST_HELD_FILES:
             self.write()
 
     def write(self, **changes: Any) -> None:
@@ -103,17 +115,10 @@ class Saver:
             if changes:
                 self.writer.update(**changes)
             return
-        files = {}
-        for step in self._weights:
-            of_clamps = dict(self._weights[step])
-            weights = views(self.plan.spec, of_clamps.pop("weights"))
-            files[layout.checkpoint(step)] = tensor_bytes(weights | of_clamps)
-            if step in self._optimisers:
-                files[layout.optimiser(step)] = tensor_bytes(self._optimisers[step])
+        files = {name: tensor_bytes(tensors) for name, tensors in self._files.items()}
         resumable = tensor_bytes(state.tensors, {"step": state.step, "begun": state.begun})
         self.writer.progress(files, state.rows, resumable, **{"begun": state.begun, **changes})
-        self._weights = {}
-        self._optimisers = {}
+        self._files = {}
         self._state = None
         self._written_at = time.monotonic()
 
@@ -134,7 +139,3 @@ class Saver:
         self.write(status="complete", begun=begun)
         if not train.keep_optimiser:
             (path / layout.STATE).unlink(missing_ok=True)
-
-
-def _copied(tensors: Weights) -> Weights:
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

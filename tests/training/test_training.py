@@ -49,7 +49,9 @@ def test_the_run_records_its_initial_scale():
 
 
 @pytest.mark.slow
-def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
+@pytest.mark.parametrize(("most_held", "writes"), [(0, 15), (10**6, 10)])
+def test_dying_at_any_write_resumes_to_the_same_bits(most_held, writes, monkeypatch):
+    monkeypatch.setattr("interp.training.saving._MOST_HELD_PARAMETERS", most_held)
     changes = [
         {"at": 10, "freeze": ["0.1"], "closed_loop": True, "amsgrad": True},
         {"at": 15, "remove_layer": 1},
@@ -73,7 +75,7 @@ def test_dying_at_any_write_resumes_to_the_same_bits(monkeypatch):
             assert same_files(
                 whole, interp.train(f"cut{fatal}", None, settings, steps=20, resume=True)
             )
-    assert fatal > 15
+    assert fatal > writes
 
 
 @pytest.mark.slow
