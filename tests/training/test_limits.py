@@ -29,7 +29,7 @@ def nothing_is_drawn(monkeypatch):
         ("task.values=2000000 model.d_model=512", "parameter count"),
         ("task.length=999 train.batch=4096", "activations"),
         ("task.name=group task.group=Z700 model.layers=8", "activations"),
-        ("model.d_model=2048 model.d_mlp=8192 model.layers=9", "about 33.5 GB"),
+        ("model.d_model=2048 model.d_mlp=8192 model.layers=9", "about 28.0 GB"),
     ],
 )
 def test_a_run_is_refused_before_its_data_is_drawn(cli, nothing_is_drawn, settings, words):
