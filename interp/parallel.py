@@ -105,6 +105,8 @@ class Workers(ExitStack):
         """The bytes that were last sent to the cluster, and their future there."""
         self._local: list[_LocalWorker] = []
         self._seconds_worked = 0.0
+        self.expects_much_work = False
+        """Set this to start one worker with the first job that may leave, and not after a trial."""
 
     def map(
         self, jobs: Iterable[AnyJob], total: int, are_long: bool = False
@@ -125,6 +127,9 @@ class Workers(ExitStack):
             elif job.may_leave and (worker := self._free_worker(jobs_left, recent_seconds)):
                 started.append(self._send(job, worker))
             else:
+                if job.may_leave and self.expects_much_work:
+                    self.expects_much_work = False
+                    self._start_workers(min(2, self.count or cores()))
                 began = time.perf_counter()
                 started.append(_Started(job, _attempt(job.run), is_away=False))
                 if started[-1].future.exception():
@@ -148,7 +153,10 @@ class Workers(ExitStack):
             return
         # Time already spent counts too: a caller that has mapped for long is likely to go on.
         worthwhile = int((self._seconds_worked + seconds_each * jobs_left) / START_SECONDS)
-        processes = min(worthwhile, jobs_left, self.count or cores())
+        self._start_workers(min(worthwhile, jobs_left, self.count or cores()))
+
+    def _start_workers(self, processes: int) -> None:
+        """Start workers until there are this many `processes` with this one, if memory allows."""
         # A worker needs no more memory than this process has needed for the same work.
         missing = processes - 1 - len(self._local)
         if missing > 0:

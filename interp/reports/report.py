@@ -43,6 +43,8 @@ from interp.studies.seeds import study_inputs
 _CHECKPOINTS = 40
 """The number of checkpoints that a report analyses, shared among its runs. Each gets at least 12.
 """
+_MANY_CHECKPOINTS = 16
+"""With this many checkpoints to analyse, a worker is sure to repay its start."""
 _FACTS = ("status", "seed", "engine", "lineage", "versions")
 _COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
 
@@ -150,6 +152,8 @@ def report(
         report = ReportData(series, asked, most, chapter, data, pairs, backend, progress)
         report.reading = reading
         report.is_text = is_text
+        with resources() as shared:
+            shared.workers.expects_much_work = len(report.steps) >= _MANY_CHECKPOINTS
         family = series.dataset.family if series.dataset else None
         for what, write in (_OPENING | _OF_FAMILY.get(family, {}) | _CLOSING).items():
             with report.chapter.attempt(what):
