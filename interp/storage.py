@@ -182,22 +182,28 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
     A safetensors file from another program is read too, and its note is None.
     """
+    import torch
     from safetensors import SafetensorError, safe_open
 
     missing = DamagedFile(f"{path} is missing; restore it from a copy.")
     if not path.is_file():
         raise missing
     try:
-        with safe_open(path, "pt") as file:
+        # Reading through NumPy is twice as fast, but it lacks types that others' files may have.
+        with safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {}).get("interp", "{}"))
-            names = file.keys()
-            tensors = {name: file.get_tensor(name).clone() for name in names}
+            names = file.keys() if header else []
+            tensors = {name: torch.tensor(file.get_tensor(name)) for name in names}
+        if not header:
+            with safe_open(path, "pt") as file:
+                names = file.keys()
+                tensors = {name: file.get_tensor(name).clone() for name in names}
     except (OSError, RuntimeError) as error:
         # Training may remove a checkpoint between its being found and its being mapped.
         if path.is_file():
             raise
         raise missing from error
-    except (SafetensorError, ValueError) as error:
+    except (SafetensorError, TypeError, ValueError) as error:
         raise DamagedFile(f"{path} is cut off or damaged; restore it from a copy.") from error
     if header and header.get("crc32") != _arrays_checksum(_as_arrays(tensors)):
         raise DamagedFile(f"{path} is damaged (wrong checksum); restore it from a copy.")
