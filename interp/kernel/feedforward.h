@@ -29,7 +29,7 @@ class PlainMlp {
   Neurons neurons_;
 };
 
-// Each neuron is activation(x W_gate) times x W_in. As in TransformerLens, b_in is added after that.
+// Each neuron is activation(x W_gate) times x W_in. As in TransformerLens, b_in is added last.
 class GatedMlp {
  public:
   GatedMlp() = default;

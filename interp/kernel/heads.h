@@ -4,7 +4,7 @@
 // Three classes compute the same attention with the products in different orders. Which is cheapest
 // depends on how many queries attend to how many rows. Each has the same four methods:
 //
-//   offer           precomputes `width(n)` numbers from each of n normalised input rows, at `places`
+//   offer           precomputes `width(n)` numbers from each of n normalised rows at `places`
 //   forward         adds the heads' output to the queries' residual `stream`
 //   backward        adds to `d_offered`, given the gradient `d` of that stream
 //   offer_backward  returns the gradient of the rows that `offer` was given
