@@ -66,7 +66,7 @@ ATTENTION_ONLY = Training(
     "attention only, 64 positions",
     f"{Path(__file__).parent}/lag.py:Lag",
     160,
-    16,
+    32,
     {"model.d_mlp": 0, "model.heads": 4, "train.batch": 64},
 )
 RECALL = Training("recall", "recall", 1500)
