@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 from cells import Row, contrast_of, figure_of, interval, saved
-from scipy import stats
 
 from interp.statistics import over_seeds
 
@@ -140,48 +138,3 @@ def changed_weights() -> list[Row]:
     }
     shown = pd.DataFrame(columns).map(lambda x: "" if pd.isna(x) else f"{round(x, 2) + 0:.2f}")
     return shown.reset_index().to_dict("records")
-
-
-def foretelling() -> list[Row]:
-    """Each figure at saturation by its area under the ROC curve, and one test of the best."""
-    seeds = saved("escape").sort_values("seed")
-    names = {
-        "gradient_cosine": "cosine of the two gradients",
-        "gradient_ratio": "ratio of their norms",
-        "qk_displacement": "QK displacement since step 0",
-        "ov_displacement": "OV displacement since step 0",
-        "qk_rho_value": "QK fingerprint of the value",
-        "qk_rho_residue-0": "QK fingerprint of parity",
-        "ov_rho_value": "OV fingerprint of the value",
-        "ov_rho_residue-0": "OV fingerprint of parity",
-    }
-
-    def area(half: pd.DataFrame, column: str) -> tuple[float, list[pd.Series]]:
-        sides = [half[column][half.onset_step.notna() == escapes] for escapes in (True, False)]
-        return _area(*sides), sides
-
-    areas = {column: area(seeds[:60], column)[0] for column in names}
-    best, *others = sorted(areas, key=lambda column: -abs(areas[column] - 0.5))
-    value, sides = area(seeds[60:], best)
-    # No seed is in two pairs, so their outcomes are independent and their mean is bounded.
-    ahead = [float(_area([one], [other])) for one, other in zip(*sides, strict=False)]
-    ends = interval(*over_seeds.bounded_mean(ahead)[1:], ".2f")
-    tested = f"{value:.2f}{ends}, p {stats.mannwhitneyu(*sides, method='exact').pvalue:.2g}"
-    rest = [areas[column] for column in others[1:]]
-    lines = [
-        (names[best], f"{areas[best]:.2f}", tested),
-        (names[others[0]], f"{areas[others[0]]:.2f}", ""),
-        (
-            "the other six: conflict, displacements, fingerprints",
-            f"{min(rest):.2f} to {max(rest):.2f}",
-            "",
-        ),
-    ]
-    return [
-        dict(zip(("figure at saturation", "first 60 seeds", "other 60"), x, strict=True))
-        for x in lines
-    ]
-
-
-def _area(above: pd.Series, below: pd.Series) -> float:
-    return float((np.sign(np.subtract.outer(np.asarray(above), np.asarray(below))).mean() + 1) / 2)

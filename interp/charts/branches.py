@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from interp.charts import style
 from interp.charts.views import View
@@ -47,6 +48,7 @@ def under_curves(
         style.legend(ax)
     for ax in axes:
         style.step_axis(ax, 0, last)
+        ax.spines["left"].set_position(("outward", 12))
         if ax is not axes[-1]:
             ax.set_xlabel("")
     axes[-1].set_xlabel(f"step{axes[-1].get_xlabel()}", fontsize=style.LARGE)
@@ -76,6 +78,11 @@ def _draw_points(ax: Axes, view: View, rows: Sequence[Row]) -> None:
 
         look: dict[str, Any] = {"color": style.PALETTE[0 if is_crowded else index]}
         look |= {"alpha": 0.4 if is_crowded else 1, "clip_on": False}
+        # Lines stand a little apart, so that their intervals at one step don't hide each other.
+        points = 0 if is_crowded else 4 * (index - (len(lines) - 1) / 2)
+        look["transform"] = ax.transData + ScaledTranslation(
+            points / 72, 0, ax.figure.dpi_scale_trans
+        )
         shown = None if is_crowded else name or ("changed" if view.reference == "control" else None)
         ax.plot(
             steps,
@@ -95,7 +102,8 @@ def _draw_points(ax: Axes, view: View, rows: Sequence[Row]) -> None:
                 ax.plot(
                     steps, values(column), dashes, marker=".", linewidth=0.9, label=shown, **look
                 )
-    low, high = ax.get_ylim()
-    if view.limits or -0.1 < low < high < 1.1:
-        low, high = view.limits or (0, 1)
-        ax.set_ylim(low - 0.04, high + 0.04)
+    columns = filter(None, (view.value, *(view.interval or ()), view.reference, view.null))
+    drawn = [row[column] for column in columns for row in rows if row[column] is not None]
+    low, high = view.limits or (min(*drawn, 0), max(*drawn, 0))
+    margin = 0.04 * (high - low or 1)
+    ax.set_ylim(low - margin, high + margin)

@@ -104,16 +104,15 @@ def _forecast(record: BranchRecord, study: Study, progress: Progress | None) -> 
     source = next(filter(layout.holds_study, candidate_paths(record.source_path, study.path)), None)
     if source is None:
         raise NotApplicable(f"The study {record.source} can't be found.")
-    by_event = [one for one in record.experiments if one.outcome == one.stop_at]
+    by_event = [one for one in record.experiments if one.outcome.partition("@")[0] == one.stop_at]
     if not by_event:
         raise NotApplicable("No outcome here is an event. Use `interp forecast` for the others.")
-    steps = {family.event or family.step for family in by_event[0].families}
+    experiment = by_event[0]
+    steps = ", ".join({str(family.event or family.step) for family in experiment.families})
+    outcome = f"{experiment.stop_at}@{min(family.end for family in experiment.families)}"
     try:
         return forecast(
-            Study(source),
-            step=", ".join(map(str, steps)),
-            outcome=by_event[0].outcome,
-            progress=progress,
+            Study(source), step=steps, outcome=outcome, cell=experiment.cell, progress=progress
         )
     except UsageError as error:
         raise NotApplicable(str(error)) from error

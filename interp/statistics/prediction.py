@@ -7,7 +7,7 @@ and doing all of that again, so it allows for having had many figures to choose 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,6 +27,7 @@ _Z_95 = 1.96
 Outcomes = Float[np.ndarray, "permutation run"]
 """Outcomes as 0 or 1. The first row has the true ones, and each other row a permutation."""
 Mask = Bool[np.ndarray, " run"]
+Groups = Bool[np.ndarray, "group run"]
 Scorer = Callable[[Outcomes, Mask], Float[np.ndarray, "permutation tested"]]
 """Learns from the runs outside a mask, and returns a score for each run inside it."""
 
@@ -40,68 +41,79 @@ class Forecast:
     """The index of the figure that was chosen most often."""
     is_rising: bool | None = None
     """Whether higher values of that figure foretell the outcome."""
-    chosen: float | None = None
-    """The share of the folds in which that figure was chosen."""
 
 
 def forecast_from_figures(
     figures: Float[np.ndarray, "run figure"],
     outcomes: Sequence[bool],
     seeds: Sequence[int],
-    cells: Sequence[Hashable],
+    cells: Sequence[Hashable] | None = None,
     permutations: int = _PERMUTATIONS,
 ) -> Forecast:
     """Forecast from the single figure that best ranks the training folds' runs.
 
-    A missing value counts as the figure's median. Outcomes are permuted within each cell, so `p`
-    tests whether the figures say anything that the settings don't.
+    A missing value counts as the figure's median. With `cells`, a run is ranked against, compared
+    with and permuted with only the runs of its own cell. The forecast then says what the figures
+    add to the settings.
     """
+    groups = _members(cells or [None] * len(seeds))
     filled = np.where(np.isnan(figures), np.nanmedian(figures, axis=0), figures)
     choices: Counter[tuple[int, bool]] = Counter()
 
     def score(labels: Outcomes, is_tested: Mask) -> Float[np.ndarray, "permutation tested"]:
-        ranks = stats.rankdata(filled[~is_tested], axis=0)
         # A rank sum's distance from its mean is proportional to the AUROC's distance from 0.5.
-        separation = labels[:, ~is_tested] @ (ranks - ranks.mean(0))
-        best = np.abs(separation).argmax(1)
-        signs = np.sign(separation[np.arange(len(best)), best])
+        separation = np.zeros((len(labels), filled.shape[1]))
+        for seen in (own for own in groups & ~is_tested if own.any()):
+            ranks = stats.rankdata(filled[seen], axis=0)
+            separation += labels[:, seen] @ (ranks - ranks.mean(0)) / (len(ranks) + 1)
+        best = np.abs(separation.round(9)).argmax(1)
+        signs = np.sign(separation.round(9)[np.arange(len(best)), best])
         choices[int(best[0]), bool(signs[0] > 0)] += 1
         return np.asarray(filled[is_tested].T[best] * signs[:, None])
 
-    orders = _exchanging_seeds(seeds, cells, permutations)
-    auroc, p = _tested(score, np.asarray(outcomes, dtype=float)[orders], seeds)
-    (figure, is_rising), count = choices.most_common(1)[0]
-    return Forecast(auroc, p, figure, is_rising, count / choices.total())
+    auroc, p = _tested(score, outcomes, seeds, groups, permutations)
+    return Forecast(auroc, p, *choices.most_common(1)[0][0])
 
 
 def forecast_from_cells(
     outcomes: Sequence[bool], seeds: Sequence[int], cells: Sequence[Hashable]
 ) -> Forecast:
     """Forecast from the share of each cell's runs in the training folds that reach the outcome."""
-    members = np.array([[cell == other for other in dict.fromkeys(cells)] for cell in cells])
+    members = _members(cells).T
 
     def score(labels: Outcomes, is_tested: Mask) -> Float[np.ndarray, "permutation tested"]:
         seen = members[~is_tested]
         rates = (labels[:, ~is_tested] @ seen + 0.5) / (seen.sum(0) + 1)
         return np.asarray(rates @ members[is_tested].T)
 
-    orders = _exchanging_cells(seeds, _PERMUTATIONS)
-    return Forecast(*_tested(score, np.asarray(outcomes, dtype=float)[orders], seeds))
+    return Forecast(*_tested(score, outcomes, seeds, _members([None] * len(seeds)), _PERMUTATIONS))
 
 
-def _tested(score: Scorer, labels: Outcomes, seeds: Sequence[int]) -> tuple[Estimate, float]:
-    """Cross-validate a scorer on the true and the permuted outcomes. Return its AUROC and p.
+def _members(cells: Sequence[Hashable]) -> Groups:
+    return np.array([[cell == one for cell in cells] for one in dict.fromkeys(cells)])
 
-    Runs are compared only with others of their own fold, since each fold has its own forecast.
+
+def _tested(
+    score: Scorer, outcomes: Sequence[bool], seeds: Sequence[int], groups: Groups, permutations: int
+) -> tuple[Estimate, float]:
+    """Cross-validate a scorer on the true and on permuted outcomes. Return its AUROC and p.
+
+    A run is compared only with those of its own group, and of its own fold, since each fold has its
+    own forecast. Both figures are NaN if no two such runs differ in their outcome.
     """
+    labels = np.asarray(outcomes, dtype=float)[_orders(seeds, groups, permutations)]
     right = np.zeros(len(labels))
     pairs = np.zeros(len(labels))
     for is_tested in _folds(seeds):
-        ranks = stats.rankdata(score(labels, is_tested), axis=1)
-        held_out = labels[:, is_tested]
-        reached = held_out.sum(1)
-        right += (ranks * held_out).sum(1) - reached * (reached + 1) / 2
-        pairs += reached * (is_tested.sum() - reached)
+        scores = score(labels, is_tested)
+        for own in (own for own in groups[:, is_tested] if own.sum() > 1):
+            held_out = labels[:, is_tested][:, own]
+            reached = held_out.sum(1)
+            ranks = stats.rankdata(scores[:, own], axis=1)
+            right += (ranks * held_out).sum(1) - reached * (reached + 1) / 2
+            pairs += reached * (own.sum() - reached)
+    if not pairs[0]:
+        return Estimate(math.nan), math.nan
     aurocs = np.divide(right, pairs, out=np.full(len(labels), 0.5), where=pairs > 0)
     p = float(np.mean(aurocs >= aurocs[0] - 1e-12))
     without, with_it = (len(set(np.compress(labels[0] == kind, seeds))) for kind in (0, 1))
@@ -118,45 +130,22 @@ def _folds(seeds: Sequence[int]) -> Iterator[Mask]:
         yield from (fold_of_run == fold for fold in range(folds))
 
 
-def _exchanging_seeds(
-    seeds: Sequence[int], cells: Sequence[Hashable], count: int
-) -> Int[np.ndarray, "permutation run"]:
-    """Return the true order of the runs, and `count` orders in which whole seeds are exchanged.
+def _orders(seeds: Sequence[int], groups: Groups, count: int) -> Int[np.ndarray, "permutation run"]:
+    """Return the true order of the runs, and `count` permutations within each group.
 
-    Two seeds are exchanged only if they have runs in the same cells, and then in all of those.
+    The runs of one seed are not independent, so they move together: a permutation puts the seeds
+    in one random order, and sorts every group by that. Runs with the same seed are shuffled.
     """
-    runs_of_seed: dict[int, dict[Hashable, int]] = defaultdict(dict)
-    for run, (seed, cell) in enumerate(zip(seeds, cells, strict=True)):
-        runs_of_seed[seed][cell] = run
-    blocks: dict[frozenset[Hashable], list[dict[Hashable, int]]] = defaultdict(list)
-    for runs in runs_of_seed.values():
-        blocks[frozenset(runs)].append(runs)
-    tables = [
-        np.array([[runs[cell] for cell in own[0]] for runs in own]) for own in blocks.values()
-    ]
-    return _shuffling_rows(tables, len(seeds), count)
-
-
-def _exchanging_cells(seeds: Sequence[int], count: int) -> Int[np.ndarray, "permutation run"]:
-    """Return the true order of the runs, and `count` orders that shuffle the runs of each seed.
-
-    The runs whose seed occurs only once are shuffled with one another.
-    """
-    runs = Counter(seeds)
-    groups: dict[int | None, list[int]] = defaultdict(list)
-    for run, seed in enumerate(seeds):
-        groups[seed if runs[seed] > 1 else None].append(run)
-    return _shuffling_rows([np.array(own)[:, None] for own in groups.values()], len(seeds), count)
-
-
-def _shuffling_rows(
-    tables: Sequence[Int[np.ndarray, "row column"]], runs: int, count: int
-) -> Int[np.ndarray, "permutation run"]:
-    """Return the true order of the runs, and `count` orders that shuffle each table's rows."""
-    orders = np.tile(np.arange(runs), (count + 1, 1))
+    distinct, index = np.unique(seeds, return_inverse=True)
     rng = np.random.default_rng(1)
-    for table in tables:
-        orders[1:, table] = table[rng.random((count, len(table))).argsort(1)]
+    places = rng.random((count, len(distinct))).argsort(1)[:, index] + rng.random(
+        (count, len(index))
+    )
+    orders = np.tile(np.arange(len(index)), (count + 1, 1))
+    for group in groups:
+        runs = np.flatnonzero(group)
+        runs = runs[index[runs].argsort(kind="stable")]
+        orders[1:, runs] = runs[places[:, runs].argsort(1)]
     return orders
 
 

@@ -42,7 +42,7 @@ from interp.studies.branches.parents import (
     read_moments,
     runs_of,
 )
-from interp.studies.forecast_figures import SeedFigures, SeedJob, curve_figures, read_probes
+from interp.studies.forecast_figures import SeedFigures, SeedJob, read_probes
 from interp.studies.outcomes import outcomes, saved_outcomes
 from interp.studies.seeds import study_inputs
 from interp.text.column import Column
@@ -61,7 +61,7 @@ class ForecastRow:
     """The step at which the figures are measured. For an event, it is the median over the seeds."""
     source: str
     """What the forecast may use: the `figures` of the analyses, the `loss curve` so far, or only
-    the `settings` of each cell."""
+    the `settings`. With `figures in cells`, a seed is compared only with those of its own cell."""
     seeds: int
     """The number of runs whose outcome was still open at this step."""
     reached: int
@@ -108,9 +108,9 @@ def forecast(
     Args:
         source: A study, or its name, perhaps with `@STEPS`.
         step: The steps at which to measure, which need not have been saved: numbers, events, or
-            `A:B:STRIDE`. The default is five steps in the first quarter of training.
-        outcome: What to predict, as for `branch`, or a column that the study has measured. A number
-            counts as reached if it is above the median of the seeds.
+            `A:B:STRIDE`. The default is 0, 1/32, 1/16, 1/8 and 1/4 of training.
+        outcome: What to predict: any outcome of `branch` but a time or a head, or a column that the
+            study has measured. A number is split at the seeds' median, into higher and lower.
         probe: One or several analyses, functions or `Probe`s, in the forms of a study's `measure`.
             The default is those of `ablate`, `patch`, `fingerprint`, `roles` and `conflict` that
             apply.
@@ -155,7 +155,8 @@ def forecast(
         enough = [m for m in moments if _has_enough([reached[path] for path in open_runs[m]])]
         if not enough:
             raise NotApplicable(
-                f"A forecast needs {FEWEST_OF_EACH} seeds that go on to reach {read.name}, and "
+                "".join(f"{note} " for note in notes)
+                + f"A forecast needs {FEWEST_OF_EACH} seeds that go on to reach {read.name}, and "
                 f"{FEWEST_OF_EACH} that don't. Of the {len(reached)} runs, {sum(reached.values())} "
                 "reach it. Train more seeds, or choose earlier steps or another --outcome."
             )
@@ -183,8 +184,8 @@ def forecast(
             if run.path in open_runs[moment]
         ]
         rows += _rows_at(moment, seeds, study.keys, measured if moment in enough else None)
-    for kind in dict.fromkeys(row["source"] for row in rows):
-        own = [row for row in rows if row["source"] == kind]
+    for kind in ("figures", "loss curve", "settings"):
+        own = [row for row in rows if row["source"].startswith(kind)]
         for row, p in zip(own, holm([row["p"] for row in own]), strict=True):
             row["p_holm"] = p
     rows = plain(sorted(rows, key=lambda row: row["step"]))
@@ -233,7 +234,7 @@ def _outcome_of(run: Run, outcome: Outcome, saved: Record, scratch: Path) -> Any
     for name, value in figures.items():
         if is_time(name) or isinstance(value, str):
             raise UsageError(
-                f"A forecast is of an event, a yes or no, or a number, and {name} is none of those."
+                f"A forecast can't be of a time or a head, as {name} is. Name an event or a number."
             )
     return next(iter(figures.values()), None)
 
@@ -243,8 +244,14 @@ def _as_yes_or_no(values: dict[Path, Any], notes: list[str]) -> dict[Path, bool]
     if all(isinstance(value, bool) for value in values.values()):
         return values
     median = statistics.median(values.values())
-    notes.append(f"A seed reaches the outcome if its figure is above the median, {median:.3g}.")
-    return {path: value > median for path, value in values.items()}
+    splits = {
+        "above": {path: value > median for path, value in values.items()},
+        "at least": {path: value >= median for path, value in values.items()},
+    }
+    # Where many seeds have the median itself, as at an accuracy of 1, only one of these splits them.
+    words = min(splits, key=lambda words: abs(2 * sum(splits[words].values()) - len(values)))
+    notes.append(f"A seed reaches the outcome if its figure is {words} the median, {median:.3g}.")
+    return splits[words]
 
 
 def _still_open(
@@ -286,23 +293,24 @@ def _rows_at(
         value, low, high = found.auroc
         return replace(row, auroc=value, low=low, high=high, p=found.p)
 
-    def from_figures(source: str, figures: list[Record]) -> ForecastRow:
+    def from_figures(source: str, figures: list[Record], within_cells: bool = False) -> ForecastRow:
         names, table = _usable(figures)
         row = replace(blank, source=source, candidates=len(names))
         if not names:
             return row
-        found = forecast_from_figures(table, reached, numbers, cells)
-        assert found.figure is not None
+        found = forecast_from_figures(table, reached, numbers, cells if within_cells else None)
+        if found.figure is None or math.isnan(found.p):
+            return row
         direction = "higher" if found.is_rising else "lower"
         return replace(filled(row, found), feature=names[found.figure], direction=direction)
 
-    rows = [
-        from_figures("figures", [measured[one.run.path].by_step[one.step] for one in seeds]),
-        from_figures("loss curve", [curve_figures(one.run, one.step) for one in seeds]),
-    ]
+    figures = [measured[one.run.path].by_step[one.step] for one in seeds]
+    curves = [measured[one.run.path].of_curve[one.step] for one in seeds]
+    rows = [from_figures("figures", figures), from_figures("loss curve", curves)]
     of_settings = replace(blank, source="settings", feature="settings")
     if len(set(cells)) > 1:
         rows.append(filled(of_settings, forecast_from_cells(reached, numbers, cells)))
+        rows.append(from_figures("figures in cells", figures, within_cells=True))
     else:
         rows.append(replace(of_settings, auroc=0.5, low=0.5, high=0.5, p=1.0))
     return [as_record(row) for row in rows]
@@ -326,31 +334,37 @@ def _findings(rows: list[Record], outcome: str) -> Iterator[str]:
     def when(row: Record) -> str:
         return row.get("event") or f"step {row['step']:,}"
 
-    of_figures = [row for row in rows if row["source"] == "figures"]
-    tested = [row for row in of_figures if row["p"] is not None]
+    def beside(row: Record) -> Iterator[str]:
+        for other in (one for one in rows if when(one) == when(row) and one["auroc"] is not None):
+            if other["source"] == "loss curve":
+                yield f"The loss curve alone gives {other['auroc']:.2f}."
+            elif other["source"] == "settings" and other["low"] < other["high"]:
+                yield f"The settings alone give {other['auroc']:.2f}."
+
+    tested = [row for row in rows if row["source"].startswith("figures") and row["p"] is not None]
     found = [row for row in tested if row["p_holm"] < _SIGNIFICANT]
     for row in found:
-        curve = next(
-            one for one in rows if one["source"] == "loss curve" and when(one) == when(row)
-        )
-        said = (
-            f"At {when(row)}, a {row['direction']} {row['feature']} foretells {outcome}, with an "
-            f"AUROC of {row['auroc']:.2f}."
-        )
-        yield said + (
-            f" The loss curve alone gives {curve['auroc']:.2f}."
-            if curve["auroc"] is not None
-            else ""
-        )
+        said = f"At {when(row)}, a {row['direction']} {row['feature']} foretells {outcome}"
+        if row["source"] == "figures":
+            yield " ".join([f"{said}, with an AUROC of {row['auroc']:.2f}.", *beside(row)])
+        else:
+            yield f"{said} among seeds with the same settings, with an AUROC of {row['auroc']:.2f}."
     if tested and not found:
         yield f"None of these figures is shown to foretell {outcome}."
-    for row in (row for row in of_figures if row["p"] is None):
+    elif any(row["source"] == "figures in cells" for row in rows) and all(
+        row["source"] == "figures" for row in found
+    ):
+        yield "No figure is shown to say more than the settings do."
+    for row in (row for row in rows if row["source"] == "figures" and row["p"] is None):
         why = "too few seeds remain" if row["candidates"] is None else "no figure varies over seeds"
         yield f"At {when(row)} there is no forecast from figures, since {why}."
 
 
 def _figure(curves: list[list[tuple[int, float]]], goal: str, rows: list[Record]) -> Figure:
+    from interp.charts import style
     from interp.charts.branches import under_curves
 
     view = View("auroc", "AUROC", ("source",), interval=("low", "high"), limits=(0, 1))
-    return under_curves(curves, f"{goal} accuracy", rows, [view])
+    figure = under_curves(curves, f"{goal} accuracy", rows, [view])
+    figure.axes[-1].axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":", zorder=0)
+    return figure

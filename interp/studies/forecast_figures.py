@@ -10,6 +10,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from interp.analysis import passes
+from interp.analysis.metrics import SCORERS
 from interp.config import assignments
 from interp.errors import NotApplicable, UsageError
 from interp.probes.registry import ANALYSES
@@ -62,6 +64,9 @@ class SeedFigures:
     """What was measured in one run."""
 
     by_step: dict[int, Record] = field(default_factory=dict)
+    """The probes' figures at each step."""
+    of_curve: dict[int, Record] = field(default_factory=dict)
+    """The figures of the loss curve up to each step."""
     gaps: list[str] = field(default_factory=list)
     """Why some of the probes gave no figures."""
 
@@ -91,6 +96,7 @@ class SeedJob:
         figures = SeedFigures()
         for step, path in parent.checkpoints(self.steps, self.scratch, plan, False).items():
             figures.by_step[step] = {}
+            figures.of_curve[step] = _curve_figures(Run(path))
             for measure in self.measures:
                 try:
                     with errors_naming_measure(measure.name):
@@ -119,14 +125,23 @@ def _run_packed(content: bytes) -> SeedFigures:
 def _numbers(measure: Measure, run: Run, is_usual: bool) -> Mapping[str, Any]:
     """Return a measure's figures, which may be any number of them, apart from times."""
     reduction = measure.reduction.model_copy(update={"skip_undefined": True} if is_usual else {})
-    unlimited = replace(measure, reduction=reduction)
-    values = unlimited.figures_of(unlimited.result(run), most=None).values
+    measure = replace(measure, reduction=reduction)
+    values = measure.figures_of(measure.result(run), most=None).values
     return {name: value for name, value in values.items() if not name.endswith("_step")}
 
 
-def curve_figures(run: Run, step: int) -> Record:
-    """Describe each split's loss up to a step: its last value, its mean, and its recent fall."""
-    history = [row for row in run.history if row["step"] <= step]
+def _curve_figures(run: Run) -> Record:
+    """Describe each split's loss up to the run's end: its last value, its mean and its fall."""
+    history = run.history
+    if history[-1]["step"] < run.steps[-1]:
+        # The probes see this very step, so the loss curve must too.
+        model = run.load().model
+        row: dict[str, float] = {"step": run.steps[-1]}
+        for split in events.splits(history):
+            most = run.config["train"]["eval_examples"] if split == "train" else None
+            scores = passes.scores(model, run.data(split)[:most], (), SCORERS["loss"])
+            row[f"{split}_loss"] = float(scores.mean())
+        history = [*history, row]
     figures = {}
     for split in events.splits(history):
         steps, losses = events.curve(history, f"{split}_loss")

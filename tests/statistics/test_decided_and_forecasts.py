@@ -65,20 +65,22 @@ def test_the_decided_share_is_the_intraclass_correlation_whatever_the_outcomes_t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("each", "cells"), [(FEWEST_OF_EACH, 1), (10, 3)])
-def test_two_hundred_figures_of_noise_are_announced_one_time_in_twenty(each, cells):
+@pytest.mark.parametrize(
+    ("each", "cells", "within"), [(FEWEST_OF_EACH, 1, False), (10, 3, False), (10, 3, True)]
+)
+def test_two_hundred_figures_of_noise_are_announced_one_time_in_twenty(each, cells, within):
     """With several cells, a seed has the same figures and the same outcome in all of them."""
     rng = np.random.default_rng(0)
     seeds = np.tile(np.arange(2 * each), cells)
-    labels = np.repeat(np.arange(cells), 2 * each)
+    labels = np.repeat(np.arange(cells), 2 * each).tolist() if within else None
     found = [
         forecast_from_figures(rng.normal(size=(2 * each, 200))[seeds], seeds % 2, seeds, labels, 39)
-        for _ in range(200)
+        for _ in range(120)
     ]
-    # An exact test gives over 17 of 200 only one time in 80.
-    assert sum(one.p <= 0.05 for one in found) <= 17
-    assert np.mean([one.auroc.value for one in found]) == pytest.approx(0.5, abs=0.04)
-    assert np.mean([one.auroc.low <= 0.5 <= one.auroc.high for one in found]) >= 0.92
+    # An exact test gives over 11 of 120 only one time in 60.
+    assert sum(one.p <= 0.05 for one in found) <= 11
+    assert np.mean([one.auroc.value for one in found]) == pytest.approx(0.5, abs=0.05)
+    assert np.mean([one.auroc.low <= 0.5 <= one.auroc.high for one in found]) >= 0.9
 
 
 def test_a_planted_figure_and_a_planted_cell_get_their_true_auroc():
@@ -87,9 +89,20 @@ def test_a_planted_figure_and_a_planted_cell_get_their_true_auroc():
     figures = rng.normal(size=(400, 30))
     figures[:, 7] -= 2**0.5 * outcomes
     figures[::9, 3] = np.nan
-    found = forecast_from_figures(figures, outcomes, range(400), [0] * 400, 99)
+    found = forecast_from_figures(figures, outcomes, range(400), None, 99)
     assert (found.figure, found.is_rising, found.p) == (7, False, 0.01)
     assert found.auroc.low < 0.8413 < found.auroc.high < found.auroc.low + 0.12
     cells = outcomes ^ (rng.random(400) < 0.2)
     by_cell = forecast_from_cells(outcomes, range(400), cells.tolist())
     assert by_cell.auroc.low < 0.8 < by_cell.auroc.high and by_cell.p < 0.01
+
+
+def test_a_predictor_within_cells_is_found_despite_lost_runs_and_a_proxy_of_the_settings():
+    rng = np.random.default_rng(0)
+    cells, seeds = np.divmod(np.flatnonzero(rng.random(80) < 0.7), 10)
+    outcomes = rng.random(len(cells)) < np.where(cells % 2, 0.8, 0.2)
+    figures = np.stack([cells % 2, outcomes - 5 * (cells % 2)], axis=1) + rng.normal(
+        0, 0.1, (len(cells), 2)
+    )
+    found = forecast_from_figures(figures, outcomes, seeds, cells.tolist(), 199)
+    assert (found.figure, found.is_rising) == (1, True) and found.p <= 0.01

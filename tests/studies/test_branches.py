@@ -112,7 +112,8 @@ def test_branches_keep_one_checkpoint_and_are_resumed_and_shared():
     assert before.items() <= stamps().items() and {len(one.steps) for one in stored()} == {1}
     before = stamps()
     branch("p@0,5", branches=2, outcome="weight_norm")
-    assert stamps() == before
+    branch("p@0,5", branches=2)
+    assert stamps() == before and len(stored()) == 6
     branch("p@5", branches=3, change="freeze=E")
     assert len(stamps()) == len(before) + 3
 
@@ -183,7 +184,10 @@ def test_a_diverged_branch_counts_as_missing_the_event():
     parent(**{"train.optimiser": "sgd"})
     result = branch("p@8", outcome="onset", change="lr=1e30")
     assert (result.rows[0]["branches"], result.rows[0]["value"]) == (2, 0)
-    assert any("2 of the 4 branches diverged" in note for note in result.notes)
+    assert any("2 of the 2 changed branches diverged" in note for note in result.notes)
+    assert "could be compared" in branch("p@8", change="lr=1e30").notes[0]
+    (row,) = branch("p@8", outcome="onset", settings={"train.lr": 1e30}).rows
+    assert (row["branches"], row["value"]) == (2, 0)
 
 
 @pytest.mark.slow
@@ -196,7 +200,7 @@ def test_a_studys_decided_share_rises_to_one_and_its_report_has_every_experiment
     ]  # fmt: skip
     by_order, by_weights, late = column(result, "decided")
     assert by_weights < 0.5 < by_order < late and late > 0.99
-    assert "By step 0, norm" in result.notes[0] and "the initial weights" in result.notes[1]
+    assert "By step 0, norm" in result.notes[0] and "the initial weights" in " ".join(result.notes)
     each = branch("s@15", outcome="own.py:Norm", view="parents", parents=2)
     assert column(each, "seed") == [0, 1]
     changed = branch("s@15", outcome="own.py:Norm", change="weight_decay=50")

@@ -68,11 +68,13 @@ def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appe
     assert column(result, "source") == ["figures", "loss curve", "settings"] * 2
 
 
-def test_a_figure_that_only_reveals_the_settings_is_not_announced(forecast):
+def test_a_figure_that_only_reveals_the_settings_is_told_from_one_that_adds_to_them(forecast):
     result = forecast(6, "Fast", "Fast")
-    figures, _, settings = result.rows
+    figures, _, settings, in_cells = result.rows
     assert figures["auroc"] == settings["auroc"] == 1 and settings["p"] < 0.05
-    assert figures["p"] == 1 and "None of these figures" in result.notes[0]
+    assert in_cells["auroc"] is None and "The settings alone give 1.00" in result.notes[0]
+    assert result.notes[1] == "No figure is shown to say more than the settings do."
+    assert "among seeds with the same settings" in forecast(6, "Odd", "Fast", "Hint").notes[1]
 
 
 @pytest.mark.slow
@@ -90,7 +92,7 @@ def test_the_command_refuses_what_cannot_be_forecast(cli, project):
         "f.png"
     ).exists()
     cli(line).refuses("Of the 40 runs, 0 reach it")
-    cli(f"{line} --outcome onset_step").refuses("is none of those")
+    cli(f"{line} --outcome onset_step").refuses("a time or a head")
     cli(f"{odd} --probe patch@onset").refuses("a step of its own")
     cli(f"""{odd} --probe '{{analysis = "patch", head = "1.0"}}'""").refuses("mean nothing")
     cli(f"{odd} --csv {project}/own.py").refuses("own.py")

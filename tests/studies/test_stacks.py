@@ -175,7 +175,7 @@ def test_stacking_what_cannot_be_stacked_is_refused():
 
 def test_an_estimate_does_not_share_stacked_runs_among_processes(monkeypatch):
     Path("s.toml").write_text("seeds = 64\n")
-    monkeypatch.setattr("interp.studies.estimate._seconds", lambda plan: 60.0)
+    monkeypatch.setattr("interp.studies.estimate.seconds_per_step", lambda plan: 60 / 4800)
     monkeypatch.setattr("interp.limits.usable_memory", lambda: 10**9)
     assert "32.0 minutes on 2 workers" in estimate("s.toml", TINY, workers=2).notes[0]
     # Memory would not hold so many processes.

@@ -72,7 +72,7 @@ def branch(
     Args:
         source: A run or a study, or its name, perhaps with `@STEPS`. Each run is a parent.
         step: The steps to branch from, which need not have been saved: numbers, events, or
-            `A:B:STRIDE`. The default is five steps in the first quarter of training.
+            `A:B:STRIDE`. The default is 0, 1/32, 1/16, 1/8 and 1/4 of training.
         branches: The number of branches from each parent at each step. The default is 8.
         outcome: An event such as `onset`; its time, such as `onset_step`; a final figure, such as
             `test_loss`; the head with a role, such as `previous_head`; or an analysis, function or
@@ -117,7 +117,7 @@ def branch(
     inputs += [file for measure in read.measures for file in measure.files.paths.values()]
     check_outputs(outputs, inputs)
     folder = _folder_for(opened, name, root)
-    record = _new_record(opened, planner, inputs, folder)
+    record = _new_record(opened, cell, planner, inputs, folder)
     asked = Asked(record, record.experiments[0])
     method = {"source": opened.title, "study": folder.name, "outcome": read.name}
     method |= without_paths(plain(request.model_dump())) | {"noise": request.noise_size}
@@ -169,7 +169,7 @@ def _folder_for(source: Run | Study, name: str | None, root: layout.Folder) -> P
 
 
 def _new_record(
-    source: Run | Study, planner: BranchPlanner, inputs: list[Path], folder: Path
+    source: Run | Study, cell: str | None, planner: BranchPlanner, inputs: list[Path], folder: Path
 ) -> BranchRecord:
     """Return a record of just this experiment."""
     request = planner.request
@@ -178,7 +178,7 @@ def _new_record(
     experiment = Experiment(
         outcome=planner.outcome.name,
         change=request.change_text,
-        noise=request.noise_size,
+        cell=cell,
         stop_at=planner.stop_at,
         compares_siblings=request.view == "siblings",
         conditions=tensor_digest({}, plain([request.steps, request.settings])),
@@ -203,7 +203,7 @@ def _new_record(
 
 def _stored_experiment(folder: Path, new: Experiment) -> Experiment | None:
     stored = BranchRecord.read(folder).experiments if (folder / layout.BRANCHES).exists() else []
-    same = (one for one in stored if (one.question, one.noise) == (new.question, new.noise))
+    same = (one for one in stored if one.question == new.question)
     return next(same, None)
 
 

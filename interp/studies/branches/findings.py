@@ -26,11 +26,15 @@ def about_gaps(rows: Sequence[Record]) -> list[str]:
         "undefined": "don't have it, and are left out",
         "pending": "are not finished, and are left out",
     }
-    totals = Counter(row["outcome"] for row in rows)
-    counts = Counter((row["outcome"], row["status"]) for row in rows if row["status"] in fates)
+    has_change = any(row["changed"] for row in rows)
+    kinds = {True: "changed branches", False: "controls" if has_change else "branches"}
+    totals = Counter((row["outcome"], row["changed"]) for row in rows)
+    counts = Counter(
+        (r["outcome"], r["changed"], r["status"]) for r in rows if r["status"] in fates
+    )
     return [
-        f"For {outcome}, {count} of the {totals[outcome]} branches {fates[status]}."
-        for (outcome, status), count in counts.items()
+        f"For {outcome}, {count} of the {totals[outcome, changed]} {kinds[changed]} {fates[status]}."
+        for (outcome, changed, status), count in counts.items()
     ][:_MOST_SENTENCES]
 
 
@@ -60,23 +64,28 @@ def about_chances(rows: list[Record], keys: Sequence[str]) -> list[str]:
 def about_change(rows: list[Record], keys: Sequence[str], change: str) -> list[str]:
     """Say from which steps the change alters the outcome."""
 
+    def verb(row: Record) -> str:
+        """Name the change's direction, unless the mean and the median difference disagree."""
+        both = (row["difference"] or 0, row.get("mean_difference", row["difference"]))
+        return "raises" if min(both) > 0 else "lowers" if max(both) < 0 else "alters"
+
     def sentences(own: list[Record]) -> Iterator[str]:
         outcome = own[0]["outcome"]
-        shown = [row for row in own if row["p_holm"] is not None and row["p_holm"] < _SIGNIFICANT]
-        for direction, sign in (("raises", 1), ("lowers", -1)):
-            if steps := [_when(row) for row in shown if sign * (row["difference"] or 0) > 0]:
-                yield f"The change {change} {direction} {outcome} if it begins at {_listed(steps)}."
-        if steps := [_when(row) for row in shown if not row["difference"]]:
-            yield f"The change {change} alters {outcome} if it begins at {_listed(steps)}."
-        if not shown:
+        tested = [row for row in own if row["p"] is not None]
+        shown = [row for row in tested if row["p_holm"] < _SIGNIFICANT]
+        for alike in grouped(shown, verb):
+            steps = _listed([_when(row) for row in alike])
+            yield f"The change {change} {verb(alike[0])} {outcome} if it begins at {steps}."
+        if not tested:
+            yield f"No branch with the change {change} could be compared with a control in {outcome}."
+        elif not shown:
             yield f"The change {change} is not shown to alter {outcome}, from any of these steps."
 
     said = _for_each_line(rows, keys, sentences)
-    tests = sum(row["p"] is not None for row in rows)
-    samples = max(row.get("parents") or row["branches"] for row in rows)
-    if tests and tests * 2.0 ** (1 - samples) >= _SIGNIFICANT:
-        what = "parents" if "parents" in rows[0] else "branches"
-        said.append(f"With {samples} {what}, no change could be shown in {tests} tests. Use more.")
+    what = "parents" if "parents" in rows[0] else "branches"
+    sizes = [row[what] - row["already"] for row in rows if row["p"] is not None]
+    if sizes and len(sizes) * 2.0 ** (1 - max(sizes)) >= _SIGNIFICANT:
+        said.append(f"With only {max(sizes)} {what}, no change could have been shown. Use more.")
     return said
 
 
@@ -92,7 +101,14 @@ def about_decided(rows: list[Record], keys: Sequence[str]) -> list[str]:
         if own[0]["vary"] in REDRAWN or not (own := [r for r in own if r["decided"] is not None]):
             return
         if not (first := _from_which(own, lambda row: row["decided"] > _MOSTLY)):
-            yield f"At {_when(own[-1])}, {outcome} was still mostly open: {_share(own[-1])}."
+            last = own[-1]
+            if last["high"] < _MOSTLY:
+                yield f"At {_when(last)}, {outcome} was still mostly open: {_share(last)}."
+            else:
+                yield (
+                    f"These parents can't tell whether {outcome} was mostly settled by "
+                    f"{_when(last)}: {_share(last)}."
+                )
             return
         words = "was mostly settled" if first["low"] > _MOSTLY else "seems mostly settled"
         said = f"By {_when(first)}, {outcome} {words}: {_share(first)}."
@@ -110,13 +126,13 @@ def about_decided(rows: list[Record], keys: Sequence[str]) -> list[str]:
 def _about_redrawing(rows: list[Record]) -> Iterator[str]:
     parts = [
         f"{1 - max(row['decided'], 0):.0%} [{1 - row['high']:.0%}, {1 - row['low']:.0%}] with "
-        + VARIED[row["vary"]]
+        + VARIED[row["vary"].partition(" ")[0]]
         for row in rows
     ]
     yield (
-        f"When only one thing is redrawn at step 0, {rows[0]['outcome']} gets back this much of "
-        f"its variance over seeds: {_listed(parts)}. Such shares can add up to over 100%, where "
-        "the things interact."
+        f"Redrawing one thing alone at step 0 produces this share of the variance of "
+        f"{rows[0]['outcome']} between seeds: {_listed(parts)}. Such shares can add up to over "
+        "100%, where the things interact."
     )
 
 

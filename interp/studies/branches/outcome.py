@@ -113,7 +113,7 @@ class Outcome:
 
 def is_time(figure: str) -> bool:
     """Whether a figure is the step of an event, which may never come."""
-    return figure.endswith("_step")
+    return figure.partition("@")[0].endswith("_step")
 
 
 def _split_off_moment(given: Any) -> tuple[Any, int | str | None]:

@@ -72,8 +72,8 @@ def planned_end(run: Run) -> int:
 def read_moments(wanted: Steps, example: Run, end: int, of_study: bool) -> list[Moment]:
     """Parse the steps after `@`, which need not have been saved and must lie before `end`.
 
-    An event stays a name if the runs are a study's. The default is five steps, each twice as far
-    into training as the one before.
+    An event stays a name if the runs are a study's. The default is 0, 1/32, 1/16, 1/8 and 1/4 of
+    the way to `end`.
     """
     first = first_step(example)
     if wanted is None:

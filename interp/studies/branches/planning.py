@@ -74,6 +74,7 @@ class BranchPlanner:
                     family = Family(
                         parent=parent.key, step=step, vary=vary, is_changed=is_changed, end=end,
                         event=moment if isinstance(moment, str) else None, count=self.request.count,
+                        noise=self.request.noise if vary == "noise" else None,
                     )  # fmt: skip
                     if self.needs_training(family):
                         parent.check_reached(step)

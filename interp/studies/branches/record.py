@@ -35,6 +35,8 @@ class Family(BaseModel):
     event: str | None = None
     """The event whose step that is, if a study was branched at an event."""
     vary: str
+    noise: float | None = None
+    """The size of the noise, if the user gave one."""
     is_changed: bool = False
     """Whether the branches have the experiment's change. If not, they are its control."""
     end: int
@@ -47,9 +49,22 @@ class Family(BaseModel):
     """How alike the branches' last checkpoints are, once that has been measured."""
 
     @property
+    def variation(self) -> str:
+        return f"{self.vary} {self.noise:g}" if self.noise else self.vary
+
+    def with_more_of(self, earlier: Family | None) -> Family:
+        """Return the family with any further branches that an earlier, larger one had."""
+        if earlier is None or earlier.count <= self.count:
+            return self
+        branches = (
+            [*self.branches, *earlier.branches[self.count :]] if self.branches else earlier.branches
+        )
+        return self.model_copy(update={"count": earlier.count, "branches": branches})
+
+    @property
     def place(self) -> tuple[Any, ...]:
         """What tells the family apart from the others of its experiment."""
-        return self.parent, self.event or self.step, self.vary, self.is_changed
+        return self.parent, self.event or self.step, self.variation, self.is_changed
 
 
 class Experiment(BaseModel):
@@ -58,7 +73,8 @@ class Experiment(BaseModel):
     outcome: str
     change: str | None = None
     """The change in words."""
-    noise: float | None = None
+    cell: str | None = None
+    """The labels by which the latest command chose the parents."""
     stop_at: str | None = None
     compares_siblings: bool = False
     conditions: str
@@ -110,8 +126,8 @@ class BranchRecord(BaseModel):
     def with_earlier(self, earlier: BranchRecord) -> BranchRecord:
         """Return this record of one experiment, together with what still holds of an earlier one.
 
-        An earlier family is dropped if this record has one in its place, if its parent has since
-        been trained anew, or if its outcome or change had another definition.
+        An earlier family is dropped if its parent has since been trained anew, or if its outcome or
+        its change had another definition.
         """
         (new,) = self.experiments
         labels = [parent.labels for parent in self.parents.values()]
@@ -123,11 +139,9 @@ class BranchRecord(BaseModel):
             if old.question != new.question:
                 experiments += [old.model_copy(update={"families": families})] if families else []
             elif old.definition == new.definition:
-                if None not in (old.noise, new.noise) and old.noise != new.noise:
-                    families = [family for family in families if family.vary != "noise"]
-                by_place = {family.place: family for family in (*families, *new.families)}
-                update = {"families": list(by_place.values()), "noise": new.noise or old.noise}
-                new = new.model_copy(update=update)
+                by_place = {family.place: family for family in families}
+                by_place |= {f.place: f.with_more_of(by_place.get(f.place)) for f in new.families}
+                new = new.model_copy(update={"families": list(by_place.values())})
         inputs = list(dict.fromkeys([*earlier.inputs, *self.inputs]))
         return self.model_copy(
             update={"parents": parents, "experiments": [*experiments, new], "inputs": inputs}
@@ -151,7 +165,7 @@ class BranchRecord(BaseModel):
             for family in experiment.families:
                 of_parent = self.parents[family.parent].labels.items()
                 labels = {"parent" if key == "seed" else key: value for key, value in of_parent}
-                labels |= {"start": family.step, "vary": family.vary}
+                labels |= {"start": family.step, "vary": family.variation}
                 labels["change"] = experiment.change if family.is_changed else "none"
                 stop = experiment.stop_at
                 labels["until"] = f"{stop} or {family.end}" if stop else family.end
@@ -170,4 +184,4 @@ class Asked:
     def labels_of(self, family: Family) -> Record:
         """Return the columns that say which family a row is about."""
         labels = self.record.parents[family.parent].labels | {"step": family.step}
-        return labels | {"event": family.event, "vary": family.vary}
+        return labels | {"event": family.event, "vary": family.variation}

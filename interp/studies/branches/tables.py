@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from interp.analysis.rows import as_record, optional
 from interp.results import Record
+from interp.runs.events import EVENTS
 from interp.statistics import event_times, over_seeds
 from interp.statistics.decided_share import FEWEST_BRANCHES, decided_share
 from interp.statistics.intervals import Estimate
@@ -72,6 +73,8 @@ class OutcomeRow:
     """The same as `value`, for branches with the same seeds and without the change."""
     difference: float | None = optional()
     """The mean or median of the paired differences: with the change, minus without it."""
+    mean_difference: float | None = optional()
+    """The mean of those differences, which is what `p` tests, where `difference` is their median."""
     difference_low: float | None = optional()
     """The lower end of the 95% interval of `difference`."""
     difference_high: float | None = optional()
@@ -98,7 +101,8 @@ class DecidedRow:
     """The mean outcome over all the parents. It should be the same at every step, up to chance."""
     decided: Annotated[float, Column(main=True, kept_if_blank=True)]
     """The share of the outcome's variance that lies between parents. It is 0 if the branches of one
-    parent differ as much as any others do, and 1 if they all have the same outcome."""
+    parent differ as much as any others do, and 1 if they all have the same outcome. By chance the
+    estimate may be negative."""
     low: float
     """The lower end of the 95% interval of `decided`."""
     high: float
@@ -111,14 +115,17 @@ def branch_rows(asked: Asked) -> list[Record]:
     known = [one.already or {} for one in families]
     known += [branch.figures or {} for one in families for branch in one.branches]
     examples = {name: value for figures in known for name, value in figures.items()}
+    asked_for, at, moment = asked.experiment.outcome.partition("@")
+    if not examples:
+        examples = {asked_for: False if asked_for in (*EVENTS, "ever", "final") else None}
     rows = []
     for family in families:
         for index, branch in enumerate(family.branches or [None] * family.count):
-            for name, example in (examples or {asked.experiment.outcome: None}).items():
+            for name, example in examples.items():
                 value, status = _value_of(family, branch, name, example)
                 row = BranchRow(
-                    family.step, family.event, family.vary, family.is_changed, index, name, value,
-                    status, family.end,
+                    family.step, family.event, family.variation, family.is_changed, index,
+                    name + at + moment, value, status, family.end,
                 )  # fmt: skip
                 rows.append(asked.labels_of(family) | as_record(row))
     return rows
@@ -213,7 +220,7 @@ class _Scale:
             return cls("median", is_time=True)
         if all(isinstance(value, bool) for value in values):
             return cls("share", (0, 1))
-        bounds = bounds_of(rows[0]["outcome"], values)
+        bounds = bounds_of(rows[0]["outcome"].partition("@")[0], values)
         return cls("mean" if bounds else "median", bounds)
 
     def typical(self, samples: Sequence[tuple[Any, int]]) -> Estimate:
@@ -236,8 +243,8 @@ class _Scale:
 
     def difference(
         self, changed: Sequence[tuple[Any, int]], control: Sequence[tuple[Any, int]]
-    ) -> tuple[Estimate, float]:
-        """Return the typical paired difference, and its p-value."""
+    ) -> tuple[Estimate, list[float]]:
+        """Return the typical paired difference, and all the differences."""
         differences = [_number(*a) - _number(*b) for a, b in zip(changed, control, strict=True)]
         if self.is_time:
             typical = event_times.median_delay(changed, control)
@@ -246,7 +253,7 @@ class _Scale:
             typical = over_seeds.bounded_mean(differences, -reach, reach)
         else:
             typical = over_seeds.median(differences)
-        return typical, over_seeds.sign_flip_test(differences)
+        return typical, differences
 
 
 def _number(value: Any, end: int) -> float:
@@ -271,9 +278,14 @@ def _outcome_row(rows: list[Record], scale: _Scale, has_change: bool, pools: boo
     value = scale.typical(samples(0))
     more: Record = {"already": already, "parents": len(samples(0)) if pools else None}
     if has_change:
-        difference, p = scale.difference(samples(0), samples(1))
+        difference, differences = scale.difference(samples(0), samples(1))
+        p = over_seeds.sign_flip_test(differences)
+        if not scale.bounds:
+            more["mean_difference"] = statistics.fmean(differences) if differences else math.nan
         if already and not pools:
             difference = Estimate(0, 0, 0)
+        # A step at which every parent's outcome is known is no test of the change.
+        p = math.nan if all(pair[0]["status"] == "already" for pair in pairs) else p
         more |= dict(
             zip(("difference", "difference_low", "difference_high"), difference, strict=True)
         )
