@@ -1,4 +1,4 @@
-"""Benchmarks of what training pays besides its steps: fresh data, and setting up short runs."""
+"""Benchmarks of what training pays for fresh data, a clamp, Muon, and setting up short runs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import loky
 from timing import CORES, Timing, median_in_turn, seconds
 
 import interp
+from interp.parallel import KEEP_MEMORY
 from interp.tasks.registry import TASKS, load_task_class
 from interp.training.coroutine import TrainingCoroutine, run_to_end
 from interp.training.engines import make_engine
@@ -61,6 +62,30 @@ def fresh() -> list[Timing]:
     return rows
 
 
+def _cost_of(label: str, plain: dict[str, Any], more: dict[str, Any]) -> list[Timing]:
+    """Time a step on one core without and with `more` settings, so that the ratio is their cost."""
+    sides = [_stepper(plain), _stepper(plain | more)]
+    if any(key.startswith("intervention") for key in more):
+        sides[1].begin(
+            {"index": 0, "step": 0, "frozen": [], "clamps": [more["intervention.clamp"]]}
+        )
+    for side in sides:
+        _seconds_of_steps(side, 50)
+    times = median_in_turn(*(partial(_seconds_of_steps, side, 500) for side in sides))
+    return [(label, *(1000 * time / 500 for time in times), "ms")]
+
+
+def clamp() -> list[Timing]:
+    """Time what a clamped attention pattern adds to a step."""
+    label = "a step of recall, against one with a clamped pattern"
+    return _cost_of(label, {"task.name": "recall"}, {"intervention.clamp": "0.0.pattern=previous"})
+
+
+def muon() -> list[Timing]:
+    """Time a step with Muon against one with AdamW."""
+    return _cost_of("a step with AdamW, against one with Muon", {}, {"train.optimiser": "muon"})
+
+
 def _steps_of_runs(count: int) -> float:
     """Return the seconds that the steps of `count` runs take, without setting the runs up."""
     return sum(_seconds_of_steps(_stepper({}, seed), STEPS) for seed in range(count))
@@ -83,7 +108,7 @@ def short_runs() -> list[Timing]:
     The steps alone are choosing each batch, its gradient and the update. The study also starts its
     workers, and for each run builds the data and the engine, evaluates, and writes the files.
     """
-    with loky.ProcessPoolExecutor(CORES, env={"OMP_NUM_THREADS": "1"}) as pool:
+    with loky.ProcessPoolExecutor(CORES, env={"OMP_NUM_THREADS": "1"} | KEEP_MEMORY) as pool:
 
         def steps_alone() -> float:
             times = pool.map(_steps_of_runs, [_RUNS_TIMED_ALONE] * CORES)
@@ -94,4 +119,4 @@ def short_runs() -> list[Timing]:
     return [(f"the steps of {RUNS} runs of {STEPS} steps, against their study", *times, "s")]
 
 
-PARTS = (fresh, short_runs)
+PARTS = (fresh, clamp, muon, short_runs)

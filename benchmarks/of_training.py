@@ -36,9 +36,6 @@ class Training:
     baseline_steps: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def with_settings(self, settings: dict[str, Any]) -> Training:
-        return replace(self, name=f"{self.name} {settings}", settings=self.settings | settings)
-
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -69,7 +66,6 @@ ATTENTION_ONLY = Training(
     32,
     {"model.d_mlp": 0, "model.heads": 4, "train.batch": 64},
 )
-RECALL = Training("recall", "recall", 1500)
 
 Timer = Callable[[Training], float]
 """A function that trains once, and returns the milliseconds per step."""
@@ -167,25 +163,6 @@ def no_compiler() -> list[Timing]:
     return _against("lens_loop", label, trainings, CXX="no-such-compiler")
 
 
-def _cost_of(label: str, plain: Training, settings: dict[str, Any]) -> list[Timing]:
-    """Time a run on one core without and with `settings`, so that the ratio is their cost."""
-    with _timer("interp", 1, 1) as timer:
-        sides = (partial(timer, one) for one in (plain, plain.with_settings(settings)))
-        return [(label, *median_in_turn(*sides), UNIT)]
-
-
-def clamp() -> list[Timing]:
-    """Time what a clamped attention pattern adds to a step."""
-    label = "training recall, against with a clamped pattern"
-    return _cost_of(label, RECALL, {"intervention.clamp": "0.0.pattern=previous"})
-
-
-def muon() -> list[Timing]:
-    """Time a step with Muon against one with AdamW."""
-    label = "training max-parity with AdamW, against with Muon"
-    return _cost_of(label, replace(DEFAULT, steps=640), {"train.optimiser": "muon"})
-
-
 def threads() -> list[Timing]:
     """Time one run on all cores against one core."""
     with _timer("interp", 1, CORES) as many, _timer("interp", 1, 1) as one:
@@ -215,4 +192,4 @@ def stacking() -> list[Timing]:
     return [(f"{seeds} seeds on a GPU, stacked against in processes", stacked, apart, "s")]
 
 
-PARTS = (training, jax, no_compiler, clamp, muon, threads, stacking)
+PARTS = (training, jax, no_compiler, threads, stacking)

@@ -28,7 +28,7 @@ TRIAL_SECONDS = 0.5
 """How long this process works before its pace counts, since first calls are slow."""
 _ATTEMPTS = 3
 """How often a long job is tried, if its worker is killed each time."""
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 """Has glibc keep up to 64 MB of a worker's freed memory, so that its next job finds it mapped."""
 
 
@@ -240,7 +240,7 @@ class _LocalWorker:
 
         one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
         self._pool = ProcessPoolExecutor(
-            1, initializer=_end_with_parent, initargs=(os.getpid(),), env=one_thread | _KEEP_MEMORY
+            1, initializer=_end_with_parent, initargs=(os.getpid(),), env=one_thread | KEEP_MEMORY
         )
         owner.callback(self._pool.shutdown, kill_workers=True)
         self.ready: Future[None] = self._pool.submit(_import_torch)

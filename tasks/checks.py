@@ -44,9 +44,22 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
             )
         if not answers.is_floating_point():
             _check_range(answers, outputs, f"{what} has the answer")
+    if (soft := batch.distribution) is not None:
+        _check_distribution(soft, batch, what, outputs)
     answer_set = _checked_set(batch, "answer_set", batch.targets, what, outputs)
     wrong_set = _checked_set(batch, "wrong_set", batch.usable_wrong, what, outputs)
     return replace(batch, positions=positions, answer_set=answer_set, wrong_set=wrong_set)
+
+
+def _check_distribution(soft: Tensor, batch: Batch, what: str, outputs: int) -> None:
+    if soft.shape != (wanted := (*batch.positions.shape, outputs)) or not soft.is_floating_point():
+        raise UsageError(
+            f"{what} has a distribution of shape {tuple(soft.shape)}. It holds a probability for "
+            f"each class at each scored position, as floats of shape {wanted}."
+        )
+    counted = soft[batch.counted]
+    if not ((counted >= 0).all() and ((counted.sum(1) - 1).abs() < 1e-4).all()):
+        raise UsageError(f"{what} has a distribution that is negative, or doesn't sum to 1.")
 
 
 def _checked_set(

@@ -138,3 +138,24 @@ def changed_weights() -> list[Row]:
     }
     shown = pd.DataFrame(columns).map(lambda x: "" if pd.isna(x) else f"{round(x, 2) + 0:.2f}")
     return shown.reset_index().to_dict("records")
+
+
+def optimiser_rates() -> list[Row]:
+    """For each optimiser, the tuning runs that reach onset at each rate, and their integral."""
+    seeds = saved("optimiser-rates")
+    cells = seeds.groupby(["train.lr", "arm"]).apply(
+        lambda own: f"{own.onset_step.notna().sum()}/{len(own)}, {own.integral.mean():.3f}"
+    )
+    table = cells.unstack(fill_value="")[["adamw", "sgd", "muon"]]
+    return [{"rate": f"{rate:.5f}".rstrip("0")} | dict(row) for rate, row in table.iterrows()]
+
+
+def optimiser_likeness() -> list[Row]:
+    def arm(cell: str) -> str:
+        return cell.removeprefix("arm=").partition(",task")[0]
+
+    return [
+        {"one": arm(row.a), "other": arm(row.b), "within": f"{row.within:.2f}"}
+        | {"between": f"{row.between:.2f}", "Holm's p": f"{row.p_holm:.2g}"}
+        for row in saved("optimisers-cells").itertuples()
+    ]

@@ -57,7 +57,7 @@ class HeldHeads {
   void write_outputs(Rows z, int n, bool are_zeros) const {
     for (int h = 0; h < HEADS; h++) {
       const Rows of_head = z.from(0, h * padded(D_HEAD));
-      // A role gives padding no key, so not even b_V reaches its output.
+      // Under a role's clamp, a padding query attends to nothing, so its output is zero, without b_V.
       each_clamped(patterns_[h], 0, n, [&](int i, const Clamp& clamp) {
         if (clamp.kind != Clamp::PATTERN && !is_key(places_[i])) std::fill_n(of_head[i], D_HEAD, 0);
       });

@@ -42,9 +42,12 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
         record.setdefault("opened", [key.removeprefix(_OPENED_FILE).rstrip("'") for key in opened])
     with suppress(KeyError, TypeError, AttributeError):
         config = record["config"]
-        # Fresh data was drawn one example at a time before there was a setting for that.
-        if config["task"].get("examples") == "fresh" and "fresh_draws" not in config["train"]:
-            record["config"] = config | {"train": config["train"] | {"fresh_draws": "single"}}
+        if "engine" in record and "fresh_draws" not in config["train"]:
+            # The same task may have given other stored splits then, and fresh data was drawn one
+            # example at a time.
+            record["earlier_drawing"] = True
+            if config["task"].get("examples") == "fresh":
+                record["config"] = config | {"train": config["train"] | {"fresh_draws": "single"}}
     return record
 
 

@@ -248,7 +248,7 @@ def _as_yes_or_no(values: dict[Path, Any], notes: list[str]) -> dict[Path, bool]
         "above": {path: value > median for path, value in values.items()},
         "at least": {path: value >= median for path, value in values.items()},
     }
-    # Where many seeds have the median itself, as at an accuracy of 1, only one of these splits them.
+    # Where many seeds have the median itself, as at an accuracy of 1, only one of these works.
     words = min(splits, key=lambda words: abs(2 * sum(splits[words].values()) - len(values)))
     notes.append(f"A seed reaches the outcome if its figure is {words} the median, {median:.3g}.")
     return splits[words]

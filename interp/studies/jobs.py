@@ -110,8 +110,9 @@ def plan_workload(
         with _errors_naming_cell(cell):
             for settings in filter(None, (cell.settings, cell.donor)):
                 read_request(inherited(settings, None, study.parent)[0], trains_here)
-    if _has_single_draws(study):
-        cells = [_with_single_draws(cell, study.parent) for cell in cells]
+    singly = [_with_single_draws(cell, study.parent) for cell in cells]
+    if singly != cells and _has_single_draws(study):
+        cells = singly
     members = []
     owners: dict[str, Cell] = {}
     data_checks: dict[str, Callable[[], bool]] = {}
@@ -128,11 +129,11 @@ def plan_workload(
 
 
 def _has_single_draws(study: Path) -> bool:
-    """Whether the study's folder has a run whose fresh data was drawn one example at a time."""
-    one_of_each_cell = {str(path).rpartition("-seed")[0]: path for path in study.glob("*/*-seed*")}
-    for path in one_of_each_cell.values():
+    """Whether the study has a run with fresh data from a release that had no batch methods."""
+    for path in study.glob("*/*-seed*"):
         with suppress(UsageError):
-            if Run(path).config["train"].get("fresh_draws") == "single":
+            run = Run(path)
+            if run.record.get("earlier_drawing") and run.config["task"].get("examples") == "fresh":
                 return True
     return False
 

@@ -107,7 +107,7 @@ class KernelClamps:
         return values.float().contiguous().expand(count, columns, heads, width)
 
     def _positions(self, site: Site) -> Sequence[Tensor | None]:
-        """Return each of the site's positions in every example, or just None if it has them all."""
+        """Return for each clamped position its index in every example, or `[None]` for all."""
         if site.positions is None:
             return [None]
         if site.positions == SCORED:

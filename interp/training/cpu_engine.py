@@ -115,7 +115,7 @@ def _scored(batch: Batch) -> Tensor:
 def _are_indices(tensor: Tensor, size: int) -> bool:
     """Return whether all entries are from 0 to `size` - 1.
 
-    Fresh data is checked at every step, and NumPy is the faster on such small arrays.
+    Fresh data that is drawn singly is checked at every step, and NumPy is the faster for that.
     """
     array = tensor.numpy(force=True)
     return bool(array.min() >= 0 and array.max() < size)

@@ -183,6 +183,7 @@ def _data(plan: Plan, parent: Run, step: int) -> Dataset:
         )
     if theirs and is_unchanged and plan.start.data != "redrawn":
         needs_check = is_plugin(plan.task_name) and plan.start.data is None
+        needs_check &= not parent.record.get("earlier_drawing")
         if needs_check and draws_same_data(parent, plan, plan.data) is False:
             raise UsageError(
                 f"The task no longer draws the data of {parent.name}, though its code and settings "

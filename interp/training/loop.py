@@ -90,6 +90,9 @@ class Trainer(Stepper):
             if is_evaluated:
                 self.log.rows[-1]["lr"] = self.learning_rate()
             self.saver.save_state(self.step, self.begun)
+            if is_due:
+                # No later checkpoint may reach the disk before the record says what holds in it.
+                self.saver.write()
 
     def _evaluate(self) -> dict[str, float]:
         """Evaluate the model, and return this step's row of metrics."""

@@ -112,7 +112,8 @@ def _check_files(run: Run, plan: Plan) -> None:
             f"The {what} has changed since {run.name} began, so it can't resume. "
             "Restore the file, or train under a new name."
         )
-    if is_ours(type(plan.task)):
+    is_unverifiable = run.record.get("earlier_drawing") and not is_in_memory(plan.task_name)
+    if is_ours(type(plan.task)) or is_unverifiable:
         return
     is_same = plan.start.data == "kept" or draws_same_data(run, plan)
     if is_in_memory(plan.task_name) and not is_same:

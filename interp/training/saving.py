@@ -87,7 +87,7 @@ class Saver:
             self._files[name] = tensors
 
     def _held(self, tensors: Weights) -> Weights:
-        """Return tensors that stay as they are until they have been written."""
+        """Return copies to write later. A large model's tensors are written at once, uncopied."""
         if self._is_large:
             return tensors
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

@@ -70,7 +70,7 @@ def has_batch_methods(task: SequenceTask) -> bool:
             f"{type(task).__name__} has sample_batch, so it needs sample or inputs too. The "
             "held-out splits are drawn with those."
         )
-    lacking = [method for method in _NEEDED if not is_current(task, method)]
+    lacking = [method for method in _NEEDED if not matches_single_methods(task, method)]
     if not lacking:
         return task._overrides("label_batch")
     written = [method for method in _NEEDED if method in vars(type(task))]
@@ -82,7 +82,7 @@ def has_batch_methods(task: SequenceTask) -> bool:
     return False
 
 
-def is_current(task: SequenceTask, method: str) -> bool:
+def matches_single_methods(task: SequenceTask, method: str) -> bool:
     """Return whether no subclass has overridden a method that the batch `method` stands for."""
 
     def depth(name: str) -> int:
@@ -172,7 +172,7 @@ class BatchCalls:
 
     def features(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """Return a column for each of the task's features of the inputs `x`."""
-        if not is_current(self.task, "features_batch"):
+        if not matches_single_methods(self.task, "features_batch"):
             rows = [self.single.call("features", tuple(tokens)) for tokens in x.tolist()]
             return {name: np.array([row[name] for row in rows]) for name in rows[0]}
         source = f"{self.single.name}.features_batch"
@@ -190,6 +190,11 @@ class BatchCalls:
                     f"For {tokens}, {source} gave {own} and features gave {expected}. "
                     "They must agree."
                 )
+            # A column's type decides whether `decode` takes it for classes or for a quantity.
+            if floats := [name for name in own if isinstance(expected[name], float)]:
+                columns |= {name: columns[name].astype(float) for name in floats}
+            if odd := [k for k in own if isinstance(own[k], float) and k not in floats]:
+                raise UsageError(f"{source} gave floats for {odd[0]}, and features whole numbers.")
         return columns
 
     def _rows_to_compare(self, method: str, x: np.ndarray) -> list[Tokens]:

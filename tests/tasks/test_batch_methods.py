@@ -288,3 +288,11 @@ def test_a_stored_study_its_runs_and_their_forks_go_on_with_the_data_that_they_h
         anew = interp.run_study("checkpoints/fresh.toml", {"train.fresh_draws": "auto"}, workers=1)
     assert anew.runs[0].config["train"]["fresh_draws"] == "auto"
     assert not torch.equal(inputs_at(plan_resume(anew.runs[0], {}, None), 7), inputs_at(fork, 7))
+
+
+def test_a_trial_with_single_draws_leaves_a_new_study_as_it_was():
+    Path("s.toml").write_text('seeds = 1\ntask = {name = "recall", held_out = 16}\ntrain.steps = 1')
+    first = interp.run_study("s.toml", workers=1)[0].path
+    with pytest.warns(interp.InterpWarning, match="outside the design"):
+        interp.run_study("s.toml", {"train.fresh_draws": "single"}, workers=1)
+        assert interp.run_study("s.toml", workers=1)[0].path == first

@@ -8,10 +8,12 @@ import torch
 from engine_cases import CASES, assert_same_step, cpu_engine, drawn_batch, drawn_widths
 from planted import random_batch, random_network
 
+import interp
 from interp.models.clamps import Clamp, mean_activation
 from interp.models.lens import LensAdapter, to_lens
 from interp.models.roles import ROLES
 from interp.models.weights.state_dict import flatten
+from interp.tasks.checks import checked_batch
 from interp.training.autograd_engines import LensEngine, TorchEngine
 from interp.training.coroutine import GradientRequest
 from interp.training.cpu_clamps import why_unsupported_clamp
@@ -176,3 +178,10 @@ def test_a_stack_takes_distributions():
         stacked = engine.gradient.clone()
         assert losses[index] == pytest.approx(engine.differentiate(*step), rel=1e-5)
         assert (stacked - engine.gradient).norm() < 1e-5 * engine.gradient.norm()
+
+
+@pytest.mark.parametrize("probabilities", [[1.5, -0.5], [0.5, 0.4], [1.0]])
+def test_soft_labels_that_are_no_distribution_are_refused(probabilities):
+    batch = interp.Batch.of(torch.zeros(1, 2, dtype=torch.long), torch.tensor([0]))
+    with pytest.raises(interp.UsageError, match="has a distribution"):
+        checked_batch(replace(batch, distribution=torch.tensor([[probabilities]])), "It", 2, 2, 2)

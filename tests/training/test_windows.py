@@ -231,3 +231,13 @@ def test_a_fork_with_other_data_holds_out_nothing_that_a_mixture_may_have_shown_
     windowed("p", window({"task": {"ratio": 0.5}}))
     with pytest.raises(interp.UsageError, match="may have trained on"):
         interp.train("a", None, {"start.fork": "p@12", "task.seed": 5})
+
+
+def test_the_record_of_an_intervention_is_on_disk_before_any_checkpoint_under_it():
+    def watch(row, last):
+        if row["step"] == 10:
+            seen.append(interp.load("a").windows())
+
+    seen = []
+    windowed("a", {"at": 4, "clamp": "mlp0=mean"}, watch=watch)
+    assert [one.start for one in seen[0]] == [4]

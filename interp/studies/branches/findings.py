@@ -33,7 +33,8 @@ def about_gaps(rows: Sequence[Record]) -> list[str]:
         (r["outcome"], r["changed"], r["status"]) for r in rows if r["status"] in fates
     )
     return [
-        f"For {outcome}, {count} of the {totals[outcome, changed]} {kinds[changed]} {fates[status]}."
+        f"For {outcome}, {count} of the {totals[outcome, changed]} {kinds[changed]} "
+        f"{fates[status]}."
         for (outcome, changed, status), count in counts.items()
     ][:_MOST_SENTENCES]
 
@@ -77,7 +78,7 @@ def about_change(rows: list[Record], keys: Sequence[str], change: str) -> list[s
             steps = _listed([_when(row) for row in alike])
             yield f"The change {change} {verb(alike[0])} {outcome} if it begins at {steps}."
         if not tested:
-            yield f"No branch with the change {change} could be compared with a control in {outcome}."
+            yield f"No branch with the change {change} could be compared in {outcome}."
         elif not shown:
             yield f"The change {change} is not shown to alter {outcome}, from any of these steps."
 

@@ -160,7 +160,11 @@ class Parent:
         if plan.task_name in TASKS or self._settings.get("start.data") == "kept":
             return plan
         assert run.dataset is not None
-        change = "draws other data" if draws_same_data(run, plan, plan.data) is False else None
+        is_comparable = plan.files.differing(run.record["checksums"]) or not run.record.get(
+            "earlier_drawing"
+        )
+        draws_other = is_comparable and draws_same_data(run, plan, plan.data) is False
+        change = "draws other data" if draws_other else None
         if change := change or describe_task_change(run, replace(plan, data=run.dataset), True):
             raise UsageError(
                 f"The task of {run.title} now {change}, so its training can't be rerun. Restore "

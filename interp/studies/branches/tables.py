@@ -74,7 +74,7 @@ class OutcomeRow:
     difference: float | None = optional()
     """The mean or median of the paired differences: with the change, minus without it."""
     mean_difference: float | None = optional()
-    """The mean of those differences, which is what `p` tests, where `difference` is their median."""
+    """The mean of those differences, which `p` tests, if `difference` is their median."""
     difference_low: float | None = optional()
     """The lower end of the 95% interval of `difference`."""
     difference_high: float | None = optional()
