@@ -107,6 +107,10 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
     began = time.monotonic()
 
     def update(done: int, total: int, detail: str = "") -> None:
+        nonlocal began
+        if done == 0:  # Work that has several stages counts each from zero.
+            tenths.intersection_update({0})
+            began = time.monotonic()
         bar.update(task, completed=done, total=total, description=printable(f"{what}  {detail}"))
         if logged and bar.disable and total and (tenth := 10 * done // total) not in tenths:
             tenths.add(tenth)

@@ -34,8 +34,8 @@ def shortcuts() -> list[Claim]:
             f"{gain('imbalance', layers=2)}; from larger initial weights, "
             f"{ever('imbalance-forecast', layers=2, ratio=0.5, init_scale=0.08)} succeed on "
             "balanced data",
-            "**Agrees** from small initial weights. A smaller gain from larger ones is "
-            "**undecided**, and would take 60 seeds",
+            "**Agrees** from small initial weights, but not [at a tuned rate](optimisers.md). "
+            "A smaller gain from larger weights is **undecided**, and would take 60 seeds",
         ),
         (
             "One layer is trapped on the shortcut",
