@@ -16,8 +16,8 @@ def _branches(*names: str) -> list[Row]:
     return [row | {"value": yes_or_no.get(str(row["value"]).lower(), row["value"])} for row in rows]
 
 
-def _estimate(value: float, low: float, high: float, style: str = ".2f") -> str:
-    return f"{value:z{style}}{interval(low, high, style.lstrip('+'))}"
+def _estimate(value: float, low: float, high: float, sign: str = "") -> str:
+    return f"{value:{sign}z.2f}{interval(low, high, '.2f')}"
 
 
 def _share(row: Row) -> str:
@@ -55,7 +55,7 @@ def windows() -> list[Row]:
             "escape": f"{row['value']:.0%}",
             "control": f"{row['control']:.0%}",
             "difference": _estimate(
-                *(row[f"difference{end}"] for end in ("", "_low", "_high")), "+.2f"
+                *(row[f"difference{end}"] for end in ("", "_low", "_high")), "+"
             ),
             "p": f"{row['p']:.2g}",
             "Holm's p": f"{row['p_holm']:.2g}",
@@ -86,7 +86,14 @@ def _tested(row: pd.Series) -> str:
 
 
 def previous_head() -> list[Row]:
+    branches = _branches("previous-head")
+    with_head = [row for row in branches if row["value"] != "none"]
     return [
-        {"step": row["step"], "decided share": _share(row), "branches": row["branches"]}
-        for row in decided_rows(_branches("previous-head"), [])
+        {
+            "step": every["step"],
+            "decided share": _share(every),
+            "among branches that have such a head": _share(some),
+            "parents with two such branches": some["parents"],
+        }
+        for every, some in zip(decided_rows(branches, []), decided_rows(with_head, []), strict=True)
     ]
