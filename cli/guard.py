@@ -21,7 +21,7 @@ _RUNS = ("ckpt", "more", "source", "first", "second", "model", "sources")
 _SAYS_WHAT_IS_MEASURED = (
     "ckpt", "model", "data", "pairs", "shortcut_pairs", "split", "site", "mode", "metric", "sender",
     "receiver", "feature", "view", "basis", "key", "against", "task", "dims",
-    "cell", "found_on", "component", "outcome", "vary",
+    "cell", "found_on", "component", "outcome", "vary", "at", "by", "role", "direction",
 )  # fmt: skip
 """Giving one of these options twice is an error, since the user probably expects both values to be
 measured. Repeating any other option only gives a warning."""

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from interp.cli import analyses, branches, measurements, runs, studies
+from interp.cli import analyses, branches, influence, measurements, runs, studies
 from interp.cli.guard import GuardedCommand
 from interp.cli.output import say
 from interp.cli.overview import CommandsByQuestion
@@ -27,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in (runs, studies, branches, analyses, measurements):
+for group in (runs, studies, branches, influence, analyses, measurements):
     app.add_typer(group.app)
     for command in group.app.registered_commands:
         command.cls = GuardedCommand

@@ -31,6 +31,7 @@ from .runs.study import Study as Study
 from .studies.branches.branch import branch as branch
 from .studies.comparison import compare as compare
 from .studies.forecast import forecast as forecast
+from .studies.influence.influence import influence as influence
 from .studies.outcomes import milestones as milestones
 from .studies.runner import run_study as run_study
 from .studies.seeds import per_seed as per_seed

@@ -29,6 +29,8 @@ class Column:
     verdict is anything but None, False or `none`."""
     implied_by: str | None = None
     """Another column that makes this one redundant. Where that has a value, this one is hidden."""
+    ranks: bool = False
+    """Whether the rows are sorted by this main column. A long table is then cut to its two ends."""
 
 
 Columns = Mapping[str, Column]

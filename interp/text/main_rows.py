@@ -7,6 +7,13 @@ from typing import Any
 
 _SHOWN = 40
 _FEWEST_STEPS = 4
+_AT_EACH_END = 10
+
+
+def both_ends(count: int) -> tuple[list[int], str]:
+    """Return the indices of the first and last rows of a ranking, and a phrase for that choice."""
+    kept = [*range(_AT_EACH_END), *range(count - _AT_EACH_END, count)]
+    return kept, f"the top {_AT_EACH_END} and the bottom {_AT_EACH_END} of {count:,} rows"
 
 
 def main_rows(

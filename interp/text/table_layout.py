@@ -13,7 +13,7 @@ from typing import Any
 from interp.text.cells import WrittenColumn, title_of, written_columns
 from interp.text.column import Columns
 from interp.text.docstrings import summary_of
-from interp.text.main_rows import main_rows
+from interp.text.main_rows import both_ends, main_rows
 from interp.text.terminal import WIDTH, filled
 
 _MOST_ROWS = 60
@@ -55,7 +55,8 @@ def format_table(
     footer = []
     if rest is not None and len(rows) > _MOST_ROWS:
         claims = [name for name, column in columns.items() if column.claim]
-        kept, which = main_rows(rows, main, claims)
+        is_ranked = main is not None and columns[main].ranks
+        kept, which = both_ends(len(rows)) if is_ranked else main_rows(rows, main, claims)
         table = [replace(one, cells=[one.cells[index] for index in kept]) for one in table]
         footer.append(filled(f"These are {which}. {rest}"))
     spare = [one for one in table if one.name in columns and columns[one.name].spare]

@@ -20,6 +20,10 @@ class Optimiser:
         self.engine = engine
         self.train = train
         self.rule = rule
+        self.last_settings: StepSettings | None = None
+        """The settings of the latest step."""
+        self.last_clipping: Tensor | float = 1.0
+        """The factor by which clipping scaled the latest step's gradient."""
 
     @property
     def state(self) -> OptimiserState:
@@ -54,10 +58,10 @@ class Optimiser:
         if train.clip:
             # This is the formula of `torch.nn.utils.clip_grad_norm_`.
             norm = self._unfrozen_gradient().norm()
-            engine.gradient.mul_((train.clip / (norm + 1e-6)).clamp(max=1))
-        self.rule.step(
-            engine.gradient, StepSettings(step, lr, self.effects.weight_decay, self._frozen)
-        )
+            self.last_clipping = (train.clip / (norm + 1e-6)).clamp(max=1)
+            engine.gradient.mul_(self.last_clipping)
+        self.last_settings = StepSettings(step, lr, self.effects.weight_decay, self._frozen)
+        self.rule.step(engine.gradient, self.last_settings)
         if self._frozen is not None:
             # Restoring frozen weights keeps them exact, even under weight decay.
             torch.where(self._frozen, self._frozen_values, engine.weights, out=engine.weights)

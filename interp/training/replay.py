@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ def states_at(
     states = {}
     replays = defaultdict(list)
     for step in steps:
-        start = _replay_start(run, step + 1)
+        start = replay_start(run, step + 1)
         if step in run.steps and (start == step or not with_optimiser):
             optimiser = optimiser_at(run, step, fork) if with_optimiser else None
             states[step] = TrainingState(run.stored(step), optimiser)
@@ -91,7 +91,7 @@ def optimiser_at(run: Run, step: int, fork: Plan) -> OptimiserState | None:
         if not (parent := find_start(run)):
             raise NoOptimiserState(run, step, "the run that it was forked from can't be found")
         return optimiser_at(parent, step, fork)
-    return _replayed(run, _replay_start(run, step), [step], fork)[step].optimiser
+    return _replayed(run, replay_start(run, step), [step], fork)[step].optimiser
 
 
 def first_step(run: Run) -> int:
@@ -99,10 +99,88 @@ def first_step(run: Run) -> int:
     return int(run.lineage["step"]) if "fork" in run.lineage else 0
 
 
-def _replay_start(run: Run, before: int) -> int:
+def replay_start(run: Run, before: int) -> int:
     """Return the latest step under `before` with a stored optimiser state, or else the first."""
     stored = (s for s in run.steps if s < before and (run.path / layout.optimiser(s)).exists())
     return max(stored, default=first_step(run))
+
+
+class Replay:
+    """Takes a stored run's steps again, with the metrics and interventions that it recorded.
+
+    `fork` is as for `optimiser_at`. A replay evaluates nothing and saves nothing.
+    """
+
+    def __init__(self, run: Run, fork: Plan) -> None:
+        self.run = run
+        self.plan = _plan_of(run, fork)
+        self._fork = fork
+        self._rows = {int(row["step"]): row for row in run.history}
+        self._saved = set(run.steps)
+        self._begun = run.record.get("begun", [])
+
+    def stored_state(self, step: int, wanted: int) -> TrainingState:
+        """Return the state at a step that `replay_start` gave, on the way to the step `wanted`."""
+        run = self.run
+        if step in self._saved:
+            stored = run.stored(step)
+        elif not run.lineage:
+            stored = initial_weights(self.plan.spec, self.plan.rng("model"))
+        else:
+            raise NoOptimiserState(run, wanted, f"its checkpoint {step}, to replay from, is gone")
+        return TrainingState(_donor_tensors(run) | stored, optimiser_at(run, step, self._fork))
+
+    def stepper_from(self, step: int, state: TrainingState) -> Stepper:
+        """Return a stepper that goes on from `state`. It updates the optimiser's state in place."""
+        plan = self.plan
+        origin = StartingState(
+            flatten(plan.spec, state.stored),
+            step,
+            state.optimiser,
+            [row for row in self.run.history if row["step"] < step],
+            entries_before(self._begun, step),
+            tensors_of_clamps(state.stored),
+        )
+        version = stored_engine_version(self.run.record)
+        engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, version=version)
+        return Stepper(plan, origin, engine)
+
+    def prepare_step(self, stepper: Stepper) -> bool:
+        """Do what the run did before this step. Return whether an intervention began or ended."""
+        if stepper.step in self._rows:
+            stepper.log.add(self._rows[stepper.step])
+        ending = [entry for entry in self._begun if entry.get("end") == stepper.step]
+        so_far = entries_before(self._begun, stepper.step + 1)
+        beginning = [entry for entry in so_far if entry["step"] == stepper.step]
+        for entry in ending:
+            stepper.end(entry["index"])
+        for entry in beginning:
+            stepper.begin(entry)
+        return bool(ending or beginning)
+
+    def take_step(self, stepper: Stepper) -> None:
+        """Take the stepper's next step, as the run did."""
+        self.prepare_step(stepper)
+        run_to_end(stepper.advance())
+        stepper.step += 1
+
+    def next_checked_step(self, step: int) -> int:
+        """Return the first step from `step` on at which the run was saved or evaluated."""
+        return min(one for one in (*self._rows, *self._saved) if one >= step)
+
+    def is_on_course(self, stepper: Stepper) -> bool:
+        """Whether a stepper has the bits of the run's checkpoint, or else the norm it logged."""
+        weights = stepper.engine.weights
+        if stepper.step in self._saved:
+            return weights.cpu().equal(flatten(self.run.spec, self.run.weights(stepper.step)))
+        logged = self._rows.get(stepper.step, {}).get("weight_norm")
+        return logged is None or math.isclose(weights.norm(), logged, rel_tol=_NORM_ROUNDING)
+
+
+def state_of(stepper: Stepper) -> TrainingState:
+    """Return a copy, on the CPU, of all that is needed to go on from the stepper's present step."""
+    stored = views(stepper.plan.spec, stepper.engine.weights) | stepper.clamp_tensors
+    return TrainingState(_copied(stored), _copied(stepper.optimiser.state))
 
 
 def _replayed(
@@ -112,62 +190,22 @@ def _replayed(
 
     The replay goes on to the next step that was saved or evaluated, to check that it is on course.
     """
-    rows = {int(row["step"]): row for row in run.history}
-    saved = set(run.steps)
-    end = min(step for step in (*rows, *saved) if step >= max(wanted))
-    plan = _plan_of(run, fork)
-    if start in run.steps:
-        weights = run.weights(start)
-    elif not run.lineage:
-        weights = initial_weights(plan.spec, plan.rng("model"))
-    else:
-        raise NoOptimiserState(run, end, f"its checkpoint {start}, to replay from, is gone")
-    begun = run.record.get("begun", [])
-    origin = StartingState(
-        flatten(plan.spec, weights),
-        start,
-        optimiser_at(run, start, fork),
-        [row for row in run.history if row["step"] < start],
-        entries_before(begun, start),
-        _donor_tensors(run) | (tensors_of_clamps(run.stored(start)) if start in run.steps else {}),
-    )
-    version = stored_engine_version(run.record)
-    engine = make_engine(plan.train, plan.spec, origin.weights, plan.data, version=version)
-    stepper = Stepper(plan, origin, engine)
-    states = (
-        {0: TrainingState(_copied(weights | origin.clamp_tensors), None)} if 0 in wanted else {}
-    )
+    replay = Replay(run, fork)
+    end = replay.next_checked_step(max(wanted))
+    first = replay.stored_state(start, end)
+    states = {0: TrainingState(_copied(first.stored), None)} if 0 in wanted else {}
+    stepper = replay.stepper_from(start, first)
     while stepper.step < end:
-        # The run's metrics and interventions are stored, so the replay evaluates nothing.
-        if stepper.step in rows:
-            stepper.log.add(rows[stepper.step])
-        for entry in begun:
-            if entry.get("end") == stepper.step:
-                stepper.end(entry["index"])
-        for entry in entries_before(begun, stepper.step + 1):
-            if entry["step"] == stepper.step:
-                stepper.begin(entry)
-        run_to_end(stepper.advance())
-        stepper.step += 1
-        if not _is_on_course(run, stepper, stepper.step in saved, rows.get(stepper.step, {})):
+        replay.take_step(stepper)
+        if not replay.is_on_course(stepper):
             raise _off_course(run, start, max(wanted), fork)
         if stepper.step in wanted:
-            stored = views(plan.spec, engine.weights) | stepper.clamp_tensors
-            states[stepper.step] = TrainingState(_copied(stored), _copied(stepper.optimiser.state))
+            states[stepper.step] = state_of(stepper)
     return states
 
 
 def _copied(tensors: Weights) -> Weights:
     return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
-
-
-def _is_on_course(run: Run, stepper: Stepper, is_saved: bool, row: Mapping[str, float]) -> bool:
-    """Whether a replay has the bits of the run's checkpoint, or else the norm that it logged."""
-    weights = stepper.engine.weights
-    if is_saved:
-        return weights.cpu().equal(flatten(run.spec, run.weights(stepper.step)))
-    logged = row.get("weight_norm")
-    return logged is None or math.isclose(weights.norm(), logged, rel_tol=_NORM_ROUNDING)
 
 
 def _off_course(run: Run, start: int, step: int, fork: Plan) -> UsageError:

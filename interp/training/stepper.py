@@ -52,6 +52,12 @@ class Stepper:
         """Take this step, and return its loss. The caller then increments `step`."""
         return self.optimiser.step(self._next_examples(), self.step, self.learning_rate())
 
+    @property
+    def examples(self) -> Batch:
+        """The examples into which the latest step's `GradientRequest` indexes."""
+        assert self._loaded is not None
+        return self._loaded
+
     def learning_rate(self) -> float:
         """Return the learning rate of this step."""
         now = self.optimiser.effects

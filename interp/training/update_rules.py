@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from interp.training.settings import Training
 
 OptimiserState = dict[str, Tensor]
 """All that an optimiser remembers between steps, as tensors that can be stored without pickling."""
+_ADAM_EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,36 @@ class UpdateRule(Protocol):
         """The state from which a new rule would continue to the same bits."""
 
     def step(self, gradient: Tensor, now: StepSettings) -> None: ...
+
+
+@dataclass(frozen=True)
+class LinearStep:
+    """One step of a rule, written as a linear function of the gradients so far.
+
+    ```
+    moment = momentum * moment + intake * (gradient + l2 * weights)
+    weights = (1 - shrink) * weights - rate * moment
+    ```
+    """
+
+    momentum: float
+    intake: float
+    l2: float
+    shrink: float
+    rate: Tensor | float
+    """The step size, which for Adam has the step's denominator in it and differs by weight."""
+
+
+@runtime_checkable
+class LinearRule(Protocol):
+    """A rule whose steps are sums over the examples, so that `influence` can split them."""
+
+    @property
+    def moment(self) -> Tensor:
+        """The running sum of gradients that `LinearStep` describes."""
+
+    def last_step(self, now: StepSettings) -> LinearStep:
+        """Describe the step that the rule has just taken with the settings `now`."""
 
 
 class Adam:
@@ -72,9 +103,27 @@ class Adam:
         update = torch._fused_adam_ if self._train.optimiser == "adam" else torch._fused_adamw_
         update(
             [self._weights], [gradient], [state["mean"]], [state["square"]], peaks,
-            [state["count"]], lr=now.lr, beta1=beta1, beta2=beta2, eps=1e-8,
+            [state["count"]], lr=now.lr, beta1=beta1, beta2=beta2, eps=_ADAM_EPSILON,
             weight_decay=now.weight_decay, amsgrad=bool(peaks), maximize=False,
         )  # fmt: skip
+
+    @property
+    def moment(self) -> Tensor:
+        return self.state["mean"]
+
+    def last_step(self, now: StepSettings) -> LinearStep:
+        beta1, beta2 = self._train.betas
+        count = float(self._count)
+        square = self.state.get("peak", self.state["square"])
+        denominator = (square / (1 - beta2**count)).sqrt() + _ADAM_EPSILON
+        is_l2 = self._train.optimiser == "adam"
+        return LinearStep(
+            momentum=beta1,
+            intake=1 - beta1,
+            l2=now.weight_decay if is_l2 else 0,
+            shrink=0 if is_l2 else now.lr * now.weight_decay,
+            rate=now.lr / (1 - beta1**count) / denominator,
+        )
 
 
 class Sgd:
@@ -93,6 +142,13 @@ class Sgd:
             lr=now.lr, momentum=self._momentum, weight_decay=now.weight_decay, dampening=0,
             nesterov=False, maximize=False,
         )  # fmt: skip
+
+    @property
+    def moment(self) -> Tensor:
+        return self.state["velocity"]
+
+    def last_step(self, now: StepSettings) -> LinearStep:
+        return LinearStep(self._momentum, intake=1, l2=now.weight_decay, shrink=0, rate=now.lr)
 
 
 class Muon:

@@ -79,9 +79,12 @@ class HeadMatrices:
         if not circuit.isfinite().all():
             return ScoreWithNull(math.nan, math.nan)
         rotations = _rotations(len(circuit), len(circuit), self._seed)
-        values = torch.linalg.eigvals(torch.cat([circuit[None], rotations @ circuit]))
-        scores = values.sum(1).real / values.abs().sum(1)
+        scores = _copying_scores(torch.cat([circuit[None], rotations @ circuit]))
         return ScoreWithNull(float(scores[0]), float(_percentile_95(scores[1:])))
+
+    def differentiable_copying(self, layer: int, head: int) -> Float[Tensor, ""]:
+        """Return the copying score without its null, as a tensor with a gradient in the weights."""
+        return _copying_scores(self._copying_circuit(layer, head)[None])[0]
 
     def _copying_circuit(self, layer: int, head: int) -> Float[Tensor, "rank rank"]:
         """Return the smallest square matrix that has the eigenvalues of W_E W_V W_O W_U."""
@@ -153,6 +156,11 @@ class HeadMatrices:
             triangle = torch.linalg.qr(self._matrix(far, layer), mode="r").R
             self._matrices[key] = self._matrix(near, layer) @ triangle.mT
         return self._matrices[key]
+
+
+def _copying_scores(circuits: Float[Tensor, "circuit rank rank"]) -> Float[Tensor, " circuit"]:
+    values = torch.linalg.eigvals(circuits)
+    return torch.div(values.sum(1).real, values.abs().sum(1))
 
 
 @lru_cache(maxsize=4)

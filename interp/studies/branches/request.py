@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from interp.config import Config, Names, Settings, assignments, flattened, merged
+from interp.digests import tensor_digest
 from interp.errors import UsageError, one_of
 from interp.runs.run import Run
 from interp.studies.branches.parents import Parent
@@ -28,6 +29,7 @@ REDRAWN = {"weights": "model", "data": "task"}
 View = Literal["auto", "outcome", "parents", "decided", "siblings", "branches"]
 _USUAL_BRANCHES = 8
 _USUAL_NOISE = 1e-3
+_MOST_LISTED = 8
 _SEEDS_PER_PARENT = 100_000
 _STEPS_BETWEEN_SAVES = 1024
 """A killed branch resumes from its last save."""
@@ -41,6 +43,19 @@ _SET_ELSEWHERE = {
     "model.seed": "--vary",
     "train.seed": "--vary",
 }
+
+
+def is_full_batch(plan: Plan) -> bool:
+    """Whether every step takes all the training examples, so that batches have no order."""
+    takes_all = (plan.train.batch or float("inf")) >= len(plan.data.splits["train"])
+    return takes_all and not plan.data.facts.get("fresh")
+
+
+def _dropped_text(dropped: Any) -> str:
+    """Name a group, a file or some indices. A digest tells long lists of one length apart."""
+    if isinstance(dropped, list | tuple) and len(dropped) > _MOST_LISTED:
+        return f"{len(dropped):,} examples #{tensor_digest({}, list(map(str, dropped)))[:6]}"
+    return Path(str(dropped)).name
 
 
 class BranchRequest(Config):
@@ -119,7 +134,7 @@ class BranchRequest(Config):
     def change_text(self) -> str | None:
         """The change in words, as in `freeze=1.0 for 256 steps`."""
         shown = (
-            f"{key}={Path(str(value)).name if key == 'drop' else value}"
+            f"{key}={_dropped_text(value) if key == 'drop' else value}"
             for key, value in flattened(self.change).items()
         )
         return ", ".join(shown) + f" for {self.window} steps" * bool(self.window) or None
@@ -132,8 +147,7 @@ class BranchRequest(Config):
 
     def check_applies(self, parent: Run, plan: Plan, first_steps: Sequence[int]) -> None:
         """Refuse a variation that can't apply to this parent at the steps that were asked for."""
-        is_full_batch = (plan.train.batch or float("inf")) >= len(plan.data.splits["train"])
-        if "order" in self.vary and is_full_batch and not plan.data.facts.get("fresh"):
+        if "order" in self.vary and is_full_batch(plan):
             raise UsageError(
                 f"{parent.title} takes all its examples at every step, so it has no order of "
                 "batches to vary. Give --vary noise, which adds a little noise to its weights."

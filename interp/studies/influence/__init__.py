@@ -1,0 +1,1 @@
+"""`interp influence`: which training examples changed a figure, and a check by retraining."""

@@ -1,0 +1,107 @@
+"""Says in sentences what the tables of `influence` show, and how far they can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from interp.studies.influence.attribution import Attribution
+from interp.studies.influence.check import CheckRow
+from interp.studies.influence.tables import GroupRow
+from interp.studies.influence.targets import Target
+
+_SIGNIFICANT = 0.05
+_MOST_LEFT_OVER = 0.1
+_MOST_OUTCOMES = 4
+_PARTS = {
+    "examples": "the examples",
+    "other_weights": "the examples through other weights",
+    "weight_decay": "weight decay",
+    "earlier_steps": "the momentum from earlier steps",
+    "interventions": "the jumps where interventions began or ended",
+}
+ESTIMATE = (
+    "These scores are an estimate. They split the change that this run made, and don't show what "
+    "would have happened without an example."
+)
+
+
+def about_the_change(found: Attribution, target: Target) -> list[str]:
+    """Say how the target changed, and how the parts add up to that."""
+    first, last = found.values[[0, -1]].tolist()
+    parts = found.parts
+    left_over = parts.pop("left_over")
+    listed = ", ".join(f"{size:+z.3g} from {_PARTS[name]}" for name, size in parts.items())
+    share = f", which is {abs(left_over / found.change):.1%} of the change" if found.change else ""
+    said = [
+        f"From step {found.start:,} to step {found.end:,}, {target.name} went from {first:.4g} to "
+        f"{last:.4g}. {'Raising' if found.sign > 0 else 'Lowering'} it counts as helping, so the "
+        f"change is {found.change:+z.3g}.",
+        f"The parts are {listed}, and {left_over:+z.2g} left over{share}.",
+    ]
+    if abs(left_over) > _MOST_LEFT_OVER * abs(found.change):
+        said.append(
+            "So much is left over that the parts don't account for the change. Either the target "
+            "hardly changed, or it bends sharply within single steps."
+        )
+    return said
+
+
+def about_the_top(groups: Sequence[GroupRow], size: int) -> list[str]:
+    """Name the group that is most over-represented among the highest scores."""
+    if len(groups) < 2 or groups[0].top is None:
+        return []
+    most = max(groups, key=lambda row: (row.top or 0) - row.share)
+    belong = "are in the group" if most.by == "group" else f"have the {most.by}"
+    return [
+        f"Of the {size:,} examples with the highest scores, {most.top:.0%} {belong} {most.group}, "
+        f"against {most.share:.0%} of all the examples."
+    ]
+
+
+def about_the_check(rows: Sequence[CheckRow], sets: Mapping[str, list[int]]) -> list[str]:
+    """Say what dropping the top did, and whether other examples would have done the same."""
+    said = []
+    shared = len(set(sets["top"]) & set(sets.get("matched", ())))
+    tops = [row for row in rows if row.dropped == "top"]
+    for top in tops[:_MOST_OUTCOMES]:
+        said.append(_about_top(top, can_match=shared < top.examples))
+    if shared:
+        said.append(
+            f"The top's groups have too few other examples, so the matched set shares {shared:,} "
+            "examples with the top. A smaller --top tells the two apart better."
+        )
+    count = max(row.branches for row in tops)
+    if count and 2.0 ** (1 - count) >= _SIGNIFICANT:
+        said.append(f"With only {count} branches, no effect could have been shown. Use 6 or more.")
+    return said
+
+
+def _about_top(top: CheckRow, can_match: bool) -> str:
+    outcome = "the target" if top.outcome == "target" else top.outcome
+    effect = top.difference if top.mean_difference is None else top.mean_difference
+    if math.isnan(top.p):
+        return f"No branch without the top could be compared in {outcome}."
+    if top.p >= _SIGNIFICANT:
+        return f"Dropping the top is not shown to alter {outcome} (p = {top.p:.2g})."
+    said = f"Dropping the top {'raises' if effect > 0 else 'lowers'} {outcome} (p = {top.p:.2g})."
+    if top.predicted is not None and top.predicted * effect < 0:
+        return f"{said} The scores predicted the opposite."
+
+    def exceeds(margin: float | None, p: float | None) -> bool:
+        return margin is not None and p is not None and p < _SIGNIFICANT and margin * effect > 0
+
+    if not exceeds(top.over_random, top.over_random_p):
+        return f"{said} It is not shown to do more than dropping as many examples at random."
+    said += f" It does more than dropping as many examples at random (p = {top.over_random_p:.2g})."
+    if top.over_matched is None or not can_match:
+        return said
+    if exceeds(top.over_matched, top.over_matched_p):
+        return (
+            f"{said} It also does more than dropping other examples of the same groups "
+            f"(p = {top.over_matched_p:.2g})."
+        )
+    return (
+        f"{said} It is not shown to do more than dropping other examples of the same groups, so "
+        "the scores may say no more than the groups do."
+    )
