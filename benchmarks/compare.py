@@ -9,12 +9,13 @@ import sys
 
 import of_analysis
 import of_commands
+import of_influence
 import of_overheads
 import of_training
 from tabulate import tabulate
 
 if __name__ == "__main__":
-    modules = (of_training, of_overheads, of_analysis, of_commands)
+    modules = (of_training, of_overheads, of_analysis, of_influence, of_commands)
     parts = {part.__name__: part for module in modules for part in module.PARTS}
     measures = [row for name in sys.argv[1:] or parts for row in parts[name]()]
     table = [(*row, row[2] / row[1]) for row in measures]
