@@ -41,6 +41,7 @@ nav:
       - boolean.md
       - grokking.md
       - branches.md
+      - influence.md
   - Models and data:
       - training.md
       - studies.md

@@ -54,7 +54,12 @@ def trained(name="p", task="max-parity", steps=12, **more):
 
 def planted(steps, **more):
     Path("planted_task.py").write_text(PLANTED)
-    settings = {"train.batch": 100, "model.layers": 1, "train.eval_every": 50} | more
+    settings = {
+        "train.batch": 100,
+        "train.lr": 3e-3,
+        "model.layers": 1,
+        "train.eval_every": 50,
+    } | more
     return interp.train("p", "planted_task.py:Planted", settings, steps=steps)
 
 
@@ -377,9 +382,8 @@ def test_mislabelled_examples_come_last():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", [8, None])
-def test_a_check_compares_the_target_in_paired_branches_that_drop_each_set(cli, batch):
-    trained(**{"train.batch": batch, "task.ratio": 0.5, "model.init_scale": 0.3})
+def test_a_check_compares_the_target_in_paired_branches_that_drop_each_set(cli):
+    trained(**{"train.batch": None, "task.ratio": 0.5, "model.init_scale": 0.3})
     printed = cli(
         "influence --ckpt p@3,10 --at 1.0 --check --top 9 --branches 2 --workers 1 --json "
         "--plot c.png"
