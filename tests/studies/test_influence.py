@@ -54,12 +54,7 @@ def trained(name="p", task="max-parity", steps=12, **more):
 
 def planted(steps, **more):
     Path("planted_task.py").write_text(PLANTED)
-    settings = {
-        "train.batch": 100,
-        "train.lr": 3e-3,
-        "model.layers": 1,
-        "train.eval_every": 50,
-    } | more
+    settings = {"train.batch": 100, "model.layers": 1, "train.eval_every": 50} | more
     return interp.train("p", "planted_task.py:Planted", settings, steps=steps)
 
 
@@ -358,7 +353,7 @@ def test_steps_that_are_no_sum_over_examples_are_refused_by_name(cli):
 
 @pytest.mark.slow
 def test_the_carriers_of_a_planted_rule_come_first_and_dropping_them_removes_it():
-    run = planted(steps=60, **{"task.marked": 20})
+    run = planted(steps=80, **{"task.marked": 20, "model.init_scale": 0.1})
     result = interp.influence(
         run, split="marked", check=True, outcome="marked_accuracy", branches=6, workers=1
     )

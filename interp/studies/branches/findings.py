@@ -67,7 +67,8 @@ def about_change(rows: list[Record], keys: Sequence[str], change: str) -> list[s
 
     def verb(row: Record) -> str:
         """Name the change's direction, unless the mean and the median difference disagree."""
-        both = (row["difference"] or 0, row.get("mean_difference", row["difference"]))
+        difference = row["difference"] or 0
+        both = (difference, row.get("mean_difference", difference))
         return "raises" if min(both) > 0 else "lowers" if max(both) < 0 else "alters"
 
     def sentences(own: list[Record]) -> Iterator[str]:
