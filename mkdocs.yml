@@ -56,6 +56,7 @@ nav:
       - results/controls.md
       - results/optimisers.md
       - results/decided.md
+      - results/influence.md
       - results/run42.md
       - results/same-circuit.md
       - results/induction.md

@@ -1,7 +1,7 @@
 """Runs the study of influence.md, and writes its figures as each seed finishes.
 
-The plan, fixed before any of these seeds was trained: take seeds from 3600 on until 12 escape, and
-compare dropping the top with dropping the matched set, by a sign-flip test over the seeds.
+The plan, fixed before any of these seeds was trained, is to take seeds from 3600 on until 12
+escape with a robust head, and to compare the top with the matched set by a sign-flip test.
 
 Usage: python docs/results/influence_study.py [RUN_FOLDER]
 """

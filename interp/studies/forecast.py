@@ -33,7 +33,7 @@ from interp.statistics.prediction import (
     forecast_from_cells,
     forecast_from_figures,
 )
-from interp.studies.branches.outcome import Outcome, is_time
+from interp.studies.branches.outcome import Outcome, OutcomeLike, is_time
 from interp.studies.branches.parents import (
     Moment,
     Parent,
@@ -92,7 +92,7 @@ def forecast(
     source: Name | Study,
     *,
     step: Steps = None,
-    outcome: Any = "onset",
+    outcome: OutcomeLike = "onset",
     probe: Any = None,
     cell: str | None = None,
     workers: int | None = None,

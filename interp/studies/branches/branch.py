@@ -26,7 +26,7 @@ from interp.runs.study import Member, Study
 from interp.runs.writer import locked, staged_folder
 from interp.statistics.decided_share import FEWEST_BRANCHES, FEWEST_PARENTS
 from interp.studies.branches.estimate import estimate_branches
-from interp.studies.branches.outcome import Outcome
+from interp.studies.branches.outcome import Outcome, OutcomeLike
 from interp.studies.branches.parents import held_out_curve, runs_of
 from interp.studies.branches.planning import BranchPlanner
 from interp.studies.branches.record import Asked, BranchRecord, Experiment, ParentRecord
@@ -45,7 +45,7 @@ def branch(
     *,
     step: Steps = None,
     branches: int | None = None,
-    outcome: Any = "onset",
+    outcome: OutcomeLike = "onset",
     steps: int | None = None,
     vary: str | Sequence[str] = "order",
     noise: float | None = None,

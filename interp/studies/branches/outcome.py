@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from interp.analysis.probe import Probe
 from interp.config import assignments
 from interp.errors import NotApplicable, UsageError, unknown
 from interp.plugins import is_plugin
@@ -18,6 +19,8 @@ from interp.studies.measures import Measure, read_measures
 from interp.studies.outcomes import outcomes
 from interp.studies.presets import PRESETS, ROLES_OF_A_HEAD
 
+OutcomeLike = str | Callable[..., Any] | Probe | Mapping[str, Any]
+"""The forms in which users give an outcome: a name, a function, a probe, or a measure's table."""
 _HEAD_OUTCOMES = [f"{role}_head" for role in ROLES_OF_A_HEAD]
 _PRESETS = ("early", "inheritance", "construction", "shift", "role_heads")
 """The presets that need only a run's metrics and its last checkpoint."""

@@ -16,7 +16,7 @@ from interp.errors import UsageError
 from interp.results import Record, Result
 from interp.runs.run import Run
 from interp.studies.branches.branch import branch
-from interp.studies.branches.outcome import Outcome
+from interp.studies.branches.outcome import Outcome, OutcomeLike
 from interp.studies.branches.request import is_full_batch
 from interp.studies.branches.tables import outcome_rows
 from interp.studies.influence.attribution import Attribution
@@ -119,7 +119,7 @@ class Retraining:
         plan: Plan,
         stretch: Stretch,
         request: InfluenceRequest,
-        outcome: Any,
+        outcome: OutcomeLike,
         running: Mapping[str, Any],
     ) -> None:
         self._run = run
@@ -134,7 +134,7 @@ class Retraining:
             raise UsageError(
                 f"The branches begin at step {stretch.from_step:,}, so --steps must be more."
             )
-        self._arguments = {"step": stretch.from_step, "steps": steps, "outcome": outcome}
+        self._arguments: Record = {"step": stretch.from_step, "steps": steps, "outcome": outcome}
         self._arguments |= {"branches": request.branches, "vary": self.vary, **running}
         branch(run, **self._arguments, change={"drop": [0]}, dry_run=True)
 

@@ -27,6 +27,7 @@ from interp.runs.inputs import task_inputs
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
 from interp.runs.series import Steps
+from interp.studies.branches.outcome import OutcomeLike
 from interp.studies.branches.parents import Parent, planned_end
 from interp.studies.influence import findings, tables
 from interp.studies.influence.attribution import Attribution, attribute
@@ -67,7 +68,7 @@ def influence(
     stretches: int | None = None,
     top: int | None = None,
     check: bool = False,
-    outcome: Any = None,
+    outcome: OutcomeLike | None = None,
     branches: int | None = None,
     steps: int | None = None,
     seed: int = 0,
