@@ -123,13 +123,25 @@ def counting(what: str, logged: bool = False) -> Iterator[Callable[..., None]]:
 
 @contextmanager
 def training_progress() -> Iterator[Callable[[Mapping[str, float], int], None]]:
-    """Show a progress bar for training steps, with the latest accuracy on each split."""
-    from interp.runs.events import splits
+    """Show a progress bar for training steps, with the latest score on each split."""
 
     with counting("steps", logged=True) as update:
 
         def watch(row: Mapping[str, float], last: int) -> None:
-            scores = "  ".join(f"{split} {row[f'{split}_accuracy']:.0%}" for split in splits([row]))
-            update(int(row["step"]), last, scores)
+            update(int(row["step"]), last, "  ".join(_scores_in(row)))
 
         yield watch
+
+
+def _scores_in(row: Mapping[str, float]) -> Iterator[str]:
+    """Describe one evaluation: each split's accuracy or excess loss, and any leading algorithm."""
+    from interp.runs.events import splits
+    from interp.runs.leaders import leader_in
+
+    for split in splits([row]):
+        if f"{split}_accuracy" in row:
+            yield f"{split} {row[f'{split}_accuracy']:.0%}"
+        elif f"{split}_excess_loss" in row:
+            yield f"{split} excess loss {row[f'{split}_excess_loss']:.3f}"
+    if leader := leader_in(row):
+        yield f"({leader} leads)"

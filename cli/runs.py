@@ -66,7 +66,8 @@ def train(
     """Train a model, and save a series of checkpoints."""
     import interp
     from interp.config import assignments
-    from interp.runs.events import splits
+    from interp.runs.events import SCORE_COLUMNS, splits
+    from interp.text.table_layout import format_table
 
     named = {"train.engine": engine, "train.device": device}
     given = assignments(settings or []) | {key: value for key, value in named.items() if value}
@@ -85,10 +86,11 @@ def train(
     say(f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine.")
     last = run.history[-1]
     scores = [
-        {"split": split, "loss": last[f"{split}_loss"], "accuracy": last[f"{split}_accuracy"]}
+        {"split": split} | {name: last.get(f"{split}_{name}") for name in SCORE_COLUMNS}
         for split in splits([last])
     ]
-    print_table(scores)
+    is_uncertain = any(row["excess_loss"] is not None for row in scores)
+    print(format_table(scores, SCORE_COLUMNS if is_uncertain else None))
 
 
 @app.command(rich_help_panel=Question.MODELS, epilog="Example: interp settings --task group")

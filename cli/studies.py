@@ -16,6 +16,7 @@ app = Typer()
 _SHOWN = (
     "seeds", "failed", "ever", "ever_low", "ever_high", "final", "final_low", "final_high",
     "onset_step", "consistent_accuracy", "adversarial_accuracy", "test_accuracy", "test_loss",
+    "test_excess_loss", "test_explained", "leader", "leader_seeds", "lead_step",
 )  # fmt: skip
 """The columns of a summary that the terminal shows by default."""
 _OF_A_MEASURE = ("", "_low", "_high", "_sd", "_median", "_median_low", "_median_high")
@@ -85,6 +86,12 @@ def study(
 def _usual_columns(summary: "Result") -> list[str]:
     """Return the columns of a summary to show by default, with the figures of its own measures."""
     columns = list(_SHOWN)
+    if (
+        summary.rows
+        and "best_accuracy" not in summary.rows[0]
+        and "best_explained" in summary.rows[0]
+    ):
+        columns = [name for name in columns if not name.startswith(("ever", "final"))]
     for name in summary.method.get("measured", ()):
         columns += [name, f"{name}_low", f"{name}_high"]
         # Where some seeds lack the figure, the table says how many have it.

@@ -40,12 +40,14 @@ from .studies.training import train as train
 from .tasks.base import Task as Task
 from .tasks.data import Batch as Batch, Dataset as Dataset, Pairs as Pairs
 from .tasks.sequence.task import SequenceTask as SequenceTask
+from .tasks.sequence.uncertain import DistributionTask as DistributionTask
 from .text.column import Column as Column
 from .training.construct import construct as construct
 
 __version__: str
 
 # `make interface` writes the rest of this file from probes/registry.py.
+from .probes.algorithms.mixture import Algorithms as Algorithms
 from .probes.attention.fingerprints import Fingerprints as Fingerprints
 from .probes.attention.roles import Roles as Roles
 from .probes.causal.ablation import Ablation as Ablation
@@ -58,6 +60,7 @@ from .probes.circuits.faithfulness import Faithfulness as Faithfulness
 from .probes.circuits.paths import PathPatching as PathPatching
 from .probes.functions import (
     ablate as ablate,
+    algorithms as algorithms,
     align as align,
     attribute as attribute,
     bound as bound,

@@ -133,7 +133,7 @@ class Result:
         picture = ""
         if self.views or self.figure:
             picture = f'<img alt="" src="{picture_address(self.plot())}">'
-        matrices = [key for row in self.rows[:1] for key in row if is_matrix(row[key])]
+        matrices = list({key for row in self.rows for key in row if is_matrix(row[key])})
         table = self.table.drop(columns=matrices).to_html(
             max_rows=16, na_rep="–", float_format="{:.3g}".format, index=False
         )

@@ -23,6 +23,7 @@ from interp.analysis.options import (
     Mode,
     MorePairs,
     MostExamples,
+    NameList,
     Only,
     OwnTask,
     PairData,
@@ -38,6 +39,7 @@ from interp.analysis.options import (
 )
 from interp.analysis.survey import Progress, survey
 from interp.errors import hide_traceback
+from interp.probes.algorithms.mixture import Algorithms
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
@@ -557,6 +559,94 @@ def fingerprint(
 
 
 @hide_traceback
+def algorithms(
+    source: Source,
+    *,
+    data: Data = None,
+    pairs: PairsAsData = None,
+    prompts: Prompts = "auto",
+    answers: Answers = "auto",
+    first_token: FirstToken = True,
+    algorithms: NameList = None,
+    at: AnyPlaces = None,
+    each_head: bool = False,
+    mode: Mode = "mean",
+    split: NameList = None,
+    seed: Seed = 0,
+    step: Steps = None,
+    backend: Backend = "auto",
+    root: Folder = None,
+    progress: Progress | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    cache: bool | None = None,
+) -> Result:
+    """Find which of a task's rival algorithms the model follows, and which heads each needs.
+
+    The model's predictions are fitted as a mixture of the algorithms'. A task with a shortcut has
+    the two algorithms `rule` and `shortcut`.
+
+    Args:
+        source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
+            `{step: model}`.
+        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
+        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
+        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
+            prompt is an error.
+        answers: Whether answers are text as written, text that gets a space before it, or token
+            ids. With auto, an ambiguous answer is an error.
+        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
+            it.
+        algorithms: The algorithms to fit, separated by commas. The default is all that the task
+            names. With --data, these are the columns that hold each algorithm's answers.
+        at: The places to ablate, such as 0.1 or mlp1. Places that are joined by commas are ablated
+            together.
+        each_head: Ablate every head in turn.
+        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
+            or 0.
+        split: The splits to measure on, separated by commas. The default is all held-out ones
+            together.
+        seed: The seed of everything drawn at random.
+        step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
+            is a run's last step, and every step of `{step: model}`.
+        backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
+            `auto` is ours wherever it computes the same.
+        root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
+        progress: Called with the number of checkpoints done, and the total.
+        workers: The most local processes to use, by default one for each core. They are started
+            only if they would save time.
+        cluster: The address of a Dask scheduler, to do the work there.
+        cache: Whether to keep results on disk, and use those that are there. By default built-in
+            probes are cached. Your own probe needs True here, and a `version`.
+    """
+    given = {
+        "data": data,
+        "pairs": pairs,
+        "prompts": prompts,
+        "answers": answers,
+        "first_token": first_token,
+        "algorithms": algorithms,
+        "at": at,
+        "each_head": each_head,
+        "mode": mode,
+        "split": split,
+        "seed": seed,
+    }
+    options = Algorithms.parse(given, "")
+    return survey(
+        source,
+        options,
+        step=step,
+        backend=backend,
+        root=root,
+        progress=progress,
+        workers=workers,
+        cluster=cluster,
+        cache=cache,
+    )[0]
+
+
+@hide_traceback
 def circuit(
     source: Source,
     *,
@@ -921,6 +1011,8 @@ def decode(
     answers: Answers = "auto",
     first_token: FirstToken = True,
     feature: str | None = None,
+    by_position: bool = False,
+    task: OwnTask = None,
     split: Split = None,
     examples: MostExamples = 1024,
     seed: Seed = 0,
@@ -932,11 +1024,11 @@ def decode(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Fit linear probes for a task's features at each layer.
+    """Fit linear probes for a task's features at each layer, beside those of an untrained model.
 
     On a shortcut task the default split is `iid`, where the label and the shortcut are independent.
-    The label is read at every scored position. A feature of a whole example is read at the last
-    one.
+    A feature that has a value for each answer, as the label does, is read at every scored position.
+    A feature of a whole example is read at the last one.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -949,7 +1041,10 @@ def decode(
             ids. With auto, an ambiguous answer is an error.
         first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
             it.
-        feature: The task's features to read, separated by commas. The default is all of them.
+        feature: The task's features or variables to read, separated by commas. The default is all
+            of its features.
+        by_position: Fit a separate probe at each scored position.
+        task: The code of your own task, which declares its variables.
         split: The one split of the data to measure on.
         examples: Use at most this many examples.
         seed: The seed of everything drawn at random.
@@ -972,6 +1067,8 @@ def decode(
         "answers": answers,
         "first_token": first_token,
         "feature": feature,
+        "by_position": by_position,
+        "task": task,
         "split": split,
         "examples": examples,
         "seed": seed,

@@ -9,6 +9,7 @@ from typing import Any
 from interp.analysis.questions import Question
 from interp.analysis.survey import survey
 from interp.config import Config
+from interp.probes.algorithms.mixture import Algorithms
 from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.attention.roles import Roles
 from interp.probes.causal.ablation import Ablation
@@ -68,6 +69,7 @@ ANALYSES = {
     "patch": Analysis(Patching, Question.HEADS, "--ckpt run42 --layer 1"),
     "roles": Analysis(Roles, Question.HEADS, "--model gpt2 --plot roles.svg"),
     "fingerprint": Analysis(Fingerprints, Question.HEADS, "--ckpt run42@all --layer 0"),
+    "algorithms": Analysis(Algorithms, Question.HEADS, "--ckpt run42@all --plot mixture.svg"),
     "circuit": Analysis(CircuitSearch, Question.CIRCUITS, "--ckpt run42 --plot circuit.svg"),
     "path_patch": Analysis(PathPatching, Question.CIRCUITS, "--ckpt run42 --receiver 1.0.v"),
     "attribute": Analysis(Attribution, Question.CIRCUITS, "--ckpt run42"),

@@ -14,8 +14,18 @@ from torch import Tensor
 from interp.config import Config, Settings
 from interp.errors import CodeFailed, UsageError, is_out_of_memory, with_notes
 from interp.plugins import Plugin, is_ours
+from interp.tasks.algorithms import mixture_metrics
 from interp.tasks.data import Batch, Dataset
-from interp.tasks.scoring import METRICS, answer_rows, at_readout, with_dominant_answer
+from interp.tasks.scoring import (
+    accuracy,
+    answer_rows,
+    at_readout,
+    blind_excess_loss,
+    excess_loss,
+    loss,
+    token_accuracy,
+    with_dominant_answer,
+)
 from interp.tasks.variables import Variable
 
 Predict = Callable[[Batch], Tensor]
@@ -26,6 +36,8 @@ FreshBatches = Callable[[np.random.Generator, int], Batch]
 
 LOGITS_AT_ONCE = 2**22
 """The most logits that an evaluation holds at once, whatever the number of outputs."""
+_NOTHING_TO_EXPLAIN = 1e-6
+"""The excess loss under which a predictor that ignores the tokens counts as the best possible."""
 
 
 @dataclass(frozen=True)
@@ -99,19 +111,31 @@ class Task(Config):
         If over three quarters of the split have one answer, they include `balanced_accuracy`: the
         mean of the accuracy on those examples and on the others. A constant answer scores 0.5 on
         it.
+
+        If answers are uncertain there is no accuracy. A split with true distributions then has
+        `excess_loss`, and `explained`: the share of the excess loss of a predictor that ignores the
+        tokens that the model avoids.
         """
-        names = ("loss", "accuracy", "token-accuracy")[: 2 + batch.has_several_answers]
+        scorers = {"loss": loss}
+        if not data.has_uncertain_answers:
+            scorers["accuracy"] = accuracy
+            scorers |= {"token_accuracy": token_accuracy} if batch.has_several_answers else {}
+        elif batch.distribution is not None:
+            scorers["excess_loss"] = excess_loss
         has_more = type(self).more_metrics is not Task.more_metrics
         scores = []
         last_logits = []
         at_once = max(1, LOGITS_AT_ONCE // (batch.positions.shape[1] * data.outputs))
         for chunk in [batch] if 0 < len(batch) <= at_once else batch.chunks(at_once):
             logits = predict(chunk)
-            scores.append([METRICS[name](logits, chunk) for name in names])
+            scores.append([score(logits, chunk) for score in scorers.values()])
             last_logits += [at_readout(logits, chunk)] if has_more else []
-        each = dict(zip(names, map(torch.cat, zip(*scores, strict=True)), strict=True))
-        row = {name.replace("-", "_"): float(values.mean()) for name, values in each.items()}
-        if (is_dominant := with_dominant_answer(batch)) is not None and not is_dominant.all():
+        each = dict(zip(scorers, map(torch.cat, zip(*scores, strict=True)), strict=True))
+        row = {name: float(values.mean()) for name, values in each.items()}
+        if "excess_loss" in row and (blind := blind_excess_loss(batch)) > _NOTHING_TO_EXPLAIN:
+            row["explained"] = 1 - row["excess_loss"] / blind
+        is_dominant = with_dominant_answer(batch) if "accuracy" in row else None
+        if is_dominant is not None and not is_dominant.all():
             right = each["accuracy"].cpu()
             both = right[is_dominant].mean() + right[~is_dominant].mean()
             row["balanced_accuracy"] = float(both / 2)
@@ -148,7 +172,7 @@ def evaluate(task: Task, data: Dataset, predict: Predict, examples: int) -> dict
             row |= {f"{split}_{k}": v for k, v in task.metrics(data, scored, predict).items()}
     if f"{data.goal}_accuracy" in row and not _can_test_the_rule(data):
         row[f"{data.goal}_balanced_accuracy"] = row[f"{data.goal}_accuracy"] / 2
-    return row
+    return row | mixture_metrics(data.splits, predict, LOGITS_AT_ONCE // data.outputs)
 
 
 def _can_test_the_rule(data: Dataset) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.errors import UsageError
 from interp.positions import from_the_start, present
-from interp.tasks.data import PADDING, Batch, Dataset, Pairs
+from interp.tasks.data import NO_ANSWER, PADDING, Batch, Dataset, Pairs
 
 
 def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, outputs: int) -> Batch:
@@ -46,6 +46,11 @@ def checked_batch(batch: Batch, what: str, vocabulary: int, context: int, output
             _check_range(answers, outputs, f"{what} has the answer")
     if (soft := batch.distribution) is not None:
         _check_distribution(soft, batch, what, outputs)
+    algorithms = {
+        name: _checked_algorithm(answers, batch, f"{what}'s algorithm {name}", outputs)
+        for name, answers in batch.algorithms.items()
+    }
+    batch = replace(batch, algorithms=algorithms)
     answer_set = _checked_set(batch, "answer_set", batch.targets, what, outputs)
     wrong_set = _checked_set(batch, "wrong_set", batch.usable_wrong, what, outputs)
     return replace(batch, positions=positions, answer_set=answer_set, wrong_set=wrong_set)
@@ -60,6 +65,21 @@ def _check_distribution(soft: Tensor, batch: Batch, what: str, outputs: int) -> 
     counted = soft[batch.counted]
     if not ((counted >= 0).all() and ((counted.sum(1) - 1).abs() < 1e-4).all()):
         raise UsageError(f"{what} has a distribution that is negative, or doesn't sum to 1.")
+
+
+def _checked_algorithm(answers: Tensor, batch: Batch, what: str, outputs: int) -> Tensor:
+    if answers.is_floating_point():
+        is_given = (answers != NO_ANSWER).any(-1) if answers.ndim == 3 else batch.counted
+        mask = batch.counted & is_given if is_given.shape == batch.counted.shape else batch.mask
+        _check_distribution(answers, replace(batch, mask=mask), what, outputs)
+        return answers
+    if answers.shape != batch.positions.shape:
+        raise UsageError(
+            f"{what} has classes of shape {tuple(answers.shape)}, and the positions have "
+            f"{tuple(batch.positions.shape)}."
+        )
+    _check_range(answers, outputs, f"{what} has the answer", may_be_padded=True)
+    return answers.long()
 
 
 def _checked_set(
@@ -120,6 +140,8 @@ def check_dataset(data: Dataset) -> None:
             raise UsageError(f"{what} has an answer_set; training takes one right class an answer.")
         if len(batch.inputs):
             _check_usable_as_it_is(batch, checked_batch(batch, what, *sizes), what)
+    if len({tuple(batch.algorithms) for batch in data.splits.values()} - {()}) > 1:
+        raise UsageError("The task's splits name different algorithms; give all of them the same.")
     for name, pairs in data.pairs.items():
         what = f"The task's set of {name!r} pairs"
         if len(pairs.clean):

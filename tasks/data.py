@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -18,6 +18,8 @@ from interp.storage import read_tensors, tensor_bytes, write_atomically
 
 PADDING = -1
 """The value that pads shorter rows of tokens, or smaller sets of answers, on the right."""
+NO_ANSWER = -1
+"""The value that stands where an algorithm gives no answer."""
 
 
 class _Rows:
@@ -100,7 +102,9 @@ class Batch(_Rows):
     """The class whose logit a logit difference subtracts, for each example or for each of its
     answers. By default the mean logit of all wrong classes is subtracted."""
     features: dict[str, Tensor] = field(default_factory=dict)
-    """Named values for each example, for linear probes and metrics."""
+    """Named values for linear probes and metrics. A feature is a number for each example, or for
+    each of its answers as (example, scored). Vectors are (example, 1, unit) or (example, scored,
+    unit)."""
     mask: Tensor | None = None
     """Which of the scored positions count, if examples differ in their number of answers."""
     answer_set: Tensor | None = None
@@ -109,8 +113,11 @@ class Batch(_Rows):
     wrong_set: Tensor | None = None
     """The sets of wrong classes, which replace `wrong` as `answer_set` replaces `targets`."""
     distribution: Tensor | None = None
-    """Soft labels, as (example, scored, output): a probability for each class. The loss is then the
-    cross-entropy against them, and `targets` holds the class that other scores count as right."""
+    """The true probability of each class, as (example, scored, output), if answers are uncertain.
+    The loss is then the cross-entropy against it, and `targets` holds the most likely class."""
+    algorithms: dict[str, Tensor] = field(default_factory=dict)
+    """What each rival algorithm answers, by its name: classes as (example, scored), or
+    probabilities as (example, scored, output). Both hold -1 where it gives no answer."""
 
     @classmethod
     def of(cls, inputs: Tensor, answers: Tensor, **rest: Any) -> Batch:
@@ -224,7 +231,8 @@ class Dataset:
     extras: dict[str, Tensor] = field(default_factory=dict)
     """Further tensors that the task's own probes need, such as a Cayley table."""
     facts: dict[str, Any] = field(default_factory=dict)
-    """Further values that can be stored as JSON, such as a function's terms."""
+    """Further values that can be stored as JSON, such as a function's terms. The lists
+    `token_names`, `position_names` and `class_names` give the names that results show."""
     family: str | None = None
     """Set this to `group`, `boolean` or `subclasses` to get the spectra, study measures and report
     sections of that kind of task."""
@@ -261,6 +269,16 @@ class Dataset:
     def is_regression(self) -> bool:
         return self.splits[self.goal].targets.is_floating_point()
 
+    @property
+    def has_uncertain_answers(self) -> bool:
+        """Whether the task gives true distributions, and so is scored by its excess loss."""
+        return self.splits[self.goal].distribution is not None
+
+    def name_of(self, kind: Literal["token", "position", "class"], index: int) -> str | None:
+        """Return the task's own name for a token, a position or a class, or None if it has none."""
+        names = self.facts.get(f"{kind}_names", ())
+        return str(names[index]) if 0 <= index < len(names) else None
+
     def digest(self) -> str:
         """Return a hash of the contents."""
         return _digest(*self._stored())
@@ -281,7 +299,10 @@ class Dataset:
             for index, rows in enumerate(getattr(self, kind).values()):
                 tensors |= {f"{kind}/{index}/{name}": t for name, t in rows.tensors().items()}
         # The note keeps the order of the names, which safetensors does not.
-        return tensors, {k: list(v) if k in _HOLDS_TENSORS else v for k, v in vars(self).items()}
+        note = {k: list(v) if k in _HOLDS_TENSORS else v for k, v in vars(self).items()}
+        if names := {name: None for batch in self.splits.values() for name in batch.algorithms}:
+            note["algorithms"] = list(names)
+        return tensors, note
 
     @classmethod
     def load(cls, path: Path) -> Dataset:
@@ -298,10 +319,15 @@ class Dataset:
             found = under(prefix)
             return kind(**{f.name: found[f.name] for f in fields(kind) if f.name in found})
 
-        splits = {
-            name: replace(rows(Batch, f"splits/{i}/"), features=under(f"splits/{i}/features/"))
-            for i, name in enumerate(note["splits"])
-        }
+        order = note.pop("algorithms", [])
+
+        def split(prefix: str) -> Batch:
+            answers = under(f"{prefix}algorithms/")
+            algorithms = {name: answers[name] for name in order if name in answers}
+            batch: Batch = rows(Batch, prefix)
+            return replace(batch, features=under(f"{prefix}features/"), algorithms=algorithms)
+
+        splits = {name: split(f"splits/{i}/") for i, name in enumerate(note["splits"])}
         pairs = {name: rows(Pairs, f"pairs/{i}/") for i, name in enumerate(note["pairs"])}
         rest = {k: {n: under(f"{k}/")[n] for n in note[k]} for k in ("token_features", "extras")}
         whole: dict[str, Any] = note | rest | {"splits": splits, "pairs": pairs}

@@ -27,6 +27,10 @@ TASKS = {
     "recall": "induction:Recall",
     "repeat": "induction:Repeat",
     "sort": "sorting:Sort",
+    "markov": "markov:Markov",
+    "mess3": "mess3:Mess3",
+    "brackets": "brackets:Brackets",
+    "addition": "addition:Addition",
 }
 """Each built-in task's module within `interp.tasks`, and its class."""
 _IN_MEMORY = "python:"

@@ -68,6 +68,29 @@ def loss(logits: Logits, batch: Batch) -> Scores:
     return over_scored(losses(logits, batch.usable_targets), batch)
 
 
+def excess_loss(logits: Logits, batch: Batch) -> Scores:
+    """Return each example's loss minus that of the true distribution: KL(true ‖ model), in nats."""
+    assert batch.distribution is not None
+    true = batch.distribution.where(batch.counted[..., None], 0).double()
+    terms = torch.xlogy(true, true) - true * logits.double().log_softmax(-1)
+    return over_scored(terms.sum(-1), batch)
+
+
+def blind_excess_loss(batch: Batch) -> float:
+    """Return the mean excess loss of the best predictor that ignores the tokens.
+
+    That predictor gives, at each position, the mean of the true distributions there.
+    """
+    assert batch.distribution is not None
+    shares = batch.counted / batch.counted.sum(1, keepdim=True)
+    true = batch.distribution.where(batch.counted[..., None], 0).double()
+    positions = (batch.positions % batch.length).flatten()
+    totals = true.new_zeros(batch.length, true.shape[2])
+    totals.index_add_(0, positions, (true * shares[..., None]).flatten(0, 1))
+    logits = totals.clamp(min=1e-300).log()[positions].view_as(true)
+    return float(excess_loss(logits, batch).mean())
+
+
 def _is_member(members: Int[Tensor, "example member"], logits: Logits) -> Tensor:
     """Return, for each logit, whether its class is in the example's set."""
     classes = members.where(members != PADDING, members.amax(1, keepdim=True))
@@ -75,7 +98,13 @@ def _is_member(members: Int[Tensor, "example member"], logits: Logits) -> Tensor
 
 
 def token_accuracy(logits: Logits, batch: Batch) -> Scores:
-    """Return the share of each example's answers that are right. Any member of a set is right."""
+    """Return the share of each example's answers that are right.
+
+    Any member of a set is right. Of a distribution, any of the most likely classes is right.
+    """
+    if batch.distribution is not None:
+        of_top_class = batch.distribution.gather(-1, logits.argmax(-1, keepdim=True))[..., 0]
+        return over_scored((of_top_class >= batch.distribution.amax(-1) - 1e-6).double(), batch)
     if batch.answer_set is not None:
         return (logits.argmax(-1) == batch.answer_set).any(1).double()
     return over_scored(correct(logits, batch.usable_targets), batch)

@@ -133,24 +133,28 @@ def visible_pairs(
     return visible
 
 
-def describe_differences(kind: str, pairs: Pairs) -> str:
+def describe_differences(kind: str, pairs: Pairs, data: Dataset | None = None) -> str:
     """Return a sentence that says at which positions the clean and corrupted inputs differ.
 
     Readers need this because a head that reads only other positions shows no patching effect.
+    Positions have the names that `data` gives them.
     """
+
+    def name(position: int) -> str:
+        return (data and data.name_of("position", position)) or str(position)
+
     differs = (pairs.clean != pairs.corrupt).reshape(*pairs.clean.shape[:2], -1).any(-1)
     positions = differs.any(0).nonzero()[:, 0].tolist()
     named = kind if kind == "pairs" else f"{kind} pairs"
     if not positions:
         return f"The two sides of the {named} are the same."
     if len(positions) == 1:
-        return f"The {named} differ only at position {positions[0]}."
+        return f"The {named} differ only at position {name(positions[0])}."
     ranges = [
-        [p for _, p in span] for _, span in groupby(enumerate(positions), lambda x: x[1] - x[0])
+        [name(p) for _, p in span]
+        for _, span in groupby(enumerate(positions), lambda x: x[1] - x[0])
     ]
-    listed = [
-        f"{span[0]} to {span[-1]}" if span[2:] else ", ".join(map(str, span)) for span in ranges
-    ]
+    listed = [f"{span[0]} to {span[-1]}" if span[2:] else ", ".join(span) for span in ranges]
     listed[_MAX_LISTED_RANGES:-1] = ["..."] if len(listed) > _MAX_LISTED_RANGES + 1 else []
     counts = differs.sum(1).double()
     mean = round(float(counts.mean()), 1)

@@ -32,6 +32,14 @@ def _with_hyphens(name: Any) -> Any:
     return name.replace("_", "-") if isinstance(name, str) else name
 
 
+def _as_names(given: Any) -> tuple[str, ...]:
+    """Parse a list of names, or text in which commas separate them. Repeats are dropped."""
+    names = given.split(",") if isinstance(given, str) else given or ()
+    if not (isinstance(names, Sequence) and all(isinstance(name, str) for name in names)):
+        raise ValueError("must be a name, or several")
+    return tuple(dict.fromkeys(name.strip() for name in names if name.strip()))
+
+
 _AS_GIVEN = GetPydanticSchema(lambda _, handler: handler(Any))
 """Turns off pydantic's validation. Data is checked later, against the model that it is for."""
 
@@ -161,6 +169,9 @@ Dimensions = Annotated[
     _AS_GIVEN,
     BeforeValidator(read_dimensions),
     Flag("text", "1,2,4"),
+]
+NameList = Annotated[
+    str | Sequence[str] | None, _AS_GIVEN, BeforeValidator(_as_names), Flag("text", "NAME,NAME")
 ]
 OwnTask = Annotated[
     str | type[Task] | None,

@@ -80,6 +80,10 @@ class Probe(Config):
         """Return one series' rows, with any columns that depend on several of its checkpoints."""
         return rows
 
+    def findings(self, rows: list[Record]) -> list[str]:
+        """Return sentences about all the rows together, which are printed first under the table."""
+        return []
+
     def views(self, rows: list[Record]) -> tuple[View, ...]:
         """Return the charts that `plot` draws. By default each float column is drawn by step."""
         first = rows[0] if rows else {}

@@ -312,7 +312,8 @@ class Subject:
         key = ("visible", self.shape.causal, *given, *given.values())
         found = self.once(key, partial(visible_pairs, given, self.shape, self.note))
         for kind, pairs in found.items():
-            self.note(self.once(("differ", pairs), partial(describe_differences, kind, pairs)))
+            describe = partial(describe_differences, kind, pairs, self.dataset)
+            self.note(self.once(("differ", pairs), describe))
         return found
 
     def _pairs(self, wanted: OwnData | PairSource) -> dict[str, Pairs]:

@@ -29,6 +29,7 @@ from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
+from interp.text.column import Column, Columns
 
 Progress = Callable[[int, int], None]
 """A function that is told how many checkpoints are done, and how many there are."""
@@ -78,7 +79,7 @@ def survey(
             labels = {} if series is opened else series.labels
             for index, probe in enumerate(probes):
                 own = [{"step": one.step} | row for one in measured for row in one.rows[index]]
-                rows[index] += [labels | row for row in probe.over_series(own)]
+                rows[index] += [labels | _named(row, series) for row in probe.over_series(own)]
                 notes[index] += [note for one in measured for note in one.notes[index]]
                 notes[index] += _notes_on_copies(series, measured)
     about = opened.about() | loop.about()
@@ -87,8 +88,8 @@ def survey(
         Result.of(
             {"probe": probe.name, **probe.options(), **about},
             own_rows,
-            notes=list(dict.fromkeys(own_notes)),
-            columns=columns_of(row_type_of(type(probe)), own_rows),
+            notes=list(dict.fromkeys([*probe.findings(plain(own_rows)), *own_notes])),
+            columns=_columns(probe, own_rows),
             views=probe.views(own_rows),
             figure=probe.figure(plain(own_rows)),
             keys=tuple(opened.keys) if isinstance(opened, Study) else (),
@@ -96,6 +97,27 @@ def survey(
         )
         for probe, own_rows, own_notes in zip(probes, rows, notes, strict=True)
     ]
+
+
+def _columns(probe: Probe, rows: list[Record]) -> Columns:
+    columns = columns_of(row_type_of(type(probe)), rows)
+    if any("position_name" in row for row in rows):
+        columns["position_name"] = Column("The task's name for that position.")
+    return columns
+
+
+def _named(row: Record, series: Series) -> Record:
+    """Add the column `position_name` after `position`, if the task has a name for it."""
+    position = row.get("position")
+    data = series.dataset if isinstance(position, int) else None
+    if data is None or (name := data.name_of("position", row["position"])) is None:
+        return row
+    keys = list(row)
+    return (
+        {key: row[key] for key in keys[: keys.index("position") + 1]}
+        | {"position_name": name}
+        | row
+    )
 
 
 @dataclass

@@ -124,9 +124,12 @@ def _panels_of(
         return [] if table.empty else [(view, "", table)]
     planned = []
     for values, rows in table.groupby(split, sort=False, dropna=False):
+        labels = dict(zip(split, values, strict=True))
+        if "position" in labels and not pd.isna(name := rows.iloc[0].get("position_name")):
+            labels["position"] = f"at {name}"
         parts = [
             _name(v) if isinstance(v, str) else f"{c} {_name(v)}"
-            for c, v in zip(split, values, strict=True)
+            for c, v in labels.items()
             if not pd.isna(v)
         ]
         planned.append((view, ", ".join(parts), rows))
@@ -275,7 +278,10 @@ def _map(
     every = (len(grid) - 1) // _MOST_NAMED_ROWS + 1
     ax.set_yticks(range(0, len(grid), every), map(style.literal, grid.index[::every]))
     ax.invert_yaxis()
-    if across.name != "step":
+    if across.name == "position" and "position_name" in rows:
+        names = rows.groupby("position")["position_name"].first()
+        ax.set_xticks(x, [style.tick(names.get(at) or f"{at:g}") for at in x], rotation=90)
+    elif across.name != "step":
         ax.locator_params(axis="x", integer=True)
     style.colour_bar(mesh, [ax], view.label)
     rows_are = _series_title(view, rows) if down.name == "_series" else str(down.name)

@@ -6,12 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from interp.charts import style
+from interp.charts.phases import add_legend, leader_colours
 
 _MOST_PANELS = 24
 _MOST_LABELLED = 144
+Placed = Mapping[tuple[int, int], Mapping[str, Any]]
+"""The rows of one panel, by their column and line in it."""
 
 
 def grid_map(
@@ -27,11 +33,7 @@ def grid_map(
     panels: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
         panels.setdefault(tuple(row[key] for key in others), []).append(row)
-    is_count = f"{measure}_rate" in rows[0]
-    shaded = f"{measure}_rate" if is_count else measure
-    known = [row[shaded] for row in rows if row[shaded] is not None] or [0]
-    low, high = (0, 1) if is_count else (min(known), max(known))
-
+    colours = leader_colours([row["leader"] for row in rows if row.get("leader")])
     columns = min(len(_values(rows, others[-1])), 4) if len(others) > 1 else 3
     figure, axes = style.panels(min(len(panels), _MOST_PANELS), columns)
     if len(panels) > _MOST_PANELS:
@@ -39,25 +41,63 @@ def grid_map(
     for ax, (values, own) in zip(axes, panels.items(), strict=False):
         xs = _values(own, across)
         ys = _values(own, down)
-        cells = np.full((len(ys), len(xs)), np.nan)
-        for row in (row for row in own if row[shaded] is not None):
-            x, y = xs.index(row[across]), ys.index(row[down])
-            cells[y, x] = row[shaded]
-            if cells.size <= _MOST_LABELLED:
-                text = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
-                ink = "black" if row[shaded] > (low + high) / 2 else "white"
-                ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
+        placed = {(xs.index(row[across]), ys.index(row[down])): row for row in own}
         style.hatch(ax)
-        image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
+        if measure == "leader":
+            _draw_leaders(ax, placed, (len(ys), len(xs)), colours)
+        else:
+            image = _draw_numbers(ax, placed, (len(ys), len(xs)), measure, rows)
         style.name_places(ax, [_name(x) for x in xs])
         ax.set_yticks(range(len(ys)), [style.tick(_name(y)) for y in ys])
         labels = zip(others, values, strict=True)
         title = ", ".join(f"{key} {value}" for key, value in labels if value is not None)
         style.label(ax, across, down, title)
-    meaning = f"share of seeds: {measure}" if is_count else measure.replace("_", " ")
     style.make_room(figure)
-    style.colour_bar(image, axes, meaning)
+    if measure == "leader":
+        add_legend(axes[-1], colours, set(colours) & {row["leader"] for row in rows})
+    elif f"{measure}_rate" in rows[0]:
+        style.colour_bar(image, axes, f"share of seeds: {measure}")
+    else:
+        style.colour_bar(image, axes, measure.replace("_", " "))
     return figure
+
+
+def _draw_numbers(
+    ax: Axes,
+    placed: Placed,
+    shape: tuple[int, int],
+    measure: str,
+    rows: Sequence[Mapping[str, Any]],
+) -> AxesImage:
+    """Shade one panel's cells by a number or a rate, on the scale of all the `rows`."""
+    is_count = f"{measure}_rate" in rows[0]
+    shaded = f"{measure}_rate" if is_count else measure
+    known = [row[shaded] for row in rows if row[shaded] is not None] or [0]
+    low, high = (0, 1) if is_count else (min(known), max(known))
+    cells = np.full(shape, np.nan)
+    for (x, y), row in placed.items():
+        if row[shaded] is None:
+            continue
+        cells[y, x] = row[shaded]
+        if cells.size <= _MOST_LABELLED:
+            text = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
+            ink = "black" if row[shaded] > (low + high) / 2 else "white"
+            ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
+    return ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
+
+
+def _draw_leaders(
+    ax: Axes, placed: Placed, shape: tuple[int, int], colours: dict[str, str]
+) -> None:
+    """Colour one panel's cells by their commonest leader, and write how many seeds have it."""
+    cells = np.zeros((*shape, 4))
+    for (x, y), row in placed.items():
+        if row["leader"]:
+            cells[y, x] = to_rgba(colours[row["leader"]])
+            if shape[0] * shape[1] <= _MOST_LABELLED:
+                text = f"{row['leader_seeds']}/{row['seeds']}"
+                ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL)
+    ax.imshow(cells, aspect="auto")
 
 
 def _values(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:

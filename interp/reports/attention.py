@@ -46,7 +46,7 @@ class AttentionPatterns(OwnData, Probe):
         batch = Batch.of(inputs[None], torch.zeros(1))
         trace = subject.checkpoint.model.run(batch, keep=sites.values())
         patterns = torch.stack([trace[sites[i]][0, head] for i, head in heads]).cpu().double()
-        names = token_names(subject, inputs)
+        names = position_labels(subject, inputs)
         names[: len(self.labels or ())] = [str(label) for label in self.labels or ()][: len(names)]
         return [
             {"attention": patterns.round(decimals=4).tolist(), "tokens": names}
@@ -67,13 +67,23 @@ class AttentionPatterns(OwnData, Probe):
 
 
 def token_names(subject: Subject, inputs: Tensor) -> list[str]:
-    """Return a label for each position of one input: its text, its token id, or its position."""
+    """Return a label for each position of one input: its token's name or id, or its position."""
     if inputs.is_floating_point():
         return [f"position {index}" for index in range(len(inputs))]
     if tokenizer := subject.checkpoint.model.tokenizer:
         return tokenizer.names(inputs)
+    data = subject.dataset
+    usual = {subject.format.readout_token: "="}
+    tokens = inputs.tolist()
+    return [(data and data.name_of("token", t)) or usual.get(t, str(t)) for t in tokens]
+
+
+def position_labels(subject: Subject, inputs: Tensor) -> list[str]:
+    """Return `token_names`, each after the task's name for its position if there is one."""
+    data = subject.dataset
     return [
-        "=" if token == subject.format.readout_token else str(token) for token in inputs.tolist()
+        f"{place}: {name}" if data and (place := data.name_of("position", index)) else name
+        for index, name in enumerate(token_names(subject, inputs))
     ]
 
 

@@ -106,6 +106,8 @@ def _between_roles(report: ReportData, edge: Record) -> str | None:
 def readability(report: ReportData) -> None:
     """Add linear probes for the answer, and for any shortcut, at each layer and step."""
     data = report.series.dataset
+    if data and data.has_uncertain_answers:
+        return
     has_shortcut = (
         data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
     )
@@ -127,8 +129,8 @@ def readability(report: ReportData) -> None:
             continue
         section.text(f"Among the checkpoints analysed, {found}.")
     section.chart(
-        "Cross-validated linear probes at the read-out position, after each layer. Dashed: with "
-        "shuffled labels.",
+        "Cross-validated linear probes at the read-out position, after each layer. Dashed: in an "
+        "untrained model.",
         result.rows,
         result.views,
         report.moments,

@@ -74,7 +74,7 @@ class ReportData:
     def has_rule_at(self, step: int) -> bool:
         """Whether the last evaluation up to this step shows that the model follows the rule."""
         goal = self.series.goal
-        scored = [r for r in self.series.history if r["step"] <= step and f"{goal}_accuracy" in r]
+        scored = [r for r in self.series.history if r["step"] <= step and events.is_scored(r, goal)]
         is_accurate = bool(scored) and events.rule_accuracy(scored[-1], goal) >= events.ONSET
         return self.series.learns_a_rule and is_accurate
 

@@ -18,6 +18,7 @@ from interp.models.sites import head_name
 from interp.probes.attention.roles import NAMES, is_clear
 from interp.probes.circuits.paths import PathPatching
 from interp.reports.data import CIRCUIT_PAIRS, ReportData
+from interp.reports.heads import cost_of
 from interp.reports.inputs import attention_on_inputs
 from interp.reports.page import Section
 from interp.reports.training import curve_rows, window_spans
@@ -59,6 +60,7 @@ def explorer(report: ReportData) -> None:
         "steps": steps,
         "moments": report.turning_points,
         "curves": _curves(report),
+        "mixture": _mixture(report),
         "windows": [
             {"name": span.name, "start": span.start, "end": span.end, "fill": tints[span.name]}
             for span in spans
@@ -105,10 +107,14 @@ def _about_heads(report: ReportData, measures: list[str]) -> str:
     said = []
     if split := _ablated_split(report):
         said.append(f"The {measures[0]} is what ablating the head costs, on the {split} split.")
-    if "heads" in report.results:
+    if _rows(report, "patch "):
         said.append(
             "The other figures are shares of the gap: denoise asks whether a head is enough, and "
-            "noise whether it is needed. A robust head has 0.2 both ways on the rule's pairs, and "
+            "noise whether it is needed."
+        )
+    if "heads" in report.results:
+        said.append(
+            "A robust head has 0.2 both ways on the rule's pairs, and "
             "an accuracy drop of 0.1, in a model that gets most of those pairs right. A shortcut "
             "head has 0.2 both ways on the shortcut's pairs, and a mixed one has both."
         )
@@ -126,16 +132,25 @@ def _rows(report: ReportData, prefix: str) -> list[Record]:
 
 
 def _curves(report: ReportData) -> Record:
-    """Gather each split's accuracy curve, or its loss curve if there are no accuracies."""
+    """Gather each split's accuracy curve, or else its excess loss, or else its loss."""
     rows = curve_rows(report.series)
     first = report.steps[0]
     last = report.steps[-1]
-    metric = "accuracy" if any(row["metric"] == "accuracy" for row in rows) else "loss"
+    logged = {row["metric"] for row in rows}
+    metric = next((name for name in ("accuracy", "excess loss") if name in logged), "loss")
     lines = defaultdict(list)
     for row in rows:
         if row["metric"] == metric and first <= row["step"] <= last:
             lines[row["split"]].append([row["step"], round(row["value"], 4)])
-    return {"metric": metric, "lines": lines}
+    return {"metric": metric, "lines": lines, "range": [0, 0 if metric == "excess loss" else 1]}
+
+
+def _mixture(report: ReportData) -> dict[str, list[list[Any]]]:
+    """Gather each algorithm's weight at each step, if the task names algorithms."""
+    lines = defaultdict(list)
+    for row in report.results["algorithms"].rows if "algorithms" in report.results else ():
+        lines[row["algorithm"]].append([row["step"], row["weight"]])
+    return lines
 
 
 def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str]]:
@@ -156,7 +171,7 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str
     split = _ablated_split(report)
     for row in _rows(report, "ablate"):
         if row["split"] == split:
-            put(row, f"{row['metric']} drop", None if row["change"] is None else -row["change"])
+            put(row, *cost_of(row))
     for row in _rows(report, "patch "):
         put(row, f"{row['pairs']}: {row['direction']}", row["effect"])
     return list(rows.values()), list(measures)

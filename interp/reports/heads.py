@@ -41,9 +41,12 @@ def heads(report: ReportData) -> None:
         # A language model's top token is seldom the answer, however much it prefers that.
         has_sets = any(batch.answer_set is not None for batch in held_out.values())
         metric = "prob-diff" if has_sets else "logit-diff"
+    if is_uncertain := any(batch.distribution is not None for batch in held_out.values()):
+        metric = "loss"
     probes: dict[str, Probe] = {"ablate": Ablation(metric=metric, data=held_out)}
     probes |= {f"patch {kind}": Patching(**report.on_pairs(kind)) for kind in kinds}
-    if has_rule_pairs := bool(set(kinds) - {"shortcut"}):
+    is_uncertain |= bool(report.series.dataset and report.series.dataset.has_uncertain_answers)
+    if has_rule_pairs := bool(set(kinds) - {"shortcut"}) and not is_uncertain:
         probes["heads"] = Verdicts(**_for_verdicts(report, held_out))
     report.results |= dict(zip(probes, report.measure(*probes.values()), strict=True))
     patched = [row for kind in kinds for row in report.results[f"patch {kind}"].rows]
@@ -51,7 +54,7 @@ def heads(report: ReportData) -> None:
     if patched and report.series.dataset is None:
         behaviour(report, patched)
     section = report.chapter.section("Heads")
-    _ablation(report, section, metric)
+    _ablation(report, section)
     if patched:
         _patching(report, section, patched)
     if has_rule_pairs:
@@ -97,15 +100,22 @@ def _leading(patched: list[Record], ablated: list[Record]) -> list[str] | None:
     return ranked[:_LEADING] if len(ranked) > _MOST_HEADS else None
 
 
-def _ablation(report: ReportData, section: Section, metric: str) -> None:
-    defined = [row for row in report.results["ablate"].rows if row["change"] is not None]
-    name = {"logit-diff": "logit difference", "prob-diff": "probability difference"}
-    lost = f"{name.get(metric, metric)} drop"
-    if defined:
+def cost_of(row: Record) -> tuple[str, float | None]:
+    """Return the name and size of what a row of `ablate` shows the ablation to cost."""
+    names = {"logit-diff": "logit difference", "prob-diff": "probability difference"}
+    if row["metric"] == "loss":
+        return "loss rise", row["change"]
+    name = f"{names.get(row['metric'], row['metric'])} drop"
+    return name, None if row["change"] is None else -row["change"]
+
+
+def _ablation(report: ReportData, section: Section) -> None:
+    if defined := [row for row in report.results["ablate"].rows if row["change"] is not None]:
+        lost, _ = cost_of(defined[0])
         section.chart(
             f"Ablation: the {lost} when a head's output comes from another input. Below zero, the "
             "head was doing harm.",
-            [row | {"lost": -row["change"]} for row in defined],
+            [row | {"lost": cost_of(row)[1]} for row in defined],
             [View("lost", lost, panels=("split",), style="map")],
             report.moments,
         )
@@ -122,7 +132,7 @@ def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
         report.moments,
     )
     for kind, pairs in _task_pairs(report).items():
-        section.text(describe_differences(kind, pairs))
+        section.text(describe_differences(kind, pairs, report.series.dataset))
     if report.leading and len(report.steps) > 1:
         last = [row for row in rows if row["step"] == report.steps[-1]]
         section.chart(f"The same for every head, at step {report.steps[-1]:,}.", last, [view])

@@ -57,7 +57,8 @@ def task(report: ReportData) -> None:
             else names
         )
         row = {"example": kind, "input": ("" if report.is_text else " ").join(shown)}
-        row["answer"] = _right_answers(subject, example)
+        is_uncertain = example.distribution is not None
+        row["likeliest answer" if is_uncertain else "answer"] = _right_answers(subject, example)
         if "shortcut" in example.features and not example.has_several_answers:
             (row["by the shortcut"],) = _answers(subject, example.features["shortcut"])
         report.chapter.examples.append(row)
@@ -67,8 +68,10 @@ def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
     """Write answers as text: numbers for a regression, and otherwise token names or class ids."""
     if answers.is_floating_point():
         return [f"{value:.2f}" for value in answers.tolist()]
-    tokenizer = subject.checkpoint.model.tokenizer
-    return tokenizer.names(answers) if tokenizer else [str(one) for one in answers.tolist()]
+    if tokenizer := subject.checkpoint.model.tokenizer:
+        return tokenizer.names(answers)
+    data = subject.dataset
+    return [(data and data.name_of("class", one)) or str(one) for one in answers.tolist()]
 
 
 def _right_answers(subject: Subject, example: Batch) -> str:

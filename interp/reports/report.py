@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from interp.analysis.options import Answers, FirstToken, Prompts
 from interp.analysis.own_data import OwnData
 from interp.analysis.resources import resources
 from interp.analysis.survey import Progress
-from interp.charts.views import View
 from interp.errors import UsageError, hide_traceback
 from interp.outputs import check_outputs, files_among, write_output
 from interp.reports import (
+    algorithms,
     boolean,
     circuits,
     donor,
@@ -29,6 +29,7 @@ from interp.reports import (
 )
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, render
+from interp.runs import events
 from interp.runs.in_memory import InMemory
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import BRANCHES, Folder, run_folder
@@ -46,7 +47,16 @@ _CHECKPOINTS = 40
 _MANY_CHECKPOINTS = 16
 """With this many checkpoints to analyse, a worker is sure to repay its start."""
 _FACTS = ("status", "seed", "engine", "lineage", "versions")
-_COMPARED = ("saturation_step", "onset_step", "generalisation_step", "best_accuracy", "drawdown")
+_COMPARED = (
+    "saturation_step",
+    "onset_step",
+    "generalisation_step",
+    "best_accuracy",
+    "best_explained",
+    "drawdown",
+    "leader",
+    "lead_step",
+)
 
 Sections = dict[str, Callable[[ReportData], None]]
 """Functions that each write one section of a chapter, or raise NotApplicable. The key names the
@@ -54,6 +64,8 @@ section in the list of what was not measured."""
 _OPENING: Sections = {
     "The task": inputs.task,
     "Training": training.training,
+    "Algorithms": algorithms.algorithms,
+    "Beliefs": algorithms.beliefs,
     "Head roles": roles.roles,
     "Heads": heads.heads,
 }
@@ -221,17 +233,18 @@ def _opening(series: Series) -> tuple[Chapter, bool]:
 def _side_by_side(runs: list[Series]) -> Chapter:
     """Write a chapter that compares several runs' held-out accuracy and turning points."""
     chapter = Chapter("Side by side", f"{len(runs)} runs, each with its own chapter below.")
-    section = chapter.section("Held-out accuracy")
-    scored = [run for run in runs if any(f"{run.goal}_accuracy" in row for row in run.history)]
+    scored = [run for run in runs if any(events.is_scored(row, run.goal) for row in run.history)]
+    kinds = {events.score_name(run.history, run.goal) for run in scored}
+    section = chapter.section("Held-out loss" if kinds == {"explained"} else "Held-out accuracy")
     rows = [
         row
         for run in scored
         for row in training.curve_rows(run, {"run": run.title})
-        if (row["split"], row["metric"]) == (run.goal, "accuracy")
+        if row["split"] == run.goal and row["metric"] != "loss"
     ]
     if rows:
-        view = View("value", "accuracy", ("run",), limits=(0, 1))
-        section.chart("Each run on the split that tests its rule.", rows, [view])
+        views = [replace(view, series=("run",)) for view in training.CURVES]
+        section.chart("Each run on the split that tests its rule.", rows, views)
     figures = [{"run": run.title} | outcomes(run) for run in scored]
     section.table("Turning points.", figures, ("run", *_COMPARED))
     return chapter

@@ -15,6 +15,7 @@ from interp.reports.training import SHADING, window_spans
 from interp.results import Record
 from interp.runs import events
 from interp.runs.labels import study_run_title
+from interp.runs.leaders import NOBODY
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.axes import given_labels
@@ -36,9 +37,23 @@ _OF_A_SEED = (
     "saturation_step",
     "onset_step",
     "best_accuracy",
+    "test_excess_loss",
     "drawdown",
+    "leader",
+    "lead_step",
 )
-_FIGURES = ("onset_step", "onset_step_seeds", "best_accuracy", "integral", "drawdown")
+_FIGURES = (
+    *("onset_step", "onset_step_seeds", "best_accuracy", "test_excess_loss", "integral"),
+    *("drawdown", "leader", "leader_seeds", "lead_step"),
+)
+_ABOUT_RATES = (
+    "Seeds that reach 100% held-out accuracy at any step, and at the last, with exact 95% "
+    "intervals."
+)
+_ABOUT_LOSSES = (
+    "The held-out loss at the last step, minus that of the best possible predictor. A bar is the "
+    "median over seeds, with its 95% interval if there are at least six."
+)
 _STATISTICS = {"rate": "share of seeds", "time": "median", "number": "mean"}
 
 
@@ -48,24 +63,19 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
     summary = summarise(study)
     about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
     chapter = Chapter(study.name, about, settings=design)
+    seeds = seeds_of(study)
     chapter.summary += [
-        f"{_cell(study, row) or 'In all'}: {row['ever']} of {row['seeds']} seeds reach 100% "
-        f"held-out accuracy, and {row['final']} end there."
-        for row in summary.rows[:16]
+        f"{_cell(study, row) or 'In all'}: {_outcome(row, seeds)}." for row in summary.rows[:16]
     ]
     chapter.summary += summary.notes[:5]
     if not study.finished:
         return chapter
 
-    section = chapter.section("Rates")
-    section.figure(
-        "Seeds that reach 100% held-out accuracy at any step, and at the last, with exact 95% "
-        "intervals.",
-        summary.plot,
-        summary.rows,
-    )
+    by_loss = seeds.has_uncertain_answers
+    section = chapter.section("Excess loss" if by_loss else "Rates")
+    section.figure(_ABOUT_LOSSES if by_loss else _ABOUT_RATES, summary.plot, summary.rows)
     if len(study.keys) > 1 or any(mapped.values()):
-        shade = mapped.get("shade") or "ever"
+        shade = mapped.get("shade") or ("leader" if "leader" in summary.rows[0] else "ever")
         drawn = summarise(study, across=mapped.get("across"), down=mapped.get("down"), shade=shade)
         section.figure(f"A map of {shade} over the study's settings.", drawn.plot, drawn.rows)
     counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
@@ -73,7 +83,7 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
         "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are "
         "means.",
         summary.rows,
-        (*study.keys, "seeds", "failed", *counts, *_FIGURES),
+        (*study.keys, "seeds", "failed", *([] if by_loss else counts), *_FIGURES),
     )
     compared = compare(study)
     section.table(
@@ -82,16 +92,32 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
     )
     for note in compared.notes:
         section.text(note)
-    seeds = seeds_of(study)
     _measures(chapter, study, seeds, summary.rows)
     _seeds(chapter, study, seeds, summary.rows)
     _curves(chapter, study)
-    _evolution(chapter, study, progress)
+    if not by_loss:
+        _evolution(chapter, study, progress)
     cells: dict[str, list[Run]] = {}
     for run in study:
         cells.setdefault(_cell(study, run.labels) or study.name, []).append(run)
     alignment(chapter, cells, progress)
     return chapter
+
+
+def _outcome(cell: Record, seeds: SeedTable) -> str:
+    """Say how a cell's seeds ended, given its row of the summary."""
+    if not seeds.has_uncertain_answers:
+        said = (
+            f"{cell['ever']} of {cell['seeds']} seeds reach 100% held-out accuracy, and "
+            f"{cell['final']} end there"
+        )
+    else:
+        excess = readable(cell.get("test_excess_loss_median"))
+        said = f"the median seed ends {excess} nats above the best possible predictor's loss"
+    if cell.get("leader"):
+        leader = "no algorithm" if cell["leader"] == NOBODY else cell["leader"]
+        said += f"; {leader} leads in {cell['leader_seeds']} of {cell['seeds']} seeds"
+    return said
 
 
 def _cell(study: Study, labels: Record) -> str:
@@ -167,7 +193,7 @@ def _seeds(chapter: Chapter, study: Study, table: SeedTable, summaries: list[Rec
         inside.table("Each seed's turning points, and where it ended.", rows, ("run", *_OF_A_SEED))
         if table.measured:
             inside.table("Each seed's measures.", rows, ("seed", *table.measured, "unmeasured"))
-        words = f"{row['ever']} of {row['seeds']} seeds reach 100%"
+        words = _outcome(row, table)
         cells.append({"name": name or study.name, "summary": words, "section": inside})
     section.cells(cells)
 
@@ -183,11 +209,11 @@ def _curves(chapter: Chapter, study: Study) -> None:
     spans = []
     for member, run in zip(study.finished, study.runs, strict=True):
         spans += window_spans(run, given_labels(member.labels))
-        steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
+        steps, accuracy = events.score_curve(run.history, run.goal)
         stride = len(steps) * len(study.finished) // _POINTS + 1
         points = zip(steps[::stride], accuracy[::stride].round(4), strict=True)
         rows += [member.labels | {"step": step, "accuracy": value} for step, value in points]
-    view = View("accuracy", f"{run.goal} accuracy", (), limits=(0, 1))
+    view = View("accuracy", events.score_label(run.history, run.goal), (), limits=(0, 1))
     cells = list(_by_cell(study, rows).values())[:_MOST_CELLS]
     for start in range(0, len(cells), _CELLS_PER_FIGURE):
         shown = list(itertools.chain(*cells[start : start + _CELLS_PER_FIGURE]))

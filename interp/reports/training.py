@@ -14,16 +14,18 @@ from interp.runs.series import Series
 from interp.runs.windows import Window
 
 _MOST_POINTS = 500
+_EXCESS = " The excess loss is the loss minus that of the best possible predictor."
 SHADING = " Shading marks the steps over which an intervention held."
 
 
 def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
     """Return a run's curves as one row for each split, metric and step, with any `labels` added."""
     rows: list[Record] = []
-    for split, metric in itertools.product(events.splits(run.history), ("accuracy", "loss")):
+    metrics = ("accuracy", "loss", "excess_loss")
+    for split, metric in itertools.product(events.splits(run.history), metrics):
         steps, values = events.curve(run.history, f"{split}_{metric}")
         stride = len(steps) // _MOST_POINTS + 1
-        name = {"split": split, "metric": metric}
+        name = {"split": split, "metric": metric.replace("_", " ")}
         rows += [
             {**(labels or {}), "step": int(step), **name, "value": float(value)}
             for step, value in zip(steps[::stride], values[::stride], strict=True)
@@ -34,8 +36,9 @@ def curve_rows(run: Series, labels: Record | None = None) -> list[Record]:
 CURVES = (
     View("value", "accuracy", ("split",), where={"metric": "accuracy"}, limits=(0, 1)),
     View("value", "loss", ("split",), where={"metric": "loss"}, log=True),
+    View("value", "excess loss", ("split",), where={"metric": "excess loss"}, log=True),
 )
-"""The charts of `curve_rows`: accuracy first, and then loss."""
+"""The charts of `curve_rows`: accuracy, loss and excess loss. A run has at most two of them."""
 
 
 def training(report: ReportData) -> None:
@@ -44,12 +47,14 @@ def training(report: ReportData) -> None:
         return
     run = report.series
     section = report.chapter.section("Training")
-    report.chapter.summary += _story(run) if run.learns_a_rule else _progress(run)
+    is_uncertain = events.score_name(run.history, run.goal) == "explained"
+    tell = _story_of_loss if is_uncertain else _story if run.learns_a_rule else _progress
+    report.chapter.summary += tell(run)
     report.chapter.summary += map(_about_window, run.windows())
     if rows := curve_rows(run):
         shown = " and ".join(sorted({row["metric"] for row in rows})).capitalize()
         spans = window_spans(run)
-        caption = f"{shown} on each split." + SHADING * bool(spans)
+        caption = f"{shown} on each split." + _EXCESS * is_uncertain + SHADING * bool(spans)
         section.chart(caption, rows, CURVES, report.moments, spans=spans)
     # With fresh data there is no training set to fit first, and so no grokking.
     if len(run.history) < 2 or _is_fresh(run):
@@ -109,6 +114,25 @@ def _progress(run: Series) -> list[str]:
                 f"From step {steps[0]:,} to step {steps[-1]:,}, the {column.replace('_', ' ')} "
                 f"went from {values[0]:{form}} to {values[-1]:{form}}."
             )
+    return said
+
+
+def _story_of_loss(run: Series) -> list[str]:
+    """Say how near a model of uncertain answers came to the best possible predictor, and when."""
+    last = run.history[-1]
+    said = [
+        f"At step {last['step']:,}, the {run.goal} loss is {last[f'{run.goal}_loss']:.3f} nats, "
+        f"which is {last[f'{run.goal}_excess_loss']:.3f} above that of the best possible predictor."
+    ]
+    if (explained := last.get(f"{run.goal}_explained")) is not None:
+        onset = run.events["onset"]
+        when = "" if onset is None else f" It first passed 90% at step {onset:,}."
+        said.append(
+            f"The model has come {max(0, explained):.0%} of the way there, from a predictor that "
+            f"ignores the tokens.{when}"
+        )
+    if run.status in ("unfinished", "diverged"):
+        said.append(run.record.get("error", "Its training is not finished."))
     return said
 
 

@@ -35,7 +35,10 @@ def _run_row(run: Run) -> Record:
     about = {"name": run.name, "kind": "run", "status": run.status}
     about["task"] = without_paths(run.task_name)
     series = {"checkpoints": len(run.steps), "step": max(run.steps, default=None)}
-    return about | series | {"accuracy": last.get(f"{run.goal}_accuracy")}
+    scores = {"accuracy": last.get(f"{run.goal}_accuracy")}
+    if f"{run.goal}_excess_loss" in last:
+        scores["excess_loss"] = last[f"{run.goal}_excess_loss"]
+    return about | series | scores
 
 
 def _study_row(study: Study) -> Record:

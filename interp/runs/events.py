@@ -1,6 +1,7 @@
 """Finds the events of training, such as the onset of generalisation, in a run's metrics.
 
-Throughout, `goal` names the held-out split whose accuracy shows that the rule is learned.
+Throughout, `goal` names the held-out split whose accuracy shows that the rule is learned. A task
+with uncertain answers logs no accuracy. Its share of the loss `explained` is used in its place.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from itertools import takewhile
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+
+from interp.text.column import Column
 
 History = Sequence[Mapping[str, float]]
 """A run's metrics. There is one row for each evaluation, and each row has a `step`."""
@@ -22,8 +25,32 @@ MOSTLY_RIGHT = 0.8
 """The accuracy on the `consistent` split that is needed before adversarial accuracy counts."""
 ONSET = 0.9
 """The held-out accuracy from which a model counts as following the rule."""
+NEARLY_ALL_EXPLAINED = 0.99
+"""The share of the loss explained that counts as generalisation, since no model explains all."""
+SCORE_COLUMNS = {
+    "loss": Column("The mean cross-entropy, in nats."),
+    "accuracy": Column("The share of examples whose answers are all right."),
+    "excess_loss": Column("The loss minus that of the best possible predictor."),
+    "explained": Column(
+        "How far the loss has come from that of a predictor that ignores the tokens (0) to that of "
+        "the best possible predictor (1)."
+    ),
+}
+"""The main metrics that are logged for a split. A task has either the second or the last two."""
+_SCORES = ("_accuracy", "_explained")
 _PLATEAU_LOSS_FALL = 0.07
 """The share of its highest value by which the held-out loss may fall on a plateau."""
+
+
+def score_name(history: History, split: str) -> str:
+    """Return the metric by which a split's events are dated: `accuracy` or `explained`."""
+    is_uncertain = any(f"{split}_excess_loss" in row for row in history[:1])
+    return "explained" if is_uncertain else "accuracy"
+
+
+def is_scored(row: Mapping[str, float], split: str) -> bool:
+    """Whether a row of metrics has the split's accuracy, or its share of the loss explained."""
+    return f"{split}_accuracy" in row or f"{split}_explained" in row
 
 
 def rule_accuracy(row: Mapping[str, float], goal: str) -> float:
@@ -43,6 +70,8 @@ def _conservative_accuracy(row: Mapping[str, float], split: str, default: float)
 
     A balanced accuracy is logged for splits in which most examples have the same answer.
     """
+    if f"{split}_excess_loss" in row:
+        return max(0, row.get(f"{split}_explained", default))
     accuracy = row.get(f"{split}_accuracy", default)
     return min(accuracy, row.get(f"{split}_balanced_accuracy", accuracy))
 
@@ -57,7 +86,7 @@ def confirmation_censoring_step(history: History, goal: str) -> int:
     That is normally the last step. But confirmation is dated to the first evaluation of its streak.
     If an unconfirmed run ends during a streak, the step just before that streak is returned.
     """
-    scored = (row for row in reversed(history) if f"{goal}_accuracy" in row)
+    scored = (row for row in reversed(history) if is_scored(row, goal))
     streak = list(takewhile(lambda row: _is_confirming(row, goal), scored))
     if streak and first_occurrence("confirmation", history, goal) is None:
         return int(streak[-1]["step"]) - 1
@@ -69,8 +98,9 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
 
     The step is that of the last evaluation. For confirmation, it is the first step of the streak.
     """
-    scored = (row for row in reversed(history) if any(k.endswith("_accuracy") for k in row))
+    scored = (row for row in reversed(history) if any(k.endswith(_SCORES) for k in row))
     row = next(scored, history[-1])
+    perfect = NEARLY_ALL_EXPLAINED if f"{goal}_excess_loss" in row else 1
     if event == "confirmation":
         recent = history[-CONFIRMING_EVALUATIONS:]
         held = len(recent) == CONFIRMING_EVALUATIONS and all(
@@ -83,7 +113,7 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
             row.get("consistent_accuracy", 0) >= 0.99 and row.get("adversarial_accuracy", 1) <= 0.2
         ),
         "onset": lambda: rule_accuracy(row, goal) >= ONSET,
-        "generalisation": lambda: rule_accuracy(row, goal) >= 1,
+        "generalisation": lambda: rule_accuracy(row, goal) >= perfect,
     }
     return int(row["step"]) if tests[event]() else None
 
@@ -92,7 +122,7 @@ def first_occurrence(event: Event, history: History, goal: str) -> int | None:
     """Return the step at which the event first occurred, or None if it never did."""
     if event == "confirmation":
         # Other figures may have been logged between the evaluations.
-        history = [row for row in history if f"{goal}_accuracy" in row]
+        history = [row for row in history if is_scored(row, goal)]
     windows = (
         history[max(0, end - CONFIRMING_EVALUATIONS) : end] for end in range(1, len(history) + 1)
     )
@@ -103,7 +133,8 @@ def first_occurrence(event: Event, history: History, goal: str) -> int | None:
 def splits(history: History) -> list[str]:
     """Return the names of the splits that were evaluated, which are those with a `_loss` column."""
     columns = dict.fromkeys(column for row in history for column in row)
-    return [column.removesuffix("_loss") for column in columns if column.endswith("_loss")]
+    names = [column.removesuffix("_loss") for column in columns if column.endswith("_loss")]
+    return [name for name in names if name not in (f"{split}_excess" for split in names)]
 
 
 def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -112,9 +143,21 @@ def curve(history: History, column: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array([row["step"] for row in rows]), np.array([row[column] for row in rows])
 
 
+def score_curve(history: History, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps and values of a split's accuracy, or of its share of the loss explained."""
+    steps, values = curve(history, f"{split}_{score_name(history, split)}")
+    return steps, values.clip(0)
+
+
+def score_label(history: History, split: str) -> str:
+    """Return the name of `score_curve`'s values, for an axis."""
+    is_accuracy = score_name(history, split) == "accuracy"
+    return f"{split} accuracy" if is_accuracy else f"{split} loss explained"
+
+
 def _conservative_curve(history: History, split: str) -> tuple[np.ndarray, np.ndarray]:
     """Return steps, and at each the lower of the split's accuracy and its balanced accuracy."""
-    column = f"{split}_accuracy"
+    column = f"{split}_{score_name(history, split)}"
     steps, _ = curve(history, column)
     return steps, np.array(
         [_conservative_accuracy(row, split, 0) for row in history if column in row]

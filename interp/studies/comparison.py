@@ -26,7 +26,7 @@ _SPEEDUP_IS = {
 }
 """How the true speedup relates to the reported one. The key says whether the cell, and whether its
 baseline, has a seed that never reached the event."""
-_OVER_THE_BUDGET = ("integral", "early_accuracy")
+_OVER_THE_BUDGET = ("integral", "early_accuracy", "early_explained")
 """The measures that average over a stretch of the planned steps. Even for one curve, they change
 with the number of steps planned."""
 _UNLIKE_BUDGETS = "none"

@@ -38,6 +38,7 @@ from interp.studies.branches.parents import (
     Moment,
     Parent,
     held_out_curve,
+    held_out_label,
     planned_end,
     read_moments,
     runs_of,
@@ -195,7 +196,9 @@ def forecast(
         rows,
         notes=[*_findings(rows, read.name), *notes, *list(gaps)[:3]],
         columns=declared_columns(ForecastRow),
-        figure=partial(_figure, [held_out_curve(run) for run in runs], runs[0].goal, rows),
+        figure=partial(
+            _figure, [held_out_curve(run) for run in runs], held_out_label(runs[0]), rows
+        ),
         inputs=inputs,
     )
 
@@ -360,11 +363,11 @@ def _findings(rows: list[Record], outcome: str) -> Iterator[str]:
         yield f"At {when(row)} there is no forecast from figures, since {why}."
 
 
-def _figure(curves: list[list[tuple[int, float]]], goal: str, rows: list[Record]) -> Figure:
+def _figure(curves: list[list[tuple[int, float]]], label: str, rows: list[Record]) -> Figure:
     from interp.charts import style
     from interp.charts.branches import under_curves
 
     view = View("auroc", "AUROC", ("source",), interval=("low", "high"), limits=(0, 1))
-    figure = under_curves(curves, f"{goal} accuracy", rows, [view])
+    figure = under_curves(curves, label, rows, [view])
     figure.axes[-1].axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":", zorder=0)
     return figure

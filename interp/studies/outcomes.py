@@ -15,6 +15,7 @@ from interp.results import Record, Result, plain
 from interp.runs import events
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import OUTCOMES, Folder
+from interp.runs.leaders import leader_figures, logged_algorithms, logged_leaders
 from interp.runs.locate import Source, each_series, open_source
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
@@ -24,7 +25,7 @@ from interp.storage import write_json
 from interp.studies.measures import Measure
 from interp.studies.presets import mean_accuracy
 from interp.studies.reduction import Figures
-from interp.studies.table_columns import RESERVED_COLUMNS, RUN_COLUMNS, SUMMARY_ENDINGS
+from interp.studies.table_columns import RESERVED_COLUMNS, SUMMARY_ENDINGS, run_columns
 
 REVISION = 4
 """The version of the definitions behind a saved row. When a definition changes, raise this number,
@@ -44,7 +45,8 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     """Return one row that summarises a run's metrics, with its events and its last evaluation.
 
     `ever` says whether held-out accuracy was 100% at any step, and `final` whether it was at the
-    last. These, `best_accuracy` and the events all use `events.rule_accuracy`.
+    last. These, `best_accuracy` and the events all use `events.rule_accuracy`. If answers
+    are uncertain they use the share of the loss explained, and `best_explained` is the highest.
 
     A column that ends in `_step` is the time of an event. If it is None, the time is censored at
     the column `budget`, which is the run's last step. `confirmation_step` is censored at
@@ -54,7 +56,6 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     otherwise `train.steps`.
     """
     history = run.history
-    accuracy = f"{run.goal}_accuracy"
     if not history:
         raise NotApplicable(f"{run.name} has no metrics.")
     last = {key: value for key, value in history[-1].items() if key not in ("step", "lr")}
@@ -64,11 +65,12 @@ def outcomes(run: Series, budget: int | None = None) -> Record:
     row |= {"budget": history[-1]["step"], "planned": planned}
     row |= {f"{event}_step": step for event, step in run.events.items()}
     row["confirmation_budget"] = events.confirmation_censoring_step(history, run.goal)
-    row["best_accuracy"] = max(
-        (events.rule_accuracy(line, run.goal) for line in history if accuracy in line), default=None
-    )
+    scored = (line for line in history if events.is_scored(line, run.goal))
+    best = max((events.rule_accuracy(line, run.goal) for line in scored), default=None)
+    row[f"best_{events.score_name(history, run.goal)}"] = best
     row["integral"] = mean_accuracy(run, planned)
     row["drawdown"] = events.drawdown(history, run.goal)
+    row |= leader_figures(logged_leaders(history), logged_algorithms(history))
     row |= {key: value for key, value in last.items() if key not in row}
     if run.scored_only_last_answers:
         kept = {key: value for key, value in row.items() if key.endswith(("loss", "norm"))}
@@ -266,5 +268,9 @@ def milestones(source: Source, *, budget: int | None = None, root: Folder = None
     rows = [labels | outcomes(series, budget) for labels, series in each_series(opened)]
     method = {"probe": "milestones", "source": opened.title, "budget": budget}
     return Result.of(
-        method, rows, notes=notes_on_runs(rows), inputs=task_inputs(opened), columns=RUN_COLUMNS
+        method,
+        rows,
+        notes=notes_on_runs(rows),
+        inputs=task_inputs(opened),
+        columns=run_columns(rows),
     )

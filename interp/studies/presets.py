@@ -17,6 +17,7 @@ from interp.probes.weights.bounds import assumed_bound
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
+from interp.runs.leaders import leader_figures, logged_algorithms
 from interp.runs.run import Run
 from interp.runs.series import Series
 from interp.tasks.boolean import terms_of
@@ -37,7 +38,8 @@ def mean_accuracy(run: Series, steps: int) -> float | None:
 
 def _early(run: Run) -> Record:
     """Give the mean held-out accuracy over the first quarter of the planned steps."""
-    return {"early_accuracy": mean_accuracy(run, max(1, run.config["train"]["steps"] // 4))}
+    name = events.score_name(run.history, run.goal)
+    return {f"early_{name}": mean_accuracy(run, max(1, run.config["train"]["steps"] // 4))}
 
 
 def _inheritance(run: Run) -> Record:
@@ -84,6 +86,19 @@ def _role_heads(run: Run) -> Record:
             best = max(filter(is_clear, scored), key=lambda row: row["score"], default=None)
             heads[f"{role}_head"] = head_name(best["layer"], best["head"]) if best else "none"
     return heads
+
+
+def _leader(run: Run) -> Record:
+    """Name the algorithm that leads at the end, and say from which checkpoint on it has.
+
+    A task that names its algorithms logs their mixture, so its row has these columns already.
+    """
+    if logged_algorithms(run.history):
+        return {}
+    rows = probe.algorithms(run, step="all").rows
+    names = list(dict.fromkeys(row["algorithm"] for row in rows))
+    leaders = {row["step"]: row["leader"] if row["leader"] in names else None for row in rows}
+    return leader_figures(leaders, names)
 
 
 def _conflict(run: Run) -> Record:
@@ -178,6 +193,7 @@ PRESETS: dict[str, Callable[[Run], Record]] = {
     "heads": _heads,
     "roles": _roles,
     "role_heads": _role_heads,
+    "leader": _leader,
     "conflict": _conflict,
     "fingerprints": _fingerprints,
     "grok": _grok,

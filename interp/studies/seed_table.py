@@ -14,7 +14,7 @@ from interp.text.delimited import TableRow, column_key, read_rows, with_notation
 from interp.text.numerals import Notation
 
 _NEEDED = ("seed", "status", "ever", "final")
-_TEXT = ("error", "unmeasured", "unmeasured_times")
+_TEXT = ("error", "leader", "unmeasured", "unmeasured_times")
 _TRUTHS = {"true": True, "false": False}
 _BLANK = ("", "nan", "n/a")
 _NOTATIONS: tuple[Notation, ...] = ("point", "comma")

@@ -20,12 +20,12 @@ from interp.runs.study import Study
 from interp.studies.outcomes import gaps_in, notes_on_runs, saved_outcomes, with_gap
 from interp.studies.reduction import listing
 from interp.studies.seed_table import read_seed_table
-from interp.studies.table_columns import RUN_COLUMNS
+from interp.studies.table_columns import are_scored_by_loss, run_columns
 from interp.text.column import Column
 
 _NOT_FIGURES = ("seed", "status", "error", "budget", "confirmation_budget", "planned", "unmeasured")
 _SHARES = re.compile(
-    r"""(?!.*_sum_)(.*_)?(accuracy|robust_share) | integral | drawdown
+    r"""(?!.*_sum_)(.*_)?(accuracy|robust_share) | integral | drawdown | best_explained
     | total_variation | certificate | (key|donor_key)_share | donor_key_chance | donor_heads_kept
     | (previous|duplicate|prefix)_score | bounded_(test|constant)_loss
     | .*_in_class | test_subclass_\d+ | (qk|ov)_rho_.*""",
@@ -50,6 +50,11 @@ class SeedTable:
     def described(self) -> dict[str, Column]:
         """Return the measures' columns that have a definition."""
         return {name: Column(text) for name, text in self.measured.items() if text}
+
+    @property
+    def has_uncertain_answers(self) -> bool:
+        """Whether the runs are scored by their excess loss, and have no accuracy."""
+        return are_scored_by_loss(self.rows)
 
     def cells(self) -> dict[tuple[Any, ...], list[Record]]:
         """Group the rows by their values of `keys`. Runs that are still pending are left out."""
@@ -186,7 +191,7 @@ def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder
         keys=seeds.keys,
         notes=seeds.notes,
         inputs=seeds.inputs,
-        columns=RUN_COLUMNS | seeds.described(),
+        columns=run_columns(seeds.rows) | seeds.described(),
     )
 
 

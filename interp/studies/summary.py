@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from interp.statistics import event_times, over_seeds
 from interp.statistics.intervals import Estimate
 from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable, seeds_of, successes
-from interp.studies.table_columns import SUMMARY_COLUMNS
+from interp.studies.table_columns import SUMMARY_COLUMNS, SUMMARY_COLUMNS_OF_LOSS
 from interp.text.column import Column
 
 if TYPE_CHECKING:
@@ -55,7 +56,8 @@ def summarise(
             the plot a heat map.
         down: The key on the heat map's vertical axis. By default the two axes are the study's last
             two keys.
-        shade: The column that the heat map shows; by default `ever`.
+        shade: The column that the heat map shows; by default `leader` if the task names
+            algorithms, and otherwise `ever`.
         root: The run folder; by default INTERP_ROOT, or ./checkpoints.
     """
     seeds = seeds_of(source, root)
@@ -72,7 +74,7 @@ def summarise(
                 line |= _time(seeds, rows, column)
             else:
                 line |= _number(rows, column, bounds[column])
-        table.append(line)
+        table.append(line | _commonest_leader(rows))
     notes = [
         f"{_cell(seeds, row)} failed: {row['error']}" for row in seeds.rows if row.get("error")
     ]
@@ -82,6 +84,14 @@ def summarise(
              interval=(f"{count}_low", f"{count}_high"))
         for count in ("ever", "final")
     )  # fmt: skip
+    if seeds.has_uncertain_answers:
+        bounds_of_median = ("test_excess_loss_median_low", "test_excess_loss_median_high")
+        label = "median excess loss"
+        views = (
+            View("test_excess_loss_median", label, seeds.keys, interval=bounds_of_median),
+            *views,
+        )
+        views = views[:1] if "test_excess_loss" in figures else views[1:]
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
     measured = {
@@ -97,12 +107,15 @@ def summarise(
         notes=notes,
         keys=seeds.keys,
         inputs=seeds.inputs,
-        columns=SUMMARY_COLUMNS | measured,
+        columns=SUMMARY_COLUMNS
+        | (SUMMARY_COLUMNS_OF_LOSS if seeds.has_uncertain_answers else {})
+        | measured,
     )
     if not (across or down or shade):
         return result
     sides = _sides(seeds.keys, across, down)
-    measure = one_of("measure", shade or "ever", figures)
+    leader = ["leader"] if any("leader" in line for line in table) else []
+    measure = one_of("measure", shade or next(iter(leader), "ever"), [*figures, *leader])
 
     def figure() -> Figure:
         from interp.charts.grid import grid_map
@@ -110,6 +123,16 @@ def summarise(
         return grid_map(result.rows, seeds.keys, *sides, measure)
 
     return replace(result, figure=figure)
+
+
+def _commonest_leader(rows: list[Record]) -> Record:
+    """Name the algorithm that most of a cell's seeds end with. A tie is written `a or b`."""
+    counts = Counter(row["leader"] for row in rows if row.get("leader"))
+    if not counts:
+        return {}
+    most = max(counts.values())
+    tied = sorted(name for name, count in counts.items() if count == most)
+    return {"leader": " or ".join(tied), "leader_seeds": most}
 
 
 def _count(rows: list[Record], column: str) -> Record:

@@ -6,6 +6,10 @@ the study asked for.
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from interp.runs.events import SCORE_COLUMNS
 from interp.studies.axes import SECTIONS
 from interp.text.column import Column
 
@@ -35,8 +39,38 @@ RUN_COLUMNS = {
     "best_accuracy": Column("The highest held-out accuracy at any step."),
     "integral": Column("The mean held-out accuracy over the planned steps."),
     "drawdown": Column("The largest fall of held-out accuracy from its peak, after confirmation."),
+    "leader": Column("The algorithm that leads the mixture at the last step."),
+    "lead_step": Column("The step from which that algorithm has led without a break."),
 }
 """The columns of `milestones` and `per_seed`, which have a row for each run."""
+
+_ONSET_OF_LOSS = "first step at which 90% of the held-out loss is explained"
+_LOSS_COLUMNS = {
+    "test_excess_loss": SCORE_COLUMNS["excess_loss"],
+    "test_explained": SCORE_COLUMNS["explained"],
+}
+_RUN_COLUMNS_OF_LOSS = _LOSS_COLUMNS | {
+    "ever": Column("Whether the run explains 99% of the held-out loss at any step."),
+    "final": Column("Whether the run explains 99% of the held-out loss at its last step."),
+    "onset_step": Column(f"The {_ONSET_OF_LOSS}.", main=True),
+    "confirmation_step": Column("The first of five evaluations in a row with 95% explained."),
+    "generalisation_step": Column("The first step with 99% explained."),
+    "best_explained": Column("The highest share of the held-out loss explained at any step."),
+    "integral": Column("The mean share of the held-out loss explained, over the planned steps."),
+    "drawdown": Column("The largest fall of that share from its peak, after confirmation."),
+}
+
+
+def are_scored_by_loss(rows: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether runs' rows are all of tasks with uncertain answers, and so have no accuracy."""
+    columns = {column for row in rows for column in row}
+    return "best_explained" in columns and "best_accuracy" not in columns
+
+
+def run_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
+    """Describe the columns of these runs' rows, in terms of accuracy or of loss as is fitting."""
+    return RUN_COLUMNS | (_RUN_COLUMNS_OF_LOSS if are_scored_by_loss(rows) else {})
+
 
 RESERVED_COLUMNS = (
     *("arm", *SECTIONS),
@@ -60,8 +94,17 @@ SUMMARY_COLUMNS = {
     ),
     "final": Column(f"How many seeds have {_FULL_ACCURACY} at their last step."),
     "onset_step": Column(f"The median over seeds of the {_ONSET}.", main=True),
+    "leader": Column("The algorithm that most seeds end with, or `none` if most follow none."),
+    "leader_seeds": Column("The number of seeds that end with that leader."),
+    "lead_step": Column("The median step from which a seed's last leader has led without a break."),
 }
 """The columns of `summarise`, which has a row for each cell."""
+SUMMARY_COLUMNS_OF_LOSS = _LOSS_COLUMNS | {
+    "ever": Column("How many seeds explain 99% of the held-out loss at any step."),
+    "final": Column("How many seeds explain 99% of the held-out loss at their last step."),
+    "onset_step": Column(f"The median over seeds of the {_ONSET_OF_LOSS}.", main=True),
+}
+"""The columns of `summarise` that mean something else if a task's answers are uncertain."""
 
 COMPARISON_COLUMNS = {
     "against": Column("The setting in which the baseline differs from this cell."),

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import UsageError
+from interp.tables.algorithm_columns import algorithm_answers, stacked
 from interp.tables.answer_sets import set_members
 from interp.tables.answers import split_rows
 from interp.tables.columns import INPUTS, NoteCallback, ParsedTable, Table as Table, read_table
@@ -129,15 +130,27 @@ def read_examples(
     `position` and `wrong` may each hold several numbers. With no `split`, the batch is called
     `data`.
     """
-    splits: dict[str, list[list[TableRow]]] = {}
-    sheet = form.tokenized(read_table(source, ("tokens", "answer"), note), note)
+    as_written = read_table(source, ("tokens", "answer"), note)
+    sheet = form.tokenized(as_written, note)
     for column in ("wrong", "split"):
         blank = [row for row in sheet.rows if not row.get(column)]
         if 0 < len(blank) < len(sheet.rows):
             raise blank[0].error(f"{column} is empty, though other rows have it")
-    for copies in _one_per_answer(sheet, form):
-        splits.setdefault(copies[0].get("split").lower() or "data", []).append(copies)
-    return {name: _batch(sheet, rows, form) for name, rows in splits.items()}
+    examples = _one_per_answer(sheet, form)
+    members: dict[str, list[int]] = {}
+    for index, copies in enumerate(examples):
+        members.setdefault(copies[0].get("split").lower() or "data", []).append(index)
+    splits = {
+        name: _batch(sheet, [examples[i] for i in own], form) for name, own in members.items()
+    }
+    for algorithm in form.reading.algorithms:
+        answers = algorithm_answers(as_written, algorithm, list(map(len, examples)), form)
+        is_soft = any(isinstance(one, Tensor) for one in answers)
+        for name, batch in splits.items():
+            own = [answers[index] for index in members[name]]
+            scored = batch.positions.shape[1]
+            batch.algorithms[algorithm] = stacked(own, is_soft, scored, form.outputs)
+    return splits
 
 
 def read_pairs(source: Any, form: InputFormat, note: NoteCallback = _ignore_note) -> Pairs:

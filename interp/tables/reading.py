@@ -26,12 +26,14 @@ Few prompts count so high, and most lists of a language model's ids do.
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """The options that say how a table is read for a model that has a tokenizer."""
+    """The options that say how a table is read. Most are for a model that has a tokenizer."""
 
     prompts: PromptReading = "auto"
     answers: AnswerReading = "auto"
     first_token: bool = True
     """Whether prompts get the model's usual prefix, such as a BOS token."""
+    algorithms: tuple[str, ...] = ()
+    """The columns of a table of examples that hold the answers of rival algorithms."""
 
 
 def is_printed(text: str) -> bool:

@@ -53,8 +53,10 @@ def written_columns(
     bounds = {name: ends for name, ends in bounds.items() if set(ends) <= set(names)}
     merged = {end for ends in bounds.values() for end in ends}
     table = []
-    for name in (name for name in names if name not in merged and not is_matrix(rows[0].get(name))):
+    for name in (name for name in names if name not in merged):
         values = [row.get(name) for row in rows]
+        if any(map(is_matrix, values)):
+            continue
         if all(value is None for value in values) and name not in (main, *kept_if_blank):
             continue
         write = _writer(name, values)

@@ -67,14 +67,16 @@ class Stepper:
         return rate
 
     def _latest_accuracy(self) -> float:
-        """Return the held-out accuracy at the latest scheduled evaluation.
+        """Return the held-out accuracy, or loss explained, at the latest scheduled evaluation.
 
         A resumed run was also evaluated where it stopped. That row is skipped, so that stopping
         doesn't change how the run goes on.
         """
         rows = self.log.rows
         due = (r for r in reversed(rows) if schedule.is_evaluated(int(r["step"]), self.plan.train))
-        return next(due, rows[0])[f"{self.log.goal}_accuracy"]
+        row = next(due, rows[0])
+        goal = self.log.goal
+        return row.get(f"{goal}_accuracy", max(0, row.get(f"{goal}_explained", 0)))
 
     def begin(self, entry: dict[str, Any]) -> None:
         """Begin an intervention.

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from interp.analysis.subject import Subject
-from interp.errors import NotApplicable, UsageError, unknown
+from interp.analysis.variables import named_variables
+from interp.errors import NotApplicable, UsageError
 from interp.probes.causal.interchange import Swaps, swaps_among, swaps_of
 from interp.probes.causal.source_examples import by_layout
-from interp.tasks.base import running
 from interp.tasks.data import Batch, Pairs
-from interp.tasks.registry import TASKS, TaskCode
-from interp.tasks.variables import Variable, stored_variables
+from interp.tasks.variables import stored_variables
 
 if TYPE_CHECKING:
     from interp.probes.causal.subspace import Subspace
@@ -74,7 +73,9 @@ def hypotheses(subject: Subject, options: Subspace, needs_layout: bool) -> list[
         raise NotApplicable(
             "A subspace is fitted on some examples and scored on others; give more."
         )
-    for name, variable in _variables(subject, options, pool).items():
+    wanted = options.feature or next(iter(stored_variables(pool)))
+    names = [name.strip() for name in wanted.split(",")]
+    for name, variable in named_variables(subject, names, pool, options.task).items():
         rng = np.random.default_rng(options.seed)
         rounds = -(-_FITTED_PAIRS // middle)
         fit = swaps_among(pool, variable, fitted, min(rounds, middle), rng)
@@ -112,25 +113,3 @@ def _check_classes(swaps: Swaps, name: str, outputs: int) -> None:
                 f"With {name} swapped, the task answers {int(targets.max())}, and the model's "
                 f"classes are 0 to {outputs - 1}."
             )
-
-
-def _variables(subject: Subject, options: Subspace, pool: Batch) -> dict[str, Variable]:
-    """Look the named variables up in the stored data, and then in the task's code."""
-    known = stored_variables(pool)
-    names = [name.strip() for name in (options.feature or next(iter(known))).split(",")]
-    if set(names) <= set(known):
-        return {name: known[name] for name in names}
-    settings = dict(subject.series.config.get("task") or {})
-    trained_on = settings.pop("name", None)
-    code = options.task or (trained_on if trained_on in TASKS else None)
-    if code and subject.dataset:
-        task = TaskCode.of(code)(settings)
-        with running(task):
-            known = task.variables_in(subject.dataset, pool) | known
-    if missing := [name for name in names if name not in known]:
-        error = unknown("variable", missing[0], known)
-        if code is None and trained_on:
-            hint = "The task's own code may declare more; name it with --task FILE.py:NAME."
-            raise UsageError(f"{error} {hint}")
-        raise error
-    return {name: known[name] for name in names}

@@ -113,9 +113,19 @@ class PassPlan:
 
     def logits(self, model: Model, inputs: PatchInputs) -> Iterator[Tensor]:
         """Yield the logits with nothing edited, and then the logits of each pass."""
+        return self._logits(model, inputs, self._passes)
+
+    def logits_of_targets(self, model: Model, inputs: PatchInputs) -> Iterator[Tensor]:
+        """Yield the logits with nothing edited, and then those of each target, in their order."""
+        passes = (self._passes[self._index[_key(target.places)] - 1] for target in self.targets)
+        return self._logits(model, inputs, passes)
+
+    def _logits(
+        self, model: Model, inputs: PatchInputs, passes: Iterable[Sequence[Place]]
+    ) -> Iterator[Tensor]:
         variants = (
             [*self._holding(inputs, places), *(place.edit(inputs.source) for place in places)]
-            for places in self._passes
+            for places in passes
         )
         return itertools.chain([inputs.own.logits], model.run_each(inputs.batch, variants))
 

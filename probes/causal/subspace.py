@@ -35,7 +35,7 @@ from interp.models.places import Place
 from interp.models.sites import SCORED, Site
 from interp.probes.causal.hypotheses import Hypothesis, hypotheses
 from interp.probes.causal.interchange import Interchange, random_basis
-from interp.probes.representations.linear import cross_validated
+from interp.probes.representations.ridge import cross_validated
 from interp.results import Record
 from interp.runs.series import Series
 from interp.statistics import intervals

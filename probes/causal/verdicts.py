@@ -117,6 +117,11 @@ class Verdicts(OwnPairs, Probe):
         return bool(set(series.steps) - set(asked))
 
     def measure(self, subject: Subject) -> list[HeadVerdict]:
+        if subject.dataset and subject.dataset.has_uncertain_answers:
+            raise NotApplicable(
+                "Verdicts rest on accuracy, and this task's answers are uncertain. Use `interp "
+                "algorithms --each-head`, `interp ablate --metric loss` or `interp patch`."
+            )
         where: dict[str, Any] = {"layer": self.layer, "head": self.head, "seed": self.seed}
         evidence = self._patched(subject, where)
         has_own_examples = self.data is None and subject.dataset is not None

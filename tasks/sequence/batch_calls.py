@@ -24,6 +24,7 @@ _STANDS_FOR = {
     "label_batch": ("label",),
     "shortcut_batch": ("shortcut",),
     "features_batch": ("features",),
+    "distribution_batch": ("distribution",),
 }
 """Each batch method, with the methods of one input whose work it does."""
 _NEEDED = ("sample_batch", "label_batch", "shortcut_batch")
@@ -70,6 +71,8 @@ def has_batch_methods(task: SequenceTask) -> bool:
             f"{type(task).__name__} has sample_batch, so it needs sample or inputs too. The "
             "held-out splits are drawn with those."
         )
+    if not task._has_batch_labels():
+        return False
     lacking = [method for method in _NEEDED if not matches_single_methods(task, method)]
     if not lacking:
         return task._overrides("label_batch")

@@ -15,6 +15,7 @@ from interp.tasks.sequence import arrays, mutation
 from interp.tasks.sequence.batch_calls import BatchCalls, LabelledInputs, has_batch_methods
 from interp.tasks.sequence.calls import CheckedCalls
 
+_NEED_SINGLE_INPUTS = ("inputs", "sample", "allows", "corruptions", "algorithms", "held_out_inputs")
 _FIRST_TRIES = 8
 """Most inputs find their partner within this many changes, so the others are labelled only then."""
 
@@ -22,10 +23,12 @@ _FIRST_TRIES = 8
 def applies_to(calls: CheckedCalls, size: int) -> bool:
     """Return whether this module can build the data of a task that has `size` inputs."""
     task = calls.task
-    is_plain = not any(map(task._overrides, ("inputs", "sample", "allows", "corruptions")))
+    is_plain = not any(map(task._overrides, _NEED_SINGLE_INPUTS))
     if not (has_batch_methods(task) and is_plain and size <= limits.EXAMPLES):
         return False
-    return isinstance(calls.label((0,) * task.length), int)
+    x = (0,) * task.length
+    features = calls.call("features", x).values()
+    return isinstance(calls.label(x), int) and all(map(np.isscalar, features))
 
 
 def draw_in_bulk(

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from interp import limits
 from interp.tasks.data import Batch, Dataset, Pairs
-from interp.tasks.sequence import bulk_dataset, drawing, labels
+from interp.tasks.sequence import additions, bulk_dataset, drawing, labels
+from interp.tasks.sequence.answers import feature_columns
 from interp.tasks.sequence.batch_calls import BatchCalls
 from interp.tasks.sequence.calls import GROUPS, CheckedCalls, LabelledInput
 from interp.tasks.sequence.mutation import Tokens
@@ -53,6 +54,10 @@ def _drawn_one_at_a_time(
     task = calls.task
     rows, may_hold_out = _draw_splits(calls, pool, size, held_out, rng)
 
+    cleans = [one.x for name, split in rows.items() if name != "train" for one in split]
+    trained = {one.x for one in rows["train"]}
+    rows |= additions.own_splits(calls, trained, held_out, rng)
+
     alphabet = sorted({t for x in pool for t in x}) if pool else list(range(task.values))
     everyone = [one for split in rows.values() for one in split]
     top = max(
@@ -61,20 +66,19 @@ def _drawn_one_at_a_time(
     top = max(top, task._token_classes() - 1)
     end = (top + 1,) if task.readout else ()
 
-    trained = {one.x for one in rows["train"]}
     is_listed = set(pool).__contains__ if pool else _any_input
 
     def is_usable(x: Tokens) -> bool:
         return x not in trained and is_listed(x) and calls.allows(x) and may_hold_out(x)
 
-    cleans = [one.x for name, split in rows.items() if name != "train" for one in split]
     pairs = make_pairs(calls, cleans, is_usable, alphabet, top, held_out, rng)
 
     seen = {tuple(sorted(x)) for x in trained}
     splits = {name: _batch_with_features(calls, split, end, seen) for name, split in rows.items()}
     # A teacher-forced list puts its classes after the read-out token.
     has_lists = any(labels.teacher_forced_tokens(one.label)[1:] for one in everyone)
-    return _dataset(calls, splits, pairs, top, ends_with_readout=task.readout and not has_lists)
+    data = _dataset(calls, splits, pairs, top, ends_with_readout=task.readout and not has_lists)
+    return additions.with_algorithms(data, calls, rows)
 
 
 def _dataset(
@@ -151,7 +155,7 @@ def _batch_with_features(
     """
     batch = batch_of_examples(examples, end)
     batch.features["label"] = batch.answers
-    batch.features.update(_columns([calls.call("features", one.x) for one in examples]))
+    batch.features.update(feature_columns(calls, examples, batch))
     if calls.task.examples != "fresh":
         is_unseen = [tuple(sorted(one.x)) not in seen for one in examples]
         batch.features["unseen"] = torch.tensor(is_unseen)

@@ -17,6 +17,7 @@ from interp.tasks.sequence import arrays, drawing, labels
 from interp.tasks.sequence.batch_calls import BatchCalls, LabelledInputs, widened
 from interp.tasks.sequence.calls import GROUPS, CheckedCalls, LabelledInput
 from interp.tasks.sequence.dataset import batch_of_examples
+from interp.tasks.sequence.mutation import Tokens
 
 _LEAST_DRAWN = 64
 
@@ -24,7 +25,7 @@ _LEAST_DRAWN = 64
 def one_at_a_time(calls: CheckedCalls, data: Dataset) -> FreshBatches:
     """Return a function that draws training batches with the task's methods of one input."""
     task = calls.task
-    held_out = {row for inputs in _held_out(data) for row in labels.token_rows(inputs)}
+    held_out = {row for inputs in held_out_inputs(data) for row in labels.token_rows(inputs)}
     pool = drawing.listed_inputs(task)
     top = data.vocabulary - 1 - task.readout
     end = (top + 1,) * task.readout
@@ -57,7 +58,7 @@ class BulkSampler:
     def __init__(self, calls: BatchCalls, data: Dataset) -> None:
         self.calls = calls
         self.has_groups = bool(data.groups)
-        self.held_out = arrays.RowSet([inputs.numpy() for inputs in _held_out(data)])
+        self.held_out = arrays.RowSet([inputs.numpy() for inputs in held_out_inputs(data)])
         self.top = data.vocabulary - 1 - calls.task.readout
         self.end = (self.top + 1,) * calls.task.readout
 
@@ -136,6 +137,26 @@ class BulkSampler:
         return [np.flatnonzero(group & ~is_held) for group in (~is_adversarial, is_adversarial)]
 
 
+def inputs_in_bulk(
+    calls: BatchCalls, held_out: arrays.RowSet, end: Tokens, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """Draw `count` inputs that are not `held_out` once the read-out tokens `end` follow them."""
+    parts = []
+    missing = count
+    wasted = 0
+    while missing:
+        x = calls.sample(rng, missing + missing // 8 + _LEAST_DRAWN)
+        parts.append(x[~held_out.holds(arrays.token_rows(x, x, int, end))][:missing])
+        missing -= len(parts[-1])
+        wasted = 0 if len(parts[-1]) else wasted + len(x)
+        if wasted > drawing.PATIENCE:
+            raise UsageError(
+                f"{calls.single.name}.sample_batch drew no example that isn't held out, in "
+                f"{wasted:,} tries. It must draw the same inputs as sample."
+            )
+    return _stacked(parts)
+
+
 def _stacked(parts: list[np.ndarray]) -> np.ndarray:
     """Concatenate arrays of examples, filling narrower ones with `PADDING`."""
     if parts[0].ndim == 1:
@@ -144,7 +165,7 @@ def _stacked(parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([widened(part, width) for part in parts])
 
 
-def _held_out(data: Dataset) -> list[Tensor]:
+def held_out_inputs(data: Dataset) -> list[Tensor]:
     """Return the inputs of every held-out split, and of both sides of all pairs."""
     splits = [batch.inputs for name, batch in data.splits.items() if name != "train"]
     return splits + [side for one in data.pairs.values() for side in (one.clean, one.corrupt)]

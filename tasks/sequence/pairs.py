@@ -63,7 +63,7 @@ def make_pairs(
         contrasts = (contrast(kind, x, y) for x, y in inputs)
         if rows := list(itertools.islice(filter(None, contrasts), count)):
             pairs[kind] = labels.pairs_of(rows)
-        elif kind in named:
+        elif kind in named and not calls.task._may_lack_pairs:
             raise UsageError(
                 f"{calls.name}.corruptions makes no {kind} pair. A corrupt input must "
                 "be valid, not trained on, as long as the clean one, and have another answer."

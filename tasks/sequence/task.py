@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +16,7 @@ from interp.tasks.base import FreshBatches, Sizes, Task
 from interp.tasks.data import Batch, Dataset
 from interp.tasks.scoring import correct
 from interp.tasks.sequence import fresh
+from interp.tasks.sequence.additions import with_names
 from interp.tasks.sequence.batch_calls import BatchCalls, has_batch_methods
 from interp.tasks.sequence.calls import CheckedCalls
 from interp.tasks.sequence.dataset import build_dataset
@@ -30,6 +31,10 @@ LabelLike = int | Sequence[int] | Mapping[int, int]
 
 class SequenceTask(Task):
     """A task on sequences of tokens. Subclass it and write `label`; other methods are optional."""
+
+    _may_lack_pairs: ClassVar[bool] = False
+    """Whether a kind of `corruptions` may change no label. That is a mistake if labels are certain,
+    but a distribution can change while its most likely class stays the same."""
 
     length: int = Field(default=5, ge=1, lt=limits.CONTEXT)
     """The number of tokens in an input."""
@@ -58,6 +63,22 @@ class SequenceTask(Task):
         """Return the answer that a simpler, spurious rule gives, in the same form as the label."""
         return None
 
+    def algorithms(self, x: Tokens) -> Mapping[str, Any]:
+        """Return the answer of each rival algorithm to `x`, under that algorithm's name.
+
+        An answer has the form of the label, and may have a list of probabilities in the place of a
+        class. By default, a task with a shortcut has the two algorithms `rule` and `shortcut`.
+        """
+        shortcut = self.shortcut(x)
+        return {} if shortcut is None else {"rule": self.label(x), "shortcut": shortcut}
+
+    def held_out_inputs(self, rng: np.random.Generator) -> Mapping[str, Sequence[int] | None]:
+        """Draw one input for each of the task's own held-out splits, under that split's name.
+
+        Use these for inputs that tell the algorithms apart. None skips a split for this draw.
+        """
+        return {}
+
     def inputs(self) -> Iterable[Sequence[int]] | None:
         """List all valid inputs, if they are not simply all sequences. Their lengths may differ."""
         return None
@@ -82,13 +103,16 @@ class SequenceTask(Task):
         """
         return {}
 
-    def features(self, x: Tokens) -> dict[str, float]:
-        """Return named facts about `x`, for linear probes to decode. Integers count as classes."""
+    def features(self, x: Tokens) -> dict[str, Any]:
+        """Return named facts about `x`, for linear probes to decode. Integers count as classes.
+
+        A fact is a number, a vector, or a dictionary that has either for each scored position.
+        """
         return {}
 
     def variables(self, x: Tokens) -> dict[str, float]:
         """Return the rule's intermediate values on `x`, for `subspace`; by default `features`."""
-        return self.features(x)
+        return {name: value for name, value in self.features(x).items() if np.isscalar(value)}
 
     def answer_with(self, x: Tokens, variable: str, value: Any) -> LabelLike | None:
         """Return the label that `x` would have if `variable` had this value, or None if none."""
@@ -97,6 +121,18 @@ class SequenceTask(Task):
     def token_features(self, token: int) -> dict[str, float]:
         """Return named facts about a token, which `fingerprint` correlates attention with."""
         return {"value": token}
+
+    def token_names(self) -> Sequence[str]:
+        """Return the names that tables and attention views show for the tokens 0, 1 and so on."""
+        return ()
+
+    def position_names(self) -> Sequence[str]:
+        """Return the names that tables, figures and attention views show for the positions."""
+        return ()
+
+    def class_names(self) -> Sequence[str]:
+        """Return the names that reports show for the classes."""
+        return ()
 
     def sample_batch(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draw `count` valid inputs at once, as (example, position), as `sample` draws one.
@@ -129,7 +165,8 @@ class SequenceTask(Task):
         return Sizes(self.values + self.readout, self.length + self.readout, 2, examples)
 
     def build(self, rng: np.random.Generator) -> Dataset:
-        return build_dataset(CheckedCalls(self), rng)
+        calls = CheckedCalls(self)
+        return with_names(build_dataset(calls, rng), calls)
 
     def fresh_batches(self, data: Dataset) -> FreshBatches | None:
         return fresh.one_at_a_time(CheckedCalls(self), data) if data.facts.get("fresh") else None
@@ -152,11 +189,17 @@ class SequenceTask(Task):
         unseen = batch.features.get("unseen")
         if unseen is None or not unseen.any() or batch.has_several_answers:
             return {}
+        if data.has_uncertain_answers:
+            return {}
         return {"unseen_accuracy": float(correct(logits, batch.answers)[unseen].mean())}
 
     def _overrides(self, method: str) -> bool:
         """Return whether this task's class has its own version of `method`."""
         return getattr(type(self), method) is not getattr(SequenceTask, method)
+
+    def _has_batch_labels(self) -> bool:
+        """Return whether a batch of this kind of task can be labelled by `label_batch`."""
+        return True
 
     def _token_classes(self) -> int:
         """Return how many of the first tokens can also be answers.

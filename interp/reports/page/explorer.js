@@ -83,13 +83,20 @@ function startExplorer(root) {
     drawWithCircuitsVis(part(".interp-drawing"), "AttentionPattern", { tokens, attention, maskUpperTri, positiveColor: data.colours[state.head] });
   }
 
+  function drawTimeline() {
+    const { metric, lines, range } = data.curves;
+    const hasMixture = Object.keys(data.mixture).length > 0;
+    const size = { width: root.clientWidth, height: hasMixture ? 70 : 100 };
+    const charts = Object.keys(lines).length ? [chart(metric, lines, { range, ...size, windows: data.windows })] : [];
+    if (hasMixture) charts.push(chart("mixture of algorithms", data.mixture, { range: [0, 1], ...size }));
+    part(".curves").replaceChildren(...charts);
+  }
+
   function draw() {
     slider.value = steps.indexOf(state.step);
     slider.setAttribute("aria-valuetext", (part("output").textContent = `step ${stepName(state.step)}`));
     for (const name of root.querySelectorAll("span.chosen")) name.textContent = state.head;
-    const { metric, lines } = data.curves;
-    if (Object.keys(lines).length)
-      part(".curves").replaceChildren(chart(metric, lines, { range: [0, 1], width: root.clientWidth, height: 100, windows: data.windows }));
+    drawTimeline();
     const edges = data.circuit.edges.filter((edge) => edge.step === state.step);
     part(".circuit").replaceChildren(
       circuitChart({ ...data.circuit, edges, colours: data.colours, chosen: state.head, choose: (head) => change({ head }) }));

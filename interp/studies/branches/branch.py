@@ -27,7 +27,7 @@ from interp.runs.writer import locked, staged_folder
 from interp.statistics.decided_share import FEWEST_BRANCHES, FEWEST_PARENTS
 from interp.studies.branches.estimate import estimate_branches
 from interp.studies.branches.outcome import Outcome, OutcomeLike
-from interp.studies.branches.parents import held_out_curve, runs_of
+from interp.studies.branches.parents import held_out_curve, held_out_label, runs_of
 from interp.studies.branches.planning import BranchPlanner
 from interp.studies.branches.record import Asked, BranchRecord, Experiment, ParentRecord
 from interp.studies.branches.request import BranchRequest, View
@@ -191,7 +191,7 @@ def _new_record(
         source=source.title,
         source_path=portable_path(source.path.resolve(), folder),
         keys=source.keys if isinstance(source, Study) else [],
-        goal=next(iter(runs.values())).goal,
+        curve_label=held_out_label(next(iter(runs.values()))),
         inputs=[portable_path(file, folder) for file in inputs],
         parents={
             key: ParentRecord(labels=run.labels if of_study else {}, curve=held_out_curve(run))

@@ -65,6 +65,13 @@ class Outcome:
             return cls(what + suffix, what, **moment)
         if what in _HEAD_OUTCOMES:
             return cls(what + suffix, what, read_measures(["role_heads"])[0], **moment)
+        if what == "leader":
+            return cls(what + suffix, what, read_measures(["leader"])[0], **moment)
+        if what == "lead_step":
+            raise UsageError(
+                "lead_step needs the mixture at every evaluation, which only a task with a method "
+                "`algorithms` logs. With a shortcut, onset_step says when the rule arrived."
+            )
         if what.replace("-", "_") in ANALYSES or what in _PRESETS:
             return cls(what + suffix, measure=_measure(what), **moment)
         if what in PRESETS:

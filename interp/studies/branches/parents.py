@@ -215,7 +215,12 @@ class Parent:
 
 
 def held_out_curve(run: Run) -> list[tuple[int, float]]:
-    """Return some steps of a run, each with its held-out accuracy there."""
-    steps, accuracy = events.curve(run.history, f"{run.goal}_accuracy")
+    """Return some steps of a run, each with its held-out accuracy, or loss explained, there."""
+    steps, accuracy = events.score_curve(run.history, run.goal)
     points = list(zip(steps.tolist(), accuracy.round(3).tolist(), strict=True))
     return points[:: len(points) // _CURVE_POINTS + 1]
+
+
+def held_out_label(run: Run) -> str:
+    """Return the name of what `held_out_curve` holds, for an axis."""
+    return events.score_label(run.history, run.goal)

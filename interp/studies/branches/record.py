@@ -107,7 +107,7 @@ class BranchRecord(BaseModel):
     source_path: str
     keys: list[str]
     """The keys of that study."""
-    goal: str
+    curve_label: str
     inputs: list[str] = []
     parents: dict[str, ParentRecord] = {}
     experiments: list[Experiment] = []

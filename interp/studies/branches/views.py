@@ -93,4 +93,4 @@ def _figure(asked: Asked, rows: list[Record], charts: Sequence[ChartView]) -> Fi
 
     parents = dict.fromkeys(family.parent for family in asked.experiment.families)
     curves = [asked.record.parents[key].curve for key in parents]
-    return under_curves(curves, f"{asked.record.goal} accuracy", rows, charts)
+    return under_curves(curves, asked.record.curve_label, rows, charts)

@@ -1,0 +1,1 @@
+"""Which of a task's rival algorithms does the model follow, and with which heads?"""
