@@ -33,6 +33,7 @@ nav:
       - reports.md
   - Questions:
       - heads.md
+      - algorithms.md
       - causal.md
       - circuits.md
       - same-circuit.md
@@ -60,6 +61,7 @@ nav:
       - results/run42.md
       - results/same-circuit.md
       - results/induction.md
+      - results/algorithms.md
       - results/grokking.md
       - results/transfer.md
       - results/boolean.md

@@ -87,6 +87,9 @@ class Addition(SequenceTask):
         column = int(rng.integers(self.digits))
         return {"first": changed(column), "second": changed(self.digits + column)}
 
+    def token_names(self) -> list[str]:
+        return [*map(str, range(self.values)), "="]
+
     def position_names(self) -> list[str]:
         columns = range(self.digits)
         numbers = [f"{number}{column}" for number in "ab" for column in columns]

@@ -33,7 +33,7 @@ def named_variables(
             known = task.variables_in(subject.dataset, batch) | known
     if missing := [name for name in names if name not in known]:
         error = unknown(
-            "feature" if others else "variable", missing[0], {**dict.fromkeys(others), **known}
+            "feature" if others else "variable", missing[0], dict.fromkeys([*others, *known])
         )
         if code is None and trained_on:
             hint = "The task's own code may declare more; name it with --task FILE.py:NAME."

@@ -35,7 +35,8 @@ def belief_triangles(rows: Sequence[Mapping[str, Any]]) -> Figure:
 def _triangle(ax: Axes, beliefs: np.ndarray, true: np.ndarray, title: str) -> None:
     ax.fill(*_CORNERS.T, fill=False, edgecolor=style.GREY, linewidth=0.6)
     colours = 0.9 * true.clip(0, 1)
-    ax.scatter(*(beliefs @ _CORNERS).T, c=colours, s=2, linewidths=0, rasterized=True)
+    across, up = (beliefs @ _CORNERS).T
+    ax.scatter(across, up, c=colours, s=2, linewidths=0, rasterized=True)
     ax.set(xlim=(-0.12, 1.12), ylim=(-0.12, 1), aspect="equal")
     style.label(ax, "", "", title)
     ax.set_axis_off()

@@ -65,8 +65,8 @@ class AlgorithmShare:
     leader: str
     """The algorithm that the model follows most, or `none` if no algorithm clearly leads.
 
-    Its weight must be the largest by 0.1, and `unexplained` at most 0.5. If it answers with a single
-    class, `confidence` must be at least 0.5.
+    Its weight must be the largest by 0.1, and `unexplained` at most 0.5. If it answers with a
+    single class, `confidence` must be at least 0.5.
     """
     confidence: Annotated[float | None, Column(spare=True)] = optional()
     """How firmly the model follows algorithms that name one class: 0 is a guess, and 1 is certain.

@@ -112,7 +112,8 @@ class SequenceTask(Task):
 
     def variables(self, x: Tokens) -> dict[str, float]:
         """Return the rule's intermediate values on `x`, for `subspace`; by default `features`."""
-        return {name: value for name, value in self.features(x).items() if np.isscalar(value)}
+        features = self.features(x)
+        return {name: features[name] for name in features if np.isscalar(features[name])}
 
     def answer_with(self, x: Tokens, variable: str, value: Any) -> LabelLike | None:
         """Return the label that `x` would have if `variable` had this value, or None if none."""

@@ -104,7 +104,7 @@ class DistributionTask(SequenceTask):
         """Return the scored positions of `x`, or None for its end, and a row for each answer."""
         given = CheckedCalls(self).call("distribution", x)
         source = f"For {x}, {type(self).__name__}.distribution"
-        answers = by_position(given, x) if isinstance(given, Mapping) else {None: given}
+        answers = by_position(given, x) if isinstance(given, Mapping) else {0: given}
         probabilities = checked_probabilities([answers[at] for at in sorted(answers)], source)
         if probabilities.ndim != 2:
             raise UsageError(

@@ -67,7 +67,7 @@ def about_change(rows: list[Record], keys: Sequence[str], change: str) -> list[s
 
     def verb(row: Record) -> str:
         """Name the change's direction, unless the mean and the median difference disagree."""
-        both = (row["difference"] or 0, row.get("mean_difference", row["difference"]))
+        both = (row["difference"] or 0, row.get("mean_difference", row["difference"]) or 0)
         return "raises" if min(both) > 0 else "lowers" if max(both) < 0 else "alters"
 
     def sentences(own: list[Record]) -> Iterator[str]:
