@@ -571,7 +571,7 @@ def algorithms(
     at: AnyPlaces = None,
     each_head: bool = False,
     mode: Mode = "mean",
-    split: NameList = None,
+    split: Split = None,
     seed: Seed = 0,
     step: Steps = None,
     backend: Backend = "auto",
@@ -584,7 +584,7 @@ def algorithms(
     """Find which of a task's rival algorithms the model follows, and which heads each needs.
 
     The model's predictions are fitted as a mixture of the algorithms'. A task with a shortcut has
-    the two algorithms `rule` and `shortcut`.
+    the two algorithms `rule` and `shortcut`. By default all held-out splits are fitted together.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -604,8 +604,7 @@ def algorithms(
         each_head: Ablate every head in turn.
         mode: What replaces an ablated activation: its value on another input, its mean over inputs,
             or 0.
-        split: The splits to measure on, separated by commas. The default is all held-out ones
-            together.
+        split: The one split of the data to measure on.
         seed: The seed of everything drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.

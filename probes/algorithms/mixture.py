@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from interp.analysis import passes
-from interp.analysis.options import AnyPlaces, Mode, NameList, Seed
+from interp.analysis.options import AnyPlaces, Mode, NameList, Seed, Split
 from interp.analysis.own_data import OwnData
 from interp.analysis.probe import Probe
 from interp.analysis.rows import optional
@@ -89,7 +89,7 @@ class Algorithms(OwnData, Probe):
     """Find which of a task's rival algorithms the model follows, and which heads each needs.
 
     The model's predictions are fitted as a mixture of the algorithms'. A task with a shortcut has
-    the two algorithms `rule` and `shortcut`.
+    the two algorithms `rule` and `shortcut`. By default all held-out splits are fitted together.
     """
 
     name = "algorithms"
@@ -102,8 +102,7 @@ class Algorithms(OwnData, Probe):
     each_head: bool = False
     """Ablate every head in turn."""
     mode: Mode = "mean"
-    split: NameList = None
-    """The splits to measure on, separated by commas. The default is all held-out ones together."""
+    split: Split = None
     seed: Seed = 0
 
     @property
@@ -137,7 +136,7 @@ class Algorithms(OwnData, Probe):
         """Return the examples to measure on, with the answers of the chosen algorithms."""
         splits = {name: with_algorithms(batch) for name, batch in subject.splits(self).items()}
         held_out = [name for name in splits if name != "train"] or list(splits)
-        chosen = [one_of("split", name, splits) for name in self.split or ()] or held_out
+        chosen = [one_of("split", self.split, splits)] if self.split else held_out
         if lacking := [name for name in chosen if not splits[name].algorithms]:
             raise NotApplicable(
                 self._why_none(lacking[0], any(b.algorithms for b in splits.values()))

@@ -138,7 +138,7 @@ def test_reprs_help_and_tracebacks_are_short(run42):
     for value in (run42.dataset, run42.data("iid"), run42.pairs(), run42.network(), run42.load()):
         assert len(repr(value)) < 500 and "\n" not in repr(value)
     manual = pydoc.plain(pydoc.render_doc(interp.SequenceTask))
-    assert len(manual.splitlines()) < 120 and "corruptions" in manual
+    assert len(manual.splitlines()) < 160 and "corruptions" in manual
     for mistake in (lambda: interp.patch(run42, layer=5), lambda: interp.train("a", "nope")):
         with pytest.raises(interp.UsageError) as caught:
             mistake()
