@@ -24,6 +24,10 @@ def _share(row: Row) -> str:
     return _estimate(row["decided"], row["low"], row["high"])
 
 
+def shares_by_step() -> list[Row]:
+    return decided_rows(_branches("escape-order"), [])
+
+
 def when() -> list[Row]:
     return [
         {
@@ -32,7 +36,7 @@ def when() -> list[Row]:
             "parents already at onset": f"{row['already']}/{row['parents']}",
             "branches that escape": f"{row['mean']:.0%}",
         }
-        for row in decided_rows(_branches("escape-order"), [])
+        for row in shares_by_step()
     ]
 
 

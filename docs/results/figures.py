@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from functools import partial
 
+import decided_findings
 import pandas as pd
 import torch
 from cells import HERE, saved
@@ -14,6 +15,7 @@ from interp.charts import style
 from interp.charts.circuit import circuit_figure
 from interp.charts.draw import draw
 from interp.charts.export import save_figure
+from interp.charts.phases import phase_diagram
 from interp.charts.views import View
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.training import CURVES, curve_rows
@@ -135,12 +137,27 @@ def _favourite_distance(run: interp.Run) -> dict[str, float]:
     return {"head": head, "distance": distance, "attention": round(mass, 4)}
 
 
+def decided() -> None:
+    """The decided share of the escape at each step, with its interval."""
+    table = pd.DataFrame(decided_findings.shares_by_step())
+    view = View("decided", "decided share", (), interval=("low", "high"), limits=(0, 1))
+    save_figure(draw(table, [view]), HERE / "decided.png")
+
+
+def markov_chains() -> None:
+    """The leading algorithm, over the number of chains and the step."""
+    rows = saved("markov-chains-map").to_dict("records")
+    save_figure(phase_diagram(rows, ["task.chains"]), HERE / "markov-chains.png")
+
+
 FROM_RUNS = {"run42": run42, "grokking": grokking, "induction": induction}
 FROM_CSV = {
     "pathway": partial(rates, "pathway"),
     "modulo-3": partial(rates, "modulo-3", "task.name", "task.ratio"),
     "imbalance-map": partial(ratio_map, "imbalance-map"),
     "boolean-gap": boolean_gap,
+    "decided": decided,
+    "markov-chains": markov_chains,
 }
 
 if __name__ == "__main__":

@@ -35,14 +35,14 @@ def phase_diagram(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Fig
     cells = [[_shade(_leaders_at(seeds, step), shades) for step in steps] for _, seeds in shown]
 
     figure, (ax,) = style.panels(1, 1, height=1.2 + 0.22 * max(6, len(shown)))
-    edges = [*steps, 1.05 * steps[-1] + 1]
+    edges = [steps[0], *np.add(steps[:-1], steps[1:]) / 2, steps[-1]]
     ax.pcolormesh(edges, np.arange(len(shown) + 1) - 0.5, np.array(cells), rasterized=True)
-    style.step_axis(ax, edges[0], edges[-1])
     names = [", ".join(str(one) for one in values if one is not None) for values, _ in shown]
     ax.set_yticks(range(len(shown)), map(style.tick, names))
     ax.invert_yaxis()
     title = f"the first {len(shown)} of {len(bands)}" if len(bands) > len(shown) else ""
-    style.label(ax, ax.get_xlabel() or "step", ", ".join(keys), title)
+    style.label(ax, "step", ", ".join(keys), title)
+    style.step_axis(ax, steps[0], steps[-1])
     add_legend(ax, shades, {row["leader"] for row in rows})
     return figure
 

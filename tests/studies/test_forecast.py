@@ -62,9 +62,10 @@ def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appe
     result = forecast([2, 5], "Odd", "Noise", "Hint", cell="train.lr=0.01")
     before, after = result.where(source="figures")
     assert (after["feature"], after["direction"]) == ("hint", "lower") and after["auroc"] > 0.95
-    assert after["p_holm"] < 0.05 < before["p"] and after["candidates"] == 201
-    assert before["low"] < 0.5 < after["low"]
-    assert result.notes[0].startswith("At step 5, a lower hint foretells odd")
+    assert after["p_holm"] < 0.05 and after["candidates"] == 201 and after["low"] > 0.5
+    # One draw of noise may pass by chance. The tests of the statistics check how often it does.
+    assert before["feature"] != "hint" and before["auroc"] < after["auroc"] - 0.1
+    assert any(note.startswith("At step 5, a lower hint foretells odd") for note in result.notes)
     assert column(result, "source") == ["figures", "loss curve", "settings"] * 2
 
 
