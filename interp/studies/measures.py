@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from interp.analysis.probe import Probe
 from interp.analysis.provenance import value_digest
 from interp.config import refuse_unclear_count
 from interp.errors import NotApplicable, UsageError, unknown
@@ -26,8 +25,6 @@ from interp.studies.presets import PRESETS, take_preset
 from interp.studies.reduction import MOST_FIGURES, STEP_COLUMNS, Figures, Reduction
 from interp.tasks.dependencies import Dependencies
 
-Measurement = str | Mapping[str, Any] | Probe | Callable[..., Any]
-"""The forms in which users name something to measure. `read_measures` describes them."""
 When = int | str
 """A step, `first`, `last`, or the name of an event."""
 _OWN_KEYS = ("analysis", "name", "at_step", "options", *Reduction.model_fields)
