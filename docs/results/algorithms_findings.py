@@ -10,7 +10,7 @@ from interp.statistics.over_seeds import rate
 
 def _spread(values: pd.Series, style: str) -> str:
     """Write the median of some seeds' values, with their range."""
-    return f"{values.median():z{style}} ({values.min():z{style}} to {values.max():z{style}})"
+    return f"{values.median():{style}} ({values.min():{style}} to {values.max():{style}})"
 
 
 def stages() -> list[Row]:
@@ -46,7 +46,7 @@ def heads() -> list[Row]:
         rows.append(
             {"ablated": kind}
             | {
-                f"change in {name}": _spread(of[name]["change"], "+.2f")
+                f"change in {name}": _spread(of[name]["change"], "+z.2f")
                 for name in ("bigram", "unigram")
             }
             | {"leader afterwards": ", ".join(f"{name} {n}" for name, n in leaders.items())}
