@@ -29,18 +29,14 @@ def influence() -> list[Timing]:
 
     The ratio is the cost of `influence`. A run is replayed on the engine that trained it.
     """
-    cases = {
-        "a loss": ("cpu", {}),
-        "a loss, in a run of the torch engine": ("torch", {}),
-        "a head's patching effect": ("cpu", {"at": "1.0"}),
-    }
+    cases = {"a loss": "cpu", "a loss, in a run of the torch engine": "torch"}
     rows = []
     with tempfile.TemporaryDirectory() as root:
         training = partial(seconds, _train, "torch", root, name="timed")
-        for label, (engine, options) in cases.items():
+        for label, engine in cases.items():
             run = _train(engine, root)
-            interp.influence(run, step=2, **options)  # This does the imports and any compiling.
-            times = median_in_turn(training, partial(seconds, interp.influence, run, **options))
+            interp.influence(run, step=2)  # This does the imports and any compiling.
+            times = median_in_turn(training, partial(seconds, interp.influence, run))
             rows.append(
                 (f"{STEPS} steps on torch, against their influence on {label}", *times, "s")
             )
