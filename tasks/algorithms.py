@@ -64,7 +64,11 @@ def predictions_of(logits: Float[Tensor, "example scored output"], batch: Batch)
         algorithms /= algorithms.sum(-1, keepdim=True)
         guess = torch.full_like(model, 1 / outputs)
     example = batch.features[_EXAMPLE_NUMBER][:, None].expand_as(is_compared)[is_compared]
-    return Predictions(*(one.numpy() for one in (model, algorithms, guess, from_guess, example)))
+    best = torch.ones(len(example))
+    if batch.distribution is not None:
+        best = (outputs * batch.distribution[is_compared].amax(1) - 1) / (outputs - 1)
+    arrays = (model, algorithms, guess, from_guess, example, best)
+    return Predictions(*(one.numpy() for one in arrays))
 
 
 def _binned(
@@ -107,5 +111,5 @@ def mixture_metrics(
     for index, name in enumerate(batches[0].algorithms):
         if not math.isnan(weight := mixture.weight(index)):
             row[f"{name}_weight"] = weight
-        row[f"{name}_is_leader"] = float(mixture.leaders == [index])
+        row[f"{name}_is_leader"] = float(index in mixture.leaders)
     return row

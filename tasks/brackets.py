@@ -73,7 +73,11 @@ class Brackets(SequenceTask):
         return np.asarray((depth.min(1) >= 0) & (depth[:, -1] == 0))
 
     def algorithms(self, x: Tokens) -> dict[str, Any]:
-        """Accept equal counts (`count`), if also `nested`, or if the `first-symbol` opens."""
+        """Return three rules' answers.
+
+        `count` accepts any string with equal counts. `nested` also needs every bracket to be opened
+        before it is closed. `first-symbol` checks that only for the first bracket.
+        """
         is_equal = depths(x)[-1] == 0
         return {
             "count": is_equal,

@@ -41,7 +41,7 @@ def heads() -> list[Row]:
     ]
     rows = []
     for kind, own in ablated.assign(kind=kinds).groupby("kind"):
-        of = {name: one for name, one in own.groupby("algorithm")}
+        of = dict(list(own.groupby("algorithm")))
         leaders = of["bigram"]["leader"].value_counts()
         rows.append(
             {"ablated": kind}

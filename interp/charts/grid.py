@@ -33,7 +33,9 @@ def grid_map(
     panels: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
         panels.setdefault(tuple(row[key] for key in others), []).append(row)
-    colours = leader_colours([row["leader"] for row in rows if row.get("leader")])
+    # The algorithms come first, in the task's order, so that each has the colour of its line.
+    algorithms = [key.removesuffix("_is_leader") for key in rows[0] if key.endswith("_is_leader")]
+    colours = leader_colours([*algorithms, *(row["leader"] for row in rows if row.get("leader"))])
     columns = min(len(_values(rows, others[-1])), 4) if len(others) > 1 else 3
     figure, axes = style.panels(min(len(panels), _MOST_PANELS), columns)
     if len(panels) > _MOST_PANELS:

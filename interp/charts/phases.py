@@ -21,8 +21,9 @@ _NOBODY_SHADE = "#dddddd"
 def phase_diagram(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Figure:
     """Draw a band for each cell, or for each seed if there is one cell, coloured by its leader.
 
-    `rows` are those of `interp algorithms`. Between two checkpoints, a seed keeps the leader of the
-    earlier one. A colour is as strong as the share of the cell's seeds that have that leader.
+    `rows` are those of `interp algorithms`. Each step that any seed saved gets a column, which
+    reaches halfway to its neighbours. A seed that didn't save it keeps its earlier leader there. A
+    colour is as strong as the share of the cell's seeds that have that leader.
     """
     keys = [key for key in keys if len({str(row[key]) for row in rows}) > 1] or ["seed"]
     bands: dict[tuple[Any, ...], dict[int, dict[int, str]]] = {}

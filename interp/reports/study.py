@@ -15,7 +15,6 @@ from interp.reports.training import SHADING, window_spans
 from interp.results import Record
 from interp.runs import events
 from interp.runs.labels import study_run_title
-from interp.runs.leaders import NOBODY
 from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.studies.axes import given_labels
@@ -95,8 +94,11 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
     _measures(chapter, study, seeds, summary.rows)
     _seeds(chapter, study, seeds, summary.rows)
     _curves(chapter, study)
-    if not by_loss:
-        _evolution(chapter, study, progress)
+    if by_loss:
+        # The remaining sections choose seeds and heads by their accuracy.
+        return chapter
+    _verdicts_on_grokking(chapter, study)
+    _evolution(chapter, study, progress)
     cells: dict[str, list[Run]] = {}
     for run in study:
         cells.setdefault(_cell(study, run.labels) or study.name, []).append(run)
@@ -115,8 +117,8 @@ def _outcome(cell: Record, seeds: SeedTable) -> str:
         excess = readable(cell.get("test_excess_loss_median"))
         said = f"the median seed ends {excess} nats above the best possible predictor's loss"
     if cell.get("leader"):
-        leader = "no algorithm" if cell["leader"] == NOBODY else cell["leader"]
-        said += f"; {leader} leads in {cell['leader_seeds']} of {cell['seeds']} seeds"
+        count = f"{cell['leader_seeds']} of {cell['seeds']} seeds"
+        said += f"; the commonest leading algorithm is {cell['leader']}, with {count}"
     return said
 
 
@@ -190,7 +192,9 @@ def _seeds(chapter: Chapter, study: Study, table: SeedTable, summaries: list[Rec
             {"run": study_run_title(study.name, _labels(study, one))} | one
             for one in seeds.get(name, ())
         ]
-        inside.table("Each seed's turning points, and where it ended.", rows, ("run", *_OF_A_SEED))
+        unreachable = ("ever", "final") if table.has_uncertain_answers else ()
+        columns = [name for name in ("run", *_OF_A_SEED) if name not in unreachable]
+        inside.table("Each seed's turning points, and its main figures.", rows, columns)
         if table.measured:
             inside.table("Each seed's measures.", rows, ("seed", *table.measured, "unmeasured"))
         words = _outcome(row, table)
@@ -203,7 +207,7 @@ def _labels(study: Study, row: Record) -> Record:
 
 
 def _curves(chapter: Chapter, study: Study) -> None:
-    """Add every seed's held-out accuracy curve, and each cell's counts of grokking verdicts."""
+    """Add every seed's curve of held-out accuracy, or of the loss explained."""
     section = chapter.section("Every seed")
     rows = []
     spans = []
@@ -220,11 +224,14 @@ def _curves(chapter: Chapter, study: Study) -> None:
         caption = "One line per seed." + SHADING * bool(spans)
         section.chart(caption, shown, [view], keys=study.keys, spans=spans)
 
+
+def _verdicts_on_grokking(chapter: Chapter, study: Study) -> None:
+    """Add each cell's counts of grokking verdicts to the section of the seeds' curves."""
     counts = [
         {"cell": cell} | {name: sum(row["verdict"] == name for row in own) for name in VERDICTS}
         for cell, own in _by_cell(study, grok(study).rows).items()
     ]
-    section.table("Grokking verdicts, in seeds.", counts)
+    chapter.sections[-1].table("Grokking verdicts, in seeds.", counts)
 
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:

@@ -178,6 +178,16 @@ def _about_the_rule(run: Series, split: str) -> list[str]:
     return said
 
 
+def _about_own_splits(run: Series, names: list[str], last: Mapping[str, float]) -> list[str]:
+    """Say how the model does on a task's own splits, which may show that it lacks the rule."""
+    onset = run.events["onset"]
+    passed = "stayed under 90%" if onset is None else f"passed 90% at step {onset:,}"
+    scores = ", ".join(f"{last[f'{name}_accuracy']:.0%} on {name}" for name in names)
+    return [
+        f"The {run.goal} accuracy {passed}. On the task's own splits, the model ends with {scores}."
+    ]
+
+
 def _why_not(row: Mapping[str, float]) -> str:
     """Say why an accuracy of 90% in this row of the metrics is no sign of the rule."""
     if row.get("consistent_accuracy", 1) < events.MOSTLY_RIGHT:
@@ -214,7 +224,10 @@ def _story(run: Series) -> list[str]:
             f"From step {wait.start:,} to step {wait.end:,}, {split}"
             f"{wait.metric.replace('_', ' ')} stayed on a plateau near {wait.level:.0%}."
         )
-    said += _about_the_rule(run, split)
+    if own_splits := run.dataset.facts.get("own_splits") if run.dataset else None:
+        said += _about_own_splits(run, own_splits, last)
+    else:
+        said += _about_the_rule(run, split)
     loss = last.get(f"checkpoint_{run.goal}_loss", last.get(f"{run.goal}_loss"))
     and_loss = "" if loss is None else f" and the loss {loss:.3g}"
     said.append(f"At step {last['step']:,}, {split}accuracy is {last[goal]:.1%}{and_loss}.")

@@ -36,8 +36,9 @@ SCORE_COLUMNS = {
         "the best possible predictor (1)."
     ),
 }
-"""The main metrics that are logged for a split. A task has either the second or the last two."""
-_SCORES = ("_accuracy", "_explained")
+"""The main metrics that are logged for a split. A task logs `accuracy`, or else `excess_loss` and
+`explained`."""
+SCORE_ENDINGS = ("_accuracy", "_explained")
 _PLATEAU_LOSS_FALL = 0.07
 """The share of its highest value by which the held-out loss may fall on a plateau."""
 
@@ -98,7 +99,7 @@ def occurs(event: Event, history: History, goal: str) -> int | None:
 
     The step is that of the last evaluation. For confirmation, it is the first step of the streak.
     """
-    scored = (row for row in reversed(history) if any(k.endswith(_SCORES) for k in row))
+    scored = (row for row in reversed(history) if any(k.endswith(SCORE_ENDINGS) for k in row))
     row = next(scored, history[-1])
     perfect = NEARLY_ALL_EXPLAINED if f"{goal}_excess_loss" in row else 1
     if event == "confirmation":

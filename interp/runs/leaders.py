@@ -34,8 +34,11 @@ def logged_algorithms(history: History) -> list[str]:
 
 
 def leader_in(row: Mapping[str, float]) -> str | None:
-    """Return the leading algorithm in one row of a run's metrics, or None if none leads."""
-    return next((name for name in logged_algorithms([row]) if row[name + _LEADS]), None)
+    """Return the leading algorithm in one row of a run's metrics, or None if none leads.
+
+    Algorithms that agree on the data lead together, and are written `a or b`.
+    """
+    return " or ".join(name for name in logged_algorithms([row]) if row[name + _LEADS]) or None
 
 
 def logged_leaders(history: History) -> dict[int, str | None]:

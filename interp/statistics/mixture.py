@@ -10,9 +10,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
+
+NoLeader = Literal["poor fit", "low confidence", "close"]
 
 FEWEST_EXAMPLES = 8
 """The fewest examples that can be divided into a half to fit on and a half to score on."""
@@ -21,9 +24,9 @@ MOST_UNEXPLAINED = 0.5
 LEAD = 0.1
 """How far the largest weight must be above the next, for its algorithm to lead."""
 LEAST_CONFIDENCE = 0.1
-"""Below this confidence the model is guessing, and one-class algorithms get no weights."""
+"""Below this share of the best predictor's confidence, one-class algorithms get no weights."""
 LEADING_CONFIDENCE = 0.5
-"""The least confidence at which a one-class algorithm can lead."""
+"""A one-class algorithm can lead only with this share of the best predictor's confidence."""
 _SAME = 0.02
 """Two predictions count as the same if their total variation distance is at most this."""
 _CLEARLY_DIFFERENT = 0.1
@@ -57,6 +60,9 @@ class Predictions:
     """For each answer, the model's KL divergence from that guess, taken before any binning."""
     example: np.ndarray
     """For each answer, a number that identifies its example."""
+    best_confidence: np.ndarray
+    """For each answer, the confidence that the best possible predictor has in its top class. It is
+    1 unless the answer is uncertain."""
 
     @classmethod
     def joined(cls, parts: Sequence[Predictions]) -> Predictions:
@@ -67,6 +73,7 @@ class Predictions:
             np.concatenate([part.guess for part in parts]),
             np.concatenate([part.from_guess for part in parts]),
             np.concatenate([part.example for part in parts]),
+            np.concatenate([part.best_confidence for part in parts]),
         )
 
     def can_be_fitted(self) -> bool:
@@ -81,6 +88,7 @@ class Predictions:
             self.guess[answers],
             self.from_guess[answers],
             self.example[answers],
+            self.best_confidence[answers],
         )
 
     def divergence(self, other: Float[np.ndarray, "answer bin"]) -> Float[np.ndarray, " answer"]:
@@ -113,8 +121,8 @@ class Mixture:
     where the algorithms clearly differ, whichever share is larger."""
     confidence: float
     """The share of a one-class algorithm's weight that goes to its class, and not to a guess."""
-    needs_confidence: list[bool]
-    """For each group, whether `confidence` applies to it."""
+    is_unsure: list[bool]
+    """For each group, whether it names one class and the confidence is too low for it to lead."""
 
     def group_of(self, algorithm: int) -> int:
         return next(index for index, group in enumerate(self.groups) if algorithm in group)
@@ -125,16 +133,23 @@ class Mixture:
         return self.group_weights[index] if len(self.groups[index]) == 1 else math.nan
 
     @property
-    def leaders(self) -> list[int]:
-        """The group of algorithms that the model follows most, which is empty if none leads."""
+    def why_no_leader(self) -> NoLeader | None:
+        """The first condition for a leader that fails, or None if an algorithm leads."""
         known = np.nan_to_num(self.group_weights)
         best = int(known.argmax())
         # All of the undefined weight might belong to one rival.
-        rivals = [*np.delete(known, best), 1 - known.sum()]
-        has_lead = known[best] >= max(rivals) + LEAD
-        is_unsure = self.needs_confidence[best] and self.confidence < LEADING_CONFIDENCE
-        fits = self.unexplained <= MOST_UNEXPLAINED
-        return self.groups[best] if has_lead and fits and not is_unsure else []
+        undefined = 1 - known.sum()
+        if self.unexplained > MOST_UNEXPLAINED:
+            return "poor fit"
+        if self.is_unsure[best] or (any(self.is_unsure) and undefined > known[best]):
+            return "low confidence"
+        return None if known[best] >= max(*np.delete(known, best), undefined, 0) + LEAD else "close"
+
+    @property
+    def leaders(self) -> list[int]:
+        """The group of algorithms that the model follows most, which is empty if none leads."""
+        best = int(np.nan_to_num(self.group_weights).argmax())
+        return [] if self.why_no_leader else self.groups[best]
 
 
 def fit_mixture(predictions: Predictions, seed: int = 0) -> Mixture:
@@ -156,8 +171,10 @@ def fit_mixture(predictions: Predictions, seed: int = 0) -> Mixture:
 
     own = np.where(_is_determined(weights, components), weights, np.nan)[: len(groups)]
     confidence = math.nan
+    best_confidence = float(fitted.best_confidence.mean())
     if fits_confidence:
-        own, confidence = _with_guess_shared_out(own, weights, is_certain)
+        least = LEAST_CONFIDENCE * best_confidence
+        own, confidence = _with_guess_shared_out(own, weights, is_certain, least)
     divergences = [
         _divergence_alone(fitted, scored, index, is_one_class)
         for index, is_one_class in enumerate(gives_one_class)
@@ -170,7 +187,7 @@ def fit_mixture(predictions: Predictions, seed: int = 0) -> Mixture:
         float(residuals.mean()),
         _unexplained(scored, residuals),
         confidence,
-        is_certain.tolist(),
+        (is_certain & (confidence < LEADING_CONFIDENCE * best_confidence)).tolist(),
     )
 
 
@@ -233,7 +250,10 @@ def _components(
 
 
 def _directions(components: Float[np.ndarray, "component answer bin"]) -> tuple[np.ndarray, int]:
-    """Return directions in the space of weights, as rows, and how many last ones are invisible."""
+    """Return orthogonal directions in the space of weights, as rows, and a count.
+
+    The count says how many of the last directions leave the mixture's predictions unchanged.
+    """
     flat = components.reshape(len(components), -1)
     squares, vectors = np.linalg.eigh(np.einsum("cn,dn->cd", flat, flat) / components.shape[1])
     return vectors.T[::-1], int((squares < _FLAT**2).sum())
@@ -268,11 +288,12 @@ def _is_determined(
 
 
 def _with_guess_shared_out(
-    own: np.ndarray, weights: np.ndarray, is_certain: np.ndarray
+    own: np.ndarray, weights: np.ndarray, is_certain: np.ndarray, least: float
 ) -> tuple[np.ndarray, float]:
     """Divide the guess's weight, which is last, among the one-class algorithms in proportion.
 
-    Return the groups' weights, and the confidence that those algorithms then have.
+    Return the groups' weights, and the confidence that those algorithms then have. Unless
+    that is above `least`, their weights are undefined.
     """
     on_classes = weights[:-1][is_certain].sum()
     total = on_classes + weights[-1]
@@ -280,7 +301,7 @@ def _with_guess_shared_out(
         # They have next to no weight, so neither its division nor their confidence matters.
         return own + is_certain * weights[-1] / is_certain.sum(), math.nan
     confidence = float(on_classes / total)
-    scale = 1 / confidence if confidence >= LEAST_CONFIDENCE else math.nan
+    scale = 1 / confidence if confidence > least else math.nan
     return np.where(is_certain, own * scale, own), confidence
 
 

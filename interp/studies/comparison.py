@@ -70,7 +70,8 @@ def compare(
     seeds = seeds_of(source, root)
     table = []
     figures = seeds.figures()
-    usual = [name for name in ("ever", "final", "onset_step", "integral") if name in figures]
+    success = ("test_excess_loss",) if seeds.has_uncertain_answers else ("ever", "final")
+    usual = [name for name in (*success, "onset_step", "integral") if name in figures]
     keys = seeds.keys if key is None else [one_of("key", key, seeds.keys)]
     chosen = _chosen_baseline(seeds, keys, against)
     neighbours = [one for key in keys for one in _neighbours(seeds, key, chosen)]

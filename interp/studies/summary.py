@@ -126,13 +126,13 @@ def summarise(
 
 
 def _commonest_leader(rows: list[Record]) -> Record:
-    """Name the algorithm that most of a cell's seeds end with. A tie is written `a or b`."""
+    """Name the algorithm that most of a cell's seeds end with. A tie names them all."""
     counts = Counter(row["leader"] for row in rows if row.get("leader"))
     if not counts:
         return {}
     most = max(counts.values())
     tied = sorted(name for name, count in counts.items() if count == most)
-    return {"leader": " or ".join(tied), "leader_seeds": most}
+    return {"leader": f"tie: {', '.join(tied)}" if tied[1:] else tied[0], "leader_seeds": most}
 
 
 def _count(rows: list[Record], column: str) -> Record:

@@ -44,7 +44,7 @@ RUN_COLUMNS = {
 }
 """The columns of `milestones` and `per_seed`, which have a row for each run."""
 
-_ONSET_OF_LOSS = "first step at which 90% of the held-out loss is explained"
+_ONSET_OF_LOSS = "first step at which the held-out `explained` reaches 0.9"
 _LOSS_COLUMNS = {
     "test_excess_loss": SCORE_COLUMNS["excess_loss"],
     "test_explained": SCORE_COLUMNS["explained"],

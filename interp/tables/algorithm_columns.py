@@ -50,8 +50,8 @@ def algorithm_answers(
         items = lists.values(row, column, commas_separate=counts[index] > 1)
         if len(items) != counts[index]:
             raise row.error(
-                f"{column} is {row.get(column)[:40]!r}. For each of the row's {counts[index]} "
-                f"answers it needs one class, or {form.outputs} probabilities"
+                f"{column} is {row.get(column)[:40]!r}. For each answer in this row, it needs one "
+                f"class, or {form.outputs} probabilities"
             )
         found[index] = [
             int(form.answer(replace(row, cells={column: one}), column)) for one in items

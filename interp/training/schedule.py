@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.runs.events import SCORE_ENDINGS
 from interp.runs.prior import in_prior
 from interp.training.settings import Training
 
-_SCORES = ("_accuracy", "_explained")
 _MOVEMENT = 0.1
 """A change in any accuracy since the last checkpoint that is large enough to save another."""
 
@@ -93,7 +93,7 @@ def is_saved(
     waited = step - then["step"]
     if waited >= min(then["step"] / 2, max(train.steps / 12, then["step"] / 8)):
         return True
-    watched = [key for key in then if key.endswith(_SCORES) and key.count("_") == 1]
+    watched = [key for key in then if key.endswith(SCORE_ENDINGS) and key.count("_") == 1]
     watched += [key for key in then if key.endswith("_is_leader") and key in now]
     return waited >= step / 50 and any(abs(now[key] - then[key]) >= _MOVEMENT for key in watched)
 

@@ -8,11 +8,18 @@ from collections.abc import Iterator
 
 from interp.results import Record
 from interp.runs.leaders import NOBODY, reigns
-from interp.statistics.mixture import LEAST_CONFIDENCE, MOST_UNEXPLAINED
+from interp.statistics.mixture import MOST_UNEXPLAINED
 
 _LARGE_CHANGE = 0.25
 """The fall in an algorithm's weight from which a sentence says that it needs the ablated place."""
 _MOST_SENTENCES = 12
+_NEGLIGIBLE = 0.01
+"""A residual, in nats, that is too small to remark on."""
+_REASONS = {
+    "poor fit": "no mixture of them fits the model well",
+    "low confidence": "the model mostly guesses",
+    "close": "no weight is clearly the largest",
+}
 
 
 def cell_keys(rows: list[Record]) -> list[str]:
@@ -39,7 +46,6 @@ def about_leaders(rows: list[Record]) -> Iterator[str]:
     """Tell, for one series, which algorithm led over which steps."""
     at_step = {row["step"]: row for row in rows}
     stretches = reigns({step: row["leader"] for step, row in at_step.items()})
-    poorly_fitted = {row["step"] for row in rows if row["unexplained"] > MOST_UNEXPLAINED}
     for leader, first, last in stretches:
         row = at_step[last]
         if first != last:
@@ -51,10 +57,16 @@ def about_leaders(rows: list[Record]) -> Iterator[str]:
             weight = own["weight"] if own["weight"] is not None else own["joint_weight"]
             reaching = "ending with" if first != last else "with"
             yield f"{when}{leader} leads, {reaching} a weight of {weight:.2f}."
-        elif first in poorly_fitted and last in poorly_fitted:
-            yield f"{when}no mixture of the algorithms fits well (residual {row['residual']:.2f})."
         else:
-            yield f"{when}no algorithm clearly leads."
+            within = (one for s, one in at_step.items() if s is None or first <= s <= last)
+            reasons = dict.fromkeys(_REASONS[one["why_none"]] for one in within)
+            yield f"{when}no algorithm leads, because {' or '.join(reasons)}."
+    excess = row.get("excess_loss")
+    if excess is not None and row["residual"] > 2 * excess + _NEGLIGIBLE:
+        yield (
+            "At the last step, the model is far nearer to the best possible predictor than to any "
+            "mixture of these algorithms, so its own algorithm is missing from them."
+        )
 
 
 def _is_leading(row: Record) -> bool:
@@ -109,7 +121,7 @@ def _about_ablation(at: str, rows: list[Record]) -> str | None:
 
 
 def _is_guessing(row: Record) -> bool:
-    return row.get("confidence") is not None and row["confidence"] < LEAST_CONFIDENCE
+    return row.get("why_none") == "low confidence"
 
 
 def _about_undefined_weights(rows: list[Record]) -> Iterator[str]:
@@ -122,12 +134,11 @@ def _about_undefined_weights(rows: list[Record]) -> Iterator[str]:
             "have only a joint weight. To tell them apart, measure on inputs where they differ."
         )
     undefined = [row for row in rows if row["weight"] is None and not row.get("agrees_with")]
-    if any(map(_is_guessing, undefined)):
-        yield (
-            f"Where confidence is under {LEAST_CONFIDENCE}, the model is close to guessing, and "
-            "the algorithms that name one class get no weight."
-        )
-    if names_left := list(dict.fromkeys(r["algorithm"] for r in undefined if not _is_guessing(r))):
+    if any(row.get("confidence") is not None for row in undefined):
+        yield "Where the model is close to guessing, algorithms that name one class get no weight."
+    if names_left := list(
+        dict.fromkeys(r["algorithm"] for r in undefined if r.get("confidence") is None)
+    ):
         yield (
             f"Some weights of {', '.join(names_left)} are undefined, because different mixtures of "
             "the algorithms predict the same on this data."

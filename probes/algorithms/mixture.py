@@ -47,7 +47,7 @@ class AlgorithmShare:
     """The algorithm's share of the mixture that is nearest to the model. The shares sum to 1.
 
     It is undefined if the data can't tell this algorithm from others, and for one that answers with
-    a single class if `confidence` is under 0.1.
+    a single class if `confidence` is under a tenth of the best possible predictor's.
     """
     change: float | None = optional()
     """The weight with the ablation, minus the weight without it."""
@@ -66,8 +66,10 @@ class AlgorithmShare:
     """The algorithm that the model follows most, or `none` if no algorithm clearly leads.
 
     Its weight must be the largest by 0.1, and `unexplained` at most 0.5. If it answers with a
-    single class, `confidence` must be at least 0.5.
+    single class, `confidence` must be at least half that of the best possible predictor.
     """
+    why_none: str | None = optional()
+    """Why no algorithm leads: a `poor fit`, `low confidence`, or weights that are too `close`."""
     confidence: Annotated[float | None, Column(spare=True)] = optional()
     """How firmly the model follows algorithms that name one class: 0 is a guess, and 1 is certain.
 
@@ -240,6 +242,7 @@ def _rows(mixture: Mixture, names: list[str], loss: float | None) -> list[Algori
             residual=mixture.residual,
             unexplained=mixture.unexplained,
             leader=leader,
+            why_none=mixture.why_no_leader,
             confidence=None if math.isnan(mixture.confidence) else mixture.confidence,
             agrees_with=", ".join(others) or None,
             joint_weight=mixture.group_weights[group] if others else None,

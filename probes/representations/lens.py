@@ -35,8 +35,11 @@ class LayerReadout:
     """The logit difference, if the model's read-out is applied at this site."""
     loss: float
     """The loss, if the model's read-out is applied at this site."""
-    accuracy: Annotated[float, Column(main=True)]
-    """The accuracy, if the model's read-out is applied at this site."""
+    accuracy: Annotated[float | None, Column(main=True)] = optional()
+    """The accuracy, if the model's read-out is applied at this site.
+
+    A task with uncertain answers has none.
+    """
     token_accuracy: float | None = optional()
     """The share of single answers that are right, where examples have several."""
 
@@ -56,6 +59,8 @@ class LogitLens(OwnData, Probe):
             network = subject.network_for(batch)
             metrics = [scoring.logit_diff, scoring.loss, scoring.accuracy]
             metrics += [scoring.token_accuracy] if batch.has_several_answers else []
+            if subject.dataset and subject.dataset.has_uncertain_answers:
+                metrics = metrics[:2]
             scores: dict[str, list[Tensor]] = defaultdict(list)
             for chunk in in_chunks(batch, subject.shape):
                 for site, stream in scored_streams(subject.checkpoint.model, chunk).items():

@@ -139,6 +139,9 @@ class Decoding(OwnData, Probe):
                 f"A linear probe needs {2 * FOLDS} examples or more, not {len(batch)}."
             )
         features = {"label": batch.targets} | batch.features
+        if batch.has_several_answers:
+            # A sequence task's stored feature `label` holds only each example's last answer.
+            features["label"] = batch.targets
         names = [name for name in features if name != "unseen"]
         if self.feature:
             names = [name.strip() for name in self.feature.split(",")]

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from interp.errors import UsageError
+from interp.errors import UsageError, warn
+from interp.statistics.mixture import FEWEST_EXAMPLES
 from interp.tasks.data import Dataset
 from interp.tasks.sequence import answers
 from interp.tasks.sequence.calls import GROUPS, CheckedCalls
@@ -58,7 +59,7 @@ def _can_name_split(name: Any) -> bool:
     return bool(is_word) and name not in _OUR_SPLITS
 
 
-def with_algorithms(data: Dataset, calls: CheckedCalls, rows: Splits) -> Dataset:
+def with_algorithm_answers(data: Dataset, calls: CheckedCalls, rows: Splits) -> Dataset:
     """Add the algorithms' answers to the held-out splits, whose examples are `rows`."""
     if not calls.task._overrides("algorithms"):
         return data
@@ -68,6 +69,7 @@ def with_algorithms(data: Dataset, calls: CheckedCalls, rows: Splits) -> Dataset
         for split, examples in rows.items()
         if split != "train"
     }
+    warn_if_few(sum(len(data.splits[split]) for split in given), "a mixture of its algorithms")
     pooled = {name: [row for own in given.values() for row in own[name]] for name in names}
     sources = {name: f"The algorithm {name}" for name in names}
     # The model needs an output for every class that an algorithm gives, or it could not follow it.
@@ -85,6 +87,15 @@ def with_algorithms(data: Dataset, calls: CheckedCalls, rows: Splits) -> Dataset
         }
         splits[split] = replace(splits[split], algorithms=tensors)
     return replace(data, splits=splits, outputs=outputs)
+
+
+def warn_if_few(held_out: int, figure: str) -> None:
+    """Warn that `figure` can't be measured well, if there are too few held-out examples."""
+    if held_out < FEWEST_EXAMPLES:
+        warn(
+            f"The task has only {held_out} held-out examples, which is too few for {figure}. Give "
+            "it more possible inputs, or raise task.held_out."
+        )
 
 
 def with_names(data: Dataset, calls: CheckedCalls) -> Dataset:

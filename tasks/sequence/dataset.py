@@ -56,7 +56,8 @@ def _drawn_one_at_a_time(
 
     cleans = [one.x for name, split in rows.items() if name != "train" for one in split]
     trained = {one.x for one in rows["train"]}
-    rows |= additions.own_splits(calls, trained, held_out, rng)
+    own = additions.own_splits(calls, trained, held_out, rng)
+    rows |= own
 
     alphabet = sorted({t for x in pool for t in x}) if pool else list(range(task.values))
     everyone = [one for split in rows.values() for one in split]
@@ -78,7 +79,9 @@ def _drawn_one_at_a_time(
     # A teacher-forced list puts its classes after the read-out token.
     has_lists = any(labels.teacher_forced_tokens(one.label)[1:] for one in everyone)
     data = _dataset(calls, splits, pairs, top, ends_with_readout=task.readout and not has_lists)
-    return additions.with_algorithms(data, calls, rows)
+    if own:
+        data.facts["own_splits"] = list(own)
+    return additions.with_algorithm_answers(data, calls, rows)
 
 
 def _dataset(

@@ -66,8 +66,8 @@ class SequenceTask(Task):
     def algorithms(self, x: Tokens) -> Mapping[str, Any]:
         """Return the answer of each rival algorithm to `x`, under that algorithm's name.
 
-        An answer has the form of the label, and may have a list of probabilities in the place of a
-        class. By default, a task with a shortcut has the two algorithms `rule` and `shortcut`.
+        Each answers as `label` does, with a class, a list or a dictionary. A list of probabilities
+        may stand for any class. By default a task with a shortcut has `rule` and `shortcut`.
         """
         shortcut = self.shortcut(x)
         return {} if shortcut is None else {"rule": self.label(x), "shortcut": shortcut}

@@ -16,6 +16,7 @@ from interp.plugins import is_ours
 from interp.tasks.base import FreshBatches
 from interp.tasks.data import PADDING, Batch, Dataset
 from interp.tasks.sequence import arrays, fresh
+from interp.tasks.sequence.additions import warn_if_few
 from interp.tasks.sequence.answers import by_position, checked_probabilities
 from interp.tasks.sequence.batch_calls import BatchCalls, matches_single_methods
 from interp.tasks.sequence.calls import CheckedCalls
@@ -74,6 +75,7 @@ class DistributionTask(SequenceTask):
                     "`algorithms`."
                 )
         data = super().build(rng)
+        warn_if_few(len(data.splits[data.goal]), "its excess loss")
         splits = {name: self._with_distribution(batch) for name, batch in data.splits.items()}
         classes = {_classes_of(batch) for batch in splits.values()}
         if len(classes) > 1 or min(classes) < data.outputs:

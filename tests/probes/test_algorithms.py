@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from planted import blank, column, random_batch, random_network, same_files, study_of
+from planted import TINY, blank, column, random_batch, random_network, same_files, study_of
 
 import interp
 from interp.errors import NotApplicable, UsageError
@@ -203,3 +203,31 @@ def test_decode_takes_variables_and_tables_use_the_names_of_positions(run42):
         "b2: 6",
         "equals: =",
     ]
+
+
+def test_decode_reads_each_of_several_labels_where_it_is_given():
+    network = random_network(d_model=24)
+    inputs = torch.randint(11, (120, 6), generator=torch.Generator().manual_seed(0))
+    batch = interp.Batch(inputs, inputs % 5, torch.arange(6).repeat(120, 1))
+    batch.features["label"] = batch.answers
+    result = interp.decode(network, data=batch, feature="label", by_position=True)
+    assert column(result, "score", site="embed") == [1] * 6
+
+
+@pytest.mark.slow
+def test_a_report_doesnt_call_it_the_rule_if_the_tasks_own_split_disagrees():
+    class Vote(interp.SequenceTask):
+        def sample(self, rng):
+            return [first := rng.integers(12), *rng.integers(12, size=2), first]
+
+        def label(self, x):
+            return x[-1] % 2
+
+        def held_out_inputs(self, rng):
+            return {"free": rng.integers(12, size=4)}
+
+    settings = TINY | {"task.length": 4, "train.lr": 0.01}
+    run = interp.train("vote", Vote, settings, steps=60)
+    said = " ".join(interp.report(f"{run.path}@last", workers=1).summary)
+    assert "test accuracy passed 90%" in said and "% on free" in said
+    assert "rule arrived" not in said

@@ -1,5 +1,7 @@
 """The mixture of algorithms, on planted predictions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -135,6 +137,13 @@ def test_a_guessing_model_gives_one_class_algorithms_no_weights():
     assert np.isnan(weights_of(mixture)).all()
     assert mixture.leaders == []
     assert fitted(softened(hard(0), 0.3), hard(0), hard(1)).leaders == []
+
+
+def test_confidence_is_judged_against_that_of_the_best_predictor():
+    noisy = predictions(softened(hard(0), 0.2), hard(0), hard(1))
+    assert fit_mixture(noisy).why_no_leader == "low confidence"
+    assert fit_mixture(replace(noisy, best_confidence=np.full(COUNT, 0.2))).leaders == [0]
+    assert fitted(soft(0) / 2 + soft(1) / 2, soft(0), soft(1)).why_no_leader == "close"
 
 
 def test_too_few_examples_or_a_diverged_model_cant_be_fitted():
