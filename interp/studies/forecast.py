@@ -94,7 +94,7 @@ def forecast(
     *,
     step: Steps = None,
     outcome: OutcomeLike = "onset",
-    probe: Any = None,
+    probe: OutcomeLike | Sequence[OutcomeLike] | None = None,
     cell: str | None = None,
     workers: int | None = None,
     root: layout.Folder = None,

@@ -235,6 +235,7 @@ def test_the_parts_add_up_in_every_family_of_tasks(families, family):
     assert "score" in repr(result)
 
 
+@pytest.mark.slow
 def test_fresh_and_changed_data_are_split_by_group_and_step(cli):
     fresh = trained("fresh", **{"task.examples": "fresh", "task.ratio": 0.5})
     result = interp.influence(fresh)
@@ -247,6 +248,7 @@ def test_fresh_and_changed_data_are_split_by_group_and_step(cli):
     assert "example" not in cli("influence --ckpt mixed@0,7 --json").rows[0]
 
 
+@pytest.mark.slow
 def test_your_own_data_and_metric_and_the_files_that_are_written(cli):
     run = trained(**{"task.examples": 80})
     batch = run.data("iid")[:8]
