@@ -31,7 +31,7 @@ def influence(
         str | None,
         Option(
             metavar="NAME",
-            help="The split on which to measure the target; by default the one that tests the "
+            help="The one split of the data to measure on. The default is the one that tests the "
             "rule.",
         ),
     ] = None,
@@ -106,7 +106,7 @@ def influence(
         Option(
             metavar="NAME",
             help="What --check compares: the target by default, or any outcome of `interp "
-            "branch`, such as onset_step or test_accuracy.",
+            "branch`, such as onset_step or adversarial_accuracy.",
         ),
     ] = None,
     branches: Annotated[

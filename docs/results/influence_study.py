@@ -17,6 +17,7 @@ import pandas as pd
 from cells import HERE, Row
 
 import interp
+from interp.studies.influence.targets import InfluenceTarget
 from interp.tasks.scoring import loss
 
 FIRST_SEED = 3600
@@ -57,16 +58,29 @@ def check(run: interp.Run, head: str, root: Path) -> tuple[Row, list[Row]]:
     onset = run.events["onset"]
     start = max(onset - BEFORE_ONSET, run.events["saturation"] or 0)
     shared = {"branches": BRANCHES, "workers": 1, "root": root}
+    # One branch is enough to draw the sets. A seed's branches then share each set, since the test
+    # is over seeds, and each seed has random sets of its own.
     result = interp.influence(
-        run, step=(start, onset), at=head, examples=PAIRS, check=True, **shared
+        run, step=(start, onset), at=head, examples=PAIRS, check=True, **shared | {"branches": 1}
     )
     method = result.method
+    sets = {name: own[0] for name, own in method["dropped"].items()}
     about = {"from_step": start, "target_from": method["target_from"]}
     about |= {"target_to": method["target_to"]} | method["parts"]
-    kept = ("dropped", "outcome", "branches", "mean_difference", "predicted")
-    rows = [{key: row[key] for key in kept} for row in result.rows]
+    target = InfluenceTarget(at=head, examples=PAIRS)
+    rows = []
+    for checked in result.rows:
+        change = {"drop": sets[checked["dropped"]]}
+        (row,) = interp.branch(
+            run, step=start, steps=onset, outcome=target, change=change, **shared
+        ).rows
+        rows.append(
+            {key: checked[key] for key in ("dropped", "outcome")}
+            | {"branches": row["branches"], "mean_difference": row["mean_difference"]}
+            | {"predicted": checked["predicted"]}
+        )
     end = onset + AFTER_ONSET
-    for name, indices in method["dropped"].items():
+    for name, indices in sets.items():
         branches = interp.branch(
             run, step=start, steps=end, outcome="onset_step", change={"drop": indices},
             view="branches", **shared,
@@ -82,7 +96,7 @@ def check(run: interp.Run, head: str, root: Path) -> tuple[Row, list[Row]]:
             | {"mean_difference": statistics.fmean(delays)}
             | {"never": dropped.count(None), "control_never": control.count(None)}
         )
-    return about | about_sets(run, method["dropped"]), rows
+    return about | about_sets(run, sets), rows
 
 
 def whole_account(run: interp.Run) -> Row:

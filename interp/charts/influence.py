@@ -44,7 +44,9 @@ def running_contributions(
         style.legend(ax)
     for ax in axes:
         ax.set_xlim(steps[0], steps[-1])
-    axes[-1].set_xlabel("step", fontsize=style.LARGE)
+        ax.locator_params(axis="x", integer=True)
+    about = "step (a batch is credited at once with what momentum makes of it later)"
+    axes[-1].set_xlabel(about, fontsize=style.LARGE)
     return figure
 
 

@@ -5,6 +5,7 @@ import weakref
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -15,7 +16,7 @@ from interp.models.network import Network
 from interp.models.weights import components
 from interp.models.weights.state_dict import flatten, views
 from interp.studies.influence import attribution, trajectory
-from interp.studies.influence.check import CheckRow, sets_to_drop
+from interp.studies.influence.check import CheckRow, sets_to_drop, unlike_random_sets
 from interp.studies.influence.findings import about_the_check
 from interp.studies.influence.tables import Stretch
 from interp.tasks.scoring import loss
@@ -359,13 +360,18 @@ def test_the_carriers_of_a_planted_rule_come_first_and_dropping_them_removes_it(
     result = interp.influence(
         run, split="marked", check=True, outcome="marked_accuracy", branches=6, workers=1
     )
-    assert sum(index < 20 for index in result.method["dropped"]["top"]) >= 18
+    assert sum(index < 20 for index in result.method["dropped"]["top"][0]) >= 18
     accuracy = dict(zip(column(result, "dropped"), column(result, "value"), strict=True))
     assert list(accuracy) == ["top", "bottom", "random"]
     assert accuracy["top"] < 0.2 < 0.8 < min(accuracy["random"], result.rows[0]["control"])
     assert "lowers marked_accuracy" in result.notes[0]
-    assert "It does more than dropping as many examples at random" in result.notes[0]
-    assert not any("estimate" in note for note in result.notes)
+    assert "It does more than each of the 6 random sets" in result.notes[0]
+    assert result.method["is_estimate"]
+    by_loss = interp.influence(
+        run, split="marked", check=True, outcome="marked_loss", branches=6, workers=1
+    )
+    assert "It does more than dropping as many examples at random" in by_loss.notes[0]
+    assert not any("estimate" in note for note in by_loss.notes)
     for_the_other_rule = column(interp.influence(run, step=20), "example")[:20]
     assert sum(index < 20 for index in for_the_other_rule) <= 2
 
@@ -393,7 +399,10 @@ def test_a_check_compares_the_target_in_paired_branches_that_drop_each_set(cli):
         dropped = tuple(i for change in run.config["intervention"] for i in change["drop"])
         raw = interp.patch(run, at="1.0").where(direction="denoise", step=10)[0]["raw"]
         by_set.setdefault(dropped, []).append(raw)
-    means = {name: sum(by_set[tuple(indices)]) / 2 for name, indices in sets.items()}
+    means = {
+        name: sum(sum(by_set[indices]) for indices in set(map(tuple, own))) / 2
+        for name, own in sets.items()
+    }
     for name, row in rows.items():
         assert row["value"] == pytest.approx(means[name], abs=1e-6)
         assert row["difference"] == pytest.approx(means[name] - sum(by_set[()]) / 2, abs=1e-6)
@@ -407,13 +416,15 @@ def test_the_matched_set_has_the_tops_groups_and_avoids_the_top_where_it_can():
         uses = (torch.arange(100) < 99).double()
 
     members = torch.tensor([1] * 8 + [0] * 2 + [1] * 5 + [0] * 85)
-    sets = sets_to_drop(Found, members, 10, seed=0)
+    drawn = sets_to_drop(Found, members, 10, branches=2, seed=0)
+    sets = {name: own[0] for name, own in drawn.items()}
+    assert [own[0] == own[1] for own in drawn.values()] == [True, True, False, False]
     assert sets["top"] == list(range(10))
     assert sets["bottom"] == list(range(89, 99))
     assert members[sets["matched"]].sum() == 8
     assert len(set(sets["matched"])) == len(set(sets["random"])) == 10
     assert len(set(sets["matched"]) & set(sets["top"])) == 3
-    assert sets["random"] != sets_to_drop(Found, members, 10, seed=1)["random"]
+    assert sets["random"] != sets_to_drop(Found, members, 10, branches=1, seed=1)["random"][0]
 
 
 @pytest.mark.parametrize(
@@ -435,5 +446,20 @@ def test_the_verdict_claims_only_what_the_comparisons_show(changes, words):
         stretch=Stretch(0, 8), end=8, dropped="top", examples=1, outcome="target", branches=8,
         statistic="median", **figures,
     )  # fmt: skip
-    (said,) = about_the_check([replace(row, **changes)], {"top": [0], "matched": [1]})
+    (said,) = about_the_check([replace(row, **changes)], {"top": [[0]], "matched": [[1]]})
     assert words in said
+
+
+@pytest.mark.parametrize("noise", [0, 0.3, 3])
+def test_a_top_that_is_itself_a_random_set_stands_out_one_time_in_twenty_at_most(noise):
+    """Each set has an effect of its own, which no number of branches averages away."""
+    rng = np.random.default_rng(0)
+
+    def announced(planted):
+        top, *others = rng.normal(size=9)
+        differences = planted + top - np.array(others) + rng.normal(0, noise, 8)
+        return unlike_random_sets(differences.tolist()) < 0.05
+
+    assert np.mean([announced(0) for _ in range(1000)]) < 0.065
+    assert np.mean([announced(6 + 4 * noise) for _ in range(100)]) > 0.9
+    assert unlike_random_sets([1.0] * 8) == 1 / 9

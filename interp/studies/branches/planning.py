@@ -8,7 +8,7 @@ from pathlib import Path
 
 from interp import limits
 from interp.analysis.survey import Progress
-from interp.config import merged
+from interp.config import Settings, merged
 from interp.errors import NotApplicable, UsageError
 from interp.results import Record
 from interp.runs.run import Run
@@ -124,9 +124,8 @@ class BranchPlanner:
             starts = parent.checkpoints(steps, study / STARTS, plan, self.request.keeps_optimiser)
             for family in trained:
                 own = self._jobs(family, starts.get(family.step), study, trains_here)
-                family.branches = [
-                    Branch(folder=job.folder, seed=job.seed) for _, job in own.members
-                ]
+                jobs = sorted((job for _, job in own.members), key=lambda job: job.seed)
+                family.branches = [Branch(folder=job.folder, seed=job.seed) for job in jobs]
                 members += own.members
                 data_checks |= own.data_checks
             if progress:
@@ -141,13 +140,26 @@ class BranchPlanner:
         settings = self.request.training(
             parent, start, family.step, family.vary, stop, family.is_changed
         )
-        cell = Cell({}, settings, None, self.request.seeds_for(parent.run))
+        seeds = self.request.seeds_for(parent.run)
+        cells = [Cell({}, settings, None, seeds)]
+        if family.is_changed and self.request.differs_by_branch:
+            cells = self._cells_by_change(settings, family.step, seeds)
         try:
-            return plan_workload([cell], self.outcome.measures, study, trains_here)
+            return plan_workload(cells, self.outcome.measures, study, trains_here)
         except UsageError as error:
             if start is None:
                 raise
             raise UsageError(str(error).replace(start.name, parent.run.title)) from error
+
+    def _cells_by_change(self, settings: Settings, step: int, seeds: Sequence[int]) -> list[Cell]:
+        """Make a cell for each distinct change, with the seeds of the branches that have it."""
+        cells: dict[str, Cell] = {}
+        for branch, seed in enumerate(seeds):
+            change = self.request.intervention_from(step, branch)
+            earlier = cells[repr(change)].seeds if repr(change) in cells else ()
+            own = settings | {"intervention": [change]}
+            cells[repr(change)] = Cell({}, own, None, (*earlier, seed))
+        return list(cells.values())
 
     def _own_figures(self, parent: Parent, plan: Plan, study: Path) -> Record:
         """Return the outcome of a parent itself, which has reached the outcome's event."""

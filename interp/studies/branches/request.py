@@ -27,7 +27,7 @@ VARIED = {
 REDRAWN = {"weights": "model", "data": "task"}
 """The variations that start a new run at step 0, each with the section whose seed is redrawn."""
 View = Literal["auto", "outcome", "parents", "decided", "siblings", "branches"]
-_USUAL_BRANCHES = 8
+USUAL_BRANCHES = 8
 _USUAL_NOISE = 1e-3
 _MOST_LISTED = 8
 _SEEDS_PER_PARENT = 100_000
@@ -51,8 +51,16 @@ def is_full_batch(plan: Plan) -> bool:
     return takes_all and not plan.data.facts.get("fresh")
 
 
+def _is_one_for_each_branch(dropped: Any) -> bool:
+    """Whether the change `drop` is a list of lists of indices, so that each branch has its own."""
+    is_list = isinstance(dropped, list | tuple) and len(dropped) > 0
+    return is_list and all(isinstance(one, list | tuple) for one in dropped)
+
+
 def _dropped_text(dropped: Any) -> str:
     """Name a group, a file or some indices. A digest tells long lists of one length apart."""
+    if _is_one_for_each_branch(dropped):
+        return f"a set for each branch #{tensor_digest({}, list(map(str, dropped)))[:6]}"
     if isinstance(dropped, list | tuple) and len(dropped) > _MOST_LISTED:
         return f"{len(dropped):,} examples #{tensor_digest({}, list(map(str, dropped)))[:6]}"
     return Path(str(dropped)).name
@@ -91,6 +99,8 @@ class BranchRequest(Config):
     def _is_consistent(self) -> Self:
         if self.window and (not self.change or {"at", "until"} & set(self.change)):
             raise ValueError("--window needs --change, and goes with neither `at` nor `until`")
+        if self.differs_by_branch and len(self.change["drop"]) != self.count:
+            raise ValueError(f"With {self.count} branches, `drop` needs that many lists, or one")
         if self.noise and "noise" not in self.vary:
             raise ValueError("--noise goes with --vary noise")
         if "nothing" in self.vary and (len(self.vary) > 1 or self.count > 1):
@@ -108,7 +118,12 @@ class BranchRequest(Config):
     @property
     def count(self) -> int:
         """The number of branches from each parent at each step."""
-        return self.branches or (1 if "nothing" in self.vary else _USUAL_BRANCHES)
+        return self.branches or (1 if "nothing" in self.vary else USUAL_BRANCHES)
+
+    @property
+    def differs_by_branch(self) -> bool:
+        """Whether each branch drops examples of its own."""
+        return _is_one_for_each_branch(self.change.get("drop"))
 
     @property
     def noise_size(self) -> float | None:
@@ -139,10 +154,11 @@ class BranchRequest(Config):
         )
         return ", ".join(shown) + f" for {self.window} steps" * bool(self.window) or None
 
-    def intervention_from(self, step: int) -> Settings:
-        """Return the change as the settings of an intervention that begins at `step`."""
+    def intervention_from(self, step: int, branch: int = 0) -> Settings:
+        """Return one branch's change, as the settings of an intervention that begins at `step`."""
         ends = {"until": step + self.window} if self.window else {}
-        parsed = Intervention.parse({"at": step} | self.change | ends, "intervention")
+        own = {"drop": self.change["drop"][branch]} if self.differs_by_branch else {}
+        parsed = Intervention.parse({"at": step} | self.change | own | ends, "intervention")
         return parsed.model_dump(mode="json", exclude_defaults=True)
 
     def check_applies(self, parent: Run, plan: Plan, first_steps: Sequence[int]) -> None:

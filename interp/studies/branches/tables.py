@@ -38,7 +38,7 @@ class BranchRow:
     branch: int
     """The branch's number. A changed branch and the control of that number have the same seed."""
     outcome: str
-    """The figure that is asked of each branch."""
+    """What is measured in each branch."""
     value: Annotated[Any, Column(main=True)]
     """The branch's outcome. A time is blank if the event never came."""
     status: str
@@ -53,7 +53,7 @@ class OutcomeRow:
     """With the views `outcome` and `parents`, a row sums up the branches from one step."""
 
     outcome: str
-    """The figure that is asked of each branch."""
+    """What is measured in each branch."""
     branches: int
     """The number of branches that have this outcome, apart from any controls."""
     statistic: str
@@ -90,7 +90,7 @@ class DecidedRow:
     """With the view `decided`, a row says how much of the outcome was settled at one step."""
 
     outcome: str
-    """The figure that is asked of each branch."""
+    """What is measured in each branch."""
     parents: int
     """The number of parents."""
     already: int
@@ -181,6 +181,19 @@ def outcome_rows(rows: list[Record], keys: Sequence[str]) -> list[Record]:
         corrected = over_seeds.holm([one["p"] for one in table])
         return [one | {"p_holm": p} for one, p in zip(table, corrected, strict=True)]
     return table
+
+
+def as_numbers(rows: list[Record]) -> list[Record]:
+    """Return the rows of the branches that have an outcome, each with a number as its value.
+
+    A name becomes a yes or no for each name, and a time that never came becomes the branch's end.
+    """
+    judged = [
+        row
+        for row in _with_a_row_for_each_name(rows)
+        if row["value"] is not None or (is_time(row["outcome"]) and row["status"] == "trained")
+    ]
+    return [row | {"value": _number(row["value"], row["end"])} for row in judged]
 
 
 def has_names(rows: Iterable[Record]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -17,8 +17,8 @@ from interp.results import Record, Result
 from interp.runs.run import Run
 from interp.studies.branches.branch import branch
 from interp.studies.branches.outcome import Outcome, OutcomeLike
-from interp.studies.branches.request import is_full_batch
-from interp.studies.branches.tables import outcome_rows
+from interp.studies.branches.request import USUAL_BRANCHES, is_full_batch
+from interp.studies.branches.tables import as_numbers, outcome_rows
 from interp.studies.influence.attribution import Attribution
 from interp.studies.influence.request import InfluenceRequest
 from interp.studies.influence.tables import Stretch, ranked_examples
@@ -38,12 +38,12 @@ class CheckRow:
     end: int
     """The step at which the branches end, unless their outcome is known sooner."""
     dropped: str
-    """The examples that were left out: those with the `top` or `bottom` scores, a `random` set, or
-    a random set that is `matched` to the top's mix of groups."""
+    """The examples that were left out: those with the `top` or `bottom` scores, a new `random` set
+    in each branch, or a new random set that is `matched` to the top's mix of groups."""
     examples: int
     """The number of examples that were left out."""
     outcome: str
-    """The figure that is asked of each branch."""
+    """What is measured in each branch."""
     branches: int
     """The number of branches that have this outcome. Each has a control with the same batches."""
     statistic: str
@@ -65,21 +65,26 @@ class CheckRow:
     predicted: float | None = optional()
     """The difference that the scores predict, if nothing else in training were to change."""
     over_random: Annotated[float, Column(spare=True)] = math.nan
-    """The mean paired difference between dropping this set and dropping the random set."""
+    """The mean paired difference between dropping this set and dropping a random set."""
     over_random_p: Annotated[float, Column(spare=True)] = math.nan
-    """The p-value of `over random`."""
+    """The p-value that this set does no more and no less than a random set might."""
     over_matched: Annotated[float | None, Column(spare=True)] = optional()
-    """The mean paired difference between dropping the top and dropping the matched set."""
+    """The mean paired difference between dropping the top and dropping a matched set."""
     over_matched_p: Annotated[float | None, Column(spare=True)] = optional()
-    """The p-value of `over matched`."""
+    """The p-value that the top does no more and no less than a matched set might."""
 
 
-def sets_to_drop(found: Attribution, members: Tensor, size: int, seed: int) -> dict[str, list[int]]:
-    """Choose `size` examples for each set, among those that were trained on.
+Sets = dict[str, list[list[int]]]
+"""For each kind of set, the indices that each branch drops."""
 
-    `members` has each training example's group. The matched set takes as many examples from each
-    group as the top does, and shares with the top only what a group's other examples can't supply.
-    There is no matched set if all the examples are of one group.
+
+def sets_to_drop(found: Attribution, members: Tensor, size: int, branches: int, seed: int) -> Sets:
+    """Choose `size` examples for each kind of set and each branch, among those trained on.
+
+    Every branch has the same top and bottom, and its own random and matched sets. `members` has
+    each training example's group. A matched set takes as many examples from each group as the top
+    does, and avoids the top's own unless the group is too small. There is no matched set if all the
+    examples are of one group.
     """
     ranked = ranked_examples(found)
     rng = np.random.default_rng(seed)
@@ -89,16 +94,21 @@ def sets_to_drop(found: Attribution, members: Tensor, size: int, seed: int) -> d
         return indices.sort().values[torch.from_numpy(rng.permutation(len(indices)))]
 
     top = ranked[:size]
-    sets = {"top": top, "bottom": ranked[-size:], "random": shuffled(ranked)[:size]}
-    if len(members[ranked].unique()) > 1:
+
+    def matched() -> Tensor:
         candidates = torch.cat([shuffled(ranked[size:]), shuffled(top)])
         groups, counts = members[top].unique(return_counts=True)
         of_each_group = [
             candidates[members[candidates] == group][:count]
             for group, count in zip(groups, counts, strict=True)
         ]
-        sets["matched"] = torch.cat(of_each_group)
-    return {name: sorted(indices.tolist()) for name, indices in sets.items()}
+        return torch.cat(of_each_group)
+
+    sets = {"top": [top] * branches, "bottom": [ranked[-size:]] * branches}
+    sets["random"] = [shuffled(ranked)[:size] for _ in range(branches)]
+    if len(members[ranked].unique()) > 1:
+        sets["matched"] = [matched() for _ in range(branches)]
+    return {name: [sorted(one.tolist()) for one in own] for name, own in sets.items()}
 
 
 class Retraining:
@@ -135,12 +145,11 @@ class Retraining:
                 f"The branches begin at step {stretch.from_step:,}, so --steps must be more."
             )
         self._arguments: Record = {"step": stretch.from_step, "steps": steps, "outcome": outcome}
-        self._arguments |= {"branches": request.branches, "vary": self.vary, **running}
+        self.branches = request.branches or USUAL_BRANCHES
+        self._arguments |= {"branches": self.branches, "vary": self.vary, **running}
         branch(run, **self._arguments, change={"drop": [0]}, dry_run=True)
 
-    def compare(
-        self, sets: Mapping[str, list[int]], found: Attribution
-    ) -> tuple[list[CheckRow], list[Result]]:
+    def compare(self, sets: Sets, found: Attribution) -> tuple[list[CheckRow], list[Result]]:
         """Train without each set. Return the table's rows, and the result of each `branch` call."""
         results = {
             name: branch(self._run, **self._arguments, change={"drop": indices}, view="branches")
@@ -151,8 +160,8 @@ class Retraining:
         for name, indices in sets.items():
             end = branches[name][0]["end"]
             is_predicted = self.is_of_target and end == found.end
-            predicted = -found.sign * float(found.by_example[indices].sum())
-            baselines = {"top": ("random", "matched"), "random": ()}.get(name, ("random",))
+            predicted = -found.sign * float(found.by_example[torch.tensor(indices)].sum(1).mean())
+            baselines = {"top": ("random", "matched"), "bottom": ("random",)}.get(name, ())
             margins = {
                 other: _margins(branches[name], branches[other])
                 for other in baselines
@@ -168,7 +177,7 @@ class Retraining:
                         stretch=self._stretch,
                         end=end,
                         dropped=name,
-                        examples=len(indices),
+                        examples=len(indices[0]),
                         predicted=predicted if is_predicted else None,
                         **columns,
                     )
@@ -187,13 +196,44 @@ _FROM_BRANCH = (
 
 
 def _margins(own: list[Record], other: list[Record]) -> dict[str, tuple[float, float]]:
-    """Compare the changed branches of two sets. Return each outcome's mean difference and its p."""
-    as_controls = [row | {"changed": False} for row in other if row["changed"]]
-    compared = outcome_rows([row for row in own if row["changed"]] + as_controls, [])
-    return {
-        row["outcome"]: (
-            row["mean_difference" if "mean_difference" in row else "difference"],
-            row["p"],
-        )
-        for row in compared
-    }
+    """Compare one fixed set with sets that were drawn anew for each branch.
+
+    Return, for each outcome, the mean difference between the paired branches and its p-value.
+    """
+    own_values, other_values = (_changed_values(rows) for rows in (own, other))
+    margins = {}
+    for outcome, values in own_values.items():
+        others = other_values.get(outcome, {})
+        differences = [values[branch] - others[branch] for branch in values if branch in others]
+        if differences:
+            margins[outcome] = float(np.mean(differences)), unlike_random_sets(differences)
+    return margins
+
+
+def _changed_values(rows: list[Record]) -> dict[str, dict[int, float]]:
+    """Return each outcome's number in each changed branch that has one."""
+    values: dict[str, dict[int, float]] = {}
+    for row in as_numbers(rows):
+        if row["changed"]:
+            values.setdefault(row["outcome"], {})[row["branch"]] = row["value"]
+    return values
+
+
+def unlike_random_sets(differences: Sequence[float]) -> float:
+    """Return the two-sided p-value that a set's effect is that of one more randomly drawn set.
+
+    Each of the `differences` is the set's outcome minus that of a different random set. Any two
+    sets differ, so it is not enough that their mean isn't zero. It must lie outside the spread of
+    the random sets themselves, which is Student's test for one new observation. If that spread is
+    zero, only ranks can be compared.
+    """
+    from scipy import stats
+
+    count = len(differences)
+    mean = float(np.mean(differences))
+    if count < 2 or mean == 0:
+        return math.nan if count < 2 else 1.0
+    spread = float(np.std(differences, ddof=1))
+    if spread <= 1e-9 * abs(mean):
+        return 1 / (count + 1)
+    return float(2 * stats.t.sf(abs(mean) / (spread * math.sqrt(1 + 1 / count)), count - 1))

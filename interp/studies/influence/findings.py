@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from interp.results import Record
+from interp.studies.branches.outcome import is_time
 from interp.studies.influence.attribution import Attribution
-from interp.studies.influence.check import CheckRow
+from interp.studies.influence.check import CheckRow, Sets
 from interp.studies.influence.tables import GroupRow
 from interp.studies.influence.targets import Target
 
@@ -35,10 +37,17 @@ def about_the_change(found: Attribution, target: Target) -> list[str]:
     share = f", which is {abs(left_over / found.change):.1%} of the change" if found.change else ""
     said = [
         f"From step {found.start:,} to step {found.end:,}, {target.name} went from {first:.4g} to "
-        f"{last:.4g}. {'Raising' if found.sign > 0 else 'Lowering'} it counts as helping, so the "
-        f"change is {found.change:+z.3g}.",
+        f"{last:.4g}. Since {'higher' if found.sign > 0 else 'lower'} is better, that counts as a "
+        f"change of {found.change:+z.3g}.",
         f"The parts are {listed}, and {left_over:+z.2g} left over{share}.",
     ]
+    if not found.by_step.any():
+        said.append("No example moved the target in these steps, so the ranking means nothing.")
+    elif found.start == 0:
+        said.append(
+            "In the first steps of training, ordinary examples get large scores that can hide the "
+            "ones you look for. To leave those steps out, begin after the loss's first fall."
+        )
     if abs(left_over) > _MOST_LEFT_OVER * abs(found.change):
         said.append(
             "So much is left over that the parts don't account for the change. Either the target "
@@ -49,26 +58,26 @@ def about_the_change(found: Attribution, target: Target) -> list[str]:
 
 def about_the_top(groups: Sequence[GroupRow], size: int) -> list[str]:
     """Name the group that is most over-represented among the highest scores."""
-    if len(groups) < 2 or groups[0].top is None:
+    if len(groups) < 2 or groups[0].top is None or not any(row.score for row in groups):
         return []
     most = max(groups, key=lambda row: (row.top or 0) - row.share)
-    belong = "are in the group" if most.by == "group" else f"have the {most.by}"
+    belong = "are in the group" if most.by == "group" else f"have {most.by} ="
     return [
         f"Of the {size:,} examples with the highest scores, {most.top:.0%} {belong} {most.group}, "
         f"against {most.share:.0%} of all the examples."
     ]
 
 
-def about_the_check(rows: Sequence[CheckRow], sets: Mapping[str, list[int]]) -> list[str]:
+def about_the_check(rows: Sequence[CheckRow], sets: Sets) -> list[str]:
     """Say what dropping the top did, and whether other examples would have done the same."""
-    said = []
-    shared = len(set(sets["top"]) & set(sets.get("matched", ())))
+    shared = len(set(sets["top"][0]) & set(sets.get("matched", [[]])[0]))
     tops = [row for row in rows if row.dropped == "top"]
-    for top in tops[:_MOST_OUTCOMES]:
-        said.append(_about_top(top, can_match=shared < top.examples))
+    said = [_about_top(top, can_match=shared < top.examples) for top in tops[:_MOST_OUTCOMES]]
+    if len(tops) > _MOST_OUTCOMES:
+        said.append(f"The other {len(tops) - _MOST_OUTCOMES} outcomes are only in the table.")
     if shared:
         said.append(
-            f"The top's groups have too few other examples, so the matched set shares {shared:,} "
+            f"The top's groups have too few other examples, so a matched set shares {shared:,} "
             "examples with the top. A smaller --top tells the two apart better."
         )
     count = max(row.branches for row in tops)
@@ -77,9 +86,39 @@ def about_the_check(rows: Sequence[CheckRow], sets: Mapping[str, list[int]]) -> 
     return said
 
 
+def is_supported(rows: Sequence[CheckRow]) -> bool:
+    """Whether the check shows that dropping the top does more than dropping a random set."""
+    return any(
+        top.p < _SIGNIFICANT
+        and (top.predicted is None or top.predicted * _effect(top) > 0)
+        and _exceeds(top.over_random, top.over_random_p, _effect(top))
+        for top in rows
+        if top.dropped == "top"
+    )
+
+
+def about_censoring(branches: Sequence[Record]) -> list[str]:
+    """Count the branches that never reached an event whose time is the outcome."""
+    timed = [row for row in branches if is_time(row["outcome"]) and row["status"] == "trained"]
+    if not (never := [row for row in timed if row["value"] is None]):
+        return []
+    return [
+        f"{len(never)} of {len(timed)} branches and controls never reached {never[0]['outcome']}, "
+        f"and count as reaching it at step {never[0]['end']:,}. Try a larger --steps."
+    ]
+
+
+def _effect(top: CheckRow) -> float:
+    return top.difference if top.mean_difference is None else top.mean_difference
+
+
+def _exceeds(margin: float | None, p: float | None, effect: float) -> bool:
+    return margin is not None and p is not None and p < _SIGNIFICANT and margin * effect > 0
+
+
 def _about_top(top: CheckRow, can_match: bool) -> str:
     outcome = "the target" if top.outcome == "target" else top.outcome
-    effect = top.difference if top.mean_difference is None else top.mean_difference
+    effect = _effect(top)
     if math.isnan(top.p):
         return f"No branch without the top could be compared in {outcome}."
     if top.p >= _SIGNIFICANT:
@@ -87,16 +126,17 @@ def _about_top(top: CheckRow, can_match: bool) -> str:
     said = f"Dropping the top {'raises' if effect > 0 else 'lowers'} {outcome} (p = {top.p:.2g})."
     if top.predicted is not None and top.predicted * effect < 0:
         return f"{said} The scores predicted the opposite."
-
-    def exceeds(margin: float | None, p: float | None) -> bool:
-        return margin is not None and p is not None and p < _SIGNIFICANT and margin * effect > 0
-
-    if not exceeds(top.over_random, top.over_random_p):
+    if top.over_random_p == 1 / (top.branches + 1) >= _SIGNIFICANT and top.over_random * effect > 0:
+        return (
+            f"{said} It does more than each of the {top.branches} random sets. Those all do the "
+            "same, so only 20 branches or a finer outcome, such as a loss, could rule out chance."
+        )
+    if not _exceeds(top.over_random, top.over_random_p, effect):
         return f"{said} It is not shown to do more than dropping as many examples at random."
     said += f" It does more than dropping as many examples at random (p = {top.over_random_p:.2g})."
     if top.over_matched is None or not can_match:
         return said
-    if exceeds(top.over_matched, top.over_matched_p):
+    if _exceeds(top.over_matched, top.over_matched_p, effect):
         return (
             f"{said} It also does more than dropping other examples of the same groups "
             f"(p = {top.over_matched_p:.2g})."

@@ -51,7 +51,7 @@ def grouping_by(key: str, data: Dataset) -> Grouping:
         return _by_values(key, train, lambda batch: batch.answers)
     if key not in features_of(data):
         known = ["example", "group", "label", "component", "step", "part", *features_of(data)]
-        raise unknown("--by", key, known)
+        raise unknown("--by", key, dict.fromkeys(known))
     return _by_values(key, train, lambda batch: _required(batch.features.get(key), key))
 
 

@@ -22,7 +22,7 @@ from interp.models.roles import Role
 from interp.models.weights import components
 from interp.outputs import check_outputs, files_among
 from interp.results import Record, Result
-from interp.runs import layout
+from interp.runs import events, layout
 from interp.runs.inputs import task_inputs
 from interp.runs.locate import Name, find_run
 from interp.runs.run import Run
@@ -31,7 +31,7 @@ from interp.studies.branches.outcome import OutcomeLike
 from interp.studies.branches.parents import Parent, planned_end
 from interp.studies.influence import findings, tables
 from interp.studies.influence.attribution import Attribution, attribute
-from interp.studies.influence.check import TARGET, CheckRow, Retraining, sets_to_drop
+from interp.studies.influence.check import TARGET, CheckRow, Retraining, Sets, sets_to_drop
 from interp.studies.influence.grouping import Grouping, grouping_by
 from interp.studies.influence.request import InfluenceRequest, read_stretch
 from interp.studies.influence.targets import Direction, InfluenceTarget, Target
@@ -177,9 +177,11 @@ def influence(
     method: Record = {"probe": "influence", "source": run.title, "weights": run.digest()}
     method |= {"from_step": start, "step": end} | options.options() | request.model_dump()
     method |= {"target": target.name, "target_from": found.values[0], "target_to": found.values[-1]}
-    method |= {"change": found.change, "parts": found.parts, "is_estimate": not check}
+    method |= {"change": found.change, "parts": found.parts, "is_estimate": True}
     if retraining:
-        sets = sets_to_drop(found, grouping.of(dataset.splits["train"]), size, seed)
+        sets = sets_to_drop(
+            found, grouping.of(dataset.splits["train"]), size, retraining.branches, seed
+        )
         return _checked(retraining, sets, found, method, notes, inputs)
 
     notes.append(findings.ESTIMATE + " Add --check to test that by retraining." * has_indices)
@@ -229,7 +231,7 @@ def _metric_files(options: InfluenceTarget) -> list[Path]:
 
 def _checked(
     retraining: Retraining,
-    sets: dict[str, list[int]],
+    sets: Sets,
     found: Attribution,
     method: Record,
     notes: list[str],
@@ -238,6 +240,9 @@ def _checked(
     """Retrain without each of the `sets`, and return the table that compares the branches."""
     rows, results = retraining.compare(sets, found)
     notes = [*findings.about_the_check(rows, sets), *notes]
+    notes += findings.about_censoring(results[0].rows)
+    if is_estimate := not findings.is_supported(rows):
+        notes.append(f"{findings.ESTIMATE} This check has not borne them out.")
     if retraining.vary == "noise":
         notes.append("The run has no batches to reorder, so a little noise tells branches apart.")
     for name, result in zip(sets, results, strict=True):
@@ -250,7 +255,13 @@ def _checked(
         interval=("difference_low", "difference_high"),
     )
     return Result.of(
-        method | {"study": results[0].method["study"], "vary": retraining.vary, "dropped": sets},
+        method
+        | {
+            "study": results[0].method["study"],
+            "vary": retraining.vary,
+            "dropped": sets,
+            "is_estimate": is_estimate,
+        },
         map(as_record, rows),
         notes=notes,
         inputs=[*inputs, *results[0].inputs],
@@ -262,13 +273,11 @@ def _checked(
 def _figure(run: Run, found: Attribution, target: Target, grouping: Grouping) -> Figure:
     from interp.charts.influence import running_contributions
 
-    accuracy = f"{run.goal}_accuracy"
-    logged = [row for row in run.history if accuracy in row]
     prefix = "" if grouping.key == "group" else f"{grouping.key} "
     return running_contributions(
         steps=range(found.start, found.end + 1),
-        curve=[(row["step"], row[accuracy]) for row in logged],
-        curve_label=f"{run.goal} accuracy",
+        curve=list(zip(*events.score_curve(run.history, run.goal), strict=True)),
+        curve_label=events.score_label(run.history, run.goal),
         target=found.values.numpy(),
         target_name=target.name,
         groups={

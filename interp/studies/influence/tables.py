@@ -78,7 +78,8 @@ class StepRow:
     score: Annotated[float, Column(main=True)]
     """The sum of the scores of the group's examples in the batches of this stretch."""
     running: float
-    """The sum of the group's scores in this stretch and all the earlier ones."""
+    """The sum of the group's scores so far. It runs ahead of the target, since a batch's score
+    includes its effect, through momentum, on later steps."""
     weight_decay: float
     """The part of weight decay in this stretch."""
     target: float
