@@ -58,6 +58,7 @@ LINES = [f"{line} --ckpt {{{name}}}" for name in PLACES for line in ON_EVERY_RUN
     ),
     *(f"align {{study}} --examples 32 --view {view}" for view in ("heads", "kinds", "cells")),
     "faithfulness --ckpt {run42} --examples 64",
+    "algorithms --ckpt {run42}@256,896",
     "summarise {study}",
     "summarise {study} --compare",
 ]
@@ -73,14 +74,19 @@ def columns(line):
     return {key: [row[key] for row in rows] for key in rows[0]}
 
 
+def near(value):
+    if isinstance(value, list):
+        return [near(inner) for inner in value]
+    return pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("line", LINES)
 def test_a_commands_figures_are_those_recorded(line):
     then, now = json.loads(RECORDED.read_text())[line], columns(line)
     assert (then is None) == (now is None)
     for key, values in (then or {}).items():
-        near = [pytest.approx(v, rel=1e-3, abs=1e-4) if isinstance(v, float) else v for v in values]
-        assert now[key] == near, key
+        assert now[key] == near(values), key
 
 
 if __name__ == "__main__":

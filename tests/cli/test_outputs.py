@@ -103,7 +103,8 @@ def test_overwriting_a_run_deletes_nothing_else(cli):
 
 
 @pytest.mark.slow
-def test_a_reader_is_told_that_training_thinned_the_run(recwarn):
+def test_a_reader_is_told_that_training_thinned_the_run(recwarn, monkeypatch):
+    monkeypatch.setattr("interp.training.saving.SECONDS_BETWEEN_WRITES", 0)
     settings = {"train.save_every": 1, "train.keep": 2}
     readers = []
 

@@ -232,7 +232,7 @@ def test_no_runs_model_or_data_is_held(run42):
 
     held = []
     interp.align(f"{run42.path}@0:400:1", examples=16, progress=count)
-    assert len(held) > 6 and held[-1] == held[2]
+    assert len(held) > 6 and max(held[3:]) <= held[2]
 
 
 def test_few_inputs_are_no_sign_of_another_task(run42):

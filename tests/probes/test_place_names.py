@@ -14,6 +14,7 @@ LINES = {
     "ablate": ["--site resid_post", "--site neurons --layer 1", "--at 0.*,mlp1 --hold attn1"],
     "patch": ["--site v", "--site mlp_out", "--site resid_pre"],
     "heads": [""],
+    "algorithms": ["--each-head"],
     "roles": ["--composition --examples 16"],
     "fingerprint": ["--permutations 20"],
     "circuit": [f"{SMALL} --controls 1 --search gradients"],
