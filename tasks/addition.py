@@ -94,6 +94,3 @@ class Addition(SequenceTask):
         columns = range(self.digits)
         numbers = [f"{number}{column}" for number in "ab" for column in columns]
         return [*numbers, *["equals"] * self.readout, *(f"sum{column}" for column in columns)]
-
-    def _token_classes(self) -> int:
-        return self.values
