@@ -85,12 +85,10 @@ def study(
 
 def _usual_columns(summary: "Result") -> list[str]:
     """Return the columns of a summary to show by default, with the figures of its own measures."""
+    from interp.studies.table_columns import are_scored_by_loss
+
     columns = list(_SHOWN)
-    if (
-        summary.rows
-        and "best_accuracy" not in summary.rows[0]
-        and "best_explained" in summary.rows[0]
-    ):
+    if are_scored_by_loss(summary.rows):
         columns = [name for name in columns if not name.startswith(("ever", "final"))]
     for name in summary.method.get("measured", ()):
         columns += [name, f"{name}_low", f"{name}_high"]

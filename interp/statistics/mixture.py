@@ -117,8 +117,10 @@ class Mixture:
     residual: float
     """The model's divergence from the mixture, on the answers that were not fitted."""
     unexplained: float
-    """The residual as a share of `Predictions.information`, either on all answers or on those
-    where the algorithms clearly differ, whichever share is larger."""
+    """The residual on a scale where 0 is a perfect fit and 1 is as bad as a uniform guess.
+
+    It is taken on all answers and on those where the algorithms differ, and the larger is kept.
+    """
     confidence: float
     """The share of a one-class algorithm's weight that goes to its class, and not to a guess."""
     is_unsure: list[bool]

@@ -84,14 +84,10 @@ def summarise(
              interval=(f"{count}_low", f"{count}_high"))
         for count in ("ever", "final")
     )  # fmt: skip
-    if seeds.has_uncertain_answers:
-        bounds_of_median = ("test_excess_loss_median_low", "test_excess_loss_median_high")
-        label = "median excess loss"
-        views = (
-            View("test_excess_loss_median", label, seeds.keys, interval=bounds_of_median),
-            *views,
-        )
-        views = views[:1] if "test_excess_loss" in figures else views[1:]
+    if seeds.has_uncertain_answers and "test_excess_loss" in figures:
+        median = "test_excess_loss_median"
+        interval = (f"{median}_low", f"{median}_high")
+        views = (View(median, "median excess loss", seeds.keys, interval=interval),)
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
     measured = {

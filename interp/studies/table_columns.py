@@ -68,7 +68,7 @@ def are_scored_by_loss(rows: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def run_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
-    """Describe the columns of these runs' rows, in terms of accuracy or of loss as is fitting."""
+    """Define the columns of runs' rows: by loss if answers are uncertain, or else by accuracy."""
     return RUN_COLUMNS | (_RUN_COLUMNS_OF_LOSS if are_scored_by_loss(rows) else {})
 
 

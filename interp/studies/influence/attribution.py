@@ -43,10 +43,11 @@ class Attribution:
     uses_by_group: Float[Tensor, " group"]
     decay_by_step: Float[Tensor, " step"]
     examples_by_weight: Float[Tensor, " parameter"]
-    """The part that the examples made through each weight. The next two are split likewise."""
+    """For each weight, the change in the target that the examples caused by moving it."""
     decay_by_weight: Float[Tensor, " parameter"]
+    """For each weight, the change in the target that weight decay caused by moving it."""
     earlier_by_weight: Float[Tensor, " parameter"]
-    """The part that came from the momentum which the optimiser had at the first step."""
+    """For each weight, the change in the target from the momentum that the stretch began with."""
     interventions: float
     """The jumps of the target where a clamp, or the removal of a layer, began or ended."""
     through: Bool[Tensor, " parameter"] | None

@@ -69,7 +69,7 @@ class CheckRow:
     over_random_p: Annotated[float, Column(spare=True)] = math.nan
     """The p-value that this set does no more and no less than a random set might."""
     over_matched: Annotated[float | None, Column(spare=True)] = optional()
-    """The mean paired difference between dropping the top and dropping a matched set."""
+    """The mean outcome without the top examples, minus that without others of the same groups."""
     over_matched_p: Annotated[float | None, Column(spare=True)] = optional()
     """The p-value that the top does no more and no less than a matched set might."""
 
