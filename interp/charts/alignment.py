@@ -18,6 +18,10 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 
 _MOST_TICKS = 24
+_MOST_LABELLED = 30
+"""A matrix with at most this many rows and columns has its figures written in its cells."""
+_CELL = 0.33
+"""The width of a cell in which a figure fits, in inches."""
 _SHARE = View("share", "share of runs", x="", interval=("low", "high"), limits=(0, 1))
 _BARS = {
     "consensus": replace(
@@ -35,14 +39,15 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
     table = pd.DataFrame(rows)
     if view in _BARS:
         return draw(table, [_BARS[view]], columns=1 if view == "consensus" else 3)
+    side = _side(table, view)
     if view == "transfer":
         kinds = list(table.groupby("pairs", sort=False))
-        figure, axes = style.panels(len(kinds), 2, height=4.4, width=5.4)
+        figure, axes = style.panels(len(kinds), 2, max(4.4, side - 1), max(5.4, side))
         for ax, (kind, own) in zip(axes, kinds, strict=True):
             _matrix(ax, _short(own), "a", "b", "faithfulness", (0, 1))
             style.label(ax, "in the model of", "the circuit of", f"{kind} pairs")
         return figure
-    figure, (ax,) = style.panels(1, height=5.4)
+    figure, (ax,) = style.panels(1, height=max(5.4, side - 1), width=side)
     if view == "layers":
         _matrix(ax, table, "layer_a", "layer_b", "cka", (0, 1))
         style.label(ax, "layer of another run", "layer of one run", "the mean over pairs of runs")
@@ -74,6 +79,12 @@ def alignment_figure(view: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
+def _side(table: pd.DataFrame, view: str) -> float:
+    """Return the width of a panel, in inches, at which a map over runs has room for its figures."""
+    count = table["b"].nunique() if view in ("kinds", "transfer") else 0
+    return 2.2 + _CELL * (count if count <= _MOST_LABELLED else 0)
+
+
 def _short(table: pd.DataFrame) -> pd.DataFrame:
     """Shorten the runs' names, by dropping the study and settings with which all of them begin."""
     shared = os.path.commonprefix(list(table["b"]) + [a for a in table["a"] if "=" in a])
@@ -96,6 +107,10 @@ def _matrix(
     image = ax.imshow(
         cells, colours, vmin=limits[0], vmax=limits[1], aspect="auto", interpolation="nearest"
     )
+    # Dots mark the matches in a map of heads, and would hide any figures.
+    if max(grid.shape) <= _MOST_LABELLED and value != "similarity":
+        defined = np.argwhere(np.isfinite(grid.to_numpy()))
+        style.write_in_cells(image, {(x, y): f"{cells[y, x]:z.2f}" for y, x in defined})
     for axis, names in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
         every = (len(names) - 1) // _MOST_TICKS + 1
         axis.set_ticks(range(0, len(names), every), [style.tick(name) for name in names[::every]])

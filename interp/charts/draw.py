@@ -71,23 +71,13 @@ def draw(
         if varies and view.x == "step":
             style.step_axis(ax, rows["step"].min(), rows["step"].max())
             style.mark(ax, moments or {})
-            _shade(ax, spans, rows)
+            style.shade(ax, spans)
         if rows[view.value].isna().all():
             style.undefined(ax)
         legend_titles.append(_series_title(view, rows) if varies else None)
     _add_legends(axes, legend_titles)
     style.make_room(figure)
     return figure
-
-
-def _shade(ax: Axes, spans: Sequence[Span], rows: pd.DataFrame) -> None:
-    """Shade the spans that belong to the panel which shows these rows."""
-    if not spans:
-        return
-    keys = [key for key in rows if any(key in span.where for span in spans)]
-    runs = rows[keys].drop_duplicates().to_dict("records") or [{}]
-    own = [span for span in spans if any(span.where.items() <= run.items() for run in runs)]
-    style.shade(ax, own, len(runs))
 
 
 def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:
@@ -199,6 +189,10 @@ def _lines(ax: Axes, view: View, rows: pd.DataFrame, title: str, named: dict[str
             marker = "." if len(line) < 40 and name in named and (is_broken or not seeds) else ""
             ax.plot(line[view.x], line[view.value], marker=marker, markersize=4, **look)
             look["label"] = None
+            if view.seeds and len(known := line.dropna(subset=[view.value])):
+                end = known.iloc[-1]
+                at = (end[view.x], end[view.value])
+                ax.text(*at, f" {end['seed']}", color=shade, fontsize=style.SMALL, va="center")
         if view.interval and not seeds and name in named:
             low, high = (line[column].astype(float) for column in view.interval)
             ax.fill_between(line[view.x], low, high, color=shade, alpha=0.15, linewidth=0)

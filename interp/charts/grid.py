@@ -77,15 +77,15 @@ def _draw_numbers(
     known = [row[shaded] for row in rows if row[shaded] is not None] or [0]
     low, high = (0, 1) if is_count else (min(known), max(known))
     cells = np.full(shape, np.nan)
+    texts = {}
     for (x, y), row in placed.items():
         if row[shaded] is None:
             continue
         cells[y, x] = row[shaded]
-        if cells.size <= _MOST_LABELLED:
-            text = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
-            ink = "black" if row[shaded] > (low + high) / 2 else "white"
-            ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
-    return ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
+        texts[x, y] = f"{row[measure]}/{row[f'{measure}_of']}" if is_count else _short(cells[y, x])
+    image = ax.imshow(cells, style.SEQUENTIAL, vmin=low, vmax=high, aspect="auto")
+    style.write_in_cells(image, texts if cells.size <= _MOST_LABELLED else {})
+    return image
 
 
 def _draw_leaders(

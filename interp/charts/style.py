@@ -6,7 +6,6 @@ import io
 import math
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +17,7 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from interp.charts.views import Span
 from interp.errors import UsageError
@@ -178,13 +178,17 @@ def signed_axis(ax: Axes, reach: float) -> None:
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
 
 
-def shade(ax: Axes, spans: Sequence[Span], seeds: int) -> None:
-    """Shade stretches of steps. A stretch has its full colour where all the `seeds` have it."""
-    tints = dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
-    counts = Counter((span.name, span.start, span.end) for span in spans)
-    for (name, start, end), count in counts.items():
-        opacity = 1 - (1 - _WINDOW_OPACITY) ** (count / seeds)
-        ax.axvspan(start, end, color=tints[name], alpha=opacity, linewidth=0, zorder=0)
+def window_tints(spans: Sequence[Span]) -> dict[str, str]:
+    """Choose a background colour for each name that the spans have."""
+    return dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
+
+
+def shade(ax: Axes, spans: Sequence[Span]) -> None:
+    """Shade stretches of steps, and name them in the legend."""
+    tints = window_tints(spans)
+    for span in spans:
+        tint = tints[span.name]
+        ax.axvspan(span.start, span.end, color=tint, alpha=_WINDOW_OPACITY, linewidth=0, zorder=0)
     for name, tint in tints.items():
         entry = literal(textwrap.shorten(name, 3 * _NAME_WIDTH, placeholder="…"))
         ax.fill([], [], color=tint, alpha=_WINDOW_OPACITY, label=textwrap.fill(entry, _NAME_WIDTH))
@@ -247,6 +251,15 @@ def colour_bar(colours: ScalarMappable, beside: list[Axes], meaning: str) -> Non
     bar = beside[0].figure.colorbar(colours, ax=beside, pad=0.02)
     bar.set_label(literal(meaning), fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
+
+
+def write_in_cells(image: AxesImage, texts: Mapping[tuple[int, int], str]) -> None:
+    """Write on a heat map's cells, by column and row, in whichever of black and white shows."""
+    colours = image.to_rgba(np.asarray(image.get_array()))
+    for (x, y), text in texts.items():
+        is_light = colours[y, x, :3] @ (0.3, 0.59, 0.11) > 0.5
+        ink = "black" if is_light else "white"
+        image.axes.text(x, y, text, ha="center", va="center", fontsize=SMALL, color=ink)
 
 
 def undefined(ax: Axes) -> None:

@@ -35,6 +35,8 @@ class View:
     limits: tuple[float, float] | None = None
     """The range of the value's axis, or of a heat map's colours."""
     log_x: bool = False
+    seeds: bool = False
+    """Whether to write each seed's number at the end of its line."""
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,3 @@ class Span:
     """Its entry in the legend. Spans with the same name have the same colour."""
     start: int
     end: int
-    where: dict[str, Any] = field(default_factory=dict)
-    """Shade only the panels that have a row with these values, such as a study's cell and seed."""

@@ -18,10 +18,11 @@ def algorithms(report: ReportData) -> None:
     report.chapter.summary += result.notes
     section = report.chapter.section("Algorithms")
     section.chart(
-        "The model's predictions on all held-out examples, fitted as a mixture of the task's "
-        "algorithms. The first chart has each algorithm's weight. The second has the model's KL "
-        "divergence, in nats, from each algorithm alone. The dashed residual is its divergence "
-        "from the mixture.",
+        "The task names rival algorithms that a model might follow. The model's held-out "
+        "predictions are fitted as a mixture of them. The first chart shows each algorithm's "
+        "weight in that mixture. The second shows the model's KL divergence from each algorithm "
+        "alone, in nats. The `residual` is its divergence from the whole mixture, which is what "
+        "the algorithms leave unexplained.",
         result.rows,
         result.views,
         report.moments,
@@ -50,10 +51,14 @@ def beliefs(report: ReportData) -> None:
     section = report.chapter.section("Beliefs")
     if result.figure:
         section.figure(
-            "The true belief about the hidden state, and what a linear probe decodes from the last "
-            "layer, on sequences that it was not fitted on. A point's colour is its true belief.",
+            "A belief is the probability of each hidden state, given the tokens so far. These are "
+            "the true beliefs, beside those that a linear probe decodes from the last layer, on "
+            "sequences that the probe was not fitted on. A point's colour is its true belief.",
             result.figure,
             rows,
         )
-    caption = "How well the belief is read after each layer. Dashed: in an untrained model."
+    caption = (
+        "How well a linear probe predicts the belief after each layer; `L0` means after layer 0. "
+        "The `untrained` mark is the score in a model with random weights."
+    )
     section.chart(caption, rows, result.views, report.moments)

@@ -11,12 +11,31 @@ from interp.probes.seeds import heads, representations
 from interp.probes.seeds.align import figure_of
 from interp.probes.seeds.circuits import CircuitComparison
 from interp.probes.seeds.cohort import Cohort, name_checkpoints
+from interp.reports import terms
 from interp.reports.page import Chapter, Section
 from interp.runs.run import Run
 
 _MOST_CELLS = 4
 _MOST_SEEDS = 30
 _MOST_SEARCHED = 8
+_OF_HEADS = {
+    "likeness": "How alike two seeds' heads are, once each head is matched with the head of the "
+    "other seed that behaves most like it. 1 is identical.",
+    "null": "The likeness that untrained models reach by chance.",
+    "kind of solution": "A group of seeds that are more alike than the null.",
+}
+_OF_CIRCUITS = {
+    "circuit": "A small set of edges that is enough for the model's behaviour on the task's pairs. "
+    "`0.1→1.0.k` is the edge from head 1 of layer 0 into the keys of head 0 of layer 1.",
+    "pairs": terms.PAIRS,
+    "gap": terms.GAP,
+    "faithfulness": "The share of the gap that a circuit keeps, when all other edges are patched "
+    "from the corrupt input.",
+    "consensus": "The circuit made of the edges that over half of the seeds have.",
+    "overlap": "The number of edges that are in both of two circuits, divided by the number that "
+    "are in either. Its floor is the overlap of random circuits, and its ceiling is that of two "
+    "searches in the same model.",
+}
 
 
 def alignment(
@@ -25,20 +44,28 @@ def alignment(
     """Compare the seeds at their last steps, in the first few cells that have at least two."""
     section = Section("Is it the same solution in every seed?")
     section.text(
-        f"Up to {_MOST_CELLS} cells, with up to {_MOST_SEEDS} seeds each at their last steps. "
-        f"Circuits are of up to {_MOST_SEARCHED} seeds that found the rule. A cell's seeds are "
-        "compared on common held-out inputs. These are "
-        "drawn at random, so a shortcut gets some of them right."
+        "This section compares the seeds of a cell with one another, at their last steps. It "
+        f"covers up to {_MOST_CELLS} cells with up to {_MOST_SEEDS} seeds each, and the circuits "
+        f"of up to {_MOST_SEARCHED} seeds that learned the rule. All of a cell's seeds are given "
+        "the same held-out inputs, drawn at random."
     )
+    defined: terms.Terms = {}
     with resources() as shared:
         loop = CheckpointLoop(shared, "auto", progress)
         for cell, runs in [item for item in cells.items() if item[1][1:]][:_MOST_CELLS]:
             learned = [run for run in runs if run.events["onset"] is not None]
             with chapter.attempt(f"Alignment of {cell}"):
                 _solutions(section, cell, _cohort(runs[:_MOST_SEEDS], loop))
+                defined |= _OF_HEADS if runs[0].shape.heads else {}
                 if learned[1:] and runs[0].shape.heads:
                     _circuits(section, cell, _cohort(learned[:_MOST_SEARCHED], loop))
-    chapter.sections += [section] if section.blocks[1:] else []
+                    defined |= _OF_CIRCUITS
+    if findings := section.blocks[1:]:
+        # Only now is it known which terms the findings use, and they belong above those.
+        del section.blocks[1:]
+        section.terms(defined)
+        section.blocks += findings
+        chapter.sections.append(section)
 
 
 def _cohort(runs: Sequence[Run], loop: CheckpointLoop) -> Cohort:
@@ -52,18 +79,21 @@ def _solutions(section: Section, cell: str, cohort: Cohort) -> None:
     if cohort.first.shape.heads:
         view = "kinds"
         rows = heads.kinds(cohort)
-        caption = "how alike the seeds' heads are, once they are matched by what they do"
+        caption = "the likeness of every two seeds"
         section.text(f"{cell}: {list(cohort.notes)[-1]}")
     else:
         view = "layers"
         rows = representations.layers(cohort)
-        caption = "linear CKA between layers"
+        caption = "how alike the seeds' layers are, by linear CKA, on which 1 is identical"
     section.figure(f"{cell}: {caption}.", figure_of(cohort, view, rows), rows)
     if "table" in getattr(cohort.first.dataset, "extras", ()):
         known = len(cohort.notes)
         rows = representations.irreps(cohort)
         section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
-        caption = f"{cell}: how often each irrep is key. Dotted: chance."
+        caption = (
+            f"{cell}: the share of seeds whose logits rely on each irrep (irreducible "
+            "representation) of the group. The dotted marks are chance."
+        )
         section.figure(caption, figure_of(cohort, "irreps", rows), rows)
 
 
@@ -74,7 +104,10 @@ def _circuits(section: Section, cell: str, cohort: Cohort) -> None:
     edges = circuits.consensus()
     tried = circuits.transfer()
     section.text(f"{cell}: {' '.join(list(cohort.notes)[known:])}")
-    caption = f"{cell}: the share of seeds that have each edge. Dotted: in random circuits."
+    caption = (
+        f"{cell}: the share of seeds whose circuit has each edge. The dotted marks are the same "
+        "share for random circuits."
+    )
     section.figure(caption, figure_of(cohort, "consensus", edges), edges)
-    caption = f"{cell}: the share of one seed's gap that another's circuit keeps."
+    caption = f"{cell}: the faithfulness of each seed's circuit (row) in each other seed (column)."
     section.figure(caption, figure_of(cohort, "transfer", tried), tried)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from interp.charts.views import View
 from interp.models.sites import head_name
+from interp.reports import terms
 from interp.reports.data import ReportData
 from interp.results import Record
 
@@ -19,29 +20,33 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
     last = report.steps[-1]
     # A lone model has no step of its own.
     when = f" at step {last:,}" if len(report.series.steps) > 1 else ""
+    gap = "The gap, which is how far the logit difference moves between the two inputs of a pair,"
     if last not in clear:
         said.append(
-            f"The model does not clearly tell the pairs apart{when}: their gap is {gaps[last]:.3g}."
+            f"The model does not clearly tell the two inputs of a pair apart{when}: its logit "
+            f"difference moves by {gaps[last]:.3g} between them."
         )
     elif first == last:
-        said.append(f"The gap between the two sides of the pairs is {gaps[last]:.3g}{when}.")
+        said.append(f"{gap} is {gaps[last]:.3g}{when}.")
     else:
         half = next(step for step in gaps if step in clear and gaps[step] >= gaps[last] / 2)
         said.append(
-            f"The gap between the two sides of the pairs is {gaps[first]:.3g} at step {first:,} "
-            f"and {gaps[last]:.3g} at step {last:,}. Of the checkpoints analysed, step {half:,} is "
-            "the first with a clear gap of half the last or more."
+            f"{gap} is {gaps[first]:.3g} at step {first:,} and {gaps[last]:.3g} at step {last:,}. "
+            f"Among the checkpoints analysed, it first reaches half of its last size at step "
+            f"{half:,}."
         )
     if last in clear:
         said.append(_strongest([row for row in patched if row["step"] == last], when))
     if first != last:
-        report.chapter.section("Behaviour").chart(
-            "The gap: how much more the model prefers the answer to the wrong one on the clean "
-            "side of a pair than on the corrupt side.",
+        section = report.chapter.section("Behaviour")
+        section.chart(
+            "The gap over training. A large gap means that the model tells the two inputs of a "
+            "pair apart.",
             [{"step": step, "gap": gap} for step, gap in gaps.items()],
             [View("gap", "gap")],
             report.moments,
         )
+        section.terms({"pairs": terms.PAIRS, "gap": terms.GAP})
 
 
 def _strongest(rows: list[Record], when: str) -> str:
@@ -53,4 +58,4 @@ def _strongest(rows: list[Record], when: str) -> str:
     }
     best = sorted(restored, key=restored.__getitem__, reverse=True)[:_NAMED]
     named = ", ".join(f"{name} ({restored[name]:.0%})" for name in best)
-    return f"The single heads that restore the largest shares of the gap{when} are {named}."
+    return f"Patched one at a time, the heads that restore the most of the gap{when} are {named}."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from interp.analysis.survey import Progress
 from interp.errors import NotApplicable, UsageError
-from interp.reports.page import Chapter, Section
+from interp.reports.page import Chapter, Section, meanings_of
 from interp.results import Result
 from interp.runs import layout
 from interp.runs.paths import candidate_paths
@@ -18,7 +18,6 @@ from interp.studies.branches.record import Asked, BranchRecord
 from interp.studies.branches.request import VARIED, View
 from interp.studies.branches.views import result_of
 from interp.studies.forecast import forecast
-from interp.text.table_layout import definitions
 
 _CAPTIONS = {
     "outcome": "the outcome of the branches from each step, with its 95% interval",
@@ -34,8 +33,8 @@ def branches_chapter(study: Study, progress: Progress | None) -> Chapter:
     record = BranchRecord.read(study.path)
     chapter = Chapter(
         study.name,
-        f"{len(study.members):,} branches of {record.source}. A branch takes up its parent's "
-        "training at some step, and goes on from there with a seed of its own.",
+        f"{len(study.members):,} branches of {record.source}. A branch is a copy of a run, its "
+        "parent, that resumes training from one of the parent's steps with a seed of its own.",
     )
     for experiment in record.experiments:
         asked = Asked(record, experiment)
@@ -55,7 +54,9 @@ def branches_chapter(study: Study, progress: Progress | None) -> Chapter:
             result = _forecast(record, study, progress)
             chapter.summary += result.notes[:1]
             _show(
-                chapter.section(f"Can {result.method['outcome']} be foretold?"), result, "forecast"
+                chapter.section(f"Can {result.method['outcome']} be predicted early?"),
+                result,
+                "forecast",
             )
     return chapter
 
@@ -63,7 +64,7 @@ def branches_chapter(study: Study, progress: Progress | None) -> Chapter:
 def _title(asked: Asked) -> str:
     experiment = asked.experiment
     if experiment.compares_siblings:
-        return "How alike do siblings end?"
+        return "How alike are branches of one parent at their end?"
     if experiment.change:
         return f"When does {experiment.change} alter {experiment.outcome}?"
     return f"When is {experiment.outcome} decided?"
@@ -91,10 +92,11 @@ def _views_of(asked: Asked) -> Iterator[View]:
 
 def _show(section: Section, result: Result, view: str, with_table: bool = True) -> None:
     if result.figure:
-        caption = f"The top panel has the parents' own training. Below it is {_CAPTIONS[view]}."
+        caption = f"The top panel shows the parents' training. Below it is {_CAPTIONS[view]}."
         section.figure(caption, result.plot, result.rows)
     if with_table and result.rows:
-        section.table(" ".join(definitions(result.columns, result.rows[0])), result.rows)
+        caption = f"The table gives {_CAPTIONS[view]}."
+        section.table(caption, result.rows, meanings=meanings_of(result))
         for note in result.notes:
             section.text(note)
 

@@ -13,7 +13,9 @@ from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.circuits.evolution import EDGE_VIEWS, MATRIX_VIEWS, Evolution, EvolutionOptions
 from interp.probes.representations.linear import Decoding
 from interp.probes.weights.diff import Difference
+from interp.reports import terms
 from interp.reports.data import CIRCUIT_PAIRS, ReportData, listing
+from interp.reports.page import Section
 from interp.results import Record
 from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
@@ -23,35 +25,90 @@ _READABLE = 0.9
 _FOLLOWED = 6
 """The most checkpoints at which circuits are searched, twice each, to follow their changes. A large
 model is searched only at its turning points."""
+_CONTROLS = 10
+_OF_A_CIRCUIT = {
+    "edges": "The number of edges in the circuit, out of all the edges in the model.",
+    "faithfulness": "The share of the gap that remains when every edge outside the circuit is "
+    "patched from the corrupt input, with its 95% interval. It is measured on pairs that the "
+    "search did not see.",
+    "random": f"The mean faithfulness of {_CONTROLS} random circuits with as many edges.",
+    "random_best": "The highest faithfulness among those random circuits.",
+}
+_OF_CHANGES = {
+    "faithfulness": "The share of the gap that a circuit keeps, when all other edges are patched "
+    "from the corrupt input.",
+    "overlap": "The number of edges that are in both of two circuits, divided by the number that "
+    "are in either.",
+    "ceiling": "The overlap between two searches in the same model, on different pairs. The search "
+    "is noisy, so even a circuit that has not changed overlaps with itself only this much.",
+}
 
 
 def circuits(report: ReportData) -> None:
     """Add the circuit that is found at each turning point."""
-    probe = CircuitSearch(**report.on_pairs("all"), examples=CIRCUIT_PAIRS, controls=10)
+    probe = CircuitSearch(**report.on_pairs("all"), examples=CIRCUIT_PAIRS, controls=_CONTROLS)
     (result,) = report.measure(probe, steps=report.turning_points.values())
     report.results["circuits"] = result
     rows = [row for row in result.rows if row["sender"] is not None]
     if not rows:
-        raise NotApplicable(" ".join(["No turning point has a circuit.", *result.notes]))
+        raise NotApplicable(
+            " ".join(["No circuit was found at the checkpoints searched.", *result.notes])
+        )
     section = report.chapter.section("Circuits")
     section.figure(
-        "The smallest circuits found that keep 90% of the gap, scored on held-out pairs. Thicker "
-        "edges are missed more, and pale ones work against the answer.",
+        "A circuit is a small set of edges that is enough for the model's behaviour on one kind of "
+        "pairs. Each panel shows the smallest that was found to keep 90% of the gap, on the pairs "
+        "that the search used. The thicker an edge, the more is lost without it. Pale edges work "
+        f"against the answer. {terms.of_nodes(bool(report.series.shape.d_mlp))}",
         partial(circuit_figure, rows),
         rows,
     )
-    last = [row for row in rows if row["step"] == report.steps[-1]]
-    for words in dict.fromkeys(filter(None, (_between_roles(report, row) for row in last))):
-        section.text(words)
+    _induction(report, section, [row for row in rows if row["step"] == report.steps[-1]])
     columns = ("step", "pairs", "edges", "faithfulness", "low", "high", "random", "random_best")
     circuits = {(row["step"], row["pairs"]): row for row in rows}.values()
-    table = [{key: row[key] for key in columns} for row in circuits]
-    section.table("Each circuit beside random ones of its size.", table)
+    table = [
+        {key: row[key] for key in columns} | {"edges": f"{row['edges']:,}/{row['of']:,}"}
+        for row in circuits
+    ]
+    caption = "How well each circuit does, beside random circuits of its size."
+    section.table(caption, table, meanings=_OF_A_CIRCUIT)
     if report.series.dataset is None:
         if without := [f"{row['step']:,}" for row in result.rows if row["sender"] is None]:
-            section.text(f"There is no circuit at {listing(without, 'step')}, for want of a gap.")
+            section.text(f"There is no circuit at {listing(without, 'step')}: {terms.NO_GAP}.")
         if TOO_FEW in result.notes:
-            section.text("Half of the pairs score a circuit, and so few give no interval.")
+            section.text(
+                "A circuit is scored on half of the pairs, and that is too few for an interval."
+            )
+
+
+def _induction(report: ReportData, section: Section, edges: list[Record]) -> None:
+    """Open the summary with induction, if the last circuits have the edge that defines it."""
+    roles = report.roles.get(report.steps[-1], {})
+    found = [
+        edge
+        for edge in edges
+        if edge["receiver"].endswith(".k")
+        and roles.get(edge["sender"]) == "previous-token"
+        and roles.get(edge["receiver"].removesuffix(".k")) == "prefix-matching"
+    ]
+    if not found:
+        return
+    for edge in found:
+        pairs = "the pairs" if edge["pairs"] == "pairs" else f"the {edge['pairs']} pairs"
+        section.text(
+            f"On {pairs}, the last circuit has the edge {edge['sender']}→{edge['receiver']}. That "
+            "edge is the mark of induction: a previous-token head feeds the keys of a "
+            "prefix-matching head."
+        )
+    senders = listing(sorted({edge["sender"] for edge in found}), "head")
+    receivers = listing(sorted({edge["receiver"].removesuffix(".k") for edge in found}), "head")
+    report.chapter.summary.insert(
+        0,
+        "The model uses an induction circuit: it finds an earlier copy of the current token, and "
+        f"attends to the token that followed it. In this circuit, previous-token {senders} "
+        f"{'feed' if senders.startswith('heads') else 'feeds'} the keys of prefix-matching "
+        f"{receivers}.",
+    )
 
 
 def evolution(report: ReportData) -> None:
@@ -59,7 +116,7 @@ def evolution(report: ReportData) -> None:
     if len(report.steps) < 2:
         return
     if not any(section.title == "Circuits" for section in report.chapter.sections):
-        raise NotApplicable("There is no circuit to follow.")
+        return
     points = report.turning_points.values()
     steps = sorted(thinned(report.steps, len(points) if report.is_large else _FOLLOWED, points))
     options = EvolutionOptions(**report.on_pairs("all"), examples=CIRCUIT_PAIRS)
@@ -71,35 +128,28 @@ def evolution(report: ReportData) -> None:
     (history,) = followed.histories
     if len(steps) < len(report.steps):
         section.text(
-            f"This section searches only {listing([f'{step:,}' for step in steps], 'step')}, so a "
-            "circuit may begin or end between two of those. `interp evolution` takes them all."
+            f"Circuits were searched for only at {listing([f'{s:,}' for s in steps], 'step')}, so "
+            "a circuit may begin or end between two of those. `interp evolution` searches every "
+            "checkpoint."
         )
+    section.terms(_OF_CHANGES)
     for sentence in followed.sentences():
         section.text(sentence)
     section.chart(
-        "What each edge adds to the circuit of each step. Hatched: no gap, and so no circuit.",
+        "Each edge's effect at each step, which is the faithfulness that the edge adds to that "
+        "step's circuit. `0.1→1.0.k` is the edge from head 0.1 into the keys of head 1.0; `q` "
+        f"stands for queries and `v` for values. Hatched steps have no circuit: {terms.NO_GAP}.",
         list(followed.edges(history)),
         EDGE_VIEWS,
         columns=2,
     )
     section.chart(
-        "The circuit found at one step, in the model of another: the share of the gap that it "
-        "keeps, and its overlap with that model's own circuit.",
+        "Each step's circuit, tried in the model of every other step. A row is the step at which "
+        "the circuit was found, and a column is the step of the model. If the circuit never "
+        "changed, every cell would be high.",
         list(followed.cross_evaluations(history)),
         MATRIX_VIEWS,
         columns=2,
-    )
-
-
-def _between_roles(report: ReportData, edge: Record) -> str | None:
-    """Describe an edge if it makes an induction circuit, and otherwise return None."""
-    head, _, part = edge["receiver"].rpartition(".")
-    roles = [report.roles.get(name) for name in (edge["sender"], head)]
-    if roles != ["previous-token", "prefix-matching"] or part != "k":
-        return None
-    return (
-        f"On the {edge['pairs']} pairs, the last circuit has the edge {edge['sender']}→{head}.k: a "
-        "previous-token head feeds the keys of a prefix-matching one, which is induction."
     )
 
 
@@ -111,26 +161,35 @@ def readability(report: ReportData) -> None:
     has_shortcut = (
         data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
     )
-    names = {"shortcut": "shortcut"} if has_shortcut else {}
-    names["label"] = "rule's answer" if data else "answer"
+    names = {"shortcut": "shortcut's answer"} if has_shortcut else {}
+    names["label"] = "right answer"
     probe = Decoding(feature=",".join(names), examples=512, **report.on_examples)
     (result,) = report.measure(probe)
-    section = report.chapter.section("What can be read")
+    section = report.chapter.section("Linear probes")
     for feature, name in names.items():
         readable = [
             row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
         ]
-        reads = f"linear probe reads the {name} with a score of {_READABLE}"
-        found = f"no {reads}"
         if readable:
-            found = f"a {reads} first at step {readable[0]['step']:,}, at {readable[0]['site']}"
+            first = readable[0]
+            layer = first["site"].removeprefix("L")
+            where = "the embedding" if layer == "embed" else f"layer {layer}"
+            section.text(
+                f"Among the checkpoints analysed, a linear probe first predicts the {name} with a "
+                f"score of {_READABLE} or more at step {first['step']:,}, after {where}."
+            )
         elif TOO_FEW in result.notes:
-            section.text(f"There are too few examples to say whether the {name} can be read.")
-            continue
-        section.text(f"Among the checkpoints analysed, {found}.")
+            section.text(f"There are too few examples to say whether a probe predicts the {name}.")
+        else:
+            section.text(
+                f"At no checkpoint analysed does a linear probe predict the {name} with a score "
+                f"of {_READABLE} or more."
+            )
+    panels = " ".join(f"The panel `{key}` is for the {name}." for key, name in names.items())
     section.chart(
-        "Cross-validated linear probes at the read-out position, after each layer. Dashed: in an "
-        "untrained model.",
+        "The cross-validated score of a linear probe on the model's activations, at the position "
+        f"where the answer is read. {panels} `L0` means after layer 0. The `untrained` mark is the "
+        "score in a model with random weights.",
         result.rows,
         result.views,
         report.moments,
@@ -147,9 +206,10 @@ def changed_weights(report: ReportData) -> None:
     series = ("component",)
     panels = ("direction",)
     report.chapter.section("Which weights changed").chart(
-        f"Each component of step {points[-1]:,} put into step {points[0]:,} (denoise), and the "
-        "reverse (noise): its share of the change in logit difference. attn0 is a whole attention "
-        "layer, heads included.",
+        f"Which weights account for the change in logit difference between steps {points[0]:,} and "
+        f"{points[-1]:,}. `denoise` copies one component's weights from the later model into the "
+        "earlier, and `noise` does the reverse. `E` is the embeddings, `U` is the unembedding, and "
+        "a name such as `attn0` or `mlp0` is all of one layer's attention or MLP.",
         rows,
         [View("effect", "share of the change", series, panels, interval=("low", "high"))],
     )

@@ -43,8 +43,8 @@ class ReportData:
     """Whether the model has a tokenizer."""
     leading: list[str] | None = None
     """The names of the heads to show, or None if there are few enough to show all."""
-    roles: dict[str, str] = field(default_factory=dict)
-    """The role of each head that has a clear one at the last step."""
+    roles: dict[int, dict[str, str]] = field(default_factory=dict)
+    """At each step, the role of each head that has a clear one."""
 
     @property
     def is_large(self) -> bool:
@@ -120,6 +120,35 @@ class ReportData:
             )
         end = self.asked[-1]
         return {name: step for name, step in points.items() if step != end} | {"end": end}
+
+    @cached_property
+    def landmarks(self) -> dict[int, str]:
+        """The analysed checkpoints that deserve a name, in order, each with what happened there.
+
+        These are the turning points, and any checkpoint that was saved at the very step of an
+        event. Only the latter is named for the event, so a name means one step on the whole page.
+        """
+        first = self.series.events
+        is_accuracy = events.score_name(self.series.history, self.series.goal) == "accuracy"
+        perfect = "100% accuracy" if is_accuracy else "99% of the loss explained"
+        at_event = {
+            "shortcut": "shortcut learned",
+            "rule": "rule learned",
+            "memorised": "training set memorised",
+            "onset": "90% accuracy" if is_accuracy else "90% of the loss explained",
+            "relapse": "worst relapse",
+        }
+        names = {}
+        for moment, step in self.turning_points.items():
+            if moment == "shortcut" and step in self._saturated_steps():
+                names[step] = "using the shortcut"
+            elif moment == "rule" and first["generalisation"] is not None:
+                names[step] = perfect if step == first["generalisation"] else f"after {perfect}"
+            else:
+                names[step] = f"after {at_event[moment]}" if moment in at_event else moment
+        names |= {step: at_event[moment] for moment, step in self.moments.items()}
+        names[self.steps[-1]] = "end"
+        return {step: names[step] for step in self.steps if step in names}
 
     def _saturated_steps(self) -> list[int]:
         """List the steps at which the model follows the shortcut, before it finds the rule."""

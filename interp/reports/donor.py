@@ -25,21 +25,28 @@ def inheritance(report: ReportData) -> None:
     probe = Inheritance.of(run)
     (result,) = report.measure(probe)
     section = report.chapter.section("What it keeps of its donor")
-    for moment, step in ({"start": report.steps[0]} | report.turning_points).items():
-        section.text(f"Step {step:,} ({moment}): {_in_words(result.where(step=step))}.")
+    section.text(
+        f"This run started from weights that were copied from {probe.donor.name}, its donor."
+    )
+    for step in sorted({report.steps[0], *report.turning_points.values()}):
+        section.text(f"At step {step:,}, {_in_words(result.where(step=step))}.")
     rows = [*curve_rows(run), *result.rows]
-    section.chart(f"The recipient against {probe.donor.name}.", rows, _VIEWS, report.moments)
+    caption = (
+        "The run's accuracy, and how much it still resembles its donor. A cosine of 1 means that a "
+        "head's QK or OV matrix is still the donor's, up to its scale."
+    )
+    section.chart(caption, rows, _VIEWS, report.moments)
 
 
 def _in_words(rows: list[Record]) -> str:
     """Describe one step's rows of the probe `Inheritance` in a clause."""
     parts = [
         f"{row['key_share']:.0%} of {row['site']} lies in the donor's key irreps "
-        f"(chance {row['chance']:.0%})"
+        f"(against {row['chance']:.0%} by chance)"
         for row in rows
         if row.get("key_share")
     ]
     kept, heads = kept_heads(rows)
     if heads:
         parts.append(f"{kept} of {heads} heads have the donor's OV circuit (cosine over {KEPT})")
-    return "; ".join(parts) or "nothing can be compared"
+    return "; ".join(parts) or "nothing can be compared with the donor"

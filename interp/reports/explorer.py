@@ -12,21 +12,27 @@ from typing import Any
 from interp.analysis.own_data import OwnPairs
 from interp.analysis.subject import Subject
 from interp.charts import routes
-from interp.charts.style import GREY, PALETTE, WINDOW_TINTS, colour
+from interp.charts.style import GREY, PALETTE
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
-from interp.probes.attention.roles import NAMES, is_clear
 from interp.probes.circuits.paths import PathPatching
+from interp.reports import fingerprints, terms
 from interp.reports.data import CIRCUIT_PAIRS, ReportData
 from interp.reports.heads import cost_of
-from interp.reports.inputs import attention_on_inputs
+from interp.reports.inputs import about_pairs, attention_on_inputs
 from interp.reports.page import Section
-from interp.reports.training import curve_rows, window_spans
+from interp.reports.timeline import timeline
 from interp.results import Record, plain
 
 _WEAKEST = 0.05
 """The smallest share of the gap for which a patched edge is drawn."""
 _MOST_EDGES = 40
+_OPENING_THRESHOLD = 0.15
+"""The page opens with only the edges that carry this share of the gap, in a small model."""
+_OF_KINDS = {"rule": PALETTE[0], "shortcut": PALETTE[1]}
+_OTHER_COLOURS = (*PALETTE[2:5], *PALETTE[7:10], "#7A5230", "#556B2F")
+"""Colours for whatever else has a name. None of them looks like the rule's or the attention's."""
+_ATTENTION = "#4B2991"
 
 
 def explorer(report: ReportData) -> None:
@@ -47,52 +53,76 @@ def explorer(report: ReportData) -> None:
     nodes = {"embed", "logits", *heads}
     nodes |= {end for edge in edges for end in routes.ends_of(edge["sender"], edge["receiver"])}
     nodes |= {f"mlp{layer}" for layer in range(shape.layers) if shape.d_mlp and not report.leading}
-    rows, measures = _heads(report, heads)
-    named = dict.fromkeys(row["pairs"] for row in (*_rows(report, "patch "), *edges))
-    kinds = dict(zip(named, cycle(PALETTE)))
-    looks = {name: {"colour": GREY} for name in measures}
-    for kind, shade in kinds.items():
-        looks[f"{kind}: denoise"] = {"colour": shade, "style": "dashed"}
-        looks[f"{kind}: noise"] = {"colour": shade}
-    spans = window_spans(report.series)
-    tints = dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
+    rows, cost = _heads(report, heads)
+    kinds = list(dict.fromkeys(row["pairs"] for row in (*_rows(report, "patch "), *edges)))
+    ranked = _fingerprints(report, heads)
+    features = list(dict.fromkeys(row["feature"] for row in ranked))
+    mixture = _mixture(report)
+    curves = timeline(report.series, steps[0], steps[-1])
+    thresholds = (0, 0) if report.is_large else (_WEAKEST, _OPENING_THRESHOLD)
     data = {
         "steps": steps,
-        "moments": report.turning_points,
-        "curves": _curves(report),
-        "mixture": _mixture(report),
-        "windows": [
-            {"name": span.name, "start": span.start, "end": span.end, "fill": tints[span.name]}
-            for span in spans
-        ],
+        "landmarks": list(report.landmarks.items()),
+        "namedSteps": _named_steps(report),
+        "curves": curves,
+        "mixture": mixture,
         "headNames": heads,
-        "colours": {name: colour(name, 0) for name in heads},
-        "measures": measures,
+        "cost": cost,
+        "kinds": kinds,
         "rows": rows,
-        "headsAre": _about_heads(report, measures),
-        "palette": PALETTE,
-        "looks": looks,
-        "circuit": _drawing(nodes, edges) | {"kinds": kinds},
-        "circuitIs": circuit_is,
-        "fingerprints": _fingerprints(report, heads),
+        "colours": _colours(kinds, list(mixture), features),
+        "circuit": _drawing(nodes, edges)
+        | dict(zip(("least", "opening"), thresholds, strict=True)),
+        "circuitIs": f"{terms.of_nodes(bool(shape.d_mlp))} {circuit_is}",
+        "searched": sorted(set(report.turning_points.values())) if report.is_large else steps,
+        "noGap": terms.NO_GAP,
+        "fingerprints": ranked,
         "inputs": inputs,
+        "pairTerms": about_pairs(report, kinds) if kinds else {},
+        "headTerms": _head_terms(report, cost, kinds),
+        "fingerprintsAre": fingerprints.ABOUT,
+        "fingerprintTerms": terms.CIRCUITS_OF_A_HEAD | terms.of_features(features),
     }
     section = Section("Explore", [{"kind": "explorer", "data": plain(data)}])
     report.chapter.sections.insert(0, section)
 
 
+def _colours(kinds: list[str], algorithms: list[str], features: list[str]) -> Record:
+    """Give everything that is drawn in colour its own, so that a colour has one meaning."""
+    spare = cycle(_OTHER_COLOURS)
+    return {
+        "kinds": {kind: _OF_KINDS.get(kind) or next(spare) for kind in kinds},
+        "algorithms": {name: next(spare) for name in algorithms},
+        "features": {name: next(spare) for name in features},
+        "cost": GREY,
+        "attention": _ATTENTION,
+    }
+
+
+def _named_steps(report: ReportData) -> dict[str, int]:
+    """Return the words that an address may give as its step, as a command's `@STEP` may."""
+    happened = {name: step for name, step in report.series.events.items() if step is not None}
+    return {"first": report.steps[0], "last": report.steps[-1], **happened}
+
+
 def _drawing(nodes: set[str], edges: list[Record]) -> Record:
-    """Lay out the circuit once for all steps, so that nodes and edges don't move. Widths are
-    pixels.
+    """Lay out the circuit once for all steps, so that nodes and edges don't move.
+
+    Each kind of pairs gets a panel of its own, whose `width` is in pixels.
     """
     levels = routes.levels_of(nodes)
     places = routes.places_of(levels)
-    width = max(420, 64 * (1 + max(map(len, levels))))
-    named = [(edge["sender"], edge["receiver"], edge["pairs"]) for edge in edges]
-    distinct = list(dict.fromkeys(named))
-    found = routes.bends(places, [routes.ends_of(*edge[:2]) for edge in distinct], 32 / width)
-    bend_of = dict(zip(distinct, found, strict=True))
-    bent = [edge | {"bend": bend_of[name]} for edge, name in zip(edges, named, strict=True)]
+    kinds = dict.fromkeys(edge["pairs"] for edge in edges)
+    width = max(290 if len(kinds) < 3 else 220, 64 * (1 + max(map(len, levels))))
+    # Stronger edges choose their routes first, and so are the straighter ones.
+    strongest = sorted(edges, key=lambda edge: -abs(edge["effect"]))
+    bent = []
+    for kind in kinds:
+        own = [edge for edge in strongest if edge["pairs"] == kind]
+        named = list(dict.fromkeys((edge["sender"], edge["receiver"]) for edge in own))
+        found = routes.bends(places, [routes.ends_of(*edge) for edge in named], 34 / width)
+        bend_of = dict(zip(named, found, strict=True))
+        bent += [edge | {"bend": bend_of[edge["sender"], edge["receiver"]]} for edge in own]
     return {"places": places, "width": width, "edges": bent}
 
 
@@ -102,23 +132,19 @@ def _ablated_split(report: ReportData) -> str | None:
     return report.series.goal if report.series.goal in splits else next(iter(splits), None)
 
 
-def _about_heads(report: ReportData, measures: list[str]) -> str:
-    """Write the caption that explains the figures shown for each head."""
-    said = []
-    if split := _ablated_split(report):
-        said.append(f"The {measures[0]} is what ablating the head costs, on the {split} split.")
-    if _rows(report, "patch "):
-        said.append(
-            "The other figures are shares of the gap: denoise asks whether a head is enough, and "
-            "noise whether it is needed."
-        )
+def _head_terms(report: ReportData, cost: str | None, kinds: list[str]) -> terms.Terms:
+    """Define the columns of the table of heads."""
+    defined = {}
+    if roles := [role for at_step in report.roles.values() for role in at_step.values()]:
+        defined["role"] = terms.of_roles(roles)
     if "heads" in report.results:
-        said.append(
-            "A robust head has 0.2 both ways on the rule's pairs, and "
-            "an accuracy drop of 0.1, in a model that gets most of those pairs right. A shortcut "
-            "head has 0.2 both ways on the shortcut's pairs, and a mixed one has both."
+        defined["verdict"] = terms.of_verdicts(kinds)
+    if cost:
+        defined[cost] = (
+            f"What ablating the head costs on the {_ablated_split(report)} split. Ablation "
+            "replaces the head's output by its output on another input."
         )
-    return " ".join(said)
+    return defined | (terms.DIRECTIONS if kinds else {})
 
 
 def _rows(report: ReportData, prefix: str) -> list[Record]:
@@ -131,20 +157,6 @@ def _rows(report: ReportData, prefix: str) -> list[Record]:
     ]
 
 
-def _curves(report: ReportData) -> Record:
-    """Gather each split's accuracy curve, or else its excess loss, or else its loss."""
-    rows = curve_rows(report.series)
-    first = report.steps[0]
-    last = report.steps[-1]
-    logged = {row["metric"] for row in rows}
-    metric = next((name for name in ("accuracy", "excess loss") if name in logged), "loss")
-    lines = defaultdict(list)
-    for row in rows:
-        if row["metric"] == metric and first <= row["step"] <= last:
-            lines[row["split"]].append([row["step"], round(row["value"], 4)])
-    return {"metric": metric, "lines": lines, "range": [0, 0 if metric == "excess loss" else 1]}
-
-
 def _mixture(report: ReportData) -> dict[str, list[list[Any]]]:
     """Gather each algorithm's weight at each step, if the task names algorithms."""
     lines = defaultdict(list)
@@ -153,32 +165,35 @@ def _mixture(report: ReportData) -> dict[str, list[list[Any]]]:
     return lines
 
 
-def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], list[str]]:
-    """Return a row for each step and head, and the names of its numerical columns."""
-    rows = {(step, head): Record(step=step, head=head) for step in report.steps for head in heads}
-    measures: dict[str, None] = {}
+def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], str | None]:
+    """Return a row for each step and head, and the name of what ablation is measured to cost.
 
-    def put(row: Record, column: str, value: Any, is_number: bool = True) -> None:
-        measures.update({column: None} if is_number else {})
-        rows.get((row["step"], row["head"]), {})[column] = value
+    A row's `effects` has, for each kind of pairs, the effect in each direction.
+    """
+    rows = {
+        (step, head): Record(step=step, head=head, role=report.roles.get(step, {}).get(head))
+        for step in report.steps
+        for head in heads
+    }
 
-    # A head with two clear roles is given the one with the higher score.
-    for row in sorted(_rows(report, "roles"), key=lambda row: row["score"] or 0):
-        if row["role"] in NAMES and row["score"] is not None and is_clear(row):
-            put(row, "role", NAMES[row["role"]], is_number=False)
+    def shown(row: Record) -> Record:
+        return rows.get((row["step"], row["head"]), {})
+
     for row in _rows(report, "heads"):
-        put(row, "verdict", row["verdict"], is_number=False)
+        shown(row)["verdict"] = row["verdict"]
+    cost = None
     split = _ablated_split(report)
     for row in _rows(report, "ablate"):
         if row["split"] == split:
-            put(row, *cost_of(row))
+            cost, shown(row)["cost"] = cost_of(row)
     for row in _rows(report, "patch "):
-        put(row, f"{row['pairs']}: {row['direction']}", row["effect"])
-    return list(rows.values()), list(measures)
+        effects = shown(row).setdefault("effects", {})
+        effects.setdefault(row["pairs"], {})[row["direction"]] = row["effect"]
+    return list(rows.values()), cost
 
 
 def _edges(report: ReportData) -> tuple[list[Record], str]:
-    """Return the edges to draw at each step, and a phrase that says how they were chosen."""
+    """Return the edges to draw at each step, and a sentence that says how they were chosen."""
     if report.is_large:
         if "circuits" not in report.results:
             raise NotApplicable("No circuit was found.")
@@ -187,9 +202,10 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
             for row in report.results["circuits"].rows
             if row["sender"]
         ]
-        return _strongest(
-            rows, 0
-        ), "the strongest edges of the circuit found; only turning points have one"
+        return _strongest(rows, 0), (
+            f"These are up to {_MOST_EDGES} of the strongest edges in the circuit that a search "
+            "found. An edge's effect is the share of the gap that the circuit loses without it."
+        )
     rows = []
     patched = _rows(report, "patch ")
     if not patched:
@@ -203,7 +219,10 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
         found = report.measure(probe, steps=steps)[0].rows if steps else []
         for both in zip(found[::2], found[1::2], strict=True):
             rows.append(max(both, key=lambda row: abs(row["effect"] or 0)) | {"pairs": kind})
-    about = f"edges that carry {_WEAKEST} of the gap or more when patched, in either direction"
+    about = (
+        "An edge's effect is the share of the gap that moves when only that edge is patched, in "
+        "whichever direction moves more."
+    )
     return _strongest(rows, _WEAKEST), about
 
 
@@ -218,14 +237,10 @@ def _strongest(rows: list[Record], least: float) -> list[Record]:
 
 
 def _fingerprints(report: ReportData, heads: list[str]) -> list[Record]:
-    """Return the rows of `fingerprint` that the report's static charts draw, for these heads."""
-    views = report.results["fingerprints"].views if "fingerprints" in report.results else ()
-
-    def is_drawn(row: Record, where: Record) -> bool:
-        return all(row[k] in (v if isinstance(v, list) else [v]) for k, v in where.items())
-
+    """Return the rows of `fingerprint` that the report's static chart draws, for these heads."""
+    columns = ("step", "circuit", "class", "feature", "rho", "null")
     return [
-        {key: row[key] for key in ("step", "head", "circuit", "class", "feature", "rho", "null")}
-        for row in _rows(report, "fingerprints")
-        if row["head"] in heads and any(is_drawn(row, view.where) for view in views)
+        {"head": name} | {key: row[key] for key in columns}
+        for row in fingerprints.drawn_rows(report)
+        if (name := head_name(row["layer"], row["head"])) in heads
     ]

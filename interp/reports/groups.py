@@ -19,6 +19,13 @@ from interp.training.schedule import thinned
 _TRIPLES = 10**8
 """The most work to spend on one series. Each checkpoint costs the cube of the group's order."""
 _MOST_PLANES = 4
+_TERMS = {
+    "irrep": "An irreducible representation of the group. In modular addition, each irrep is one "
+    "Fourier frequency.",
+    "key irrep": "An irrep that accounts for a clear part of the model's logits.",
+    "restricted loss": "The loss when only the key irreps' part of the logits is kept.",
+    "excluded loss": "The training loss when the key irreps' part of the logits is removed.",
+}
 _TIMELINE = (
     CURVES[0],
     View("loss", "loss", ("measure",), log=True),
@@ -36,21 +43,27 @@ def irreps(report: ReportData) -> None:
     section = report.chapter.section("Irreps")
     keyed = [row for row in shares.rows if row["key"]]
     if keys := [str(name) for name in dict.fromkeys(row["irrep"] for row in keyed)]:
-        report.chapter.summary.append(f"The logits rest on {listing(keys, 'key irrep')}.")
+        report.chapter.summary.append(
+            f"The model computes its logits from {listing(keys, 'key irrep')}. An irrep is an "
+            "irreducible representation of the group, such as one frequency in modular addition."
+        )
+    section.terms(_TERMS)
     for note in progress.notes:
         section.text(note)
 
     phases = _phases(report)
     section.chart(
-        "On one time axis: accuracy, the progress measures, the irreps and the heads. Restricted "
-        "loss keeps only the key irreps' part of the logits; excluded loss removes it, on "
-        "training pairs.",
+        "On one time axis: accuracy, the restricted and excluded losses, each irrep's share of the "
+        "embedding, and the accuracy that is lost when each head is ablated.",
         _timeline(report, shares, progress),
         _TIMELINE,
         phases,
         columns=1 if len(steps) > 1 else 2,
     )
-    caption = "Each irrep's share at every site. Dashed or dotted: chance."
+    caption = (
+        "Each irrep's share of the variance, with a panel for each place in the model. The "
+        "`chance` mark is the share that random weights would give it."
+    )
     section.chart(caption, shares.rows, shares.views, phases)
     if keyed and report.series.shape.heads:
         _key_planes(report, section, keyed)
@@ -81,7 +94,10 @@ def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> No
     (planes,) = report.measure(irrep_views.KeyPlanes(), steps=[before, grokked])
     shown = [row for row in planes.rows if row["irrep"] in keys]
     drawing = partial(point_clouds, shown, "element", ("step", "irrep"), len(keys))
-    caption = "The elements' embeddings, in the main plane of each of the strongest key irreps."
+    caption = (
+        "Each point is one group element's embedding, in the main plane of a key irrep. The panels "
+        "show the strongest key irreps, early in training and late."
+    )
     section.figure(caption, drawing, planes.rows)
 
 
@@ -111,8 +127,9 @@ def _conjugacy(report: ReportData, section: Section) -> None:
         for key, name in (("accuracy", "right"), ("in_class", "in b's class"))
     ]
     section.chart(
-        "The shortcut: a b a⁻¹ always lies in b's conjugacy class. Dashed: the accuracy of "
-        "guessing within it.",
+        "This task has a shortcut: the answer a b a⁻¹ always lies in b's conjugacy class. The "
+        "chart shows how often the model's answer is right, and how often it is at least in that "
+        "class. The `guess` mark is the accuracy of guessing within the class.",
         rows,
         [View("share", "share of held-out pairs", ("answer",), reference="guess", limits=(0, 1))],
         report.moments,

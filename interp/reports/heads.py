@@ -1,4 +1,4 @@
-"""A report's sections on single heads."""
+"""A report's section on what ablating and patching each head shows."""
 
 from __future__ import annotations
 
@@ -7,30 +7,38 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from interp.analysis.data import describe_differences, visible_pairs
+from interp.analysis.data import visible_pairs
 from interp.analysis.own_data import OwnData, OwnPairs
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.charts.views import View
-from interp.errors import NotApplicable
 from interp.models.sites import head_name
-from interp.probes.attention.fingerprints import Fingerprints
 from interp.probes.causal.ablation import Ablation
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.verdicts import Verdicts, carriers, unreached
-from interp.probes.weights.gradients import GradientConflict
+from interp.reports import terms
 from interp.reports.behaviour import behaviour
 from interp.reports.data import ReportData, listing
+from interp.reports.inputs import about_pairs
 from interp.reports.page import Section
 from interp.results import Record
-from interp.tasks.data import Batch, Pairs
+from interp.tasks.data import Batch
 
 _EXAMPLES = 1024
 _MOST_HEADS = 32
 """A model with more heads than this has only its leading heads shown in tables and patterns."""
 _LEADING = 12
 """The number of heads that are shown for such a model."""
-_EVIDENCE = ("accuracy_drop", "rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
+_EFFECTS = ("rule_denoise", "rule_noise", "shortcut_denoise", "shortcut_noise")
+_VERDICT_COLUMNS = (
+    "head",
+    "role",
+    "verdict",
+    "redundant",
+    "accuracy_drop",
+    "rule_pairs",
+    *_EFFECTS,
+)
 
 
 def heads(report: ReportData) -> None:
@@ -56,9 +64,10 @@ def heads(report: ReportData) -> None:
     section = report.chapter.section("Heads")
     _ablation(report, section)
     if patched:
-        _patching(report, section, patched)
+        _patching(report, section, patched, kinds)
     if has_rule_pairs:
-        _verdicts(report, section)
+        _verdict_tables(report, section, kinds)
+        _carriers(report)
 
 
 def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
@@ -68,7 +77,7 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
     splits = subject.splits(OwnData(**report.on_examples))
     kinds = []
     with report.chapter.attempt("Patching and verdicts"):
-        kinds = list(_task_pairs(report) or subject.pairs(OwnPairs(**report.on_pairs())))
+        kinds = _task_kinds(report) or list(subject.pairs(OwnPairs(**report.on_pairs())))
     section = report.chapter.section("Your data")
     for note in subject.notes:
         section.text(note)
@@ -76,12 +85,12 @@ def _inputs(report: ReportData) -> tuple[dict[str, Batch], list[str]]:
     return thinned or splits, kinds
 
 
-def _task_pairs(report: ReportData) -> dict[str, Pairs]:
-    """Return the task's pairs that the model can tell apart, or none if the user gave pairs."""
+def _task_kinds(report: ReportData) -> list[str]:
+    """Name the task's pairs that the model can tell apart, or none if the user gave pairs."""
     own = report.series.dataset
     if own is None or report.pairs is not None:
-        return {}
-    return visible_pairs(own.pairs, report.series.shape, lambda note: None)
+        return []
+    return list(visible_pairs(own.pairs, report.series.shape, lambda note: None))
 
 
 def _for_verdicts(report: ReportData, held_out: dict[str, Batch]) -> dict[str, Any]:
@@ -113,81 +122,107 @@ def _ablation(report: ReportData, section: Section) -> None:
     if defined := [row for row in report.results["ablate"].rows if row["change"] is not None]:
         lost, _ = cost_of(defined[0])
         section.chart(
-            f"Ablation: the {lost} when a head's output comes from another input. Below zero, the "
-            "head was doing harm.",
+            f"Ablation: the {lost} when one head's output is replaced by its output on another "
+            "input. Each panel is one split of the data. Above zero the model needs the head, and "
+            "below zero the model does better without it.",
             [row | {"lost": cost_of(row)[1]} for row in defined],
             [View("lost", lost, panels=("split",), style="map")],
             report.moments,
         )
 
 
-def _patching(report: ReportData, section: Section, rows: list[Record]) -> None:
+def _patching(report: ReportData, section: Section, rows: list[Record], kinds: list[str]) -> None:
     view = View("effect", "effect", panels=("pairs", "direction"), interval=("low", "high"))
+    caption = (
+        "Patching: each head's effect, as a share of the gap. Each panel is one kind of pairs, "
+        "patched in one direction."
+    )
+    if any(row["effect"] is None for row in rows):
+        caption += f" There is no effect to show (hatching, or `n/a`) where {terms.NO_GAP}."
     section.chart(
-        "Patching: the share of the gap that a head restores (denoise) or removes (noise). Hatched "
-        "cells are undefined: there the gap is small, uncertain or negative.",
+        caption,
         rows,
         # Among many heads each has a small share, which the full range would hide.
         [replace(view, style="map", limits=None if report.leading else (-1, 1))],
         report.moments,
     )
-    for kind, pairs in _task_pairs(report).items():
-        section.text(describe_differences(kind, pairs, report.series.dataset))
+    section.terms(about_pairs(report, kinds) | terms.DIRECTIONS)
     if report.leading and len(report.steps) > 1:
         last = [row for row in rows if row["step"] == report.steps[-1]]
-        section.chart(f"The same for every head, at step {report.steps[-1]:,}.", last, [view])
+        caption = f"The patching effect of every head in the model, at step {report.steps[-1]:,}."
+        section.chart(caption, last, [view])
 
 
-def _verdicts(report: ReportData, section: Section) -> None:
-    """Add the table of verdicts, and the summary's sentences on which heads carry what."""
+def _verdict_tables(report: ReportData, section: Section, kinds: list[str]) -> None:
+    """Add a table of verdicts for each turning point, with the columns that apply there."""
+    if leading := report.leading:
+        section.text(
+            f"Each table has the {len(leading)} heads with the largest effects, and any other head "
+            "that has a verdict."
+        )
+    shown: list[str] = []
+    roles: list[str] = []
+    for step in sorted(set(report.turning_points.values())):
+        rows = [
+            row
+            | {"head": (name := head_name(row["layer"], row["head"]))}
+            | {"role": report.roles.get(step, {}).get(name)}
+            for row in report.results["heads"].where(step=step)
+        ]
+        rows = [r for r in rows if not leading or r["head"] in leading or r["verdict"] != "none"]
+        roles += [row["role"] for row in rows if row["role"]]
+        if any(row["role"] for row in rows):
+            rows = [row | {"role": row["role"] or "none"} for row in rows]
+        has_redundant = any(row["redundant"] for row in rows)
+        columns = [name for name in _VERDICT_COLUMNS if name != "redundant" or has_redundant]
+        caption = f"Each head's verdict at step {step:,} ({report.landmarks[step]})."
+        shown += section.table(caption, rows, columns)
+    meanings = {
+        "role": terms.of_roles(roles),
+        "verdict": terms.of_verdicts(kinds),
+        "redundant": "Whether the head is enough but is not needed, as when it has a backup.",
+        "accuracy_drop": "The held-out accuracy that is lost when the head is ablated.",
+        "rule_pairs": "The kind of pairs on which the head matters most. The next two columns are "
+        "measured on that kind.",
+    }
+    defined = {name.replace("_", " "): text for name, text in meanings.items() if name in shown}
+    for kind in ("rule", "shortcut"):
+        if f"{kind}_noise" in shown:
+            defined[f"{kind} denoise, {kind} noise"] = (
+                f"The head's two patching effects on the pairs that test the {kind}. A table has "
+                "these columns only if those pairs have a gap at its step."
+            )
+    section.terms(defined)
+
+
+def _carriers(report: ReportData) -> None:
+    """Say in the summary which heads carry the shortcut and the rule, and since when."""
     result = report.results["heads"]
     points = report.turning_points
     said = report.chapter.summary
-    rows = [
-        {"moment": moment}
-        | row
-        | {"head": (name := head_name(row["layer"], row["head"]))}
-        | {"role": report.roles.get(name) if moment == "end" else None}
-        for moment, step in points.items()
-        for row in result.where(step=step)
-    ]
-    if leading := report.leading:
-        rows = [row for row in rows if row["head"] in leading or row["verdict"] != "none"]
-        section.text(f"The table has the {len(leading)} leading heads, and any with a verdict.")
-    pairs = "rule pairs; a shortcut head has that effect on shortcut pairs"
-    if report.series.dataset is None:
-        pairs = "the pairs"
-    section.table(
-        "Verdicts at the turning points. In a model that is right on most examples, a robust "
-        f"head costs 0.1 of accuracy and has an effect of 0.2 both ways on {pairs}. These "
-        "definitions are ours.",
-        rows,
-        ("moment", "step", "head", "role", "verdict", "redundant", "rule_pairs", *_EVIDENCE),
-    )
     steps = {"shortcut": points.get("shortcut", points["end"]), "rule": points["end"]}
     has_rule = report.has_rule_at(points["end"])
     for kind, step in steps.items():
         names = carriers(result.where(step=step), kind)
-        roles = report.roles if step == points["end"] else {}
-        named = [f"{name} ({roles[name]})" if name in roles else name for name in names]
         begun = report.moments.get(kind, math.inf) <= step
         if (begun or names) and has_rule if kind == "rule" else begun:
-            said.append(f"At step {step:,} the {kind} is carried by {listing(named, 'head')}.")
+            said.append(
+                f"At step {step:,}, patching shows that the {kind} is carried by "
+                f"{listing(names, 'head')}."
+            )
     if names := unreached(result.where(step=points["end"])):
         said.append(
-            f"No pairs reach {listing(names, 'head')}, though ablation shows a loss there, so the "
-            "verdicts and circuits miss that part. Pairs that differ elsewhere may find it."
+            f"No pairs reach {listing(names, 'head')}: ablation there costs accuracy, but patching "
+            "has no effect. The verdicts and circuits therefore miss that part of the model. Pairs "
+            "whose inputs differ at other positions may find it."
         )
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(report.steps) > 1:
         on = _on_pairs(result.where(step=first))
+        words = f"A head first carries the rule at step {first:,}{on}."
         if any(step < first and step not in report.steps for step in report.series.steps):
-            said.append(
-                f"Of the {len(report.steps)} checkpoints analysed, step {first:,} is the first to "
-                f"have a robust head{on}; some earlier ones were not analysed."
-            )
-        else:
-            said.append(f"The first checkpoint with a robust head is step {first:,}{on}.")
+            words += " Some earlier checkpoints were not analysed."
+        said.append(words)
 
 
 def _on_pairs(rows: list[Record]) -> str:
@@ -200,47 +235,3 @@ def _on_pairs(rows: list[Record]) -> str:
         return ""
     *first, last = sorted(kinds)
     return f", on the {', '.join(first)} and {last} pairs" if first else f", on the {last} pairs"
-
-
-def fingerprints(report: ReportData) -> None:
-    """Add how each head's circuits rank the tokens, and how far that moved since saturation."""
-    if report.is_text:
-        raise NotApplicable("They rank tokens by their ids, which mean nothing in a text.")
-    if report.series.shape.vocabulary < 6:
-        raise NotApplicable("With so few tokens, no ranking can beat chance.")
-    (result,) = report.measure(Fingerprints(**report.on_examples))
-    report.results["fingerprints"] = result
-    section = report.chapter.section("Fingerprints")
-    classes = (None, 0, 1, 2)
-    rows = [row for row in result.rows if row["class"] in classes]
-    ranked = [row for row in rows if not row["feature"].startswith("position-")]
-    section.chart(
-        "Spearman's ρ between each head's circuits and the token features. Within the grey band, "
-        "chance does as well. Ties cap |ρ| against a feature of two values at about 0.87.",
-        ranked,
-        result.views,
-        report.moments,
-    )
-    moved = [
-        row
-        for row in ranked
-        if row["feature"] == ranked[0]["feature"] and row["class"] in (None, 0)
-    ]
-    if any(row["displacement"] is not None for row in moved):
-        view = View("displacement", "displacement", panels=("circuit",))
-        section.chart(
-            "1 - ρ between each circuit and itself at saturation.", moved, [view], report.moments
-        )
-
-
-def conflict(report: ReportData) -> None:
-    """Add the conflict between the gradients of the two groups of training examples."""
-    (result,) = report.measure(GradientConflict(examples=256))
-    report.chapter.section("Gradient conflict").chart(
-        "The mean gradients of the two groups of training examples, up to 256 of each. Where the "
-        "total gradient is near zero, the cosine tends to -1 and the share-weighted ratio to 1 by "
-        "arithmetic alone.",
-        result.rows,
-        [replace(view, where={"component": "all"}, series=()) for view in result.views],
-        report.moments,
-    )

@@ -1,16 +1,21 @@
-"""Single inputs in a report: the examples that introduce its task, and the attention on them."""
+"""Single inputs in a report: examples of its task and its pairs, and the attention on them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 
+from interp.analysis.data import describe_differences
 from interp.analysis.own_data import OwnData
 from interp.analysis.subject import Subject
 from interp.errors import NotApplicable
 from interp.positions import present
+from interp.reports import terms
 from interp.reports.attention import AttentionPatterns, token_names
 from interp.reports.data import ReportData
 from interp.results import Record
+from interp.runs.series import Series
 from interp.tasks.data import PADDING, Batch
 from interp.tasks.registry import TASKS, load_task_class
 from interp.text.docstrings import summary_of
@@ -20,10 +25,17 @@ _LONGEST = 40
 _ATTENTION_NUMBERS = 300_000
 """The most attention weights that a page holds. Beyond it, only turning points get patterns."""
 _SPLITS = {
-    "consistent": "the shortcut is right",
+    "consistent": "consistent: the shortcut is right",
     "adversarial": "adversarial: the shortcut is wrong",
-    "iid": "drawn at random",
+    "iid": "iid: drawn at random",
 }
+_KINDS = {
+    "rule": "The two inputs have different right answers, but the shortcut gives both the same "
+    "answer. Only a model that knows the rule can tell them apart.",
+    "shortcut": "The shortcut gives the two inputs different answers, but their right answer is "
+    "the same. A model that uses the shortcut tells them apart.",
+}
+"""What the two kinds of pairs are, in a task that has a shortcut."""
 
 
 def _examples(report: ReportData) -> dict[str, Batch]:
@@ -41,27 +53,52 @@ def _examples(report: ReportData) -> dict[str, Batch]:
     }
 
 
+def description(series: Series) -> str:
+    """Return the first paragraph of the docstring of the task that a series was trained on."""
+    if (name := series.config.get("task", {}).get("name")) in TASKS:
+        return summary_of(load_task_class(name)[0].__doc__)
+    return str(series.record.get("task_description", ""))
+
+
 def task(report: ReportData) -> None:
     """Give the chapter the task's description, and a few examples with their answers."""
-    report.chapter.task = report.series.record.get("task_description", "")
-    if (name := report.series.config.get("task", {}).get("name")) in TASKS:
-        report.chapter.task = summary_of(load_task_class(name)[0].__doc__)
+    report.chapter.task = description(report.series)
     subject = Subject(report.series, report.steps[-1])
     for kind, example in _examples(report).items():
         if example.inputs.is_floating_point():
             return
-        names = token_names(subject, example.inputs[present(example.inputs)])
-        shown = (
-            [*names[: _LONGEST // 2], " … ", *names[-_LONGEST // 2 :]]
-            if len(names) > _LONGEST
-            else names
-        )
-        row = {"example": kind, "input": ("" if report.is_text else " ").join(shown)}
+        row = {"example": kind, "input": _written(report, subject, example.inputs)}
         is_uncertain = example.distribution is not None
         row["likeliest answer" if is_uncertain else "answer"] = _right_answers(subject, example)
         if "shortcut" in example.features and not example.has_several_answers:
-            (row["by the shortcut"],) = _answers(subject, example.features["shortcut"])
+            (row["the shortcut's answer"],) = _answers(subject, example.features["shortcut"])
         report.chapter.examples.append(row)
+
+
+def _written(report: ReportData, subject: Subject, inputs: torch.Tensor) -> str:
+    """Write a batch of one input as text. A long input loses its middle."""
+    names = token_names(subject, inputs[present(inputs)])
+    if len(names) > _LONGEST:
+        names = [*names[: _LONGEST // 2], " … ", *names[-_LONGEST // 2 :]]
+    return ("" if report.is_text else " ").join(names)
+
+
+def about_pairs(report: ReportData, kinds: Iterable[str]) -> terms.Terms:
+    """Define pairs and their gap. Each of the task's own `kinds` of pairs gets an example."""
+    defined = {"pairs": terms.PAIRS}
+    data = report.series.dataset
+    own = data.pairs if data and report.pairs is None else {}
+    subject = Subject(report.series, report.steps[-1])
+    for kind in (kind for kind in kinds if kind in own):
+        pairs = own[kind]
+        said = [_KINDS[kind]] if kind in _KINDS and "shortcut" in own else []
+        said.append(describe_differences(kind, pairs, data))
+        if not pairs.clean.is_floating_point():
+            clean = _written(report, subject, pairs.clean[:1])
+            corrupt = _written(report, subject, pairs.corrupt[:1])
+            said.append(f"An example is `{clean}` and `{corrupt}`.")
+        defined[f"{kind} pairs"] = " ".join(said)
+    return defined | {"gap": terms.GAP}
 
 
 def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:
@@ -89,6 +126,9 @@ class PatternsWithAnswers(AttentionPatterns):
         if self.tokens is not None:
             return [row]
         example = subject.held_out(self)
+        if example.distribution is not None:
+            # An uncertain answer has a probability, and is neither right nor wrong.
+            return [row]
         logits = subject.logits(example)[example.counted]
         said = logits[:, 0] if example.targets.is_floating_point() else logits.argmax(-1)
         row["said"] = ", ".join(_answers(subject, said))

@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from interp.charts.export import address
 from interp.charts.views import Span, View
 from interp.config import flattened
 from interp.errors import NotApplicable
-from interp.reports.pictures import Drawing, picture
+from interp.reports.pictures import Drawing, pictures
 from interp.results import Record, Result
 from interp.text.cells import written_columns
 from interp.text.delimited import to_csv
+from interp.text.docstrings import summary_of
 
 _MOST_CSV_ROWS = 25_000
 
@@ -36,13 +37,20 @@ class Section:
     def text(self, words: str) -> None:
         self.blocks.append({"kind": "text", "words": words})
 
+    def terms(self, definitions: Mapping[str, str]) -> None:
+        """Add a list of terms, each with its definition."""
+        if definitions:
+            self.blocks.append({"kind": "terms", "terms": dict(definitions)})
+
     def figure(self, caption: str, drawing: Drawing, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Add a figure, with links that save it as SVG and its `rows` as CSV."""
+        """Add a figure, with links that save it as SVG and its `rows` as CSV.
+
+        The figure is drawn later, by `draw_figures`.
+        """
         stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
-        data = address(to_csv([_shortened(row) for row in rows[::stride]]).encode(), "text/csv")
-        shown, width = picture(drawing)
-        block = {"kind": "figure", "caption": caption, "picture": shown, "data": data}
-        self.blocks.append(block | {"stride": stride, "width": width})
+        data = csv_address([_shortened(row) for row in rows[::stride]])
+        block = {"kind": "figure", "caption": caption, "drawing": drawing, "data": data}
+        self.blocks.append(block | {"stride": stride})
 
     def chart(
         self,
@@ -65,28 +73,32 @@ class Section:
         self.figure(caption, drawing, tidy.rows)
 
     def table(
-        self, caption: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()
-    ) -> None:
-        """Add a table of these `columns`, by default all, with a link that saves it as CSV."""
+        self,
+        caption: str,
+        rows: Sequence[Mapping[str, Any]],
+        columns: Sequence[str] = (),
+        meanings: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """Add a table, with a link that saves it as CSV. Return the names of the columns shown.
+
+        The table has these `columns`, by default all, except for any that is empty. Under it stand
+        the `meanings` of the columns that it shows.
+        """
         tidy = Result.of({}, rows).rows
         if not tidy:
-            return
+            return []
         filled = [c for c in columns or tidy[0] if any(row.get(c) is not None for row in tidy)]
         table = written_columns(tidy, filled)
-        shown = [column.title for column in table]
         cells = [
             [cell.strip() for cell in row] for row in zip(*(c.cells for c in table), strict=True)
         ]
-        data = address(to_csv(tidy).encode(), "text/csv")
-        self.blocks.append(
-            {"kind": "table", "caption": caption, "columns": shown, "cells": cells, "data": data}
-        )
-
-    def cells(self, cells: Sequence[Record]) -> None:
-        """Add a study's cells. Each has a `name`, a `summary`, and a `section` that unfolds on a
-        click.
-        """
-        self.blocks.append({"kind": "cells", "cells": cells})
+        block = {"kind": "table", "caption": caption, "cells": cells, "data": csv_address(tidy)}
+        block["columns"] = [column.title for column in table]
+        # The print style chooses a size of type at which this many letters fit across the page.
+        block["letters"] = sum(_longest_word([c.title, *c.cells]) + 2 for c in table)
+        self.blocks.append(block)
+        self.terms({c.title: meanings[c.name] for c in table if meanings and c.name in meanings})
+        return [column.name for column in table]
 
 
 @dataclass
@@ -100,11 +112,17 @@ class Chapter:
     sections: list[Section] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     """For each analysis that was left out, a sentence that says why."""
+    footnote: str = ""
+    """A line under the summary that explains its notation."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    question: str = ""
+    """What a study asks, in its author's words."""
     task: str = ""
     """The description of the task that the models were trained on."""
     examples: list[Record] = field(default_factory=list)
     """A few of the task's inputs, with their answers."""
+    varied: dict[str, str] = field(default_factory=dict)
+    """What each setting that a study varies means."""
 
     def __post_init__(self) -> None:
         flat = flattened(self.settings)
@@ -126,6 +144,37 @@ class Chapter:
         """Append an empty section, and return it."""
         self.sections.append(Section(title))
         return self.sections[-1]
+
+
+def draw_figures(chapters: Sequence[Chapter]) -> None:
+    """Draw all the chapters' figures together, so that the workers can share them."""
+    sections = [section for chapter in chapters for section in chapter.sections]
+    figures = [block for one in sections for block in one.blocks if block["kind"] == "figure"]
+    drawn = pictures([block.pop("drawing") for block in figures])
+    for block, picture in zip(figures, drawn, strict=True):
+        block["picture"] = picture
+    for section in sections:
+        section.blocks = [block for block in section.blocks if block.get("picture", True)]
+
+
+def meanings_of(result: Result) -> dict[str, str]:
+    """Return the definitions that a command prints for its columns, for `Section.table`."""
+    columns = result.columns.items()
+    return {name: summary_of(column.meaning) for name, column in columns if column.meaning}
+
+
+def csv_address(rows: Sequence[Record]) -> str:
+    """Encode rows as the data URL of a CSV file."""
+    return address(to_csv(rows).encode(), "text/csv")
+
+
+def _longest_word(texts: Sequence[str]) -> int:
+    return max((len(word) for text in texts for word in text.split()), default=0)
+
+
+def _with_code(text: str) -> Markup:
+    """Escape text for HTML, and set whatever stands between two backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _shortened(row: Mapping[str, Any]) -> Record:
@@ -154,5 +203,6 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.filters["prose"] = _with_code
     pages.policies["json.dumps_kwargs"] = {}  # Lines keep their order, and so their colours.
     return pages.get_template(template).render(circuitsvis=circuitsvis_script, **values)

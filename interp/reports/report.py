@@ -18,8 +18,10 @@ from interp.reports import (
     algorithms,
     boolean,
     circuits,
+    conflict,
     donor,
     explorer,
+    fingerprints,
     groups,
     heads,
     inputs,
@@ -28,7 +30,8 @@ from interp.reports import (
     training,
 )
 from interp.reports.data import ReportData
-from interp.reports.page import Chapter, render
+from interp.reports.page import Chapter, draw_figures, render
+from interp.reports.terms import HEAD_NAMES
 from interp.runs import events
 from interp.runs.in_memory import InMemory
 from interp.runs.inputs import task_inputs
@@ -40,6 +43,7 @@ from interp.runs.series import Backend, Series, Steps
 from interp.runs.study import Study
 from interp.studies.outcomes import outcomes
 from interp.studies.seeds import study_inputs
+from interp.studies.table_columns import run_columns
 
 _CHECKPOINTS = 40
 """The number of checkpoints that a report analyses, shared among its runs. Each gets at least 12.
@@ -80,10 +84,10 @@ _OF_FAMILY: dict[str | None, Sections] = {
 """The sections that a task's `Dataset.family` adds, between the opening and the closing ones."""
 _CLOSING: Sections = {
     "The donor": donor.inheritance,
-    "Fingerprints": heads.fingerprints,
-    "Gradient conflict": heads.conflict,
+    "Fingerprints": fingerprints.fingerprints,
+    "Gradient conflict": conflict.conflict,
     "Circuits": circuits.circuits,
-    "Evolution": circuits.evolution,
+    "How the circuits changed": circuits.evolution,
     "Linear probes": circuits.readability,
     "Changed weights": circuits.changed_weights,
     "The explorer": explorer.explorer,
@@ -171,7 +175,9 @@ def report(
             with report.chapter.attempt(what):
                 write(report)
         count = f"{len(report.steps)} of {len(series.steps)} checkpoints are analysed."
-        chapter.about += " It has no step, and is shown as step 0." if has_no_step else f" {count}"
+        lone = "The model has no training step, and is shown as step 0."
+        chapter.about += f" {lone if has_no_step else count}"
+        chapter.footnote = HEAD_NAMES if series.shape.heads else ""
         chapter.omitted = without_paths(chapter.omitted)
         if series.dataset is None and series.shape.heads:
             # A report with no task is mostly about heads, so its summary says why any are missing.
@@ -197,8 +203,10 @@ def report(
     with resources(workers, cluster, cache):
         chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
         chapters += [chapter_on(source, step) for source, step in opened]
-    has_explorer = any(chapter.has("explorer") for chapter in chapters)
-    about = {"has_explorer": has_explorer, "version": metadata.version("interp")}
+        draw_figures(chapters)
+    about: dict[str, object]
+    about = {f"has_{kind}": any(c.has(kind) for c in chapters) for kind in ("explorer", "seeds")}
+    about["version"] = metadata.version("interp")
     write_output(out, render("report.html", chapters=chapters, **about), files)
     if len(chapters) == 1:
         return Report(Path(out), chapters[0].summary)
@@ -219,12 +227,15 @@ def _opening(series: Series) -> tuple[Chapter, bool]:
     """Return a chapter that describes the series' model, and whether that model reads text."""
     shape = series.shape
     model = series.load().model
-    kind = f"{shape.heads}-head transformer" if shape.heads else "MLP"
+    layer = f"{shape.heads} head{'s' * (shape.heads > 1)} in each layer"
+    kind = f"transformer with {layer} and" if shape.heads else "MLP with"
     # Another library's model may hold a weight twice, or in two forms.
-    size = f"{model.spec.parameters:,} parameters" if model.spec else f"width {shape.d_model:,}"
-    about = f"A {shape.layers}-layer {kind} of {size}"
+    size = (
+        f"{model.spec.parameters:,} parameters" if model.spec else f"a width of {shape.d_model:,}"
+    )
+    about = f"A {shape.layers}-layer {kind} {size}"
     if task := series.config.get("task", {}).get("name"):
-        about += f"; task: {task.rpartition(':')[2]}"
+        about += f", trained on the task {task.rpartition(':')[2]}"
     facts = {key: series.record.get(key) for key in _FACTS if series.record}
     settings = without_paths({**series.config, **facts} or series.about())
     return Chapter(series.title, f"{about}.", settings=settings), model.tokenizer is not None
@@ -244,7 +255,9 @@ def _side_by_side(runs: list[Series]) -> Chapter:
     ]
     if rows:
         views = [replace(view, series=("run",)) for view in training.CURVES]
-        section.chart("Each run on the split that tests its rule.", rows, views)
+        section.chart("Each run's score on its held-out examples, over training.", rows, views)
     figures = [{"run": run.title} | outcomes(run) for run in scored]
-    section.table("Turning points.", figures, ("run", *_COMPARED))
+    meanings = {name: column.meaning for name, column in run_columns(figures).items()}
+    caption = "When each run reached each milestone of training. `n/a` means that it never did."
+    section.table(caption, figures, ("run", *_COMPARED), meanings)
     return chapter

@@ -2,172 +2,219 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 
 from interp.analysis.survey import Progress
 from interp.charts.views import View
+from interp.models.spec import ModelSpec
 from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
+from interp.reports import inputs
 from interp.reports.alignment import alignment
-from interp.reports.page import Chapter, Section
-from interp.reports.training import SHADING, window_spans
-from interp.results import Record
-from interp.runs import events
-from interp.runs.labels import study_run_title
+from interp.reports.data import ReportData
+from interp.reports.page import Chapter, Section, meanings_of
+from interp.reports.seeds import seeds as every_seed
+from interp.reports.study_findings import cell_name, findings, measure_in_words
+from interp.reports.terms import among
+from interp.results import Record, Result
 from interp.runs.run import Run
 from interp.runs.study import Study
-from interp.studies.axes import given_labels
 from interp.studies.comparison import compare
 from interp.studies.onset_aligned import circuits_by_onset
 from interp.studies.seeds import SeedTable, seeds_of
 from interp.studies.summary import summarise
+from interp.tasks.registry import TASKS, load_task_class
+from interp.text.docstrings import declared_fields, summary_of
 from interp.text.numbers import readable
+from interp.training.settings import Start, Training
 
-_POINTS = 25_000
-"""The most points in all the seeds' curves together."""
-_CELLS_PER_FIGURE = 12
-_MOST_CELLS = 48
+_SETTINGS: dict[str, type] = {"model": ModelSpec, "train": Training, "start": Start}
+"""The class whose fields define each group of settings."""
+_MOST_FOLLOWED = 12
 _MOST_LISTED = 200
-_OF_A_SEED = (
-    "error",
-    "ever",
-    "final",
-    "saturation_step",
-    "onset_step",
-    "best_accuracy",
-    "test_excess_loss",
-    "drawdown",
-    "leader",
-    "lead_step",
-)
-_FIGURES = (
-    *("onset_step", "onset_step_seeds", "best_accuracy", "test_excess_loss", "integral"),
-    *("drawdown", "leader", "leader_seeds", "lead_step"),
-)
 _ABOUT_RATES = (
-    "Seeds that reach 100% held-out accuracy at any step, and at the last, with exact 95% "
-    "intervals."
+    "The share of each cell's seeds that reach 100% held-out accuracy at any step (`ever`), and "
+    "that have it at the last step (`final`). The black lines are exact 95% intervals."
 )
 _ABOUT_LOSSES = (
-    "The held-out loss at the last step, minus that of the best possible predictor. A bar is the "
-    "median over seeds, with its 95% interval if there are at least six."
+    "The excess loss is the held-out loss at the last step, minus that of the best possible "
+    "predictor. A bar is the median over a cell's seeds, with its 95% interval if there are at "
+    "least six."
+)
+_OF_A_CELL = {
+    "onset_step_seeds": "How many of the cell's seeds reach that step at all. The median is "
+    "Kaplan and Meier's, which allows for seeds that never do, and is `n/a` if most don't.",
+    "best_accuracy": "The highest held-out accuracy at any step, averaged over seeds.",
+    "last_accuracy": "The held-out accuracy at the last step, averaged over seeds.",
+    "integral": "The held-out score averaged over training, and then over seeds. Learning sooner "
+    "raises it.",
+    "drawdown": "The largest fall in the held-out score after it had settled at 95% or more, "
+    "averaged over the seeds that got that far.",
+}
+_FIGURES = (
+    *("onset_step", "onset_step_seeds", "best_accuracy", "last_accuracy", "test_excess_loss"),
+    *("integral", "drawdown", "leader", "leader_seeds", "lead_step"),
 )
 _STATISTICS = {"rate": "share of seeds", "time": "median", "number": "mean"}
+_OF_EVOLUTION = {
+    "share of heads": "The share of the model's heads that carry the rule, or the shortcut, by the "
+    "ablation and patching tests of `interp heads`.",
+    "QK displacement": "How far the order in which heads attend to the tokens has moved since the "
+    "model learned the shortcut: 0 is unchanged, and 1 is unrelated. Heads are averaged in groups, "
+    "by what they carried at any step.",
+    "OV displacement": "How far the order of the tokens' effects on the logits, through a head, "
+    "has moved since the model learned the shortcut.",
+    "gradient cosine": "The cosine between the mean gradients of the training examples on which "
+    "the shortcut is right and of those on which it is wrong. At -1 they pull opposite ways.",
+    "gradient ratio": "The norm of the gradient where the shortcut is wrong, divided by that where "
+    "it is right. The share-weighted ratio multiplies each by its share of the examples.",
+}
 
 
 def study_chapter(study: Study, progress: Progress | None, **mapped: str | None) -> Chapter:
     """Write a study's chapter. `mapped` holds the options `across`, `down` and `shade`."""
     design = study.record["design"]
     summary = summarise(study)
-    about = f"A study of {len(study.members)} runs. {design.get('description', '')}"
-    chapter = Chapter(study.name, about, settings=design)
     seeds = seeds_of(study)
-    chapter.summary += [
-        f"{_cell(study, row) or 'In all'}: {_outcome(row, seeds)}." for row in summary.rows[:16]
-    ]
-    chapter.summary += summary.notes[:5]
+    chapter = Chapter(study.name, _about(study, summary), settings=design)
+    chapter.question = design.get("description", "")
     if not study.finished:
+        chapter.summary += [*findings(seeds, summary.rows, []), *summary.notes[:5]]
         return chapter
 
-    by_loss = seeds.has_uncertain_answers
-    section = chapter.section("Excess loss" if by_loss else "Rates")
-    section.figure(_ABOUT_LOSSES if by_loss else _ABOUT_RATES, summary.plot, summary.rows)
-    if len(study.keys) > 1 or any(mapped.values()):
-        shade = mapped.get("shade") or ("leader" if "leader" in summary.rows[0] else "ever")
-        drawn = summarise(study, across=mapped.get("across"), down=mapped.get("down"), shade=shade)
-        section.figure(f"A map of {shade} over the study's settings.", drawn.plot, drawn.rows)
-    counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
-    section.table(
-        "Times are Kaplan-Meier medians, with the number of seeds that got there; the rest are "
-        "means.",
-        summary.rows,
-        (*study.keys, "seeds", "failed", *([] if by_loss else counts), *_FIGURES),
-    )
-    compared = compare(study)
-    section.table(
-        "Each cell against the first value of one key, with Holm's correction within each measure.",
-        compared.rows,
-    )
-    for note in compared.notes:
-        section.text(note)
-    _measures(chapter, study, seeds, summary.rows)
-    _seeds(chapter, study, seeds, summary.rows)
-    _curves(chapter, study)
-    if by_loss:
-        # The remaining sections choose seeds and heads by their accuracy.
-        return chapter
-    _verdicts_on_grokking(chapter, study)
-    _evolution(chapter, study, progress)
-    cells: dict[str, list[Run]] = {}
-    for run in study:
-        cells.setdefault(_cell(study, run.labels) or study.name, []).append(run)
-    alignment(chapter, cells, progress)
+    goals = _task(chapter, study)
+    measures = [name for name in seeds.figures() if name in seeds.measured]
+    compared = [compare(study), *([compare(study, measures=measures)] if measures else [])]
+    chapter.summary += findings(seeds, summary.rows, [row for one in compared for row in one.rows])
+    # Summarising again checks the map's options against the study's keys and columns.
+    every_seed(chapter, study, seeds, summarise(study, **mapped), **mapped)
+    _cells(chapter, seeds, summary, goals)
+    _measures(chapter, seeds, summary.rows, measures)
+    _comparisons(chapter.section("Do the cells differ?"), seeds, compared)
+    if not seeds.has_uncertain_answers:
+        # These sections choose seeds and heads by their accuracy.
+        _grokking(chapter, study)
+        _evolution(chapter, study, progress)
+        cells: dict[str, list[Run]] = {}
+        for run in study:
+            cells.setdefault(cell_name(study.keys, run.labels) or study.name, []).append(run)
+        alignment(chapter, cells, progress)
+    caveats = chapter.section("Caveats")
+    for note in dict.fromkeys(note for one in (summary, *compared) for note in one.notes):
+        caveats.text(note)
     return chapter
 
 
-def _outcome(cell: Record, seeds: SeedTable) -> str:
-    """Say how a cell's seeds ended, given its row of the summary."""
-    if not seeds.has_uncertain_answers:
-        said = (
-            f"{cell['ever']} of {cell['seeds']} seeds reach 100% held-out accuracy, and "
-            f"{cell['final']} end there"
-        )
-    else:
-        excess = readable(cell.get("test_excess_loss_median"))
-        said = f"the median seed ends {excess} nats above the best possible predictor's loss"
-    if cell.get("leader"):
-        count = f"{cell['leader_seeds']} of {cell['seeds']} seeds"
-        said += f"; the commonest leading algorithm is {cell['leader']}, with {count}"
-    return said
-
-
-def _cell(study: Study, labels: Record) -> str:
-    """Name a cell by its values of the study's keys."""
-    given = given_labels({key: labels[key] for key in study.keys})
-    return ", ".join(
-        str(value) if key == "arm" else f"{key} {value}" for key, value in given.items()
+def _about(study: Study, summary: Result) -> str:
+    """Say how many runs the study has, and what its cells are."""
+    about = f"A study of {len(study.members):,} training runs"
+    if not study.keys:
+        return f"{about}, which differ only in their seed."
+    return (
+        f"{about}, in {len(summary.rows)} cells. A cell is one choice of "
+        f"{' and '.join(study.keys)}, and its runs differ only in their seed."
     )
+
+
+def _task(chapter: Chapter, study: Study) -> set[str]:
+    """Describe the study's tasks and the settings that it varies. Return the held-out splits."""
+    cells = {cell_name(study.keys, member.labels): member for member in reversed(study.finished)}
+    runs = [Run(member.path, member.labels) for member in reversed(cells.values())]
+    by_task = {run.config["task"]["name"]: run for run in reversed(runs)}
+    if len(by_task) == 1:
+        inputs.task(ReportData(runs[0], runs[0].steps, 1, chapter))
+    else:
+        described = (f"`{name}`: {inputs.description(run)}" for name, run in by_task.items())
+        chapter.task = " ".join(described)
+    for key in study.keys:
+        section, _, name = key.partition(".")
+        classes = [_SETTINGS[section]] if section in _SETTINGS else []
+        if section == "task":
+            classes = [load_task_class(task)[0] for task in by_task if task in TASKS]
+        for fields in map(declared_fields, classes):
+            if name in fields and fields[name].doc:
+                chapter.varied[key] = summary_of(fields[name].doc)
+    return {run.goal for run in runs}
 
 
 def _by_cell(study: Study, rows: Iterable[Record]) -> dict[str, list[Record]]:
     cells: dict[str, list[Record]] = {}
     for row in rows:
-        cells.setdefault(_cell(study, row), []).append(row)
+        cells.setdefault(cell_name(study.keys, row) or study.name, []).append(row)
     return cells
 
 
-def _measures(chapter: Chapter, study: Study, seeds: SeedTable, summaries: list[Record]) -> None:
-    """Add the figures that the study's `measure` asked for, by cell and against their baselines."""
-    kinds = {name: kind for name, kind in seeds.figures().items() if name in seeds.measured}
+def _cells(chapter: Chapter, seeds: SeedTable, summary: Result, goals: set[str]) -> None:
+    """Add the chart and the table of `summarise`, with one row for each cell."""
+    by_loss = seeds.has_uncertain_answers
+    section = chapter.section("Excess loss" if by_loss else "Success rates")
+    section.figure(_ABOUT_LOSSES if by_loss else _ABOUT_RATES, summary.plot, summary.rows)
+    last = f"{min(goals)}_accuracy" if len(goals) == 1 else ""
+    rows = [
+        row
+        | {"last_accuracy": row.get(last)}
+        | {
+            count: f"{row[count]}/{row['seeds']}"
+            for count in ("failed", "onset_step_seeds", "leader_seeds")
+            if row.get(count) is not None
+        }
+        for row in summary.rows
+    ]
+    counts = [count + end for count in ("ever", "final") for end in ("", "_low", "_high")]
+    failed = ["failed"] if any(row["failed"] for row in summary.rows) else []
+    columns = (*seeds.keys, *failed, *(["seeds"] if by_loss else counts), *_FIGURES)
+    caption = "Each cell, summarised over its seeds. Brackets hold 95% intervals."
+    section.table(caption, rows, columns, meanings_of(summary) | _OF_A_CELL)
+
+
+def _comparisons(section: Section, seeds: SeedTable, results: list[Result]) -> None:
+    """Add a table for each measure, in which each cell is tested against its baseline."""
+    if not any(result.rows for result in results):
+        return
+    section.text(
+        "Each row tests one cell against a baseline cell, which has the first value of one setting "
+        "and is otherwise the same. A `p holm` under 0.05 means that chance is an unlikely "
+        "explanation."
+    )
+    shown: list[str] = []
+    for result in results:
+        for measure in dict.fromkeys(row["measure"] for row in result.rows):
+            rows = result.where(measure=measure)
+            columns = [column for column in rows[0] if column != "measure"]
+            caption = f"The cells compared by {measure_in_words(seeds, measure)}."
+            shown += section.table(caption, rows, columns)
+    meanings = meanings_of(results[0])
+    section.terms({name.replace("_", " "): meanings[name] for name in meanings if name in shown})
+
+
+def _measures(chapter: Chapter, seeds: SeedTable, cells: list[Record], names: list[str]) -> None:
+    """Add the figures that the study's `measure` asked for, by cell."""
+    kinds = {name: kind for name, kind in seeds.figures().items() if name in names}
     if not kinds:
         return
     section = chapter.section("Measures")
-    for name, column in seeds.described().items():
-        section.text(f"{name}: {column.meaning}")
+    section.terms({name: column.meaning for name, column in seeds.described().items()})
     rows = [
         {"measure": name}
-        | {key: cell[key] for key in study.keys}
-        | {"seeds": cell[f"{name}_of" if kind == "rate" else f"{name}_seeds"]}
+        | {key: cell[key] for key in seeds.keys}
+        | {"seeds": f"{cell[f'{name}_of' if kind == 'rate' else f'{name}_seeds']}/{cell['seeds']}"}
         | {"statistic": _STATISTICS[kind]}
         | {"figure": _with_interval(cell, name, kind), "sd": readable(cell.get(f"{name}_sd"))}
         for name, kind in kinds.items()
-        for cell in summaries[:_MOST_LISTED]
+        for cell in cells[:_MOST_LISTED]
     ]
-    section.table(
-        "Each figure in each cell, with its 95% interval where it has one. `seeds` counts those "
-        "that have the figure, or for a time those that got there.",
-        rows,
-    )
-    for note in seeds.notes:
-        section.text(note)
-    numbers = [name for name, kind in kinds.items() if kind == "number"]
-    if numbers:
+    meanings = {
+        "seeds": "How many of the cell's seeds have this figure. For the step of an event, that is "
+        "how many reached the event.",
+        "figure": "The statistic over those seeds, with its 95% interval where it has one.",
+        "sd": "The standard deviation over those seeds.",
+    }
+    section.table("The measures that the study asked for, in each cell.", rows, meanings=meanings)
+    if numbers := [name for name, kind in kinds.items() if kind == "number"]:
         views = [View(name, name.replace("_", " "), seeds.keys) for name in numbers]
         drawn = [{key: row.get(key) for key in (*seeds.keys, *numbers)} for row in seeds.rows]
-        section.chart("A bar is a cell's mean, and a dot is a seed.", drawn, views, keys=study.keys)
-    compared = compare(study, measures=list(kinds))
-    section.table("Each cell against its baseline, as above.", compared.rows)
+        caption = "Each panel is one measure. A bar is a cell's mean, and a dot is one seed."
+        section.chart(caption, drawn, views, keys=seeds.keys)
 
 
 def _with_interval(summary: Record, name: str, kind: str) -> str:
@@ -179,59 +226,27 @@ def _with_interval(summary: Record, name: str, kind: str) -> str:
     return f"{value} [{readable(low)}, {'inf' if high is None else readable(high)}]"
 
 
-def _seeds(chapter: Chapter, study: Study, table: SeedTable, summaries: list[Record]) -> None:
-    """Add a list of the cells, each of which unfolds into a table of its seeds."""
-    section = chapter.section("Cells and their seeds")
-    cells = []
-    section.text("Open a cell for its seeds. `interp report --ckpt RUN` explores any one of them.")
-    seeds = _by_cell(study, table.rows)
-    for row in summaries[:_MOST_LISTED]:
-        inside = Section("")
-        name = _cell(study, row)
-        rows = [
-            {"run": study_run_title(study.name, _labels(study, one))} | one
-            for one in seeds.get(name, ())
-        ]
-        unreachable = ("ever", "final") if table.has_uncertain_answers else ()
-        columns = [name for name in ("run", *_OF_A_SEED) if name not in unreachable]
-        inside.table("Each seed's turning points, and its main figures.", rows, columns)
-        if table.measured:
-            inside.table("Each seed's measures.", rows, ("seed", *table.measured, "unmeasured"))
-        words = _outcome(row, table)
-        cells.append({"name": name or study.name, "summary": words, "section": inside})
-    section.cells(cells)
-
-
-def _labels(study: Study, row: Record) -> Record:
-    return given_labels({key: row[key] for key in (*study.keys, "seed")})
-
-
-def _curves(chapter: Chapter, study: Study) -> None:
-    """Add every seed's curve of held-out accuracy, or of the loss explained."""
-    section = chapter.section("Every seed")
-    rows = []
-    spans = []
-    for member, run in zip(study.finished, study.runs, strict=True):
-        spans += window_spans(run, given_labels(member.labels))
-        steps, accuracy = events.score_curve(run.history, run.goal)
-        stride = len(steps) * len(study.finished) // _POINTS + 1
-        points = zip(steps[::stride], accuracy[::stride].round(4), strict=True)
-        rows += [member.labels | {"step": step, "accuracy": value} for step, value in points]
-    view = View("accuracy", events.score_label(run.history, run.goal), (), limits=(0, 1))
-    cells = list(_by_cell(study, rows).values())[:_MOST_CELLS]
-    for start in range(0, len(cells), _CELLS_PER_FIGURE):
-        shown = list(itertools.chain(*cells[start : start + _CELLS_PER_FIGURE]))
-        caption = "One line per seed." + SHADING * bool(spans)
-        section.chart(caption, shown, [view], keys=study.keys, spans=spans)
-
-
-def _verdicts_on_grokking(chapter: Chapter, study: Study) -> None:
-    """Add each cell's counts of grokking verdicts to the section of the seeds' curves."""
+def _grokking(chapter: Chapter, study: Study) -> None:
+    """Add each cell's counts of grokking verdicts, if any seed grokked."""
+    rows = grok(study).rows
+    if not any(row["verdict"] in ("full", "partial") for row in rows):
+        return
     counts = [
-        {"cell": cell} | {name: sum(row["verdict"] == name for row in own) for name in VERDICTS}
-        for cell, own in _by_cell(study, grok(study).rows).items()
+        {"cell": cell}
+        | {name: f"{sum(row['verdict'] == name for row in own)}/{len(own)}" for name in VERDICTS}
+        for cell, own in _by_cell(study, rows).items()
     ]
-    chapter.sections[-1].table("Grokking verdicts, in seeds.", counts)
+    meanings = {
+        "full": "The held-out curve rose late, and caught up with the training curve.",
+        "partial": "The held-out curve rose late, but did not catch up.",
+        "none": "The held-out curve had no late rise.",
+        "too-short": "The run ended too soon to tell.",
+    }
+    caption = (
+        "How many of each cell's seeds grokked. Grokking is a rise in held-out performance long "
+        "after training has converged."
+    )
+    chapter.section("Grokking").table(caption, counts, meanings=meanings)
 
 
 def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> None:
@@ -241,31 +256,34 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
     if not result.rows:
         chapter.omitted.append(
             "Circuit evolution: no transformer reached 90% held-out accuracy, so there is no "
-            "transition to align on."
+            "transition to align the seeds on."
         )
         return
     section = chapter.section("Circuit evolution")
     cells = _by_cell(study, result.rows)
     section.text(
-        f"Up to {result.method['seeds']} seeds of each cell that found the rule, each aligned on "
-        "its own onset: its first step at 90% held-out accuracy. Heads are grouped by what they "
-        "were found to carry, not by index."
+        "Seeds learn the rule at different times, so these charts count steps from each seed's own "
+        "onset, which is its first step at 90% held-out accuracy. They show up to "
+        f"{result.method['seeds']} seeds of each cell, among those that have an onset."
     )
-    for cell, rows in list(cells.items())[:_CELLS_PER_FIGURE]:
+    section.terms(among(_OF_EVOLUTION, (row["measure"] for row in result.rows)))
+    for cell, rows in list(cells.items())[:_MOST_FOLLOWED]:
         views = [_aligned(measure) for measure in dict.fromkeys(row["measure"] for row in rows)]
-        section.chart(f"{cell or study.name}: one line per seed.", rows, views, columns=2)
+        caption = f"{cell}. Each line is one seed, whose number stands at its end."
+        section.chart(caption, rows, views, columns=2)
     firsts = [
         {"cell": cell, "seed": seed, "onset": row["step"] - row["since_onset"]}
         | {"first_robust_step": row["first_robust_step"]}
         for cell, rows in cells.items()
         for seed, row in {row["seed"]: row for row in rows}.items()
     ]
-    section.table(
-        "Of the checkpoints analysed, the first with a robust head, beside the onset.", firsts
-    )
+    first = "The first of the checkpoints analysed at which some head carries the rule."
+    caption = "Does a head carry the rule before accuracy shows it?"
+    section.table(caption, firsts, meanings={"first_robust_step": first})
 
 
 def _aligned(measure: str) -> View:
     """Return the chart of one measure against the steps since onset."""
     only = {"measure": measure}
-    return View("value", measure, ("kind",), where=only, x="since_onset", log="ratio" in measure)
+    is_ratio = "ratio" in measure
+    return View("value", measure, ("kind",), where=only, x="since_onset", log=is_ratio, seeds=True)

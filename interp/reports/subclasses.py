@@ -18,8 +18,9 @@ def subclasses(report: ReportData) -> None:
     history = report.series.history
     section = report.chapter.section("Subclasses")
     section.text(
-        "The training shares of the subclasses differ from the test set's by a total variation of "
-        f"{facts['total_variation']:.3f}, and a KL of {facts['kl']:.3f}."
+        "Each class is made of subclasses. A thinned subclass is rarer in training than in the "
+        "test set, and a full one is not. The two distributions over subclasses differ by a total "
+        f"variation of {facts['total_variation']:.3f}, and a KL divergence of {facts['kl']:.3f}."
     )
     rows = [
         {"step": row["step"], "subclass": index, "kind": "thinned" if thinned else "full"}
@@ -34,7 +35,7 @@ def subclasses(report: ReportData) -> None:
     after = report.steps[-1]
     (points,) = report.measure(Representation(), steps=[before, after])
     caption = (
-        "The last hidden layer on test examples, in its principal components: once training is "
-        "fitted, and at the end."
+        "Each point is a test example in the last hidden layer, projected onto the first two "
+        "principal components and coloured by its class."
     )
     section.figure(caption, partial(point_clouds, points.rows, "class", ("step",)), points.rows)

@@ -146,7 +146,7 @@ def test_the_report_has_the_mixture_and_no_accuracy(markov):
     written = interp.report(f"{markov.path}@0,last", out="markov.html", workers=1)
     said = " ".join(written.summary)
     assert "best possible predictor" in said and "unigram leads" in said
-    assert "accuracy" not in said and "never arrived" not in said
+    assert "accuracy" not in said and "never learned" not in said
     assert '"mixture": {"uniform": [[0, ' in written.path.read_text(encoding="utf-8")
 
 
@@ -230,4 +230,4 @@ def test_a_report_doesnt_call_it_the_rule_if_the_tasks_own_split_disagrees():
     run = interp.train("vote", Vote, settings, steps=60)
     said = " ".join(interp.report(f"{run.path}@last", workers=1).summary)
     assert "test accuracy passed 90%" in said and "% on free" in said
-    assert "rule arrived" not in said
+    assert "learned the task" not in said

@@ -15,10 +15,16 @@ def test_the_report_on_recall_names_both_heads_and_the_edge_between_them():
     written = interp.report("recall@0,onset,last")
     told = " ".join(written.summary)
     assert re.search(r"plateau near 2\d%", told) and "No pairs reach" not in told
-    assert re.search(r"previous-token role is held by heads? 0\.", told)
-    assert re.search(r"prefix-matching role is held by heads? 1\.", told)
-    assert re.search(r"robust head.*, on the [a-z, ]+ pairs", told)
-    assert re.search(r"key pairs, .* the edge 0\.\d→1\.\d\.k", written.path.read_text())
+    assert re.search(r"uses an induction circuit.* heads? 0\.\d.* heads? 1\.\d", written.summary[0])
+    assert re.search(r"0\.\d (is a|are) previous-token head", told)
+    assert re.search(r"1\.\d (is a|are) prefix-matching head", told)
+    assert re.search(r"first carries the rule.*, on the [a-z, ]+ pairs", told)
+    page = written.path.read_text()
+    assert re.search(r"key pairs, .* the edge 0\.\d→1\.\d\.k", page)
+    assert "shortcut" not in page.partition("</main>")[0].partition("<main>")[2]
+    # The verdicts at onset have the roles of that step, and not only those at the end.
+    at_onset = page.partition("(90% accuracy)")[2].partition("</table>")[0]
+    assert "<td>previous-token</td>" in at_onset and "<td>prefix-matching</td>" in at_onset
 
 
 def test_one_layer_stays_on_the_plateau():

@@ -28,8 +28,8 @@ def test_a_trainer_folder_and_pairs_are_enough(trainer_folder, cli):
     assert outcome.status == 0, outcome.err
     page = Path("report.html").read_text()
     assert titles(page) == [
-        "Explore", "Training", "Head roles", "Your data", "Behaviour", "Heads", "Circuits",
-        "How the circuits changed", "What can be read", "Which weights changed",
+        "Explore", "Training", "Your data", "Behaviour", "Heads", "Circuits",
+        "How the circuits changed", "Linear probes", "Which weights changed",
     ]  # fmt: skip
     rows = interp.patch(trainer_folder, pairs="p.csv").where(direction="denoise")
     best = max(rows, key=lambda row: row["effect"])
@@ -59,7 +59,7 @@ def test_of_many_heads_the_leading_ones_are_shown():
     largest = max(rows, key=lambda row: abs(row["raw"]))
     shown = set(re.findall(r"<td>(\d\.\d)</td><td>none</td>", page))
     assert len(shown) == 12 and f"{largest['layer']}.{largest['head']}" in shown
-    assert "The table has the 12 leading heads" in page
+    assert "Each table has the 12 heads" in page
 
 
 def test_a_map_of_many_heads_names_each_of_the_largest():
@@ -83,8 +83,8 @@ def test_a_lone_model_is_given_no_step_in_words(trainer_folder):
     curve, *on_the_model = written.summary
     assert "train loss went" in curve and on_the_model and "step" not in " ".join(on_the_model)
     page = written.path.read_text()
-    assert "It has no step" in page and "too few examples to say whether" in page
-    assert "so few give no interval" in page
+    assert "has no training step" in page and "too few examples to say whether" in page
+    assert "too few for an interval" in page
 
 
 def test_the_summary_names_a_diverged_checkpoint_and_needs_no_evaluation(trainer_folder):

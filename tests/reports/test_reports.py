@@ -9,11 +9,6 @@ import pytest
 from planted import EASY_TASK, TINY, column, random_network
 
 import interp
-from interp.charts import routes
-from interp.charts.style import colour
-from interp.reports import inputs
-from interp.reports.data import ReportData
-from interp.reports.page import Chapter
 
 HOSTILE = "</script><script>document.title='broken'</script>"
 STUDY = f"""
@@ -29,8 +24,13 @@ QUIET = "--no-sandbox --disable-gpu --disable-quic --no-first-run "
 QUIET += "--disable-background-networking --disable-component-update --disable-sync"
 
 
-@pytest.fixture
-def opened():
+PHONE = 390
+PAPER = 718
+"""The width of an A4 page within its margins, in pixels."""
+
+
+@pytest.fixture(scope="module")
+def browser():
     program = (
         shutil.which("chromium")
         or shutil.which("chromium-browser")
@@ -41,100 +41,238 @@ def opened():
         pytest.skip("there is no Chromium on the PATH")
     from playwright.sync_api import sync_playwright
 
-    problems = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET.split())
-        page = browser.new_context(offline=True).new_page()
-        page.on(
-            "console", lambda message: message.type == "error" and problems.append(message.text)
-        )
+        yield (started := playwright.chromium.launch(executable_path=program, args=QUIET.split()))
+        started.close()
+
+
+@pytest.fixture
+def opened(browser):
+    problems = []
+    context = browser.new_context(offline=True)
+
+    def note_request(request):
+        if not request.url.startswith(("file:", "data:")):
+            problems.append(request.url)
+
+    def open_file(path, address="", width=1280):
+        page = context.new_page()
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(error.message))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith(("file:", "data:")) or problems.append(request.url)
-            ),
-        )
+        page.on("request", note_request)
+        page.set_viewport_size({"width": width, "height": 720})
+        page.goto(Path(path).resolve().as_uri() + address)
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        return page
 
-        def open_file(path):
-            page.goto(Path(path).resolve().as_uri())
-            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-            return page
-
-        yield open_file
-        browser.close()
+    yield open_file
+    context.close()
     assert problems == []
+
+
+def go(page, address):
+    """Change the address, and wait until the page has answered."""
+    page.evaluate(
+        """address => new Promise(done => {
+            addEventListener('hashchange', () => done(), {once: true});
+            location.hash = address;
+        })""",
+        address,
+    )
+
+
+def is_in_view(page, selector):
+    """Whether all of an element is in the window, and none of it under the pinned timeline."""
+    return page.eval_on_selector(
+        selector,
+        """one => {
+            const box = one.getBoundingClientRect();
+            const pinned = document.querySelector('.timeline')?.getBoundingClientRect().bottom ?? 0;
+            return box.top >= pinned - 1 && box.bottom <= innerHeight + 1;
+        }""",
+    )
+
+
+def cut_off(page):
+    """List the text of the visible tables' cells that reach beyond the page or their frame."""
+    return page.eval_on_selector_all(
+        "td",
+        """cells => cells.filter(cell => {
+            const frame = (cell.closest('.scrolls') ?? document.body).getBoundingClientRect();
+            const edge = Math.min(frame.right, innerWidth);
+            return cell.checkVisibility() && cell.getBoundingClientRect().right > edge + 1;
+        }).map(cell => cell.textContent)""",
+    )
+
+
+def heads_column(page, title):
+    return page.locator(f'.heads td[data-title="{title}"]').all_inner_texts()
 
 
 def drawn(page):
     page.wait_for_function(
-        "[...document.querySelectorAll('.interp-drawing canvas')].some(c => c.clientWidth > 300)"
+        "[...document.querySelectorAll('.interp-drawing canvas')].some(c => c.clientWidth > 250)"
     )
     return page.evaluate("document.querySelector('.interp-drawing > div').id")
 
 
 @pytest.fixture(scope="module")
 def story(run42, tmp_path_factory):
-    return interp.report(
-        f"{run42.path}@0,256,2000", out=tmp_path_factory.mktemp("story") / "r.html"
-    )
+    out = tmp_path_factory.mktemp("story") / "r.html"
+    return interp.report(f"{run42.path}@256,896,1056,2000", out=out).path
 
 
 @pytest.mark.slow
-def test_run42s_report_tells_its_story_and_its_explorer_shows_the_rows(run42, story, opened):
-    page = opened(story.path)
+def test_run42s_report_tells_its_story_and_defines_its_terms(story, opened):
+    page = opened(story)
     assert "parity of the largest element" in page.inner_text(".task")
     assert "adversarial: the shortcut is wrong\t10 7 5 6 7 =\t1\t0" in page.inner_text(".examples")
     summary = page.inner_text(".summary")
     for words in (
-        "saturated at step 96",
-        "arrived at step 992",
+        "the shortcut by step 96",
+        "rule at step 992",
         "shortcut is carried by head 0.0",
         "heads 0.0, 0.1 and 1.0",
     ):
         assert words in summary
     titles = page.locator("h2").all_inner_texts()
-    assert titles[0] == "Explore" and "Grokking" not in page.inner_text("main")
+    assert titles[0] == "Explore" and "Head roles" not in titles
     assert {"Heads", "Fingerprints", "Circuits", "Gradient conflict"} <= set(titles)
+    defined = set(page.locator("dt").all_inner_texts())
+    assert {"gap", "pairs", "rule pairs", "residue-0", "ceiling", "denoise", "verdict"} <= defined
+    text = page.inner_text("main")
+    assert "1.0 is head 0 of layer 1" in text and "`" not in text and "Grokking" not in text
+    assert "n/a" not in page.locator("td").all_inner_texts()
     with page.expect_download() as saving:
         page.locator("a.picture").first.click()
     assert "accuracy" in saving.value.path().read_text()
 
-    def nodes():
-        return page.eval_on_selector_all(".node rect", "all => all.map(n => n.outerHTML)")
 
-    places, before = nodes(), drawn(page)
-    page.locator("input[type=range]").focus()
+@pytest.mark.slow
+def test_the_explorer_shows_the_commands_rows(run42, story, opened):
+    page = opened(story, "#edges=0.05")
+    before = drawn(page)
     for step, kind in ((2000, "rule"), (256, "shortcut")):
-        assert page.inner_text("output") == f"step {step:,}" and nodes() == places
-        header, *lines = (line.split("\t") for line in page.inner_text(".heads").splitlines())
-        shown = {title: list(cells) for title, *cells in zip(header, *lines, strict=True)}
+        page.locator(f"button[data-step='{step}']").click()
+        assert page.inner_text(".timeline output") == f"step {step:,}"
         effects = column(interp.patch(run42, step=step, pairs=kind), "effect", direction="noise")
-        assert shown[f"{kind}: noise"] == [f"{effect:.2f}" for effect in effects]
-        assert shown["verdict"] == column(interp.heads(run42, step=step), "verdict")
+        assert heads_column(page, f"{kind} noise") == [f"{effect:.2f}" for effect in effects]
+        assert heads_column(page, "verdict") == column(interp.heads(run42, step=step), "verdict")
         paths = interp.path_patch(run42, step=step, pairs=run42.pairs(kind)[:128], receiver="all")
         strong = {
             f"{r['sender']} → {r['receiver']}" for r in paths.rows if abs(r["effect"]) >= 0.05
         }
         hints = page.locator(".edge title").all_text_contents()
         assert strong and {hint.partition(",")[0] for hint in hints} == strong
-        page.keyboard.press("ArrowLeft")
-    assert drawn(page) != before and not page.locator(".edge").count()
+        assert "no gap at this step" in page.inner_text(".circuit .empty")
+    assert drawn(page) != before
 
-    page.locator(".heads button", has_text="1.0").press("Enter")
-    assert "#step=0&head=1.0" in page.url and "QK fingerprint" in page.inner_text(".history")
-    page.goto(page.url.partition("#")[0] + "#step=250&head=0.1&input=1")
-    page.wait_for_function("document.querySelector('output').textContent == 'step 256'")
-    assert page.inner_text("span.chosen") == "0.1"
-    assert page.inner_text(".said") == "The model says 0; the answer is 1."
+    page.locator(".heads button", has_text="0.1").press("Enter")
+    assert page.inner_text(".said") == "The model answers 0. The right answer is 1."
     (rho,) = column(
         interp.fingerprint(run42, step=256), "rho", layer=0, head=1, circuit="qk", feature="value"
     )
-    assert f"step 256\nvalue: {rho:.2f}" in "".join(
-        page.locator(".history title").all_text_contents()
+    hints = "".join(page.locator(".history title").all_text_contents())
+    assert f"step 256\nvalue: {rho:.2f}" in hints
+    page.locator(".timeline input").press("ArrowRight")
+    assert "#step=896&head=0.1" in page.url
+
+
+@pytest.mark.slow
+def test_the_circuit_has_arrows_a_threshold_and_a_highlight(story, opened):
+    page = opened(story, "#step=896&head=0.1")
+
+    def edges(selector=".edge"):
+        return page.locator(f"{selector} title").all_text_contents()
+
+    opening = edges()
+    assert page.locator(".arrowhead").count() == len(opening) < 20
+    assert edges(".edge.chosen") == [edge for edge in opening if "0.1" in edge.partition(",")[0]]
+    page.locator(".threshold input").fill("0.05")
+    assert len(edges()) > 27
+    page.locator(".threshold input").fill("0.5")
+    assert edges() and all(abs(float(edge.split()[-1])) >= 0.5 for edge in edges())
+    blue = page.locator(".explorer .key span:has([stroke='#0072B2'])").all_inner_texts()
+    assert blue and all(name.startswith("rule ") for name in blue)
+
+
+@pytest.mark.slow
+def test_the_address_keeps_the_view_and_says_what_it_cannot_show(story, opened):
+    page = opened(story)
+    page.locator("button[data-step='256']").click()
+    page.locator(".heads button", has_text="1.1").click()
+    page.locator("nav a", has_text="Fingerprints").click()
+    assert "step=256&head=1.1" in page.url
+    page.reload()
+    assert page.inner_text(".timeline output") == "step 256"
+    assert page.inner_text(".attention .chosen") == "1.1"
+    assert 0 <= page.locator("h2", has_text="Fingerprints").bounding_box()["y"] < 100
+
+    for address, step, notice in (
+        ("step=last", "2,000", ""),
+        ("step=1,056", "1,056", ""),
+        ("step=generalisation", "1,056", ""),
+        ("step=250", "256", "no checkpoint at step 250"),
+        ("step=soon", "2,000", "“soon” is not a step"),
+        ("step=896&head=7.7", "896", "no head “7.7”"),
+    ):
+        go(page, address)
+        assert page.inner_text(".timeline output") == f"step {step}"
+        said = page.locator(".notice")
+        assert notice in said.inner_text() and bool(notice) == bool(said.inner_text())
+        assert not notice or 0 <= said.bounding_box()["y"] < 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1280, PHONE])
+def test_the_figures_the_attention_and_the_focus_stay_in_view(story, opened, width):
+    page = opened(story, "#step=896", width)
+    drawn(page)
+    assert len(heads_column(page, "shortcut noise")) == 4 and cut_off(page) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.locator(".heads button", has_text="1.1").click()
+    assert is_in_view(page, ".interp-drawing") and is_in_view(page, ".scale")
+
+    # With the table just under the timeline, the keyboard goes back up through its buttons.
+    page.locator(".heads button").last.focus()
+    page.evaluate(
+        """scrollBy(0, document.activeElement.getBoundingClientRect().top
+            - document.querySelector('.timeline').offsetHeight)"""
     )
-    page.emulate_media(media="print")
-    assert not page.is_visible(".explorer") and page.locator("figure img").first.is_visible()
+    for _ in range(4):
+        page.keyboard.press("Shift+Tab")
+        assert is_in_view(page, ":focus")
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A study of two arms, of which only the first learns, and the path of its report."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("study"))
+        patch.delenv("INTERP_ROOT", raising=False)
+        patch.setenv("INTERP_DEVICE", "cpu")
+        Path("easy.py").write_text(EASY_TASK)
+        Path("s.toml").write_text(STUDY)
+        trained = interp.run_study("s.toml", TINY | {"train.keep": 3}, workers=1, root=Path.cwd())
+        return trained, interp.report(trained).path.resolve()
+
+
+@pytest.mark.slow
+def test_print_keeps_every_column_and_every_closed_section(story, study, opened):
+    for path in (story, study[1]):
+        page = opened(path, width=PAPER)
+        closed = page.locator("details:not([open])").count()
+        page.evaluate(
+            """addEventListener('beforeprint', () =>
+                window.closedInPrint = document.querySelectorAll('details:not([open])').length)"""
+        )
+        page.pdf(page_ranges="1")
+        assert page.evaluate("closedInPrint") == 0
+        assert page.locator("details:not([open])").count() == closed > 0
+        page.emulate_media(media="print")
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert page.is_visible(".settings td") and page.locator("figure img").first.is_visible()
+        assert cut_off(page) == []
 
 
 @pytest.mark.slow
@@ -152,8 +290,8 @@ def test_each_familys_report(families, opened, family, heading):
     page = opened(interp.report(families[family]).path)
     assert heading in page.locator("h2").all_inner_texts()
     if family != "mlp":
-        page.locator("input[type=range]").fill("0")
-        assert drawn(page) and page.inner_text("output") == "step 0"
+        page.locator(".timeline input").fill("0")
+        assert drawn(page) and page.inner_text(".timeline output") == "step 0"
 
 
 @pytest.mark.slow
@@ -168,18 +306,45 @@ def test_several_runs_and_a_donor(families, opened):
 
 
 @pytest.mark.slow
-def test_a_studys_report_keeps_labels_as_text(opened):
-    Path("easy.py").write_text(EASY_TASK)
-    Path("s.toml").write_text(STUDY)
-    study = interp.run_study("s.toml", TINY | {"train.keep": 3}, workers=1)
-    page = opened(interp.report(study).path)
-    assert page.title() == "s" and HOSTILE in page.inner_text(".summary")
-    assert {"Rates", "Every seed", "Circuit evolution"} <= set(page.locator("h2").all_inner_texts())
-    page.locator(".cell summary").first.click()
-    assert f"s/arm={HOSTILE},seed=1" in page.inner_text(".cell[open]")
-    assert interp.load(study[0].path).title == study[0].title == f"s/arm={HOSTILE},seed=0"
-    interp.summarise(study).to_csv("table.csv")
+def test_a_studys_report_leads_with_its_answer_and_keeps_labels_as_text(study, opened):
+    trained, path = study
+    page = opened(path)
+    answer = page.locator(".summary p").first.inner_text()
+    assert page.title() == "s" and f"most often with arm={HOSTILE} (2 of 2 seeds)" in answer
+    assert page.locator(".examples tr").count() == 4
+    titles = page.locator("h2").all_inner_texts()
+    assert {"Every seed", "Success rates", "Circuit evolution", "Caveats"} <= set(titles)
+    assert page.locator(".map button").all_inner_texts() == ["2/2", "0/2"]
+    assert "`" not in page.inner_text("main")
+    assert interp.load(trained[0].path).title == trained[0].title == f"s/arm={HOSTILE},seed=0"
+    interp.summarise(trained).to_csv("table.csv")
     assert "\n'=1+1," in Path("table.csv").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1280, PHONE])
+def test_a_click_on_a_cell_or_a_seed_shows_that_seed(study, opened, width):
+    trained, path = study
+    page = opened(path, width=width)
+    cell = page.locator(".cell").last
+    assert sorted(cell.locator(".seed text").all_text_contents()) == ["seed 0", "seed 1"]
+    for seed, target in (
+        (0, page.locator(".map button").last),
+        (1, cell.locator(".seed text", has_text="seed 1")),
+        (0, cell.locator("td button").first),
+    ):
+        target.click()
+        last = trained[2 + seed].history[-1]["test_accuracy"]
+        assert page.inner_text(".shown h3") == f"Seed {seed} of arm==1+1"
+        assert f"accuracy is {last:.1%}" in page.inner_text(".shown") and is_in_view(page, ".shown")
+        assert page.url.endswith(f"#cell=1&seed={seed}")
+    where = cell.locator("thead th").all_text_contents().index("last accuracy")
+    assert cell.locator("tbody td").nth(where).text_content() == f"{last:.3f}"
+    assert cut_off(page) == [] and page.evaluate("document.documentElement.scrollWidth") <= width
+    go(page, "cell=0&seed=1")
+    assert page.inner_text(".shown h3") == f"Seed 1 of arm={HOSTILE}"
+    go(page, "cell=0&seed=9")
+    assert "a seed that this report doesn't have" in page.inner_text(".notice")
 
 
 def test_an_attention_view_is_offline_and_follows_the_model(run42, opened):
@@ -193,52 +358,6 @@ def test_an_attention_view_is_offline_and_follows_the_model(run42, opened):
     assert drawn(page) and page.title() == ""
     (frame,) = interp.attention(random_network(attention="bidirectional"), [1, 2, 3]).frames
     assert not frame["maskUpperTri"] and frame["attention"][0][0][2] > 0
-
-
-def test_an_own_task_is_described_and_all_its_answers_are_shown():
-    class Sorted(interp.SequenceTask):
-        """Sort the numbers.
-
-        This is too much detail.
-        """
-
-        def label(self, x):
-            return sorted(x)
-
-    run = interp.train("own", Sorted, TINY, steps=0)
-    report = ReportData(run, run.steps, 6, Chapter("", ""))
-    inputs.task(report)
-    assert report.chapter.task == "Sort the numbers."
-    (frame,) = inputs.attention_on_inputs(report, ["0.0"])[0]["frames"]
-    batch = run.data(run.goal)[:1]
-    said = run.network()(batch.inputs, batch.positions).argmax(-1)
-    for key, tokens in (("said", said), ("answer", batch.targets)):
-        assert frame[key] == ", ".join(map(str, tokens[0].tolist())) and tokens.numel() > 1
-
-
-def test_edges_go_round_other_nodes_and_one_another():
-    places = routes.places_of([["embed"], ["0.0", "0.1"], ["mlp0"], ["1.0", "1.1"], ["logits"]])
-    edges = [("embed", "logits"), ("0.0", "1.1"), ("0.0", "1.1"), ("embed", "0.0")]
-    bends = routes.bends(places, edges, 0.07)
-    assert bends[1] != bends[2] and bends[3] == 0
-    for ends, bend in zip(edges, bends, strict=True):
-        x, y = routes.curve(*map(places.get, ends), bend)
-        others = (place for name, place in places.items() if name not in ends)
-        assert all(abs(x[y == level] - across).min(initial=1) >= 0.07 for across, level in others)
-
-
-def test_a_long_series_is_thinned_around_its_turning_points(run42):
-    report = ReportData(run42, run42.steps, 6, Chapter("", ""))
-    assert len(report.steps) == 6 and {0, 256, 1056, 2000} <= set(report.steps)
-
-
-@pytest.mark.slow
-def test_a_long_series_stays_under_15_megabytes():
-    settings = {"train.save_every": 2, "train.eval_every": 2, "train.eval_examples": 64}
-    settings |= {"task.held_out": 64, "train.weight_decay": 0.4}
-    run = interp.train("long", "max-parity", settings, steps=1000)
-    assert len(run.steps) == 501
-    assert interp.report(run).path.stat().st_size < 15e6
 
 
 @pytest.mark.slow
@@ -258,16 +377,6 @@ def test_a_grokked_runs_report_marks_its_phases_and_draws_its_circles(opened):
     assert all(phase in picture("On one time axis") for phase in ("circuit forms", "grokked"))
     key = max(interp.spectrum(run).where(site="embed", key=True), key=lambda r: r["share"])["irrep"]
     assert f"step {run.steps[-1]}, irrep {key}<" in picture("in the main plane")
-
-
-def test_figures_are_labelled_and_each_head_has_one_colour(run42):
-    figure = interp.patch(run42, step=[1056, 2000], layer=1).plot()
-    assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
-    assert [line.get_color() for line in figure.axes[0].lines] == [
-        colour("1.0", 7),
-        colour("1.1", 7),
-    ]
-    assert len({colour(f"{layer}.{head}", 0) for layer in range(3) for head in range(4)}) == 12
 
 
 @pytest.mark.slow
@@ -293,8 +402,8 @@ def test_an_interventions_window_is_named_and_shaded(opened):
     run = interp.train(name="w", steps=20, settings=TINY | {"intervention": changes})
     page = opened(interp.report(f"{run.path}@0,last").path)
     summary = page.inner_text(".summary")
-    assert "From step 4 to step 12, an intervention held: weight decay 2." in summary
-    assert "From step 16 on, an intervention held: freeze E." in summary
+    assert "From step 4 to step 12, an intervention was active: weight decay 2." in summary
+    assert "From step 16 on, an intervention was active: freeze E." in summary
     assert page.locator(".curves span.window").all_inner_texts() == ["weight decay 2", "freeze E"]
     widths = [one.bounding_box()["width"] for one in page.locator(".curves rect.window").all()]
     assert max(widths) == pytest.approx(2 * min(widths), rel=0.02)

@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 import interp
 from interp.charts.draw import draw
 from interp.charts.views import Span, View
-from interp.reports.training import _story
+from interp.reports.story import _story_of_accuracy
 from interp.runs import events
 
 
@@ -22,16 +22,16 @@ def told(run42):
     def story(**columns):
         series = interp.InMemory(run42.network(0), run42.dataset)
         series.history = history_of(**columns)
-        return " ".join(_story(series))
+        return " ".join(_story_of_accuracy(series))
 
     return story
 
 
 def test_the_rule_has_arrived_only_if_it_is_there_at_the_end(told):
     kept = told(adversarial_accuracy=[0.5, 0.92, 0.88, 1.0])
-    assert "The rule arrived at step 10" in kept and "lost" not in kept
+    assert "learned the task's rule at step 10" in kept and "lost" not in kept
     lost = told(adversarial_accuracy=[0.5, 0.92, 1.0, 0.1])
-    assert "rule arrived" not in lost and "passed 90% at step 10, but that did not last" in lost
+    assert "learned the task" not in lost and "passed 90% at step 10, but that did not last" in lost
     regained = told(adversarial_accuracy=[0.5, 0.92, 0.2, 0.85, 0.95])
     assert "fell to 20% at step 20" in regained and "since step 40" in regained
 
@@ -42,7 +42,7 @@ def test_giving_the_commonest_answer_is_not_the_rule(told):
         consistent_accuracy=[0.1, 0.9],
         consistent_balanced_accuracy=[0.5, 0.5],
     )
-    assert "never arrived" in story and "all examples have one answer" in story
+    assert "never learned the rule" in story and "all examples have one answer" in story
     lopsided = history_of(test_accuracy=[0.95, 0.95, 0.99], test_balanced_accuracy=[0.5, 0.6, 0.93])
     assert events.first_occurrence("onset", lopsided, "test") == 20
 
@@ -65,16 +65,10 @@ def test_a_constant_answer_earns_no_integral_and_hides_no_drawdown():
     assert events.drawdown(balanced, "test", 0) == pytest.approx(0.06)
 
 
-def test_each_panel_shades_only_its_own_seeds_windows():
-    rows = [
-        {"lr": lr, "seed": seed, "step": step, "value": 0.5}
-        for lr in (0.1, 0.2)
-        for seed in (0, 1)
-        for step in (0, 100)
-    ]
-    spans = [Span("freeze E", 10, end, {"lr": 0.2, "seed": s}) for s, end in enumerate((30, 50))]
-    figure = draw(pd.DataFrame(rows), [View("value", "value", ())], ["lr"], spans=spans)
-    without, within = figure.axes
-    shaded = [patch for patch in within.patches if isinstance(patch, Rectangle)]
-    assert not without.patches and within.get_legend_handles_labels()[1] == ["freeze E"]
-    assert [(one.get_x(), one.get_width()) for one in shaded] == [(10, 20), (10, 40)]
+def test_an_interventions_steps_are_shaded_and_named_once():
+    rows = [{"step": step, "value": 0.5} for step in (0, 100)]
+    spans = [Span("freeze E", 10, 30), Span("freeze E", 50, 90)]
+    (ax,) = draw(pd.DataFrame(rows), [View("value", "value", ())], spans=spans).axes
+    shaded = [patch for patch in ax.patches if isinstance(patch, Rectangle)]
+    assert ax.get_legend_handles_labels()[1] == ["freeze E"]
+    assert [(one.get_x(), one.get_width()) for one in shaded] == [(10, 20), (50, 40)]

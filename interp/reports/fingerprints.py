@@ -1,0 +1,64 @@
+"""A report's section on how each head's QK and OV circuits rank the tokens."""
+
+from __future__ import annotations
+
+from interp.charts.views import View
+from interp.errors import NotApplicable
+from interp.probes.attention.fingerprints import Fingerprints
+from interp.reports import terms
+from interp.reports.data import ReportData
+from interp.results import Record
+
+ABOUT = (
+    "A fingerprint shows which tokens a head favours. It is the rank correlation (Spearman's ρ), "
+    "over tokens, between the head's QK or OV circuit and one feature of the tokens. Values inside "
+    "the grey band could be chance."
+)
+
+
+def fingerprints(report: ReportData) -> None:
+    """Add how each head's circuits rank the tokens, and how far that moved since saturation."""
+    if report.is_text:
+        raise NotApplicable("Fingerprints rank tokens by their ids, which mean nothing in a text.")
+    if report.series.shape.vocabulary < 6:
+        raise NotApplicable("With so few tokens, no ranking can beat chance.")
+    (result,) = report.measure(Fingerprints(**report.on_examples))
+    report.results["fingerprints"] = result
+    section = report.chapter.section("Fingerprints")
+    classes = (None, 0, 1, 2)
+    rows = [row for row in result.rows if row["class"] in classes]
+    ranked = [row for row in rows if not row["feature"].startswith("position-")]
+    section.chart(
+        f"{ABOUT} Against a yes-or-no feature, ties keep ρ within about ±0.87.",
+        ranked,
+        result.views,
+        report.moments,
+    )
+    features = terms.of_features(row["feature"] for row in drawn_rows(report))
+    section.terms(terms.CIRCUITS_OF_A_HEAD | features)
+    moved = [
+        row
+        for row in ranked
+        if row["feature"] == ranked[0]["feature"] and row["class"] in (None, 0)
+    ]
+    if any(row["displacement"] is not None for row in moved):
+        view = View("displacement", "displacement", panels=("circuit",))
+        section.chart(
+            "How far each head's ranking of the tokens has moved since the model learned the "
+            "shortcut. The displacement is 1 - ρ between the ranking then and the ranking at each "
+            "step: 0 is unchanged, 1 is unrelated, and 2 is reversed.",
+            moved,
+            [view],
+            report.moments,
+        )
+
+
+def drawn_rows(report: ReportData) -> list[Record]:
+    """Return the rows of `fingerprint` that this section's first chart draws, if it has one."""
+    if not (result := report.results.get("fingerprints")):
+        return []
+
+    def is_drawn(row: Record, where: Record) -> bool:
+        return all(row[k] in (v if isinstance(v, list) else [v]) for k, v in where.items())
+
+    return [row for row in result.rows if any(is_drawn(row, view.where) for view in result.views)]
