@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from interp.charts.views import View
 from interp.models.sites import head_name
-from interp.reports import terms
 from interp.reports.data import ReportData
+from interp.reports.inputs import about_pairs
 from interp.results import Record
 
 _NAMED = 3
@@ -46,7 +46,7 @@ def behaviour(report: ReportData, patched: list[Record]) -> None:
             [View("gap", "gap")],
             report.moments,
         )
-        section.terms({"pairs": terms.PAIRS, "gap": terms.GAP})
+        section.terms(about_pairs(report, ()))
 
 
 def _strongest(rows: list[Record], when: str) -> str:

@@ -219,7 +219,8 @@ def _carriers(report: ReportData) -> None:
     first = result.rows[0]["first_robust_step"]
     if first is not None and len(report.steps) > 1:
         on = _on_pairs(result.where(step=first))
-        words = f"A head first carries the rule at step {first:,}{on}."
+        what = "rule" if report.series.dataset else "behaviour that the pairs test"
+        words = f"The first checkpoint at which a head carries the {what} is step {first:,}{on}."
         if any(step < first and step not in report.steps for step in report.series.steps):
             words += " Some earlier checkpoints were not analysed."
         said.append(words)

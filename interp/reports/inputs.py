@@ -98,7 +98,8 @@ def about_pairs(report: ReportData, kinds: Iterable[str]) -> terms.Terms:
             corrupt = _written(report, subject, pairs.corrupt[:1])
             said.append(f"An example is `{clean}` and `{corrupt}`.")
         defined[f"{kind} pairs"] = " ".join(said)
-    return defined | {"gap": terms.GAP}
+    may_have_sets = report.is_text or any(pairs.answer_set is not None for pairs in own.values())
+    return defined | {"gap": terms.GAP + terms.GAP_OF_SETS * may_have_sets}
 
 
 def _answers(subject: Subject, answers: torch.Tensor) -> list[str]:

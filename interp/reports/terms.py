@@ -20,6 +20,7 @@ GAP = (
     "difference is the logit of the clean input's answer minus that of the corrupt input's answer. "
     "Patching effects are shares of the gap: 0 is none of it, and 1 is all."
 )
+GAP_OF_SETS = " Where an answer is a set of tokens, probabilities take the place of logits."
 NO_GAP = "the model does not clearly tell the two inputs of a pair apart"
 DIRECTIONS: Terms = {
     "denoise": "The share of the gap that is restored when the head's clean output is patched into "

@@ -18,7 +18,7 @@ def test_the_report_on_recall_names_both_heads_and_the_edge_between_them():
     assert re.search(r"uses an induction circuit.* heads? 0\.\d.* heads? 1\.\d", written.summary[0])
     assert re.search(r"0\.\d (is a|are) previous-token head", told)
     assert re.search(r"1\.\d (is a|are) prefix-matching head", told)
-    assert re.search(r"first carries the rule.*, on the [a-z, ]+ pairs", told)
+    assert re.search(r"a head carries the rule.*, on the [a-z, ]+ pairs", told)
     page = written.path.read_text()
     assert re.search(r"key pairs, .* the edge 0\.\d→1\.\d\.k", page)
     assert "shortcut" not in page.partition("</main>")[0].partition("<main>")[2]

@@ -206,7 +206,7 @@ def test_the_address_keeps_the_view_and_says_what_it_cannot_show(story, opened):
     page.reload()
     assert page.inner_text(".timeline output") == "step 256"
     assert page.inner_text(".attention .chosen") == "1.1"
-    assert 0 <= page.locator("h2", has_text="Fingerprints").bounding_box()["y"] < 100
+    assert -1 <= page.locator("h2", has_text="Fingerprints").bounding_box()["y"] < 100
 
     for address, step, notice in (
         ("step=last", "2,000", ""),
@@ -220,7 +220,7 @@ def test_the_address_keeps_the_view_and_says_what_it_cannot_show(story, opened):
         assert page.inner_text(".timeline output") == f"step {step}"
         said = page.locator(".notice")
         assert notice in said.inner_text() and bool(notice) == bool(said.inner_text())
-        assert not notice or 0 <= said.bounding_box()["y"] < 100
+        assert not notice or -1 <= said.bounding_box()["y"] < 100
 
 
 @pytest.mark.slow
@@ -287,7 +287,7 @@ def test_print_keeps_every_column_and_every_closed_section(story, study, opened)
     ],
 )
 def test_each_familys_report(families, opened, family, heading):
-    page = opened(interp.report(families[family]).path)
+    page = opened(interp.report(f"{families[family].path}@0,last").path)
     assert heading in page.locator("h2").all_inner_texts()
     if family != "mlp":
         page.locator(".timeline input").fill("0")

@@ -10,7 +10,7 @@ from interp.studies.seeds import seeds_of
 def told(onset_of, seeds=12):
     """Summarise a grid of two keys. `onset_of` gives a cell's onset, or None if it has none."""
     rows = [
-        {"task.ratio": ratio, "model.layers": layers, "seed": seed, "status": "finished"}
+        {"task.ratio": ratio, "model.layers": layers, "seed": seed, "status": "complete"}
         | {"ever": (onset := onset_of(ratio, layers)) is not None, "final": onset is not None}
         | {"budget": 1000, "onset_step": onset and onset + seed}
         for ratio in (0.5, 0.9)
