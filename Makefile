@@ -33,7 +33,7 @@ outputs: $(VENV)/.installed
 	$(BIN)/python tools/pages.py
 
 results: $(VENV)/.installed
-	$(BIN)/python docs/results/tables.py
+	$(BIN)/python tools/results/tables.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -4,7 +4,6 @@ site_dir: build/site
 use_directory_urls: false
 strict: true
 validation: { anchors: warn, omitted_files: warn, unrecognized_links: warn }
-exclude_docs: __pycache__/
 theme:
   name: readthedocs
   highlightjs: false

@@ -37,7 +37,7 @@ def test_links_lead_somewhere():
 
 @pytest.mark.slow
 def test_result_tables_are_those_of_the_committed_figures():
-    script = REPOSITORY / "docs" / "results" / "tables.py"
+    script = REPOSITORY / "tools" / "results" / "tables.py"
     done = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

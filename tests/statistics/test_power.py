@@ -1,4 +1,4 @@
-"""The seeds that docs/results/power.py asks for, against simulated studies."""
+"""The seeds that tools/results/power.py asks for, against simulated studies."""
 
 import runpy
 
@@ -8,7 +8,7 @@ from scipy import stats
 
 from interp.statistics.over_seeds import fisher, sign_flip_test
 
-power = runpy.run_path(REPOSITORY / "docs" / "results" / "power.py")
+power = runpy.run_path(REPOSITORY / "tools" / "results" / "power.py")
 
 
 def test_rates():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import pandas as pd
-from cells import HERE, Row, interval, saved
+from cells import RESULTS, Row, interval, saved
 
 from interp.studies.branches.tables import decided_rows, outcome_rows
 
 
 def _branches(*names: str) -> list[Row]:
     """Read files that `interp branch --view branches --csv` wrote."""
-    table = pd.concat(pd.read_csv(HERE / f"{name}.csv", dtype={"value": str}) for name in names)
+    table = pd.concat(pd.read_csv(RESULTS / f"{name}.csv", dtype={"value": str}) for name in names)
     rows = [{"event": None, "changed": False} | row for row in table.to_dict("records")]
     yes_or_no = {"true": True, "false": False}
     return [row | {"value": yes_or_no.get(str(row["value"]).lower(), row["value"])} for row in rows]

@@ -1,6 +1,6 @@
 """Tests the scores of `influence` on a task in which the answer is known, for influence.md.
 
-Usage: python docs/results/influence_planted.py
+Usage: python tools/results/influence_planted.py
 """
 
 from __future__ import annotations
@@ -10,15 +10,15 @@ import tempfile
 import numpy as np
 import pandas as pd
 import torch
-from cells import HERE
+from cells import RESULTS
 
 import interp
 
-SEEDS = range(3700, 3704)
+SEEDS = range(3710, 3715)
+"""We looked only at seeds 3700 to 3703 while we developed the method."""
 EXAMPLES = 1000
 PLANTED = 50
-STEPS = 200
-LATER_START = 20
+STEPS = 100
 MARKER = 10
 READOUT = 11
 
@@ -50,20 +50,20 @@ class Planted(interp.Task):
         return interp.Dataset(splits, READOUT + 1, 2 + (self.kind == "new class"), "test")
 
 
+CASES = {
+    "new class": {"task.kind": "new class"},
+    "mislabelled": {"task.kind": "mislabelled"},
+    "old class": {"task.kind": "old class"},
+    "old class, in full batches": {"task.kind": "old class", "train.batch": None},
+}
+
 if __name__ == "__main__":
     rows = []
-    for kind in ("new class", "old class", "mislabelled"):
+    for case, settings in CASES.items():
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as root:
-                run = interp.train(
-                    "planted", Planted, {"task.kind": kind}, steps=STEPS, seed=seed, root=root
-                )
-                early, late = (
-                    interp.influence(run, step=stretch).table.set_index("example").score
-                    for stretch in ((0, STEPS), (LATER_START, STEPS))
-                )
-            for start, scores in ((0, early), (LATER_START, late)):
-                ranked = scores.index[::-1] if kind == "mislabelled" else scores.index
-                found = int((ranked[:PLANTED] < PLANTED).sum())
-                rows.append({"kind": kind, "seed": seed, "from_step": start, "found": found})
-            pd.DataFrame(rows).to_csv(HERE / "influence-planted.csv", index=False)
+                run = interp.train("planted", Planted, settings, steps=STEPS, seed=seed, root=root)
+                ranked = interp.influence(run).table.example
+            end = ranked.tail(PLANTED) if case == "mislabelled" else ranked.head(PLANTED)
+            rows.append({"case": case, "seed": seed, "found": int((end < PLANTED).sum())})
+            pd.DataFrame(rows).to_csv(RESULTS / "influence-planted.csv", index=False)

@@ -1,4 +1,4 @@
-"""Rewrite the tables in these pages from the per-seed figures beside them.
+"""Rewrite the tables of the pages in docs/results from the per-seed CSV files beside them.
 
 A table stands under a comment that names a CSV file and its columns, each perhaps with a format:
 
@@ -19,7 +19,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cells import HERE, Row, contrast, figure
+from cells import REPOSITORY, RESULTS, Row, contrast, figure
 
 import interp
 
@@ -50,7 +50,7 @@ def _comparison(file: Path, baseline: str, styles: dict[str, str]) -> list[Row]:
 
 def _rewritten(found: re.Match[str]) -> str:
     kind, (name, *words) = found[2], shlex.split(found[3])
-    file, baseline = HERE / f"{name}.csv", words.pop(0) if kind == "compare" else ""
+    file, baseline = RESULTS / f"{name}.csv", words.pop(0) if kind == "compare" else ""
     styles = {word.partition(":")[0]: word.partition(":")[2] or ".2f" for word in words}
     if kind == "rows":
         rows = pkgutil.resolve_name(name)()
@@ -64,7 +64,7 @@ def _rewritten(found: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
-    for page in [HERE.parent.parent / "README.md", *sorted(HERE.glob("*.md"))]:
+    for page in [REPOSITORY / "README.md", *sorted(RESULTS.glob("*.md"))]:
         text = page.read_text(encoding="utf-8")
         if (fresh := TABLE.sub(_rewritten, text)) != text:
             if "--check" in sys.argv:

@@ -1,6 +1,6 @@
 """Print indirect-object pairs of our own, whose corrupt side repeats the other name.
 
-python docs/results/indirect_objects.py COUNT SEED > pairs.csv
+python tools/results/indirect_objects.py COUNT SEED > pairs.csv
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Redraw these pages' figures: `python docs/results/figures.py NAME...`."""
+"""Redraw the pictures in docs/results: `python tools/results/figures.py NAME...`.
+
+The names in `FROM_CSV` need only the saved CSV files. Any other name needs its study's runs.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from functools import partial
 import decided_findings
 import pandas as pd
 import torch
-from cells import HERE, saved
+from cells import REPOSITORY, RESULTS, saved
 
 import interp
 from interp.charts import style
@@ -22,21 +25,21 @@ from interp.reports.training import CURVES, curve_rows
 
 
 def run42() -> None:
-    run = interp.load(HERE.parent.parent / "checkpoints" / "run42")
+    run = interp.load(REPOSITORY / "checkpoints" / "run42")
     patched = interp.patch(run, pairs="all", step="all").where(direction="noise")
     maps = View("effect", "patching effect", panels=("pairs",), style="map", limits=(-1, 1))
     table = pd.DataFrame([*curve_rows(run), *patched]).dropna(how="all", axis=1)
-    save_figure(draw(table, [CURVES[0], maps]), HERE / "run42.png")
+    save_figure(draw(table, [CURVES[0], maps]), RESULTS / "run42.png")
     routes = interp.patch(run, pairs="all", step="all", at=["0.*.pattern", "0.*.v"])
     lines = View("effect", "share of the gap", ("at",), ("pairs",), interval=("low", "high"))
     save_figure(
-        draw(pd.DataFrame(routes.where(direction="noise")), [lines]), HERE / "run42-route.png"
+        draw(pd.DataFrame(routes.where(direction="noise")), [lines]), RESULTS / "run42-route.png"
     )
     circuits = interp.circuit(run, pairs="all", step=[256, 2000])
     found = [row for row in circuits.rows if row["sender"]]
-    circuits.to_csv(HERE / "run42-circuits.csv")
-    save_figure(circuit_figure(found), HERE / "run42-circuits.png")
-    interp.diff(f"{run.path}@256", run).to_csv(HERE / "run42-diff.csv")
+    circuits.to_csv(RESULTS / "run42-circuits.csv")
+    save_figure(circuit_figure(found), RESULTS / "run42-circuits.png")
+    interp.diff(f"{run.path}@256", run).to_csv(RESULTS / "run42-diff.csv")
 
 
 def curves(name: str) -> None:
@@ -54,7 +57,7 @@ def curves(name: str) -> None:
     longest, *others = sorted(figure.axes, key=lambda axes: -axes.get_xlim()[1])
     for axes in others:
         axes.sharex(longest)
-    save_figure(figure, HERE / f"{name}.png")
+    save_figure(figure, RESULTS / f"{name}.png")
 
 
 def rates(name: str, series: str = "arm", x: str = "step") -> None:
@@ -67,13 +70,15 @@ def rates(name: str, series: str = "arm", x: str = "step") -> None:
         interval=("ever_low", "ever_high"),
         limits=(0, 1),
     )
-    table = interp.summarise(HERE / f"{name}.csv").table
-    save_figure(draw(table, [view]), HERE / f"{name}.png")
+    table = interp.summarise(RESULTS / f"{name}.csv").table
+    save_figure(draw(table, [view]), RESULTS / f"{name}.png")
 
 
 def ratio_map(name: str) -> None:
-    summary = interp.summarise(HERE / f"{name}.csv", across="task.ratio", down="model.init_scale")
-    summary.plot(HERE / f"{name}.png")
+    summary = interp.summarise(
+        RESULTS / f"{name}.csv", across="task.ratio", down="model.init_scale"
+    )
+    summary.plot(RESULTS / f"{name}.png")
 
 
 def boolean_gap() -> None:
@@ -88,36 +93,55 @@ def boolean_gap() -> None:
         ax.set(xlim=(30, 4000), ylim=(2e-4, 4))
         style.label(ax, "trace of the Hessian", "generalisation gap", f"{examples} examples")
     style.legend(axes[-1], "training")
-    save_figure(figure, HERE / "boolean-gap.png")
+    save_figure(figure, RESULTS / "boolean-gap.png")
 
 
-def grokking() -> None:
+def grokking_progress() -> None:
+    """Measure the progress measures and the key irreps of every checkpoint, and save them."""
     probes = Spectrum(), Spectrum(view="progress")
     shares, progress = interp.survey(interp.load_study("grokking"), *probes, step="all")
     keys = shares.table.query("site == 'embed' and key == True").groupby(["arm", "seed"]).irrep
     named = keys.agg(lambda irreps: ", ".join(map(str, irreps.unique()))).rename("key_irreps")
     listed = progress.table.join(named, on=["arm", "seed"])
-    listed.to_csv(HERE / "grokking-progress.csv", index=False)
-    losses = progress.table.filter(regex="arm|seed|step|_loss").melt(["arm", "seed", "step"])
-    embedding = shares.table.query("site == 'embed'")
-    table = pd.concat([embedding, losses, progress.table.assign(split="held out")])
+    listed.to_csv(RESULTS / "grokking-progress.csv", index=False)
+
+
+def grokking_z113() -> None:
+    """Draw the held-out accuracy and the four losses of the first seed on Z113."""
+    progress = saved("grokking-progress").query("arm == 'Z113' and seed == 0")
+    losses = progress.filter(regex="step|_loss").melt("step", var_name="loss")
+    losses["loss"] = losses.loss.str.removesuffix("_loss").str.replace("_", " ")
     views = [
-        View("held_out_accuracy", "accuracy", ("split",), ("arm", "seed"), limits=(0, 1)),
-        View("value", "loss", ("variable",), ("arm", "seed"), log=True),
-        View("share", "share of the embedding", ("irrep",), ("arm", "seed")),
+        View("held_out_accuracy", "held-out accuracy", (), where={"seed": 0}, limits=(0, 1)),
+        View("value", "loss", ("loss",), log=True),
     ]
-    for arm, rows in table.query("seed == 0").groupby("arm"):
-        save_figure(draw(rows, views), HERE / f"grokking-{arm}.png")
+    save_figure(draw(pd.concat([losses, progress]), views), RESULTS / "grokking-Z113.png")
 
 
-def induction() -> None:
-    """Also finds where the models that solve `repeat` look, counted from the earlier copy."""
-    curves("induction")
-    study, rows = interp.load_study("induction"), []
+def imbalance() -> None:
+    """Draw the share of seeds that reach the rule, for each depth and ratio."""
+    table = interp.summarise(RESULTS / "imbalance.csv").table
+    table["depth"] = table["model.layers"].map({1: "one layer", 2: "two layers"})
+    table["shortcut right on"] = table["task.ratio"].map("{:.0%}".format)
+    view = View(
+        "ever_rate",
+        "share of seeds that reach 100%",
+        ("shortcut right on",),
+        ("depth",),
+        interval=("ever_low", "ever_high"),
+        limits=(0, 1),
+    )
+    save_figure(draw(table, [view]), RESULTS / "imbalance.png")
+
+
+def induction_distances() -> None:
+    """Find where the models that solve `repeat` attend, counted from a token's earlier copy."""
+    study = interp.load_study("induction")
+    rows = []
     for member, run in zip(study.finished, study.runs, strict=True):
         if run.goal == "adversarial" and run.events["onset"] is not None:
             rows.append(member.labels | _favourite_distance(run))
-    pd.DataFrame(rows).to_csv(HERE / "induction-distances.csv", index=False)
+    pd.DataFrame(rows).to_csv(RESULTS / "induction-distances.csv", index=False)
 
 
 def _favourite_distance(run: interp.Run) -> dict[str, float]:
@@ -141,17 +165,23 @@ def decided() -> None:
     """The decided share of the escape at each step, with its interval."""
     table = pd.DataFrame(decided_findings.shares_by_step())
     view = View("decided", "decided share", (), interval=("low", "high"), limits=(0, 1))
-    save_figure(draw(table, [view]), HERE / "decided.png")
+    save_figure(draw(table, [view]), RESULTS / "decided.png")
 
 
 def markov_chains() -> None:
     """The leading algorithm, over the number of chains and the step."""
     rows = saved("markov-chains-map").to_dict("records")
-    save_figure(phase_diagram(rows, ["task.chains"]), HERE / "markov-chains.png")
+    save_figure(phase_diagram(rows, ["task.chains"]), RESULTS / "markov-chains.png")
 
 
-FROM_RUNS = {"run42": run42, "grokking": grokking, "induction": induction}
+FROM_RUNS = {
+    "run42": run42,
+    "grokking-progress": grokking_progress,
+    "induction-distances": induction_distances,
+}
 FROM_CSV = {
+    "imbalance": imbalance,
+    "grokking-Z113": grokking_z113,
     "pathway": partial(rates, "pathway"),
     "modulo-3": partial(rates, "modulo-3", "task.name", "task.ratio"),
     "imbalance-map": partial(ratio_map, "imbalance-map"),

@@ -1,9 +1,9 @@
 """How many seeds a comparison needs, to reach p under `level` four times in five.
 
-    python docs/results/power.py rates 0.55 0.1 0.01     two true rates, and perhaps the level
-    python docs/results/power.py order 0.9               the chance that one arm's seed is ahead
-    python docs/results/power.py correlation 0.4         the true rank correlation
-    python docs/results/power.py paired 0.5              the mean difference, in standard deviations
+    python tools/results/power.py rates 0.55 0.1 0.01   two true rates, and perhaps the level
+    python tools/results/power.py order 0.9             the chance that one arm's seed is ahead
+    python tools/results/power.py correlation 0.4       the true rank correlation
+    python tools/results/power.py paired 0.5            the mean difference, in standard deviations
 
 With Holm's correction over k comparisons, a level of 0.05 / k is always enough.
 """

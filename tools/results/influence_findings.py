@@ -68,10 +68,6 @@ def account() -> list[Row]:
 
 def planted() -> list[Row]:
     return [
-        {"planted": kind}
-        | {
-            f"found, from step {start}": ", ".join(map(str, of_start.found))
-            for start, of_start in own.groupby("from_step")
-        }
-        for kind, own in saved("influence-planted").groupby("kind", sort=False)
+        {"case": case, "found, of 50": ", ".join(map(str, own.found))}
+        for case, own in saved("influence-planted").groupby("case", sort=False)
     ]

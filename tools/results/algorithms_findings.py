@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pandas as pd
-from cells import HERE, Row, interval, saved
+from cells import RESULTS, Row, interval, saved
 
 from interp.statistics.over_seeds import rate
 
@@ -28,7 +28,7 @@ def stages() -> list[Row]:
 
 def heads() -> list[Row]:
     """Group the heads of the two-layer models by what `roles` finds them to be."""
-    ablated = pd.read_csv(HERE / "markov-heads.csv", dtype={"at": str})
+    ablated = pd.read_csv(RESULTS / "markov-heads.csv", dtype={"at": str})
     ablated = ablated[ablated["model.layers"] == 2]
     roles = saved("markov-roles").query("role == 'previous'")
     best = roles.loc[roles.groupby("seed")["score"].idxmax()]

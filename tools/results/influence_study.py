@@ -3,7 +3,7 @@
 The plan, fixed before any of these seeds was trained, is to take seeds from 3600 on until 12
 escape with a robust head, and to compare the top with the matched set by a sign-flip test.
 
-Usage: python docs/results/influence_study.py [RUN_FOLDER]
+Usage: python tools/results/influence_study.py [RUN_FOLDER]
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from cells import HERE, Row
+from cells import RESULTS, Row
 
 import interp
 from interp.studies.influence.targets import InfluenceTarget
@@ -127,6 +127,6 @@ if __name__ == "__main__":
             done += 1
         seeds.append(row)
         for name, table in (("influence-seeds", seeds), ("influence-check", checks)):
-            pd.DataFrame(table).to_csv(HERE / f"{name}.csv", index=False, float_format="%.6g")
+            pd.DataFrame(table).to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.6g")
         if done == ESCAPES:
             break

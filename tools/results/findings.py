@@ -1,4 +1,4 @@
-"""The tables that draw on more than one summary. Their figures come from the CSV files here."""
+"""The tables that draw on more than one summary. Their figures come from the saved CSV files."""
 
 from __future__ import annotations
 

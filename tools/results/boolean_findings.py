@@ -123,3 +123,17 @@ def growth() -> tuple[str, str]:
     causes = np.c_[runs["task.degree"], np.log2(runs["task.sparsity"]), np.ones(len(runs))]
     degree, terms, _ = np.exp(np.linalg.lstsq(causes, np.log(runs.trace))[0])
     return f"{degree:.2f}×", f"{terms:.2f}×"
+
+
+def growth_factors() -> list[Row]:
+    changes = ("one more degree", "twice as many terms")
+    return [
+        {"change to the function": change, "factor on the trace": factor}
+        for change, factor in zip(changes, growth(), strict=True)
+    ]
+
+
+def bound_holds() -> str:
+    """Count the functions of the study `boolean` whose test loss is under the paper's bound."""
+    runs = saved("boolean")
+    return f"{(runs.test_loss < runs.paper_bound).sum()}/{len(runs)}"

@@ -1,16 +1,15 @@
-"""Measure what same-circuit.md reports, on the studies `escape` and `recall`, and save it here."""
+"""Measure what docs/results/same-circuit.md reports, on the studies `escape` and `recall`."""
 
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 import pandas as pd
+from cells import RESULTS
 
 import interp
 from interp.charts.export import save_figure
 
-HERE = Path(__file__).parent
 FIRST_SEEDS = 60
 
 
@@ -20,9 +19,9 @@ def alignment(task: str, runs: list[interp.Run], **options: str) -> None:
         print(*result.notes, sep="\n")
         if view == "heads":
             continue
-        result.table.round(4).to_csv(HERE / f"same-circuit-{task}-{view}.csv", index=False)
+        result.table.round(4).to_csv(RESULTS / f"same-circuit-{task}-{view}.csv", index=False)
         if view == "consensus":
-            save_figure(result.plot(), HERE / f"same-circuit-{task}.png")
+            save_figure(result.plot(), RESULTS / f"same-circuit-{task}.png")
 
 
 def descent(runs: list[interp.Run]) -> None:
@@ -42,7 +41,7 @@ def descent(runs: list[interp.Run]) -> None:
             pattern, values = (one["effect"] for one in parts.where(direction="noise"))
             row |= {f"{kind}_pattern": pattern, f"{kind}_values": values}
         rows.append(row)
-    pd.DataFrame(rows).round(4).to_csv(HERE / "same-circuit-descent.csv", index=False)
+    pd.DataFrame(rows).round(4).to_csv(RESULTS / "same-circuit-descent.csv", index=False)
 
 
 def parity() -> None:

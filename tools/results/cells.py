@@ -9,13 +9,15 @@ import pandas as pd
 
 import interp
 
-HERE = Path(__file__).parent
+REPOSITORY = Path(__file__).parent.parent.parent
+RESULTS = REPOSITORY / "docs" / "results"
+"""The folder of the results pages, which also holds their CSV files and pictures."""
 Row = dict[str, Any]
 _BOUNDED = {"measured": "", "at least": "≥ ", "at most": "≤ ", "unknown": "both censored: "}
 
 
 def figure(row: Row, column: str, style: str, with_interval: bool = True) -> str:
-    """From a row of `interp.summarise`."""
+    """Write one figure from a row of `interp.summarise`, in the number format `style`."""
     value, low, high = (row.get(column + end) for end in ("", "_low", "_high"))
     count = row.get(f"{column}_seeds", row["seeds"])
     seen = f" ({count} of {row['seeds']})" if count < row["seeds"] else ""
@@ -46,7 +48,7 @@ def interval(low: float | None, high: float | None, style: str) -> str:
 
 
 def contrast(row: Row, style: str) -> str:
-    """From a row of `interp.compare`: the difference or speed-up, its interval, and Holm's p."""
+    """Write the difference or speed-up in a row of `interp.compare`, with its interval and p."""
     p = row["p_holm"]
     if row["test"] == "log-rank":
         size = f"{_BOUNDED[row['speedup_is']]}{row['speedup']:.1f}×"
@@ -57,7 +59,7 @@ def contrast(row: Row, style: str) -> str:
 
 
 def saved(study: str) -> pd.DataFrame:
-    return pd.read_csv(HERE / f"{study}.csv")
+    return pd.read_csv(RESULTS / f"{study}.csv")
 
 
 def figure_of(
@@ -65,14 +67,14 @@ def figure_of(
 ) -> str:
     """A figure of the one cell that has these labels, each named by the last part of its key."""
     return figure(
-        _row_of(interp.summarise(HERE / f"{study}.csv"), cell), column, style, with_interval
+        _row_of(interp.summarise(RESULTS / f"{study}.csv"), cell), column, style, with_interval
     )
 
 
 def contrast_of(study: str, measure: str, baseline: str, style: str = ".2f", **cell: Any) -> str:
     """One cell's comparison with a baseline such as `arm=scratch`."""
     key, _, against = baseline.partition("=")
-    result = interp.compare(HERE / f"{study}.csv", key=key, against=against, measures=[measure])
+    result = interp.compare(RESULTS / f"{study}.csv", key=key, against=against, measures=[measure])
     return contrast(_row_of(result, cell), style)
 
 
