@@ -56,6 +56,9 @@ class LinearStep:
     shrink: float
     rate: Tensor | float
     """The step size, which for Adam has the step's denominator in it and differs by weight."""
+    follows_signs: bool = False
+    """Whether this is Adam's first step, in which each weight moves by the learning rate in the
+    direction of its gradient, however small that gradient is."""
 
 
 @runtime_checkable
@@ -123,6 +126,7 @@ class Adam:
             l2=now.weight_decay if is_l2 else 0,
             shrink=0 if is_l2 else now.lr * now.weight_decay,
             rate=now.lr / (1 - beta1**count) / denominator,
+            follows_signs=count == 1,
         )
 
 

@@ -129,9 +129,15 @@ def test_under_adamw_each_example_keeps_its_own_momentum_across_segments(monkeyp
         square = 0.999 * square + 0.001 * own.sum(0) ** 2
         denominator = (square / (1 - 0.999 ** (step + 1))).sqrt() + 1e-8
         updates = -1e-4 * moments / (1 - 0.9 ** (step + 1)) / denominator
-        expected -= updates @ (slopes[step] + slopes[step + 1]) / 2
-    found = scores_of(interp.influence(run))
-    assert (found - expected).abs().max() < 0.01 * expected.abs().max()
+        gains = -updates @ (slopes[step] + slopes[step + 1]) / 2
+        if step == 0:
+            of_first_step = float(gains.sum())
+        else:
+            expected += gains
+    result = interp.influence(run)
+    assert (scores_of(result) - expected).abs().max() < 0.01 * expected.abs().max()
+    assert result.method["parts"]["first_step"] == pytest.approx(of_first_step, rel=0.01)
+    assert "first_step" not in interp.influence(run, step=(1, 3)).method["parts"]
 
 
 @pytest.mark.parametrize(
@@ -379,7 +385,7 @@ def test_the_carriers_of_a_planted_rule_come_first_and_dropping_them_removes_it(
 @pytest.mark.slow
 def test_mislabelled_examples_come_last():
     run = planted(steps=60, **{"task.mislabelled": 20})
-    result = interp.influence(run, step=(20, 60))
+    result = interp.influence(run)
     assert sum(index < 20 for index in column(result, "example")[-20:]) >= 18
     assert_adds_up(result, within=0.1)
 

@@ -5,6 +5,10 @@ update is a linear function of the gradients so far, if Adam's denominator is he
 it had. So each batch has a direction in weight space, which sums the target's gradients over all
 the steps that momentum carries the batch into. An example's score is the derivative of its own loss
 in that direction, and one forward-mode pass gives this for a whole batch.
+
+Adam's first step is not split. Its denominator is the size of that one batch's gradient, which is
+near zero wherever the examples' gradients cancel. Their shares would then be arbitrarily large, and
+would drown the scores from the whole rest of training.
 """
 
 from __future__ import annotations
@@ -48,6 +52,8 @@ class Attribution:
     """For each weight, the change in the target that weight decay caused by moving it."""
     earlier_by_weight: Float[Tensor, " parameter"]
     """For each weight, the change in the target from the momentum that the stretch began with."""
+    first_step_by_weight: Float[Tensor, " parameter"]
+    """For each weight, the change in the target from Adam's first step, if the stretch has it."""
     interventions: float
     """The jumps of the target where a clamp, or the removal of a layer, began or ended."""
     through: Bool[Tensor, " parameter"] | None
@@ -70,6 +76,8 @@ class Attribution:
             parts["other_weights"] = float(self.examples_by_weight[~self.through].sum())
         parts["weight_decay"] = float(self.decay_by_step.sum())
         parts["earlier_steps"] = float(self.earlier_by_weight.sum())
+        if self.first_step_by_weight.any():
+            parts["first_step"] = float(self.first_step_by_weight.sum())
         if self.interventions:
             parts["interventions"] = self.interventions
         return parts | {"left_over": self.change - sum(parts.values())}
@@ -107,6 +115,7 @@ def attribute(
     decay_by_step = values.new_zeros(steps)
     moved_by_weight = values.new_zeros(len(after.gradient))
     decay_by_weight = torch.zeros_like(moved_by_weight)
+    first_step_by_weight = torch.zeros_like(moved_by_weight)
     interventions = 0.0
     # This is how much the target gains from a unit of the optimiser's moment, over all later steps.
     gain_from_moment = torch.zeros_like(after.gradient)
@@ -118,7 +127,11 @@ def attribute(
         if step.frozen is not None:
             slope = slope.masked_fill(step.frozen, 0)
         update = step.update
-        gain_from_moment = gain_from_moment - update.rate * slope
+        if update.follows_signs:
+            shrunk = (1 - update.shrink) * step.before.weights
+            first_step_by_weight += (slope * (step.after.weights - shrunk)).cpu()
+        else:
+            gain_from_moment = gain_from_moment - update.rate * slope
         gain_from_gradient = update.intake * gain_from_moment
         gain_from_moment = update.momentum * gain_from_moment
 
@@ -147,6 +160,7 @@ def attribute(
             progress(done, steps)
 
     earlier_by_weight = (gain_from_moment * trajectory.first_moment).cpu().double()
+    not_from_examples = decay_by_weight + earlier_by_weight + first_step_by_weight
     return Attribution(
         start=trajectory.start,
         values=values,
@@ -156,9 +170,10 @@ def attribute(
         by_step=by_step,
         uses_by_group=uses_by_group,
         decay_by_step=decay_by_step,
-        examples_by_weight=moved_by_weight - decay_by_weight - earlier_by_weight,
+        examples_by_weight=moved_by_weight - not_from_examples,
         decay_by_weight=decay_by_weight,
         earlier_by_weight=earlier_by_weight,
+        first_step_by_weight=first_step_by_weight,
         interventions=interventions,
         through=through,
     )

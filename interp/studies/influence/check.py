@@ -43,9 +43,10 @@ class CheckRow:
     examples: int
     """The number of examples that were left out."""
     outcome: str
-    """What is measured in each branch."""
+    """What is measured in each branch, which is one retraining of the run from `from_step`."""
     branches: int
-    """The number of branches that have this outcome. Each has a control with the same batches."""
+    """The number of branches in which the outcome could be measured. Each is paired with a control,
+    which has the same order of batches and drops nothing."""
     statistic: str
     """Whether `value` and `control` are shares, means or medians."""
     value: float
@@ -61,17 +62,20 @@ class CheckRow:
     mean_difference: Annotated[float | None, Column(spare=True)] = optional()
     """The mean of the paired differences, which `p` tests, if `difference` is their median."""
     p: float
-    """The p-value that dropping the set does nothing, from flipping the differences' signs."""
+    """The p-value of `difference`, from a sign-flip test over the pairs of branches."""
     predicted: float | None = optional()
-    """The difference that the scores predict, if nothing else in training were to change."""
+    """The `difference` that the dropped examples' scores predict. The prediction assumes that the
+    other examples would not make up for them."""
     over_random: Annotated[float, Column(spare=True)] = math.nan
     """The mean paired difference between dropping this set and dropping a random set."""
     over_random_p: Annotated[float, Column(spare=True)] = math.nan
-    """The p-value that this set does no more and no less than a random set might."""
+    """The p-value of `over_random`. It is small if dropping this set has an effect outside the
+    range that random sets have."""
     over_matched: Annotated[float | None, Column(spare=True)] = optional()
     """The mean outcome without the top examples, minus that without others of the same groups."""
     over_matched_p: Annotated[float | None, Column(spare=True)] = optional()
-    """The p-value that the top does no more and no less than a matched set might."""
+    """The p-value of `over_matched`. It is small if dropping the top examples has an effect outside
+    the range that other examples of the same groups have."""
 
 
 Sets = dict[str, list[list[int]]]

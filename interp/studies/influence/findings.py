@@ -20,6 +20,7 @@ _PARTS = {
     "other_weights": "the examples through other weights",
     "weight_decay": "weight decay",
     "earlier_steps": "the momentum from earlier steps",
+    "first_step": "Adam's first step",
     "interventions": "the jumps where interventions began or ended",
 }
 ESTIMATE = (
@@ -36,17 +37,17 @@ def about_the_change(found: Attribution, target: Target) -> list[str]:
     listed = ", ".join(f"{size:+z.3g} from {_PARTS[name]}" for name, size in parts.items())
     share = f", which is {abs(left_over / found.change):.1%} of the change" if found.change else ""
     said = [
-        f"From step {found.start:,} to step {found.end:,}, {target.name} went from {first:.4g} to "
-        f"{last:.4g}. Since {'higher' if found.sign > 0 else 'lower'} is better, that counts as a "
-        f"change of {found.change:+z.3g}.",
-        f"The parts are {listed}, and {left_over:+z.2g} left over{share}.",
+        f"The target is {target.name}. It went from {first:.4g} at step {found.start:,} to "
+        f"{last:.4g} at step {found.end:,}. Since {'higher' if found.sign > 0 else 'lower'} is "
+        f"better, that counts as a change of {found.change:+z.3g}.",
+        f"That change is made up of {listed}, and {left_over:+z.2g} left over{share}.",
     ]
     if not found.by_step.any():
-        said.append("No example moved the target in these steps, so the ranking means nothing.")
-    elif found.start == 0:
+        said.append("Every score in these steps is 0, so the order of the examples means nothing.")
+    if "first_step" in parts:
         said.append(
-            "In the first steps of training, ordinary examples get large scores that can hide the "
-            "ones you look for. To leave those steps out, begin after the loss's first fall."
+            "Adam's first step follows only the signs of the gradient, so it is not split among "
+            "the examples."
         )
     if abs(left_over) > _MOST_LEFT_OVER * abs(found.change):
         said.append(

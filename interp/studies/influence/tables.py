@@ -23,9 +23,9 @@ class Stretch:
     """The columns that say which steps of training a row is about."""
 
     from_step: int
-    """The step at which the stretch of training begins."""
+    """The first step of the stretch of training that is scored."""
     step: int
-    """The step at which the stretch of training ends."""
+    """The last step of the stretch of training that is scored."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,17 @@ class ExampleRow:
     example: int
     """The example's index in the training split, from 0."""
     score: Annotated[float, Column(main=True, ranks=True)]
-    """The example's part of the target's change. A positive score means that it helped."""
+    """How much of the change in the target, which is the figure named below, is credited to this
+    training example. A positive score means that the example improved the target."""
     group: str | None = optional()
-    """The task's group to which the example belongs."""
+    """The group in which the task puts this example, such as `adversarial` or `consistent`."""
     label: int | float | str | None = None
     """The answer, or the answers, that the example was trained to give."""
     tokens: str | None = optional()
-    """The example's input, without a read-out token at its end."""
+    """The example's input tokens. The token that the task appends to ask for the answer is not
+    shown."""
     batches: Annotated[int, Column(spare=True)] = 0
-    """The number of times that the example was in a batch."""
+    """How many of these steps' batches contained the example."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,11 @@ class GroupRow:
     score: Annotated[float, Column(main=True)]
     """The sum of the scores of the group's examples. A positive score means that they helped."""
     share: float
-    """The group's share of the examples in the batches."""
+    """The share of all the examples in these steps' batches that belong to this group."""
     top: float | None = optional()
-    """The group's share of the examples with the highest scores."""
+    """The share of the highest-scoring examples (5% of all, or `--top`) that are in this group."""
     bottom: float | None = optional()
-    """The group's share of the examples with the lowest scores."""
+    """The share of the lowest-scoring examples (5% of all, or `--top`) that are in this group."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,12 @@ class StepRow:
     score: Annotated[float, Column(main=True)]
     """The sum of the scores of the group's examples in the batches of this stretch."""
     running: float
-    """The sum of the group's scores so far. It runs ahead of the target, since a batch's score
-    includes its effect, through momentum, on later steps."""
+    """The sum of the group's scores up to the end of this stretch. A batch's score includes what
+    its momentum does in later steps, so this sum moves a little earlier than the target does."""
     weight_decay: float
-    """The part of weight decay in this stretch."""
+    """How much weight decay improved the target during this stretch."""
     target: float
-    """The target itself at the end of this stretch."""
+    """The value of the target, which is the figure named below, at the end of this stretch."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,15 @@ class ComponentRow:
 
     stretch: Stretch
     component: str
-    """The weights. `attn0` has only those that belong to no single head, such as its norm's."""
+    """A part of the model's weights. Heads have their own rows, so a row such as `attn0` has only
+    the layer's other attention weights, such as those of its LayerNorm."""
     score: Annotated[float, Column(main=True)]
-    """The part that all the examples made by moving these weights. It is positive if it helped."""
+    """How much the training examples improved the target by changing these weights."""
     weight_decay: float
-    """The part that weight decay made by moving these weights."""
+    """How much weight decay improved the target by changing these weights."""
     total: float
-    """The sum of `score`, `weight decay`, and the part of the momentum from earlier steps."""
+    """The whole change in the target that came from moving these weights. Besides `score` and
+    `weight decay`, it includes the optimiser's momentum from before the first step."""
 
 
 @dataclass(frozen=True)
@@ -107,12 +111,12 @@ class PartRow:
 
     stretch: Stretch
     part: str
-    """What changed the target. `earlier steps` is the momentum that the optimiser began with, and
-    `left over` is the error of the split."""
+    """The cause of this part of the target's change. `earlier steps` is the momentum that the
+    optimiser already had at the start, and `left over` is the change that no cause accounts for."""
     score: Annotated[float, Column(main=True)]
-    """The part's size. It is positive if it helped, and the parts sum to the target's change."""
+    """How much this cause improved the target. The scores add up to the target's whole change."""
     share: float | None
-    """The part as a share of the target's change."""
+    """`score` divided by the target's whole change."""
 
 
 def ranked_examples(found: Attribution) -> Tensor:
@@ -208,7 +212,8 @@ def component_rows(found: Attribution, spec: ModelSpec) -> list[ComponentRow]:
     for name, mask in _disjoint_components(spec).items():
         examples = float(found.examples_by_weight[mask].sum())
         decay = float(found.decay_by_weight[mask].sum())
-        total = examples + decay + float(found.earlier_by_weight[mask].sum())
+        rest = float((found.earlier_by_weight + found.first_step_by_weight)[mask].sum())
+        total = examples + decay + rest
         rows.append(ComponentRow(Stretch(found.start, found.end), name, examples, decay, total))
     return rows
 
