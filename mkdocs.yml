@@ -18,9 +18,9 @@ plugins:
           options:
             # api.md has a heading for each name.
             show_root_toc_entry: false
-            heading_level: 2
-            filters: ["!^_"]
-            members_order: source
+            heading_level: 3
+            # It also lists the members of each class that users need.
+            inherited_members: true
             merge_init_into_class: true
             show_bases: false
             show_source: false
@@ -34,21 +34,26 @@ nav:
       - heads.md
       - algorithms.md
       - causal.md
+      - representations.md
       - circuits.md
       - same-circuit.md
       - induction.md
       - groups.md
       - boolean.md
+      - minima.md
       - grokking.md
       - branches.md
       - influence.md
   - Models and data:
       - training.md
+      - interventions.md
       - studies.md
       - measures.md
-      - own-work.md
+      - own-data.md
+      - own-task.md
+      - own-checkpoints.md
+      - own-probe.md
       - hugging-face.md
-      - text.md
       - analysis.md
   - Results:
       - results/README.md
@@ -71,6 +76,7 @@ nav:
       - commands.md
       - api.md
       - settings.md
+      - files.md
       - format.md
       - performance.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""Writes the reference pages for the commands and the settings, and the outline of api.md."""
+"""Writes the reference pages for the commands and the settings."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 
 import typer
 
-import interp
 from interp.analysis.questions import Question
 from interp.probes.registry import ANALYSES
 from interp.tasks.registry import DEFAULT_TASK, TASKS, load_task_class
@@ -82,23 +81,6 @@ def _default(value: Any) -> str:
     )
 
 
-def api() -> Iterator[str]:
-    """List the public names. mkdocstrings fills in each one's entry when the site is built."""
-    links = {name: f"reference.md#{name.replace('_', '-')}" for name in ANALYSES}
-    analyses = ", ".join(f"[`{name}`]({link})" for name, link in links.items())
-    yield "These are all the names under `interp`. `make docs` builds this page from their"
-    yield "docstrings, which `help(interp.NAME)` shows too. Each analysis is also a function, which"
-    yield f"takes a source, its own options, and those of [`survey`](#survey): {analyses}.\n"
-    probes = {analysis.options: name for name, analysis in ANALYSES.items()}
-    for name in sorted(set(interp.__all__) - set(ANALYSES), key=str.lower):
-        value = getattr(interp, name)
-        yield f"## {name}\n"
-        if analysis := probes.get(value):
-            yield f"The probe of [`{analysis}`]({links[analysis]}), with the same options.\n"
-        else:
-            yield f"::: {value.__module__}.{value.__name__}\n"
-
-
 def settings() -> Iterator[str]:
     """Yield the parts of docs/settings.md."""
     yield "`--set`, a study's file and `interp.train` take these keys."
@@ -129,7 +111,6 @@ def settings() -> Iterator[str]:
 
 PAGES = {
     "commands": ("Commands", commands),
-    "api": ("Python", api),
     "settings": ("Settings", settings),
 }
 
