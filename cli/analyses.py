@@ -14,7 +14,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from interp.cli import options as o
-from interp.cli.output import checked_outputs, counting, show
+from interp.cli.output import Outputs, counting, show
 from interp.errors import UsageError
 
 app = Typer()
@@ -62,10 +62,18 @@ def _diff(
     name: str,
     /,
     first: Annotated[
-        str, Argument(metavar="RUN[@STEP]", help="The earlier checkpoint, or a series of them.")
+        str,
+        Argument(
+            metavar="RUN[@STEP]",
+            help="The first checkpoint, as in run42@256. Give several steps to compare each with "
+            "the second.",
+        ),
     ],
     second: Annotated[
-        str, Argument(metavar="RUN[@STEP]", help="The checkpoint to compare the first with.")
+        str,
+        Argument(
+            metavar="RUN[@STEP]", help="The second checkpoint, which the first is compared with."
+        ),
     ],
     backend: o.BackendOption = "auto",
     **options: Any,
@@ -83,7 +91,8 @@ def _align(
         list[str] | None,
         Argument(
             metavar="STUDY|RUN RUN ...",
-            help="A study, or the runs to compare. Each may end in @STEP.",
+            help="A study, or several runs, to compare. Add @STEP to a name to choose its "
+            "checkpoint.",
         ),
     ] = None,
     ckpt: o.CkptOption = None,
@@ -91,7 +100,8 @@ def _align(
         str | None,
         Option(
             metavar="STEP|EVENT",
-            help="The step at which to compare the runs; by default their last.",
+            help="The training step, or an event such as generalisation, at which to compare the "
+            "runs. The default is each run's last step.",
         ),
     ] = None,
     backend: o.BackendOption = "auto",
@@ -105,14 +115,28 @@ def _grok(
     /,
     source: Annotated[
         str | None,
-        Argument(metavar="RUN|STUDY|FILE.csv", help="The run, study or CSV file with the curves."),
+        Argument(
+            metavar="RUN|STUDY|FILE.csv",
+            help="The run or study whose curves are judged, or a CSV file of curves that you "
+            "logged elsewhere.",
+        ),
     ] = None,
     ckpt: o.CkptOption = None,
     train: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column with the training curve.")
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="The name of the logged metric that is the training curve. By default it is "
+            "recognised by its name.",
+        ),
     ] = None,
     test: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column with the held-out curve.")
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="The name of the logged metric that is the held-out curve. By default it is "
+            "recognised by its name.",
+        ),
     ] = None,
     **options: Any,
 ) -> Any:
@@ -141,7 +165,7 @@ def _parameter(name: str, about: dict[str, Any]) -> inspect.Parameter:
     default = about["default"]
     # A switch that is off by default needs no --no- form.
     flags = [f"--{name.replace('_', '-')}"] if default is False else []
-    more = " Repeat for more." if about["kind"] in ("texts", "numbers") else ""
+    more = " Repeat the option for more." if about["kind"] in ("texts", "numbers") else ""
     option = Option(*flags, metavar=about["metavar"], help=about["help"] + more)
     annotation = Annotated[kind | None if default is None else kind, option]  # type: ignore[valid-type]
     return inspect.Parameter(
@@ -163,12 +187,13 @@ def _add_command(name: str, about: dict[str, Any]) -> None:
         root: o.RootOption = None,
         json: o.JsonOption = False,
         csv: o.CsvOption = None,
+        latex: o.LatexOption = None,
         plot: o.PlotOption = None,
         whole: o.AllOption = False,
         **given: Any,
     ) -> None:
-        outputs = checked_outputs(json, csv, plot)
-        show(analyse(name, root=root, **given), *outputs, whole=whole)
+        outputs = Outputs(json, csv, latex, plot, whole)
+        show(analyse(name, root=root, **given), outputs)
 
     options = [_parameter(*option) for option in about["options"].items()]
     options += _named_parameters(_survey_options) if about["surveys"] else []

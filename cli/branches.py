@@ -6,7 +6,7 @@ from typer import Option, Typer
 
 from interp.analysis.questions import Question
 from interp.cli import options as o
-from interp.cli.output import checked_outputs, counting, show
+from interp.cli.output import Outputs, counting, show
 
 app = Typer()
 
@@ -15,8 +15,9 @@ _Steps = Annotated[
     Option(
         "--ckpt",
         metavar="RUN[@STEPS]",
-        help="The name or path of a run or a study. After @, list steps or events, or write "
-        "A:B:STRIDE. A step that was not saved is replayed.",
+        help="The run or study, and after @ the steps to start from, as in run42@0,96. A step "
+        "may also be an event such as saturation, or a range A:B:STRIDE. A step that "
+        "has no checkpoint is reached by retraining up to it.",
         autocompletion=o.run_names,
     ),
 ]
@@ -24,14 +25,18 @@ _Outcome = Annotated[
     str,
     Option(
         metavar="NAME",
-        help="An event such as onset, its time such as onset_step, a final figure such as "
+        help="The outcome to look at. It may be whether an event such as onset (90% held-out "
+        "accuracy) occurs, its step such as onset_step, a final metric such as "
         "test_loss, the head with a role such as previous_head, an analysis, or your own "
-        "FILE.py:NAME. Add @STEP or @EVENT to take it there.",
+        "FILE.py:NAME. Add @STEP or @EVENT to measure it there instead of at the end.",
     ),
 ]
 _Cell = Annotated[
     str | None,
-    Option(metavar="KEY=VALUE", help="Take only the study's runs that have these settings."),
+    Option(
+        metavar="KEY=VALUE",
+        help="Use only those runs of the study that have these settings, such as task.ratio=0.9.",
+    ),
 ]
 
 
@@ -42,44 +47,60 @@ _Cell = Annotated[
 def branch(
     ckpt: _Steps,
     branches: Annotated[
-        int | None, Option(help="How many branches to train from each step; by default 8.")
+        int | None, Option(help="How many times to retrain from each step. The default is 8.")
     ] = None,
     outcome: _Outcome = "onset",
     steps: Annotated[
-        int | None, Option(help="The step at which branches end; by default the parent's last.")
+        int | None,
+        Option(
+            help="The step at which the retrained branches end. The default is the original run's "
+            "last step."
+        ),
     ] = None,
     vary: Annotated[
         str,
         Option(
             metavar="WHAT",
-            help="What differs among the branches: order, noise or nothing, and at step 0 also "
-            "weights or data. List several with commas.",
+            help="What is drawn anew for each branch: the order of the batches, noise on the "
+            "weights, or nothing. From step 0 you can also redraw the initial weights or the "
+            "data. Separate several with commas, to try each in turn.",
         ),
     ] = "order",
     noise: Annotated[
         float | None,
-        Option(help="The size of the noise, relative to each tensor's own; by default 0.001."),
+        Option(
+            help="With --vary noise, the size of the noise on the weights, as a share of each "
+            "tensor's root mean square. The default is 0.001."
+        ),
     ] = None,
     change: Annotated[
         list[str] | None,
         Option(
             metavar="KEY=VALUE",
-            help="A setting of an intervention that begins with the branch, such as freeze=1.0. "
-            "Each branch then has a control. Repeat for more settings.",
+            help="A change to training that begins where the branch does, such as freeze=1.0 to "
+            "freeze head 0 of layer 1. Each changed branch is paired with an unchanged "
+            "control. Repeat the option to change several things together.",
         ),
     ] = None,
     window: Annotated[
-        int | None, Option(help="For how many steps the change holds; by default to the end.")
+        int | None,
+        Option(
+            help="For how many steps the --change lasts. By default it lasts until the branch ends."
+        ),
     ] = None,
     view: Annotated[
         Literal["auto", "outcome", "parents", "decided", "siblings", "branches"],
         Option(
-            help="What to show: the outcome's chance, that for each of a study's parents, the "
-            "decided share, how alike siblings end, or every branch."
+            help="Which table to show. `outcome` sums up the branches from each step, and "
+            "`parents` does so for each run of a study. `decided` gives the share of the "
+            "outcome's variance that is already fixed at each step. `siblings` compares the "
+            "final weights and circuits of branches from one step. `branches` lists every "
+            "branch."
         ),
     ] = "auto",
     parents: Annotated[
-        int | None, Option(help="Branch only this many seeds of each cell of a study.")
+        int | None,
+        Option(help="In a study, branch only this many seeds of each combination of settings."),
     ] = None,
     cell: _Cell = None,
     dry_run: o.DryRunOption = False,
@@ -88,31 +109,39 @@ def branch(
     cluster: o.TrainingClusterOption = None,
     name: Annotated[
         str | None,
-        Option("--name", help="Save the study under this name. The default is RUN-branches."),
+        Option(
+            "--name",
+            help="The name under which the branches are stored. The default is RUN-branches.",
+        ),
     ] = None,
     settings: o.SetOption = None,
     root: o.RootOption = None,
     json: o.JsonOption = False,
     csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
     plot: o.PlotOption = None,
     whole: o.AllOption = False,
 ) -> None:
-    """Retrain a run from some steps on, to see when its outcome was decided."""
+    """Retrain a run many times from chosen steps, to see when its outcome was decided.
+
+    Each retraining is a branch, and the run that it starts from is its parent. If all the branches
+    from a step end alike, the outcome was already decided at that step.
+    """
     import interp
     from interp.config import assignments
     from interp.errors import UsageError
 
-    outputs = checked_outputs(json, csv, plot)
+    outputs = Outputs(json, csv, latex, plot, whole)
     if plot and (dry_run or view == "branches"):
         raise UsageError("--dry-run and --view branches have no plot.")
     asked: dict[str, Any] = {"branches": branches, "outcome": outcome, "steps": steps, "view": view}
     asked |= {"vary": vary, "noise": noise, "change": change, "window": window}
     asked |= {"parents": parents, "cell": cell, "settings": assignments(settings or [])}
     where: dict[str, Any] = {"workers": workers, "stack": stack, "cluster": cluster}
-    where |= {"name": name, "root": root, "outputs": (csv, plot)}
+    where |= {"name": name, "root": root, "outputs": outputs.files}
     with counting("runs", logged=True) as progress:
         result = interp.branch(ckpt, **asked, **where, dry_run=dry_run, progress=progress)
-    show(result, *outputs, whole=whole)
+    show(result, outputs)
 
 
 @app.command(
@@ -125,8 +154,9 @@ def forecast(
         list[str] | None,
         Option(
             metavar="NAME",
-            help="An analysis, or your own FILE.py:NAME, whose figures to choose among. Repeat for "
-            "more. The default is ablate, patch, fingerprint, roles and conflict.",
+            help="An analysis, or your own FILE.py:NAME, whose figures are tried as predictors. "
+            "Repeat the option for more. The default is ablate, patch, fingerprint, roles "
+            "and conflict.",
         ),
     ] = None,
     cell: _Cell = None,
@@ -134,15 +164,16 @@ def forecast(
     root: o.RootOption = None,
     json: o.JsonOption = False,
     csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
     plot: o.PlotOption = None,
 ) -> None:
-    """Ask whether any figure measured at a step predicts a seed's outcome."""
+    """Test whether anything measured early in training predicts how a study's seeds end."""
     import interp
 
-    outputs = checked_outputs(json, csv, plot)
+    outputs = Outputs(json, csv, latex, plot)
     with counting("seeds", logged=True) as progress:
         result = interp.forecast(
             ckpt, outcome=outcome, probe=probe or None, cell=cell, workers=workers, root=root,
-            progress=progress, outputs=(csv, plot),
+            progress=progress, outputs=outputs.files,
         )  # fmt: skip
-    show(result, *outputs)
+    show(result, outputs)

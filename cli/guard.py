@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from interp.errors import InterpWarning, UsageError
 
-_OUTPUTS = ("csv", "plot", "out")
+_OUTPUTS = ("csv", "latex", "plot", "out")
 """The parameters that name a file to write."""
 _FILES = ("data", "pairs", "shortcut_pairs", "source", "file", "model")
 """The parameters that may name a file to read."""

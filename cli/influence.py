@@ -6,7 +6,7 @@ from typer import Option, Typer
 
 from interp.analysis.questions import Question
 from interp.cli import options as o
-from interp.cli.output import checked_outputs, counting, show
+from interp.cli.output import Outputs, counting, show
 
 app = Typer()
 
@@ -130,18 +130,21 @@ def influence(
     root: o.RootOption = None,
     json: o.JsonOption = False,
     csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
     plot: o.PlotOption = None,
     whole: o.AllOption = False,
 ) -> None:
     """Split a figure's change among the training examples, and check that by retraining."""
     import interp
 
-    outputs = checked_outputs(json, csv, plot)
+    outputs = Outputs(json, csv, latex, plot, whole)
     asked: dict[str, Any] = {"data": data, "split": split, "metric": metric, "examples": examples}
     asked |= {"at": at, "pairs": pairs, "direction": direction, "role": role}
     asked |= {"by": by or (), "component": component or (), "stretches": stretches, "top": top}
     asked |= {"check": check, "outcome": outcome, "branches": branches, "steps": steps}
     asked |= {"seed": seed, "workers": workers, "stack": stack, "cluster": cluster, "name": name}
     with counting("steps or branches" if check else "steps", logged=True) as progress:
-        result = interp.influence(ckpt, **asked, root=root, progress=progress, outputs=(csv, plot))
-    show(result, *outputs, whole=whole)
+        result = interp.influence(
+            ckpt, **asked, root=root, progress=progress, outputs=outputs.files
+        )
+    show(result, outputs)

@@ -14,7 +14,7 @@ import typer
 
 from interp.cli import analyses, branches, influence, measurements, runs, studies
 from interp.cli.guard import GuardedCommand
-from interp.cli.output import say
+from interp.cli.output import COMMAND_LINE, say
 from interp.cli.overview import CommandsByQuestion
 from interp.errors import OUT_OF_MEMORY, InterpNote, InterpWarning, UsageError, is_out_of_memory
 from interp.limits import collect_garbage_less_often
@@ -46,6 +46,7 @@ def _top(
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status, which is 2 for a mistake of the user's."""
+    COMMAND_LINE.set(tuple(arguments))
     with warnings.catch_warnings():
         warnings.simplefilter("default", InterpWarning)
         warnings.showwarning = _show_warning

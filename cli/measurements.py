@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from interp.analysis.questions import Question
 from interp.cli import options as o
-from interp.cli.output import checked_outputs, counting, show
+from interp.cli.output import Outputs, counting, show
 
 app = Typer()
 
@@ -16,7 +16,12 @@ app = Typer()
 )
 def probe(
     measurement: Annotated[
-        str, Argument(metavar="FILE.py:NAME", help="A function of a model, or a Probe.")
+        str,
+        Argument(
+            metavar="FILE.py:NAME",
+            help="Your own function, which takes a model and returns numbers, or your own Probe "
+            "class.",
+        ),
     ],
     ckpt: o.NeededCkptOption,
     backend: o.BackendOption = "auto",
@@ -26,14 +31,15 @@ def probe(
     root: o.RootOption = None,
     json: o.JsonOption = False,
     csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
     plot: o.PlotOption = None,
     whole: o.AllOption = False,
 ) -> None:
-    """Apply your own function or probe to checkpoints."""
+    """Apply a Python function or a Probe of your own to checkpoints."""
     import interp
     from interp.runs.locate import find_source
 
-    outputs = checked_outputs(json, csv, plot)
+    outputs = Outputs(json, csv, latex, plot, whole)
     source, step = find_source(ckpt, root)
     with counting("checkpoints") as progress:
         result = interp.over_steps(
@@ -46,23 +52,28 @@ def probe(
             cluster=cluster,
             cache=cache,
         )
-    show(result, *outputs, whole=whole)
+    show(result, outputs)
 
 
 @app.command(rich_help_panel=Question.TRAINING, epilog="Example: interp milestones --ckpt run42")
 def milestones(
     ckpt: o.NeededCkptOption,
     budget: Annotated[
-        int | None, Option(help="How many steps the column integral averages accuracy over.")
+        int | None,
+        Option(
+            help="Compute the column `integral`, the mean held-out accuracy, over this many steps "
+            "from the start. The default is all the planned steps."
+        ),
     ] = None,
     root: o.RootOption = None,
     json: o.JsonOption = False,
     csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
     whole: o.AllOption = False,
 ) -> None:
-    """Say when a run learned its task, and how steadily."""
+    """Say at which steps a run learned its task, and whether its accuracy fell back later."""
     import interp
 
-    outputs = checked_outputs(json, csv, None)
+    outputs = Outputs(json, csv, latex, whole=whole)
     result = interp.milestones(ckpt, budget=budget, root=root)
-    show(result, *outputs, whole=whole)
+    show(result, outputs)

@@ -6,11 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from interp.text.table_layout import format_table
 from interp.text.terminal import printable
 
 if TYPE_CHECKING:
@@ -18,57 +19,58 @@ if TYPE_CHECKING:
 
     from interp.results import Result
 
+COMMAND_LINE: ContextVar[Sequence[str]] = ContextVar("command_line", default=())
+"""The arguments of the command that is running, which saved figures and tables record."""
 
-def checked_outputs(
-    json: bool, csv: Path | None, plot: Path | None
-) -> tuple[bool, Path | None, Path | None]:
-    """Return the three output options, after checking the plot's file format.
 
-    Call this before the analysis, so that a mistake costs no time. `GuardedCommand` has already
-    checked that the files may be written.
+@dataclass(frozen=True)
+class Outputs:
+    """How the user wants a result printed and saved.
+
+    Make this before the analysis, so that a wrong file format costs no time. `GuardedCommand` has
+    already checked that the files may be written.
     """
-    from interp.charts.export import figure_format
 
-    if plot:
-        figure_format(plot)
-    return json, csv, plot
+    json: bool = False
+    csv: Path | None = None
+    latex: Path | None = None
+    plot: Path | None = None
+    whole: bool = True
+    """Whether a long table keeps every row."""
+
+    def __post_init__(self) -> None:
+        from interp.charts.export import figure_format
+
+        if self.plot:
+            figure_format(self.plot)
+
+    @property
+    def files(self) -> tuple[Path | None, ...]:
+        return self.csv, self.latex, self.plot
 
 
-def show(
-    result: Result,
-    json: bool,
-    csv: Path | None,
-    plot: Path | None,
-    *,
-    shown: Sequence[str] = (),
-    whole: bool = True,
-) -> None:
-    """Print a result as a table or as JSON, and save any CSV file and plot.
-
-    The table has only the columns `shown`, if any are named. Unless `whole` is true, a long table
-    is cut to its main rows.
-    """
+def show(result: Result, outputs: Outputs | None = None) -> None:
+    """Print a result as a table or as JSON, and save the files that were asked for."""
+    from interp.analysis.calls import command_text
     from interp.outputs import check_outputs
+    from interp.text.table_drawing import as_text
 
-    check_outputs([csv, plot], result.inputs)
-    if csv:
-        result.to_csv(csv)
-    if plot:
-        result.plot(plot)
-    if json:
-        print(result.to_json())
-        return
-    rest = None if whole else "--all prints them all, and --csv FILE saves them."
-    print(format_table(result.rows, result.columns, shown=shown, rest=rest, notes=result.notes))
+    outputs = outputs or Outputs()
+    result = replace(result, made_by=command_text(COMMAND_LINE.get()))
+    check_outputs(outputs.files, result.inputs)
+    if outputs.csv:
+        result.to_csv(outputs.csv)
+    if outputs.latex:
+        result.to_latex(outputs.latex, all_rows=outputs.whole)
+    if outputs.plot:
+        result.plot(outputs.plot)
+    rest = None if outputs.whole else "--all prints them all, and --csv FILE saves them."
+    print(result.to_json() if outputs.json else as_text(result.layout(rest)))
 
 
 def say(*lines: str, file: TextIO | None = None) -> None:
     """Print lines with their control characters spelled out, since they may hold a user's text."""
     print(printable("\n".join(lines)), file=file)
-
-
-def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    print(format_table(rows))
 
 
 def _bar() -> Progress:

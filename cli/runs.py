@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from interp.analysis.questions import Question
 from interp.cli import options as o
-from interp.cli.output import counting, print_table, say, show, training_progress
+from interp.cli.output import Outputs, counting, say, show, training_progress
 from interp.text.terminal import filled
 
 app = Typer()
@@ -21,12 +21,16 @@ def demo(
     name: o.NameOption = "demo",
     out: Annotated[
         Path | None,
-        Option("--out", metavar="FILE", help="The file to write; by default NAME.html."),
+        Option(
+            "--out",
+            metavar="FILE",
+            help="The HTML file to write. The default is the run's name with .html added.",
+        ),
     ] = None,
     overwrite: o.OverwriteOption = False,
     root: o.RootOption = None,
 ) -> None:
-    """Watch a model learn a shortcut and then the rule, and get its report."""
+    """Train a small model that learns a shortcut and then the true rule, and write its report."""
     import interp
     from interp.outputs import check_outputs
     from interp.runs.layout import path_for_name
@@ -50,24 +54,37 @@ def train(
     name: o.NameOption,
     task: o.TaskOption = None,
     settings: o.SetOption = None,
-    steps: Annotated[int | None, Option(help="Train up to this step.")] = None,
-    seed: Annotated[int | None, Option(help="The seed of everything drawn at random.")] = None,
+    steps: Annotated[int | None, Option(help="The step at which training ends.")] = None,
+    seed: Annotated[
+        int | None,
+        Option(
+            help="The seed for everything that is drawn at random. That covers the data, the "
+            "initial weights and the order of the batches."
+        ),
+    ] = None,
     engine: Annotated[
         str | None,
-        Option(metavar="auto|cpu|torch|lens", help="The engine that computes the gradients."),
+        Option(
+            metavar="auto|cpu|torch|lens",
+            help="The implementation that computes the gradients: cpu is interp's own C++ code, "
+            "torch is PyTorch's autograd, and lens is TransformerLens. The default is the "
+            "fastest that supports the model.",
+        ),
     ] = None,
     device: Annotated[
         str | None, Option(metavar="cpu|cuda|mps", help="The device to train on.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from where the run stopped.")] = False,
+    resume: Annotated[
+        bool,
+        Option("--resume", help="Continue training the run of this name from where it stopped."),
+    ] = False,
     overwrite: o.OverwriteOption = False,
     root: o.RootOption = None,
 ) -> None:
     """Train a model, and save a series of checkpoints."""
     import interp
     from interp.config import assignments
-    from interp.runs.events import SCORE_COLUMNS, splits
-    from interp.text.table_layout import format_table
+    from interp.runs.catalogue import last_scores
 
     named = {"train.engine": engine, "train.device": device}
     given = assignments(settings or []) | {key: value for key, value in named.items() if value}
@@ -84,21 +101,15 @@ def train(
             root=root,
         )
     say(f"Saved {len(run.steps)} checkpoints in {run.path}, by the {run.record['engine']} engine.")
-    last = run.history[-1]
-    scores = [
-        {"split": split} | {name: last.get(f"{split}_{name}") for name in SCORE_COLUMNS}
-        for split in splits([last])
-    ]
-    is_uncertain = any(row["excess_loss"] is not None for row in scores)
-    print(format_table(scores, SCORE_COLUMNS if is_uncertain else None))
+    show(last_scores(run))
 
 
 @app.command(rich_help_panel=Question.MODELS, epilog="Example: interp settings --task group")
 def settings(task: o.TaskOption = None, json: o.JsonOption = False) -> None:
-    """List what --set takes, with a task's defaults."""
+    """List the settings that --set takes, with their defaults for a task."""
     from interp.training.describe import describe_settings
 
-    show(describe_settings(task), json, None, None)
+    show(describe_settings(task), Outputs(json))
 
 
 @app.command(
@@ -106,21 +117,28 @@ def settings(task: o.TaskOption = None, json: o.JsonOption = False) -> None:
 )
 def report(
     more: Annotated[
-        list[str] | None, Argument(metavar="[RUN]...", help="More runs to report on.")
+        list[str] | None,
+        Argument(metavar="[RUN]...", help="Further runs to include in the report."),
     ] = None,
     ckpt: Annotated[
         list[str] | None,
         Option(
             "--ckpt",
             metavar="RUN[@STEP]",
-            help="A run, a study or a Hugging Face folder. Repeat for several.",
+            help="The training run, study or Hugging Face folder to report on. Repeat the option "
+            "for several.",
         ),
     ] = None,
     model: Annotated[list[str] | None, Option("--model", metavar="NAME", help=o.MODEL_HELP)] = None,
     out: OutOption = Path("report.html"),
     data: o.DataOption = None,
     pairs: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own pairs, in place of the run's.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A CSV file of your own clean and corrupted inputs to patch between, instead of "
+            "the run's. Its columns are clean, corrupt, answer and wrong.",
+        ),
     ] = None,
     backend: o.BackendOption = "auto",
     workers: o.WorkersOption = None,
@@ -131,18 +149,28 @@ def report(
     shade: o.ShadeOption = None,
     prompts: Annotated[
         Literal["auto", "text", "ids"],
-        Option(help="Whether prompts such as '1 2 3' are text or token ids."),
+        Option(
+            help="Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a "
+            "list of token ids."
+        ),
     ] = "auto",
     answers: Annotated[
         Literal["auto", "as-written", "spaced", "ids"],
-        Option(help="Whether answers are text, text that gets a space before it, or token ids."),
+        Option(
+            help="How to read the answers in your file: as text exactly as-written, as text that "
+            "needs a space before it (spaced), or as token ids."
+        ),
     ] = "auto",
     first_token: Annotated[
-        bool, Option(help="Whether to prepend the model's beginning-of-sequence token to a text.")
+        bool,
+        Option(
+            help="Whether to put the model's beginning-of-sequence (BOS) token before each text "
+            "prompt that lacks it."
+        ),
     ] = True,
     root: o.RootOption = None,
 ) -> None:
-    """Write an offline HTML report on runs, a study or models."""
+    """Write a self-contained HTML report on runs, a study or pretrained models."""
     import interp
 
     with counting("checkpoints analysed") as progress:
@@ -170,11 +198,16 @@ def report(
 
 
 @app.command(rich_help_panel=Question.START, epilog="Example: interp runs")
-def runs(root: o.RootOption = None, json: o.JsonOption = False, csv: o.CsvOption = None) -> None:
-    """List the runs and studies in the run folder."""
+def runs(
+    root: o.RootOption = None,
+    json: o.JsonOption = False,
+    csv: o.CsvOption = None,
+    latex: o.LatexOption = None,
+) -> None:
+    """List the training runs and studies that you have stored."""
     from interp.runs.catalogue import catalogue
 
-    show(catalogue(root), json, csv, None)
+    show(catalogue(root), Outputs(json, csv, latex))
 
 
 @app.command(
@@ -184,21 +217,31 @@ def runs(root: o.RootOption = None, json: o.JsonOption = False, csv: o.CsvOption
 )
 def import_(
     source: Annotated[
-        Path, Argument(metavar="FILE|FOLDER", help="A checkpoint, or a folder with a series.")
+        Path,
+        Argument(
+            metavar="FILE|FOLDER",
+            help="A checkpoint file, or a folder of checkpoints from one training run.",
+        ),
     ],
     name: o.NameOption,
     task: o.TaskOption = None,
     settings: o.SetOption = None,
     data: o.DataOption = None,
     pairs: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own pairs, to keep with the run.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A CSV file of clean and corrupted inputs to store with the run, for patching. "
+            "Its columns are clean, corrupt, answer and wrong.",
+        ),
     ] = None,
     overwrite: o.OverwriteOption = False,
     root: o.RootOption = None,
 ) -> None:
-    """Make a run of checkpoints that were saved elsewhere."""
+    """Import checkpoints that you trained elsewhere, so that they can be analysed as a run."""
     import interp
     from interp.config import assignments
+    from interp.runs.catalogue import assumptions
 
     given = assignments(settings or [])
     with counting("checkpoints imported"):
@@ -206,7 +249,7 @@ def import_(
             source, name, task, given, data=data, pairs=pairs, overwrite=overwrite, root=root
         )
     say(f"Imported {len(run.steps)} checkpoints as {run.path}.")
-    print_table(run.record["assumptions"])
+    show(assumptions(run))
     say("Change any of these with --set KEY=VALUE and --overwrite.")
     if fit := run.record.get("fit"):
         shares = {key.replace("_", " "): fit[key] for key in fit if key.endswith("accuracy")}
@@ -227,7 +270,12 @@ def export(
     root: o.RootOption = None,
     without_clamps: Annotated[
         bool,
-        Option("--without-clamps", help="Export a clamped model's weights without its clamps."),
+        Option(
+            "--without-clamps",
+            help="Export the weights even though training held some activations fixed "
+            "(intervention.clamp). The exported model won't hold them fixed, so it may "
+            "behave differently.",
+        ),
     ] = False,
 ) -> None:
     """Save one checkpoint as a HookedTransformer state dict."""
@@ -246,19 +294,24 @@ def construct(
     settings: o.SetOption = None,
     ckpt: Annotated[
         str | None,
-        Option("--ckpt", metavar="RUN", help="Build the function that this run was trained on."),
+        Option(
+            "--ckpt",
+            metavar="RUN",
+            help="Build a model of the Boolean function that this run was trained on.",
+        ),
     ] = None,
     logit: Annotated[
         float,
         Option(
-            help="The attention logit on a term's bits, in units of the log of the input length."
+            help="How sharply the constructed heads attend. The attention logit on each relevant "
+            "bit is this number times the log of the input's length."
         ),
     ] = 8,
     seed: o.SeedOption = 0,
     overwrite: o.OverwriteOption = False,
     root: o.RootOption = None,
 ) -> None:
-    """Build a transformer for a Boolean function, with no training."""
+    """Build a transformer that computes a Boolean function, by setting its weights directly."""
     import interp
     from interp.config import assignments
 

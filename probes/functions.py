@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from interp.analysis.calls import records_call
 from interp.analysis.options import (
     Answers,
     AnyPlaces,
@@ -68,6 +69,7 @@ from interp.runs.series import Backend, Steps
 
 
 @hide_traceback
+@records_call
 def heads(
     source: Source,
     *,
@@ -93,40 +95,50 @@ def heads(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Say which heads carry the rule, and which the shortcut.
+    """Say which heads carry a task's true rule, and which carry a shortcut.
 
-    A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways. The model must also get both inputs of a rule pair right
-    clearly more often than `min_accuracy`. A shortcut head passes the patching test on shortcut
-    pairs. Your own `data` should be examples on which the shortcut is wrong.
+    A head is robust if ablating it lowers held-out accuracy by at least --min-drop, and patching it
+    has at least --min-effect in both directions on rule pairs. Those are pairs of inputs whose
+    right answers differ. The model must also have learned the task; see --min-accuracy.
+
+    A head carries the shortcut if it passes the same patching test on shortcut pairs, in which only
+    the shortcut's answer differs. If you give your own --data, use examples on which the shortcut
+    is wrong.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            If the model has only pairs or only examples, the missing ones are derived from the
-            others.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        min_drop: The least accuracy that ablating a head must cost for it to count as robust.
-        min_effect: The least patching effect that a head needs, in both directions.
-        min_accuracy: The share of rule pairs on which a model must get both inputs right, with two
-            standard errors to spare, before any of its heads counts as robust.
-        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
-            or 0.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. The heads are ablated on these examples. If there are no
+            pairs to patch, pairs are made from them too.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        min_drop: A head counts as robust only if ablating it lowers held-out accuracy by at least
+            this much.
+        min_effect: A head gets a verdict only if patching it moves at least this share of the gap
+            between clean and corrupted inputs, in both directions.
+        min_accuracy: No head counts as robust unless the model answers both inputs correctly in
+            more than this share of the rule pairs, by a margin of two standard errors.
+        mode: What replaces an ablated activation: its value on another example (resample), its mean
+            over the examples, or zero.
         layer: The layers to measure, counted from 0. The default is all of them.
-        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
-            default is all of them.
-        shortcut_pairs: Your own shortcut pairs, in the same format as `pairs`.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
+        head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
+            layer. The default is all heads.
+        shortcut_pairs: A CSV file of your own pairs whose two inputs differ only in the shortcut's
+            answer. It has the same columns as a file for --pairs.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -170,6 +182,7 @@ def heads(
 
 
 @hide_traceback
+@records_call
 def ablate(
     source: Source,
     *,
@@ -199,40 +212,53 @@ def ablate(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Remove each head in turn, or any places, and measure what is lost.
+    """Ablate each head in turn, or any activations, and measure what the model loses.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        at: The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a TransformerLens
-            hook name. Places that are joined by commas are edited together.
-        only: Edit every head but those named, to ask whether they suffice.
-        hold: Places to freeze at their unedited values, so that they can't respond to the edit.
-        top: With --site neurons, how many to measure, chosen by their gradients. The default is all
-            of them; where that would take too long, this option is required.
-        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
-            or 0.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        site: The activation to edit, one head, layer or neuron at a time. Heads have z, q, k, v and
-            pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        at: The activations to edit, such as 1.0 (the output of head 0 in layer 1), 1.0.pattern (its
+            attention), mlp1.n17 (a neuron), resid1@-1 (the residual stream after one layer, at the
+            last position), or a TransformerLens hook name. Activations that are joined by commas
+            are edited together.
+        only: Edit all the other heads instead of the named ones, to test whether the named heads
+            are sufficient.
+        hold: Activations to freeze at their unedited values, so that they can't respond to the
+            edit. For example, freeze a later head to stop it from compensating.
+        top: With --site neurons, measure only this many neurons: those whose gradients predict the
+            largest effects. The default is all neurons, unless that would take too long, in which
+            case you must give this option.
+        mode: What replaces an ablated activation: its value on another example (resample), its mean
+            over the examples, or zero.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        site: The kind of activation to edit. z, q, k, v and pattern are edited one head at a time.
+            resid_pre, resid_post, attn_out and mlp_out are edited one layer at a time, and neurons
+            one MLP neuron at a time.
         layer: The layers to measure, counted from 0. The default is all of them.
-        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
-            default is all of them.
-        split: The one split of the data to measure on.
-        fold: Fold LayerNorm and the value biases into the weights first. This changes the result of
-            zero ablation and of your own values.
-        seed: The seed of everything drawn at random.
-        by_output: Score each of an example's answers separately, over the examples that have it.
+        head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
+            layer. The default is all heads.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        fold: Fold LayerNorm and the value biases into the other weights first, as TransformerLens
+            does when it loads a model. This changes the result of zero ablation, and of edits with
+            your own values.
+        seed: The seed for everything that is drawn at random.
+        by_output: Where an example has several answer tokens, give a separate row for the first,
+            the second, and so on.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -280,6 +306,7 @@ def ablate(
 
 
 @hide_traceback
+@records_call
 def patch(
     source: Source,
     *,
@@ -307,43 +334,55 @@ def patch(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Swap activations between paired inputs, both ways.
+    """Patch activations between clean and corrupted inputs, in both directions.
 
-    Denoising puts a clean activation into the corrupt run, to ask whether it is enough to restore
-    the answer. Noising does the reverse, to ask whether it is needed. Where heads share keys and
-    values, a patch changes only one head's copy.
+    Denoising patches a clean activation into the corrupted run, to test whether it is sufficient to
+    restore the answer. Noising does the reverse, to test whether it is necessary. In a model whose
+    heads share keys and values, a patch changes only one head's copy of them.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        at: The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a TransformerLens
-            hook name. Places that are joined by commas are edited together.
-        only: Edit every head but those named, to ask whether they suffice.
-        hold: Places to freeze at their unedited values, so that they can't respond to the edit.
-        top: With --site neurons, how many to measure, chosen by their gradients. The default is all
-            of them; where that would take too long, this option is required.
-        site: The activation to edit, one head, layer or neuron at a time. Heads have z, q, k, v and
-            pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        at: The activations to edit, such as 1.0 (the output of head 0 in layer 1), 1.0.pattern (its
+            attention), mlp1.n17 (a neuron), resid1@-1 (the residual stream after one layer, at the
+            last position), or a TransformerLens hook name. Activations that are joined by commas
+            are edited together.
+        only: Edit all the other heads instead of the named ones, to test whether the named heads
+            are sufficient.
+        hold: Activations to freeze at their unedited values, so that they can't respond to the
+            edit. For example, freeze a later head to stop it from compensating.
+        top: With --site neurons, measure only this many neurons: those whose gradients predict the
+            largest effects. The default is all neurons, unless that would take too long, in which
+            case you must give this option.
+        site: The kind of activation to edit. z, q, k, v and pattern are edited one head at a time.
+            resid_pre, resid_post, attn_out and mlp_out are edited one layer at a time, and neurons
+            one MLP neuron at a time.
         layer: The layers to measure, counted from 0. The default is all of them.
-        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
-            default is all of them.
-        by_position: Patch one position at a time.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
+        head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
+            layer. The default is all heads.
+        by_position: Patch one token position at a time, and give a row for each.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -389,6 +428,7 @@ def patch(
 
 
 @hide_traceback
+@records_call
 def roles(
     source: Source,
     *,
@@ -411,29 +451,35 @@ def roles(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
+    """Score each head as a previous-token, duplicate, induction, first-position or copying head.
 
-    An attention role's score is the mean attention that goes to the role's keys, over all queries
-    that have such a key. A model with no data is measured on random tokens, repeated once.
+    The score for a role of attention is the mean share of attention that goes to the role's tokens,
+    from all positions that have such a token. A model that comes with no data is measured on
+    sequences of random tokens that are repeated once.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
         layer: The layers to measure, counted from 0. The default is all of them.
-        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
-            default is all of them.
-        split: The one split of the data to measure on.
+        head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
+            layer. The default is all heads.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
         examples: Use at most this many examples.
-        composition: Add each head's Q-, K- and V-composition with every earlier head.
-        seed: The seed of everything drawn at random.
+        composition: Also score how strongly each head's queries, keys and values read the output of
+            each earlier head (Q-, K- and V-composition).
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -474,6 +520,7 @@ def roles(
 
 
 @hide_traceback
+@records_call
 def fingerprint(
     source: Source,
     *,
@@ -496,29 +543,36 @@ def fingerprint(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Rank each head's QK and OV circuits against token features.
+    """Correlate each head's QK and OV circuits with properties of the tokens.
 
-    Only attention from the scored positions is used, and each of those has the same weight.
+    For example, this shows whether a head attends most to the largest number. Only attention from
+    the positions where answers are predicted is used.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        basis: What to compute the circuits from. The weights ignore positions and earlier layers,
-            so trust them in the first layer only.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        basis: Whether to compute the circuits from the model's activations on data, or from its
+            weights alone. The weights ignore positions and earlier layers, so trust them only in
+            the first layer.
         layer: The layers to measure, counted from 0. The default is all of them.
-        head: The heads to measure, such as 1.0. A bare number means that head of each layer. The
-            default is all of them.
-        split: The one split of the data to measure on.
-        permutations: The number of random permutations of the tokens behind each `null`.
-        seed: The seed of everything drawn at random.
+        head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
+            layer. The default is all heads.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        permutations: How many times to shuffle the tokens, to find the correlation that chance
+            gives.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -559,6 +613,7 @@ def fingerprint(
 
 
 @hide_traceback
+@records_call
 def algorithms(
     source: Source,
     *,
@@ -581,31 +636,36 @@ def algorithms(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Find which of a task's rival algorithms the model follows, and which heads each needs.
+    """Find which of a task's candidate algorithms the model follows, and with which heads.
 
-    The model's predictions are fitted as a mixture of the algorithms'. A task with a shortcut has
-    the two algorithms `rule` and `shortcut`. By default all held-out splits are fitted together.
+    The model's predictions are fitted as a weighted mixture of the algorithms' predictions. A task
+    with a shortcut has two algorithms: `rule` and `shortcut`. By default all the held-out splits
+    are fitted together.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
         algorithms: The algorithms to fit, separated by commas. The default is all that the task
-            names. With --data, these are the columns that hold each algorithm's answers.
-        at: The places to ablate, such as 0.1 or mlp1. Places that are joined by commas are ablated
-            together.
-        each_head: Ablate every head in turn.
-        mode: What replaces an ablated activation: its value on another input, its mean over inputs,
-            or 0.
-        split: The one split of the data to measure on.
-        seed: The seed of everything drawn at random.
+            defines. With --data, name the columns of your file that hold each algorithm's answers.
+        at: Ablate these activations, such as head 0.1 or mlp1, and show how the algorithms' weights
+            change. Activations that are joined by commas are ablated together.
+        each_head: Ablate each head in turn, and show how the algorithms' weights change.
+        mode: What replaces an ablated activation: its value on another example (resample), its mean
+            over the examples, or zero.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -646,6 +706,7 @@ def algorithms(
 
 
 @hide_traceback
+@records_call
 def circuit(
     source: Source,
     *,
@@ -670,38 +731,46 @@ def circuit(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Find a small set of edges that keeps the behaviour.
+    """Find a circuit: a small set of edges that reproduces the model's behaviour.
 
-    The search sees half of the pairs, and all figures come from the other half.
+    An edge is the direct path from one head or MLP to a later one. The search uses half of the
+    pairs of clean and corrupted inputs, and the circuit is scored on the other half.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
-            corrupt inputs that it keeps.
-        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
-            then patches the top 20. auto is exact in a model with at most 200 edges.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
+            the metric between clean and corrupted inputs.
+        search: How to search for the circuit. exact tests every edge by patching it. gradients
+            ranks the edges by attribution, which is faster, and patches only the top 20 to confirm
+            them. auto means exact if the model has at most 200 edges.
         examples: Use at most this many examples.
-        controls: The number of random circuits to compare with.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
-        integration_steps: The number of steps of integrated gradients. The default is 32 in a model
-            with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
-            attributions don't sum to 1.
+        controls: How many random circuits of the same size to score, as a control.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
+        integration_steps: The number of interpolation steps in integrated gradients. The default is
+            32 if the model has at most 200 edges, and otherwise 8. By default `interp circuit`
+            retries with four times as many if the attributions don't sum to 1.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -744,6 +813,7 @@ def circuit(
 
 
 @hide_traceback
+@records_call
 def path_patch(
     source: Source,
     *,
@@ -765,31 +835,40 @@ def path_patch(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Patch only the direct path from one part to another.
+    """Patch only the direct path from one head or MLP to a later one (path patching).
+
+    Only the receiver reads the sender's patched output. Every other part of the model reads the
+    unpatched one.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        receiver: Where the path ends: logits, an MLP such as mlp1, a head's input such as 1.0.q, a
-            head for all three of its inputs, or all. Separate several with commas.
-        sender: Where the path starts: embed, an MLP such as mlp0, a head such as 0.1, or all.
-            Separate several with commas.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        receiver: Where the patched path ends: logits, an MLP such as mlp1, one input of a head such
+            as 1.0.q, all three inputs of a head such as 1.0, or all. Separate several with commas.
+        sender: Where the patched path starts: embed, an MLP such as mlp0, a head such as 0.1, or
+            all. Separate several with commas.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -829,6 +908,7 @@ def path_patch(
 
 
 @hide_traceback
+@records_call
 def attribute(
     source: Source,
     *,
@@ -848,23 +928,27 @@ def attribute(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Split the logit difference among the parts that write it.
+    """Split the logit difference among the heads and MLPs, by direct logit attribution.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        split: The one split of the data to measure on.
-        seed: The seed of everything drawn at random.
-        metric: The metric of the column `total`, chosen as for `patch`. `direct` is always in
-            logits, since only those add up.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        seed: The seed for everything that is drawn at random.
+        metric: The metric for the column `total`, with the same choices as in `interp patch`. The
+            column `direct` is always in logits, since only logits add up over components.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -902,6 +986,7 @@ def attribute(
 
 
 @hide_traceback
+@records_call
 def faithfulness(
     source: Source,
     *,
@@ -926,39 +1011,46 @@ def faithfulness(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+    """Measure how much of the behaviour is kept by the top-ranked edges, at ten circuit sizes.
 
-    CPR is the circuit performance ratio, and CMD the circuit-model distance. Edges are ranked on
-    half of the pairs, and all figures come from the other half.
+    The curve is summarised by the circuit performance ratio (CPR) and the circuit-model distance
+    (CMD) of the MIB benchmark. Edges are ranked on half of the input pairs, and scored on the other
+    half.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
         examples: Use at most this many examples.
-        controls: The number of random rankings, whose curves are averaged.
-        integrate: What integrated gradients interpolate: the input embeddings, as in EAP-IG, or all
-            edges, as in `circuit`.
-        refine: The number of rounds that improve the signed ranking, and so raise CPR. Give 0 to
-            compare with published methods.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
-        integration_steps: The number of steps of integrated gradients. The default is 32 in a model
-            with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the
-            attributions don't sum to 1.
+        controls: How many random rankings of the edges to average, as a control.
+        integrate: What integrated gradients interpolate between the corrupted and the clean run:
+            the input embeddings, as EAP-IG does, or every edge's value, as `interp circuit` does.
+        refine: How many rounds to spend on improving the signed ranking, which raises CPR. Give 0
+            to compare with published methods.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
+        integration_steps: The number of interpolation steps in integrated gradients. The default is
+            32 if the model has at most 200 edges, and otherwise 8. By default `interp circuit`
+            retries with four times as many if the attributions don't sum to 1.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1001,6 +1093,7 @@ def faithfulness(
 
 
 @hide_traceback
+@records_call
 def decode(
     source: Source,
     *,
@@ -1023,30 +1116,35 @@ def decode(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Fit linear probes for a task's features at each layer, beside those of an untrained model.
+    """Fit linear probes that read a task's features from each layer, with controls.
 
-    On a shortcut task the default split is `iid`, where the label and the shortcut are independent.
-    A feature that has a value for each answer, as the label does, is read at every scored position.
-    A feature of a whole example is read at the last one.
+    For a task with a shortcut, the default split is `iid`, where the label and the shortcut are
+    independent. A feature that has a value for each answer token is read wherever an answer is
+    predicted. A feature of the whole example is read at the last such position.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        feature: The task's features or variables to read, separated by commas. The default is all
-            of its features.
-        by_position: Fit a separate probe at each scored position.
-        task: The code of your own task, which declares its variables.
-        split: The one split of the data to measure on.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        feature: The task's features or variables to predict, separated by commas. The default is
+            all of the task's features.
+        by_position: Fit a separate probe at each token position where an answer is predicted.
+        task: The Python class of your own task. Give it if --feature names one of the variables
+            that the class declares.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
         examples: Use at most this many examples.
-        seed: The seed of everything drawn at random.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1087,6 +1185,7 @@ def decode(
 
 
 @hide_traceback
+@records_call
 def subspace(
     source: Source,
     *,
@@ -1111,33 +1210,39 @@ def subspace(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Fit the subspace that carries a task's variable, by interchange interventions.
+    """Find the subspace that holds a task's variable, by interchange interventions (DAS).
 
-    The subspace is fitted on half of the examples, and scored on the others. docs/causal.md defines
-    the controls, and says how a task of your own declares its variables.
+    The subspace is fitted so that patching it in from another example makes the model answer as if
+    the variable had that example's value. It is fitted on half of the examples, and scored on the
+    others, beside several controls.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of a variable. Once a clean input takes the subspace from its
-            corrupt one, it should give the answer `wrong`.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        feature: The variables to swap, separated by commas. The default is `shortcut` if the data
-            has one, and otherwise `label`.
-        at: A residual stream or a head, such as resid1@-1 or 1.0. The default is the stream after
-            each layer, at the scored positions.
-        dims: The sizes of subspace to fit.
-        task: The code of your own task, which declares its variables.
-        split: The one split of the data to measure on.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Input pairs to fit on, instead of a variable: the name of a set of the run's own
+            pairs, or a CSV file. Patching the subspace from a corrupted input into its clean input
+            should make the model give that pair's answer `wrong`.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        feature: The task's variables to look for, separated by commas. The default is `shortcut` if
+            the task has one, and otherwise `label`.
+        at: The activation in which to fit: a residual stream such as resid1@-1 (after one layer, at
+            the last position), or a head's output such as 1.0. The default is the residual stream
+            after each layer, at the positions where the answer is predicted.
+        dims: The numbers of dimensions to try for the subspace, separated by commas.
+        task: The Python class of your own task. Give it if --feature names one of the variables
+            that the class declares.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
         examples: Use at most this many examples.
         iterations: The number of gradient steps with which each subspace is fitted.
-        seed: The seed of everything drawn at random.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1180,6 +1285,7 @@ def subspace(
 
 
 @hide_traceback
+@records_call
 def logit_lens(
     source: Source,
     *,
@@ -1197,20 +1303,24 @@ def logit_lens(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Read the answer off the residual stream after each layer.
+    """Unembed the residual stream after each layer, to see where the answer appears.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        split: The one split of the data to measure on.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1246,6 +1356,7 @@ def logit_lens(
 
 
 @hide_traceback
+@records_call
 def spectrum(
     source: Source,
     *,
@@ -1261,20 +1372,23 @@ def spectrum(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Decompose a model over a group's irreps, or over parities.
+    """Fourier-analyse a model of a group operation or of a Boolean function.
 
-    docs/groups.md and docs/boolean.md define each view and its columns.
+    A model of a group is decomposed over the group's irreducible representations (irreps), which
+    for modular addition are frequencies. A model of a Boolean function is decomposed over parities
+    of its input bits.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        view: What to show. A group task has irreps, progress, knockout, neurons and cosets. A
-            Boolean task has terms, degrees and mechanism. The default is the first of each.
-        threshold: For a group, the similarity above which an irrep is key, by default 0.005. For a
-            Boolean function, the smallest coefficient to list, by default 0.02.
-        queries: Estimate a Boolean spectrum from this many random inputs. By default a function of
-            at most 20 bits is measured exactly, and a larger one on 16,384 inputs.
-        seed: The seed of everything drawn at random.
+        view: Which table to show. For a group task: irreps (the default), progress, knockout,
+            neurons or cosets. For a Boolean task: terms (the default), degrees or mechanism.
+        threshold: For a group, an irrep counts as used (key) if the cosine between the logits and
+            its character exceeds this; the default is 0.005. For a Boolean function, this is the
+            smallest Fourier coefficient to list; the default is 0.02.
+        queries: Estimate a Boolean spectrum from this many random inputs. By default, a function of
+            at most 20 bits is evaluated on every input, and a larger one on 16,384 random inputs.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1303,6 +1417,7 @@ def spectrum(
 
 
 @hide_traceback
+@records_call
 def evolution(
     source: Source,
     *,
@@ -1329,37 +1444,45 @@ def evolution(
 ) -> Result:
     """Follow a circuit over training, and say when it changed.
 
-    Each checkpoint's circuit is tried in every other checkpoint. docs/same-circuit.md says what
-    counts as a change.
+    A circuit is found at each checkpoint, and is then tested in the model of every other
+    checkpoint. A change is reported only if it is larger than the variation between two searches in
+    one model.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
-            corrupt inputs that it keeps.
-        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
-            then patches the top 20. auto is exact in a model with at most 200 edges.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
+            the metric between clean and corrupted inputs.
+        search: How to search for the circuit. exact tests every edge by patching it. gradients
+            ranks the edges by attribution, which is faster, and patches only the top 20 to confirm
+            them. auto means exact if the model has at most 200 edges.
         examples: Use at most this many examples.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
-        edges: Give each edge's effect at each step, instead of each circuit's faithfulness at each
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
+        edges: Give a row for each edge at each step, instead of a row for each circuit at each
             step.
-        found_on: Find the circuits on this other kind of pairs, such as shortcut, and try them on
-            `pairs`.
+        found_on: Find the circuits on this other set of input pairs, such as shortcut, and then
+            test them on --pairs.
         step: The checkpoints to compare, as for `survey`. The default is all of them.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
@@ -1401,6 +1524,7 @@ def evolution(
 
 
 @hide_traceback
+@records_call
 def diff(
     first: Source,
     second: Source,
@@ -1420,32 +1544,36 @@ def diff(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Find which weights made two checkpoints differ.
+    """Find which weights are responsible for the difference between two checkpoints.
 
-    Each component's weights are swapped between the two models, and the swap is scored by the logit
-    difference on held-out examples. `denoise` puts a component of the second model into the first,
-    and `noise` does the reverse. Models that share no training history get their heads matched
-    instead.
+    Each component's weights are copied from one model into the other, and the effect on the logit
+    difference is measured on held-out examples. Weights can't be swapped between independently
+    trained models, so those get their heads matched by behaviour instead.
 
     Args:
         first: The earlier checkpoint: a run's name with `@STEP`, a run or a model. Either this or
             `second` may be a series.
         second: The checkpoint to compare the first with. If both name one study, each run is
             compared with itself.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        split: The one split of the data to measure on.
-        swap: Whether to swap weights. By default they are swapped if the models share a training
-            history.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        swap: Whether to swap weights, or only to match heads by their behaviour. By default,
+            weights are swapped if the two models share part of their training.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
             `auto` is ours wherever it computes the same.
         root: The run folder. The default is INTERP_ROOT, or else ./checkpoints.
@@ -1480,6 +1608,7 @@ def diff(
 
 
 @hide_traceback
+@records_call
 def grok(
     source: Source,
     *,
@@ -1493,18 +1622,23 @@ def grok(
     test: str | None = None,
     root: Folder = None,
 ) -> Result:
-    """Say whether a training curve groks, and when.
+    """Say whether a run grokked, and when, from its training and held-out curves.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
-    loss is subtracted from both curves.
+    The thresholds are on a scale from 0 to 1. Accuracy is used as it is. A loss is put on that
+    scale as exp(-loss), after the lowest training loss is subtracted from both curves.
 
     Args:
         source: A run or a study, or its name; or a CSV file of curves.
-        gap: How far the held-out curve must lag once training has converged.
-        close: How near a curve must come to the training curve's top to count as having reached it.
-        rise: The smallest late rise of the held-out curve that counts as grokking.
-        delay: The least ratio of alpha1 to alpha0, both counted from the first step of the log.
-        hold: How long the run must go on after alpha1, as a share of alpha1 - alpha0.
+        gap: Grokking needs the held-out curve to be at least this far below the training curve, at
+            the step when the training curve converges.
+        close: A curve counts as having converged or caught up once it is within this distance of
+            the training curve's highest value.
+        rise: Grokking needs the held-out curve to rise by at least this much after the training
+            curve has converged.
+        delay: Grokking needs the held-out curve to take at least this many times as many steps to
+            rise as the training curve took to converge.
+        hold: How long the run must go on after the held-out curve's rise, as a share of the delay
+            before that rise. A shorter run gets the verdict too-short.
         patience: The number of evaluations without a new best after which early stopping would end
             the run.
         train: The column with the training curve. By default it is recognised by its name.
@@ -1524,6 +1658,7 @@ def grok(
 
 
 @hide_traceback
+@records_call
 def conflict(
     source: Source,
     *,
@@ -1536,11 +1671,10 @@ def conflict(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Compare the gradients of two groups of training examples.
+    """Compare the gradients of training examples on which a shortcut is right and wrong.
 
-    Where the total gradient is near zero, arithmetic alone makes `cosine` tend to -1 and
-    `weighted_ratio` to 1. `ratio` then tends to r/(1-r), where r is the first group's share of the
-    examples.
+    Take care near a minimum of the training loss. The two groups' gradients must cancel there, so
+    `cosine` tends to -1 and `weighted_ratio` to 1 whatever the model has learned.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
@@ -1574,6 +1708,7 @@ def conflict(
 
 
 @hide_traceback
+@records_call
 def sharpness(
     source: Source,
     *,
@@ -1596,31 +1731,35 @@ def sharpness(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Measure how sharp the loss is around the weights.
+    """Measure how sharply the loss rises around the model's weights.
 
-    Each of the `draws` takes its own random direction and its own examples, so `trace` and
-    `noisy_loss` are of the whole split, and their standard errors cover both kinds of sampling. By
-    default the loss is the training loss.
+    By default the loss is the training loss. Each of the --draws has its own random direction and
+    its own sample of examples, so the standard errors cover both kinds of sampling.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        split: The one split of the data to measure on.
-        examples: The number of examples that each draw uses.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        examples: How many examples to sample for each of the --draws.
         draws: The number of random directions from which the trace and the noisy loss are
             estimated.
-        sigma: The standard deviation of the noise on every weight.
-        eigenvalue: Whether to find the top eigenvalue, which takes some 20 passes over the whole
-            split.
-        seed: The seed of everything drawn at random.
+        sigma: The standard deviation of the Gaussian noise that is added to every weight for
+            `noisy_loss`.
+        eigenvalue: Whether to compute the Hessian's largest eigenvalue, which takes about 20 passes
+            over the whole split.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1661,6 +1800,7 @@ def sharpness(
 
 
 @hide_traceback
+@records_call
 def llc(
     source: Source,
     *,
@@ -1687,34 +1827,43 @@ def llc(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Estimate the local learning coefficient, whole or by component.
+    """Estimate the local learning coefficient (LLC) of the model, or of its components.
 
-    The coefficient is half the number of directions that the loss pins down near the weights, as
-    far as the settings resolve them. Compare only figures that were made with the same settings.
+    The LLC measures effective complexity. It is about half the number of directions in weight space
+    along which the loss rises. It is estimated by SGLD sampling, and depends on the sampler's
+    settings, so compare only estimates that were made with the same settings.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-        pairs: Pairs to use instead of examples. Only their clean inputs are measured.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        component: The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas,
-            or give each for every component in turn.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too.
+        pairs: Measure on the clean inputs of these pairs, instead of on the run's examples. Name
+            one of the run's own sets of pairs, or give a CSV file with the columns clean, corrupt,
+            answer and wrong.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        component: The weights to sample: all, the embeddings E, a head such as 0.1, or an MLP such
+            as mlp0. Separate several with commas, or write `each` to get a row for every component.
         split: The one split of the data to measure on. The default is the training split.
-        examples: The number of examples in each step's minibatch.
-        step_size: The step size ε. Each step adds noise of this variance.
-        nbeta: The inverse temperature nβ.
-        localisation: The strength γ of the pull back to the checkpoint.
-        chains: The number of independent chains, over which the interval is taken.
-        burn_in: The number of steps to discard at the start of each chain. A chain settles in about
-            5 / (ε γ) steps.
+        examples: The number of examples in the minibatch of each SGLD step.
+        step_size: The SGLD step size ε, which is also the variance of the noise that each step
+            adds.
+        nbeta: The inverse temperature nβ of the sampler. A higher value keeps the chains at a lower
+            loss.
+        localisation: The strength γ with which the sampler is pulled back towards the checkpoint's
+            weights.
+        chains: The number of independent SGLD chains. The confidence interval comes from their
+            spread.
+        burn_in: How many steps to discard at the start of each chain. A chain needs about 5 / (step
+            size × localisation) steps to settle.
         draws: The number of steps of each chain that are averaged, after the burn-in.
-        seed: The seed of everything drawn at random.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1759,6 +1908,7 @@ def llc(
 
 
 @hide_traceback
+@records_call
 def bound(
     source: Source,
     *,
@@ -1774,18 +1924,21 @@ def bound(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Bound the test loss, by PAC-Bayes.
+    """Compute two PAC-Bayes upper bounds on the test loss.
 
-    One bound is Lintilhac and Shaikh's, and the other a certificate with no assumed constant. Both
-    are about the model under weight noise, on the training distribution.
+    One is Lintilhac and Shaikh's, which assumes a constant. The other, the certificate, assumes
+    none. Both are bounds for the model with Gaussian noise on its weights, on new examples from the
+    training distribution.
 
     Args:
         source: A run or a study, or its name, perhaps with `@STEP`; a TransformerLens model; or
             `{step: model}`.
-        delta: The probability with which a bound is allowed to fail.
-        subgaussian: The sub-Gaussian constant that Lintilhac and Shaikh's bound assumes.
-        draws: The number of noisy copies of the model from which the certificate is estimated.
-        seed: The seed of everything drawn at random.
+        delta: The probability with which a bound is allowed to be wrong. 0.05 gives 95% confidence.
+        subgaussian: The sub-Gaussian constant of the loss, which Lintilhac and Shaikh's bound has
+            to assume.
+        draws: How many noisy copies of the model to sample for the certificate. More copies give a
+            tighter bound.
+        seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1814,6 +1967,7 @@ def bound(
 
 
 @hide_traceback
+@records_call
 def align(
     *sources: Source | Sequence[Source],
     data: Data = None,
@@ -1837,37 +1991,47 @@ def align(
     cluster: str | None = None,
     cache: bool | None = None,
 ) -> Result:
-    """Match the heads of several runs, and compare their solutions.
+    """Match the heads of several runs, to see whether they found the same solution.
 
-    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
+    A head's number means nothing across seeds, so heads are matched by their attention patterns and
+    by the effects of ablating them, on the same inputs.
 
     Args:
         sources: A study, runs or models. A study or a run may be given by its name, optionally with
             `@STEP`.
-        data: Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch.
-            In place of pairs, each is paired with the nearest one that has another answer.
-        pairs: The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or give a
-            CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs.
-        prompts: Whether prompts such as '1 2 3' are text or token ids. With auto, an ambiguous
-            prompt is an error.
-        answers: Whether answers are text as written, text that gets a space before it, or token
-            ids. With auto, an ambiguous answer is an error.
-        first_token: Whether to prepend the model's beginning-of-sequence token to a text that lacks
-            it.
-        keep: The faithfulness that the circuit must reach: the share of the gap between clean and
-            corrupt inputs that it keeps.
-        search: How to search: exact patches each edge, and gradients ranks edges by attribution and
-            then patches the top 20. auto is exact in a model with at most 200 edges.
+        data: Your own examples, as a CSV file with the columns tokens and answer. In Python, a
+            DataFrame or a Batch works too. Unless you give --pairs, each example is paired with the
+            most similar example that has a different answer.
+        pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
+            sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
+            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
+            wrong, or in Python a DataFrame or Pairs.
+        prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
+            token ids. With auto, a prompt that could be either is an error.
+        answers: How to read the answers in your file: as text exactly as-written, as text that
+            needs a space before it (spaced), or as token ids. With auto, an answer that could be
+            read in several ways is an error.
+        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
+            prompt that lacks it.
+        keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
+            the metric between clean and corrupted inputs.
+        search: How to search for the circuit. exact tests every edge by patching it. gradients
+            ranks the edges by attribution, which is faster, and patches only the top 20 to confirm
+            them. auto means exact if the model has at most 200 edges.
         examples: Use at most this many examples.
-        metric: What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, kl, or
-            your own function of logits and batch, which gives a number for each example. auto is
-            logit-diff, or prob-diff for sets of answers.
-        smallest_gap: The smallest gap between clean and corrupt inputs at which effects are
-            defined. For a probability, an accuracy or kl, a tenth of this is used.
-        seed: The seed of everything drawn at random.
-        view: What to compare: every pair of `heads`; the `kinds` of solution; the `consensus` on
-            each edge; the `transfer` of each circuit to the other runs; `layers`, by CKA; how often
-            `irreps` are key; or a study's `cells`.
+        metric: The measure of the model's performance: logit-diff, prob, prob-diff, loss, accuracy,
+            token-accuracy or kl. Or name your own function, which takes the logits and the batch
+            and returns a number for each example. auto means logit-diff, or prob-diff if an example
+            has a set of right answers.
+        smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
+            and corrupted inputs. If the gap is smaller than this, they are reported as undefined. A
+            tenth of this is used when the metric is a probability, an accuracy or kl.
+        seed: The seed for everything that is drawn at random.
+        view: What to compare. `heads` scores every pair of heads. `kinds` clusters the runs by
+            their solution. `consensus` counts the circuits that have each edge. `transfer` tests
+            each run's circuit in the other runs. `layers` compares residual streams by CKA.
+            `irreps` counts the runs that use each irrep of a group. `cells` tests whether a study's
+            settings lead to different solutions.
         cell: Compare only those runs of a study that have these settings, such as task.ratio=0.9.
         step: The step, or an event such as `generalisation`, at which to compare the runs. The
             default is each run's last step. A study's runs that never reached the event are left

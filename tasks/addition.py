@@ -17,11 +17,11 @@ class Addition(SequenceTask):
     """Write out the sum of two numbers. Every number is written with its lowest digit first."""
 
     length: int = Field(default=6, ge=4, le=64, multiple_of=2)
-    """The number of digits in the two numbers together."""
+    """The total number of digits in the two numbers to add. With 6, each number has three."""
     values: int = Field(default=10, ge=2, le=64)
     """The base in which the numbers are written."""
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.d_model": 64, "model.d_mlp": 128, "model.heads": 4})

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.statistics.leader_names import LEADS
 from interp.statistics.mixture import Predictions, fit_mixture
 from interp.tasks.data import NO_ANSWER, Batch
 
@@ -111,5 +112,5 @@ def mixture_metrics(
     for index, name in enumerate(batches[0].algorithms):
         if not math.isnan(weight := mixture.weight(index)):
             row[f"{name}_weight"] = weight
-        row[f"{name}_is_leader"] = float(index in mixture.leaders)
+        row[name + LEADS] = float(index in mixture.leaders)
     return row

@@ -33,28 +33,30 @@ READOUT = 2
 
 
 class BooleanTask(Task):
-    """Compute a function of bits that is a weighted sum of parities."""
+    """Compute a function of a string of bits. The function is a weighted sum of terms, and each
+    term is the parity of some of the bits."""
 
     bits: int = Field(default=20, ge=1, le=256)
-    """The number of bits in an input, T."""
+    """The number of bits in an input."""
     function: Literal["random", "parity", "majority"] = "random"
-    """`random` has `sparsity` random terms of one `degree`.
+    """The function to learn. `random` is a weighted sum of `task.sparsity` random parities, each of
+    `task.degree` bits.
 
-    `parity` and `majority` are the parity or the majority of `degree` bits.
+    `parity` and `majority` are the parity or the majority vote of `task.degree` of the bits.
     """
     degree: int = Field(default=2, ge=1)
-    """The number of bits in each term, or in the parity or majority."""
+    """The number of input bits that each parity, or the majority vote, depends on."""
     sparsity: int = Field(default=7, ge=1, le=4096)
-    """The number of terms in a `random` function."""
+    """The number of parities that are summed, if `task.function` is `random`."""
     terms: str | None = None
-    """Your own function, as `0.6: 0 1; -0.8: 2 3 4`.
-
-    Each term is a coefficient and then its bits.
-    """
+    """A function of your own, as terms that are separated by semicolons. For example, `0.6: 0 1;
+    -0.8: 2 3 4` is 0.6 times the parity of bits 0 and 1, minus 0.8 times the parity of bits 2, 3
+    and 4."""
     indicator: bool = False
-    """Make each term 1 or 0, as (1 + χ) / 2, instead of 1 or -1. The paper's early code does so."""
+    """Whether each parity in the function takes the values 1 and 0, instead of 1 and -1."""
     chain: bool = False
-    """For `parity`, have the model write the running parity bit by bit, as a chain of thought."""
+    """Whether the model writes out the running parity one bit at a time, as a chain of thought,
+    before its answer. This needs `task.function` to be `parity`."""
     examples: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
     """The number of training examples; by default 8,192, or half of all inputs if that is fewer."""
     held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)

@@ -25,18 +25,20 @@ def depths(x: Tokens) -> list[int]:
 
 
 class Brackets(SequenceTask):
-    """Is a string of brackets properly nested? In training, counting them is enough to tell.
+    """Say whether a string of brackets is properly nested. In the training data, comparing the
+    counts of opening and closing brackets is enough to tell.
 
     Half of the training strings are nested, and the others have unequal counts. The held-out split
     `misordered` has strings with equal counts that are not nested.
     """
 
     length: int = Field(default=20, ge=16, le=1024)
-    """The greatest length of a string. Every even length from 8 on is equally likely."""
+    """The length of the longest strings. Every even length from 8 up to this one is equally likely.
+    """
     values: int = Field(default=2, ge=2, le=2)
-    """The number of possible tokens, which is always 2."""
+    """The number of different tokens, which is always 2: an opening and a closing bracket."""
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.d_mlp": 128})

@@ -25,14 +25,16 @@ _NPZ_KEYS = (
 
 
 class Digits(SubclassTask):
-    """Classify images, some of whose subclasses are rare in training. Each row is one position."""
+    """Classify images of digits, where some subclasses of each digit are rare in training. Each row
+    of pixels is one position of the input."""
 
     files = ("file",)
 
     file: str | None = None
-    """An `.npz` with `x` and `y`, or an MNIST folder; by default scikit-learn's digits."""
+    """The images to use: an `.npz` file with the arrays `x` and `y`, or a folder of MNIST files.
+    The default is scikit-learn's small data set of digits."""
     subclasses: int = Field(default=2, ge=2, le=100)
-    """The number of subclasses in each class, which are found by k-means."""
+    """The number of subclasses into which k-means clustering divides each class."""
     examples: int = Field(default=500, ge=1, le=limits.EXAMPLES)
 
     def build(self, rng: np.random.Generator) -> Dataset:

@@ -30,18 +30,15 @@ class Recall(SequenceTask):
     """Associative recall: after a list of keys and values, answer a repeated key with its value."""
 
     length: int = Field(default=4, ge=2, lt=limits.CONTEXT // 2)
-    """The number of keys in an input, each followed by its value.
-
-    None of them is repeated there.
-    """
+    """The number of key-value pairs in an input. The keys in one input are all different."""
     keys: int = Field(default=16, ge=2, le=limits.EXAMPLES)
-    """The number of possible keys, which are the first tokens."""
+    """The number of different tokens that can be keys. Their ids start at 0."""
     values: int = Field(default=16, ge=2, le=limits.EXAMPLES)
-    """The number of possible values, which are the tokens after the keys."""
+    """The number of different tokens that can be values. Their ids follow those of the keys."""
     readout: bool = False
-    """Whether a read-out token follows the query, so that the model answers there."""
+    """Whether a special token follows the repeated key, so that the model answers at that token."""
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
 
     @model_validator(mode="after")
     def _has_enough_tokens(self) -> Self:
@@ -106,7 +103,8 @@ class Recall(SequenceTask):
 
 
 class Repeat(SequenceTask):
-    """A stretch of tokens is repeated. In the repeat, predict what followed each token before.
+    """A stretch of tokens occurs twice in the input. In its second copy, predict each next token,
+    as an induction head would.
 
     If training shows only a few offsets between the two copies, attending back by a fixed offset is
     a shortcut (Kawata et al., arXiv:2512.18634). The `adversarial` split has offsets that training
@@ -114,19 +112,21 @@ class Repeat(SequenceTask):
     """
 
     length: int = Field(default=20, ge=6, lt=limits.CONTEXT)
-    """The number of tokens in an input. All differ, apart from the stretch that is repeated."""
+    """The number of tokens in an input. They are all different, apart from the repeated stretch."""
     values: int = Field(default=32, ge=2, le=limits.EXAMPLES)
-    """The number of possible tokens, which count from 0."""
+    """The number of different tokens. Their ids start at 0."""
     stretch: int = Field(default=4, ge=2)
-    """The length of the stretch that is repeated."""
+    """The number of tokens in the stretch that occurs twice."""
     offsets: int | None = Field(default=None, ge=1)
-    """How many offsets training shows, evenly spread; by default all but the held-out quarter."""
+    """How many different distances between the two copies occur in training. They are spread
+    evenly. The default is all distances, apart from the quarter that is held out for testing."""
     ratio: float = Field(default=1, ge=0, le=1)
-    """The share of training examples that have one of those offsets, and not a held-out one."""
+    """The share of training examples whose two copies lie at one of the training distances. The
+    others use a held-out distance."""
     readout: bool = False
-    """Whether a read-out token follows the input. No answer is read there."""
+    """Whether a special token is appended to the input. This task reads no answer at that token."""
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

@@ -22,17 +22,20 @@ class Markov(DistributionTask):
     """Each sequence comes from a random Markov chain. Predict the next token at every position."""
 
     length: int = Field(default=32, ge=4, le=1024)
-    """The number of tokens in a sequence. The first is drawn evenly."""
+    """The number of tokens in a sequence. The first token is drawn uniformly."""
     values: int = Field(default=3, ge=2, le=32)
-    """The number of possible tokens."""
+    """The number of different tokens, which are the states of the Markov chain."""
     readout: bool = False
-    """Whether a read-out token follows the sequence. No answer is read there."""
+    """Whether a special token is appended to the input. This task reads no answer at that token."""
     alpha: float = Field(default=0.5, ge=0.05, le=100)
-    """The parameter of the Dirichlet distribution from which each row of a chain is drawn."""
+    """The concentration of the Dirichlet distribution from which each row of a chain's transition
+    matrix is drawn. Smaller values make the next token more predictable."""
     chains: int = Field(default=0, ge=0, le=4096)
-    """The number of chains in training. With 0, every sequence has a new chain."""
+    """The number of different Markov chains from which training sequences are drawn. With 0, every
+    sequence comes from a new chain."""
     chain_seed: int = Field(default=0, ge=0)
-    """The seed from which a finite set of chains is drawn."""
+    """The random seed that generates the fixed set of Markov chains, if `task.chains` is above 0.
+    """
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.init_scale": 0.5, "train.weight_decay": 0})

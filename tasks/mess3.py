@@ -16,18 +16,20 @@ STATES = 3
 
 
 class Mess3(DistributionTask):
-    """A hidden state, one of three, drifts and emits noisy tokens. Predict the next token."""
+    """Predict the next token of Mess3, a hidden Markov model with three noisy states."""
 
     length: int = Field(default=16, ge=8, le=1024)
     """The number of tokens in a sequence."""
     values: int = Field(default=STATES, ge=STATES, le=STATES)
-    """The number of possible tokens, which is always 3."""
+    """The number of different tokens, which is always 3."""
     readout: bool = False
-    """Whether a read-out token follows the sequence. No answer is read there."""
+    """Whether a special token is appended to the input. This task reads no answer at that token."""
     move: float = Field(default=0.05, gt=0, le=0.5)
-    """The probability that the state moves to each other state, before a token is emitted."""
+    """The probability that the hidden state moves to a given one of the two other states, before
+    each token."""
     emit: float = Field(default=0.85, gt=0, lt=1)
-    """The probability that a state emits its own token. The other two tokens share the rest."""
+    """The probability that a hidden state emits the token with its own number. The other two tokens
+    share the rest equally."""
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.d_mlp": 128, "train.weight_decay": 0})

@@ -33,19 +33,20 @@ TASKS = {
     "addition": "addition:Addition",
 }
 """Each built-in task's module within `interp.tasks`, and its class."""
-_IN_MEMORY = "python:"
+IN_MEMORY = "python:"
+"""Begins the stored name of a class or a function that was passed from Python."""
 _in_memory_classes: dict[str, type[Task]] = {}
 """The task classes that users have passed from Python, by name. The latest of a name wins."""
 
 
 def is_in_memory(name: str) -> bool:
     """Whether `name` stands for a class that was passed from Python, as from a notebook."""
-    return name.startswith(_IN_MEMORY)
+    return name.startswith(IN_MEMORY)
 
 
 def register_task_class(kind: type[Task]) -> str:
     """Register a task class in this process, and return its name, `python:CLASS`."""
-    _in_memory_classes[name := _IN_MEMORY + kind.__name__] = kind
+    _in_memory_classes[name := IN_MEMORY + kind.__name__] = kind
     return name
 
 
@@ -83,7 +84,8 @@ def load_task_class(name: str) -> tuple[type[Task], Plugin | None]:
         if (kind := _in_memory_classes.get(name)) is None:
             raise UsageError(
                 f"The task {name} was defined in Python, and its code is not stored. Pass its "
-                "class again, as in interp.train(NAME, CLASS, resume=True)."
+                "class again, as in interp.train(NAME, CLASS, resume=True), or for a study as in "
+                'interp.run_study(NAME, {"task.name": CLASS}).'
             )
     else:
         module, _, member = TASKS[one_of("task", name, TASKS)].partition(":")

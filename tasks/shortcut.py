@@ -46,7 +46,8 @@ class _ResidueTask(SequenceTask):
 
 
 class MaxParity(_ResidueTask):
-    """The answer is the parity of the sum. The shortcut is the parity of the largest element."""
+    """Give the parity of the sum of some numbers. The shortcut is the parity of the largest
+    element, which usually gives the same answer in training."""
 
     modulus = 2
 
@@ -58,7 +59,8 @@ class MaxParity(_ResidueTask):
 
 
 class FirstParity(_ResidueTask):
-    """The answer is the parity of the sum. The shortcut is the parity of the first element."""
+    """Give the parity of the sum of some numbers. The shortcut is the parity of the first element,
+    which usually gives the same answer in training."""
 
     modulus = 2
 
@@ -70,12 +72,14 @@ class FirstParity(_ResidueTask):
 
 
 class MaxMod3(MaxParity):
-    """The answer is the sum modulo 3. The shortcut is the largest element modulo 3."""
+    """Give the sum of some numbers modulo 3. The shortcut is the largest element modulo 3, which
+    usually gives the same answer in training."""
 
     modulus = 3
 
 
 class FirstMod3(FirstParity):
-    """The answer is the sum modulo 3. The shortcut is the first element modulo 3."""
+    """Give the sum of some numbers modulo 3. The shortcut is the first element modulo 3, which
+    usually gives the same answer in training."""
 
     modulus = 3

@@ -11,10 +11,11 @@ from interp.tasks.sequence.task import Examples, SequenceTask
 
 
 class Sort(SequenceTask):
-    """After the read-out token, the model writes the values out in rising order."""
+    """Read a list of numbers and a separator token, and then write the numbers out in ascending
+    order."""
 
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
 
     def defaults(self, kind: str | None) -> Settings:
         return merged(ATTENTION_ONLY, {"model.d_mlp": 64})

@@ -49,13 +49,15 @@ class SubclassTask(Task):
     """The base of tasks in which half of each class's subclasses are rare in training."""
 
     fraction: float = Field(default=0.01, ge=0, le=1)
-    """How common a thinned subclass is in training, relative to a full one. 1 means no shift."""
+    """Half of each class's subclasses are rare in training. This is the number of training examples
+    of a rare subclass, as a share of that of a common one. 1 makes them equally common."""
     examples: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
     """The size of the training set, up to rounding."""
     held_out: int = Field(default=2000, ge=1, le=limits.EXAMPLES)
-    """The largest size of the test set, in which all subclasses are equally common."""
+    """The most examples that the test set may have. All subclasses are equally common in it."""
     mislabel: bool = False
-    """As a control, give the training examples of the thinned subclasses a random wrong class."""
+    """Whether to give the training examples of the rare subclasses a random wrong label, as a
+    control."""
 
     def defaults(self, kind: str | None) -> Settings:
         model: Settings = {"kind": "mlp", "layers": 3, "d_mlp": 256}
@@ -182,14 +184,16 @@ class _BinaryCodeTask(SubclassTask):
 
 
 class Equidistant(_BinaryCodeTask):
-    """Four classes of two subclasses, all two bits apart, so that a class forms no cluster."""
+    """Classify noisy vectors into four classes, each with two subclasses. A subclass is no closer
+    to the other one of its class than to those of other classes."""
 
     def codes(self) -> Int[np.ndarray, "class subclass"]:
         return 2 ** np.arange(8).reshape(4, 2)
 
 
 class Equivariant(_BinaryCodeTask):
-    """Four classes, each made of a central code and the nine codes one bit away from it."""
+    """Classify noisy vectors into four classes, each a cluster of ten subclasses: a central binary
+    code, and the nine codes that differ from it in one bit."""
 
     def codes(self) -> Int[np.ndarray, "class subclass"]:
         return np.array([[63], [240], [323], [396]]) ^ np.array([0, *2 ** np.arange(BLOCKS)])

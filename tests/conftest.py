@@ -56,6 +56,15 @@ def cli(capsys):
     return call
 
 
+@pytest.fixture
+def shown_results(monkeypatch):
+    """The results that commands have printed as JSON during the test."""
+    results = []
+    to_json = interp.Result.to_json
+    monkeypatch.setattr(interp.Result, "to_json", lambda own: results.append(own) or to_json(own))
+    return results
+
+
 @pytest.fixture(scope="session")
 def run42():
     return interp.load(REPOSITORY / "checkpoints" / "run42")

@@ -10,6 +10,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from printed import check_printed
 
 from interp.cli.main import run
 
@@ -82,11 +83,13 @@ def near(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("line", LINES)
-def test_a_commands_figures_are_those_recorded(line):
+def test_a_commands_figures_are_those_recorded_and_its_table_explains_them(line, shown_results):
     then, now = json.loads(RECORDED.read_text())[line], columns(line)
     assert (then is None) == (now is None)
     for key, values in (then or {}).items():
         assert now[key] == near(values), key
+    for result in shown_results:
+        check_printed(result)
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def function(name: str, analysis: Analysis) -> str:
         f"options = {analysis.options.__name__}.parse(given, '')\n"
         f"return {analysis.call.__name__}({', '.join(arguments)}){first_result}\n"
     )
-    head = f"@hide_traceback\ndef {name}({', '.join(signature)},) -> Result:\n"
+    head = f"@hide_traceback\n@records_call\ndef {name}({', '.join(signature)},) -> Result:\n"
     return head + textwrap.indent(body, " " * 4)
 
 
@@ -115,6 +115,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from interp.analysis.calls import records_call
 from interp.analysis.options import {types}
 from interp.analysis.survey import Progress
 from interp.errors import hide_traceback

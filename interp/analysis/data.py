@@ -87,7 +87,7 @@ def pairs_from(
 
 def splits_from_pairs(pairs: dict[str, Pairs], note: NoteCallback) -> dict[str, Batch]:
     """Return the clean inputs of each kind of pairs, as a split with that kind's name."""
-    note("The examples are the pairs' clean inputs, each with its answer and its wrong answer.")
+    note("The clean inputs of the pairs are used as the examples.")
     return {kind: one.sides[0] for kind, one in pairs.items()}
 
 
@@ -97,8 +97,8 @@ def pairs_from_examples(batch: Batch, note: NoteCallback) -> dict[str, Pairs]:
     apart = differences(pairs.clean, pairs.corrupt).double().mean()
     note(
         f"{len(pairs):,} pairs were made from {len(batch):,} examples, each of an example and the "
-        f"nearest with another answer. They differ at {apart:.1f} positions on average, and "
-        "effects cover all that differs; --pairs gives your own."
+        f"most similar one with another answer. The two differ in {apart:.1f} tokens on average, "
+        "and an effect includes all those differences. To choose the pairs yourself, give --pairs."
     )
     return {"data": pairs}
 

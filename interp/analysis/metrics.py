@@ -127,7 +127,7 @@ def scorer_for(metric: Any, rows: Batch | Pairs, note: Callable[[str], None]) ->
     if rows.answer_set is None and rows.wrong_set is None:
         return LOGIT_DIFF
     note(
-        "The answers are sets, so effects are on the probability difference; --metric logit-diff "
-        "takes their mean logits."
+        "Each example has a set of right answers, so the metric is the probability difference. "
+        "With --metric logit-diff, each set's mean logit is used instead."
     )
     return SCORERS["prob-diff"]

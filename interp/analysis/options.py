@@ -53,8 +53,8 @@ Heads = Annotated[
     int | str | Sequence[int | str] | None,
     BeforeValidator(read_heads),
     Field(
-        description="The heads to measure, such as 1.0. A bare number means that head of each "
-        "layer. The default is all of them."
+        description="The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 "
+        "of every layer. The default is all heads."
     ),
     Flag("texts", "NAME|NUMBER"),
 ]
@@ -62,57 +62,69 @@ Data = Annotated[
     ExampleSource | None,
     _AS_GIVEN,
     Field(
-        description="Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or "
-        "a Batch."
+        description="Your own examples, as a CSV file with the columns tokens and answer. In "
+        "Python, a DataFrame or a Batch works too."
     ),
     Flag("file", "FILE"),
 ]
 Split = Annotated[
-    str | None, Field(description="The one split of the data to measure on."), Flag("text", "NAME")
+    str | None,
+    Field(
+        description="The one split of the data to measure on. Most tasks have the splits train "
+        "and test."
+    ),
+    Flag("text", "NAME"),
 ]
 PairData = Annotated[
     PairSource,
     _AS_GIVEN,
     Field(
-        description="The pairs of clean and corrupt inputs. Name a kind of the run's own pairs, or "
-        "give a CSV file with clean,corrupt,answer,wrong, or in Python a DataFrame or Pairs."
+        description="The pairs of clean and corrupted inputs to patch between. Name one of the "
+        "run's own sets of pairs: in rule pairs the right answer differs, and in "
+        "shortcut pairs only the shortcut's answer does. Or give a CSV file with the "
+        "columns clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs."
     ),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
 PairsAsData = Annotated[
     PairSource | None,
     _AS_GIVEN,
-    Field(description="Pairs to use instead of examples. Only their clean inputs are measured."),
+    Field(
+        description="Measure on the clean inputs of these pairs, instead of on the run's "
+        "examples. Name one of the run's own sets of pairs, or give a CSV file with "
+        "the columns clean, corrupt, answer and wrong."
+    ),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
 Prompts = Annotated[
     PromptReading,
     Field(
-        description="Whether prompts such as '1 2 3' are text or token ids. With auto, an "
-        "ambiguous prompt is an error."
+        description="Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a "
+        "list of token ids. With auto, a prompt that could be either is an error."
     ),
 ]
 Answers = Annotated[
     AnswerReading,
     BeforeValidator(_with_hyphens),
     Field(
-        description="Whether answers are text as written, text that gets a space before it, or "
-        "token ids. With auto, an ambiguous answer is an error."
+        description="How to read the answers in your file: as text exactly as-written, as text "
+        "that needs a space before it (spaced), or as token ids. With auto, an answer "
+        "that could be read in several ways is an error."
     ),
 ]
 FirstToken = Annotated[
     bool,
     Field(
-        description="Whether to prepend the model's beginning-of-sequence token to a text that "
-        "lacks it."
+        description="Whether to put the model's beginning-of-sequence (BOS) token before each "
+        "text prompt that lacks it."
     ),
 ]
 MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]
 Mode = Annotated[
     Literal["resample", "mean", "zero"],
     Field(
-        description="What replaces an ablated activation: its value on another input, its mean "
-        "over inputs, or 0."
+        description="What replaces an ablated activation: its value on another example "
+        "(resample), its mean over the examples, or zero."
     ),
 ]
 Metric = Annotated[
@@ -120,9 +132,10 @@ Metric = Annotated[
     _AS_GIVEN,
     BeforeValidator(read_metric),
     Field(
-        description="What to measure: logit-diff, prob, prob-diff, loss, accuracy, token-accuracy, "
-        "kl, or your own function of logits and batch, which gives a number for each example. "
-        "auto is logit-diff, or prob-diff for sets of answers."
+        description="The measure of the model's performance: logit-diff, prob, prob-diff, loss, "
+        "accuracy, token-accuracy or kl. Or name your own function, which takes the "
+        "logits and the batch and returns a number for each example. auto means "
+        "logit-diff, or prob-diff if an example has a set of right answers."
     ),
     Flag("text", "NAME|FILE.py:NAME"),
 ]
@@ -135,33 +148,41 @@ AnyPlaces = Annotated[
 Places = Annotated[
     AnyPlaces,
     Field(
-        description="The places to edit, such as 1.0, 1.0.pattern, mlp1.n17, resid1@-1 or a "
-        "TransformerLens hook name. Places that are joined by commas are edited together."
+        description="The activations to edit, such as 1.0 (the output of head 0 in layer 1), "
+        "1.0.pattern (its attention), mlp1.n17 (a neuron), resid1@-1 (the residual "
+        "stream after one layer, at the last position), or a TransformerLens hook "
+        "name. Activations that are joined by commas are edited together."
     ),
 ]
 Held = Annotated[
     AnyPlaces,
     Field(
-        description="Places to freeze at their unedited values, so that they can't respond to "
-        "the edit."
+        description="Activations to freeze at their unedited values, so that they can't respond "
+        "to the edit. For example, freeze a later head to stop it from compensating."
     ),
 ]
 SweptSite = Annotated[
     str,
     Field(
-        description="The activation to edit, one head, layer or neuron at a time. Heads have z, q, "
-        "k, v and pattern. Layers have resid_pre, resid_post, attn_out and mlp_out. Or neurons."
+        description="The kind of activation to edit. z, q, k, v and pattern are edited one head "
+        "at a time. resid_pre, resid_post, attn_out and mlp_out are edited one layer "
+        "at a time, and neurons one MLP neuron at a time."
     ),
 ]
 Only = Annotated[
-    bool, Field(description="Edit every head but those named, to ask whether they suffice.")
+    bool,
+    Field(
+        description="Edit all the other heads instead of the named ones, to test whether the "
+        "named heads are sufficient."
+    ),
 ]
 Top = Annotated[
     int | None,
     Field(
         ge=1,
-        description="With --site neurons, how many to measure, chosen by their gradients. The "
-        "default is all of them; where that would take too long, this option is required.",
+        description="With --site neurons, measure only this many neurons: those whose gradients "
+        "predict the largest effects. The default is all neurons, unless that would "
+        "take too long, in which case you must give this option.",
     ),
 ]
 Dimensions = Annotated[
@@ -185,15 +206,17 @@ Keep = Annotated[
     Field(
         gt=0,
         le=1,
-        description="The faithfulness that the circuit must reach: the share of the gap between "
-        "clean and corrupt inputs that it keeps.",
+        description="How faithful the circuit must be. For example, 0.9 asks it to keep 90% of "
+        "the gap in the metric between clean and corrupted inputs.",
     ),
 ]
 Search = Annotated[
     Literal["auto", "exact", "gradients"],
     Field(
-        description="How to search: exact patches each edge, and gradients ranks edges by "
-        "attribution and then patches the top 20. auto is exact in a model with at most 200 edges."
+        description="How to search for the circuit. exact tests every edge by patching it. "
+        "gradients ranks the edges by attribution, which is faster, and patches only "
+        "the top 20 to confirm them. auto means exact if the model has at most 200 "
+        "edges."
     ),
 ]
 IntegrationSteps = Annotated[
@@ -201,17 +224,19 @@ IntegrationSteps = Annotated[
     Field(
         ge=1,
         le=10_000,
-        description="The number of steps of integrated gradients. The default is 32 in a model "
-        "with at most 200 edges, and otherwise 8. `circuit` then takes four times as many if the "
-        "attributions don't sum to 1.",
+        description="The number of interpolation steps in integrated gradients. The default is 32 "
+        "if the model has at most 200 edges, and otherwise 8. By default `interp "
+        "circuit` retries with four times as many if the attributions don't sum to 1.",
     ),
 ]
 SmallestGap = Annotated[
     float,
     Field(
         ge=0,
-        description="The smallest gap between clean and corrupt inputs at which effects are "
-        "defined. For a probability, an accuracy or kl, a tenth of this is used.",
+        description="Effects are shares of a gap, such as that in logit difference between clean "
+        "and corrupted inputs. If the gap is smaller than this, they are reported as "
+        "undefined. A tenth of this is used when the metric is a probability, an "
+        "accuracy or kl.",
     ),
 ]
-Seed = Annotated[int, Field(ge=0, description="The seed of everything drawn at random.")]
+Seed = Annotated[int, Field(ge=0, description="The seed for everything that is drawn at random.")]

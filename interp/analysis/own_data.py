@@ -45,6 +45,7 @@ class OwnPairs(OwnData):
     """
 
     data: Data = None
-    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. In
-    place of pairs, each is paired with the nearest one that has another answer."""
+    """Your own examples, as a CSV file with the columns tokens and answer. In Python, a DataFrame
+    or a Batch works too. Unless you give --pairs, each example is paired with the most similar
+    example that has a different answer."""
     pairs: PairData = "rule"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from interp.analysis.calls import records_call
 from interp.analysis.probe import Probe
 from interp.analysis.provenance import source_digest
 from interp.analysis.subject import Subject
@@ -50,6 +51,7 @@ class _FunctionProbe(Probe):
 
 
 @hide_traceback
+@records_call
 def over_steps(
     source: Source,
     measurement: Callable[..., Any] | Probe | str,

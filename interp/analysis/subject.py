@@ -210,7 +210,7 @@ class Subject:
         """Add a note that the model was run with its clamps from training, if it has any."""
         if clamps := self.checkpoint.model.clamps:
             names = ", ".join(map(str, clamps))
-            self.note(f"At the steps where training held {names}, every pass keeps that clamp.")
+            self.note(f"Where training held an activation fixed ({names}), so does this analysis.")
 
     def note_if_few(self, examples: int) -> None:
         """Add a note that there are too few examples for confidence intervals, if that is so."""

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from interp.analysis import environment
 from interp.analysis.cache import ResultCache
+from interp.analysis.calls import records_call
 from interp.analysis.memo import Memo
 from interp.analysis.probe import Probe
 from interp.analysis.resources import Resources, resources, without_workers_or_cache
@@ -23,6 +24,7 @@ from interp.digests import tensor_digest
 from interp.errors import InterpWarning, NotApplicable, UsageError, hide_traceback, one_of, warn
 from interp.models.devices import choose_device, outside_inference_mode
 from interp.results import Record, Result, plain
+from interp.runs.events import split_column
 from interp.runs.inputs import task_inputs
 from interp.runs.labels import matching_indices
 from interp.runs.layout import Folder
@@ -37,6 +39,7 @@ _MOST_STEPS_NAMED = 5
 
 
 @hide_traceback
+@records_call
 @outside_inference_mode()
 def survey(
     source: Source,
@@ -102,7 +105,9 @@ def survey(
 def _columns(probe: Probe, rows: list[Record]) -> Columns:
     columns = columns_of(row_type_of(type(probe)), rows)
     if any("position_name" in row for row in rows):
-        columns["position_name"] = Column("The task's name for that position.")
+        columns["position_name"] = Column("The task's own name for that token position.")
+    if "split" in columns and probe.is_built_in():
+        columns["split"] = split_column(row["split"] for row in rows)
     return columns
 
 

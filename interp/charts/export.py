@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _METADATA_WITHOUT_DATE = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_ORIGIN_FIELD = {"png": "Description", "svg": "Description", "pdf": "Subject"}
+"""The field of each format's metadata that says what made the figure."""
+
+
+def origin_metadata(origin: Mapping[str, str] | None, kind: str) -> dict[str, str]:
+    """Return the metadata that records, as JSON, what made a figure of this format."""
+    return {_ORIGIN_FIELD[kind]: json.dumps(origin)} if origin and kind in _ORIGIN_FIELD else {}
 
 
 def figure_format(path: Path) -> str:
@@ -24,21 +32,27 @@ def figure_format(path: Path) -> str:
     return kind
 
 
-def rendered(figure: Figure, kind: str) -> bytes:
+def rendered(figure: Figure, kind: str, origin: Mapping[str, str] | None = None) -> bytes:
     """Return a figure as the bytes of a file of this format. Equal figures give equal bytes."""
     from matplotlib import rc_context
 
     from interp.charts.style import SAVING
 
     buffer = io.BytesIO()
+    metadata = {**_METADATA_WITHOUT_DATE[kind], **origin_metadata(origin, kind)}
     with rc_context(SAVING):
-        figure.savefig(buffer, format=kind, dpi=130, metadata=_METADATA_WITHOUT_DATE[kind])
+        figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Save a figure, unless that would overwrite one of the `inputs` or a run's file."""
-    write_output(path, rendered(figure, figure_format(path)), inputs)
+def save_figure(
+    figure: Figure, path: Path, inputs: Iterable[Path] = (), origin: Mapping[str, str] | None = None
+) -> None:
+    """Save a figure, unless that would overwrite one of the `inputs` or a run's file.
+
+    `origin` says what made the figure, as `Result.origin` does, and goes into its metadata.
+    """
+    write_output(path, rendered(figure, figure_format(path), origin), inputs)
 
 
 def address(content: bytes, media_type: str) -> str:

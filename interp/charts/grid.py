@@ -13,6 +13,7 @@ from matplotlib.image import AxesImage
 
 from interp.charts import style
 from interp.charts.phases import add_legend, leader_colours
+from interp.statistics.leader_names import LEADS
 
 _MOST_PANELS = 24
 _MOST_LABELLED = 144
@@ -34,7 +35,7 @@ def grid_map(
     for row in rows:
         panels.setdefault(tuple(row[key] for key in others), []).append(row)
     # The algorithms come first, in the task's order, so that each has the colour of its line.
-    algorithms = [key.removesuffix("_is_leader") for key in rows[0] if key.endswith("_is_leader")]
+    algorithms = [key.removesuffix(LEADS) for key in rows[0] if key.endswith(LEADS)]
     colours = leader_colours([*algorithms, *(row["leader"] for row in rows if row.get("leader"))])
     columns = min(len(_values(rows, others[-1])), 4) if len(others) > 1 else 3
     figure, axes = style.panels(min(len(panels), _MOST_PANELS), columns)

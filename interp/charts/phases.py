@@ -12,8 +12,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from interp.charts import style
+from interp.statistics.leader_names import NO_LEADER
 
-_NOBODY = "none"
 _MOST_ROWS = 48
 _NOBODY_SHADE = "#dddddd"
 
@@ -50,9 +50,9 @@ def phase_diagram(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Fig
 
 def leader_colours(names: Sequence[str]) -> dict[str, str]:
     """Give each leader the colour that its algorithm's line has, and grey to `none`."""
-    leaders = [name for name in dict.fromkeys(names) if name != _NOBODY]
+    leaders = [name for name in dict.fromkeys(names) if name != NO_LEADER]
     colours = {name: style.colour("", index) for index, name in enumerate(leaders)}
-    return colours | {_NOBODY: _NOBODY_SHADE}
+    return colours | {NO_LEADER: _NOBODY_SHADE}
 
 
 def add_legend(ax: Axes, colours: Mapping[str, str], present: set[str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +14,13 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps, rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from interp.charts.export import origin_metadata
 from interp.charts.views import Span
 from interp.errors import UsageError
 from interp.text.terminal import printable
@@ -58,9 +60,16 @@ _given_axes: ContextVar[list[Axes] | None] = ContextVar("given_axes", default=No
 class Chart(Figure):
     """A figure that shows itself in a notebook without pyplot, and saves as our commands do."""
 
-    def savefig(self, *arguments: Any, **named: Any) -> None:
+    origin: Mapping[str, str] | None = None
+    """What made the figure. It goes into the metadata of any PNG, SVG or PDF file that is saved."""
+
+    def savefig(self, fname: Any, **named: Any) -> None:
+        suffix = os.path.splitext(fname)[1][1:] if isinstance(fname, str | os.PathLike) else ""
+        kind = (named.get("format") or suffix or rcParams["savefig.format"]).lower()
+        if metadata := origin_metadata(self.origin, kind):
+            named["metadata"] = metadata | (named.get("metadata") or {})
         with rc_context(SAVING):
-            super().savefig(*arguments, **named)
+            super().savefig(fname, **named)
 
     def _repr_png_(self) -> bytes:
         self.savefig(buffer := io.BytesIO(), format="png", dpi=110)

@@ -16,13 +16,17 @@ class FileSettings(Config):
     """The `file.*` settings, which say how to read a checkpoint file."""
 
     steps: list[NonNegativeInt] | None = None
-    """The step of each checkpoint in a file that holds a list of them, in the list's order."""
+    """For a file that holds a list of checkpoints, the training step of each, in the list's order.
+    """
     train_loss_every: int | None = Field(default=None, ge=1)
-    """The number of steps between values of the list `train_losses`, which starts at step 0."""
+    """For a file that holds a list `train_losses`, the number of training steps between its values.
+    The first value is taken to be from step 0."""
     test_loss_every: int | None = Field(default=None, ge=1)
-    """The number of steps between values of the list `test_losses`, which starts at step 0."""
+    """For a file that holds a list `test_losses`, the number of training steps between its values.
+    The first value is taken to be from step 0."""
     ignore: list[str] = []
-    """The config fields to leave out, such as `cfg.softcap`, or whole configs, such as `cfg`."""
+    """Fields of the file's saved config to ignore, such as `cfg.softcap`. Give `cfg` to ignore that
+    whole config."""
 
     @field_validator("steps", "ignore", mode="before")
     @classmethod

@@ -22,64 +22,80 @@ class ModelSpec(Config):
     """A model's architecture and initialisation, as given by the `model.*` settings."""
 
     kind: Literal["transformer", "mlp"] = "transformer"
-    """The type of model. An MLP sees the whole input at once, with tokens one-hot."""
+    """Whether the model is a transformer or a plain MLP. An MLP takes the whole input at once, with
+    each token one-hot encoded."""
     input: Literal["tokens", "vectors"] = "tokens"
-    """Whether each position holds a token or a vector. The task sets it."""
+    """Whether each position of the input holds a token or a vector of numbers. The task sets this.
+    """
     vocabulary: int = Field(ge=1)
-    """The number of tokens, or the length of each input vector. The task sets it."""
+    """The number of different tokens, or the length of each vector if the inputs are vectors. The
+    task sets this."""
     context: int = Field(ge=1, le=limits.CONTEXT)
-    """The number of positions. The task sets it."""
+    """The number of token positions in an input. The task sets this."""
     outputs: int = Field(ge=1)
-    """The number of classes, or 1 for regression. The task sets it."""
+    """The number of classes that the model predicts among, or 1 for regression. The task sets this.
+    """
     layers: int = Field(default=2, ge=1, le=limits.LAYERS)
-    """The number of transformer blocks, or of an MLP's hidden layers."""
+    """The number of transformer blocks. In a plain MLP, it is the number of hidden layers."""
     heads: int = Field(default=2, ge=1)
     """The number of attention heads in each block."""
     d_model: int = Field(default=64, ge=1)
     """The width of the residual stream."""
     d_head: int | None = Field(default=None, ge=1)
-    """The width of a head; by default d_model / heads."""
+    """The dimension of each attention head. The default is d_model divided by the number of heads.
+    """
     d_mlp: int = Field(default=128, ge=0)
-    """The width of each hidden layer. With 0, a transformer has attention only."""
+    """The number of neurons in each MLP's hidden layer. With 0, the transformer is attention-only.
+    """
     activation: Activation = "relu"
-    """The hidden layers' non-linearity, by its TransformerLens name."""
+    """The activation function of the MLPs, by its name in TransformerLens."""
     norm: Norm | None = "LN"
-    """The normalisation before attention, each MLP and the unembedding.
+    """The normalisation that comes before each attention layer, each MLP and the unembedding:
+    LayerNorm (`LN`), RMSNorm (`RMS`) or `none`.
 
-    `LNPre` and `RMSPre` have no weights, as after folding.
+    `LNPre` and `RMSPre` are the same without a learned scale or bias.
     """
     attention: Literal["causal", "bidirectional"] = "causal"
     """Whether a query attends only to itself and earlier positions, or to all positions."""
     attn_scale: float | None = Field(default=None, gt=0)
-    """The divisor of the attention scores; by default the square root of d_head."""
+    """The number that attention scores are divided by before the softmax. The default is the square
+    root of d_head."""
     eps: float = Field(default=1e-5, gt=0)
-    """The constant that a norm adds to the variance."""
+    """The small constant that LayerNorm or RMSNorm adds to the variance, to avoid dividing by zero.
+    """
     pad_token: int | None = Field(default=None, ge=0)
-    """The padding token, which no query attends to."""
+    """The id of the padding token. No position attends to a padding token."""
     readout: int | Literal["before-padding"] = -1
-    """The position at which an imported model's answer is read, unless a row of the data gives one.
+    """For an imported model, the token position whose logits give the answer. A negative position
+    counts from the end, so -1 is the last token.
 
-    A negative position counts from the end.
+    A row of your data may name a position of its own instead.
     """
     init: Literal["normal", "width", "pytorch"] = "normal"
-    """How matrices are initialised: `normal` is N(0, s²), `width` is N(0, s²/d_model), and
-    `pytorch` is s times PyTorch's default."""
+    """How the weight matrices are initialised, where s is `model.init_scale`. `normal` draws from
+    N(0, s²), `width` draws from N(0, s²/d_model), and `pytorch` is PyTorch's default initialisation
+    times s."""
     init_scale: float = Field(default=0.02, gt=0)
-    """The scale s in `init`."""
+    """The scale of the initial weights. With the `normal` initialisation, it is their standard
+    deviation."""
     positions: Literal["learned", "rotary"] = "learned"
-    """The position encoding: a learned embedding added to the residual stream, or a rotation of
-    each head's queries and keys."""
+    """How positions are encoded: by a `learned` embedding that is added to the residual stream, or
+    by `rotary` embeddings (RoPE) of each head's queries and keys."""
     rotary_dim: int | None = Field(default=None, ge=2, multiple_of=2)
-    """How many of a head's dimensions are rotated; by default all."""
+    """With rotary position embeddings, how many of each head's dimensions are rotated. The default
+    is all of them."""
     rotary_base: float = Field(default=10_000, gt=0)
-    """The base of the rotary angles. Pair i of n is rotated by position / base^(i/n)."""
+    """The base of the rotary position embeddings, often called theta. The i-th of n pairs of
+    dimensions is rotated by the angle position / base^(i/n)."""
     rotary_pairs: Literal["halves", "adjacent"] = "halves"
-    """Which dimensions are rotated together.
+    """With rotary position embeddings, which dimensions form the pairs that are rotated together.
 
-    `halves` pairs i with i + n, as in GPT-NeoX and Llama. `adjacent` pairs neighbours, as in GPT-J.
+    `halves` pairs the first half of the dimensions with the second, as GPT-NeoX and Llama do.
+    `adjacent` pairs neighbouring dimensions, as GPT-J does.
     """
     kv_heads: int | None = Field(default=None, ge=1)
-    """The number of key and value heads, for grouped-query attention; by default `heads`."""
+    """The number of key and value heads in each block, for grouped-query attention. The default is
+    one for each query head."""
     gated: bool = False
     """Whether the MLP is gated, as in SwiGLU: each neuron is an activation times a linear term."""
     parallel: bool = False

@@ -6,7 +6,7 @@ with uncertain answers logs no accuracy. Its share of the loss `explained` is us
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple, get_args
 
@@ -28,19 +28,34 @@ ONSET = 0.9
 NEARLY_ALL_EXPLAINED = 0.99
 """The share of the loss explained that counts as generalisation, since no model explains all."""
 SCORE_COLUMNS = {
-    "loss": Column("The mean cross-entropy, in nats."),
-    "accuracy": Column("The share of examples whose answers are all right."),
-    "excess_loss": Column("The loss minus that of the best possible predictor."),
+    "loss": Column("The mean cross-entropy in nats, or the mean squared error in a regression."),
+    "accuracy": Column("The share of examples in which the model gets every answer right."),
+    "excess_loss": Column("The loss, minus the lowest loss that any model can have on this task."),
     "explained": Column(
-        "How far the loss has come from that of a predictor that ignores the tokens (0) to that of "
-        "the best possible predictor (1)."
+        "How far the loss has fallen, from that of a model that ignores its input (0) to the "
+        "lowest possible (1)."
     ),
 }
 """The main metrics that are logged for a split. A task logs `accuracy`, or else `excess_loss` and
 `explained`."""
+SHORTCUT_SPLITS = {
+    "consistent": "held-out examples on which the task's shortcut gives the right answer",
+    "adversarial": "held-out examples on which the task's shortcut gives a wrong answer",
+    "iid": "held-out examples drawn without regard to the task's shortcut",
+}
+"""What each held-out split of a task with a shortcut holds."""
 SCORE_ENDINGS = ("_accuracy", "_explained")
 _PLATEAU_LOSS_FALL = 0.07
 """The share of its highest value by which the held-out loss may fall on a plateau."""
+
+
+def split_column(names: Iterable[str]) -> Column:
+    """Define a table's column `split`, and explain those of its `names` that we have coined."""
+    present = set(names)
+    explained = [
+        f"`{name}` has {what}." for name, what in SHORTCUT_SPLITS.items() if name in present
+    ]
+    return Column(" ".join(["The part of the data that was measured.", *explained]))
 
 
 def score_name(history: History, split: str) -> str:

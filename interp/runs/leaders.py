@@ -7,13 +7,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from interp.runs.events import History
-
-NOBODY = "none"
-"""Stands in tables for the leader, where no algorithm leads."""
-_LEADS = "_is_leader"
+from interp.statistics.leader_names import LEADS, NO_LEADER
 
 
-class Reign(NamedTuple):
+class LeaderSpan(NamedTuple):
     """A stretch of consecutive measurements that have the same leader, or all have none."""
 
     leader: str | None
@@ -21,16 +18,16 @@ class Reign(NamedTuple):
     last: int
 
 
-def reigns(leaders: Mapping[int, str | None]) -> list[Reign]:
+def leader_spans(leaders: Mapping[int, str | None]) -> list[LeaderSpan]:
     """Divide the steps of `leaders`, which must be in order, into stretches with one leader."""
     stretches = ((name, list(steps)) for name, steps in groupby(leaders, leaders.__getitem__))
-    return [Reign(name, steps[0], steps[-1]) for name, steps in stretches]
+    return [LeaderSpan(name, steps[0], steps[-1]) for name, steps in stretches]
 
 
 def logged_algorithms(history: History) -> list[str]:
     """Return the names of the algorithms whose mixture was logged in training."""
     columns = dict.fromkeys(column for row in history for column in row)
-    return [column.removesuffix(_LEADS) for column in columns if column.endswith(_LEADS)]
+    return [column.removesuffix(LEADS) for column in columns if column.endswith(LEADS)]
 
 
 def leader_in(row: Mapping[str, float]) -> str | None:
@@ -38,7 +35,7 @@ def leader_in(row: Mapping[str, float]) -> str | None:
 
     Algorithms that agree on the data lead together, and are written `a or b`.
     """
-    return " or ".join(name for name in logged_algorithms([row]) if row[name + _LEADS]) or None
+    return " or ".join(name for name in logged_algorithms([row]) if row[name + LEADS]) or None
 
 
 def logged_leaders(history: History) -> dict[int, str | None]:
@@ -53,13 +50,13 @@ def leader_figures(leaders: Mapping[int, str | None], names: Sequence[str]) -> d
     For each algorithm, `NAME_is_leader` says whether it is that leader, and `NAME_lead_step` when
     it first led.
     """
-    if not (stretches := reigns(leaders)):
+    if not (stretches := leader_spans(leaders)):
         return {}
     last = stretches[-1]
-    figures: dict[str, Any] = {"leader": last.leader or NOBODY}
+    figures: dict[str, Any] = {"leader": last.leader or NO_LEADER}
     figures["lead_step"] = last.first if last.leader else None
     for name in names:
-        figures[name + _LEADS] = name == last.leader
+        figures[name + LEADS] = name == last.leader
         firsts = (one.first for one in stretches if one.leader == name)
         figures[f"{name}_lead_step"] = next(firsts, None)
     return figures

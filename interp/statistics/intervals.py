@@ -20,8 +20,8 @@ FEWEST_EXAMPLES = 32
 With fewer, no method that we tried comes near 95% coverage on real patching effects.
 """
 TOO_FEW = (
-    f"With under {FEWEST_EXAMPLES} examples or pairs there are no intervals: the figures describe "
-    "these ones, and others may differ."
+    f"With under {FEWEST_EXAMPLES} examples or pairs there are no intervals. The figures hold for "
+    "these inputs, and may not hold for others."
 )
 _NORMAL = 1.959964
 _MOST_EXAMPLES_CACHED = 5000

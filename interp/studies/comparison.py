@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from interp.analysis.calls import records_call
 from interp.errors import UsageError, hide_traceback, one_of
 from interp.results import Record, Result
 from interp.runs.layout import Folder
@@ -39,6 +40,7 @@ _UNLIKE_GRIDS = (
 
 
 @hide_traceback
+@records_call
 def compare(
     source: Study | Name,
     *,
@@ -85,10 +87,13 @@ def compare(
         adjusted = over_seeds.holm([row["p"] for row in rows])
         table += [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
     method = {"study": seeds.name, "keys": keys, "correction": "holm"}
+    method["per_seed_digest"] = seeds.digest
     notes = [*seeds.notes, *_notes(table)]
     if any(labels["against"] != f"arm={base[0]['arm']}" for labels, _, base in across_arms):
         notes.append(_UNLIKE_GRIDS)
-    return Result.of(method, table, notes=notes, inputs=seeds.inputs, columns=COMPARISON_COLUMNS)
+    return Result.of(
+        method, table, notes=notes, keys=seeds.keys, inputs=seeds.inputs, columns=COMPARISON_COLUMNS
+    )
 
 
 def _chosen_baseline(seeds: SeedTable, keys: Sequence[str], against: str | None) -> Any:
@@ -197,10 +202,9 @@ def _notes(table: list[Record]) -> Iterator[str]:
     """Yield the caveats that this table of comparisons needs."""
     if any(row.get("speedup_is") not in (None, "measured") for row in table):
         yield (
-            "A seed that never arrives counts as arriving at the end of the shorter budget. "
-            "`speedup_is` says whether the true ratio is then at least or at most the one shown; "
-            "with such seeds on both sides it is unknown. The intervals allow for any later "
-            "arrival, so one of their ends may be open."
+            "A seed that never reaches the event counts as reaching it when the shorter run ends. "
+            "`speedup_is` says whether the true speedup is then at least or at most the one shown. "
+            "The intervals allow for any later time, so one of their ends may be infinite."
         )
     if unlike := dict.fromkeys(row["measure"] for row in table if row["test"] == _UNLIKE_BUDGETS):
         yield (
@@ -212,5 +216,5 @@ def _notes(table: list[Record]) -> Iterator[str]:
     if any(row["pairs"] < over_seeds.FEWEST_FOR_MEDIANS for row in paired):
         yield (
             f"The interval of a median difference needs {over_seeds.FEWEST_FOR_MEDIANS} seeds that "
-            "both cells have. With fewer, the sign-flip test can't give a p under 0.05 either."
+            "were run with both settings. With fewer, no sign-flip test gives a p under 0.05."
         )

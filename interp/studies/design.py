@@ -22,7 +22,7 @@ from interp.config import (
     refuse_unclear_commas,
     refuse_unclear_count,
 )
-from interp.errors import UsageError, one_of
+from interp.errors import UsageError
 from interp.plugins import is_plugin, split_plugin
 from interp.results import plain
 from interp.studies.axes import (
@@ -35,7 +35,13 @@ from interp.studies.axes import (
     read_grid,
     with_overrides,
 )
-from interp.tasks.registry import is_in_memory, task_files, with_file_paths, with_task_names
+from interp.tasks.registry import (
+    IN_MEMORY,
+    is_in_memory,
+    task_files,
+    with_file_paths,
+    with_task_names,
+)
 from interp.tasks.seeds import check_seed
 from interp.text.decoding import read_toml
 from interp.text.numerals import number
@@ -206,24 +212,23 @@ def built_in_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
 
 
-def study_file(name: str | Path) -> Path:
-    """Return the path of a study's file, given either that path or a built-in study's name."""
-    path = Path(name).expanduser()
-    if path.is_file() or path.suffix.lower() == ".toml":
-        return path
-    return built_in_studies()[one_of("study", str(name), built_in_studies())]
-
-
 def read_design(
     path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None
 ) -> Design:
-    """Read a study's file.
+    """Read a study's file. The other arguments are those of `parse_design`."""
+    if not (written := read_toml(path)):
+        raise UsageError(f"{path} is empty. `interp study imbalance --print` shows an example.")
+    return parse_design(written, path, quick, changes)
+
+
+def parse_design(
+    written: Settings, path: Path, quick: bool = False, changes: Mapping[str, Any] | None = None
+) -> Design:
+    """Return the design that is `written` in the file at `path`.
 
     With `quick`, the file's `[quick]` table overrides its other settings, and `-quick` is added to
     the name. `changes` override both; see `with_overrides`.
     """
-    if not (written := read_toml(path)):
-        raise UsageError(f"{path} is empty. `interp study imbalance --print` shows an example.")
     changes = dict(changes or {})
     if dotted := [key for key in changes if key.startswith("measure.")]:
         raise UsageError(
@@ -254,7 +259,9 @@ def _described_measure(entry: Any) -> Any:
         tables = {key: value for key, value in entry.items() if isinstance(value, Mapping)}
         described = described_options(entry) | {k: described_options(v) for k, v in tables.items()}
         return plain(described | {"analysis": _described_measure(entry.get("analysis"))})
-    return entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
+    if isinstance(entry, str):
+        return entry
+    return IN_MEMORY + getattr(entry, "__name__", type(entry).__name__)
 
 
 def _names_own_task(table: Any, key: str = "") -> bool:

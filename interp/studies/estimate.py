@@ -19,6 +19,7 @@ from interp.studies.runner import prepare_study
 from interp.studies.stacks import is_stacked
 from interp.studies.work import worker_context
 from interp.tasks.base import evaluate
+from interp.text.column import Column
 from interp.training.engines import make_engine
 from interp.training.forks import plan_new
 from interp.training.origin import start_source
@@ -26,6 +27,12 @@ from interp.training.plan import Plan
 
 _USUAL_CHECKPOINTS = 40
 """About how many checkpoints a run saves when `train.save_every` is not set."""
+_COLUMNS = {
+    "runs": Column("The number of runs with these settings that are still to be trained."),
+    "seconds": Column("The estimated processor time for those runs, added up."),
+    "megabytes": Column("The estimated disk space for those runs, added up."),
+    "memory_megabytes": Column("The estimated memory that one run needs while it trains."),
+}
 
 
 def estimate(
@@ -78,7 +85,11 @@ def estimate(
     if unfinished and design.measure:
         note += " The time for `measure` is not included."
     return Result.of(
-        {"study": design.name, "workers": workers, "dry_run": True}, rows, notes=[note]
+        {"study": design.name, "workers": workers, "dry_run": True},
+        rows,
+        notes=[note],
+        keys=tuple(design.keys),
+        columns=_COLUMNS,
     )
 
 

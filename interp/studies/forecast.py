@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from interp.analysis.calls import records_call
 from interp.analysis.rows import as_record, declared_columns, optional
 from interp.analysis.survey import Progress
 from interp.charts.views import View
+from interp.digests import tensor_digest
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.outputs import check_outputs
 from interp.parallel import Workers
@@ -59,36 +61,40 @@ class ForecastRow:
     """How well one source of information, at one step, predicts the seeds' outcomes."""
 
     step: int
-    """The step at which the figures are measured. For an event, it is the median over the seeds."""
+    """The training step at which the runs are measured to make the forecast. For an event, it is
+    the median over the seeds."""
     source: str
-    """What the forecast may use: the `figures` of the analyses, the `loss curve` so far, or only
-    the `settings`. With `figures in cells`, a seed is compared only with those of its own cell."""
+    """What the forecast is made from: the `figures` that analyses give at this step, the `loss
+    curve` so far, or only the study's `settings`. `figures in cells` compares a run only with runs
+    that have the same settings."""
     seeds: int
-    """The number of runs whose outcome was still open at this step."""
-    reached: int
-    """How many of those runs have the outcome."""
+    """The number of runs whose outcome was not yet known at this step."""
+    reached: Annotated[int, Column(out_of="seeds")]
+    """How many of those runs went on to reach the outcome."""
     feature: str | None = None
-    """The figure that cross-validation chose most often."""
+    """The single figure that cross-validation most often chose as the best predictor."""
     direction: str | None = None
-    """Whether `higher` or `lower` values of that figure foretell the outcome."""
+    """Whether `higher` or `lower` values of that figure predict the outcome."""
     auroc: Annotated[float, Column(main=True, kept_if_blank=True)] = math.nan
-    """The chance that the forecast ranks an unseen seed with the outcome above one without it.
-    Guessing gives 0.5."""
+    """The cross-validated area under the ROC curve: the probability that the forecast ranks a run
+    that reaches the outcome above one that doesn't. Guessing gives 0.5."""
     low: float = math.nan
     """The lower end of the 95% interval of `auroc`."""
     high: float = math.nan
     """The upper end of the 95% interval of `auroc`."""
     p: float = math.nan
-    """The p-value, from permuting the outcomes and choosing the figure again each time."""
+    """The p-value for the hypothesis that the forecast is no better than guessing. It comes from
+    shuffling the outcomes, and choosing the best figure again each time."""
     p_holm: float = math.nan
     """The p-value after Holm's correction for the number of steps."""
     candidates: Annotated[int | None, Column(spare=True)] = None
     """The number of figures that the forecast chose among."""
     event: str | None = optional()
-    """The event at which each seed is measured."""
+    """The training event, such as saturation, at which each run is measured."""
 
 
 @hide_traceback
+@records_call
 def forecast(
     source: Name | Study,
     *,
@@ -191,8 +197,9 @@ def forecast(
             row["p_holm"] = p
     rows = plain(sorted(rows, key=lambda row: row["step"]))
     gaps = dict.fromkeys(gap for figures in measured.values() for gap in figures.gaps)
+    method = {"study": study.name, "outcome": read.name, "probes": [one.name for one in measures]}
     return Result.of(
-        {"study": study.name, "outcome": read.name, "probes": [one.name for one in measures]},
+        method | {"runs_digest": tensor_digest({}, [run.digest() for run in runs])},
         rows,
         notes=[*_findings(rows, read.name), *notes, *list(gaps)[:3]],
         columns=declared_columns(ForecastRow),
@@ -347,17 +354,17 @@ def _findings(rows: list[Record], outcome: str) -> Iterator[str]:
     tested = [row for row in rows if row["source"].startswith("figures") and row["p"] is not None]
     found = [row for row in tested if row["p_holm"] < _SIGNIFICANT]
     for row in found:
-        said = f"At {when(row)}, a {row['direction']} {row['feature']} foretells {outcome}"
+        said = f"At {when(row)}, a {row['direction']} {row['feature']} predicts {outcome}"
         if row["source"] == "figures":
             yield " ".join([f"{said}, with an AUROC of {row['auroc']:.2f}.", *beside(row)])
         else:
             yield f"{said} among seeds with the same settings, with an AUROC of {row['auroc']:.2f}."
     if tested and not found:
-        yield f"None of these figures is shown to foretell {outcome}."
+        yield f"None of these figures is shown to predict {outcome}."
     elif any(row["source"] == "figures in cells" for row in rows) and all(
         row["source"] == "figures" for row in found
     ):
-        yield "No figure is shown to say more than the settings do."
+        yield "No figure is shown to predict the outcome better than the settings alone do."
     for row in (row for row in rows if row["source"] == "figures" and row["p"] is None):
         why = "too few seeds remain" if row["candidates"] is None else "no figure varies over seeds"
         yield f"At {when(row)} there is no forecast from figures, since {why}."

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from interp.analysis.calls import records_call
 from interp.analysis.resources import without_workers_or_cache
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.results import Record, Result, plain
@@ -20,7 +21,7 @@ from interp.runs.locate import Source, each_series, open_source
 from interp.runs.paths import without_paths
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.runs.study import Member
+from interp.runs.study import Member, Study
 from interp.storage import write_json
 from interp.studies.measures import Measure
 from interp.studies.presets import mean_accuracy
@@ -83,16 +84,17 @@ def notes_on_runs(rows: Sequence[Record]) -> list[str]:
     """Return notes about the runs in `rows` that ended early, or that scored only last answers."""
     notes = []
     if count := sum((row.get("planned") or 0) > (row.get("budget") or 0) for row in rows):
-        notes.append(
-            f"{count} runs ended before their planned steps, and their figures are as of that end. "
-            "Where train.stop_at ended a run at the rule, `integral` takes its last accuracy to "
-            "hold from there on; for the others it is undefined."
-        )
+        notes += [
+            f"{count} of {len(rows)} runs ended before their planned steps. Their figures are "
+            "those of the step at which they ended.",
+            "If train.stop_at ended a run once it had learned the task, `integral` assumes that "
+            "its last accuracy would have lasted. For any other short run it is undefined.",
+        ]
     if count := sum(bool(row.get("last_answer_only")) for row in rows):
         notes.append(
-            f"{count} runs (`last_answer_only`) logged the accuracy of each example's last answer, "
-            "where accuracy needs all to be right, so their events and accuracies are undefined. "
-            "Run the study again, or train them anew."
+            f"{count} of {len(rows)} runs logged only the accuracy of each example's last answer. "
+            "Accuracy needs all answers to be right, so their events and accuracies are undefined. "
+            "Run the study again, or train those runs anew."
         )
     return notes
 
@@ -250,6 +252,7 @@ def _outdated(saved: Record) -> list[str]:
 
 
 @hide_traceback
+@records_call
 def milestones(source: Source, *, budget: int | None = None, root: Folder = None) -> Result:
     """Return a table of training's milestones, with one row for each run.
 
@@ -272,5 +275,6 @@ def milestones(source: Source, *, budget: int | None = None, root: Folder = None
         rows,
         notes=notes_on_runs(rows),
         inputs=task_inputs(opened),
+        keys=tuple(opened.keys) if isinstance(opened, Study) else (),
         columns=run_columns(rows),
     )

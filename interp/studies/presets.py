@@ -17,9 +17,10 @@ from interp.probes.weights.bounds import assumed_bound
 from interp.probes.weights.inheritance import Inheritance, kept_heads
 from interp.results import Record
 from interp.runs import events
-from interp.runs.leaders import NOBODY, leader_figures, logged_algorithms
+from interp.runs.leaders import leader_figures, logged_algorithms
 from interp.runs.run import Run
 from interp.runs.series import Series
+from interp.statistics.leader_names import NO_LEADER
 from interp.tasks.boolean import terms_of
 from interp.tasks.data import Batch
 
@@ -97,7 +98,7 @@ def _leader(run: Run) -> Record:
         return {}
     rows = probe.algorithms(run, step="all").rows
     names = list(dict.fromkeys(row["algorithm"] for row in rows))
-    leaders = {row["step"]: None if row["leader"] == NOBODY else row["leader"] for row in rows}
+    leaders = {row["step"]: None if row["leader"] == NO_LEADER else row["leader"] for row in rows}
     return leader_figures(leaders, names)
 
 

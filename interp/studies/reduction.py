@@ -53,7 +53,7 @@ class Figures:
     meanings: dict[str, str] = field(default_factory=dict)
     """A definition of each column, to print under tables."""
     gaps: list[str] = field(default_factory=list)
-    """Why figures are undefined. Each reason completes a sentence that begins `In 3 runs, `."""
+    """Why figures are undefined. Each completes a sentence that begins `In 3 of 8 runs, `."""
 
 
 class Reduction(Config):

@@ -21,11 +21,12 @@ from interp.runs.run import Run
 from interp.runs.study import Study
 from interp.runs.writer import deduplicate_data, locked, staged_folder
 from interp.storage import write_json
-from interp.studies.design import Design, read_design, study_file
+from interp.studies.design import Design
 from interp.studies.dispatch import train_jobs, workers_for
 from interp.studies.jobs import StudyJob, Workload, delete_draft_folders, is_done, plan_workload
 from interp.studies.measure_checks import check_measures
 from interp.studies.measures import read_measures
+from interp.studies.sources import find_design
 from interp.studies.work import JobFailure
 from interp.tasks.dependencies import changed_meanwhile
 
@@ -58,20 +59,20 @@ def prepare_study(
 
     Nothing is written. The arguments are those of `run_study` and `plan_workload`.
     """
-    path = study_file(file)
-    design = read_design(path, quick, settings)
-    measures = read_measures(design.measure, path.parent)
-    folder = study_folder(design.name, root)
+    source = find_design(file, root, quick, settings)
+    design = source.design(quick, settings)
+    measures = read_measures(design.measure, source.beside)
+    folder = study_folder(design.name, source.root)
     if (folder / layout.BRANCHES).exists():
         raise UsageError(f"{folder} holds the work of `interp branch`. Choose another --name.")
     with design.explaining_lists():
-        cells = design.cells(path.parent)
+        cells = design.cells(source.beside)
         workload = plan_workload(cells, measures, folder, trains_here)
     inputs = [file for measure in measures for file in measure.files.paths.values()]
     inputs += [file for cell in cells for file in cell.drop_files]
     workload = replace(workload, inputs=tuple(dict.fromkeys(inputs)))
     task_files = (file for job in workload.jobs for file in job.files.paths.values())
-    check_outputs(outputs, {path, *inputs, *task_files})
+    check_outputs(outputs, {source.path, *inputs, *task_files})
     check_measures(workload, folder, quick, trains_here)
     return design, workload, folder
 
@@ -94,7 +95,8 @@ def run_study(
     Finished runs are reused and interrupted ones are resumed, so it is safe to call this again.
 
     Args:
-        file: A study's TOML file, or the name of a built-in study.
+        file: A study's TOML file, the name of a built-in study, or the name or folder of a stored
+            study, which is run again with the design that it recorded.
         settings: Settings that override the file's. `task.name` may be a class, and
             `measure` may list functions and probes.
         quick: Whether to run the small version that the file's `[quick]` table describes.
@@ -235,6 +237,8 @@ def _write_record(
     about = {"format": layout.FORMAT, "design": without_paths(design.model_dump(mode="json"))}
     about["measures"] = [measure.key for measure in workload.members[0][1].measure]
     about["inputs"] = [portable_path(file, folder) for file in workload.inputs]
+    files = dict.fromkeys(file for job in workload.jobs for file in job.files.paths.values())
+    about["files"] = [portable_path(file, folder) for file in files]
     write_json(folder / layout.STUDY, about | {"keys": design.keys, "members": members})
 
 

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from interp.analysis.calls import records_call
+from interp.digests import tensor_digest
 from interp.errors import hide_traceback, one_of
-from interp.results import Record, Result
+from interp.results import Record, Result, plain
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Name, load_study
@@ -50,6 +52,11 @@ class SeedTable:
     def described(self) -> dict[str, Column]:
         """Return the measures' columns that have a definition."""
         return {name: Column(text) for name, text in self.measured.items() if text}
+
+    @property
+    def digest(self) -> str:
+        """Identifies the seeds' figures, from which every table of the study is worked out."""
+        return tensor_digest({}, plain(self.rows))
 
     @property
     def has_uncertain_answers(self) -> bool:
@@ -100,17 +107,18 @@ class SeedTable:
     @property
     def notes(self) -> list[str]:
         """The caveats that belong under any table of these seeds."""
+        total = len(self.rows)
         gaps = Counter(gap for row in self.rows for gap in gaps_in(row))
-        notes = [f"In {count} runs, {reason}" for reason, count in gaps.items()]
+        notes = [f"In {count} of {total} runs, {reason}" for reason, count in gaps.items()]
         untimed = Counter(row.get("unmeasured_times") for row in self.rows)
         notes += [
-            f"{count} runs were not measured for {' or '.join(columns.split())}. They are left out "
-            "there, and don't count as never arriving."
+            f"{count} of {total} runs were not measured for {' or '.join(columns.split())}. They "
+            "are left out of that figure, and don't count as never reaching the event."
             for columns, count in untimed.items()
             if columns
         ]
         if pending := sum(row["status"] == "pending" for row in self.rows):
-            notes.append(f"{pending} runs are not finished, and are left out.")
+            notes.append(f"{pending} of {total} runs are not finished, and are left out.")
         return notes + notes_on_runs(self.rows)
 
 
@@ -166,6 +174,7 @@ def study_inputs(study: Study) -> list[Path]:
 
 
 @hide_traceback
+@records_call
 def per_seed(source: Study | Name, *, measures: Sequence[str] = (), root: Folder = None) -> Result:
     """Give a study's figures with one row per seed.
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from interp.analysis.calls import records_call
 from interp.charts.views import View
 from interp.errors import UsageError, hide_traceback, one_of
 from interp.results import Record, Result
@@ -18,21 +19,21 @@ from interp.statistics import event_times, over_seeds
 from interp.statistics.intervals import Estimate
 from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable, seeds_of, successes
-from interp.studies.table_columns import SUMMARY_COLUMNS, SUMMARY_COLUMNS_OF_LOSS
-from interp.text.column import Column
+from interp.studies.table_columns import run_columns, summary_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OVER_SEEDS = {
-    "rate": "A cell counts the seeds for which it is true.",
-    "time": "A cell has the median over its seeds.",
-    "number": "A cell has the mean over the seeds that have it.",
-}
-"""What `summarise` makes of each kind of figure."""
+_USUALLY_SHOWN = (
+    "seeds", "failed", "ever", "ever_low", "ever_high", "final", "final_low", "final_high",
+    "onset_step", "consistent_accuracy", "adversarial_accuracy", "test_accuracy", "test_loss",
+    "test_excess_loss", "test_explained", "leader", "leader_seeds", "lead_step",
+)  # fmt: skip
+"""The columns of a summary that a printed table shows, beside those of the study's measures."""
 
 
 @hide_traceback
+@records_call
 def summarise(
     source: Study | Name,
     *,
@@ -90,12 +91,9 @@ def summarise(
         views = (View(median, "median excess loss", seeds.keys, interval=interval),)
     method = {"study": seeds.name, "keys": seeds.keys, "level": 0.95}
     method["seeds"] = sorted({row["seed"] for row in seeds.rows})
-    measured = {
-        name: Column(f"{column.meaning} {_OVER_SEEDS[figures[name]]}")
-        for name, column in seeds.described().items()
-        if name in figures
-    }
-    method |= {"measured": list(measured)} if measured else {}
+    method["per_seed_digest"] = seeds.digest
+    measured = [name for name in seeds.described() if name in figures]
+    method |= {"measured": measured} if measured else {}
     result = Result.of(
         method,
         table,
@@ -103,9 +101,8 @@ def summarise(
         notes=notes,
         keys=seeds.keys,
         inputs=seeds.inputs,
-        columns=SUMMARY_COLUMNS
-        | (SUMMARY_COLUMNS_OF_LOSS if seeds.has_uncertain_answers else {})
-        | measured,
+        columns=summary_columns(figures, run_columns(seeds.rows) | seeds.described()),
+        shown=(*seeds.keys, *_shown(table, measured, seeds.has_uncertain_answers)),
     )
     if not (across or down or shade):
         return result
@@ -119,6 +116,19 @@ def summarise(
         return grid_map(result.rows, seeds.keys, *sides, measure)
 
     return replace(result, figure=figure)
+
+
+def _shown(table: list[Record], measured: list[str], has_uncertain_answers: bool) -> list[str]:
+    """Return the columns to print, with the figures of the study's own measures last."""
+    columns = list(_USUALLY_SHOWN)
+    if has_uncertain_answers:
+        columns = [name for name in columns if not name.startswith(("ever", "final"))]
+    for name in measured:
+        columns += [name, f"{name}_low", f"{name}_high"]
+        # Where some seeds lack the figure, the table says how many have it.
+        if any(row.get(f"{name}_seeds", row["seeds"]) < row["seeds"] for row in table):
+            columns.append(f"{name}_seeds")
+    return columns
 
 
 def _commonest_leader(rows: list[Record]) -> Record:

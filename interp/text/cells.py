@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from interp.text.column import Columns
 from interp.text.numbers import UNDEFINED, is_matrix, readable
 from interp.text.terminal import one_line
 
@@ -24,6 +25,8 @@ class WrittenColumn:
     """Whether it holds words, which are aligned to the left and may be wrapped."""
     is_label: bool
     """Whether it says which row this is, as a step or a head does, rather than a measurement."""
+    lower_end: str | None = None
+    """If any cell has an interval, the name of the column that holds the intervals' lower ends."""
 
     @property
     def title(self) -> str:
@@ -35,22 +38,33 @@ def title_of(name: str) -> str:
     return one_line(name.replace("_", " "))
 
 
+def intervals_among(names: list[str]) -> dict[str, tuple[str, str]]:
+    """Return the two columns that hold an interval's ends, for each of `names` that has one.
+
+    The interval of `x` is in the columns `x_low` and `x_high`, or in `low` and `high` if those
+    follow `x` or its `error`.
+    """
+    bounds = {name: (f"{name}_low", f"{name}_high") for name in names}
+    figures = [name for name in names if name != "error"]
+    if "low" in figures[1:]:
+        bounds[figures[figures.index("low") - 1]] = ("low", "high")
+    return {name: ends for name, ends in bounds.items() if set(ends) <= set(names)}
+
+
 def written_columns(
     rows: Sequence[Mapping[str, Any]],
     names: list[str],
     main: str | None = None,
     kept_if_blank: Collection[str] = (),
+    columns: Columns | None = None,
 ) -> list[WrittenColumn]:
     """Write the columns `names` as text, with each interval beside its figure.
 
-    The interval of `x` is in the columns `x_low` and `x_high`, or in `low` and `high` if those
-    follow `x`. A column of matrices is left out. So is a column that is undefined in every row,
-    unless it is `main` or in `kept_if_blank`.
+    A column of matrices is left out. So is a column that is undefined in every row, unless it is
+    `main` or in `kept_if_blank`. A count is written with its denominator if `columns` names one, or
+    if `x_rate` and `x_of` stand beside it, as in `2/8 [3%, 65%]`.
     """
-    bounds = {name: (f"{name}_low", f"{name}_high") for name in names}
-    if "low" in names[1:]:
-        bounds[names[names.index("low") - 1]] = ("low", "high")
-    bounds = {name: ends for name, ends in bounds.items() if set(ends) <= set(names)}
+    bounds = intervals_among(names)
     merged = {end for ends in bounds.values() for end in ends}
     table = []
     for name in (name for name in names if name not in merged):
@@ -61,31 +75,43 @@ def written_columns(
             continue
         write = _writer(name, values)
         cells = [one_line(write(value)) for value in values]
+        is_rate = {f"{name}_rate", f"{name}_of"} <= set(rows[0])
+        declared = columns[name].out_of if columns and name in columns else None
+        if total := f"{name}_of" if is_rate else declared:
+            cells = _with_denominators(cells, rows, name, total)
+        lower_end = None
         if name in bounds:
-            cells = _with_intervals(cells, rows, name, bounds[name], write)
+            if any(row.get(end) is not None for row in rows for end in bounds[name]):
+                lower_end = bounds[name][0]
+            cells = _with_intervals(cells, rows, bounds[name], _percent if is_rate else write)
         kinds = {type(value) for value in values}
         is_label = name != main and name not in bounds and ("." in name or float not in kinds)
-        table.append(WrittenColumn(name, cells, str in kinds and name not in bounds, is_label))
+        is_text = str in kinds and name not in bounds
+        table.append(WrittenColumn(name, cells, is_text, is_label, lower_end))
     return table
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def _with_denominators(
+    cells: list[str], rows: Sequence[Mapping[str, Any]], name: str, total: str
+) -> list[str]:
+    """Write each count of the column `name` as in `2/8`, out of the column `total`."""
+    return [
+        cell if None in (row.get(name), row.get(total)) else f"{cell}/{row[total]}"
+        for cell, row in zip(cells, rows, strict=True)
+    ]
 
 
 def _with_intervals(
     cells: list[str],
     rows: Sequence[Mapping[str, Any]],
-    name: str,
     ends: tuple[str, str],
     write: Callable[[Any], str],
 ) -> list[str]:
-    """Append each row's interval to its cell, padded so that the figures stay aligned.
-
-    A count `x` that has `x_rate` and `x_of` beside it is written as in `2/8 [3%, 65%]`.
-    """
-    if {f"{name}_rate", f"{name}_of"} <= set(rows[0]):
-        write = "{:.0%}".format
-        cells = [
-            cell if row[name] is None else f"{cell}/{row[f'{name}_of']}"
-            for cell, row in zip(cells, rows, strict=True)
-        ]
+    """Append each row's interval to its cell, padded so that the figures stay aligned."""
     intervals = [_interval(row.get(ends[0]), row.get(ends[1]), write) for row in rows]
     widest = max(map(len, intervals))
     return [cell + interval.ljust(widest) for cell, interval in zip(cells, intervals, strict=True)]

@@ -1,4 +1,4 @@
-"""Draws columns of text as a table of at most 100 characters a line, with rich.
+"""Draws a table's layout as text of at most 100 characters a line, with rich.
 
 No cell is given to rich as a string, so nothing in a user's data is read as markup. The result
 is plain text, which is the same in any terminal, pipe or notebook.
@@ -7,7 +7,8 @@ is plain text, which is the same in any terminal, pipe or notebook.
 from __future__ import annotations
 
 import io
-import itertools
+import textwrap
+from collections.abc import Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -17,64 +18,58 @@ from rich.table import Table
 from rich.text import Text
 
 from interp.text.cells import WrittenColumn
-from interp.text.terminal import WIDTH
-
-_GAP = 2
-_NARROWEST_TEXT = 32
-"""A column of words is never wrapped to fewer characters than this."""
-_MOST_TRANSPOSED_ROWS = 4
-_LABEL_SHARE = 0.6
-"""The largest share of the width that the repeated labels may take when a table is split."""
+from interp.text.column import Columns
+from interp.text.table_layout import Layout, Rows, lay_out
+from interp.text.table_width import GAP, NARROWEST_TEXT, total_width, transposed, width_of
+from interp.text.terminal import WIDTH, filled
 
 
-def fits(columns: list[WrittenColumn], width: float = WIDTH) -> bool:
-    """Whether the columns fit side by side, once their titles and any long text are wrapped."""
-    return _total([_width(one, _NARROWEST_TEXT) for one in columns]) <= width
+def format_table(
+    rows: Rows,
+    columns: Columns | None = None,
+    *,
+    shown: Sequence[str] = (),
+    rest: str | None = None,
+    notes: Sequence[str] = (),
+) -> str:
+    """Return rows as a table in plain text. The arguments are those of `lay_out`."""
+    return as_text(lay_out(rows, columns, shown=shown, rest=rest, notes=notes))
 
 
-def draw_table(columns: list[WrittenColumn]) -> list[str]:
-    """Return the table's lines.
-
-    A table that is too wide is transposed, if it has few rows and then fits. Otherwise it is split
-    into parts, each of which repeats the columns that label the rows.
-    """
-    if fits(columns):
-        return _side_by_side(columns)
-    if len(columns[0].cells) <= _MOST_TRANSPOSED_ROWS and (lines := _transposed(columns)):
-        return lines
-    labels = list(itertools.takewhile(lambda one: one.is_label, columns))
-    while not fits(labels, _LABEL_SHARE * WIDTH):
-        labels.pop()
-    parts: list[list[WrittenColumn]] = [[]]
-    for column in columns[len(labels) :]:
-        if parts[-1] and not fits([*labels, *parts[-1], column]):
-            parts.append([])
-        parts[-1].append(column)
-    return [line for part in parts for line in ("", *_side_by_side([*labels, *part]))][1:]
+def as_text(layout: Layout) -> str:
+    """Return the heading, the table, the caption and the notes, with empty lines between them."""
+    draw = _transposed if layout.is_transposed else _side_by_side
+    table = [line for part in layout.parts for line in ("", *draw(part))][1:]
+    blocks = [
+        _heading(layout.heading),
+        [*table, *map(filled, layout.remarks)],
+        [filled(sentence, indent=2) for sentence in layout.caption],
+        [filled(note) for note in layout.notes],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
-def _width(column: WrittenColumn, most_text: int | None = None) -> int:
-    """Return the width of the widest cell, or of the title's longest word if that is greater."""
-    widest = max(map(cell_len, column.cells))
-    if column.is_text and most_text:
-        widest = min(widest, most_text)
-    return max(1, widest, *map(cell_len, column.title.split()))
-
-
-def _total(widths: list[int]) -> int:
-    return sum(widths) + _GAP * (len(widths) - 1)
+def _heading(constant: list[WrittenColumn]) -> list[str]:
+    """Write `name: value` for each constant column, with as many on a line as fit."""
+    lines: list[str] = []
+    for fact in (f"{one.title}: {one.cells[0].rstrip()}" for one in constant):
+        if lines and len(lines[-1]) + len(fact) + 3 <= WIDTH:
+            lines[-1] += f"   {fact}"
+        else:
+            lines += textwrap.wrap(fact, WIDTH)
+    return lines
 
 
 def _side_by_side(columns: list[WrittenColumn]) -> list[str]:
-    widths = [_width(one) for one in columns]
+    widths = [width_of(one) for one in columns]
     whole_titles = [max(w, cell_len(one.title)) for one, w in zip(columns, widths, strict=True)]
-    widths = whole_titles if _total(whole_titles) <= WIDTH else widths
-    must_wrap = _total(widths) > WIDTH
+    widths = whole_titles if total_width(whole_titles) <= WIDTH else widths
+    must_wrap = total_width(widths) > WIDTH
     table = _plain_table(show_header=True)
     cells = []
     for one, width in zip(columns, widths, strict=True):
         title = Text(one.title, justify="left" if one.is_text else "right")
-        if must_wrap and one.is_text and width > _NARROWEST_TEXT:
+        if must_wrap and one.is_text and width > NARROWEST_TEXT:
             table.add_column(title, max_width=width, overflow="fold")
         else:
             table.add_column(title, width=width, overflow="fold")
@@ -90,19 +85,15 @@ def _side_by_side(columns: list[WrittenColumn]) -> list[str]:
     return _lines(table)
 
 
-def _transposed(columns: list[WrittenColumn]) -> list[str] | None:
-    """Draw one line for each column, or return None if those lines would be too long."""
-    rows = [[one.title, *(cell.strip() for cell in one.cells)] for one in columns]
-    if _total([max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]) > WIDTH:
-        return None
+def _transposed(columns: list[WrittenColumn]) -> list[str]:
     table = _plain_table(show_header=False)
-    for row in rows:
+    for row in transposed(columns):
         table.add_row(*map(Text, row))
     return _lines(table)
 
 
 def _plain_table(show_header: bool) -> Table:
-    return Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, show_header=show_header)
+    return Table(box=None, padding=(0, GAP, 0, 0), pad_edge=False, show_header=show_header)
 
 
 def _lines(table: Table) -> list[str]:

@@ -8,8 +8,15 @@ from interp.config import Config, flattened
 from interp.models.spec import ModelSpec
 from interp.results import Result
 from interp.tasks.registry import DEFAULT_TASK, load_task_class
+from interp.text.column import Column
 from interp.text.docstrings import declared_fields
 from interp.training.settings import Intervention, Start, Training
+
+_COLUMNS = {
+    "setting": Column("The name to give to --set, as in --set train.lr=0.01."),
+    "default": Column("The value that is used for this task if you set none."),
+    "meaning": Column("What the setting controls."),
+}
 
 
 def describe_settings(task: str | None = None) -> Result:
@@ -21,7 +28,9 @@ def describe_settings(task: str | None = None) -> Result:
     sections |= {"start": Start, "intervention": Intervention}
     rows = []
     for section, config in sections.items():
-        docs = {name: field.doc for name, field in declared_fields(config).items()}
+        docs = {
+            name: " ".join(field.doc.split()) for name, field in declared_fields(config).items()
+        }
         for name, field in config.model_fields.items():
             own = "" if field.is_required() else field.get_default(call_default_factory=True)
             default = preferred.get(f"{section}.{name}", own)
@@ -29,4 +38,4 @@ def describe_settings(task: str | None = None) -> Result:
             rows.append(
                 {"setting": f"{section}.{name}", "default": shown, "meaning": docs.get(name, "")}
             )
-    return Result.of({"task": task or DEFAULT_TASK}, rows)
+    return Result.of({"task": task or DEFAULT_TASK}, rows, columns=_COLUMNS)

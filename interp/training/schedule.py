@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interp.runs.events import SCORE_ENDINGS
 from interp.runs.prior import in_prior
+from interp.statistics.leader_names import LEADS
 from interp.training.settings import Training
 
 _MOVEMENT = 0.1
@@ -94,7 +95,7 @@ def is_saved(
     if waited >= min(then["step"] / 2, max(train.steps / 12, then["step"] / 8)):
         return True
     watched = [key for key in then if key.endswith(SCORE_ENDINGS) and key.count("_") == 1]
-    watched += [key for key in then if key.endswith("_is_leader") and key in now]
+    watched += [key for key in then if key.endswith(LEADS) and key in now]
     return waited >= step / 50 and any(abs(now[key] - then[key]) >= _MOVEMENT for key in watched)
 
 

@@ -25,66 +25,84 @@ class Training(Config):
     """The `train.*` settings: the optimiser, the batches, and when to evaluate and save."""
 
     steps: int = Field(default=4800, ge=0)
-    """The number of optimiser steps."""
+    """The number of optimiser steps to train for."""
     batch: int | None = Field(default=256, ge=1, le=limits.EXAMPLES)
-    """The number of examples in a step; `none` takes the whole training split."""
+    """The number of examples in each step's minibatch. `none` trains on the whole training set at
+    every step."""
     fresh_seed: Literal["task", "train"] = "task"
-    """Which seed draws the batches of fresh data. A fork with its own seed uses `train`."""
+    """For a task that draws new examples at every step, whether those are drawn with the `task`
+    seed or the `train` seed. A fork that has its own seed uses `train`."""
     fresh_draws: Literal["auto", "single"] = "auto"
-    """How fresh data is drawn. `auto` uses the task's batch methods if it has them. `single` draws
-    one example at a time, which is slower, and gives other examples from the same distribution."""
+    """For a task that draws new examples at every step, how they are drawn. `auto` draws whole
+    batches at once if the task can. `single` draws one example at a time, which is slower, and
+    gives different examples from the same distribution."""
     optimiser: str = "adamw"
-    """`adamw`, `adam`, `sgd`, `muon`, or your own as FILE.py:NAME. That names a function from the
-    model's named parameters to a `torch.optim.Optimizer`."""
+    """The optimiser: `adamw`, `adam`, `sgd`, `muon`, or your own as FILE.py:NAME. Your own is a
+    function that takes the model's named parameters and returns a `torch.optim.Optimizer`."""
     lr: float = Field(default=1e-3, gt=0)
-    """The learning rate, at the peak of any schedule. Your own optimiser's default is its own."""
+    """The learning rate, or its peak if there is a schedule. If you bring your own optimiser and
+    don't set this, that optimiser keeps its own rate."""
     warmup: int = Field(default=0, ge=0)
     """The number of steps over which the learning rate rises linearly from zero."""
     schedule: Literal["constant", "cosine", "linear"] = "constant"
-    """How the learning rate changes after any warm-up. `cosine` and `linear` fall to zero."""
+    """How the learning rate changes after the warm-up. It stays `constant`, or falls to zero along
+    a `cosine` or `linear` curve."""
     decay_steps: int | None = Field(default=None, ge=1)
     """The step at which a `cosine` or `linear` schedule reaches zero; by default `train.steps`."""
     clip: float | None = Field(default=None, gt=0)
-    """The largest norm of the whole gradient. A larger gradient is scaled down to it."""
+    """The threshold for gradient clipping. If the norm of the whole gradient is larger, the
+    gradient is scaled down to this norm."""
     momentum: float | None = Field(default=None, ge=0, lt=1)
-    """The momentum of `sgd`, by default 0.9, or of `muon`, by default 0.95."""
+    """The momentum of the optimisers `sgd` and `muon`. The default is 0.9 for `sgd`, and 0.95 for
+    `muon`."""
     betas: NumberPair = (0.9, 0.999)
     """Adam's decay rates for its first and second moments."""
     weight_decay: float = Field(default=0.1, ge=0)
-    """The weight decay of every parameter. `adamw` and `muon` shrink the weights directly, and
-    `adam` and `sgd` add an L2 term to the gradient."""
+    """The strength of weight decay, which applies to every parameter. `adamw` and `muon` shrink the
+    weights directly. `adam` and `sgd` add an L2 term to the gradient."""
     amsgrad: bool = False
-    """Use AMSGrad, which divides by the largest second moment so far."""
+    """Whether to use the AMSGrad variant of Adam, which divides by the largest second moment seen
+    so far."""
     sam: float = Field(default=0, ge=0)
-    """The radius of sharpness-aware minimisation; 0 turns it off."""
+    """The radius of the weight perturbation in sharpness-aware minimisation (SAM). 0 turns SAM off.
+    """
     prior_steps: int = Field(default=0, ge=0)
-    """The number of first steps that train on only `prior_share` of the examples.
+    """For this many steps at the start, train on only a part of the training set, whose size is
+    `train.prior_share`.
 
-    The weights after them are the prior, which gives `bound` a tighter certificate.
+    `interp bound` then uses the weights after those steps as its PAC-Bayes prior, which gives a
+    tighter bound.
     """
     prior_share: float = Field(default=0.5, gt=0, lt=1)
-    """The share of the examples that the prior trains on. The certificate uses the rest."""
+    """The share of the training set that is used during the first `train.prior_steps` steps.
+    `interp bound` computes its PAC-Bayes certificate on the remaining examples."""
     stop_at: Event | None = None
-    """An event that ends training early."""
+    """Stop training as soon as this event occurs. For example, `onset` is the first step with 90%
+    held-out accuracy, and `generalisation` is the first with 100%."""
     eval_every: int = Field(default=32, ge=1)
-    """The number of steps between evaluations, each of which logs a row of metrics."""
+    """The number of training steps between evaluations. Each evaluation logs the loss and accuracy
+    on every split."""
     eval_examples: int = Field(default=1024, ge=1)
-    """How many training examples the `train_*` metrics cover. Other splits are scored whole."""
+    """How many training examples are used to compute the logged training loss and accuracy. The
+    held-out splits are always evaluated in full."""
     save_every: int | None = Field(default=None, ge=1)
-    """The number of steps between checkpoints.
+    """The number of training steps between checkpoints.
 
-    By default they are dense early in training and wherever accuracy changes.
+    By default, checkpoints are saved most often early in training and whenever accuracy is
+    changing.
     """
     keep: int | None = Field(default=None, ge=1)
-    """How many checkpoints a finished run keeps; by default all.
+    """How many checkpoints to keep once training ends. The default is all of them.
 
-    The last, the first and those at events have priority.
+    The last, the first, and those at events such as onset are kept in preference to others.
     """
     keep_optimiser: bool = True
-    """Keep the optimiser's state at events and at the end, so that a fork there needs no replay."""
+    """Whether to save the optimiser's state at the end of training and at events such as onset. A
+    new run can then continue from those steps without retraining up to them."""
     engine: Literal["auto", "cpu", "torch", "lens"] = "auto"
-    """The engine that computes gradients: `cpu` is our C++ kernel, `torch` is autograd, and `lens`
-    is TransformerLens. `auto` takes the fastest that applies."""
+    """The implementation that computes the gradients: `cpu` is interp's own C++ code, `torch` is
+    PyTorch's autograd, and `lens` is TransformerLens. `auto` picks the fastest one that supports
+    the model."""
     device: str = "auto"
     """The device to train on: auto, cpu, cuda, cuda:N or mps."""
 
@@ -124,23 +142,31 @@ class Start(Config):
     """The `start.*` settings: whether a run starts as a fork, or with a donor's weights."""
 
     fork: str | None = None
-    """A checkpoint, as RUN@STEP, to continue exactly, except in the settings that you change."""
+    """Start from another run's checkpoint, given as RUN@STEP. The new run (a fork) continues
+    exactly as that run (its parent) did, apart from the settings that you change."""
     optimiser: Literal["kept", "fresh"] = "kept"
-    """Whether a fork keeps its parent's optimiser state, or starts a new optimiser."""
+    """Whether a run that is forked from another keeps that run's optimiser state (`kept`), or
+    starts with a new optimiser (`fresh`)."""
     interventions: Literal["kept", "dropped"] = "kept"
-    """Whether a fork keeps its parent's interventions in addition to its own."""
+    """Whether a run that is forked from another inherits that run's interventions, such as frozen
+    weights (`kept`), or starts without them (`dropped`)."""
     data: Literal["kept", "redrawn"] | None = None
-    """Whether a fork keeps its parent's stored data or draws it again. This is needed only where
-    your task, with unchanged code and settings, no longer draws the parent's data."""
+    """Whether a run that is forked from another reuses that run's stored data (`kept`), or
+    generates the data again (`redrawn`). You need to choose only if your task no longer generates
+    the same data as before."""
     noise: float = Field(default=0, ge=0)
-    """The size of Gaussian noise that a fork adds to its parent's weights, as a share of each
-    tensor's root mean square. The seed draws it, and frozen weights get none."""
+    """The size of the Gaussian noise that is added to the weights when a run is forked from
+    another. For example, 0.01 is 1% of each tensor's root mean square. Frozen weights get no noise.
+    """
     donor: str | None = None
-    """A checkpoint, as RUN@STEP, that supplies `components`, or the values of a clamp."""
+    """Another run's checkpoint, given as RUN@STEP, from which this run copies the weights named in
+    `start.components`. It also supplies the activations for a clamp such as mlp0=donor."""
     components: Names = ()
-    """The components copied from the donor."""
+    """The parts of the model whose initial weights are copied from the checkpoint `start.donor`,
+    such as the embeddings E, the unembedding U, or head 1.0."""
     rescale: Names = ()
-    """Components that keep their new weights, with each tensor scaled to the donor's norm."""
+    """The parts of the model that keep their random initial weights, but have each tensor rescaled
+    to the norm that it has in the checkpoint `start.donor`."""
 
     @property
     def needs_donor(self) -> bool:
@@ -166,40 +192,51 @@ class Intervention(Config):
     """The `intervention.*` settings: a change to training that holds from some step or event."""
 
     at: NonNegativeInt | Event = 0
-    """The step or event at which the intervention begins."""
+    """When this change to training begins: a step, or an event such as `saturation`."""
     until: NonNegativeInt | Event | None = None
-    """The step or event at which it ends, and all is as before. By default it never ends."""
+    """When this change to training ends, and training goes back to normal: a step or an event. By
+    default it never ends."""
     freeze: Names = ()
-    """Components whose weights stop changing.
+    """The parts of the model whose weights stop being updated, such as head 1.0 or mlp0.
 
-    `shortcut-heads` and `robust-heads` stand for the heads that are found at that step.
+    `shortcut-heads` and `robust-heads` stand for the heads to which `interp heads` gives that
+    verdict when the intervention begins.
     """
     pin: int | None = Field(default=None, ge=0)
-    """Freeze the embeddings, the unembedding, and this many blocks from the first."""
+    """Freeze the embeddings, the unembedding, and the first N transformer blocks, where N is this
+    number."""
     remove_layer: int | None = Field(default=None, ge=0)
-    """The index of a block whose output is set to zero."""
+    """Remove this transformer block, counted from 0, by making it add nothing to the residual
+    stream."""
     reweight: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """Factors on the loss of named groups of examples, such as `adversarial`."""
+    """Multiply the loss of a named group of training examples by a factor. For example,
+    intervention.reweight.adversarial=5 gives five times the weight to the examples on which the
+    shortcut is wrong."""
     project: str | None = None
-    """A group of examples whose gradient loses the part that opposes the other examples' gradient,
-    and is then scaled back to its norm."""
+    """Name a group of training examples, such as `adversarial`, to stop its gradient from opposing
+    that of the other examples. The opposing component is projected out, and the rest is scaled back
+    to the original norm."""
     lr: float | None = Field(default=None, gt=0)
-    """A new learning rate."""
+    """The learning rate to use while the intervention lasts."""
     weight_decay: float | None = Field(default=None, ge=0)
-    """A new weight decay."""
+    """The weight decay to use while the intervention lasts."""
     task: Settings = Field(default_factory=dict)
-    """Other settings of the task, for the training data only, as in intervention.task.ratio=0.5."""
+    """Task settings to change while the intervention lasts, as in intervention.task.ratio=0.5. They
+    change the training data, but not the held-out data."""
     drop: str | tuple[NonNegativeInt, ...] | None = None
-    """Training examples to leave out: a group such as `adversarial`, a CSV file with their indices
-    in a column `example`, or a list of indices."""
+    """The training examples to leave out while the intervention lasts: a group such as
+    `adversarial`, a list of indices, or a CSV file with the indices in a column `example`."""
     closed_loop: bool = False
-    """Multiply the learning rate by 1 minus the latest held-out accuracy."""
+    """Whether to multiply the learning rate by 1 minus the latest held-out accuracy, so that
+    training slows down as the model generalises."""
     amsgrad: bool = False
-    """Turn AMSGrad on."""
+    """Whether to switch to the AMSGrad variant of Adam while the intervention lasts."""
     clamp: Names = ()
-    """Places to hold at `zero`, at their `mean` or at their value in the `donor`, as in mlp0=zero.
+    """Activations to hold fixed in every forward pass of training: at `zero`, at their `mean`, or
+    at their value in the model `start.donor`. An example is mlp0=zero.
 
-    An attention pattern can also be held at a role, as in 0.1.pattern=previous.
+    An attention pattern can also be fixed. For example, 0.1.pattern=previous makes head 1 of layer
+    0 attend to the previous token.
     """
 
     @field_validator("clamp")

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from interp.results import Record
-from interp.runs.leaders import NOBODY, reigns
+from interp.runs.leaders import leader_spans
+from interp.statistics.leader_names import NO_LEADER
 from interp.statistics.mixture import MOST_UNEXPLAINED
 
 _LARGE_CHANGE = 0.25
@@ -45,14 +46,14 @@ def about_mixtures(rows: list[Record]) -> list[str]:
 def about_leaders(rows: list[Record]) -> Iterator[str]:
     """Tell, for one series, which algorithm led over which steps."""
     at_step = {row["step"]: row for row in rows}
-    stretches = reigns({step: row["leader"] for step, row in at_step.items()})
+    stretches = leader_spans({step: row["leader"] for step, row in at_step.items()})
     for leader, first, last in stretches:
         row = at_step[last]
         if first != last:
             when = f"From step {first:,} to step {last:,}, "
         else:
             when = "In this model, " if first is None else f"At step {first:,}, "
-        if leader != NOBODY:
+        if leader != NO_LEADER:
             own = next(r for r in rows if r["step"] == last and _is_leading(r))
             weight = own["weight"] if own["weight"] is not None else own["joint_weight"]
             reaching = "ending with" if first != last else "with"

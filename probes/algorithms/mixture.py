@@ -20,13 +20,12 @@ from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable, UsageError, one_of
 from interp.probes.algorithms import findings
-from interp.probes.causal.ablation import other_examples, pool_for
+from interp.probes.causal.ablation import assigned_sources, other_examples
 from interp.probes.causal.pass_plan import PassPlan
 from interp.probes.causal.resampling import ablation_inputs, to_resample
-from interp.probes.causal.source_examples import source_groups
 from interp.probes.causal.targets import Target, TargetOptions
 from interp.results import Record
-from interp.runs.leaders import NOBODY
+from interp.statistics.leader_names import NO_LEADER
 from interp.statistics.mixture import FEWEST_EXAMPLES, Mixture, Predictions, fit_mixture
 from interp.tables.reading import ReadingOptions
 from interp.tasks.algorithms import numbered, predictions_of, with_algorithms
@@ -40,69 +39,77 @@ class AlgorithmShare:
     """One algorithm's part in the mixture that is nearest to the model."""
 
     at: str | None = optional()
-    """The places that were ablated."""
+    """The heads or other activations that were ablated."""
     algorithm: str
-    """The name of the algorithm."""
+    """One of the task's candidate algorithms, whose predictions are compared with the model's."""
     weight: Annotated[float, Column(main=True, kept_if_blank=True)]
-    """The algorithm's share of the mixture that is nearest to the model. The shares sum to 1.
+    """The algorithm's weight in the mixture of candidate algorithms that best fits the model's
+    predictions. The weights sum to 1.
 
-    It is undefined if the data can't tell this algorithm from others, and for one that answers with
-    a single class if `confidence` is under a tenth of the best possible predictor's.
+    It is undefined if this algorithm predicts the same as others on this data. For an algorithm
+    that gives a single answer, it is also undefined if the model is close to guessing.
     """
     change: float | None = optional()
-    """The weight with the ablation, minus the weight without it."""
+    """The algorithm's weight after the ablation, minus its weight before it."""
     divergence: float
-    """The KL divergence of the model from this algorithm alone, in nats; 0 is a perfect match."""
+    """The KL divergence between the model's predictions and those of this algorithm alone, in nats.
+    0 is a perfect match."""
     residual: float
-    """The KL divergence of the model from the mixture, on examples that it was not fitted on."""
+    """The KL divergence between the model's predictions and the fitted mixture's, on examples that
+    the mixture was not fitted on."""
     unexplained: Annotated[float, Column(spare=True)]
-    """The residual on a scale where 0 is a perfect fit and 1 is as bad as a uniform guess.
+    """How badly the mixture fits the model, on a scale where 0 is a perfect fit and 1 is as bad as
+    a uniform guess.
 
-    The scale's end is the divergence from a uniform guess of the model or of an algorithm,
-    whichever is largest. The figure is taken on all answers and on those where the algorithms
-    differ, and the larger is shown.
+    It is measured on all answers, and also on just those where the algorithms differ. The larger of
+    the two is shown.
     """
     leader: str
-    """The algorithm that the model follows most, or `none` if no algorithm clearly leads.
+    """The algorithm that best explains the model's predictions, or `none` if no algorithm clearly
+    does.
 
-    Its weight must be the largest by 0.1, and `unexplained` at most 0.5. If it answers with a
-    single class, `confidence` must be at least half that of the best possible predictor.
+    A leader's weight must be the largest by 0.1, and `unexplained` must be at most 0.5. If the
+    leader gives a single answer, `confidence` must also be at least half that of the best possible
+    predictor.
     """
     why_none: str | None = optional()
-    """Why no algorithm leads: a `poor fit`, `low confidence`, or weights that are too `close`."""
+    """Why there is no leader: the mixture is a `poor fit`, the model has `low confidence`, or the
+    largest weights are too `close`."""
     confidence: Annotated[float | None, Column(spare=True)] = optional()
-    """How firmly the model follows algorithms that name one class: 0 is a guess, and 1 is certain.
+    """How confidently the model gives the algorithms' answers, from 0 for a uniform guess to 1 for
+    certainty.
 
-    Such an algorithm is taken to put this share of its probability on its class, and to spread the
-    rest evenly. One confidence is fitted for all of them.
+    An algorithm that gives a single answer is taken to put this share of its probability on that
+    answer, and to spread the rest evenly. One confidence is fitted for all such algorithms.
     """
     agrees_with: str | None = optional()
-    """The algorithms that give the same answers as this one, on this data."""
+    """The other algorithms that give the same answers as this one, on this data."""
     joint_weight: float | None = optional()
-    """The weight of this algorithm together with those that it agrees with."""
+    """The total weight of this algorithm and of those that give the same answers."""
     excess_loss: float | None = optional()
-    """The model's loss minus that of the best possible predictor, in nats.
+    """The model's loss, minus the lowest loss that any model can have on this task, in nats.
 
     It is taken on the split `test` if that is among those measured.
     """
 
 
 class Algorithms(OwnData, Probe):
-    """Find which of a task's rival algorithms the model follows, and which heads each needs.
+    """Find which of a task's candidate algorithms the model follows, and with which heads.
 
-    The model's predictions are fitted as a mixture of the algorithms'. A task with a shortcut has
-    the two algorithms `rule` and `shortcut`. By default all held-out splits are fitted together.
+    The model's predictions are fitted as a weighted mixture of the algorithms' predictions. A task
+    with a shortcut has two algorithms: `rule` and `shortcut`. By default all the held-out splits
+    are fitted together.
     """
 
     name = "algorithms"
     algorithms: NameList = None
-    """The algorithms to fit, separated by commas. The default is all that the task names. With
-    --data, these are the columns that hold each algorithm's answers."""
+    """The algorithms to fit, separated by commas. The default is all that the task defines. With
+    --data, name the columns of your file that hold each algorithm's answers."""
     at: AnyPlaces = None
-    """The places to ablate, such as 0.1 or mlp1. Places that are joined by commas are ablated
-    together."""
+    """Ablate these activations, such as head 0.1 or mlp1, and show how the algorithms' weights
+    change. Activations that are joined by commas are ablated together."""
     each_head: bool = False
-    """Ablate every head in turn."""
+    """Ablate each head in turn, and show how the algorithms' weights change."""
     mode: Mode = "mean"
     split: Split = None
     seed: Seed = 0
@@ -182,11 +189,8 @@ class Algorithms(OwnData, Probe):
         TargetOptions().check(targets, subject, batch.inputs)
         narrowed = partial(to_resample, batch=batch, shape=model.shape)
         plan = PassPlan(targets, (), narrowed)
-        needs_sources = self.mode != "zero" and bool(plan.sources)
-        pool = pool_for(subject, batch, other_examples(subject, self)) if needs_sources else None
-        has_pattern = needs_sources and any(site.kind == "pattern" for site in plan.sources)
-        pad_token = model.shape.pad_token
-        for group in source_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern):
+        others = other_examples(subject, self)
+        for group in assigned_sources(subject, batch, others, plan, self.mode, self.seed):
             for inputs in ablation_inputs(model, group, plan, self.mode):
                 yield inputs.batch, plan.logits_of_targets(model, inputs)
 
@@ -230,7 +234,7 @@ def _label(target: Target) -> str:
 
 
 def _rows(mixture: Mixture, names: list[str], loss: float | None) -> list[AlgorithmShare]:
-    leader = " or ".join(names[index] for index in mixture.leaders) or NOBODY
+    leader = " or ".join(names[index] for index in mixture.leaders) or NO_LEADER
     rows = []
     for index, name in enumerate(names):
         group = mixture.group_of(index)

@@ -22,6 +22,7 @@ from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.clamps import overridden_circuits
+from interp.probes import definitions
 from interp.probes.attention.token_circuits import TokenCircuits, from_activations, from_weights
 from interp.results import Record
 from interp.runs.series import Series
@@ -38,59 +39,64 @@ _FEWEST_NUMERALS = 3
 class RankCorrelation:
     """How one circuit of one head ranks the tokens, against one feature of the tokens."""
 
-    layer: int
-    """The head's layer, from 0."""
-    head: int
-    """The attention head."""
+    layer: Annotated[int, Column(definitions.LAYER)]
+    head: Annotated[int, Column(definitions.HEAD)]
     circuit: str
-    """`qk` is the head's attention score for each token, and `ov` what it writes for the token."""
+    """Which of the head's circuits is measured. `qk` is the attention score that the head gives
+    each token. `ov` is what the head adds to an answer's logit when it attends to that token."""
     feature: str
-    """The property of the tokens, such as their value, that the circuit is compared with."""
+    """The property of the tokens, such as their numerical value, that the circuit is compared with.
+    `position-N` is instead the token position N."""
     class_: int | None
-    """For `ov`, the class whose logit the head writes to."""
-    rho: Annotated[float, Column(main=True, kept_if_blank=True)]
-    """The rank correlation (Spearman's ρ) between the circuit and the feature, over tokens."""
+    """For `ov`, the answer class whose logit is measured."""
+    rho: Annotated[float, Column(main=True, kept_if_blank=True, sorts=True)]
+    """Spearman's rank correlation, over tokens, between the circuit's value for a token and that
+    token's feature."""
     null: float
-    """The size of `rho` that chance exceeds one time in 20, found by permuting the tokens."""
+    """The 95th percentile of the absolute `rho` when the tokens are shuffled. A smaller `rho` could
+    be chance."""
     cap: float
-    """The largest `rho` that the ties among the feature's values allow."""
+    """The largest `rho` that is possible, given that some tokens have equal values of the feature.
+    """
     displacement: float
-    """How far the circuit has moved since the shortcut saturated, as 1 - ρ between then and now."""
+    """How much the circuit differs from what it was at the step when the model first relied on the
+    shortcut. It is 1 minus the rank correlation of the two, so 0 means unchanged."""
 
 
 @dataclass(frozen=True)
 class PositionMass:
     """The attention that one head gives to one position."""
 
-    layer: int
-    """The head's layer, from 0."""
-    head: int
-    """The attention head."""
+    layer: Annotated[int, Column(definitions.LAYER)]
+    head: Annotated[int, Column(definitions.HEAD)]
     circuit: str
     """Always `qk`."""
     feature: str
     """The position that is attended to, as `position-N`."""
     mass: float
-    """The mean attention that the position gets from the scored positions."""
+    """The mean attention that this token position receives from the positions where answers are
+    predicted."""
     uniform: float
-    """The `mass` that uniform attention would give."""
+    """The `mass` that the position would receive from a head that attends equally to all tokens."""
 
 
 class Fingerprints(OwnData, Probe):
-    """Rank each head's QK and OV circuits against token features.
+    """Correlate each head's QK and OV circuits with properties of the tokens.
 
-    Only attention from the scored positions is used, and each of those has the same weight.
+    For example, this shows whether a head attends most to the largest number. Only attention from
+    the positions where answers are predicted is used.
     """
 
     name = "fingerprint"
     basis: Literal["activations", "weights"] = "activations"
-    """What to compute the circuits from. The weights ignore positions and earlier layers, so trust
-    them in the first layer only."""
+    """Whether to compute the circuits from the model's activations on data, or from its weights
+    alone. The weights ignore positions and earlier layers, so trust them only in the first layer.
+    """
     layer: Layers = None
     head: Heads = None
     split: Split = None
     permutations: int = Field(default=2000, ge=20, le=100_000)
-    """The number of random permutations of the tokens behind each `null`."""
+    """How many times to shuffle the tokens, to find the correlation that chance gives."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[RankCorrelation | PositionMass]:
@@ -109,7 +115,7 @@ class Fingerprints(OwnData, Probe):
             answers = batch.targets[batch.counted] if batch.answer_set is None else batch.answer_set
             classes = answers[answers != PADDING].unique()[:_MOST_CLASSES]
         if self.basis == "weights" and subject.network.spec.rotary_width:
-            subject.note("Positions are rotary, so the weights give QK at a distance of 0.")
+            subject.note("With rotary positions, QK is for a query and key at the same position.")
         about = (batch, tokens, classes)
         now = self._circuits(subject, *about)
         then = subject.once(("saturated", self), lambda: self._at_saturation(subject, *about))
@@ -120,7 +126,9 @@ class Fingerprints(OwnData, Probe):
             subject.note(f"The OV circuits are undefined, since {why}.")
         for layer, head in heads:
             if clamped := overridden_circuits(subject.checkpoint.model.clamps, layer, head):
-                subject.note("A circuit that a clamp overrides is undefined.")
+                subject.note(
+                    "`rho` is undefined where training clamped the head's pattern or output."
+                )
             rankings = self._rankings((layer, head), now[layer], then.get(layer), features, classes)
             rows += [
                 replace(row, rho=np.nan, null=np.nan, displacement=np.nan)
@@ -164,10 +172,10 @@ class Fingerprints(OwnData, Probe):
     def _at_saturation(self, subject: Subject, *about: Any) -> dict[int, TokenCircuits]:
         """Compute each layer's circuits at the checkpoint where the shortcut saturated, if any."""
         if (step := subject.series.events["saturation"]) is None:
-            subject.note("Displacement is undefined where the shortcut never saturated.")
+            subject.note("`displacement` is undefined where the model never relied on a shortcut.")
             return {}
         if (saved := subject.series.one_step("saturation")) != step:
-            subject.note("Displacement is from the first checkpoint after saturation.")
+            subject.note("`displacement` counts from the first checkpoint saved after saturation.")
         return self._circuits(subject.at(saved), *about)
 
     def _circuits(

@@ -25,6 +25,7 @@ from interp.models.clamps import overridden_circuits
 from interp.models.model import Model
 from interp.models.roles import ROLES, role_keys, visible
 from interp.models.sites import Site, head_name
+from interp.probes import definitions
 from interp.probes.attention.weight_scores import HeadMatrices, ScoreWithNull
 from interp.results import Record
 from interp.runs.series import Series
@@ -43,44 +44,45 @@ _RANDOM_INPUTS = 16
 _RANDOM_TOKENS = 32
 _ROUNDING = 1e-9
 """A score that ties with its null, as both often do at 1, may differ from it by this much."""
-SOME_STEPS = "Only some checkpoints were measured. Ask for @all to find when each role formed."
+SOME_STEPS = "`formed_step` counts only the steps measured. Give --ckpt RUN@all to search them all."
 
 
 @dataclass(frozen=True)
 class RoleScore:
     """One head's score for one role."""
 
-    layer: int
-    """The head's layer, from 0."""
-    head: int
-    """The attention head."""
+    layer: Annotated[int, Column(definitions.LAYER)]
+    head: Annotated[int, Column(definitions.HEAD)]
     role: str
-    """What is scored: attention to the `previous` token, to a `duplicate`, to the token after a
-    duplicate (`prefix`) or to the `first` position; or `copying`, or composition."""
-    score: Annotated[float, Column(main=True)]
-    """How fully the head plays the role; 1 is perfect."""
+    """The behaviour that is scored. A head may attend to the `previous` token, to an earlier
+    `duplicate` of the current token, to the token after such a duplicate (`prefix`, as an induction
+    head does), or to the `first` position. `copying` is raising the logit of the token attended to.
+    """
+    score: Annotated[float, Column(main=True, sorts=True)]
+    """How fully the head plays the role, where 1 is perfect. For a role of attention, it is the
+    mean share of attention that goes to the role's tokens."""
     uniform: float
-    """The score that a head gets by chance.
-
-    For a role of attention, that is the score of a head that attends equally to all positions. For
-    copying and composition, it is the score of random weights.
+    """The `score` to expect by chance, from a head with uniform attention or with random weights.
     """
     sender: str | None = optional()
-    """For composition, the earlier head whose output this one reads."""
+    """The earlier head whose output this head reads, for Q-, K- or V-composition."""
     null: float | None = optional()
-    """For copying and composition, the score that random rotations exceed one time in 20."""
+    """The 95th percentile of a copying or composition score when the weights are randomly rotated.
+    A lower `score` could be chance."""
     formed_step: Annotated[int | None, Column(kept_if_blank=True)] = optional()
-    """The first of the steps asked for at which the head has the role.
+    """The earliest of the measured steps at which the head has the role. Its `score` must be at
+    least a third of the way from `uniform` to 1.
 
-    That needs a score at least a third of the way from `uniform` to 1, and above any `null`.
+    The score must also be above `null`, where there is one.
     """
 
 
 class Roles(OwnData, Probe):
-    """Score each head's role: previous token, duplicate, prefix matching, first position, copying.
+    """Score each head as a previous-token, duplicate, induction, first-position or copying head.
 
-    An attention role's score is the mean attention that goes to the role's keys, over all queries
-    that have such a key. A model with no data is measured on random tokens, repeated once.
+    The score for a role of attention is the mean share of attention that goes to the role's tokens,
+    from all positions that have such a token. A model that comes with no data is measured on
+    sequences of random tokens that are repeated once.
     """
 
     name = "roles"
@@ -89,7 +91,8 @@ class Roles(OwnData, Probe):
     split: Split = None
     examples: MostExamples = 512
     composition: bool = False
-    """Add each head's Q-, K- and V-composition with every earlier head."""
+    """Also score how strongly each head's queries, keys and values read the output of each earlier
+    head (Q-, K- and V-composition)."""
     seed: Seed = 0
 
     def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
@@ -101,7 +104,10 @@ class Roles(OwnData, Probe):
         batch = self._inputs(subject)
         scores, uniform = attention_scores(subject.checkpoint.model, batch, list(by_layer(heads)))
         if lacking := [role for role in ROLES if math.isnan(uniform[role])]:
-            subject.note(f"No query of these inputs has a key for {' or '.join(lacking)}.")
+            subject.note(
+                f"The score for {' or '.join(lacking)} is undefined, since these inputs have no "
+                "token for such a head to attend to."
+            )
         if self.depends_on(subject.series, subject.asked):
             subject.note(SOME_STEPS)
         of_weights = self._of_weights(subject, heads)
@@ -156,7 +162,9 @@ class Roles(OwnData, Probe):
         if self.composition and not any(layer for layer, _ in heads):
             subject.note("Composition needs an earlier layer, and heads of layer 0 have none.")
         if self.composition and matrices.spec.rotary_width:
-            subject.note("Positions are rotary, so Q- and K-composition are at a distance of 0.")
+            subject.note(
+                "With rotary positions, Q- and K-composition are for tokens at one position."
+            )
 
         def row(
             head: Head, role: str, score: ScoreWithNull, sender: Head | None = None
@@ -165,7 +173,9 @@ class Roles(OwnData, Probe):
             needed += [] if sender is None else [(sender, "ov")]
             clamps = subject.checkpoint.model.clamps
             if any(circuit in overridden_circuits(clamps, *one) for one, circuit in needed):
-                subject.note("The score of a circuit that a clamp overrides is undefined.")
+                subject.note(
+                    "A score is undefined where training clamped the head's pattern or output."
+                )
                 score = ScoreWithNull(math.nan, math.nan)
             null = None if math.isnan(score.null) else score.null
             if sender is None:

@@ -50,47 +50,47 @@ class AblatedHead(PlaceColumns):
     """What the model loses when one head, or one group of places, is ablated."""
 
     mode: str
-    """What replaced the activation: another input's (`resample`), its `mean`, or `zero`.
+    """What replaced the ablated activation: its value on another example (`resample`), its `mean`
+    over examples, or `zero`.
 
-    It is `value` if the user gave every place its own value.
+    It is `value` if you gave every activation a value of your own.
     """
     split: str
-    """The split of the data that was measured."""
+    """The part of the data that was measured."""
     metric: str
-    """The metric that was measured."""
+    """The measure of the model's performance. For example, `logit-diff` is how far the right
+    answer's logit is above the wrong answers'."""
     baseline: float
-    """The metric with nothing ablated."""
+    """The mean of the metric with nothing ablated."""
     ablated: float
-    """The metric with this part ablated."""
+    """The mean of the metric after the ablation."""
     low: float
     """The lower end of the 95% interval of `ablated`."""
     high: float
     """The upper end of the 95% interval of `ablated`."""
-    change: Annotated[float, Column(main=True)]
-    """How the metric moves when this part is ablated. Far from 0, the part is needed.
-
-    It is `ablated` minus `baseline`.
-    """
+    change: Annotated[float, Column(main=True, sorts=True)]
+    """The metric after the ablation, minus the metric before it. The further this is from 0, the
+    more the model needs what was ablated."""
     change_low: float
     """The lower end of the paired 95% interval of `change`."""
     change_high: float
     """The upper end of the paired 95% interval of `change`."""
     baseline_token_accuracy: float | None = optional()
-    """The share of single answers that are right with nothing ablated.
+    """The share of answer tokens that are right with nothing ablated.
 
-    The column is there for the accuracy of examples that have several answers.
+    The column is there when the metric is accuracy and an example has several answer tokens.
     """
     token_accuracy: float | None = optional()
-    """The share of single answers that are right with this part ablated."""
+    """The share of answer tokens that are right after the ablation."""
     output: int | None = optional()
-    """Which of an example's answers is scored, from 0, with `--by-output`."""
+    """Which of an example's answer tokens is scored, counted from 0."""
     estimate: float | None = optional()
-    """The `change` that the gradient predicted, where `--top` chose the neurons."""
+    """The `change` that the gradient predicted. --top chose the neurons by this estimate."""
     parts: Interaction | None = optional()
 
 
 class Ablation(TargetOptions, OwnData, Probe):
-    """Remove each head in turn, or any places, and measure what is lost."""
+    """Ablate each head in turn, or any activations, and measure what the model loses."""
 
     name = "ablate"
     mode: Mode = "resample"
@@ -100,11 +100,13 @@ class Ablation(TargetOptions, OwnData, Probe):
     head: Heads = None
     split: Split = None
     fold: bool = False
-    """Fold LayerNorm and the value biases into the weights first. This changes the result of zero
-    ablation and of your own values."""
+    """Fold LayerNorm and the value biases into the other weights first, as TransformerLens does
+    when it loads a model. This changes the result of zero ablation, and of edits with your own
+    values."""
     seed: Seed = 0
     by_output: bool = False
-    """Score each of an example's answers separately, over the examples that have it."""
+    """Where an example has several answer tokens, give a separate row for the first, the second,
+    and so on."""
 
     def measure(self, subject: Subject) -> list[AblatedHead]:
         return self.ablated(subject, other_examples(subject, self))
@@ -119,8 +121,11 @@ class Ablation(TargetOptions, OwnData, Probe):
         if self.fold:
             model = FastModel(folded(subject.network_for(*splits.values())))
         if self.mode == "zero":
-            weights = "folded" if self.fold else "as they are; --fold folds LayerNorm and b_V first"
-            subject.note(f"Zero ablation depends on folding. This used the weights {weights}.")
+            state = "Here they were folded." if self.fold else "Here they were not; --fold does it."
+            subject.note(
+                "Zero ablation depends on folding LayerNorm and the value biases into the other "
+                f"weights. {state}"
+            )
         is_of_neurons = swept_site(self.site) == "neurons"
         if is_of_neurons:
             self.check_cost_of_neurons(targets, model.shape, list(splits.values()))
@@ -129,7 +134,7 @@ class Ablation(TargetOptions, OwnData, Probe):
             self.check(targets, subject, batch.inputs)
             scorer = scorer_for(self.metric, batch, subject.note)
             plan = self._plan(model, batch, targets)
-            groups = self._groups(subject, batch, others, plan)
+            groups = assigned_sources(subject, batch, others, plan, self.mode, self.seed)
             if is_of_neurons:
                 chosen = self._neurons(subject, model, groups, plan, scorer)
                 plan = self._plan(model, batch, chosen)
@@ -147,31 +152,6 @@ class Ablation(TargetOptions, OwnData, Probe):
         return PassPlan(
             targets, self.held(model.shape), partial(to_resample, batch=batch, shape=model.shape)
         )
-
-    def _groups(
-        self, subject: Subject, batch: Batch, others: Sequence[Batch], plan: PassPlan
-    ) -> list[SourceGroup]:
-        """Assign source examples to a split's examples.
-
-        An attention pattern fits only an input with the same layout. If a pattern is ablated,
-        examples that share their layout with no other are left out.
-        """
-        needs_sources = self.mode != "zero" and bool(plan.sources)
-        pool = pool_for(subject, batch, others) if needs_sources else None
-        has_pattern = needs_sources and any(site.kind == "pattern" for site in plan.sources)
-        pad_token = subject.shape.pad_token
-        groups = source_groups(batch, self.mode, self.seed, pad_token, pool, has_pattern)
-        if not groups:
-            raise NotApplicable(
-                "A pattern can stand in only for that of an input of the same length and read-out, "
-                "and no two of these share them. Use --mode zero, or give more examples."
-            )
-        if left_out := len(batch) - sum(len(group.examples) for group in groups):
-            subject.note(
-                "A pattern's replacement must come from an input of the same length and read-out. "
-                f"Examples that have no such other are left out: {left_out}."
-            )
-        return groups
 
     def _neurons(
         self,
@@ -286,13 +266,39 @@ def other_examples(subject: Subject, options: OwnData) -> list[Batch]:
     return list(given.values()) if len(given) > 1 and options.data is not None else []
 
 
+def assigned_sources(
+    subject: Subject, batch: Batch, others: Sequence[Batch], plan: PassPlan, mode: str, seed: int
+) -> list[SourceGroup]:
+    """Assign source examples to a split's examples.
+
+    An attention pattern fits only an input with the same layout. If a pattern is ablated,
+    examples that share their layout with no other are left out.
+    """
+    needs_sources = mode != "zero" and bool(plan.sources)
+    pool = pool_for(subject, batch, others) if needs_sources else None
+    has_pattern = needs_sources and any(site.kind == "pattern" for site in plan.sources)
+    pad_token = subject.shape.pad_token
+    groups = source_groups(batch, mode, seed, pad_token, pool, has_pattern)
+    if not groups:
+        raise NotApplicable(
+            "A pattern can stand in only for that of an input of the same length and read-out, "
+            "and no two of these share them. Use --mode zero, or give more examples."
+        )
+    if left_out := len(batch) - sum(len(group.examples) for group in groups):
+        subject.note(
+            "An attention pattern can be replaced only by that of an input with the same length "
+            f"and scored positions. {left_out} of {len(batch)} examples are left out for that."
+        )
+    return groups
+
+
 def pool_for(subject: Subject, batch: Batch, others: Sequence[Batch]) -> Batch | None:
     """Call `balancing_pool`, and leave a note if the source examples will come from a pool."""
     pool = balancing_pool(batch, others)
     if pool is not None:
         subject.note(
-            "Where over three quarters of a split have one answer, its source examples come from "
-            "all held-out examples, with every answer equally likely."
+            "Where over three quarters of a split have the same answer, the replacement "
+            "activations come from all held-out examples, with all answers equally likely."
         )
     return pool
 

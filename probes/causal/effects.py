@@ -13,6 +13,7 @@ from jaxtyping import Float
 from interp.analysis.data import in_chunks
 from interp.analysis.metrics import Scorer
 from interp.analysis.subject import Subject
+from interp.probes import definitions
 from interp.statistics import intervals
 from interp.tasks.data import Pairs
 from interp.text.column import Column
@@ -28,14 +29,16 @@ class Effect:
     """The effect of one patch in one direction."""
 
     direction: str
-    """`denoise` puts the clean activation into the corrupt run, to ask if it is enough. `noise`
-    does the reverse, to ask if it is needed."""
+    """`denoise` patches the clean activation into the corrupted run, to test whether it is
+    sufficient. `noise` patches the corrupted activation into the clean run, to test whether it is
+    necessary."""
     raw: float
-    """The logit difference, or other metric, that the patch restores or removes."""
-    gap: float
-    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
-    effect: Annotated[float, Column(main=True, kept_if_blank=True)]
-    """The share of the gap that the patch moves; 0 is none of it and 1 is all.
+    """How much of the logit difference (or other --metric) the patch restores or removes, in the
+    metric's own units."""
+    gap: Annotated[float, Column(definitions.GAP)]
+    effect: Annotated[float, Column(main=True, kept_if_blank=True, sorts=True)]
+    """The share of the gap between the clean and the corrupted run that the patch restores or
+    removes. 0 is none of it, and 1 is all of it.
 
     It is `raw` divided by `gap`, and is not clipped.
     """
@@ -48,7 +51,8 @@ class Effect:
     gap_high: float
     """The upper end of the 95% interval of `gap`."""
     disagree: bool | None
-    """Whether the two directions' effects differ by more than 0.2, beyond their noise."""
+    """Whether the effects of denoising and of noising differ by more than 0.2, and by more than
+    sampling error can explain."""
 
 
 def pair_effects(
@@ -94,7 +98,7 @@ def effects(
         note(intervals.TOO_FEW)
     compared = np.concatenate([*raw, raw[0] - raw[1]])
     if problem := _why_undefined(gap, gaps, smallest_gap, sense):
-        note(f"An effect is undefined where {problem}.")
+        note(f"An effect is undefined (n/a) where {problem}.")
         shares = [intervals.Estimate(np.nan)] * len(compared)
     else:
         shares = intervals.ratios(compared, gaps, seed)
@@ -120,7 +124,7 @@ def _why_undefined(
     if not np.isfinite(gap.value):
         return "the model's logits, or their scores, are not numbers"
     if abs(gap.value) < smallest or not gap.value:
-        return f"its gap is within {smallest:g} of 0: on average the model treats both sides alike"
+        return f"its gap is within {smallest:g} of 0, since there is then nothing to explain"
     # Without an interval, two standard errors serve as a rule of thumb.
     error = gaps.std(ddof=1) / np.sqrt(len(gaps)) if len(gaps) > 1 else 0
     if not (gap.excludes_zero if np.isfinite(gap.low) else abs(gap.value) > 2 * error):

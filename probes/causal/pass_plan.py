@@ -48,9 +48,10 @@ class Interaction:
     """The columns that compare several places edited together with each edited singly."""
 
     alone: float
-    """The sum of the effects that the places have when each is edited by itself."""
+    """The sum of the effects that the listed activations have when each is edited by itself."""
     interaction: float
-    """The effect of editing the places together, minus `alone`."""
+    """The effect of editing the listed activations together, minus the sum of their separate
+    effects. It is 0 if their effects simply add up."""
     interaction_low: float
     """The lower end of the paired 95% interval of `interaction`."""
     interaction_high: float

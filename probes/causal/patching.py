@@ -21,6 +21,7 @@ from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.model import Model
+from interp.probes import definitions
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
 from interp.probes.causal.pass_plan import (
     Interaction,
@@ -47,20 +48,19 @@ class PatchEffect(PlaceColumns):
     """The effect of patching one head, or one group of places, in one direction."""
 
     site: Annotated[str | None, Column(implied_by="at")]
-    pairs: str
-    """The kind of clean and corrupt pairs that were patched."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
     outcome: Effect
     estimate: float | None = optional()
-    """The `raw` effect that the gradient predicted, where `--top` chose the neurons."""
+    """The `raw` effect that the gradient predicted. --top chose the neurons by this estimate."""
     parts: Interaction | None = optional()
 
 
 class Patching(TargetOptions, OwnPairs, Probe):
-    """Swap activations between paired inputs, both ways.
+    """Patch activations between clean and corrupted inputs, in both directions.
 
-    Denoising puts a clean activation into the corrupt run, to ask whether it is enough to restore
-    the answer. Noising does the reverse, to ask whether it is needed. Where heads share keys and
-    values, a patch changes only one head's copy.
+    Denoising patches a clean activation into the corrupted run, to test whether it is sufficient to
+    restore the answer. Noising does the reverse, to test whether it is necessary. In a model whose
+    heads share keys and values, a patch changes only one head's copy of them.
     """
 
     name = "patch"
@@ -68,7 +68,7 @@ class Patching(TargetOptions, OwnPairs, Probe):
     layer: Layers = None
     head: Heads = None
     by_position: bool = False
-    """Patch one position at a time."""
+    """Patch one token position at a time, and give a row for each."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0

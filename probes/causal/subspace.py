@@ -46,8 +46,8 @@ ENOUGH = 0.8
 _RANDOM_SUBSPACES = 8
 _UNTRAINED_MODELS = 8
 _CONFOUNDED = (
-    "The shortcut is the label in most of these examples, so a model that follows either would "
-    "pass for both, and neither can be called used. Give a split in which they often differ."
+    "The shortcut gives the right label on most of these examples, so they can't show which of the "
+    "two the model has `used`. Give a --split in which the two often differ."
 )
 
 
@@ -56,77 +56,91 @@ class FittedSubspace:
     """One subspace that was fitted for a variable at a place, with its controls."""
 
     at: str
-    """The place in which the subspace was fitted."""
+    """The activation in which the subspace was fitted. For example, resid2@-1 is the residual
+    stream after two layers, at the last position."""
     feature: str
-    """The variable that is swapped."""
+    """The task's variable that the subspace is meant to hold."""
     dims: int
     """The number of dimensions of the subspace."""
     accuracy: Annotated[float, Column(main=True)]
-    """How often patching the subspace gives the swapped answer, on held-out pairs."""
+    """The interchange intervention accuracy, on held-out examples. The subspace is patched in from
+    another example, and this is how often the model then answers as if the variable had that
+    example's value."""
     low: float
     """The lower end of the 95% interval of `accuracy`."""
     high: float
     """The upper end of the 95% interval of `accuracy`."""
     unpatched: float
-    """The accuracy with no patch."""
+    """A control: the `accuracy` with nothing patched."""
     whole: float
-    """The accuracy with the whole place patched."""
+    """The `accuracy` when the whole activation is patched, and not only the subspace."""
     shifted: float
-    """The accuracy with the place moved by the difference of its means at the two values."""
+    """The `accuracy` when nothing is fitted, and the activation is instead shifted by the
+    difference between its means at the variable's two values."""
     random: float
-    """The accuracy with random subspaces of this size."""
+    """A control: the mean `accuracy` of random subspaces with as many dimensions."""
     shuffled: float
-    """The accuracy of a subspace that is fitted and scored on shuffled answers."""
+    """A control: the `accuracy` of a subspace that is fitted and scored with the target answers
+    shuffled."""
     untrained: float
-    """The mean accuracy of subspaces fitted in eight untrained models."""
+    """A control: the mean `accuracy` of subspaces that are fitted in eight untrained models."""
     untrained_best: float
-    """The highest accuracy among the eight untrained models."""
+    """The highest `accuracy` that a subspace reaches in any of eight untrained models."""
     baseline: Annotated[float, Column(spare=True)]
-    """How often the unpatched model gives the answer that the task expects."""
+    """How often the model gives the answer that the task expects, with nothing patched."""
     readable: Annotated[float, Column(spare=True)]
-    """The score of a linear probe for the variable, at this place's best position."""
+    """The cross-validated score of a linear probe that predicts the variable from this activation,
+    at the token position where that works best."""
     read: bool | None
-    """Whether a linear probe finds the variable at this place.
-
-    That needs `readable` to be at least 0.8, and at least halfway from chance to 1.
-    """
+    """Whether a linear probe can read the variable here. Its score must be at least 0.8, and at
+    least halfway from chance to 1."""
     used: Annotated[bool | None, Column(claim=True)]
-    """Whether the accuracy is at least 0.8 and passes every control.
+    """Whether the model uses the subspace to hold the variable. `accuracy` and `baseline` must be
+    at least 0.8, `accuracy` must clearly beat every control, and `whole` or `shifted` must achieve
+    at least half of its gain.
 
     It is undefined without an interval or an untrained control, or if the examples can't tell the
     shortcut from the label.
     """
     dimension: int | None
-    """The fewest `dims` that are `used` and reach 95% of this place's best accuracy."""
+    """The size of the smallest subspace here that is `used`, and has at least 95% of the best
+    `accuracy` of any size."""
     basis: list[list[float]]
     """The subspace as orthonormal rows, for `interp.Place`. A printed table leaves it out."""
+    why_not_used: str | None = None
+    """The conditions that failed, if `used` is no."""
     first_used_step: Annotated[int | None, Column(spare=True)] = optional()
-    """The first of the steps asked for at which the variable is `used` here."""
+    """The earliest of the measured steps at which the variable is `used` in this activation."""
     first_read_step: Annotated[int | None, Column(spare=True)] = optional()
-    """The first of the steps asked for at which the variable is `read` here."""
+    """The earliest of the measured steps at which a linear probe can read the variable from this
+    activation."""
 
 
 class Subspace(OwnData, Probe):
-    """Fit the subspace that carries a task's variable, by interchange interventions.
+    """Find the subspace that holds a task's variable, by interchange interventions (DAS).
 
-    The subspace is fitted on half of the examples, and scored on the others. docs/causal.md defines
-    the controls, and says how a task of your own declares its variables.
+    The subspace is fitted so that patching it in from another example makes the model answer as if
+    the variable had that example's value. It is fitted on half of the examples, and scored on the
+    others, beside several controls.
     """
 
     name = "subspace"
     pairs: PairsAsData = None
-    """Pairs to use instead of a variable. Once a clean input takes the subspace from its corrupt
-    one, it should give the answer `wrong`."""
+    """Input pairs to fit on, instead of a variable: the name of a set of the run's own pairs, or a
+    CSV file. Patching the subspace from a corrupted input into its clean input should make the
+    model give that pair's answer `wrong`."""
     feature: str | None = None
-    """The variables to swap, separated by commas. The default is `shortcut` if the data has one,
-    and otherwise `label`."""
+    """The task's variables to look for, separated by commas. The default is `shortcut` if the task
+    has one, and otherwise `label`."""
     at: AnyPlaces = None
-    """A residual stream or a head, such as resid1@-1 or 1.0. The default is the stream after each
-    layer, at the scored positions."""
+    """The activation in which to fit: a residual stream such as resid1@-1 (after one layer, at the
+    last position), or a head's output such as 1.0. The default is the residual stream after each
+    layer, at the positions where the answer is predicted."""
     dims: Dimensions = "1,2,4"
-    """The sizes of subspace to fit."""
+    """The numbers of dimensions to try for the subspace, separated by commas."""
     task: OwnTask = None
-    """The code of your own task, which declares its variables."""
+    """The Python class of your own task. Give it if --feature names one of the variables that the
+    class declares."""
     split: Split = None
     examples: MostExamples = 2048
     iterations: int = Field(default=100, ge=1, le=100_000)
@@ -232,10 +246,12 @@ class Subspace(OwnData, Probe):
                 untrained=float(np.mean(untrained[dims])), untrained_best=max(untrained[dims]),
                 used=False, dimension=None, basis=basis.tolist(),
             )  # fmt: skip
-            used = is_used(row)
+            failed = failed_conditions(row)
+            used = not failed
             lacks_control = hypothesis.confounded >= ENOUGH or math.isnan(row.untrained)
             is_open = math.isnan(low) or (used and lacks_control)
-            rows.append(replace(row, used=None if is_open else used))
+            why = None if is_open or used else "; ".join(failed)
+            rows.append(replace(row, used=None if is_open else used, why_not_used=why))
         best = max(row.accuracy for row in rows)
         enough = [row.dims for row in rows if row.used and row.accuracy >= 0.95 * best]
         return [replace(row, dimension=min(enough, default=None)) for row in rows]
@@ -265,16 +281,24 @@ class Subspace(OwnData, Probe):
         return used, View("readable", "linear probe", ("at",), ("feature",), once, limits=(0, 1))
 
 
-def is_used(row: FittedSubspace) -> bool:
-    """Whether a fitted subspace is accurate, and beats every control.
+def failed_conditions(row: FittedSubspace) -> list[str]:
+    """Say in which ways a fitted subspace is inaccurate or fails a control. If none, it is used.
 
     A fit can join a direction that nothing reads to one that nothing writes (Makelov et al.,
     arXiv:2311.17030). A patch that involves no fitting must therefore also work, at least in part.
     """
-    controls = np.nanmax([row.unpatched, row.random, row.shuffled, row.untrained_best])
+    controls = ("unpatched", "random", "shuffled", "untrained_best")
+    unbeaten = [name.replace("_", " ") for name in controls if getattr(row, name) >= row.low]
     halfway = (max(row.unpatched, row.shuffled) + row.accuracy) / 2
-    is_natural = np.nanmax([row.whole, row.shifted]) >= halfway
-    return bool(min(row.accuracy, row.baseline) >= ENOUGH and row.low > controls and is_natural)
+    has_failed = {
+        f"accuracy under {ENOUGH}": not row.accuracy >= ENOUGH,
+        f"baseline under {ENOUGH}": not row.baseline >= ENOUGH,
+        "no interval": math.isnan(row.low),
+        f"not clearly above {', '.join(unbeaten)}": bool(unbeaten),
+        f"whole and shifted under {halfway:.2f}": not np.nanmax([row.whole, row.shifted])
+        >= halfway,
+    }
+    return [condition for condition, is_so in has_failed.items() if is_so]
 
 
 def _one_space(places: tuple[Place, ...]) -> Site:

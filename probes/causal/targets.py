@@ -55,30 +55,34 @@ class PlaceColumns:
     """The columns that say what a row of `ablate` or `patch` edited."""
 
     at: str | None = optional()
-    """The places that were edited.
+    """The activations that were edited together. For example, 1.0 is the output of head 0 in layer
+    1, and mlp1.n17 is neuron 17 of layer 1.
 
     The column is there with `--at`, and in a sweep over neurons.
     """
     layer: Annotated[int | None, Column(implied_by="at")]
-    """The layer that was edited, from 0.
+    """The layer that was edited, counted from 0.
 
-    It is empty if the row's places lie in several.
+    It is empty if the row's activations lie in several layers.
     """
     head: Annotated[int | None, Column(implied_by="at")]
-    """The head that was edited.
+    """The number of the edited head within its layer, counted from 0.
 
-    It is empty unless the row's places lie in one head. A printed table writes it with its layer.
+    It is empty unless the row's activations lie in one head. A printed table joins it with the
+    layer, under the heading `layer.head`.
     """
     site: Annotated[str | None, Column(implied_by="at")] = optional()
-    """The activation that was edited, by its TransformerLens name."""
+    """The kind of activation that was edited, by its TransformerLens name. For example, z is a
+    head's output before W_O."""
     neuron: Annotated[int | None, Column(implied_by="at")] = optional()
     """The number of the edited neuron within its layer."""
     position: int | None = optional()
-    """The position that was edited, with `--by-position`."""
+    """The token position that was edited, counted from 0."""
     only: bool | None = optional()
-    """Whether every head but the named ones was edited."""
+    """Whether the edit was applied to all the other heads, leaving only the named ones intact."""
     hold: str | None = optional()
-    """The places that were frozen at their unedited values."""
+    """The activations that were frozen at their unedited values, so that they couldn't respond to
+    the edit."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -23,13 +22,13 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.sites import head_name
+from interp.probes import definitions
 from interp.probes.causal.ablation import AblatedHead, Ablation, other_examples
 from interp.probes.causal.effects import DIRECTIONS, SMALLEST_GAP
 from interp.probes.causal.patching import Patching
 from interp.probes.causal.source_examples import exceptions_to_layout
 from interp.results import Record
 from interp.runs.in_memory import InMemory
-from interp.runs.series import Series
 from interp.tasks.data import Batch, Dataset, Pairs
 from interp.tasks.scoring import with_dominant_answer
 from interp.text.column import Column
@@ -43,78 +42,94 @@ CARRIES = {"rule": ("robust", "mixed"), "shortcut": ("shortcut", "mixed")}
 class HeadVerdict:
     """One head's verdict, with the evidence from ablation and patching."""
 
-    layer: int
-    """The head's layer, from 0."""
-    head: int
-    """The attention head."""
+    layer: Annotated[int, Column(definitions.LAYER)]
+    head: Annotated[int, Column(definitions.HEAD)]
     verdict: Annotated[str, Column(main=True, claim=True)]
-    """What the head carries: the rule (`robust`), the `shortcut`, both (`mixed`) or `none`."""
+    """What the head carries: the task's true rule (`robust`), a `shortcut` that is only usually
+    right, both (`mixed`), or `none` of them."""
     redundant: bool
-    """Whether the head is enough (denoise) but not needed (noise), as when it has a backup."""
+    """Whether patching shows the head to be sufficient but not necessary, as happens when another
+    head backs it up."""
     unreached: bool = False
-    """Whether ablating the head costs accuracy although patching on these pairs does nothing."""
-    accuracy_drop: float
-    """The held-out accuracy that is lost when the head is ablated.
+    """Whether ablating the head costs accuracy although patching it does almost nothing. These
+    input pairs then don't test what the head does."""
+    accuracy_drop: Annotated[float, Column(sorts=True)]
+    """The held-out accuracy that the model loses when the head is ablated.
 
-    If most examples have one answer, or one for each length, it is the mean of the loss on those
-    and the loss on examples with other answers.
+    If most examples have the same answer, this is the mean of two drops: on those examples, and on
+    examples with other answers.
     """
     token_accuracy_drop: float | None = optional()
-    """The accuracy lost over single answers, where examples have several."""
+    """The share of right answer tokens that the model loses when the head is ablated."""
     rule_pairs: str | None = optional()
-    """The kind of rule pairs on which the head's weaker direction has the most effect."""
-    rule_denoise: float = math.nan
-    """The share of the rule's gap that the head's clean output restores."""
-    rule_noise: float = math.nan
-    """The share of the rule's gap that the head's corrupt output removes."""
+    """Which of the task's sets of rule pairs the row reports. It is the set on which the head has
+    the clearest effect in both directions."""
+    rule_denoise: Annotated[float, Column(shown_with="rule_gap")] = math.nan
+    """The share of `rule_gap` that is restored by patching the head's clean output into the
+    corrupted run."""
+    rule_noise: Annotated[float, Column(shown_with="rule_gap")] = math.nan
+    """The share of `rule_gap` that is removed by patching the head's corrupted output into the
+    clean run."""
     rule_gap: Annotated[float, Column(spare=True)] = math.nan
-    """The logit difference on the clean inputs of rule pairs, minus that on the corrupt ones."""
-    shortcut_denoise: float = math.nan
-    """The share of the shortcut's gap that the head's clean output restores."""
-    shortcut_noise: float = math.nan
-    """The share of the shortcut's gap that the head's corrupt output removes."""
+    """The logit difference on clean inputs minus that on corrupted inputs, for rule pairs. In those
+    pairs, the corruption changes the right answer."""
+    shortcut_denoise: Annotated[float, Column(shown_with="shortcut_gap")] = math.nan
+    """The share of `shortcut_gap` that is restored by patching the head's clean output into the
+    corrupted run."""
+    shortcut_noise: Annotated[float, Column(shown_with="shortcut_gap")] = math.nan
+    """The share of `shortcut_gap` that is removed by patching the head's corrupted output into the
+    clean run."""
     shortcut_gap: Annotated[float, Column(spare=True)] = math.nan
-    """The logit difference on the clean inputs of shortcut pairs, minus that on the corrupt ones.
-    """
-    robust_share: float = math.nan
-    """The share of heads that carry the rule."""
+    """The logit difference on clean inputs minus that on corrupted inputs, for shortcut pairs. In
+    those pairs, the corruption changes only the answer that the shortcut gives."""
+    robust_share: Annotated[float, Column(spare=True)] = math.nan
+    """The share of the model's heads whose verdict is `robust` or `mixed`."""
+    why_none: str | None = None
+    """The condition that failed, if the verdict is `none`: patching has a `small effect` (under
+    --min-effect), ablation gives a `small drop` (under --min-drop), the task is `not learned`, or
+    there is `no gap` to patch."""
     first_robust_step: int | None = optional()
-    """The first of the steps asked for at which some head carries the rule.
+    """The earliest of the measured steps at which some head carries the true rule. Give --ckpt
+    RUN@all to search every checkpoint.
 
-    It is undefined if only one step is asked for.
+    It is undefined if only one step is measured.
     """
 
 
 class Verdicts(OwnPairs, Probe):
-    """Say which heads carry the rule, and which the shortcut.
+    """Say which heads carry a task's true rule, and which carry a shortcut.
 
-    A head is robust if ablating it lowers held-out accuracy by `min_drop`, and patching it on rule
-    pairs has `min_effect` both ways. The model must also get both inputs of a rule pair right
-    clearly more often than `min_accuracy`. A shortcut head passes the patching test on shortcut
-    pairs. Your own `data` should be examples on which the shortcut is wrong.
+    A head is robust if ablating it lowers held-out accuracy by at least --min-drop, and patching it
+    has at least --min-effect in both directions on rule pairs. Those are pairs of inputs whose
+    right answers differ. The model must also have learned the task; see --min-accuracy.
+
+    A head carries the shortcut if it passes the same patching test on shortcut pairs, in which only
+    the shortcut's answer differs. If you give your own --data, use examples on which the shortcut
+    is wrong.
     """
 
     name = "heads"
     min_drop: float = Field(default=0.1, ge=0, le=1)
-    """The least accuracy that ablating a head must cost for it to count as robust."""
+    """A head counts as robust only if ablating it lowers held-out accuracy by at least this much.
+    """
     min_effect: float = Field(default=0.2, ge=0)
-    """The least patching effect that a head needs, in both directions."""
+    """A head gets a verdict only if patching it moves at least this share of the gap between clean
+    and corrupted inputs, in both directions."""
     min_accuracy: float = Field(default=0.5, ge=0, le=1)
-    """The share of rule pairs on which a model must get both inputs right, with two standard
-    errors to spare, before any of its heads counts as robust."""
+    """No head counts as robust unless the model answers both inputs correctly in more than this
+    share of the rule pairs, by a margin of two standard errors."""
     mode: Mode = "resample"
     layer: Layers = None
     head: Heads = None
     data: Data = None
-    """Your own examples: a CSV file with tokens,answer, or in Python a DataFrame or a Batch. If the
-    model has only pairs or only examples, the missing ones are derived from the others."""
+    """Your own examples, as a CSV file with the columns tokens and answer. In Python, a DataFrame
+    or a Batch works too. The heads are ablated on these examples. If there are no pairs to patch,
+    pairs are made from them too."""
     shortcut_pairs: MorePairs = None
-    """Your own shortcut pairs, in the same format as `pairs`."""
+    """A CSV file of your own pairs whose two inputs differ only in the shortcut's answer. It has
+    the same columns as a file for --pairs."""
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
-
-    def depends_on(self, series: Series, asked: Sequence[int | None]) -> Any:
-        return bool(set(series.steps) - set(asked))
 
     def measure(self, subject: Subject) -> list[HeadVerdict]:
         if subject.dataset and subject.dataset.has_uncertain_answers:
@@ -135,23 +150,17 @@ class Verdicts(OwnPairs, Probe):
         ]
         if not follows_rule and any(r.rule_noise >= self.min_effect for r in rows):
             subject.note(
-                "Where the model does not get both inputs right in clearly over "
-                f"{self.min_accuracy:.0%} of the pairs, it has not learned the task, so no "
-                "head is robust, whatever its effects."
+                "No head counts as robust where the model has not learned the task. It must get "
+                f"both inputs right in clearly over {self.min_accuracy:.0%} of the rule pairs."
             )
         share = sum(row.verdict in CARRIES["rule"] for row in rows) / len(rows)
         if any(row.unreached for row in rows):
             subject.note(
-                "Ablating an `unreached` head costs accuracy, but it carries nothing that differs "
-                "within these pairs. To judge it, give pairs that differ at other positions."
+                "An `unreached` head matters, but not for the tokens that differ within these "
+                "pairs. To judge it, give --pairs whose inputs differ at other positions."
             )
         if len(rows) < len(subject.chosen_heads()):
-            subject.note("robust_share and first_robust_step count only the heads asked for.")
-        if set(subject.series.steps) - set(subject.asked):
-            subject.note(
-                "first_robust_step is the first among the steps asked for, and needs at least two. "
-                "Ask for @all to find when a head became robust."
-            )
+            subject.note("`robust_share` counts only the heads that you asked for.")
         return [replace(row, robust_share=share) for row in rows]
 
     def _pair_options(self, subject: Subject) -> dict[str, Any]:
@@ -266,6 +275,10 @@ class Verdicts(OwnPairs, Probe):
         robust = follows_rule and all(passes["rule"]) and drop >= self.min_drop
         shortcut = all(passes["shortcut"])
         verdict = ("none", "robust", "shortcut", "mixed")[int(robust) + 2 * int(shortcut)]
+        if all(passes["rule"]):
+            why_none = "small drop" if follows_rule else "not learned"
+        else:
+            why_none = "small effect" if sizes else "no gap"
         before, after = ablated.baseline_token_accuracy, ablated.token_accuracy
         return HeadVerdict(
             layer=head[0],
@@ -275,6 +288,7 @@ class Verdicts(OwnPairs, Probe):
             unreached=drop >= self.min_drop > 0 and max(sizes, default=1) < self.min_effect / 4,
             accuracy_drop=drop,
             token_accuracy_drop=None if before is None or after is None else before - after,
+            why_none=why_none if verdict == "none" else None,
             **evidence,
         )
 

@@ -37,15 +37,18 @@ class Contribution:
     """One component's direct and total effect."""
 
     component: str
-    """The embedding, a head, an MLP, or the remaining biases together."""
-    direct: Annotated[float, Column(main=True)]
-    """What the component adds straight to the logit difference. The column sums to `logit_diff`."""
+    """What writes to the residual stream: the embedding, a head such as 1.0, an MLP, or all the
+    remaining biases together."""
+    direct: Annotated[float, Column(main=True, sorts=True)]
+    """The direct logit attribution: what the component's output adds to the logit difference,
+    without passing through later layers. The column sums to `logit_diff`."""
     low: float
     """The lower end of the 95% interval of `direct`."""
     high: float
     """The upper end of the 95% interval of `direct`."""
     total: float
-    """How much worse the metric gets when the component is resampled, counting indirect paths.
+    """How much logit difference (or other --metric) is lost when the component's output is replaced
+    by its output on another example. This includes effects through later layers.
 
     Unlike direct effects, total effects don't add up.
     """
@@ -54,18 +57,18 @@ class Contribution:
     total_high: float
     """The upper end of the 95% interval of `total`."""
     logit_diff: float
-    """The model's mean logit difference between the right answer and the wrong ones."""
+    """How far the right answer's logit is above the wrong answers', on average."""
 
 
 class Attribution(OwnData, Probe):
-    """Split the logit difference among the parts that write it."""
+    """Split the logit difference among the heads and MLPs, by direct logit attribution."""
 
     name = "attribute"
     split: Split = None
     seed: Seed = 0
     metric: Metric = "auto"
-    """The metric of the column `total`, chosen as for `patch`. `direct` is always in logits, since
-    only those add up."""
+    """The metric for the column `total`, with the same choices as in `interp patch`. The column
+    `direct` is always in logits, since only logits add up over components."""
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> list[Contribution]:

@@ -81,7 +81,7 @@ class CircuitChanges:
         steps = list(self.circuits)
         asked = list(self.found)
         if not steps:
-            return [f"There is no {self._name} at any of these steps, for want of a gap."]
+            return [f"There is no {self._name} at any of these steps, since none has a gap."]
         if len(steps) == 1:
             return [f"Only step {steps[0]:,} has a {self._name}."] * (len(asked) > 1)
         span = f"from step {steps[0]:,} to {steps[-1]:,}"
@@ -108,7 +108,7 @@ class CircuitChanges:
 
     def _kept(self, found_at: int, step: int) -> str:
         theirs, own = (self.score(at, step)[0] for at in (found_at, step))
-        return f"{theirs:.2f} of the gap at step {step:,} (whose own keeps {own:.2f})"
+        return f"{theirs:.2f} of the gap at step {step:,} (that step's own circuit keeps {own:.2f})"
 
     def _changes(self) -> Iterator[str]:
         """Describe each change.
@@ -123,7 +123,7 @@ class CircuitChanges:
                 pace = "" if start == before else ", over several checkpoints"
                 yield (
                     f"{verb} between steps {start:,} and {step:,}{pace}. The overlap is "
-                    f"{self.overlap(start, step):.2f}, beside a ceiling of "
+                    f"{self.overlap(start, step):.2f}, where an unchanged circuit would give "
                     f"{self.ceiling(start, step):.2f}. The old circuit keeps "
                     f"{self._kept(start, step)}, and the new one {self._kept(step, start)}."
                 )

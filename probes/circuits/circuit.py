@@ -24,6 +24,7 @@ from interp.analysis.own_data import OwnPairs
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.models.graph import Graph
+from interp.probes import definitions
 from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
 from interp.results import Record
@@ -37,40 +38,39 @@ class CircuitEdge:
     gap.
     """
 
-    pairs: str
-    """The kind of clean and corrupt pairs that the circuit is for."""
-    sender: str | None = None
-    """The part that writes to the residual stream."""
-    receiver: str | None = None
-    """The part that reads what the sender wrote."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
+    sender: Annotated[str | None, Column(definitions.SENDER)] = None
+    receiver: Annotated[str | None, Column(definitions.RECEIVER)] = None
     effect: Annotated[float | None, Column(main=True, kept_if_blank=True)] = None
-    """The faithfulness that the circuit loses without this edge, by exact patching."""
+    """How much `faithfulness` the circuit loses when this one edge is removed from it."""
     attribution: Annotated[float | None, Column(spare=True)] = None
-    """The edge's share of the gap, by integrated gradients."""
-    edges: int | None = None
-    """The number of edges in the circuit."""
-    of: Annotated[int | None, Column(spare=True)] = None
+    """The share of the gap that passes through this edge, as estimated by integrated gradients."""
+    edges: Annotated[int | None, Column(out_of="of")] = None
+    """How many of the model's edges are in the circuit."""
+    of: Annotated[int | None, Column(implied_by="edges")] = None
     """The number of edges in the whole model."""
     faithfulness: float | None = None
-    """The share of the gap that remains when all edges outside the circuit are corrupted."""
+    """The share of the gap that the circuit keeps when every edge outside it is given its corrupted
+    value. 1 means that the circuit does as well as the whole model."""
     low: float | None = None
     """The lower end of the 95% interval of `faithfulness`."""
     high: float | None = None
     """The upper end of the 95% interval of `faithfulness`."""
-    gap: Annotated[float | None, Column(spare=True)] = None
-    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
+    gap: Annotated[float | None, Column(definitions.GAP, spare=True)] = None
     random: float | None = None
-    """The mean faithfulness of random circuits with as many edges."""
+    """A control: the mean `faithfulness` of random circuits with as many edges."""
     random_best: Annotated[float | None, Column(spare=True)] = None
-    """The highest faithfulness among the random circuits."""
+    """The highest `faithfulness` of any of the random circuits."""
     completeness: Annotated[float | None, Column(spare=True)] = None
-    """The sum of all edges' attributions, which an exact integral would make 1."""
+    """The sum of the attributions of all the model's edges. It is near 1 if integrated gradients
+    took enough steps."""
 
 
 class CircuitSearch(OwnPairs, Probe):
-    """Find a small set of edges that keeps the behaviour.
+    """Find a circuit: a small set of edges that reproduces the model's behaviour.
 
-    The search sees half of the pairs, and all figures come from the other half.
+    An edge is the direct path from one head or MLP to a later one. The search uses half of the
+    pairs of clean and corrupted inputs, and the circuit is scored on the other half.
     """
 
     name = "circuit"
@@ -78,7 +78,7 @@ class CircuitSearch(OwnPairs, Probe):
     search: Search = "auto"
     examples: MostExamples = 256
     controls: int = Field(default=20, ge=1, le=10_000)
-    """The number of random circuits to compare with."""
+    """How many random circuits of the same size to score, as a control."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0

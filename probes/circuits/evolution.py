@@ -18,6 +18,7 @@ from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.devices import outside_inference_mode
 from interp.models.graph import Graph
+from interp.probes import definitions
 from interp.probes.circuits.changes import CircuitChanges
 from interp.probes.circuits.tracking import (
     Circuit,
@@ -43,66 +44,63 @@ from interp.text.column import Column
 class CrossEvaluation:
     """By default, a row tries the circuit of one step in the model of another."""
 
-    pairs: str
-    """The kind of clean and corrupt pairs on which the circuit is tried."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
     found_at: int
-    """The step whose circuit is tried in the model of `step`."""
+    """The training step at which the circuit was found. The row tests that circuit in the model of
+    `step`."""
     edges: int | None = None
-    """The number of edges in that circuit."""
+    """The number of edges in the circuit that was found at `found_at`."""
     faithfulness: Annotated[float, Column(main=True)] = math.nan
-    """The share of the gap at `step` that the circuit of `found_at` keeps, on held-out pairs."""
+    """How well the circuit from `found_at` works in the model of `step`. It is the share of that
+    model's gap between clean and corrupted inputs that the circuit keeps, on held-out pairs."""
     low: float = math.nan
     """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
     """The upper end of the 95% interval of `faithfulness`."""
-    overlap: float | None = None
-    """The number of edges in both steps' circuits, divided by the number in either."""
-    ceiling: float | None = None
-    """The overlap that two searches in one model reach, on different halves of the pairs.
-
-    It is averaged over the two steps.
-    """
-    floor: float | None = None
-    """The overlap of random circuits of the same sizes."""
+    overlap: Annotated[float | None, Column(definitions.OVERLAP)] = None
+    ceiling: Annotated[float | None, Column(definitions.CEILING)] = None
+    floor: Annotated[float | None, Column(definitions.FLOOR)] = None
     change: Annotated[str | None, Column(claim=True)] = None
-    """Whether the circuit `grew`, `shrank`, `changed` or `was replaced` between the two steps."""
+    """How the circuit differs between the two steps: it `grew`, `shrank`, `changed` or `was
+    replaced`. There is no value if the search's own variation could explain the difference."""
     found_on: str | None = optional()
-    """The kind of pairs on which the circuit was found, with `--found-on`."""
+    """The set of input pairs on which the circuit was found, before it was tested on `pairs`."""
 
 
 @dataclass(frozen=True)
 class FollowedEdge:
     """With `--edges`, a row gives one edge's effect at one step."""
 
-    pairs: str
-    """The kind of clean and corrupt pairs that the circuit is for."""
-    sender: str
-    """The part that writes to the residual stream."""
-    receiver: str
-    """The part that reads what the sender wrote."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
+    sender: Annotated[str, Column(definitions.SENDER)]
+    receiver: Annotated[str, Column(definitions.RECEIVER)]
     effect: Annotated[float | None, Column(main=True)]
-    """The faithfulness of this step's circuit with the edge, minus that without it."""
+    """How much this edge adds to the circuit of this step, as a share of the gap between clean and
+    corrupted inputs."""
     in_circuit: bool | None
-    """Whether the edge is in this step's circuit."""
+    """Whether the edge is in the circuit that was found at this step."""
     in_both_halves: bool | None
-    """Whether a search on the other half of the pairs finds the edge too."""
+    """Whether the edge is found both by this step's search and by a second search on the other half
+    of the input pairs."""
     first_step: int
-    """The first of the steps asked for at which the edge is in the circuit."""
+    """The earliest of the measured steps at which the edge is in the circuit."""
     last_step: int
-    """The last of the steps asked for at which the edge is in the circuit."""
+    """The latest of the measured steps at which the edge is in the circuit."""
 
 
 class EvolutionOptions(SearchOptions):
     """Follow a circuit over training, and say when it changed.
 
-    Each checkpoint's circuit is tried in every other checkpoint. docs/same-circuit.md says what
-    counts as a change.
+    A circuit is found at each checkpoint, and is then tested in the model of every other
+    checkpoint. A change is reported only if it is larger than the variation between two searches in
+    one model.
     """
 
     edges: bool = False
-    """Give each edge's effect at each step, instead of each circuit's faithfulness at each step."""
+    """Give a row for each edge at each step, instead of a row for each circuit at each step."""
     found_on: str | None = None
-    """Find the circuits on this other kind of pairs, such as shortcut, and try them on `pairs`."""
+    """Find the circuits on this other set of input pairs, such as shortcut, and then test them on
+    --pairs."""
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.models.graph import Graph
+from interp.probes import definitions
 from interp.probes.causal.effects import SMALLEST_GAP
 from interp.probes.circuits import halves, search
 from interp.probes.circuits.search import EdgePatcher
@@ -33,51 +34,47 @@ EdgeRanking = Literal["signed", "absolute", "random"]
 class CurvePoint:
     """One point of a faithfulness curve, with the areas of the whole curve."""
 
-    pairs: str
-    """The kind of clean and corrupt pairs that the curve is for."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
     ranking: EdgeRanking
-    """How edges are ranked: by their attribution (`signed`), its size (`absolute`), or at `random`.
-    """
+    """How the edges were ordered: by their attribution (`signed`), by its absolute value
+    (`absolute`), or at `random`."""
     share: float
-    """The share of all edges that are kept, from the top of the ranking."""
+    """The share of the model's edges that are kept, starting from the top of the ranking."""
     edges: int | None
     """The number of kept edges that lie on a path from the embedding to the logits."""
     faithfulness: Annotated[float, Column(main=True)]
-    """The share of the gap that remains when all other edges are corrupted."""
+    """The share of the gap that remains when every edge that isn't kept is given its corrupted
+    value."""
     low: float
     """The lower end of the 95% interval of `faithfulness`."""
     high: float
     """The upper end of the 95% interval of `faithfulness`."""
     cpr: float
-    """The area under this ranking's curve.
-
-    The circuit performance ratio (CPR) of the literature is that of `signed`.
-    """
+    """The area under this ranking's curve of `faithfulness` against `share`; higher is better. For
+    the `signed` ranking, this is the circuit performance ratio (CPR)."""
     cmd: float
-    """The area between this ranking's curve and 1.
-
-    The circuit-model distance (CMD) of the literature is that of `absolute`.
-    """
-    gap: float
-    """The logit difference, or other metric, on the clean inputs minus that on the corrupt ones."""
+    """The area between this ranking's curve and a `faithfulness` of 1; lower is better. For the
+    `absolute` ranking, this is the circuit-model distance (CMD)."""
+    gap: Annotated[float, Column(definitions.GAP)]
 
 
 class Faithfulness(OwnPairs, Probe):
-    """Trace how much of the behaviour the top edges keep, and give CPR and CMD.
+    """Measure how much of the behaviour is kept by the top-ranked edges, at ten circuit sizes.
 
-    CPR is the circuit performance ratio, and CMD the circuit-model distance. Edges are ranked on
-    half of the pairs, and all figures come from the other half.
+    The curve is summarised by the circuit performance ratio (CPR) and the circuit-model distance
+    (CMD) of the MIB benchmark. Edges are ranked on half of the input pairs, and scored on the other
+    half.
     """
 
     name = "faithfulness"
     examples: MostExamples = 256
     controls: int = Field(default=3, ge=1, le=1000)
-    """The number of random rankings, whose curves are averaged."""
+    """How many random rankings of the edges to average, as a control."""
     integrate: Literal["inputs", "edges"] = "inputs"
-    """What integrated gradients interpolate: the input embeddings, as in EAP-IG, or all edges, as
-    in `circuit`."""
+    """What integrated gradients interpolate between the corrupted and the clean run: the input
+    embeddings, as EAP-IG does, or every edge's value, as `interp circuit` does."""
     refine: int = Field(default=1, ge=0, le=100)
-    """The number of rounds that improve the signed ranking, and so raise CPR. Give 0 to compare
+    """How many rounds to spend on improving the signed ranking, which raises CPR. Give 0 to compare
     with published methods."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
@@ -88,13 +85,15 @@ class Faithfulness(OwnPairs, Probe):
     def measure(self, subject: Subject) -> list[CurvePoint]:
         pair_sets = subject.pairs(self)
         graph = Graph(subject.network_for(*pair_sets.values()))
-        subject.note("CPR is `cpr` of the signed ranking, and CMD is `cmd` of the absolute one.")
         if self.refine:
-            subject.note("The signed ranking is refined. To compare with EAP-IG, give --refine 0.")
+            subject.note(
+                "The signed ranking was improved after attribution. To compare with published "
+                "EAP-IG results, give --refine 0."
+            )
         if (total := int(graph.edges.sum())) * SHARES[0] < 1:
             subject.note(
-                f"This model has {total} edges, so the smallest shares keep none, and its areas "
-                "don't compare with those of a large model."
+                f"This model has only {total} edges, so the smallest shares keep no edge. Its "
+                "`cpr` and `cmd` can't be compared with those of a large model."
             )
         return [row for named in pair_sets.items() for row in self._curves(subject, graph, *named)]
 

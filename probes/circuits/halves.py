@@ -53,5 +53,5 @@ def have_gaps(
     if not np.isfinite(kept(subject, held, held.clean, smallest_gap, seed).effect):
         return False
     if seen.gap * held.gap <= 0:
-        subject.note("There is no circuit where the half of the pairs searched has no gap.")
+        subject.note("No circuit is sought where the half of the pairs for the search has no gap.")
     return seen.gap * held.gap > 0

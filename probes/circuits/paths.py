@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import Annotated
 
 import torch
 from jaxtyping import Float
@@ -20,36 +21,39 @@ from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.forward.loop import Trace
 from interp.models.graph import Graph
+from interp.probes import definitions
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, pair_effects
 from interp.probes.circuits.node_cache import NodeCache, can_cache_nodes
 from interp.probes.circuits.search import without
 from interp.results import Record
 from interp.tasks.data import Batch, Pairs
+from interp.text.column import Column
 
 
 @dataclass(frozen=True)
 class PathEffect:
     """The effect of patching one edge in one direction."""
 
-    sender: str
-    """The part that writes to the residual stream."""
-    receiver: str
-    """The part that reads the patched value. Every other part reads the unpatched one."""
-    pairs: str
-    """The kind of clean and corrupt pairs that were patched."""
+    sender: Annotated[str, Column(definitions.SENDER)]
+    receiver: Annotated[str, Column(definitions.RECEIVER)]
+    pairs: Annotated[str, Column(definitions.PAIRS)]
     outcome: Effect
 
 
 class PathPatching(OwnPairs, Probe):
-    """Patch only the direct path from one part to another."""
+    """Patch only the direct path from one head or MLP to a later one (path patching).
+
+    Only the receiver reads the sender's patched output. Every other part of the model reads the
+    unpatched one.
+    """
 
     name = "path_patch"
     receiver: str = "logits"
-    """Where the path ends: logits, an MLP such as mlp1, a head's input such as 1.0.q, a head for
-    all three of its inputs, or all. Separate several with commas."""
+    """Where the patched path ends: logits, an MLP such as mlp1, one input of a head such as 1.0.q,
+    all three inputs of a head such as 1.0, or all. Separate several with commas."""
     sender: str = "all"
-    """Where the path starts: embed, an MLP such as mlp0, a head such as 0.1, or all. Separate
-    several with commas."""
+    """Where the patched path starts: embed, an MLP such as mlp0, a head such as 0.1, or all.
+    Separate several with commas."""
     metric: Metric = "auto"
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0

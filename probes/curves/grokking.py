@@ -12,9 +12,10 @@ from pydantic import Field
 
 from interp.analysis.rows import as_record, columns_of
 from interp.config import Config
+from interp.digests import tensor_digest
 from interp.probes.curves.choice import Curve, Curves, curves_of, read_curves
 from interp.probes.curves.scale import FEWEST_EVALUATIONS, noise_of
-from interp.results import Record, Result
+from interp.results import Record, Result, plain
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, each_series, open_source
@@ -32,45 +33,54 @@ class Grokking:
     """The verdict on one run's curves. All heights are on a scale from 0 to 1."""
 
     verdict: Annotated[str, Column(main=True, claim=True)] = "too-short"
-    """Whether the held-out curve rose long after the training curve had converged: `full`,
-    `partial`, `none`, or `too-short` to tell."""
+    """Whether the run grokked, meaning that held-out performance rose long after training
+    performance had converged. It is `full` if the held-out curve caught up and stayed, `partial` if
+    it fell short or fell back, `none`, or `too-short` to tell."""
     alpha0: Annotated[float | None, Column(kept_if_blank=True)] = None
     """The step at which the training curve converged."""
     alpha1: Annotated[float | None, Column(kept_if_blank=True)] = None
-    """The step at which the held-out curve had risen."""
+    """The step at which the held-out curve completed its late rise."""
     delay: float | None = None
-    """The number of steps from `alpha0` to `alpha1`."""
+    """The number of steps from the training curve's convergence to the end of the held-out curve's
+    rise."""
     intensity: Annotated[float | None, Column(kept_if_blank=True)] = None
-    """How far the held-out curve rose from its plateau, on a scale from 0 to 1."""
+    """The height of the held-out curve's late rise, on a scale from 0 to 1 such as accuracy."""
     held: float | None = None
-    """How long the run went on after `alpha1`, as a multiple of `delay`."""
+    """How long training went on after the held-out curve's rise, as a multiple of `delay`."""
     relapsed: bool | None = None
-    """Whether the held-out curve fell well below its peak after `alpha1`."""
+    """Whether the held-out curve fell well below its peak again, after its late rise."""
     early_stop: float | None = None
-    """The step at which early stopping would have ended the run."""
+    """The step at which early stopping would have ended the run, after --patience evaluations with
+    no new best."""
     early_stop_lost: float = 0.0
-    """How far below its best the held-out curve would have been left by early stopping."""
+    """What early stopping would have cost: the held-out curve's best value in the whole run, minus
+    its best value before that stop."""
     reason: str = ""
-    """The verdict in words."""
+    """Why the run got this verdict."""
 
 
 class Thresholds(Config):
-    """Say whether a training curve groks, and when.
+    """Say whether a run grokked, and when, from its training and held-out curves.
 
-    The thresholds are on a scale from 0 to 1: accuracy, or exp(-loss) once the lowest training
-    loss is subtracted from both curves.
+    The thresholds are on a scale from 0 to 1. Accuracy is used as it is. A loss is put on that
+    scale as exp(-loss), after the lowest training loss is subtracted from both curves.
     """
 
     gap: float = Field(default=0.15, gt=0, lt=1)
-    """How far the held-out curve must lag once training has converged."""
+    """Grokking needs the held-out curve to be at least this far below the training curve, at the
+    step when the training curve converges."""
     close: float = Field(default=0.05, gt=0, lt=1)
-    """How near a curve must come to the training curve's top to count as having reached it."""
+    """A curve counts as having converged or caught up once it is within this distance of the
+    training curve's highest value."""
     rise: float = Field(default=0.1, gt=0, lt=1)
-    """The smallest late rise of the held-out curve that counts as grokking."""
+    """Grokking needs the held-out curve to rise by at least this much after the training curve has
+    converged."""
     delay: float = Field(default=2.0, ge=1)
-    """The least ratio of alpha1 to alpha0, both counted from the first step of the log."""
+    """Grokking needs the held-out curve to take at least this many times as many steps to rise as
+    the training curve took to converge."""
     hold: float = Field(default=0.1, ge=0)
-    """How long the run must go on after alpha1, as a share of alpha1 - alpha0."""
+    """How long the run must go on after the held-out curve's rise, as a share of the delay before
+    that rise. A shorter run gets the verdict too-short."""
     patience: int = Field(default=10, ge=1)
     """The number of evaluations without a new best after which early stopping would end the run."""
 
@@ -212,6 +222,8 @@ def judge_curves(
 
     method = {"probe": "grok", "source": name}
     method |= {"train": names[0][0], "test": names[0][1]} if runs else {}
+    values = [[curve.steps, curve.values] for _, pair in runs for curve in (pair.train, pair.test)]
+    method["curves_digest"] = tensor_digest({}, plain(values))
     return Result.of(
         method | vars(options),
         rows,

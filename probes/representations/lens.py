@@ -17,6 +17,7 @@ from interp.analysis.rows import optional
 from interp.analysis.subject import Subject
 from interp.charts.views import View
 from interp.errors import NotApplicable
+from interp.probes import definitions
 from interp.probes.representations.streams import scored_streams
 from interp.results import Record
 from interp.tasks import scoring
@@ -27,25 +28,25 @@ from interp.text.column import Column
 class LayerReadout:
     """How well the answer can be read off the residual stream at one depth."""
 
-    site: str
-    """The residual stream after the embedding (`embed`) or after a block (`L0`, ...)."""
+    site: Annotated[str, Column(definitions.STREAM)]
     split: str
-    """The split of the data that was measured."""
+    """The part of the data that was measured."""
     logit_diff: float
-    """The logit difference, if the model's read-out is applied at this site."""
+    """How far the right answer's logit is above the wrong answers', if the residual stream is
+    unembedded here."""
     loss: float
-    """The loss, if the model's read-out is applied at this site."""
+    """The model's loss if the residual stream is unembedded here, skipping all later layers."""
     accuracy: Annotated[float | None, Column(main=True)] = optional()
-    """The accuracy, if the model's read-out is applied at this site.
+    """The model's accuracy if the residual stream is unembedded here, skipping all later layers.
 
-    A task with uncertain answers has none.
+    A task whose answers are random has no accuracy.
     """
     token_accuracy: float | None = optional()
-    """The share of single answers that are right, where examples have several."""
+    """The share of answer tokens that are right, if the residual stream is unembedded here."""
 
 
 class LogitLens(OwnData, Probe):
-    """Read the answer off the residual stream after each layer."""
+    """Unembed the residual stream after each layer, to see where the answer appears."""
 
     name = "logit_lens"
     split: Split = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -21,11 +21,13 @@ from interp.analysis.variables import named_variables
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.model import Model
+from interp.probes import definitions
 from interp.probes.representations.ridge import FOLDS, LinearFit, cross_validated, predicted
 from interp.probes.representations.streams import scored_streams
 from interp.results import Record
 from interp.runs.series import Series
 from interp.tasks.data import Batch
+from interp.text.column import Column
 
 _MOST_POINTS = 3000
 
@@ -34,24 +36,21 @@ _MOST_POINTS = 3000
 class DecodedFeature:
     """One linear probe, for one feature at one depth."""
 
-    site: str
-    """The residual stream after the embedding (`embed`) or after a block (`L0`, ...).
-
-    In an MLP, `L0` is the first hidden layer.
-    """
+    site: Annotated[str, Column(definitions.STREAM)]
     feature: str
-    """The feature of the task that the probe predicts."""
+    """The property of the input, such as its label, that the linear probe predicts."""
     position: int | None = optional()
-    """The position at which the probe was fitted, with `--by-position`."""
+    """The token position at which the linear probe was fitted."""
     metric: str
-    """Whether `score` is an `accuracy` or an `r2`."""
+    """Whether `score` is an `accuracy`, for a feature with classes, or an R² (`r2`), for a number.
+    """
     fit: LinearFit
     untrained: float
-    """The score in a model of the same architecture with newly initialised weights."""
-    points: list[list[float]] | None = optional()
-    """For a belief about three states, rows of the true probabilities and then the decoded ones.
+    """A control: the `score` of the same probe in an untrained model of the same architecture."""
+    points: Annotated[list[list[float]] | None, Column(only_drawn=True)] = optional()
+    """For a belief over three states, rows of the true probabilities and then the decoded ones.
 
-    Only the last layer has them. A printed table leaves them out, and the plot draws them.
+    Only the last layer has them, for the plot to draw. They are in JSON, and not in CSV.
     """
 
 
@@ -77,21 +76,22 @@ class _Reading:
 
 
 class Decoding(OwnData, Probe):
-    """Fit linear probes for a task's features at each layer, beside those of an untrained model.
+    """Fit linear probes that read a task's features from each layer, with controls.
 
-    On a shortcut task the default split is `iid`, where the label and the shortcut are independent.
-    A feature that has a value for each answer, as the label does, is read at every scored position.
-    A feature of a whole example is read at the last one.
+    For a task with a shortcut, the default split is `iid`, where the label and the shortcut are
+    independent. A feature that has a value for each answer token is read wherever an answer is
+    predicted. A feature of the whole example is read at the last such position.
     """
 
     name = "decode"
     feature: str | None = None
-    """The task's features or variables to read, separated by commas. The default is all of its
-    features."""
+    """The task's features or variables to predict, separated by commas. The default is all of the
+    task's features."""
     by_position: bool = False
-    """Fit a separate probe at each scored position."""
+    """Fit a separate probe at each token position where an answer is predicted."""
     task: OwnTask = None
-    """The code of your own task, which declares its variables."""
+    """The Python class of your own task. Give it if --feature names one of the variables that the
+    class declares."""
     split: Split = None
     examples: MostExamples = 1024
     seed: Seed = 0

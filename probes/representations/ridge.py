@@ -20,18 +20,20 @@ class LinearFit:
     """How well a linear probe predicts a feature, on examples that it was not fitted on."""
 
     score: Annotated[float, Column(main=True)]
-    """How well a linear probe reads the feature: cross-validated accuracy, or R² for a number."""
+    """How well a linear probe predicts the feature from the residual stream, by cross-validation. 1
+    is perfect."""
     error: float
     """The standard error of `score`.
 
     It is undefined with fewer than 32 examples.
     """
     shuffled: float
-    """The score with the labels shuffled, which is what chance gives."""
+    """A control: the `score` with the feature's values shuffled among the examples, which is what
+    chance gives."""
     token_accuracy: float | None = optional()
-    """The share of single answers that are read right, where examples have several.
+    """The share of answer tokens for which the probe is right.
 
-    `score` then counts an example only if all of its answers are right.
+    `score` counts an example only if the probe is right for all of its answer tokens.
     """
 
 

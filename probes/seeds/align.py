@@ -48,15 +48,18 @@ _MOST_ROWS = 1_000_000
 
 
 class AlignOptions(SearchOptions):
-    """Match the heads of several runs, and compare their solutions.
+    """Match the heads of several runs, to see whether they found the same solution.
 
-    Heads are matched by what they do on common inputs. docs/same-circuit.md defines each view.
+    A head's number means nothing across seeds, so heads are matched by their attention patterns and
+    by the effects of ablating them, on the same inputs.
     """
 
     view: Literal["heads", "kinds", "consensus", "transfer", "layers", "irreps", "cells"] = "heads"
-    """What to compare: every pair of `heads`; the `kinds` of solution; the `consensus` on each
-    edge; the `transfer` of each circuit to the other runs; `layers`, by CKA; how often `irreps` are
-    key; or a study's `cells`."""
+    """What to compare. `heads` scores every pair of heads. `kinds` clusters the runs by their
+    solution. `consensus` counts the circuits that have each edge. `transfer` tests each run's
+    circuit in the other runs. `layers` compares residual streams by CKA. `irreps` counts the runs
+    that use each irrep of a group. `cells` tests whether a study's settings lead to different
+    solutions."""
     cell: str | None = None
     """Compare only those runs of a study that have these settings, such as task.ratio=0.9."""
 

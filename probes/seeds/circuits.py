@@ -13,6 +13,7 @@ import numpy as np
 from interp.analysis.rows import as_record
 from interp.errors import NotApplicable
 from interp.models.graph import Graph
+from interp.probes import definitions
 from interp.probes.circuits.tracking import (
     Circuit,
     Edge,
@@ -34,48 +35,45 @@ CONSENSUS = "consensus"
 class SharedEdge:
     """With the view `consensus`, a row says how many of the runs' circuits have one edge."""
 
-    pairs: str
-    """The kind of clean and corrupt pairs that the circuits are for."""
-    sender: str
-    """The part that writes to the residual stream, as it is named in the run `reference`."""
-    receiver: str
-    """The part that reads what the sender wrote."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
+    sender: Annotated[str, Column(definitions.SENDER)]
+    receiver: Annotated[str, Column(definitions.RECEIVER)]
     share: Annotated[float, Column(main=True)]
-    """The share of the runs' circuits that have this edge, once their heads are matched."""
+    """The share of the runs whose circuit has this edge, once their heads are matched by behaviour.
+    """
     low: float
     """The lower end of the 95% interval of `share`."""
     high: float
     """The upper end of the 95% interval of `share`."""
     random: float
-    """The share of random circuits of the same sizes that have the edge, after matching heads."""
+    """A control: the share of random circuits of the same sizes that have the edge, once their
+    heads are matched."""
     consensus: Annotated[bool, Column(claim=True)]
-    """Whether over half of the circuits have the edge."""
+    """Whether more than half of the runs' circuits have the edge."""
     seeds: int
-    """The number of runs that have a circuit."""
+    """The number of runs in which a circuit was found."""
     reference: str
-    """The most typical run, whose names for the heads are used."""
+    """The run that is most like the others. The table calls each head by its name in this run."""
 
 
 @dataclass(frozen=True)
 class Transfer:
     """With the view `transfer`, a row tries run `a`'s circuit, or the consensus, in run `b`."""
 
-    pairs: str
-    """The kind of clean and corrupt pairs that the circuits are for."""
+    pairs: Annotated[str, Column(definitions.PAIRS)]
     faithfulness: Annotated[float, Column(main=True)] = math.nan
-    """The share of run `b`'s gap that the circuit of run `a`, or the consensus, keeps."""
+    """How well the circuit of run `a` works in run `b`, once their heads are matched. It is the
+    share of run `b`'s gap between clean and corrupted inputs that the circuit keeps. The
+    `consensus` circuit has the edges that most runs share."""
     low: float = math.nan
     """The lower end of the 95% interval of `faithfulness`."""
     high: float = math.nan
     """The upper end of the 95% interval of `faithfulness`."""
     own: float = math.nan
-    """The faithfulness of run `b`'s own circuit."""
-    overlap: float | None = None
-    """The number of edges in both circuits, divided by the number in either."""
-    ceiling: float | None = None
-    """The overlap that two searches in one model reach, on different halves of the pairs."""
-    floor: float | None = None
-    """The overlap of random circuits of the same sizes."""
+    """The `faithfulness` of the circuit that was found in run `b` itself, for comparison."""
+    overlap: Annotated[float | None, Column(definitions.OVERLAP)] = None
+    ceiling: Annotated[float | None, Column(definitions.CEILING)] = None
+    floor: Annotated[float | None, Column(definitions.FLOOR)] = None
 
 
 class CircuitComparison:
@@ -96,8 +94,8 @@ class CircuitComparison:
                 )
         if not self.found:
             raise NotApplicable(
-                "Fewer than two of these runs have a circuit, for want of a gap on their pairs. "
-                "Try another --step, or other --pairs."
+                "Fewer than two of these runs have a circuit, since the others have no gap on "
+                "their pairs. Try another --step, or other --pairs."
             )
 
     @cached_property
@@ -208,7 +206,7 @@ def _about_transfer(rows: list[Record]) -> str:
 
     return (
         f"On average, one run's {rows[0]['pairs']} circuit keeps {mean('faithfulness')} of "
-        f"another's gap, where the consensus keeps {mean('faithfulness', True)} and its own "
-        f"{mean('own')}. Two circuits overlap by {mean('overlap')}, beside a floor of "
-        f"{mean('floor')} and a ceiling of {mean('ceiling')}."
+        f"another run's gap. The consensus circuit keeps {mean('faithfulness', True)}, and a run's "
+        f"own circuit {mean('own')}. Two runs' circuits overlap by {mean('overlap')}, where chance "
+        f"gives {mean('floor')} and two searches in one run give {mean('ceiling')}."
     )

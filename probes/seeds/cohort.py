@@ -60,11 +60,11 @@ class TwoRuns:
     """With the views `heads`, `transfer` and `layers`, these columns name the two runs of a row."""
 
     a: str
-    """The first run, whose checkpoint is that of `step`."""
+    """The first of the two runs that are compared. `step` is the step of its checkpoint."""
     b: str
-    """The second run."""
+    """The second of the two runs that are compared."""
     step_b: int | None
-    """The step of the second run's checkpoint."""
+    """The training step of the second run's checkpoint."""
 
 
 def name_checkpoints(chosen: Sequence[tuple[Series, list[Any]]]) -> list[RunAtStep]:
@@ -220,10 +220,12 @@ class Cohort:
         words = ""
         if known:
             held = f"from {min(known)} to {max(known)}" if len(set(known)) > 1 else known[0]
-            words = f" Each run's training split holds {held} of them."
+            words = f" Each run was trained on {held} of them."
         if len(known) < len(trained_on):
             words += f" What {'some' if known else 'the'} runs trained on isn't stored."
-        return f"The {len(self.batch)} common inputs are {whose}.{words}"
+        return (
+            f"All runs are compared on the same {len(self.batch)} inputs, which are {whose}.{words}"
+        )
 
     def measure(self, probes: Sequence[Probe]) -> Iterator[list[Record]]:
         """Apply one probe to each run, in order, and yield each run's rows."""

@@ -21,7 +21,7 @@ _CLEAR = 0.5
 _APART = 0.1
 """The least difference in likeness between joining two groups and joining runs within them."""
 _PERMUTATIONS = 1999
-_NO_NULL = "Runs that began with the same weights are alike even untrained, so they have no null"
+_NO_NULL = "Runs that began with the same weights are alike even untrained, so they have no `null`"
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,24 @@ class HeadPair:
     """With the view `heads`, a row compares one head of run `a` with one head of run `b`."""
 
     head_a: str
-    """The head in run `a`."""
+    """The head in run `a`. For example, 1.0 is head 0 of layer 1."""
     head_b: str
-    """The head in run `b`."""
-    similarity: Annotated[float, Column(main=True)]
-    """How alike the two heads' work is, from -1 to 1.
+    """The head in run `b` that it is compared with."""
+    similarity: Annotated[float, Column(main=True, sorts=True)]
+    """How alike the two heads are in their attention patterns and in the effects of ablating them,
+    from -1 to 1.
 
-    It is the mean of two cosines: between their attention patterns, and between the effects that
-    ablating them has on each example.
+    It is the mean of those two cosine similarities.
     """
     null: float
-    """The similarity that partners in untrained models exceed one time in 20.
+    """The 95th percentile of `similarity` between the paired heads of untrained models. A lower
+    value could be chance.
 
-    The untrained models have the same clamps. It is undefined for two runs that began with the same
-    weights.
+    It is undefined for two runs that began with the same weights.
     """
     matched: Annotated[bool | None, Column(claim=True)]
-    """Whether the two heads are partners, with a similarity above `null`.
+    """Whether the two heads do the same job. They must be `partners`, and their `similarity` must
+    exceed `null`.
 
     It is undefined where `null` is.
     """
@@ -60,25 +61,31 @@ class KindOfRun:
     run: str
     """The run's name."""
     kind: int | None
-    """The run's kind of solution, numbered from 1 for the most common.
+    """The cluster of similar solutions that the run belongs to. Clusters are numbered from 1, the
+    largest first.
 
-    It is undefined for runs that are alike only among those that began with the same weights.
+    It is undefined for runs that resemble only runs with the same initial weights.
     """
-    seeds: int | None
-    """The number of runs of this kind."""
+    seeds: Annotated[int | None, Column(out_of="runs")]
+    """How many of the runs are in this cluster."""
     typical: str
-    """The run of this kind that is most like the others."""
+    """The run that is most like the others in this run's cluster."""
     likeness: Annotated[float, Column(main=True)]
-    """How alike the run's heads are to those of the typical run; 1 is identical.
+    """How similar this run's heads are to those of the `typical` run, once they are matched. 1 is
+    identical.
 
-    It is the mean similarity of partner heads, weighted by how much each matters.
+    It is the mean similarity of the matched heads, weighted by how much each head matters.
     """
     null: float
-    """The likeness that two untrained models exceed one time in 20."""
+    """The 95th percentile of `likeness` between untrained models. A lower value could be chance."""
     accuracy: float
-    """The run's accuracy on the common inputs."""
-    trained_on: int | None
-    """The number of the common inputs that the run was trained on."""
+    """The run's accuracy on the inputs that all the runs are compared on."""
+    trained_on: Annotated[int | None, Column(out_of="inputs")]
+    """How many of the inputs for the comparison were in this run's training data."""
+    runs: Annotated[int, Column(implied_by="likeness")]
+    """The number of runs that were compared."""
+    inputs: Annotated[int, Column(implied_by="likeness")]
+    """The number of inputs on which the runs were compared."""
 
 
 @dataclass(frozen=True)
@@ -86,18 +93,20 @@ class CellPair:
     """With the view `cells`, a row asks whether two cells of a study find different solutions."""
 
     a: str
-    """The first cell."""
+    """The settings of the first cell. A cell is a study's runs that differ only in their seed."""
     b: str
-    """The second cell."""
+    """The settings of the second cell."""
     within: float
-    """The mean likeness of the heads of two runs from the same cell."""
-    between: Annotated[float, Column(main=True)]
-    """The mean likeness of the heads of two runs, one from each cell."""
-    null: float
-    """The likeness that two untrained models exceed one time in 20."""
-    p: float
-    """The p-value of `within` minus `between`, by exchanging runs between the cells, seed by seed.
+    """How similar the matched heads of two runs from the same cell are, on average. 1 is identical.
     """
+    between: Annotated[float, Column(main=True)]
+    """How similar the matched heads of two runs from different cells are, on average. If this is
+    below `within`, the settings affect the solution."""
+    null: float
+    """The 95th percentile of the similarity between untrained models."""
+    p: float
+    """The p-value for the hypothesis that runs are no more similar within a cell than between the
+    two cells, from a permutation test."""
     p_holm: float
     """The p-value after Holm's correction over all pairs of cells."""
 
@@ -122,7 +131,8 @@ def head_pairs(cohort: Cohort) -> list[Record]:
     if judged := [row["matched"] for row in rows if row["matched"] is not None]:
         share = sum(judged) * len(names) / len(judged)
         cohort.note(
-            f"{share:.0%} of heads have a partner above the null, where chance gives at most 5%."
+            f"{share:.0%} of heads have a partner that is more similar than `null`. By chance, at "
+            "most 5% would."
         )
     return rows
 
@@ -150,6 +160,8 @@ def kinds(cohort: Cohort) -> list[Record]:
                 null=cohort.null.likeness if is_judged else math.nan,
                 accuracy=cohort.accuracies[index],
                 trained_on=cohort.trained_on[index],
+                runs=len(cohort.members),
+                inputs=len(cohort.batch),
             )
             rows.append({"step": cohort.members[index].step} | as_record(row))
     said = [_about_kinds(cohort, judged)] if judged else []
@@ -278,8 +290,8 @@ def cells(cohort: Cohort) -> list[Record]:
     corrected = holm([p for *_, p in found])
     if np.isnan(corrected).any():
         cohort.note(
-            "Two cells have a test only if one of them has two seeds or more, with "
-            "different starts."
+            "`p` is undefined unless one of the two cells has at least two runs with different "
+            "initial weights."
         )
     return [
         {"step": cohort.step} | as_record(CellPair(a, b, within, between, null, p, p_holm))

@@ -15,6 +15,7 @@ from interp.analysis.subject import Subject
 from interp.analysis.untrained import untrained_models
 from interp.errors import NotApplicable
 from interp.models.model import Model
+from interp.probes import definitions
 from interp.probes.representations.streams import scored_streams
 from interp.probes.seeds.cohort import Cohort
 from interp.probes.seeds.per_run import OnCommonInputs
@@ -31,16 +32,19 @@ class LayerPair:
     """With the view `layers`, a row compares one layer of run `a` with one layer of run `b`."""
 
     layer_a: str
-    """The residual stream in run `a`, after the embedding (`embed`) or a block (`L0`, ...)."""
+    """Where the residual stream of run `a` is read: after the embedding (`embed`), or after a block
+    (`L0` for the first)."""
     layer_b: str
-    """The residual stream in run `b`."""
+    """Where the residual stream of run `b` is read."""
     cka: Annotated[float, Column(main=True)]
-    """How alike the two representations are, from 0 to 1, by linear centred kernel alignment.
+    """How similar the two residual streams are, from 0 to 1, by linear centred kernel alignment
+    (CKA).
 
-    The streams are taken at the scored positions.
+    The streams are read at the positions where answers are predicted.
     """
     untrained: float
-    """The CKA with untrained models in place of run `b`, which shared inputs alone give.
+    """A control: the `cka` with untrained models in place of run `b`. This much comes from merely
+    having the same inputs.
 
     It is undefined for two runs that began with the same weights.
     """
@@ -50,24 +54,24 @@ class LayerPair:
 class KeyIrrep:
     """With the view `irreps`, a row says how often one irrep is key."""
 
-    irrep: int | str
-    """The irreducible representation; for a cyclic group, its frequency."""
+    irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
     """The irrep's dimension."""
-    key: Annotated[int, Column(main=True)]
-    """The number of runs in which the irrep is key."""
+    key: Annotated[int, Column(main=True, out_of="seeds")]
+    """How many of the runs use this irrep in their solution."""
     seeds: int
-    """The number of runs that have any key irrep."""
+    """The number of runs whose solution uses any irrep."""
     share: float
-    """The share of those runs in which this irrep is key."""
+    """The share of the runs that use this irrep, among those that use any."""
     low: float
     """The lower end of the 95% interval of `share`."""
     high: float
     """The upper end of the 95% interval of `share`."""
     chance: float
-    """The share to expect if each run picked its key irreps at random."""
+    """The `share` to expect if each run picked its irreps at random."""
     p: float
-    """The two-sided p-value of `key` against that chance."""
+    """The two-sided p-value for the hypothesis that runs pick this irrep only as often as chance
+    would."""
     p_holm: float
     """The p-value after Holm's correction over all irreps."""
 
@@ -160,7 +164,9 @@ def irreps(cohort: Cohort) -> list[Record]:
     if not keys:
         raise NotApplicable("None of these runs has key irreps; they appear as a model groks.")
     if lacking := len(cohort.members) - len(keys):
-        cohort.note(f"Left out for want of key irreps: {lacking} of {len(cohort.members)} runs.")
+        cohort.note(
+            f"{lacking} of {len(cohort.members)} runs have no key irreps, and are left out."
+        )
     chances = np.mean(keys, axis=1)
     counts = np.sum(keys, axis=0).tolist()
     seeds = len(keys)

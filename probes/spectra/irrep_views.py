@@ -12,6 +12,7 @@ import torch
 
 from interp.analysis.probe import Probe
 from interp.analysis.subject import Subject
+from interp.probes import definitions
 from interp.probes.spectra.irreps import Decomposition
 from interp.tasks.groups.irreps import shares
 from interp.tasks.scoring import losses
@@ -27,18 +28,17 @@ class IrrepShare:
 
     site: str
     """What is decomposed: the embedding, the unembedding, the MLP's neurons or the logits."""
-    irrep: int | str
-    """The irreducible representation; for a cyclic group, its frequency."""
+    irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
     """The irrep's dimension."""
     share: Annotated[float, Column(main=True)]
     """The share of the site's squared norm that lies in this irrep."""
     chance: float
-    """The share that a random matrix would have in this irrep."""
+    """The `share` that a random matrix would have in this irrep."""
     similarity: float
-    """The cosine between the logits and the irrep's character."""
-    key: Annotated[bool | None, Column(claim=True, kept_if_blank=True)]
-    """Whether the irrep's similarity passes the threshold once the model generalises."""
+    """The cosine between the model's logits and the logits that this irrep's character alone would
+    give."""
+    key: Annotated[bool | None, Column(definitions.KEY_IRREP, claim=True, kept_if_blank=True)]
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,17 @@ class ProgressMeasures:
     """With the view `progress`, a row gives one checkpoint's progress measures."""
 
     train_loss: float | None
-    """The loss on the training pairs."""
+    """The loss on the pairs of group elements that the model is trained on."""
     held_out_loss: float
-    """The loss on the held-out pairs."""
+    """The loss on the pairs of group elements that are held out from training."""
     held_out_accuracy: float
-    """The accuracy on the held-out pairs."""
+    """The accuracy on the pairs of group elements that are held out from training."""
     restricted_loss: Annotated[float | None, Column(main=True)] = None
-    """The loss with only the key irreps' part of the logits. It falls as their circuit forms."""
+    """The loss when the logits keep only the irreps that the trained model ends up using. It falls
+    as the generalising circuit forms."""
     excluded_loss: float | None = None
-    """The training loss without the key irreps' part of the logits."""
+    """The training loss when the irreps that the trained model ends up using are removed from the
+    logits. It rises as the model stops memorising."""
 
 
 @dataclass(frozen=True)
@@ -63,18 +65,16 @@ class Knockout:
 
     site: str
     """The matrix that the irrep is projected out of: the embedding or the unembedding."""
-    irrep: int | str
-    """The irreducible representation; for a cyclic group, its frequency."""
+    irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
     """The irrep's dimension."""
-    key: Annotated[bool | None, Column(claim=True, kept_if_blank=True)]
-    """Whether the irrep is one of those that the model's logits rest on."""
+    key: Annotated[bool | None, Column(definitions.KEY_IRREP, claim=True, kept_if_blank=True)]
     loss: float
-    """The held-out loss without the irrep."""
+    """The held-out loss after the irrep is projected out."""
     baseline_loss: float
     """The held-out loss of the unchanged model."""
     accuracy: float
-    """The held-out accuracy without the irrep."""
+    """The held-out accuracy after the irrep is projected out."""
     accuracy_lost: Annotated[float, Column(main=True)]
     """The held-out accuracy that is lost when the irrep is projected out."""
 
@@ -120,7 +120,7 @@ def progress(model: Decomposition) -> list[ProgressMeasures]:
     row = ProgressMeasures(model.score(train)[0] if train else None, *model.held_out)
     if not train:
         model.subject.note(
-            "The training split is unknown, so excluded loss is; give task.split=FILE."
+            "`excluded_loss` needs the training split. Give it with task.split=FILE."
         )
     if model.keys is None:
         return [row]

@@ -169,8 +169,8 @@ class Decomposition:
         keys = self.subject.once(("keys", self.threshold), self._last_keys)
         if keys is None:
             self.subject.note(
-                f"No checkpoint here reaches {GENERALISED:.0%} accuracy beyond its training pairs, "
-                "so key irreps are undefined: a lookup table would pass on every irrep."
+                f"No checkpoint here reaches {GENERALISED:.0%} accuracy on held-out pairs, so "
+                "key irreps are undefined. A model that only memorises would seem to use them all."
             )
         return keys
 

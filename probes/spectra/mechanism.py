@@ -10,6 +10,7 @@ from typing import Annotated
 
 from interp.errors import NotApplicable
 from interp.models.sites import Site
+from interp.probes import definitions
 from interp.probes.representations.linear import cross_validated
 from interp.probes.spectra.walsh import MOST_LISTED, Oracle
 from interp.tasks.boolean import term_name
@@ -20,30 +21,29 @@ from interp.text.column import Column
 class TermMechanism:
     """With the view `mechanism`, a row says how the first layer treats one term of the target."""
 
-    term: str
-    """The parity, named by its bits."""
+    term: Annotated[str, Column(definitions.TERM)]
     degree: int
     """The number of bits in the parity."""
     head: int
     """The head of the first layer that attends most to the term's bits."""
     position: int
-    """The position from which `head` attends most to the term's bits.
+    """The token position from which that head attends most to the term's bits.
 
     The head and the position are chosen on half of the inputs.
     """
     overlap: Annotated[float, Column(main=True)]
-    """The overlap between the head's attention and equal attention to the term's bits; 1 is
-    perfect.
+    """How closely the head's attention matches equal attention to exactly the term's bits. 1 is a
+    perfect match.
 
     It is measured on the half of the inputs that did not choose the head.
     """
     uniform: float
-    """The overlap that uniform attention would have."""
+    """The `overlap` of a head that attends equally to all positions."""
     count_r2: float
-    """The R² of a linear probe for the number of the term's bits that are 1, on the attention
-    layer's output at that position."""
+    """The R² of a linear probe that predicts how many of the term's bits are 1, from the first
+    attention layer's output at that position."""
     shuffled_r2: float
-    """The R² of the linear probe for the count, with the counts shuffled."""
+    """A control: the `count_r2` with the counts shuffled among the examples."""
 
 
 def mechanism(oracle: Oracle) -> list[TermMechanism]:

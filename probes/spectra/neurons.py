@@ -26,17 +26,20 @@ class NeuronGroup:
     """With the view `neurons`, a row gives the neurons of one layer that belong to one irrep."""
 
     layer: int
-    """The neurons' layer, from 0."""
+    """The layer that the neurons are in, counted from 0."""
     irrep: int | str
-    """The irrep that holds most of each of these neurons' variance, or `dead`."""
-    neurons: Annotated[int, Column(main=True)]
-    """The number of neurons that belong to the irrep."""
+    """The irreducible representation that explains the most variance of each of these neurons.
+    `dead` neurons don't vary with the input."""
+    neurons: Annotated[int, Column(main=True, out_of="width")]
+    """How many of the layer's neurons belong to this irrep."""
     purity: float | None
     """The mean share of these neurons' variance that lies in the irrep."""
     chance: float | None
-    """The share that a random function would have in the irrep."""
+    """The `purity` that a random function on the group would have in this irrep."""
     members: str
     """The neurons' numbers within their layer."""
+    width: Annotated[int, Column(implied_by="neurons")]
+    """The number of neurons in the layer."""
 
 
 @dataclass(frozen=True)
@@ -48,21 +51,24 @@ class CosetNeuron:
     neuron: int
     """The neuron's number within its layer."""
     input: str
-    """The input, `a` or `b`, of which the neuron is taken as a function."""
+    """Which of the two input elements, `a` or `b`, is varied. The neuron's activation is averaged
+    over the other."""
     concentration: Annotated[float, Column(main=True)]
-    """The least share of the neuron's variance that lies within the cosets of any subgroup. At 0 it
-    is constant on each coset."""
+    """The share of the neuron's variance that lies within cosets, for the subgroup that makes this
+    smallest. At 0, the neuron depends only on which coset the input is in."""
     order: int
-    """The order of the subgroup that gives `concentration`."""
+    """The number of elements in the subgroup that gives `concentration`."""
     side: str
     """Whether the cosets that give `concentration` are `left` or `right` cosets."""
     null: float
-    """The concentration of shuffled values, among subgroups of the same order.
+    """A control: the `concentration` with the neuron's values shuffled, among subgroups of the same
+    order.
 
     Small subgroups get low values by chance.
     """
     widest: int | None
-    """The largest order of a subgroup with a share under 0.1."""
+    """The number of elements in the largest subgroup whose cosets hold under a tenth of the
+    neuron's variance within them."""
 
 
 def _centred(model: Decomposition) -> tuple[Float[np.ndarray, "input element neuron"], np.ndarray]:
@@ -91,11 +97,13 @@ def by_irrep(model: Decomposition) -> list[NeuronGroup]:
             count = len(members)
             named = " ".join(map(str, members % width))
             if index < 0:
-                rows.append(NeuronGroup(layer, "dead", count, None, None, named))
+                rows.append(NeuronGroup(layer, "dead", count, None, None, named, width))
                 continue
             irrep = model.irreps[index]
             purity = energy[index, members] / energy[:, members].sum(0)
-            rows.append(NeuronGroup(layer, irrep.name, count, purity.mean(), irrep.chance, named))
+            rows.append(
+                NeuronGroup(layer, irrep.name, count, purity.mean(), irrep.chance, named, width)
+            )
     return rows
 
 

@@ -31,21 +31,24 @@ SpectrumRow = (
 
 
 class Spectrum(Probe):
-    """Decompose a model over a group's irreps, or over parities.
+    """Fourier-analyse a model of a group operation or of a Boolean function.
 
-    docs/groups.md and docs/boolean.md define each view and its columns.
+    A model of a group is decomposed over the group's irreducible representations (irreps), which
+    for modular addition are frequencies. A model of a Boolean function is decomposed over parities
+    of its input bits.
     """
 
     name = "spectrum"
     view: str | None = None
-    """What to show. A group task has irreps, progress, knockout, neurons and cosets. A Boolean task
-    has terms, degrees and mechanism. The default is the first of each."""
+    """Which table to show. For a group task: irreps (the default), progress, knockout, neurons or
+    cosets. For a Boolean task: terms (the default), degrees or mechanism."""
     threshold: float | None = Field(default=None, gt=0, le=1)
-    """For a group, the similarity above which an irrep is key, by default 0.005. For a Boolean
-    function, the smallest coefficient to list, by default 0.02."""
+    """For a group, an irrep counts as used (key) if the cosine between the logits and its character
+    exceeds this; the default is 0.005. For a Boolean function, this is the smallest Fourier
+    coefficient to list; the default is 0.02."""
     queries: int | None = Field(default=None, ge=64, le=2**22)
-    """Estimate a Boolean spectrum from this many random inputs. By default a function of at most 20
-    bits is measured exactly, and a larger one on 16,384 inputs."""
+    """Estimate a Boolean spectrum from this many random inputs. By default, a function of at most
+    20 bits is evaluated on every input, and a larger one on 16,384 random inputs."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> Sequence[SpectrumRow]:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from interp import limits
 from interp.analysis.subject import Subject
+from interp.probes import definitions
 from interp.probes.spectra.degrees import estimated_weights
 from interp.statistics.intervals import Estimate
 from interp.tasks.boolean import (
@@ -38,14 +39,13 @@ MOST_LISTED = 64
 class Term:
     """With the view `terms`, a row gives the model's Fourier coefficient on one parity."""
 
-    term: str
-    """The parity, named by its bits."""
+    term: Annotated[str, Column(definitions.TERM)]
     degree: int
     """The number of bits in the parity."""
     coefficient: Annotated[float, Column(main=True)]
-    """The Fourier coefficient of the model's function on this parity."""
+    """The Fourier coefficient on this parity, of the function that the model computes."""
     target: float
-    """The target function's coefficient on this parity."""
+    """The Fourier coefficient on this parity, of the function that the model was meant to learn."""
     error: float
     """The standard error of `coefficient`, which is 0 if it is exact."""
 
@@ -55,11 +55,16 @@ class SpectrumSummary:
     """Figures of the whole spectrum, in which c is the coefficient of the set of bits S."""
 
     sparsity: float
-    """The effective number of terms, (Σc²)² / Σc⁴ over the coefficients c."""
+    """The effective number of parities in the model's function. With Fourier coefficients c, it is
+    (Σc²)² / Σc⁴."""
     sparsity_error: float
     """The standard error of `sparsity`."""
     sensitivity: float
-    """The average sensitivity: the sum over degrees of the degree times its weight."""
+    """The model's average sensitivity. For outputs of ±1, this is how many input bits would change
+    the output if flipped, on average.
+
+    It is the sum over degrees of the degree times its weight.
+    """
     sensitivity_error: float
     """The standard error of `sensitivity`."""
 
@@ -71,15 +76,16 @@ class DegreeWeight:
     degree: int
     """The number of bits in a parity."""
     weight: Annotated[float, Column(main=True)]
-    """The sum of the model's squared coefficients on the parities of this degree."""
+    """The sum of the model's squared Fourier coefficients, over all parities of this degree."""
     error: float
-    """The longer half of the interval of `weight`, divided by 1.96."""
+    """An approximate standard error of `weight`: the longer half of its interval, divided by 1.96.
+    """
     low: float
     """The lower end of the 95% interval of `weight`. All degrees' intervals hold at once."""
     high: float
     """The upper end of the 95% interval of `weight`."""
     target: float
-    """The target function's weight at this degree."""
+    """The `weight` at this degree of the function that the model was meant to learn."""
     whole: SpectrumSummary
 
 

@@ -40,11 +40,12 @@ class PaperBound:
     train_loss: float
     """The model's loss on the training examples."""
     squared_norm: float
-    """The squared norm of the parameters."""
+    """The squared L2 norm of all the model's parameters."""
     subgaussian: float
-    """The sub-Gaussian constant that the paper's bound assumes."""
+    """The sub-Gaussian constant of the loss that `paper_bound` assumes, and does not check."""
     paper_bound: float
-    """The bound of Lintilhac and Shaikh on the task's loss, which assumes `subgaussian`."""
+    """Lintilhac and Shaikh's PAC-Bayes upper bound on the test loss of the model with Gaussian
+    noise on its weights."""
     paper_sigma: float
     """The standard deviation of weight noise that makes `paper_bound` smallest."""
 
@@ -57,28 +58,34 @@ class LossBounds:
     test_loss: float
     """The model's loss on held-out examples."""
     constant_loss: float
-    """The test loss of the best constant prediction."""
+    """The test loss of the best prediction that ignores the input."""
     paper_vacuous: bool
-    """Whether `paper_bound` fails to beat `constant_loss`."""
+    """Whether `paper_bound` is uninformative, because it is no lower than `constant_loss`."""
     sigma: float | None = None
-    """The standard deviation of the weight noise that the certificate is for."""
+    """The standard deviation of the Gaussian weight noise for which `certificate` holds."""
     kl: float | None = None
-    """The KL divergence from the prior to the distribution of the noisy weights."""
+    """The KL divergence between the distribution of the noisy weights and the PAC-Bayes prior."""
     certificate: Annotated[float | None, Column(main=True)] = None
-    """An upper bound on the noisy model's test loss, which assumes no constant.
+    """A PAC-Bayes upper bound on the test error rate of the model with noise on its weights. It
+    assumes no unknown constant.
 
-    The loss is in [0, 1]: the error rate, or the squared error cut off at 1.
+    In a regression, it bounds the squared error, cut off at 1.
     """
     bounded_test_loss: float | None = None
-    """The noisy model's measured test loss, on the certificate's scale from 0 to 1."""
+    """The measured test error of the model with noise on its weights, to compare with
+    `certificate`."""
     bounded_constant_loss: float | None = None
-    """The loss of the best constant prediction, on the certificate's scale."""
+    """The test error of the best prediction that ignores the input, to compare with `certificate`.
+    """
     vacuous: bool | None = None
-    """Whether `certificate` fails to beat `bounded_constant_loss`."""
+    """Whether `certificate` is uninformative, because it is no lower than `bounded_constant_loss`.
+    """
     prior_step: int | None = None
-    """The step of the checkpoint that is the certificate's prior: 0, or `train.prior_steps`."""
+    """The training step whose weights are the centre of the PAC-Bayes prior. It is 0 unless
+    train.prior_steps was set."""
     certified_examples: int | None = None
-    """The number of training examples that the prior never saw, on which the certificate rests."""
+    """The number of training examples from which `certificate` is computed. They are those that the
+    prior was never trained on."""
 
 
 def assumed_bound(
@@ -117,19 +124,21 @@ def bounded_losses(logits: Tensor, batch: Batch) -> Float[Tensor, " example"]:
 
 
 class Bound(Probe):
-    """Bound the test loss, by PAC-Bayes.
+    """Compute two PAC-Bayes upper bounds on the test loss.
 
-    One bound is Lintilhac and Shaikh's, and the other a certificate with no assumed constant. Both
-    are about the model under weight noise, on the training distribution.
+    One is Lintilhac and Shaikh's, which assumes a constant. The other, the certificate, assumes
+    none. Both are bounds for the model with Gaussian noise on its weights, on new examples from the
+    training distribution.
     """
 
     name = "bound"
     delta: float = Field(default=0.05, gt=0, lt=1)
-    """The probability with which a bound is allowed to fail."""
+    """The probability with which a bound is allowed to be wrong. 0.05 gives 95% confidence."""
     subgaussian: float = Field(default=0.01, gt=0)
-    """The sub-Gaussian constant that Lintilhac and Shaikh's bound assumes."""
+    """The sub-Gaussian constant of the loss, which Lintilhac and Shaikh's bound has to assume."""
     draws: int = Field(default=2000, ge=1, le=10**6)
-    """The number of noisy copies of the model from which the certificate is estimated."""
+    """How many noisy copies of the model to sample for the certificate. More copies give a tighter
+    bound."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[LossBounds]:
@@ -157,12 +166,12 @@ class Bound(Probe):
         )
         if paper.paper_bound < row.test_loss:
             subject.note(
-                "The paper's bound is under the test loss: its assumed constant is too small here."
+                "`paper_bound` is under the test loss, so its assumed constant is too small here."
             )
         if not subject.series.starts_untrained:
             subject.note(
-                "The certificate is undefined: it needs first weights that never saw the data, "
-                "which is known only of a run that interp trained from fresh ones."
+                "The certificate is undefined. It needs initial weights that never saw the data, "
+                "which is certain only for a run that interp trained from scratch."
             )
             return [row]
         prior_step, share = _learned_prior(subject.series)
@@ -175,8 +184,9 @@ class Bound(Probe):
         measured = _gibbs_loss(network, test, sigma, min(self.draws, 200), rng)
         if certified < measured:
             subject.note(
-                "The certificate is under the loss on the test split. It covers the distribution "
-                "that the training examples came from, they included, if they were independent."
+                "The certificate is under the loss on the test split. That can happen because it "
+                "bounds the loss on the whole training distribution, which includes the examples "
+                "trained on, and because it assumes that those were drawn independently."
             )
         row = replace(row, sigma=sigma, kl=distance**2 / (2 * sigma**2), certificate=certified)
         row = replace(row, bounded_test_loss=measured, bounded_constant_loss=bounded_constant)

@@ -24,6 +24,7 @@ from interp.models.model import Model
 from interp.models.network import Network
 from interp.models.weights import components
 from interp.models.weights.state_dict import Weights
+from interp.probes import definitions
 from interp.probes.causal.effects import SMALLEST_GAP, Effect, effects
 from interp.probes.circuits.alignment import (
     HeadSignatures,
@@ -50,37 +51,44 @@ class SwapEffect(Effect):
     """The effect of swapping weights, where the two models stand for patching's two runs."""
 
     direction: str
-    """`denoise` puts the second model's component into the first model, and `noise` does the
-    reverse."""
-    raw: float
-    """How far the swap moves the logit difference from one model's towards the other's."""
+    """`denoise` copies the component's weights from the second model into the first. `noise` copies
+    them from the first model into the second."""
+    raw: Annotated[float, Column(spare=True)]
+    """How far the swap moves the logit difference from one model's value towards the other's, in
+    logits."""
     gap: float
-    """The second model's logit difference, minus the first model's."""
-    effect: Annotated[float, Column(main=True)]
-    """The share of the gap between the two models that this component's weights carry."""
+    """The second model's mean logit difference, minus the first model's."""
+    effect: Annotated[float, Column(main=True, sorts=True)]
+    """The share of the gap between the two models that is closed by swapping this component's
+    weights. 0 is none of it, and 1 is all of it."""
 
 
 @dataclass(frozen=True)
 class SwappedComponent:
     """For related models, a row gives the effect of swapping one component in one direction."""
 
-    component: str
-    """The weights swapped: `all`, the embeddings `E`, a head, a layer's part, or the read-out `U`.
-    """
+    component: Annotated[str, Column(definitions.COMPONENT)]
     weight_change: float
     """The norm of the change in the component's weights, divided by their norm in the first model.
     """
     qk_change: float | None
-    """For a head, 1 minus the cosine between its QK circuits in the two models."""
+    """How much a head's QK matrix differs between the two models, as 1 minus their cosine
+    similarity."""
     ov_change: float | None
-    """For a head, 1 minus the cosine between its OV circuits in the two models."""
+    """How much a head's OV matrix differs between the two models, as 1 minus their cosine
+    similarity."""
     outcome: SwapEffect
-    fixed: int
-    """The number of examples that the component's change turns from wrong to right."""
-    broken: int
-    """The number of examples that the component's change turns from right to wrong."""
+    fixed: Annotated[int, Column(out_of="examples")]
+    """How many examples are wrong with the first model's weights for this component, and right with
+    the second model's."""
+    broken: Annotated[int, Column(out_of="examples")]
+    """How many examples are right with the first model's weights for this component, and wrong with
+    the second model's."""
+    examples: Annotated[int, Column(implied_by="fixed")]
+    """The number of examples that were measured."""
     token_accuracy_change: float | None = optional()
-    """The net share of single answers that the change turns right, where examples have several."""
+    """The share of right answer tokens with the second model's weights for this component, minus
+    that with the first model's."""
 
 
 @dataclass(frozen=True)
@@ -96,35 +104,38 @@ class MatchedHead:
     raw: None = None
     """Always empty, since no weights are swapped."""
     gap: float | None = None
-    """The second model's logit difference, minus the first model's."""
+    """The second model's mean logit difference, minus the first model's."""
     effect: None = None
     """Always empty, since no weights are swapped."""
-    fixed: int | None = optional()
-    """The number of examples that only the second model gets right."""
-    broken: int | None = optional()
-    """The number of examples that only the first model gets right."""
+    fixed: Annotated[int | None, Column(out_of="examples")] = optional()
+    """How many examples only the second model gets right."""
+    broken: Annotated[int | None, Column(out_of="examples")] = optional()
+    """How many examples only the first model gets right."""
     match: str | None = None
-    """The head of the second model that does the same work, if its similarity exceeds `null`."""
+    """The head of the second model that behaves like this one. There is none unless `similarity`
+    exceeds `null`."""
     similarity: Annotated[float | None, Column(main=True)] = None
-    """How alike the head and its partner are in their attention and in the effects of ablating
-    them."""
+    """How alike this head and its partner in the second model are, in their attention patterns and
+    in the effects of ablating them. 1 is identical."""
     null: float | None = None
-    """The similarity that partners in untrained models exceed one time in 20."""
+    """The 95th percentile of `similarity` between untrained models. A lower value could be chance.
+    """
+    examples: Annotated[int | None, Column(implied_by="fixed")] = optional()
+    """The number of examples that were measured."""
 
 
 class DiffOptions(OwnData):
-    """Find which weights made two checkpoints differ.
+    """Find which weights are responsible for the difference between two checkpoints.
 
-    Each component's weights are swapped between the two models, and the swap is scored by the logit
-    difference on held-out examples. `denoise` puts a component of the second model into the first,
-    and `noise` does the reverse. Models that share no training history get their heads matched
-    instead.
+    Each component's weights are copied from one model into the other, and the effect on the logit
+    difference is measured on held-out examples. Weights can't be swapped between independently
+    trained models, so those get their heads matched by behaviour instead.
     """
 
     split: Split = None
     swap: bool | None = None
-    """Whether to swap weights. By default they are swapped if the models share a training history.
-    """
+    """Whether to swap weights, or only to match heads by their behaviour. By default, weights are
+    swapped if the two models share part of their training."""
     smallest_gap: SmallestGap = SMALLEST_GAP
     seed: Seed = 0
 
@@ -152,7 +163,10 @@ class Difference(DiffOptions, Probe):
             subject.note(_listed("broken", broken))
         other, side = (first, "first") if self.other_is_first else (second, "second")
         if other.step is not None:
-            subject.note(f"The {side} model is that of step {other.step:,}; `step` is the other's.")
+            varying = "second" if self.other_is_first else "first"
+            subject.note(
+                f"The {side} model is that of step {other.step:,}. `step` is the {varying} model's."
+            )
         related = are_related(first, second)
         if related and self.swap is not False:
             return self._swaps(subject, networks[0], networks[1], batch)
@@ -161,10 +175,16 @@ class Difference(DiffOptions, Probe):
                 "These models share no history, so swapping their weights would mean nothing."
             )
         why = "" if related else " The models are unrelated, so no weights are swapped."
-        subject.note(f"Heads are matched by what they do.{why}")
+        subject.note(f"Each head is matched with the head that behaves most like it.{why}")
         gap = margins[1].mean() - margins[0].mean()
         return [
-            MatchedHead("all", gap=gap, fixed=int(fixed.sum()), broken=int(broken.sum())),
+            MatchedHead(
+                "all",
+                gap=gap,
+                fixed=int(fixed.sum()),
+                broken=int(broken.sum()),
+                examples=len(batch),
+            ),
             *self._matches(subject, first.checkpoint.model, second.checkpoint.model, batch),
         ]
 
@@ -195,7 +215,9 @@ class Difference(DiffOptions, Probe):
             key, lambda: UntrainedNull.of(models, batch, attention_examples, self.seed)
         )[0]
         if np.isnan(null):
-            subject.note("`match` is undefined, since there is no null for this architecture.")
+            subject.note(
+                "`match` is undefined: untrained models of this architecture can't be run."
+            )
         partners = Matching(
             *(HeadSignatures.of(model, batch, attention_examples) for model in models)
         ).partners
@@ -233,7 +255,9 @@ class Difference(DiffOptions, Probe):
         if spec.key_heads < spec.heads:
             subject.note("A head is swapped with the keys and values that it shares with others.")
         if first.parametrisation.tied:
-            subject.note("A tied parameter is swapped only where the component uses it.")
+            subject.note(
+                "A tied weight, such as a shared embedding, is swapped in one use at a time."
+            )
         if why := first.parametrisation.why_unknown:
             subject.note(f"`weight_change` is undefined, since {why}.")
         changes = []
@@ -257,7 +281,7 @@ class Difference(DiffOptions, Probe):
                 fixed, broken = (int((exact_moves[way, index] == sign).sum()) for sign in (1, -1))
                 tokens = token_moves[way, index] if batch.has_several_answers else None
                 effect = SwapEffect(**vars(outcome))
-                rows.append(SwappedComponent(*change, effect, fixed, broken, tokens))
+                rows.append(SwappedComponent(*change, effect, fixed, broken, len(batch), tokens))
         return rows
 
     def views(self, rows: list[Record]) -> tuple[View, ...]:
@@ -349,7 +373,9 @@ def _moves(right: Float[np.ndarray, "way part example"]) -> Float[np.ndarray, "w
 def _listed(name: str, which: np.ndarray) -> str:
     """Write a note that counts and lists the examples that are `fixed` or `broken`."""
     rows = [str(row) for row in np.flatnonzero(which)]
-    count = f"{len(rows)} of {len(which)} predictions are {name}"
+    count = (
+        f"From the first model to the second, {len(rows)} of {len(which)} predictions are {name}"
+    )
     shown = rows if len(rows) <= _LISTED else [*rows[:_LISTED], "..."]
     return f"{count}: rows {' '.join(shown)}" if rows else f"{count}."
 

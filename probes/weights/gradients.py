@@ -18,6 +18,7 @@ from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.models.network import Network
 from interp.models.weights import components
+from interp.probes import definitions
 from interp.results import Record
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
@@ -28,24 +29,24 @@ from interp.text.column import Column
 class GradientComparison:
     """The two groups' mean gradients, compared within one component's weights."""
 
-    component: str
-    """The weights compared: `all`, the embeddings `E`, a head, a layer's part, or the read-out `U`.
-    """
+    component: Annotated[str, Column(definitions.COMPONENT)]
     cosine: Annotated[float, Column(main=True)]
-    """The cosine between the two groups' mean gradients. At -1 they pull in opposite directions."""
+    """The cosine similarity between the mean gradients of two groups of training examples, such as
+    those on which the shortcut is right and those on which it is wrong. At -1 the groups pull the
+    weights in opposite directions."""
     ratio: float
-    """The norm of the second (adversarial) group's gradient, over that of the first (consistent).
-    """
+    """The norm of the mean gradient of the second group (where the shortcut is wrong), divided by
+    that of the first group (where it is right)."""
     weighted_ratio: float
-    """The ratio with each group's gradient weighted by its share of the examples."""
+    """The `ratio` after each group's gradient is multiplied by its number of examples. At 1, both
+    groups pull equally hard on the weights."""
 
 
 class GradientConflict(Probe):
-    """Compare the gradients of two groups of training examples.
+    """Compare the gradients of training examples on which a shortcut is right and wrong.
 
-    Where the total gradient is near zero, arithmetic alone makes `cosine` tend to -1 and
-    `weighted_ratio` to 1. `ratio` then tends to r/(1-r), where r is the first group's share of the
-    examples.
+    Take care near a minimum of the training loss. The two groups' gradients must cancel there, so
+    `cosine` tends to -1 and `weighted_ratio` to 1 whatever the model has learned.
     """
 
     name = "conflict"

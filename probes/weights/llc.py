@@ -57,51 +57,55 @@ class LlcEstimate:
     """The local learning coefficient of one component."""
 
     component: str
-    """The weights that the chains move. All others are fixed."""
+    """The weights that were sampled: `all` of them, or one component such as a head. The other
+    weights stay fixed."""
     llc: Annotated[float, Column(main=True)]
-    """The local learning coefficient: about half the number of directions that the loss pins down.
+    """The local learning coefficient, a measure of the model's effective complexity. It is about
+    half the number of directions in weight space along which the loss rises.
 
-    It is nβ times the mean rise of the loss along the chains.
+    It is nβ times the mean rise of the loss along the SGLD chains.
     """
     low: float
     """The lower end of the 95% interval over chains, which says nothing about other settings."""
     high: float
     """The upper end of the 95% interval over chains."""
     problem: str | None
-    """Why `llc` is undefined: the chains `diverged`, are `unsettled`, went `below` the checkpoint's
-    loss, or `lost` what it had learned."""
+    """Why `llc` is undefined. The sampling chains `diverged`, were still drifting (`unsettled`),
+    found a loss `below` the checkpoint's, or `lost` what the model had learned."""
     loss: float
-    """The loss at the checkpoint."""
+    """The loss of the checkpoint itself, before any sampling."""
     chains: list[list[float]]
     """Each chain's rise of the loss times nβ, at up to 50 points. A printed table leaves it out."""
 
 
 class LearningCoefficient(OwnData, Probe):
-    """Estimate the local learning coefficient, whole or by component.
+    """Estimate the local learning coefficient (LLC) of the model, or of its components.
 
-    The coefficient is half the number of directions that the loss pins down near the weights, as
-    far as the settings resolve them. Compare only figures that were made with the same settings.
+    The LLC measures effective complexity. It is about half the number of directions in weight space
+    along which the loss rises. It is estimated by SGLD sampling, and depends on the sampler's
+    settings, so compare only estimates that were made with the same settings.
     """
 
     name = "llc"
     component: str = "all"
-    """The weights to sample, such as all, E, 0.1 or mlp0. Separate several with commas, or give
-    each for every component in turn."""
+    """The weights to sample: all, the embeddings E, a head such as 0.1, or an MLP such as mlp0.
+    Separate several with commas, or write `each` to get a row for every component."""
     split: Split = None
     """The one split of the data to measure on. The default is the training split."""
     examples: MostExamples = 256
-    """The number of examples in each step's minibatch."""
+    """The number of examples in the minibatch of each SGLD step."""
     step_size: float = Field(default=1e-5, gt=0)
-    """The step size ε. Each step adds noise of this variance."""
+    """The SGLD step size ε, which is also the variance of the noise that each step adds."""
     nbeta: float = Field(default=100, gt=0)
-    """The inverse temperature nβ."""
+    """The inverse temperature nβ of the sampler. A higher value keeps the chains at a lower loss.
+    """
     localisation: float = Field(default=3000, gt=0)
-    """The strength γ of the pull back to the checkpoint."""
+    """The strength γ with which the sampler is pulled back towards the checkpoint's weights."""
     chains: int = Field(default=4, ge=3, le=1000)
-    """The number of independent chains, over which the interval is taken."""
+    """The number of independent SGLD chains. The confidence interval comes from their spread."""
     burn_in: int = Field(default=200, ge=0, le=10**6)
-    """The number of steps to discard at the start of each chain. A chain settles in about 5 / (ε γ)
-    steps."""
+    """How many steps to discard at the start of each chain. A chain needs about 5 / (step size ×
+    localisation) steps to settle."""
     draws: int = Field(default=200, ge=8, le=10**6)
     """The number of steps of each chain that are averaged, after the burn-in."""
     seed: Seed = 0
@@ -130,7 +134,9 @@ class LearningCoefficient(OwnData, Probe):
             and self.data is None
             and self.pairs is None
         ):
-            subject.note(f"The training split isn't known, so this is of {next(iter(splits))}.")
+            subject.note(
+                f"The training split isn't known, so the split {next(iter(splits))} is used."
+            )
         network = subject.network_for(batch)
         rows = []
         names = [name.strip() for name in self.component.split(",")]
@@ -220,7 +226,7 @@ _ADVICE = {
     "unsettled": "Where the chains are unsettled, the estimate is undefined; raise --burn-in, or "
     "--localisation.",
     "below": "Where a chain went below the checkpoint's loss, the estimate is undefined: the "
-    "checkpoint is too far from a minimum. A lower --nbeta may serve.",
+    "checkpoint is too far from a minimum. A lower --nbeta may help.",
     "lost": "Where the chains lose half of what the model had learned, they measure the distance "
     "to guessing, and the estimate is undefined; raise --nbeta or --localisation.",
 }

@@ -37,40 +37,42 @@ class Curvature:
     split: str
     """The split of the data whose loss is measured."""
     loss: float
-    """The loss at the checkpoint."""
+    """The loss of the checkpoint, with no noise on its weights."""
     trace: Annotated[float, Column(main=True)]
-    """The trace of the loss's Hessian, by Hutchinson's estimate. A higher one is a sharper minimum.
-    """
+    """The trace of the Hessian of the loss, by Hutchinson's estimator. A larger trace means a
+    sharper minimum."""
     trace_error: float
     """The standard error of `trace`."""
     top_eigenvalue: float | None
-    """The largest eigenvalue of the Hessian, on the whole split."""
+    """The largest eigenvalue of the Hessian of the loss, on the whole split."""
     noisy_loss: float
-    """The mean loss when Gaussian noise is added to every weight."""
+    """The mean loss when Gaussian noise with the standard deviation --sigma is added to every
+    weight."""
     noisy_error: float
     """The standard error of `noisy_loss`."""
     norm: float
-    """The norm of the model's parameters, in which a tied one counts once."""
+    """The L2 norm of all the model's parameters."""
 
 
 class Sharpness(OwnData, Probe):
-    """Measure how sharp the loss is around the weights.
+    """Measure how sharply the loss rises around the model's weights.
 
-    Each of the `draws` takes its own random direction and its own examples, so `trace` and
-    `noisy_loss` are of the whole split, and their standard errors cover both kinds of sampling. By
-    default the loss is the training loss.
+    By default the loss is the training loss. Each of the --draws has its own random direction and
+    its own sample of examples, so the standard errors cover both kinds of sampling.
     """
 
     name = "sharpness"
     split: Split = None
     examples: MostExamples = 1024
-    """The number of examples that each draw uses."""
+    """How many examples to sample for each of the --draws."""
     draws: int = Field(default=32, ge=2, le=100_000)
     """The number of random directions from which the trace and the noisy loss are estimated."""
     sigma: float = Field(default=0.01, gt=0)
-    """The standard deviation of the noise on every weight."""
+    """The standard deviation of the Gaussian noise that is added to every weight for `noisy_loss`.
+    """
     eigenvalue: bool = True
-    """Whether to find the top eigenvalue, which takes some 20 passes over the whole split."""
+    """Whether to compute the Hessian's largest eigenvalue, which takes about 20 passes over the
+    whole split."""
     seed: Seed = 0
 
     def measure(self, subject: Subject) -> list[Curvature]:

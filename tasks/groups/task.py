@@ -29,26 +29,33 @@ class GroupTask(Task):
     files = ("table", "split")
 
     group: str = "Z113"
-    """The group's name: Z113, U113 (the units), D6 (of order 12), S5, A5, Q8, or a product such as
-    Z2xS3."""
+    """The group's name. For example, Z113 is addition modulo 113, U113 is multiplication modulo
+    113, D6 is the dihedral group of order 12, and S5 is the permutations of five items. A5, Q8, and
+    products such as Z2xS3 work too."""
     table: str | None = None
-    """A CSV file with a Cayley table, in place of `group`."""
+    """A CSV file with the multiplication (Cayley) table of a group of your own, to use instead of
+    `task.group`."""
     target: Literal["product", "affine", "quadratic", "conjugation"] = "product"
-    """The function to compute: `product` is a b, `affine` is x a + y b + z, `quadratic` is x a² + y
-    a b + z b², and `conjugation` is a b a⁻¹. `affine` and `quadratic` need a group Zn."""
+    """The function of the two elements a and b to learn. `product` is the group operation, and
+    `conjugation` is a b a⁻¹. For addition modulo n, there are also `affine`, which is x a + y b +
+    z, and `quadratic`, which is x a² + y a b + z b². `task.coefficients` gives x, y and z."""
     coefficients: Annotated[tuple[int, int, int], BeforeValidator(listed)] | None = None
-    """The coefficients x, y and z. By default `affine` is 2a + b and `quadratic` is a² + b²."""
+    """The coefficients x, y and z of an `affine` or `quadratic` target. By default, `affine` is 2a
+    + b, and `quadratic` is a² + b²."""
     form: Literal["ab=", "ab", "aba"] = "ab="
-    """The tokens of an input, in order."""
+    """How an input is written as tokens. `ab=` is the two elements and then an equals sign, `ab` is
+    the two elements alone, and `aba` repeats the first element at the end."""
     offset: int = Field(default=0, ge=0, le=1000)
-    """The number that is added to each element to give its token and its class.
+    """The token id of the group's first element. The other elements follow it.
 
-    With 1, the tokens of the units modulo a prime are the residues themselves.
+    For multiplication modulo a prime, 1 makes each number its own token id.
     """
     fraction: float = Field(default=0.3, gt=0, lt=1)
-    """The share of all pairs that is trained on. The rest is halved into validation and test."""
+    """The share of all pairs of elements that is used for training. The remaining pairs are split
+    equally into a validation set and a test set."""
     split: str | None = None
-    """A file of the training pairs, in place of `fraction`."""
+    """A file that lists the pairs of elements to train on, to use instead of a random
+    `task.fraction` of them."""
 
     def defaults(self, kind: str | None) -> Settings:
         model = {"layers": 1, "d_model": 128, "heads": 4, "d_mlp": 512, "norm": None}

@@ -39,17 +39,18 @@ class SequenceTask(Task):
     length: int = Field(default=5, ge=1, lt=limits.CONTEXT)
     """The number of tokens in an input."""
     values: int = Field(default=12, ge=2, le=limits.EXAMPLES)
-    """The number of possible tokens, which count from 0."""
+    """The number of different tokens. Their ids start at 0."""
     readout: bool = True
-    """Whether a read-out token follows the input, so that the model answers there."""
+    """Whether a special token is appended to the input, so that the model answers at that token."""
     ratio: float = Field(default=0.9, ge=0, le=1)
-    """The share of training examples on which the shortcut, if there is one, is right."""
+    """The share of training examples on which the task's shortcut gives the right answer. It has no
+    effect in a task without a shortcut."""
     examples: Examples = None
-    """The number of training examples; by default 4,096, or 30% of all inputs if that is fewer.
-    `fresh` draws new ones at every step."""
+    """The number of training examples. The default is 4,096, or 30% of all possible inputs if that
+    is fewer. `fresh` draws new examples at every step."""
     held_out: int | None = Field(default=None, ge=1, le=limits.EXAMPLES)
-    """The number of examples in each held-out split, and of pairs of each kind; by default 512, or
-    7% of all inputs if that is fewer."""
+    """The number of examples in each held-out split, and the number of input pairs in each set for
+    patching. The default is 512, or 7% of all possible inputs if that is fewer."""
 
     def label(self, x: Tokens) -> LabelLike:
         """Return the right class for the input `x`, counted from 0.

@@ -38,10 +38,10 @@ class DistributionTask(SequenceTask):
     _may_lack_pairs: ClassVar[bool] = True
 
     examples: Examples = "fresh"
-    """The number of training examples; `fresh` draws new ones at every step."""
+    """The number of training examples. `fresh` draws new examples at every step."""
     targets: Literal["sampled", "distribution"] = "sampled"
-    """Whether training sees one answer that is drawn from the true distribution, or all of the
-    distribution as a soft label."""
+    """What the model is trained to predict: one answer `sampled` from the true distribution, or
+    that whole `distribution` as a soft label."""
 
     def distribution(self, x: Tokens) -> Distribution:
         """Return the true probability of each class, given the input `x`.

@@ -171,7 +171,7 @@ def test_a_declared_checkpoint_counts_and_no_other(mine, measured):
 def test_a_note_made_once_for_a_series_is_kept_with_each_checkpoint(families, measured):
     both = interp.fingerprint(families["group"], step="first,last", permutations=20)
     last = interp.fingerprint(families["group"], step="last", permutations=20)
-    assert "never saturated" in last.notes[0] and last.notes == both.notes
+    assert "never relied on" in last.notes[0] and last.notes == both.notes
     assert measured == [0, 40]
 
 

@@ -10,13 +10,10 @@ from pathlib import Path
 import pytest
 import typer
 from planted import TINY, TINY_FLAGS
+from printed import check_printed
 
 import interp
-from interp.analysis.rows import columns_of, row_type_of
 from interp.cli.main import app
-from interp.probes.registry import ANALYSES as REGISTERED
-from interp.studies.table_columns import RUN_COLUMNS
-from interp.text.table_layout import format_table
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -255,7 +252,7 @@ WITHOUT = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", WITHOUT)
-def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family):
+def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family, shown_results):
     path = families[family].path
     for command, options in ANALYSES.items():
         outcome = cli(f"{command} --ckpt {path} {options} --json")
@@ -263,10 +260,7 @@ def test_every_probe_works_on_every_family_or_says_why_not(families, cli, family
             outcome.refuses()
         else:
             assert outcome.rows, command
-            columns = RUN_COLUMNS
-            if probe := REGISTERED.get(command.replace("-", "_")):
-                columns = columns_of(probe.rows or row_type_of(probe.options), outcome.rows)
-                assert set(outcome.rows[0]) - set(columns) <= {"step"}, command
-            assert any(column.main for column in columns.values()), command
-            assert max(map(len, format_table(outcome.rows, columns).splitlines())) <= 100, command
+            result = shown_results[-1]
+            assert any(column.main for column in result.columns.values()), command
+            check_printed(result)
     assert cli(f"diff {path}@first {path} --json").rows

@@ -21,7 +21,7 @@ from interp.charts.views import View
 from interp.cli.main import app
 from interp.text.column import Column
 from interp.text.docstrings import summary_of
-from interp.text.table_layout import format_table
+from interp.text.table_drawing import format_table
 
 
 def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
@@ -29,8 +29,8 @@ def test_the_example_opens_anywhere_and_never_hides_the_users_own(cli):
     assert "Note: run42 is the example" in outcome.err and not os.listdir()
     heading, _, titles, _, first, *rest = outcome.out.splitlines()
     assert heading.startswith("step: 2000   site: z   pairs: rule")
-    assert titles.split() == ["head", "direction", "raw", "effect"]
-    assert first.startswith("1.0   denoise") and "0.847 [0.8" in first
+    assert titles.split() == ["layer.head", "direction", "raw", "effect"]
+    assert first.startswith("1.0         denoise") and "0.847 [0.8" in first
     assert any(line.startswith("effect: the share of the gap") for line in rest)
     cli("patch --ckpt run42 --root elsewhere").refuses("Unknown run")
     cli("train --name run42 --resume").refuses("no run run42")
@@ -62,8 +62,8 @@ def test_the_shell_completes_runs():
 def test_a_long_table_shows_its_main_rows_and_how_to_get_the_rest(cli):
     line = "patch --ckpt run42 --site neurons --layer 1 --pairs rule"
     short, whole = (cli(f"{line} {more}").out for more in ("--csv all.csv", "--all"))
-    assert short.count("mlp1.n") == 40 and "40 main rows of 256. --all" in short
-    assert "mlp1.n2 " in short and whole.count("mlp1.n") == 256
+    assert short.count("\nmlp1.n") == 40 and "40 main rows of 256. --all" in short
+    assert "mlp1.n2 " in short and whole.count("\nmlp1.n") == 256
     assert "gap_high" in Path("all.csv").read_text()
 
 

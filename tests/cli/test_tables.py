@@ -1,18 +1,24 @@
 """Printed tables take their captions and layout from the row type, and keep users' text as text."""
 
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+from planted import REPOSITORY
+from printed import check_printed
 from rich.cells import cell_len
 
 import interp
 from interp.analysis.rows import columns_of
+from interp.probes.representations.linear import DecodedFeature
+from interp.runs.catalogue import last_scores
 from interp.text.column import Column
-from interp.text.table_layout import format_table
+from interp.text.table_drawing import format_table
 
 OWN_PROBE = '''
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import interp
@@ -53,8 +59,64 @@ def test_the_caption_defines_what_is_shown_in_the_terminal_and_in_python(cli, ru
     result = interp.patch(run42, at="1.0")
     assert printed == f"{result!r}\n" == f"{interp.survey(run42, interp.Patching(at='1.0'))[0]!r}\n"
     defined = [line.partition(":")[0] for line in printed.split("\n\n")[2].splitlines()]
-    assert defined[0] == "effect" and {"at", "gap", "raw", "direction"} < set(defined)
-    assert not {"layer", "head", "site", "low"} & set(defined)
+    defined = [name for name in defined if not name.startswith(" ")]
+    assert defined == ["step", "at", "pairs", "gap", "disagree", "direction", "raw", "effect"]
+
+
+def test_the_tables_of_runs_and_studies_explain_their_columns(cli, shown_results):
+    shutil.copytree(REPOSITORY / "tests" / "stored" / "format-1", "checkpoints")
+    lines = [
+        "runs",
+        "settings",
+        "study --list",
+        "study study --dry-run",
+        "summarise study --per-seed",
+    ]
+    for line in (*lines, "summarise study --measure integral --measure ever"):
+        assert cli(f"{line} --json").rows
+        check_printed(shown_results[-1])
+    check_printed(last_scores(interp.load("boolean")))
+    assert " 2/2" in cli("runs").out
+    assert cli("summarise study").out == f"{interp.summarise('study')!r}\n"
+
+
+def test_a_heads_name_is_printed_under_a_heading_that_the_table_lacks():
+    result = interp.Result.of({}, [{"layer": i, "head": 0, "effect": i / 2} for i in (0, 1)])
+    assert repr(result).split()[:2] == ["layer.head", "effect"] and "\n1.0 " in repr(result)
+    assert list(result.table) == ["layer", "head", "effect"]
+
+
+def test_a_long_table_of_heads_is_printed_largest_first_within_each_step():
+    rows = [
+        {"step": step, "layer": i // 12, "head": i % 12, "effect": (-1) ** i * i / 100}
+        for step in (0, 9)
+        for i in range(36)
+    ]
+    result = interp.Result.of({}, rows, columns={"effect": Column(main=True, sorts=True)})
+    (table,) = result.layout().parts
+    assert table[0].cells == ["0"] * 36 + ["9"] * 36
+    assert table[1].cells[:2] == table[1].cells[36:38] == ["2.11", "2.10"]
+    assert "sorted by the size of `effect`" in repr(result) and result.rows == rows
+    assert replace(result, rows=rows[:8]).layout().parts[0][0].cells[0] == "0.0"
+
+
+def test_a_note_brings_the_column_that_it_names_or_goes_with_it():
+    rows = [{"size": 0.5, "null_size": None}]
+    notes = ["`null_size` is undefined.", "A remark."]
+    assert "null size\n" in format_table(rows, notes=notes)
+    assert format_table(rows, shown=["size"], notes=notes).endswith("0.500\n\nA remark.")
+
+
+def test_a_count_is_printed_with_its_denominator():
+    columns = {"edges": Column(out_of="of"), "of": Column(implied_by="edges")}
+    assert format_table([{"edges": 13, "of": 46}], columns).split() == ["edges", "-----", "13/46"]
+
+
+def test_points_that_only_a_plot_needs_stay_out_of_csv():
+    rows = [{"score": 0.5, "points": [[0.1, 0.9]]}]
+    result = interp.Result.of({}, rows, columns=columns_of(DecodedFeature, rows))
+    result.to_csv("rows.csv")
+    assert Path("rows.csv").read_text() == "score\n0.5\n" and "points" in result.to_json()
 
 
 def test_of_several_row_types_the_one_with_these_columns_describes_them():

@@ -192,7 +192,7 @@ def test_a_studys_cells_and_seeds(cli):
     (cells,) = cli(f"{line} --view cells --step 0 --plot cells.svg").rows
     assert cells["between"] == pytest.approx(cells["within"])
     assert "training split holds from 0 to" in cli("align grid --cell model.layers=2").out
-    cli(f"{line} --view consensus").refuses("for want of a gap")
+    cli(f"{line} --view consensus").refuses("have no gap")
     cli(f"{line} --view irreps").refuses("group task")
     cli(f"{line} --view cells --step 0,10").refuses("one step of each")
     assert "began with the same weights" in cli(f"{line} --view kinds").out

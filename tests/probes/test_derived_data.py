@@ -21,7 +21,7 @@ def test_pairs_give_their_clean_side_as_examples(name):
     analyse = getattr(interp, name)
     derived, given = analyse(NETWORK, pairs=PAIRS), analyse(NETWORK, data={"pairs": PAIRS.sides[0]})
     assert derived.rows == given.rows
-    assert any("the pairs' clean inputs" in note for note in derived.notes)
+    assert any("clean inputs of the pairs" in note for note in derived.notes)
 
 
 @pytest.mark.slow

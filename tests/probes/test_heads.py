@@ -36,6 +36,8 @@ def test_run42_goes_from_nothing_to_the_shortcut_to_the_rule(run42):
     result = interp.heads(run42, step=[0, 256, 2000])
     verdicts = [set(column(result, "verdict", step=step)) for step in (0, 256, 2000)]
     assert verdicts == [{"none"}, {"none", "shortcut"}, {"none", "robust"}]
+    assert set(column(result, "why_none", step=0)) == {"no gap"}
+    assert column(result, "why_none", step=2000) == [None, None, None, "small effect"]
     assert set(column(result, "first_robust_step")) == {2000}
     assert set(column(interp.heads(run42), "first_robust_step")) == {None}
     assert sum(file.stat().st_size for file in run42.path.iterdir()) < 9e6

@@ -69,7 +69,7 @@ def test_each_kind_of_undefined_effect_gets_its_own_reason(run42):
     swapped = Pairs.of(pairs.clean, pairs.corrupt, pairs.wrong, pairs.answer)
     where, why = interp.patch(run42, pairs=swapped).notes
     assert where.startswith("The two inputs of the pairs differ in") and "prefers `wrong`" in why
-    assert "both sides alike" in interp.patch(run42, step=0).notes[-1]
+    assert "nothing to explain" in interp.patch(run42, step=0).notes[-1]
 
 
 def test_missing_pairs_are_called_by_their_kind(families):

@@ -231,7 +231,7 @@ def test_a_narrow_head_that_copies_beats_its_null():
 def test_formed_step_says_when_steps_were_left_out():
     run = interp.train("new", "recall", {"task.held_out": 16}, steps=2)
     for step, is_said in (("last", True), ("all", False), ("last", True)):
-        assert ("Ask for @all" in " ".join(interp.roles(run, step=step).notes)) == is_said
+        assert ("RUN@all" in " ".join(interp.roles(run, step=step).notes)) == is_said
 
 
 def test_composition_names_both_heads_or_says_why_there_is_none(planted):

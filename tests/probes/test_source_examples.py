@@ -38,7 +38,7 @@ def test_a_head_that_carries_the_answer_costs_half_whatever_the_splits_answers(o
     model = interp.InMemory(*maximum_task(odd_share))
     ablated = interp.ablate(model, split="adversarial", metric="accuracy")
     assert column(ablated, "change") == pytest.approx([-0.5, 0], abs=0.12)
-    assert any("every answer equally" in note for note in ablated.notes) == (odd_share < 0.5)
+    assert any("all answers equally" in note for note in ablated.notes) == (odd_share < 0.5)
     assert column(interp.heads(model), "verdict") == ["robust", "none"]
     assert column(interp.attribute(model), "total", component="0.0") == pytest.approx([4], abs=1)
 
@@ -76,6 +76,7 @@ def test_a_head_is_robust_only_if_the_model_gets_most_pairs_right(solved, verdic
         row = result.rows[0]
         assert row["accuracy_drop"] > 0.1 and row["rule_noise"] > 0.9 and row["verdict"] == verdict
         assert any("not learned the task" in note for note in result.notes) == (verdict == "none")
+        assert (result.rows[0]["why_none"] == "not learned") == (verdict == "none")
 
 
 @pytest.mark.parametrize("exceptions", [0, 4])

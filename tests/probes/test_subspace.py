@@ -47,6 +47,8 @@ def test_a_planted_subspace_is_recovered_with_its_dimension(backend):
     line, found, larger = result.rows
     assert line["high"] < 0.6 and found["accuracy"] == larger["accuracy"] == 1
     assert column(result, "used") == [False, True, True] and found["dimension"] == 2
+    assert column(result, "why_not_used")[1:] == [None, None]
+    assert "accuracy under 0.8" in result.rows[0]["why_not_used"]
     assert torch.linalg.svdvals(torch.tensor(found["basis"]) @ plane.T).min() > 0.98
     assert (found["unpatched"], found["whole"], found["shifted"], found["baseline"]) == (0, 1, 1, 1)
     assert found["random"] < 0.2 and found["shuffled"] < 0.4 and found["untrained"] < 0.4
@@ -81,6 +83,7 @@ def test_a_fit_that_wakes_a_dormant_direction_is_not_claimed():
     (row,) = interp.subspace(net, data=data, at="mlp0.n*", dims=1).rows
     assert row["accuracy"] == row["baseline"] == row["readable"] == 1 and row["untrained"] < 0.9
     assert row["whole"] == row["shifted"] == 0 and row["used"] is False
+    assert row["why_not_used"].startswith("whole and shifted under")
 
 
 def test_the_accuracy_equals_a_hand_written_interchange():
@@ -149,7 +152,7 @@ def test_nothing_is_claimed_where_the_shortcut_is_the_label(run42, step, feature
     options = {"at": "resid2@-1", "dims": 1, "iterations": 30, "split": "consistent"}
     result = interp.subspace(run42, step=step, feature=feature, **options)
     assert result.rows[0]["accuracy"] > 0.9 and result.rows[0]["used"] is None
-    assert any("pass for both" in note for note in result.notes)
+    assert any("can't show which" in note for note in result.notes)
 
 
 def variables_of(task, **settings):

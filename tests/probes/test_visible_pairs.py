@@ -50,5 +50,5 @@ def test_a_next_token_task_has_no_automatic_pairs():
         with pytest.raises(interp.NotApplicable, match="no causal model can tell them apart"):
             analysis(causal)
     page = interp.report("causal@last").path.read_text()
-    assert "no causal model" in page and "treats both sides alike" not in page
+    assert "no causal model" in page and "nothing to explain" not in page
     assert "Ablation: the accuracy drop" in page

@@ -111,7 +111,6 @@ def test_a_figure_does_not_depend_on_the_other_steps_asked_for(run42, families):
         step = run.steps[-2]
         together = probe(run, step=[run.steps[0], step], **options)
         assert probe(run, step=step, **options).rows == together.where(step=step)
-    assert any("steps asked for" in note for note in interp.heads(run42, step=0).notes)
 
 
 def test_the_method_tells_data_and_weights_apart_by_their_content():

@@ -208,7 +208,7 @@ def test_stopping_at_the_rule_leaves_the_integral_as_on_the_whole_budget():
     whole, stopped = (result.where(**{"train.stop_at": at})[0] for at in ("none", "generalisation"))
     assert stopped["budget"] < stopped["planned"] == whole["budget"]
     assert stopped["integral"] == pytest.approx(whole["integral"]) and whole["integral"] > 0.8
-    assert "2 runs ended before" in result.notes[0]
+    assert "2 of 4 runs ended before" in result.notes[0]
 
 
 def test_contradicting_the_shortcut_is_not_the_rule():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from planted import EASY_TASK, TINY, column, random_batch, random_network
+from printed import check_printed
 
 import interp
 from interp.models.weights.state_dict import flatten
@@ -139,6 +140,8 @@ def test_a_change_that_does_nothing_shows_nothing_and_a_planted_window_is_found(
     assert [row["difference"] != 0 for row in result.rows] == [False, True, False]
     assert "The change freeze=E for 8 steps lowers norm if it begins at step 8." in result.notes
     idle = branch("p@8", change="weight_decay=0.1", **asked)
+    check_printed(idle)
+    check_printed(branch("p@8", change="weight_decay=0.1", view="branches", **asked))
     assert (idle.rows[0]["difference"], idle.rows[0]["p"]) == (0, 1)
     assert idle.rows[0]["value"] == idle.rows[0]["control"] and "not shown" in idle.notes[0]
 
@@ -198,6 +201,7 @@ def test_a_studys_decided_share_rises_to_one_and_its_report_has_every_experiment
     assert [(row["vary"], row["parents"]) for row in result.rows] == [
         ("order", 6), ("weights", 6), ("order", 6),
     ]  # fmt: skip
+    check_printed(result)
     by_order, by_weights, late = column(result, "decided")
     assert by_weights < 0.5 < by_order < late and late > 0.99
     assert "By step 0, norm" in result.notes[0] and "the initial weights" in " ".join(result.notes)
@@ -230,6 +234,7 @@ def test_late_siblings_share_their_circuit_and_early_ones_have_a_barrier(run42):
     result = interp.branch(
         run42, step=[0, 1056], steps=1060, branches=2, view="siblings", workers=1
     )
+    check_printed(result)
     early, late = result.where(pairs="rule")
     assert early["barrier"] > 0.1 and late["barrier"] < 0.001 and late["agreement"] == 1
     assert late["overlap"] > 0.6 > late["floor"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from planted import TINY, column
+from printed import check_printed
 
 import interp
 
@@ -65,16 +66,17 @@ def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appe
     assert after["p_holm"] < 0.05 and after["candidates"] == 201 and after["low"] > 0.5
     # One draw of noise may pass by chance. The tests of the statistics check how often it does.
     assert before["feature"] != "hint" and before["auroc"] < after["auroc"] - 0.1
-    assert any(note.startswith("At step 5, a lower hint foretells odd") for note in result.notes)
+    assert any(note.startswith("At step 5, a lower hint predicts odd") for note in result.notes)
     assert column(result, "source") == ["figures", "loss curve", "settings"] * 2
 
 
 def test_a_figure_that_only_reveals_the_settings_is_told_from_one_that_adds_to_them(forecast):
     result = forecast(6, "Fast", "Fast")
+    check_printed(result)
     figures, _, settings, in_cells = result.rows
     assert figures["auroc"] == settings["auroc"] == 1 and settings["p"] < 0.05
     assert in_cells["auroc"] is None and "The settings alone give 1.00" in result.notes[0]
-    assert result.notes[1] == "No figure is shown to say more than the settings do."
+    assert result.notes[1].endswith("better than the settings alone do.")
     assert "among seeds with the same settings" in forecast(6, "Odd", "Fast", "Hint").notes[1]
 
 

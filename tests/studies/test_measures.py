@@ -118,7 +118,7 @@ def test_an_interrupted_change_of_measure_mixes_no_definitions():
     with pytest.raises(KeyboardInterrupt):
         study(PLANTED, progress=stop_after_one)
     assert figure("planted") == [160, None]
-    assert "In 1 runs, the measure planted has not been taken" in interp.summarise("s").notes[0]
+    assert "runs, the measure planted has not been taken" in interp.summarise("s").notes[0]
 
 
 def test_code_with_no_file_is_measured_afresh_and_a_built_in_probe_is_not():
@@ -153,7 +153,7 @@ def test_a_function_is_given_the_model_and_its_options():
 def test_an_error_in_a_measure_fails_no_seed_and_is_tried_again():
     result = interp.summarise(study('{analysis = "mine.py:Fussy", options = {by = 4}}'))
     assert (result.rows[0]["failed"], figure("fussy")) == (0, [None, 4])
-    assert re.search(r"In 1 runs, .*mine\.py, line 17: ZeroDivisionError", result.notes[0])
+    assert re.search(r"In 1 of \d runs, .*mine\.py, line 17: ZeroDivisionError", result.notes[0])
     totals = []
     interp.run_study("p/s.toml", workers=1, progress=lambda done, total: totals.append(total))
     assert totals[0] == 1
@@ -163,7 +163,7 @@ def test_a_missing_event_or_checkpoint_is_said_and_no_near_step_is_taken(run42):
     result = interp.summarise(study([{"analysis": Facts, "at_step": "onset"}]))
     assert result.rows[0]["seeds"] == 2 and not any("facts" in name for name in result.rows[0])
     assert result.notes == [
-        "In 2 runs, the measure facts_at_onset is missing: The run never reached onset."
+        "In 2 of 2 runs, the measure facts_at_onset is missing: The run never reached onset."
     ]
     (measure,) = read_measures([{"analysis": Facts, "at_step": "onset"}])
     thinned = interp.load(run42.path)

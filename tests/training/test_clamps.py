@@ -40,7 +40,7 @@ def test_a_clamped_run_resumes_to_the_bit_and_is_analysed_as_it_was_scored(clamp
     for row in whole.history:
         result = interp.ablate(whole, step=int(row["step"]), metric="loss", split="test")
         assert result.rows[0]["baseline"] == pytest.approx(row["test_loss"], rel=1e-5)
-        assert any("keeps that clamp" in note for note in result.notes) == (row["step"] > 5)
+        assert any("so does this analysis" in note for note in result.notes) == (row["step"] > 5)
 
 
 def test_the_steps_before_it_are_untouched_and_no_gradient_passes_through():

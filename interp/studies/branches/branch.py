@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from interp.analysis.calls import records_call
 from interp.analysis.survey import Progress
 from interp.config import flattened
 from interp.digests import tensor_digest
@@ -40,6 +41,7 @@ from interp.studies.work import JobFailure
 
 
 @hide_traceback
+@records_call
 def branch(
     source: Name | Run | Study,
     *,
@@ -121,6 +123,7 @@ def branch(
     asked = Asked(record, record.experiments[0])
     method = {"source": opened.title, "study": folder.name, "outcome": read.name}
     method |= without_paths(plain(request.model_dump())) | {"noise": request.noise_size}
+    method["parents_digest"] = tensor_digest({}, [run.digest() for run in runs])
     if dry_run:
         stored = _stored_experiment(folder, asked.experiment)
         return estimate_branches(planner, stored, folder, workers or cores(), method)

@@ -15,8 +15,10 @@ from interp.text.column import Column
 _COLUMNS = {
     "step": Column("The step from which branches are to be trained."),
     "runs": Column("The number of branches left to train."),
-    "seconds": Column("Their processor time, if none stops early.", main=True),
-    "megabytes": Column("The disk space that they take."),
+    "seconds": Column(
+        "The estimated processor time for those branches, if none stops early.", main=True
+    ),
+    "megabytes": Column("The estimated disk space for those branches."),
 }
 
 

@@ -21,6 +21,7 @@ from interp.errors import NotApplicable
 from interp.models.devices import choose_device
 from interp.models.graph import Graph
 from interp.models.network import Network
+from interp.probes import definitions
 from interp.probes.circuits.tracking import FindCircuit, FoundCircuit, RandomCircuits, overlap
 from interp.results import Record
 from interp.runs.in_memory import model_on_backend
@@ -42,20 +43,17 @@ class SiblingRow:
     """With the view `siblings`, a row compares how the branches from one step have ended."""
 
     agreement: float
-    """The share of the pairs of siblings that have the same outcome."""
+    """How often two siblings have the same outcome. Siblings are branches that were retrained from
+    the same step of the same run."""
     barrier: Annotated[float, Column(main=True)]
-    """How far the training loss rises, on the straight line between two siblings' weights, above
-    the line between their own losses. It is the mean over the pairs of siblings."""
-    pairs: str | None = None
-    """The kind of clean and corrupt pairs that the circuits are for."""
+    """The loss barrier between two siblings' final weights: how far the training loss rises along
+    the straight line between them, on average. Near 0, the siblings lie in one basin."""
+    pairs: Annotated[str | None, Column(definitions.PAIRS)] = None
     circuits: int = 0
-    """The number of siblings that have such a circuit."""
-    overlap: float = math.nan
-    """The number of edges in both of two siblings' circuits, divided by the number in either."""
-    ceiling: float = math.nan
-    """The overlap that two searches in one model reach, on different halves of the pairs."""
-    floor: float = math.nan
-    """The overlap of random circuits of the same sizes."""
+    """The number of siblings in which a circuit was found."""
+    overlap: Annotated[float, Column(definitions.OVERLAP)] = math.nan
+    ceiling: Annotated[float, Column(definitions.CEILING)] = math.nan
+    floor: Annotated[float, Column(definitions.FLOOR)] = math.nan
 
 
 @torch.no_grad()

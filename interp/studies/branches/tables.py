@@ -28,24 +28,27 @@ class BranchRow:
     """With the view `branches`, a row is about one branch."""
 
     step: int
-    """The step of the parent from which the branches were trained."""
+    """The training step at which the branches leave their parent. A branch is a copy of the parent
+    run that is retrained from that step."""
     event: str | None
-    """The event at which each parent was branched. Over several parents, `step` is their median."""
+    """The training event, such as saturation, at which each parent run was branched. With several
+    parents, `step` is the median of their steps."""
     vary: str
-    """What differs among the branches of one parent."""
+    """What was drawn anew for each branch, such as the `order` of the training examples."""
     changed: bool
-    """Whether the branch had the change, and was not its control."""
+    """Whether the branch was trained with the --change. If not, it is a control."""
     branch: int
-    """The branch's number. A changed branch and the control of that number have the same seed."""
+    """The branch's number. A changed branch and the control with the same number have the same
+    seed."""
     outcome: str
-    """What is measured in each branch."""
+    """The event or figure that is measured in each branch."""
     value: Annotated[Any, Column(main=True)]
-    """The branch's outcome. A time is blank if the event never came."""
+    """The branch's result for the outcome. The step of an event is n/a if the event never came."""
     status: str
-    """`trained`; `already` if the parent's own outcome was known by this step; `failed` if the
-    branch diverged, which counts as never reaching an event; `undefined`; or `pending`."""
+    """Whether the branch was `trained`, needed no training as its parent's outcome was `already`
+    known, `failed` by diverging, has an `undefined` outcome, or is still `pending`."""
     end: int
-    """The step at which the branch ends, unless its outcome is known sooner."""
+    """The last step that the branch may train to. It stops sooner once its outcome is known."""
 
 
 @dataclass(frozen=True)
@@ -53,34 +56,38 @@ class OutcomeRow:
     """With the views `outcome` and `parents`, a row sums up the branches from one step."""
 
     outcome: str
-    """What is measured in each branch."""
+    """The event or figure that is measured in each branch."""
     branches: int
-    """The number of branches that have this outcome, apart from any controls."""
+    """The number of branches that `value` is computed from. Controls are not counted."""
     statistic: str
-    """Whether `value` is a share, a mean or a median."""
+    """Whether `value` is a share of the branches, a mean over them, or a median over them."""
     value: Annotated[float, Column(main=True)]
-    """The share of the branches that reach the outcome, or the mean or median of their figures."""
+    """The share of the branches that reach the outcome. If the outcome is a number, this is its
+    mean or median over the branches."""
     low: float
     """The lower end of the 95% interval of `value`."""
     high: float
     """The upper end of the 95% interval of `value`."""
     parents: int | None = optional()
-    """The number of parents. Each counts as one sample, with the average of its branches."""
+    """The number of runs that were branched. Each counts as one sample, with the average of its
+    branches."""
     already: int | None = optional()
-    """The number of parents whose own outcome was known by this step. Their branches all have that
-    outcome, and are not trained."""
+    """The number of parent runs whose own outcome was already known at this step. Their branches
+    are given that outcome, without training."""
     control: float | None = optional()
-    """The same as `value`, for branches with the same seeds and without the change."""
+    """The `value` of the control branches, which have the same seeds but don't get the --change."""
     difference: float | None = optional()
-    """The mean or median of the paired differences: with the change, minus without it."""
+    """The effect of the --change: each changed branch's outcome minus its control's, as a mean or
+    median over the branches."""
     mean_difference: float | None = optional()
-    """The mean of those differences, which `p` tests, if `difference` is their median."""
+    """The mean of each changed branch's outcome minus its control's. This is what `p` tests."""
     difference_low: float | None = optional()
     """The lower end of the 95% interval of `difference`."""
     difference_high: float | None = optional()
     """The upper end of the 95% interval of `difference`."""
     p: float | None = optional()
-    """The p-value that the change does nothing, from flipping the signs of the differences."""
+    """The p-value for the hypothesis that the --change has no effect, from a sign-flip test of the
+    paired differences."""
     p_holm: float | None = optional()
     """The p-value after Holm's correction for all the rows of the table."""
 
@@ -90,19 +97,21 @@ class DecidedRow:
     """With the view `decided`, a row says how much of the outcome was settled at one step."""
 
     outcome: str
-    """What is measured in each branch."""
+    """The event or figure that is measured in each branch."""
     parents: int
-    """The number of parents."""
-    already: int
-    """The number of parents whose own outcome was known by this step, which raises `decided`."""
+    """The number of runs that were branched."""
+    already: Annotated[int, Column(out_of="parents")]
+    """How many parent runs had an outcome that was already known at this step. Each of them raises
+    `decided`."""
     branches: int
-    """The number of branches of all the parents."""
+    """The total number of branches, over all the parent runs."""
     mean: float
-    """The mean outcome over all the parents. It should be the same at every step, up to chance."""
+    """The mean outcome over all the branches. Apart from chance, it should be the same at every
+    step."""
     decided: Annotated[float, Column(main=True, kept_if_blank=True)]
-    """The share of the outcome's variance that lies between parents. It is 0 if the branches of one
-    parent differ as much as any others do, and 1 if they all have the same outcome. By chance the
-    estimate may be negative."""
+    """How much of the outcome is already decided at this step, as the share of its variance that
+    lies between parent runs. It is 1 if all the branches of a parent end alike, and 0 if they
+    differ as much as unrelated runs do. By chance, the estimate may be negative."""
     low: float
     """The lower end of the 95% interval of `decided`."""
     high: float

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PLACE_COLUMNS = ("step", "event", "vary", "changed")
-_SEED = Column("The parent's seed.")
+_SEED = Column("The seed of the parent, which is the run that the branches start from.")
 _INTERVAL = ("low", "high")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor
 
+from interp.analysis.calls import records_call
 from interp.analysis.data import ExampleSource, PairSource
 from interp.analysis.rows import as_record, declared_columns
 from interp.analysis.subject import Subject
@@ -51,6 +52,7 @@ _USUAL_STRETCHES = 10
 
 
 @hide_traceback
+@records_call
 def influence(
     source: Name | Run,
     *,
