@@ -45,4 +45,4 @@ def test_a_studys_section_says_how_many_seeds_have_no_key_irreps():
     task, chapter = {"task.name": "group", "task.group": "Z13"}, Chapter("study", "")
     runs = [tabulated(task, waves), tabulated(task, lambda x: -waves(x), name="wrong")]
     alignment(chapter, {"cell": runs}, None)
-    assert "want of key irreps: 1 of 2 runs" in contents(chapter)[0]
+    assert "1 of 2 runs have no key irreps" in contents(chapter)[0]
