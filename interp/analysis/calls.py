@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import wraps
 from numbers import Real
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from interp.config import Config
 from interp.results import Result
@@ -24,7 +24,7 @@ from interp.runs.series import Series
 from interp.runs.study import Study
 
 _P = ParamSpec("_P")
-_Returned = TypeVar("_Returned", Result, list[Result])
+_Returned = TypeVar("_Returned", bound=Result | list[Result])
 _MOST_ITEMS = 64
 _NOT_ABOUT_THE_RESULT = ("progress", "cluster")
 """The arguments that are left out. A cluster's address names a machine of the user's."""
@@ -39,8 +39,8 @@ def records_call(function: Callable[_P, _Returned]) -> Callable[_P, _Returned]:
         kept = {key: value for key, value in named.items() if key not in _NOT_ABOUT_THE_RESULT}
         made_by = _call_text(f"interp.{function.__name__}", arguments, kept)
         if isinstance(returned, list):
-            return [replace(one, made_by=made_by) for one in returned]
-        return replace(returned, made_by=made_by)
+            return cast(_Returned, [replace(one, made_by=made_by) for one in returned])
+        return cast(_Returned, replace(cast(Result, returned), made_by=made_by))
 
     return call
 

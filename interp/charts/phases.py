@@ -15,7 +15,7 @@ from interp.charts import style
 from interp.statistics.leader_names import NO_LEADER
 
 _MOST_ROWS = 48
-_NOBODY_SHADE = "#dddddd"
+_NO_LEADER_SHADE = "#dddddd"
 
 
 def phase_diagram(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Figure:
@@ -52,7 +52,7 @@ def leader_colours(names: Sequence[str]) -> dict[str, str]:
     """Give each leader the colour that its algorithm's line has, and grey to `none`."""
     leaders = [name for name in dict.fromkeys(names) if name != NO_LEADER]
     colours = {name: style.colour("", index) for index, name in enumerate(leaders)}
-    return colours | {NO_LEADER: _NOBODY_SHADE}
+    return colours | {NO_LEADER: _NO_LEADER_SHADE}
 
 
 def add_legend(ax: Axes, colours: Mapping[str, str], present: set[str]) -> None:

@@ -64,7 +64,7 @@ def last_scores(run: Run) -> Result:
         {"split": split} | {name: last.get(f"{split}_{name}") for name in SCORE_COLUMNS}
         for split in splits([last])
     ]
-    columns = SCORE_COLUMNS | {"split": split_column([row["split"] for row in rows])}
+    columns = SCORE_COLUMNS | {"split": split_column(splits([last]))}
     return Result.of({"run": run.title}, rows, columns=columns)
 
 

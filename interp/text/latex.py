@@ -72,7 +72,7 @@ def _character(character: str) -> str:
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1].lower()
         return f"$\\{name.capitalize() if character.isupper() else name}$"
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return rf"\texttt{{U+{ord(character):04X}}}"

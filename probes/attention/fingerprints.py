@@ -37,7 +37,7 @@ _FEWEST_NUMERALS = 3
 
 @dataclass(frozen=True)
 class RankCorrelation:
-    """How one circuit of one head ranks the tokens, against one feature of the tokens."""
+    """Most rows compare one head's QK or OV circuit with one property of the tokens."""
 
     layer: Annotated[int, Column(definitions.LAYER)]
     head: Annotated[int, Column(definitions.HEAD)]
@@ -65,12 +65,12 @@ class RankCorrelation:
 
 @dataclass(frozen=True)
 class PositionMass:
-    """The attention that one head gives to one position."""
+    """The other rows give the attention that one head pays to one token position."""
 
     layer: Annotated[int, Column(definitions.LAYER)]
     head: Annotated[int, Column(definitions.HEAD)]
     circuit: str
-    """Always `qk`."""
+    """Always `qk`, since these rows are about where the head attends."""
     feature: str
     """The position that is attended to, as `position-N`."""
     mass: float

@@ -106,7 +106,8 @@ class FittedSubspace:
     """The size of the smallest subspace here that is `used`, and has at least 95% of the best
     `accuracy` of any size."""
     basis: list[list[float]]
-    """The subspace as orthonormal rows, for `interp.Place`. A printed table leaves it out."""
+    """An orthonormal basis of the subspace, with one vector in each row. Pass it to `interp.Place`
+    to edit the subspace yourself. A printed table leaves it out."""
     why_not_used: str | None = None
     """The conditions that failed, if `used` is no."""
     first_used_step: Annotated[int | None, Column(spare=True)] = optional()

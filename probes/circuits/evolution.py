@@ -42,7 +42,8 @@ from interp.text.column import Column
 
 @dataclass(frozen=True)
 class CrossEvaluation:
-    """By default, a row tries the circuit of one step in the model of another."""
+    """By default, a row tests the circuit that was found at one training step in the model of
+    another step."""
 
     pairs: Annotated[str, Column(definitions.PAIRS)]
     found_at: int

@@ -41,7 +41,8 @@ class CurvePoint:
     share: float
     """The share of the model's edges that are kept, starting from the top of the ranking."""
     edges: int | None
-    """The number of kept edges that lie on a path from the embedding to the logits."""
+    """The number of kept edges, counting only those that lie on a complete path from the embedding
+    to the logits."""
     faithfulness: Annotated[float, Column(main=True)]
     """The share of the gap that remains when every edge that isn't kept is given its corrupted
     value."""

@@ -58,7 +58,8 @@ class SharedEdge:
 
 @dataclass(frozen=True)
 class Transfer:
-    """With the view `transfer`, a row tries run `a`'s circuit, or the consensus, in run `b`."""
+    """With the view `transfer`, a row tests the circuit of run `a` in run `b`. Some rows test the
+    consensus circuit instead, which has the edges that most runs share."""
 
     pairs: Annotated[str, Column(definitions.PAIRS)]
     faithfulness: Annotated[float, Column(main=True)] = math.nan

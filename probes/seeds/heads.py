@@ -56,7 +56,7 @@ class HeadPair:
 
 @dataclass(frozen=True)
 class KindOfRun:
-    """With the view `kinds`, a row says which kind of solution one run found."""
+    """With the view `kinds`, a row says which cluster of similar solutions one run belongs to."""
 
     run: str
     """The run's name."""
@@ -90,7 +90,8 @@ class KindOfRun:
 
 @dataclass(frozen=True)
 class CellPair:
-    """With the view `cells`, a row asks whether two cells of a study find different solutions."""
+    """With the view `cells`, a row asks whether two combinations of a study's settings lead to
+    different solutions."""
 
     a: str
     """The settings of the first cell. A cell is a study's runs that differ only in their seed."""

@@ -52,11 +52,12 @@ class LayerPair:
 
 @dataclass(frozen=True)
 class KeyIrrep:
-    """With the view `irreps`, a row says how often one irrep is key."""
+    """With the view `irreps`, a row says how many runs use one irreducible representation (irrep)
+    of the group."""
 
     irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
-    """The irrep's dimension."""
+    """The dimension of the irreducible representation."""
     key: Annotated[int, Column(main=True, out_of="seeds")]
     """How many of the runs use this irrep in their solution."""
     seeds: int

@@ -24,15 +24,17 @@ _SAMPLE = 4096
 
 @dataclass(frozen=True)
 class IrrepShare:
-    """With the view `irreps`, a row gives one irrep's share of one site."""
+    """With the view `irreps`, a row says how much of one matrix or activation lies in one
+    irreducible representation (irrep) of the group."""
 
     site: str
-    """What is decomposed: the embedding, the unembedding, the MLP's neurons or the logits."""
+    """What is decomposed over the group's irreps: the embedding, the unembedding, the MLP's neurons
+    or the logits."""
     irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
-    """The irrep's dimension."""
+    """The dimension of the irreducible representation."""
     share: Annotated[float, Column(main=True)]
-    """The share of the site's squared norm that lies in this irrep."""
+    """The share of the squared norm of this matrix or activation that lies in this irrep."""
     chance: float
     """The `share` that a random matrix would have in this irrep."""
     similarity: float
@@ -43,7 +45,8 @@ class IrrepShare:
 
 @dataclass(frozen=True)
 class ProgressMeasures:
-    """With the view `progress`, a row gives one checkpoint's progress measures."""
+    """With the view `progress`, a row gives one checkpoint's losses with and without the irreps
+    that the trained model uses."""
 
     train_loss: float | None
     """The loss on the pairs of group elements that the model is trained on."""
@@ -67,7 +70,7 @@ class Knockout:
     """The matrix that the irrep is projected out of: the embedding or the unembedding."""
     irrep: Annotated[int | str, Column(definitions.IRREP)]
     dim: int
-    """The irrep's dimension."""
+    """The dimension of the irreducible representation."""
     key: Annotated[bool | None, Column(definitions.KEY_IRREP, claim=True, kept_if_blank=True)]
     loss: float
     """The held-out loss after the irrep is projected out."""

@@ -19,7 +19,8 @@ from interp.text.column import Column
 
 @dataclass(frozen=True)
 class TermMechanism:
-    """With the view `mechanism`, a row says how the first layer treats one term of the target."""
+    """With the view `mechanism`, a row says whether the first layer attends to the bits of one
+    parity in the target function, and counts them."""
 
     term: Annotated[str, Column(definitions.TERM)]
     degree: int

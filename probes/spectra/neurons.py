@@ -44,7 +44,8 @@ class NeuronGroup:
 
 @dataclass(frozen=True)
 class CosetNeuron:
-    """With the view `cosets`, a row describes one neuron as a function of one input."""
+    """With the view `cosets`, a row says whether one neuron depends only on which coset of a
+    subgroup an input element lies in."""
 
     layer: int
     """The neuron's layer, from 0."""

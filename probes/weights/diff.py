@@ -65,7 +65,8 @@ class SwapEffect(Effect):
 
 @dataclass(frozen=True)
 class SwappedComponent:
-    """For related models, a row gives the effect of swapping one component in one direction."""
+    """If the two models share part of their training, a row gives the effect of swapping one
+    component's weights in one direction."""
 
     component: Annotated[str, Column(definitions.COMPONENT)]
     weight_change: float
@@ -93,9 +94,8 @@ class SwappedComponent:
 
 @dataclass(frozen=True)
 class MatchedHead:
-    """For unrelated models, a row matches one head. The first row, `all`, compares the whole
-    models.
-    """
+    """If the two models were trained independently, a row matches one head with a head of the other
+    model. The first row, `all`, compares the whole models."""
 
     component: str
     """A head of the first model, or `all` for the whole model."""

@@ -75,7 +75,8 @@ class LlcEstimate:
     loss: float
     """The loss of the checkpoint itself, before any sampling."""
     chains: list[list[float]]
-    """Each chain's rise of the loss times nβ, at up to 50 points. A printed table leaves it out."""
+    """The trace of each sampling chain, for the plot: how far the loss is above the checkpoint's,
+    times nβ, at up to 50 points. A printed table leaves it out."""
 
 
 class LearningCoefficient(OwnData, Probe):

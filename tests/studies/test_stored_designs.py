@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -41,9 +42,12 @@ def runs_to_do(name, settings=None):
 def test_a_study_of_an_earlier_release_is_printed_and_rerun_without_its_file(cli, release, name):
     shutil.copytree(STORED / release, "checkpoints", ignore=shutil.ignore_patterns("*.toml"))
     Path("printed.toml").write_text(cli(f"study {name} --print").out)
-    members = [member.path for member in interp.load_study(name).members]
-    assert runs_to_do(name) == runs_to_do("printed.toml") == 0
-    assert [member.path for member in interp.load_study(name).members] == members
+    # The forks of that release had their own seeds, and so are trained again, even from their file.
+    is_outdated = name == "forks"
+    with pytest.warns(interp.InterpWarning) if is_outdated else nullcontext():
+        assert runs_to_do(name) == 2 * is_outdated
+    shutil.copy(STORED / release / f"{name}.toml", "checkpoints")
+    assert runs_to_do("printed.toml") == runs_to_do(f"checkpoints/{name}.toml") == 0
 
 
 def test_a_study_finds_its_own_files_from_another_folder(cli, monkeypatch, tmp_path):
