@@ -108,7 +108,7 @@ class Result:
         """
         from importlib.metadata import version
 
-        digests = {key: str(one) for key, one in self.method.items() if key.endswith("_digest")}
+        digests = {k: str(v) for k, v in self.method.items() if k.endswith("_digest") and v}
         about = {"made_by": self.made_by or "interp.Result", "version": version("interp")}
         return about | digests | {"rows_digest": tensor_digest({}, plain(self.rows))}
 

@@ -10,7 +10,7 @@ from interp.text.column import Columns
 
 _MOST_ROWS = 60
 """A table with more rows than this is cut, unless all of its rows are asked for."""
-_MOST_UNSORTED = 32
+_MOST_UNSORTED = 24
 """A table with more rows than this for one checkpoint shows the largest effects first."""
 _SHOWN = 40
 _FEWEST_STEPS = 4

@@ -86,7 +86,9 @@ def origin_in(path):
     return json.loads(re.sub(rb"\\(.)", rb"\1", written))
 
 
-@pytest.mark.parametrize("kind", ["png", "svg", "pdf"])
+@pytest.mark.parametrize(
+    "kind", ["svg", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("png", "pdf"))]
+)
 def test_a_figure_saved_from_python_carries_its_call_and_digests(run42, kind):
     result = interp.logit_lens(run42.path, split="iid", progress=print)
     figure = result.plot(f"ours.{kind}")

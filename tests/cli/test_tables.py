@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import pytest
 from planted import REPOSITORY
 from printed import check_printed
 from rich.cells import cell_len
@@ -63,6 +64,7 @@ def test_the_caption_defines_what_is_shown_in_the_terminal_and_in_python(cli, ru
     assert defined == ["step", "at", "pairs", "gap", "disagree", "direction", "raw", "effect"]
 
 
+@pytest.mark.slow
 def test_the_tables_of_runs_and_studies_explain_their_columns(cli, shown_results):
     shutil.copytree(REPOSITORY / "tests" / "stored" / "format-1", "checkpoints")
     lines = [

@@ -317,7 +317,7 @@ def test_patterns_are_taken_only_from_inputs_of_the_same_layout(network):
         parts = [interp.ablate(network, data=batch[i : i + 10], **options) for i in (0, 10)]
         expected = np.mean([column(part, "ablated") for part in parts], axis=0)
         assert column(whole, "ablated") == pytest.approx(expected, abs=1e-6)
-        assert any("left out: 1" in note for note in whole.notes)
+        assert any("1 of" in note and "left out" in note for note in whole.notes)
 
 
 @pytest.mark.parametrize("mode", ["resample", "mean"])

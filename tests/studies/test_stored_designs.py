@@ -50,12 +50,15 @@ def test_a_study_of_an_earlier_release_is_printed_and_rerun_without_its_file(cli
     assert runs_to_do("printed.toml") == runs_to_do(f"checkpoints/{name}.toml") == 0
 
 
+@pytest.mark.slow
 def test_a_study_finds_its_own_files_from_another_folder(cli, monkeypatch, tmp_path):
     Path("project/code").mkdir(parents=True)
     shutil.copy(STORED / "release-8a5a0b4" / "own.py", "project/code")
     Path("project/code/size.py").write_text("def size(model):\n    return 1.5\n")
     Path("project/mine.toml").write_text(SMALL + 'grid."task.name" = ["code/own.py:Own"]')
-    measure = {"measure": [f"{tmp_path}/project/code/size.py:size"], "train.steps": 3}
+    Path("project/code/few.csv").write_text("tokens,answer\n1 2 3 12,0\n2 2 3 12,1\n")
+    on_own_data = {"analysis": "logit_lens", "data": f"{tmp_path}/project/code/few.csv"}
+    measure = {"measure": [f"{tmp_path}/project/code/size.py:size", on_own_data], "train.steps": 3}
     assert runs_to_do("project/mine.toml", measure) == 1
     record = Path("checkpoints/mine/study.json").read_text()
     Path("project/mine.toml").unlink()
@@ -63,7 +66,8 @@ def test_a_study_finds_its_own_files_from_another_folder(cli, monkeypatch, tmp_p
     assert runs_to_do("../../checkpoints/mine") == 0
     assert (tmp_path / "checkpoints/mine/study.json").read_text() == record
     printed = tomllib.loads(cli("study mine --print --root ../../checkpoints").out)
-    assert printed["measure"] == ["size.py:size"] and printed["train"]["steps"] == 3
+    assert printed["measure"] == ["size.py:size", on_own_data | {"data": "few.csv"}]
+    assert printed["train"]["steps"] == 3
     assert printed["grid"] == {"task.name": ["own.py:Own"]}
 
 

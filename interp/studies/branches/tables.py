@@ -71,7 +71,7 @@ class OutcomeRow:
     parents: int | None = optional()
     """The number of runs that were branched. Each counts as one sample, with the average of its
     branches."""
-    already: int | None = optional()
+    already: Annotated[int | None, Column(out_of="parents")] = optional()
     """The number of parent runs whose own outcome was already known at this step. Their branches
     are given that outcome, without training."""
     control: float | None = optional()
