@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -105,7 +105,8 @@ class Decoding(OwnData, Probe):
         subject.note_if_few(len(batch))
         model = subject.checkpoint.model
         untrained = subject.once(
-            (*key, model.shape, *model.clamps), partial(self._untrained, model, batch, readings)
+            (*key, astuple(model.shape), *model.clamps),
+            partial(self._untrained, model, batch, readings),
         )
         rows = []
         streams = scored_streams(model, batch)
