@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
 from interp.charts import style
@@ -48,6 +49,7 @@ def draw(
     if len(plans) > _MOST_PANELS:
         figure.suptitle(f"The first {_MOST_PANELS} of {len(plans)} panels", fontsize=style.LARGE)
     legend_titles = []
+    maps: list[tuple[View, Axes, QuadMesh]] = []
     for ax, (view, title, rows) in zip(axes, plans, strict=False):
         varies = view.x in rows and rows[view.x].nunique() > 1
         same_view = pd.concat([own for other, _, own in plans if other is view])
@@ -56,12 +58,12 @@ def draw(
             if (total := len(_names(among))) > _MOST_IN_A_MAP.get(view.series, total):
                 rows = rows[rows["_series"].isin(_strongest(view, among, _MOST_NAMED_ROWS))]
                 title += f"{', ' if title else ''}the largest {_MOST_NAMED_ROWS} of {total}"
-            _map(ax, view, rows, rows[view.x], rows["_series"], title)
+            maps.append((view, ax, _map(ax, view, rows, rows[view.x], rows["_series"], title)))
         elif varies:
             same_series = pd.concat([own for other, _, own in plans if other.series == view.series])
             _lines(ax, view, rows, title, _colours(view, same_view, _names(same_series)))
         elif view.series == ("layer", "head") and rows["_series"].nunique() > _MOST_BARS:
-            _map(ax, view, rows, rows["head"], rows["layer"], title)
+            maps.append((view, ax, _map(ax, view, rows, rows["head"], rows["layer"], title)))
         else:
             _bars(ax, view, rows, title)
         if varies and view.log_x:
@@ -76,8 +78,21 @@ def draw(
             style.undefined(ax)
         legend_titles.append(_series_title(view, rows) if varies else None)
     _add_legends(axes, legend_titles)
+    _add_colour_bars(maps)
     style.make_room(figure)
     return figure
+
+
+def _add_colour_bars(maps: list[tuple[View, Axes, QuadMesh]]) -> None:
+    """Give each heat map a colour bar. Adjacent maps of one view, on one scale, share theirs."""
+
+    def scale_and_row(one: tuple[View, Axes, QuadMesh]) -> tuple[Any, ...]:
+        view, ax, mesh = one
+        return view.label, mesh.get_clim(), ax.get_position().y0
+
+    for _, adjacent in groupby(maps, scale_and_row):
+        *_, (view, ax, mesh) = adjacent
+        style.colour_bar(mesh, [ax], view.label)
 
 
 def _add_legends(axes: Sequence[Axes], titles: list[str | None]) -> None:
@@ -254,7 +269,7 @@ def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:
 
 def _map(
     ax: Axes, view: View, rows: pd.DataFrame, across: pd.Series, down: pd.Series, title: str
-) -> None:
+) -> QuadMesh:
     """Draw a heat map. Undefined cells are transparent, and show the hatching behind them."""
     grid = rows[view.value].groupby([down, across], sort=False).mean().unstack()
     grid = grid.reindex(down.unique()).sort_index(axis=1)
@@ -277,6 +292,6 @@ def _map(
         ax.set_xticks(x, [style.tick(names.get(at) or f"{at:g}") for at in x], rotation=90)
     elif across.name != "step":
         ax.locator_params(axis="x", integer=True)
-    style.colour_bar(mesh, [ax], view.label)
     rows_are = _series_title(view, rows) if down.name == "_series" else str(down.name)
     style.label(ax, str(across.name), rows_are, title)
+    return mesh

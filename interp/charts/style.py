@@ -10,7 +10,6 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,23 +19,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from interp.charts.colours import GREY as GREY, PALETTE as PALETTE, colour as colour, window_tints
 from interp.charts.export import origin_metadata
 from interp.charts.views import Span
 from interp.errors import UsageError
 from interp.text.terminal import printable
 
-# Okabe and Ito's colours and Paul Tol's, both chosen for colour-blind readers.
-PALETTE = (
-    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9",
-    "#332288", "#999933", "#882255", "#44AA99", "#000000", "#AA4499",
-)  # fmt: skip
 _TITLE_WIDTH = 44
 _NAME_WIDTH = 28
 _LETTER = 0.075
 """The approximate width of a letter of small type, in inches."""
-GREY = "#8a8a8a"
-WINDOW_TINTS = ("#DDCC77", "#B8B0D8", "#AAAAAA", "#E5A9A9")
-"""Backgrounds for the steps over which interventions held. No line has these colours."""
 _WINDOW_OPACITY = 0.35
 DIVERGING = colormaps["RdBu"].with_extremes(bad=(0, 0, 0, 0))
 SEQUENTIAL = colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0))
@@ -87,14 +79,6 @@ def drawing_into(axes: Any) -> Iterator[None]:
         yield
     finally:
         _given_axes.reset(token)
-
-
-def colour(name: str, index: int) -> str:
-    """Return a head's fixed colour if `name` is a head, or else the palette's colour `index`."""
-    if head := re.fullmatch(r"(\d+)\.(\d+)", name):
-        layer, number = int(head[1]), int(head[2])
-        index = 2 * layer + number % 2 + 6 * (number // 2) + layer // 3
-    return PALETTE[index % len(PALETTE)]
 
 
 def literal(text: object) -> str:
@@ -185,11 +169,6 @@ def signed_axis(ax: Axes, reach: float) -> None:
     ax.set_xlim(span)
     _say_the_scale(ax)
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
-
-
-def window_tints(spans: Sequence[Span]) -> dict[str, str]:
-    """Choose a background colour for each name that the spans have."""
-    return dict(zip(dict.fromkeys(span.name for span in spans), cycle(WINDOW_TINTS)))
 
 
 def shade(ax: Axes, spans: Sequence[Span]) -> None:

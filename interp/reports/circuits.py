@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from interp.analysis.resources import resources
 from interp.analysis.survey import CheckpointLoop
-from interp.charts.circuit import circuit_figure
 from interp.charts.views import View
 from interp.errors import NotApplicable
 from interp.probes.circuits.circuit import CircuitSearch
@@ -60,7 +60,7 @@ def circuits(report: ReportData) -> None:
         "pairs. Each panel shows the smallest that was found to keep 90% of the gap, on the pairs "
         "that the search used. The thicker an edge, the more is lost without it. Pale edges work "
         f"against the answer. {terms.of_nodes(bool(report.series.shape.d_mlp))}",
-        partial(circuit_figure, rows),
+        partial(_drawn, rows),
         rows,
     )
     _induction(report, section, [row for row in rows if row["step"] == report.steps[-1]])
@@ -79,6 +79,13 @@ def circuits(report: ReportData) -> None:
             section.text(
                 "A circuit is scored on half of the pairs, and that is too few for an interval."
             )
+
+
+def _drawn(rows: list[Record]) -> Any:
+    # Matplotlib is slow to import, and is not needed at all if the figures are in the cache.
+    from interp.charts.circuit import circuit_figure
+
+    return circuit_figure(rows)
 
 
 def _induction(report: ReportData, section: Section, edges: list[Record]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from interp.analysis.own_data import OwnPairs
 from interp.analysis.subject import Subject
 from interp.charts import routes
-from interp.charts.style import GREY, PALETTE
+from interp.charts.colours import GREY, PALETTE
 from interp.errors import NotApplicable
 from interp.models.sites import head_name
 from interp.probes.circuits.paths import PathPatching
@@ -221,7 +221,7 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
             rows.append(max(both, key=lambda row: abs(row["effect"] or 0)) | {"pairs": kind})
     about = (
         "An edge's effect is the share of the gap that moves when only that edge is patched, in "
-        "whichever direction moves more."
+        f"whichever direction moves more. Edges under {_WEAKEST} are neither drawn nor counted."
     )
     return _strongest(rows, _WEAKEST), about
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from interp.charts.points import point_clouds
 from interp.charts.views import View
 from interp.probes.spectra import irrep_views
 from interp.probes.spectra.spectrum import Spectrum
@@ -87,6 +86,8 @@ def _timeline(report: ReportData, shares: Result, progress: Result) -> list[Reco
 
 def _key_planes(report: ReportData, section: Section, keyed: list[Record]) -> None:
     """Plot the elements' embeddings in each strong key irrep's plane, before and after grokking."""
+    from interp.charts.points import point_clouds  # Other tasks' reports start without it.
+
     before = min(report.turning_points.values())
     grokked = keyed[-1]["step"]
     last = [row for row in keyed if (row["step"], row["site"]) == (grokked, "embed")]

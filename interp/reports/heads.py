@@ -121,12 +121,14 @@ def cost_of(row: Record) -> tuple[str, float | None]:
 def _ablation(report: ReportData, section: Section) -> None:
     if defined := [row for row in report.results["ablate"].rows if row["change"] is not None]:
         lost, _ = cost_of(defined[0])
+        reach = max(abs(row["change"]) for row in defined) or 1
+        limits = (-reach, reach) if len(report.steps) > 1 else None
         section.chart(
             f"Ablation: the {lost} when one head's output is replaced by its output on another "
             "input. Each panel is one split of the data. Above zero the model needs the head, and "
             "below zero the model does better without it.",
             [row | {"lost": cost_of(row)[1]} for row in defined],
-            [View("lost", lost, panels=("split",), style="map")],
+            [View("lost", lost, panels=("split",), style="map", limits=limits)],
             report.moments,
         )
 

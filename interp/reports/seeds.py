@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shlex
 
-from interp.charts.style import PALETTE
+from interp.charts.colours import PALETTE
 from interp.reports.page import Chapter, Section, csv_address, meanings_of
 from interp.reports.story import story
 from interp.reports.study_findings import cell_name, outcome

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from interp.charts.points import point_clouds
 from interp.charts.views import View
 from interp.probes.representations.principal import Representation
 from interp.reports.data import ReportData
@@ -14,6 +13,8 @@ _MOST_POINTS = 150
 
 def subclasses(report: ReportData) -> None:
     """Add each subclass's accuracy over training, and the last layer's principal components."""
+    from interp.charts.points import point_clouds  # Other tasks' reports start without it.
+
     facts = report.task_data.facts
     history = report.series.history
     section = report.chapter.section("Subclasses")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from interp.charts.style import window_tints
+from interp.charts.colours import window_tints
 from interp.reports import terms
 from interp.reports.training import curve_rows, window_spans
 from interp.results import Record

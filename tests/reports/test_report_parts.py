@@ -10,7 +10,7 @@ import interp
 from interp.analysis.resources import resources
 from interp.charts import routes
 from interp.charts.alignment import alignment_figure
-from interp.charts.style import colour
+from interp.charts.colours import colour
 from interp.reports import inputs, pictures
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, draw_figures, render
