@@ -170,9 +170,14 @@ class ReportData:
     def measure(self, *probes: Probe, steps: Any = None) -> list[Result]:
         """Apply probes at the given `steps`, which are by default all that the report analyses."""
         chosen = self.steps if steps is None else sorted(set(steps))
-        return survey(
+        results = survey(
             self.series, *probes, step=chosen, backend=self.backend, progress=self.progress
         )
+        if steps is None:
+            origin = results[0].origin
+            digests = (key for key in ("weights_digest", "dataset_digest") if key in origin)
+            self.chapter.origin |= {key: origin[key] for key in digests}
+        return results
 
 
 def listing(names: list[str], noun: str) -> str:

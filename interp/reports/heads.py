@@ -222,10 +222,11 @@ def _carriers(report: ReportData) -> None:
     if first is not None and len(report.steps) > 1:
         on = _on_pairs(result.where(step=first))
         what = "rule" if report.series.dataset else "behaviour that the pairs test"
-        words = f"The first checkpoint at which a head carries the {what} is step {first:,}{on}."
-        if any(step < first and step not in report.steps for step in report.series.steps):
-            words += " Some earlier checkpoints were not analysed."
-        said.append(words)
+        is_thinned = any(s < first and s not in report.steps for s in report.series.steps)
+        which = "The first checkpoint"
+        if is_thinned:
+            which = f"Of the {len(report.steps)} checkpoints analysed, the first"
+        said.append(f"{which} at which a head carries the {what} is step {first:,}{on}.")
 
 
 def _on_pairs(rows: list[Record]) -> str:

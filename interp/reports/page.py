@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from markupsafe import Markup, escape
 from interp.charts.export import address
 from interp.charts.views import Span, View
 from interp.config import flattened
+from interp.digests import tensor_digest
 from interp.errors import NotApplicable
 from interp.reports.pictures import Drawing, pictures
 from interp.results import Record, Result
@@ -50,7 +51,7 @@ class Section:
         stride = -(-len(rows) // _MOST_CSV_ROWS) or 1
         data = csv_address([_shortened(row) for row in rows[::stride]])
         block = {"kind": "figure", "caption": caption, "drawing": drawing, "data": data}
-        self.blocks.append(block | {"stride": stride})
+        self.blocks.append(block | {"stride": stride, "rows_digest": tensor_digest({}, data)})
 
     def chart(
         self,
@@ -92,7 +93,8 @@ class Section:
         cells = [
             [cell.strip() for cell in row] for row in zip(*(c.cells for c in table), strict=True)
         ]
-        block = {"kind": "table", "caption": caption, "cells": cells, "data": csv_address(tidy)}
+        block: Record = {"kind": "table", "caption": caption, "cells": cells}
+        block["data"] = csv_address(tidy)
         block["columns"] = [column.title for column in table]
         # The print style chooses a size of type at which this many letters fit across the page.
         block["letters"] = sum(_longest_word([c.title, *c.cells]) + 2 for c in table)
@@ -112,6 +114,8 @@ class Chapter:
     sections: list[Section] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     """For each analysis that was left out, a sentence that says why."""
+    origin: dict[str, str] = field(default_factory=dict)
+    """The command and the digests that made the chapter, which its figures carry as metadata."""
     footnote: str = ""
     """A line under the summary that explains its notation."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -149,12 +153,26 @@ class Chapter:
 def draw_figures(chapters: Sequence[Chapter]) -> None:
     """Draw all the chapters' figures together, so that the workers can share them."""
     sections = [section for chapter in chapters for section in chapter.sections]
-    figures = [block for one in sections for block in one.blocks if block["kind"] == "figure"]
-    drawn = pictures([block.pop("drawing") for block in figures])
+    figures = []
+    drawings = []
+    for chapter in chapters:
+        blocks = (block for section in chapter.sections for block in section.blocks)
+        for block in (block for block in blocks if block["kind"] == "figure"):
+            origin = chapter.origin | {"rows_digest": block["rows_digest"]}
+            figures.append(block)
+            drawings.append(partial(_with_origin, block.pop("drawing"), origin))
+    drawn = pictures(drawings)
     for block, picture in zip(figures, drawn, strict=True):
         block["picture"] = picture
     for section in sections:
         section.blocks = [block for block in section.blocks if block.get("picture", True)]
+
+
+def _with_origin(drawing: Drawing, origin: dict[str, str]) -> Any:
+    """Draw a figure that records, in the metadata of its SVG, what made it."""
+    figure: Any = drawing()
+    figure.origin = origin
+    return figure
 
 
 def meanings_of(result: Result) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -203,14 +204,26 @@ def report(
     with resources(workers, cluster, cache):
         chapters = [_side_by_side(runs)] if sum(bool(run.history) for run in runs) > 1 else []
         chapters += [chapter_on(source, step) for source, step in opened]
+        version = metadata.version("interp")
+        command = _command(opened, data=data, pairs=pairs)
+        for chapter in chapters:
+            chapter.origin |= {"made_by": command, "version": version}
         draw_figures(chapters)
-    about: dict[str, object]
-    about = {f"has_{kind}": any(c.has(kind) for c in chapters) for kind in ("explorer", "seeds")}
-    about["version"] = metadata.version("interp")
-    write_output(out, render("report.html", chapters=chapters, **about), files)
+    has = {f"has_{kind}": any(c.has(kind) for c in chapters) for kind in ("explorer", "seeds")}
+    write_output(out, render("report.html", chapters=chapters, version=version, **has), files)
     if len(chapters) == 1:
         return Report(Path(out), chapters[0].summary)
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
+
+
+def _command(opened: list[tuple[Series | Study, Steps]], **inputs: object) -> str:
+    """Write the command for a report on these sources, with any `inputs` that are files."""
+    words = ["interp", "report"]
+    for source, step in opened:
+        words += ["--ckpt", f"{source.title}@{step}" if step else source.title]
+    for option, given in inputs.items():
+        words += [f"--{option}", str(given)] if isinstance(given, str | Path) else []
+    return shlex.join(without_paths(words))
 
 
 def _as_step_0(lone: Series) -> Series:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from interp.results import Record
+from interp.statistics.leader_names import NO_LEADER
 from interp.studies.axes import given_labels
 from interp.studies.seeds import SeedTable
 from interp.text.numbers import readable
@@ -68,7 +69,7 @@ def outcome(seeds: SeedTable, cell: Record) -> str:
     else:
         said = f"{cell['ever']} of {count} seeds reach 100% held-out accuracy"
         said += f", and {cell['final']} of {count} end there." if cell["ever"] else "."
-    if (leader := cell.get("leader")) == "none":
+    if (leader := cell.get("leader")) == NO_LEADER:
         said += f" {cell['leader_seeds']} of {count} seeds end with no leading algorithm."
     elif leader:
         said += (

@@ -145,7 +145,8 @@ def test_run42s_report_tells_its_story_and_defines_its_terms(story, opened):
     assert "n/a" not in page.locator("td").all_inner_texts()
     with page.expect_download() as saving:
         page.locator("a.picture").first.click()
-    assert "accuracy" in saving.value.path().read_text()
+    saved = saving.value.path().read_text()
+    assert all(words in saved for words in ("accuracy", "interp report --ckpt", "weights_digest"))
 
 
 @pytest.mark.slow
