@@ -126,6 +126,8 @@ def _task(chapter: Chapter, study: Study) -> set[str]:
     else:
         described = (f"`{name}`: {inputs.description(run)}" for name, run in by_task.items())
         chapter.task = " ".join(described)
+    if "arm" in study.keys:
+        chapter.varied["arm"] = "A named group of settings. The list at the end has each arm's."
     for key in study.keys:
         section, _, name = key.partition(".")
         classes = [_SETTINGS[section]] if section in _SETTINGS else []

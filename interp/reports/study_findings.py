@@ -52,7 +52,7 @@ def findings(seeds: SeedTable, cells: list[Record], comparisons: list[Record]) -
         if len(cells) <= _MOST_CELLS:
             said += [f"{cell_name(seeds.keys, cell)}: {outcome(seeds, cell)}" for cell in cells]
     if failed := sum(cell["failed"] for cell in cells):
-        said.append(f"{failed} of {len(seeds.rows)} runs failed, and count as not succeeding.")
+        said.append(f"{failed} of {len(seeds.rows)} runs failed to train.")
     if pending := sum(row["status"] == "pending" for row in seeds.rows):
         said.append(f"{pending} of {len(seeds.rows)} runs are not finished, and are left out.")
     return said
@@ -61,6 +61,8 @@ def findings(seeds: SeedTable, cells: list[Record], comparisons: list[Record]) -
 def outcome(seeds: SeedTable, cell: Record) -> str:
     """Say how a cell's seeds ended, given its row of `summarise`."""
     count = cell["seeds"]
+    if cell["failed"] == count:
+        return f"{count} of {count} seeds failed to train." if count else "No seed has finished."
     if seeds.has_uncertain_answers:
         excess = readable(cell.get("test_excess_loss_median"))
         said = f"The median seed ends {excess} nats above the best possible predictor's loss."
@@ -93,10 +95,10 @@ def _answer(seeds: SeedTable, cells: list[Record]) -> Iterator[str]:
 
     if seeds.has_uncertain_answers:
         median = "test_excess_loss_median"
-        if ends := extremes(median, lambda cell: f"{readable(cell[median])} nats above it"):
+        if ends := extremes(median, lambda cell: f"{readable(cell[median])} nats"):
             yield (
-                f"The median seed's loss ends nearest to the best possible predictor's {ends[0]}, "
-                f"and furthest from it {ends[1]}."
+                f"The median seed's excess loss is lowest {ends[0]}, and highest {ends[1]}. The "
+                "excess loss is the last held-out loss, minus that of the best possible predictor."
             )
         return
     if ends := extremes("ever_rate", lambda cell: f"{cell['ever']} of {cell['ever_of']} seeds"):

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.reports.study_findings import findings
+from interp.reports.study_findings import findings, outcome
 from interp.studies.seeds import seeds_of
 
 
@@ -33,6 +33,13 @@ def test_a_difference_between_few_seeds_is_not_claimed():
     said = told(lambda ratio, layers: 100 if (ratio, layers) == (0.9, 2) else None, seeds=2)
     assert "most often with task.ratio=0.9, model.layers=2 (2 of 2 seeds)" in said[0]
     assert "could be chance" in said[1] and "higher than" not in " ".join(said)
+
+
+def test_a_cell_whose_seeds_all_failed_says_so():
+    told(lambda ratio, layers: 100, seeds=2)
+    assert outcome(seeds_of("seeds.csv"), {"seeds": 2, "failed": 2}).startswith(
+        "2 of 2 seeds failed"
+    )
 
 
 def test_cells_that_all_succeed_are_told_apart_by_time():

@@ -30,7 +30,8 @@ function cellChart(allSeeds, width, palette, choose) {
   const columns = Math.min(Math.ceil(seeds.length / LABELS_IN_A_COLUMN), Math.max(1, Math.floor(width / 2 / LABEL_WIDTH)));
   const height = Math.max(170, LABEL_HEIGHT * Math.ceil(seeds.length / columns) + 25);
   // An intervention's shading has its full strength only where every seed has it.
-  const windows = seeds.flatMap(({ curves }) => curves.windows.map((one) => ({ ...one, opacity: 1 - 0.65 ** (1 / seeds.length) })));
+  const all = seeds.flatMap(({ curves }) => curves.windows.map((one) => JSON.stringify(one)));
+  const windows = [...new Set(all)].map((one) => ({ ...JSON.parse(one), opacity: (0.35 * all.filter((other) => other === one).length) / seeds.length }));
   const margin = 16 + LABEL_WIDTH * columns;
   const { chart, add, x, y, path, right, bottom } = axes({ title, lines: seeds.map(pointsOf), steps: ticksFor(seeds), range, windows, width, height, margin });
   for (let column = 0; column < columns; column++) {
