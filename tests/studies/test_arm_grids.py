@@ -174,5 +174,5 @@ def test_plots_leave_out_no_cell(study):
 def test_the_report_names_each_cell_by_the_keys_that_it_has(study, cli):
     assert cli(f"report --ckpt {study.path}").status == 0
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "s/arm=plain,seed=0" in page and "adam, train.lr 0.1" in page
-    assert "train.lr None" not in page
+    assert "s/arm=plain,seed=0" in page and "arm=adam, train.lr=0.1" in page
+    assert "train.lr=None" not in page

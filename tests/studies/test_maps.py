@@ -59,5 +59,5 @@ def test_a_studys_report_has_the_map_and_its_seeds_start_where_asked(cli):
     study = interp.run_study("s.toml", workers=1)
     assert [run.record["seed"] for run in study.runs] == [70, 71, 70, 71]
     assert cli("report --ckpt s --across task.ratio --shade iid_loss").status == 0
-    assert "A map of iid_loss" in Path("report.html").read_text(encoding="utf-8")
+    assert "shows <code>iid_loss</code>" in Path("report.html").read_text(encoding="utf-8")
     cli(f"report --ckpt {study.runs[0].path} --shade ever").refuses("study")
