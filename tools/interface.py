@@ -181,9 +181,13 @@ def column_tables(analysis: Analysis) -> Iterator[str]:
 def page_section(name: str, analysis: Analysis) -> str:
     """Write one analysis's section of docs/reference.md."""
     command = name.replace("_", "-")
+    as_probe = f" Its probe class, for `interp.survey`, is `interp.{analysis.options.__name__}`."
+    as_probe = as_probe if analysis.call is survey else ""
     lines = [f"## {command}", "", inspect.getdoc(analysis.options) or "", ""]
     lines += [
         f"    interp {command} {analysis.example}",
+        "",
+        f"In Python, call `interp.{name}`.{as_probe}",
         "",
         "| option | default | meaning |",
         "|---|---|---|",
@@ -202,9 +206,11 @@ def page() -> str:
     """Write docs/reference.md."""
     opening = (
         f"# Analyses\n\n<!-- {NOTICE} -->\n\n"
-        "Each analysis is a command and a function: `interp path-patch --smallest-gap 1` is\n"
-        "`interp.path_patch(source, smallest_gap=1)`. All also take [these\n"
-        "options](commands.md#what-every-analysis-takes), and [share their output](analysis.md).\n"
+        "Each analysis is both a command and a Python function, with the same options. For\n"
+        "example, `interp path-patch --smallest-gap 1` is\n"
+        "`interp.path_patch(source, smallest_gap=1)`. All of them also take [some common\n"
+        "options](commands.md#what-every-analysis-takes), and [save their results in the same\n"
+        "way](analysis.md#output).\n"
     )
     return "\n".join([opening, *(page_section(*entry) for entry in ANALYSES.items())])
 

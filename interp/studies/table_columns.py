@@ -79,7 +79,8 @@ _LOGGED = {
     "loss": "The loss at the last step, on {}.",
     "accuracy": "The accuracy at the last step, on {}.",
     "token_accuracy": "The share of answer tokens that are right at the last step, on {}.",
-    "unseen_accuracy": "The last accuracy on {}, counting only inputs that were never trained on.",
+    "unseen_accuracy": "The last accuracy on {}, leaving out any input that has the same tokens as "
+    "a training input in another order.",
     "balanced_accuracy": "The mean of two last accuracies on {}: where the right answer is the "
     "commonest one, and where it is any other.",
     "excess_loss": "The last loss on {}, minus the lowest loss that any model can have.",

@@ -69,7 +69,7 @@ class RoleScore:
     null: float | None = optional()
     """The 95th percentile of a copying or composition score when the weights are randomly rotated.
     A lower `score` could be chance."""
-    formed_step: Annotated[int | None, Column(kept_if_blank=True)] = optional()
+    formed_step: Annotated[int | None, Column(shown_with="step")] = optional()
     """The earliest of the measured steps at which the head has the role. Its `score` must be at
     least a third of the way from `uniform` to 1.
 

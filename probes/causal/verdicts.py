@@ -65,20 +65,20 @@ class HeadVerdict:
     """Which of the task's sets of rule pairs the row reports. It is the set on which the head has
     the clearest effect in both directions."""
     rule_denoise: Annotated[float, Column(shown_with="rule_gap")] = math.nan
-    """The share of `rule_gap` that is restored by patching the head's clean output into the
-    corrupted run."""
+    """The share of the gap in logit difference that is restored by patching the head's clean output
+    into the corrupted run, on pairs of inputs where the right answer differs."""
     rule_noise: Annotated[float, Column(shown_with="rule_gap")] = math.nan
-    """The share of `rule_gap` that is removed by patching the head's corrupted output into the
-    clean run."""
+    """The share of the gap in logit difference that is removed by patching the head's corrupted
+    output into the clean run, on pairs of inputs where the right answer differs."""
     rule_gap: Annotated[float, Column(spare=True)] = math.nan
     """The logit difference on clean inputs minus that on corrupted inputs, for rule pairs. In those
     pairs, the corruption changes the right answer."""
     shortcut_denoise: Annotated[float, Column(shown_with="shortcut_gap")] = math.nan
-    """The share of `shortcut_gap` that is restored by patching the head's clean output into the
-    corrupted run."""
+    """The share of the gap in logit difference that is restored by patching the head's clean output
+    into the corrupted run, on pairs of inputs where only the shortcut's answer differs."""
     shortcut_noise: Annotated[float, Column(shown_with="shortcut_gap")] = math.nan
-    """The share of `shortcut_gap` that is removed by patching the head's corrupted output into the
-    clean run."""
+    """The share of the gap in logit difference that is removed by patching the head's corrupted
+    output into the clean run, on pairs of inputs where only the shortcut's answer differs."""
     shortcut_gap: Annotated[float, Column(spare=True)] = math.nan
     """The logit difference on clean inputs minus that on corrupted inputs, for shortcut pairs. In
     those pairs, the corruption changes only the answer that the shortcut gives."""

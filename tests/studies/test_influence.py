@@ -9,6 +9,7 @@ import pytest
 import torch
 from influence_runs import assert_adds_up, trained, without_compiling  # noqa: F401
 from planted import column
+from printed import check_printed
 
 import interp
 from interp.models.network import Network
@@ -102,6 +103,7 @@ def test_under_adamw_each_example_keeps_its_own_momentum_across_segments(monkeyp
 def test_the_parts_add_up_to_the_change_in_the_logged_loss(more, finely):
     run = trained(**more)
     result = interp.influence(run, step=(4, 8), split="consistent")
+    check_printed(result)
     logged = run.metrics.set_index("step").consistent_loss
     assert result.method["change"] == pytest.approx(logged[4] - logged[8], abs=1e-5)
     assert_adds_up(result, within=0.01)
@@ -113,6 +115,7 @@ def test_a_clamp_and_a_removed_layer_have_a_part_of_their_own(finely):
     run = trained(intervention=[change], **{"model.init_scale": 0.3})
     result = interp.influence(run, by="part")
     assert_adds_up(result)
+    check_printed(result)
     assert abs(result.where(part="interventions")[0]["share"]) > 0.02
     assert sum(column(result, "share")) == pytest.approx(1)
 

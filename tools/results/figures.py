@@ -5,6 +5,7 @@ The names in `FROM_CSV` need only the saved CSV files. Any other name needs its 
 
 from __future__ import annotations
 
+import shlex
 import sys
 from functools import partial
 
@@ -12,6 +13,7 @@ import decided_findings
 import pandas as pd
 import torch
 from cells import REPOSITORY, RESULTS, saved
+from matplotlib.figure import Figure
 
 import interp
 from interp.charts import style
@@ -20,8 +22,19 @@ from interp.charts.draw import draw
 from interp.charts.export import save_figure
 from interp.charts.phases import phase_diagram
 from interp.charts.views import View
+from interp.digests import file_digest, tensor_digest
 from interp.probes.spectra.spectrum import Spectrum
 from interp.reports.training import CURVES, curve_rows
+
+
+def _save(figure: Figure, name: str) -> None:
+    """Save a picture, with the command and a digest of the results' CSV files in its metadata."""
+    files = sorted(RESULTS.glob("*.csv"))
+    origin = {
+        "made_by": shlex.join(["python", "tools/results/figures.py", *sys.argv[1:]]),
+        "results_digest": tensor_digest({}, [file_digest(file) for file in files]),
+    }
+    save_figure(figure, RESULTS / f"{name}.png", origin=origin)
 
 
 def run42() -> None:
@@ -29,16 +42,14 @@ def run42() -> None:
     patched = interp.patch(run, pairs="all", step="all").where(direction="noise")
     maps = View("effect", "patching effect", panels=("pairs",), style="map", limits=(-1, 1))
     table = pd.DataFrame([*curve_rows(run), *patched]).dropna(how="all", axis=1)
-    save_figure(draw(table, [CURVES[0], maps]), RESULTS / "run42.png")
+    _save(draw(table, [CURVES[0], maps]), "run42")
     routes = interp.patch(run, pairs="all", step="all", at=["0.*.pattern", "0.*.v"])
     lines = View("effect", "share of the gap", ("at",), ("pairs",), interval=("low", "high"))
-    save_figure(
-        draw(pd.DataFrame(routes.where(direction="noise")), [lines]), RESULTS / "run42-route.png"
-    )
+    _save(draw(pd.DataFrame(routes.where(direction="noise")), [lines]), "run42-route")
     circuits = interp.circuit(run, pairs="all", step=[256, 2000])
     found = [row for row in circuits.rows if row["sender"]]
     circuits.to_csv(RESULTS / "run42-circuits.csv")
-    save_figure(circuit_figure(found), RESULTS / "run42-circuits.png")
+    _save(circuit_figure(found), "run42-circuits")
     interp.diff(f"{run.path}@256", run).to_csv(RESULTS / "run42-diff.csv")
 
 
@@ -57,7 +68,7 @@ def curves(name: str) -> None:
     longest, *others = sorted(figure.axes, key=lambda axes: -axes.get_xlim()[1])
     for axes in others:
         axes.sharex(longest)
-    save_figure(figure, RESULTS / f"{name}.png")
+    _save(figure, name)
 
 
 def rates(name: str, series: str = "arm", x: str = "step") -> None:
@@ -71,7 +82,7 @@ def rates(name: str, series: str = "arm", x: str = "step") -> None:
         limits=(0, 1),
     )
     table = interp.summarise(RESULTS / f"{name}.csv").table
-    save_figure(draw(table, [view]), RESULTS / f"{name}.png")
+    _save(draw(table, [view]), name)
 
 
 def ratio_map(name: str) -> None:
@@ -93,7 +104,7 @@ def boolean_gap() -> None:
         ax.set(xlim=(30, 4000), ylim=(2e-4, 4))
         style.label(ax, "trace of the Hessian", "generalisation gap", f"{examples} examples")
     style.legend(axes[-1], "training")
-    save_figure(figure, RESULTS / "boolean-gap.png")
+    _save(figure, "boolean-gap")
 
 
 def grokking_progress() -> None:
@@ -115,7 +126,7 @@ def grokking_z113() -> None:
         View("held_out_accuracy", "held-out accuracy", (), where={"seed": 0}, limits=(0, 1)),
         View("value", "loss", ("loss",), log=True),
     ]
-    save_figure(draw(pd.concat([losses, progress]), views), RESULTS / "grokking-Z113.png")
+    _save(draw(pd.concat([losses, progress]), views), "grokking-Z113")
 
 
 def imbalance() -> None:
@@ -131,7 +142,7 @@ def imbalance() -> None:
         interval=("ever_low", "ever_high"),
         limits=(0, 1),
     )
-    save_figure(draw(table, [view]), RESULTS / "imbalance.png")
+    _save(draw(table, [view]), "imbalance")
 
 
 def induction_distances() -> None:
@@ -165,13 +176,13 @@ def decided() -> None:
     """The decided share of the escape at each step, with its interval."""
     table = pd.DataFrame(decided_findings.shares_by_step())
     view = View("decided", "decided share", (), interval=("low", "high"), limits=(0, 1))
-    save_figure(draw(table, [view]), RESULTS / "decided.png")
+    _save(draw(table, [view]), "decided")
 
 
 def markov_chains() -> None:
     """The leading algorithm, over the number of chains and the step."""
     rows = saved("markov-chains-map").to_dict("records")
-    save_figure(phase_diagram(rows, ["task.chains"]), RESULTS / "markov-chains.png")
+    _save(phase_diagram(rows, ["task.chains"]), "markov-chains")
 
 
 FROM_RUNS = {

@@ -8,7 +8,6 @@ import pandas as pd
 from cells import RESULTS
 
 import interp
-from interp.charts.export import save_figure
 
 FIRST_SEEDS = 60
 
@@ -21,7 +20,7 @@ def alignment(task: str, runs: list[interp.Run], **options: str) -> None:
             continue
         result.table.round(4).to_csv(RESULTS / f"same-circuit-{task}-{view}.csv", index=False)
         if view == "consensus":
-            save_figure(result.plot(), RESULTS / f"same-circuit-{task}.png")
+            result.plot(RESULTS / f"same-circuit-{task}.png")
 
 
 def descent(runs: list[interp.Run]) -> None:
