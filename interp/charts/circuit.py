@@ -78,7 +78,7 @@ def _draw(ax: Axes, edges: Sequence[Mapping[str, Any]], width: float, height: fl
     for edge, (sender, target), bend in zip(edges, ends, found, strict=True):
         x, y = routes.curve(places[sender], places[target], bend)
         is_outside = (abs(x - x[-1]) > half_width) | (y[-1] - y > half_height)
-        effect = edge["attribution"] if edge["effect"] is None else edge["effect"]
+        effect = edge.get("attribution", 0) if edge["effect"] is None else edge["effect"]
         part = edge["receiver"].removeprefix(target).strip(".v")
         arrow = FancyArrowPatch(
             path=Path(np.column_stack([x, y])[is_outside]), arrowstyle="-|>", mutation_scale=9,

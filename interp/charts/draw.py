@@ -262,6 +262,10 @@ def _finish(ax: Axes, view: View, rows: pd.DataFrame) -> None:
         ax.axhspan(-edge, edge, color="#eeeeee", zorder=0, label="chance")
     if view.log and (rows[view.value] > 0).any():
         ax.set_yscale("log")
+        positive = rows[view.value][rows[view.value] > 0]
+        # Over several decades, minor ticks are a blur, and take as long to draw as all the rest.
+        if positive.max() > 100 * positive.min():
+            ax.minorticks_off()
     if view.limits:
         margin = 0.04 * (view.limits[1] - view.limits[0])
         ax.set_ylim(view.limits[0] - margin, view.limits[1] + margin)

@@ -1,4 +1,4 @@
-"""A report's sections on circuits, representations and changed weights."""
+"""A report's sections on circuits, and on which weights changed."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from interp.analysis.resources import resources
+from interp.analysis.subject import Subject
 from interp.analysis.survey import CheckpointLoop
 from interp.charts.views import View
 from interp.errors import NotApplicable
+from interp.models.graph import Graph
+from interp.probes.circuits import search
 from interp.probes.circuits.circuit import CircuitSearch
 from interp.probes.circuits.evolution import EDGE_VIEWS, MATRIX_VIEWS, Evolution, EvolutionOptions
-from interp.probes.representations.linear import Decoding
 from interp.probes.weights.diff import Difference
 from interp.reports import terms
 from interp.reports.data import CIRCUIT_PAIRS, ReportData, listing
@@ -20,8 +22,6 @@ from interp.results import Record
 from interp.statistics.intervals import TOO_FEW
 from interp.training.schedule import thinned
 
-_READABLE = 0.9
-"""The linear probe's score from which a feature counts as readable."""
 _FOLLOWED = 6
 """The most checkpoints at which circuits are searched, twice each, to follow their changes. A large
 model is searched only at its turning points."""
@@ -46,7 +46,14 @@ _OF_CHANGES = {
 
 def circuits(report: ReportData) -> None:
     """Add the circuit that is found at each turning point."""
-    probe = CircuitSearch(**report.on_pairs("all"), examples=CIRCUIT_PAIRS, controls=_CONTROLS)
+    # An exact search ranks no edge by its attribution, so integrating those would only cost time.
+    is_exact = search.is_exact(Graph(Subject(report.series, report.steps[-1]).network), "auto")
+    probe = CircuitSearch(
+        **report.on_pairs("all"),
+        examples=CIRCUIT_PAIRS,
+        controls=_CONTROLS,
+        integration_steps=1 if is_exact else None,
+    )
     (result,) = report.measure(probe, steps=report.turning_points.values())
     report.results["circuits"] = result
     rows = [row for row in result.rows if row["sender"] is not None]
@@ -54,6 +61,10 @@ def circuits(report: ReportData) -> None:
         raise NotApplicable(
             " ".join(["No circuit was found at the checkpoints searched.", *result.notes])
         )
+    if is_exact:
+        unused = ("attribution", "completeness")
+        rows = [{key: row[key] for key in row if key not in unused} for row in rows]
+        rows.sort(key=lambda row: (row["step"], row["pairs"], -abs(row["effect"] or 0)))
     section = report.chapter.section("Circuits")
     section.figure(
         "A circuit is a small set of edges that is enough for the model's behaviour on one kind of "
@@ -157,49 +168,6 @@ def evolution(report: ReportData) -> None:
         list(followed.cross_evaluations(history)),
         MATRIX_VIEWS,
         columns=2,
-    )
-
-
-def readability(report: ReportData) -> None:
-    """Add linear probes for the answer, and for any shortcut, at each layer and step."""
-    data = report.series.dataset
-    if data and data.has_uncertain_answers:
-        return
-    has_shortcut = (
-        data is not None and report.data is None and "shortcut" in data.splits[data.goal].features
-    )
-    names = {"shortcut": "shortcut's answer"} if has_shortcut else {}
-    names["label"] = "right answer"
-    probe = Decoding(feature=",".join(names), examples=512, **report.on_examples)
-    (result,) = report.measure(probe)
-    section = report.chapter.section("Linear probes")
-    for feature, name in names.items():
-        readable = [
-            row for row in result.where(feature=feature) if (row["score"] or 0) >= _READABLE
-        ]
-        if readable:
-            first = readable[0]
-            layer = first["site"].removeprefix("L")
-            where = "the embedding" if layer == "embed" else f"layer {layer}"
-            section.text(
-                f"Among the checkpoints analysed, a linear probe first predicts the {name} with a "
-                f"score of {_READABLE} or more at step {first['step']:,}, after {where}."
-            )
-        elif TOO_FEW in result.notes:
-            section.text(f"There are too few examples to say whether a probe predicts the {name}.")
-        else:
-            section.text(
-                f"At no checkpoint analysed does a linear probe predict the {name} with a score "
-                f"of {_READABLE} or more."
-            )
-    panels = " ".join(f"The panel `{key}` is for the {name}." for key, name in names.items())
-    section.chart(
-        "The cross-validated score of a linear probe on the model's activations, at the position "
-        f"where the answer is read. {panels} `L0` means after layer 0. The `untrained` mark is the "
-        "score in a model with random weights.",
-        result.rows,
-        result.views,
-        report.moments,
     )
 
 

@@ -10,13 +10,18 @@ from interp.reports.data import ReportData
 _EXAMPLES = 256
 
 
+def probe(report: ReportData) -> GradientConflict | None:
+    """Return this section's probe, or None if the task doesn't have two groups of examples."""
+    data = report.series.dataset
+    return GradientConflict(examples=_EXAMPLES) if data and len(data.groups) == 2 else None
+
+
 def conflict(report: ReportData) -> None:
     """Compare the gradients of the task's two groups of training examples, if it has groups."""
-    data = report.series.dataset
-    if data is None or len(data.groups) != 2:
+    if (comparing := probe(report)) is None:
         return
-    first, second = data.groups
-    (result,) = report.measure(GradientConflict(examples=_EXAMPLES))
+    first, second = report.task_data.groups
+    result = report.measured(comparing)
     section = report.chapter.section("Gradient conflict")
     section.chart(
         f"The mean gradient of the {first} training examples, compared with that of the {second} "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -45,6 +46,7 @@ class ReportData:
     """The names of the heads to show, or None if there are few enough to show all."""
     roles: dict[int, dict[str, str]] = field(default_factory=dict)
     """At each step, the role of each head that has a clear one."""
+    _ahead: dict[type[Probe], Result] = field(default_factory=dict)
 
     @property
     def is_large(self) -> bool:
@@ -178,6 +180,19 @@ class ReportData:
             digests = (key for key in ("weights_digest", "dataset_digest") if key in origin)
             self.chapter.origin |= {key: origin[key] for key in digests}
         return results
+
+    def measure_ahead(self, *probes: Probe | None) -> None:
+        """Apply several sections' probes in one pass over the checkpoints, which is quicker.
+
+        If one of them doesn't apply, none is kept, and each section finds that out for itself.
+        """
+        if wanted := [probe for probe in probes if probe]:
+            with suppress(NotApplicable):
+                self._ahead = dict(zip(map(type, wanted), self.measure(*wanted), strict=True))
+
+    def measured(self, probe: Probe) -> Result:
+        """Return what `measure_ahead` found with this kind of probe, or else apply it now."""
+        return self._ahead.pop(type(probe), None) or self.measure(probe)[0]
 
 
 def listing(names: list[str], noun: str) -> str:

@@ -9,6 +9,7 @@ from interp.reports import terms
 from interp.reports.data import ReportData
 from interp.results import Record
 
+_FEWEST_TOKENS = 6
 ABOUT = (
     "A fingerprint shows which tokens a head favours. It is the rank correlation (Spearman's ρ), "
     "over tokens, between the head's QK or OV circuit and one feature of the tokens. Values inside "
@@ -16,13 +17,20 @@ ABOUT = (
 )
 
 
+def probe(report: ReportData) -> Fingerprints | None:
+    """Return this section's probe, or None if the tokens can't be ranked."""
+    if report.is_text or report.series.shape.vocabulary < _FEWEST_TOKENS:
+        return None
+    return Fingerprints(**report.on_examples)
+
+
 def fingerprints(report: ReportData) -> None:
     """Add how each head's circuits rank the tokens, and how far that moved since saturation."""
     if report.is_text:
         raise NotApplicable("Fingerprints rank tokens by their ids, which mean nothing in a text.")
-    if report.series.shape.vocabulary < 6:
+    if (ranking := probe(report)) is None:
         raise NotApplicable("With so few tokens, no ranking can beat chance.")
-    (result,) = report.measure(Fingerprints(**report.on_examples))
+    result = report.measured(ranking)
     report.results["fingerprints"] = result
     section = report.chapter.section("Fingerprints")
     classes = (None, 0, 1, 2)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
-import matplotlib
 
 from interp.analysis import environment
 from interp.analysis.provenance import NoDigest, value_digest
@@ -72,8 +71,10 @@ class _PictureJob:
 
 def _style() -> dict[str, Any]:
     """Return Matplotlib's settings, which a caller may have changed."""
+    from matplotlib import rcParams
+
     # Reading the backend would choose one, and a figure that is saved doesn't use it.
-    return {name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"}
+    return {name: rcParams[name] for name in rcParams if name != "backend"}
 
 
 def _draw(drawing: Drawing) -> Picture | None:
@@ -85,8 +86,10 @@ def _draw(drawing: Drawing) -> Picture | None:
 
 
 def _draw_in_worker(content: bytes) -> Picture | None:
+    from matplotlib import rc_context
+
     drawing, style = cloudpickle.loads(content)
-    with matplotlib.rc_context(style):
+    with rc_context(style):
         return _draw(drawing)
 
 

@@ -26,6 +26,7 @@ from interp.reports import (
     groups,
     heads,
     inputs,
+    linear_probes,
     roles,
     subclasses,
     training,
@@ -89,7 +90,7 @@ _CLOSING: Sections = {
     "Gradient conflict": conflict.conflict,
     "Circuits": circuits.circuits,
     "How the circuits changed": circuits.evolution,
-    "Linear probes": circuits.readability,
+    "Linear probes": linear_probes.linear_probes,
     "Changed weights": circuits.changed_weights,
     "The explorer": explorer.explorer,
 }
@@ -172,9 +173,11 @@ def report(
         with resources() as shared:
             shared.workers.expects_much_work = len(report.steps) >= _MANY_CHECKPOINTS
         family = series.dataset.family if series.dataset else None
-        for what, write in (_OPENING | _OF_FAMILY.get(family, {}) | _CLOSING).items():
-            with report.chapter.attempt(what):
-                write(report)
+        _write(report, _OPENING | _OF_FAMILY.get(family, {}))
+        report.measure_ahead(
+            *(one.probe(report) for one in (fingerprints, conflict, linear_probes))
+        )
+        _write(report, _CLOSING)
         count = f"{len(report.steps)} of {len(series.steps)} checkpoints are analysed."
         lone = "The model has no training step, and is shown as step 0."
         chapter.about += f" {lone if has_no_step else count}"
@@ -214,6 +217,13 @@ def report(
     if len(chapters) == 1:
         return Report(Path(out), chapters[0].summary)
     return Report(Path(out), [f"{c.name}: {words}" for c in chapters for words in c.summary])
+
+
+def _write(report: ReportData, sections: Sections) -> None:
+    """Write each of the sections, or record why it was left out."""
+    for what, write in sections.items():
+        with report.chapter.attempt(what):
+            write(report)
 
 
 def _command(opened: list[tuple[Series | Study, Steps]], **inputs: object) -> str:
