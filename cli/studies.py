@@ -23,7 +23,7 @@ def study(
             metavar="NAME|FILE.toml",
             help="The study to run: your own TOML file, the name of a built-in study, or the name "
             "of one that you have stored. If a built-in and a stored study have the same "
-            "name, write builtin:NAME or the stored study's folder.",
+            "name, this means the built-in one, and the stored one needs its folder.",
             autocompletion=o.study_names,
         ),
     ] = None,
@@ -66,7 +66,7 @@ def study(
         show(built_in_table(), replace(outputs, plot=None, whole=True))
         return
     if printing:
-        print(find_design(file, root).text(), end="")
+        print(find_design(file, root, only_reading=True).text(), end="")
         return
     given = assignments(settings or []) | ({"name": name} if name else {})
     common: dict[str, Any] = {"quick": quick, "workers": workers, "root": root}

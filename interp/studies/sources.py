@@ -157,11 +157,13 @@ def find_design(
     root: layout.Folder = None,
     quick: bool = False,
     changes: Mapping[str, Any] | None = None,
+    *,
+    only_reading: bool = False,
 ) -> StudyFile | StoredDesign:
     """Return the design that `name` stands for.
 
-    That is a TOML file, a built-in study's name, or a stored study's name or folder. If a built-in
-    and a stored study have the name, and differ after `changes`, the user must say which is meant.
+    That is a TOML file, a built-in study's name, or a stored study's name or folder. A name that
+    is both built in and stored means the built-in study; see `_check_against_stored`.
     """
     text = os.fspath(name)
     path = Path(text).expanduser()
@@ -177,7 +179,8 @@ def find_design(
     if text in built_in:
         ours = StudyFile(built_in[text], root)
         if folder:
-            _check_is_same(ours, folder, quick, changes or {})
+            is_replaced = not (only_reading or quick) and (changes or {}).get("name", text) == text
+            _check_against_stored(ours, folder, changes or {}, is_replaced)
         return ours
     if folder is None:
         stored = (one.name for one in stored_folders(root) if layout.holds_study(one))
@@ -186,10 +189,13 @@ def find_design(
     return StoredDesign.of(Study(folder), root if is_copy else folder.resolve().parent)
 
 
-def _check_is_same(ours: StudyFile, folder: Path, quick: bool, changes: Mapping[str, Any]) -> None:
-    """Refuse a built-in study if the one stored in `folder`, under the same name, is another.
+def _check_against_stored(
+    ours: StudyFile, folder: Path, changes: Mapping[str, Any], is_replaced: bool
+) -> None:
+    """Warn if a built-in study differs from the one that is stored in `folder` under its name.
 
-    If the result goes under a new name, the stored study is safe, and there is only a warning.
+    A stored study with the same description is the built-in one, run with `--set` or by an earlier
+    release. Any other is the user's own, and is refused if its design `is_replaced`.
     """
     try:
         stored = StoredDesign.of(Study(folder), ours.root)
@@ -207,7 +213,7 @@ def _check_is_same(ours: StudyFile, folder: Path, quick: bool, changes: Mapping[
         f"{name} names both a built-in study and a stored one, which differ in {keys[0]}. Write "
         f"{BUILT_IN_PREFIX}{name} for the first, or {stored_as} for the second."
     )
-    if not (quick or changes.get("name", name) != name):
+    if is_replaced and stored.written.get("description") != ours.design().description:
         raise UsageError(clash)
     warn(f"{clash} The built-in one is used.")
 

@@ -92,8 +92,8 @@ def store(name, design):
 def test_a_name_that_is_both_built_in_and_stored_must_be_told_apart(cli):
     Path("recall.toml").write_text(SMALL)
     store("recall", read_design(Path("recall.toml")))
-    for line in ("study recall", "study recall --print"):
-        cli(line).refuses("builtin:recall", "checkpoints/recall")
+    cli("study recall").refuses("builtin:recall", "checkpoints/recall")
+    assert cli("study recall --print").out == built_in_studies()["recall"].read_text()
     assert cli("study builtin:recall --print").out == built_in_studies()["recall"].read_text()
     assert "d_model = 4" in cli("study checkpoints/recall --print").out
     with pytest.warns(interp.InterpWarning, match="built-in one is used"):
@@ -105,8 +105,15 @@ def test_a_built_in_study_is_resumed_with_the_changes_that_it_began_with():
     changes = {"train.steps": "7"}
     store("imbalance", read_design(built_in_studies()["imbalance"], changes=changes))
     assert isinstance(find_design("imbalance", changes=changes), StudyFile)
-    with pytest.raises(interp.UsageError, match=r"differ in train\.steps"):
-        find_design("imbalance")
+    with pytest.warns(interp.InterpWarning, match=r"differ in train\.steps"):
+        assert isinstance(find_design("imbalance"), StudyFile)
+
+
+def test_a_built_in_study_that_an_earlier_release_stored_is_not_refused():
+    earlier = {"measure": ["heads", "conflict", "fingerprints"]}
+    store("escape", read_design(built_in_studies()["escape"], changes=earlier))
+    with pytest.warns(interp.InterpWarning, match="built-in one is used"):
+        assert find_design("escape").design().measure == ("heads",)
 
 
 def test_every_built_in_design_is_the_same_once_stored_and_printed():
