@@ -306,3 +306,28 @@ def test_steps_that_are_no_sum_over_examples_are_refused_by_name(cli):
     cli("influence --ckpt b").refuses("own.py:mine")
     cli("influence --ckpt c").refuses("intervention.project")
     assert cli("influence --ckpt c@0,6").status == 0
+
+
+def test_examples_are_shown_by_the_tasks_names_and_the_origin_has_digests():
+    class Named(interp.SequenceTask):
+        length: int = 4
+        values: int = 4
+
+        def label(self, x):
+            return x[0] % 2
+
+        def token_names(self):
+            return ["a", "b", "c", "d"]
+
+        def class_names(self):
+            return ["even", "odd"]
+
+    small = {"model.layers": 1, "model.d_model": 4, "model.d_mlp": 4, "train.engine": "torch"}
+    run = interp.train("named", Named, small, steps=2)
+    result = interp.influence(run)
+    for row in result.rows:
+        tokens = run.data("train").inputs[row["example"], :4].tolist()
+        assert row["tokens"] == " ".join("abcd"[token] for token in tokens)
+        assert row["label"] == ["even", "odd"][tokens[0] % 2]
+    assert result.origin["weights_digest"] == run.digest()
+    assert result.origin["dataset_digest"] == run.dataset.digest()

@@ -176,7 +176,8 @@ def influence(
             f"The replay rounds differently from {run.title}. It missed its checkpoints by at most "
             f"{trajectory.stray:.1%} of the distance that the weights had moved."
         )
-    method: Record = {"probe": "influence", "source": run.title, "weights": run.digest()}
+    method: Record = {"probe": "influence", "source": run.title}
+    method |= {"weights_digest": run.digest(), "dataset_digest": dataset.digest()}
     method |= {"from_step": start, "step": end} | options.options() | request.model_dump()
     method |= {"target": target.name, "target_from": found.values[0], "target_to": found.values[-1]}
     method |= {"change": found.change, "parts": found.parts, "is_estimate": True}

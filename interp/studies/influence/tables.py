@@ -102,7 +102,8 @@ class ComponentRow:
     """How much weight decay improved the target by changing these weights."""
     total: float
     """The whole change in the target that came from moving these weights. Besides `score` and
-    `weight decay`, it includes the optimiser's momentum from before the first step."""
+    `weight decay`, it includes the momentum that the optimiser began with, and Adam's very first
+    step, which is not split among the examples."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class PartRow:
     stretch: Stretch
     part: str
     """The cause of this part of the target's change. `earlier steps` is the momentum that the
-    optimiser already had at the start, and `left over` is the change that no cause accounts for."""
+    optimiser already had at the start, `first step` is Adam's very first step, and `left over` is
+    the change that no cause accounts for."""
     score: Annotated[float, Column(main=True)]
     """How much this cause improved the target. The scores add up to the target's whole change."""
     share: float | None
@@ -144,21 +146,28 @@ def example_rows(found: Attribution, data: Dataset) -> list[ExampleRow]:
             example=index,
             score=scores[index],
             group=groups.names[members[index]] if has_groups else None,
-            label=_spaced(answers[index]) if train.has_several_answers else answers[index][0],
-            tokens=_tokens(inputs[index], data.readout_token) if inputs else None,
+            label=_label(answers[index], data),
+            tokens=_tokens(inputs[index], data) if inputs else None,
             batches=uses[index],
         )
         for index in found.by_example.argsort(descending=True, stable=True).tolist()
     ]
 
 
-def _tokens(row: list[int], readout_token: int | None) -> str:
+def _tokens(row: list[int], data: Dataset) -> str:
     tokens = [token for token in row if token != PADDING]
-    return _spaced(tokens[:-1] if tokens[-1] == readout_token else tokens)
+    shown = tokens[:-1] if tokens[-1] == data.readout_token else tokens
+    return " ".join(data.name_of("token", token) or str(token) for token in shown)
 
 
-def _spaced(numbers: list[int] | list[float]) -> str:
-    return " ".join(f"{one:g}" if isinstance(one, float) else str(one) for one in numbers)
+def _label(answers: list[int] | list[float], data: Dataset) -> int | float | str:
+    """Return an example's answers, by the task's names for its classes if it has any."""
+    named = [
+        one if isinstance(one, float) else data.name_of("class", one) or one for one in answers
+    ]
+    if not data.splits["train"].has_several_answers:
+        return named[0]
+    return " ".join(f"{one:g}" if isinstance(one, float) else str(one) for one in named)
 
 
 def used_groups(found: Attribution, grouping: Grouping) -> dict[int, str]:
