@@ -53,7 +53,7 @@ def shortcuts() -> list[Row]:
         _claim(
             "On the modulo-3 tasks, a shortcut that is reliably wrong helps too",
             "Agrees",
-            "gain in the share of seeds, at a ratio of 0.1",
+            "gain in the share of seeds, on `max-mod3` at a ratio of 0.1",
             _difference("modulo-3", "ever", "task.ratio=0.3333", name="max-mod3", ratio=0.1),
         ),
         _claim(
@@ -89,13 +89,13 @@ def boolean() -> list[Row]:
         _claim(
             "The hand-built transformer is about 100 times sharper than a trained one",
             "Disagrees in size",
-            "ratio of their Hessians' traces",
+            "ratio of their Hessians' traces, at the paper's attention logit",
             times("trace"),
         ),
         _claim(
             "The hand-built transformer has about 100 times the norm of a trained one",
             "Disagrees",
-            "ratio of their squared norms",
+            "ratio of their squared norms, at that logit",
             times("squared_norm"),
         ),
         _claim(
@@ -162,19 +162,19 @@ def transfer() -> list[Row]:
         ),
         _claim(
             "Copying two layers without the embedding is worse than copying nothing",
-            "Agrees",
+            "Agrees in part",
             "change in mean accuracy, if only the blocks are copied",
             blocks("integral", arm="B"),
         ),
         _claim(
             "If training goes on after the task is learned, accuracy relapses",
             "Agrees",
-            "mean of the largest fall in accuracy",
+            "mean of the largest fall in accuracy, with three layers",
             drawdown(arm="continued"),
         ),
         _claim(
             "Freezing more of the model reduces that relapse",
-            "Agrees",
+            "Agrees in direction",
             "that fall, with two of three blocks frozen",
             drawdown(arm="pin 2"),
         ),
@@ -196,7 +196,7 @@ def _conjugation() -> list[Row]:
         _claim(
             "Conjugation in S5 stalls at 34.5% if the input is `[a, b]`",
             "Disagrees",
-            "mean test accuracy",
+            "mean test accuracy, with one layer of width 128",
             accuracy(arm="ab, wide"),
         ),
         _claim(
