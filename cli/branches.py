@@ -54,7 +54,7 @@ def branch(
         int | None,
         Option(
             help="The step at which the retrained branches end. The default is the original run's "
-            "last step."
+            "train.steps."
         ),
     ] = None,
     vary: Annotated[
@@ -148,8 +148,25 @@ def branch(
     rich_help_panel=Question.CAUSES, epilog="Example: interp forecast --ckpt escape@saturation"
 )
 def forecast(
-    ckpt: _Steps,
-    outcome: _Outcome = "onset",
+    ckpt: Annotated[
+        str,
+        Option(
+            metavar="STUDY[@STEPS]",
+            help="The study, and after @ the steps at which to measure its seeds, as in "
+            "escape@0,256. A step may also be an event such as saturation, or a range A:B:STRIDE. "
+            "A step that has no checkpoint is reached by retraining up to it.",
+            autocompletion=o.run_names,
+        ),
+    ],
+    outcome: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="The outcome to predict. It may be whether an event such as onset (90% held-out "
+            "accuracy) occurs, or whether a final metric such as test_loss ends above its median "
+            "over the seeds. Add @STEP to judge it there instead of at the end.",
+        ),
+    ] = "onset",
     probe: Annotated[
         list[str] | None,
         Option(

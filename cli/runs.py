@@ -164,8 +164,8 @@ def report(
     first_token: Annotated[
         bool,
         Option(
-            help="Whether to put the model's beginning-of-sequence (BOS) token before each text "
-            "prompt that lacks it."
+            help="Whether a text prompt gets the beginning-of-sequence (BOS) token that the "
+            "model's tokenizer adds. Some tokenizers, such as GPT-2's, add none."
         ),
     ] = True,
     root: o.RootOption = None,

@@ -113,15 +113,15 @@ def heads(
             pairs to patch, pairs are made from them too.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         min_drop: A head counts as robust only if ablating it lowers held-out accuracy by at least
             this much.
         min_effect: A head gets a verdict only if patching it moves at least this share of the gap
@@ -227,8 +227,8 @@ def ablate(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         at: The activations to edit, such as 1.0 (the output of head 0 in layer 1), 1.0.pattern (its
             attention), mlp1.n17 (a neuron), resid1@-1 (the residual stream after one layer, at the
             last position), or a TransformerLens hook name. Activations that are joined by commas
@@ -252,7 +252,8 @@ def ablate(
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         fold: Fold LayerNorm and the value biases into the other weights first, as TransformerLens
             does when it loads a model. This changes the result of zero ablation, and of edits with
             your own values.
@@ -348,15 +349,15 @@ def patch(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         at: The activations to edit, such as 1.0 (the output of head 0 in layer 1), 1.0.pattern (its
             attention), mlp1.n17 (a neuron), resid1@-1 (the residual stream after one layer, at the
             last position), or a TransformerLens hook name. Activations that are joined by commas
@@ -470,12 +471,13 @@ def roles(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         composition: Also score how strongly each head's queries, keys and values read the output of
             each earlier head (Q-, K- and V-composition).
@@ -561,15 +563,16 @@ def fingerprint(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         basis: Whether to compute the circuits from the model's activations on data, or from its
             weights alone. The weights ignore positions and earlier layers, so trust them only in
             the first layer.
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         permutations: How many times to shuffle the tokens, to find the correlation that chance
             gives.
         seed: The seed for everything that is drawn at random.
@@ -655,8 +658,8 @@ def algorithms(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         algorithms: The algorithms to fit, separated by commas. The default is all that the task
             defines. With --data, name the columns of your file that hold each algorithm's answers.
         at: Ablate these activations, such as head 0.1 or mlp1, and show how the algorithms' weights
@@ -664,7 +667,8 @@ def algorithms(
         each_head: Ablate each head in turn, and show how the algorithms' weights change.
         mode: What replaces an ablated activation: its value on another example (resample), its mean
             over the examples, or zero.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
@@ -744,15 +748,15 @@ def circuit(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
             the metric between clean and corrupted inputs.
         search: How to search for the circuit. exact tests every edge by patching it. gradients
@@ -848,15 +852,15 @@ def path_patch(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         receiver: Where the patched path ends: logits, an MLP such as mlp1, one input of a head such
             as 1.0.q, all three inputs of a head such as 1.0, or all. Separate several with commas.
         sender: Where the patched path starts: embed, an MLP such as mlp0, a head such as 0.1, or
@@ -943,9 +947,10 @@ def attribute(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         seed: The seed for everything that is drawn at random.
         metric: The metric for the column `total`, with the same choices as in `interp patch`. The
             column `direct` is always in logits, since only logits add up over components.
@@ -1025,15 +1030,15 @@ def faithfulness(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         examples: Use at most this many examples.
         controls: How many random rankings of the edges to average, as a control.
         integrate: What integrated gradients interpolate between the corrupted and the clean run:
@@ -1118,8 +1123,8 @@ def decode(
 ) -> Result:
     """Fit linear probes that read a task's features from each layer, with controls.
 
-    For a task with a shortcut, the default split is `iid`, where the label and the shortcut are
-    independent. A feature that has a value for each answer token is read wherever an answer is
+    For a task with a shortcut, the default split is `iid`, which is drawn without regard to the
+    shortcut. A feature that has a value for each answer token is read wherever an answer is
     predicted. A feature of the whole example is read at the last such position.
 
     Args:
@@ -1135,14 +1140,15 @@ def decode(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         feature: The task's features or variables to predict, separated by commas. The default is
             all of the task's features.
         by_position: Fit a separate probe at each token position where an answer is predicted.
         task: The Python class of your own task. Give it if --feature names one of the variables
             that the class declares.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
@@ -1229,8 +1235,8 @@ def subspace(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         feature: The task's variables to look for, separated by commas. The default is `shortcut` if
             the task has one, and otherwise `label`.
         at: The activation in which to fit: a residual stream such as resid1@-1 (after one layer, at
@@ -1239,7 +1245,8 @@ def subspace(
         dims: The numbers of dimensions to try for the subspace, separated by commas.
         task: The Python class of your own task. Give it if --feature names one of the variables
             that the class declares.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         iterations: The number of gradient steps with which each subspace is fitted.
         seed: The seed for everything that is drawn at random.
@@ -1318,9 +1325,10 @@ def logit_lens(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1456,15 +1464,15 @@ def evolution(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
             the metric between clean and corrupted inputs.
         search: How to search for the circuit. exact tests every edge by patching it. gradients
@@ -1565,9 +1573,10 @@ def diff(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         swap: Whether to swap weights, or only to match heads by their behaviour. By default,
             weights are swapped if the two models share part of their training.
         smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
@@ -1749,9 +1758,10 @@ def sharpness(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
-        split: The one split of the data to measure on. Most tasks have the splits train and test.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
+        split: The one split of the data to measure on, such as train or test. A task with a
+            shortcut has consistent, adversarial and iid in place of test.
         examples: How many examples to sample for each of the --draws.
         draws: The number of random directions from which the trace and the noisy loss are
             estimated.
@@ -1846,8 +1856,8 @@ def llc(
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         component: The weights to sample: all, the embeddings E, a head such as 0.1, or an MLP such
             as mlp0. Separate several with commas, or write `each` to get a row for every component.
         split: The one split of the data to measure on. The default is the training split.
@@ -2004,15 +2014,15 @@ def align(
             most similar example that has a different answer.
         pairs: The pairs of clean and corrupted inputs to patch between. Name one of the run's own
             sets of pairs: in rule pairs the right answer differs, and in shortcut pairs only the
-            shortcut's answer does. Or give a CSV file with the columns clean, corrupt, answer and
-            wrong, or in Python a DataFrame or Pairs.
+            shortcut's answer does. Write all for every set. Or give a CSV file with the columns
+            clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs.
         prompts: Whether a prompt in your file such as '1 2 3' is text to be tokenized, or a list of
             token ids. With auto, a prompt that could be either is an error.
         answers: How to read the answers in your file: as text exactly as-written, as text that
             needs a space before it (spaced), or as token ids. With auto, an answer that could be
             read in several ways is an error.
-        first_token: Whether to put the model's beginning-of-sequence (BOS) token before each text
-            prompt that lacks it.
+        first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
+            model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
         keep: How faithful the circuit must be. For example, 0.9 asks it to keep 90% of the gap in
             the metric between clean and corrupted inputs.
         search: How to search for the circuit. exact tests every edge by patching it. gradients

@@ -70,8 +70,8 @@ Data = Annotated[
 Split = Annotated[
     str | None,
     Field(
-        description="The one split of the data to measure on. Most tasks have the splits train "
-        "and test."
+        description="The one split of the data to measure on, such as train or test. A task "
+        "with a shortcut has consistent, adversarial and iid in place of test."
     ),
     Flag("text", "NAME"),
 ]
@@ -81,8 +81,8 @@ PairData = Annotated[
     Field(
         description="The pairs of clean and corrupted inputs to patch between. Name one of the "
         "run's own sets of pairs: in rule pairs the right answer differs, and in "
-        "shortcut pairs only the shortcut's answer does. Or give a CSV file with the "
-        "columns clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs."
+        "shortcut pairs only the shortcut's answer does. Write all for every set. Or give a CSV "
+        "file with the columns clean, corrupt, answer and wrong, or in Python a DataFrame or Pairs."
     ),
     Flag("text", "rule|shortcut|all|FILE"),
 ]
@@ -115,8 +115,8 @@ Answers = Annotated[
 FirstToken = Annotated[
     bool,
     Field(
-        description="Whether to put the model's beginning-of-sequence (BOS) token before each "
-        "text prompt that lacks it."
+        description="Whether a text prompt gets the beginning-of-sequence (BOS) token that the "
+        "model's tokenizer adds. Some tokenizers, such as GPT-2's, add none."
     ),
 ]
 MorePairs = Annotated[PairSource | None, _AS_GIVEN, Flag("file", "FILE")]

@@ -20,6 +20,7 @@ _WITH_A_SHORTCUT = (
     "If the task has a shortcut, that means 100% where the shortcut is wrong, and at least 80% "
     "where it is right."
 )
+_WHERE_WRONG = "If the task has a shortcut, that is on examples where the shortcut is wrong."
 _LEADER = "The candidate algorithm that best explains the model's predictions at the last step"
 
 RUN_COLUMNS = {
@@ -39,7 +40,9 @@ RUN_COLUMNS = {
         "The first step at which the model relies on the shortcut: held-out accuracy is at least "
         "99% where the shortcut is right, and at most 20% where it is wrong."
     ),
-    "onset_step": Column("The first step at which held-out accuracy is at least 90%.", main=True),
+    "onset_step": Column(
+        f"The first step at which held-out accuracy is at least 90%. {_WHERE_WRONG}", main=True
+    ),
     "confirmation_step": Column(
         "The first step from which held-out accuracy is at least 95% for five evaluations in a row."
     ),
@@ -47,7 +50,7 @@ RUN_COLUMNS = {
     "confirmation_budget": Column(
         "The last step up to which we can tell whether five evaluations in a row at 95% had begun."
     ),
-    "best_accuracy": Column("The highest held-out accuracy at any step."),
+    "best_accuracy": Column(f"The highest held-out accuracy at any step. {_WHERE_WRONG}"),
     "integral": Column("The held-out accuracy, averaged over all the planned training steps."),
     "drawdown": Column(
         "The largest fall in held-out accuracy below an earlier peak, from `confirmation_step` on."
@@ -96,7 +99,8 @@ _TRACE = "The trace of the training loss's Hessian"
 _OF_PATTERNS = {
     r"early_accuracy": "The held-out accuracy, averaged over the first quarter of training.",
     r"early_explained": f"The share {_EXPLAINED} removed, averaged over training's first quarter.",
-    r"donor_heads_kept": "The share of the donor model's heads that the run still has at its end.",
+    r"donor_heads_kept": "The share of heads whose OV circuit ends with a cosine over 0.5 with the "
+    "donor's.",
     r"donor_key_share": "The share of the embedding's squared norm in the irreps its donor used.",
     r"donor_key_chance": "The `donor_key_share` that a random embedding would have.",
     r"first_robust_step": "The first checkpoint at which some head carries the task's true rule.",
@@ -185,7 +189,10 @@ _SUMMARY_COLUMNS = {
     "failed": Column(
         "How many of the seeds diverged, or met an error in the task.", out_of="seeds"
     ),
-    "leader": Column(f"{_LEADER} in most seeds. It is `none` if most follow no algorithm clearly."),
+    "leader": Column(
+        f"{_LEADER}, in more seeds than any other does. Seeds that follow no algorithm clearly "
+        "count as `none`."
+    ),
     "leader_seeds": Column("How many of the seeds end with that `leader`.", out_of="seeds"),
 }
 

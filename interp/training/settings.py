@@ -232,8 +232,8 @@ class Intervention(Config):
     amsgrad: bool = False
     """Whether to switch to the AMSGrad variant of Adam while the intervention lasts."""
     clamp: Names = ()
-    """Activations to hold fixed in every forward pass of training: at `zero`, at their `mean`, or
-    at their value in the model `start.donor`. An example is mlp0=zero.
+    """Activations to hold fixed: at `zero`, at their `mean`, or at their value in the model
+    `start.donor`. An example is mlp0=zero. Evaluations and analyses apply the clamp too.
 
     An attention pattern can also be fixed. For example, 0.1.pattern=previous makes head 1 of layer
     0 attend to the previous token.

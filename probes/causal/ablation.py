@@ -69,8 +69,8 @@ class AblatedHead(PlaceColumns):
     high: float
     """The upper end of the 95% interval of `ablated`."""
     change: Annotated[float, Column(main=True, sorts=True)]
-    """The metric after the ablation, minus the metric before it. The further this is from 0, the
-    more the model needs what was ablated."""
+    """The metric after the ablation, minus the metric before it. If the model needs what was
+    ablated, an accuracy or a logit difference falls, and a loss rises."""
     change_low: float
     """The lower end of the paired 95% interval of `change`."""
     change_high: float

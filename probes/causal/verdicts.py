@@ -48,13 +48,14 @@ class HeadVerdict:
     """What the head carries: the task's true rule (`robust`), a `shortcut` that is only usually
     right, both (`mixed`), or `none` of them."""
     redundant: bool
-    """Whether patching shows the head to be sufficient but not necessary, as happens when another
-    head backs it up."""
+    """Whether a head whose verdict is `none` reaches --min-effect by denoising, but not by noising.
+    Another head may back it up, or both effects may just be near that threshold."""
     unreached: bool = False
     """Whether ablating the head costs accuracy although patching it does almost nothing. These
     input pairs then don't test what the head does."""
     accuracy_drop: Annotated[float, Column(sorts=True)]
-    """The held-out accuracy that the model loses when the head is ablated.
+    """The held-out accuracy that the model loses when the head is ablated. If the task has a
+    shortcut, this is measured on examples where the shortcut is wrong.
 
     If most examples have the same answer, this is the mean of two drops: on those examples, and on
     examples with other answers.

@@ -78,8 +78,8 @@ class _Reading:
 class Decoding(OwnData, Probe):
     """Fit linear probes that read a task's features from each layer, with controls.
 
-    For a task with a shortcut, the default split is `iid`, where the label and the shortcut are
-    independent. A feature that has a value for each answer token is read wherever an answer is
+    For a task with a shortcut, the default split is `iid`, which is drawn without regard to the
+    shortcut. A feature that has a value for each answer token is read wherever an answer is
     predicted. A feature of the whole example is read at the last such position.
     """
 
