@@ -90,6 +90,7 @@ def test_the_circuits_of_an_alignment_are_kept_exactly(mine, measured):
     assert aligned(True) == kept == fresh and not measured
 
 
+@pytest.mark.slow
 def test_a_grown_series_costs_only_its_new_checkpoints(measured):
     settings = TINY | {"train.engine": "torch", "train.save_every": 10}
     before = interp.train("a", "max-parity", settings, steps=20).steps
@@ -101,6 +102,7 @@ def test_a_grown_series_costs_only_its_new_checkpoints(measured):
     assert everything(grown) == everything(interp.patch("a@all", cache=False))
 
 
+@pytest.mark.slow
 def test_an_interrupted_survey_goes_on(run42, measured):
     def stop(done, total):
         raise KeyboardInterrupt
@@ -351,6 +353,7 @@ def test_a_model_in_memory_is_never_cached(run42, measured):
     assert baseline() != first and not Path("cache/results").exists()
 
 
+@pytest.mark.slow
 def test_activations_and_alignments_are_kept_exactly(mine, measured):
     def read(cache):
         return interp.activations(mine, "1.0.pattern", step=[0, 4], examples=8, cache=cache)

@@ -75,6 +75,7 @@ def test_the_limit_holds_and_what_was_used_last_stays(cache):
     assert [cache.get(key(number)) for number in (0, 100, 149)] == [0, 100, 149]
 
 
+@pytest.mark.slow
 def test_writers_at_once_never_show_a_wrong_value(cache):
     def use(number):
         cache.put(key(number % 150), [number % 150] * 500)

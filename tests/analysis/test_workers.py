@@ -119,6 +119,7 @@ def test_unasked_your_own_code_stays_here(families, eager, no_workers, monkeypat
     assert seen == families["mlp"].steps
 
 
+@pytest.mark.slow
 def test_a_job_that_would_not_repay_a_worker_starts_none(run42, no_workers, monkeypatch):
     monkeypatch.setattr(parallel, "START_SECONDS", 3600)
     monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
@@ -130,6 +131,7 @@ def test_workers_are_bounded_by_memory(run42, eager, no_workers, monkeypatch):
     assert interp.logit_lens(run42, step=STEPS, workers=8).method["steps"] == STEPS
 
 
+@pytest.mark.slow
 def test_an_analysis_within_a_measurement_starts_no_workers(run42, eager, no_workers, monkeypatch):
     monkeypatch.setattr(parallel, "cores", lambda: 8)
 

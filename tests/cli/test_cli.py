@@ -39,6 +39,7 @@ def test_help_and_patch_import_only_what_they_need(example):
     assert not {"transformer_lens", "pandas", "matplotlib", "scipy"} & patching
 
 
+@pytest.mark.slow
 def test_every_command_has_an_example_and_options_mean_one_thing(cli):
     meanings = {}
     for name, command in COMMANDS.items():
@@ -63,6 +64,7 @@ def test_every_command_has_an_example_and_options_mean_one_thing(cli):
         assert len(meanings[shared]) == 1
 
 
+@pytest.mark.slow
 def test_naming_checkpoints(example, cli, monkeypatch):
     def steps(name):
         return sorted(
@@ -79,6 +81,7 @@ def test_naming_checkpoints(example, cli, monkeypatch):
     assert [row["name"] for row in cli("runs --json").rows] == ["run42"]
 
 
+@pytest.mark.slow
 def test_outputs(example, cli):
     for ending, mark in (("png", b"PNG"), ("svg", b"<svg"), ("pdf", b"%PDF")):
         outcome = cli(
@@ -190,6 +193,7 @@ def test_a_full_or_read_only_disk_loses_nothing(cli, monkeypatch, call, code):
     assert interp.train("a", steps=20, resume=True).steps[-1] == 20 > run.history[0]["step"]
 
 
+@pytest.mark.slow
 def test_running_out_of_room_within_a_write_loses_nothing(cli):
     """The system itself stops each file short: at a size that the optimiser's state exceeds."""
     run = interp.train("a", None, TINY, steps=10)

@@ -59,6 +59,7 @@ def test_the_shell_completes_runs():
     assert done.stdout.split() == ["rule-first", "run42"]
 
 
+@pytest.mark.slow
 def test_a_long_table_shows_its_main_rows_and_how_to_get_the_rest(cli):
     line = "patch --ckpt run42 --site neurons --layer 1 --pairs rule"
     short, whole = (cli(f"{line} {more}").out for more in ("--csv all.csv", "--all"))
@@ -84,6 +85,7 @@ CELLS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(CELLS, min_size=24, max_size=24), min_size=1, max_size=4), st.integers(1, 24)
 )

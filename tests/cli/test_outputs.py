@@ -35,6 +35,7 @@ def project():
     os.link("checkpoints/other/metrics.csv", "metrics-too.csv")
 
 
+@pytest.mark.slow
 def test_no_command_replaces_an_input_or_a_runs_file(cli, project):
     interp.train("g", "group", GROUP | {"task.table": "z4.csv"}, steps=0)
     before = contents()
@@ -120,6 +121,7 @@ def test_a_reader_is_told_that_training_thinned_the_run(recwarn, monkeypatch):
     assert "2 of 2 checkpoints" in interp.report(readers[0]).path.read_text()
 
 
+@pytest.mark.slow
 def test_no_table_replaces_a_file_that_the_task_lists(cli):
     write("words/w.csv", "2")
     listed = "    files = ('words',)\n    words: str = 'words/w.csv'\n"
@@ -144,6 +146,7 @@ def test_what_is_replaced_keeps_its_permissions():
     assert interp.train("r", None, TINY, steps=0, overwrite=True).path.stat().st_mode & 0o77 == 0
 
 
+@pytest.mark.slow
 def test_control_characters_reach_neither_the_terminal_nor_a_figure(cli):
     rows = [f"{arm},0,failed,,,\x1b[2J" for arm in ("plain", "\x1b[31mred\x07\u202e")]
     Path("s.csv").write_text("\n".join(["arm,seed,status,ever,final,error", *rows]), "utf-8")

@@ -28,6 +28,7 @@ def patched(model, *places):
     return model.run(BATCH, edits, keep=["0.*"])
 
 
+@pytest.mark.slow
 def test_a_head_of_latent_attention_is_its_slice_of_the_output_projection():
     made, model = through_hooks("deepseek_v3")
     projection = made.model.layers[0].self_attn.o_proj
@@ -60,6 +61,7 @@ def test_shared_keys_in_two_layers_at_once_equal_our_own_pass():
     assert torch.allclose(found["1.*.pattern"], expected["1.*.pattern"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_neurons_are_counted_on_the_model_and_experts_have_none():
     assert through_hooks("opt")[1].shape.d_mlp == 48
     _, model = through_hooks("mixtral")
@@ -105,6 +107,7 @@ def test_a_hook_that_is_not_what_its_name_says_is_refused(place, rewire, reason)
         LensModel(model).run(batch, [Edit(place, 0.0)])
 
 
+@pytest.mark.slow
 def test_the_direct_path_has_the_gains_that_gemma_applies():
     made, model = through_hooks("gemma2")
     layer = made.model.layers[1]
@@ -113,6 +116,7 @@ def test_the_direct_path_has_the_gains_that_gemma_applies():
     assert torch.allclose(model.direct_path(1).writes, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_with_norms_after_its_blocks_has_attention_and_no_ov_circuit():
     through_hooks("opt", **POST_NORM)
     result = interp.fingerprint("opt", data=BATCH, layer=0, permutations=20)

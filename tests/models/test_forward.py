@@ -128,6 +128,7 @@ def test_any_edits_give_the_logits_and_gradients_of_hooks(data):
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-3)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.data())
 def test_what_is_kept_is_what_transformer_lens_has_there(data):

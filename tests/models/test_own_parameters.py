@@ -45,6 +45,7 @@ def test_parameters_and_gradient_are_transformers_own(kind, changes):
     assert interp.sharpness(kind, data=BATCH, **QUICK).rows[0]["norm"] == pytest.approx(norm)
 
 
+@pytest.mark.slow
 def test_a_model_with_parameters_that_we_lack_is_refused():
     hugging.model("opt").save_pretrained("opt")
     for probe in (interp.sharpness, interp.llc):

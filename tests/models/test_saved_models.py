@@ -84,12 +84,14 @@ def test_other_architectures_get_a_plain_word_on_the_rest(kind, changes):
         interp.attribute(saved(kind, **changes)[1], data=BATCH)
 
 
+@pytest.mark.slow
 def test_stretched_rotation_is_refused_by_name_though_short_inputs_hardly_show_it():
     rope = ROPE | {"rope_type": "linear", "factor": 1.0001}
     with pytest.raises(NotApplicable, match="rope_scaling=linear"):
         interp.attribute(saved("llama", rope_parameters=rope)[1], data=BATCH)
 
 
+@pytest.mark.slow
 def test_a_setting_that_transformer_lens_overlooks_gives_no_wrong_number():
     made, folder = saved(scale_attn_weights=False)
     try:
@@ -98,6 +100,7 @@ def test_a_setting_that_transformer_lens_overlooks_gives_no_wrong_number():
         assert "other logits" in str(refusal)
 
 
+@pytest.mark.slow
 def test_a_hook_of_the_users_does_not_hide_that_an_edit_is_ignored():
     model = interp.pretrained(saved("opt")[1]).load(backend="lens").model
     model.lens.model.add_hook("blocks.0.hook_resid_pre", lambda value, hook: value[:5, :9] + 0)
@@ -107,6 +110,7 @@ def test_a_hook_of_the_users_does_not_hide_that_an_edit_is_ignored():
     assert torch.allclose(no_pattern.logits, no_output.logits, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_shards_half_precision_and_the_older_format_open():
     made = hugging.model("llama").requires_grad_(False).bfloat16()
     hugging.save(made, Path("shards"), max_shard_size="8KB")
@@ -147,6 +151,7 @@ def test_a_cut_off_file_is_a_plain_error(name):
         logits(file.parent)
 
 
+@pytest.mark.slow
 def test_diverged_weights_and_adapters_are_named():
     _, folder = saved()
     weights = load_file(folder / "model.safetensors")
@@ -163,6 +168,7 @@ class Marker:
         return Path.touch, (Path("ran").absolute(),)
 
 
+@pytest.mark.slow
 def test_no_code_that_comes_with_a_model_is_run():
     made, folder = saved()
     (folder / "own.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')\n")
@@ -187,6 +193,7 @@ def test_no_code_that_comes_with_a_model_is_run():
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
 @pytest.mark.parametrize("adds_first_token", [False, True])
 def test_prompts_are_tokenized_as_in_training(kind, adds_first_token):
@@ -196,6 +203,7 @@ def test_prompts_are_tokenized_as_in_training(kind, adds_first_token):
     assert tokenizer.encode("Ann and Bob", starts=True) == words("Ann and Bob")["input_ids"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", ["Hal $A", "Hal Gus $A", "Hal $A Gus", "$A Gus"])
 def test_a_prefix_needs_no_name_and_is_never_doubled(template):
     _, folder = saved()

@@ -122,6 +122,7 @@ def test_training_logs_the_mixture_and_the_excess_loss_that_the_analysis_finds(m
     assert outcome["bigram_lead_step"] is None
 
 
+@pytest.mark.slow
 def test_nothing_speaks_of_accuracy_where_answers_are_uncertain(cli, markov):
     flags = " ".join(f"--set {key}={value}" for key, value in SMALL.items())
     trained = cli(f"train --task markov --name m --steps 10 {flags}")

@@ -100,6 +100,7 @@ def reader(sign, seed):
     return permuted(net, [0] * (seed % 2))
 
 
+@pytest.mark.slow
 def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
     options = {"view": "kinds", "data": run42.data("iid")}
     mixed = interp.align([reader(1 if i < 5 else -1, i) for i in range(8)], **options)
@@ -114,6 +115,7 @@ def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
     assert set(column(same, "kind")) == {1} and any("one kind" in note for note in same.notes)
 
 
+@pytest.mark.slow
 def test_runs_with_like_heads_but_unlike_accuracy_are_not_one_kind(run42):
     models = [reader(1, 1) for _ in range(4)]
     models[0].weights["unembed.b_U"][0] = 100
@@ -123,6 +125,7 @@ def test_runs_with_like_heads_but_unlike_accuracy_are_not_one_kind(run42):
     }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_the_consensus_counts_edges_under_the_matching(run42):
     models = [interp.InMemory(reader(1, seed), run42.dataset) for seed in range(4)]
     result = interp.align(models, view="consensus", pairs="shortcut", examples=64)
@@ -241,6 +244,7 @@ def test_few_inputs_are_no_sign_of_another_task(run42):
         assert interp.align(guessers, view="layers", examples=3, seed=seed).rows
 
 
+@pytest.mark.slow
 def test_two_studies_are_two_cells():
     for name, seeds in (("one", "[0, 1]"), ("other", "[2, 3]")):
         Path(f"{name}.toml").write_text(f"seeds = {seeds}")

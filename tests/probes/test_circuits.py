@@ -39,6 +39,7 @@ def path(head):
     return {("embed", f"{head}.v"), (head, "mlp0"), ("mlp0", "logits")}
 
 
+@pytest.mark.slow
 def test_planted_circuits_are_recovered():
     found = {
         kind: interp.circuit(gate(kind), pairs=gate_pairs(), keep=0.95)
@@ -55,6 +56,7 @@ def test_planted_circuits_are_recovered():
     )
 
 
+@pytest.mark.slow
 def test_completeness_says_how_much_of_the_gap_the_attributions_recover(run42):
     options = {"search": "gradients", "examples": 64, "controls": 1}
     rough, fine = (interp.circuit(run42, integration_steps=n, **options) for n in (2, None))
@@ -111,6 +113,7 @@ def test_an_edge_that_is_not_swapped_still_has_a_gradient():
     assert gradient(0.0).ne(0).equal(graph.edges)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_all_edges_give_the_model_and_none_give_the_corrupt_run():
     network = random_network(layers=3)
@@ -192,6 +195,7 @@ def test_diff_over_a_series_and_its_whole(run42, cli):
     ]
 
 
+@pytest.mark.slow
 def test_unrelated_runs_are_matched_and_never_swapped(cli):
     for seed in (0, 1):
         interp.train(f"s{seed}", None, TINY, steps=10, seed=seed)

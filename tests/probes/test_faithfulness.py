@@ -73,6 +73,7 @@ def test_input_attributions_that_leave_the_embedding_sum_to_1(block):
     assert not found[~graph.edges].any()
 
 
+@pytest.mark.slow
 def test_a_round_adds_each_edges_slope_within_the_positive_circuit():
     network = random_network(layers=2, heads=2, activation="gelu")
     pairs, graph = random_pairs(network, 6), Graph(network)
@@ -91,6 +92,7 @@ def test_a_round_adds_each_edges_slope_within_the_positive_circuit():
     assert torch.equal(search.refined(patcher, scores, 0), scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("integrate", ["inputs", "edges"])
 def test_the_curve_comes_from_pairs_that_the_ranking_never_saw(integrate):
     network = random_network(layers=3, heads=4)
@@ -111,6 +113,7 @@ def test_the_curve_comes_from_pairs_that_the_ranking_never_saw(integrate):
             assert row["edges"] <= circuit.sum()
 
 
+@pytest.mark.slow
 def test_without_a_gap_nothing_is_a_number_and_the_plot_still_draws(run42):
     result = interp.faithfulness(run42, step="first,last", examples=64, controls=1)
     assert {row[k] for row in result.where(step=0) for k in ("faithfulness", "cpr")} == {None}

@@ -63,6 +63,7 @@ def test_a_real_grokking_curve(reference, cli):
     assert row["verdict"] == "full" and row["alpha0"] <= 200 and 95_000 <= row["alpha1"] <= 97_000
 
 
+@pytest.mark.slow
 @given(
     names=st.sampled_from(
         [

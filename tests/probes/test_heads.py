@@ -197,6 +197,7 @@ def test_memory_is_flat_in_checkpoints_and_examples(run42, monkeypatch):
     assert max(sizes) < 5000
 
 
+@pytest.mark.slow
 def test_one_example_head_layer_and_position():
     network = random_network(layers=1, heads=1, context=1)
     one, pair = {"data": random_batch(network.spec, 1)}, {"pairs": random_pairs(network, 1)}

@@ -37,6 +37,7 @@ def test_a_quadratic_loss_has_its_analytic_value():
     assert found.low < exact < found.high and found.high - found.low < 0.2 * exact
 
 
+@pytest.mark.slow
 def test_the_interval_covers_where_one_soft_direction_raises_the_loss():
     """The chains' means are most skewed there. Student's interval covers 88% of the time."""
     probe, rng, curvature = LearningCoefficient(), np.random.default_rng(0), 3.0
@@ -48,6 +49,7 @@ def test_the_interval_covers_where_one_soft_direction_raises_the_loss():
     assert np.mean([one.low < exact < one.high for one in found if not one.problem]) > 0.94
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rank", "exact"), [(3, 6.5), (4, 8)])
 def test_reduced_rank_regression_onto_zero(rank, exact):
     """Aoyagi and Watanabe's values, for sizes (5, rank, 5)."""

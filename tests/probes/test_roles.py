@@ -171,6 +171,7 @@ def test_outputs_are_scored_apart_and_average_to_the_whole():
     assert [row["ablated"] for row in last] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_shortcut_pairs_among_all_are_no_evidence_of_the_rule():
     run = interp.train("run", settings=TINY, steps=40)
     default, every = (interp.heads(run, pairs=kind).table for kind in ("rule", "all"))
@@ -184,6 +185,7 @@ def test_one_eigenvalue_is_no_copying_score(sizes):
     assert "one eigenvalue" in " ".join(result.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sizes",
     [

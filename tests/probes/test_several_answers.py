@@ -18,6 +18,7 @@ POSITIONS = torch.tensor([1, 2, 3, 4, 5]).expand(40, -1)
 RIGHT = NETWORK(INPUTS, POSITIONS).argmax(-1)
 
 
+@pytest.mark.slow
 def test_four_wrong_of_five_is_not_accurate():
     targets = torch.cat([(RIGHT[:, :4] + 1) % 5, RIGHT[:, 4:]], dim=1)
     targets[:10] = RIGHT[:10]

@@ -71,6 +71,7 @@ def test_a_variable_that_is_readable_and_unused_is_not_claimed():
         assert not row["used"] and row["dimension"] is None
 
 
+@pytest.mark.slow
 def test_a_fit_that_wakes_a_dormant_direction_is_not_claimed():
     """Neuron 0 holds the answer and writes nothing. Neuron 1 is constant, and writes the answer's
     direction. The model itself answers straight from the embedding.
@@ -86,6 +87,7 @@ def test_a_fit_that_wakes_a_dormant_direction_is_not_claimed():
     assert row["why_not_used"].startswith("whole and shifted under")
 
 
+@pytest.mark.slow
 def test_the_accuracy_equals_a_hand_written_interchange():
     network = random_network(layers=2)
     model, pairs = to_lens(network).requires_grad_(False), random_pairs(network, 80)

@@ -31,6 +31,7 @@ def test_a_runs_section_dates_a_hand_over():
     assert "0.0's job moved to head 0.1 between steps 0 and 10" in words and figures == 2
 
 
+@pytest.mark.slow
 def test_a_studys_section_finds_no_kinds_among_untrained_seeds():
     chapter = Chapter("study", "")
     alignment(chapter, {"cell": list(study_of(TINY | {"train.steps": 1}, workers=1))}, None)

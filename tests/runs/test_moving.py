@@ -61,6 +61,7 @@ def test_a_moved_project_shows_no_path_and_goes_on(project, monkeypatch, cli):
     assert cli("construct --name c --ckpt b --set task.name=c.py:B").status == 0
 
 
+@pytest.mark.slow
 def test_an_older_runs_absolute_path_is_neither_shown_nor_needed(project, cli):
     run = trained("a", "code/t.py:T", steps=0)
     run.config["task"]["name"] = "/home/ada lovelace/project/code/t.py:T"

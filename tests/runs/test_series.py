@@ -80,6 +80,7 @@ def test_curves_need_a_series_that_has_some():
             analysis({0: random_network()})
 
 
+@pytest.mark.slow
 def test_a_study_is_iterated_indexed_and_its_runs_are_named(study, cli):
     labels = [run.labels for run in study]
     assert len(study) == len(labels) > 1 and study[-1].labels == labels[-1]
@@ -93,6 +94,7 @@ def test_a_study_is_iterated_indexed_and_its_runs_are_named(study, cli):
     cli("ablate --ckpt study/sed=0").refuses("sed", "seed")
 
 
+@pytest.mark.slow
 def test_only_the_keys_that_single_out_a_run_are_needed():
     Path("s.toml").write_text('name = "s"\nseeds = 2\n[grid]\n"task.ratio" = [0.5, 0.9]')
     study = interp.run_study("s.toml", TINY | {"train.steps": 1}, workers=1)

@@ -34,6 +34,7 @@ def test_a_time_that_was_not_measured_is_not_censored(monkeypatch, error):
         assert any("4 runs were not measured for first_robust_step" in n for n in result.notes)
 
 
+@pytest.mark.slow
 def test_means_over_different_budgets_are_not_compared():
     grid = 'measure = ["early"]\narms.a = {}\narms.b.train.steps = 8\narms.c.train.lr = 0.1'
     for source in both_ways(study(grid, seeds=3, name="max-parity")):

@@ -11,6 +11,7 @@ from interp.statistics.over_seeds import fisher, sign_flip_test
 power = runpy.run_path(REPOSITORY / "tools" / "results" / "power.py")
 
 
+@pytest.mark.slow
 def test_rates():
     def found(seeds):
         studies = np.random.default_rng(0).random((500, 2, seeds)) < np.array([[0.8], [0.1]])
@@ -28,6 +29,7 @@ def test_correlation():
     assert 0.75 < np.mean([stats.spearmanr(study).pvalue < 0.05 for study in studies]) < 0.9
 
 
+@pytest.mark.slow
 def test_paired():
     studies = np.random.default_rng(0).normal(1, 1, (1000, power["paired"](1)))
     assert 0.77 < np.mean([sign_flip_test(study) < 0.05 for study in studies]) < 0.87

@@ -211,6 +211,7 @@ def test_stopping_at_the_rule_leaves_the_integral_as_on_the_whole_budget():
     assert "2 of 4 runs ended before" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_contradicting_the_shortcut_is_not_the_rule():
     settings = TINY | {"task.ratio": 0, "task.name": "first-parity", "train.lr": 0.01}
     run = interp.train("contrary", None, settings | {"task.examples": 400}, steps=60)

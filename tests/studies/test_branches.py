@@ -50,6 +50,7 @@ def parents_study(seeds=6, more=""):
     return interp.run_study("s.toml", workers=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [
@@ -66,6 +67,7 @@ def test_a_branch_on_its_parents_order_repeats_it_from_saved_and_unsaved_steps(m
     assert all(bits(one).equal(bits(run)) and one.history == run.history for one in stored())
 
 
+@pytest.mark.slow
 def test_each_variation_changes_one_thing():
     run = parent()
     result = branch("p@0,8", vary="order,noise,weights,data", settings={"train.keep": 9})
@@ -85,12 +87,14 @@ def test_each_variation_changes_one_thing():
     assert moved == pytest.approx(0.001, rel=0.3)
 
 
+@pytest.mark.slow
 def test_noise_leaves_frozen_weights_alone():
     run = parent(**{"intervention.freeze": "E"})
     branch("p@8", vary="noise", noise=0.1)
     assert stored()[0].weights()["embed.W_E"].equal(run.weights(0)["embed.W_E"])
 
 
+@pytest.mark.slow
 def test_a_full_batch_run_is_told_that_it_has_no_order():
     parent(**{"train.batch": None})
     with pytest.raises(interp.UsageError, match=r"no order of batches.*--vary noise"):
@@ -98,6 +102,7 @@ def test_a_full_batch_run_is_told_that_it_has_no_order():
     assert len(set(column(branch("p@8", vary="noise", view="branches"), "value"))) == 2
 
 
+@pytest.mark.slow
 def test_branches_keep_one_checkpoint_and_are_resumed_and_shared():
     def stop_after_three(done, total):
         if (done, total) == (3, 6):
@@ -119,6 +124,7 @@ def test_branches_keep_one_checkpoint_and_are_resumed_and_shared():
     assert len(stamps()) == len(before) + 3
 
 
+@pytest.mark.slow
 def test_a_parent_that_is_trained_anew_is_not_mixed_with_the_old_one():
     parent()
     branch("p@0,8")
@@ -129,6 +135,7 @@ def test_a_parent_that_is_trained_anew_is_not_mixed_with_the_old_one():
     assert len(stored()) == 1
 
 
+@pytest.mark.slow
 def test_a_change_that_does_nothing_shows_nothing_and_a_planted_window_is_found():
     # The run's own freeze leaves only steps 8 to 16 in which the embedding can change at all.
     frozen = [{"at": 0, "until": 8, "freeze": "E"}, {"at": 16, "until": 24, "freeze": "E"}]
@@ -155,6 +162,7 @@ def easy():
     return run
 
 
+@pytest.mark.slow
 def test_a_branch_stops_at_its_event_and_none_is_trained_once_that_has_come(easy):
     onset = easy.events["onset"]
     early, late = branch("p", step=[0, onset], outcome="onset").rows
@@ -172,6 +180,7 @@ def test_a_branch_stops_at_its_event_and_none_is_trained_once_that_has_come(easy
     )
 
 
+@pytest.mark.slow
 def test_a_task_may_be_edited_only_if_it_stays_the_same(easy):
     source = Path("easy.py").read_text()
     Path("easy.py").write_text(f"{source}\n# A remark.\n")
@@ -183,6 +192,7 @@ def test_a_task_may_be_edited_only_if_it_stays_the_same(easy):
         branch("p@5", outcome="test_loss")
 
 
+@pytest.mark.slow
 def test_a_diverged_branch_counts_as_missing_the_event():
     parent(**{"train.optimiser": "sgd"})
     result = branch("p@8", outcome="onset", change="lr=1e30")
@@ -241,6 +251,7 @@ def test_late_siblings_share_their_circuit_and_early_ones_have_a_barrier(run42):
     assert "from step 1,056" in result.notes[0] and len(result.plot().axes) > 3
 
 
+@pytest.mark.slow
 def test_the_head_with_a_role_is_an_outcome():
     settings = {"task.held_out": 16, "intervention.clamp": "0.1.pattern=previous"}
     interp.train("p", "recall", settings, steps=4)
@@ -314,6 +325,7 @@ def test_a_bad_request_is_refused_and_leaves_nothing_behind(cli, flags, words):
     assert [path.name for path in Path("checkpoints").iterdir()] == ["p"]
 
 
+@pytest.mark.slow
 def test_the_command_prints_saves_and_keeps_other_studies_safe(cli):
     parent()
     line = "branch --ckpt p@0:9:8 --branches 2 --workers 1"

@@ -90,6 +90,7 @@ def local_cluster(workers):
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_without_workers_is_announced_and_a_lost_job_is_pending():
     with local_cluster(0) as cluster, warnings.catch_warnings():
         said = []

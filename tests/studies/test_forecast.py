@@ -59,6 +59,7 @@ def forecast(project):
     return of
 
 
+@pytest.mark.slow
 def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appears(forecast):
     result = forecast([2, 5], "Odd", "Noise", "Hint", cell="train.lr=0.01")
     before, after = result.where(source="figures")
@@ -70,6 +71,7 @@ def test_a_planted_predictor_is_found_among_noise_from_the_step_at_which_it_appe
     assert column(result, "source") == ["figures", "loss curve", "settings"] * 2
 
 
+@pytest.mark.slow
 def test_a_figure_that_only_reveals_the_settings_is_told_from_one_that_adds_to_them(forecast):
     result = forecast(6, "Fast", "Fast")
     check_printed(result)
@@ -87,6 +89,7 @@ def test_the_usual_analyses_forecast_a_number(forecast):
     assert any("above the median" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_the_command_refuses_what_cannot_be_forecast(cli, project):
     line = f"forecast --ckpt {project}/s@4 --probe {project}/own.py:Hint"
     odd = f"{line} --outcome {project}/own.py:Odd"

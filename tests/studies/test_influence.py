@@ -110,6 +110,7 @@ def test_the_parts_add_up_to_the_change_in_the_logged_loss(more, finely):
     assert float(scores_of(result).sum()) == pytest.approx(result.method["parts"]["examples"])
 
 
+@pytest.mark.slow
 def test_a_clamp_and_a_removed_layer_have_a_part_of_their_own(finely):
     change = {"at": 4, "until": 9, "clamp": "mlp0=mean", "remove_layer": 1}
     run = trained(intervention=[change], **{"model.init_scale": 0.3})
@@ -149,6 +150,7 @@ def test_all_the_tables_split_the_same_change():
     assert within.method["parts"]["left_over"] == pytest.approx(parts["left_over"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_frozen_weights_carry_nothing_and_a_dropped_example_scores_zero():
     run = trained(intervention=[{"freeze": "0.1", "drop": [3, 4]}])
     weights = interp.influence(run, by="component").table.set_index("component").total
@@ -156,6 +158,7 @@ def test_frozen_weights_carry_nothing_and_a_dropped_example_scores_zero():
     assert (scores_of(interp.influence(run)) == 0).nonzero()[:, 0].tolist() == [3, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("at", "direction", "metric"),
     [("1.0", "denoise", "auto"), ("0.1,mlp0", "noise", "loss"), ("0.0.pattern", "denoise", "prob")],
@@ -226,6 +229,7 @@ def test_your_own_data_and_metric_and_the_files_that_are_written(cli):
     cli("influence --ckpt p --data mine.csv --csv mine.csv").refuses("mine.csv")
 
 
+@pytest.mark.slow
 def test_the_steps_held_in_memory_do_not_grow_with_their_number(monkeypatch):
     monkeypatch.setattr(trajectory, "_SEGMENT_STEPS", (3, 3))
     run = trained(steps=18)
@@ -245,6 +249,7 @@ def test_the_steps_held_in_memory_do_not_grow_with_their_number(monkeypatch):
     assert max(counts) == of_few < 12
 
 
+@pytest.mark.slow
 def test_a_replay_that_strays_is_refused_with_a_command_that_works(cli, monkeypatch):
     run = trained(**{"train.save_every": 6})
     record = json.loads((run.path / "run.json").read_text())
@@ -295,6 +300,7 @@ def test_a_mistake_is_refused_before_anything_is_scored(cli, monkeypatch, line, 
     assert not Path("checkpoints/p-branches").exists()
 
 
+@pytest.mark.slow
 def test_steps_that_are_no_sum_over_examples_are_refused_by_name(cli):
     Path("own.py").write_text(
         "import torch\ndef mine(named): return torch.optim.SGD([p for _, p in named], lr=0.1)"

@@ -74,6 +74,7 @@ class Facts(interp.Probe):
         return [figures | {"escape_step": 5 if is_fast else None}]
 
 
+@pytest.mark.slow
 def test_edits_are_noticed_and_nothing_is_trained_or_measured_needlessly(monkeypatch):
     calls = []
     monkeypatch.setitem(presets.PRESETS, "early", lambda run: calls.append(run) or {"early": 1.0})
@@ -108,6 +109,7 @@ def test_a_study_stored_with_only_the_names_of_its_measures_is_left_as_it_is():
     assert stamps("*/*.*") == before
 
 
+@pytest.mark.slow
 def test_an_interrupted_change_of_measure_mixes_no_definitions():
     def stop_after_one(done, total):
         if done:
@@ -121,6 +123,7 @@ def test_an_interrupted_change_of_measure_mixes_no_definitions():
     assert "runs, the measure planted has not been taken" in interp.summarise("s").notes[0]
 
 
+@pytest.mark.slow
 def test_code_with_no_file_is_measured_afresh_and_a_built_in_probe_is_not():
     level = [1.0]
 
@@ -150,6 +153,7 @@ def test_a_function_is_given_the_model_and_its_options():
     assert figure("embedding") == pytest.approx(norms) and figure("scaled_at_10") == [30, 30]
 
 
+@pytest.mark.slow
 def test_an_error_in_a_measure_fails_no_seed_and_is_tried_again():
     result = interp.summarise(study('{analysis = "mine.py:Fussy", options = {by = 4}}'))
     assert (result.rows[0]["failed"], figure("fussy")) == (0, [None, 4])
@@ -308,6 +312,7 @@ def test_the_report_has_each_figure_by_cell_and_by_seed():
     assert "The value of planted at the last step" in page
 
 
+@pytest.mark.slow
 def test_a_file_of_examples_to_drop_is_never_overwritten(cli):
     Path("p/rows.csv").write_text("example\n1\n2\n")
     line = "study p/s.toml --workers 1 --set intervention.drop=rows.csv"

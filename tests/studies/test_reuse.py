@@ -89,6 +89,7 @@ def test_a_task_without_helpers_keeps_its_released_hash():
     assert study().runs[0].name == "afdcafe7f0-seed0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "text"), [("helper.py", LAST), ("t.py", "half written (")])
 def test_an_edit_during_a_study_leaves_its_seeds_pending(file, text):
     project("beside")
@@ -99,6 +100,7 @@ def test_an_edit_during_a_study_leaves_its_seeds_pending(file, text):
     assert [position_learnt(run) for run in study(seeds=3).runs] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_an_edit_during_a_study_to_a_file_that_is_not_listed_leaves_its_cell_pending():
     project("opened")
     with pytest.warns(interp.InterpWarning, match="3 of s's 3 runs are pending.*data changed"):
@@ -107,6 +109,7 @@ def test_an_edit_during_a_study_to_a_file_that_is_not_listed_leaves_its_cell_pen
     assert [position_learnt(run) for run in study(seeds=3).runs] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_fork_notices_an_edit_to_a_file_that_is_not_listed():
     project("opened")
     parent = trained("p", "t.py:T", steps=0)
@@ -122,6 +125,7 @@ def test_a_fork_notices_an_edit_to_a_file_that_is_not_listed():
         assert position_learnt(interp.train(choice, steps=4, resume=True)) == position
 
 
+@pytest.mark.slow
 def test_a_run_that_was_filed_under_another_files_name_is_not_reused():
     write("t.py", task())
     (right,) = study().runs
@@ -220,6 +224,7 @@ def test_a_helper_that_is_not_followed_shows_in_the_data(way):
     assert paths[0] == paths[2]
 
 
+@pytest.mark.slow
 def test_a_donor_with_other_data_gives_new_recipients():
     write("t.py", task())
     write("d.py", task("rule(x)", UNFOLLOWED["exec"]))
@@ -249,6 +254,7 @@ class T(interp.SequenceTask):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", [{"SCORE": 0.75}, {"FEWER": 1}])
 def test_an_edit_to_a_class_with_no_file_is_noticed_though_its_data_is_the_same(edit):
     def defined(**values):

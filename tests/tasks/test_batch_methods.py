@@ -240,6 +240,7 @@ def test_a_subclass_with_another_label_does_not_use_the_batch_methods_that_it_in
     assert data.splits["train"].answers.equal(data.splits["train"].inputs[:, 1] % 2)
 
 
+@pytest.mark.slow
 def test_dropping_a_group_leaves_the_rest_of_each_batch_and_draws_again_for_an_empty_one():
     plan = plan_new(FRESH | {"train.batch": 2, "task.ratio": 0.5}, 0, Path())
     whole, without = training_examples(plan, {}), training_examples(plan, {}, groups=[1])

@@ -88,6 +88,7 @@ def test_sampled_sequences_follow_the_distribution_that_the_task_states(task):
         assert happened[within].mean() == pytest.approx(stated[within].mean(), abs=0.005)
 
 
+@pytest.mark.slow
 def test_brackets_train_only_where_the_rules_agree_and_hold_out_where_they_differ():
     task = Brackets(held_out=64)
     x = task.sample_batch(np.random.default_rng(0), 20_000)

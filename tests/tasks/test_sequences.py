@@ -105,6 +105,7 @@ def test_fresh_data_resumes_to_the_bit(task, more):
     assert same_files(whole, interp.train("parts", steps=15, resume=True))
 
 
+@pytest.mark.slow
 def test_engines_and_stacks_see_the_same_fresh_data():
     settings = SMALL | {"task.name": "repeat", "train.steps": 10}
     on_torch = settings | {"train.engine": "torch"}

@@ -28,6 +28,7 @@ def value_or_refusal(parse):
         return None
 
 
+@pytest.mark.slow
 @many
 @given(text=TEXTS)
 @example(text=f"resid_post{'9' * 5000}")
@@ -52,6 +53,7 @@ def test_options_that_list_places_heads_or_sizes(run42, text):
         assert min(probe.dims) >= 1
 
 
+@pytest.mark.slow
 @many
 @given(text=TEXTS)
 @example(text="9" * 5000)
@@ -64,6 +66,7 @@ def test_steps_are_saved_ones_or_are_refused(run42, text):
         assert set(value_or_refusal(select) or ()) <= set(run42.steps)
 
 
+@pytest.mark.slow
 @many
 @pytest.mark.parametrize("parse", ["ids", "reals", "values"])
 @given(text=TEXTS)

@@ -101,6 +101,7 @@ def test_unequal_pairs_are_refused_with_the_row_and_both_lengths():
         read_pairs("pairs.csv", FORM)
 
 
+@pytest.mark.slow
 def test_splits_positions_and_the_readout_token(run42, cli):
     Path("data.csv").write_text("tokens,answer,split,position\n1 2 3,0,a,0\n1 2 3,0,B,-2\n")
     assert {k: b.readout.item() for k, b in read_examples("data.csv", FORM).items()} == {

@@ -43,6 +43,7 @@ def test_a_clamped_run_resumes_to_the_bit_and_is_analysed_as_it_was_scored(clamp
         assert any("so does this analysis" in note for note in result.notes) == (row["step"] > 5)
 
 
+@pytest.mark.slow
 def test_the_steps_before_it_are_untouched_and_no_gradient_passes_through():
     plain = interp.train("plain", "recall", SMALL | {"train.weight_decay": 0}, steps=15)
     late = train("late", "0.0.pattern=previous", **{"train.weight_decay": 0})

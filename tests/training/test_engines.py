@@ -35,6 +35,7 @@ def drawn_cases(seed):
         yield network, batch, (torch.arange(count).flip(0), torch.linspace(0.5, 2, count))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_engine_equals_transformer_lens(seed):
     for network, batch, step in drawn_cases(seed):
@@ -175,6 +176,7 @@ def test_the_torch_engine_gives_the_same_bits_on_any_number_of_threads(monkeypat
     torch.testing.assert_close(engines[1].gradient, engines[0].gradient)
 
 
+@pytest.mark.slow
 def test_a_run_on_the_first_version_of_the_torch_engine_resumes_and_forks_on_it(monkeypatch):
     settings = TINY | {"model.positions": "rotary", "train.save_every": 5}
     with monkeypatch.context() as earlier_release:

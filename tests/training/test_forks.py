@@ -53,6 +53,7 @@ PARENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PARENTS)
 def test_a_fork_with_no_change_repeats_its_parent(kind):
     parent = parent_with(PARENTS[kind])
@@ -69,6 +70,7 @@ def test_the_cpu_engine_replays_too():
     assert fork_of("parent@9").digest(12) == parent.digest(12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_state", [True, False])
 def test_a_fork_of_a_fork(keeps_state):
     parent_with({"train.keep_optimiser": keeps_state})
@@ -113,6 +115,7 @@ def test_run42_has_its_own_optimiser_at_every_event(run42):
     assert (weights(fresh, 1056) - weights(run42, 1056)).norm() > 0.3 * moved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "fresh data", "pinned seeds"])
 def test_a_seed_changes_only_the_order_of_batches(kind):
     parent = parent_with(PARENTS[kind])
@@ -123,6 +126,7 @@ def test_a_seed_changes_only_the_order_of_batches(kind):
     assert interp.train("s7", steps=15, resume=True).digest() == whole.digest()
 
 
+@pytest.mark.slow
 def test_a_study_of_forks_shares_the_parents_data_and_is_reused():
     parent = parent_with({"intervention.freeze": "E"}, seed=1)
 
@@ -138,6 +142,7 @@ def test_a_study_of_forks_shares_the_parents_data_and_is_reused():
     assert [run.path for run in study([1, 2])] == [run.path for run in runs[1:]]
 
 
+@pytest.mark.slow
 def test_a_study_does_not_reuse_a_fork_that_drew_its_own_data():
     parent_with(seed=0)
     Path("s.toml").write_text('seeds = 2\nstart.fork = "parent"\ntrain.steps = 13')
@@ -190,6 +195,7 @@ def test_a_recipient_holds_out_nothing_whose_answer_its_donor_learned(target, is
     assert bool(inputs(recipient, "test") & inputs(donor, "train")) == is_shared
 
 
+@pytest.mark.slow
 def test_stopping_between_evaluations_does_not_move_a_closed_loop():
     settings = {"intervention.closed_loop": True, "train.lr": 0.05, "train.eval_every": 8}
     parent_with(settings, steps=7)
@@ -213,6 +219,7 @@ def test_where_the_trained_inputs_are_many_or_unknown_a_new_split_is_refused():
     assert fork_of("parent@0", {"task.seed": 1}, steps=1).status == "complete"
 
 
+@pytest.mark.slow
 def test_a_fork_adds_its_interventions_to_its_parents():
     parent = parent_with({"intervention": {"at": 2, "clamp": "mlp0=mean", "freeze": "E"}})
     settings = {"start.fork": "parent@6", "intervention.lr": 1e-4}

@@ -116,6 +116,7 @@ def test_the_drawn_blocks_have_every_option():
     assert any(spec.parallel and spec.d_mlp and spec.norm is None for spec in specs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_engine_equals_transformer_lens_and_threads_change_no_bit(seed):
     for network, batch, step in drawn_cases(seed):

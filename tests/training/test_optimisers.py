@@ -138,6 +138,7 @@ def test_fifty_steps_are_those_of_a_plain_transformer_lens_loop(name, schedule):
     assert (ours - theirs).norm() < (0.02 if name == "muon" else 1e-4) * (ours - first).norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_a_resume_and_a_replayed_fork_give_the_same_bits(name):
     more = {"train.schedule": "cosine", "train.decay_steps": 16, "train.clip": 0.5}
@@ -183,6 +184,7 @@ def test_a_frozen_heads_gradient_has_no_part_in_muons_step():
     assert sizes[0] > 0.65 and moved.any()
 
 
+@pytest.mark.slow
 def test_your_optimiser_has_its_own_rate_and_decay_unless_they_are_given():
     own = trained("a", settings={"train.optimiser": "own.py:rmsprop"})
     assert (own.config["train"]["lr"], own.config["train"]["weight_decay"]) == (0.002, 0.01)
@@ -251,6 +253,7 @@ def test_what_cant_work_is_refused_before_anything_is_stored(settings, words):
     assert not list(Path().glob("checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_a_fork_that_outlasts_a_decay_must_say_what_becomes_of_it():
     parent = trained("p", steps=20, settings=settings_for("sgd", **{"train.schedule": "linear"}))
 
@@ -282,6 +285,7 @@ def test_a_fork_to_another_optimiser_starts_it_afresh_and_only_when_told():
     assert fork.config["train"]["lr"] == 0.002 and fork.steps == [5, 7]
 
 
+@pytest.mark.slow
 def test_your_optimisers_file_moves_with_the_project_and_an_edit_to_it_is_noticed(monkeypatch):
     write("lab/own.py", "from rules import rmsprop")
     write("lab/rules.py", OWN)

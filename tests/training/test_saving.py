@@ -39,6 +39,7 @@ def test_a_killed_run_has_what_was_due_and_resumes_to_the_same_files(
     assert same_files(whole, interp.train("killed", resume=True))
 
 
+@pytest.mark.slow
 def test_ctrl_c_writes_the_checkpoints_that_are_held(monkeypatch):
     monkeypatch.setattr(saving, "SECONDS_BETWEEN_WRITES", 1000)
 

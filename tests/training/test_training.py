@@ -101,6 +101,7 @@ def test_a_killed_process_leaves_whole_checkpoints(sent):
     )
 
 
+@pytest.mark.slow
 def test_a_name_is_never_overwritten_unasked(cli):
     before = part(trained("a"), 30, "all")
     cli(f"train --name a {TINY_FLAGS}").refuses("already exists")
@@ -130,6 +131,7 @@ def test_a_removed_layer_writes_nothing():
     assert lens.rows[-1]["loss"] == lens.rows[-2]["loss"] != lens.rows[0]["loss"]
 
 
+@pytest.mark.slow
 def test_reweighting_steers_the_model():
     plain = trained("plain", 60, **{"train.lr": 0.01})
     turned = trained(
@@ -145,6 +147,7 @@ def test_the_closed_loop_rate_follows_held_out_accuracy():
         assert row["lr"] == pytest.approx(1e-3 * (1 - row["adversarial_accuracy"]))
 
 
+@pytest.mark.slow
 def test_shortcut_heads_are_found_and_frozen_at_saturation():
     settings = {
         "intervention": {"at": "saturation", "freeze": "shortcut-heads"},
@@ -160,6 +163,7 @@ def test_shortcut_heads_are_found_and_frozen_at_saturation():
     assert torch.equal(part(run, begun["step"], *begun["frozen"]), part(run, 120, *begun["frozen"]))
 
 
+@pytest.mark.slow
 def test_a_run_that_was_replaced_refuses_to_mix_its_files():
     held, growing = trained("a"), trained("b", 10)
     assert held.weights() and held.dataset
@@ -191,12 +195,14 @@ def test_a_run_with_a_pinned_seed_opens_and_resumes(section):
     assert interp.train("r0", steps=20, resume=True).steps[-1] == 20
 
 
+@pytest.mark.slow
 def test_the_default_series_is_dense_early_and_at_the_transition(run42):
     assert run42.steps[:4] == [0, 4, 16, 32]
     assert sum(abs(step - run42.events["onset"]) < 200 for step in run42.steps) >= 5
     assert len(trained("a", 100, **{"train.keep": 4}).steps) == 4
 
 
+@pytest.mark.slow
 def test_the_bottom_of_a_relapse_is_saved_and_kept(monkeypatch):
     accuracies = iter([0.5] + [1] * 100 + [0.6, 0.3, 0.7] + [1] * 47)
     row = {"train_loss": 0}

@@ -52,6 +52,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CHANGES)
 def test_a_window_acts_within_it_and_survives_a_kill_and_forks_to_the_bit(kind):
     change = window(CHANGES[kind], 4, 12)

@@ -34,6 +34,7 @@ def about_the_change(found: Attribution, target: Target) -> list[str]:
     first, last = found.values[[0, -1]].tolist()
     parts = found.parts
     left_over = parts.pop("left_over")
+    parts = {name: size for name, size in parts.items() if size or name == "examples"}
     listed = ", ".join(f"{size:+z.3g} from {_PARTS[name]}" for name, size in parts.items())
     share = f", which is {abs(left_over / found.change):.1%} of the change" if found.change else ""
     said = [
