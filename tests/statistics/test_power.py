@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import pytest
 from planted import REPOSITORY
 from scipy import stats
 
