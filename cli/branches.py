@@ -91,11 +91,11 @@ def branch(
     view: Annotated[
         Literal["auto", "outcome", "parents", "decided", "siblings", "branches"],
         Option(
-            help="Which table to show. `outcome` sums up the branches from each step, and "
-            "`parents` does so for each run of a study. `decided` gives the share of the "
-            "outcome's variance that is already fixed at each step. `siblings` compares the "
-            "final weights and circuits of branches from one step. `branches` lists every "
-            "branch."
+            help="Which table to show. `outcome` has a row for each step that was branched from. "
+            "`parents` has a row for each such step of each run in a study. `decided` gives the "
+            "share of the outcome's variance that is already fixed at each step. `siblings` "
+            "compares the final weights and circuits of branches from one step. `branches` lists "
+            "every branch."
         ),
     ] = "auto",
     parents: Annotated[

@@ -51,8 +51,8 @@ class HeadVerdict:
     """Whether a head whose verdict is `none` reaches --min-effect by denoising, but not by noising.
     Another head may back it up, or both effects may just be near that threshold."""
     unreached: bool = False
-    """Whether ablating the head costs accuracy although patching it does almost nothing. These
-    input pairs then don't test what the head does."""
+    """Whether ablating the head costs accuracy although patching it does almost nothing. The
+    head then carries something that is the same in the clean and the corrupted input."""
     accuracy_drop: Annotated[float, Column(sorts=True)]
     """The held-out accuracy that the model loses when the head is ablated. If the task has a
     shortcut, this is measured on examples where the shortcut is wrong.

@@ -44,8 +44,8 @@ class CurvePoint:
     """The number of kept edges, counting only those that lie on a complete path from the embedding
     to the logits."""
     faithfulness: Annotated[float, Column(main=True)]
-    """The share of the gap that remains when every edge that isn't kept is given its corrupted
-    value."""
+    """How much of the model's behaviour the kept edges reproduce, when all other edges are given
+    their corrupted values. It is 0 for the corrupted run, and 1 for the whole model's clean run."""
     low: float
     """The lower end of the 95% interval of `faithfulness`."""
     high: float

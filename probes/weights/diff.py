@@ -80,11 +80,13 @@ class SwappedComponent:
     similarity."""
     outcome: SwapEffect
     fixed: Annotated[int, Column(out_of="examples")]
-    """How many examples are wrong with the first model's weights for this component, and right with
-    the second model's."""
+    """How many examples turn from wrong to right when this component has the second model's
+    weights instead of the first's. The other weights are the first model's for `denoise`, and the
+    second's for `noise`."""
     broken: Annotated[int, Column(out_of="examples")]
-    """How many examples are right with the first model's weights for this component, and wrong with
-    the second model's."""
+    """How many examples turn from right to wrong when this component has the second model's
+    weights instead of the first's. The other weights are the first model's for `denoise`, and the
+    second's for `noise`."""
     examples: Annotated[int, Column(implied_by="fixed")]
     """The number of examples that were measured."""
     token_accuracy_change: float | None = optional()

@@ -66,7 +66,8 @@ class LlcEstimate:
     It is nβ times the mean rise of the loss along the SGLD chains.
     """
     low: float
-    """The lower end of the 95% interval over chains, which says nothing about other settings."""
+    """The lower end of the 95% interval over the sampling chains. It holds only for this step size,
+    nbeta and localisation."""
     high: float
     """The upper end of the 95% interval over chains."""
     problem: str | None
