@@ -44,7 +44,7 @@ class TermMechanism:
     """The R² of a linear probe that predicts how many of the term's bits are 1, from the first
     attention layer's output at that position."""
     shuffled_r2: float
-    """A control for `count_r2`, which shows what chance gives. It is the R² of the same linear probe
+    """A control for `count_r2` that shows what chance gives. It is the R² of the same linear probe
     after the number of the term's bits that are 1 has been shuffled among the examples."""
 
 
