@@ -8,6 +8,7 @@ from __future__ import annotations
 import shlex
 
 from interp.charts.colours import PALETTE
+from interp.reports import terms
 from interp.reports.page import Chapter, Section, csv_address, meanings_of
 from interp.reports.story import story
 from interp.reports.study_findings import cell_name, outcome
@@ -33,7 +34,7 @@ _COLUMNS = (
 )
 _OF_A_SEED = {
     "last_accuracy": "The held-out accuracy at the last step.",
-    "drawdown": "The largest fall in the held-out score after it had settled at 95% or more.",
+    "drawdown": terms.DRAWDOWN,
 }
 _OF_A_MAP = {
     "ever": "Each cell shows how many of its seeds reach 100% held-out accuracy at any step.",
@@ -72,9 +73,7 @@ def seeds(
         inside = Section("")
         unreachable = ("ever", "final") if table.has_uncertain_answers else ()
         columns = [column for column in _COLUMNS if column not in unreachable]
-        caption = (
-            "Each seed's milestones and where it ended. `n/a` marks one that it never reached."
-        )
+        caption = "How each seed did. `n/a` means that the seed never reached that milestone."
         shown += inside.table(caption, own, columns)
         if table.measured:
             inside.table("Each seed's measures.", own, ("seed", *table.measured, "unmeasured"))
@@ -95,7 +94,7 @@ def seeds(
 def _meanings(table: SeedTable) -> dict[str, str]:
     """Define the columns of the seeds' tables, in their order."""
     known = {name: summary_of(column.meaning) for name, column in run_columns(table.rows).items()}
-    known |= _OF_A_SEED
+    known = terms.of_a_study(known, table.keys) | _OF_A_SEED
     return {name: known[name] for name in _COLUMNS if name in known}
 
 

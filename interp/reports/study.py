@@ -9,13 +9,12 @@ from interp.charts.views import View
 from interp.models.spec import ModelSpec
 from interp.probes.curves.grokking import VERDICTS
 from interp.probes.functions import grok
-from interp.reports import inputs
+from interp.reports import inputs, terms
 from interp.reports.alignment import alignment
 from interp.reports.data import ReportData
 from interp.reports.page import Chapter, Section, meanings_of
 from interp.reports.seeds import seeds as every_seed
 from interp.reports.study_findings import cell_name, findings, measure_in_words
-from interp.reports.terms import among
 from interp.results import Record, Result
 from interp.runs.run import Run
 from interp.runs.study import Study
@@ -41,15 +40,19 @@ _ABOUT_LOSSES = (
     "predictor. A bar is the median over a cell's seeds, with its 95% interval if there are at "
     "least six."
 )
+_ABOUT_SHORTCUTS = (
+    "Where the task has a shortcut, held-out accuracy is measured on the adversarial examples, on "
+    "which the shortcut is wrong. A seed counts as reaching 90% or 100% only if it also gets at "
+    "least 80% of the examples on which the shortcut is right."
+)
 _OF_A_CELL = {
-    "onset_step_seeds": "How many of the cell's seeds reach that step at all. The median is "
-    "Kaplan and Meier's, which allows for seeds that never do, and is `n/a` if most don't.",
+    "onset_step_seeds": "How many of the cell's seeds have an onset. The median onset step is a "
+    "Kaplan-Meier estimate, which allows for seeds that have none. It is `n/a` if most have none.",
     "best_accuracy": "The highest held-out accuracy at any step, averaged over seeds.",
     "last_accuracy": "The held-out accuracy at the last step, averaged over seeds.",
     "integral": "The held-out score averaged over training, and then over seeds. Learning sooner "
     "raises it.",
-    "drawdown": "The largest fall in the held-out score after it had settled at 95% or more, "
-    "averaged over the seeds that got that far.",
+    "drawdown": f"{terms.DRAWDOWN} It is averaged over the seeds that got that far.",
 }
 _FIGURES = (
     *("onset_step", "onset_step_seeds", "best_accuracy", "last_accuracy", "test_excess_loss"),
@@ -83,6 +86,7 @@ def study_chapter(study: Study, progress: Progress | None, **mapped: str | None)
         return chapter
 
     goals = _task(chapter, study)
+    chapter.footnote = _ABOUT_SHORTCUTS if "adversarial" in goals else ""
     measures = [name for name in seeds.figures() if name in seeds.measured]
     compared = [compare(study), *([compare(study, measures=measures)] if measures else [])]
     chapter.summary += findings(seeds, summary.rows, [row for one in compared for row in one.rows])
@@ -166,7 +170,8 @@ def _cells(chapter: Chapter, seeds: SeedTable, summary: Result, goals: set[str])
     failed = ["failed"] if any(row["failed"] for row in summary.rows) else []
     columns = (*seeds.keys, *failed, *(["seeds"] if by_loss else counts), *_FIGURES)
     caption = "Each cell, summarised over its seeds. Brackets hold 95% intervals."
-    section.table(caption, rows, columns, meanings_of(summary) | _OF_A_CELL)
+    meanings = terms.of_a_study(meanings_of(summary), seeds.keys)
+    section.table(caption, rows, columns, meanings | _OF_A_CELL)
 
 
 def _comparisons(section: Section, seeds: SeedTable, results: list[Result]) -> None:
@@ -174,9 +179,9 @@ def _comparisons(section: Section, seeds: SeedTable, results: list[Result]) -> N
     if not any(result.rows for result in results):
         return
     section.text(
-        "Each row tests one cell against a baseline cell, which has the first value of one setting "
-        "and is otherwise the same. A `p holm` under 0.05 means that chance is an unlikely "
-        "explanation."
+        "Each row tests one cell against a baseline. The baseline is the cell with the same "
+        "settings, except for the one under `against`. A `p holm` under 0.05 means that the "
+        "difference is unlikely to be chance."
     )
     shown: list[str] = []
     for result in results:
@@ -185,7 +190,7 @@ def _comparisons(section: Section, seeds: SeedTable, results: list[Result]) -> N
             columns = [column for column in rows[0] if column != "measure"]
             caption = f"The cells compared by {measure_in_words(seeds, measure)}."
             shown += section.table(caption, rows, columns)
-    meanings = meanings_of(results[0])
+    meanings = terms.of_a_study(meanings_of(results[0]), seeds.keys)
     section.terms({name.replace("_", " "): meanings[name] for name in meanings if name in shown})
 
 
@@ -268,7 +273,7 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
         "onset, which is its first step at 90% held-out accuracy. They show up to "
         f"{result.method['seeds']} seeds of each cell, among those that have an onset."
     )
-    section.terms(among(_OF_EVOLUTION, (row["measure"] for row in result.rows)))
+    section.terms(terms.among(_OF_EVOLUTION, (row["measure"] for row in result.rows)))
     for cell, rows in list(cells.items())[:_MOST_FOLLOWED]:
         views = [_aligned(measure) for measure in dict.fromkeys(row["measure"] for row in rows)]
         caption = f"{cell}. Each line is one seed, whose number stands at its end."
@@ -276,12 +281,25 @@ def _evolution(chapter: Chapter, study: Study, progress: Progress | None) -> Non
     firsts = [
         {"cell": cell, "seed": seed, "onset": row["step"] - row["since_onset"]}
         | {"first_robust_step": row["first_robust_step"]}
+        | {"previous_checkpoint": _step_before_robust(rows, seed)}
         for cell, rows in cells.items()
         for seed, row in {row["seed"]: row for row in rows}.items()
     ]
-    first = "The first of the checkpoints analysed at which some head carries the rule."
+    meanings = {
+        "first_robust_step": "The first of the checkpoints analysed at which some head carries the "
+        "rule.",
+        "previous_checkpoint": "The checkpoint analysed just before that one. The head may have "
+        "begun to carry the rule at any step between the two.",
+    }
     caption = "Does a head carry the rule before accuracy shows it?"
-    section.table(caption, firsts, meanings={"first_robust_step": first})
+    section.table(caption, firsts, meanings=meanings)
+
+
+def _step_before_robust(rows: list[Record], seed: int) -> int | None:
+    """Return the last step analysed in a seed before one of its heads carries the rule."""
+    own = [row for row in rows if row["seed"] == seed]
+    first = own[0]["first_robust_step"] or 0
+    return max((row["step"] for row in own if row["step"] < first), default=None)
 
 
 def _aligned(measure: str) -> View:

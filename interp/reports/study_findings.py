@@ -15,6 +15,8 @@ _MOST_DIFFERENCES = 6
 _MOST_CELLS = 8
 """A study with more cells than this has them only in its tables, and not in its summary."""
 _MOST_TIED = 2
+_FEWEST_SEEDS = 4
+"""With fewer seeds than this in each cell, no exact test can give a significant result."""
 _MEASURES = {
     "ever": "the share of seeds that reach 100% held-out accuracy",
     "final": "the share of seeds that end at 100% held-out accuracy",
@@ -48,7 +50,7 @@ def findings(seeds: SeedTable, cells: list[Record], comparisons: list[Record]) -
     if len(cells) == 1:
         said = [outcome(seeds, cells[0])]
     else:
-        said = [*_answer(seeds, cells), *_differences(seeds, comparisons)]
+        said = [*_answer(seeds, cells), *_differences(seeds, cells, comparisons)]
         if len(cells) <= _MOST_CELLS:
             said += [f"{cell_name(seeds.keys, cell)}: {outcome(seeds, cell)}" for cell in cells]
     if failed := sum(cell["failed"] for cell in cells):
@@ -104,6 +106,8 @@ def _answer(seeds: SeedTable, cells: list[Record]) -> Iterator[str]:
     if ends := extremes("ever_rate", lambda cell: f"{cell['ever']} of {cell['ever_of']} seeds"):
         yield f"Seeds reach 100% held-out accuracy most often {ends[1]}, and least often {ends[0]}."
         return
+    if all(cell["ever"] is None for cell in cells):
+        return
     reached = sum(cell["ever"] or 0 for cell in cells)
     total = sum(cell["seeds"] for cell in cells)
     yield f"{reached} of {total} runs reach 100% held-out accuracy, the same share in every cell."
@@ -132,27 +136,35 @@ def _where(seeds: SeedTable, tied: list[Record], written: Callable[[Record], str
     return " and ".join(each)
 
 
-def _differences(seeds: SeedTable, comparisons: list[Record]) -> Iterator[str]:
+def _differences(seeds: SeedTable, cells: list[Record], comparisons: list[Record]) -> Iterator[str]:
     """Describe the significant differences between cells, or say that there are none."""
     tested = [row for row in comparisons if row["p_holm"] is not None]
     clear = [row for row in tested if row["p_holm"] < _SIGNIFICANT]
     if tested and not clear:
-        yield (
-            f"None of the {len(tested)} comparisons between cells is statistically significant "
-            f"(p < {_SIGNIFICANT} after Holm's correction), so the differences could be chance."
+        said = (
+            f"The differences between cells could be chance: none of the {len(tested)} comparisons "
+            f"has a p-value under {_SIGNIFICANT} after Holm's correction."
         )
+        if all(cell["seeds"] < _FEWEST_SEEDS for cell in cells):
+            said += (
+                f" With fewer than {_FEWEST_SEEDS} seeds in each cell, even a large difference "
+                "can't pass that test, so run more seeds."
+            )
+        yield said
     # The usual measures tend to agree, so each two cells are described by only one of them.
     chosen: dict[tuple[str, str, str], Record] = {}
     for row in clear:
         own = row["measure"] if row["measure"] in seeds.measured else ""
         chosen.setdefault((cell_name(seeds.keys, row), row["against"], own), row)
+    others = " and the other settings unchanged" if len(seeds.keys) > 1 else ""
     for (cell, against, _), row in list(chosen.items())[:_MOST_DIFFERENCES]:
         yield (
-            f"With {cell}, {measure_in_words(seeds, row['measure'])} {_change(row)} with {against} "
-            f"instead (p = {row['p_holm']:.2g} after Holm's correction)."
+            f"With {cell}, {measure_in_words(seeds, row['measure'])} {_change(row)} with {against}"
+            f"{others} (p = {row['p_holm']:.2g} after Holm's correction)."
         )
-    if len(chosen) > _MOST_DIFFERENCES:
-        yield f"In all, {len(clear)} of the {len(tested)} comparisons below are significant."
+    if clear and (len(clear) < len(tested) or len(chosen) > _MOST_DIFFERENCES):
+        rest = " The other differences could be chance." if len(clear) < len(tested) else ""
+        yield f"In all, {len(clear)} of the {len(tested)} comparisons are significant.{rest}"
 
 
 def _change(row: Record) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 
 from interp.probes.causal.verdicts import Verdicts
@@ -9,22 +10,30 @@ from interp.probes.causal.verdicts import Verdicts
 Terms = dict[str, str]
 """Definitions, each under the term as the page shows it."""
 
-HEAD_NAMES = "A head is named by its layer and its number, both from 0: 1.0 is head 0 of layer 1."
+HEAD_NAMES = "Layers and heads are counted from 0. The name 1.0 is head 0 of layer 1."
 PAIRS = (
     "Two inputs that are alike except for a change that is meant to alter the model's answer. One "
     "is called clean and the other corrupt. Patching runs the model on one of them, with an "
     "activation copied from the other."
 )
 GAP = (
-    "How far the logit difference falls from the clean input to the corrupt one. The logit "
+    "The logit difference on a pair's clean input, minus that on its corrupt input. The logit "
     "difference is the logit of the clean input's answer minus that of the corrupt input's answer. "
     "Patching effects are shares of the gap: 0 is none of it, and 1 is all."
 )
 GAP_OF_SETS = " Where an answer is a set of tokens, probabilities take the place of logits."
 NO_GAP = "the model does not clearly tell the two inputs of a pair apart"
+FAITHFULNESS = (
+    "The share of the gap that a circuit keeps when every edge outside it is patched from the "
+    "corrupt input."
+)
+OVERLAP = (
+    "The number of edges that two circuits share, divided by the number that are in either of them."
+)
+DRAWDOWN = "The largest fall in the held-out score after it had settled at 95% or more."
 DIRECTIONS: Terms = {
     "denoise": "The share of the gap that is restored when the head's clean output is patched into "
-    "the corrupt run. A high figure means that the head is enough.",
+    "the corrupt run. A high figure means that this head alone can bring back the clean answer.",
     "noise": "The share of the gap that is lost when the head's corrupt output is patched into the "
     "clean run. A high figure means that the head is needed.",
 }
@@ -44,7 +53,8 @@ ROLES: Terms = {
 }
 """What a head of each role does."""
 CIRCUITS_OF_A_HEAD: Terms = {
-    "QK": "The attention score that the head gives to each token, from where the answer is read.",
+    "QK": "The attention score that the head gives to each token, when it attends from the "
+    "position at which the model answers.",
     "OV": "What the head adds to one answer's logit when it attends to each token.",
 }
 
@@ -52,6 +62,18 @@ CIRCUITS_OF_A_HEAD: Terms = {
 def among(terms: Terms, shown: Iterable[str]) -> Terms:
     """Keep the definitions of the terms that are `shown`, in the order in which they are."""
     return {name: terms[name] for name in shown if name in terms}
+
+
+def of_a_study(meanings: Terms, keys: Collection[str]) -> Terms:
+    """Adapt a command's definitions of its columns to a study's report.
+
+    The report's opening explains the varied `keys`, and how a shortcut affects accuracy.
+    """
+    return {
+        name: re.sub(r" If the task has a shortcut, [^.]*\.", "", meaning)
+        for name, meaning in meanings.items()
+        if name not in keys
+    }
 
 
 def of_nodes(has_mlps: bool) -> str:
@@ -84,7 +106,11 @@ def of_verdicts(kinds: Collection[str]) -> str:
             f" A `shortcut` head has both effects at {limits.min_effect} or more on shortcut "
             "pairs. A `mixed` head passes both tests."
         )
-    return f"{said} Any other head gets `none`. These thresholds are interp's own."
+    return (
+        f"{said} Any other head gets `none`. If its patching effects are large, the reason "
+        "follows: ablating it gives only a `small drop`, or the task is `not learned`. These "
+        "thresholds are interp's own."
+    )
 
 
 def of_features(names: Iterable[str]) -> Terms:

@@ -26,13 +26,26 @@ def test_the_setting_that_decides_is_named_first_and_then_tested():
     answer, difference, *_ = told(lambda ratio, layers: 100 if layers == 2 else None)
     assert "most often with model.layers=2 (12 of 12 seeds in each of those 2 cells)" in answer
     assert "least often with model.layers=1 (0 of 12 seeds" in answer
-    assert "is 100 percentage points higher than with model.layers=1 instead" in difference
+    assert "is 100 percentage points higher than with model.layers=1 and the other" in difference
 
 
 def test_a_difference_between_few_seeds_is_not_claimed():
     said = told(lambda ratio, layers: 100 if (ratio, layers) == (0.9, 2) else None, seeds=2)
     assert "most often with task.ratio=0.9, model.layers=2 (2 of 2 seeds)" in said[0]
     assert "could be chance" in said[1] and "higher than" not in " ".join(said)
+    assert "run more seeds" in said[1]
+
+
+def test_one_significant_difference_does_not_vouch_for_the_others():
+    said = " ".join(told(lambda ratio, layers: 100 if layers == 2 else None))
+    assert "are significant. The other differences could be chance." in said
+
+
+def test_cells_with_no_held_out_accuracy_are_not_said_to_miss_100_percent():
+    told(lambda ratio, layers: None, seeds=2)
+    blank = {"seeds": 2, "failed": 0, "ever": None, "model.layers": 1}
+    cells = [blank | {"task.ratio": ratio} for ratio in (0.5, 0.9)]
+    assert "100%" not in " ".join(findings(seeds_of("seeds.csv"), cells, []))
 
 
 def test_a_cell_whose_seeds_all_failed_says_so():

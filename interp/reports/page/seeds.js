@@ -64,9 +64,11 @@ function startSeeds(root) {
   const record = followAddress(root, ["cell", "seed"], (asked) => {
     if (asked.size) {
       const cell = Number(asked.get("cell") ?? first);
-      const seed = asked.has("seed") ? find(cell, asked.get("seed")) : cells[cell]?.seeds[0];
-      if (seed) Object.assign(state, { cell, seed: seed.seed });
-      part(".notice").textContent = seed ? "" : "The address names a cell or a seed that this report doesn't have.";
+      const seed = asked.get("seed") ? find(cell, asked.get("seed")) : cells[cell]?.seeds[0];
+      // A cell in which no seed has finished is shown without one.
+      const exists = asked.get("seed") ? seed : cells[cell];
+      if (exists) Object.assign(state, { cell, seed: seed?.seed });
+      part(".notice").textContent = exists ? "" : "The address names a cell or a seed that this report doesn't have.";
     }
     drawCells();
   });
