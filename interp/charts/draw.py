@@ -167,7 +167,10 @@ def _series_title(view: View, rows: pd.DataFrame) -> str:
         return "sender→head"
     if tuple(named) == _EDGES:
         return "edge"
-    return "head" if named == ["layer", "head"] else ", ".join(named).replace("_", " ")
+    if named == ["layer", "head"]:
+        return "head"
+    # A setting such as model.d_model keeps the name under which it is typed.
+    return ", ".join(name if "." in name else name.replace("_", " ") for name in named)
 
 
 def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:

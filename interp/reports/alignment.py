@@ -21,20 +21,18 @@ _MOST_SEARCHED = 8
 _OF_HEADS = {
     "likeness": "How alike two seeds' heads are, once each head is matched with the head of the "
     "other seed that behaves most like it. 1 is identical.",
-    "null": "The likeness that untrained models reach by chance.",
-    "kind of solution": "A group of seeds that are more alike than the null.",
+    "null": "The likeness that untrained models reach by chance, at its 95th percentile.",
+    "kind of solution": "A group of seeds whose likeness to one another is above the null.",
 }
 _OF_CIRCUITS = {
     "circuit": "A small set of edges that is enough for the model's behaviour on the task's pairs. "
     "`0.1→1.0.k` is the edge from head 1 of layer 0 into the keys of head 0 of layer 1.",
     "pairs": terms.PAIRS,
     "gap": terms.GAP,
-    "faithfulness": "The share of the gap that a circuit keeps, when all other edges are patched "
-    "from the corrupt input.",
+    "faithfulness": terms.FAITHFULNESS,
     "consensus": "The circuit made of the edges that over half of the seeds have.",
-    "overlap": "The number of edges that are in both of two circuits, divided by the number that "
-    "are in either. Its floor is the overlap of random circuits, and its ceiling is that of two "
-    "searches in the same model.",
+    "overlap": f"{terms.OVERLAP} Random circuits show how low it can be by chance, and two "
+    "searches in one run show how high it can be.",
 }
 
 

@@ -28,17 +28,13 @@ model is searched only at its turning points."""
 _CONTROLS = 10
 _OF_A_CIRCUIT = {
     "edges": "The number of edges in the circuit, out of all the edges in the model.",
-    "faithfulness": "The share of the gap that remains when every edge outside the circuit is "
-    "patched from the corrupt input, with its 95% interval. It is measured on pairs that the "
-    "search did not see.",
+    "faithfulness": f"{terms.FAITHFULNESS} It is measured on pairs that the search did not see.",
     "random": f"The mean faithfulness of {_CONTROLS} random circuits with as many edges.",
     "random_best": "The highest faithfulness among those random circuits.",
 }
 _OF_CHANGES = {
-    "faithfulness": "The share of the gap that a circuit keeps, when all other edges are patched "
-    "from the corrupt input.",
-    "overlap": "The number of edges that are in both of two circuits, divided by the number that "
-    "are in either.",
+    "faithfulness": terms.FAITHFULNESS,
+    "overlap": terms.OVERLAP,
     "ceiling": "The overlap between two searches in the same model, on different pairs. The search "
     "is noisy, so even a circuit that has not changed overlaps with itself only this much.",
 }
@@ -68,8 +64,8 @@ def circuits(report: ReportData) -> None:
     section = report.chapter.section("Circuits")
     section.figure(
         "A circuit is a small set of edges that is enough for the model's behaviour on one kind of "
-        "pairs. Each panel shows the smallest that was found to keep 90% of the gap, on the pairs "
-        "that the search used. The thicker an edge, the more is lost without it. Pale edges work "
+        "pairs. Each panel shows the smallest circuit that the search found to keep 90% of the "
+        "gap. The thicker an edge, the more of the gap is lost without it. Pale edges work "
         f"against the answer. {terms.of_nodes(bool(report.series.shape.d_mlp))}",
         partial(_drawn, rows),
         rows,
@@ -141,9 +137,11 @@ def evolution(report: ReportData) -> None:
     with resources() as shared:
         loop = CheckpointLoop(shared, report.backend, report.progress)
         followed = Evolution([(report.series, steps)], options, loop)
+        (history,) = followed.histories
+        if len({step for kind in history.kinds for step in history.changes(kind).circuits}) < 2:
+            raise NotApplicable("Fewer than two of the checkpoints searched have a circuit.")
         followed.score_edges()
     section = report.chapter.section("How the circuits changed")
-    (history,) = followed.histories
     if len(steps) < len(report.steps):
         section.text(
             f"Circuits were searched for only at {listing([f'{s:,}' for s in steps], 'step')}, so "
@@ -154,8 +152,8 @@ def evolution(report: ReportData) -> None:
     for sentence in followed.sentences():
         section.text(sentence)
     section.chart(
-        "Each edge's effect at each step, which is the faithfulness that the edge adds to that "
-        "step's circuit. `0.1→1.0.k` is the edge from head 0.1 into the keys of head 1.0; `q` "
+        "How much each edge adds to the faithfulness of each step's circuit. "
+        "`0.1→1.0.k` is the edge from head 0.1 into the keys of head 1.0; `q` "
         f"stands for queries and `v` for values. Hatched steps have no circuit: {terms.NO_GAP}.",
         list(followed.edges(history)),
         EDGE_VIEWS,

@@ -18,7 +18,7 @@ from interp.models.sites import head_name
 from interp.probes.circuits.paths import PathPatching
 from interp.reports import fingerprints, terms
 from interp.reports.data import CIRCUIT_PAIRS, ReportData
-from interp.reports.heads import cost_of
+from interp.reports.heads import cost_of, verdict_of
 from interp.reports.inputs import about_pairs, attention_on_inputs
 from interp.reports.page import Section
 from interp.reports.timeline import timeline
@@ -180,7 +180,7 @@ def _heads(report: ReportData, heads: list[str]) -> tuple[list[Record], str | No
         return rows.get((row["step"], row["head"]), {})
 
     for row in _rows(report, "heads"):
-        shown(row)["verdict"] = row["verdict"]
+        shown(row)["verdict"] = verdict_of(row)
     cost = None
     split = _ablated_split(report)
     for row in _rows(report, "ablate"):
@@ -220,8 +220,9 @@ def _edges(report: ReportData) -> tuple[list[Record], str]:
         for both in zip(found[::2], found[1::2], strict=True):
             rows.append(max(both, key=lambda row: abs(row["effect"] or 0)) | {"pairs": kind})
     about = (
-        "An edge's effect is the share of the gap that moves when only that edge is patched, in "
-        f"whichever direction moves more. Edges under {_WEAKEST} are neither drawn nor counted."
+        "An edge's effect is the share of the gap that moves when only that edge is patched. The "
+        f"larger of its denoising and noising effects is shown. Edges under {_WEAKEST} are neither "
+        "drawn nor counted."
     )
     return _strongest(rows, _WEAKEST), about
 
@@ -238,9 +239,14 @@ def _strongest(rows: list[Record], least: float) -> list[Record]:
 
 def _fingerprints(report: ReportData, heads: list[str]) -> list[Record]:
     """Return the rows of `fingerprint` that the report's static chart draws, for these heads."""
-    columns = ("step", "circuit", "class", "feature", "rho", "null")
+    columns = ("step", "circuit", "feature", "rho", "null")
+    data = report.series.dataset
+
+    def answer(index: int | None) -> str | int | None:
+        return (data.name_of("class", index) if data and index is not None else None) or index
+
     return [
-        {"head": name} | {key: row[key] for key in columns}
+        {"head": name, "class": answer(row["class"])} | {key: row[key] for key in columns}
         for row in fingerprints.drawn_rows(report)
         if (name := head_name(row["layer"], row["head"])) in heads
     ]

@@ -36,14 +36,12 @@ def fingerprints(report: ReportData) -> None:
     classes = (None, 0, 1, 2)
     rows = [row for row in result.rows if row["class"] in classes]
     ranked = [row for row in rows if not row["feature"].startswith("position-")]
-    section.chart(
-        f"{ABOUT} Against a yes-or-no feature, ties keep ρ within about ±0.87.",
-        ranked,
-        result.views,
-        report.moments,
-    )
-    features = terms.of_features(row["feature"] for row in drawn_rows(report))
-    section.terms(terms.CIRCUITS_OF_A_HEAD | features)
+    features = dict.fromkeys(row["feature"] for row in drawn_rows(report))
+    caption = ABOUT
+    if features.keys() - {"value"}:
+        caption += " For a yes-or-no feature, even a perfect match gives a ρ of only about ±0.87."
+    section.chart(caption, ranked, result.views, report.moments)
+    section.terms(terms.CIRCUITS_OF_A_HEAD | terms.of_features(features))
     moved = [
         row
         for row in ranked

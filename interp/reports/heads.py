@@ -118,6 +118,12 @@ def cost_of(row: Record) -> tuple[str, float | None]:
     return name, None if row["change"] is None else -row["change"]
 
 
+def verdict_of(row: Record) -> str:
+    """Write a head's verdict, with the reason for a `none` that its patching effects don't show."""
+    why = row["why_none"]
+    return f"none ({why})" if why in ("small drop", "not learned") else str(row["verdict"])
+
+
 def _ablation(report: ReportData, section: Section) -> None:
     if defined := [row for row in report.results["ablate"].rows if row["change"] is not None]:
         lost, _ = cost_of(defined[0])
@@ -140,7 +146,7 @@ def _patching(report: ReportData, section: Section, rows: list[Record], kinds: l
         "patched in one direction."
     )
     if any(row["effect"] is None for row in rows):
-        caption += f" There is no effect to show (hatching, or `n/a`) where {terms.NO_GAP}."
+        caption += f" Hatching or `n/a` means that there is no gap to patch: {terms.NO_GAP}."
     section.chart(
         caption,
         rows,
@@ -175,6 +181,7 @@ def _verdict_tables(report: ReportData, section: Section, kinds: list[str]) -> N
         roles += [row["role"] for row in rows if row["role"]]
         if any(row["role"] for row in rows):
             rows = [row | {"role": row["role"] or "none"} for row in rows]
+        rows = [row | {"verdict": verdict_of(row)} for row in rows]
         has_redundant = any(row["redundant"] for row in rows)
         columns = [name for name in _VERDICT_COLUMNS if name != "redundant" or has_redundant]
         caption = f"Each head's verdict at step {step:,} ({report.landmarks[step]})."
@@ -182,7 +189,8 @@ def _verdict_tables(report: ReportData, section: Section, kinds: list[str]) -> N
     meanings = {
         "role": terms.of_roles(roles),
         "verdict": terms.of_verdicts(kinds),
-        "redundant": "Whether the head is enough but is not needed, as when it has a backup.",
+        "redundant": "Whether denoising the head has a large effect although noising it has not. "
+        "Another head may be its backup.",
         "accuracy_drop": "The held-out accuracy that is lost when the head is ablated.",
         "rule_pairs": "The kind of pairs on which the head matters most. The next two columns are "
         "measured on that kind.",

@@ -14,6 +14,7 @@ from interp.positions import present
 from interp.reports import terms
 from interp.reports.attention import AttentionPatterns, token_names
 from interp.reports.data import ReportData
+from interp.reports.page import as_code
 from interp.results import Record
 from interp.runs.series import Series
 from interp.tasks.data import PADDING, Batch
@@ -96,7 +97,7 @@ def about_pairs(report: ReportData, kinds: Iterable[str]) -> terms.Terms:
         if not pairs.clean.is_floating_point():
             clean = _written(report, subject, pairs.clean[:1])
             corrupt = _written(report, subject, pairs.corrupt[:1])
-            said.append(f"An example is `{clean}` and `{corrupt}`.")
+            said.append(f"One such pair is {as_code(clean)} and {as_code(corrupt)}.")
         defined[f"{kind} pairs"] = " ".join(said)
     may_have_sets = report.is_text or any(pairs.answer_set is not None for pairs in own.values())
     return defined | {"gap": terms.GAP + terms.GAP_OF_SETS * may_have_sets}

@@ -26,6 +26,7 @@ from interp.text.delimited import to_csv
 from interp.text.docstrings import summary_of
 
 _MOST_CSV_ROWS = 25_000
+_CODE = re.compile(r"(?<!`)(`+)(?!`) ?(.+?) ?(?<!`)\1(?!`)", re.DOTALL)
 
 
 @dataclass
@@ -95,7 +96,8 @@ class Section:
         ]
         block: Record = {"kind": "table", "caption": caption, "cells": cells}
         block["data"] = csv_address(tidy)
-        block["columns"] = [column.title for column in table]
+        # A setting such as model.d_model keeps the name under which it is typed.
+        block["columns"] = [c.name if "." in c.name else c.title for c in table]
         # The print style chooses a size of type at which this many letters fit across the page.
         block["letters"] = sum(_longest_word([c.title, *c.cells]) + 2 for c in table)
         self.blocks.append(block)
@@ -181,6 +183,12 @@ def meanings_of(result: Result) -> dict[str, str]:
     return {name: summary_of(column.meaning) for name, column in columns if column.meaning}
 
 
+def as_code(text: str) -> str:
+    """Mark a user's text as code within a sentence, so that its own backticks survive."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
 def csv_address(rows: Sequence[Record]) -> str:
     """Encode rows as the data URL of a CSV file."""
     return address(to_csv(rows).encode(), "text/csv")
@@ -191,8 +199,8 @@ def _longest_word(texts: Sequence[str]) -> int:
 
 
 def _with_code(text: str) -> Markup:
-    """Escape text for HTML, and set whatever stands between two backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Escape text for HTML, and set as code whatever stands between equal runs of backticks."""
+    return Markup(_CODE.sub(r"<code>\2</code>", str(escape(text))))
 
 
 def _shortened(row: Mapping[str, Any]) -> Record:

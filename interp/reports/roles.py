@@ -42,7 +42,7 @@ def roles(report: ReportData) -> None:
         if "copying" not in note and note != SOME_STEPS:
             section.text(note)
     section.chart(
-        "A head's score for a role is the share of its attention that goes where the role says. "
+        "A head's score for a role is the share of its attention that follows the role's pattern. "
         "The `uniform` mark is the score of a head that attends to all positions equally. A head "
         "has the role once its score is a third of the way from that mark to 1.",
         [*(losses if is_series else []), *rows],

@@ -11,9 +11,9 @@ from interp.analysis.resources import resources
 from interp.charts import routes
 from interp.charts.alignment import alignment_figure
 from interp.charts.colours import colour
-from interp.reports import inputs, pictures
+from interp.reports import heads, inputs, pictures
 from interp.reports.data import ReportData
-from interp.reports.page import Chapter, draw_figures, render
+from interp.reports.page import Chapter, Section, as_code, draw_figures, render
 
 
 def test_an_own_task_is_described_and_all_its_answers_are_shown():
@@ -35,6 +35,42 @@ def test_an_own_task_is_described_and_all_its_answers_are_shown():
     said = run.network()(batch.inputs, batch.positions).argmax(-1)
     for key, tokens in (("said", said), ("answer", batch.targets)):
         assert frame[key] == ", ".join(map(str, tokens[0].tolist())) and tokens.numel() > 1
+
+
+def test_backticks_in_a_users_text_survive_and_double_ones_mark_code():
+    chapter = Chapter("", "", [f"{as_code('` <a> `b`')} and {as_code('c')}, ``d`` or a lone `."])
+    page = render("report.html", chapters=[chapter], version="", has_explorer=0, has_seeds=0)
+    assert "<code>` &lt;a&gt; `b`</code> and <code>c</code>, <code>d</code> or a lone `." in page
+
+
+def test_a_setting_keeps_its_name_in_a_tables_heading():
+    section = Section("")
+    section.table("", [{"model.d_model": 8, "onset_step": 3}])
+    assert section.blocks[0]["columns"] == ["model.d_model", "onset step"]
+
+
+def test_a_verdict_gives_the_reason_that_the_effects_do_not_show():
+    assert heads.verdict_of({"verdict": "none", "why_none": "not learned"}) == "none (not learned)"
+    assert heads.verdict_of({"verdict": "none", "why_none": "small effect"}) == "none"
+
+
+@pytest.mark.slow
+def test_a_lone_circuit_has_no_section_on_how_it_changed(run42):
+    page = interp.report(f"{run42.path}@0,last").path.read_text()
+    assert "<h2>Circuits</h2>" in page and "<h2>How the circuits changed</h2>" not in page
+
+
+@pytest.mark.slow
+def test_the_explorer_calls_an_answer_by_the_tasks_name_for_it():
+    class Named(interp.SequenceTask):
+        def label(self, x):
+            return x[0] % 2
+
+        def class_names(self):
+            return ["even", "odd"]
+
+    page = interp.report(interp.train("named", Named, TINY, steps=0)).path.read_text()
+    assert '"class": "even"' in page and '"class": 0' not in page
 
 
 def test_edges_go_round_other_nodes_and_one_another():

@@ -158,7 +158,8 @@ def test_the_explorer_shows_the_commands_rows(run42, story, opened):
         assert page.inner_text(".timeline output") == f"step {step:,}"
         effects = column(interp.patch(run42, step=step, pairs=kind), "effect", direction="noise")
         assert heads_column(page, f"{kind} noise") == [f"{effect:.2f}" for effect in effects]
-        assert heads_column(page, "verdict") == column(interp.heads(run42, step=step), "verdict")
+        verdicts = [cell.split()[0] for cell in heads_column(page, "verdict")]
+        assert verdicts == column(interp.heads(run42, step=step), "verdict")
         paths = interp.path_patch(run42, step=step, pairs=run42.pairs(kind)[:128], receiver="all")
         strong = {
             f"{r['sender']} → {r['receiver']}" for r in paths.rows if abs(r["effect"]) >= 0.05
@@ -316,7 +317,9 @@ def test_a_studys_report_leads_with_its_answer_and_keeps_labels_as_text(study, o
     titles = page.locator("h2").all_inner_texts()
     assert {"Every seed", "Success rates", "Circuit evolution", "Caveats"} <= set(titles)
     assert page.locator(".map button").all_inner_texts() == ["2/2", "0/2"]
-    assert "`" not in page.inner_text("main")
+    text = page.inner_text("main")
+    assert "`" not in text and "If the task has a shortcut" not in text
+    assert "A setting that the study varies" not in text and "previous checkpoint" in text
     assert interp.load(trained[0].path).title == trained[0].title == f"s/arm={HOSTILE},seed=0"
     interp.summarise(trained).to_csv("table.csv")
     assert "\n'=1+1," in Path("table.csv").read_text()
