@@ -71,7 +71,9 @@ def _installed() -> list[Path]:
     return [path for folder in sys.path for path in Path(folder).glob("*.dist-info")]
 
 
+@cache
 def _own_files() -> list[Path]:
+    """List our source files. A new one matters only once an existing one changes to use it."""
     package = Path(interp.__file__).parent
     # Where Git checks links out as plain files, these three folders lie only beside the package.
     outside = [package.parent / n for n in ("cli", "probes", "tasks") if not (package / n).is_dir()]

@@ -36,7 +36,9 @@ def pictures(drawings: Sequence[Drawing]) -> list[Picture | None]:
     style = _style()
     drawn = []
     with resources() as shared:
-        jobs = (_PictureJob(drawing, style, shared) for drawing in drawings)
+        # A cluster's workers may have other fonts, and a local worker imports the code anew.
+        may_leave = not shared.workers.cluster and environment.is_as_imported()
+        jobs = (_PictureJob(drawing, style, shared, may_leave) for drawing in drawings)
         for job, picture in shared.workers.map(jobs, len(drawings)):
             if shared.cache and job.key and picture and not job.cached:
                 shared.cache.put(job.key, tuple(picture))
@@ -47,14 +49,14 @@ def pictures(drawings: Sequence[Drawing]) -> list[Picture | None]:
 class _PictureJob:
     """One figure, as a `parallel.Job`. It is looked up in the cache when the job is made."""
 
-    def __init__(self, drawing: Drawing, style: dict[str, Any], shared: Resources) -> None:
+    def __init__(
+        self, drawing: Drawing, style: dict[str, Any], shared: Resources, may_leave: bool
+    ) -> None:
         self._drawing = drawing
         self._style = style
         self.key = _key(drawing, style) if shared.cache else None
         self.cached = shared.cache.get(self.key) if shared.cache and self.key else None
-        # A cluster's workers may have other fonts, and a local worker imports the code anew.
-        is_local = not shared.workers.cluster
-        self.may_leave = not self.cached and is_local and environment.is_as_imported()
+        self.may_leave = may_leave and not self.cached
 
     def run(self) -> Picture | None:
         return Picture(*self.cached) if self.cached else _draw(self._drawing)
