@@ -24,6 +24,7 @@ plugins:
             merge_init_into_class: true
             show_bases: false
             show_source: false
+            show_labels: false
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Start:

@@ -211,6 +211,7 @@ class Dataset:
     """
 
     splits: dict[str, Batch]
+    """The examples of each split, by name. One split must be called `train`."""
     vocabulary: int
     """The number of tokens, or the length of each input vector."""
     outputs: int
