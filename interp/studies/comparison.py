@@ -176,13 +176,15 @@ def _times(seeds: SeedTable, measure: str, own: list[Record], base: list[Record]
     base_times = [pair[1] for pair in pairs]
     own_censored = any(step is None for step, _ in own_times)
     base_censored = any(step is None for step, _ in base_times)
-    return (
-        {"pairs": len(pairs)}
-        | _named(_DIFFERENCE, event_times.median_delay(own_times, base_times))
+    sizes: Record = (
+        _named(_DIFFERENCE, event_times.median_delay(own_times, base_times))
         | _named(_SPEEDUP, event_times.median_speedup(own_times, base_times))
         | {"speedup_is": _SPEEDUP_IS[own_censored, base_censored] if pairs else None}
-        | {"test": "log-rank", "p": event_times.log_rank(*watched)}
     )
+    # If no seed of either cell reaches the event, nothing says which would reach it sooner.
+    if all(step is None for step, _ in (*own_times, *base_times)):
+        sizes = dict.fromkeys(sizes)
+    return {"pairs": len(pairs)} | sizes | {"test": "log-rank", "p": event_times.log_rank(*watched)}
 
 
 _CONTRASTS = {"rate": _rates, "number": _numbers, "time": _times}

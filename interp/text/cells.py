@@ -34,8 +34,8 @@ class WrittenColumn:
 
 
 def title_of(name: str) -> str:
-    """Return a column's name as a table prints it."""
-    return one_line(name.replace("_", " "))
+    """Return a column's name as a table prints it. A setting such as model.d_model is unchanged."""
+    return one_line(name if "." in name else name.replace("_", " "))
 
 
 def intervals_among(names: list[str]) -> dict[str, tuple[str, str]]:

@@ -136,8 +136,8 @@ class CircuitComparison:
                 sum(c > least for c in counts.values()) for least in (seeds / 2, seeds - 1)
             )
             self.cohort.note(
-                f"The {seeds} {kind} circuits have {np.mean(sizes):.1f} edges on average. {common} "
-                f"edges are in over half of them, and {everywhere} in all."
+                f"The {seeds} {kind} circuits have {np.mean(sizes):.1f} edges on average. Over "
+                f"half of them share {common} of those edges, and all of them share {everywhere}."
             )
         return rows
 

@@ -246,20 +246,20 @@ def _about_kinds(cohort: Cohort, groups: list[list[int]]) -> str:
         ends = dict.fromkeys(f"{value:.0%}" for value in (accuracies[0], accuracies[-1]))
         likeness = _within(cohort.likeness, members, cohort.starts)
         return (
-            f"{len(members)} runs like {cohort.names[cohort.typical(members)]}, with a mean "
-            f"likeness of {likeness:.2f} and {' to '.join(ends)} "
-            "of the common inputs right"
+            f"{len(members)} runs, of which {cohort.names[cohort.typical(members)]} is the most "
+            f"typical, with a mean likeness of {likeness:.2f} and an accuracy of "
+            f"{' to '.join(ends)}"
         )
 
     shared = [members for members in groups if members[1:]]
-    null = cohort.null.likeness
+    null = f"Two untrained models rarely have a likeness above {cohort.null.likeness:.2f}."
     if not shared:
-        return f"These runs are no more alike than untrained models are. The null is {null:.2f}."
+        return f"These runs are no more alike than untrained models are. {null}"
     count = "is one kind" if len(shared) == 1 else f"are {len(shared)} kinds"
     words = f"There {count} of solution: {'; '.join(map(described, shared))}."
     if lone := len(groups) - len(shared):
-        words += f" That leaves {lone} of {len(cohort.names)} runs, each in a group of its own."
-    return f"{words} The null is {null:.2f}."
+        words += f" For {lone} of the {len(cohort.names)} runs, no other run is alike."
+    return f"{words} {null}"
 
 
 def cells(cohort: Cohort) -> list[Record]:

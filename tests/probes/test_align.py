@@ -110,7 +110,7 @@ def test_a_mix_of_two_solutions_gives_two_kinds_and_one_gives_one(run42):
     assert column(mixed, "run") == [f"custom #{i + 1}" for i in range(8)]
     assert any("2 kinds" in note for note in mixed.notes) and mixed.plot().axes
     odd = interp.align([reader(1 if i else -1, i) for i in range(5)], **options)
-    assert "is one kind" in odd.notes[-1] and "leaves 1 of 5 runs" in odd.notes[-1]
+    assert "is one kind" in odd.notes[-1] and "For 1 of the 5 runs" in odd.notes[-1]
     same = interp.align([reader(1, seed) for seed in range(8)], **options)
     assert set(column(same, "kind")) == {1} and any("one kind" in note for note in same.notes)
 

@@ -63,3 +63,9 @@ def test_stopping_at_onset_does_not_look_like_slower_confirmation(run42):
     )
     for source in both_ways(interp.run_study("s.toml", workers=1)):
         assert interp.compare(source, measures=["confirmation_step"]).rows[0]["p"] is None
+
+
+def test_an_event_that_neither_cell_reaches_has_no_speedup():
+    finished = study('grid."train.lr" = [0.001, 0.002]', seeds=2, name="max-parity")
+    (row,) = interp.compare(finished, measures=["onset_step"]).rows
+    assert (row["pairs"], row["difference"], row["speedup"], row["p"]) == (2, None, None, 1)
