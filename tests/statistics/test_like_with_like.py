@@ -67,8 +67,10 @@ def test_stopping_at_onset_does_not_look_like_slower_confirmation(run42):
 
 def test_an_event_that_neither_cell_reaches_has_no_speedup():
     onsets = {"base": "", "stuck": "", "quick": 50}
-    rows = [f"{arm},{seed},complete,100,{step}" for arm, step in onsets.items() for seed in (0, 1)]
-    Path("seeds.csv").write_text("\n".join(["arm,seed,status,budget,onset_step", *rows]))
+    lines = ["arm,seed,status,ever,final,budget,onset_step"]
+    for arm, step in onsets.items():
+        lines += [f"{arm},{seed},complete,False,False,100,{step}" for seed in (0, 1)]
+    Path("seeds.csv").write_text("\n".join(lines))
     stuck, quick = interp.compare("seeds.csv", measures=["onset_step"]).rows
     assert (stuck["pairs"], stuck["difference"], stuck["speedup"]) == (2, None, None)
     assert (quick["speedup"], quick["speedup_is"]) == (2, "at least")
