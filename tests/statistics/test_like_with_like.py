@@ -73,4 +73,4 @@ def test_an_event_that_neither_cell_reaches_has_no_speedup():
     Path("seeds.csv").write_text("\n".join(lines))
     stuck, quick = interp.compare("seeds.csv", measures=["onset_step"]).rows
     assert (stuck["pairs"], stuck["difference"], stuck["speedup"]) == (2, None, None)
-    assert (quick["speedup"], quick["speedup_is"]) == (2, "at least")
+    assert (quick["speedup"], quick["speedup_is"]) == (pytest.approx(2), "at least")
