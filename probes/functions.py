@@ -252,8 +252,8 @@ def ablate(
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         fold: Fold LayerNorm and the value biases into the other weights first, as TransformerLens
             does when it loads a model. This changes the result of zero ablation, and of edits with
             your own values.
@@ -476,8 +476,8 @@ def roles(
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         composition: Also score how strongly each head's queries, keys and values read the output of
             each earlier head (Q-, K- and V-composition).
@@ -571,8 +571,8 @@ def fingerprint(
         layer: The layers to measure, counted from 0. The default is all of them.
         head: The heads to measure. 1.0 means head 0 of layer 1, and a bare 0 means head 0 of every
             layer. The default is all heads.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         permutations: How many times to shuffle the tokens, to find the correlation that chance
             gives.
         seed: The seed for everything that is drawn at random.
@@ -667,8 +667,8 @@ def algorithms(
         each_head: Ablate each head in turn, and show how the algorithms' weights change.
         mode: What replaces an ablated activation: its value on another example (resample), its mean
             over the examples, or zero.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
@@ -949,8 +949,8 @@ def attribute(
             read in several ways is an error.
         first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
             model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         seed: The seed for everything that is drawn at random.
         metric: The metric for the column `total`, with the same choices as in `interp patch`. The
             column `direct` is always in logits, since only logits add up over components.
@@ -1147,8 +1147,8 @@ def decode(
         by_position: Fit a separate probe at each token position where an answer is predicted.
         task: The Python class of your own task. Give it if --feature names one of the variables
             that the class declares.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         seed: The seed for everything that is drawn at random.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
@@ -1245,8 +1245,8 @@ def subspace(
         dims: The numbers of dimensions to try for the subspace, separated by commas.
         task: The Python class of your own task. Give it if --feature names one of the variables
             that the class declares.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         examples: Use at most this many examples.
         iterations: The number of gradient steps with which each subspace is fitted.
         seed: The seed for everything that is drawn at random.
@@ -1327,8 +1327,8 @@ def logit_lens(
             read in several ways is an error.
         first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
             model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         step: A step, several, `first`, `last`, `all`, an event's name, or `A:B:STRIDE`. The default
             is a run's last step, and every step of `{step: model}`.
         backend: What runs the model: `fast` is our own forward pass, `lens` is TransformerLens, and
@@ -1575,8 +1575,8 @@ def diff(
             read in several ways is an error.
         first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
             model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         swap: Whether to swap weights, or only to match heads by their behaviour. By default,
             weights are swapped if the two models share part of their training.
         smallest_gap: Effects are shares of a gap, such as that in logit difference between clean
@@ -1760,8 +1760,8 @@ def sharpness(
             read in several ways is an error.
         first_token: Whether a text prompt gets the beginning-of-sequence (BOS) token that the
             model's tokenizer adds. Some tokenizers, such as GPT-2's, add none.
-        split: The one split of the data to measure on, such as train or test. A task with a
-            shortcut has consistent, adversarial and iid in place of test.
+        split: The one split of the data to measure on. Most tasks have train and test. A task with
+            a shortcut has consistent, adversarial and iid in place of test.
         examples: How many examples to sample for each of the --draws.
         draws: The number of random directions from which the trace and the noisy loss are
             estimated.

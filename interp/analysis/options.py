@@ -70,8 +70,8 @@ Data = Annotated[
 Split = Annotated[
     str | None,
     Field(
-        description="The one split of the data to measure on, such as train or test. A task "
-        "with a shortcut has consistent, adversarial and iid in place of test."
+        description="The one split of the data to measure on. Most tasks have train and test. A "
+        "task with a shortcut has consistent, adversarial and iid in place of test."
     ),
     Flag("text", "NAME"),
 ]

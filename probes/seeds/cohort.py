@@ -219,7 +219,7 @@ class Cohort:
         known = [count for count in trained_on if count is not None]
         words = ""
         if known:
-            held = f"from {min(known)} to {max(known)}" if len(set(known)) > 1 else known[0]
+            held = f"between {min(known)} and {max(known)}" if len(set(known)) > 1 else known[0]
             words = f" Each run was trained on {held} of them."
         if len(known) < len(trained_on):
             words += f" What {'some' if known else 'the'} runs trained on isn't stored."

@@ -194,7 +194,7 @@ def test_a_studys_cells_and_seeds(cli):
     assert [row["similarity"] for row in twins] == pytest.approx([1] * 6, abs=1e-4)
     (cells,) = cli(f"{line} --view cells --step 0 --plot cells.svg").rows
     assert cells["between"] == pytest.approx(cells["within"])
-    assert "training split holds from 0 to" in cli("align grid --cell model.layers=2").out
+    assert "Each run was trained on between 0 and" in cli("align grid --cell model.layers=2").out
     cli(f"{line} --view consensus").refuses("have no gap")
     cli(f"{line} --view irreps").refuses("group task")
     cli(f"{line} --view cells --step 0,10").refuses("one step of each")

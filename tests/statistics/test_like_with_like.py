@@ -31,7 +31,7 @@ def test_a_time_that_was_not_measured_is_not_censored(monkeypatch, error):
         never, unmeasured = result.rows
         assert never["p"] == pytest.approx(2 / 70)
         assert (unmeasured["pairs"], unmeasured["p"], unmeasured["difference"]) == (0, None, None)
-        assert any("4 runs were not measured for first_robust_step" in n for n in result.notes)
+        assert "4 of 12 runs were not measured for first_robust_step" in " ".join(result.notes)
 
 
 @pytest.mark.slow
