@@ -141,7 +141,7 @@ def test_a_map_over_seeds_has_its_figures_in_its_cells():
 def test_a_worker_draws_a_figure_in_the_callers_style():
     drawing = partial(alignment_figure, "kinds", LIKENESSES)
     with matplotlib.rc_context({"figure.facecolor": "red"}), resources(cache=False) as shared:
-        job = pictures._PictureJob(drawing, pictures._style(), shared)
+        job = pictures._PictureJob(drawing, pictures._style(), shared, may_leave=True)
         here = job.run()
     function, content = job.pack()
     assert function(content) == here != job.run()

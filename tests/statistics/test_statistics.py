@@ -175,7 +175,7 @@ def test_a_longer_budget_is_no_difference():
     header = "arm,seed,status,ever,final,budget,onset_step"
     Path("s.csv").write_text("\n".join([header, *rows, "b,2,complete,true,true,99,50"]))
     (row,) = interp.compare("s.csv", measures=["onset_step"]).rows
-    assert (row["speedup"], row["speedup_is"], row["p"]) == (1, "unknown", None)
+    assert (row["speedup"], row["speedup_is"], row["p"]) == (None, None, None)
 
 
 def test_per_seed_shows_only_the_measures_asked_for(cli):
