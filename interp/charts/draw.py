@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from interp.charts import style
 from interp.charts.views import Span, View
 from interp.errors import NotApplicable
+from interp.text.cells import title_of
 
 _MOST_PANELS = 18
 _MOST_LINES = 10
@@ -167,10 +168,7 @@ def _series_title(view: View, rows: pd.DataFrame) -> str:
         return "sender→head"
     if tuple(named) == _EDGES:
         return "edge"
-    if named == ["layer", "head"]:
-        return "head"
-    # A setting such as model.d_model keeps the name under which it is typed.
-    return ", ".join(name if "." in name else name.replace("_", " ") for name in named)
+    return "head" if named == ["layer", "head"] else ", ".join(map(title_of, named))
 
 
 def _strongest(view: View, rows: pd.DataFrame, count: int) -> set[str]:

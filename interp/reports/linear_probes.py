@@ -20,7 +20,7 @@ def _features(report: ReportData) -> dict[str, str]:
 
 
 def probe(report: ReportData) -> Decoding | None:
-    """Return this section's probe, or None if the task has no right answer to read."""
+    """Return the linear probes to fit for the report, or None if the task's answers are random."""
     if report.series.dataset and report.series.dataset.has_uncertain_answers:
         return None
     return Decoding(feature=",".join(_features(report)), examples=512, **report.on_examples)

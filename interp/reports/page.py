@@ -96,8 +96,7 @@ class Section:
         ]
         block: Record = {"kind": "table", "caption": caption, "cells": cells}
         block["data"] = csv_address(tidy)
-        # A setting such as model.d_model keeps the name under which it is typed.
-        block["columns"] = [c.name if "." in c.name else c.title for c in table]
+        block["columns"] = [column.title for column in table]
         # The print style chooses a size of type at which this many letters fit across the page.
         block["letters"] = sum(_longest_word([c.title, *c.cells]) + 2 for c in table)
         self.blocks.append(block)

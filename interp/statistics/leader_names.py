@@ -3,4 +3,4 @@
 NO_LEADER = "none"
 """Stands in a table's column `leader` where no algorithm leads."""
 LEADS = "_is_leader"
-"""Follows an algorithm's name, in the name of the column that says whether it leads."""
+"""The suffix of columns such as `bigram_is_leader`, which say whether that algorithm leads."""

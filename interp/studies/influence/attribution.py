@@ -53,7 +53,8 @@ class Attribution:
     earlier_by_weight: Float[Tensor, " parameter"]
     """For each weight, the change in the target from the momentum that the stretch began with."""
     first_step_by_weight: Float[Tensor, " parameter"]
-    """For each weight, the change in the target from Adam's first step, if the stretch has it."""
+    """For each weight, how much Adam's very first update changed the target by moving it. These are
+    all zero if that update is not among the scored steps."""
     interventions: float
     """The jumps of the target where a clamp, or the removal of a layer, began or ended."""
     through: Bool[Tensor, " parameter"] | None
