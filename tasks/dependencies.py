@@ -26,6 +26,8 @@ class Dependencies:
 
     paths: dict[str, Path] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
+    beside_code: dict[Path, Path] = field(default_factory=dict)
+    """Each helper module, by the path at which a cluster's worker is sure to import a copy."""
 
     @property
     def settings(self) -> dict[str, Path]:
@@ -33,10 +35,20 @@ class Dependencies:
         named = (key for key in self.paths if key.startswith("task."))
         return {key.removeprefix("task."): self.paths[key] for key in named}
 
-    def with_optimiser(self, plugin: Plugin) -> Dependencies:
-        """Return these files together with those of the user's own optimiser."""
-        more = _files_of(plugin, OPTIMISER, OPTIMISER_MODULE)
-        return Dependencies(self.paths | more.paths, self.checksums | more.checksums)
+    def add(self, key: str, path: Path) -> None:
+        """Add a file or folder as it is now."""
+        self.paths[key] = path
+        self.checksums[key] = checksum(path)
+
+    def add_code(self, key: str, helper_prefix: str, plugin: Plugin) -> None:
+        """Add a user's Python file and its helper modules, as they were when they were loaded."""
+        self.paths[key] = plugin.path
+        self.checksums[key] = checksum(plugin.loader.source)
+        for place, helper in sorted(plugin.helpers.items()):
+            if helper.path != plugin.loader.path:
+                self.paths[helper_prefix + place] = Path(helper.path).resolve()
+                self.checksums[helper_prefix + place] = checksum(helper.source)
+                self.beside_code[plugin.path.parent / place] = Path(helper.path)
 
     def check_unchanged(self) -> None:
         """Raise `Interrupted` if a file is gone, or no longer has its checksum."""
@@ -56,17 +68,6 @@ def is_of_optimiser(key: str) -> bool:
     return key.startswith((OPTIMISER, OPTIMISER_MODULE))
 
 
-def _files_of(plugin: Plugin, key: str, module_prefix: str) -> Dependencies:
-    """Return a plugin's own file under `key`, and its helper modules under `module_prefix`."""
-    loaders = {key: plugin.loader} | {
-        module_prefix + place: loader
-        for place, loader in sorted(plugin.helpers.items())
-        if loader.path != plugin.loader.path
-    }
-    paths = {name: Path(loader.path).resolve() for name, loader in loaders.items()}
-    return Dependencies(paths, {name: checksum(one.source) for name, one in loaders.items()})
-
-
 def changed_meanwhile(what: str) -> Interrupted:
     return Interrupted(f"{what} changed while the work was under way.")
 
@@ -75,16 +76,16 @@ def built_with_dependencies(
     task: Task, build: Callable[[], Dataset]
 ) -> tuple[Dataset, Dependencies]:
     """Call `build` to draw the task's data, and note the files as they were when it used them."""
-    named = {f"task.{key}": Path(file) for key in task.files if (file := getattr(task, key))}
-    named = {key: path.expanduser().resolve() for key, path in named.items()}
-    if missing := [path for path in named.values() if not path.exists()]:
-        raise UsageError(f"There is no file {missing[0]}.")
-    before = Dependencies(named, {key: checksum(path) for key, path in named.items()})
+    dependencies = Dependencies()
+    for key in filter(lambda key: getattr(task, key), task.files):
+        if not (path := Path(getattr(task, key)).expanduser().resolve()).exists():
+            raise UsageError(f"There is no file {path}.")
+        dependencies.add(f"task.{key}", path)
     with running(task):
         data = build()
         check_dataset(data)
-    code = _files_of(task._plugin, "task.name", MODULE) if task._plugin else Dependencies()
-    dependencies = Dependencies(before.paths | code.paths, before.checksums | code.checksums)
+    if task._plugin:
+        dependencies.add_code("task.name", MODULE, task._plugin)
     dependencies.check_unchanged()
     return data, dependencies
 

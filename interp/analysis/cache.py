@@ -26,12 +26,14 @@ from interp.runs.series import Series
 if TYPE_CHECKING:
     from interp.analysis.survey import SeriesRequest
 
+UNDECLARED = "a probe uses its series beyond its `depends_on` and `other_checkpoints`"
+
 
 class ResultCache:
     """The cached measurements for the checkpoints of one request."""
 
     def __init__(self, request: SeriesRequest, shared: Resources, is_by_default: bool) -> None:
-        self._request = request
+        self.request = request
         self._shared = shared
         self._files = shared.cache if shared.wants_cache or is_by_default else None
         self._request_key: str | None = None
@@ -47,13 +49,15 @@ class ResultCache:
             if self._request_key is None:
                 self._named_files = self._digests_of_named_files()
                 self._request_key = self._key_of_request()
-            self._weights[step] = _weights_of(self._request.series, step)
+            self._weights[step] = _weights_of(self.request.series, step)
         except NoDigest as reason:
             self._give_up(str(reason))
             return None
         except (UsageError, OSError):
             return None  # If the error matters, measuring will meet it again.
         found: dict[str, Any] | None = self._files.get(self._key(step))
+        if found:
+            del self._weights[step]
         return found
 
     def keep(self, measured: dict[str, Any]) -> None:
@@ -61,7 +65,7 @@ class ResultCache:
         if self._files is None or (step := measured["step"]) not in self._weights:
             return
         if measured["read_undeclared"]:
-            self._give_up("a probe uses its series beyond its `depends_on` and `other_checkpoints`")
+            self._give_up(UNDECLARED)
         elif any(issubclass(category, InterpWarning) for _, category in measured["warned"]):
             # Work that is done once for a series warns once, but bears on the later steps too.
             self._give_up("measuring gave a warning")
@@ -71,7 +75,7 @@ class ResultCache:
     def _is_as_keyed(self, step: int | None) -> bool:
         """False if the checkpoint or a named file has been rewritten since the key was made."""
         with suppress(UsageError, OSError, NoDigest):
-            has_weights = self._weights[step] == _weights_of(self._request.series, step)
+            has_weights = self._weights[step] == _weights_of(self.request.series, step)
             return has_weights and self._named_files == self._digests_of_named_files()
         return False
 
@@ -84,7 +88,7 @@ class ResultCache:
         return value_digest([self._request_key, step, self._weights[step]])
 
     def _key_of_request(self) -> str:
-        request = self._request
+        request = self.request
         series = request.series
         probes = [
             [
@@ -104,7 +108,7 @@ class ResultCache:
         return value_digest([probes, data, self._named_files, how])
 
     def _digests_of_named_files(self) -> list[str]:
-        files = [file for probe in self._request.probes for file in probe.named_files().values()]
+        files = [file for probe in self.request.probes for file in probe.named_files().values()]
         if folders := [file for file in files if file.is_dir()]:
             raise NoDigest(f"an option names the folder {folders[0]}; name its files instead")
         return [file_digest(file) for file in files]

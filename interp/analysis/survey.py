@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any, get_args
 
+import torch
+
 from interp.analysis import environment
-from interp.analysis.cache import ResultCache
+from interp.analysis.cache import UNDECLARED, ResultCache
 from interp.analysis.calls import records_call
 from interp.analysis.memo import Memo
 from interp.analysis.probe import Probe
+from interp.analysis.probe_table import ProbeTable, notes_on_copies
 from interp.analysis.resources import Resources, resources, without_workers_or_cache
-from interp.analysis.rows import columns_of, row_type_of
-from interp.analysis.sending import Sender
 from interp.analysis.subject import Subject, SubjectUsage
 from interp.analysis.threads import fixed_threads, threads_for
 from interp.digests import tensor_digest
-from interp.errors import InterpWarning, NotApplicable, UsageError, hide_traceback, one_of, warn
+from interp.errors import InterpWarning, UsageError, hide_traceback, one_of
 from interp.models.devices import choose_device, outside_inference_mode
-from interp.results import Record, Result, plain
-from interp.runs.events import split_column
-from interp.runs.inputs import task_inputs
-from interp.runs.labels import matching_indices
-from interp.runs.layout import Folder
+from interp.parallel import Job
+from interp.results import Record, Result
+from interp.runs.choice import chosen_checkpoints
+from interp.runs.layout import Folder, checkpoint
 from interp.runs.locate import Source, open_source
+from interp.runs.run import Run
 from interp.runs.series import Backend, Series, Steps
-from interp.runs.study import Study
-from interp.text.column import Column, Columns
 
 Progress = Callable[[int, int], None]
 """A function that is told how many checkpoints are done, and how many there are."""
-_MOST_STEPS_NAMED = 5
+_one_at_a_time = threading.Lock()
 
 
 @hide_traceback
@@ -72,57 +73,17 @@ def survey(
     """
     opened, step = open_source(source, step, root)
     chosen, left_out = chosen_checkpoints(opened, step)
-    rows: list[list[Record]] = [[] for _ in probes]
-    notes = [list(left_out) for _ in probes]
+    tables = [ProbeTable(probe, opened, list(left_out)) for probe in probes]
     requests = [SeriesRequest(series, steps, probes) for series, steps in chosen]
     del chosen
     with resources(workers, cluster, cache) as shared:
         loop = CheckpointLoop(shared, backend, progress)
         for series, measured in loop.by_series(requests):
-            labels = {} if series is opened else series.labels
-            for index, probe in enumerate(probes):
-                own = [{"step": one.step} | row for one in measured for row in one.rows[index]]
-                rows[index] += [labels | _named(row, series) for row in probe.over_series(own)]
-                notes[index] += [note for one in measured for note in one.notes[index]]
-                notes[index] += _notes_on_copies(series, measured)
-    about = opened.about() | loop.about()
-    inputs = list(task_inputs(opened))
-    return [
-        Result.of(
-            {"probe": probe.name, **probe.options(), **about},
-            own_rows,
-            notes=list(dict.fromkeys([*probe.findings(plain(own_rows)), *own_notes])),
-            columns=_columns(probe, own_rows),
-            views=probe.views(own_rows),
-            figure=probe.figure(plain(own_rows)),
-            keys=tuple(opened.keys) if isinstance(opened, Study) else (),
-            inputs=inputs,
-        )
-        for probe, own_rows, own_notes in zip(probes, rows, notes, strict=True)
-    ]
-
-
-def _columns(probe: Probe, rows: list[Record]) -> Columns:
-    columns = columns_of(row_type_of(type(probe)), rows)
-    if any("position_name" in row for row in rows):
-        columns["position_name"] = Column("The task's own name for that token position.")
-    if "split" in columns and probe.is_built_in():
-        columns["split"] = split_column(row["split"] for row in rows)
-    return columns
-
-
-def _named(row: Record, series: Series) -> Record:
-    """Add the column `position_name` after `position`, if the task has a name for it."""
-    position = row.get("position")
-    data = series.dataset if isinstance(position, int) else None
-    if data is None or (name := data.name_of("position", row["position"])) is None:
-        return row
-    keys = list(row)
-    return (
-        {key: row[key] for key in keys[: keys.index("position") + 1]}
-        | {"position_name": name}
-        | row
-    )
+            for i, table in enumerate(tables):
+                table.add(series, [{"step": m.step} | row for m in measured for row in m.rows[i]])
+                table.notes += [note for one in measured for note in one.notes[i]]
+                table.notes += notes_on_copies(series, {m.step: m.weights_digest for m in measured})
+    return [table.result(loop.about()) for table in tables]
 
 
 @dataclass
@@ -177,6 +138,30 @@ class SeriesRequest:
         measured.warned = [(str(one.message), one.category) for one in caught]
         return measured
 
+    def files(self, step: int) -> dict[Path, Path]:
+        """Return the files that a cluster's worker needs to measure one step."""
+        named = [file for probe in self.probes for file in probe.named_files().values()]
+        if unclear := [file for file in named if file.is_dir() or not file.suffix]:
+            raise UsageError(f"{unclear[0]} is a folder or has no ending, and so is not sent.")
+        chosen = [(run, run.select(steps)) for run, steps in self._runs(step)]
+        stored = [run.path / checkpoint(one) for run, steps in chosen for one in steps]
+        return {file: file for file in (*named, *stored)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the runs as this process has read them, though training may go on."""
+        if not environment.is_as_imported():
+            raise UsageError("interp or a library has changed on disk since it was imported.")
+        for run, _ in self._runs(None):
+            _ = run.steps, run.dataset, run.history
+        return vars(self) | {"series_memo": Memo()}
+
+    def _runs(self, step: Steps) -> list[tuple[Run, Steps]]:
+        runs: list[Any] = [(self.series, step)]
+        runs += [other for probe in self.probes for other in probe.other_checkpoints(self.series)]
+        if any(type(run) is not Run for run, _ in runs):
+            raise UsageError("only stored runs are sent, not models in memory or Hugging Face's.")
+        return runs
+
 
 def _read_undeclared(probe: Probe, usage: SubjectUsage, series: Series) -> bool:
     """Whether a probe has used more of its series than its key in the cache would cover."""
@@ -186,40 +171,17 @@ def _read_undeclared(probe: Probe, usage: SubjectUsage, series: Series) -> bool:
     return bool(undeclared_steps) or (usage.read_series and not probe.declares_what_it_reads())
 
 
-class _CheckpointJob:
-    """One checkpoint of a request, as a `parallel.Job`. It is looked up in the cache when made."""
-
-    def __init__(
-        self, request: SeriesRequest, step: Any, cache: ResultCache, sender: Sender | None
-    ) -> None:
-        self.request = request
-        self.step = step
-        self.cache = cache
-        self.cached = cache.find(step)
-        self._sender = sender
-
-    @property
-    def may_leave(self) -> bool:
-        return self.cached is None and self._sender is not None and not self._sender.has_failed
-
-    def run(self) -> Measured:
-        return Measured(**self.cached) if self.cached else self.request.measure(self.step)
-
-    def pack(self) -> tuple[Callable[[bytes], Measured], bytes]:
-        assert self._sender is not None
-        return self._sender.pack(self.step)
-
-    def receive(self, returned: Measured) -> Measured:
-        return returned
-
-    def recover(self, error: Exception) -> Measured:
-        """Measure here, so that a mistake of the user's is raised as it is without workers."""
-        assert self._sender is not None
-        measured = self.run()
-        if self._sender.to_cluster and not self._sender.has_failed:
-            warn(f"This process does the work, since the cluster could not: {error}")
-        self._sender.has_failed = True
-        return measured
+def _measure_in_worker(
+    request: SeriesRequest, program: str, has_gradients: bool, is_on_cluster: bool, step: int
+) -> Measured:
+    # Thread counts and warnings belong to a whole process, and Dask may run jobs in threads.
+    with _one_at_a_time, torch.set_grad_enabled(has_gradients):
+        if program != environment.program():
+            raise UsageError("its workers have another version of interp, or other settings.")
+        measured = request.measure(step)
+    if is_on_cluster and measured.read_undeclared:  # The probe may have caught a missing file.
+        raise UsageError(f"{UNDECLARED}.")
+    return measured
 
 
 class CheckpointLoop:
@@ -244,15 +206,11 @@ class CheckpointLoop:
         Only the first pass over some checkpoints adds them to `about`.
         """
         total = sum(len(request.steps) for request in requests)
-        jobs = self._jobs(requests)
-        if total > 1 or self._shared.workers.cluster:
-            ended = self._shared.workers.map(jobs, total)
-        else:
-            ended = ((job, job.run()) for job in jobs)
+        caches: deque[ResultCache] = deque()
+        ended = self._shared.workers.map(self._jobs(requests, caches, total), total)
         of_series: list[Measured] = []
-        for done, (job, measured) in enumerate(ended, start=1):
-            if job.cached is None:
-                job.cache.keep(vars(measured))
+        for done, measured in enumerate(ended, start=1):
+            caches[0].keep(vars(measured))
             for message, category in measured.warned:
                 if (message, category) not in self._warned:
                     self._warned.add((message, category))
@@ -260,13 +218,17 @@ class CheckpointLoop:
             if self._progress:
                 self._progress(done, total)
             of_series.append(measured)
-            if len(of_series) == len(job.request.steps):
+            if len(of_series) == len(caches[0].request.steps):
+                series = caches.popleft().request.series
                 if is_first_pass:
-                    self._record(job.request.series, of_series)
-                yield job.request.series, of_series
+                    self._record(series, of_series)
+                yield series, of_series
                 of_series = []
 
-    def _jobs(self, requests: list[SeriesRequest]) -> Iterator[_CheckpointJob]:
+    def _jobs(
+        self, requests: list[SeriesRequest], caches: deque[ResultCache], total: int
+    ) -> Iterator[Job]:
+        """Yield a job for each checkpoint, and add each request's cache to `caches` on the way."""
         workers = self._shared.workers
         while requests:
             request = requests.pop(0)
@@ -275,10 +237,17 @@ class CheckpointLoop:
             is_ours = self.backend != "lens" and all(one.is_built_in() for one in request.probes)
             # Workers would compete for one GPU, or for the cores that a large model already uses.
             would_gain = is_ours and choose_device().type == "cpu" and request.threads == 1
-            is_sent = workers.count or workers.cluster or would_gain
-            sender = Sender(replace(request), workers.cluster is not None) if is_sent else None
-            cache = ResultCache(request, self._shared, is_ours)
-            yield from (_CheckpointJob(request, step, cache, sender) for step in request.steps)
+            remote = None
+            if workers.cluster or (total > 1 and (workers.count or would_gain)):
+                how = (environment.program(), torch.is_grad_enabled(), bool(workers.cluster))
+                remote = partial(_measure_in_worker, request, *how)
+            caches.append(cache := ResultCache(request, self._shared, is_ours))
+            for step in request.steps:
+                if cached := cache.find(step):
+                    yield Job(partial(Measured, **cached))
+                else:
+                    files = partial(request.files, step)
+                    yield Job(partial(request.measure, step), remote, (step,), files)
 
     def _record(self, series: Series, measured: list[Measured]) -> None:
         self._weights += [(one.step, one.weights_digest) for one in measured]
@@ -299,47 +268,3 @@ class CheckpointLoop:
             record["dataset_digest"] = combined(self._data_digests)
         backends = " and ".join(sorted(self._backends))
         return record | {"backend": backends, "version": metadata.version("interp")}
-
-
-def _notes_on_copies(series: Series, measured: list[Measured]) -> Iterator[str]:
-    """A note for each set of steps whose checkpoints are copies of one another."""
-    steps_by_weights = defaultdict(list)
-    for one in measured:
-        steps_by_weights[one.weights_digest].append(one.step)
-    for steps in steps_by_weights.values():
-        if len(steps) > 1:
-            listed = [f"{step:,}" for step in steps]
-            if len(steps) > _MOST_STEPS_NAMED + 1:
-                listed[_MOST_STEPS_NAMED:-1] = ["..."]
-            yield (
-                f"Steps {', '.join(listed[:-1])} and {listed[-1]} of {series.title} hold the same "
-                "weights, so their rows show no change in training."
-            )
-
-
-def chosen_checkpoints(
-    source: Series | Study, step: Steps, cell: str | None = None
-) -> tuple[list[tuple[Series, list[Any]]], list[str]]:
-    """Return each series of `source` with its chosen steps, and a note on any runs left out.
-
-    For a study, `cell` takes only the runs with those settings, as in `task.ratio=0.9`.
-    """
-    if not isinstance(source, Study):
-        return [(source, source.select(step))], []
-    if not source.finished:
-        raise UsageError(f"The study {source.name} has no finished runs yet.")
-    chosen: list[tuple[Series, list[Any]]] = []
-    members = [member.labels for member in source.members]
-    members = (
-        [members[i] for i in matching_indices(source.name, members, cell)] if cell else members
-    )
-    for series in (run for run in source if not cell or run.labels in members):
-        with suppress(NotApplicable):
-            chosen.append((series, series.select(step)))
-    if not chosen:
-        raise NotApplicable(f"No run of {source.name} reached {step}.")
-    missing = len(members) - len(chosen)
-    note = (
-        f"{missing} of {len(members)} runs are left out: failed, unfinished, or without that step."
-    )
-    return chosen, [note] if missing else []

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import cloudpickle
 
 from interp.analysis import environment
 from interp.analysis.provenance import NoDigest, value_digest
-from interp.analysis.resources import Resources, resources
+from interp.analysis.resources import resources
 from interp.charts.export import picture_address
 from interp.errors import NotApplicable
+from interp.parallel import Job
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,41 +34,22 @@ class Picture(NamedTuple):
 def pictures(drawings: Sequence[Drawing]) -> list[Picture | None]:
     """Draw each figure. One that turns out to have nothing to show gives None."""
     style = _style()
-    drawn = []
     with resources() as shared:
+        cache = shared.cache
         # A cluster's workers may have other fonts, and a local worker imports the code anew.
         may_leave = not shared.workers.cluster and environment.is_as_imported()
-        jobs = (_PictureJob(drawing, style, shared, may_leave) for drawing in drawings)
-        for job, picture in shared.workers.map(jobs, len(drawings)):
-            if shared.cache and job.key and picture and not job.cached:
-                shared.cache.put(job.key, tuple(picture))
-            drawn.append(picture)
+        remote = partial(_draw_in_style, style) if may_leave else None
+        keys = [_key(drawing, style) if cache else None for drawing in drawings]
+        kept = [cache.get(key) if cache and key else None for key in keys]
+        jobs = [
+            Job(partial(Picture, *found)) if found else Job(partial(_draw, one), remote, (one,))
+            for one, found in zip(drawings, kept, strict=True)
+        ]
+        drawn = list(shared.workers.map(jobs, len(jobs)))
+        for key, found, picture in zip(keys, kept, drawn, strict=True):
+            if cache and key and picture and not found:
+                cache.put(key, tuple(picture))
     return drawn
-
-
-class _PictureJob:
-    """One figure, as a `parallel.Job`. It is looked up in the cache when the job is made."""
-
-    def __init__(
-        self, drawing: Drawing, style: dict[str, Any], shared: Resources, may_leave: bool
-    ) -> None:
-        self._drawing = drawing
-        self._style = style
-        self.key = _key(drawing, style) if shared.cache else None
-        self.cached = shared.cache.get(self.key) if shared.cache and self.key else None
-        self.may_leave = may_leave and not self.cached
-
-    def run(self) -> Picture | None:
-        return Picture(*self.cached) if self.cached else _draw(self._drawing)
-
-    def pack(self) -> tuple[Callable[[bytes], Picture | None], bytes]:
-        return _draw_in_worker, cloudpickle.dumps((self._drawing, self._style))
-
-    def receive(self, returned: Picture | None) -> Picture | None:
-        return returned
-
-    def recover(self, error: Exception) -> Picture | None:
-        return self.run()
 
 
 def _style() -> dict[str, Any]:
@@ -87,10 +68,9 @@ def _draw(drawing: Drawing) -> Picture | None:
     return Picture(picture_address(figure), figure.get_figwidth() * 96)
 
 
-def _draw_in_worker(content: bytes) -> Picture | None:
+def _draw_in_style(style: dict[Any, Any], drawing: Drawing) -> Picture | None:
     from matplotlib import rc_context
 
-    drawing, style = cloudpickle.loads(content)
     with rc_context(style):
         return _draw(drawing)
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from interp.probes.registry import ANALYSES
 from interp.results import Result
 from interp.runs.run import Run
 from interp.runs.series import Series
-from interp.storage import checksum
 from interp.studies.design import find_file
 from interp.tasks.dependencies import Dependencies
 
@@ -49,8 +48,7 @@ class AnalysisCall:
     """A name in `ANALYSES`, a `_File`, or a function, class or probe that was passed in Python."""
     options: Mapping[str, Any] = field(default_factory=dict)
     files: Dependencies = field(default_factory=Dependencies)
-    """The code's files and those that the options name. Their keys are relative paths, under which
-    copies of them would work in any folder."""
+    """The code's files and those that the options name."""
 
     @classmethod
     def read(cls, code: Any, options: Mapping[str, Any], beside: Path) -> AnalysisCall:
@@ -163,11 +161,6 @@ class AnalysisCall:
         self.files.check_unchanged()
         return result
 
-    def moved_to(self, folder: Path) -> AnalysisCall:
-        """Return this call as it reads copies of its files, which lie in `folder` by their keys."""
-        paths = {key: folder / key for key in self.files.paths}
-        return replace(self, files=replace(self.files, paths=paths))
-
     @contextmanager
     def _loaded(self) -> Iterator[Any]:
         """Yield the class, function or probe. Within the block, a file can import its helpers."""
@@ -226,10 +219,6 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 def _noted(files: Dependencies, option: str, given: Any, beside: Path) -> Any:
     """Return an option with a `_File` for each file that it names, and add those to `files`."""
 
-    def add(key: str, path: Path, content: Path | bytes) -> None:
-        files.paths[key] = path
-        files.checksums[key] = checksum(content)
-
     def noted(value: Any) -> Any:
         if not isinstance(value, str | os.PathLike):
             return value
@@ -238,13 +227,11 @@ def _noted(files: Dependencies, option: str, given: Any, beside: Path) -> Any:
         folder = f"{option}-{sum(key.startswith(f'{option}-') for key in files.paths)}"
         if ".py:" in text or (option == "analysis" and is_plugin(text)):
             file, member = split_plugin(text)
-            plugin = Plugin(find_file(file, beside))
-            for place, loader in ({file.name: plugin.loader} | plugin.helpers).items():
-                add(f"{folder}/{place}", Path(loader.path).resolve(), loader.source)
+            files.add_code(f"{folder}/{file.name}", f"{folder}/", Plugin(find_file(file, beside)))
             return _File(f"{folder}/{file.name}", member)
         if (path := _data_file(option, value, beside)) is None:
             return value
-        add(f"{folder}/{path.name}", path, path)
+        files.add(f"{folder}/{path.name}", path)
         return _File(f"{folder}/{path.name}")
 
     return _mapped(given, noted)

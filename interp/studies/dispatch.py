@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
-
-import cloudpickle
 
 from interp import limits
 from interp.errors import InterpWarning, UsageError
-from interp.parallel import Workers, cores, users_modules_by_value
+from interp.parallel import Job, Workers, cores
 from interp.runs.paths import without_paths
-from interp.runs.run import Run
 from interp.studies import cluster
 from interp.studies.jobs import StudyJob
 from interp.studies.stacks import is_stacked, split_into_stacks, train_stack
 from interp.studies.work import JobFailure, run_job
-from interp.tasks.registry import TASKS
 from interp.training.engines import threads_for_one_run
-from interp.training.forks import plan_new
-from interp.training.task_changes import draws_same_data
 
 _BYTES_PER_PROCESS = 300_000_000
 
@@ -77,78 +67,31 @@ def train_jobs(
     apart = [job for job in jobs if workers.cluster or not is_stacked(job, stack)]
     # With fewer jobs than workers, each job gets several threads.
     threads = max(1, min(workers.count or 1, threads_for_one_run()) // max(len(apart), 1))
-    sent = (_TrainingJob(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
-    for one, failure in workers.map(sent, len(apart), are_long=True):
-        yield one.job, failure
+    sent = (_as_job(job, study.resolve(), threads, bool(workers.cluster)) for job in apart)
+    yield from zip(apart, workers.map(sent, len(apart), are_long=True), strict=True)
 
 
-@dataclass(frozen=True)
-class _TrainingJob:
-    """One run of a study, as a `parallel.Job`. Its outcome is its failure, or None."""
-
-    job: StudyJob
-    study: Path
-    threads: int
-    to_cluster: bool
-    may_leave = True
-
-    def run(self) -> JobFailure | None:
-        return run_job(self.job, self.study, self.threads)
-
-    def pack(self) -> tuple[Callable[[bytes], Any], bytes]:
-        call: Callable[[], Any] = self.run
-        if self.to_cluster:
-            call = partial(cluster.work_in_scratch_folder, cluster.pack_job(self.job, self.study))
-        with users_modules_by_value():
-            return _unpickle_and_call, cloudpickle.dumps(call)
-
-    def receive(self, returned: Any) -> JobFailure | None:
-        if not self.to_cluster:
-            return cast("JobFailure | None", returned)
-        failure: JobFailure | None = returned[0]
-        path = self.study / self.job.folder
-        is_new = not path.exists()
-        cluster.store_returned_run(returned[1], self.job, self.study)
-        if is_new and path.exists() and _has_other_data(Run(path), self.job, self.study):
-            shutil.rmtree(path)
-            return JobFailure(
-                "On the cluster the task draws other data than here. List every file that it reads "
-                "in `files`, and draw only from the `rng` that it is given."
-            )
-        return failure
-
-    def recover(self, error: Exception) -> JobFailure:
-        """Leave the run pending. Errors in training never get here: `run_job` returns them."""
-        if isinstance(error, BrokenExecutor):
-            reason = "Their workers kept being killed, perhaps for lack of memory; use fewer."
-        elif (kind := self.job.task_class) and type(error).__name__ != "KilledWorker":
-            reason = (
-                f"{kind.__name__} can't be sent to a worker ({error}). Give workers=1, or put the "
-                f"class in a file and name it as FILE.py:{kind.__name__}."
-            )
-        elif type(error).__name__ != "KilledWorker" and (
-            unfiled := [m.name for m in self.job.measure if m.call and m.call.digest() is None]
-        ):
-            reason = (
-                f"The measure {unfiled[0]} could not be sent to a worker ({error}). Give "
-                "workers=1, or put it in a file and name it as FILE.py:NAME."
-            )
-        else:
-            who = "The cluster" if self.to_cluster else "A worker"
-            reason = f"{who} lost this run: {type(error).__name__}: {error}"
-        return JobFailure(without_paths(reason))
+def _as_job(job: StudyJob, study: Path, threads: int, is_on_cluster: bool) -> Job:
+    """Return the work on one run, whose outcome is its `JobFailure` or None."""
+    run = partial(run_job, job, study, threads)
+    recover = partial(_left_pending, job, "The cluster" if is_on_cluster else "A worker")
+    if not is_on_cluster:
+        return Job(run, run, recover=recover)
+    remote = partial(cluster.train_on_cluster, job, study)
+    files = partial(cluster.files_read, job, study)
+    return Job(run, remote, (), files, partial(cluster.receive_run, job, study), recover)
 
 
-def _has_other_data(run: Run, job: StudyJob, study: Path) -> bool:
-    """Whether a worker gave the user's task other files, such as one that the task doesn't list."""
-    if run.task_name in TASKS:
-        return False
-    with suppress(UsageError):
-        plan = plan_new(job.settings, job.seed, study.parent, trains_here=False)
-        return draws_same_data(run, plan, plan.data) is False
-    return False
-
-
-def _unpickle_and_call(content: bytes) -> Any:
-    """Unpickling here, and not on arrival, makes a class that can't be rebuilt a plain error."""
-    return cloudpickle.loads(content)()
+def _left_pending(job: StudyJob, sent_to: str, error: BaseException) -> JobFailure:
+    """Say why a job was not done. Errors in training never get here: `run_job` returns them."""
+    reason = f"{sent_to} lost this run: {type(error).__name__}: {error}"
+    unfiled = [f"The class {job.task_class.__name__}"] if job.task_class else []
+    unfiled += [f"The measure {m.name}" for m in job.measure if m.call and not m.call.digest()]
+    if isinstance(error, BrokenExecutor):
+        reason = "Their workers kept being killed, perhaps for lack of memory; use fewer."
+    elif unfiled and type(error).__name__ != "KilledWorker":
+        reason = (
+            f"{unfiled[0]} could not be sent to a worker ({error}). Give workers=1, or put it in a "
+            "file and name it as FILE.py:NAME."
+        )
+    return JobFailure(without_paths(reason))

@@ -178,7 +178,8 @@ def forecast(
         ]
         measured: dict[Path, SeedFigures] = {}
         with Workers(workers) as team:
-            for job, figures in team.map(jobs, len(jobs)):
+            ended = team.map((job.as_job() for job in jobs), len(jobs))
+            for job, figures in zip(jobs, ended, strict=True):
                 measured[job.path] = figures
                 if progress:
                     progress(len(measured), len(jobs))

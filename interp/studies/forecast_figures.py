@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from interp.analysis import passes
 from interp.analysis.metrics import SCORERS
 from interp.config import assignments
 from interp.errors import NotApplicable, UsageError
+from interp.parallel import Job
 from interp.probes.registry import ANALYSES
 from interp.results import Record
 from interp.runs import events
@@ -73,7 +73,7 @@ class SeedFigures:
 
 @dataclass(frozen=True)
 class SeedJob:
-    """The measuring of one run at some steps, as a `parallel.Job`."""
+    """The measuring of one run at some steps."""
 
     path: Path
     steps: list[int]
@@ -83,9 +83,10 @@ class SeedJob:
     are_usual: bool
     """Whether the measures are our defaults. The user is not told if one of those doesn't apply."""
 
-    @property
-    def may_leave(self) -> bool:
-        return all(measure.call and measure.call.built_in for measure in self.measures)
+    def as_job(self) -> Job:
+        """Return the job for `Workers.map`. Only built-in analyses may go to a worker."""
+        are_built_in = all(measure.call and measure.call.built_in for measure in self.measures)
+        return Job(self.run, self.run if are_built_in else None)
 
     def run(self) -> SeedFigures:
         run = Run(self.path)
@@ -105,21 +106,6 @@ class SeedJob:
                     reason = without_paths(str(error)).replace(path.name, "a run")
                     figures.gaps += [] if self.are_usual else [reason]
         return figures
-
-    def pack(self) -> tuple[Callable[[bytes], SeedFigures], bytes]:
-        return _run_packed, cloudpickle.dumps(self)
-
-    def receive(self, returned: SeedFigures) -> SeedFigures:
-        return returned
-
-    def recover(self, error: Exception) -> SeedFigures:
-        """Measure here, so that a mistake of the user's is raised as it is without workers."""
-        return self.run()
-
-
-def _run_packed(content: bytes) -> SeedFigures:
-    job: SeedJob = cloudpickle.loads(content)
-    return job.run()
 
 
 def _numbers(measure: Measure, run: Run, is_usual: bool) -> Mapping[str, Any]:

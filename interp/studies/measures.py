@@ -94,10 +94,6 @@ class Measure:
         source = " at ".join(filter(None, (self.call.name, " and ".join(named))))
         return self.reduction.figures(result, self.name, source, most)
 
-    def moved_to(self, folder: Path) -> Measure:
-        """Return this measure as it reads copies of its `files`, which lie in `folder` by key."""
-        return replace(self, call=self.call and self.call.moved_to(folder))
-
 
 def read_measures(entries: Iterable[Any], beside: Path = Path()) -> tuple[Measure, ...]:
     """Parse and check the entries of the setting `measure`. Nothing is measured.

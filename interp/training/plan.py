@@ -15,7 +15,12 @@ from interp.plugins import is_plugin
 from interp.runs.prior import in_prior
 from interp.tasks.base import Task, running
 from interp.tasks.data import Dataset
-from interp.tasks.dependencies import Dependencies, built_with_dependencies
+from interp.tasks.dependencies import (
+    OPTIMISER,
+    OPTIMISER_MODULE,
+    Dependencies,
+    built_with_dependencies,
+)
 from interp.tasks.registry import make_task
 from interp.tasks.seeds import STREAMS, check_seed, stream
 from interp.training.autograd_engines import ENGINE_VERSION
@@ -193,7 +198,7 @@ def resolve_plan(
     own = OwnOptimiser(train.optimiser) if is_plugin(train.optimiser) else None
     if own:
         train = with_own_optimiser(train, own, spec, request.train_keys, request.interventions)
-        files = files.with_optimiser(own.plugin)
+        files.add_code(OPTIMISER, OPTIMISER_MODULE, own.plugin)
     return Plan(
         request.task_name, task, drawn, spec, train, request.start, request.interventions, seed,
         request.pinned, files, memory, own,

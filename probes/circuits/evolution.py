@@ -13,7 +13,7 @@ from interp.analysis.probe import Probe
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
 from interp.analysis.rows import as_record, columns_of, optional
-from interp.analysis.survey import CheckpointLoop, Progress, SeriesRequest, chosen_checkpoints
+from interp.analysis.survey import CheckpointLoop, Progress, SeriesRequest
 from interp.charts.views import View
 from interp.errors import UsageError, one_of
 from interp.models.devices import outside_inference_mode
@@ -32,6 +32,7 @@ from interp.probes.circuits.tracking import (
     overlap,
 )
 from interp.results import Record, Result
+from interp.runs.choice import chosen_checkpoints
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source

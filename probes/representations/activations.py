@@ -32,7 +32,6 @@ from interp.analysis.survey import (
     Measured,
     Progress,
     SeriesRequest,
-    chosen_checkpoints,
 )
 from interp.errors import UsageError, hide_traceback
 from interp.models.devices import outside_inference_mode
@@ -41,6 +40,7 @@ from interp.models.shape import ModelShape
 from interp.models.sites import KINDS, SCORED
 from interp.positions import from_the_start, present
 from interp.results import Record
+from interp.runs.choice import chosen_checkpoints
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
 from interp.runs.series import Backend, Series, Steps

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from interp.analysis.provenance import described_options
 from interp.analysis.resources import resources
 from interp.analysis.rows import columns_of
-from interp.analysis.survey import CheckpointLoop, Progress, chosen_checkpoints
+from interp.analysis.survey import CheckpointLoop, Progress
 from interp.errors import UsageError
 from interp.models.devices import outside_inference_mode
 from interp.probes.circuits.tracking import SearchOptions
@@ -18,6 +18,7 @@ from interp.probes.seeds import heads, representations
 from interp.probes.seeds.circuits import CircuitComparison, SharedEdge, Transfer
 from interp.probes.seeds.cohort import Cohort, TwoRuns, name_checkpoints
 from interp.results import Record, Result, plain
+from interp.runs.choice import chosen_checkpoints
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source

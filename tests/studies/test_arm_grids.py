@@ -7,8 +7,8 @@ import pytest
 from planted import TINY, column
 
 import interp
-from interp.analysis.survey import chosen_checkpoints
 from interp.config import assignments
+from interp.runs.choice import chosen_checkpoints
 from interp.studies.design import read_design
 
 SETTINGS = "\n".join(f"{key} = {value!r}" for key, value in TINY.items())

@@ -300,7 +300,10 @@ def test_workers_stacks_and_a_cluster_give_the_same_figures():
     options = {"host": "127.0.0.1", "dashboard_address": None}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
-        uses_copies = f"{str(Path.cwd())!r} not in __file__ + helper.__file__ + self.table"
+        uses_copies = (
+            f"not any(path.startswith({str(Path.cwd())!r}) "
+            "for path in (__file__, helper.__file__, self.table))"
+        )
         check("remote", uses_copies, cluster=cluster.scheduler_address)
 
 
