@@ -105,11 +105,11 @@ class Patterns {
       }
   }
 
- private:
   Rows pattern(const Group& group, int h) {
     return {patterns_[group.first_slot * H + h * group.slots], GROUP};
   }
 
+ private:
   void softmax(Rows table, const Group& group, const int* counts) const {
     const int slots = group.slots;
     alignas(64) float seen[GROUP] = {};

@@ -1,9 +1,9 @@
-// One transformer block. The compiler's command line defines NORM and PARALLEL.
+// One transformer block. The compiler's command line defines NORM, GATED and PARALLEL.
 #pragma once
 
-#include "feedforward.h"
-#include "heads.h"
-#include "norm.h"
+#include <type_traits>
+
+#include "few_tokens.h"
 
 using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
 
@@ -16,17 +16,24 @@ struct BlockInput {
   Way way;
   int count;
   Rows stream = {}, offered = {};
+  // If the MLP's inputs are computed as in few_tokens.h: the sources, and their `projected` rows.
+  const Sources* sources = nullptr;
+  Rows projected = {};
 
   // The width of a row of gradients, which holds those of `stream` and `offered` side by side.
   int width() const {
     if (way == Way::few_rows) return STREAM + FewRows::width(count);
     return STREAM + (way == Way::plain ? Plain::width(count) : FewQueries::width(count));
   }
-  size_t size() const { return static_cast<size_t>(count) * stride_for(width()); }
+  size_t size() const { return size_of_rows() + (sources ? sources->size() * PROJECTED : 0); }
   BlockInput gradient_in(float* floats) const {
     const Rows both{floats, static_cast<size_t>(stride_for(width()))};
-    return {way, count, both, both.from(0, STREAM)};
+    return {way, count, both, both.from(0, STREAM), sources, {floats + size_of_rows(), PROJECTED}};
   }
+
+ private:
+  static constexpr size_t PROJECTED = stride_for(FewTokens::WIDTH);
+  size_t size_of_rows() const { return static_cast<size_t>(count) * stride_for(width()); }
 };
 
 // A transformer block. The work on input rows (`enter`, and its backward pass `leave`) is separate
@@ -34,7 +41,8 @@ struct BlockInput {
 // embeddings once, and use it for every tile.
 //
 // A gradient often overwrites its own activation, so that less has to stay in cache.
-class Block {
+template <class Mlp>
+class BlockWith {
   template <class Step>
   auto by(Way way, Step step) {
     if (way == Way::plain) return step(plain_);
@@ -42,19 +50,24 @@ class Block {
   }
 
  public:
-  Block(Layout& layout, Shape shape)
+  BlockWith(Layout& layout, Shape shape)
       : ln1_(layout, shape.eps), ln2_(layout, shape.eps), heads_(layout, Rotation(shape.turns)),
         plain_(heads_, shape.scale), few_queries_(heads_, shape.scale),
-        few_rows_(heads_, shape.scale), mlp_(D_MLP ? Mlp(layout) : Mlp()) {}
+        few_rows_(heads_, shape.scale), mlp_(D_MLP ? Mlp(layout) : Mlp()) {
+    if constexpr (HAS_SOURCES) few_tokens_ = FewTokens(ln2_.gain(), mlp_.up(), shape.eps);
+  }
 
   // The clamps that `forward` and `backward` apply. Prepare them for each tile.
   HeldHeads held;
 
   // `stream` has a row for each of `places`, which must stay as they are until `leave`.
-  BlockInput enter(Rows stream, const std::vector<Place>& places, Way way) {
+  BlockInput enter(Rows stream, const std::vector<Place>& places, Way way,
+                   const Sources* sources = nullptr) {
     const int n = places.size();
     const Rows x = ln1_.forward(stream, n);
-    return {way, n, stream, by(way, [&](auto& route) { return route.offer(x, n, places.data()); })};
+    const Rows offered = by(way, [&](auto& route) { return route.offer(x, n, places.data()); });
+    if (!HAS_SOURCES || !sources) return {way, n, stream, offered};
+    return {way, n, stream, offered, sources, few_tokens_.project(*sources, stream, offered)};
   }
 
   // Returns the residual stream after this block, with one row per query.
@@ -69,6 +82,8 @@ class Block {
     };
     if (!D_MLP) return attend(stream);
     if (!PARALLEL) attend(stream);
+    if constexpr (HAS_SOURCES)
+      if (input.sources) return forward_from_sources(stream, input, queries);
     // Without a norm, the backward pass still needs `stream` as the MLP read it.
     const Rows after = NormKind::NORM == NormKind::none ? after_.rows(n) : stream;
     mlp_.forward(after, stream, ln2_.forward(stream, n), n);
@@ -77,6 +92,8 @@ class Block {
 
   // Adds to `d_input`, given the gradient `d` of the result of `forward`. `d` is overwritten.
   void backward(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
+    if constexpr (HAS_SOURCES)
+      if (input.sources) return backward_to_sources(d_input, d, input, queries);
     const int n = queries.size();
     const auto attend_backward = [&](auto& route) {
       route.backward(d_input.offered, d, input.offered, input.count, queries, held);
@@ -89,6 +106,8 @@ class Block {
 
   // The backward pass of `enter`. Returns the total gradient of the rows that it was given.
   Rows leave(BlockInput d) {
+    if (HAS_SOURCES && d.sources)
+      few_tokens_.project_backward(*d.sources, d.stream, d.offered, d.projected);
     const Rows d_normed = by(d.way, [&](auto& route) {
       return route.offer_backward(d.offered, ln1_.output(), d.count);
     });
@@ -97,6 +116,23 @@ class Block {
   }
 
  private:
+  Rows forward_from_sources(Rows stream, BlockInput input, const Queries& queries) {
+    const Rows inputs = mlp_.inputs(queries.size()), after = after_.rows(queries.size());
+    few_tokens_.forward(inputs, stream, input.projected, *input.sources, queries, few_rows_);
+    mlp_.forward_from_inputs(after, stream, queries.size());
+    return after;
+  }
+
+  void backward_to_sources(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
+    const Rows d_inputs = mlp_.backward_to_inputs(d, queries.size());
+    few_tokens_.backward(d, d_input.projected, d_inputs, stream_, input.projected);
+    scatter<D_MODEL>(d_input.stream, d, queries.rows.data(), queries.size());
+    few_rows_.backward_with(d_input.offered, d, input.offered, input.count, queries,
+                            [&](const Group& group, int head, Rows slopes) {
+                              few_tokens_.add_slopes(slopes, group, head, queries);
+                            });
+  }
+
   StreamNorm ln1_;
   Norm<D_MODEL, D_MLP ? NormKind::NORM : NormKind::none> ln2_;
   HeadWeights heads_;
@@ -104,5 +140,8 @@ class Block {
   FewQueries few_queries_;
   FewRows few_rows_;
   Mlp mlp_;
+  FewTokens few_tokens_;
   Matrix<D_MODEL> stream_, after_;
 };
+
+using Block = BlockWith<std::conditional_t<GATED, GatedMlp, PlainMlp>>;

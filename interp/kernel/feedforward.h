@@ -1,12 +1,10 @@
-// A block's MLP, in its plain and its gated form. The compiler's command line defines GATED.
+// A block's MLP, in its plain and its gated form.
 //
 // Both classes have the same two methods:
 //
 //   forward   writes `stream` plus the MLP's output for the normalised rows `x` to `after`
 //   backward  writes the gradient of `x` to `dx`, which may alias `x`, given that of the output
 #pragma once
-
-#include <type_traits>
 
 #include "neurons.h"
 
@@ -31,7 +29,12 @@ class PlainMlp {
 
 // Each neuron is activation(x W_gate) times x W_in. As in TransformerLens, b_in is added last.
 class GatedMlp {
+  // One product computes the linear terms and, from this column on, the gates' inputs.
+  static constexpr int GATE = padded(D_HIDDEN);
+
  public:
+  static constexpr int INPUTS = 2 * GATE;
+
   GatedMlp() = default;
   explicit GatedMlp(Layout& layout)
       : up_(decltype(up_)::unfilled(layout)), down_(decltype(down_)::unfilled(layout)) {
@@ -41,9 +44,20 @@ class GatedMlp {
   }
 
   void forward(Rows after, Rows stream, Rows x, int n) {
-    const Rows both = both_.rows(n), neurons = neurons_.rows(n);
+    up_.multiply(inputs(n), x, n), forward_from_inputs(after, stream, n);
+  }
+  Rows backward(Rows dx, Rows x, Rows d, int n) {
+    const Rows d_inputs = backward_to_inputs(d, n);
+    up_.learn_weight(x, d_inputs, n), up_.backward(dx, d_inputs, n);
+    return dx;
+  }
+
+  // The rest lets few_tokens.h compute the product with `up` in its own way.
+  const Linear<D_MODEL, INPUTS>& up() const { return up_; }
+  Rows inputs(int n) { return both_.rows(n); }
+  void forward_from_inputs(Rows after, Rows stream, int n) {
+    const Rows both = both_, neurons = neurons_.rows(n);
     const float* bias = up_.bias.value()[0];
-    up_.multiply(both, x, n);
     for (int r = 0; r < n; r++)
       for (int i = 0; i < D_HIDDEN; i += LANES) {
         const Vec linear = load(both[r] + i);
@@ -54,25 +68,19 @@ class GatedMlp {
       }
     down_.forward(after, neurons, n, onto(stream));
   }
-  Rows backward(Rows dx, Rows x, Rows d, int n) {
+  Rows backward_to_inputs(Rows d, int n) {
     const Rows d_both = both_, d_neurons = down_.learn_and_backward(neurons_, neurons_, d, n);
     up_.columns<D_HIDDEN>(0).learn_bias(d_neurons, n);
     for (int r = 0; r < n; r++)
       for (int i = 0; i < D_HIDDEN; i += LANES)
         for (float* input : {d_both[r] + i, d_both[r] + GATE + i})
           store(input, load(input) * load(d_neurons[r] + i));
-    up_.learn_weight(x, d_both, n), up_.backward(dx, d_both, n);
-    return dx;
+    return d_both;
   }
 
  private:
-  // One product computes the linear terms and, from this column on, the gates' inputs.
-  static constexpr int GATE = padded(D_HIDDEN);
-
-  Linear<D_MODEL, 2 * GATE> up_;
+  Linear<D_MODEL, INPUTS> up_;
   Linear<D_HIDDEN, D_MODEL> down_;
-  Matrix<2 * GATE> both_;
+  Matrix<INPUTS> both_;
   Matrix<D_HIDDEN> neurons_;
 };
-
-using Mlp = std::conditional_t<GATED, GatedMlp, PlainMlp>;

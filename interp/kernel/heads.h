@@ -227,10 +227,17 @@ class FewRows {
   }
   void backward(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries,
                 const HeldHeads&) {
+    backward_with(d_offered, d, offered, n, queries, [](const Group&, int, Rows) {});
+  }
+  // `add_slopes` adds the gradient of any other use of a head's `pattern` to a group's table.
+  template <class AddSlopes>
+  void backward_with(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries,
+                     AddSlopes add_slopes) {
     patterns_.backward(
         queries,
         [&](const Group& g, int h, Rows slopes, Rows pattern) {
           products_.dots(g, slopes, d, wide(offered, h));
+          add_slopes(g, h, slopes);
           products_.spread(g, wide(d_offered, h), pattern, d);
         },
         [&](const Group& g, int h, Rows slopes) {
@@ -238,6 +245,7 @@ class FewRows {
           match(g, queries, slopes, scores(d_offered, h, n), add_to);
         });
   }
+  Rows pattern(const Group& group, int h) { return patterns_.pattern(group, h); }
   Rows offer_backward(Rows d_offered, Rows x, int n) {
     const Rows projected = projected_, d = d_projected_.rows(n);
     w_.out.learn_bias(d_offered, n);

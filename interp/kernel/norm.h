@@ -51,6 +51,7 @@ class Norm {
     return output;
   }
 
+  Parameter gain() const { return gain_; }
   Rows output() const { return output_; }
 
   // Adds the input's gradient to dx. If `adds` is false it overwrites dx, which may then alias dy.

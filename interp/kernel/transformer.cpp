@@ -15,6 +15,7 @@ namespace {
 // Its gradient is summed over the tiles like a parameter's.
 struct Entrance {
   Table table;
+  Sources sources;
   BlockInput input;
 };
 
@@ -40,7 +41,8 @@ class Network {
 
   void enter(const Call& call, Entrance& entrance) {
     const Rows embedded = embedding_.forward(call, entrance.table.places);
-    entrance.input = blocks_[0].enter(embedded, entrance.table.places, entrance.input.way);
+    BlockInput& input = entrance.input;
+    input = blocks_[0].enter(embedded, entrance.table.places, input.way, input.sources);
   }
 
   void leave(const Call& call, const Entrance& entrance) {
@@ -143,10 +145,18 @@ class Model {
       return nullptr;
     entrance_.input = {Way::few_rows, static_cast<int>(entrance_.table.places.size())};
     // `few_rows` saves each query its product with W_O, but has wider values and a larger table.
-    const size_t spared = call.count * rows_each(call, true) / tiles * D_ATTN * STREAM;
+    const size_t rows_in_tile = call.count * rows_each(call, true) / tiles;
+    const size_t spared = rows_in_tile * D_ATTN * STREAM;
     const bool is_clamped = call.has_clamp([](const Clamp& one) { return one.layer == 0; });
     if (is_clamped || 2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
       entrance_.input.way = Way::plain;
+    // Sources pay if a row has far fewer terms than the stream is wide, and a tile reuses each.
+    const bool has_few_terms = 2 * (1 + HEADS * call.length) <= D_MODEL;
+    if (HAS_SOURCES && entrance_.input.way == Way::few_rows && has_few_terms) {
+      Sources& sources = entrance_.sources;
+      sources.collect(call, entrance_.table.places);
+      if (2u * sources.size() <= rows_in_tile) entrance_.input.sources = &sources;
+    }
     return &entrance_;
   }
 

@@ -128,6 +128,30 @@ def test_every_engine_equals_transformer_lens_and_threads_change_no_bit(seed):
         assert team.gradient.equal(alone.gradient)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "widths",
+    [
+        {"heads": 2, "d_model": 67, "d_head": 38, "d_mlp": 45, "activation": "silu"},
+        {"heads": 4, "kv_heads": 2, "d_model": 80, "d_head": 32, "rotary_dim": 8, "d_mlp": 130},
+    ],
+)
+def test_llama_blocks_over_few_tokens_equal_transformer_lens(widths):
+    """The first MLP's inputs are then sums of rows that are computed once for each token."""
+    llama = {"positions": "rotary", "gated": True, "norm": "RMS", "vocabulary": 4} | widths
+    for layers, attention, context, count, scored, is_ragged in CASES[:5] + CASES[8:9]:
+        shape = {"layers": layers, "attention": attention, "context": context}
+        network = random_network(
+            1, init_scale=0.1, pad_token=0 if is_ragged else None, **shape, **llama
+        )
+        batch = drawn_batch(network.spec, count, scored, is_ragged)
+        step = (torch.arange(count).flip(0), torch.linspace(0.5, 2, count))
+        alone, team = (cpu_engine(network, batch, threads) for threads in (1, 3))
+        assert_same_step(alone, lens_engine(network, batch), batch, step)
+        assert team.differentiate(*step) == alone.differentiate(*step)
+        assert team.gradient.equal(alone.gradient)
+
+
 @pytest.mark.parametrize("text", ["0.1@scored=mean", "1.0@scored=donor", "0.0.pattern@scored=zero"])
 def test_a_clamp_at_the_scored_position_equals_autograd(text):
     """TransformerLens can't hold these, so our own forward pass is the reference."""
