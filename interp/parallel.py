@@ -161,10 +161,8 @@ class Workers(ExitStack):
                 warnings.filterwarnings("ignore", "Sending large graph")
                 if isinstance(self._sent[1], bytes):
                     self._sent = (job.remote, self._client.submit(bytes, self._sent[1], pure=False))
-                future: Future[Any] = self._client.get_executor(pure=False).submit(
-                    call, self._sent[1]
-                )
-                return future
+                cluster: Executor = self._client.get_executor(pure=False)
+                return cluster.submit(call, self._sent[1])
         worker = worker or self._idle_worker()
         self._local[worker][1:] = self._unfinished(worker)
         self._local[worker].append(worker.submit(call, self._sent[1]))

@@ -26,7 +26,10 @@ import cloudpickle
 from interp.plugins import is_users_module
 
 Files = Mapping[Path, Path]
-"""The paths at which a worker is to find files or folders, each with the path of its original."""
+"""The paths at which a worker is to find files or folders, each with the path of its original.
+
+A folder's path is redirected too, but only those of its files that are listed are copied.
+"""
 _worker_thread = threading.local()
 
 
@@ -41,7 +44,8 @@ def pickled(function: Callable[..., Any], files: Files) -> bytes:
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         buffer = io.BytesIO()
         (_PathPickler(buffer, files) if files else cloudpickle.Pickler(buffer)).dump(function)
-        return buffer.getvalue()
+    # The ending tells a worker that this is a new function, whose files may have been edited.
+    return buffer.getvalue() + uuid.uuid4().bytes
 
 
 class _PathPickler(cloudpickle.Pickler):
@@ -49,18 +53,18 @@ class _PathPickler(cloudpickle.Pickler):
 
     def __init__(self, buffer: io.BytesIO, files: Files) -> None:
         super().__init__(buffer)
-        self._files = {_in_scratch(path) for path in files}
-        above = {up.as_posix() for path in self._files for up in PurePath(path).parents}
-        self._known = self._files | above
+        self._paths = {_in_scratch(path): source for path, source in files.items()}
 
     def persistent_id(self, value: Any) -> bytes | None:
-        if isinstance(value, PurePath) and (path := _in_scratch(value)) in self._known:
-            return os.fsencode(f"Path {path}")
-        # A plain word is never taken for a file. `FILE.py:Name` and `RUN@STEP` keep their ending.
+        if isinstance(value, PurePath) and _in_scratch(value) in self._paths:
+            return os.fsencode(f"Path {_in_scratch(value)}")
         if type(value) is str and (os.path.isabs(value) or os.path.splitext(value)[1]):
+            # `FILE.py:Name` and `RUN@STEP` keep their ending.
             for file in (value, re.sub(r"[:@]\w+\Z", "", value)):
-                if (path := _in_scratch(file)) in self._files:
-                    return os.fsencode(f"str {path}{value.removeprefix(file)}")
+                source = self._paths.get(_in_scratch(file))
+                # A plain word, or a folder's name such as a run's, is not taken for a path.
+                if source and (os.path.isabs(file) or source.is_file()):
+                    return os.fsencode(f"str {_in_scratch(file)}{value.removeprefix(file)}")
         return None
 
 

@@ -145,7 +145,7 @@ class SeriesRequest:
             raise UsageError(f"{unclear[0]} is a folder or has no ending, and so is not sent.")
         chosen = [(run, run.select(steps)) for run, steps in self._runs(step)]
         stored = [run.path / checkpoint(one) for run, steps in chosen for one in steps]
-        return {file: file for file in (*named, *stored)}
+        return {path: path for path in (*named, *stored, *(run.path for run, _ in chosen))}
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the runs as this process has read them, though training may go on."""

@@ -29,6 +29,18 @@ _NOT_THE_SEEDS_FAULT = re.compile(
     r"|(can't|Cannot) allocate memory|[Oo]ut of memory|not enough memory"
 )
 
+OUTCOMES_REVISION = 4
+"""The version of the definitions behind an `outcomes.json`. When a definition changes, raise this
+number, and record any preset measure that it affects in `_REVISED`."""
+_REVISED = {
+    "early": (2, "early_accuracy"),
+    "heads": (4, "first_robust_step|robust_share"),
+    "sharpness": (2, "trace|trace_error|squared_norm"),
+    "bound": (2, "generalisation_gap|paper_bound|certificate|kl|bounded_.*_loss"),
+    "construction": (2, "(built|rough)_.*"),
+}
+"""For each preset, the revision in which it last changed, and a pattern for its columns."""
+
 
 def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the content of a `run.json` with all of today's fields."""
@@ -91,8 +103,29 @@ def _member(entry: Mapping[str, Any], study: Path) -> dict[str, Any]:
     return {"interruption": None, **entry, "error": error}
 
 
+def outdated_measures(outcomes: Mapping[str, Any]) -> dict[str, str]:
+    """Return the measures in an `outcomes.json` whose definitions have changed since it was saved.
+
+    Each comes with a regular expression for the names of its columns.
+    """
+    revision = outcomes.get("revision", 1)
+    revised = (name for name in outcomes.get("measured", ()) if name in _REVISED)
+    return {name: _REVISED[name][1] for name in revised if _REVISED[name][0] > revision}
+
+
+def has_single_draws(study: Path) -> bool:
+    """Whether a study has a run with fresh data from a release that had no batch methods."""
+    for path in study.glob("*/*-seed*"):
+        with suppress(KeyError, TypeError, AttributeError):
+            record = run_record(_raw_record(path))
+            if record["earlier_drawing"] and record["config"]["task"]["examples"] == "fresh":
+                return True
+    return False
+
+
 def former_identities(
     identities: Sequence[Mapping[str, Any]],
+    have_clamps: Sequence[bool],
     start_names: Sequence[str | None],
     runs: Path,
     has_task_file: bool,
@@ -103,10 +136,18 @@ def former_identities(
 
     Args:
         identities: `Plan.identity` of the cell's runs, and then of their donors if they have any.
+        have_clamps: For each of those, whether its training has a clamp.
         start_names: For each of those, the parent or donor outside the study, as `NAME@STEP`.
         runs: The study's folder `runs` or `donors`.
         has_task_file: Whether one of those tasks is the user's own, in a file.
     """
+    # Earlier releases turned `auto` into the torch engine for every run with a clamp.
+    identities = [
+        {"train.engine": "torch", **identity} if has_clamp else identity
+        for identity, has_clamp in zip(identities, have_clamps, strict=True)
+    ]
+    if any(have_clamps):
+        yield [dict(identity) for identity in identities], True
     # Version 0.1.0 knew a start by its name, and knew nothing of the modules that a task imports.
     oldest = []
     for identity, name in zip(identities, start_names, strict=True):

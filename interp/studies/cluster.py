@@ -36,7 +36,7 @@ def files_read(job: StudyJob, study: Path) -> Files:
     paths += [file for path in paths if path.is_dir() for file in path.iterdir()]
     paths += [path for run in runs for path in (run, *_stored_files(run))]
     helpers = {place: path for one in listed for place, path in one.beside_code.items()}
-    return helpers | {path: path for path in paths}
+    return helpers | {path: path for path in (study, *paths)}
 
 
 def train_on_cluster(job: StudyJob, study: Path) -> Returned:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from interp.config import Settings, merged
 from interp.errors import InterpWarning, UsageError
-from interp.runs.run import Run
+from interp.runs import format1
 from interp.studies.design import Cell
 from interp.studies.measures import Measure
 from interp.studies.outcomes import is_measured
@@ -111,7 +111,7 @@ def plan_workload(
             for settings in filter(None, (cell.settings, cell.donor)):
                 read_request(inherited(settings, None, study.parent)[0], trains_here)
     singly = [_with_single_draws(cell, study.parent) for cell in cells]
-    if singly != cells and _has_single_draws(study):
+    if singly != cells and format1.has_single_draws(study):
         cells = singly
     members = []
     owners: dict[str, Cell] = {}
@@ -126,16 +126,6 @@ def plan_workload(
         owners[job.cell_key] = cell
         members += [(cell.labels | {"seed": seed}, job.with_seed(seed)) for seed in cell.seeds]
     return Workload(members, data_checks)
-
-
-def _has_single_draws(study: Path) -> bool:
-    """Whether the study has a run with fresh data from a release that had no batch methods."""
-    for path in study.glob("*/*-seed*"):
-        with suppress(UsageError):
-            run = Run(path)
-            if run.record.get("earlier_drawing") and run.config["task"].get("examples") == "fresh":
-                return True
-    return False
 
 
 def _with_single_draws(cell: Cell, root: Path) -> Cell:

@@ -14,6 +14,7 @@ from interp.analysis.resources import without_workers_or_cache
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.results import Record, Result, plain
 from interp.runs import events
+from interp.runs.format1 import OUTCOMES_REVISION, outdated_measures
 from interp.runs.inputs import task_inputs
 from interp.runs.layout import OUTCOMES, Folder
 from interp.runs.leaders import leader_figures, logged_algorithms, logged_leaders
@@ -28,17 +29,6 @@ from interp.studies.presets import mean_accuracy
 from interp.studies.reduction import Figures
 from interp.studies.table_columns import RESERVED_COLUMNS, SUMMARY_ENDINGS, run_columns
 
-REVISION = 4
-"""The version of the definitions behind a saved row. When a definition changes, raise this number,
-and record any preset that it affects in `_REVISED`."""
-_REVISED = {
-    "early": (2, "early_accuracy"),
-    "heads": (4, "first_robust_step|robust_share"),
-    "sharpness": (2, "trace|trace_error|squared_norm"),
-    "bound": (2, "generalisation_gap|paper_bound|certificate|kl|bounded_.*_loss"),
-    "construction": (2, "(built|rough)_.*"),
-}
-"""For each preset, the revision in which it last changed, and a pattern for its columns."""
 _BETWEEN_GAPS = " Also, "
 
 
@@ -128,7 +118,7 @@ def save_outcomes(run: Run, measures: Sequence[Measure]) -> None:
         columns = {column: figures.meanings.get(column, "") for column in figures.values}
         records[measure.key] = {"columns": columns, "gaps": figures.gaps}
     row = _with_gaps(row, [gap for record in records.values() for gap in record["gaps"]])
-    about = {"measured": measured, "measures": records, "revision": REVISION}
+    about = {"measured": measured, "measures": records, "revision": OUTCOMES_REVISION}
     write_json(run.path / OUTCOMES, row | about)
 
 
@@ -159,7 +149,7 @@ def _read_saved(path: Path) -> Record:
 def _saved_figures(saved: Record, key: str) -> Figures | None:
     """Return a measure's figures from a saved row, or None if it must be taken again."""
     with suppress(KeyError, TypeError):
-        if key in saved["measured"] and key not in _outdated(saved):
+        if key in saved["measured"] and key not in outdated_measures(saved):
             record = saved["measures"][key]
             values = {column: saved[column] for column in record["columns"]}
             return Figures(values, record["columns"], record["gaps"])
@@ -178,7 +168,7 @@ def is_measured(path: Path, measures: Iterable[Measure]) -> bool:
     with suppress(KeyError, TypeError):
         # A row of an earlier release lists only the measures that succeeded.
         attempted = set(saved.get("measures", keys))
-        return keys == attempted == set(saved["measured"]) and not _outdated(saved)
+        return keys == attempted == set(saved["measured"]) and not outdated_measures(saved)
     return False
 
 
@@ -210,11 +200,11 @@ def saved_outcomes(
             if key not in attempted
         ]
     row = {key: value for key, value in saved.items() if key not in hidden}
-    if saved and saved.get("revision", 1) < REVISION:
+    if saved and saved.get("revision", 1) < OUTCOMES_REVISION:
         renewed = outcomes(Run(member.path))
         row = renewed if renewed.get("last_answer_only") else row | renewed
-    if outdated := _outdated(saved):
-        stale = "|".join(_REVISED[name][1] for name in outdated)
+    if outdated := outdated_measures(saved):
+        stale = "|".join(outdated.values())
         row = {key: value for key, value in row.items() if not re.fullmatch(stale, key)}
         gaps.append(
             f"the figures of {', '.join(outdated)} follow an earlier release's definitions, and "
@@ -239,16 +229,6 @@ def with_gap(row: Record, gap: str) -> Record:
 
 def _with_gaps(row: Record, gaps: Sequence[str]) -> Record:
     return row | {"unmeasured": _BETWEEN_GAPS.join(gaps)} if gaps else row
-
-
-def _outdated(saved: Record) -> list[str]:
-    """Return the measures in a saved row whose definitions have changed since it was saved."""
-    revision = saved.get("revision", 1)
-    return [
-        name
-        for name in saved.get("measured", ())
-        if name in _REVISED and _REVISED[name][0] > revision
-    ]
 
 
 @hide_traceback

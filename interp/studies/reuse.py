@@ -75,13 +75,9 @@ class CellRuns:
         """Return the key under which an earlier release stored these runs, if they are reusable."""
         names = [self._start_name(plan, start) for plan, start in self.plans]
         has_file = any(is_plugin(plan.task_name) for plan, _ in self.plans)
-        # Earlier releases turned `auto` into the torch engine for every run with a clamp.
-        then = [
-            {"train.engine": "torch"} | identity if clamps_of(plan.interventions) else identity
-            for identity, (plan, _) in zip(identities, self.plans, strict=True)
-        ]
-        formers = format1.former_identities(then, names, self.folder, has_file)
-        for former, knew_start in itertools.chain([(then, True)] * (then != identities), formers):
+        clamped = [bool(clamps_of(plan.interventions)) for plan, _ in self.plans]
+        formers = format1.former_identities(identities, clamped, names, self.folder, has_file)
+        for former, knew_start in formers:
             for key in _numbered_keys(former):
                 if not (runs := self._stored_runs(key)):
                     break

@@ -26,7 +26,9 @@ def test_each_spelling_of_a_sent_file_leads_to_its_copy(monkeypatch):
     whole = Path("data/my.csv").resolve()
     spellings = ["data/my.csv", "./data/../data/my.csv", "~/data/my.csv", str(whole), whole]
     folder = Path("data")
-    call = sent(lambda: [Path(p).read_text() for p in (*spellings, folder / "my.csv")], whole)
+    call = sent(
+        lambda: [Path(p).read_text() for p in (*spellings, folder / "my.csv")], whole, folder
+    )
     shutil.rmtree("data")
     assert call() == ["content"] * 6
 
@@ -34,9 +36,10 @@ def test_each_spelling_of_a_sent_file_leads_to_its_copy(monkeypatch):
 def test_other_text_is_left_alone_and_an_ending_is_kept():
     write("data/my.py", "")
     write("test", "")
-    words = ["data", "test", ".", "..", "/", "my.py", "a.\0", str(Path.cwd())]
+    write("run.v2/run.json", "")
+    words = ["data", "test", "run.v2", ".", "..", "/", "my.py", "a.\0", Path.cwd(), Path("data")]
     named = "data/my.py:Name"
-    returned, moved = sent(lambda: (words, named), "data/my.py", "test")()
+    returned, moved = sent(lambda: (words, named), "data/my.py", "test", "run.v2")()
     assert returned == words
     assert moved.endswith(f"{Path.cwd()}/data/my.py:Name") and moved.startswith(
         tempfile.gettempdir()
@@ -106,3 +109,10 @@ def test_a_study_and_an_analysis_need_no_shared_disk(cluster, monkeypatch):
 
     ablate = partial(interp.ablate, "s@all", data="project/my.csv")
     assert ablate(cluster=cluster).to_json() == ablate().to_json()
+
+
+def test_a_worker_remembers_nothing_from_an_earlier_analysis(cluster, run42):
+    ablate = partial(interp.ablate, run42, head="1.0", data="project/my.csv")
+    for answer in (0, 1):
+        write("project/my.csv", f"tokens,answer\n1 2 3 4 5,{answer}\n")
+        assert ablate(cluster=cluster).to_json() == ablate().to_json()

@@ -337,3 +337,14 @@ def test_examples_are_shown_by_the_tasks_names_and_the_origin_has_digests():
         assert row["label"] == ["even", "odd"][tokens[0] % 2]
     assert result.origin["weights_digest"] == run.digest()
     assert result.origin["dataset_digest"] == run.dataset.digest()
+
+
+@pytest.mark.slow
+def test_labels_have_the_tasks_names_and_the_digest_is_that_of_the_scored_steps():
+    small = {"task.examples": 64, "task.held_out": 16, "train.engine": "torch"}
+    run = interp.train("b", "brackets", small, steps=6)
+    early = interp.influence(run, step="1,3", by="label")
+    assert column(early, "group") == run.dataset.facts["class_names"]
+    longer = interp.train("b", steps=8, resume=True)
+    digests = [interp.influence(longer, step=s).method["weights_digest"] for s in ("1,3", "1,4")]
+    assert early.method["weights_digest"] == digests[0] != digests[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -48,7 +48,10 @@ def grouping_by(key: str, data: Dataset) -> Grouping:
             return Grouping(key, ["all"], lambda batch: torch.zeros(len(batch), dtype=torch.long))
         return Grouping(key, list(data.groups), lambda batch: _required(batch.groups, key).long())
     if key == "label":
-        return _by_values(key, train, lambda batch: batch.answers)
+        by_number = _by_values(key, train, lambda batch: batch.answers)
+        names = [data.name_of("class", int(n)) or n if n.isdigit() else n for n in by_number.names]
+        # Two classes that share a name keep their numbers, so that their rows can be told apart.
+        return replace(by_number, names=names) if len(set(names)) == len(names) else by_number
     if key not in features_of(data):
         known = ["example", "group", "label", "component", "step", "part", *features_of(data)]
         raise unknown("--by", key, dict.fromkeys(known))

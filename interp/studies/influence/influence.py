@@ -16,11 +16,13 @@ from interp.analysis.rows import as_record, declared_columns
 from interp.analysis.subject import Subject
 from interp.analysis.survey import Progress
 from interp.charts.views import View
+from interp.digests import tensor_digest
 from interp.errors import NotApplicable, UsageError, hide_traceback
 from interp.models.devices import outside_inference_mode
 from interp.models.places import Place
 from interp.models.roles import Role
 from interp.models.weights import components
+from interp.models.weights.state_dict import views
 from interp.outputs import check_outputs, files_among
 from interp.results import Record, Result
 from interp.runs import events, layout
@@ -177,7 +179,9 @@ def influence(
             f"{trajectory.stray:.1%} of the distance that the weights had moved."
         )
     method: Record = {"probe": "influence", "source": run.title}
-    method |= {"weights_digest": run.digest(), "dataset_digest": dataset.digest()}
+    replayed = views(run.spec, trajectory.last.weights)
+    at_the_end = run.digest(end) if end in run.steps else tensor_digest(replayed)
+    method |= {"weights_digest": at_the_end, "dataset_digest": dataset.digest()}
     method |= {"from_step": start, "step": end} | options.options() | request.model_dump()
     method |= {"target": target.name, "target_from": found.values[0], "target_to": found.values[-1]}
     method |= {"change": found.change, "parts": found.parts, "is_estimate": True}
