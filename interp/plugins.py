@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import importlib
-import os
 import sys
 import sysconfig
 import threading
@@ -53,8 +52,8 @@ def is_users_module(module: ModuleType) -> bool:
     """Whether a module was loaded from a file or folder that belongs to no library."""
     if module.__name__.partition(".")[0] in _NEVER_THE_USERS:
         return False
-    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return not all(_is_library_place(os.path.abspath(place)) for place in places if place)
+    file = vars(module).get("__file__")
+    return not all(map(_is_library_place, [file] if file else vars(module).get("__path__", ())))
 
 
 # Thousands of modules are looked at for each job that goes to a worker.

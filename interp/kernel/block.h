@@ -1,11 +1,7 @@
-// One transformer block. The compiler's command line defines NORM, GATED and PARALLEL.
+// One transformer block. The compiler's command line defines NORM and PARALLEL.
 #pragma once
 
-#include <type_traits>
-
 #include "few_tokens.h"
-
-using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
 
 // Which of the three implementations of attention in heads.h a block uses.
 enum class Way { plain, few_queries, few_rows };
@@ -25,7 +21,7 @@ struct BlockInput {
     if (way == Way::few_rows) return STREAM + FewRows::width(count);
     return STREAM + (way == Way::plain ? Plain::width(count) : FewQueries::width(count));
   }
-  size_t size() const { return size_of_rows() + (sources ? sources->size() * PROJECTED : 0); }
+  size_t size() const { return size_of_rows() + (sources ? sources->size() + 1 : 0) * PROJECTED; }
   BlockInput gradient_in(float* floats) const {
     const Rows both{floats, static_cast<size_t>(stride_for(width()))};
     return {way, count, both, both.from(0, STREAM), sources, {floats + size_of_rows(), PROJECTED}};
@@ -41,8 +37,7 @@ struct BlockInput {
 // embeddings once, and use it for every tile.
 //
 // A gradient often overwrites its own activation, so that less has to stay in cache.
-template <class Mlp>
-class BlockWith {
+class Block {
   template <class Step>
   auto by(Way way, Step step) {
     if (way == Way::plain) return step(plain_);
@@ -50,12 +45,11 @@ class BlockWith {
   }
 
  public:
-  BlockWith(Layout& layout, Shape shape)
+  Block(Layout& layout, Shape shape)
       : ln1_(layout, shape.eps), ln2_(layout, shape.eps), heads_(layout, Rotation(shape.turns)),
         plain_(heads_, shape.scale), few_queries_(heads_, shape.scale),
-        few_rows_(heads_, shape.scale), mlp_(D_MLP ? Mlp(layout) : Mlp()) {
-    if constexpr (HAS_SOURCES) few_tokens_ = FewTokens(ln2_.gain(), mlp_.up(), shape.eps);
-  }
+        few_rows_(heads_, shape.scale), mlp_(D_MLP ? Mlp(layout) : Mlp()),
+        few_tokens_(ln2_.gain(), ln2_.bias(), mlp_.up(), shape.eps) {}
 
   // The clamps that `forward` and `backward` apply. Prepare them for each tile.
   HeldHeads held;
@@ -82,8 +76,7 @@ class BlockWith {
     };
     if (!D_MLP) return attend(stream);
     if (!PARALLEL) attend(stream);
-    if constexpr (HAS_SOURCES)
-      if (input.sources) return forward_from_sources(stream, input, queries);
+    if (HAS_SOURCES && input.sources) return forward_from_sources(stream, input, queries);
     // Without a norm, the backward pass still needs `stream` as the MLP read it.
     const Rows after = NormKind::NORM == NormKind::none ? after_.rows(n) : stream;
     mlp_.forward(after, stream, ln2_.forward(stream, n), n);
@@ -92,8 +85,7 @@ class BlockWith {
 
   // Adds to `d_input`, given the gradient `d` of the result of `forward`. `d` is overwritten.
   void backward(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
-    if constexpr (HAS_SOURCES)
-      if (input.sources) return backward_to_sources(d_input, d, input, queries);
+    if (HAS_SOURCES && input.sources) return backward_to_sources(d_input, d, input, queries);
     const int n = queries.size();
     const auto attend_backward = [&](auto& route) {
       route.backward(d_input.offered, d, input.offered, input.count, queries, held);
@@ -125,7 +117,7 @@ class BlockWith {
 
   void backward_to_sources(BlockInput d_input, Rows d, BlockInput input, const Queries& queries) {
     const Rows d_inputs = mlp_.backward_to_inputs(d, queries.size());
-    few_tokens_.backward(d, d_input.projected, d_inputs, stream_, input.projected);
+    few_tokens_.backward(d, d_input.projected, d_inputs, stream_, input.projected, *input.sources);
     scatter<D_MODEL>(d_input.stream, d, queries.rows.data(), queries.size());
     few_rows_.backward_with(d_input.offered, d, input.offered, input.count, queries,
                             [&](const Group& group, int head, Rows slopes) {
@@ -143,5 +135,3 @@ class BlockWith {
   FewTokens few_tokens_;
   Matrix<D_MODEL> stream_, after_;
 };
-
-using Block = BlockWith<std::conditional_t<GATED, GatedMlp, PlainMlp>>;

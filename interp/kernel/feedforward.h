@@ -1,15 +1,22 @@
-// A block's MLP, in its plain and its gated form.
+// A block's MLP, in its plain and its gated form. The compiler's command line defines GATED.
 //
 // Both classes have the same two methods:
 //
 //   forward   writes `stream` plus the MLP's output for the normalised rows `x` to `after`
 //   backward  writes the gradient of `x` to `dx`, which may alias `x`, given that of the output
+//
+// Their other methods leave out the product of `x` with the layer `up`, whose result is `inputs`.
+// few_tokens.h computes that in its own way.
 #pragma once
+
+#include <type_traits>
 
 #include "neurons.h"
 
 class PlainMlp {
  public:
+  static constexpr int INPUTS = D_HIDDEN;
+
   PlainMlp() = default;
   explicit PlainMlp(Layout& layout)
       : up_(decltype(up_)::next(layout)), down_(decltype(down_)::next(layout)) {}
@@ -18,8 +25,15 @@ class PlainMlp {
     down_.forward(after, neurons_.forward(up_, x, n), n, onto(stream));
   }
   Rows backward(Rows dx, Rows x, Rows d, int n) {
-    return up_.learn_and_backward(dx, x, neurons_.backward(down_, d, n), n);
+    return up_.learn_and_backward(dx, x, backward_to_inputs(d, n), n);
   }
+
+  const Linear<D_MODEL, INPUTS>& up() const { return up_; }
+  Rows inputs(int n) { return neurons_.inputs(n); }
+  void forward_from_inputs(Rows after, Rows stream, int n) {
+    down_.forward(after, neurons_.activate(n), n, onto(stream));
+  }
+  Rows backward_to_inputs(Rows d, int n) { return neurons_.backward(down_, d, n); }
 
  private:
   Linear<D_MODEL, D_HIDDEN> up_;
@@ -52,7 +66,6 @@ class GatedMlp {
     return dx;
   }
 
-  // The rest lets few_tokens.h compute the product with `up` in its own way.
   const Linear<D_MODEL, INPUTS>& up() const { return up_; }
   Rows inputs(int n) { return both_.rows(n); }
   void forward_from_inputs(Rows after, Rows stream, int n) {
@@ -84,3 +97,5 @@ class GatedMlp {
   Matrix<INPUTS> both_;
   Matrix<D_HIDDEN> neurons_;
 };
+
+using Mlp = std::conditional_t<GATED, GatedMlp, PlainMlp>;

@@ -1,10 +1,11 @@
-// A faster way to compute the inputs of the first block's MLP, for Llama blocks over few tokens.
+// A faster way to compute the inputs of the first block's MLP, if there are few distinct tokens.
 //
-// With rotary positions, a token's embedding and what each head writes on attending to it depend on
-// the token alone. Call these 1 + HEADS vectors its *sources*. After the first attention, a row of
-// the stream is a weighted sum of a few sources, and RMSNorm only scales that sum. So each source
-// goes through the norm's gain and the MLP's first matrix once for the whole batch, and a row's
-// MLP inputs are the same weighted sum of the results.
+// A row's embedding, and what each head writes on attending to that row, are its 1 + HEADS
+// *sources*. They depend only on the row's token and position, and with rotary positions only on
+// its token. After the first attention, a row of the stream is a weighted sum of a few sources.
+// The norm is linear, apart from one scale for the whole row. So each source goes through the
+// norm's linear part and the MLP's first matrix once for the whole batch. A row's MLP inputs are
+// the same weighted sum of the results, times that scale.
 #pragma once
 
 #include "embedding.h"
@@ -12,26 +13,28 @@
 #include "heads.h"
 #include "norm.h"
 
-constexpr bool HAS_SOURCES = TOKENS && ROTARY && GATED && D_MLP && !PARALLEL &&
-                             NormKind::NORM == NormKind::RMS;
+using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
+constexpr bool HAS_SOURCES = TOKENS && D_MLP && !PARALLEL && NormKind::NORM != NormKind::none;
 
-// Numbers the sources of a batch's distinct tokens.
+// Numbers the distinct sources of the first block's input rows.
 struct Sources {
   static constexpr int EACH = 1 + HEADS;
 
-  std::vector<int> rows;   // for each token, the first of the block's input rows that holds it
-  std::vector<int> first;  // for each input row, the number of its token's first source
+  std::vector<int> rows;   // the first input row that has each set of sources
+  std::vector<int> first;  // for each input row, the number of its first source
 
+  // The number of sources. One more follows them, which holds the biases.
   int size() const { return EACH * rows.size(); }
   void collect(const Call& call, const std::vector<Place>& places) {
     rows.clear(), first.clear();
     for (const Place place : places) {
-      const auto found = std::find_if(rows.begin(), rows.end(), [&](int row) {
+      const auto is_alike = [&](int row) {
         return token_at(call, places[row]) == token_at(call, place);
-      });
-      const size_t token = found - rows.begin();
-      if (token == rows.size()) rows.push_back(first.size());
-      first.push_back(EACH * token);
+      };
+      const auto found = ROTARY ? std::find_if(rows.begin(), rows.end(), is_alike) : rows.end();
+      const size_t set = found - rows.begin();
+      if (set == rows.size()) rows.push_back(first.size());
+      first.push_back(EACH * set);
     }
   }
   // Returns one source, from the block's input rows and what `FewRows` offers, or their gradients.
@@ -42,71 +45,80 @@ struct Sources {
 };
 
 class FewTokens {
- public:
-  static constexpr int WIDTH = GatedMlp::INPUTS;
+  // A gated MLP adds its bias after the gate.
+  static constexpr bool HAS_BIASES = StreamNorm::HAS_BIAS || !GATED;
 
-  FewTokens() = default;
-  FewTokens(Parameter gain, Linear<D_MODEL, WIDTH> up, float eps)
-      : gain_(gain), up_(up), eps_(eps) {}
+ public:
+  static constexpr int WIDTH = Mlp::INPUTS;
+
+  FewTokens(Parameter gain, Parameter bias, Linear<D_MODEL, WIDTH> up, float eps)
+      : gain_(gain), bias_(bias), up_(up), eps_(eps) {}
 
   // Returns the MLP inputs of each source, before the norm's scale. This is done once for a batch.
   Rows project(const Sources& sources, Rows stream, Rows offered) {
     const int n = sources.size();
-    const Rows vectors = vectors_.rows(n), gained = gained_.rows(n), projected = projected_.rows(n);
-    const float* gain = gain_.value()[0];
+    const Rows vectors = vectors_.rows(n), gained = gained_.rows(n + 1);
     for (int r = 0; r < n; r++) {
-      copy<D_MODEL>(vectors[r], sources.vector(r, stream, offered));
-      for (int i = 0; i < D_MODEL; i += LANES)
-        store(gained[r] + i, load(vectors[r] + i) * load(gain + i));
+      centre(vectors[r], sources.vector(r, stream, offered));
+      for (int i = 0; i < D_MODEL; i += LANES) store(gained[r] + i, load(vectors[r] + i) * gain(i));
     }
-    up_.multiply(projected, gained, n);
-    return projected;
+    if (StreamNorm::HAS_BIAS) copy<D_MODEL>(gained[n], bias_.value()[0]);
+    else std::fill_n(gained[n], STREAM, 0);
+    up_.multiply(projected_.rows(n + 1), gained, n + 1);
+    if (!GATED) add<WIDTH>(projected_[n], up_.bias.value()[0]);
+    return projected_;
   }
 
   // The backward pass of `project`, which adds to `d_stream` and `d_offered`.
   void project_backward(const Sources& sources, Rows d_stream, Rows d_offered, Rows d_projected) {
     const int n = sources.size();
-    const Rows d_gained = gained_;
-    const float* gain = gain_.value()[0];
-    float* d_gain = gain_.gradient()[0];
-    up_.learn_weight(gained_, d_projected, n), up_.backward(d_gained, d_projected, n);
+    const Rows d = gained_;
+    up_.learn_weight(gained_, d_projected, n + 1), up_.backward(d, d_projected, n + 1);
+    if (!GATED) up_.learn_bias(d_projected.from(n, 0), 1);
+    if (StreamNorm::HAS_BIAS) add<D_MODEL>(bias_.gradient()[0], d[n]);
     for (int r = 0; r < n; r++) {
-      float* d_vector = sources.vector(r, d_stream, d_offered);
-      for (int i = 0; i < D_MODEL; i += LANES) {
-        const Vec d = load(d_gained[r] + i);
-        store(d_gain + i, load(d_gain + i) + d * load(vectors_[r] + i));
-        store(d_vector + i, load(d_vector + i) + d * load(gain + i));
+      for (int i = 0; StreamNorm::HAS_GAIN && i < D_MODEL; i += LANES) {
+        float* d_gain = gain_.gradient()[0] + i;
+        store(d_gain, load(d_gain) + load(d[r] + i) * load(vectors_[r] + i));
+        store(d[r] + i, load(d[r] + i) * gain(i));
       }
+      centre(d[r], d[r]), add<D_MODEL>(sources.vector(r, d_stream, d_offered), d[r]);
     }
   }
 
   // Writes the MLP's `inputs` for the queries, whose `stream` has had `attention` added to it.
   void forward(Rows inputs, Rows stream, Rows projected, const Sources& sources,
                const Queries& queries, FewRows& attention) {
-    list_terms(sources, queries, attention);
     scales_.resize(queries.size());
     for (int r = 0; r < queries.size(); r++) {
-      const float squares = sum_of_lanes(products<D_MODEL>(stream[r], stream[r]));
-      scales_[r] = 1 / std::sqrt(squares / D_MODEL + eps_);
+      alignas(64) float x[STREAM];
+      centre(x, stream[r]);
+      scales_[r] = 1 / std::sqrt(sum_of_lanes(products<D_MODEL>(x, x)) / D_MODEL + eps_);
     }
+    list_terms(sources, queries, attention);
     by_columns([&](int column, auto vectors) {
-      mix<vectors>(inputs.from(0, column), projected.from(0, column));
+      mix<vectors>(inputs.from(0, column), projected.from(0, column), sources.size());
     });
   }
 
   // Adds to `d_projected`, and adds to `d_stream` the gradient that passes through the norm's
   // scale. `add_slopes` then gives the gradient that goes to the attention patterns.
-  void backward(Rows d_stream, Rows d_projected, Rows d_inputs, Rows stream, Rows projected) {
+  void backward(Rows d_stream, Rows d_projected, Rows d_inputs, Rows stream, Rows projected,
+                const Sources& sources) {
+    const int n = scales_.size();
     by_columns([&](int column, auto vectors) {
       unmix<vectors>(d_projected.from(0, column), d_inputs.from(0, column),
                      projected.from(0, column));
     });
-    for (size_t r = 0; r < scales_.size(); r++) {
+    for (int r = 0; r < n; r++) {
+      if (HAS_BIASES) add<WIDTH>(d_projected[sources.size()], d_inputs[r]);
       float along = 0;
       for (int t = starts_[r]; t < starts_[r + 1]; t++) along += terms_[t].weight * terms_[t].slope;
       const float factor = along * scales_[r] * scales_[r] / D_MODEL;
+      alignas(64) float x[STREAM];
+      centre(x, stream[r]);
       UNROLLED for (int i = 0; i < D_MODEL; i += LANES)
-        store(d_stream[r] + i, load(d_stream[r] + i) - factor * load(stream[r] + i));
+        store(d_stream[r] + i, load(d_stream[r] + i) - factor * load(x + i));
     }
   }
 
@@ -125,6 +137,16 @@ class FewTokens {
     int source;
     float weight, slope;
   };
+
+  // Copies a row, and for a LayerNorm subtracts its mean.
+  static INLINE void centre(float* to, const float* from) {
+    const float sum = StreamNorm::CENTRES ? sum_of_lanes(partial_sums<D_MODEL>(from)) : 0;
+    UNROLLED for (int i = 0; i < D_MODEL; i += LANES)
+      store(to + i, padded_with<D_MODEL>(0, load(from + i) - sum / D_MODEL, i));
+  }
+  Vec gain(int first) const {
+    return StreamNorm::HAS_GAIN ? load(gain_.value()[0] + first) : repeated(1);
+  }
 
   // A query's terms are its own embedding, and then each head's keys in order.
   void list_terms(const Sources& sources, const Queries& queries, FewRows& attention) {
@@ -147,13 +169,14 @@ class FewTokens {
   // fits in registers, and that of all the sources in the L1 cache.
   template <class Body>
   static void by_columns(Body body) {
-    constexpr int STRIP = 8, WHOLE = WIDTH / LANES / STRIP, REST = WIDTH / LANES % STRIP;
+    constexpr int STRIP = 8, ALL = padded(WIDTH) / LANES, WHOLE = ALL / STRIP, REST = ALL % STRIP;
     for (int i = 0; i < WHOLE; i++) body(i * STRIP * LANES, std::integral_constant<int, STRIP>());
     if constexpr (REST > 0) body(WHOLE * STRIP * LANES, std::integral_constant<int, REST>());
   }
 
   template <int VECTORS>
-  void mix(Rows inputs, Rows projected) const {
+  void mix(Rows inputs, Rows projected, int row_of_biases) const {
+    const float* biases = projected[row_of_biases];
     const Term* term = terms_.data();
     for (int r = 0, n = scales_.size(); r < n; r++) {
       Vec sums[VECTORS] = {};
@@ -162,7 +185,10 @@ class FewTokens {
         UNROLLED for (int v = 0; v < VECTORS; v++) sums[v] += weight * load(source + v * LANES);
       }
       const float scale = scales_[r];
-      UNROLLED for (int v = 0; v < VECTORS; v++) store(inputs[r] + v * LANES, scale * sums[v]);
+      UNROLLED for (int v = 0; v < VECTORS; v++) {
+        const Vec scaled = scale * sums[v];
+        store(inputs[r] + v * LANES, HAS_BIASES ? scaled + load(biases + v * LANES) : scaled);
+      }
     }
   }
 
@@ -185,9 +211,9 @@ class FewTokens {
     }
   }
 
-  Parameter gain_;
+  Parameter gain_, bias_;
   Linear<D_MODEL, WIDTH> up_;
-  float eps_ = 0;
+  float eps_;
   Matrix<D_MODEL> vectors_, gained_;
   Matrix<WIDTH> projected_;
   std::vector<Term> terms_;

@@ -50,12 +50,18 @@ class Neurons {
   Rows forward(const Layer& before, Rows x, int n) {
     const Rows values = values_.rows(n);
     before.forward(values, x, n, {IS_RELU ? Finish::RELU : Finish::NOTHING, {}});
-    if (IS_RELU) return values;
-    const Rows slopes = slopes_.rows(n);
+    return IS_RELU ? values : activate(n);
+  }
+
+  // Returns room for the neurons' inputs, which `activate` then turns into their values.
+  Rows inputs(int n) { return values_.rows(n); }
+  Rows activate(int n) {
+    const Rows values = values_, slopes = slopes_.rows(IS_RELU ? 0 : n);
     for (int r = 0; r < n; r++)
       for (int i = 0; i < D_HIDDEN; i += LANES) {
         const auto [value, slope] = activation(load(values[r] + i));
-        store(values[r] + i, value), store(slopes[r] + i, slope);
+        store(values[r] + i, value);
+        if (!IS_RELU) store(slopes[r] + i, slope);
       }
     return values;
   }

@@ -8,11 +8,11 @@ enum class NormKind { none, LN, LNPre, RMS, RMSPre };
 
 template <int N, NormKind KIND>
 class Norm {
+ public:
   static constexpr bool CENTRES = KIND == NormKind::LN || KIND == NormKind::LNPre;
   static constexpr bool HAS_GAIN = KIND == NormKind::LN || KIND == NormKind::RMS;
   static constexpr bool HAS_BIAS = KIND == NormKind::LN;
 
- public:
   Norm(Layout& layout, float eps) : eps_(eps) {
     if (HAS_GAIN) gain_ = layout.take(1, N);
     if (HAS_BIAS) bias_ = layout.take(1, N);
@@ -52,6 +52,7 @@ class Norm {
   }
 
   Parameter gain() const { return gain_; }
+  Parameter bias() const { return bias_; }
   Rows output() const { return output_; }
 
   // Adds the input's gradient to dx. If `adds` is false it overwrites dx, which may then alias dy.

@@ -150,14 +150,19 @@ class Model {
     const bool is_clamped = call.has_clamp([](const Clamp& one) { return one.layer == 0; });
     if (is_clamped || 2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
       entrance_.input.way = Way::plain;
-    // Sources pay if a row has far fewer terms than the stream is wide, and a tile reuses each.
-    const bool has_few_terms = 2 * (1 + HEADS * call.length) <= D_MODEL;
-    if (HAS_SOURCES && entrance_.input.way == Way::few_rows && has_few_terms) {
-      Sources& sources = entrance_.sources;
-      sources.collect(call, entrance_.table.places);
-      if (2u * sources.size() <= rows_in_tile) entrance_.input.sources = &sources;
-    }
+    else choose_sources(call, call.outputs ? rows_in_tile * tiles / 4 : rows_in_tile);
     return &entrance_;
+  }
+
+  // Uses few_tokens.h if a row has far fewer terms than the stream is wide, and each source serves
+  // several of the `rows` that share its cost. With learned positions it is used only to predict,
+  // since stored runs must resume with the rounding that they were trained with.
+  void choose_sources(const Call& call, size_t rows) {
+    const bool has_few_terms = 2 * (1 + HEADS * call.length) <= D_MODEL;
+    if (!HAS_SOURCES || !has_few_terms || !(ROTARY || call.outputs)) return;
+    Sources& sources = entrance_.sources;
+    sources.collect(call, entrance_.table.places);
+    if (2u * sources.size() <= rows) entrance_.input.sources = &sources;
   }
 
   // Sorts the examples so that those with a common prefix are neighbours. The sort key holds as

@@ -130,20 +130,22 @@ def test_every_engine_equals_transformer_lens_and_threads_change_no_bit(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "widths",
+    "blocks",
     [
-        {"heads": 2, "d_model": 67, "d_head": 38, "d_mlp": 45, "activation": "silu"},
-        {"heads": 4, "kv_heads": 2, "d_model": 80, "d_head": 32, "rotary_dim": 8, "d_mlp": 130},
+        {"positions": "rotary", "gated": True, "norm": "RMS", "activation": "silu"},
+        {"positions": "rotary", "gated": True, "norm": "LN", "heads": 4, "kv_heads": 2},
+        {"positions": "rotary", "norm": "LNPre", "activation": "gelu", "rotary_dim": 8},
+        {"positions": "rotary", "norm": "LN", "d_mlp": 130},
+        {"norm": "RMSPre"},
     ],
 )
-def test_llama_blocks_over_few_tokens_equal_transformer_lens(widths):
-    """The first MLP's inputs are then sums of rows that are computed once for each token."""
-    llama = {"positions": "rotary", "gated": True, "norm": "RMS", "vocabulary": 4} | widths
-    for layers, attention, context, count, scored, is_ragged in CASES[:5] + CASES[8:9]:
+def test_the_first_mlp_over_few_tokens_equals_transformer_lens(blocks):
+    """Its inputs are then sums of rows that are computed once for a batch, in few_tokens.h."""
+    blocks = {"vocabulary": 4, "heads": 2, "d_model": 77, "d_head": 38, "d_mlp": 45} | blocks
+    for layers, attention, context, count, scored, is_ragged in CASES[:2] + CASES[3:5]:
         shape = {"layers": layers, "attention": attention, "context": context}
-        network = random_network(
-            1, init_scale=0.1, pad_token=0 if is_ragged else None, **shape, **llama
-        )
+        pad_token = 0 if is_ragged else None
+        network = random_network(1, init_scale=0.1, pad_token=pad_token, **shape, **blocks)
         batch = drawn_batch(network.spec, count, scored, is_ragged)
         step = (torch.arange(count).flip(0), torch.linspace(0.5, 2, count))
         alone, team = (cpu_engine(network, batch, threads) for threads in (1, 3))
