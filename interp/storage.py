@@ -60,6 +60,7 @@ def write_together(contents: Mapping[Path, bytes | str]) -> None:
                 file = cleanup.enter_context(open(partial, "wb", 0, opener=_opener_for(target)))
                 copy_permissions(target, partial)
                 _write_all(file, data)
+                _begin_flushing(file)
                 written.append((path, file, partial, target))
             for path, file, *_ in written:  # noqa: B007 (`path` names the file in any error)
                 os.fsync(file.fileno())
@@ -75,6 +76,12 @@ def _write_all(file: io.RawIOBase, data: bytes) -> None:
     left = memoryview(data)
     while left:
         left = left[file.write(left) :]
+
+
+def _begin_flushing(file: io.RawIOBase) -> None:
+    """Have Linux start to write a file to the disk, while this process goes on to the next."""
+    with suppress(AttributeError, OSError):  # Other systems lack this call.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _remove(partial: Path) -> None:

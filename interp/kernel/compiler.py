@@ -94,10 +94,9 @@ def processor() -> list[str]:
 
 
 @cache
-def _machine_and_sources() -> list[str]:
-    """Return the part of the cache key that identifies the processor and the C++ sources.
+def _machine_and_sources() -> str:
+    """Return a digest of the processor and the C++ sources, for the cache key.
 
     The nodes of a cluster may share a home folder and have different processors.
     """
-    sources = (file.read_text(encoding="utf-8") for file in sorted(SOURCES.glob("*.[ch]*")))
-    return [*processor(), *sources]
+    return tensor_digest({}, [*processor(), *map(file_digest, sorted(SOURCES.glob("*.[ch]*")))])
