@@ -6,7 +6,7 @@ import re
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -59,7 +59,10 @@ _PYDANTICS = frozenset(dir(BaseModel))
 
 
 class Config(BaseModel, metaclass=_OwnMembers):
-    """A group of settings. Unknown keys are refused, and the text `none` stands for None."""
+    """A group of settings, which refuses unknown keys.
+
+    The text `none` stands for None, except in a setting that takes only text.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -68,7 +71,11 @@ class Config(BaseModel, metaclass=_OwnMembers):
     def _read_none(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {key: None if _says_none(value) else value for key, value in given.items()}
+        texts = {key for key, field in cls.model_fields.items() if _is_only_text(field.annotation)}
+        return {
+            key: None if key not in texts and _says_none(value) else value
+            for key, value in given.items()
+        }
 
     @classmethod
     def parse(cls, given: Any, section: str) -> Self:
@@ -96,6 +103,12 @@ class Config(BaseModel, metaclass=_OwnMembers):
         if not first["loc"]:
             raise UsageError(f"{reason}.")
         raise UsageError(f"{key} can't be {first['input']}: {reason[0].lower()}{reason[1:]}.")
+
+
+def _is_only_text(annotation: Any) -> bool:
+    """Whether a setting with this annotation takes text and nothing else, not even None."""
+    choices = get_args(annotation) if get_origin(annotation) is Literal else [None]
+    return annotation is str or all(isinstance(choice, str) for choice in choices)
 
 
 def _says_none(value: object) -> bool:

@@ -31,16 +31,18 @@ KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": s
 
 @dataclass
 class Job:
-    """A piece of work, which is either `run()` here or `remote(*arguments)` in a worker."""
+    """A piece of work, which is either `run()` here or `remote(*arguments())` in a worker."""
 
     run: Callable[[], Any]
     remote: Callable[..., Any] | None = None
-    """None keeps the job in this process. Consecutive jobs may share one, which is sent once."""
-    arguments: tuple[Any, ...] = ()
+    """If this is None, the job runs in this process. If consecutive jobs have the same function
+    here, it is pickled only once, together with its `files`."""
+    arguments: Callable[[], tuple[Any, ...]] = tuple
     files: Callable[[], sending.Files] = dict
     """Returns the files that `remote` reads, of which a cluster's worker gets copies."""
     receive: Callable[[Any], Any] = lambda returned: returned
-    """Turns what `remote` returned into the outcome. It is called out of turn, to save work."""
+    """Turns what `remote` returned into the outcome. It is called even while earlier jobs are
+    still running, so that finished work can be stored at once."""
     recover: Callable[[BaseException], Any] | None = None
     """Gives the outcome if `remote` fails. By default the job is then done in this process."""
 
@@ -71,10 +73,10 @@ class Workers(ExitStack):
         self.count = count
         self.cluster = cluster
         self.expects_much_work = False
-        """Set this to start one worker with the first job that may leave, and not after a trial."""
+        """If true, a worker starts with the first job that can be sent, before any is timed."""
         self._client = None if cluster is None else self.enter_context(_connect(cluster))
         self._local: dict[Executor, list[Future[Any]]] = {}
-        """Each local worker, with the future of its start and those of its latest jobs."""
+        """Each local worker's futures. The first is done once it has started; the rest are jobs."""
         self._sent: tuple[Any, Any] = (None, None)
         """The latest `Job.remote`, and its pickle, or the future of that pickle on the cluster."""
         self._failed: Any = None
@@ -108,7 +110,7 @@ class Workers(ExitStack):
         yield from self._outcomes(started, 0)
 
     def _outcomes(self, started: deque[_Started], most_left: int) -> Iterator[Any]:
-        """Yield the outcomes that are due, and wait for more while over `most_left` jobs remain."""
+        """Yield finished outcomes in order, and block until at most `most_left` jobs remain."""
         has_warned = False
         while started:
             if started[0].outcome.done():
@@ -152,20 +154,20 @@ class Workers(ExitStack):
 
     def _submit(self, job: Job, worker: Executor | None) -> Future[Any]:
         assert job.remote is not None
-        files = job.files() if self._client else {}
-        call = sending.Call(job.arguments, files).run
         if job.remote is not self._sent[0]:
-            self._sent = (job.remote, sending.pickled(job.remote, files))
+            files = job.files() if self._client else {}
+            self._sent = (job.remote, sending.packed(job.remote, files))
+        arguments = job.arguments()
         if self._client:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 if isinstance(self._sent[1], bytes):
                     self._sent = (job.remote, self._client.submit(bytes, self._sent[1], pure=False))
                 cluster: Executor = self._client.get_executor(pure=False)
-                return cluster.submit(call, self._sent[1])
+                return cluster.submit(sending.call, self._sent[1], *arguments)
         worker = worker or self._idle_worker()
         self._local[worker][1:] = self._unfinished(worker)
-        self._local[worker].append(worker.submit(call, self._sent[1]))
+        self._local[worker].append(worker.submit(sending.call, self._sent[1], *arguments))
         return self._local[worker][-1]
 
     def _collect(self, one: _Started, future: Future[Any]) -> None:
@@ -177,7 +179,8 @@ class Workers(ExitStack):
             # Here a mistake of the user's is raised just as it is without workers.
             one.outcome = _attempt(job.run)
             if self._client and job.remote is not self._failed and not one.outcome.exception():
-                warn(f"This process does the work, since the cluster could not: {error}")
+                reason = str(error) or type(error).__name__
+                warn(f"This process does the work, since the cluster could not: {reason}")
             self._failed = job.remote
         elif isinstance(error, BrokenExecutor) and one.attempts < _ATTEMPTS:
             self._send(one)
@@ -198,9 +201,11 @@ class Workers(ExitStack):
 
     def _start_worker(self) -> None:
         """Start one single-threaded process. It never imports the user's script."""
-        one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+        variables = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+        # Otherwise loky takes a late import of TransformerLens for a leak, and restarts the worker.
+        variables |= KEEP_MEMORY | {"LOKY_MAX_MEMORY_LEAK_SIZE": "2e9"}
         worker = import_module("loky").ProcessPoolExecutor(
-            1, initializer=_prepare_worker, initargs=(os.getpid(),), env=one_thread | KEEP_MEMORY
+            1, initializer=_prepare_worker, initargs=(os.getpid(),), env=variables
         )
         self.callback(worker.shutdown, kill_workers=True)
         self._local[worker] = [worker.submit(int)]

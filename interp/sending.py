@@ -1,7 +1,7 @@
 """Sends a function to a worker, together with the files that it reads if the two share no disk.
 
 The worker copies the files into a scratch folder, each under its whole original path. Wherever the
-function holds the path of such a file, it gets the path of the copy.
+function holds a `Path` of such a file, it gets the path of the copy. Text is never changed.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import re
 import shutil
 import sys
 import tempfile
@@ -26,15 +25,22 @@ import cloudpickle
 from interp.plugins import is_users_module
 
 Files = Mapping[Path, Path]
-"""The paths at which a worker is to find files or folders, each with the path of its original.
+"""Maps each path that a function uses to the local file whose content a worker should find there.
 
 A folder's path is redirected too, but only those of its files that are listed are copied.
 """
 _worker_thread = threading.local()
 
 
-def pickled(function: Callable[..., Any], files: Files) -> bytes:
-    """Pickle a function with copies of the user's modules, which a worker may lack."""
+def packed(function: Callable[..., Any], files: Files) -> bytes:
+    """Pickle a function with its `files`, and with the user's modules, which a worker may lack."""
+    buffer = io.BytesIO()
+    # A folder has no content. Nor has a file that was deleted, which the function finds missing.
+    contents = {
+        _in_scratch(path): source.read_bytes() if source.is_file() else None
+        for path, source in files.items()
+    }
+    pickle.dump(contents, buffer)
     with ExitStack() as stack:
         registered = cloudpickle.list_registry_pickle_by_value()
         for name, module in list(sys.modules.items()):
@@ -42,10 +48,39 @@ def pickled(function: Callable[..., Any], files: Files) -> bytes:
             if is_plain and name not in registered and is_users_module(module):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        buffer = io.BytesIO()
         (_PathPickler(buffer, files) if files else cloudpickle.Pickler(buffer)).dump(function)
-    # The ending tells a worker that this is a new function, whose files may have been edited.
+    # With random bytes appended, no worker reuses a function that it loaded before a file's edit.
     return buffer.getvalue() + uuid.uuid4().bytes
+
+
+def call(package: bytes, *arguments: Any) -> Any:
+    """In a worker, call the function that `packed` put into `package`.
+
+    The worker keeps the unpickled function for its next call, so that values cached in it are
+    reused. The copies of the files exist only during a call.
+    """
+    own = _worker_thread
+    if not hasattr(own, "scratch"):
+        own.scratch = Path(tempfile.gettempdir(), f"interp-{uuid.uuid4().hex}").resolve()
+        own.package = None
+    if contents := pickle.load(buffer := io.BytesIO(package)):
+        own.scratch.mkdir(mode=0o700)
+    try:
+        for name, content in contents.items():
+            if content is not None:
+                (own.scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                (own.scratch / name).write_bytes(content)
+        if own.package != package:
+            own.function = _PathUnpickler(buffer, own.scratch).load()
+            own.package = package
+        return own.function(*arguments)
+    finally:
+        shutil.rmtree(own.scratch, ignore_errors=True)
+
+
+def _in_scratch(path: PurePath) -> str:
+    """Return where a file's copy lies within a worker's scratch folder."""
+    return "/".join(PurePath(os.path.abspath(os.path.expanduser(path))).parts[1:])
 
 
 class _PathPickler(cloudpickle.Pickler):
@@ -53,64 +88,17 @@ class _PathPickler(cloudpickle.Pickler):
 
     def __init__(self, buffer: io.BytesIO, files: Files) -> None:
         super().__init__(buffer)
-        self._paths = {_in_scratch(path): source for path, source in files.items()}
+        self._names = set(map(_in_scratch, files))
 
     def persistent_id(self, value: Any) -> bytes | None:
-        if isinstance(value, PurePath) and _in_scratch(value) in self._paths:
-            return os.fsencode(f"Path {_in_scratch(value)}")
-        if type(value) is str and (os.path.isabs(value) or os.path.splitext(value)[1]):
-            # `FILE.py:Name` and `RUN@STEP` keep their ending.
-            for file in (value, re.sub(r"[:@]\w+\Z", "", value)):
-                source = self._paths.get(_in_scratch(file))
-                # A plain word, or a folder's name such as a run's, is not taken for a path.
-                if source and (os.path.isabs(file) or source.is_file()):
-                    return os.fsencode(f"str {_in_scratch(file)}{value.removeprefix(file)}")
-        return None
-
-
-def _in_scratch(path: str | PurePath) -> str:
-    """Return where a file's copy lies within a worker's scratch folder."""
-    return "/".join(PurePath(os.path.abspath(os.path.expanduser(path))).parts[1:])
-
-
-class Call:
-    """The arguments of one call in a worker, and the content of the files that it reads."""
-
-    def __init__(self, arguments: tuple[Any, ...], files: Files) -> None:
-        self._arguments = arguments
-        self._has_files = bool(files)
-        # A file that has been deleted is left out, and the function then finds it missing.
-        self._contents = {
-            _in_scratch(path): source.read_bytes()
-            for path, source in files.items()
-            if source.is_file()
-        }
-
-    def run(self, function: bytes) -> Any:
-        """Call the pickled `function`. A worker keeps the latest, with all that it remembers."""
-        own = _worker_thread
-        if not hasattr(own, "scratch"):
-            own.scratch = Path(tempfile.gettempdir(), f"interp-{uuid.uuid4().hex}").resolve()
-            own.pickled = None
-        if self._has_files:
-            own.scratch.mkdir(mode=0o700)
-        try:
-            for name, content in self._contents.items():
-                (own.scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                (own.scratch / name).write_bytes(content)
-            if own.pickled != function:
-                own.function = _PathUnpickler(function, own.scratch).load()
-                own.pickled = function
-            return own.function(*self._arguments)
-        finally:
-            shutil.rmtree(own.scratch, ignore_errors=True)
+        is_sent = isinstance(value, PurePath) and _in_scratch(value) in self._names
+        return os.fsencode(_in_scratch(value)) if is_sent else None
 
 
 class _PathUnpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, scratch: Path) -> None:
-        super().__init__(io.BytesIO(content))
+    def __init__(self, buffer: io.BytesIO, scratch: Path) -> None:
+        super().__init__(buffer)
         self._scratch = scratch
 
-    def persistent_load(self, marked: bytes) -> Path | str:
-        kind, _, path = os.fsdecode(marked).partition(" ")
-        return self._scratch / path if kind == "Path" else str(self._scratch / path)
+    def persistent_load(self, name: bytes) -> Path:
+        return self._scratch / os.fsdecode(name)

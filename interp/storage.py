@@ -60,7 +60,8 @@ def write_together(contents: Mapping[Path, bytes | str]) -> None:
                 file = cleanup.enter_context(open(partial, "wb", 0, opener=_opener_for(target)))
                 copy_permissions(target, partial)
                 _write_all(file, data)
-                _begin_flushing(file)
+                if len(contents) > 1:
+                    _begin_flushing(file)
                 written.append((path, file, partial, target))
             for path, file, *_ in written:  # noqa: B007 (`path` names the file in any error)
                 os.fsync(file.fileno())

@@ -27,7 +27,8 @@ class Dependencies:
     paths: dict[str, Path] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     beside_code: dict[Path, Path] = field(default_factory=dict)
-    """Each helper module, by the path at which a cluster's worker is sure to import a copy."""
+    """Maps a path beside the user's file to each helper module. A cluster's worker puts its copy of
+    the helper there, so that the import finds it."""
 
     @property
     def settings(self) -> dict[str, Path]:

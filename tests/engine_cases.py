@@ -11,9 +11,10 @@ from interp.tasks.data import Batch
 from interp.training.cpu_engine import CpuEngine
 
 
-def cpu_engine(network, batch, threads=1):
+def cpu_engine(network, batch, threads=1, **options):
+    weights = flatten(network.spec, network.weights)
     try:
-        engine = CpuEngine(network.spec, flatten(network.spec, network.weights), batch, threads)
+        engine = CpuEngine(network.spec, weights, batch, threads, **options)
     except NoKernel as error:
         if "no C++ compiler" in str(error):
             pytest.skip(str(error))

@@ -26,8 +26,6 @@ from interp.runs.series import Series
 if TYPE_CHECKING:
     from interp.analysis.survey import SeriesRequest
 
-UNDECLARED = "a probe uses its series beyond its `depends_on` and `other_checkpoints`"
-
 
 class ResultCache:
     """The cached measurements for the checkpoints of one request."""
@@ -65,7 +63,7 @@ class ResultCache:
         if self._files is None or (step := measured["step"]) not in self._weights:
             return
         if measured["read_undeclared"]:
-            self._give_up(UNDECLARED)
+            self._give_up("a probe uses its series beyond its `depends_on` and `other_checkpoints`")
         elif any(issubclass(category, InterpWarning) for _, category in measured["warned"]):
             # Work that is done once for a series warns once, but bears on the later steps too.
             self._give_up("measuring gave a warning")

@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any, get_args
 
-import torch
-
 from interp.analysis import environment
-from interp.analysis.cache import UNDECLARED, ResultCache
+from interp.analysis.cache import ResultCache
 from interp.analysis.calls import records_call
 from interp.analysis.memo import Memo
 from interp.analysis.probe import Probe
 from interp.analysis.probe_table import ProbeTable, notes_on_copies
+from interp.analysis.remote import RemoteRequest
 from interp.analysis.resources import Resources, resources, without_workers_or_cache
 from interp.analysis.subject import Subject, SubjectUsage
 from interp.analysis.threads import fixed_threads, threads_for
 from interp.digests import tensor_digest
-from interp.errors import InterpWarning, UsageError, hide_traceback, one_of
+from interp.errors import InterpWarning, hide_traceback, one_of
 from interp.models.devices import choose_device, outside_inference_mode
 from interp.parallel import Job
 from interp.results import Record, Result
 from interp.runs.choice import chosen_checkpoints
-from interp.runs.layout import Folder, checkpoint
+from interp.runs.layout import Folder
 from interp.runs.locate import Source, open_source
-from interp.runs.run import Run
 from interp.runs.series import Backend, Series, Steps
 
 Progress = Callable[[int, int], None]
 """A function that is told how many checkpoints are done, and how many there are."""
-_one_at_a_time = threading.Lock()
 
 
 @hide_traceback
@@ -138,30 +133,6 @@ class SeriesRequest:
         measured.warned = [(str(one.message), one.category) for one in caught]
         return measured
 
-    def files(self, step: int) -> dict[Path, Path]:
-        """Return the files that a cluster's worker needs to measure one step."""
-        named = [file for probe in self.probes for file in probe.named_files().values()]
-        if unclear := [file for file in named if file.is_dir() or not file.suffix]:
-            raise UsageError(f"{unclear[0]} is a folder or has no ending, and so is not sent.")
-        chosen = [(run, run.select(steps)) for run, steps in self._runs(step)]
-        stored = [run.path / checkpoint(one) for run, steps in chosen for one in steps]
-        return {path: path for path in (*named, *stored, *(run.path for run, _ in chosen))}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A worker gets the runs as this process has read them, though training may go on."""
-        if not environment.is_as_imported():
-            raise UsageError("interp or a library has changed on disk since it was imported.")
-        for run, _ in self._runs(None):
-            _ = run.steps, run.dataset, run.history
-        return vars(self) | {"series_memo": Memo()}
-
-    def _runs(self, step: Steps) -> list[tuple[Run, Steps]]:
-        runs: list[Any] = [(self.series, step)]
-        runs += [other for probe in self.probes for other in probe.other_checkpoints(self.series)]
-        if any(type(run) is not Run for run, _ in runs):
-            raise UsageError("only stored runs are sent, not models in memory or Hugging Face's.")
-        return runs
-
 
 def _read_undeclared(probe: Probe, usage: SubjectUsage, series: Series) -> bool:
     """Whether a probe has used more of its series than its key in the cache would cover."""
@@ -169,19 +140,6 @@ def _read_undeclared(probe: Probe, usage: SubjectUsage, series: Series) -> bool:
     for other, steps in probe.other_checkpoints(series) if undeclared_steps else ():
         undeclared_steps -= set(series.select(steps) if other is series else ())
     return bool(undeclared_steps) or (usage.read_series and not probe.declares_what_it_reads())
-
-
-def _measure_in_worker(
-    request: SeriesRequest, program: str, has_gradients: bool, is_on_cluster: bool, step: int
-) -> Measured:
-    # Thread counts and warnings belong to a whole process, and Dask may run jobs in threads.
-    with _one_at_a_time, torch.set_grad_enabled(has_gradients):
-        if program != environment.program():
-            raise UsageError("its workers have another version of interp, or other settings.")
-        measured = request.measure(step)
-    if is_on_cluster and measured.read_undeclared:  # The probe may have caught a missing file.
-        raise UsageError(f"{UNDECLARED}.")
-    return measured
 
 
 class CheckpointLoop:
@@ -239,15 +197,13 @@ class CheckpointLoop:
             would_gain = is_ours and choose_device().type == "cpu" and request.threads == 1
             remote = None
             if workers.cluster or (total > 1 and (workers.count or would_gain)):
-                how = (environment.program(), torch.is_grad_enabled(), bool(workers.cluster))
-                remote = partial(_measure_in_worker, request, *how)
+                remote = RemoteRequest(request, bool(workers.cluster))
             caches.append(cache := ResultCache(request, self._shared, is_ours))
             for step in request.steps:
                 if cached := cache.find(step):
                     yield Job(partial(Measured, **cached))
                 else:
-                    files = partial(request.files, step)
-                    yield Job(partial(request.measure, step), remote, (step,), files)
+                    yield remote.job(step) if remote else Job(partial(request.measure, step))
 
     def _record(self, series: Series, measured: list[Measured]) -> None:
         self._weights += [(one.step, one.weights_digest) for one in measured]

@@ -1,7 +1,10 @@
-// One transformer block. The compiler's command line defines NORM and PARALLEL.
+// One transformer block. The compiler's command line defines PARALLEL.
 #pragma once
 
+#include "feedforward.h"
 #include "few_tokens.h"
+#include "heads.h"
+#include "norm.h"
 
 // Which of the three implementations of attention in heads.h a block uses.
 enum class Way { plain, few_queries, few_rows };

@@ -9,6 +9,7 @@ struct Shape {
   int64_t pad_token;  // negative tokens are padding too
   double scale, eps;
   const float* turns;  // for each position, the cosines of its rotary angles and then their sines
+  int64_t version;     // the run's ENGINE_VERSION, which decides how its results are rounded
 
   bool is_padding(int64_t token) const { return token < 0 || token == pad_token; }
 };

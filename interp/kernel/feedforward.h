@@ -5,8 +5,8 @@
 //   forward   writes `stream` plus the MLP's output for the normalised rows `x` to `after`
 //   backward  writes the gradient of `x` to `dx`, which may alias `x`, given that of the output
 //
-// Their other methods leave out the product of `x` with the layer `up`, whose result is `inputs`.
-// few_tokens.h computes that in its own way.
+// `forward_from_inputs` and `backward_to_inputs` skip the first layer, `up`. Their caller writes
+// that layer's result to `inputs`, as few_tokens.h does.
 #pragma once
 
 #include <type_traits>

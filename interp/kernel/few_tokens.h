@@ -13,7 +13,6 @@
 #include "heads.h"
 #include "norm.h"
 
-using StreamNorm = Norm<D_MODEL, NormKind::NORM>;
 constexpr bool HAS_SOURCES = TOKENS && D_MLP && !PARALLEL && NormKind::NORM != NormKind::none;
 
 // Numbers the distinct sources of the first block's input rows.
@@ -21,9 +20,8 @@ struct Sources {
   static constexpr int EACH = 1 + HEADS;
 
   std::vector<int> rows;   // the first input row that has each set of sources
-  std::vector<int> first;  // for each input row, the number of its first source
+  std::vector<int> first;  // for each input row, the index of its first source
 
-  // The number of sources. One more follows them, which holds the biases.
   int size() const { return EACH * rows.size(); }
   void collect(const Call& call, const std::vector<Place>& places) {
     rows.clear(), first.clear();
@@ -37,15 +35,17 @@ struct Sources {
       first.push_back(EACH * set);
     }
   }
-  // Returns one source, from the block's input rows and what `FewRows` offers, or their gradients.
-  float* vector(int source, Rows stream, Rows offered) const {
+  // Returns a source's row, which is in `stream` for an embedding and in `offered` for a head.
+  // Given the gradients of those two, it returns that row's gradient.
+  float* row_of(int source, Rows stream, Rows offered) const {
     const int row = rows[source / EACH], head = source % EACH - 1;
     return head < 0 ? stream[row] : wide(offered, head)[row];
   }
 };
 
 class FewTokens {
-  // A gated MLP adds its bias after the gate.
+  // Whether a LayerNorm or a plain MLP adds a bias to the MLP's inputs. A gated MLP adds its own
+  // bias later.
   static constexpr bool HAS_BIASES = StreamNorm::HAS_BIAS || !GATED;
 
  public:
@@ -55,11 +55,12 @@ class FewTokens {
       : gain_(gain), bias_(bias), up_(up), eps_(eps) {}
 
   // Returns the MLP inputs of each source, before the norm's scale. This is done once for a batch.
+  // The result has a row for each source, and then one row for the biases.
   Rows project(const Sources& sources, Rows stream, Rows offered) {
     const int n = sources.size();
     const Rows vectors = vectors_.rows(n), gained = gained_.rows(n + 1);
     for (int r = 0; r < n; r++) {
-      centre(vectors[r], sources.vector(r, stream, offered));
+      centre(vectors[r], sources.row_of(r, stream, offered));
       for (int i = 0; i < D_MODEL; i += LANES) store(gained[r] + i, load(vectors[r] + i) * gain(i));
     }
     if (StreamNorm::HAS_BIAS) copy<D_MODEL>(gained[n], bias_.value()[0]);
@@ -82,11 +83,12 @@ class FewTokens {
         store(d_gain, load(d_gain) + load(d[r] + i) * load(vectors_[r] + i));
         store(d[r] + i, load(d[r] + i) * gain(i));
       }
-      centre(d[r], d[r]), add<D_MODEL>(sources.vector(r, d_stream, d_offered), d[r]);
+      centre(d[r], d[r]), add<D_MODEL>(sources.row_of(r, d_stream, d_offered), d[r]);
     }
   }
 
-  // Writes the MLP's `inputs` for the queries, whose `stream` has had `attention` added to it.
+  // Writes the MLP's `inputs` for each query. `stream` is the residual stream after attention, and
+  // `attention` supplies the patterns.
   void forward(Rows inputs, Rows stream, Rows projected, const Sources& sources,
                const Queries& queries, FewRows& attention) {
     scales_.resize(queries.size());
@@ -165,8 +167,8 @@ class FewTokens {
       }
   }
 
-  // Calls body(first column, number of vectors) for strips of the MLP's inputs. A query's strip
-  // fits in registers, and that of all the sources in the L1 cache.
+  // Calls body(first column, number of vectors) for strips of the MLP's inputs. A strip is so
+  // narrow that one query's sums fit in registers, and all the sources' values fit in the L1 cache.
   template <class Body>
   static void by_columns(Body body) {
     constexpr int STRIP = 8, ALL = padded(WIDTH) / LANES, WHOLE = ALL / STRIP, REST = ALL % STRIP;

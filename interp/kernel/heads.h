@@ -229,7 +229,8 @@ class FewRows {
                 const HeldHeads&) {
     backward_with(d_offered, d, offered, n, queries, [](const Group&, int, Rows) {});
   }
-  // `add_slopes` adds the gradient of any other use of a head's `pattern` to a group's table.
+  // If the caller also used the patterns, `add_slopes(group, head, table)` must add that part of
+  // their gradient to `table`.
   template <class AddSlopes>
   void backward_with(Rows d_offered, Rows d, Rows offered, int n, const Queries& queries,
                      AddSlopes add_slopes) {

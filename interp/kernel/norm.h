@@ -94,3 +94,6 @@ class Norm {
   Floats inverse_scale_;
   Rows output_;
 };
+
+// The norm of the residual stream. The compiler's command line defines NORM and D_MODEL.
+using StreamNorm = Norm<D_MODEL, NormKind::NORM>;

@@ -1,9 +1,9 @@
 // The loss and gradients of a transformer.
 //
 // A batch is split into tiles that fit in cache, and each tile runs forward and then straight back.
-// Three savings leave the mathematics unchanged. The first block projects each (token, position)
-// pair once. With causal attention, examples that share a prefix share its rows. The last block
-// runs only at the scored positions.
+// Four savings leave the mathematics unchanged. The first block projects each (token, position)
+// pair once, and may do the same for its MLP's inputs. With causal attention, examples that share a
+// prefix share its rows. The last block runs only at the scored positions.
 #include "block.h"
 #include "loss.h"
 #include "plan.h"
@@ -150,19 +150,23 @@ class Model {
     const bool is_clamped = call.has_clamp([](const Clamp& one) { return one.layer == 0; });
     if (is_clamped || 2 * call.length > HEAD || 32 * entrance_.input.size() > spared)
       entrance_.input.way = Way::plain;
-    else choose_sources(call, call.outputs ? rows_in_tile * tiles / 4 : rows_in_tile);
+    else choose_sources(call, rows_in_tile, tiles);
     return &entrance_;
   }
 
-  // Uses few_tokens.h if a row has far fewer terms than the stream is wide, and each source serves
-  // several of the `rows` that share its cost. With learned positions it is used only to predict,
-  // since stored runs must resume with the rounding that they were trained with.
-  void choose_sources(const Call& call, size_t rows) {
+  // Uses few_tokens.h where it pays. A query must have far fewer terms than the stream is wide, and
+  // each source must serve several rows. In training those must be rows of one tile, since every
+  // tile has its own gradient for each source.
+  //
+  // With learned positions it is used only to predict, so that a seed of the default model trains
+  // to the same bits in every release.
+  void choose_sources(const Call& call, size_t rows_in_tile, size_t tiles) {
     const bool has_few_terms = 2 * (1 + HEADS * call.length) <= D_MODEL;
-    if (!HAS_SOURCES || !has_few_terms || !(ROTARY || call.outputs)) return;
+    if (!HAS_SOURCES || shape_.version < 3 || !has_few_terms || !(ROTARY || call.outputs)) return;
     Sources& sources = entrance_.sources;
     sources.collect(call, entrance_.table.places);
-    if (2u * sources.size() <= rows) entrance_.input.sources = &sources;
+    const size_t most = call.outputs ? rows_in_tile * tiles / 8 : rows_in_tile / 2;
+    if (static_cast<size_t>(sources.size()) <= most) entrance_.input.sources = &sources;
   }
 
   // Sorts the examples so that those with a common prefix are neighbours. The sort key holds as

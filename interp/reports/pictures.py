@@ -42,7 +42,9 @@ def pictures(drawings: Sequence[Drawing]) -> list[Picture | None]:
         keys = [_key(drawing, style) if cache else None for drawing in drawings]
         kept = [cache.get(key) if cache and key else None for key in keys]
         jobs = [
-            Job(partial(Picture, *found)) if found else Job(partial(_draw, one), remote, (one,))
+            Job(partial(Picture, *found))
+            if found
+            else Job(partial(_draw, one), remote, partial(tuple, [one]))
             for one, found in zip(drawings, kept, strict=True)
         ]
         drawn = list(shared.workers.map(jobs, len(jobs)))

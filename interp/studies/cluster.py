@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from interp.config import flattened
+from interp.config import flattened, merged
 from interp.errors import UsageError
 from interp.outputs import is_stored_name
+from interp.plugins import split_plugin
 from interp.runs import layout
 from interp.runs.inputs import portable_optimiser, portable_task_settings
 from interp.runs.paths import portable_path
@@ -20,7 +22,7 @@ from interp.storage import write_atomically, write_json
 from interp.studies.jobs import StudyJob
 from interp.studies.work import JobFailure, run_job
 from interp.tasks.dependencies import OPTIMISER
-from interp.tasks.registry import TASKS
+from interp.tasks.registry import TASKS, with_file_paths
 from interp.training.forks import plan_new
 from interp.training.task_changes import draws_same_data
 
@@ -30,7 +32,7 @@ Returned = tuple[JobFailure | None, dict[str, bytes]]
 
 def files_read(job: StudyJob, study: Path) -> Files:
     """Return the files of a job's task and measures, its donor or parent, and its run so far."""
-    runs = [study / job.folder, *_starts(job, study).values()]
+    runs = [study / job.folder, *starts_of(job, study).values()]
     listed = [job.files, *(measure.files for measure in job.measure)]
     paths = [path for one in listed for path in one.paths.values()]
     paths += [file for path in paths if path.is_dir() for file in path.iterdir()]
@@ -39,9 +41,22 @@ def files_read(job: StudyJob, study: Path) -> Files:
     return helpers | {path: path for path in (study, *paths)}
 
 
-def train_on_cluster(job: StudyJob, study: Path) -> Returned:
-    """Do a job in a worker's copy of the study's folder."""
-    failure = run_job(job, study)
+def train_on_cluster(job: StudyJob, study: Path, starts: dict[str, Path]) -> Returned:
+    """Do a job in a worker's copy of the study's folder.
+
+    Each `Path` among the arguments leads to a copy. The settings name files as text, which is
+    rewritten here to match.
+    """
+    flat = flattened(job.settings)
+    moved = {
+        f"start.{key}": f"{run}@{flat[f'start.{key}'].rpartition('@')[2]}"
+        for key, run in starts.items()
+        if flat.get(f"start.{key}")
+    }
+    if OPTIMISER in job.files.paths:
+        moved[OPTIMISER] = f"{job.files.paths[OPTIMISER]}:{split_plugin(flat[OPTIMISER])[1]}"
+    task = with_file_paths(job.settings["task"], job.files.settings)
+    failure = run_job(replace(job, settings=merged(job.settings | {"task": task}, moved)), study)
     return failure, {file.name: file.read_bytes() for file in _stored_files(study / job.folder)}
 
 
@@ -66,7 +81,7 @@ def receive_run(job: StudyJob, study: Path, returned: Returned) -> JobFailure | 
     return failure
 
 
-def _starts(job: StudyJob, study: Path) -> dict[str, Path]:
+def starts_of(job: StudyJob, study: Path) -> dict[str, Path]:
     """Return the folder of the job's parent or donor, under the key `fork` or `donor`."""
     flat = flattened(job.settings)
     named = {key: flat.get(f"start.{key}") for key in ("fork", "donor")}
@@ -82,7 +97,7 @@ def _store(files: dict[str, bytes], job: StudyJob, study: Path) -> None:
     config["task"] = portable_task_settings(config["task"], job.files.settings, path)
     if OPTIMISER in job.files.paths:
         config["train"]["optimiser"] = portable_optimiser(flattened(job.settings)[OPTIMISER], path)
-    for key, run in _starts(job, study).items():
+    for key, run in starts_of(job, study).items():
         config["start"][key] = f"{portable_path(run.resolve(), path)}@{record['lineage']['step']}"
     if not (path / layout.RECORD).exists():
         with staged_folder(path) as draft:

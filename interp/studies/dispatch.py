@@ -77,9 +77,9 @@ def _as_job(job: StudyJob, study: Path, threads: int, is_on_cluster: bool) -> Jo
     recover = partial(_left_pending, job, "The cluster" if is_on_cluster else "A worker")
     if not is_on_cluster:
         return Job(run, run, recover=recover)
-    remote = partial(cluster.train_on_cluster, job, study)
+    remote = partial(cluster.train_on_cluster, job, study, cluster.starts_of(job, study))
     files = partial(cluster.files_read, job, study)
-    return Job(run, remote, (), files, partial(cluster.receive_run, job, study), recover)
+    return Job(run, remote, tuple, files, partial(cluster.receive_run, job, study), recover)
 
 
 def _left_pending(job: StudyJob, sent_to: str, error: BaseException) -> JobFailure:

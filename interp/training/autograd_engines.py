@@ -19,10 +19,11 @@ from interp.models.weights.state_dict import flatten, views
 from interp.tasks.data import Batch
 from interp.tasks.scoring import loss
 
-ENGINE_VERSION = 2
-"""Counts the changes to the torch engine's rounding. A run keeps the version that it began with.
+ENGINE_VERSION = 3
+"""Counts the changes to the engines' rounding. A run keeps the version that it began with.
 
-Version 1 takes every step through `Network`, and version 2 uses `unedited_logits` where it can.
+From version 2, the torch engine takes its steps through `unedited_logits` where it can. From
+version 3, the cpu engine uses `kernel/few_tokens.h`.
 """
 _ACTIVATIONS_PER_TILE = 2**20
 """The fewest activations in a tile of a batch. With fewer, Python's overhead would dominate."""

@@ -18,7 +18,7 @@ from interp.models.shape import ModelShape
 from interp.models.spec import ModelSpec
 from interp.positions import from_the_start
 from interp.tasks.data import Batch
-from interp.training.autograd_engines import TorchEngine
+from interp.training.autograd_engines import ENGINE_VERSION, TorchEngine
 from interp.training.cpu_clamps import KernelClamps, why_unsupported_clamp
 
 _WIDEST = 4096
@@ -32,6 +32,7 @@ class _Shape(ctypes.Structure):
         *((name, c_int64) for name in ("layers", "context", "vocabulary", "causal", "pad_token")),
         *((name, c_double) for name in ("scale", "eps")),
         ("turns", c_void_p),
+        ("version", c_int64),
     )
 
 
@@ -184,7 +185,14 @@ class CpuEngine:
 
     name = "cpu"
 
-    def __init__(self, spec: ModelSpec, weights: Tensor, train: Batch, threads: int = 1) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        weights: Tensor,
+        train: Batch,
+        threads: int = 1,
+        version: int = ENGINE_VERSION,
+    ) -> None:
         self.spec = spec
         self.weights = weights
         self.gradient = torch.zeros_like(weights)
@@ -199,6 +207,7 @@ class CpuEngine:
         scale = 1 / spec.score_divisor if spec.kind == "transformer" else 1
         sizes = (spec.layers, spec.context, spec.vocabulary)
         shape = _Shape(*sizes, spec.attention == "causal", pad_token, scale, spec.eps)
+        shape.version = version
         if spec.rotary_width:
             self._turns = _rotary_table(spec)
             shape.turns = self._turns.data_ptr()

@@ -95,9 +95,7 @@ def why_slower(train: Training, spec: ModelSpec, data: Dataset) -> str | None:
 
 def stored_engine_version(record: Mapping[str, Any]) -> int:
     """Return the `ENGINE_VERSION` with which to go on from the run that has this record."""
-    return int(
-        record.get("engine_version", 1 if record.get("engine") == "torch" else ENGINE_VERSION)
-    )
+    return int(record.get("engine_version", 1 if record.get("engine") == "torch" else 2))
 
 
 def threads_for_one_run() -> int:
@@ -128,7 +126,7 @@ def make_engine(
         warnings.warn(notice, InterpWarning, stacklevel=2)
     if name == "cpu":
         try:
-            return CpuEngine(*arguments, threads)
+            return CpuEngine(*arguments, threads, version)
         except NoKernel as error:
             if train.engine == "cpu":
                 raise UsageError(f"{error} Use --engine torch.") from error

@@ -211,7 +211,7 @@ def test_a_cluster_is_sent_files_and_the_other_checkpoints_that_a_probe_reads(ru
         changed = interp.diff(*pair, data="my.csv", cluster=address)
         assert here == [] and changed.rows == interp.diff(*pair, data="my.csv").rows
 
-        with pytest.warns(InterpWarning, match="could not: a probe uses its series beyond"):
+        with pytest.warns(InterpWarning, match="step 0, which its `other_checkpoints` doesn't"):
             forgiving = interp.over_steps(run42, Forgiving(), step=[96, 256], cluster=address)
         assert [row["has_start"] for row in forgiving.rows] == [True, True]
 

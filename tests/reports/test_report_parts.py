@@ -7,7 +7,6 @@ import pytest
 from planted import TINY
 
 import interp
-from interp.analysis.resources import resources
 from interp.charts import routes
 from interp.charts.alignment import alignment_figure
 from interp.charts.colours import colour
@@ -140,8 +139,7 @@ def test_a_map_over_seeds_has_its_figures_in_its_cells():
 
 def test_a_worker_draws_a_figure_in_the_callers_style():
     drawing = partial(alignment_figure, "kinds", LIKENESSES)
-    with matplotlib.rc_context({"figure.facecolor": "red"}), resources(cache=False) as shared:
-        job = pictures._PictureJob(drawing, pictures._style(), shared, may_leave=True)
-        here = job.run()
-    function, content = job.pack()
-    assert function(content) == here != job.run()
+    with matplotlib.rc_context({"figure.facecolor": "red"}):
+        style = pictures._style()
+        here = pictures._draw(drawing)
+    assert pictures._draw_in_style(style, drawing) == here != pictures._draw(drawing)

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
@@ -49,3 +50,13 @@ def test_other_floats_keep_their_meaning_and_their_hash():
 def test_a_value_is_not_dropped_for_a_group_of_settings_under_its_name():
     with pytest.raises(interp.UsageError, match="task is a group of settings"):
         interp.train("a", settings={"task": "group", "task.fraction": 0.5})
+
+
+def test_the_text_none_is_none_except_in_a_setting_that_takes_only_text():
+    class Noisy(interp.SequenceTask):
+        note: str = ""
+        noise: Literal["none", "flip"] = "flip"
+        level: int | None = 1
+
+    task = Noisy.parse({"note": "None", "noise": "none", "level": "none"}, "task")
+    assert (task.note, task.noise, task.level) == ("None", "none", None)

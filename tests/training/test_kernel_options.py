@@ -136,22 +136,31 @@ def test_every_engine_equals_transformer_lens_and_threads_change_no_bit(seed):
         {"positions": "rotary", "gated": True, "norm": "LN", "heads": 4, "kv_heads": 2},
         {"positions": "rotary", "norm": "LNPre", "activation": "gelu", "rotary_dim": 8},
         {"positions": "rotary", "norm": "LN", "d_mlp": 130},
-        {"norm": "RMSPre"},
+        {"positions": "rotary", "norm": "RMSPre"},
+        {"norm": "LN"},
     ],
 )
 def test_the_first_mlp_over_few_tokens_equals_transformer_lens(blocks):
     """Its inputs are then sums of rows that are computed once for a batch, in few_tokens.h."""
     blocks = {"vocabulary": 4, "heads": 2, "d_model": 77, "d_head": 38, "d_mlp": 45} | blocks
-    for layers, attention, context, count, scored, is_ragged in CASES[:2] + CASES[3:5]:
+    ways = set()
+    for layers, attention, context, count, scored, is_ragged in CASES[:2] + CASES[3:5] + CASES[7:8]:
         shape = {"layers": layers, "attention": attention, "context": context}
         pad_token = 0 if is_ragged else None
         network = random_network(1, init_scale=0.1, pad_token=pad_token, **shape, **blocks)
         batch = drawn_batch(network.spec, count, scored, is_ragged)
+        network = with_clamps(network, batch, ["1.0=zero"] if layers == 3 else [])
         step = (torch.arange(count).flip(0), torch.linspace(0.5, 2, count))
         alone, team = (cpu_engine(network, batch, threads) for threads in (1, 3))
         assert_same_step(alone, lens_engine(network, batch), batch, step)
         assert team.differentiate(*step) == alone.differentiate(*step)
         assert team.gradient.equal(alone.gradient)
+        # Version 2 never takes this path, so other last bits show that it was taken.
+        earlier = cpu_engine(network, batch, version=2)
+        earlier.differentiate(*step)
+        ways |= set() if earlier.gradient.equal(alone.gradient) else {"training"}
+        ways |= set() if earlier.predict(batch).equal(alone.predict(batch)) else {"prediction"}
+    assert ways == ({"training", "prediction"} if "positions" in blocks else {"prediction"})
 
 
 @pytest.mark.parametrize("text", ["0.1@scored=mean", "1.0@scored=donor", "0.0.pattern@scored=zero"])

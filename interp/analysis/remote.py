@@ -1,0 +1,133 @@
+"""Measuring checkpoints in a worker process, which on a cluster can't read our disk."""
+
+from __future__ import annotations
+
+import threading
+from collections import ChainMap
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+
+from interp.analysis import environment
+from interp.errors import UsageError
+from interp.models.weights.state_dict import Weights
+from interp.parallel import Job
+from interp.runs.run import Run
+from interp.runs.series import Series, Steps
+
+if TYPE_CHECKING:
+    from interp.analysis.survey import Measured, SeriesRequest
+
+_one_at_a_time = threading.Lock()
+
+
+class RemoteRequest:
+    """A request as a function of the step. It is sent once, and called for each checkpoint.
+
+    If it raises an error, here or in the worker, `Workers` does the job in this process.
+    """
+
+    def __init__(self, request: SeriesRequest, is_for_cluster: bool) -> None:
+        self._request = request
+        self._is_for_cluster = is_for_cluster
+        self._program = environment.program()
+        self._has_gradients = torch.is_grad_enabled()
+
+    def job(self, step: int) -> Job:
+        """Return the job of measuring one checkpoint, in a worker or here."""
+
+        def arguments() -> tuple[int, dict[int, Weights]]:
+            run = _as_run(self._request.series)
+            return step, {step: run.stored(step)} if self._is_for_cluster else {}
+
+        def files() -> dict[Path, Path]:
+            return {file: file for options in self._file_options() for file in options.values()}
+
+        return Job(partial(self._request.measure, step), self, arguments, files)
+
+    def _file_options(self) -> list[dict[str, Path]]:
+        """Return, for each probe, those of its options that name a file which must be sent."""
+        probes = self._request.probes if self._is_for_cluster else ()
+        named = [probe.named_files() for probe in probes]
+        for option, file in (item for options in named for item in options.items()):
+            if not (option.isidentifier() and file.is_file() and file.suffix):
+                raise UsageError(f"{file} is a folder, is in a list, or has no extension.")
+        return named
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Load what the worker needs of each run, so that it sees the run as this process does."""
+        if not environment.is_as_imported():
+            raise UsageError("interp or a library has changed on disk since it was imported.")
+        request = replace(self._request)  # The copy lacks all that has been memoised here.
+        others: dict[Run, list[int]] = {_as_run(request.series): []}
+        for probe in request.probes:
+            for series, steps in probe.other_checkpoints(request.series):
+                others.setdefault(_as_run(series), []).extend(series.select(steps))
+        for run in others:
+            _ = run.steps, run.dataset, run.history
+        sent = [
+            (run, run.path.resolve(), {step: run.stored(step) for step in set(steps)})
+            for run, steps in others.items()
+            if self._is_for_cluster
+        ]
+        return vars(self) | {"_request": request, "_sent": sent, "_copies": self._file_options()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In the worker, have the runs and the probes use what was sent with them."""
+        sent = state.pop("_sent")
+        self._copies: list[dict[str, Path]] = []
+        vars(self).update(state)
+        self._runs = [_SentRun.convert(*one) for one in sent]
+        probes = list(self._request.probes)
+        for index, copies in enumerate(self._copies):
+            moved = {key: type(getattr(probes[index], key))(file) for key, file in copies.items()}
+            probes[index] = probes[index].model_copy(update=moved)
+        self._request.probes = probes
+
+    def __call__(self, step: int, checkpoints: dict[int, Weights]) -> Measured:
+        if self._runs:
+            self._runs[0].checkpoints.maps[0] = checkpoints
+        # Thread counts and warnings belong to a whole process, and Dask may run jobs in threads.
+        with _one_at_a_time, torch.set_grad_enabled(self._has_gradients):
+            if self._program != environment.program():
+                raise UsageError("its workers have another version of interp, or other settings.")
+            measured = self._request.measure(step)
+        # A probe that caught this error would return other figures than it does on our disk.
+        if error := next((run.error for run in self._runs if run.error), None):
+            raise error
+        folders = [str(file.parent) for copies in self._copies for file in copies.values()]
+        if any(folder in repr(measured) for folder in folders):
+            raise UsageError("the results name a file by its path, which differs on a worker.")
+        return measured
+
+
+class _SentRun(Run):
+    """A run on a cluster's worker, which has only the checkpoints that were sent to it."""
+
+    checkpoints: ChainMap[int, Weights]
+    """The checkpoint of the present job, followed by those that every job may read."""
+    error: UsageError | None = None
+    """The error that was raised when a probe asked for any other checkpoint."""
+
+    @classmethod
+    def convert(cls, run: Any, path: Path, checkpoints: dict[int, Weights]) -> _SentRun:
+        """Change the unpickled `run` in place, since the probes' options may hold it too."""
+        run.__class__ = cls
+        vars(run).update(path=path, checkpoints=ChainMap({}, checkpoints))
+        return cast(_SentRun, run)
+
+    def stored(self, step: Steps = None) -> Weights:
+        if (step := self.one_step(step)) not in self.checkpoints:
+            message = f"a probe reads step {step}, which its `other_checkpoints` doesn't list."
+            self.error = UsageError(message)
+            raise self.error
+        return {name: tensor.clone() for name, tensor in self.checkpoints[step].items()}
+
+
+def _as_run(series: Series) -> Run:
+    if type(series) is not Run:
+        raise UsageError("only stored runs are sent, not models in memory or Hugging Face's.")
+    return series
