@@ -2,6 +2,7 @@
 
 The results are those of `torch.optim.Muon`, which takes the matrices one at a time. For small
 matrices, nearly all of its time goes into calling the products, and not into computing them.
+It also uses bfloat16 everywhere, which is 20 times slower on a processor that lacks that type.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from interp.kernel.compiler import processor
 from interp.models.spec import ModelSpec
 from interp.models.weights.state_dict import is_matrix, views
 
@@ -37,11 +39,17 @@ def hidden_matrices(spec: ModelSpec, flat: Tensor) -> list[Tensor]:
     return matrices
 
 
+def precision_on(device: torch.device) -> torch.dtype:
+    """Return bfloat16, as PyTorch's Muon uses, or float32 on a CPU that would only emulate it."""
+    is_emulated = device.type == "cpu" and not any("bf16" in line for line in processor())
+    return torch.float32 if is_emulated else torch.bfloat16
+
+
 class Orthogonaliser:
     """Orthogonalises the hidden matrices in the flat buffer `source`, each time that it is called.
 
     Attributes:
-        results: A bfloat16 tensor for each of `hidden_matrices`, which every call overwrites.
+        results: A tensor for each of `hidden_matrices`, which every call overwrites.
         scales: For each result, the factor that gives its entries the size of AdamW's steps.
     """
 
@@ -49,7 +57,7 @@ class Orthogonaliser:
         self._sources = hidden_matrices(spec, source)
         sizes = [_size(matrix) for matrix in self._sources]
         self._batches = {
-            size: source.new_empty((sizes.count(size), *size), dtype=torch.bfloat16)
+            size: source.new_empty((sizes.count(size), *size), dtype=precision_on(source.device))
             for size in sizes
         }
         unused = {size: iter(batch) for size, batch in self._batches.items()}

@@ -15,6 +15,7 @@ import interp
 from interp.models.spec import ModelSpec
 from interp.models.weights import components
 from interp.models.weights.state_dict import flatten, is_matrix, views
+from interp.training import orthogonal_steps
 from interp.training.settings import Training
 from interp.training.update_rules import Muon, StepSettings
 
@@ -306,7 +307,12 @@ def test_your_optimisers_file_moves_with_the_project_and_an_edit_to_it_is_notice
 
 
 @pytest.mark.parametrize("more", [{}, {"kv_heads": 1, "gated": True, "d_mlp": 8}, {"kind": "mlp"}])
-def test_muons_batches_give_the_steps_of_pytorchs_muon(more):
+@pytest.mark.parametrize(("flags", "error"), [("avx512_bf16", 0.01), ("avx2", 0.03)])
+def test_muons_batches_give_the_steps_of_pytorchs_muon(more, flags, error, monkeypatch):
+    """Without bfloat16 we use float32, and then differ by the rounding of PyTorch's bfloat16."""
+    monkeypatch.setattr(orthogonal_steps, "processor", lambda: [f"flags: {flags}"])
+    is_float32 = orthogonal_steps.precision_on(torch.device("cpu")) == torch.float32
+    assert is_float32 == (flags == "avx2")
     spec = ModelSpec(vocabulary=5, context=3, outputs=2, d_model=16, **{"d_mlp": 32} | more)
     ours = torch.randn(sum(math.prod(shape) for shape in spec.shapes().values()))
     start = ours.clone()
@@ -320,4 +326,4 @@ def test_muons_batches_give_the_steps_of_pytorchs_muon(more):
         plain.step()
         muon.step(gradient, StepSettings(step, 0.01, 0.1, None))
     theirs = torch.cat([weight.flatten() for _, weight in named])
-    assert (ours - theirs).norm() < 0.01 * (ours - start).norm()
+    assert (ours - theirs).norm() < error * (ours - start).norm()
