@@ -46,7 +46,7 @@ def ablation_inputs(
     }
     means = _aligned_means(model, group.sources, [*read.values()]) if mode == "mean" else {}
 
-    def replacement(rows: slice, of_sources: Trace | None, site: Site) -> Tensor:
+    def replacement(rows: slice, of_sources: dict[Site, Tensor] | None, site: Site) -> Tensor:
         if mode == "zero":
             return torch.zeros(())
         chunk = group.examples[rows]
@@ -60,12 +60,22 @@ def ablation_inputs(
         return _by_position(site, found)
 
     for rows in group.chunks(model.shape, is_swept):
-        of_sources = None
-        if mode == "resample" and read:
-            of_sources = model.run(group.sources[rows], keep=read.values())
         chunk = group.examples[rows]
-        trace = model.run(chunk, keep=plan.held)
+        needed = [*read.values()] if mode == "resample" else []
+        of_sources: dict[Site, Tensor] | None
+        # If the sources are these very examples in another order, one pass serves for both.
+        if needed and group.source_rows is not None and len(chunk) == len(group.examples):
+            trace = model.run(chunk, keep=[*plan.held, *needed])
+            of_sources = _reordered(trace, needed, group.source_rows)
+        else:
+            of_sources = model.run(group.sources[rows], keep=needed).kept if needed else None
+            trace = model.run(chunk, keep=plan.held)
         yield PatchInputs(chunk, trace, partial(replacement, rows, of_sources), trace.logits)
+
+
+def _reordered(trace: Trace, sites: Sequence[Site], order: Tensor) -> dict[Site, Tensor]:
+    """Return the activations at `sites`, with the examples in this `order`."""
+    return {site: trace[site].expand(len(order), *trace[site].shape[1:])[order] for site in sites}
 
 
 def _by_position(site: Site, activation: Tensor) -> Tensor:

@@ -41,6 +41,8 @@ class SourceGroup:
     sources: Batch
     """For resampling, one source for each example, in the same order. For mean ablation, all the
     examples that are averaged."""
+    source_rows: Indices | None = None
+    """Each source's index among `examples`, or None if some of the sources are not among them."""
 
     def chunks(self, shape: ModelShape, is_swept: bool = True) -> Iterator[slice]:
         """Split the examples into slices that each go through the model at once."""
@@ -74,8 +76,18 @@ def source_groups(
     if mode == "resample" and chosen:
         examples, sources = zip(*chosen, strict=True)
         chosen = [(torch.cat(examples), torch.cat(sources))]
-    drawn_from = batch if pool is None else pool
-    return [SourceGroup(batch[examples], drawn_from[sources]) for examples, sources in chosen]
+    if pool is not None:
+        return [SourceGroup(batch[examples], pool[sources]) for examples, sources in chosen]
+    return [
+        SourceGroup(batch[examples], batch[sources], _rows_among(sources, examples, len(batch)))
+        for examples, sources in chosen
+    ]
+
+
+def _rows_among(sources: Tensor, examples: Tensor, count: int) -> Tensor | None:
+    """Find `sources` in `examples`, both of which index `count` rows. None if one is missing."""
+    rows = torch.full((count,), -1).index_put_((examples,), torch.arange(len(examples)))[sources]
+    return rows if (rows >= 0).all() else None
 
 
 def _shuffled(rows: Tensor, seed: int) -> Tensor:

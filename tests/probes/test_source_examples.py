@@ -7,6 +7,7 @@ import torch
 from planted import column, maximum_reader, random_batch, random_network
 
 import interp
+from interp.probes.causal import source_examples
 from interp.probes.causal.source_examples import by_layout, source_groups
 from interp.tasks.data import Batch, Dataset, Pairs
 
@@ -126,3 +127,15 @@ def test_source_examples_share_a_layout_where_enough_examples_do():
     assert group.examples.answers[group.examples.readout != group.sources.readout].tolist() == [20]
     means = source_groups(batch, "mean", 0, None)
     assert [(len(one.examples), len(one.sources)) for one in means] == [(10, 10), (10, 10), (1, 21)]
+
+
+@pytest.mark.parametrize("at", ["0.0", "0.0.pattern", "mlp0@2"])
+@pytest.mark.parametrize("odd_share", [0.03, 0.5])
+def test_sources_among_the_examples_give_what_a_pass_of_their_own_would(at, odd_share, monkeypatch):
+    data = maximum_task(odd_share)[1]
+    model = interp.InMemory(random_network(vocabulary=13, context=6, outputs=2), data)
+    (group,) = source_groups(data.splits["adversarial"], "resample", 0, None)
+    assert group.examples.inputs[group.source_rows].equal(group.sources.inputs)
+    shared = column(interp.ablate(model, at=at), "change")
+    monkeypatch.setattr(source_examples, "_rows_among", lambda *indices: None)
+    assert all(shared) and column(interp.ablate(model, at=at), "change") == pytest.approx(shared)
