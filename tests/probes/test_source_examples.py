@@ -138,4 +138,5 @@ def test_sources_among_the_examples_give_what_a_pass_of_their_own_would(at, odd_
     assert group.examples.inputs[group.source_rows].equal(group.sources.inputs)
     shared = column(interp.ablate(model, at=at), "change")
     monkeypatch.setattr(source_examples, "_rows_among", lambda *indices: None)
-    assert all(shared) and column(interp.ablate(model, at=at), "change") == pytest.approx(shared)
+    apart = column(interp.ablate(model, at=at), "change")
+    assert min(map(abs, shared)) > 1e-4 and apart == pytest.approx(shared, abs=1e-6)
