@@ -6,7 +6,8 @@ import re
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -61,7 +62,7 @@ _PYDANTICS = frozenset(dir(BaseModel))
 class Config(BaseModel, metaclass=_OwnMembers):
     """A group of settings, which refuses unknown keys.
 
-    The text `none` stands for None, except in a setting that takes only text.
+    The text `none` stands for None, except in a setting that takes text and can't be None.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -71,11 +72,9 @@ class Config(BaseModel, metaclass=_OwnMembers):
     def _read_none(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        texts = {key for key, field in cls.model_fields.items() if _is_only_text(field.annotation)}
-        return {
-            key: None if key not in texts and _says_none(value) else value
-            for key, value in given.items()
-        }
+        fields = cls.model_fields
+        nones = [key for key, value in given.items() if key in fields and _says_none(value)]
+        return given | {k: None for k in nones if not _keeps_none_as_text(fields[k].annotation)}
 
     @classmethod
     def parse(cls, given: Any, section: str) -> Self:
@@ -105,10 +104,20 @@ class Config(BaseModel, metaclass=_OwnMembers):
         raise UsageError(f"{key} can't be {first['input']}: {reason[0].lower()}{reason[1:]}.")
 
 
-def _is_only_text(annotation: Any) -> bool:
-    """Whether a setting with this annotation takes text and nothing else, not even None."""
-    choices = get_args(annotation) if get_origin(annotation) is Literal else [None]
-    return annotation is str or all(isinstance(choice, str) for choice in choices)
+def _keeps_none_as_text(annotation: Any) -> bool:
+    """Whether a setting with this annotation takes text, and can't be None."""
+    kinds = _alternatives(annotation)
+    takes_text = any(isinstance(kind, type) and issubclass(kind, str) for kind in kinds)
+    return takes_text and NoneType not in kinds
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    """Return the types of the values that an annotation allows, with any unions taken apart."""
+    if get_origin(annotation) is Literal:
+        return list(map(type, get_args(annotation)))
+    if get_origin(annotation) in (Union, UnionType, Annotated):
+        return [kind for one in get_args(annotation) for kind in _alternatives(one)]
+    return [annotation]
 
 
 def _says_none(value: object) -> bool:

@@ -73,7 +73,7 @@ class Workers(ExitStack):
         self.count = count
         self.cluster = cluster
         self.expects_much_work = False
-        """If true, a worker starts with the first job that can be sent, before any is timed."""
+        """If true, one worker is started at once, without first timing a job."""
         self._client = None if cluster is None else self.enter_context(_connect(cluster))
         self._local: dict[Executor, list[Future[Any]]] = {}
         """Each local worker's futures. The first is done once it has started; the rest are jobs."""

@@ -35,7 +35,7 @@ _worker_thread = threading.local()
 def packed(function: Callable[..., Any], files: Files) -> bytes:
     """Pickle a function with its `files`, and with the user's modules, which a worker may lack."""
     buffer = io.BytesIO()
-    # A folder has no content. Nor has a file that was deleted, which the function finds missing.
+    # None marks a folder or a deleted file. Its path is redirected, but nothing is written there.
     contents = {
         _in_scratch(path): source.read_bytes() if source.is_file() else None
         for path, source in files.items()
@@ -49,7 +49,8 @@ def packed(function: Callable[..., Any], files: Files) -> bytes:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         (_PathPickler(buffer, files) if files else cloudpickle.Pickler(buffer)).dump(function)
-    # With random bytes appended, no worker reuses a function that it loaded before a file's edit.
+    # A worker reuses a function while its package is unchanged. Random bytes make each package
+    # unique, so that nothing cached in the function outlives an edit to a file.
     return buffer.getvalue() + uuid.uuid4().bytes
 
 

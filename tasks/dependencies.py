@@ -27,8 +27,8 @@ class Dependencies:
     paths: dict[str, Path] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     beside_code: dict[Path, Path] = field(default_factory=dict)
-    """Maps a path beside the user's file to each helper module. A cluster's worker puts its copy of
-    the helper there, so that the import finds it."""
+    """For each helper module, maps a path beside the user's file to the helper's real file. A
+    cluster's worker puts its copy at that path, where the import is sure to find it."""
 
     @property
     def settings(self) -> dict[str, Path]:

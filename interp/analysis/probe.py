@@ -43,7 +43,7 @@ class Probe(Config):
     def other_checkpoints(self, series: Series) -> Iterable[tuple[Series, Steps]]:
         """Return the checkpoints that `measure` loads besides its own, as (series, steps).
 
-        Their weights become part of the cache key, and are sent to a cluster with each job.
+        Their weights become part of the cache key, and are sent to a cluster.
         """
         return ()
 

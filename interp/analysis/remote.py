@@ -1,4 +1,7 @@
-"""Measuring checkpoints in a worker process, which on a cluster can't read our disk."""
+"""Measures checkpoints in workers.
+
+A cluster's workers can't read our disk, so the weights and the files are sent to them.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,11 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 
 from interp.analysis import environment
+from interp.analysis.probe import Probe
 from interp.errors import UsageError
 from interp.models.weights.state_dict import Weights
 from interp.parallel import Job
+from interp.plugins import is_ours
 from interp.runs.run import Run
 from interp.runs.series import Series, Steps
 
@@ -25,10 +30,13 @@ _one_at_a_time = threading.Lock()
 
 
 class RemoteRequest:
-    """A request as a function of the step. It is sent once, and called for each checkpoint.
+    """A function that is sent to a worker once, and measures one of a request's steps at each call.
 
-    If it raises an error, here or in the worker, `Workers` does the job in this process.
+    If pickling it or calling it fails, `Workers` measures that checkpoint locally.
     """
+
+    _copies: list[dict[str, Path]]
+    """In a worker, the copies of the files that `_file_options` named."""
 
     def __init__(self, request: SeriesRequest, is_for_cluster: bool) -> None:
         self._request = request
@@ -51,11 +59,7 @@ class RemoteRequest:
     def _file_options(self) -> list[dict[str, Path]]:
         """Return, for each probe, those of its options that name a file which must be sent."""
         probes = self._request.probes if self._is_for_cluster else ()
-        named = [probe.named_files() for probe in probes]
-        for option, file in (item for options in named for item in options.items()):
-            if not (option.isidentifier() and file.is_file() and file.suffix):
-                raise UsageError(f"{file} is a folder, is in a list, or has no extension.")
-        return named
+        return list(map(_files_to_send, probes))
 
     def __getstate__(self) -> dict[str, Any]:
         """Load what the worker needs of each run, so that it sees the run as this process does."""
@@ -69,7 +73,7 @@ class RemoteRequest:
         for run in others:
             _ = run.steps, run.dataset, run.history
         sent = [
-            (run, run.path.resolve(), {step: run.stored(step) for step in set(steps)})
+            (run, run.title, {step: run.stored(step) for step in set(steps)})
             for run, steps in others.items()
             if self._is_for_cluster
         ]
@@ -78,7 +82,6 @@ class RemoteRequest:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In the worker, have the runs and the probes use what was sent with them."""
         sent = state.pop("_sent")
-        self._copies: list[dict[str, Path]] = []
         vars(self).update(state)
         self._runs = [_SentRun.convert(*one) for one in sent]
         probes = list(self._request.probes)
@@ -95,29 +98,37 @@ class RemoteRequest:
             if self._program != environment.program():
                 raise UsageError("its workers have another version of interp, or other settings.")
             measured = self._request.measure(step)
-        # A probe that caught this error would return other figures than it does on our disk.
+        # If a probe asked for what was not sent, its rows are wrong even if it caught the error.
         if error := next((run.error for run in self._runs if run.error), None):
             raise error
         folders = [str(file.parent) for copies in self._copies for file in copies.values()]
         if any(folder in repr(measured) for folder in folders):
             raise UsageError("the results name a file by its path, which differs on a worker.")
-        return measured
+        # The user's code may act on the path of a copy, so the cache is not told of this machine.
+        are_built_in = all(probe.is_built_in() for probe in self._request.probes)
+        return measured if are_built_in or not folders else replace(measured, machine="")
 
 
 class _SentRun(Run):
     """A run on a cluster's worker, which has only the checkpoints that were sent to it."""
 
     checkpoints: ChainMap[int, Weights]
-    """The checkpoint of the present job, followed by those that every job may read."""
+    """Weights by step. The first map has the current job's, and the second `other_checkpoints`."""
     error: UsageError | None = None
-    """The error that was raised when a probe asked for any other checkpoint."""
+    """The error that was raised when a probe asked for something that was not sent."""
+    title = ""
 
     @classmethod
-    def convert(cls, run: Any, path: Path, checkpoints: dict[int, Weights]) -> _SentRun:
+    def convert(cls, run: Any, title: str, checkpoints: dict[int, Weights]) -> _SentRun:
         """Change the unpickled `run` in place, since the probes' options may hold it too."""
         run.__class__ = cls
-        vars(run).update(path=path, checkpoints=ChainMap({}, checkpoints))
+        vars(run).update(title=title, checkpoints=ChainMap({}, checkpoints))
         return cast(_SentRun, run)
+
+    @property
+    def path(self) -> Path:  # type: ignore[override]
+        self.error = UsageError("a probe uses its run's folder, which is not sent.")
+        raise self.error
 
     def stored(self, step: Steps = None) -> Weights:
         if (step := self.one_step(step)) not in self.checkpoints:
@@ -125,6 +136,19 @@ class _SentRun(Run):
             self.error = UsageError(message)
             raise self.error
         return {name: tensor.clone() for name, tensor in self.checkpoints[step].items()}
+
+
+def _files_to_send(probe: Probe) -> dict[str, Path]:
+    """Return the files that a probe's options name, or refuse if a copy can't stand in for one."""
+    files = probe.named_files()
+    for option, file in files.items():
+        if not option.isidentifier():
+            raise UsageError(f"{file} is an item of a list, and so is not sent.")
+        if isinstance(getattr(probe, option), str) and not is_ours(type(probe)):
+            raise UsageError(f"the text {option} may name a file; to send that, give it as a Path.")
+        if not (file.is_file() and file.suffix):
+            raise UsageError(f"only files with an extension are sent, and not {file}.")
+    return files
 
 
 def _as_run(series: Series) -> Run:

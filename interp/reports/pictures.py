@@ -44,7 +44,7 @@ def pictures(drawings: Sequence[Drawing]) -> list[Picture | None]:
         jobs = [
             Job(partial(Picture, *found))
             if found
-            else Job(partial(_draw, one), remote, partial(tuple, [one]))
+            else Job(partial(_draw, one), remote, arguments=partial(tuple, [one]))
             for one, found in zip(drawings, kept, strict=True)
         ]
         drawn = list(shared.workers.map(jobs, len(jobs)))

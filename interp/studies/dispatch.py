@@ -79,7 +79,8 @@ def _as_job(job: StudyJob, study: Path, threads: int, is_on_cluster: bool) -> Jo
         return Job(run, run, recover=recover)
     remote = partial(cluster.train_on_cluster, job, study, cluster.starts_of(job, study))
     files = partial(cluster.files_read, job, study)
-    return Job(run, remote, tuple, files, partial(cluster.receive_run, job, study), recover)
+    receive = partial(cluster.receive_run, job, study)
+    return Job(run, remote, files=files, receive=receive, recover=recover)
 
 
 def _left_pending(job: StudyJob, sent_to: str, error: BaseException) -> JobFailure:

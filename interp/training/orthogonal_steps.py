@@ -1,8 +1,10 @@
 """Muon's orthogonalisation of a model's hidden matrices, with all of one shape in a single batch.
 
-The results are those of `torch.optim.Muon`, which takes the matrices one at a time. For small
-matrices, nearly all of its time goes into calling the products, and not into computing them.
-It also uses bfloat16 everywhere, which is 20 times slower on a processor that lacks that type.
+`torch.optim.Muon` does the same one matrix at a time. For small matrices, nearly all of its time
+goes into calling the products, and not into computing them.
+
+PyTorch always uses bfloat16. On a CPU without that type we use float32, which is 20 times as fast
+there, and rounds differently.
 """
 
 from __future__ import annotations

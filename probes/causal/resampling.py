@@ -59,9 +59,9 @@ def ablation_inputs(
             found = found[each_example(chunk.positions), chunk.positions.where(chunk.counted, 0)]
         return _by_position(site, found)
 
+    needed = [*read.values()] if mode == "resample" else []
     for rows in group.chunks(model.shape, is_swept):
         chunk = group.examples[rows]
-        needed = [*read.values()] if mode == "resample" else []
         of_sources: dict[Site, Tensor] | None
         # If the sources are these very examples in another order, one pass serves for both.
         if needed and group.source_rows is not None and len(chunk) == len(group.examples):

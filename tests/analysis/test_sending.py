@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -128,15 +129,17 @@ def test_a_probe_sees_its_own_file_under_its_name_and_never_reports_a_copy(clust
         shows_path: bool = False
 
         def measure(self, subject):
-            file = self.data if self.shows_path else "project/my.csv"
+            file = str(self.data) if self.shows_path else "project/my.csv"
             return [{"is_mine": Path(self.data).name == "my.csv", "file": file}]
 
     write("project/my.csv", "tokens,answer\n1 2 3 4 5,0\n")
     expected = [{"step": run42.steps[-1], "is_mine": True, "file": "project/my.csv"}]
     measure = partial(interp.over_steps, run42, step="last", cluster=cluster)
-    assert measure(Named(data="project/my.csv")).rows == expected
+    assert measure(Named(data=Path("project/my.csv"))).rows == expected
+    with pytest.warns(interp.InterpWarning, match="give it as a Path"):
+        assert measure(Named(data="project/my.csv")).rows == expected
     with pytest.warns(interp.InterpWarning, match="name a file by its path"):
-        assert measure(Named(data="project/my.csv", shows_path=True)).rows == expected
+        assert measure(Named(data=Path("project/my.csv"), shows_path=True)).rows == expected
 
 
 def test_a_probe_that_catches_a_checkpoint_that_was_not_sent_is_measured_here(cluster, run42):
@@ -187,3 +190,15 @@ def test_a_setting_that_only_spells_a_sent_file_is_stored_as_it_is(cluster):
     more = f"task.words = {words!r}\ntask.note = {words!r}"
     (run,) = study(more, name="project/t.py:T", cluster=cluster).runs
     assert run.config["task"]["note"] == words
+
+
+def test_a_probe_that_looks_into_its_runs_folder_is_measured_here(cluster, run42):
+    class Looking(interp.Probe):
+        def measure(self, subject):
+            with suppress(interp.UsageError):
+                return [{"is_there": (subject.series.path / "run.json").exists()}]
+            return [{"is_there": False}]
+
+    with pytest.warns(interp.InterpWarning, match="uses its run's folder"):
+        (row,) = interp.over_steps(run42, Looking(), step="last", cluster=cluster).rows
+    assert row["is_there"]

@@ -52,11 +52,11 @@ def test_a_value_is_not_dropped_for_a_group_of_settings_under_its_name():
         interp.train("a", settings={"task": "group", "task.fraction": 0.5})
 
 
-def test_the_text_none_is_none_except_in_a_setting_that_takes_only_text():
+def test_the_text_none_is_none_except_in_a_setting_that_takes_text_and_not_none():
     class Noisy(interp.SequenceTask):
         note: str = ""
-        noise: Literal["none", "flip"] = "flip"
-        level: int | None = 1
+        noise: Literal["none", "flip"] | float = "flip"
+        level: str | None = "high"
 
     task = Noisy.parse({"note": "None", "noise": "none", "level": "none"}, "task")
     assert (task.note, task.noise, task.level) == ("None", "none", None)
