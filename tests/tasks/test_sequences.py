@@ -265,6 +265,6 @@ def test_a_class_that_workers_cant_load_is_not_taken_for_a_lack_of_memory(monkey
             return total(x) % 2
 
     settings = SMALL | {"task.name": Cached, "train.steps": 1}
-    with pytest.warns(interp.InterpWarning, match=r"Cached can't be sent.*'total'.*workers=1"):
+    with pytest.warns(interp.InterpWarning, match=r"Cached could not be sent.*'total'.*workers=1"):
         study_of(settings, workers=2)
     assert [run.status for run in study_of(settings, workers=1)] == ["complete"] * 2
