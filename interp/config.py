@@ -105,7 +105,7 @@ class Config(BaseModel, metaclass=_OwnMembers):
 
 
 def _keeps_none_as_text(annotation: Any) -> bool:
-    """Whether a setting with this annotation takes text, and can't be None."""
+    """Whether a setting of this type keeps `none` as text: it allows strings, and not None."""
     kinds = _alternatives(annotation)
     takes_text = any(isinstance(kind, type) and issubclass(kind, str) for kind in kinds)
     return takes_text and NoneType not in kinds

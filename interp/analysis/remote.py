@@ -36,7 +36,7 @@ class RemoteRequest:
     """
 
     _copies: list[dict[str, Path]]
-    """In a worker, the copies of the files that `_file_options` named."""
+    """For each probe, by option name, the path of the worker's copy of that option's file."""
 
     def __init__(self, request: SeriesRequest, is_for_cluster: bool) -> None:
         self._request = request
@@ -57,12 +57,15 @@ class RemoteRequest:
         return Job(partial(self._request.measure, step), self, arguments, files)
 
     def _file_options(self) -> list[dict[str, Path]]:
-        """Return, for each probe, those of its options that name a file which must be sent."""
+        """Return each probe's input files by option name. Local workers need none to be sent."""
         probes = self._request.probes if self._is_for_cluster else ()
         return list(map(_files_to_send, probes))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Load what the worker needs of each run, so that it sees the run as this process does."""
+        """Read each run's steps, data and metrics, so that they are pickled with the request.
+
+        For a cluster, also add the weights of the probes' `other_checkpoints`.
+        """
         if not environment.is_as_imported():
             raise UsageError("interp or a library has changed on disk since it was imported.")
         request = replace(self._request)  # The copy lacks all that has been memoised here.
@@ -113,14 +116,18 @@ class _SentRun(Run):
     """A run on a cluster's worker, which has only the checkpoints that were sent to it."""
 
     checkpoints: ChainMap[int, Weights]
-    """Weights by step. The first map has the current job's, and the second `other_checkpoints`."""
+    """The weights that were sent, by step. The first map holds the checkpoint that is being
+    measured, and the second holds those that the probes list in `other_checkpoints`."""
     error: UsageError | None = None
     """The error that was raised when a probe asked for something that was not sent."""
     title = ""
 
     @classmethod
     def convert(cls, run: Any, title: str, checkpoints: dict[int, Weights]) -> _SentRun:
-        """Change the unpickled `run` in place, since the probes' options may hold it too."""
+        """Turn an unpickled `Run` into a `_SentRun` that reads only these `checkpoints`.
+
+        The object itself is changed, because a probe's options may refer to the same object.
+        """
         run.__class__ = cls
         vars(run).update(title=title, checkpoints=ChainMap({}, checkpoints))
         return cast(_SentRun, run)
@@ -139,7 +146,10 @@ class _SentRun(Run):
 
 
 def _files_to_send(probe: Probe) -> dict[str, Path]:
-    """Return the files that a probe's options name, or refuse if a copy can't stand in for one."""
+    """Return a probe's input files by option name, to be copied to a cluster's worker.
+
+    Raise `UsageError` if one of them can't be sent safely. The probe is then measured locally.
+    """
     files = probe.named_files()
     for option, file in files.items():
         if not option.isidentifier():

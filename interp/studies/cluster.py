@@ -42,10 +42,10 @@ def files_read(job: StudyJob, study: Path) -> Files:
 
 
 def train_on_cluster(job: StudyJob, study: Path, starts: dict[str, Path]) -> Returned:
-    """Do a job in a worker's copy of the study's folder.
+    """Train and measure one run on a cluster's worker, and return any failure and the run's files.
 
-    Each `Path` among the arguments leads to a copy. The settings name files as text, which is
-    rewritten here to match.
+    By now each `Path` among the arguments points at the worker's copy of a file or folder. The
+    job's settings still name the originals, as text, so they are changed here to name the copies.
     """
     flat = flattened(job.settings)
     moved = {

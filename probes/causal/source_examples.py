@@ -85,7 +85,10 @@ def source_groups(
 
 
 def _rows_among(sources: Tensor, examples: Tensor, count: int) -> Tensor | None:
-    """Find `sources` in `examples`, both of which index `count` rows. None if one is missing."""
+    """Return the position of each source in `examples`, or None if some source is not there.
+
+    Both tensors hold indices into a batch of `count` examples.
+    """
     rows = torch.full((count,), -1).index_put_((examples,), torch.arange(len(examples)))[sources]
     return rows if (rows >= 0).all() else None
 
